@@ -1,0 +1,5 @@
+//! Turnpike's configuration: TOML in, a validated and immutable [`Config`] out.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,105 @@
+//! Listeners, and the sites that are found on them by host name.
+
+use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::{FileRef, Origin, Route, Settings};
+
+/// One address to accept connections on.
+#[derive(Debug)]
+pub struct Listener {
+    /// What to bind.
+    pub address: ListenAddress,
+    /// Whether connections start with a TLS handshake.
+    pub tls: bool,
+    /// Whether connections start with a PROXY protocol header.
+    pub proxy_protocol: bool,
+    /// The sites on this address.
+    pub hosts: Hosts,
+    /// The first place that names it.
+    pub origin: Origin,
+}
+
+/// An address to bind.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum ListenAddress {
+    /// This port on all of IPv4 and IPv6.
+    Any(u16),
+    /// One IP address and port.
+    Tcp(SocketAddr),
+    /// A unix socket.
+    Unix(PathBuf),
+}
+
+impl fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any(port) => write!(f, ":{port}"),
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// Host names to indices into `Config::sites`.
+#[derive(Debug, Default)]
+pub struct Hosts {
+    pub(crate) exact: HashMap<String, usize>,
+    /// Keyed by what follows `*.`.
+    pub(crate) wildcard: HashMap<String, usize>,
+    pub(crate) default: Option<usize>,
+}
+
+impl Hosts {
+    /// The site for a host in lower case, with no port and no final dot: its exact name, else the longest
+    /// wildcard, else the default site.
+    pub fn find(&self, host: &str) -> Option<usize> {
+        let by_wildcard = || {
+            if self.wildcard.is_empty() {
+                return None;
+            }
+            host.match_indices('.').find_map(|(dot, _)| self.wildcard.get(&host[dot + 1..]))
+        };
+        self.exact.get(host).or_else(by_wildcard).copied().or(self.default)
+    }
+
+    /// Every site on the listener, in file order.
+    pub fn sites(&self) -> Vec<usize> {
+        let mut sites: Vec<_> =
+            self.exact.values().chain(self.wildcard.values()).chain(&self.default).copied().collect();
+        sites.sort_unstable();
+        sites.dedup();
+        sites
+    }
+}
+
+/// A `[[site]]`.
+#[derive(Debug)]
+pub struct Site {
+    /// Its label in metrics and messages: the first host, else the first listener. Unique in a config.
+    pub name: String,
+    /// In lower case, with no final dot. Empty for a default site.
+    pub hosts: Vec<String>,
+    /// Its certificate.
+    pub tls: Option<SiteTls>,
+    /// The port of its first TLS listener, if its plain listeners redirect there.
+    pub https_redirect: Option<u16>,
+    /// In file order.
+    pub routes: Vec<Route>,
+    /// What holds for a request that finds no route.
+    pub settings: Arc<Settings>,
+    /// Its `[[site]]` line.
+    pub origin: Origin,
+}
+
+/// The PEM files of a site.
+#[derive(Debug)]
+pub struct SiteTls {
+    /// The certificate chain.
+    pub cert: FileRef,
+    /// The private key.
+    pub key: FileRef,
+    /// The authorities that client certificates must come from.
+    pub client_ca: Option<FileRef>,
+}

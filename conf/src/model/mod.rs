@@ -1,0 +1,49 @@
+//! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
+
+mod listener;
+mod route;
+mod server;
+mod settings;
+mod template;
+mod upstream;
+
+pub use listener::*;
+pub use route::*;
+pub use server::*;
+pub use settings::*;
+pub use template::*;
+pub use upstream::*;
+
+/// Everything that one generation of workers runs on.
+#[derive(Debug)]
+pub struct Config {
+    /// `[server]`.
+    pub server: Server,
+    /// `[log]`.
+    pub log: Log,
+    /// Each address that some site listens on, once.
+    pub listeners: Vec<Listener>,
+    /// The sites, in file order.
+    pub sites: Vec<Site>,
+    /// The named upstreams, and one for each address that stands in a route by itself.
+    pub upstreams: Vec<Upstream>,
+    /// `[defaults]`, which hold for a request that finds no site.
+    pub defaults: std::sync::Arc<Settings>,
+}
+
+/// Where a value stands in the config files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub(crate) file: u32,
+    pub(crate) start: u32,
+    pub(crate) end: u32,
+}
+
+/// A file that the master reads at load, with the place that names it.
+#[derive(Debug, Clone)]
+pub struct FileRef {
+    /// The absolute path.
+    pub path: std::path::PathBuf,
+    /// Where to point if the file is at fault.
+    pub origin: Origin,
+}

@@ -1,0 +1,113 @@
+//! Routes: what they match and what they do.
+
+use std::{path::PathBuf, sync::Arc};
+
+use ipnet::IpNet;
+use regex::bytes::Regex;
+
+use super::{Origin, Settings, Template};
+
+/// A `[[site.route]]`.
+#[derive(Debug)]
+pub struct Route {
+    /// All must hold. The cheap ones come first.
+    pub matchers: Vec<Matcher>,
+    /// What happens to the path before the action runs.
+    pub rewrite: Option<Rewrite>,
+    /// What answers.
+    pub action: Action,
+    /// Merged from `[defaults]`, the site and the route.
+    pub settings: Arc<Settings>,
+    /// Its `[[site.route]]` line.
+    pub origin: Origin,
+}
+
+/// One condition on a request. Of a list, any will do.
+#[derive(Debug)]
+pub enum Matcher {
+    /// The whole decoded path.
+    Path(Vec<String>),
+    /// Whole leading segments, with no final slash: `/` is the empty string.
+    Prefix(Vec<String>),
+    /// The end of the last segment, in lower case and with its dot.
+    Ext(Vec<String>),
+    /// In upper case. `GET` brings `HEAD` with it.
+    Methods(Vec<String>),
+    /// The client's network.
+    Client(Vec<IpNet>),
+    /// A pattern for the decoded path, whose groups become `{1}` to `{9}`.
+    Regex(Vec<Regex>),
+    /// A header's name, and patterns for its value.
+    Header(String, Vec<Regex>),
+    /// A query parameter's name, and patterns for its decoded value.
+    Query(String, Vec<Regex>),
+}
+
+/// A change to the path.
+#[derive(Debug)]
+pub enum Rewrite {
+    /// Drops the `prefix` that matched.
+    StripPrefix,
+    /// Replaces the path, and the query too if the template holds a `?`.
+    To(Template),
+}
+
+/// What answers a request.
+#[derive(Debug)]
+pub enum Action {
+    /// `root`, with what answers for a missing file.
+    Files {
+        /// The directory.
+        root: PathBuf,
+        /// What comes after it.
+        otherwise: Otherwise,
+    },
+    /// `proxy`, as an index into `Config::upstreams`.
+    Proxy(usize),
+    /// `php`.
+    Php(Php),
+    /// `redirect`.
+    Redirect {
+        /// The Location.
+        to: Template,
+        /// 301, 302, 303, 307 or 308.
+        status: u16,
+    },
+    /// `respond`. An error status with no body gets the error page.
+    Respond {
+        /// From 200 to 599.
+        status: u16,
+        /// Plain text, sent as it is.
+        body: Option<String>,
+    },
+    /// `metrics = true`.
+    Metrics,
+    /// `status = true`.
+    Status,
+}
+
+/// What answers where `root` has no file.
+#[derive(Debug)]
+pub enum Otherwise {
+    /// 404.
+    NotFound,
+    /// `fallback`: this path under the root, which starts with a slash and has no dot segments.
+    File(String),
+    /// `proxy`, as an index into `Config::upstreams`.
+    Proxy(usize),
+}
+
+/// A PHP application behind FastCGI.
+#[derive(Debug)]
+pub struct Php {
+    /// The document root.
+    pub root: PathBuf,
+    /// An index into `Config::upstreams`.
+    pub upstream: usize,
+    /// The script for paths that name no file. With `None` they get 404.
+    pub front_controller: Option<String>,
+    /// The scripts that may run: paths, or directories as whole leading segments. Empty lets all run.
+    pub entry_points: Vec<String>,
+    /// `php_params`.
+    pub params: Vec<(String, Template)>,
+}
