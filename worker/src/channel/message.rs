@@ -1,0 +1,97 @@
+//! What master and workers tell each other.
+//!
+//! An upgraded master talks to the workers of the release before it, so these types only grow: a new field gets a
+//! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
+//! since two generations have two configs.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::{Snapshot, Totals};
+
+/// From the master to a worker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToWorker {
+    /// Stop accepting, finish the work in hand, and exit.
+    Drain {
+        /// When to exit regardless.
+        timeout_ms: u64,
+        /// Whether there are new workers to take the idle connections.
+        hand_over: bool,
+    },
+    /// Take these idle connections. One descriptor comes with each.
+    Adopt(Vec<Handed>),
+    /// Write these logs through new descriptors, one for each path.
+    Reopen(Vec<PathBuf>),
+    /// Answer with `Pong`.
+    Ping,
+    /// Answer with `Snapshot`.
+    Measure,
+    /// The answer to `WantTotals`.
+    Totals(Box<Totals>),
+    /// Run the active health checks for all workers.
+    Probe,
+    /// What the health checks have found.
+    Verdicts(Vec<Verdict>),
+    /// What other workers have let through the rate limits.
+    Spent(Vec<Spent>),
+    /// The keys for TLS session tickets, newest first.
+    TicketKeys(Vec<[u8; 32]>),
+}
+
+/// From a worker to the master.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToMaster {
+    /// The worker has started.
+    Ready,
+    /// The worker cannot start, for this reason.
+    Failed(String),
+    /// Pass these idle connections to a new worker. One descriptor comes with each.
+    HandOver(Vec<Handed>),
+    /// The loop is turning.
+    Pong,
+    /// The worker's counters: when asked, and once more before it exits.
+    Snapshot(Box<Snapshot>),
+    /// A client asks for the metrics or the status page.
+    WantTotals,
+    /// A server's health has changed.
+    Verdict(Verdict),
+    /// What this worker has let through the rate limits since it last told.
+    Spent(Vec<Spent>),
+}
+
+/// An idle connection on its way to another worker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Handed {
+    /// The address of the listener that accepted it, as the config spells it.
+    pub listener: String,
+    /// The client, which a PROXY header may have named. `None` on a unix socket.
+    pub peer: Option<SocketAddr>,
+    /// Whether nothing has been read from it yet.
+    pub fresh: bool,
+}
+
+/// The outcome of the active health checks of one server.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// The upstream's name.
+    pub upstream: String,
+    /// The server's resolved address.
+    pub server: String,
+    /// Whether it may be sent requests.
+    pub healthy: bool,
+    /// Since when, in milliseconds of CLOCK_MONOTONIC, which all processes share.
+    pub since_ms: u64,
+}
+
+/// Time that one key has used up under one rate limit.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    /// A hash of the limit's id and the key.
+    pub key: u64,
+    /// Requests let through, times the limit's interval, in microseconds.
+    pub micros: u64,
+}

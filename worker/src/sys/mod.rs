@@ -1,0 +1,3 @@
+//! Thin system-call wrappers: the only `unsafe` in the crate.
+
+pub mod rights;
