@@ -1,0 +1,4 @@
+//! The real binary over real sockets. These tests need no other program and no privilege.
+
+#[path = "../harness/mod.rs"]
+pub mod harness;

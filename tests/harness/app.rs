@@ -1,0 +1,141 @@
+//! An upstream app. Either the test accepts its connections and plays it line by line, or threads answer for it.
+
+use std::{
+    io::ErrorKind,
+    net::Shutdown,
+    sync::{Arc, Mutex},
+    thread::{self, JoinHandle},
+};
+
+use socket2::Socket;
+
+use super::{Conn, Message, conn::socket_for, free_address, reply, wait_for};
+
+/// A listening app. Dropping it is like killing one: it refuses new connections, and those of its threads end.
+#[derive(Debug)]
+pub struct App {
+    address: String,
+    listener: Arc<Socket>,
+    acceptor: Option<JoinHandle<()>>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    /// One for each connection, emptied when its script ends.
+    sockets: Vec<Option<Socket>>,
+    requests: Vec<Message>,
+}
+
+impl App {
+    /// Listens on a free port.
+    pub fn listen() -> Self {
+        Self::listen_on(&free_address())
+    }
+
+    /// Listens on `"127.0.0.1:PORT"` or `"unix:/path"`.
+    pub fn listen_on(address: &str) -> Self {
+        let (listener, bound) = socket_for(address);
+        listener.set_reuse_address(true).unwrap();
+        listener.bind(&bound).unwrap();
+        listener.listen(1024).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self { address: address.to_owned(), listener: Arc::new(listener), acceptor: None, seen: Arc::default() }
+    }
+
+    /// As a config names it.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Waits for the next connection, for the test to play the app on.
+    #[track_caller]
+    pub fn accept(&self) -> Conn {
+        wait_for("a connection to the app", || self.try_accept())
+    }
+
+    /// The next connection, if one is waiting.
+    pub fn try_accept(&self) -> Option<Conn> {
+        self.listener.accept().ok().map(|(socket, _)| Conn::on_socket(socket))
+    }
+
+    /// Runs `script` for each connection, in a thread of its own.
+    pub fn script(mut self, script: impl Fn(Conn) + Send + Sync + 'static) -> Self {
+        let (listener, seen, script) = (self.listener.clone(), self.seen.clone(), Arc::new(script));
+        listener.set_nonblocking(false).unwrap();
+        self.acceptor = Some(thread::spawn(move || {
+            loop {
+                let socket = match listener.accept() {
+                    Ok((socket, _)) => socket,
+                    Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::ConnectionAborted) => {
+                        continue;
+                    }
+                    Err(_) => return,
+                };
+                let sockets = &mut seen.lock().unwrap().sockets;
+                let (index, seen, script) = (sockets.len(), seen.clone(), script.clone());
+                sockets.push(socket.try_clone().ok());
+                thread::spawn(move || {
+                    script(Conn::on_socket(socket));
+                    seen.lock().unwrap().sockets[index] = None;
+                });
+            }
+        }));
+        self
+    }
+
+    /// Answers each request with the bytes that `answer` gives, on connections that it keeps alive. No bytes mean
+    /// that it closes instead.
+    pub fn answer(self, answer: impl Fn(&Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        let seen = self.seen.clone();
+        self.script(move |mut conn| {
+            while conn.has_more() {
+                let request = conn.read_request();
+                seen.lock().unwrap().requests.push(request.clone());
+                let bytes = answer(&request);
+                if bytes.is_empty() || conn.try_send(bytes).is_err() {
+                    return;
+                }
+            }
+        })
+    }
+
+    /// Answers each request with 200 and this body.
+    pub fn saying(self, body: &str) -> Self {
+        let body = body.to_owned();
+        self.answer(move |request| match request.method.as_str() {
+            "HEAD" => reply(200, &[&format!("Content-Length: {}", body.len())], ""),
+            _ => reply(200, &[], &body),
+        })
+    }
+
+    /// The requests that [`App::answer`] has read.
+    pub fn requests(&self) -> Vec<Message> {
+        self.seen.lock().unwrap().requests.clone()
+    }
+
+    /// The latest of them.
+    #[track_caller]
+    pub fn last_request(&self) -> Message {
+        let last = self.seen.lock().unwrap().requests.last().cloned();
+        last.expect("the app has seen no request")
+    }
+
+    /// How many connections its threads have taken.
+    pub fn connections(&self) -> usize {
+        self.seen.lock().unwrap().sockets.len()
+    }
+}
+
+impl Drop for App {
+    fn drop(&mut self) {
+        // Unlike a close, this wakes `accept`, and also ends a copy that a parallel fork holds.
+        let _ = self.listener.shutdown(Shutdown::Both);
+        if let Some(acceptor) = self.acceptor.take() {
+            let _ = acceptor.join();
+        }
+        for socket in self.seen.lock().unwrap().sockets.iter().flatten() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What the end-to-end tests share: the real binary in a directory of its own, a raw HTTP/1 connection that plays
+//! client or app, and an upstream app that does as it is told.
+//!
+//! ```ignore
+//! let app = App::listen();
+//! let server = Setup::new().var("APP", app.address()).start("[[site.route]]\nproxy = '$APP'");
+//! let mut client = server.connect();
+//! client.send_request("GET /a", &["Accept: */*"], "");
+//! let mut upstream = app.accept();
+//! assert_eq!(upstream.read_request().target, "/a");
+//! upstream.send(reply(200, &[], "hello"));
+//! assert_eq!(client.read_response().text(), "hello");
+//! ```
+
+mod app;
+mod conn;
+mod message;
+mod port;
+mod process;
+mod server;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use app::App;
+pub use conn::Conn;
+pub use message::{Message, chunk, reply, request};
+pub use nix::sys::signal::Signal;
+pub use port::{free_address, free_port};
+pub use process::{Group, Process};
+pub use server::{BINARY, Outcome, Server, Setup};
+
+/// How long anything may take. Only a failing test waits this long, so it is generous.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until `probe` yields a value, and fails the test if it never does.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Polls until `condition` holds, and fails the test if it never does.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// Bytes that do not repeat or compress, the same for the same length.
+pub fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}

@@ -1,0 +1,49 @@
+//! Ports that no other test, in this process or another, is given.
+
+use std::{
+    fs, mem,
+    net::{Ipv4Addr, SocketAddr},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{self, UnixDatagram},
+    },
+    sync::LazyLock,
+};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
+
+/// The ports that the kernel never gives to an outgoing connection.
+static CANDIDATES: LazyLock<Vec<u16>> = LazyLock::new(|| {
+    // Each claim holds a descriptor, and the usual soft limit is 1024.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+
+    let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
+    let ends: Vec<u16> = range.split_whitespace().map(|end| end.parse().unwrap()).collect();
+    (10_000..=u16::MAX).filter(|port| !(ends[0]..=ends[1]).contains(port)).collect()
+});
+
+/// A port that nobody listens on, and that is this process's until it exits.
+pub fn free_port() -> u16 {
+    let tries = (0..1000).filter_map(|_| fastrand::choice(&*CANDIDATES).copied());
+    tries.filter(|&port| claim(port)).find(|&port| is_unused(port)).expect("no free port outside ip_local_port_range")
+}
+
+/// `127.0.0.1` with a [`free_port`].
+pub fn free_address() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+/// An abstract socket name is a lock with the same scope as a port, and the kernel frees it however we end.
+fn claim(port: u16) -> bool {
+    let name = net::SocketAddr::from_abstract_name(format!("turnpike-test-port-{port}")).unwrap();
+    UnixDatagram::bind_addr(&name).map(mem::forget).is_ok()
+}
+
+/// Binds without listening, so a copy that a parallel fork holds for a moment is in nobody's way.
+fn is_unused(port: u16) -> bool {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)).into()).is_ok()
+}

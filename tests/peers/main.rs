@@ -1,0 +1,5 @@
+//! The real binary with real peers. These tests need root and the programs that `.ci/run` installs:
+//! `cargo test --test peers`.
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
