@@ -2,3 +2,6 @@
 
 #[path = "../harness/mod.rs"]
 pub mod harness;
+
+mod http1;
+mod routing;

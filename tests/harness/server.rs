@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Conn, Group, Message, Process, Signal, free_port, wait_for, wait_until};
+use super::{App, Conn, Group, Message, Process, Signal, free_port, wait_for, wait_until};
 
 /// The binary under test.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_turnpike");
@@ -209,6 +209,12 @@ impl Server {
     #[track_caller]
     pub fn start(snippet: &str) -> Self {
         Setup::new().start(snippet)
+    }
+
+    /// Starts with one route, to the app. `more` goes on with that route's keys, and then other tables.
+    #[track_caller]
+    pub fn proxying(app: &App, more: &str) -> Self {
+        Setup::new().var("APP", app.address()).start(&format!("[[site.route]]\nproxy = '$APP'\n{more}"))
     }
 
     /// A new connection to `$ADDR`.

@@ -1,0 +1,34 @@
+//! From a request to its site, its route and that route's answer.
+
+mod actions;
+mod matchers;
+mod paths;
+mod settings;
+mod sites;
+
+use crate::harness::Server;
+
+/// A server with one route for each set of matchers, which answers with that route's index.
+fn routes(matchers: &[&str]) -> Server {
+    let route = |(n, keys)| format!("[[site.route]]\n{keys}\nrespond = {{ status = 200, body = '{n}' }}\n");
+    Server::start(&matchers.iter().enumerate().map(route).collect::<String>())
+}
+
+/// The index of the route that takes a request to such a server, or `None` for 404.
+#[track_caller]
+fn route_of(server: &Server, line: &str, headers: &[&str]) -> Option<usize> {
+    let response = server.ask(line, headers, "");
+    assert!(matches!(response.status, 200 | 404), "{line} got {response:?}");
+    (response.status == 200).then(|| response.text().parse().unwrap())
+}
+
+/// The first route takes each target of `hits`, and no route takes one of `misses`.
+#[track_caller]
+fn assert_matches(matchers: &str, hits: &[&str], misses: &[&str]) {
+    let server = routes(&[matchers]);
+    for (targets, expected) in [(hits, Some(0)), (misses, None)] {
+        for target in targets {
+            assert_eq!(route_of(&server, &format!("GET {target}"), &[]), expected, "{target} with {matchers}");
+        }
+    }
+}
