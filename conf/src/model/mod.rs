@@ -29,11 +29,15 @@ pub struct Config {
     pub upstreams: Vec<Upstream>,
     /// `[defaults]`, which hold for a request that finds no site.
     pub defaults: std::sync::Arc<Settings>,
+    pub(crate) sources: crate::source::Sources,
+    /// The settings as the files have them, sorted by scope.
+    pub(crate) written: Vec<crate::explain::Written>,
 }
 
-/// Where a value stands in the config files.
+/// Where a value stands in the config files. The default is no place: a built-in value, or the command line.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Origin {
+    /// Counted from one.
     pub(crate) file: u32,
     pub(crate) start: u32,
     pub(crate) end: u32,

@@ -1,0 +1,53 @@
+//! The configs behind `turnpike serve` and `turnpike proxy`, built by the same loader as any other.
+
+use std::{fs, path::Path};
+
+use crate::{
+    Action, Config, Origin, Report,
+    document::{Data, Entry, Files, Value},
+    load,
+    read::Context,
+};
+
+/// A config that serves the files in `dir`, with listings, and sees every change at once.
+pub fn serve(dir: &Path, listen: &str) -> Result<(Config, Report), Report> {
+    let context = Context::new(Path::new(""))?;
+    let root = context.base.join(dir).components().collect();
+    if let Err(error) = fs::read_dir(&root) {
+        context.error(Origin::default(), format!("cannot serve {}: {error}", dir.display()), "");
+    }
+    // The directory goes in afterwards, since its name need not be text.
+    let route = table([("root", text("/")), ("listing", text("true"))]);
+    let server = table([("file_cache", table([("check_every", text("0s"))]))]);
+    let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
+    config.sites[0].routes[0].action = Action::Files { root, otherwise: crate::Otherwise::NotFound };
+    Ok((config, report))
+}
+
+/// A config that passes every request to one of these addresses.
+pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Report> {
+    let servers = value(Data::List(upstreams.iter().map(|address| text(address)).collect()));
+    let upstream = table([("app", table([("servers", servers)]))]);
+    let site = site(listen, table([("proxy", text("app"))]));
+    build(Context::new(Path::new(""))?, table([("upstream", upstream), ("site", site)]))
+}
+
+fn build(context: Context, main: Value) -> Result<(Config, Report), Report> {
+    load::build(context, &Files::from(main))
+}
+
+fn site(listen: &str, route: Value) -> Value {
+    table([("listen", text(listen)), ("route", route)])
+}
+
+fn table<const N: usize>(entries: [(&str, Value); N]) -> Value {
+    value(Data::Table(entries.map(|(key, value)| Entry { key: key.into(), origin: Origin::default(), value }).into()))
+}
+
+fn text(text: &str) -> Value {
+    value(Data::Text(text.to_owned().into()))
+}
+
+fn value(data: Data) -> Value {
+    Value { origin: Origin::default(), data }
+}

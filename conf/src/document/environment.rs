@@ -1,0 +1,62 @@
+//! `${NAME}` and `${NAME:-default}` in strings.
+
+use std::env::{self, VarError};
+
+use crate::read::Fault;
+
+const ESCAPE_HINT: &str = "write ${NAME} or ${NAME:-default}, or $${ for a literal ${";
+
+/// Fills in the variables. What they hold is not searched for more of them.
+pub(super) fn expand(mut rest: &str) -> Result<String, Fault> {
+    let mut expanded = String::with_capacity(rest.len());
+    while let Some((before, after)) = rest.split_once("${") {
+        expanded.push_str(before);
+        rest = after;
+        if before.ends_with('$') {
+            expanded.push('{');
+            continue;
+        }
+        let end = closing_brace(after).ok_or_else(|| Fault::new("`${` is never closed", ESCAPE_HINT))?;
+        expanded.push_str(&variable(&after[..end])?);
+        rest = &after[end + 1..];
+    }
+    expanded.push_str(rest);
+    Ok(expanded)
+}
+
+/// Braces nest, since a default may hold a placeholder.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 1;
+    text.bytes().position(|byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth == 0
+    })
+}
+
+fn variable(inside: &str) -> Result<String, Fault> {
+    let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+    let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
+    if !starts_well || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        let hint = match name.parse::<u8>() {
+            Ok(group) => format!("a group of the route's regex is {{{group}}}, with no $"),
+            Err(_) => ESCAPE_HINT.into(),
+        };
+        return Err(Fault::new(format!("`{name}` is not the name of an environment variable"), hint));
+    }
+    if default.is_some_and(|default| default.contains("${")) {
+        return Err(Fault::new(format!("the default for `{name}` names another variable"), "a default is plain text"));
+    }
+    match (env::var(name), default) {
+        // As in the shell, `:-` also stands in for an empty value.
+        (Ok(value), Some(default)) if value.is_empty() => Ok(default.into()),
+        (Ok(value), _) => Ok(value),
+        (Err(VarError::NotPresent), Some(default)) => Ok(default.into()),
+        (Err(VarError::NotPresent), None) => Err(Fault::new(
+            format!("the environment variable `{name}` is not set"),
+            format!("set it, or give a default: ${{{name}:-value}}"),
+        )),
+        (Err(VarError::NotUnicode(_)), _) => {
+            Err(Fault::new(format!("the environment variable `{name}` is not UTF-8"), ""))
+        }
+    }
+}

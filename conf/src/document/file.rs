@@ -1,0 +1,186 @@
+//! From a file on disk to its tree of values.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
+
+use foldhash::HashSet;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{Data, Entry, Value, environment, include};
+use crate::{Origin, read::Context, source::Source};
+
+/// For all the files of a config together.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// The main file and those that it includes.
+#[derive(Default)]
+pub(crate) struct Files {
+    pub main: Option<Value>,
+    pub included: Vec<Value>,
+    /// Whether some file could not be read or parsed, so that what seems to be missing may not be.
+    pub incomplete: bool,
+    bytes: u64,
+    /// Devices and inodes: a file counts once, however many patterns match it.
+    seen: HashSet<(u64, u64)>,
+}
+
+impl From<Value> for Files {
+    fn from(main: Value) -> Self {
+        Self { main: Some(main), ..Self::default() }
+    }
+}
+
+impl Files {
+    pub fn read(context: &mut Context, path: &Path) -> Self {
+        let mut files = Self::default();
+        let Some(main) = files.parse(context, path, Origin::default()) else { return files };
+        let errors = context.error_count();
+        let paths = include::paths(context.node("", &main));
+        files.incomplete = context.error_count() > errors;
+        for (path, origin) in paths {
+            if files.bytes <= MAX_BYTES {
+                let included = files.parse(context, &path, origin);
+                files.included.extend(included);
+            }
+        }
+        files.main = Some(main);
+        files
+    }
+
+    fn parse(&mut self, context: &mut Context, path: &Path, named_at: Origin) -> Option<Value> {
+        let value = match self.bytes_of(path) {
+            Ok(bytes) => parse(context, path, &bytes?),
+            Err(error) => {
+                context.error(named_at, format!("cannot read {}: {error}", path.display()), "");
+                None
+            }
+        };
+        self.incomplete |= value.is_none();
+        value
+    }
+
+    /// `None` for a file that was read before.
+    fn bytes_of(&mut self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        // Opening a FIFO would hang the master on a reload.
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if !self.seen.insert((metadata.dev(), metadata.ino())) {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        self.bytes += File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64;
+        if self.bytes > MAX_BYTES {
+            return Err(io::Error::other(format!("a config may have {} MiB in all its files", MAX_BYTES >> 20)));
+        }
+        Ok(Some(bytes))
+    }
+}
+
+fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
+    let name = path.display().to_string();
+    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]) {
+        context.error(Origin::default(), format!("{name} looks like UTF-16, and TOML is UTF-8"), "save it as UTF-8");
+        return None;
+    }
+    // With CRLF gone, a multi-line string is the same wherever the file was saved.
+    let text = String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let (file, source) = context.sources.add(name, text);
+    let parser = Parser { context, file, source: &source };
+    if str::from_utf8(bytes).is_err() {
+        let at = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+        context.error(parser.origin(at..at + 3), "this is not UTF-8", "save the file as UTF-8");
+        return None;
+    }
+    let (table, errors) = DeTable::parse_recoverable(&source.text);
+    if !errors.is_empty() {
+        parser.report(errors);
+        return None;
+    }
+    Some(Value { origin: parser.origin(0..0), data: parser.table(table.into_inner()) })
+}
+
+struct Parser<'a> {
+    context: &'a Context,
+    file: u32,
+    source: &'a Source,
+}
+
+impl Parser<'_> {
+    fn origin(&self, span: Range<usize>) -> Origin {
+        Origin { file: self.file, start: span.start as u32, end: span.end as u32 }
+    }
+
+    /// Reports the first syntax error of each line: the others tend to follow from it.
+    fn report(&self, errors: Vec<toml::de::Error>) {
+        let mut lines = HashSet::default();
+        for error in errors {
+            let span = error.span().unwrap_or_default();
+            let (number, _, line) = self.source.line_at(span.start);
+            if lines.insert(number) {
+                let hint = syntax_hint(error.message(), line);
+                self.context.error(self.origin(span), error.message(), hint);
+            }
+        }
+    }
+
+    fn table(&self, table: DeTable) -> Data {
+        let entry = |(key, value): (Spanned<_>, _)| Entry {
+            origin: self.origin(key.span()),
+            key: String::from(key.into_inner()),
+            value: self.value(value),
+        };
+        let mut entries: Vec<_> = table.into_iter().map(entry).collect();
+        entries.sort_by_key(|entry| entry.origin.start);
+        Data::Table(entries)
+    }
+
+    /// The TOML parser bounds the depth of this recursion.
+    fn value(&self, value: Spanned<DeValue>) -> Value {
+        let origin = self.origin(value.span());
+        let faulty = |message: &str, hint: &str| {
+            self.context.error(origin, message, hint);
+            Data::Faulty
+        };
+        let data = match value.into_inner() {
+            DeValue::String(text) => match environment::expand(&text) {
+                Ok(text) => Data::Text(text.into()),
+                Err(fault) => faulty(&fault.message, &fault.hint),
+            },
+            DeValue::Integer(integer) => match i64::from_str_radix(integer.as_str(), integer.radix()) {
+                Ok(integer) => Data::Number(integer.to_string()),
+                Err(_) => faulty("this number is too large", ""),
+            },
+            DeValue::Float(float) => Data::Number(float.as_str().into()),
+            DeValue::Boolean(flag) => Data::Bool(flag),
+            DeValue::Datetime(_) => faulty("no key takes a date or a time of day", "if it is text, put it in quotes"),
+            DeValue::Array(items) => Data::List(items.into_iter().map(|item| self.value(item)).collect()),
+            DeValue::Table(table) => self.table(table),
+        };
+        Value { origin, data }
+    }
+}
+
+fn syntax_hint(message: &str, line: &str) -> &'static str {
+    let line = line.trim();
+    if message.contains("escape") {
+        r"in single quotes a backslash stands for itself: '\.php$'"
+    } else if message.contains("duplicate") && line.starts_with('[') {
+        "each site starts with [[site]] and each route with [[site.route]]; any other table may stand only once"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "this line has typographic quotes, and TOML needs plain ones"
+    } else if line.ends_with([';', '{']) {
+        r#"the config is TOML: each line is key = "value", with no semicolon"#
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,128 @@
+//! Putting a loaded config back into words, for `turnpike explain`.
+
+use std::fmt;
+
+use regex::bytes::Regex;
+
+use crate::{
+    Config, Matcher, Origin,
+    keys::{SETTINGS, Shape},
+    read::Node,
+};
+
+/// Where settings stand. The order is that of loading, and of merging.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Defaults,
+    /// A site, and one of its routes.
+    Site(u32, Option<u32>),
+}
+
+/// One setting, or one key of a table setting, as a file has it.
+#[derive(Debug)]
+pub(crate) struct Written {
+    pub scope: Scope,
+    pub setting: &'static str,
+    pub inner: Option<Box<str>>,
+    pub value: Box<str>,
+    pub origin: Origin,
+}
+
+impl Written {
+    /// Records a setting. A table gives one record for each of its keys.
+    pub fn record(scope: Scope, setting: &'static str, node: Node, records: &mut Vec<Self>) {
+        let record = |inner: Option<&str>, node: Node| Self {
+            scope,
+            setting,
+            inner: inner.map(Box::from),
+            value: node.data.to_string().into(),
+            origin: node.key_origin,
+        };
+        match node.is_table().then(|| node.entries()).flatten() {
+            Some(entries) => records.extend(entries.map(|entry| record(Some(entry.key), entry))),
+            None => records.push(record(None, node)),
+        }
+    }
+}
+
+/// A setting that holds at some place.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SettingInForce {
+    /// Such as `compress`, `timeouts.send` or `response_headers.X-Frame-Options`.
+    pub key: String,
+    /// As it would stand in a file, with environment variables filled in.
+    pub value: String,
+    /// Where it was set. `None` for a built-in default.
+    pub origin: Option<Origin>,
+}
+
+impl Config {
+    /// The settings that hold for a route, or for a site's requests that find no route, in the order of the
+    /// reference. Those that have no default and are set nowhere are left out.
+    pub fn settings_in_force(&self, site: usize, route: Option<usize>) -> Vec<SettingInForce> {
+        let scope = |route: Option<usize>| Scope::Site(site as u32, route.map(|route| route as u32));
+        let scopes = [Some(Scope::Defaults), Some(scope(None)), route.map(|_| scope(route))];
+        let written: Vec<_> = scopes.into_iter().flatten().flat_map(|scope| self.written_in(scope)).collect();
+        let mut all = Vec::new();
+        for setting in SETTINGS.keys {
+            let mut merged: Vec<&Written> = Vec::new();
+            for next in written.iter().filter(|next| next.setting == setting.name) {
+                // A whole value replaces a table and the other way round; keys of a table replace only their like.
+                merged.retain(|old| old.inner.as_ref().zip(next.inner.as_ref()).is_some_and(|(a, b)| !same_key(a, b)));
+                merged.push(next);
+            }
+            let key =
+                |inner: Option<&str>| inner.map_or(setting.name.into(), |inner| format!("{}.{inner}", setting.name));
+            let built_in = |inner, value: serde_json::Value| SettingInForce {
+                key: key(inner),
+                value: value.to_string(),
+                origin: None,
+            };
+            all.extend(merged.iter().map(|each| SettingInForce {
+                key: key(each.inner.as_deref()),
+                value: each.value.to_string(),
+                origin: Some(each.origin),
+            }));
+            all.extend(setting.typed_default().filter(|_| merged.is_empty()).map(|value| built_in(None, value)));
+            let is_on = matches!(setting.shape, Shape::Table(_)) || merged.iter().any(|each| each.inner.is_some());
+            let unset = setting.shape.table().filter(|_| is_on).into_iter().flat_map(|table| table.keys);
+            let unset = unset.filter(|inner| merged.iter().all(|each| each.inner.as_deref() != Some(inner.name)));
+            all.extend(unset.filter_map(|inner| Some(built_in(Some(inner.name), inner.typed_default()?))));
+        }
+        all
+    }
+
+    fn written_in(&self, scope: Scope) -> impl Iterator<Item = &Written> {
+        let start = self.written.partition_point(|each| each.scope < scope);
+        self.written[start..].iter().take_while(move |each| each.scope == scope)
+    }
+}
+
+/// Letter case does not count in header names, extensions and status classes, nor does an extension's dot.
+fn same_key(a: &str, b: &str) -> bool {
+    a.trim_start_matches('.').eq_ignore_ascii_case(b.trim_start_matches('.'))
+}
+
+/// As it would stand in a file, such as `prefix = "/api"`.
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |text: &str| format!("{text:?}");
+        let patterns = |list: &[Regex]| list.iter().map(|regex| format!("'{regex}'")).collect();
+        let (key, values): (String, Vec<String>) = match self {
+            Self::Path(list) => ("path".into(), list.iter().map(|path| quoted(path)).collect()),
+            Self::Prefix(list) => {
+                ("prefix".into(), list.iter().map(|path| quoted(if path.is_empty() { "/" } else { path })).collect())
+            }
+            Self::Ext(list) => ("ext".into(), list.iter().map(|ext| quoted(ext.trim_start_matches('.'))).collect()),
+            Self::Methods(list) => ("methods".into(), list.iter().map(|method| quoted(method)).collect()),
+            Self::Client(list) => ("client".into(), list.iter().map(|network| format!("\"{network}\"")).collect()),
+            Self::Regex(list) => ("regex".into(), patterns(list)),
+            Self::Header(name, list) => (format!("header.{name}"), patterns(list)),
+            Self::Query(name, list) => (format!("query.{name}"), patterns(list)),
+        };
+        match values.as_slice() {
+            [one] => write!(f, "{key} = {one}"),
+            many => write!(f, "{key} = [{}]", many.join(", ")),
+        }
+    }
+}

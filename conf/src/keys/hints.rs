@@ -1,0 +1,55 @@
+//! What to suggest for a word that we do not know.
+
+use super::{INCLUDED, MAIN, SETTINGS, Table, nginx};
+
+/// Suggests the candidate that is a few slips of the hand away from `word`.
+pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
+    let word = word.to_ascii_lowercase().replace('-', "_");
+    let allowed = (word.len() / 3).max(1);
+    let distance = |candidate: &str| {
+        let candidate = candidate.to_ascii_lowercase().replace('-', "_");
+        let (short, long) = if word.len() < candidate.len() { (&word, &candidate) } else { (&candidate, &word) };
+        let slips = (long.len() - short.len() <= allowed).then(|| strsim::osa_distance(short, long));
+        let is_part = short.len() >= 3 && (long.starts_with(short.as_str()) || long.ends_with(&format!("_{short}")));
+        slips.filter(|&slips| slips <= allowed).or(is_part.then_some(long.len()))
+    };
+    let (_, nearest) = candidates.filter_map(|candidate| Some((distance(candidate)?, candidate))).min()?;
+    Some(format!("did you mean `{nearest}`?"))
+}
+
+/// The best advice on a key that `table` does not have.
+pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
+    if std::ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
+        return format!("`{key}` belongs in the main file; an included one holds sites and upstreams");
+    }
+    let advice = nginx::directive(key).map(|ours| format!("in place of nginx's `{key}`, {ours}"));
+    let nearest = || did_you_mean(key, table.all_keys().map(|key| key.name));
+    let hints: Vec<_> = nearest().into_iter().chain(home(key)).collect();
+    advice.unwrap_or_else(|| if hints.is_empty() { listing(table) } else { hints.join("\n") })
+}
+
+/// The keys of a table.
+pub(crate) fn listing(table: &Table) -> String {
+    let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
+    let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
+    format!("the keys of {} are {}{settings}", table.name, names.join(", "))
+}
+
+/// Where a key that stands in the wrong table belongs.
+fn home(key: &str) -> Option<String> {
+    if SETTINGS.key(key).is_some() {
+        return Some(format!("`{key}` belongs in [defaults], [[site]] or [[site.route]]"));
+    }
+    if MAIN.key(key).is_some() {
+        return Some(format!("`{key}` belongs at the top level, and a key there goes above the first [table]"));
+    }
+    // Breadth first, so that the table nearest to the top wins.
+    let mut tables = std::collections::VecDeque::from([&MAIN]);
+    while let Some(table) = tables.pop_front() {
+        if table.key(key).is_some() {
+            return Some(format!("`{key}` belongs in {}", table.name));
+        }
+        tables.extend(table.keys.iter().filter_map(|key| key.shape.table()));
+    }
+    None
+}

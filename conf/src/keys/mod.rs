@@ -1,0 +1,82 @@
+//! Every key of the config, once. The loader takes its known keys and its defaults from here, and so do the hints
+//! and the JSON Schema.
+
+mod hints;
+mod nginx;
+mod schema;
+#[rustfmt::skip]
+mod tables;
+
+use std::borrow::Cow;
+
+pub(crate) use hints::{did_you_mean, hint_for_unknown, listing};
+pub(crate) use nginx::variable as nginx_variable;
+pub use schema::schema;
+pub(crate) use tables::*;
+
+use crate::document::Data;
+
+/// A table with a fixed set of keys.
+pub(crate) struct Table {
+    /// How messages speak of it.
+    pub name: &'static str,
+    pub keys: &'static [Key],
+    /// Whether the keys of [`SETTINGS`] may stand in it too.
+    pub takes_settings: bool,
+}
+
+pub(crate) struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    /// As text, which every reader takes.
+    pub default: Option<Data>,
+    pub meaning: &'static str,
+}
+
+/// The form of a value, as far as an editor can check it.
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    Flag,
+    Integer,
+    Size,
+    Duration,
+    Text,
+    Choice(&'static [&'static str]),
+    /// A list, or one value in its place.
+    List(&'static Shape),
+    /// A table whose keys the operator chooses.
+    Map(&'static Shape),
+    Table(&'static Table),
+    Either(&'static [Shape]),
+    OrFalse(&'static Shape),
+}
+
+impl Table {
+    pub fn all_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        self.keys.iter().chain(if self.takes_settings { SETTINGS.keys } else { &[] })
+    }
+
+    pub fn key(&self, name: &str) -> Option<&'static Key> {
+        self.all_keys().find(|key| key.name == name)
+    }
+}
+
+impl Shape {
+    /// The table that a value of this shape may be or hold.
+    pub fn table(self) -> Option<&'static Table> {
+        match self {
+            Self::Table(table) => Some(table),
+            Self::List(inner) | Self::Map(inner) | Self::OrFalse(inner) => inner.table(),
+            Self::Either(shapes) => shapes.iter().find_map(|shape| shape.table()),
+            _ => None,
+        }
+    }
+}
+
+const fn key(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
+    Key { name, shape, default: None, meaning }
+}
+
+const fn preset(name: &'static str, shape: Shape, default: &'static str, meaning: &'static str) -> Key {
+    Key { name, shape, default: Some(Data::Text(Cow::Borrowed(default))), meaning }
+}

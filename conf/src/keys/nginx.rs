@@ -1,0 +1,91 @@
+//! nginx's best-known names, and what stands for them here.
+
+const DIRECTIVES: &[(&[&str], &str)] = &[
+    (&["http", "events"], "use [server], [defaults] and [[site]]"),
+    (&["location"], "add a [[site.route]] with `prefix`, `path` or `regex`"),
+    (&["server_name"], "use `hosts` in [[site]]"),
+    (&["default_server"], "leave out the site's `hosts`"),
+    (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = { cert, key }` in [[site]]"),
+    (&["ssl_client_certificate", "ssl_verify_client"], "use `tls.client_ca` in [[site]]"),
+    (&["proxy_pass", "grpc_pass"], "use `proxy` in [[site.route]]"),
+    (&["fastcgi_pass"], "use `php` in [[site.route]]"),
+    (&["fastcgi_param"], "use `php_params` in [[site.route]]"),
+    (&["alias"], "use `root` with `strip_prefix = true` in [[site.route]]"),
+    (&["try_files"], "use `root` with `fallback`, `proxy` or `php` in [[site.route]]"),
+    (&["return"], "use `redirect` or `respond` in [[site.route]]"),
+    (&["stub_status"], "use `status` or `metrics` in [[site.route]]"),
+    (&["add_header", "proxy_hide_header"], "use `response_headers`"),
+    (&["proxy_set_header"], "use `request_headers`; Host and X-Forwarded-* are sent without it"),
+    (&["client_max_body_size"], "use `max_body`"),
+    (&["client_body_timeout"], "use `timeouts.body`"),
+    (&["send_timeout"], "use `timeouts.send`"),
+    (&["proxy_connect_timeout"], "use `timeouts.connect`"),
+    (&["proxy_read_timeout", "proxy_send_timeout", "fastcgi_read_timeout"], "use `timeouts.upstream`"),
+    (&["proxy_request_buffering"], "use `buffer_request`"),
+    (&["proxy_buffering"], "use `buffer_response`"),
+    (&["gzip", "gzip_types", "brotli"], "use `compress`"),
+    (&["gzip_static", "brotli_static"], "use `precompressed`"),
+    (&["autoindex"], "use `listing`"),
+    (&["disable_symlinks"], "use `symlinks`"),
+    (&["expires"], "use `cache_control`"),
+    (&["types"], "use `mime_types`"),
+    (&["error_page"], "use `error_pages`"),
+    (&["internal"], "use `accel_redirect`"),
+    (&["auth_basic", "auth_basic_user_file"], "use `basic_auth = { realm, file }`"),
+    (&["auth_request"], "use `forward_auth`"),
+    (&["limit_req", "limit_req_zone"], "use `rate_limit`"),
+    (&["limit_rate"], "use `max_rate`"),
+    (&["limit_except"], "use `methods` in [[site.route]]"),
+    (&["worker_processes"], "use `workers` in [server]"),
+    (&["worker_connections"], "use `max_connections` in [server]"),
+    (&["worker_shutdown_timeout"], "use `drain_timeout` in [server]"),
+    (&["pid"], "use `pid_file` in [server]"),
+    (&["open_file_cache"], "use `file_cache` in [server]"),
+    (&["client_header_timeout"], "use `header_timeout` in [server]"),
+    (&["large_client_header_buffers", "proxy_buffer_size"], "use `max_header_size` in [server]"),
+    (&["set_real_ip_from", "real_ip_header"], "use `trusted_proxies` in [server]"),
+    (&["error_log"], "use `error` in [log]"),
+    (&["log_format"], "use `format` in [log]"),
+    (&["least_conn", "ip_hash"], "use `balance` in [upstream.NAME]"),
+    (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `tries` in [upstream.NAME]"),
+    (&["sendfile", "tcp_nodelay", "http2", "proxy_http_version", "server_tokens", "resolver"], "nothing is needed"),
+];
+
+const VARIABLES: &[(&str, &str)] = &[
+    ("scheme", "{scheme}"),
+    ("host", "{host}"),
+    ("http_host", "{header.Host}"),
+    ("server_name", "{host}"),
+    ("request_method", "{method}"),
+    ("uri", "{path}"),
+    ("request_uri", "{uri}"),
+    ("args", "{query}"),
+    ("query_string", "{query}"),
+    ("remote_addr", "{client_ip}"),
+    ("binary_remote_addr", "{client_ip}"),
+    ("proxy_add_x_forwarded_for", "{client_ip}"),
+    ("remote_user", "{user}"),
+    ("request_id", "{request_id}"),
+    ("status", "{status}"),
+    ("body_bytes_sent", "{bytes_sent}"),
+    ("request_time", "{duration}"),
+    ("upstream_addr", "{upstream}"),
+];
+
+/// What to do in place of a directive.
+pub(super) fn directive(name: &str) -> Option<&'static str> {
+    DIRECTIVES.iter().find(|(theirs, _)| theirs.contains(&name)).map(|(_, ours)| *ours)
+}
+
+/// The first of nginx's variables in a text, with our placeholder for it. `$1` counts only if there is such a group.
+pub(crate) fn variable(text: &str, groups: usize) -> Option<(String, String)> {
+    text.split('$').skip(1).find_map(|after| {
+        let name = after.split(|each: char| !each.is_ascii_alphanumeric() && each != '_').next()?;
+        let ours = match VARIABLES.iter().find(|(theirs, _)| *theirs == name) {
+            Some((_, ours)) => (*ours).into(),
+            None if name.parse().is_ok_and(|group| (1..=groups).contains(&group)) => format!("{{{name}}}"),
+            None => format!("{{header.{}}}", name.strip_prefix("http_")?.replace('_', "-")),
+        };
+        Some((format!("${name}"), ours))
+    })
+}

@@ -1,0 +1,57 @@
+//! The settings that decide who gets in: `basic_auth`, `forward_auth` and `rate_limit`.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{settings::Position, upstreams::Upstreams};
+use crate::{
+    BasicAuth, ForwardAuth, RateLimit, keys,
+    read::{Endpoint, Node, Place},
+};
+
+pub(super) fn basic_auth(node: Node, inherited: Option<&BasicAuth>) -> Option<Arc<BasicAuth>> {
+    let fields = node.fields(&keys::BASIC_AUTH);
+    let realm = match inherited.filter(|_| fields.get("realm").is_none()) {
+        Some(old) => &old.realm,
+        None => fields.read("realm", Node::line),
+    };
+    let file = fields.merge("file", inherited.map(|old| old.file.clone()), Node::file)?;
+    Some(Arc::new(BasicAuth { realm: realm.into(), file }))
+}
+
+pub(super) fn forward_auth(
+    node: Node,
+    inherited: Option<&ForwardAuth>,
+    upstreams: &mut Upstreams,
+) -> Option<Arc<ForwardAuth>> {
+    let fields = node.fields(&keys::FORWARD_AUTH);
+    let copy_headers = match fields.get("copy_headers") {
+        Some(names) => names.list(|name| name.settable_header_name(name.text()?)),
+        None => Some(inherited.map(|old| old.copy_headers.clone()).unwrap_or_default()),
+    };
+    let old_url = inherited.map(|old| (old.upstream, old.authority.clone(), old.target.clone()));
+    let (upstream, authority, target) = fields.merge("url", old_url, |node| {
+        let url = node.check(Endpoint::parse(node.line()?, node.context))?;
+        let slash = if url.target.starts_with('/') { "" } else { "/" };
+        let target = node.request_target(&format!("{slash}{}", url.target))?;
+        Some((upstreams.for_url(node, &url)?, url.authority.into(), target))
+    })?;
+    Some(Arc::new(ForwardAuth { upstream, authority, target, copy_headers: copy_headers? }))
+}
+
+/// `burst` is the one that was given further up, and becomes the one given here.
+pub(super) fn rate_limit(
+    node: Node,
+    inherited: Option<&RateLimit>,
+    burst: &mut Option<u32>,
+    position: Position,
+) -> Option<Arc<RateLimit>> {
+    let fields = node.fields(&keys::RATE_LIMIT);
+    *burst = fields.get("burst").and_then(|node| node.integer(1..=1_000_000)).or(*burst);
+    let key = match inherited.filter(|_| fields.get("key").is_none()) {
+        Some(old) => old.key.clone(),
+        None => fields.read("key", |node| node.template(Place::Value, position.groups)),
+    };
+    let interval = fields.merge("rate", inherited.map(|old| old.interval), Node::rate)?;
+    let one_second = Duration::from_secs(1).div_duration_f64(interval).round().max(1.0) as u32;
+    Some(Arc::new(RateLimit { id: (position.id)(), interval, burst: burst.unwrap_or(one_second), key }))
+}

@@ -1,0 +1,194 @@
+//! What a route does with a request.
+
+use std::{fs, path::PathBuf};
+
+use super::Loader;
+use crate::{
+    Action, Otherwise, Part, Php, Rewrite, Template, keys,
+    read::{Fields, Node, Place},
+};
+
+const ACTIONS: [&str; 7] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status"];
+
+impl Loader {
+    pub(super) fn action(&mut self, route: Fields, groups: usize) -> Option<Action> {
+        let is_action = |node: &Node| match node.key {
+            "metrics" | "status" => !node.is_false(),
+            key => ACTIONS.contains(&key),
+        };
+        let given: Vec<_> = route.iter().filter(is_action).collect();
+        let has = |key: &str| given.iter().any(|node| node.key == key);
+        if !has("php") {
+            route.forbid(&["front_controller", "entry_points", "php_params"], "`php`");
+        }
+        if !has("root") || has("proxy") || has("php") {
+            route.forbid(&["fallback"], "`root`, and neither `proxy` nor `php`");
+        }
+
+        // `root` is part of the action that `proxy` or `php` makes.
+        let joins = has("proxy") || has("php");
+        let mut actions = given.iter().filter(|node| !(joins && node.key == "root"));
+        let Some(&first) = actions.next() else {
+            if route.well_spelled {
+                route.node.error("this route has no action", format!("give it one of {}", ACTIONS.join(", ")));
+            }
+            return None;
+        };
+        for second in actions {
+            let message = format!("a route has one action, and this one has both `{}` and `{}`", first.key, second.key);
+            second.at_key().error(message, "start another [[site.route]]; only `root` goes with `proxy` or `php`");
+        }
+        match first.key {
+            "root" => self.files(first, route.get("fallback")),
+            "proxy" => self.proxy(route, first, groups),
+            "php" => self.php(route, first, groups).map(Action::Php),
+            "redirect" => redirect(first, groups),
+            "respond" => respond(first),
+            "status" if first.scalar().is_some_and(|text| text.parse::<u16>().is_ok()) => {
+                first.expected("true or false", format!("to answer with a status, write `respond = {}`", first.data))
+            }
+            "status" => first.flag().map(|_| Action::Status),
+            _ => first.flag().map(|_| Action::Metrics),
+        }
+    }
+
+    fn files(&mut self, root: Node, fallback: Option<Node>) -> Option<Action> {
+        let otherwise = fallback.and_then(file_under_root).map_or(Otherwise::NotFound, Otherwise::File);
+        Some(Action::Files { root: self.root(root)?, otherwise })
+    }
+
+    fn proxy(&mut self, route: Fields, node: Node, groups: usize) -> Option<Action> {
+        let keeps_prefix = route.get("prefix").is_some_and(|prefix| !prefix.is("/"))
+            && route.get("strip_prefix").or(route.get("rewrite")).is_none();
+        if keeps_prefix && node.scalar().is_some_and(|text| text.ends_with('/')) {
+            let hint = "drop the slash, or say what you want with `strip_prefix`";
+            node.warn("unlike in nginx, a final slash here does not strip the prefix", hint);
+        }
+        let root = route.get("root").map(|root| self.root(root));
+        let upstream = self.upstreams.for_proxy(node, groups)?;
+        Some(match root {
+            Some(root) => Action::Files { root: root?, otherwise: Otherwise::Proxy(upstream) },
+            None => Action::Proxy(upstream),
+        })
+    }
+
+    fn php(&mut self, route: Fields, node: Node, groups: usize) -> Option<Php> {
+        if route.get("root").is_none() {
+            route.forbid(&["php"], "`root`, the directory of the scripts");
+        }
+        let root = route.get("root").and_then(|root| self.root(root));
+        let upstream = self.upstreams.for_php(node, groups);
+        let script = |node: Node| node.unless_false().map_or(Some(None), |node| file_under_root(node).map(Some));
+        let front_controller = route.read("front_controller", script);
+        let entry_point = |node: Node| node.path_under_root().map(|path| path.trim_end_matches('/').to_owned());
+        let entry_points = route.get("entry_points").and_then(|node| node.non_empty_list(entry_point));
+        let params = route.get("php_params").and_then(Node::entries).into_iter().flatten();
+        let params = params.filter_map(|entry| php_param(entry, groups)).collect();
+        Some(Php {
+            root: root?,
+            upstream: upstream?,
+            front_controller,
+            entry_points: entry_points.unwrap_or_default(),
+            params,
+        })
+    }
+
+    /// A directory of files. That it is missing is only a warning, since a deploy may bring it later.
+    pub(super) fn root(&mut self, node: Node) -> Option<PathBuf> {
+        let path = node.path()?;
+        if self.checked_roots.insert(path.clone()) {
+            match fs::metadata(&path) {
+                Ok(metadata) if metadata.is_dir() => {}
+                Ok(_) => node.warn(
+                    format!("the root {} is not a directory", path.display()),
+                    "to serve one file, give its directory and name the file in `rewrite`",
+                ),
+                Err(error) => node.warn(
+                    format!("the root {} is missing: {error}", path.display()),
+                    "relative paths start at the main config file's directory",
+                ),
+            }
+        }
+        Some(path)
+    }
+}
+
+fn file_under_root(node: Node) -> Option<String> {
+    let path = node.path_under_root()?;
+    if path.ends_with('/') {
+        return node.expected("the path of a file under `root`", "");
+    }
+    Some(path)
+}
+
+fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
+    let value = super::tables::header_value(entry, groups);
+    if !crate::read::is_token(entry.key) {
+        return entry.at_key().refuse(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
+    }
+    Some((entry.key.into(), value?))
+}
+
+fn redirect(node: Node, groups: usize) -> Option<Action> {
+    let fields = node.fields_or_shorthand(&keys::REDIRECT);
+    let status = fields.read("status", |node| match node.scalar().and_then(|text| text.trim().parse().ok()) {
+        Some(status @ (301..=303 | 307 | 308)) => Some(status),
+        _ => node.expected("301, 302, 303, 307 or 308", ""),
+    });
+    let node = fields.main("to")?;
+    let to = node.template(Place::Url, groups)?;
+    // A browser would take `example.com/x` for a path beside the current one.
+    let is_clear =
+        |text: &str| text.starts_with(['/', '.', '?']) || text.contains("://") || text.starts_with("mailto:");
+    if !starts_well(&to, is_clear) {
+        return node.expected("a URL or a path", "start it with https://, with `/` or with a placeholder");
+    }
+    Some(Action::Redirect { to, status })
+}
+
+fn respond(node: Node) -> Option<Action> {
+    if !node.is_table() {
+        if node.scalar().is_none_or(|text| text.trim().parse::<i64>().is_err()) {
+            return node.expected("a status or a table", r#"write such as 404 or { status = 200, body = "ok" }"#);
+        }
+        return Some(Action::Respond { status: node.integer(200..=599)?, body: None });
+    }
+    let fields = node.fields(&keys::RESPOND);
+    let status = fields.read("status", |node| node.integer(200..=599));
+    let body = fields.get("body").and_then(|node| match node.text()? {
+        // RFC 9110 sections 15.3.5, 15.3.6 and 15.4.5.
+        body if !body.is_empty() && matches!(status, 204 | 205 | 304) => {
+            node.refuse(format!("a response with status {status} cannot have a body"), "")
+        }
+        body => Some(body.into()),
+    });
+    Some(Action::Respond { status, body })
+}
+
+pub(super) fn rewrite(route: Fields, groups: usize) -> Option<Rewrite> {
+    let strips = route.read("strip_prefix", Node::flag);
+    if strips && route.get("prefix").is_none() {
+        route.forbid(&["strip_prefix"], "`prefix`");
+    }
+    let Some(node) = route.get("rewrite") else { return strips.then_some(Rewrite::StripPrefix) };
+    if strips {
+        let hint = "`rewrite` replaces the whole path; a `regex` group can keep its end";
+        node.at_key().error("a route cannot have both `strip_prefix` and `rewrite`", hint);
+    }
+    let to = node.template(Place::Url, groups)?;
+    if !starts_well(&to, |text| text.starts_with('/')) {
+        let hint = "the pattern goes in `regex`, and `redirect` sends the client to another URL";
+        return node.refuse("`rewrite` must start with `/` or a placeholder", hint);
+    }
+    let text = node.line()?;
+    let path = text.split('?').next().unwrap_or(text);
+    if text.contains('#') || path.split('/').any(|segment| matches!(segment, "." | "..")) {
+        return node.refuse("`rewrite` cannot have `#`, or `.` or `..` as a segment", "");
+    }
+    Some(Rewrite::To(to))
+}
+
+/// Whether a template starts with a placeholder, or with text that passes `test`.
+fn starts_well(template: &Template, test: impl Fn(&str) -> bool) -> bool {
+    template.parts.first().is_some_and(|first| if let Part::Text(text) = first { test(text) } else { true })
+}

@@ -1,0 +1,152 @@
+//! Gathering the sites' addresses into listeners, and finding where they clash.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use foldhash::HashMap;
+
+use crate::{
+    Hosts, ListenAddress, Listener, Origin, keys,
+    read::{Context, Fields, Node},
+};
+
+/// One address of one site.
+pub(super) struct Listen {
+    pub address: ListenAddress,
+    pub tls: bool,
+    proxy_protocol: bool,
+    origin: Origin,
+}
+
+/// The addresses of a site, plain ones first.
+pub(super) fn addresses(site: Fields) -> Vec<Listen> {
+    let (plain, secure, tls) = (site.get("listen"), site.get("listen_tls"), site.get("tls"));
+    if plain.is_none() && secure.is_none() {
+        let origin = site.node.origin;
+        let any = |port, tls| Listen { address: ListenAddress::Any(port), tls, proxy_protocol: false, origin };
+        return [any(80, false)].into_iter().chain(tls.map(|_| any(443, true))).collect();
+    }
+    let (plain, secure): (Vec<_>, Vec<_>) =
+        (plain.into_iter().flat_map(Node::items).collect(), secure.into_iter().flat_map(Node::items).collect());
+    match (secure.first(), tls) {
+        _ if !site.well_spelled => {}
+        (None, _) if plain.is_empty() => site.node.error("this site listens nowhere", "give `listen` an address"),
+        (Some(first), None) => {
+            first.error("`listen_tls` needs `tls`", r#"add tls = { cert = "site.crt", key = "site.key" }"#);
+        }
+        (None, Some(tls)) => {
+            let hint = "`listen` is for plain HTTP; add `listen_tls = 443`";
+            tls.at_key().warn("`tls` is not used, because the site has no TLS listener", hint);
+        }
+        _ => {}
+    }
+    let all = plain.into_iter().map(|node| (node, false)).chain(secure.into_iter().map(|node| (node, true)));
+    all.filter_map(|(node, tls)| listen(node, tls)).collect()
+}
+
+fn listen(node: Node, tls: bool) -> Option<Listen> {
+    let fields = node.fields_or_shorthand(&keys::LISTEN);
+    let proxy_protocol = fields.read("proxy_protocol", Node::flag);
+    let address = fields.main("address")?;
+    Some(Listen { address: address.listen_address()?, tls, proxy_protocol, origin: address.origin })
+}
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    list: Vec<Listener>,
+    by_address: HashMap<ListenAddress, usize>,
+    /// The line of each site, by its index.
+    sites: Vec<Origin>,
+}
+
+impl Listeners {
+    /// Puts the next site on its addresses. With `hosts` of `None` it is their default.
+    pub fn add_site(&mut self, site: Node, addresses: &[Listen], hosts: Option<&[(String, Origin)]>) {
+        let (context, index) = (site.context, self.sites.len());
+        self.sites.push(site.origin);
+        // A clash is told once, on however many listeners the two sites meet.
+        let mut clashes = std::collections::BTreeMap::new();
+        for listen in addresses {
+            let Some(listener) = self.listener(context, listen) else { continue };
+            let table = &mut self.list[listener].hosts;
+            let Some(hosts) = hosts else {
+                let owner = *table.default.get_or_insert(index);
+                if owner != index {
+                    clashes.entry(None).or_insert((site.origin, owner, &listen.address));
+                }
+                continue;
+            };
+            for (host, origin) in hosts {
+                let (names, name) = match host.strip_prefix("*.") {
+                    Some(suffix) => (&mut table.wildcard, suffix),
+                    None => (&mut table.exact, host.as_str()),
+                };
+                let owner = *names.entry(name.into()).or_insert(index);
+                if owner != index {
+                    clashes.entry(Some(host)).or_insert((*origin, owner, &listen.address));
+                }
+            }
+        }
+        for (host, (origin, owner, address)) in clashes {
+            let other = context.sources.locate(self.sites[owner]);
+            match host {
+                Some(host) => context.error(
+                    origin,
+                    format!("two sites on {address} have the host `{host}`"),
+                    format!("the other is at {other}"),
+                ),
+                None => context.error(
+                    origin,
+                    format!("two sites on {address} have no `hosts`, and only one can be its default"),
+                    format!("the other is at {other}; give one of them `hosts` or another `listen`"),
+                ),
+            }
+        }
+    }
+
+    /// The listener for an address, new or known, unless the address clashes with another.
+    fn listener(&mut self, context: &Context, listen: &Listen) -> Option<usize> {
+        let Listen { ref address, tls, proxy_protocol, origin } = *listen;
+        let clash = |other: &Listener, message: String, advice: &str| {
+            context.error(
+                origin,
+                message,
+                format!("the other use is at {}{advice}", context.sources.locate(other.origin)),
+            );
+            None
+        };
+        if let Some(&index) = self.by_address.get(address) {
+            let known = &self.list[index];
+            return if known.tls != tls {
+                clash(known, format!("{address} cannot be both plain and TLS"), "")
+            } else if known.proxy_protocol != proxy_protocol {
+                clash(known, format!("{address} cannot be both with and without `proxy_protocol`"), "")
+            } else {
+                Some(index)
+            };
+        }
+        if let Some(&index) = overlapping(address).iter().find_map(|other| self.by_address.get(other)) {
+            let known = &self.list[index];
+            let advice = "; a port alone covers all of IPv4 and IPv6, so write both alike";
+            return clash(known, format!("{address} overlaps {}", known.address), advice);
+        }
+        self.by_address.insert(address.clone(), self.list.len());
+        self.list.push(Listener { address: address.clone(), tls, proxy_protocol, hosts: Hosts::default(), origin });
+        Some(self.list.len() - 1)
+    }
+
+    pub fn finish(self) -> Vec<Listener> {
+        self.list
+    }
+}
+
+/// The other addresses that would compete with this one for the same connections.
+fn overlapping(address: &ListenAddress) -> Vec<ListenAddress> {
+    match *address {
+        ListenAddress::Any(port) => vec![
+            ListenAddress::Tcp((Ipv4Addr::UNSPECIFIED, port).into()),
+            ListenAddress::Tcp((Ipv6Addr::UNSPECIFIED, port).into()),
+        ],
+        ListenAddress::Tcp(address) if address.ip().is_unspecified() => vec![ListenAddress::Any(address.port())],
+        _ => Vec::new(),
+    }
+}

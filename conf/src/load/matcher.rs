@@ -1,0 +1,126 @@
+//! What a route matches.
+
+use foldhash::HashMap;
+use percent_encoding::percent_decode_str;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::{
+    Matcher,
+    read::{Fault, Fields, Node, is_token},
+};
+
+/// The most that one compiled pattern may take.
+const MAX_REGEX_BYTES: usize = 1 << 20;
+
+/// The patterns compiled so far, by their text.
+#[derive(Default)]
+pub(super) struct Patterns(HashMap<String, Regex>);
+
+impl Patterns {
+    /// A route's matchers, the cheap ones first.
+    pub fn matchers(&mut self, route: Fields) -> Option<Vec<Matcher>> {
+        let mut all = Vec::new();
+        all.extend(route.get("path").map(|node| node.non_empty_list(path).map(Matcher::Path)));
+        all.extend(route.get("prefix").map(|node| node.non_empty_list(prefix).map(Matcher::Prefix)));
+        all.extend(route.get("ext").map(|node| node.non_empty_list(ext).map(Matcher::Ext)));
+        all.extend(route.get("methods").map(|node| methods(node).map(Matcher::Methods)));
+        all.extend(route.get("client").map(|node| node.non_empty_list(Node::network).map(Matcher::Client)));
+        all.extend(route.get("regex").map(|node| self.list(node).map(Matcher::Regex)));
+        for key in ["header", "query"] {
+            match route.get(key).map(Node::entries) {
+                Some(Some(entries)) => all.extend(entries.map(|entry| self.named(key, entry))),
+                Some(None) => all.push(None),
+                None => {}
+            }
+        }
+        let mut matchers: Vec<_> = all.into_iter().collect::<Option<_>>()?;
+        matchers.shrink_to_fit();
+        Some(matchers)
+    }
+
+    fn named(&mut self, kind: &str, entry: Node) -> Option<Matcher> {
+        let patterns = self.list(entry);
+        Some(match kind {
+            "header" => Matcher::Header(entry.at_key().header_name(entry.key)?, patterns?),
+            _ => Matcher::Query(entry.key.into(), patterns?),
+        })
+    }
+
+    fn list(&mut self, node: Node) -> Option<Vec<Regex>> {
+        node.non_empty_list(|item| {
+            let pattern = item.text()?;
+            if !self.0.contains_key(pattern) {
+                self.0.insert(pattern.into(), item.check(compile(pattern))?);
+            }
+            self.0.get(pattern).cloned()
+        })
+    }
+}
+
+/// `.` takes any byte, so that neither `%0A` nor `%FF` in a path gets past a pattern such as `^/admin/.*$`.
+fn compile(pattern: &str) -> Result<Regex, Fault> {
+    let mut builder = RegexBuilder::new(pattern);
+    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
+        // The lines before the last draw the pattern, which the report quotes anyway.
+        let text = error.to_string();
+        let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        let hint = if cause.contains("look-around") {
+            "put a route for the exceptions above this one"
+        } else if cause.contains("Unicode") {
+            "patterns match bytes; start this one with (?u) to match characters"
+        } else if pattern.starts_with('*') {
+            "this is a regular expression: `.*` is any text, and `ext` matches extensions"
+        } else {
+            ""
+        };
+        Fault::new(format!("invalid regex: {cause}"), hint)
+    })
+}
+
+/// How many groups every pattern of the route's `regex` has.
+pub(super) fn groups(matchers: &[Matcher]) -> usize {
+    let patterns = matchers.iter().filter_map(|each| if let Matcher::Regex(list) = each { Some(list) } else { None });
+    patterns.flatten().map(|regex| regex.captures_len() - 1).min().unwrap_or(0)
+}
+
+fn path(node: Node) -> Option<String> {
+    let path = node.normal_path()?;
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    if decoded != path {
+        node.warn("paths are matched after decoding, so this `%` is a percent sign", format!("write {decoded:?}"));
+    } else if path.contains('*') {
+        node.warn("`*` is no wildcard here", "`prefix` matches all that lies under a path; see also `ext` and `regex`");
+    } else if path.contains('?') {
+        node.warn("the query is no part of the path", r#"match it with query = { name = "regex" }"#);
+    }
+    Some(path.into())
+}
+
+fn prefix(node: Node) -> Option<String> {
+    path(node).map(|path| path.trim_end_matches('/').into())
+}
+
+fn ext(node: Node) -> Option<String> {
+    extension(node, node.line()?).map(|ext| format!(".{ext}"))
+}
+
+/// An extension in lower case and without its dot, from `css`, `.css` or `*.css`.
+pub(super) fn extension(at: Node, text: &str) -> Option<String> {
+    let ext = text.strip_prefix("*.").or(text.strip_prefix('.')).unwrap_or(text);
+    if ext.is_empty() || ext.contains(['/', '*', '|', ',', ' ']) {
+        return at.refuse(format!("`{text}` is not a file extension"), r#"write each by itself, such as "css""#);
+    }
+    Some(ext.to_ascii_lowercase())
+}
+
+fn methods(node: Node) -> Option<Vec<String>> {
+    let mut methods = node.non_empty_list(|item| match item.line()? {
+        method if is_token(method) && !method.contains(['|', '*']) => Some(method.to_ascii_uppercase()),
+        other => item.refuse(format!("`{other}` is not a method"), r#"write a list: ["GET", "POST"]"#),
+    })?;
+    let has = |method: &str| methods.iter().any(|each| each == method);
+    if has("GET") && !has("HEAD") {
+        methods.push("HEAD".into());
+    }
+    Some(methods)
+}

@@ -1,0 +1,91 @@
+//! From trees of values to a [`Config`].
+
+mod access;
+mod action;
+mod listeners;
+mod matcher;
+mod reach;
+mod server;
+mod settings;
+mod site;
+mod tables;
+mod upstream;
+mod upstreams;
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+
+use self::{listeners::Listeners, matcher::Patterns, server::LogTargets, settings::Merged, upstreams::Upstreams};
+use crate::{
+    Config, Report,
+    document::Files,
+    explain::Written,
+    keys,
+    read::{Context, Fields, Node},
+};
+
+/// Loads a config file and those that it includes. Either way the report holds every warning.
+pub fn load(path: &Path) -> Result<(Config, Report), Report> {
+    let mut context = Context::new(path.parent().unwrap_or(path))?;
+    let files = Files::read(&mut context, path);
+    build(context, &files)
+}
+
+pub(crate) fn build(context: Context, files: &Files) -> Result<(Config, Report), Report> {
+    let config = files.main.as_ref().map(|main| {
+        let main = context.node("", main).fields(&keys::MAIN);
+        let included = files.included.iter().map(|file| context.node("", file).fields(&keys::INCLUDED));
+        Loader::default().config(main, &[main].into_iter().chain(included).collect::<Vec<_>>(), files.incomplete)
+    });
+    let report = context.take_report();
+    match config {
+        Some(config) if !report.has_errors() => Ok((Config { sources: context.sources, ..config }, report)),
+        _ => Err(report),
+    }
+}
+
+/// What the sites of one config share while they load.
+#[derive(Default)]
+struct Loader {
+    log_targets: LogTargets,
+    upstreams: Upstreams,
+    listeners: Listeners,
+    patterns: Patterns,
+    merged: Merged,
+    written: Vec<Written>,
+    site_names: HashSet<String>,
+    checked_roots: HashSet<PathBuf>,
+}
+
+impl Loader {
+    /// The result is whole only if no error was reported.
+    fn config(mut self, main: Fields, files: &[Fields], incomplete: bool) -> Config {
+        let server = server::server(main.table("server", &keys::SERVER));
+        let (log, access_log) = server::log(main.table("log", &keys::LOG), &mut self.log_targets);
+        self.upstreams = Upstreams::named(files, incomplete);
+        let defaults = self.defaults(main, access_log);
+
+        let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
+        let sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
+        if sites.is_empty() && !incomplete && main.well_spelled {
+            let (message, hint) = ("there is no site to serve", "add a [[site]] with a [[site.route]]");
+            match main.get("include") {
+                Some(include) => include.warn(message, hint),
+                None => main.node.error(message, hint),
+            }
+        }
+
+        self.written.shrink_to_fit();
+        Config {
+            server,
+            log: crate::Log { targets: self.log_targets.finish(), ..log },
+            listeners: self.listeners.finish(),
+            sites,
+            upstreams: self.upstreams.finish(),
+            defaults: defaults.settings,
+            sources: Default::default(),
+            written: self.written,
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Merging settings from `[defaults]` to a site to a route.
+
+use std::{fmt::Write, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::{Loader, access, server, tables};
+use crate::{
+    AccelRedirect, Settings, Symlinks, Timeouts,
+    explain::{Scope, Written},
+    keys,
+    read::{Fields, Node},
+};
+
+/// The settings in force at one place, and what else the places under it inherit.
+#[derive(Clone)]
+pub(super) struct Layer {
+    pub settings: Arc<Settings>,
+    /// `rate_limit.burst` if it was given. If not, it follows each new rate.
+    burst: Option<u32>,
+}
+
+/// Where a layer stands.
+#[derive(Clone, Copy)]
+pub(super) struct Position<'a> {
+    pub scope: Scope,
+    /// How many regex groups placeholders may name here.
+    pub groups: usize,
+    /// A name for the place that outlasts a reload.
+    pub id: &'a dyn Fn() -> String,
+}
+
+/// The layers made so far, by their parent and their own text: places that say the same share one `Settings`.
+#[derive(Default)]
+pub(super) struct Merged(HashMap<String, Layer>);
+
+impl Loader {
+    pub(super) fn defaults(&mut self, main: Fields, access_log: Option<usize>) -> Layer {
+        let built_in = Layer { settings: Arc::new(built_in(main.node, access_log)), burst: None };
+        let position = Position { scope: Scope::Defaults, groups: 0, id: &|| "[defaults]".into() };
+        self.layer(main.table("defaults", &keys::SETTINGS), &built_in, position)
+    }
+
+    /// Lays the settings in a table over those of its parent.
+    pub(super) fn layer(&mut self, fields: Fields, parent: &Layer, position: Position) -> Layer {
+        let own: Vec<_> = fields.iter().filter_map(|node| Some((keys::SETTINGS.key(node.key)?.name, node))).collect();
+        if own.is_empty() {
+            return parent.clone();
+        }
+        let mut identity = format!("{:p} {}", parent.settings, position.groups);
+        for &(name, node) in &own {
+            Written::record(position.scope, name, node, &mut self.written);
+            let _ = write!(identity, "\n{name} = {}", node.data);
+            // Two limits that read alike still count apart.
+            if name == "rate_limit" {
+                let _ = write!(identity, " {:?}", position.scope);
+            }
+        }
+        let context = fields.node.context;
+        // After an error nothing is shared, so that each place gets its own message.
+        if let Some(known) = self.merged.0.get(&identity).filter(|_| context.error_count() == 0) {
+            return known.clone();
+        }
+        let (mut settings, mut burst) = (Settings::clone(&parent.settings), parent.burst);
+        for (_, node) in own {
+            self.apply(node, &mut settings, &mut burst, position);
+        }
+        let layer = Layer { settings: Arc::new(settings), burst };
+        self.merged.0.insert(identity, layer.clone());
+        layer
+    }
+
+    fn apply(&mut self, node: Node, to: &mut Settings, burst: &mut Option<u32>, position: Position) -> Option<()> {
+        let on = node.unless_false();
+        match node.key {
+            "request_headers" => tables::headers(node, &mut to.request_headers, position.groups)?,
+            "response_headers" => tables::headers(node, &mut to.response_headers, position.groups)?,
+            "max_body" => to.max_body = on.and_then(max_body),
+            "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
+            "buffer_request" => to.buffer_request = node.flag()?,
+            "buffer_response" => to.buffer_response = node.flag()?,
+            "compress" => to.compress = node.flag()?,
+            "precompressed" => to.precompressed = node.flag()?,
+            "index" => to.index = on.and_then(index).unwrap_or_default(),
+            "listing" => to.listing = node.flag()?,
+            "dotfiles" => to.dotfiles = node.flag()?,
+            "symlinks" => to.symlinks = symlinks(node)?,
+            "cache_control" => to.cache_control = on.and_then(Node::non_empty_line).map(String::from),
+            "mime_types" => tables::mime_types(node, &mut to.mime_types)?,
+            "error_pages" => tables::error_pages(node, &mut to.error_pages)?,
+            "accel_redirect" => {
+                to.accel_redirect = on.and_then(|on| self.accel_redirect(on, to.accel_redirect.as_ref()))
+            }
+            "allow" => to.allow = on.and_then(|on| on.list(Node::network)),
+            "deny" => to.deny = on.and_then(|on| on.list(Node::network)).unwrap_or_default(),
+            "basic_auth" => to.basic_auth = on.and_then(|on| access::basic_auth(on, to.basic_auth.as_deref())),
+            "forward_auth" => {
+                to.forward_auth =
+                    on.and_then(|on| access::forward_auth(on, to.forward_auth.as_deref(), &mut self.upstreams));
+            }
+            "rate_limit" => {
+                *burst = on.and(*burst);
+                to.rate_limit = on.and_then(|on| access::rate_limit(on, to.rate_limit.as_deref(), burst, position));
+            }
+            "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
+            "access_log" => to.access_log = on.and_then(server::target).map(|target| self.log_targets.index(target)),
+            other => unreachable!("`{other}` is listed as a setting"),
+        }
+        Some(())
+    }
+
+    fn accel_redirect(&mut self, node: Node, inherited: Option<&AccelRedirect>) -> Option<AccelRedirect> {
+        let fields = node.fields(&keys::ACCEL_REDIRECT);
+        let prefix = |node: Node| Some(node.normal_path()?.trim_end_matches('/').to_owned());
+        let prefix = fields.merge("prefix", inherited.map(|old| old.prefix.clone()), prefix);
+        let root = fields.merge("root", inherited.map(|old| old.root.clone()), |node| self.root(node));
+        Some(AccelRedirect { prefix: prefix?, root: root? })
+    }
+}
+
+fn built_in(node: Node, access_log: Option<usize>) -> Settings {
+    let (settings, timeouts) = (Fields::empty(node, &keys::SETTINGS), Fields::empty(node, &keys::TIMEOUTS));
+    let flag = |key| settings.read(key, Node::flag);
+    let timeout = |key| timeouts.read(key, Node::period);
+    Settings {
+        request_headers: Vec::new(),
+        response_headers: Vec::new(),
+        max_body: Some(settings.read("max_body", max_body)),
+        timeouts: Timeouts {
+            body: timeout("body"),
+            send: timeout("send"),
+            connect: timeout("connect"),
+            upstream: timeout("upstream"),
+            tunnel: timeout("tunnel"),
+        },
+        buffer_request: flag("buffer_request"),
+        buffer_response: flag("buffer_response"),
+        compress: flag("compress"),
+        precompressed: flag("precompressed"),
+        index: settings.read("index", index),
+        listing: flag("listing"),
+        dotfiles: flag("dotfiles"),
+        symlinks: settings.read("symlinks", symlinks),
+        cache_control: None,
+        mime_types: HashMap::default(),
+        error_pages: Vec::new(),
+        accel_redirect: None,
+        allow: None,
+        deny: Vec::new(),
+        basic_auth: None,
+        forward_auth: None,
+        rate_limit: None,
+        max_rate: None,
+        access_log,
+    }
+}
+
+fn max_body(node: Node) -> Option<u64> {
+    let size = node.size()?;
+    if size == 0 {
+        node.warn("a `max_body` of 0 refuses every request that has a body", "for no limit, write `false`");
+    }
+    Some(size)
+}
+
+fn timeouts(fields: Fields, to: &mut Timeouts) {
+    let Timeouts { body, send, connect, upstream, tunnel } = to;
+    for (key, slot) in
+        [("body", body), ("send", send), ("connect", connect), ("upstream", upstream), ("tunnel", tunnel)]
+    {
+        *slot = fields.get(key).and_then(Node::period).unwrap_or(*slot);
+    }
+}
+
+fn index(node: Node) -> Option<Vec<String>> {
+    node.list(|item| match item.non_empty_line()? {
+        name if name.contains('/') || matches!(name, "." | "..") => {
+            item.expected("a file name with no directory", "`fallback` names one file for all that is missing")
+        }
+        name => {
+            if name.contains(' ') {
+                item.warn("this is one file name", r#"for several, write a list: ["index.html", "index.htm"]"#);
+            }
+            Some(name.into())
+        }
+    })
+}
+
+fn symlinks(node: Node) -> Option<Symlinks> {
+    node.choice(&[("follow", Symlinks::Follow), ("inside", Symlinks::Inside)])
+}

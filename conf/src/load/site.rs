@@ -1,0 +1,91 @@
+//! `[[site]]` and `[[site.route]]`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::{
+    Loader, action,
+    listeners::{self, Listen},
+    matcher, reach,
+    settings::{Layer, Position},
+};
+use crate::{
+    ListenAddress, Matcher, Route, Site, SiteTls,
+    explain::Scope,
+    keys,
+    read::{Fields, Node},
+};
+
+impl Loader {
+    pub(super) fn site(&mut self, index: usize, node: Node, defaults: &Layer) -> Site {
+        let fields = node.fields(&keys::SITE);
+        let addresses = listeners::addresses(fields);
+        let hosts = fields
+            .get("hosts")
+            .map(|hosts| hosts.non_empty_list(|host| Some((host.site_host()?, host.origin))).unwrap_or_default());
+        // With `hosts` or `listen` misspelled, the site would seem to clash with others.
+        let claimed = if fields.well_spelled { addresses.as_slice() } else { &[] };
+        self.listeners.add_site(node, claimed, hosts.as_deref());
+        let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
+        let name = self.unique_name(index, &hosts, &addresses);
+
+        let position = Position { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
+        let layer = self.layer(fields, defaults, position);
+        let nodes: Vec<_> = fields.get("route").into_iter().flat_map(Node::items).collect();
+        let mut routes = Vec::with_capacity(nodes.len());
+        for (number, &node) in nodes.iter().enumerate() {
+            routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));
+        }
+        reach::check(node.context, &routes);
+
+        let tls = fields.get("tls").and_then(|tls| site_tls(tls.fields(&keys::SITE_TLS)));
+        let https_redirect = https_port(&addresses).filter(|_| tls.is_some());
+        let https_redirect = fields.read("https_redirect", Node::flag).then_some(https_redirect).flatten();
+        Site { name, hosts, tls, https_redirect, routes, settings: layer.settings, origin: node.origin }
+    }
+
+    /// The first host, else the first listener; and both where two sites share a host.
+    fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[Listen]) -> String {
+        let address = addresses.first().map(|listen| listen.address.to_string()).unwrap_or_default();
+        let short = hosts.first().unwrap_or(&address);
+        let names = [short.clone(), format!("{short}@{address}")];
+        let name = names.into_iter().find(|name| !self.site_names.contains(name));
+        let name = name.unwrap_or_else(|| format!("{short}#{index}"));
+        self.site_names.insert(name.clone());
+        name
+    }
+
+    fn route(&mut self, node: Node, site: &str, parent: &Layer, scope: Scope) -> Option<Route> {
+        let fields = node.fields(&keys::ROUTE);
+        let matchers = self.patterns.matchers(fields);
+        // A faulty regex is reported once, and not again for each of its groups.
+        let groups = matchers.as_deref().map_or(9, matcher::groups);
+        let id = || route_id(site, matchers.as_deref().unwrap_or_default());
+        let settings = self.layer(fields, parent, Position { scope, groups, id: &id }).settings;
+        let rewrite = action::rewrite(fields, groups);
+        let action = self.action(fields, groups)?;
+        Some(Route { matchers: matchers?, rewrite, action, settings, origin: node.origin })
+            .filter(|_| fields.well_spelled)
+    }
+}
+
+/// Names a route by what it matches, which stays the same when routes are added above it.
+fn route_id(site: &str, matchers: &[Matcher]) -> String {
+    let mut hasher = DefaultHasher::new();
+    matchers.iter().for_each(|matcher| matcher.to_string().hash(&mut hasher));
+    format!("{site}/{:016x}", hasher.finish())
+}
+
+fn site_tls(fields: Fields) -> Option<SiteTls> {
+    let [cert, key] = ["cert", "key"].map(|key| fields.require(key).and_then(Node::file));
+    let client_ca = fields.get("client_ca").and_then(Node::file);
+    Some(SiteTls { cert: cert?, key: key?, client_ca })
+}
+
+/// The port of the first TLS listener. Whatever stands before a unix socket is taken to be on the usual port.
+fn https_port(addresses: &[Listen]) -> Option<u16> {
+    addresses.iter().find(|listen| listen.tls).map(|listen| match listen.address {
+        ListenAddress::Any(port) => port,
+        ListenAddress::Tcp(address) => address.port(),
+        ListenAddress::Unix(_) => 443,
+    })
+}

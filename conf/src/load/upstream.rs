@@ -1,0 +1,119 @@
+//! `[upstream.NAME]`.
+
+use crate::{
+    Address, Balance, Health, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls, keys,
+    read::{Fields, Node, Place, Scheme},
+};
+
+/// Reads a named upstream, and the scheme that its servers are written with.
+pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
+    let fields = node.fields(&keys::UPSTREAM);
+    let listed = fields.require("servers").and_then(|servers| servers.non_empty_list(server)).unwrap_or_default();
+    let scheme = listed.iter().find_map(|(_, scheme, _)| *scheme);
+    let spoken = |scheme: Option<Scheme>| scheme.unwrap_or(Scheme::Http);
+    if let Some((_, first, _)) = listed.first() {
+        for (_, other, node) in listed.iter().filter(|(_, other, _)| spoken(*other) != spoken(*first)) {
+            let message = format!("one upstream cannot mix {} and {} servers", spoken(*first), spoken(*other));
+            node.error(message, "write the same scheme before each address; with none, it is http://");
+        }
+        if scheme != Some(Scheme::Https) {
+            fields.forbid(&["tls"], "servers that start with https://");
+        }
+        if listed.iter().all(|(server, ..)| server.backup) {
+            node.error("every server of this upstream is a `backup`", "at least one must not be");
+        }
+    }
+    let servers = listed.into_iter().map(|(server, ..)| server).collect();
+    (upstream(node.key.into(), scheme, servers, fields), scheme)
+}
+
+/// The upstream for an address that stands in a route by itself.
+pub(super) fn single(at: Node, name: String, scheme: Option<Scheme>, address: Address) -> Upstream {
+    let servers = vec![UpstreamServer { address, weight: 1, backup: false }];
+    upstream(name, scheme, servers, Fields::empty(at, &keys::UPSTREAM))
+}
+
+fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, fields: Fields) -> Upstream {
+    let tls = tls(fields.table("tls", &keys::UPSTREAM_TLS));
+    let is_nameless = |server: &UpstreamServer| matches!(server.address, Address::Unix(_));
+    if scheme == Some(Scheme::Https) && tls.name.is_none() && servers.iter().any(is_nameless) {
+        fields.node.error("TLS over a unix socket needs a name to verify", "set `tls.name` in an [upstream.NAME]");
+    }
+    Upstream {
+        name,
+        protocol: match scheme {
+            None | Some(Scheme::Http) => Protocol::Http,
+            Some(Scheme::Https) => Protocol::Https(Box::new(tls)),
+            Some(Scheme::H2c) => Protocol::H2c,
+        },
+        servers,
+        balance: balance(fields),
+        tries: fields.read("tries", |node| node.integer(1..=100)),
+        max_fails: fields.read("max_fails", |node| node.integer(0..=1_000_000)),
+        fail_timeout: fields.read("fail_timeout", Node::duration),
+        health: fields.get("health").and_then(Node::unless_false).and_then(|node| health(node.fields(&keys::HEALTH))),
+        slow_start: fields.read("slow_start", Node::duration),
+        keepalive: keepalive(fields),
+        resolve_every: fields.read("resolve_every", Node::period),
+    }
+}
+
+fn server(node: Node<'_>) -> Option<(UpstreamServer, Option<Scheme>, Node<'_>)> {
+    let fields = node.fields_or_shorthand(&keys::UPSTREAM_SERVER);
+    let weight = fields.read("weight", |node| node.integer(1..=1000));
+    let backup = fields.read("backup", Node::flag);
+    let node = fields.main("address")?;
+    let endpoint = node.endpoint()?;
+    Some((UpstreamServer { address: endpoint.address, weight, backup }, endpoint.scheme, node))
+}
+
+fn balance(fields: Fields) -> Balance {
+    let kinds: [(_, fn(_) -> _); 4] = [
+        ("round-robin", |_| Balance::RoundRobin),
+        ("least-busy", |_| Balance::LeastBusy),
+        ("hash", Balance::Hash),
+        ("sticky", |_| Balance::Sticky),
+    ];
+    // Each route that uses the upstream is checked for the groups that the key names.
+    let key = fields.read("hash", |node| node.template(Place::Value, 9));
+    let balance = fields.read("balance", |node| node.choice(&kinds))(key);
+    if !matches!(balance, Balance::Hash(_)) {
+        fields.forbid(&["hash"], r#"`balance = "hash"`"#);
+    }
+    balance
+}
+
+fn health(fields: Fields) -> Option<Health> {
+    let count = |key| fields.read(key, |node| node.integer(1..=1000));
+    let (fails, passes) = (count("fails"), count("passes"));
+    let (every, timeout) = (fields.read("every", Node::period), fields.read("timeout", Node::period));
+    let host = fields.get("host").and_then(|node| node.site_host().and(node.line())).map(String::from);
+    let path = fields.require("path").and_then(|node| node.request_target(node.line()?))?;
+    Some(Health { path, host, every, timeout, fails, passes })
+}
+
+fn keepalive(upstream: Fields) -> Keepalive {
+    let is_off = upstream.get("keepalive").is_some_and(Node::is_false);
+    let fields = if is_off {
+        Fields::empty(upstream.node, &keys::KEEPALIVE)
+    } else {
+        upstream.table("keepalive", &keys::KEEPALIVE)
+    };
+    let max = if is_off { 0 } else { fields.read("max", |node| node.integer(0..=100_000)) };
+    Keepalive { idle: fields.read("idle", Node::period), max }
+}
+
+fn tls(fields: Fields) -> UpstreamTls {
+    let file = |key| fields.get(key).and_then(Node::file);
+    for (one, other) in [("cert", "key"), ("key", "cert")] {
+        if fields.get(other).is_none() {
+            fields.forbid(&[one], &format!("`{other}`"));
+        }
+    }
+    UpstreamTls {
+        ca: file("ca"),
+        name: fields.get("name").and_then(Node::server_name),
+        identity: file("cert").zip(file("key")),
+        verify: fields.read("verify", Node::flag),
+    }
+}

@@ -1,0 +1,161 @@
+//! Finding the upstream that a route means, by its name or by an address.
+
+use foldhash::HashMap;
+
+use super::upstream;
+use crate::{
+    Balance, Origin, Protocol, Upstream,
+    document::Data,
+    keys,
+    read::{Endpoint, Fields, Node, Scheme},
+    report::MAX_SHOWN,
+};
+
+struct Known {
+    upstream: Upstream,
+    origin: Origin,
+    scheme: Option<Scheme>,
+    /// The first place that uses it, which settles whether it speaks FastCGI.
+    first_use: Option<Origin>,
+}
+
+#[derive(Default)]
+pub(super) struct Upstreams {
+    list: Vec<Known>,
+    /// Names and addresses cannot clash, because only an address has a colon.
+    by_name: HashMap<String, usize>,
+    /// Whether a file that may have named more of them could not be read.
+    incomplete: bool,
+}
+
+impl Upstreams {
+    /// Reads the named upstreams of all files.
+    pub fn named(files: &[Fields], incomplete: bool) -> Self {
+        let mut all = Self { incomplete, ..Self::default() };
+        for node in files.iter().filter_map(|file| file.get("upstream")).filter_map(tables).flatten() {
+            let (name, at) = (node.key, node.at_key());
+            if !node.is_table() && keys::UPSTREAM.key(name).is_some() {
+                at.error(format!("`{name}` stands in an upstream that has no name"), "start it with [upstream.NAME]");
+                all.incomplete = true;
+                continue;
+            }
+            if name.is_empty() || !name.chars().all(|each| each.is_alphanumeric() || "-_.".contains(each)) {
+                at.error(format!("`{name}` is not a name for an upstream"), "use letters, digits, `-`, `_` and `.`");
+            }
+            let (upstream, scheme) = upstream::named(node);
+            match all.by_name.get(name) {
+                Some(&index) => {
+                    let other = node.context.sources.locate(all.list[index].origin);
+                    at.error(format!("two upstreams are named `{name}`"), format!("the other is at {other}"));
+                }
+                None => _ = all.add(upstream, scheme, at.origin),
+            }
+        }
+        all
+    }
+
+    pub fn for_proxy(&mut self, node: Node, groups: usize) -> Option<usize> {
+        let index = self.find(node)?;
+        self.claim(node, index, false, groups)
+    }
+
+    pub fn for_php(&mut self, node: Node, groups: usize) -> Option<usize> {
+        let index = self.find(node)?;
+        if let Some(scheme) = self.list[index].scheme {
+            return node.refuse(format!("`php` speaks FastCGI, not {scheme}"), "write the address with no scheme");
+        }
+        self.claim(node, index, true, groups)
+    }
+
+    pub fn for_url(&mut self, node: Node, url: &Endpoint) -> Option<usize> {
+        let index = self.at_endpoint(node, url)?;
+        self.claim(node, index, false, 9)
+    }
+
+    pub fn finish(self) -> Vec<Upstream> {
+        self.list.into_iter().map(|known| known.upstream).collect()
+    }
+
+    fn find(&mut self, node: Node) -> Option<usize> {
+        if matches!(node.data, Data::List(_) | Data::Table(_)) {
+            return node
+                .expected("one name or address", "list several servers in an [upstream.NAME], and name it here");
+        }
+        let text = node.text()?.trim();
+        if let Some(&index) = self.by_name.get(text).filter(|_| !text.contains(':')) {
+            return Some(index);
+        }
+        if text.contains([':', '/']) || text.parse::<u16>().is_ok() {
+            return self.at_endpoint(node, &node.endpoint()?);
+        }
+        if self.incomplete {
+            return None;
+        }
+        let names = self.by_name.keys().map(String::as_str).filter(|name| !name.contains(':'));
+        let nearest = (node.context.error_count() < MAX_SHOWN).then(|| keys::did_you_mean(text, names)).flatten();
+        let hint = nearest.unwrap_or_else(|| format!(r#"add an [upstream.NAME], or give a port: "{text}:8080""#));
+        node.refuse(format!("`{text}` is neither an upstream nor an address"), hint)
+    }
+
+    fn at_endpoint(&mut self, node: Node, endpoint: &Endpoint) -> Option<usize> {
+        let scheme = endpoint.scheme.unwrap_or(Scheme::Http);
+        // `http://app` means the upstream of that name if there is one, as it does in nginx.
+        let is_bare_name = !endpoint.authority.contains(':') && matches!(endpoint.address, crate::Address::Name(..));
+        if let Some(&index) = self.by_name.get(endpoint.authority).filter(|_| is_bare_name) {
+            let spoken = self.list[index].scheme.unwrap_or(Scheme::Http);
+            if spoken != scheme {
+                let message = format!("the servers of the upstream `{}` speak {spoken}", endpoint.authority);
+                return node.refuse(message, "the scheme before each of its `servers` says how they are reached");
+            }
+            return Some(index);
+        }
+        let name = match scheme {
+            Scheme::Http => endpoint.address.to_string(),
+            _ => format!("{scheme}{}", endpoint.address),
+        };
+        Some(self.by_name.get(&name).copied().unwrap_or_else(|| {
+            let upstream = upstream::single(node, name, endpoint.scheme, endpoint.address.clone());
+            self.add(upstream, endpoint.scheme, node.origin)
+        }))
+    }
+
+    fn add(&mut self, upstream: Upstream, scheme: Option<Scheme>, origin: Origin) -> usize {
+        self.by_name.insert(upstream.name.clone(), self.list.len());
+        self.list.push(Known { upstream, origin, scheme, first_use: None });
+        self.list.len() - 1
+    }
+
+    /// Notes a use, and checks that it agrees with the upstream and with the uses before it.
+    fn claim(&mut self, node: Node, index: usize, fastcgi: bool, groups: usize) -> Option<usize> {
+        let Known { upstream, first_use, .. } = &mut self.list[index];
+        if let Balance::Hash(key) = &upstream.balance
+            && key.groups_needed() > groups
+        {
+            let message = format!(
+                "`{}` hashes on `{{{}}}`, and this route has no such group",
+                upstream.name,
+                key.groups_needed()
+            );
+            return node.refuse(message, "groups are the parts in parentheses of the route's `regex`");
+        }
+        match *first_use {
+            Some(other) if fastcgi != matches!(upstream.protocol, Protocol::FastCgi) => {
+                let hint = format!("the other use is at {}", node.context.sources.locate(other));
+                return node.refuse(format!("`{}` cannot speak both HTTP and FastCGI", upstream.name), hint);
+            }
+            Some(_) => {}
+            None => *first_use = Some(node.origin),
+        }
+        if fastcgi {
+            upstream.protocol = Protocol::FastCgi;
+        }
+        Some(index)
+    }
+}
+
+fn tables(node: Node<'_>) -> Option<impl Iterator<Item = Node<'_>>> {
+    if !node.is_table() {
+        return node.expected("a table of names", "start each upstream with [upstream.NAME]");
+    }
+    node.entries()
+}

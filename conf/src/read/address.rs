@@ -1,0 +1,233 @@
+//! Addresses to listen on and to connect to, host names and networks.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{Context, Fault, Node};
+use crate::{Address, ListenAddress};
+
+/// `sun_path` less its final NUL; see unix(7).
+const MAX_SOCKET_PATH: usize = 107;
+
+const UPSTREAM_FORMS: &str = r#"write such as "127.0.0.1:3000", "https://example.com" or "unix:/run/app.sock""#;
+
+/// What an address says about its protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    Http,
+    Https,
+    H2c,
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Http => "http://",
+            Self::Https => "https://",
+            Self::H2c => "h2c://",
+        })
+    }
+}
+
+/// An address to connect to, taken apart.
+pub(crate) struct Endpoint<'a> {
+    pub scheme: Option<Scheme>,
+    pub address: Address,
+    /// The host and port as written.
+    pub authority: &'a str,
+    /// The path and query that follow them.
+    pub target: &'a str,
+}
+
+impl<'a> Endpoint<'a> {
+    pub fn parse(text: &'a str, context: &Context) -> Result<Self, Fault> {
+        let (scheme, rest) = split_scheme(text)?;
+        if let Some(path) = strip_unix(rest) {
+            let address = Address::Unix(context.socket_path(path)?);
+            return Ok(Self { scheme, address, authority: "localhost", target: "" });
+        }
+        let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        if authority.contains('@') {
+            let hint = "send them in an Authorization header, with `request_headers`";
+            return Err(Fault::new("an address cannot hold a user and password", hint));
+        }
+        let fault = |why: &str| Fault::new(format!("`{text}` is not an address: {why}"), UPSTREAM_FORMS);
+        let (host, port) = split_port(authority);
+        let port = match (port, scheme) {
+            (Some(port), _) => parse_port(port).ok_or_else(|| fault("a port is a number from 1 to 65535"))?,
+            (None, Some(Scheme::Https)) => 443,
+            (None, Some(_)) => 80,
+            (None, None) if authority.is_empty() && !target.is_empty() => return Err(fault("a socket needs `unix:`")),
+            (None, None) => return Err(fault("it has no port")),
+        };
+        let address = match parse_ip(host) {
+            Some(ip) => Address::Ip(SocketAddr::new(ip, port)),
+            None if host.is_empty() && scheme.is_none() => Address::Ip((Ipv4Addr::LOCALHOST, port).into()),
+            // A final dot stays: it keeps the resolver from trying its search domains.
+            None if is_host_name(host) => Address::Name(host.to_ascii_lowercase(), port),
+            None => return Err(fault("its host is neither a name nor an IP address (IPv6 goes in brackets)")),
+        };
+        Ok(Self { scheme, address, authority, target })
+    }
+
+    /// Refuses a path: requests keep their own.
+    pub fn without_path(self) -> Result<Self, Fault> {
+        if matches!(self.target, "" | "/") {
+            return Ok(self);
+        }
+        let path = self.target.trim_end_matches('/');
+        let hint = format!(r#"drop it, and change the path in the route: rewrite = "{path}{{path}}""#);
+        Err(Fault::new(format!("an upstream's address cannot have a path, and this one has `{}`", self.target), hint))
+    }
+}
+
+impl Context {
+    fn socket_path(&self, path: &str) -> Result<PathBuf, Fault> {
+        let path = self.resolve(path)?;
+        if path.as_os_str().len() > MAX_SOCKET_PATH {
+            let message = format!("{} is too long for a unix socket", path.display());
+            return Err(Fault::new(message, format!("the kernel takes {MAX_SOCKET_PATH} bytes at most")));
+        }
+        Ok(path)
+    }
+}
+
+impl<'a> Node<'a> {
+    pub fn socket_path(self) -> Option<PathBuf> {
+        let text = self.text()?;
+        self.check(self.context.socket_path(strip_unix(text).unwrap_or(text)))
+    }
+
+    pub fn endpoint(self) -> Option<Endpoint<'a>> {
+        self.check(Endpoint::parse(self.text()?.trim(), self.context).and_then(Endpoint::without_path))
+    }
+
+    pub fn listen_address(self) -> Option<ListenAddress> {
+        let text = self.text()?.trim();
+        if strip_unix(text).is_some() {
+            return self.socket_path().map(ListenAddress::Unix);
+        }
+        let (host, port) = split_port(text);
+        let address = port.and_then(parse_port).and_then(|port| match host {
+            "" | "*" => Some(ListenAddress::Any(port)),
+            _ if host.eq_ignore_ascii_case("localhost") => Some(ListenAddress::Tcp((Ipv4Addr::LOCALHOST, port).into())),
+            _ => Some(ListenAddress::Tcp((parse_ip(host)?, port).into())),
+        });
+        let forms =
+            r#"write a port from 1 to 65535, or such as "127.0.0.1:8080", "[::1]:8080" or "unix:/run/web.sock""#;
+        let hint = if text.ends_with(" ssl") { "addresses for TLS go in `listen_tls`" } else { forms };
+        address.or_else(|| self.refuse(format!("`{text}` is not an address to listen on"), hint))
+    }
+
+    /// An entry of `hosts`, in the form that requests are looked up by.
+    pub fn site_host(self) -> Option<String> {
+        let text = self.text()?.trim();
+        let host = match text.rsplit_once(':') {
+            Some((host, port)) if parse_port(port).is_some() && text.parse::<Ipv6Addr>().is_err() => host,
+            _ => text,
+        };
+        if let Ok(ip) = host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+            return Some(format!("[{ip}]"));
+        }
+        if host != "_" && (is_host_name(host.strip_prefix("*.").unwrap_or(host)) || parse_ip(host).is_some()) {
+            return Some(host.trim_end_matches('.').to_ascii_lowercase());
+        }
+        let hint = match host {
+            "*" | "_" => "a site without `hosts` takes every host that no other site has",
+            _ if host.contains('/') => "write the name alone, with no scheme and no path",
+            _ if host.contains([' ', ',']) => r#"write a list: ["example.com", "www.example.com"]"#,
+            _ if !host.is_ascii() => "write its ASCII form (xn--...), which is what browsers send",
+            _ => r#"write such as "example.com" or "*.example.com""#,
+        };
+        self.refuse(format!("`{text}` is not a host name"), hint)
+    }
+
+    /// A name that a certificate can be issued for.
+    pub fn server_name(self) -> Option<String> {
+        let text = self.text()?.trim();
+        if is_host_name(text) || text.parse::<IpAddr>().is_ok() {
+            return Some(text.to_ascii_lowercase());
+        }
+        self.expected("a host name or an IP address", "")
+    }
+
+    pub fn network(self) -> Option<IpNet> {
+        let text = self.text()?.trim();
+        let Some(network) = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)) else {
+            let forms = r#"write such as "192.0.2.7", "10.0.0.0/8" or "2001:db8::/32""#;
+            let hint = if self.is("all") {
+                r#"everyone is ["0.0.0.0/0", "::/0"], and `allow` shuts out the rest"#
+            } else {
+                forms
+            };
+            return self.refuse(format!("`{text}` is not an IP address or network"), hint);
+        };
+        // Clients on IPv4 are known by their IPv4 address, so `::ffff:192.0.2.7` would never match.
+        let unmapped = match (network, network.addr().to_canonical()) {
+            (IpNet::V6(v6), IpAddr::V4(ip)) => {
+                v6.prefix_len().checked_sub(96).and_then(|len| Ipv4Net::new(ip, len).ok())
+            }
+            _ => None,
+        };
+        Some(unmapped.map_or(network, IpNet::V4).trunc())
+    }
+}
+
+fn split_scheme(text: &str) -> Result<(Option<Scheme>, &str), Fault> {
+    let Some((name, rest)) = text.split_once("://") else { return Ok((None, text)) };
+    match name.to_ascii_lowercase().as_str() {
+        "http" => Ok((Some(Scheme::Http), rest)),
+        "https" => Ok((Some(Scheme::Https), rest)),
+        "h2c" => Ok((Some(Scheme::H2c), rest)),
+        "unix" => Ok((None, text)),
+        other => {
+            let hint = match other {
+                "ws" | "wss" => "write http:// or https://; WebSockets need no setting",
+                "grpc" | "grpcs" => "for gRPC write h2c://, or https:// with TLS",
+                "fcgi" | "fastcgi" => "give the address, with no scheme, to `php`",
+                _ => "the schemes are http://, https:// and h2c://",
+            };
+            Err(Fault::new(format!("unknown scheme `{name}://`"), hint))
+        }
+    }
+}
+
+fn strip_unix(text: &str) -> Option<&str> {
+    text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix")).map(|(_, path)| path)
+}
+
+/// A number alone is a port.
+fn split_port(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+        None if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) => ("", Some(text)),
+        _ => (text, None),
+    }
+}
+
+fn parse_port(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|&port| port > 0)
+}
+
+fn parse_ip(host: &str) -> Option<IpAddr> {
+    match host.strip_prefix('[') {
+        Some(rest) => rest.strip_suffix(']')?.parse().ok().map(IpAddr::V6),
+        None => host.parse().ok().map(IpAddr::V4),
+    }
+}
+
+/// RFC 1123 section 2.1, with the underscores that container names have.
+fn is_host_name(host: &str) -> bool {
+    let host = host.strip_suffix('.').unwrap_or(host);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let is_numeric = host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    host.len() <= 253 && !is_numeric && host.split('.').all(is_label)
+}

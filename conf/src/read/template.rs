@@ -1,0 +1,144 @@
+//! Text with placeholders.
+//!
+//! Only a name in braces is a placeholder, so JSON needs no escapes. A name in double braces is that name in braces.
+
+use super::{Fault, Node, is_token, syntax::encode_url};
+use crate::{LogPlaceholder, Part, Placeholder, Template, keys};
+
+const REQUEST: [(&str, Placeholder); 10] = [
+    ("scheme", Placeholder::Scheme),
+    ("host", Placeholder::Host),
+    ("method", Placeholder::Method),
+    ("path", Placeholder::Path),
+    ("query", Placeholder::Query),
+    ("uri", Placeholder::Uri),
+    ("client_ip", Placeholder::ClientIp),
+    ("request_id", Placeholder::RequestId),
+    ("client_subject", Placeholder::ClientSubject),
+    ("user", Placeholder::User),
+];
+
+const OUTCOME: [(&str, LogPlaceholder); 10] = [
+    ("time", LogPlaceholder::Time),
+    ("status", LogPlaceholder::Status),
+    ("bytes_sent", LogPlaceholder::BytesSent),
+    ("bytes_received", LogPlaceholder::BytesReceived),
+    ("duration", LogPlaceholder::Duration),
+    ("protocol", LogPlaceholder::Protocol),
+    ("site", LogPlaceholder::Site),
+    ("upstream", LogPlaceholder::Upstream),
+    ("upstream_status", LogPlaceholder::UpstreamStatus),
+    ("upstream_duration", LogPlaceholder::UpstreamDuration),
+];
+
+/// Where a template lands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// A header value, a FastCGI variable or a key.
+    Value,
+    Url,
+    Log,
+}
+
+impl Node<'_> {
+    /// Reads a template for a place where a regex gives `groups` groups.
+    pub fn template(self, place: Place, groups: usize) -> Option<Template> {
+        let text = self.line()?;
+        if let Some((variable, placeholder)) = keys::nginx_variable(text, groups) {
+            self.warn(format!("`{variable}` is plain text here"), format!("the placeholder is {placeholder}"));
+        }
+        let mut parts = self.check(parse(text))?;
+        for part in &mut parts {
+            self.check(fit(part, place, groups))?;
+        }
+        Some(Template { parts })
+    }
+}
+
+impl Template {
+    /// The highest of `{1}` to `{9}` in it, or zero.
+    pub(crate) fn groups_needed(&self) -> usize {
+        let group = |part: &Part| if let Part::Request(Placeholder::Capture(group)) = part { *group } else { 0 };
+        self.parts.iter().map(group).max().unwrap_or(0)
+    }
+}
+
+fn parse(mut rest: &str) -> Result<Vec<Part>, Fault> {
+    let (mut parts, mut text) = (Vec::new(), String::new());
+    while let Some((before, after)) = rest.split_once('{') {
+        text.push_str(before);
+        let (name, tail) = split_name(after);
+        rest = if let Some((name, tail)) = escaped(after) {
+            text.extend(["{", name, "}"]);
+            tail
+        } else if let Some(tail) = tail.strip_prefix('}').filter(|_| !name.is_empty()) {
+            parts.extend((!text.is_empty()).then(|| Part::Text(std::mem::take(&mut text))));
+            parts.push(placeholder(name)?);
+            tail
+        } else if let Some(name) = half_written(after) {
+            return Err(Fault::new(format!("the placeholder `{name}` is malformed"), format!("write {{{name}}}")));
+        } else {
+            text.push('{');
+            after
+        };
+    }
+    text.push_str(rest);
+    parts.extend((!text.is_empty()).then_some(Part::Text(text)));
+    parts.shrink_to_fit();
+    Ok(parts)
+}
+
+fn split_name(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|each: char| !is_token(each.encode_utf8(&mut [0; 4]))).unwrap_or(text.len()))
+}
+
+/// The name and the rest, if `{name}}` follows a brace.
+fn escaped(after: &str) -> Option<(&str, &str)> {
+    let (name, tail) = split_name(after.strip_prefix('{')?);
+    Some((name, tail.strip_prefix("}}")?)).filter(|_| !name.is_empty())
+}
+
+/// A placeholder's name after a brace, with spaces around it or no closing brace. A colon makes it an object's key.
+fn half_written(after: &str) -> Option<&str> {
+    let (name, tail) = split_name(after.trim_start());
+    (placeholder(name).is_ok() && !tail.trim_start().starts_with([':', '=', ','])).then_some(name)
+}
+
+fn placeholder(name: &str) -> Result<Part, Fault> {
+    let lower = name.to_ascii_lowercase();
+    let field = |prefix: &str| lower.starts_with(prefix).then(|| &name[prefix.len()..]).filter(|rest| !rest.is_empty());
+    if let Some((_, known)) = REQUEST.iter().find(|known| known.0 == lower) {
+        Ok(Part::Request(known.clone()))
+    } else if let Some((_, known)) = OUTCOME.iter().find(|known| known.0 == lower) {
+        Ok(Part::Outcome(*known))
+    } else if let Some(header) = field("header.") {
+        Ok(Part::Request(Placeholder::Header(header.into())))
+    } else if let Some(cookie) = field("cookie.") {
+        Ok(Part::Request(Placeholder::Cookie(cookie.into())))
+    } else if let Ok(group @ 1..=9) = name.parse() {
+        Ok(Part::Request(Placeholder::Capture(group)))
+    } else {
+        let names = REQUEST.iter().map(|known| known.0).chain(OUTCOME.iter().map(|known| known.0));
+        let hint = keys::nginx_variable(&format!("${lower}"), 0)
+            .map(|(_, ours)| format!("did you mean `{ours}`?"))
+            .or_else(|| keys::did_you_mean(&lower, names.chain(["header.NAME", "cookie.NAME"])))
+            .unwrap_or_else(|| format!("for the text itself, write {{{{{name}}}}}"));
+        Err(Fault::new(format!("unknown placeholder `{{{name}}}`"), hint))
+    }
+}
+
+fn fit(part: &mut Part, place: Place, groups: usize) -> Result<(), Fault> {
+    match part {
+        Part::Text(text) if place == Place::Url => *text = encode_url(text)?,
+        Part::Outcome(outcome) if place != Place::Log => {
+            let name = OUTCOME.iter().find(|known| known.1 == *outcome).map_or("", |known| known.0);
+            return Err(Fault::new(format!("`{{{name}}}` works only in `log.format`"), ""));
+        }
+        Part::Request(Placeholder::Capture(group)) if *group > groups => {
+            let hint = "groups are the parts in parentheses of each `regex` of the same route";
+            return Err(Fault::new(format!("there is no group for `{{{group}}}`"), hint));
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! Errors and warnings, and how they are shown.
+
+use std::{fmt, sync::Arc};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::{
+    Config, Origin,
+    source::{Source, Sources},
+};
+
+/// How many errors, and how many warnings, a report prints before it only counts them.
+pub(crate) const MAX_SHOWN: usize = 200;
+
+/// A longer line is not quoted.
+const MAX_QUOTED_LINE: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Severity {
+    Error,
+    Warning,
+}
+
+/// One error or warning.
+#[derive(Debug, Clone)]
+pub struct Diagnostic {
+    severity: Severity,
+    message: String,
+    hint: Option<String>,
+    origin: Origin,
+    source: Option<Arc<Source>>,
+}
+
+impl Diagnostic {
+    pub(crate) fn new(severity: Severity, sources: &Sources, origin: Origin, message: String) -> Self {
+        Self { severity, message, hint: None, origin, source: sources.get(origin).cloned() }
+    }
+
+    /// Adds advice on how to mend it.
+    #[must_use]
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()).filter(|hint| !hint.is_empty()), ..self }
+    }
+
+    /// Whether it keeps the config from running.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Hands the renderer one line, so that the cost does not grow with the file.
+    fn quote<'a>(&self, source: &'a Source, group: Group<'a>) -> Group<'a> {
+        let (number, offset, line) = source.line_at(self.origin.start as usize);
+        let within = |at: u32| line.floor_char_boundary((at as usize).saturating_sub(offset));
+        let span = within(self.origin.start)..within(self.origin.end);
+        if line.len() > MAX_QUOTED_LINE {
+            let column = line[..span.start].chars().count() + 1;
+            return group.element(annotate_snippets::Origin::path(&source.name).line(number).char_column(column));
+        }
+        let snippet = Snippet::source(line).path(&source.name).line_start(number).fold(false);
+        group.element(snippet.annotation(AnnotationKind::Primary.span(span)))
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        if let Some(source) = &self.source {
+            group = self.quote(source, group);
+        }
+        let group = group.elements(self.hint.iter().map(|hint| Level::HELP.with_name("hint").message(hint)));
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}
+
+/// All that is wrong with a config. It displays with no final newline.
+#[derive(Debug, Clone, Default)]
+pub struct Report(Vec<Diagnostic>);
+
+impl Report {
+    /// Whether it holds neither errors nor warnings.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether the config must not run.
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(Diagnostic::is_error)
+    }
+
+    /// Adds one error or warning.
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        self.0.push(diagnostic);
+    }
+
+    /// Adds all of another report.
+    pub fn append(&mut self, other: Report) {
+        self.extend(other);
+    }
+
+    /// The errors and warnings in file order, and last those that have no place.
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
+        let mut sorted: Vec<_> = self.0.iter().collect();
+        sorted.sort_by_key(|each| (each.source.is_none(), each.origin.file, each.origin.start));
+        sorted.into_iter()
+    }
+}
+
+impl Extend<Diagnostic> for Report {
+    fn extend<I: IntoIterator<Item = Diagnostic>>(&mut self, diagnostics: I) {
+        self.0.extend(diagnostics);
+    }
+}
+
+impl IntoIterator for Report {
+    type Item = Diagnostic;
+    type IntoIter = std::vec::IntoIter<Diagnostic>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl From<Diagnostic> for Report {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut errors, mut warnings, mut gap) = (0, 0, "");
+        for diagnostic in self.iter() {
+            let count = if diagnostic.is_error() { &mut errors } else { &mut warnings };
+            *count += 1;
+            if *count <= MAX_SHOWN {
+                write!(f, "{gap}{diagnostic}")?;
+                gap = "\n\n";
+            }
+        }
+        for (count, what) in [(errors, "errors"), (warnings, "warnings")] {
+            if count > MAX_SHOWN {
+                write!(f, "\n\nonly the first {MAX_SHOWN} of {count} {what} are shown")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Report {}
+
+impl Config {
+    /// An error that points at a value of this config.
+    pub fn error(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Error, &self.sources, origin, message.into())
+    }
+
+    /// A warning that points at a value of this config.
+    pub fn warning(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Warning, &self.sources, origin, message.into())
+    }
+}

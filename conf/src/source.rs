@@ -1,0 +1,77 @@
+//! The text of the config files, kept so that a message can point into it.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use crate::{Config, Origin};
+
+/// One config file.
+pub(crate) struct Source {
+    pub name: String,
+    pub text: String,
+    /// Built for the first message, so a sound config does not pay for it.
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl Source {
+    /// The line that holds a byte: its number, its offset, and its text.
+    pub fn line_at(&self, offset: usize) -> (usize, usize, &str) {
+        let starts = self.line_starts.get_or_init(|| {
+            let later = self.text.match_indices('\n').map(|(at, _)| at + 1).filter(|&at| at < self.text.len());
+            [0].into_iter().chain(later).collect()
+        });
+        let number = starts.partition_point(|&start| start <= offset);
+        let start = starts[number - 1];
+        let end = starts.get(number).copied().unwrap_or(self.text.len());
+        (number, start, self.text[start..end].trim_end_matches('\n'))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// The files of one config, in the order in which they were read.
+#[derive(Debug, Default)]
+pub(crate) struct Sources(Vec<Arc<Source>>);
+
+impl Sources {
+    /// Adds a file, and returns it with its number for [`Origin`].
+    pub fn add(&mut self, name: String, text: String) -> (u32, Arc<Source>) {
+        let source = Arc::new(Source { name, text, line_starts: OnceLock::new() });
+        self.0.push(source.clone());
+        (self.0.len() as u32, source)
+    }
+
+    pub fn get(&self, origin: Origin) -> Option<&Arc<Source>> {
+        self.0.get((origin.file as usize).checked_sub(1)?)
+    }
+
+    pub fn locate(&self, origin: Origin) -> Location<'_> {
+        Location(self.get(origin).map(|source| (source.name.as_str(), source.line_at(origin.start as usize).0)))
+    }
+}
+
+/// A place that displays as `file:line`.
+#[derive(Debug, Clone, Copy)]
+pub struct Location<'a>(Option<(&'a str, usize)>);
+
+impl fmt::Display for Location<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some((file, line)) => f.pad(&format!("{file}:{line}")),
+            None => f.pad("the command line"),
+        }
+    }
+}
+
+impl Config {
+    /// The file and line of a value.
+    pub fn locate(&self, origin: Origin) -> Location<'_> {
+        self.sources.locate(origin)
+    }
+}
