@@ -1,6 +1,39 @@
 //! Turnpike's worker: event loop, HTTP, files and upstreams.
+//!
+//! The modules are layers. Each imports only from those that are declared above it.
 
-pub mod channel;
-pub mod metrics;
 #[allow(unsafe_code)]
 mod sys;
+
+mod runtime;
+
+mod http;
+
+pub mod metrics;
+
+pub mod channel;
+
+mod master;
+
+mod phase;
+
+pub mod log;
+
+mod net;
+
+mod body;
+
+mod plan;
+
+mod filter;
+
+mod handler;
+
+mod dispatch;
+
+mod front;
+
+mod server;
+
+pub use plan::Plan;
+pub use server::{Boot, run};

@@ -1,0 +1,89 @@
+//! Whether a request takes a route, and what the route makes of its path.
+
+use conf::{Matcher, Part, Placeholder, Rewrite, Route, Site};
+
+use super::client;
+use crate::http::{Refusal, Request, Uri, template};
+
+/// Certificate authorities fetch this over plain HTTP (RFC 8555 section 8.3).
+const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
+
+/// Where `https_redirect` sends this request.
+pub fn https_location(site: &Site, request: &Request) -> Option<String> {
+    let port = site.https_redirect.filter(|_| !request.client.https)?;
+    if request.uri.decoded().starts_with(ACME_CHALLENGES) {
+        return None;
+    }
+    let host = request.host();
+    let host = if host.is_empty() { site.hosts.first().map_or("localhost", String::as_str) } else { &host };
+    let port = if port == 443 { String::new() } else { format!(":{port}") };
+    Some(format!("https://{host}{port}{}", request.uri.as_str()))
+}
+
+/// The first of the route's matchers that does not hold.
+pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
+    let path = request.uri.decoded();
+    route.matchers.iter().find(|matcher| !match matcher {
+        Matcher::Path(paths) => paths.iter().any(|wanted| wanted.as_bytes() == path),
+        Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| request.uri.is_under(prefix)),
+        Matcher::Ext(extensions) => extensions.iter().any(|extension| {
+            path.len()
+                .checked_sub(extension.len())
+                .is_some_and(|dot| path[dot..].eq_ignore_ascii_case(extension.as_bytes()))
+        }),
+        Matcher::Methods(methods) => methods.iter().any(|method| method.eq_ignore_ascii_case(request.method.as_str())),
+        Matcher::Client(networks) => client::contains(networks, request.client.ip),
+        Matcher::Regex(patterns) => patterns.iter().any(|pattern| pattern.is_match(path)),
+        Matcher::Header(name, patterns) => {
+            request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
+        }
+        Matcher::Query(name, patterns) => {
+            request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
+        }
+    })
+}
+
+/// Notes the groups of the route's `regex` in the request.
+pub fn capture(route: &Route, request: &mut Request) {
+    for matcher in &route.matchers {
+        if let Matcher::Regex(patterns) = matcher
+            && patterns.iter().any(|pattern| pattern.captures_len() > 1)
+            && let Some(groups) = patterns.iter().find_map(|pattern| pattern.captures(request.uri.decoded()))
+        {
+            request.captures =
+                groups.iter().skip(1).take(9).map(|group| group.map_or(0..0, |group| group.range())).collect();
+        }
+    }
+}
+
+/// The path and query that the route's action works on, if they are not the client's.
+pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal> {
+    match &route.rewrite {
+        None => Ok(None),
+        Some(Rewrite::StripPrefix) => {
+            let prefixes = route.matchers.iter().flat_map(|matcher| match matcher {
+                Matcher::Prefix(prefixes) => &prefixes[..],
+                _ => &[],
+            });
+            let longest = prefixes.filter(|prefix| request.uri.is_under(prefix)).map(String::len).max();
+            request.uri.strip_prefix(longest.unwrap_or_default()).map(Some)
+        }
+        Some(Rewrite::To(to)) => {
+            let url = template::url(to, request, &request.uri);
+            let slash = if url.starts_with('/') { "" } else { "/" };
+            let sets_query = to.parts.iter().any(|part| match part {
+                Part::Text(text) => text.contains('?'),
+                part => *part == Part::Request(Placeholder::Uri),
+            });
+            let uri = match request.uri.query() {
+                Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}"))?,
+                _ => Uri::parse(&format!("{slash}{}", url.strip_suffix('?').unwrap_or(&url)))?,
+            };
+            // Otherwise a placeholder could climb out of the directory that the operator has put it in.
+            match uri.as_str() == uri.as_sent() {
+                true => Ok(Some(uri)),
+                false => Err(Refusal::bad_request("the rewritten path holds a dot segment")),
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! HTTP/1 towards clients: one request after another, until the connection falls idle or ends.
+
+mod exchange;
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use exchange::{H1Reply, RequestBody};
+
+use super::{Connection, Parting, Stage};
+use crate::{
+    dispatch,
+    handler::Services,
+    http::{
+        Refusal, Request, Status,
+        h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
+    },
+    net::Stream,
+    runtime::{self, Buffer},
+};
+
+/// How long a closing connection's input is thrown away: in all, and while none comes.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_IDLE: Duration = Duration::from_secs(5);
+
+const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took longer than server.header_timeout");
+
+/// What comes instead of a request.
+enum NoRequest {
+    Idle,
+    Closed,
+    Refused(Refusal),
+}
+
+pub async fn serve(services: &'static Services, connection: &mut Connection) -> Parting {
+    let mut input = Buffer::default();
+    loop {
+        let mut request = match read_head(services, connection, &mut input).await {
+            Ok(request) => request,
+            Err(NoRequest::Idle) => return Parting::Idle,
+            Err(NoRequest::Closed) => return Parting::Close,
+            Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(services, connection, refusal, input)).await,
+        };
+        request.client = connection.client();
+        connection.stage = Stage::Served;
+        input.shrink();
+
+        let stream = &connection.stream;
+        let asked_to_close = !keeps_alive(request.version, &request.fields);
+        let body_read = Cell::new(!request.has_body());
+        let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
+        let mut reply = H1Reply::new(stream, &request, !asked_to_close, &body_read);
+        dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
+
+        if !reply.is_finished() {
+            Box::pin(reply.cut_off()).await;
+            return Parting::Close;
+        }
+        if !reply.keeps_alive() || !body_read.get() && Box::pin(body.skip()).await.is_err() {
+            if !(asked_to_close && body_read.get() && input.is_empty()) {
+                Box::pin(linger(stream, input)).await;
+            }
+            return Parting::Close;
+        }
+        if input.is_empty() && !stream.may_have_input() {
+            return Parting::Idle;
+        }
+    }
+}
+
+fn read_head(
+    services: &Services,
+    connection: &Connection,
+    input: &mut Buffer,
+) -> impl Future<Output = Result<Request, NoRequest>> {
+    let server = &services.plan.config.server;
+    let start = if connection.stage == Stage::Served { runtime::now() } else { connection.since };
+    let mut scanner = HeadScanner::default();
+    poll_fn(move |_| {
+        loop {
+            // RFC 9112 section 2.2: empty lines before a request are ignored.
+            input.consume(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
+            if scanner.is_due(input, server.max_header_size)
+                && let Some((request, length)) =
+                    parse_request(input, server.max_header_size).map_err(NoRequest::Refused)?
+            {
+                input.consume(length);
+                return Poll::Ready(Ok(request));
+            }
+            match connection.stream.poll_read(input) {
+                Poll::Ready(Ok(1..)) => {}
+                Poll::Ready(_) => return Poll::Ready(Err(NoRequest::Closed)),
+                Poll::Pending if input.is_empty() && !connection.stream.may_have_input() => {
+                    return Poll::Ready(Err(NoRequest::Idle));
+                }
+                Poll::Pending => {
+                    ready!(runtime::poll_until(start + server.header_timeout));
+                    return Poll::Ready(Err(NoRequest::Refused(TOO_SLOW)));
+                }
+            }
+        }
+    })
+}
+
+/// Nobody can tell where the next request would start, so the connection ends.
+async fn refuse(services: &'static Services, connection: &Connection, refusal: Refusal, input: Buffer) -> Parting {
+    let mut request = salvage_request(&input);
+    request.client = connection.client();
+    let body_read = Cell::new(false);
+    let mut reply = H1Reply::new(&connection.stream, &request, false, &body_read);
+    dispatch::refuse(services, refusal, &request, &mut reply).await;
+    match refusal {
+        // A client that trickles gets no more time.
+        TOO_SLOW => drop(connection.stream.shutdown()),
+        _ => linger(&connection.stream, input).await,
+    }
+    Parting::Close
+}
+
+/// Closing with unread input sends a reset, which can destroy a response that the client has not read yet. So stop
+/// sending first, and read on for a while (RFC 9112 section 9.6).
+async fn linger(stream: &Stream, mut input: Buffer) {
+    let end = runtime::now() + LINGER;
+    let mut open = stream.shutdown().is_ok();
+    while open && runtime::now() < end {
+        input.clear();
+        open = runtime::within(LINGER_IDLE, stream.read(&mut input)).await.is_ok_and(|count| count > 0);
+    }
+}

@@ -1,0 +1,88 @@
+//! The protocols that clients speak. Each turns its connection into calls of `dispatch`.
+
+mod h1;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
+
+use conf::Listener;
+
+use crate::{
+    handler::Services,
+    http::Client,
+    log::log,
+    net::{Stream, proxy_protocol},
+    runtime::{self, Time},
+};
+
+/// A client's connection. While it is idle, this is all that is kept of it.
+pub struct Connection {
+    pub stream: Stream,
+    pub listener: &'static Listener,
+    /// `None` on a unix socket.
+    pub peer: Option<SocketAddr>,
+    pub stage: Stage,
+    /// When it was accepted, or once it has been served, when it fell idle.
+    pub since: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Nothing has been read.
+    Accepted,
+    /// What comes before the first request has been read.
+    Greeted,
+    /// It has had an answer.
+    Served,
+}
+
+/// How a connection's turn ends.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Parting {
+    /// It stands between two requests, and all that it has sent is answered.
+    Idle,
+    Close,
+}
+
+impl Connection {
+    pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
+        Self { stream, listener, peer, stage, since: runtime::now() }
+    }
+
+    /// A client on a unix socket is on this machine.
+    fn ip(&self) -> IpAddr {
+        self.peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
+    }
+
+    fn client(&self) -> Client {
+        Client::new(self.ip(), self.listener.tls)
+    }
+
+    /// Reads what comes before the first request.
+    async fn greet(&mut self) -> io::Result<()> {
+        if self.listener.proxy_protocol {
+            self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
+        }
+        self.stage = Stage::Greeted;
+        Ok(())
+    }
+}
+
+/// Serves a connection for as long as it has something to say.
+pub async fn serve(services: &'static Services, connection: &mut Connection) -> Parting {
+    if connection.stage == Stage::Accepted && (connection.listener.proxy_protocol || connection.listener.tls) {
+        if !connection.stream.has_input() {
+            return Parting::Idle;
+        }
+        let deadline = connection.since + services.plan.config.server.header_timeout;
+        if let Err(error) = Box::pin(runtime::before(deadline, connection.greet())).await {
+            if error.kind() == io::ErrorKind::InvalidData {
+                log!(Info, "closed a connection from {} to {}: {error}", connection.ip(), connection.listener.address);
+            }
+            return Parting::Close;
+        }
+    }
+    h1::serve(services, connection).await
+}

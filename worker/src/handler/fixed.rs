@@ -1,0 +1,25 @@
+//! `redirect` and `respond`.
+
+use conf::Template;
+
+use super::Failure;
+use crate::{
+    body::Reply,
+    http::{Name, Request, Response, Status, template},
+};
+
+pub async fn redirect(to: &Template, status: Status, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+    let location = template::url(to, request, request.target());
+    Ok(reply.whole(Response::new(status, None).with(Name::Location, location), b"").await?)
+}
+
+pub async fn respond(status: Status, body: Option<&str>, reply: &mut impl Reply) -> Result<(), Failure> {
+    let response = Response::new(status, None);
+    match body {
+        None if status >= Status::BAD_REQUEST => Err(status.into()),
+        None => Ok(reply.whole(response, b"").await?),
+        Some(body) => {
+            Ok(reply.whole(response.with(Name::ContentType, "text/plain; charset=utf-8"), body.as_bytes()).await?)
+        }
+    }
+}

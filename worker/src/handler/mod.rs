@@ -1,0 +1,51 @@
+//! What answers a request: one handler for each action, written once for all protocols.
+
+pub mod error_page;
+mod failure;
+mod fixed;
+
+use conf::{Action, Route};
+pub use failure::Failure;
+
+use crate::{
+    Plan,
+    body::{Reply, Source},
+    http::{Request, Status},
+};
+
+/// What all requests of a worker share.
+pub struct Services {
+    pub plan: &'static Plan,
+}
+
+impl Services {
+    pub fn start(plan: &'static Plan) -> &'static Self {
+        Box::leak(Box::new(Self { plan }))
+    }
+
+    /// Closes the descriptors that are only kept in case they are of use again.
+    pub fn release_descriptors(&self) {
+        crate::net::Pipe::close_spare();
+    }
+}
+
+/// Runs the route's action. Handlers with much state are boxed, so that a request for a hot file stays small.
+pub async fn run(
+    services: &'static Services,
+    route: &'static Route,
+    request: &Request,
+    body: &mut impl Source,
+    reply: &mut impl Reply,
+) -> Result<(), Failure> {
+    match &route.action {
+        Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await,
+        Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await,
+        Action::Files { .. } => Err(Status::NOT_IMPLEMENTED.into()),
+
+        Action::Proxy(_) => Err(Status::NOT_IMPLEMENTED.into()),
+
+        Action::Php(_) => Err(Status::NOT_IMPLEMENTED.into()),
+
+        Action::Metrics | Action::Status => Err(Status::NOT_IMPLEMENTED.into()),
+    }
+}

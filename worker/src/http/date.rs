@@ -1,0 +1,27 @@
+//! The Date field, formatted once a second.
+
+use std::{
+    cell::Cell,
+    io::Write,
+    time::{Duration, SystemTime},
+};
+
+use httpdate::HttpDate;
+
+/// As in `Sun, 06 Nov 1994 08:49:37 GMT`.
+pub type Date = [u8; 29];
+
+thread_local! {
+    static LATEST: Cell<(u64, Date)> = const { Cell::new((0, *b"Thu, 01 Jan 1970 00:00:00 GMT")) };
+}
+
+/// The date at so many seconds since 1970.
+pub fn at(second: u64) -> Date {
+    let (latest, mut date) = LATEST.get();
+    if latest != second {
+        let time = HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(second));
+        write!(&mut date[..], "{time}").expect("a date has a fixed length");
+        LATEST.set((second, date));
+    }
+    date
+}

@@ -1,0 +1,210 @@
+//! Header and trailer fields.
+
+use super::Name;
+
+const SEPARATOR: &[u8] = b": ";
+const LINE_END: &[u8] = b"\r\n";
+
+/// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
+///
+/// Whoever adds a field sees to it that its name is a token and its value holds no CR, LF or NUL.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Fields {
+    lines: Vec<u8>,
+    spans: Vec<Span>,
+    /// A set of `Name`.
+    present: u64,
+}
+
+/// Where a field's line starts, where its name ends, and where its value ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Span {
+    known: Name,
+    start: u32,
+    colon: u32,
+    end: u32,
+}
+
+impl Span {
+    fn field(self, lines: &[u8]) -> Field<'_> {
+        let (start, colon, end) = (self.start as usize, self.colon as usize, self.end as usize);
+        Field { known: self.known, name: &lines[start..colon], value: &lines[colon + SEPARATOR.len()..end] }
+    }
+
+    fn moved_to(self, start: u32) -> Self {
+        Self { start, colon: self.colon - self.start + start, end: self.end - self.start + start, ..self }
+    }
+}
+
+/// One field line.
+#[derive(Debug, Clone, Copy)]
+pub struct Field<'a> {
+    pub known: Name,
+    /// As it was spelled.
+    pub name: &'a [u8],
+    pub value: &'a [u8],
+}
+
+impl<'a> Field<'a> {
+    pub fn new(name: &'a [u8], value: &'a [u8]) -> Self {
+        Self { known: Name::of(name), name, value }
+    }
+
+    pub fn is(&self, name: impl AsRef<[u8]>) -> bool {
+        self.name.eq_ignore_ascii_case(name.as_ref())
+    }
+}
+
+impl Fields {
+    pub fn has(&self, name: Name) -> bool {
+        self.present & name.bit() != 0
+    }
+
+    pub fn has_any(&self, names: &[Name]) -> bool {
+        self.present & names.iter().fold(0, |set, name| set | name.bit()) != 0
+    }
+
+    /// The value of the first line with this name.
+    pub fn get(&self, name: Name) -> Option<&[u8]> {
+        self.all(name).next()
+    }
+
+    /// The value of each line with this name.
+    pub fn all(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
+        let spans = if self.has(name) { &self.spans[..] } else { &[] };
+        spans.iter().filter(move |span| span.known == name).map(|span| span.field(&self.lines).value)
+    }
+
+    /// The same for a name that is given as text.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        self.iter().filter(move |field| field.is(name)).map(|field| field.value)
+    }
+
+    /// The members of a comma-separated list, over all its lines.
+    pub fn list(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
+        let members = self.all(name).flat_map(|value| value.split(|&byte| byte == b','));
+        members.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+    }
+
+    /// Whether a list holds this token, in any letter case.
+    pub fn lists(&self, name: Name, token: impl AsRef<[u8]>) -> bool {
+        self.has(name) && self.list(name).any(|member| member.eq_ignore_ascii_case(token.as_ref()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
+        self.spans.iter().map(|span| span.field(&self.lines))
+    }
+
+    /// All lines, each with its CRLF.
+    pub fn as_lines(&self) -> &[u8] {
+        &self.lines
+    }
+
+    pub fn push(&mut self, name: Name, value: impl AsRef<[u8]>) {
+        self.push_with(name, |line| line.extend_from_slice(value.as_ref()));
+    }
+
+    /// Adds a field whose value `write` appends.
+    pub fn push_with(&mut self, name: Name, write: impl FnOnce(&mut Vec<u8>)) {
+        self.push_line(name, name.as_str().as_bytes(), write);
+    }
+
+    pub fn push_field(&mut self, field: Field<'_>) {
+        self.push_line(field.known, field.name, |line| line.extend_from_slice(field.value));
+    }
+
+    /// Adds a field in place of any with its name.
+    pub fn set(&mut self, name: Name, value: impl AsRef<[u8]>) {
+        self.remove(name);
+        self.push(name, value);
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.reserve();
+        let offset = self.lines.len() as u32;
+        self.lines.extend_from_slice(&other.lines);
+        self.spans.extend(other.spans.iter().map(|span| span.moved_to(span.start + offset)));
+        self.present |= other.present;
+    }
+
+    pub fn remove(&mut self, name: Name) {
+        if self.has(name) {
+            self.retain(|field| field.known != name);
+        }
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(Field<'_>) -> bool) {
+        let (mut length, mut present) = (0, 0);
+        self.spans.retain_mut(|span| {
+            let kept = keep(span.field(&self.lines));
+            if kept {
+                if span.start as usize != length {
+                    self.lines.copy_within(span.start as usize..span.end as usize + LINE_END.len(), length);
+                    *span = span.moved_to(length as u32);
+                }
+                length = span.end as usize + LINE_END.len();
+                present |= span.known.bit();
+            }
+            kept
+        });
+        self.lines.truncate(length);
+        self.present = present;
+    }
+
+    /// Removes the fields that concern one connection only, with those that `Connection` names. It cannot name
+    /// `Host` away, which the request was routed by.
+    pub fn remove_hop_by_hop(&mut self) {
+        if !self.has_any(&Name::HOP_BY_HOP) {
+            return;
+        }
+        let is_name = |option: &&[u8]| {
+            ![&b"close"[..], b"keep-alive", b"host"].iter().any(|word| option.eq_ignore_ascii_case(word))
+        };
+        let mut named: Vec<_> = self.list(Name::Connection).filter(is_name).map(<[u8]>::to_ascii_lowercase).collect();
+        named.sort_unstable();
+        let is_named = |name: &[u8]| !named.is_empty() && named.binary_search(&name.to_ascii_lowercase()).is_ok();
+        self.retain(|field| !Name::HOP_BY_HOP.contains(&field.known) && !is_named(field.name));
+    }
+
+    fn push_line(&mut self, known: Name, name: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.reserve();
+        let start = self.lines.len() as u32;
+        self.lines.extend_from_slice(name);
+        self.lines.extend_from_slice(SEPARATOR);
+        write_value(&mut self.lines);
+        self.spans.push(Span { known, start, colon: start + name.len() as u32, end: self.lines.len() as u32 });
+        self.lines.extend_from_slice(LINE_END);
+        self.present |= known.bit();
+    }
+
+    /// Most heads fit this, and then never grow.
+    fn reserve(&mut self) {
+        if self.spans.capacity() == 0 {
+            (self.lines, self.spans) = (Vec::with_capacity(1000), Vec::with_capacity(24));
+        }
+    }
+}
+
+impl<'a> FromIterator<Field<'a>> for Fields {
+    fn from_iter<I: IntoIterator<Item = Field<'a>>>(fields: I) -> Self {
+        let mut all = Self::default();
+        fields.into_iter().for_each(|field| all.push_field(field));
+        all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removing_hop_by_hop_fields_keeps_the_rest_in_order() {
+        let lines = [("connection", "X-Hop, host"), ("Host", "a"), ("x-hop", "1"), ("B", "2"), ("TE", "x"), ("B", "3")];
+        let mut fields: Fields =
+            lines.iter().map(|(name, value)| Field::new(name.as_bytes(), value.as_bytes())).collect();
+        fields.remove_hop_by_hop();
+        assert_eq!(fields.as_lines(), b"Host: a\r\nB: 2\r\nB: 3\r\n");
+        assert_eq!(fields.named("b").collect::<Vec<_>>(), [b"2", b"3"]);
+        assert!(fields.has(Name::Host) && !fields.has(Name::Connection));
+    }
+}

@@ -1,0 +1,16 @@
+//! HTTP messages, whatever version carries them, and the codecs. Nothing here does I/O.
+
+pub mod date;
+mod fields;
+pub mod h1;
+mod name;
+mod request;
+mod response;
+pub mod template;
+mod uri;
+
+pub use fields::{Field, Fields};
+pub use name::Name;
+pub use request::{Client, Method, Request, UpstreamNote, Version};
+pub use response::{Refusal, Response, Status};
+pub use uri::Uri;

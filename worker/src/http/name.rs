@@ -1,0 +1,99 @@
+//! The field names that Turnpike itself acts on.
+
+macro_rules! names {
+    ($($variant:ident = $text:literal,)*) => {
+        /// A field name, so that finding a field compares no text.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Name {
+            $($variant,)*
+            /// Any other.
+            Other,
+        }
+
+        impl Name {
+            /// The name with this spelling, in any letter case.
+            pub fn of(name: &[u8]) -> Self {
+                $(if name.len() == $text.len() && name.eq_ignore_ascii_case($text.as_bytes()) {
+                    return Self::$variant;
+                })*
+                Self::Other
+            }
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                    Self::Other => "",
+                }
+            }
+        }
+    };
+}
+
+names! {
+    Host = "Host",
+    Accept = "Accept",
+    AcceptEncoding = "Accept-Encoding",
+    AcceptRanges = "Accept-Ranges",
+    Allow = "Allow",
+    Authorization = "Authorization",
+    CacheControl = "Cache-Control",
+    Connection = "Connection",
+    ContentEncoding = "Content-Encoding",
+    ContentLength = "Content-Length",
+    ContentRange = "Content-Range",
+    ContentType = "Content-Type",
+    Cookie = "Cookie",
+    Date = "Date",
+    ETag = "ETag",
+    Expect = "Expect",
+    Forwarded = "Forwarded",
+    IfMatch = "If-Match",
+    IfModifiedSince = "If-Modified-Since",
+    IfNoneMatch = "If-None-Match",
+    IfRange = "If-Range",
+    IfUnmodifiedSince = "If-Unmodified-Since",
+    KeepAlive = "Keep-Alive",
+    LastModified = "Last-Modified",
+    Location = "Location",
+    Proxy = "Proxy",
+    ProxyAuthenticate = "Proxy-Authenticate",
+    ProxyAuthorization = "Proxy-Authorization",
+    ProxyConnection = "Proxy-Connection",
+    Range = "Range",
+    Referer = "Referer",
+    RetryAfter = "Retry-After",
+    SetCookie = "Set-Cookie",
+    Te = "TE",
+    TransferEncoding = "Transfer-Encoding",
+    Upgrade = "Upgrade",
+    UserAgent = "User-Agent",
+    Vary = "Vary",
+    WwwAuthenticate = "WWW-Authenticate",
+    XAccelRedirect = "X-Accel-Redirect",
+    XForwardedFor = "X-Forwarded-For",
+    XForwardedHost = "X-Forwarded-Host",
+    XForwardedProto = "X-Forwarded-Proto",
+    XRealIp = "X-Real-IP",
+    XRequestId = "X-Request-Id",
+}
+
+impl Name {
+    /// The fields that concern one connection only (RFC 9110 section 7.6.1), and the one that frames its message.
+    pub const HOP_BY_HOP: [Self; 9] = [
+        Self::Connection,
+        Self::ContentLength,
+        Self::KeepAlive,
+        Self::ProxyAuthenticate,
+        Self::ProxyAuthorization,
+        Self::ProxyConnection,
+        Self::Te,
+        Self::TransferEncoding,
+        Self::Upgrade,
+    ];
+
+    /// Its place in a set of names.
+    pub(super) fn bit(self) -> u64 {
+        const { assert!((Self::Other as u32) < u64::BITS) };
+        1 << self as u32
+    }
+}

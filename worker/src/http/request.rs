@@ -1,0 +1,230 @@
+//! A request's head, with what has been learned about it on its way through the server.
+
+use std::{
+    borrow::Cow,
+    cell::{OnceCell, RefCell},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    ops::Range,
+    rc::Rc,
+    time::Duration,
+};
+
+use super::{Fields, Name, Refusal, Status, Uri};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Options,
+    Other(Box<str>),
+}
+
+impl Method {
+    pub fn of(token: &str) -> Self {
+        match token {
+            "GET" => Self::Get,
+            "HEAD" => Self::Head,
+            "POST" => Self::Post,
+            "OPTIONS" => Self::Options,
+            other => Self::Other(other.into()),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Get => "GET",
+            Self::Head => "HEAD",
+            Self::Post => "POST",
+            Self::Options => "OPTIONS",
+            Self::Other(token) => token,
+        }
+    }
+
+    /// Whether sending it twice does no more than sending it once (RFC 9110 section 9.2.2).
+    pub fn is_idempotent(&self) -> bool {
+        matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE" | "TRACE")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    Http10,
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+        }
+    }
+}
+
+/// Who sent a request.
+#[derive(Debug, Clone)]
+pub struct Client {
+    /// The other end of the connection, or whom its PROXY header named.
+    pub peer: IpAddr,
+    /// Whether the peer is one of `server.trusted_proxies`.
+    pub trusted: bool,
+    /// The peer, or whom a trusted peer speaks for.
+    pub ip: IpAddr,
+    /// Whether the client used TLS, to us or to a trusted peer.
+    pub https: bool,
+    /// The subject of its verified certificate.
+    pub subject: Option<Rc<str>>,
+}
+
+impl Client {
+    pub fn new(peer: IpAddr, https: bool) -> Self {
+        Self { peer, trusted: false, ip: peer, https, subject: None }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.https { "https" } else { "http" }
+    }
+}
+
+/// The last server that a request was sent to, for the log.
+#[derive(Debug, Clone)]
+pub struct UpstreamNote {
+    pub address: Rc<str>,
+    /// `None` if it gave no answer.
+    pub status: Option<Status>,
+    /// Until its head came, or it failed.
+    pub duration: Duration,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub method: Method,
+    pub version: Version,
+    /// What the client asked for.
+    pub uri: Uri,
+    /// `Host` holds the authority, wherever the client put it.
+    pub fields: Fields,
+    /// The length of the body, if it is known. With no body it is zero.
+    pub length: Option<u64>,
+    pub client: Client,
+    /// What the route has made of `uri`.
+    pub rewritten: Option<Uri>,
+    /// The groups of the route's `regex`, from the first on, as ranges of the decoded path.
+    pub captures: Vec<Range<usize>>,
+    /// Whom `basic_auth` has let in.
+    pub user: Option<String>,
+    pub upstream: RefCell<Option<UpstreamNote>>,
+    id: OnceCell<[u8; 32]>,
+}
+
+impl Request {
+    /// A request with no body, from this machine.
+    pub fn new(method: Method, version: Version, uri: Uri, fields: Fields) -> Self {
+        Self {
+            method,
+            version,
+            uri,
+            fields,
+            length: Some(0),
+            client: Client::new(Ipv4Addr::LOCALHOST.into(), false),
+            rewritten: None,
+            captures: Vec::new(),
+            user: None,
+            upstream: RefCell::new(None),
+            id: OnceCell::new(),
+        }
+    }
+
+    /// Applies the rules that hold in every version of HTTP.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let mut hosts = self.fields.all(Name::Host);
+        match (hosts.next(), hosts.next()) {
+            (None, _) if self.version == Version::Http10 => {}
+            (None, _) => return Err(Refusal::bad_request("the request has no Host")),
+            (Some(_), Some(_)) => return Err(Refusal::bad_request("the request has two Host fields")),
+            (Some(host), None) if !is_authority(host) => return Err(Refusal::bad_request("the Host is not valid")),
+            (Some(_), None) => {}
+        }
+        if self.uri.is_asterisk() && self.method != Method::Options {
+            return Err(Refusal::bad_request("only OPTIONS may ask for *"));
+        }
+        if self.fields.list(Name::Expect).any(|wish| !wish.eq_ignore_ascii_case(b"100-continue")) {
+            return Err(Refusal::new(Status::EXPECTATION_FAILED, "only 100-continue can be expected"));
+        }
+        Ok(())
+    }
+
+    /// What the action works on: `uri` after any rewrite.
+    pub fn target(&self) -> &Uri {
+        self.rewritten.as_ref().unwrap_or(&self.uri)
+    }
+
+    /// The host and port as the client spelled them. Empty for an HTTP/1.0 client that named none.
+    pub fn authority(&self) -> &str {
+        self.fields.get(Name::Host).and_then(|host| str::from_utf8(host).ok()).unwrap_or_default()
+    }
+
+    /// The host in lower case, with no port and no final dot.
+    pub fn host(&self) -> Cow<'_, str> {
+        let authority = self.authority();
+        let host = &authority[..split_port(authority.as_bytes()).0.len()];
+        let host = host.strip_suffix('.').unwrap_or(host);
+        if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.length != Some(0)
+    }
+
+    /// Whether the client holds its body back until it gets a 100.
+    pub fn expects_continue(&self) -> bool {
+        self.fields.has(Name::Expect) && self.has_body() && self.version != Version::Http10
+    }
+
+    /// The protocols that the client would like to switch to. A request with a body cannot, and HTTP/2 through a
+    /// tunnel would get past every route.
+    pub fn upgrade(&self) -> Option<&[u8]> {
+        let protocols = self.fields.get(Name::Upgrade)?;
+        let asked = self.version == Version::Http11 && self.fields.lists(Name::Connection, "upgrade");
+        (asked && !self.has_body() && !self.fields.lists(Name::Upgrade, "h2c")).then_some(protocols)
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&[u8]> {
+        let mut pairs = self.fields.all(Name::Cookie).flat_map(|line| line.split(|&byte| byte == b';'));
+        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+
+    /// The id that a trusted peer gave the request, or else 32 hex digits that are unique but no secret.
+    pub fn id(&self) -> &[u8] {
+        let given = self.fields.get(Name::XRequestId).filter(|id| self.client.trusted && !id.is_empty());
+        given.unwrap_or_else(|| {
+            self.id.get_or_init(|| {
+                let bits = fastrand::u128(..).to_le_bytes();
+                std::array::from_fn(|digit| b"0123456789abcdef"[usize::from(bits[digit / 2] >> (digit % 2 * 4) & 15)])
+            })
+        })
+    }
+}
+
+/// The host, and what follows its colon.
+fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
+    match authority.iter().rposition(|&byte| byte == b':' || byte == b']') {
+        Some(colon) if authority[colon] == b':' => (&authority[..colon], &authority[colon + 1..]),
+        _ => (authority, &[]),
+    }
+}
+
+/// Stricter than RFC 3986, which allows escapes and punctuation that no name in the DNS has, and that would give a
+/// host a second spelling.
+fn is_authority(authority: &[u8]) -> bool {
+    let (host, port) = split_port(authority);
+    let host_is_valid = match host {
+        [b'[', address @ .., b']'] => str::from_utf8(address).is_ok_and(|address| address.parse::<Ipv6Addr>().is_ok()),
+        [] | [b'.', ..] | [.., b'.', b'.'] => false,
+        name => name.len() <= 255 && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)),
+    };
+    host_is_valid && port.len() <= 5 && port.iter().all(u8::is_ascii_digit)
+}

@@ -1,0 +1,97 @@
+//! Response heads and statuses.
+
+use std::fmt;
+
+use super::{Fields, Name};
+
+/// A status code, from 100 to 999.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Status(pub u16);
+
+impl Status {
+    pub const CONTINUE: Self = Self(100);
+    pub const SWITCHING_PROTOCOLS: Self = Self(101);
+    pub const OK: Self = Self(200);
+    pub const NO_CONTENT: Self = Self(204);
+    pub const PARTIAL_CONTENT: Self = Self(206);
+    pub const NOT_MODIFIED: Self = Self(304);
+    pub const PERMANENT_REDIRECT: Self = Self(308);
+    pub const BAD_REQUEST: Self = Self(400);
+    pub const FORBIDDEN: Self = Self(403);
+    pub const NOT_FOUND: Self = Self(404);
+    pub const METHOD_NOT_ALLOWED: Self = Self(405);
+    pub const REQUEST_TIMEOUT: Self = Self(408);
+    pub const CONTENT_TOO_LARGE: Self = Self(413);
+    pub const URI_TOO_LONG: Self = Self(414);
+    pub const EXPECTATION_FAILED: Self = Self(417);
+    pub const MISDIRECTED_REQUEST: Self = Self(421);
+    pub const FIELDS_TOO_LARGE: Self = Self(431);
+    /// Never sent. It stands in logs for a client that left before it was answered.
+    pub const CLIENT_GONE: Self = Self(499);
+    pub const INTERNAL_SERVER_ERROR: Self = Self(500);
+    pub const NOT_IMPLEMENTED: Self = Self(501);
+    pub const BAD_GATEWAY: Self = Self(502);
+    pub const SERVICE_UNAVAILABLE: Self = Self(503);
+    pub const GATEWAY_TIMEOUT: Self = Self(504);
+    pub const VERSION_NOT_SUPPORTED: Self = Self(505);
+
+    /// Empty for a code that has none.
+    pub fn reason(self) -> &'static str {
+        http::StatusCode::from_u16(self.0).ok().and_then(|code| code.canonical_reason()).unwrap_or_default()
+    }
+
+    /// Whether another head follows this one.
+    pub fn is_interim(self) -> bool {
+        self.0 < 200 && self != Self::SWITCHING_PROTOCOLS
+    }
+
+    /// RFC 9110 section 6.4.1.
+    pub fn allows_body(self) -> bool {
+        self.0 >= 200 && self != Self::NO_CONTENT && self != Self::NOT_MODIFIED
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0, self.reason())
+    }
+}
+
+/// A response head.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Response {
+    pub status: Status,
+    /// With no hop-by-hop fields, but for `Upgrade` on a 101. The front adds its own, and a `Date` if there is none.
+    pub fields: Fields,
+    /// The length of the body, or of the one that a GET would get, if it is known.
+    pub length: Option<u64>,
+}
+
+impl Response {
+    pub fn new(status: Status, length: Option<u64>) -> Self {
+        Self { status, fields: Fields::default(), length }
+    }
+
+    pub fn with(mut self, name: Name, value: impl AsRef<[u8]>) -> Self {
+        self.fields.push(name, value);
+        self
+    }
+}
+
+/// Why a request cannot be served as it was sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: Status,
+    /// For the log and the error page. It names the setting, if one changes the outcome.
+    pub reason: &'static str,
+}
+
+impl Refusal {
+    pub const fn new(status: Status, reason: &'static str) -> Self {
+        Self { status, reason }
+    }
+
+    pub const fn bad_request(reason: &'static str) -> Self {
+        Self::new(Status::BAD_REQUEST, reason)
+    }
+}

@@ -1,0 +1,189 @@
+//! The path and query of a request, in its three spellings: as sent, as forwarded, and as matched.
+
+use std::borrow::Cow;
+
+use percent_encoding::{percent_decode, percent_decode_str};
+
+use super::Refusal;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Uri {
+    /// The client's own bytes, with dot segments resolved.
+    text: String,
+    path_end: usize,
+    /// Present only for a path with escapes, dot segments or repeated slashes.
+    other_spellings: Option<Box<Spellings>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Spellings {
+    sent: String,
+    decoded: Vec<u8>,
+}
+
+impl Uri {
+    /// Takes a target in origin form, or `*`.
+    pub fn parse(target: &str) -> Result<Self, Refusal> {
+        if !target.starts_with('/') && target != "*" {
+            return Err(Refusal::bad_request("the path does not start with a slash"));
+        }
+        if target.bytes().any(|byte| byte <= b' ' || byte == b'#' || byte == 0x7f) {
+            return Err(Refusal::bad_request("the URL holds a space, a control character or a #"));
+        }
+        let (path, query) = target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
+        if !path.as_bytes().windows(2).any(|pair| matches!(pair, [_, b'%'] | [b'/', b'.' | b'/'])) {
+            return Ok(Self { text: target.into(), path_end: path.len(), other_spellings: None });
+        }
+        let path = resolve_dot_segments(path)?;
+        let spellings = Spellings { sent: target.into(), decoded: decode(&path)? };
+        Ok(Self { path_end: path.len(), text: path + query, other_spellings: Some(Box::new(spellings)) })
+    }
+
+    /// Stands in the log for a target that could not be taken.
+    pub fn unreadable(target: &str) -> Self {
+        Self { text: target.into(), path_end: target.find('?').unwrap_or(target.len()), other_spellings: None }
+    }
+
+    pub fn is_asterisk(&self) -> bool {
+        self.text == "*"
+    }
+
+    /// The path and query exactly as they were sent.
+    pub fn as_sent(&self) -> &str {
+        self.other_spellings.as_ref().map_or(&self.text, |spellings| &spellings.sent)
+    }
+
+    /// The path and query that an upstream gets.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The path that an upstream gets.
+    pub fn path(&self) -> &str {
+        &self.text[..self.path_end]
+    }
+
+    /// The path that routes and files go by: decoded once, with no dot segment, repeated slash or NUL.
+    pub fn decoded(&self) -> &[u8] {
+        self.other_spellings.as_ref().map_or(self.path().as_bytes(), |spellings| &spellings.decoded)
+    }
+
+    /// Whether the decoded path starts with these whole segments, given with no final slash.
+    pub fn is_under(&self, prefix: &str) -> bool {
+        matches!(self.decoded().strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
+    }
+
+    /// What follows the `?`.
+    pub fn query(&self) -> Option<&str> {
+        self.text.get(self.path_end + 1..)
+    }
+
+    /// The decoded value of each query parameter with this name.
+    pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
+        let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<_>>();
+        let pairs = self.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.filter(move |(key, _)| decode(key) == name.as_bytes()).map(move |(_, value)| decode(value))
+    }
+
+    /// Drops the whole segments that make up the first `length` bytes of the decoded path. The rest keeps its spelling.
+    pub fn strip_prefix(&self, length: usize) -> Result<Self, Refusal> {
+        let (mut offset, mut left, mut last) = (0, length, 0);
+        let mut bytes = percent_decode_str(self.path());
+        while left > 0
+            && let Some(byte) = bytes.next()
+        {
+            offset += if self.text.as_bytes()[offset] == b'%' { 3 } else { 1 };
+            left -= usize::from((last, byte) != (b'/', b'/'));
+            last = byte;
+        }
+        let rest = self.text.get(offset..).unwrap_or_default();
+        let rest = ["/", "%2F", "%2f"].iter().find_map(|slash| rest.strip_prefix(slash)).unwrap_or(rest);
+        Self::parse(&format!("/{rest}"))
+    }
+}
+
+/// RFC 3986 section 5.2.4, where `%2E` is a dot too. Climbing above the root is an error.
+fn resolve_dot_segments(path: &str) -> Result<String, Refusal> {
+    let mut resolved = String::with_capacity(path.len());
+    let mut ends_in_dots = false;
+    for segment in path[1..].split('/') {
+        let decoded = Cow::from(percent_decode_str(segment));
+        ends_in_dots = is_dots(&decoded);
+        if *decoded == *b".." {
+            resolved.truncate(resolved.rfind('/').ok_or(Refusal::bad_request("the path climbs above the root"))?);
+        } else if !ends_in_dots {
+            resolved.push('/');
+            resolved.push_str(segment);
+        }
+    }
+    if ends_in_dots {
+        resolved.push('/');
+    }
+    Ok(resolved)
+}
+
+fn decode(path: &str) -> Result<Vec<u8>, Refusal> {
+    let is_escape =
+        |rest: &str| rest.as_bytes().first_chunk::<2>().is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
+    if !path.split('%').skip(1).all(is_escape) {
+        return Err(Refusal::bad_request("the path holds a % that starts no escape"));
+    }
+    let mut decoded: Vec<u8> = percent_decode(path.as_bytes()).collect();
+    decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    if decoded.contains(&0) {
+        return Err(Refusal::bad_request("the path holds a NUL"));
+    }
+    if decoded.split(|&byte| byte == b'/').any(is_dots) {
+        return Err(Refusal::bad_request("the path hides a dot segment behind %2F"));
+    }
+    Ok(decoded)
+}
+
+fn is_dots(segment: &[u8]) -> bool {
+    matches!(segment, b"." | b"..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upstream_keeps_the_spelling_and_routes_see_one_form() {
+        for (target, forwarded, matched) in [
+            ("/a/./b/../c?x=/../y", "/a/c?x=/../y", "/a/c"),
+            ("//a//%2F/b%20c", "//a//%2F/b%20c", "/a/b c"),
+            ("/a/%2e%2E/b/.", "/b/", "/b/"),
+            ("/%252e%252e/.x", "/%252e%252e/.x", "/%2e%2e/.x"),
+        ] {
+            let uri = Uri::parse(target).unwrap();
+            assert_eq!((uri.as_sent(), uri.as_str(), uri.decoded()), (target, forwarded, matched.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn doubtful_paths_are_refused() {
+        for target in ["/..", "/a/../../b", "/a%2F..%2Fb", "/a/.%2f", "/%00", "/%", "/%4", "/%zz", "/a#b", "a", ""] {
+            assert!(Uri::parse(target).is_err(), "{target}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_is_stripped_in_any_spelling() {
+        for (target, rest) in [("/mq", "/"), ("/mq?a", "/?a"), ("//%6dq/%2F//b", "/%2F//b"), ("/mq%2fb", "/b")] {
+            assert_eq!(Uri::parse(target).unwrap().strip_prefix("/mq".len()).unwrap().as_str(), rest);
+        }
+    }
+
+    #[test]
+    fn what_is_forwarded_matches_as_what_was_sent() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let pieces = ["/", "/", ".", "..", "%2e", "%2F", "%25", "a", "é", "%", "?"];
+        for _ in 0..20_000 {
+            let target: String = (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let Ok(uri) = Uri::parse(&format!("/{target}")) else { continue };
+            let forwarded = Uri::parse(uri.as_str()).unwrap();
+            assert_eq!((forwarded.as_str(), forwarded.decoded()), (uri.as_str(), uri.decoded()));
+            assert!(!uri.decoded().split(|&byte| byte == b'/').any(is_dots), "{target}");
+        }
+    }
+}

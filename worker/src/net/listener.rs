@@ -1,0 +1,52 @@
+//! A listening socket that the master has bound.
+
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use socket2::SockRef;
+
+use super::Stream;
+use crate::runtime::{Interest, Io};
+
+pub struct Listener(Io);
+
+impl Listener {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self(Io::new(socket))
+    }
+
+    /// Waits until a connection may be queued.
+    pub fn knocked(&self) -> impl Future<Output = io::Result<()>> {
+        self.0.until(Interest::Read)
+    }
+
+    /// Whether one really is. `accept` cannot tell while descriptors are short: it fails before it looks.
+    pub fn has_queue(&self) -> bool {
+        let queued = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0);
+        if !queued {
+            self.0.exhausted(Interest::Read);
+        }
+        queued
+    }
+
+    /// The next queued connection and its peer, which a unix socket does not have.
+    pub fn accept(&self) -> io::Result<Option<(Stream, Option<SocketAddr>)>> {
+        match SockRef::from(&self.0).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+            Ok((socket, peer)) => Ok(Some((Stream::new(socket.into()), peer.as_socket()))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.0.exhausted(Interest::Read);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The socket lives on in the master, so it must leave epoll by itself.
+    pub fn close(self) {
+        drop(self.0.into_fd());
+    }
+}

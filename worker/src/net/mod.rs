@@ -1,0 +1,15 @@
+//! Sockets, and the pipes that splice between them.
+
+mod listener;
+mod pipe;
+pub mod proxy_protocol;
+mod stream;
+
+pub use listener::Listener;
+pub use pipe::Pipe;
+pub use stream::{Endpoint, Stream};
+
+/// Whether a call failed because this process or machine is short of descriptors or memory.
+pub fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
+}

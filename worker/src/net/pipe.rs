@@ -1,0 +1,97 @@
+//! Pipes that carry bytes from one socket to another without copying them.
+
+use std::{
+    cell::{Cell, RefCell},
+    future::poll_fn,
+    io,
+    os::fd::OwnedFd,
+    task::Poll,
+    time::Duration,
+};
+
+use nix::{
+    fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice},
+    unistd::pipe2,
+};
+
+use crate::runtime::{self, Interest, Io};
+
+const SIZE: usize = 512 << 10;
+/// The pages of all pipes count against the user's fs.pipe-user-pages-soft, which is 64 MiB by default.
+const MAX_OPEN: usize = 16;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Ends>> = const { RefCell::new(Vec::new()) };
+    static OPEN: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Ends {
+    out: OwnedFd,
+    into: OwnedFd,
+}
+
+impl Ends {
+    fn open() -> Option<Self> {
+        if OPEN.get() >= MAX_OPEN {
+            return None;
+        }
+        let (out, into) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC).ok()?;
+        // A user past the limit keeps the smaller pipe, which works too.
+        let _ = fcntl(&into, FcntlArg::F_SETPIPE_SZ(SIZE as i32));
+        OPEN.set(OPEN.get() + 1);
+        Some(Self { out, into })
+    }
+}
+
+impl Drop for Ends {
+    fn drop(&mut self) {
+        OPEN.set(OPEN.get() - 1);
+    }
+}
+
+/// Bytes on their way. A pipe is held only while it holds some, so a few serve many connections.
+pub struct Pipe {
+    ends: Option<Ends>,
+    length: usize,
+}
+
+impl Pipe {
+    /// Takes up to `most` bytes from `socket`, or none at the end of the stream. Gives `None` if no pipe is free.
+    pub fn poll_fill(socket: &Io, most: u64) -> Poll<io::Result<Option<Self>>> {
+        socket.poll_call(Interest::Read, |socket| {
+            let mut pipe = Self { ends: SPARE.with_borrow_mut(Vec::pop).or_else(Ends::open), length: 0 };
+            let Some(ends) = &pipe.ends else { return Ok(None) };
+            pipe.length = splice(socket, None, &ends.into, None, most.min(SIZE as u64) as usize, FLAGS)?;
+            runtime::spend(0);
+            Ok(Some(pipe))
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Sends all its bytes to `socket`, waiting at most `timeout` at a time.
+    pub async fn drain(mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
+        while let (Some(ends), length @ 1..) = (&self.ends, self.length) {
+            let send = |socket: std::os::fd::BorrowedFd<'_>| Ok(splice(&ends.out, None, socket, None, length, FLAGS)?);
+            self.length -= runtime::within(timeout, poll_fn(|_| socket.poll_transfer(Interest::Write, send))).await?;
+        }
+        Ok(())
+    }
+
+    /// Closes the pipes that are not in use.
+    pub fn close_spare() {
+        SPARE.take();
+    }
+}
+
+const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        if self.length == 0 {
+            let _ = SPARE.try_with(|spare| spare.borrow_mut().extend(self.ends.take()));
+        }
+    }
+}

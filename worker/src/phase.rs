@@ -1,0 +1,34 @@
+//! Where this worker stands in its life.
+
+use std::cell::Cell;
+
+use crate::runtime::Event;
+
+thread_local! {
+    static PHASE: Cell<Phase> = const { Cell::new(Phase::Serving) };
+    static CHANGED: &'static Event = Box::leak(Box::default());
+}
+
+/// A worker only moves forward through these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Serving,
+    /// It finishes its work, and new workers take its idle connections.
+    HandingOver,
+    /// It finishes its work, and nobody comes after it.
+    Stopping,
+}
+
+pub fn current() -> Phase {
+    PHASE.get()
+}
+
+pub fn advance(phase: Phase) {
+    PHASE.set(phase.max(current()));
+    CHANGED.with(|changed| changed.notify());
+}
+
+/// Waits until the worker has left `Serving`.
+pub fn draining() -> impl Future<Output = ()> {
+    CHANGED.with(|changed| *changed).wait_until(|| current() != Phase::Serving)
+}

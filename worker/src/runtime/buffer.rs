@@ -1,0 +1,95 @@
+//! Byte queues whose memory comes from a pool, and goes back while they wait.
+
+use std::{cell::RefCell, mem, ops::Deref};
+
+/// The capacity of pooled memory. A buffer may grow past it, and is then not pooled.
+const CAPACITY: usize = 64 << 10;
+const MAX_POOLED: usize = 32;
+/// Up to this many bytes are worth a copy to give the pooled memory back.
+const FEW: usize = 4 << 10;
+
+thread_local! {
+    static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Bytes are added at the back and consumed at the front. A new buffer holds no memory.
+#[derive(Debug, Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    consumed: usize,
+}
+
+impl Buffer {
+    /// The back of the queue, to append to, with spare capacity for at least `room` bytes.
+    pub fn back(&mut self, room: usize) -> &mut Vec<u8> {
+        if self.bytes.capacity() < CAPACITY {
+            let pooled = POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
+            self.move_into(pooled);
+        }
+        if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
+            self.bytes.drain(..mem::take(&mut self.consumed));
+            self.bytes.reserve(room);
+        }
+        &mut self.bytes
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.back(bytes.len()).extend_from_slice(bytes);
+    }
+
+    /// Drops so many bytes from the front.
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+        if self.consumed >= self.bytes.len() {
+            self.clear();
+        }
+    }
+
+    /// Consumes so many bytes from the front, and lends them.
+    pub fn take(&mut self, count: usize) -> &[u8] {
+        self.consumed += count;
+        &self.bytes[self.consumed - count..self.consumed]
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.consumed = 0;
+    }
+
+    /// Gives the pooled memory back if little of it is in use. For a buffer that is about to wait.
+    pub fn shrink(&mut self) {
+        if self.bytes.capacity() >= CAPACITY && self.len() <= FEW {
+            self.move_into(Vec::new());
+        }
+    }
+
+    fn move_into(&mut self, mut bytes: Vec<u8>) {
+        if !self.is_empty() {
+            bytes.extend_from_slice(self);
+        }
+        *self = Self { bytes, consumed: 0 };
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.consumed..]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.bytes.capacity() == CAPACITY {
+            self.bytes.clear();
+            // The pool may be gone already when a thread ends.
+            let _ = POOL.try_with(|pool| {
+                let mut pool = pool.borrow_mut();
+                if pool.len() < MAX_POOLED {
+                    pool.push(mem::take(&mut self.bytes));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Tasks, the queue of those that are ready, and the budget that keeps each of their turns short.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    future::poll_fn,
+    mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+};
+
+/// The bytes that a task may move before it lets the others run.
+const BUDGET: usize = 1 << 20;
+/// What an operation costs beyond its bytes, so that a task gets 32 small ones.
+const COST_OF_OPERATION: usize = BUDGET / 32;
+/// Bounds a turn in which tasks keep waking each other.
+const POLLS_PER_TURN: usize = 2048;
+
+thread_local! {
+    static TASKS: RefCell<Tasks> = const { RefCell::new(Tasks::new()) };
+    static CURRENT: Cell<TaskId> = const { Cell::new(TaskId(0)) };
+    static BUDGET_LEFT: Cell<usize> = const { Cell::new(BUDGET) };
+}
+
+/// A task's slot. Slots are reused, so a late wake-up may reach another task, which then finds nothing to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct TaskId(pub(super) u32);
+
+impl TaskId {
+    pub(super) fn current() -> Self {
+        CURRENT.get()
+    }
+
+    pub(super) fn wake(self) {
+        // Tasks that are dropped with their thread may wake others on the way.
+        let _ = TASKS.try_with(|tasks| {
+            let mut tasks = tasks.borrow_mut();
+            if !mem::replace(&mut tasks.slot(self).queued, true) {
+                tasks.ready.push_back(self);
+            }
+        });
+    }
+}
+
+/// Only the loop's own thread may use these wakers.
+impl Wake for TaskId {
+    fn wake(self: Arc<Self>) {
+        TaskId::wake(*self);
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        TaskId::wake(**self);
+    }
+}
+
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Its task and waker are taken out while the task runs.
+struct Slot {
+    task: Option<Task>,
+    waker: Option<Waker>,
+    queued: bool,
+}
+
+struct Tasks {
+    slots: Vec<Slot>,
+    vacant: Vec<TaskId>,
+    ready: VecDeque<TaskId>,
+    /// Tasks that have used up this turn.
+    yielded: Vec<TaskId>,
+}
+
+impl Tasks {
+    const fn new() -> Self {
+        Self { slots: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), yielded: Vec::new() }
+    }
+
+    fn slot(&mut self, id: TaskId) -> &mut Slot {
+        &mut self.slots[id.0 as usize]
+    }
+
+    fn claim(&mut self) -> TaskId {
+        self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(Slot { task: None, waker: None, queued: false });
+            TaskId(self.slots.len() as u32 - 1)
+        })
+    }
+}
+
+/// Runs `task` later in this turn.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    let id = TASKS.with_borrow_mut(|tasks| {
+        let id = tasks.claim();
+        tasks.slot(id).task = Some(Box::pin(task));
+        id
+    });
+    id.wake();
+}
+
+/// Starts tasks of one type on the spot. Most end without a wait, and then the next one takes over their memory.
+pub struct Starter<F> {
+    spare: Option<Pin<Box<F>>>,
+}
+
+impl<F> Default for Starter<F> {
+    fn default() -> Self {
+        Self { spare: None }
+    }
+}
+
+impl<F: Future<Output = ()> + 'static> Starter<F> {
+    /// Runs `task` until it first waits, and leaves the rest to the loop.
+    pub fn start(&mut self, task: F) {
+        let mut task = match self.spare.take() {
+            Some(mut spare) => {
+                spare.set(task);
+                spare
+            }
+            None => Box::pin(task),
+        };
+        let id = TASKS.with_borrow_mut(Tasks::claim);
+        match poll(id, task.as_mut()) {
+            Poll::Ready(()) => self.spare = Some(task),
+            Poll::Pending => TASKS.with_borrow_mut(|tasks| tasks.slot(id).task = Some(task)),
+        }
+    }
+}
+
+/// Runs the tasks that are ready, and those that they wake. Returns whether some are left for the next turn.
+pub(super) fn run_ready() -> bool {
+    for id in TASKS.with_borrow_mut(|tasks| mem::take(&mut tasks.yielded)) {
+        id.wake();
+    }
+    for _ in 0..POLLS_PER_TURN {
+        let next = TASKS.with_borrow_mut(|tasks| {
+            let id = tasks.ready.pop_front()?;
+            let slot = tasks.slot(id);
+            slot.queued = false;
+            Some((id, slot.task.take()))
+        });
+        let Some((id, task)) = next else { break };
+        if let Some(mut task) = task
+            && poll(id, task.as_mut()).is_pending()
+        {
+            TASKS.with_borrow_mut(|tasks| tasks.slot(id).task = Some(task));
+        }
+    }
+    TASKS.with_borrow(|tasks| !tasks.ready.is_empty() || !tasks.yielded.is_empty())
+}
+
+/// Gives a task one turn with a full budget, and frees its slot if it ends.
+fn poll<F: Future<Output = ()> + ?Sized>(id: TaskId, task: Pin<&mut F>) -> Poll<()> {
+    let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
+    let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET));
+    let poll = task.poll(&mut Context::from_waker(&waker));
+    CURRENT.set(outer.0);
+    BUDGET_LEFT.set(outer.1);
+    TASKS.with_borrow_mut(|tasks| {
+        tasks.slot(id).waker = Some(waker);
+        if poll.is_ready() {
+            tasks.vacant.push(id);
+        }
+    });
+    poll
+}
+
+/// Charges the running task for one operation on so many bytes.
+pub fn spend(bytes: usize) {
+    BUDGET_LEFT.set(BUDGET_LEFT.get().saturating_sub(bytes.saturating_add(COST_OF_OPERATION)));
+}
+
+/// Ready while the running task has budget left. Otherwise it is queued for the next turn, since with edge
+/// triggering no event would bring it back.
+pub fn poll_budget() -> Poll<()> {
+    if BUDGET_LEFT.get() > 0 {
+        return Poll::Ready(());
+    }
+    TASKS.with_borrow_mut(|tasks| tasks.yielded.push(TaskId::current()));
+    Poll::Pending
+}
+
+/// Waits for the next turn.
+pub async fn yield_now() {
+    BUDGET_LEFT.set(0);
+    poll_fn(|_| poll_budget()).await;
+}

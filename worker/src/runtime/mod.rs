@@ -1,0 +1,44 @@
+//! One thread's event loop: reactor, executor, timers, offload pool and buffers. It knows nothing of HTTP.
+//!
+//! Sockets, timers and the pool wake a task by its id, which costs less than cloning a `Waker`. So futures here
+//! may be combined freely, but not under a combinator that makes wakers of its own.
+
+mod buffer;
+mod clock;
+mod event;
+mod executor;
+mod offload;
+mod reactor;
+mod timer;
+mod wheel;
+
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
+
+pub use buffer::Buffer;
+pub use clock::{Time, now, unix_time};
+pub use event::Event;
+pub use executor::{Starter, poll_budget, spawn, spend, yield_now};
+pub use offload::{Lane, offload};
+pub use reactor::{Interest, Io, next_stirred};
+pub use timer::{before, poll_until, sleep, sleep_until, within};
+
+/// Turns the loop on this thread until `main` ends. Other tasks are not waited for.
+pub fn block_on<T: 'static>(disk_threads: usize, main: impl Future<Output = T> + 'static) -> io::Result<T> {
+    let mut reactor = reactor::Reactor::new()?;
+    clock::read();
+    offload::start(disk_threads)?;
+    let outcome = Rc::new(RefCell::new(None));
+    spawn({
+        let outcome = Rc::clone(&outcome);
+        async move { *outcome.borrow_mut() = Some(main.await) }
+    });
+    loop {
+        let more_to_run = executor::run_ready();
+        if let Some(outcome) = outcome.take() {
+            return Ok(outcome);
+        }
+        reactor.wait(if more_to_run { Some(Duration::ZERO) } else { timer::time_to_next() })?;
+        clock::read();
+        timer::wake_due();
+    }
+}

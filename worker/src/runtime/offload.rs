@@ -1,0 +1,184 @@
+//! The offload pool: threads for the calls that epoll cannot wait for.
+//!
+//! Each lane has its own threads and its own bounded queue, so that a stall in one does not spread. Threads start
+//! when they are first needed. An outcome comes back through a list of tasks to wake and an eventfd.
+
+use std::{
+    cell::OnceCell,
+    collections::VecDeque,
+    future::poll_fn,
+    io, mem,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    task::Poll,
+    thread,
+};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::{Interest, Io, executor::TaskId, spawn};
+
+/// The jobs that may wait in one lane.
+const MAX_QUEUED: usize = 4096;
+
+thread_local! {
+    static POOL: OnceCell<&'static Pool> = const { OnceCell::new() };
+}
+
+/// A kind of blocking work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// Opening, reading, writing and closing files.
+    Disk,
+    /// `getaddrinfo`.
+    Names,
+    /// Writing logs.
+    Log,
+    /// Hashing passwords and compressing.
+    Cpu,
+}
+
+impl Lane {
+    pub const ALL: [Self; 4] = [Self::Disk, Self::Names, Self::Log, Self::Cpu];
+
+    pub fn name(self) -> &'static str {
+        ["disk", "names", "log", "cpu"][self as usize]
+    }
+
+    /// How many jobs wait for a thread.
+    pub fn queued(self) -> usize {
+        lock(&pool().lanes[self as usize].state).jobs.len()
+    }
+
+    /// Runs `job` with nobody waiting for it, even if the queue is full. This is for closing what is open, which
+    /// has a bound of its own. Off the loop's thread, the job runs at once.
+    pub fn detach(self, job: impl FnOnce() + Send + 'static) {
+        match POOL.try_with(|pool| pool.get().copied()) {
+            // If no thread can start, the job is dropped, and closes what it holds here after all.
+            Ok(Some(pool)) => drop(pool.lanes[self as usize].push(Box::new(job), usize::MAX)),
+            _ => job(),
+        }
+    }
+}
+
+/// Runs `job` on a thread of `lane`. Fails with `ResourceBusy` if the lane's queue is full.
+///
+/// A job is skipped if its future is dropped before its turn. An outcome that nobody takes is dropped on either thread.
+pub async fn offload<T: Send + 'static>(lane: Lane, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    let (pool, task) = (pool(), TaskId::current());
+    let outcome = Arc::new(Mutex::new(None));
+    let wanted = Arc::downgrade(&outcome);
+    let job = move || {
+        if let Some(outcome) = wanted.upgrade() {
+            let value = job();
+            *lock(&outcome) = Some(value);
+            pool.finish(task);
+        }
+    };
+    pool.lanes[lane as usize].push(Box::new(job), MAX_QUEUED)?;
+    poll_fn(|_| lock(&outcome).take().map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))).await
+}
+
+pub(super) fn start(disk_threads: usize) -> io::Result<()> {
+    let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+    let heard = Io::new(std::os::fd::AsFd::as_fd(&bell).try_clone_to_owned()?);
+    let lanes = Lane::ALL.map(|lane| {
+        let max_threads = match lane {
+            Lane::Disk => disk_threads,
+            Lane::Names | Lane::Log => 4,
+            Lane::Cpu => 2,
+        };
+        Queue { lane, max_threads, state: Mutex::default(), work: Condvar::new() }
+    });
+    let pool: &Pool = Box::leak(Box::new(Pool { lanes, finished: Mutex::default(), bell }));
+    POOL.with(|cell| *cell.get_or_init(|| pool));
+    spawn(async move {
+        // Each write to an eventfd is an edge, so its count, which cannot overflow in practice, is never read.
+        while heard.until(Interest::Read).await.is_ok() {
+            heard.exhausted(Interest::Read);
+            mem::take(&mut *lock(&pool.finished)).into_iter().for_each(TaskId::wake);
+        }
+    });
+    Ok(())
+}
+
+fn pool() -> &'static Pool {
+    POOL.with(|pool| *pool.get().expect("the loop runs"))
+}
+
+struct Pool {
+    lanes: [Queue; Lane::ALL.len()],
+    finished: Mutex<Vec<TaskId>>,
+    bell: EventFd,
+}
+
+impl Pool {
+    fn finish(&self, task: TaskId) {
+        let mut finished = lock(&self.finished);
+        finished.push(task);
+        let first = finished.len() == 1;
+        drop(finished);
+        if first {
+            self.bell.write(1).expect("an eventfd takes 2^64 writes");
+        }
+    }
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+struct Queue {
+    lane: Lane,
+    max_threads: usize,
+    state: Mutex<QueueState>,
+    work: Condvar,
+}
+
+#[derive(Default)]
+struct QueueState {
+    jobs: VecDeque<Job>,
+    threads: usize,
+    idle: usize,
+}
+
+impl Queue {
+    fn push(&'static self, job: Job, max_queued: usize) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        if state.jobs.len() >= max_queued {
+            let hint = if self.lane == Lane::Disk { " (server.offload_threads)" } else { "" };
+            let message = format!("{max_queued} jobs wait for the {} threads already{hint}", self.lane.name());
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        }
+        if state.jobs.len() >= state.idle && state.threads < self.max_threads {
+            match thread::Builder::new().name(self.lane.name().into()).spawn(|| self.serve()) {
+                Ok(_) => state.threads += 1,
+                Err(error) if state.threads == 0 => return Err(io::Error::new(io::ErrorKind::ResourceBusy, error)),
+                Err(_) => {}
+            }
+        }
+        state.jobs.push_back(job);
+        let asleep = state.idle > 0;
+        drop(state);
+        if asleep {
+            self.work.notify_one();
+        }
+        Ok(())
+    }
+
+    fn serve(&self) {
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(job) = state.jobs.pop_front() {
+                drop(state);
+                job();
+                state = lock(&self.state);
+            } else {
+                state.idle += 1;
+                state = self.work.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.idle -= 1;
+            }
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,249 @@
+//! Edge-triggered epoll, and what it has said of each descriptor.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    rc::Rc,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use nix::{
+    errno::Errno,
+    sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
+};
+
+use super::executor::{TaskId, poll_budget, spend};
+
+const EVENTS_PER_TURN: usize = 512;
+
+thread_local! {
+    static TABLE: RefCell<Table> =
+        const { RefCell::new(Table { epoll: None, entries: Vec::new(), stirred: VecDeque::new(), watcher: None }) };
+}
+
+/// What a task may wait for on a descriptor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Interest {
+    /// A read may get somewhere.
+    Read = 1,
+    /// A write may get somewhere.
+    Write = 2,
+    /// The peer will send no more than what has arrived.
+    PeerDone = 4,
+    /// Nothing can be sent any more either.
+    Broken = 8,
+}
+
+struct Table {
+    epoll: Option<Rc<Epoll>>,
+    /// By descriptor.
+    entries: Vec<Entry>,
+    /// Parked descriptors that have turned readable, and the task that takes them.
+    stirred: VecDeque<RawFd>,
+    watcher: Option<TaskId>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    /// A set of `Interest`.
+    ready: u8,
+    registered: bool,
+    parked: bool,
+    /// Tells this descriptor's events from those of an earlier one with its number, which epoll goes on reporting
+    /// for as long as another process holds the socket.
+    generation: u32,
+    reader: Option<TaskId>,
+    writer: Option<TaskId>,
+}
+
+impl Table {
+    fn entry(&mut self, io: &Io) -> &mut Entry {
+        &mut self.entries[io.0.as_raw_fd() as usize]
+    }
+
+    /// A descriptor joins epoll at its first wait, so that one that never waits saves the call.
+    fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
+        let Entry { registered, generation, .. } = *self.entry(io);
+        if !registered {
+            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET;
+            let token = u64::from(generation) << 32 | io.0.as_raw_fd() as u64;
+            self.epoll.as_ref().expect("the loop runs").add(io, EpollEvent::new(flags, token))?;
+            self.entry(io).registered = true;
+        }
+        Ok(self.entry(io))
+    }
+
+    fn note(&mut self, event: &EpollEvent) {
+        let (fd, generation) = (event.data() as u32, (event.data() >> 32) as u32);
+        let entry = &mut self.entries[fd as usize];
+        if entry.generation != generation {
+            return;
+        }
+        let broken = event.events().intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
+        let peer_done = broken || event.events().contains(EpollFlags::EPOLLRDHUP);
+        let read = peer_done || event.events().contains(EpollFlags::EPOLLIN);
+        let write = broken || event.events().contains(EpollFlags::EPOLLOUT);
+        let bit = |holds: bool, interest: Interest| if holds { interest as u8 } else { 0 };
+        entry.ready |= bit(read, Interest::Read)
+            | bit(write, Interest::Write)
+            | bit(peer_done, Interest::PeerDone)
+            | bit(broken, Interest::Broken);
+        if write && let Some(writer) = entry.writer.take() {
+            writer.wake();
+        }
+        if read && entry.parked {
+            entry.parked = false;
+            self.stirred.push_back(fd as RawFd);
+            self.watcher.take().into_iter().for_each(TaskId::wake);
+        } else if read && let Some(reader) = entry.reader.take() {
+            reader.wake();
+        }
+    }
+}
+
+/// The loop's one place to wait.
+pub(super) struct Reactor {
+    epoll: Rc<Epoll>,
+    events: Vec<EpollEvent>,
+}
+
+impl Reactor {
+    pub(super) fn new() -> io::Result<Self> {
+        let epoll = Rc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        TABLE.with_borrow_mut(|table| table.epoll = Some(Rc::clone(&epoll)));
+        Ok(Self { epoll, events: vec![EpollEvent::empty(); EVENTS_PER_TURN] })
+    }
+
+    /// Waits for events, and wakes the tasks that they concern.
+    pub(super) fn wait(&mut self, limit: Option<Duration>) -> io::Result<()> {
+        let timeout = limit.map_or(EpollTimeout::NONE, |limit| limit.try_into().unwrap_or(EpollTimeout::MAX));
+        let count = match self.epoll.wait(&mut self.events, timeout) {
+            Err(Errno::EINTR) => 0,
+            count => count?,
+        };
+        TABLE.with_borrow_mut(|table| self.events[..count].iter().for_each(|event| table.note(event)));
+        Ok(())
+    }
+}
+
+/// A non-blocking descriptor that tasks can wait on: one to write, and one for everything else.
+#[derive(Debug)]
+pub struct Io(OwnedFd);
+
+impl Io {
+    /// Takes it as readable and writable until a call says otherwise.
+    pub fn new(fd: OwnedFd) -> Self {
+        TABLE.with_borrow_mut(|table| {
+            let index = fd.as_raw_fd() as usize;
+            if table.entries.len() <= index {
+                table.entries.resize(index + 1, Entry::default());
+            }
+            let generation = table.entries[index].generation.wrapping_add(1);
+            let ready = Interest::Read as u8 | Interest::Write as u8;
+            table.entries[index] = Entry { ready, generation, ..Entry::default() };
+        });
+        Self(fd)
+    }
+
+    /// Whether this holds, as far as epoll has told.
+    pub fn is(&self, interest: Interest) -> bool {
+        TABLE.with_borrow_mut(|table| table.entry(self).ready & interest as u8 != 0)
+    }
+
+    /// Notes that a read or a write would block now.
+    pub fn exhausted(&self, interest: Interest) {
+        TABLE.with_borrow_mut(|table| table.entry(self).ready &= !(interest as u8));
+    }
+
+    /// Ready once `interest` holds.
+    pub fn poll(&self, interest: Interest) -> Poll<io::Result<()>> {
+        if self.is(interest) {
+            return Poll::Ready(Ok(()));
+        }
+        TABLE.with_borrow_mut(|table| {
+            let entry = table.register(self)?;
+            let waiter = if interest == Interest::Write { &mut entry.writer } else { &mut entry.reader };
+            *waiter = Some(TaskId::current());
+            Poll::Pending
+        })
+    }
+
+    /// Waits until `interest` holds.
+    pub fn until(&self, interest: Interest) -> impl Future<Output = io::Result<()>> {
+        poll_fn(move |_| self.poll(interest))
+    }
+
+    /// Makes a system call if it may get somewhere and the task has budget left. The caller adds the bytes that it
+    /// moved with `spend`.
+    pub fn poll_call<T>(
+        &self,
+        interest: Interest,
+        mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        loop {
+            ready!(self.poll(interest))?;
+            ready!(poll_budget());
+            match call(self.as_fd()) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.exhausted(interest),
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+    }
+
+    /// The same for a call that returns a count of bytes, which is charged to the task.
+    pub fn poll_transfer(
+        &self,
+        interest: Interest,
+        call: impl FnMut(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let moved = ready!(self.poll_call(interest, call))?;
+        spend(moved);
+        Poll::Ready(Ok(moved))
+    }
+
+    /// Has `next_stirred` name this descriptor once it is readable, so that no task need wait for it.
+    pub fn park(&self) -> io::Result<()> {
+        TABLE.with_borrow_mut(|table| {
+            let entry = table.register(self)?;
+            entry.parked = entry.ready & Interest::Read as u8 == 0;
+            if !entry.parked {
+                table.stirred.push_back(self.0.as_raw_fd());
+                table.watcher.take().into_iter().for_each(TaskId::wake);
+            }
+            Ok(())
+        })
+    }
+
+    /// Leaves epoll, as a socket must that lives on in another process.
+    pub fn into_fd(self) -> OwnedFd {
+        TABLE.with_borrow(|table| {
+            // It fails only for a descriptor that never joined.
+            let _ = table.epoll.as_ref().map(|epoll| epoll.delete(&self));
+        });
+        self.0
+    }
+}
+
+impl AsFd for Io {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Waits for a parked descriptor to turn readable. It may have been closed since. Only one task may call this.
+pub fn next_stirred() -> impl Future<Output = RawFd> {
+    poll_fn(|_| {
+        TABLE.with_borrow_mut(|table| match table.stirred.pop_front() {
+            Some(fd) => Poll::Ready(fd),
+            None => {
+                table.watcher = Some(TaskId::current());
+                Poll::Pending
+            }
+        })
+    })
+}

@@ -1,0 +1,86 @@
+//! Takes connections from one listener, for as long as there is room for them.
+
+use std::time::Duration;
+
+use futures_lite::future;
+
+use super::Connections;
+use crate::{
+    front::{Connection, Stage},
+    log::log,
+    net::{self, Listener},
+    phase::{self, Phase},
+    runtime::{self, Starter},
+};
+
+const ACCEPTS_PER_TURN: usize = 64;
+/// No event tells when there is room again.
+const PAUSE: Duration = Duration::from_millis(25);
+/// A listener that is about to close gets this many turns to empty its queue.
+const LAST_TURNS: usize = 64;
+
+enum Queue {
+    Empty,
+    NotEmpty,
+    /// There is no room for what it holds.
+    Stuck,
+}
+
+pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
+    let _busy = connections.hold_exit();
+    let mut starter = Starter::default();
+    let mut turn = || {
+        for _ in 0..ACCEPTS_PER_TURN {
+            if connections.is_full() {
+                if !socket.has_queue() {
+                    return Queue::Empty;
+                }
+                log!(
+                    Warn,
+                    "server.max_connections ({}) is reached: idle connections close, or new ones wait",
+                    connections.max
+                );
+                if !connections.close_longest_idle() {
+                    return Queue::Stuck;
+                }
+            }
+            match socket.accept() {
+                Ok(None) => return Queue::Empty,
+                Ok(Some((stream, peer))) => {
+                    starter.start(connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
+                }
+                Err(error) if net::is_shortage(&error) => {
+                    if !socket.has_queue() {
+                        return Queue::Empty;
+                    }
+                    log!(Warn, "cannot accept on {}: {error}; raise the limit on open files", listener.address);
+                    connections.services.release_descriptors();
+                    return if connections.close_longest_idle() { Queue::NotEmpty } else { Queue::Stuck };
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    log!(Warn, "cannot accept on {}: {error}", listener.address);
+                    return Queue::Stuck;
+                }
+            }
+        }
+        Queue::NotEmpty
+    };
+    while phase::current() == Phase::Serving {
+        let wait = match turn() {
+            Queue::Empty => future::or(socket.knocked(), async { Ok(phase::draining().await) }).await,
+            Queue::NotEmpty => Ok(runtime::yield_now().await),
+            Queue::Stuck => Ok(runtime::sleep(PAUSE).await),
+        };
+        if let Err(error) = wait {
+            log!(Error, "cannot wait on {}: {error}", listener.address);
+            runtime::sleep(PAUSE).await;
+        }
+    }
+    // If nobody takes this socket over, its close resets what is queued.
+    for _ in 0..LAST_TURNS {
+        let Queue::NotEmpty = turn() else { break };
+        runtime::yield_now().await;
+    }
+    socket.close();
+}

@@ -1,0 +1,159 @@
+//! All of a worker's client connections: busy ones have a task, and idle ones stand in the lot.
+
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    os::fd::{AsFd, AsRawFd, RawFd},
+};
+
+use futures_lite::future;
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::lot::Lot;
+use crate::{
+    front::{self, Connection, Parting, Stage},
+    handler::Services,
+    phase::{self, Phase},
+    runtime::{self, Event, Starter, Time},
+};
+
+/// How many parked connections are woken or closed before other tasks get their turn.
+const BATCH: usize = 512;
+const NEVER: Time = Time::from_micros(u64::MAX);
+
+pub struct Connections {
+    pub services: &'static Services,
+    pub max: usize,
+    pub lot: RefCell<Lot>,
+    busy: Cell<usize>,
+    acceptors: Cell<usize>,
+    /// No parked connection expires before this.
+    next_expiry: Cell<Time>,
+    expiry_moved: Event,
+    /// While the worker hands over: parked connections that are yet to move.
+    pub movable: RefCell<Vec<RawFd>>,
+    /// While the worker drains: a connection has ended or fallen idle.
+    pub settled: Event,
+}
+
+impl Connections {
+    pub fn start(services: &'static Services) -> io::Result<&'static Self> {
+        let server = &services.plan.config.server;
+        // The rest is for upstreams, files and logs.
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
+        let max = server.max_connections.unwrap_or(open_files - (open_files / 8).max(24).min(open_files / 2));
+        let connections: &Self = Box::leak(Box::new(Self {
+            services,
+            max,
+            lot: RefCell::new(Lot::new(server)),
+            busy: Cell::new(0),
+            acceptors: Cell::new(0),
+            next_expiry: Cell::new(NEVER),
+            expiry_moved: Event::default(),
+            movable: RefCell::default(),
+            settled: Event::default(),
+        }));
+        runtime::spawn(connections.wake_stirred());
+        runtime::spawn(connections.close_expired());
+        Ok(connections)
+    }
+
+    pub fn count(&self) -> usize {
+        self.busy.get() + self.lot.borrow().len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.count() >= self.max
+    }
+
+    /// Whether there is no connection, and none can come.
+    pub fn is_drained(&self) -> bool {
+        self.count() + self.acceptors.get() == 0
+    }
+
+    /// Keeps the worker from exiting while a listener is open.
+    pub fn hold_exit(&'static self) -> impl Drop {
+        Counted::new(self, &self.acceptors)
+    }
+
+    /// The task of a connection that may have something to say.
+    pub async fn attend(&'static self, mut connection: Connection) {
+        let _busy = Counted::new(self, &self.busy);
+        if front::serve(self.services, &mut connection).await == Parting::Idle {
+            self.park(connection);
+        }
+    }
+
+    pub fn park(&self, mut connection: Connection) {
+        if connection.stream.io().park().is_err() {
+            return;
+        }
+        if connection.stage == Stage::Served {
+            connection.since = runtime::now();
+        }
+        if phase::current() == Phase::HandingOver && connection.stream.plain().is_some() {
+            self.movable.borrow_mut().push(connection.stream.io().as_fd().as_raw_fd());
+            self.settled.notify();
+        }
+        let expiry = self.lot.borrow_mut().insert(connection);
+        self.expire_by(expiry);
+    }
+
+    pub fn close_longest_idle(&self) -> bool {
+        self.lot.borrow_mut().pop_longest_idle().is_some()
+    }
+
+    /// Has the lot looked at no later than this.
+    pub fn expire_by(&self, expiry: Time) {
+        if expiry < self.next_expiry.get() {
+            self.next_expiry.set(expiry);
+            self.expiry_moved.notify();
+        }
+    }
+
+    async fn wake_stirred(&'static self) {
+        let mut starter = Starter::default();
+        loop {
+            for _ in 0..BATCH {
+                let fd = runtime::next_stirred().await;
+                let connection = self.lot.borrow_mut().remove(fd);
+                if let Some(connection) = connection {
+                    starter.start(self.attend(connection));
+                }
+            }
+            runtime::yield_now().await;
+        }
+    }
+
+    async fn close_expired(&self) {
+        loop {
+            let expiry = self.next_expiry.get();
+            let moved = self.expiry_moved.wait_until(|| self.next_expiry.get() != expiry);
+            future::or(runtime::sleep_until(expiry), moved).await;
+            let pop = || self.lot.borrow_mut().pop_expired(runtime::now());
+            std::iter::from_fn(pop).take(BATCH).for_each(drop);
+            self.next_expiry.set(self.lot.borrow().next_expiry().unwrap_or(NEVER));
+            self.settled.notify();
+            runtime::yield_now().await;
+        }
+    }
+}
+
+/// Adds one to a count for as long as it lives.
+struct Counted(&'static Connections, &'static Cell<usize>);
+
+impl Counted {
+    fn new(connections: &'static Connections, count: &'static Cell<usize>) -> Self {
+        count.set(count.get() + 1);
+        Self(connections, count)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.1.set(self.1.get() - 1);
+        if phase::current() != Phase::Serving {
+            self.0.settled.notify();
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A worker from start to exit: it accepts connections, parks the idle ones, obeys the master, and drains.
+
+mod accept;
+mod connections;
+mod drain;
+mod lot;
+mod orders;
+
+use std::{io, os::fd::OwnedFd};
+
+use connections::Connections;
+
+use crate::{
+    Plan,
+    channel::ToMaster,
+    handler::Services,
+    log::log,
+    master,
+    net::Listener,
+    runtime::{self, spawn},
+};
+
+/// What a worker is forked with.
+pub struct Boot {
+    /// What it runs on.
+    pub plan: &'static Plan,
+    /// Its end of the socket pair to the master.
+    pub channel: OwnedFd,
+    /// Non-blocking listening sockets, each with its index into `Config::listeners`.
+    pub listeners: Vec<(usize, OwnedFd)>,
+    /// One for each of `Log::targets`.
+    pub logs: Vec<OwnedFd>,
+}
+
+/// Serves until the worker has drained, and gives its exit status. The caller must exit without running destructors.
+pub fn run(boot: Boot) -> i32 {
+    match runtime::block_on(boot.plan.config.server.offload_threads, live(boot)).flatten() {
+        Ok(()) => 0,
+        Err(error) => {
+            eprint!("{}", crate::log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
+            1
+        }
+    }
+}
+
+async fn live(Boot { plan, channel, listeners, logs: _ }: Boot) -> io::Result<()> {
+    // Or else each worker would make the same request ids as the one it was forked beside.
+    fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
+    master::connect(channel)?;
+    let connections = Connections::start(Services::start(plan))?;
+    let drain = drain::Drain::new(connections);
+    // What the master knows of health, limits and keys must hold from the first request on.
+    while let Some((order, descriptors)) = master::waiting() {
+        orders::obey(order, descriptors, connections, drain);
+    }
+    spawn(orders::listen(connections, drain));
+    for (index, socket) in listeners {
+        spawn(accept::run(Listener::new(socket), &plan.config.listeners[index], connections));
+    }
+    master::tell(&ToMaster::Ready);
+
+    if let unfinished @ 1.. = drain.run().await {
+        log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
+    }
+    let last_words = async {
+        master::flushed().await;
+        Ok(())
+    };
+    // Nothing is left to do about a master that does not listen.
+    let _ = runtime::within(drain::LAST_WORDS, last_words).await;
+    Ok(())
+}

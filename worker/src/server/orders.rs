@@ -1,0 +1,42 @@
+//! What the worker does about each message from the master.
+
+use std::{os::fd::OwnedFd, time::Duration};
+
+use super::{
+    Connections,
+    drain::{self, Drain},
+};
+use crate::{
+    channel::{ToMaster, ToWorker},
+    log::log,
+    master,
+    phase::Phase,
+};
+
+pub async fn listen(connections: &'static Connections, drain: &'static Drain) {
+    while let Ok((order, descriptors)) = master::listen().await {
+        obey(order, descriptors, connections, drain);
+    }
+    log!(Error, "the master is gone, so this worker stops");
+    drain.begin(Phase::Stopping, connections.services.plan.config.server.stop_timeout);
+}
+
+pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Connections, drain: &Drain) {
+    match order {
+        ToWorker::Drain { timeout_ms, hand_over } => {
+            drain
+                .begin(if hand_over { Phase::HandingOver } else { Phase::Stopping }, Duration::from_millis(timeout_ms));
+        }
+        ToWorker::Adopt(handed) => {
+            handed.into_iter().zip(descriptors).for_each(|(handed, socket)| drain::adopt(connections, handed, socket));
+        }
+        ToWorker::Ping => master::tell(&ToMaster::Pong),
+        ToWorker::Reopen(_) | ToWorker::Measure | ToWorker::Totals(_) => {}
+
+        ToWorker::Probe | ToWorker::Verdicts(_) => {}
+
+        ToWorker::Spent(_) => {}
+
+        ToWorker::TicketKeys(_) => {}
+    }
+}
