@@ -4,4 +4,5 @@
 pub mod harness;
 
 mod http1;
+mod proxy;
 mod routing;

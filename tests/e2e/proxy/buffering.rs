@@ -1,0 +1,164 @@
+//! Spooled bodies, and large ones in flat memory.
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hasher},
+    thread,
+    time::Duration,
+};
+
+use super::exchange;
+use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
+
+/// A proxy that spools into `$DIR/spool`.
+fn spooling(app: &App, server_keys: &str, route_keys: &str) -> Server {
+    let setup = Setup::new().var("APP", app.address());
+    fs::create_dir(setup.path("spool")).unwrap();
+    setup.start(&format!("[server]\ntemp_dir = 'spool'\n{server_keys}\n[[site.route]]\nproxy = '$APP'\n{route_keys}"))
+}
+
+fn spool_files(server: &Server) -> usize {
+    server.worker().descriptors().iter().filter(|path| path.starts_with(server.path("spool"))).count()
+}
+
+#[test]
+fn the_app_is_not_troubled_until_the_whole_body_is_there() {
+    let app = App::listen();
+    let server = spooling(&app, "", "");
+    let body = noise(5 << 20);
+    let mut client = server.connect();
+    client.send_request("POST /", &["Transfer-Encoding: chunked"], chunk(&body));
+    wait_until("a spool file", || spool_files(&server) == 1);
+    assert_eq!(fs::read_dir(server.path("spool")).unwrap().count(), 0, "the spool file has a name");
+    assert!(app.try_accept().is_none());
+
+    client.send(chunk(""));
+    let mut upstream = app.accept();
+    let request = upstream.read_request();
+    assert_eq!(request.header("content-length"), Some(&*body.len().to_string()), "many apps cannot read chunks");
+    assert!(request.body == body);
+    upstream.send(reply(200, &[], ""));
+    client.read_response();
+    wait_until("the spool file to go", || spool_files(&server) == 0);
+}
+
+#[test]
+fn past_max_spool_an_upload_gets_503_until_room_is_given_back() {
+    let app = App::listen();
+    let server = spooling(&app, "max_spool = '4m'", "");
+    let upload = request("POST /", &[], noise(3 << 20));
+    let mut first = server.connect();
+    first.send(&upload);
+    let mut held = app.accept();
+
+    assert_eq!(server.ask("POST /", &[], noise(3 << 20)).status, 503);
+    server.wait_error("max_spool");
+
+    held.read_request();
+    held.send(reply(200, &["Connection: close"], ""));
+    assert_eq!(first.read_response().status, 200);
+    let mut abandoned = server.connect();
+    abandoned.send(&upload[..2 << 20]);
+    abandoned.half_close();
+    abandoned.read_to_close();
+    wait_until("the spool files to go", || spool_files(&server) == 0);
+
+    let _app = app.saying("ok");
+    for _ in 0..3 {
+        wait_until("room", || server.ask("POST /", &[], noise(3 << 20)).status == 200);
+    }
+}
+
+#[test]
+fn buffer_response_frees_the_app_before_a_slow_client_has_read() {
+    let app = App::listen();
+    let server = spooling(&app, "", "buffer_response = true");
+    let body = noise(40 << 20);
+    let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
+    upstream.send(reply(200, &["Connection: close"], &body));
+    upstream.expect_close();
+    assert!(spool_files(&server) > 0);
+    assert!(client.read_response().body == body);
+    wait_until("the spool file to go", || spool_files(&server) == 0);
+}
+
+#[test]
+fn a_response_past_max_spool_goes_on_at_the_clients_pace() {
+    let app = App::listen();
+    let server = spooling(&app, "max_spool = '1m'", "buffer_response = true");
+    let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
+    let sender = thread::spawn(move || upstream.send(reply(200, &[], noise(40 << 20))));
+    wait_until("a spool file", || spool_files(&server) > 0);
+    assert!(client.read_response().body == noise(40 << 20));
+    sender.join().unwrap();
+}
+
+/// How many megabytes pass each way. `TURNPIKE_TEST_MEGABYTES=5120` makes it 5 GB.
+fn megabytes() -> usize {
+    std::env::var("TURNPIKE_TEST_MEGABYTES").map_or(128, |value| value.parse().unwrap())
+}
+
+/// Sends a large body, and returns its checksum.
+fn pour(conn: &mut Conn, is_chunked: bool) -> u64 {
+    let (mut block, mut sum) = (noise(1 << 20), DefaultHasher::new());
+    for n in 0..megabytes() {
+        block[..8].copy_from_slice(&(n as u64).to_le_bytes());
+        sum.write(&block);
+        if is_chunked { conn.send(chunk(&block)) } else { conn.send(&block) }
+    }
+    if is_chunked {
+        conn.send(chunk(""));
+    }
+    sum.finish()
+}
+
+/// Reads a body, after a pause in which a proxy that does not hold its source back would swell.
+fn sip(conn: &mut Conn, mut head: Message) -> u64 {
+    thread::sleep(Duration::from_millis(500));
+    let mut sum = DefaultHasher::new();
+    conn.stream_body(&mut head, |piece| sum.write(piece));
+    sum.finish()
+}
+
+fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
+    let app = App::listen();
+    let server = spooling(&app, "max_spool = '16g'", &format!("max_body = false\n{route_keys}"));
+    let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
+    upstream.send(reply(200, &["Connection: close"], ""));
+    client.read_response();
+    let before = server.worker().rss();
+
+    let length = format!("Content-Length: {}", megabytes() << 20);
+    let framing = if is_chunked { "Transfer-Encoding: chunked" } else { &length };
+    thread::scope(|scope| {
+        let app_side = scope.spawn(|| {
+            let mut upstream = app.accept();
+            let head = upstream.read_head();
+            let received = sip(&mut upstream, head);
+            upstream.send(reply(200, &[framing], ""));
+            (received, pour(&mut upstream, is_chunked))
+        });
+        client.send_request("POST /", &[framing], "");
+        let sent = pour(&mut client, is_chunked);
+        let head = client.read_head();
+        assert_eq!(head.status, 200);
+        assert_eq!((sent, sip(&mut client, head)), app_side.join().unwrap());
+    });
+    let growth = server.worker().peak_rss().saturating_sub(before);
+    assert!(growth < 16 << 20, "the worker grew by {growth} bytes");
+}
+
+#[test]
+fn large_counted_bodies_stream_in_flat_memory() {
+    assert_large_bodies_pass_in_flat_memory("buffer_request = false", false);
+}
+
+#[test]
+fn large_chunked_bodies_stream_in_flat_memory() {
+    assert_large_bodies_pass_in_flat_memory("buffer_request = false", true);
+}
+
+#[test]
+fn large_bodies_are_spooled_in_flat_memory() {
+    assert_large_bodies_pass_in_flat_memory("buffer_response = true", false);
+}

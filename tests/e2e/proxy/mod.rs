@@ -1,0 +1,49 @@
+//! The reverse proxy, against apps that misbehave on purpose.
+
+mod balancing;
+mod buffering;
+mod failures;
+mod forwarding;
+mod headers;
+mod health;
+mod relay;
+mod retries;
+mod streams;
+mod upgrades;
+
+use crate::harness::{App, Conn, Server, Setup};
+
+/// A server with one route, to `[upstream.app]` with these keys. `$0`, `$1` and so on are the addresses.
+#[track_caller]
+fn upstream(addresses: &[&str], keys: &str) -> Server {
+    let setup =
+        addresses.iter().enumerate().fold(Setup::new(), |setup, (n, address)| setup.var(&n.to_string(), address));
+    setup.start(&upstream_config(keys))
+}
+
+fn upstream_config(keys: &str) -> String {
+    format!("[[site.route]]\nproxy = 'app'\n[upstream.app]\n{keys}")
+}
+
+/// The bodies of so many GETs on one connection, joined. Each must succeed.
+#[track_caller]
+fn answers(server: &Server, count: usize) -> String {
+    let mut client = server.connect();
+    let mut bodies = String::new();
+    for _ in 0..count {
+        let response = client.get("/");
+        assert_eq!(response.status, 200, "after {bodies:?}");
+        bodies += response.text();
+    }
+    bodies
+}
+
+/// Sends a request with no body, and returns the client and the app's end once the app has read it.
+#[track_caller]
+fn exchange(server: &Server, app: &App, line: &str, headers: &[&str]) -> (Conn, Conn) {
+    let mut client = server.connect();
+    client.send_request(line, headers, "");
+    let mut upstream = app.accept();
+    upstream.read_head();
+    (client, upstream)
+}

@@ -1,0 +1,137 @@
+//! WebSockets and other upgrades.
+
+use std::{thread, time::Duration};
+
+use super::exchange;
+use crate::harness::{App, Conn, Server, noise, reply, request};
+
+const UPGRADE: [&str; 2] = ["Connection: Upgrade", "Upgrade: websocket"];
+
+fn tunnel(server: &Server, app: &App) -> (Conn, Conn) {
+    let (mut client, mut upstream) = exchange(server, app, "GET /", &UPGRADE);
+    upstream.send(reply(101, &UPGRADE, ""));
+    assert_eq!(client.read_head().status, 101);
+    (client, upstream)
+}
+
+#[test]
+fn an_upgrade_passes_with_its_headers_and_the_bytes_behind_both_heads() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    for protocol in ["websocket", "tcp"] {
+        let upgrade = format!("Upgrade: {protocol}");
+        let mut client = server.connect();
+        let head = request("GET /", &["Connection: keep-alive, Upgrade", &upgrade, "Sec-WebSocket-Key: k"], "");
+        client.send([&head[..], b"early"].concat());
+        let mut upstream = app.accept();
+        let request = upstream.read_head();
+        assert!(request.header("connection").unwrap().eq_ignore_ascii_case("upgrade"), "{request:?}");
+        assert_eq!((request.header("upgrade"), request.header("sec-websocket-key")), (Some(protocol), Some("k")));
+
+        upstream.send(reply(101, &["Connection: upgrade", &upgrade, "Sec-WebSocket-Accept: a"], "greeting"));
+        let response = client.read_head();
+        assert!(response.header("connection").unwrap().eq_ignore_ascii_case("upgrade"), "{response:?}");
+        assert_eq!((response.header("upgrade"), response.header("sec-websocket-accept")), (Some(protocol), Some("a")));
+        assert_eq!((response.header("content-length"), response.is_chunked()), (None, false));
+        client.expect("greeting");
+        upstream.expect("early");
+    }
+}
+
+#[test]
+fn a_tunnel_carries_much_in_both_directions_at_once() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "max_body = '1k'");
+    let (client, upstream) = tunnel(&server, &app);
+    let (up, down) = (noise(20 << 20), noise(21 << 20));
+    thread::scope(|scope| {
+        for (mut end, sent, expected) in [(client, &up, &down), (upstream, &down, &up)] {
+            let mut writer = end.writer();
+            scope.spawn(move || writer.send(sent));
+            scope.spawn(move || assert!(end.read_bytes(expected.len()) == *expected));
+        }
+    });
+}
+
+#[test]
+fn either_side_may_shut_its_half_and_go_on_reading() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    for client_first in [true, false] {
+        let (client, upstream) = tunnel(&server, &app);
+        let (mut first, mut second) = if client_first { (client, upstream) } else { (upstream, client) };
+        first.send("last words");
+        first.half_close();
+        assert_eq!(second.read_to_close(), b"last words");
+        second.send("answer");
+        first.expect("answer");
+        drop(second);
+        first.expect_close();
+    }
+}
+
+#[test]
+fn a_reset_on_either_side_ends_the_other() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let (client, mut upstream) = tunnel(&server, &app);
+    client.reset();
+    upstream.expect_close();
+    let (mut client, upstream) = tunnel(&server, &app);
+    upstream.reset();
+    client.expect_close();
+}
+
+#[test]
+fn a_tunnel_lives_while_either_direction_does_and_ends_at_its_own_timeout() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "timeouts = { tunnel = '2s' }");
+    let (mut client, mut upstream) = tunnel(&server, &app);
+    for _ in 0..30 {
+        thread::sleep(Duration::from_millis(100));
+        upstream.send("tick");
+        client.expect("tick");
+    }
+    client.expect_close();
+    upstream.expect_close();
+}
+
+#[test]
+fn a_quiet_tunnel_outlives_the_timeouts_of_requests() {
+    let app = App::listen();
+    let server = Server::proxying(
+        &app,
+        "timeouts = { upstream = '2s', body = '2s', send = '2s' }\n[server]\nkeepalive_timeout = '2s'",
+    );
+    let (mut client, mut upstream) = tunnel(&server, &app);
+    let (mut timed_out, _silent) = exchange(&server, &app, "POST /", &["Content-Length: 0"]);
+    assert_eq!(timed_out.read_response().status, 504);
+    client.send("still here");
+    upstream.expect("still here");
+}
+
+#[test]
+fn after_a_refused_upgrade_what_follows_is_routed_as_a_request() {
+    let app = App::listen().saying("no");
+    let server = Server::proxying(&app, "path = '/ws'");
+    let mut client = server.connect();
+    client.send([request("GET /ws", &UPGRADE, ""), request("GET /private", &[], "")].concat());
+    assert_eq!((client.read_response().text(), client.read_response().status), ("no", 404));
+    assert_eq!(app.requests().len(), 1);
+}
+
+#[test]
+fn an_upgrade_that_is_not_properly_asked_for_or_would_bypass_routing_is_dropped() {
+    let app = App::listen().saying("plain");
+    let server = Server::proxying(&app, "");
+    for bytes in [
+        request("GET /", &["Upgrade: websocket"], ""),
+        b"GET / HTTP/1.0\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n".to_vec(),
+        request("GET /", &["Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"], ""),
+    ] {
+        let mut client = server.connect();
+        client.send(&bytes);
+        assert_eq!(client.read_response().text(), "plain");
+        assert_eq!(app.last_request().header("upgrade"), None, "{}", bytes.escape_ascii());
+    }
+}
