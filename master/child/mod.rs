@@ -1,0 +1,108 @@
+//! Forking a worker: what the new process sheds before it runs the worker's loop.
+
+mod account;
+
+use std::{
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::Path,
+    rc::Rc,
+};
+
+use anyhow::{Context, Result};
+use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
+use nix::sys::{
+    signal::{SigSet, Signal},
+    wait::WaitStatus,
+};
+use worker::{
+    Boot,
+    channel::{Channel, ToMaster, ToWorker},
+};
+
+pub use self::account::Account;
+use crate::{daemon::SIGNALS, source::Loaded, supervisor::Pid, sys, title};
+
+/// The master's end of the channel to a worker.
+pub type Link = Channel<ToWorker, ToMaster>;
+
+/// All that a worker is forked with.
+pub struct Child<'a> {
+    pub title: String,
+    pub loaded: &'a Rc<Loaded>,
+    pub listeners: Vec<(usize, BorrowedFd<'a>)>,
+    pub logs: &'a [OwnedFd],
+    /// What it reads before it accepts a connection.
+    pub greeting: Vec<ToWorker>,
+}
+
+impl Child<'_> {
+    pub fn fork(self) -> Result<(Pid, Link)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        theirs.set_nonblocking(true)?;
+        let mut link = Link::new(ours.into());
+        for message in &self.greeting {
+            _ = link.send(message, Vec::new());
+        }
+        _ = link.flush();
+
+        let mut keep: Vec<_> = self.listeners.iter().map(|&(_, socket)| socket).collect();
+        keep.extend(self.logs.iter().map(AsFd::as_fd).chain([theirs.as_fd()]));
+        Ok((sys::fork(&keep, |kept| self.run(kept))?, link))
+    }
+
+    /// `kept` holds the listeners, then the logs, then the channel.
+    fn run(&self, mut kept: Vec<OwnedFd>) -> i32 {
+        let channel = kept.pop().expect("the channel was kept");
+        let logs = kept.split_off(self.listeners.len());
+        let listeners = self.listeners.iter().map(|&(index, _)| index).zip(kept).collect();
+        let loaded: &'static Loaded = Box::leak(Box::new(Rc::clone(self.loaded)));
+
+        title::set(&self.title);
+        if let Err(error) = confine(loaded) {
+            let mut channel = Channel::<ToMaster, ToWorker>::new(channel);
+            _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
+            return 1;
+        }
+        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs })
+    }
+}
+
+fn confine(loaded: &Loaded) -> Result<()> {
+    // A terminal or a service manager may signal the whole group. Only the master decides what that means.
+    for signal in SIGNALS.into_iter().chain([Signal::SIGXFSZ]) {
+        sys::set_ignored(signal, true)?;
+    }
+    SigSet::empty().thread_set_mask()?;
+    loaded.account.as_ref().map_or(Ok(()), Account::assume)?;
+    let server = &loaded.plan.config.server;
+    if server.sandbox {
+        sandbox(&server.temp_dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
+    }
+    Ok(())
+}
+
+/// Forbids executing anything, and writing outside `temp_dir`, as far as the kernel can. Open logs stay writable.
+fn sandbox(temp_dir: &Path) -> Result<()> {
+    // Later versions count connecting to a unix socket as writing, which a proxy must be free to do.
+    let writing = AccessFs::from_write(ABI::V3);
+    let spooling = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
+    Ruleset::default()
+        .handle_access(writing | AccessFs::Execute)?
+        .create()?
+        .add_rules(path_beneath_rules([temp_dir], spooling))?
+        .restrict_self()?;
+    Ok(())
+}
+
+/// The process that `status` is about, if it has ended, and how.
+pub fn ending(status: WaitStatus) -> Option<(Pid, Result<(), String>)> {
+    match status {
+        WaitStatus::Exited(pid, 0) => Some((pid.as_raw(), Ok(()))),
+        WaitStatus::Exited(pid, code) => Some((pid.as_raw(), Err(format!("exited with status {code}")))),
+        WaitStatus::Signaled(pid, signal, _) => Some((pid.as_raw(), Err(format!("was killed by {signal}")))),
+        _ => None,
+    }
+}

@@ -1,0 +1,119 @@
+//! The command line. Its doc comments are the help, the man pages and the completions.
+
+use std::{
+    fs, io,
+    os::fd::RawFd,
+    path::{self, Path, PathBuf},
+};
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+
+const SIGNALS: &str = "\
+Signals to the master:
+  HUP         Reload the config
+  USR1        Reopen the logs
+  USR2        Upgrade to the binary now on disk
+  TERM, QUIT  Stop gracefully; a second one stops at once
+  INT         Stop at once";
+
+/// A static file server and reverse proxy
+#[derive(Parser)]
+#[command(name = "turnpike", version, after_long_help = SIGNALS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the files in a directory, with listings and no config
+    Serve {
+        /// The directory to serve
+        #[arg(default_value = ".", value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+        #[command(flatten)]
+        listen: Listen,
+    },
+    /// Pass requests on to one or more apps, with no config
+    Proxy {
+        /// Where an app listens: 127.0.0.1:3000, https://example.com or unix:/path
+        #[arg(required = true, value_name = "UPSTREAM")]
+        upstreams: Vec<String>,
+        #[command(flatten)]
+        listen: Listen,
+    },
+    /// Run the server in the foreground
+    Run(ConfigFile),
+    /// Print every error and warning in the config
+    Check(ConfigFile),
+    /// Have the running server load its config again
+    Reload(ConfigFile),
+    /// Have the running server open its log files again
+    Reopen(ConfigFile),
+    /// Have the running server become the binary now on disk
+    Upgrade(ConfigFile),
+    /// Stop the running server, once the requests in hand are answered
+    Stop(ConfigFile),
+    /// Show the running server's workers and counters
+    Status {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the JSON Schema of the config, for editors
+    Schema,
+    /// Write the man pages and shell completions, for packagers
+    #[command(hide = true)]
+    Manuals { dir: PathBuf },
+    /// How a running master starts its successor. Every later release must accept these arguments
+    #[command(hide = true)]
+    TakeOver {
+        /// The descriptor to read the master's state from
+        #[arg(default_value = "0")]
+        state: RawFd,
+        /// Only show that it would work, with the state on standard input
+        #[arg(long)]
+        rehearse: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct ConfigFile {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = "/etc/turnpike/turnpike.toml", value_hint = ValueHint::FilePath)]
+    config: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Listen {
+    /// Where to listen: 127.0.0.1:8080, :8080 for every address, or unix:/path
+    #[arg(short = 'l', long = "listen", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    pub address: String,
+}
+
+impl ConfigFile {
+    /// Absolute, with its symlinks left in: a reload follows them anew.
+    pub fn path(&self) -> io::Result<PathBuf> {
+        path::absolute(&self.config)
+    }
+}
+
+/// Writes a man page for each command, and the completions for bash, zsh and fish.
+pub fn write_manuals(dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    let all = Cli::command();
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("turnpike")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(all.get_about().cloned().unwrap_or_default())
+        .after_long_help(SIGNALS)
+        .subcommands(shown);
+    clap_mangen::generate_to(command.clone(), dir)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut command, "turnpike", dir)?;
+    }
+    Ok(())
+}

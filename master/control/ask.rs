@@ -1,0 +1,50 @@
+//! The command's side of the control socket.
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Request, socket};
+use crate::{source::Described, supervisor::Outcome};
+
+/// Longer than the master's own limits on a job, and on one that runs before it.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// Sends a request to the server that runs on `config_file`, and waits for the outcome.
+pub fn ask(config_file: &Path, request: Request) -> Result<String> {
+    let mut master = connect(config_file)?;
+    // A stop takes as long as server.stop_timeout allows.
+    master.set_read_timeout((request != Request::Stop).then_some(PATIENCE))?;
+    let mut answer = Vec::new();
+    master
+        .write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes())
+        .and_then(|()| master.read_to_end(&mut answer))
+        .context("the server did not answer")?;
+    let outcome: Outcome = serde_json::from_slice(&answer).ok().context("the server went away without an answer")?;
+    Ok(outcome.map_err(Described)?)
+}
+
+fn connect(config_file: &Path) -> Result<UnixStream> {
+    let loaded = conf::load(config_file);
+    let configured = loaded.as_ref().ok().and_then(|(config, _)| config.server.control_socket.clone());
+    for path in configured.into_iter().chain(socket::candidates(config_file)) {
+        match UnixStream::connect(&path) {
+            Ok(master) => return Ok(master),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("only the user who started the server may use its control socket, {}", path.display())
+            }
+            Err(error) => bail!("cannot reach the control socket {}: {error}", path.display()),
+        }
+    }
+    let absent = format!("no server is running on {}, or another user started it", config_file.display());
+    match loaded {
+        Ok(_) => bail!(absent),
+        Err(report) => bail!(Described(format!("{}\nerror: {absent}", report.to_string().trim_end()))),
+    }
+}

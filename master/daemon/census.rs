@@ -1,0 +1,72 @@
+//! Asking every worker for its counters, on behalf of `turnpike status` or of a worker that serves the metrics.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use worker::channel::ToWorker;
+
+use super::{Daemon, now};
+use crate::{
+    control::Request,
+    status,
+    supervisor::{Pid, Time},
+};
+
+/// How long the answer waits for a worker that is stuck.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Who wants the totals: a worker, or with `None` the clients of the control socket.
+type Askers = BTreeSet<Option<Pid>>;
+
+/// One round runs at a time. Those who ask meanwhile share the next, so nobody gets figures older than their question.
+#[derive(Default)]
+pub struct Census {
+    round: Option<Round>,
+    next: Askers,
+}
+
+struct Round {
+    askers: Askers,
+    awaited: Vec<Pid>,
+    deadline: Time,
+}
+
+impl Census {
+    pub fn ask(&mut self, asker: Option<Pid>) {
+        self.next.insert(asker);
+    }
+
+    /// Notes that a worker has sent its counters, or never will.
+    pub fn heard(&mut self, pid: Pid) {
+        if let Some(round) = &mut self.round {
+            round.awaited.retain(|&awaited| awaited != pid);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.round.as_ref().map(|round| if round.awaited.is_empty() { Time::ZERO } else { round.deadline })
+    }
+}
+
+impl Daemon {
+    /// Answers a round that is over, and begins the next.
+    pub(super) fn take_census(&mut self) {
+        if let Some(round) = self.census.round.take_if(|round| round.awaited.is_empty() || round.deadline <= now()) {
+            let totals = status::totals(&self.supervisor);
+            let json = serde_json::to_string(&totals).map_err(|error| format!("error: {error}"));
+            self.clients.answer(Request::Status, &json, now());
+            let message = ToWorker::Totals(totals.into());
+            for pid in round.askers.into_iter().flatten() {
+                self.links.send(pid, &message, Vec::new());
+            }
+        }
+        if self.census.round.is_none() && !self.census.next.is_empty() {
+            self.clients.begin(Request::Status);
+            let awaited = self.links.pids(|_| true);
+            for &pid in &awaited {
+                self.links.send(pid, &ToWorker::Measure, Vec::new());
+            }
+            self.census.round =
+                Some(Round { askers: mem::take(&mut self.census.next), awaited, deadline: now() + TIMEOUT });
+        }
+    }
+}

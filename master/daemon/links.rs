@@ -1,0 +1,127 @@
+//! The channels to the living workers.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsFd, OwnedFd, RawFd},
+    path::PathBuf,
+};
+
+use nix::poll::{PollFd, PollFlags};
+use serde::{Deserialize, Serialize};
+use worker::channel::{Backlog, ToMaster, ToWorker};
+
+use crate::{child::Link, supervisor::Pid, sys, upgrade::Bequest};
+
+#[derive(Default)]
+pub struct Links(BTreeMap<Pid, Entry>);
+
+struct Entry {
+    link: Link,
+    needs: Needs,
+    /// Whether the last read brought a message: more may wait in the channel's buffer, where `poll` does not look.
+    unread: bool,
+}
+
+/// What the master must know of a worker's config, which it may no longer have.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Needs {
+    pub log_files: Vec<PathBuf>,
+    pub ticket_keys: bool,
+}
+
+/// A channel on its way through an upgrade.
+#[derive(Serialize, Deserialize)]
+pub struct LinkLegacy {
+    pid: Pid,
+    socket: RawFd,
+    backlog: Backlog,
+    needs: Needs,
+}
+
+impl Links {
+    pub fn insert(&mut self, pid: Pid, link: Link, needs: Needs) {
+        self.0.insert(pid, Entry { link, needs, unread: false });
+    }
+
+    pub fn remove(&mut self, pid: Pid) {
+        self.0.remove(&pid);
+    }
+
+    /// The workers whose needs pass `filter`.
+    pub fn pids(&self, filter: impl Fn(&Needs) -> bool) -> Vec<Pid> {
+        self.0.iter().filter(|(_, entry)| filter(&entry.needs)).map(|(&pid, _)| pid).collect()
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &Needs> {
+        self.0.values().map(|entry| &entry.needs)
+    }
+
+    /// Sends what the socket takes, and queues the rest. A message is lost only on a worker that has long stopped
+    /// reading, which then misses its ping too and is replaced.
+    pub fn send(&mut self, pid: Pid, message: &ToWorker, descriptors: Vec<OwnedFd>) {
+        if let Some(entry) = self.0.get_mut(&pid) {
+            _ = entry.link.send(message, descriptors).and_then(|()| entry.link.flush());
+        }
+    }
+
+    /// Sends to every worker but the one that the news comes from.
+    pub fn spread(&mut self, from: Pid, message: &ToWorker) {
+        for pid in self.pids(|_| true).into_iter().filter(|&pid| pid != from) {
+            self.send(pid, message, Vec::new());
+        }
+    }
+
+    /// The next message of a worker. After an error, its channel is closed.
+    pub fn receive(&mut self, pid: Pid) -> io::Result<Option<(ToMaster, Vec<OwnedFd>)>> {
+        let Some(entry) = self.0.get_mut(&pid) else { return Ok(None) };
+        let received = entry.link.receive();
+        entry.unread = matches!(received, Ok(Some(_)));
+        received.inspect_err(|_| self.remove(pid))
+    }
+
+    pub fn flush(&mut self) {
+        // A channel that is broken shows so when it is read.
+        self.0.values_mut().for_each(|entry| _ = entry.link.flush());
+    }
+
+    /// Whether a worker has taken all that was sent to it into its socket.
+    pub fn keeps_up(&self, pid: Pid) -> bool {
+        self.0.get(&pid).is_some_and(|entry| !entry.link.has_output())
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.0.values().any(|entry| entry.link.has_output())
+    }
+
+    pub fn has_unread(&self, listens_to: impl Fn(Pid) -> bool) -> bool {
+        self.0.iter().any(|(&pid, entry)| entry.unread && listens_to(pid))
+    }
+
+    pub fn interests(&self, listens_to: impl Fn(Pid) -> bool) -> impl Iterator<Item = PollFd<'_>> {
+        self.0.iter().filter_map(move |(&pid, entry)| {
+            let mut flags = PollFlags::empty();
+            flags.set(PollFlags::POLLIN, listens_to(pid));
+            flags.set(PollFlags::POLLOUT, entry.link.has_output());
+            (!flags.is_empty()).then(|| PollFd::new(entry.link.as_fd(), flags))
+        })
+    }
+
+    pub fn legacy<'a>(&'a self, bequest: &mut Bequest<'a>) -> Vec<LinkLegacy> {
+        let legacy = |(&pid, Entry { link, needs, .. }): (&Pid, &'a Entry)| LinkLegacy {
+            pid,
+            socket: bequest.add(link),
+            backlog: link.backlog(),
+            needs: needs.clone(),
+        };
+        self.0.iter().map(legacy).collect()
+    }
+
+    pub fn resume(legacy: Vec<LinkLegacy>) -> io::Result<Self> {
+        let mut links = Self::default();
+        for LinkLegacy { pid, socket, backlog, needs } in legacy {
+            links.insert(pid, Link::resume(sys::inherit(socket)?, backlog), needs);
+        }
+        Ok(links)
+    }
+}

@@ -1,0 +1,40 @@
+//! What the workers have in common. The master keeps it, so it outlives them, reloads and upgrades.
+
+mod debts;
+mod tickets;
+mod verdicts;
+
+use conf::Config;
+use serde::{Deserialize, Serialize};
+use worker::channel::ToWorker;
+
+use self::{debts::Debts, tickets::TicketKeys, verdicts::Verdicts};
+use crate::supervisor::Time;
+
+/// Entries in one message, so that a worker's loop never spends long on one.
+const BATCH: usize = 1024;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shared {
+    pub verdicts: Verdicts,
+    pub debts: Debts,
+    pub tickets: TicketKeys,
+}
+
+impl Shared {
+    /// What a new worker on `config` must know, the most pressing first.
+    pub fn greeting(&self, config: &Config, now: Time) -> Vec<ToWorker> {
+        let keys = has_tls(config).then(|| self.tickets.message());
+        let (verdicts, debts) = (self.verdicts.under(config), self.debts.outstanding(now));
+        keys.into_iter()
+            .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::Verdicts(batch.into())))
+            .chain(debts.chunks(BATCH).map(|batch| ToWorker::Spent(batch.into())))
+            .collect()
+    }
+}
+
+/// Whether workers on `config` need ticket keys.
+pub fn has_tls(config: &Config) -> bool {
+    config.sites.iter().any(|site| site.tls.is_some())
+}
