@@ -3,3 +3,5 @@
 
 #[path = "../harness/mod.rs"]
 pub mod harness;
+
+mod proxy;
