@@ -1,0 +1,103 @@
+//! A client that connects, fetches the workload's file once and checks it. It never resumes a TLS session.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    sync::Arc,
+};
+
+use anyhow::{Result, bail, ensure};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    client::Resumption,
+    crypto::aws_lc_rs::{cipher_suite::TLS13_AES_128_GCM_SHA256, default_provider, kx_group::X25519},
+};
+use socket2::Socket;
+
+use crate::{
+    harness::Conn,
+    rig::Rig,
+    workload::{Protocol, Workload},
+};
+
+pub struct Client {
+    protocol: Protocol,
+    tls: Arc<ClientConfig>,
+    target: String,
+    expected: Vec<u8>,
+}
+
+impl Client {
+    pub fn new(rig: &Rig, workload: &Workload) -> Result<Self> {
+        // One suite and one group, so that every server does the same work.
+        let mut provider = default_provider();
+        (provider.cipher_suites, provider.kx_groups) = (vec![TLS13_AES_128_GCM_SHA256], vec![X25519]);
+        let mut roots = RootCertStore::empty();
+        roots.add(rig.certificate.clone())?;
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let mut tls = builder.with_root_certificates(roots).with_no_client_auth();
+        tls.resumption = Resumption::disabled();
+        tls.alpn_protocols = vec![if workload.protocol == Protocol::Http2 { "h2" } else { "http/1.1" }.into()];
+
+        let target = format!("/{}", workload.file);
+        let expected = fs::read(rig.files.path(&format!("www{target}")))?;
+        Ok(Self { protocol: workload.protocol, tls: tls.into(), target, expected })
+    }
+
+    /// Returns the connection, still open.
+    pub fn visit(&self, address: &str) -> Result<Socket> {
+        let mut conn = Conn::try_open(address)?;
+        let (body, socket) = if self.protocol == Protocol::Plain {
+            (conn.get(&self.target).body, conn.into_stream())
+        } else {
+            let session = ClientConnection::new(self.tls.clone(), "localhost".try_into()?)?;
+            let mut conn = Conn::over(StreamOwned::new(session, conn.into_stream()));
+            let body = match self.protocol {
+                Protocol::Http2 => get_by_http2(&mut conn, &self.target)?,
+                _ => conn.get(&self.target).body,
+            };
+            (body, conn.into_stream().sock)
+        };
+        ensure!(body == self.expected, "{address} did not answer with {}", self.target);
+        Ok(socket)
+    }
+}
+
+// Frame types and flags of RFC 9113, section 6.
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const GOAWAY: u8 = 7;
+const ACK: u8 = 1;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
+
+fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
+}
+
+/// The least of HTTP/2 that fetches one body of up to 64 KiB.
+fn get_by_http2(conn: &mut Conn<impl Read + Write>, target: &str) -> Result<Vec<u8>> {
+    // RFC 7541, appendix A: GET, https, then :authority and :path with literal values.
+    let fields = [b"\x82\x87\x01\x09localhost\x04", &[target.len() as u8][..], target.as_bytes()].concat();
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
+    conn.try_send(
+        [preface, frame(SETTINGS, 0, 0, &[]), frame(HEADERS, END_STREAM | END_HEADERS, 1, &fields)].concat(),
+    )?;
+    let mut body = Vec::new();
+    loop {
+        let head = conn.read_bytes(9);
+        let (kind, flags) = (head[3], head[4]);
+        let payload = conn.read_bytes(u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize);
+        match kind {
+            SETTINGS if flags & ACK == 0 => conn.try_send(frame(SETTINGS, ACK, 0, &[]))?,
+            DATA => body.extend(payload),
+            RST_STREAM | GOAWAY => bail!("the server ended the stream"),
+            _ => {}
+        }
+        if matches!(kind, DATA | HEADERS) && flags & END_STREAM != 0 {
+            return Ok(body);
+        }
+    }
+}

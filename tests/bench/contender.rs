@@ -1,0 +1,182 @@
+//! The servers, each with one worker and tuned for the same job.
+
+use std::{env, fmt, path::PathBuf, process::Command};
+
+use clap::ValueEnum;
+
+use crate::{harness::BINARY, workload::Workload};
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum Contender {
+    Nginx,
+    H2o,
+    Lighttpd,
+    Haproxy,
+    Turnpike,
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Contender {
+    pub const ALL: [Self; 5] = [Self::Nginx, Self::H2o, Self::Lighttpd, Self::Haproxy, Self::Turnpike];
+
+    /// The environment variable that names another build.
+    pub fn variable(self) -> String {
+        self.to_string().to_uppercase()
+    }
+
+    pub fn program(self) -> Option<PathBuf> {
+        let candidates = match env::var_os(self.variable()) {
+            Some(path) => vec![path.into()],
+            None if self == Self::Turnpike => vec![BINARY.into()],
+            None => {
+                let path = env::var_os("PATH").unwrap_or_default();
+                env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(self.to_string())).collect()
+            }
+        };
+        candidates.iter().find_map(|path: &PathBuf| path.canonicalize().ok())
+    }
+
+    /// The first line that it prints of itself.
+    pub fn version(self) -> Option<String> {
+        let flag = if self == Self::Turnpike { "--version" } else { "-v" };
+        let output = Command::new(self.program()?).arg(flag).output().ok()?;
+        let text = [output.stdout, output.stderr].concat();
+        Some(String::from_utf8_lossy(&text).lines().next().unwrap_or_default().to_owned())
+    }
+
+    /// What keeps it in the foreground, and then comes before the path of its config.
+    pub fn arguments(self) -> &'static [&'static str] {
+        match self {
+            Self::Nginx => &["-e", "stderr", "-c"],
+            Self::H2o => &["-c"],
+            Self::Lighttpd => &["-D", "-f"],
+            Self::Haproxy => &["-W", "-db", "-f"],
+            Self::Turnpike => &["run", "-c"],
+        }
+    }
+
+    /// Its config, with `$DIR` for the rig's directory, `$OWN` for a prefix of its own files, `$LISTEN` for its port
+    /// and `$ORIGIN` for the upstream's.
+    pub fn config(self, workload: &Workload) -> String {
+        match self {
+            Self::Nginx => nginx(workload),
+            Self::H2o => h2o(workload),
+            Self::Lighttpd => lighttpd(workload),
+            Self::Haproxy => haproxy(workload),
+            Self::Turnpike => turnpike(workload),
+        }
+    }
+}
+
+fn only_if(condition: bool, text: &str) -> &str {
+    if condition { text } else { "" }
+}
+
+fn turnpike(workload: &Workload) -> String {
+    let access = if workload.log { "'$OWN.log'" } else { "false" };
+    let listen = if workload.has_tls() { "tls = { cert = 'cert.pem', key = 'key.pem' }\nlisten_tls" } else { "listen" };
+    let action = if workload.proxy { "proxy = '127.0.0.1:$ORIGIN'" } else { "root = 'www'" };
+    format!(
+        "[server]\nworkers = 1\ncontrol_socket = '$OWN.sock'
+         [log]\naccess = {access}
+         [[site]]\n{listen} = '127.0.0.1:$LISTEN'
+         [[site.route]]\n{action}\n"
+    )
+}
+
+fn nginx(workload: &Workload) -> String {
+    let access = if workload.log { "$OWN.log combined buffer=64k" } else { "off" };
+    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path $OWN.{kind};"))
+        .concat();
+    let upstream = only_if(
+        workload.proxy,
+        "upstream app { server 127.0.0.1:$ORIGIN; keepalive 256; keepalive_requests 1000000000; }",
+    );
+    let tls = only_if(
+        workload.has_tls(),
+        "ssl http2; ssl_certificate $DIR/cert.pem; ssl_certificate_key $DIR/key.pem;
+         ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256",
+    );
+    let locations = if workload.proxy {
+        "location / {
+           proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_set_header Host $host;
+           proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
+           proxy_buffer_size 64k; proxy_buffers 8 64k; proxy_max_temp_file_size 0;
+         }"
+    } else {
+        // Small files cost less without sendfile, and large ones with it.
+        "root $DIR/www; location / { } location ~ bin$ { sendfile on; tcp_nopush on; }"
+    };
+    format!(
+        "daemon off; user nobody nogroup; worker_processes 1; worker_rlimit_nofile 20000;
+         pid $OWN.pid; error_log stderr;
+         events {{ worker_connections 19500; }}
+         http {{
+           types {{ text/html html; }} {temp_paths}
+           access_log {access}; open_file_cache max=10000; keepalive_requests 1000000000;
+           {upstream}
+           server {{ listen 127.0.0.1:$LISTEN reuseport backlog=4096 {tls}; {locations} }}
+         }}\n"
+    )
+}
+
+fn h2o(workload: &Workload) -> String {
+    let access = only_if(workload.log, "access-log: $OWN.log");
+    let tls = only_if(
+        workload.has_tls(),
+        ", ssl: {certificate-file: $DIR/cert.pem, key-file: $DIR/key.pem, ocsp-update-interval: 0}",
+    );
+    let action = if workload.proxy {
+        "proxy.reverse.url: 'http://127.0.0.1:$ORIGIN/', proxy.timeout.keepalive: 60000"
+    } else {
+        "file.dir: $DIR/www"
+    };
+    format!(
+        "num-threads: 1\nmax-connections: 19500\nhttp1-request-timeout: 60\nhttp2-idle-timeout: 60\n{access}\n\
+         listen: {{host: 127.0.0.1, port: $LISTEN{tls}}}\n\
+         hosts: {{default: {{paths: {{/: {{{action}}}}}}}}}\n"
+    )
+}
+
+fn lighttpd(workload: &Workload) -> String {
+    let access = only_if(workload.log, "server.modules += (\"mod_accesslog\")\naccesslog.filename = \"$OWN.log\"");
+    format!(
+        r#"server.document-root = "$DIR/www"
+           server.bind = "127.0.0.1"
+           server.port = $LISTEN
+           server.max-fds = 20000
+           server.max-connections = 9900
+           server.max-keep-alive-requests = 65535
+           server.max-keep-alive-idle = 60
+           mimetype.assign = (".html" => "text/html", ".bin" => "application/octet-stream")
+           {access}
+        "#
+    )
+}
+
+fn haproxy(workload: &Workload) -> String {
+    let tls = only_if(workload.has_tls(), "ssl crt $DIR/both.pem alpn h2,http/1.1");
+    format!(
+        "global
+           nbthread 1
+           maxconn 9000
+           maxpipes 256
+           ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+         listen edge
+           bind 127.0.0.1:$LISTEN {tls}
+           mode http
+           timeout client 60s
+           timeout server 60s
+           timeout connect 5s
+           http-reuse always
+           option splice-auto
+           option forwardfor
+           server app 127.0.0.1:$ORIGIN\n"
+    )
+}

@@ -1,0 +1,32 @@
+//! What connections cost a server while they wait for their second request.
+
+use std::{thread, time::Duration};
+
+use anyhow::{Result, ensure};
+
+use crate::{client::Client, contender::Contender, rig::Rig, workload::Workload};
+
+pub const HEADING: &str = "\
+| workload      | server   | connections | bytes each | memory MB | CPU µs/s |
+|---------------|----------|------------:|-----------:|----------:|---------:|";
+
+/// Prints the server's row. Memory is the PSS of all its processes, without the kernel's socket buffers.
+pub fn run(rig: &Rig, workload: &Workload, contender: Contender, count: usize) -> Result<()> {
+    let (server, client) = (rig.start(contender, workload, None)?, Client::new(rig, workload)?);
+    let visit = || client.visit(&server.address());
+    // What only the first request costs is no part of a connection.
+    let _first = visit()?;
+    let before = server.memory();
+    let _held = (0..count).map(|_| visit()).collect::<Result<Vec<_>>>()?;
+
+    thread::sleep(Duration::from_secs(1));
+    let cpu_before = server.cpu_time();
+    thread::sleep(Duration::from_secs(1));
+    let cpu = server.cpu_time().saturating_sub(cpu_before).as_micros();
+    let after = server.memory();
+    ensure!(server.descriptors() > count, "{contender} did not keep its {count} connections");
+
+    let (name, each, memory) = (workload.name, after.saturating_sub(before) / count, after as f64 / 1e6);
+    println!("| {name:13} | {contender:8} | {count:11} | {each:10} | {memory:9.1} | {cpu:8} |");
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Where the servers run: their files, their cores and their network.
+
+use std::{
+    fs::{self, File},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, unshare},
+    unistd::Pid,
+};
+use rustls::pki_types::CertificateDer;
+
+use crate::{
+    contender::Contender,
+    harness::{Conn, Group, Process, Setup, Signal, free_port, noise, wait_for},
+    workload::{MANY, Workload},
+};
+
+pub struct Rig {
+    pub files: Setup,
+    pub certificate: CertificateDer<'static>,
+    server_core: usize,
+    load_core: usize,
+}
+
+impl Rig {
+    /// Also moves this process, and so all that it starts, to the load's core.
+    pub fn new() -> Result<Self> {
+        isolate_network()?;
+        let allowed = sched_getaffinity(Pid::this())?;
+        let cores: Vec<_> = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
+        let [server_core, load_core, ..] = cores[..] else { bail!("the benchmark needs two cores") };
+        let mut only = CpuSet::new();
+        only.set(load_core)?;
+        sched_setaffinity(Pid::this(), &only)?;
+
+        let files = Setup::new();
+        for (name, kib) in [("1k.html", 1), ("16k.html", 16), ("100k.bin", 100), ("1m.bin", 1024)] {
+            files.write(&format!("www/{name}"), noise(kib << 10));
+        }
+        for n in 0..MANY {
+            files.write(&format!("www/{n}.html"), noise(512 + n * 7 % 8192));
+        }
+        // ECDSA on P-256.
+        let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+        let files = files.file("cert.pem", &cert).file("key.pem", &key).file("both.pem", cert + &key);
+        Ok(Self { files, certificate: identity.cert.der().clone(), server_core, load_core })
+    }
+
+    /// Starts a server to be measured.
+    pub fn start(&self, contender: Contender, workload: &Workload, origin: Option<&Running>) -> Result<Running> {
+        self.start_on(self.server_core, contender, workload, origin)
+    }
+
+    /// Starts the upstream that all servers share: nginx if it is there, so that it stays the same from build to build.
+    pub fn start_origin(&self, workload: &Workload) -> Result<Running> {
+        let contender = if Contender::Nginx.program().is_some() { Contender::Nginx } else { Contender::Turnpike };
+        self.start_on(self.load_core, contender, &workload.origin(), None)
+    }
+
+    fn start_on(
+        &self,
+        core: usize,
+        contender: Contender,
+        workload: &Workload,
+        origin: Option<&Running>,
+    ) -> Result<Running> {
+        let port = free_port();
+        let config = contender
+            .config(workload)
+            .replace("$OWN", &format!("$DIR/{port}"))
+            .replace("$LISTEN", &port.to_string())
+            .replace("$ORIGIN", &origin.map_or(0, |origin| origin.port).to_string());
+        let config = self.files.write(&format!("{port}.conf"), self.files.fill(&config));
+        let output_name = format!("{port}.out");
+        let output = File::create(self.files.path(&output_name))?;
+
+        let mut command = Command::new("taskset");
+        command
+            .args(["-c", &core.to_string()])
+            .arg(contender.program().with_context(|| format!("{contender} is missing"))?);
+        command.args(contender.arguments()).arg(config).stdout(output.try_clone()?).stderr(output);
+        let mut running = Running { contender, port, group: Group::spawn(&mut command) };
+        let is_up = wait_for("a server to listen", || match running.group.exit_status() {
+            Some(_) => Some(false),
+            None => Conn::try_open(&running.address()).ok().map(|_| true),
+        });
+        ensure!(is_up, "{contender} exited: {}", self.files.read(&output_name));
+        Ok(running)
+    }
+}
+
+/// A network of our own has no other traffic, and can do without BBR, whose pacing blurs the cost of large transfers.
+fn isolate_network() -> Result<()> {
+    if let Err(error) = unshare(CloneFlags::CLONE_NEWNET) {
+        println!("on the host's loopback, as there is no network namespace to be had ({error}); root gets one");
+        return Ok(());
+    }
+    let status = Command::new("ip").args(["link", "set", "lo", "up"]).status().context("cannot run ip")?;
+    ensure!(status.success(), "cannot bring loopback up");
+    fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno").context("cannot choose the congestion control")
+}
+
+/// A server, until it is dropped.
+pub struct Running {
+    pub contender: Contender,
+    port: u16,
+    group: Group,
+}
+
+impl Running {
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.processes().map(Process::cpu_time).sum()
+    }
+
+    /// PSS, in bytes.
+    pub fn memory(&self) -> usize {
+        self.processes().map(Process::pss).sum()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        self.processes().map(|process| process.descriptors().len()).sum()
+    }
+
+    fn processes(&self) -> impl Iterator<Item = Process> {
+        self.group.leader().children().into_iter().chain([self.group.leader()])
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // HAProxy's worker leaves the process group.
+        for child in self.group.leader().children() {
+            child.signal(Signal::SIGKILL);
+        }
+    }
+}
