@@ -37,7 +37,8 @@ fn imports(source: &str, depth: usize) -> Vec<String> {
     let code = code.join("\n");
     // Within an inline test module, `super` is the file itself.
     let outside_tests = code.split("mod tests {").next().unwrap();
-    let paths = code.split("crate::").skip(1).chain(outside_tests.split(&"super::".repeat(depth)).skip(1));
+    let root = "super::".repeat(depth);
+    let paths = code.split("crate::").skip(1).chain(outside_tests.split(&root).skip(1));
     paths.flat_map(heads).map(str::to_owned).collect()
 }
 

@@ -166,14 +166,15 @@ fn a_client_that_shuts_its_sending_side_gets_all_its_responses() {
 fn a_body_that_nobody_wanted_is_not_taken_for_a_request() {
     let server = Server::start(MIRROR);
     let body = request("GET /body", &[], "");
-    let chunked = [chunk(&body), chunk("")].concat();
     let mut client = server.connect();
-    client
-        .send([request("POST /a", &[], &body), request("POST /b", &["Transfer-Encoding: chunked"], chunked)].concat());
-    client.send_request("GET /c", &[], "");
-    for uri in ["/a", "/b", "/c"] {
-        assert_eq!(client.read_response().header("x-uri"), Some(uri));
-    }
+    client.send([request("POST /a", &[], &body), request("GET /b", &[], "")].concat());
+    assert_eq!(client.read_response().header("x-uri"), Some("/a"));
+    assert_eq!(client.read_response().header("x-uri"), Some("/b"));
+
+    // A body of unknown length is not worth reading to keep the connection.
+    let response = client.ask("POST /c", &["Transfer-Encoding: chunked"], [chunk(&body), chunk("")].concat());
+    assert_eq!((response.header("x-uri"), response.header("connection")), (Some("/c"), Some("close")));
+    client.expect_close();
 }
 
 #[test]

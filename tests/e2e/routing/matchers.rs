@@ -34,9 +34,10 @@ fn query_matches_the_decoded_value_of_its_parameter() {
 }
 
 #[test]
-fn methods_match_exactly_and_get_brings_head() {
+fn methods_match_in_any_case_and_get_brings_head() {
     let server = routes(&["methods = 'GET'", "methods = ['post', 'PROPFIND']"]);
-    for (method, route) in [("GET", Some(0)), ("POST", Some(1)), ("PROPFIND", Some(1)), ("PUT", None), ("get", None)] {
+    for (method, route) in [("GET", Some(0)), ("POST", Some(1)), ("PROPFIND", Some(1)), ("PUT", None), ("get", Some(0))]
+    {
         assert_eq!(route_of(&server, &format!("{method} /"), &[]), route, "{method}");
     }
     assert_eq!(server.ask("HEAD /", &[], "").status, 200);

@@ -34,6 +34,9 @@ impl Uri {
         if !path.as_bytes().windows(2).any(|pair| matches!(pair, [_, b'%'] | [b'/', b'.' | b'/'])) {
             return Ok(Self { text: target.into(), path_end: path.len(), other_spellings: None });
         }
+        if path.contains("%00") {
+            return Err(Refusal::bad_request("the path holds a NUL"));
+        }
         let path = resolve_dot_segments(path)?;
         let spellings = Spellings { sent: target.into(), decoded: decode(&path)? };
         Ok(Self { path_end: path.len(), text: path + query, other_spellings: Some(Box::new(spellings)) })
@@ -130,9 +133,6 @@ fn decode(path: &str) -> Result<Vec<u8>, Refusal> {
     }
     let mut decoded: Vec<u8> = percent_decode(path.as_bytes()).collect();
     decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
-    if decoded.contains(&0) {
-        return Err(Refusal::bad_request("the path holds a NUL"));
-    }
     if decoded.split(|&byte| byte == b'/').any(is_dots) {
         return Err(Refusal::bad_request("the path hides a dot segment behind %2F"));
     }
