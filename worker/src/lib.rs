@@ -21,6 +21,8 @@ pub mod log;
 
 mod net;
 
+mod fs;
+
 mod body;
 
 mod plan;

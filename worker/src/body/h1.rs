@@ -8,6 +8,7 @@ use std::{
 
 use super::{Piece, Sink, Source, invalid};
 use crate::{
+    fs::Extent,
     http::{
         Fields,
         h1::{Decoded, Decoder, Framing, write_chunk_size},
@@ -20,6 +21,8 @@ use crate::{
 const MIN_SPLICED: u64 = 32 << 10;
 /// Up to this much is gathered in one buffer. More is sent from where it lies.
 const MAX_GATHERED: usize = 8 << 10;
+/// How much of a file is read for one write, where `sendfile` cannot be used.
+const FILE_READ: usize = 64 << 10;
 
 /// Reads one body, and leaves what follows it in the connection's input.
 pub struct H1Source<'a> {
@@ -122,6 +125,24 @@ impl<'a> H1Sink<'a> {
         }
         Ok(())
     }
+
+    async fn write_file(&mut self, mut extent: Extent) -> io::Result<()> {
+        if let Some(socket) = self.stream.plain()
+            && extent.length > MAX_GATHERED as u64
+        {
+            self.write(b"", b"", true).await?;
+            self.output.shrink();
+            extent.sendfile(socket, self.timeout).await?;
+        }
+        while extent.length > 0 {
+            let room = FILE_READ.saturating_sub(self.output.len());
+            extent.read(&mut self.output, room).await?;
+            if self.output.len() > MAX_GATHERED {
+                self.write(b"", b"", false).await?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Sink for H1Sink<'_> {
@@ -155,6 +176,7 @@ impl Sink for H1Sink<'_> {
                 self.output.shrink();
                 pipe.drain(self.stream.io(), self.timeout).await?;
             }
+            Piece::File(extent) => Box::pin(self.write_file(extent)).await?,
         }
         if !suffix.is_empty() {
             self.output.push(suffix);

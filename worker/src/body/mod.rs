@@ -10,6 +10,7 @@ use std::{io, time::Duration};
 pub use h1::{H1Sink, H1Source};
 
 use crate::{
+    fs::Extent,
     http::{Fields, Response},
     net::Pipe,
 };
@@ -19,6 +20,8 @@ pub enum Piece<'a> {
     Bytes(&'a [u8]),
     /// Only for a sink that `splices`.
     Pipe(Pipe),
+    /// Every sink takes it, and picks `sendfile` or reads.
+    File(Extent),
 }
 
 impl Piece<'_> {
@@ -26,6 +29,7 @@ impl Piece<'_> {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Pipe(pipe) => pipe.len() as u64,
+            Self::File(extent) => extent.length,
         }
     }
 }

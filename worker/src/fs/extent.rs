@@ -1,0 +1,174 @@
+//! A range of a file on its way to a socket or a buffer.
+//!
+//! `sendfile` has no flag that keeps it from waiting for a disk, and neither `mincore` nor `cachestat` answers a user
+//! who cannot write the file. So bytes are first read with RWF_NOWAIT, or by the pool, and then count as warm for a
+//! moment. A file in demand pays for that once in a while, and not for each response.
+
+use std::{error::Error, fmt, future::poll_fn, io, os::fd::BorrowedFd, time::Duration};
+
+use nix::sys::sendfile::sendfile64;
+
+use super::{File, file::Warm};
+use crate::{
+    runtime::{self, Buffer, Interest, Io, Lane, offload},
+    sys::file::{Cold, read_at},
+};
+
+/// How much is made sure of at a time.
+const WINDOW: u64 = 512 << 10;
+/// Such a read goes through the CPU's cache in pieces of this size.
+const SCRATCH: usize = 64 << 10;
+/// The most for one call of `sendfile`.
+const MAX_SENT: u64 = 2 << 20;
+
+/// It shrinks from the front as its bytes are taken.
+#[derive(Debug, Clone)]
+pub struct Extent {
+    pub file: File,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Extent {
+    /// Takes up to `most` bytes off its front, with no I/O.
+    pub fn split_front(&mut self, most: u64) -> Self {
+        let front = Self { file: self.file.clone(), offset: self.offset, length: self.length.min(most) };
+        self.advance(front.length);
+        front
+    }
+
+    /// Moves up to `most` of its bytes to `buffer`, and at least one if there is any. Dropping the future loses nothing.
+    pub async fn read(&mut self, buffer: &mut Buffer, most: usize) -> io::Result<usize> {
+        let most = self.length.min(most as u64) as usize;
+        if most == 0 {
+            return Ok(0);
+        }
+        poll_fn(|_| runtime::poll_budget()).await;
+        let count = match self.read_warm(buffer, most) {
+            Ok(count @ 1..) => count,
+            _ => {
+                buffer.shrink();
+                let bytes = Box::pin(self.fetch(most)).await?.0;
+                buffer.push(&bytes);
+                bytes.len()
+            }
+        };
+        runtime::spend(count);
+        self.advance(count as u64);
+        Ok(count)
+    }
+
+    /// Sends its bytes to a plain socket, waiting at most `timeout` at a time for the peer. On a file system where
+    /// `sendfile` may wait even for warm bytes, it stops and leaves the rest to `read`.
+    pub async fn sendfile(&mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
+        let mut warm = self.file.warm().clone();
+        while self.length > 0 && self.file.known_local() != Some(false) {
+            // The wait comes first, since it may outlast the warmth.
+            runtime::within(timeout, socket.until(Interest::Write)).await?;
+            poll_fn(|_| runtime::poll_budget()).await;
+            let count = warm.ahead_of(self.offset).min(self.length).min(MAX_SENT);
+            if count == 0 {
+                warm = match self.find_warm() {
+                    Some(warm) => warm,
+                    None => Box::pin(self.fetch(1)).await?.1,
+                };
+                continue;
+            }
+            match self.send_some(std::os::fd::AsFd::as_fd(socket), count) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.exhausted(Interest::Write),
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> io::Result<()> {
+        let sent = sendfile64(socket, self.file.as_std(), Some(&mut (self.offset as i64)), count as usize)?;
+        runtime::spend(sent);
+        self.advance(sent as u64);
+        if sent == 0 { Err(read_error(shrunk())) } else { Ok(()) }
+    }
+
+    fn advance(&mut self, count: u64) {
+        self.offset += count;
+        self.length -= count;
+    }
+
+    fn read_warm(&self, buffer: &mut Buffer, most: usize) -> io::Result<usize> {
+        let (most, cold) = match self.file.warm().ahead_of(self.offset) {
+            0 => (most, Cold::Stop),
+            warm => (warm.min(most as u64) as usize, Cold::Wait),
+        };
+        read_at(self.file.as_std(), self.offset, buffer.back(most), most, cold)
+    }
+
+    /// What is in memory of the next window.
+    fn find_warm(&self) -> Option<Warm> {
+        let shared = self.file.warm().clone();
+        if shared.ahead_of(self.offset) > 0 {
+            return Some(shared);
+        }
+        let count = self.skim(Buffer::default().back(SCRATCH), Cold::Stop);
+        runtime::spend(count as usize);
+        (count > 0).then(|| self.note_warm(count))
+    }
+
+    /// Reads the next window and keeps none of it. Gives the count of bytes up to the first that could not be read.
+    fn skim(&self, scratch: &mut Vec<u8>, cold: Cold) -> u64 {
+        let (mut count, window) = (0, self.length.min(WINDOW));
+        while count < window
+            && let Ok(read @ 1..) =
+                read_at(self.file.as_std(), self.offset + count, scratch, (window - count) as usize, cold)
+        {
+            count += read as u64;
+            scratch.clear();
+        }
+        count
+    }
+
+    fn note_warm(&self, count: u64) -> Warm {
+        let warm = Warm::new(self.offset..self.offset + count);
+        self.file.warm().add(&warm);
+        warm
+    }
+
+    /// Has the pool read from one to `most` bytes, and warm the next window where that is of use.
+    async fn fetch(&self, most: usize) -> io::Result<(Vec<u8>, Warm)> {
+        let extent = self.clone();
+        let job = move || {
+            let mut bytes = Vec::with_capacity(most);
+            if read_at(extent.file.as_std(), extent.offset, &mut bytes, most, Cold::Wait)? == 0 {
+                return Err(shrunk());
+            }
+            let warmed = extent.file.is_local().then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
+            Ok((bytes, warmed.unwrap_or(0)))
+        };
+        let (bytes, warmed) = offload(Lane::Disk, job).await.flatten().map_err(read_error)?;
+        Ok((bytes, self.note_warm(warmed)))
+    }
+}
+
+/// Marks an error as the file's, since a sink passes it on among those of its peer.
+#[derive(Debug)]
+struct ReadError(io::Error);
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for ReadError {}
+
+fn read_error(cause: io::Error) -> io::Error {
+    io::Error::other(ReadError(cause))
+}
+
+fn shrunk() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk")
+}
+
+/// Whether the sending of an extent failed for its file, and not for the peer.
+pub fn is_read_error(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<ReadError>())
+}

@@ -1,0 +1,97 @@
+//! An open file that the loop and the pool share, and what is known of where its bytes are.
+
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
+
+use nix::sys::statfs::fstatfs;
+
+use crate::runtime::{self, Lane, Time};
+
+/// How long bytes that were just read are taken to stay in memory. The kernel evicts the pages that were used last
+/// only after all others.
+const STAYS_WARM: Duration = Duration::from_secs(2);
+
+/// The file systems that answer from memory whatever they have in memory, by their numbers in statfs(2): ext2 to
+/// ext4, XFS, Btrfs, F2FS, bcachefs, ZFS, tmpfs, ramfs, overlayfs, SquashFS and EROFS. Others may ask a server first.
+const LOCAL: [u32; 11] = [
+    0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0xca451a4e, 0x2fc12fc1, 0x01021994, 0x858458f6, 0x794c7630, 0x73717368,
+    0xe0f5e1e2,
+];
+
+/// Clones share one descriptor. The pool closes it, since a close may wait for a disk or a server.
+#[derive(Debug, Clone)]
+pub struct File(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// Taken only to be closed.
+    file: Option<std::fs::File>,
+    is_local: OnceLock<bool>,
+    warm: Mutex<Warm>,
+}
+
+impl File {
+    /// For the jobs of the pool.
+    pub fn as_std(&self) -> &std::fs::File {
+        self.0.file.as_ref().expect("a file is open until it is dropped")
+    }
+
+    /// Whether its file system is one of `LOCAL`. Only the pool may ask.
+    pub(super) fn is_local(&self) -> bool {
+        let ask = || fstatfs(self.as_std()).is_ok_and(|system| LOCAL.contains(&(system.filesystem_type().0 as u32)));
+        *self.0.is_local.get_or_init(ask)
+    }
+
+    /// What `is_local` has found, if it has been asked.
+    pub(super) fn known_local(&self) -> Option<bool> {
+        self.0.is_local.get().copied()
+    }
+
+    /// What all its readers have lately found in memory.
+    pub(super) fn warm(&self) -> MutexGuard<'_, Warm> {
+        self.0.warm.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl From<std::fs::File> for File {
+    fn from(file: std::fs::File) -> Self {
+        Self(Arc::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default() }))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let file = self.file.take();
+        Lane::Disk.detach(move || drop(file));
+    }
+}
+
+/// Bytes of a file that can be read without a wait.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Warm {
+    bytes: Range<u64>,
+    until: Time,
+}
+
+impl Warm {
+    /// For bytes that have been read in this turn.
+    pub(super) fn new(bytes: Range<u64>) -> Self {
+        Self { bytes, until: runtime::now() + STAYS_WARM }
+    }
+
+    /// How many there are from `offset` on.
+    pub(super) fn ahead_of(&self, offset: u64) -> u64 {
+        if self.bytes.contains(&offset) && runtime::now() < self.until { self.bytes.end - offset } else { 0 }
+    }
+
+    /// Grows by `newer` if that follows on, and otherwise gives way to it.
+    pub(super) fn add(&mut self, newer: &Self) {
+        match self.bytes.end == newer.bytes.start && runtime::now() < self.until {
+            true => self.bytes.end = newer.bytes.end,
+            false => self.clone_from(newer),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Files, used so that no disk can hold up the loop.
+
+mod extent;
+mod file;
+
+pub use extent::{Extent, is_read_error};
+pub use file::File;
