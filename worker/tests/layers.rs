@@ -1,6 +1,7 @@
 //! Each top-level module imports only from those that `lib.rs` declares above it.
 
 use std::{
+    collections::HashMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -61,6 +62,10 @@ fn the_layers_import_one_way() {
     let layers: Vec<_> =
         lib.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")).map(first_name).collect();
 
+    let exports = lib.lines().filter_map(|line| line.strip_prefix("pub use ")?.split_once("::"));
+    let layer_of: HashMap<_, _> =
+        exports.flat_map(|(layer, names)| heads(names).into_iter().map(move |name| (name, layer))).collect();
+
     let mut faults = Vec::new();
     for file in files_under(&src).iter().filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
         let name = file.strip_prefix(&src).unwrap().to_str().unwrap();
@@ -70,7 +75,9 @@ fn the_layers_import_one_way() {
         let rank = layers.iter().position(|&layer| layer == first_name(name)).expect("a file outside every layer");
         let depth = name.trim_end_matches("/mod.rs").split('/').count();
         let imports = imports(&fs::read_to_string(file).unwrap(), depth);
-        let upward = imports.iter().filter(|import| !layers[..=rank].contains(&import.as_str()));
+        let upward = imports
+            .iter()
+            .filter(|import| !layers[..=rank].contains(layer_of.get(import.as_str()).unwrap_or(&import.as_str())));
         faults.extend(upward.map(|import| format!("{name} imports {import}")));
     }
     assert!(faults.is_empty(), "against the order of lib.rs: {faults:#?}");
