@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use crate::{
-    Action, Config, Origin, Report,
+    Action, Config, Origin, Otherwise, Report,
     document::{Data, Entry, Files, Value},
     load,
     read::Context,
@@ -20,7 +20,7 @@ pub fn serve(dir: &Path, listen: &str) -> Result<(Config, Report), Report> {
     let route = table([("root", text("/")), ("listing", text("true"))]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
-    config.sites[0].routes[0].action = Action::Files { root, otherwise: crate::Otherwise::NotFound };
+    config.sites[0].routes[0].action = Action::Files { root, otherwise: Otherwise::NotFound };
     Ok((config, report))
 }
 

@@ -6,7 +6,7 @@ use regex::bytes::Regex;
 
 use crate::{
     Config, Matcher, Origin,
-    keys::{SETTINGS, Shape},
+    keys::{Key, SETTINGS, Shape},
     read::Node,
 };
 
@@ -43,6 +43,13 @@ impl Written {
             None => records.push(record(None, node)),
         }
     }
+
+    /// A whole value and a table replace each other, while a key of a table replaces only its like. Letter case does
+    /// not count in header names, extensions and status classes, nor does what stands before an extension.
+    fn replaces(&self, old: &Self) -> bool {
+        let (Some(new), Some(old)) = (&self.inner, &old.inner) else { return true };
+        new.trim_start_matches(['*', '.']).eq_ignore_ascii_case(old.trim_start_matches(['*', '.']))
+    }
 }
 
 /// A setting that holds at some place.
@@ -67,27 +74,11 @@ impl Config {
         for setting in SETTINGS.keys {
             let mut merged: Vec<&Written> = Vec::new();
             for next in written.iter().filter(|next| next.setting == setting.name) {
-                // A whole value replaces a table and the other way round; keys of a table replace only their like.
-                merged.retain(|old| old.inner.as_ref().zip(next.inner.as_ref()).is_some_and(|(a, b)| !same_key(a, b)));
+                merged.retain(|old| !next.replaces(old));
                 merged.push(next);
             }
-            let key =
-                |inner: Option<&str>| inner.map_or(setting.name.into(), |inner| format!("{}.{inner}", setting.name));
-            let built_in = |inner, value: serde_json::Value| SettingInForce {
-                key: key(inner),
-                value: value.to_string(),
-                origin: None,
-            };
-            all.extend(merged.iter().map(|each| SettingInForce {
-                key: key(each.inner.as_deref()),
-                value: each.value.to_string(),
-                origin: Some(each.origin),
-            }));
-            all.extend(setting.typed_default().filter(|_| merged.is_empty()).map(|value| built_in(None, value)));
-            let is_on = matches!(setting.shape, Shape::Table(_)) || merged.iter().any(|each| each.inner.is_some());
-            let unset = setting.shape.table().filter(|_| is_on).into_iter().flat_map(|table| table.keys);
-            let unset = unset.filter(|inner| merged.iter().all(|each| each.inner.as_deref() != Some(inner.name)));
-            all.extend(unset.filter_map(|inner| Some(built_in(Some(inner.name), inner.typed_default()?))));
+            all.extend(merged.iter().map(|set| in_force(setting, set.inner.as_deref(), &set.value, Some(set.origin))));
+            all.extend(defaults(setting, &merged));
         }
         all
     }
@@ -98,9 +89,22 @@ impl Config {
     }
 }
 
-/// Letter case does not count in header names, extensions and status classes, nor does an extension's dot.
-fn same_key(a: &str, b: &str) -> bool {
-    a.trim_start_matches('.').eq_ignore_ascii_case(b.trim_start_matches('.'))
+/// The built-in values of a setting that nothing in `merged` replaces.
+fn defaults(setting: &Key, merged: &[&Written]) -> Vec<SettingInForce> {
+    let default = |key: &Key, inner| Some(in_force(setting, inner, &key.typed_default()?.to_string(), None));
+    let is_on = matches!(setting.shape, Shape::Table(_)) || merged.iter().any(|set| set.inner.is_some());
+    match setting.shape.table() {
+        Some(table) if is_on => {
+            let is_unset = |key: &&Key| merged.iter().all(|set| set.inner.as_deref() != Some(key.name));
+            table.keys.iter().filter(is_unset).filter_map(|key| default(key, Some(key.name))).collect()
+        }
+        _ => default(setting, None).filter(|_| merged.is_empty()).into_iter().collect(),
+    }
+}
+
+fn in_force(setting: &Key, inner: Option<&str>, value: &str, origin: Option<Origin>) -> SettingInForce {
+    let key = inner.map_or(setting.name.into(), |inner| format!("{}.{inner}", setting.name));
+    SettingInForce { key, value: value.into(), origin }
 }
 
 /// As it would stand in a file, such as `prefix = "/api"`.

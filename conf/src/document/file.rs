@@ -20,6 +20,9 @@ use crate::{Origin, read::Context, source::Source};
 /// For all the files of a config together.
 const MAX_BYTES: u64 = 16 << 20;
 
+/// Tables and lists within each other. The deepest that a key needs is 7.
+const MAX_DEPTH: usize = 16;
+
 /// The main file and those that it includes.
 #[derive(Default)]
 pub(crate) struct Files {
@@ -106,7 +109,7 @@ fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
         parser.report(errors);
         return None;
     }
-    Some(Value { origin: parser.origin(0..0), data: parser.table(table.into_inner()) })
+    Some(Value { origin: parser.origin(0..0), data: parser.table(table.into_inner(), 0) })
 }
 
 struct Parser<'a> {
@@ -133,25 +136,25 @@ impl Parser<'_> {
         }
     }
 
-    fn table(&self, table: DeTable) -> Data {
+    fn table(&self, table: DeTable, depth: usize) -> Data {
         let entry = |(key, value): (Spanned<_>, _)| Entry {
             origin: self.origin(key.span()),
             key: String::from(key.into_inner()),
-            value: self.value(value),
+            value: self.value(value, depth + 1),
         };
         let mut entries: Vec<_> = table.into_iter().map(entry).collect();
         entries.sort_by_key(|entry| entry.origin.start);
         Data::Table(entries)
     }
 
-    /// The TOML parser bounds the depth of this recursion.
-    fn value(&self, value: Spanned<DeValue>) -> Value {
+    fn value(&self, value: Spanned<DeValue>, depth: usize) -> Value {
         let origin = self.origin(value.span());
         let faulty = |message: &str, hint: &str| {
             self.context.error(origin, message, hint);
             Data::Faulty
         };
         let data = match value.into_inner() {
+            _ if depth > MAX_DEPTH => faulty(&format!("values may be nested {MAX_DEPTH} deep at most"), ""),
             DeValue::String(text) => match environment::expand(&text) {
                 Ok(text) => Data::Text(text.into()),
                 Err(fault) => faulty(&fault.message, &fault.hint),
@@ -163,8 +166,8 @@ impl Parser<'_> {
             DeValue::Float(float) => Data::Number(float.as_str().into()),
             DeValue::Boolean(flag) => Data::Bool(flag),
             DeValue::Datetime(_) => faulty("no key takes a date or a time of day", "if it is text, put it in quotes"),
-            DeValue::Array(items) => Data::List(items.into_iter().map(|item| self.value(item)).collect()),
-            DeValue::Table(table) => self.table(table),
+            DeValue::Array(items) => Data::List(items.into_iter().map(|item| self.value(item, depth + 1)).collect()),
+            DeValue::Table(table) => self.table(table, depth),
         };
         Value { origin, data }
     }
@@ -174,6 +177,8 @@ fn syntax_hint(message: &str, line: &str) -> &'static str {
     let line = line.trim();
     if message.contains("escape") {
         r"in single quotes a backslash stands for itself: '\.php$'"
+    } else if message.contains("recurs") {
+        "these values are nested too deep"
     } else if message.contains("duplicate") && line.starts_with('[') {
         "each site starts with [[site]] and each route with [[site.route]]; any other table may stand only once"
     } else if line.contains(['“', '”', '‘', '’']) {

@@ -1,5 +1,7 @@
 //! What to suggest for a word that we do not know.
 
+use std::ptr;
+
 use super::{INCLUDED, MAIN, SETTINGS, Table, nginx};
 
 /// Suggests the candidate that is a few slips of the hand away from `word`.
@@ -19,12 +21,12 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a 
 
 /// The best advice on a key that `table` does not have.
 pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
-    if std::ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
+    if ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
         return format!("`{key}` belongs in the main file; an included one holds sites and upstreams");
     }
     let advice = nginx::directive(key).map(|ours| format!("in place of nginx's `{key}`, {ours}"));
     let nearest = || did_you_mean(key, table.all_keys().map(|key| key.name));
-    let hints: Vec<_> = nearest().into_iter().chain(home(key)).collect();
+    let hints: Vec<_> = nearest().into_iter().chain(home(key, table)).collect();
     advice.unwrap_or_else(|| if hints.is_empty() { listing(table) } else { hints.join("\n") })
 }
 
@@ -36,20 +38,23 @@ pub(crate) fn listing(table: &Table) -> String {
 }
 
 /// Where a key that stands in the wrong table belongs.
-fn home(key: &str) -> Option<String> {
+fn home(key: &str, table: &Table) -> Option<String> {
     if SETTINGS.key(key).is_some() {
         return Some(format!("`{key}` belongs in [defaults], [[site]] or [[site.route]]"));
     }
     if MAIN.key(key).is_some() {
         return Some(format!("`{key}` belongs at the top level, and a key there goes above the first [table]"));
     }
-    // Breadth first, so that the table nearest to the top wins.
-    let mut tables = std::collections::VecDeque::from([&MAIN]);
-    while let Some(table) = tables.pop_front() {
-        if table.key(key).is_some() {
-            return Some(format!("`{key}` belongs in {}", table.name));
-        }
-        tables.extend(table.keys.iter().filter_map(|key| key.shape.table()));
-    }
-    None
+    // Several tables may have it. The likeliest is one under this table, then one with a heading of its own.
+    let homes = below(&MAIN).into_iter().filter(|other| other.key(key).is_some());
+    let is_child =
+        |other: &Table| table.keys.iter().filter_map(|key| key.shape.table()).any(|child| ptr::eq(child, other));
+    let home = homes.min_by_key(|other| (!is_child(other), !other.name.starts_with('[')))?;
+    Some(format!("`{key}` belongs in {}", home.name))
+}
+
+/// All the tables under one.
+fn below(table: &Table) -> Vec<&'static Table> {
+    let children = table.keys.iter().filter_map(|key| key.shape.table());
+    children.flat_map(|child| [child].into_iter().chain(below(child))).collect()
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{settings::Position, upstreams::Upstreams};
 use crate::{
     BasicAuth, ForwardAuth, RateLimit, keys,
-    read::{Endpoint, Node, Place},
+    read::{Endpoint, MAX_DURATION, Node, Place},
 };
 
 pub(super) fn basic_auth(node: Node, inherited: Option<&BasicAuth>) -> Option<Arc<BasicAuth>> {
@@ -53,5 +53,9 @@ pub(super) fn rate_limit(
     };
     let interval = fields.merge("rate", inherited.map(|old| old.interval), Node::rate)?;
     let one_second = Duration::from_secs(1).div_duration_f64(interval).round().max(1.0) as u32;
-    Some(Arc::new(RateLimit { id: (position.id)(), interval, burst: burst.unwrap_or(one_second), key }))
+    let burst = burst.unwrap_or(one_second);
+    if interval * burst > MAX_DURATION {
+        return node.refuse(format!("at this rate a `burst` of {burst} takes more than 365 days to come back"), "");
+    }
+    Some(Arc::new(RateLimit { id: (position.id)(), interval, burst, key }))
 }

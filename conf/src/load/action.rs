@@ -2,10 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use super::Loader;
+use super::{Loader, tables::header_value};
 use crate::{
     Action, Otherwise, Part, Php, Rewrite, Template, keys,
-    read::{Fields, Node, Place},
+    read::{Fields, Node, Place, is_token},
 };
 
 const ACTIONS: [&str; 7] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status"];
@@ -122,8 +122,8 @@ fn file_under_root(node: Node) -> Option<String> {
 }
 
 fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
-    let value = super::tables::header_value(entry, groups);
-    if !crate::read::is_token(entry.key) {
+    let value = header_value(entry, groups);
+    if !is_token(entry.key) {
         return entry.at_key().refuse(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
     }
     Some((entry.key.into(), value?))

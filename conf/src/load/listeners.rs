@@ -1,6 +1,9 @@
 //! Gathering the sites' addresses into listeners, and finding where they clash.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, Ipv6Addr},
+};
 
 use foldhash::HashMap;
 
@@ -64,7 +67,7 @@ impl Listeners {
         let (context, index) = (site.context, self.sites.len());
         self.sites.push(site.origin);
         // A clash is told once, on however many listeners the two sites meet.
-        let mut clashes = std::collections::BTreeMap::new();
+        let mut clashes = BTreeMap::new();
         for listen in addresses {
             let Some(listener) = self.listener(context, listen) else { continue };
             let table = &mut self.list[listener].hosts;

@@ -31,8 +31,9 @@ pub(super) struct Position<'a> {
 }
 
 /// The layers made so far, by their parent and their own text: places that say the same share one `Settings`.
+/// Each entry holds its parent too, so that no other `Settings` can take the address that stands in the key.
 #[derive(Default)]
-pub(super) struct Merged(HashMap<String, Layer>);
+pub(super) struct Merged(HashMap<String, (Layer, Arc<Settings>)>);
 
 impl Loader {
     pub(super) fn defaults(&mut self, main: Fields, access_log: Option<usize>) -> Layer {
@@ -58,7 +59,7 @@ impl Loader {
         }
         let context = fields.node.context;
         // After an error nothing is shared, so that each place gets its own message.
-        if let Some(known) = self.merged.0.get(&identity).filter(|_| context.error_count() == 0) {
+        if let Some((known, _)) = self.merged.0.get(&identity).filter(|_| context.error_count() == 0) {
             return known.clone();
         }
         let (mut settings, mut burst) = (Settings::clone(&parent.settings), parent.burst);
@@ -66,7 +67,7 @@ impl Loader {
             self.apply(node, &mut settings, &mut burst, position);
         }
         let layer = Layer { settings: Arc::new(settings), burst };
-        self.merged.0.insert(identity, layer.clone());
+        self.merged.0.insert(identity, (layer.clone(), parent.settings.clone()));
         layer
     }
 

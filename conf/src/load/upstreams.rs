@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::upstream;
 use crate::{
-    Balance, Origin, Protocol, Upstream,
+    Address, Balance, Origin, Protocol, Upstream,
     document::Data,
     keys,
     read::{Endpoint, Fields, Node, Scheme},
@@ -100,7 +100,7 @@ impl Upstreams {
     fn at_endpoint(&mut self, node: Node, endpoint: &Endpoint) -> Option<usize> {
         let scheme = endpoint.scheme.unwrap_or(Scheme::Http);
         // `http://app` means the upstream of that name if there is one, as it does in nginx.
-        let is_bare_name = !endpoint.authority.contains(':') && matches!(endpoint.address, crate::Address::Name(..));
+        let is_bare_name = !endpoint.authority.contains(':') && matches!(endpoint.address, Address::Name(..));
         if let Some(&index) = self.by_name.get(endpoint.authority).filter(|_| is_bare_name) {
             let spoken = self.list[index].scheme.unwrap_or(Scheme::Http);
             if spoken != scheme {

@@ -9,7 +9,7 @@ mod units;
 
 use std::{
     cell::{Cell, RefCell},
-    path::PathBuf,
+    path::{self, Path, PathBuf},
 };
 
 pub(crate) use address::{Endpoint, Scheme};
@@ -17,6 +17,7 @@ pub(crate) use fields::Fields;
 pub(crate) use node::Node;
 pub(crate) use syntax::is_token;
 pub(crate) use template::Place;
+pub(crate) use units::MAX_DURATION;
 
 use crate::{Diagnostic, Origin, Report, document::Value, report::Severity, source::Sources};
 
@@ -45,9 +46,9 @@ pub(crate) struct Context {
 
 impl Context {
     /// A context whose relative paths start at `base`, or an error if there is no working directory to find it from.
-    pub fn new(base: &std::path::Path) -> Result<Self, Report> {
+    pub fn new(base: &Path) -> Result<Self, Report> {
         let mut context = Self::default();
-        match std::path::absolute(std::path::Path::new(".").join(base)) {
+        match path::absolute(Path::new(".").join(base)) {
             Ok(base) => context.base = base,
             Err(error) => {
                 context.error(Origin::default(), format!("cannot find the working directory: {error}"), "");

@@ -3,7 +3,11 @@
 use std::{fmt::Display, ops::RangeInclusive, path::PathBuf, str::FromStr};
 
 use super::{Context, Fault};
-use crate::{FileRef, Origin, document::Data, keys};
+use crate::{
+    FileRef, Origin,
+    document::{Data, Entry},
+    keys,
+};
 
 /// A value with the key that it stands under.
 #[derive(Clone, Copy)]
@@ -48,7 +52,7 @@ impl<'a> Node<'a> {
         result.map_err(|fault| self.error(fault.message, fault.hint)).ok()
     }
 
-    /// The same place, with its key as the value: for tables whose keys the operator chooses.
+    /// The same value, for messages that point at its key.
     pub fn at_key(self) -> Self {
         Self { origin: self.key_origin, ..self }
     }
@@ -143,10 +147,8 @@ impl<'a> Node<'a> {
     /// The values of a table, in file order.
     pub fn entries(self) -> Option<impl Iterator<Item = Self> + Clone> {
         let Data::Table(entries) = self.data else { return self.expected("a table", "") };
-        let at = move |entry: &'a crate::document::Entry| Self {
-            key_origin: entry.origin,
-            ..self.context.node(&entry.key, &entry.value)
-        };
+        let at =
+            move |entry: &'a Entry| Self { key_origin: entry.origin, ..self.context.node(&entry.key, &entry.value) };
         Some(entries.iter().map(at))
     }
 }

@@ -8,6 +8,9 @@ use super::{Fault, Node};
 const FRAMING: [&str; 8] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
 
+/// PATH_MAX.
+const MAX_PATH: usize = 4096;
+
 /// What no part of a URL may hold (RFC 3986 section 2), besides all that is not ASCII.
 const NOT_IN_URL: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
@@ -73,16 +76,19 @@ impl<'a> Node<'a> {
         if !path.starts_with('/') {
             return self.refuse(format!("`{}` must start with `/`", self.key), format!(r#"write "/{path}""#));
         }
-        self.without_dot_segments(path)
+        self.normal(path)
     }
 
     /// The same for a file under `root`, where the first slash may be left out.
     pub fn path_under_root(self) -> Option<String> {
-        let path = self.without_dot_segments(self.non_empty_line()?)?;
+        let path = self.normal(self.non_empty_line()?)?;
         Some(format!("/{}", path.trim_start_matches('/')))
     }
 
-    fn without_dot_segments(self, path: &'a str) -> Option<&'a str> {
+    fn normal(self, path: &'a str) -> Option<&'a str> {
+        if path.len() > MAX_PATH {
+            return self.refuse(format!("`{}` may have {MAX_PATH} bytes at most", self.key), "");
+        }
         if path.contains("//") || path.split('/').any(|segment| matches!(segment, "." | "..")) {
             let hint = "a request's path has none by the time that it is matched";
             return self.refuse(format!("`{}` cannot have `//`, `.` or `..` in it", self.key), hint);

@@ -6,7 +6,7 @@ use super::Node;
 
 /// 1,024 TiB, far from where sums of sizes would overflow.
 const MAX_SIZE: u64 = 1 << 50;
-const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_RATE: f64 = 1e6;
 
 impl Node<'_> {

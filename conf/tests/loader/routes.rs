@@ -1,0 +1,172 @@
+//! Matchers, actions, and routes that cannot match.
+
+use turnpike_conf::{Action, Matcher, Otherwise, Rewrite, Route};
+
+use crate::{Dir, answering, load, refuses, route, warns};
+
+fn only_route(lines: &str) -> Route {
+    load(&route(lines)).sites.remove(0).routes.remove(0)
+}
+
+/// A site with one route for each part between bars.
+fn routes(parts: &str) -> String {
+    let each = |part: &str| format!("[[site.route]]\nrespond = 200\n{}\n", part.replace(';', "\n"));
+    format!("[[site]]\n{}", parts.split('|').map(each).collect::<String>())
+}
+
+#[test]
+fn matchers_are_normalised_and_the_cheap_ones_come_first() {
+    let route = only_route(
+        "respond = 200\nquery.q = ['a', 'b']\nheader.X-A = '^1'\nregex = 'x'\nclient = '::1'\n\
+         methods = ['get', 'Post']\next = ['CSS', '.js', '*.tar.gz']\nprefix = ['/a/', '/']",
+    );
+    let expected = [
+        r#"prefix = ["/a", "/"]"#,
+        r#"ext = ["css", "js", "tar.gz"]"#,
+        r#"methods = ["GET", "POST", "HEAD"]"#,
+        r#"client = "::1/128""#,
+        "regex = 'x'",
+        "header.X-A = '^1'",
+        "query.q = ['a', 'b']",
+    ];
+    assert_eq!(route.matchers.iter().map(ToString::to_string).collect::<Vec<_>>(), expected);
+    assert!(matches!(&route.matchers[..2], [Matcher::Prefix(p), Matcher::Ext(e)] if p[1].is_empty() && e[0] == ".css"));
+}
+
+#[test]
+fn no_byte_in_a_path_gets_past_a_dot_in_a_regex() {
+    let route = only_route("regex = '^/größe/.*$'\nrespond = 403");
+    let [Matcher::Regex(patterns)] = &route.matchers[..] else { panic!() };
+    assert!(patterns[0].is_match(&["/größe/".as_bytes(), b"a\n\xff"].concat()));
+}
+
+#[test]
+fn faulty_matchers_are_refused() {
+    refuses(
+        answering,
+        &[
+            ("prefix = 'api'", r#"write "/api""#),
+            ("path = '/a//b'", "cannot have `//`"),
+            ("path = '/a/../b'", "cannot have `//`"),
+            (&format!("path = '{}'", "/a".repeat(3000)), "4096 bytes at most"),
+            ("path = []", "empty list"),
+            ("ext = 'css|js'", "not a file extension"),
+            ("methods = 'GET, POST'", "not a method"),
+            ("regex = '(a'\nrewrite = '/{1}'", "invalid regex: unclosed group"),
+            ("regex = '^/(?!a)'", "a route for the exceptions"),
+            ("regex = '[äö]'", "(?u)"),
+            ("regex = '(a{1000}){1000}'", "size limit"),
+            ("header = 'X-A'", "must be a table"),
+            ("header.'X A' = 'a'", "not a header name"),
+        ],
+    );
+    warns(
+        answering,
+        &[("path = '/a%20b'", r#"write "/a b""#), ("prefix = '/a/*'", "no wildcard"), ("path = '/a?b'", "query")],
+    );
+}
+
+#[test]
+fn root_joins_a_fallback_an_upstream_or_php() {
+    let action = |lines: &str| only_route(&format!("root = 'public'\n{lines}")).action;
+    assert!(matches!(action("metrics = false"), Action::Files { otherwise: Otherwise::NotFound, .. }));
+    assert!(
+        matches!(action("fallback = 'a.html'"), Action::Files { otherwise: Otherwise::File(f), .. } if f == "/a.html")
+    );
+    assert!(matches!(action("proxy = ':1'"), Action::Files { otherwise: Otherwise::Proxy(0), .. }));
+    assert!(matches!(action("php = ':1'"), Action::Php(php) if php.front_controller.as_deref() == Some("/index.php")));
+    let lines = "php = ':1'\nfront_controller = false\nentry_points = ['a.php', '/b/']\nphp_params.HTTPS = 'on'";
+    let Action::Php(php) = action(lines) else { panic!() };
+    assert_eq!((php.front_controller, php.params[0].0.as_str()), (None, "HTTPS"));
+    assert_eq!(php.entry_points, ["/a.php", "/b"]);
+}
+
+#[test]
+fn fixed_answers_have_a_short_and_a_long_form() {
+    assert!(matches!(only_route("redirect = '/a'").action, Action::Redirect { status: 308, .. }));
+    assert!(matches!(
+        only_route("redirect = { to = '/a', status = 302 }").action,
+        Action::Redirect { status: 302, .. }
+    ));
+    assert!(matches!(only_route("respond = 404").action, Action::Respond { status: 404, body: None }));
+    assert!(matches!(only_route("respond.body = 'ok'").action, Action::Respond { status: 200, body: Some(_) }));
+    assert!(matches!(only_route("metrics = true").action, Action::Metrics));
+    let route = only_route("status = true\nprefix = '/a'\nstrip_prefix = true");
+    assert!(matches!((route.action, route.rewrite), (Action::Status, Some(Rewrite::StripPrefix))));
+}
+
+#[test]
+fn faulty_actions_are_refused() {
+    refuses(
+        route,
+        &[
+            ("prefix = '/a'", "has no action"),
+            ("root = 'public'\nrespond = 200", "both `root` and `respond`"),
+            ("root = 'public'\nproxy = ':1'\nphp = ':2'", "both `proxy` and `php`"),
+            ("php = ':1'", "`php` works only with `root`"),
+            ("root = 'public'\nproxy = ':1'\nfallback = '/a'", "`fallback` works only with"),
+            ("root = 'public'\nfallback = '/../a'", "cannot have"),
+            ("root = 'public'\nentry_points = '/a.php'", "works only with `php`"),
+            ("redirect = 'example.com{uri}'", "must be a URL or a path"),
+            ("redirect = { to = '/', status = 200 }", "301, 302"),
+            ("respond = 101", "from 200 to 599"),
+            ("respond = 'ok'", "a status or a table"),
+            ("respond = { status = 204, body = 'a' }", "cannot have a body"),
+            ("status = 404", "`respond = 404`"),
+            ("respond = 200\nstrip_prefix = true", "works only with `prefix`"),
+            ("respond = 200\nprefix = '/a'\nstrip_prefix = true\nrewrite = '/b'", "cannot have both"),
+            ("respond = 200\nrewrite = 'v2{path}'", "must start with `/` or a placeholder"),
+            ("respond = 200\nrewrite = '/a/..{path}/../b'", "as a segment"),
+        ],
+    );
+}
+
+#[test]
+fn a_missing_root_is_one_warning_however_many_routes_name_it() {
+    let twice = |root: &str| route(&format!("prefix = '/a'\nroot = '{root}'\n[[site.route]]\nroot = '{root}'"));
+    warns(twice, &[("gone", "gone is missing"), ("main.toml", "is not a directory")]);
+}
+
+#[test]
+fn a_route_that_can_never_match_is_a_warning() {
+    let shadowed = [
+        " | path = '/a'",
+        "prefix = '/' | regex = 'a'",
+        "prefix = '/a' | prefix = '/a/b'; methods = 'GET'",
+        "prefix = '/a' | path = ['/a', '/a/']",
+        "prefix = '/a' | prefix = '/b' | prefix = ['/a/x', '/b/x']",
+        "ext = 'gz' | ext = 'tar.gz'",
+        "ext = 'php' | path = '/a.PHP'",
+        "regex = '^/a' | path = '/ab'",
+        "methods = 'GET' | methods = 'HEAD'",
+        "client = '10.0.0.0/8' | client = '10.1.1.1'",
+        "header.a = 'x' | header.A = 'x'; query.b = 'y'",
+    ];
+    warns(routes, &shadowed.map(|case| (case, "main.toml:2 takes its requests first")));
+    warns(routes, &[("path = '/a'; prefix = '/b'", "fails its other"), ("path = '/a'; ext = 'js'", "fails its other")]);
+}
+
+#[test]
+fn a_route_that_can_match_is_no_warning() {
+    for parts in [
+        "prefix = '/a/b' | prefix = '/a' | ",
+        "prefix = '/a' | prefix = '/ab'",
+        "path = '/a' | prefix = '/a'",
+        "path = '/' | ",
+        "prefix = '/a' | path = ['/a/x', '/b']",
+        "prefix = '/a'; methods = 'POST' | prefix = '/a'",
+        "path = '/a/x'; prefix = '/a' | path = '/a/y'",
+        "methods = 'HEAD' | methods = 'GET'",
+        "client = '10.1.1.1' | client = '10.0.0.0/8'",
+        "query.a = 'x' | query.A = 'x'",
+    ] {
+        load(&routes(parts));
+    }
+}
+
+#[test]
+fn a_catch_all_is_noticed_behind_thousands_of_routes() {
+    let many: String = (0..5000).map(|number| format!("client = '10.0.{}.{}' |", number / 256, number % 256)).collect();
+    let (_, warnings) = Dir::new().try_load(routes(&format!("{many} | path = '/late'"))).unwrap();
+    assert_eq!(warnings.iter().count(), 1);
+}
