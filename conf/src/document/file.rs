@@ -15,7 +15,11 @@ use toml::{
 };
 
 use super::{Data, Entry, Value, environment, include};
-use crate::{Origin, read::Context, source::Source};
+use crate::{
+    Origin,
+    read::{Context, INVISIBLE},
+    source::Source,
+};
 
 /// For all the files of a config together.
 const MAX_BYTES: u64 = 16 << 20;
@@ -107,6 +111,7 @@ fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
     let (table, errors) = DeTable::parse_recoverable(&source.text);
     if !errors.is_empty() {
         parser.report(errors);
+        discard(DeValue::Table(table.into_inner()));
         return None;
     }
     Some(Value { origin: parser.origin(0..0), data: parser.table(table.into_inner(), 0) })
@@ -154,7 +159,10 @@ impl Parser<'_> {
             Data::Faulty
         };
         let data = match value.into_inner() {
-            _ if depth > MAX_DEPTH => faulty(&format!("values may be nested {MAX_DEPTH} deep at most"), ""),
+            deep if depth > MAX_DEPTH => {
+                discard(deep);
+                faulty(&format!("values may be nested {MAX_DEPTH} deep at most"), "")
+            }
             DeValue::String(text) => match environment::expand(&text) {
                 Ok(text) => Data::Text(text.into()),
                 Err(fault) => faulty(&fault.message, &fault.hint),
@@ -173,9 +181,27 @@ impl Parser<'_> {
     }
 }
 
+/// Drops a value without recursion: dotted keys within inline tables can nest it thousands deep.
+fn discard(value: DeValue) {
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            DeValue::Array(items) => pending.extend(items.into_iter().map(Spanned::into_inner)),
+            DeValue::Table(table) => pending.extend(table.into_iter().map(|(_, value)| value.into_inner())),
+            _ => {}
+        }
+    }
+}
+
 fn syntax_hint(message: &str, line: &str) -> &'static str {
-    let line = line.trim();
-    if message.contains("escape") {
+    let line = line.trim_matches([' ', '\t']);
+    if line.contains('\r') {
+        "this line ends in CR alone; save the file with LF or CRLF"
+    } else if line.contains(INVISIBLE) {
+        "this line has an invisible character, such as a no-break space; type it again"
+    } else if line.starts_with("```") {
+        "this is a Markdown fence; remove the line"
+    } else if message.contains("escape") {
         r"in single quotes a backslash stands for itself: '\.php$'"
     } else if message.contains("recurs") {
         "these values are nested too deep"

@@ -180,7 +180,7 @@ pub(super) fn rewrite(route: Fields, groups: usize) -> Option<Rewrite> {
         let hint = "the pattern goes in `regex`, and `redirect` sends the client to another URL";
         return node.refuse("`rewrite` must start with `/` or a placeholder", hint);
     }
-    let text = node.line()?;
+    let text = node.text()?.trim();
     let path = text.split('?').next().unwrap_or(text);
     if text.contains('#') || path.split('/').any(|segment| matches!(segment, "." | "..")) {
         return node.refuse("`rewrite` cannot have `#`, or `.` or `..` as a segment", "");

@@ -87,7 +87,7 @@ fn health(fields: Fields) -> Option<Health> {
     let count = |key| fields.read(key, |node| node.integer(1..=1000));
     let (fails, passes) = (count("fails"), count("passes"));
     let (every, timeout) = (fields.read("every", Node::period), fields.read("timeout", Node::period));
-    let host = fields.get("host").and_then(|node| node.site_host().and(node.line())).map(String::from);
+    let host = fields.get("host").and_then(|node| node.site_host().and_then(|_| node.line())).map(String::from);
     let path = fields.require("path").and_then(|node| node.request_target(node.line()?))?;
     Some(Health { path, host, every, timeout, fails, passes })
 }

@@ -8,6 +8,9 @@ use super::{Fault, Node};
 const FRAMING: [&str; 8] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
 
+/// Spaces that come along with text from a web page or a word processor, and look like a plain one or like nothing.
+pub(crate) const INVISIBLE: [char; 5] = ['\u{a0}', '\u{200b}', '\u{202f}', '\u{2060}', '\u{feff}'];
+
 /// PATH_MAX.
 const MAX_PATH: usize = 4096;
 
@@ -33,6 +36,10 @@ impl<'a> Node<'a> {
     /// Text for one line of a message or a log.
     pub fn line(self) -> Option<&'a str> {
         let text = self.text()?;
+        if let Some(space) = text.chars().find(|each| INVISIBLE.contains(each)) {
+            let message = format!("`{}` holds the invisible character U+{:04X}", self.key, u32::from(space));
+            self.warn(message, "if it came with pasted text, type the value again");
+        }
         match text.chars().find(|&each| each.is_control() && each != '\t') {
             Some(control) => self.refuse(format!("`{}` holds the control character {control:?}", self.key), ""),
             None => Some(text.trim_matches([' ', '\t'])),

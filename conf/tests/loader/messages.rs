@@ -2,7 +2,7 @@
 
 use turnpike_conf::{Origin, Report};
 
-use crate::{Dir, answering, refuses, route, with_site};
+use crate::{Dir, answering, refuses, route, warns, with_site};
 
 #[test]
 fn an_error_shows_its_place_its_line_and_a_hint() {
@@ -51,7 +51,7 @@ fn an_unknown_key_gets_the_best_advice() {
             ("[[sites]]", "did you mean `site`?"),
             ("[[site]]\nserver_name = 'a'\n[[site]]", "use `hosts`"),
             ("[[site]]\nroot = 'public'", "`root` belongs in [[site.route]]"),
-            ("[server]\ncompress = true", "belongs in [defaults], [[site]] or [[site.route]]"),
+            ("[server]\ncompress = true\n[[site]]", "belongs in [defaults], [[site]] or [[site.route]]"),
         ],
     );
 }
@@ -60,6 +60,15 @@ fn an_unknown_key_gets_the_best_advice() {
 fn syntax_errors_come_with_advice() {
     refuses(answering, &[(r#"regex = "\.php$""#, "single quotes"), ("path = “/a”", "typographic")]);
     refuses(with_site, &[("[log]\n[log]", "only once"), ("worker_processes 4;", "the config is TOML")]);
+}
+
+#[test]
+fn what_came_in_with_pasted_text_is_named() {
+    refuses(with_site, &[("server.workers\u{a0}= 1", "invisible"), ("```toml", "Markdown"), ("# a\r# b", "CR alone")]);
+    warns(
+        answering,
+        &[("cache_control = 'public,\u{a0}immutable'", "U+00A0"), ("prefix = '/admin\u{200b}'", "U+200B")],
+    );
 }
 
 #[test]
