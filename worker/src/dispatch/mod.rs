@@ -11,7 +11,7 @@ use crate::{
     filter::{Filtered, Limited, TOO_LARGE},
     handler::{self, Failure, Services, error_page},
     http::{Name, Refusal, Request, Response, Status},
-    log::log,
+    log::{self, Entry, log},
     runtime::{self, Time},
 };
 
@@ -114,6 +114,10 @@ impl Passage {
 
     fn record(&self, request: &Request, received: u64, reply: &Filtered<'_, impl Reply>) {
         let status = reply.status.unwrap_or(Status::CLIENT_GONE);
-        let _ = (request, received, status, reply.sent, self.site, runtime::now() - self.started);
+        let (sent, duration) = (reply.sent, runtime::now() - self.started);
+        if let Some(target) = self.settings.access_log {
+            let site = self.site.map_or("", |site| &site.name);
+            log::access(target, &Entry { request, site, status, received, sent, duration });
+        }
     }
 }

@@ -1,24 +1,77 @@
-//! The error log and the access logs.
+//! The error log and the access logs. Lines are made on the loop, and written in batches by the offload pool.
 
-use std::fmt;
+mod access;
+mod error;
+mod escape;
+mod outlet;
+mod redact;
+mod stamp;
+mod targets;
+mod write;
 
-use conf::Level;
+use std::{cell::OnceCell, io, os::fd::OwnedFd, path::PathBuf};
 
-/// Writes a line to the error log: `log!(Warn, "…", …)`.
+pub(crate) use access::Entry;
+pub use error::error_line;
+pub(crate) use error::{is_enabled, report};
+use targets::Targets;
+
+use crate::runtime;
+
+/// Writes a line to the error log: `log!(Warn, "…", …)`. Each call site is rate-limited by itself.
 macro_rules! log {
     ($level:ident, $($message:tt)+) => {
-        $crate::log::report(conf::Level::$level, format_args!($($message)+))
+        if $crate::log::is_enabled(conf::Level::$level) {
+            $crate::log::report(conf::Level::$level, format_args!($($message)+))
+        }
     };
 }
 pub(crate) use log;
 
-/// One line of the error log.
-pub fn error_line(level: Level, message: fmt::Arguments<'_>) -> String {
-    format!("[{level:?}] {message}\n")
+thread_local! {
+    static LOGS: OnceCell<&'static Logs> = const { OnceCell::new() };
 }
 
-pub(crate) fn report(level: Level, message: fmt::Arguments<'_>) {
-    if level <= Level::Info {
-        eprint!("{}", error_line(level, message));
+struct Logs {
+    config: &'static conf::Log,
+    targets: Targets,
+    floods: error::Floods,
+}
+
+/// Takes one descriptor for each of the config's targets. It may read the disk, so it comes before any client.
+pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    stamp::zone();
+    let targets = Targets::new(config, descriptors)?;
+    let logs: &Logs = Box::leak(Box::new(Logs { config, targets, floods: error::Floods::default() }));
+    LOGS.with(|cell| *cell.get_or_init(|| logs));
+    logs.targets.start();
+    runtime::spawn(logs.floods.sum_up_in_time());
+    Ok(())
+}
+
+/// Adds a request's line to the target with this index.
+pub(crate) fn access(target: usize, entry: &Entry) {
+    if let Some(Logs { config, targets, .. }) = logs() {
+        targets.add(target, |line, max_length| access::write(line, max_length, config, entry));
     }
+}
+
+/// Lines from now on go to the new descriptors, and earlier ones to the old.
+pub(crate) fn reopen(paths: Vec<PathBuf>, descriptors: Vec<OwnedFd>) {
+    if let Some(logs) = logs() {
+        logs.targets.reopen(paths, descriptors);
+    }
+}
+
+/// Waits until every line is written, those about lost lines too. For a worker that is about to exit.
+pub(crate) async fn flush() {
+    if let Some(logs) = logs() {
+        logs.floods.sum_up();
+        logs.targets.flush().await;
+    }
+}
+
+/// `None` off the loop's thread, and before `start`.
+fn logs() -> Option<&'static Logs> {
+    LOGS.with(|logs| logs.get().copied())
 }

@@ -84,7 +84,9 @@ pub(super) fn start(disk_threads: usize) -> io::Result<()> {
     let lanes = Lane::ALL.map(|lane| {
         let max_threads = match lane {
             Lane::Disk => disk_threads,
-            Lane::Names | Lane::Log => 4,
+            Lane::Names => 4,
+            // A stalled log holds one thread, and a healthy one hardly any.
+            Lane::Log => 64,
             Lane::Cpu => 2,
         };
         Queue { lane, max_threads, state: Mutex::default(), work: Condvar::new() }

@@ -9,12 +9,13 @@ mod orders;
 use std::{io, os::fd::OwnedFd};
 
 use connections::Connections;
+use futures_lite::future;
 
 use crate::{
     Plan,
     channel::ToMaster,
     handler::Services,
-    log::log,
+    log::{self, log},
     master,
     net::Listener,
     runtime::{self, spawn},
@@ -37,15 +38,16 @@ pub fn run(boot: Boot) -> i32 {
     match runtime::block_on(boot.plan.config.server.offload_threads, live(boot)).flatten() {
         Ok(()) => 0,
         Err(error) => {
-            eprint!("{}", crate::log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
+            eprint!("{}", log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
             1
         }
     }
 }
 
-async fn live(Boot { plan, channel, listeners, logs: _ }: Boot) -> io::Result<()> {
+async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     // Or else each worker would make the same request ids as the one it was forked beside.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
+    log::start(&plan.config.log, logs)?;
     master::connect(channel)?;
     let connections = Connections::start(Services::start(plan))?;
     let drain = drain::Drain::new(connections);
@@ -62,11 +64,8 @@ async fn live(Boot { plan, channel, listeners, logs: _ }: Boot) -> io::Result<()
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
     }
-    let last_words = async {
-        master::flushed().await;
-        Ok(())
-    };
-    // Nothing is left to do about a master that does not listen.
-    let _ = runtime::within(drain::LAST_WORDS, last_words).await;
+    // Nothing is left to do about a log or a master that does not listen.
+    future::or(log::flush(), runtime::sleep(drain::LAST_WORDS)).await;
+    future::or(master::flushed(), runtime::sleep(drain::LAST_WORDS)).await;
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     channel::{ToMaster, ToWorker},
-    log::log,
+    log::{self, log},
     master,
     phase::Phase,
 };
@@ -31,7 +31,8 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             handed.into_iter().zip(descriptors).for_each(|(handed, socket)| drain::adopt(connections, handed, socket));
         }
         ToWorker::Ping => master::tell(&ToMaster::Pong),
-        ToWorker::Reopen(_) | ToWorker::Measure | ToWorker::Totals(_) => {}
+        ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
+        ToWorker::Measure | ToWorker::Totals(_) => {}
 
         ToWorker::Probe | ToWorker::Verdicts(_) => {}
 

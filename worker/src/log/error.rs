@@ -1,0 +1,152 @@
+//! Lines of the error log, and the limit on floods of them.
+
+use std::{
+    cell::RefCell,
+    fmt,
+    io::{self, Write},
+    panic::Location,
+    time::Duration,
+};
+
+use conf::Level;
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::{
+    escape::{CUT, is_unsafe},
+    logs,
+    redact::redact,
+    stamp,
+    write::PIPE_BUF,
+};
+use crate::runtime::{self, Event, Time};
+
+/// One call site may write this many lines in one window.
+const LINES_PER_WINDOW: u64 = 100;
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// One line of the error log: time, level, process id and message. It fits one atomic write to a pipe.
+pub fn error_line(level: Level, message: fmt::Arguments<'_>) -> String {
+    let time = Timestamp::now().to_zoned_datetime(stamp::zone().clone());
+    let level = match level {
+        Level::Error => "error",
+        Level::Warn => "warn",
+        Level::Info => "info",
+        Level::Debug => "debug",
+    };
+    let mut line = format!("{} {level} [{}] ", time.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z"), std::process::id());
+    for character in message.to_string().chars() {
+        if is_unsafe(character) {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+        if line.len() >= PIPE_BUF {
+            line.truncate(line.floor_char_boundary(PIPE_BUF - CUT.len() - 1));
+            line.push_str(CUT);
+            break;
+        }
+    }
+    line + "\n"
+}
+
+pub fn is_enabled(level: Level) -> bool {
+    level <= logs().map_or(Level::Info, |logs| logs.config.level)
+}
+
+#[cold]
+#[track_caller]
+pub fn report(level: Level, message: fmt::Arguments<'_>) {
+    let Some(logs) = logs() else {
+        // There is nowhere else to say that this failed.
+        let _ = io::stderr().write_all(error_line(level, message).as_bytes());
+        return;
+    };
+    // Whoever asks for debug lines wants all of them.
+    if level == Level::Debug || logs.floods.admits(Location::caller(), level, message) {
+        write(level, message);
+    }
+}
+
+/// Writes a line, whatever the rate.
+pub fn write(level: Level, message: fmt::Arguments<'_>) {
+    let Some(logs) = logs().filter(|_| is_enabled(level)) else { return };
+    let message = message.to_string();
+    let message = redact(message.as_bytes(), false, &logs.config.redact_query);
+    let text = error_line(level, format_args!("{}", String::from_utf8_lossy(&message)));
+    logs.targets.add(logs.config.error, |line, _| line.extend_from_slice(text.as_bytes()));
+    logs.targets.hurry(logs.config.error);
+}
+
+/// How much each call site has had to say of late.
+#[derive(Default)]
+pub struct Floods {
+    sites: RefCell<HashMap<&'static Location<'static>, Window>>,
+    began: Event,
+}
+
+#[derive(Default)]
+struct Window {
+    end: Time,
+    lines: u64,
+    /// The first line that was left out. The others are not even formatted.
+    sample: Option<(Level, String)>,
+}
+
+impl Window {
+    fn sum_up(&mut self) {
+        if let Some((level, sample)) = self.sample.take() {
+            write(level, format_args!("left out {} lines like this one: {sample}", self.lines - LINES_PER_WINDOW));
+        }
+        *self = Self::default();
+    }
+}
+
+impl Floods {
+    fn admits(&self, site: &'static Location<'static>, level: Level, message: fmt::Arguments<'_>) -> bool {
+        let mut sites = self.sites.borrow_mut();
+        let window = sites.entry(site).or_default();
+        if window.end <= runtime::now() {
+            window.sum_up();
+            window.end = runtime::now() + WINDOW;
+        }
+        window.lines += 1;
+        if window.lines == LINES_PER_WINDOW + 1 {
+            window.sample = Some((level, message.to_string()));
+            self.began.notify();
+        }
+        window.lines <= LINES_PER_WINDOW
+    }
+
+    /// Says what was left out as each window ends, even if no further line comes.
+    pub async fn sum_up_in_time(&self) {
+        loop {
+            let is_due = || self.next_end().is_some_and(|end| runtime::poll_until(end).is_ready());
+            self.began.wait_until(is_due).await;
+            let mut sites = self.sites.borrow_mut();
+            sites.values_mut().filter(|window| window.end <= runtime::now()).for_each(Window::sum_up);
+        }
+    }
+
+    pub fn sum_up(&self) {
+        self.sites.borrow_mut().values_mut().for_each(Window::sum_up);
+    }
+
+    fn next_end(&self) -> Option<Time> {
+        self.sites.borrow().values().filter(|window| window.sample.is_some()).map(|window| window.end).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_stays_one_line_that_fits_a_pipe() {
+        let line = error_line(Level::Warn, format_args!("a\r\nb\x1b[0m größe\u{2028}"));
+        assert!(line.ends_with("] a\\r\\nb\\u{1b}[0m größe\\u{2028}\n"), "{line}");
+        for length in PIPE_BUF / 2 - 40..PIPE_BUF / 2 {
+            assert!(error_line(Level::Warn, format_args!("{}", "ö".repeat(length))).len() <= PIPE_BUF);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Values as they stand in an access line.
+
+use std::{net::IpAddr, time::Duration};
+
+use super::stamp;
+
+/// Ends a value that was too long for its line.
+pub const CUT: &str = "...";
+const HEX: &[u8; 16] = b"0123456789ABCDEF";
+
+/// Where a value lands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Escape {
+    /// Quotes, backslashes and all that is not printable ASCII become `\xHH`.
+    Text,
+    /// So do spaces and brackets, for a field with no quotes around it.
+    Word,
+    /// The inside of a JSON string. What is not UTF-8 becomes U+FFFD.
+    Json,
+}
+
+impl Escape {
+    #[inline]
+    pub fn write(self, line: &mut Vec<u8>, value: &[u8]) {
+        // With no early exit, this compiles to vector instructions.
+        if self != Self::Word && value.iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
+            line.extend_from_slice(value);
+        } else if self == Self::Json {
+            json(line, &String::from_utf8_lossy(value));
+        } else {
+            self.bytewise(line, value);
+        }
+    }
+
+    fn bytewise(self, line: &mut Vec<u8>, value: &[u8]) {
+        for &byte in value {
+            if is_plain(byte) && !(self == Self::Word && b" []".contains(&byte)) {
+                line.push(byte);
+            } else {
+                line.extend_from_slice(&[b'\\', b'x', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+            }
+        }
+    }
+}
+
+fn is_plain(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
+}
+
+/// Escapes more than RFC 8259 asks for: what a terminal acts on, or a reader may take for the end of a line.
+fn json(line: &mut Vec<u8>, text: &str) {
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => line.extend_from_slice(&[b'\\', character as u8]),
+            _ if is_unsafe(character) => {
+                line.extend_from_slice(b"\\u");
+                line.extend([12, 8, 4, 0].map(|shift| HEX[character as usize >> shift & 15]));
+            }
+            _ => line.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+}
+
+/// Controls, and what ends a line in Unicode or turns the direction of the text after it.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[inline]
+pub fn number(line: &mut Vec<u8>, number: impl itoa::Integer) {
+    line.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+pub fn seconds(line: &mut Vec<u8>, span: Duration) {
+    number(line, span.as_secs());
+    stamp::milliseconds(line, span);
+}
+
+/// The same text as `Display` gives, which alone would cost as much as the rest of a line.
+pub fn address(line: &mut Vec<u8>, address: IpAddr) {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            for octet in address.octets() {
+                if octet >= 100 {
+                    line.push(b'0' + octet / 100);
+                }
+                if octet >= 10 {
+                    line.push(b'0' + octet / 10 % 10);
+                }
+                line.extend_from_slice(&[b'0' + octet % 10, b'.']);
+            }
+            line.pop();
+        }
+        IpAddr::V6(address) => {
+            // RFC 5952 section 4.2: the first of the longest runs of zeros is left out, unless it is a single one.
+            let groups = address.segments();
+            let zeros_from =
+                |start: usize| start..start + groups[start..].iter().take_while(|&&group| group == 0).count();
+            match (0..8).rev().map(zeros_from).max_by_key(|run| run.len()).filter(|run| run.len() > 1) {
+                Some(run) => {
+                    hex_groups(line, &groups[..run.start]);
+                    line.extend_from_slice(b"::");
+                    hex_groups(line, &groups[run.end..]);
+                }
+                None => hex_groups(line, &groups),
+            }
+        }
+    }
+}
+
+fn hex_groups(line: &mut Vec<u8>, groups: &[u16]) {
+    for (index, &group) in groups.iter().enumerate() {
+        line.extend((index > 0).then_some(b':'));
+        let shifts = [12, 8, 4, 0].into_iter().filter(|&shift| shift == 0 || group >> shift != 0);
+        line.extend(shifts.map(|shift| HEX[usize::from(group >> shift & 15)].to_ascii_lowercase()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_as_the_standard_library_writes_them() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..20_000 {
+            let groups: [u16; 8] =
+                std::array::from_fn(|_| u16::from(random.bool()) * (random.u16(..) >> random.u8(..16)));
+            for ip in [IpAddr::from(groups), IpAddr::from(random.u32(..).to_be_bytes())] {
+                let mut line = Vec::new();
+                address(&mut line, ip);
+                assert_eq!(String::from_utf8(line).unwrap(), ip.to_canonical().to_string());
+            }
+        }
+    }
+
+    #[test]
+    fn any_bytes_make_a_json_string_and_a_quoted_field() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..20_000 {
+            let value: Vec<u8> = (0..random.usize(..8)).map(|_| random.u8(..)).collect();
+            let (mut json, mut text) = (vec![b'"'], Vec::new());
+            Escape::Json.write(&mut json, &value);
+            json.push(b'"');
+            assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), String::from_utf8_lossy(&value));
+            Escape::Text.write(&mut text, &value);
+            assert!(text.iter().all(|&byte| is_plain(byte) || byte == b'\\'));
+        }
+    }
+}
