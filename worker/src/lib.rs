@@ -27,6 +27,8 @@ mod body;
 
 mod plan;
 
+mod upstream;
+
 mod filter;
 
 mod handler;

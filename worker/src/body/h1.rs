@@ -8,7 +8,7 @@ use std::{
 
 use super::{Piece, Sink, Source, invalid};
 use crate::{
-    fs::Extent,
+    fs::{Extent, Spool},
     http::{
         Fields,
         h1::{Decoded, Decoder, Framing, write_chunk_size},
@@ -184,6 +184,17 @@ impl Sink for H1Sink<'_> {
         Ok(())
     }
 
+    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+        let Some(socket) = self.stream.plain().filter(|_| self.framing == Some(Framing::Length(spool.len()))) else {
+            return super::send_as_extent(spool, self).await;
+        };
+        self.write(b"", b"", true).await?;
+        self.output.shrink();
+        spool.sendfile(socket, self.timeout).await?;
+        self.framing = Some(Framing::Length(0));
+        Ok(())
+    }
+
     async fn flush(&mut self) -> io::Result<()> {
         self.write(b"", b"", false).await?;
         self.output.shrink();
@@ -207,5 +218,9 @@ impl Sink for H1Sink<'_> {
         }
         self.finished = true;
         Ok(())
+    }
+
+    fn upgrade(&mut self) {
+        (self.framing, self.finished) = (Some(Framing::Close), false);
     }
 }

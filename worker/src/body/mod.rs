@@ -10,7 +10,7 @@ use std::{io, time::Duration};
 pub use h1::{H1Sink, H1Source};
 
 use crate::{
-    fs::Extent,
+    fs::{Extent, Spool},
     http::{Fields, Response},
     net::Pipe,
 };
@@ -65,11 +65,19 @@ pub trait Sink {
     /// Sends a piece, or keeps it until there is more. Waits while the peer is behind.
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()>;
 
+    /// Sends a whole spool file.
+    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+        send_as_extent(spool, self).await
+    }
+
     /// Sends all that it keeps, the head included.
     async fn flush(&mut self) -> io::Result<()>;
 
     /// Ends the body and flushes. After a 101, that closes this direction.
     async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()>;
+
+    /// After a 101 has been received, takes whatever is to be sent until the next `finish`.
+    fn upgrade(&mut self) {}
 }
 
 /// The way back to the client: any interim heads, one final head, then its body.
@@ -91,6 +99,13 @@ pub trait Reply: Sink {
             self.send(Piece::Bytes(body)).await?;
         }
         self.finish(None).await
+    }
+}
+
+async fn send_as_extent(spool: &Spool, sink: &mut (impl Sink + ?Sized)) -> io::Result<()> {
+    match spool.extent() {
+        Some(extent) => sink.send(Piece::File(extent)).await,
+        None => Ok(()),
     }
 }
 

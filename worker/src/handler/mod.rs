@@ -3,29 +3,42 @@
 pub mod error_page;
 mod failure;
 mod fixed;
+mod proxy;
 
 use conf::{Action, Route};
 pub use failure::Failure;
+use proxy::Forwarding;
 
 use crate::{
     Plan,
     body::{Reply, Source},
+    fs::SpoolSpace,
     http::{Request, Status},
+    upstream::Upstreams,
 };
 
 /// What all requests of a worker share.
 pub struct Services {
     pub plan: &'static Plan,
+    pub upstreams: Upstreams,
+    spool_space: SpoolSpace,
 }
 
 impl Services {
     pub fn start(plan: &'static Plan) -> &'static Self {
-        Box::leak(Box::new(Self { plan }))
+        let services: &Self = Box::leak(Box::new(Self {
+            plan,
+            upstreams: Upstreams::new(plan),
+            spool_space: SpoolSpace::new(&plan.config.server),
+        }));
+        services.upstreams.start();
+        services
     }
 
     /// Closes the descriptors that are only kept in case they are of use again.
     pub fn release_descriptors(&self) {
         crate::net::Pipe::close_spare();
+        self.upstreams.close_idle();
     }
 }
 
@@ -42,7 +55,9 @@ pub async fn run(
         Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await,
         Action::Files { .. } => Err(Status::NOT_IMPLEMENTED.into()),
 
-        Action::Proxy(_) => Err(Status::NOT_IMPLEMENTED.into()),
+        Action::Proxy(upstream) => {
+            Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await
+        }
 
         Action::Php(_) => Err(Status::NOT_IMPLEMENTED.into()),
 

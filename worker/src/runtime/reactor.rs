@@ -160,6 +160,11 @@ impl Io {
         TABLE.with_borrow_mut(|table| table.entry(self).ready &= !(interest as u8));
     }
 
+    /// Has the next read or write tried without a wait.
+    pub fn assume(&self, interest: Interest) {
+        TABLE.with_borrow_mut(|table| table.entry(self).ready |= interest as u8);
+    }
+
     /// Ready once `interest` holds.
     pub fn poll(&self, interest: Interest) -> Poll<io::Result<()>> {
         if self.is(interest) {

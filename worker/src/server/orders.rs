@@ -34,7 +34,10 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
         ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
         ToWorker::Measure | ToWorker::Totals(_) => {}
 
-        ToWorker::Probe | ToWorker::Verdicts(_) => {}
+        ToWorker::Probe => connections.services.upstreams.probe(),
+        ToWorker::Verdicts(verdicts) => {
+            verdicts.into_iter().for_each(|verdict| connections.services.upstreams.learn(verdict))
+        }
 
         ToWorker::Spent(_) => {}
 

@@ -3,3 +3,4 @@
 pub mod file;
 pub mod rights;
 pub mod socket;
+pub mod whole_file;

@@ -1,0 +1,177 @@
+//! `buffer_response`: holds what a slow client has not taken yet, so that the app is free sooner.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    io,
+    pin::pin,
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_lite::future;
+
+use crate::{
+    body::{Piece, Reply, Sink},
+    fs::{Extent, Spool, SpoolClaim},
+    handler::{Failure, Services},
+    http::{Fields, Response},
+    log::log,
+    runtime::Event,
+};
+
+/// Past this, what waits goes to a spool file.
+const MAX_IN_MEMORY: usize = 256 << 10;
+/// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
+const MAX_FILE: u64 = 64 << 20;
+
+/// The relay writes to it as its reply, while `between` empties it into the real one.
+pub struct Backlog {
+    services: &'static Services,
+    /// In order. They all come before `newest`.
+    items: RefCell<VecDeque<Item>>,
+    newest: RefCell<Vec<u8>>,
+    /// It and `newest` are taken out while one is written to the other.
+    spool: Cell<Option<Spool>>,
+    /// With no room to spool, the app is held to the client's pace.
+    cannot_spool: Cell<bool>,
+    closed: Cell<bool>,
+    changed: Event,
+}
+
+enum Item {
+    Interim(Response),
+    Start(Response),
+    Bytes(Vec<u8>),
+    /// The claim keeps the space counted against `max_spool`.
+    File(Extent, Rc<SpoolClaim>),
+    Finish(Option<Fields>),
+}
+
+impl Backlog {
+    pub fn new(services: &'static Services) -> Self {
+        Self {
+            services,
+            items: RefCell::default(),
+            newest: RefCell::default(),
+            spool: Cell::new(None),
+            cannot_spool: Cell::new(false),
+            closed: Cell::new(false),
+            changed: Event::default(),
+        }
+    }
+
+    /// Runs `fill`, and delivers all that it has written, even if it fails.
+    pub async fn between<T>(
+        &self,
+        fill: impl Future<Output = Result<T, Failure>>,
+        reply: &mut impl Reply,
+    ) -> Result<T, Failure> {
+        let fill = async {
+            let outcome = fill.await;
+            self.closed.set(true);
+            self.changed.notify();
+            Ok(outcome)
+        };
+        future::try_zip(fill, self.deliver(reply)).await?.0
+    }
+
+    async fn deliver(&self, reply: &mut impl Reply) -> io::Result<()> {
+        loop {
+            let mut next = pin!(self.changed.wait_for(|| self.take().map(Some).or(self.closed.get().then_some(None))));
+            let item = match future::poll_once(&mut next).await {
+                Some(item) => item,
+                None => {
+                    reply.flush().await?;
+                    let abandoned = async {
+                        reply.abandoned().await;
+                        Err(io::ErrorKind::ConnectionAborted)
+                    };
+                    future::or(async { Ok(next.await) }, abandoned).await?
+                }
+            };
+            match item {
+                None => return Ok(()),
+                Some(Item::Interim(response)) => reply.interim(response).await?,
+                Some(Item::Start(response)) => reply.start(response)?,
+                Some(Item::Bytes(bytes)) => reply.send(Piece::Bytes(&bytes)).await?,
+                Some(Item::File(extent, _claim)) => reply.send(Piece::File(extent)).await?,
+                Some(Item::Finish(trailers)) => return reply.finish(trailers).await,
+            }
+        }
+    }
+
+    fn take(&self) -> Option<Item> {
+        let newest = || (!self.newest.borrow().is_empty()).then(|| Item::Bytes(self.newest.take()));
+        let item = self.items.borrow_mut().pop_front().or_else(newest)?;
+        self.changed.notify();
+        Some(item)
+    }
+
+    fn push(&self, item: Item) {
+        self.items.borrow_mut().push_back(item);
+        self.changed.notify();
+    }
+
+    /// Moves `newest` to the spool file, or leaves it where it is.
+    async fn spill(&self) -> io::Result<()> {
+        let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
+        let mut spool = spool.unwrap_or_else(|| Spool::new(&self.services.spool_space));
+        let mut bytes = self.newest.take();
+        let appended = spool.append(&mut bytes).await;
+        self.newest.replace(bytes);
+        self.changed.notify();
+        self.push(Item::File(appended?, spool.claim()));
+        self.spool.set(Some(spool));
+        Ok(())
+    }
+}
+
+impl Sink for &Backlog {
+    fn set_timeout(&mut self, _: Duration) {}
+
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+        let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
+        let has_room = || self.newest.borrow().len() < MAX_IN_MEMORY;
+        if !has_room()
+            && !self.cannot_spool.get()
+            && let Err(error) = self.spill().await
+        {
+            log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
+            self.cannot_spool.set(true);
+        }
+        self.changed.wait_until(has_room).await;
+        self.newest.borrow_mut().extend_from_slice(bytes);
+        self.changed.notify();
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+        if !self.newest.borrow().is_empty() {
+            self.push(Item::Bytes(self.newest.take()));
+        }
+        self.push(Item::Finish(trailers));
+        Ok(())
+    }
+}
+
+impl Reply for &Backlog {
+    async fn interim(&mut self, response: Response) -> io::Result<()> {
+        self.push(Item::Interim(response));
+        Ok(())
+    }
+
+    fn start(&mut self, response: Response) -> io::Result<()> {
+        self.push(Item::Start(response));
+        Ok(())
+    }
+
+    /// `deliver` watches the client.
+    async fn abandoned(&mut self) {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,89 @@
+//! `proxy`: passes a request to an upstream, and its answer back.
+
+mod backlog;
+mod heads;
+mod pump;
+mod relay;
+mod upload;
+
+use backlog::Backlog;
+use conf::{Protocol, Route};
+use relay::Relay;
+use upload::Upload;
+
+use super::{Failure, Services};
+use crate::{
+    body::{Reply, Source},
+    http::{Name, Request, Response, Status},
+    upstream::{Head, Unanswered, Upstream},
+};
+
+/// One request on its way to one upstream.
+#[derive(Clone, Copy)]
+pub struct Forwarding<'a> {
+    pub services: &'static Services,
+    pub upstream: &'static Upstream,
+    pub route: &'static Route,
+    pub request: &'a Request,
+}
+
+impl<'a> Forwarding<'a> {
+    pub fn new(services: &'static Services, upstream: usize, route: &'static Route, request: &'a Request) -> Self {
+        Self { services, upstream: &services.upstreams.all[upstream], route, request }
+    }
+
+    pub async fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> Result<(), Failure> {
+        let (request, settings) = (self.request, &*self.route.settings);
+        // We answer this ourselves, so the client gets exactly one 100 whatever the app makes of it.
+        if request.expects_continue() {
+            reply.interim(Response::new(Status::CONTINUE, None)).await?;
+        }
+        let mut upload = match request.has_body() {
+            false => Upload::None,
+            true if self.takes_whole_body() => Box::pin(Upload::take_whole(body, self.services, settings)).await?,
+            true => Upload::Streamed { begun: false },
+        };
+        let fields = heads::request_fields(self);
+        let length = upload.length(request);
+        let head = Head { method: &request.method, target: request.target().as_str(), fields: &fields, length };
+        let diverted = match settings.buffer_response && request.upgrade().is_none() {
+            false => self.relay(&head, &mut upload, body, reply).await?,
+            true => {
+                let backlog = Backlog::new(self.services);
+                Box::pin(backlog.between(async { self.relay(&head, &mut upload, body, &mut &backlog).await }, reply))
+                    .await?
+            }
+        };
+        match diverted {
+            Some(response) => Box::pin(self.send_file(*response, reply)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// gRPC streams both ways, so its body cannot be waited for.
+    fn takes_whole_body(self) -> bool {
+        let is_grpc =
+            || self.request.fields.get(Name::ContentType).is_some_and(|kind| kind.starts_with(b"application/grpc"));
+        self.route.settings.buffer_request && !matches!(self.upstream.config.protocol, Protocol::H2c) && !is_grpc()
+    }
+
+    /// Gives the app's head if that asks for a file to be sent instead.
+    async fn relay(
+        self,
+        head: &Head<'_>,
+        upload: &mut Upload,
+        body: &mut impl Source,
+        reply: &mut impl Reply,
+    ) -> Result<Option<Box<Response>>, Failure> {
+        let mut relay = Relay::new(self, upload, body, reply);
+        match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
+            Ok(()) => Ok(relay.into_diverted()),
+            Err(Unanswered::Upstream(status)) => Err(status.into()),
+            Err(Unanswered::Caller(failure)) => Err(failure),
+        }
+    }
+
+    async fn send_file(self, _response: Response, _reply: &mut impl Reply) -> Result<(), Failure> {
+        Err(Status::BAD_GATEWAY.into())
+    }
+}

@@ -1,0 +1,75 @@
+//! Moves a body from a source to a sink, at the pace of the slower.
+
+use std::{cell::Cell, future::poll_fn, io, pin::pin, task::Poll, time::Duration};
+
+use futures_lite::future;
+
+use crate::{
+    body::{Sink, Source},
+    runtime::{self, Time},
+};
+
+/// The side of a pump that has failed.
+pub enum Broke {
+    Source(io::Error),
+    Sink(io::Error),
+}
+
+/// When an exchange last got somewhere. Both directions share it, since one may be silent while the other is busy.
+pub struct Activity {
+    last: Cell<Time>,
+    /// The server may keep silent for as long as it is still being sent the request.
+    pub uploading: Cell<bool>,
+}
+
+impl Activity {
+    pub fn new() -> Self {
+        Self { last: Cell::new(runtime::now()), uploading: Cell::new(false) }
+    }
+
+    pub fn touch(&self) {
+        self.last.set(runtime::now());
+    }
+
+    /// Ends with `TimedOut` once nothing has happened for `limit`.
+    pub fn stalls(&self, limit: Duration) -> Poll<io::Error> {
+        runtime::poll_until(self.last.get() + limit).map(|()| io::ErrorKind::TimedOut.into())
+    }
+}
+
+/// Pumps until the source ends, and finishes the sink. Whatever has arrived is sent before any wait.
+///
+/// While the source keeps it waiting, `stalls` may give up on the source, and `abandoned` on the sink.
+pub async fn pump<K: Sink>(
+    source: &mut impl Source,
+    sink: &mut K,
+    activity: &Activity,
+    stalls: impl Fn() -> Poll<io::Error>,
+    abandoned: impl AsyncFn(&mut K),
+) -> Result<(), Broke> {
+    loop {
+        let mut next = pin!(source.next(sink.splices()));
+        let piece = match future::poll_once(&mut next).await {
+            Some(piece) => piece.map_err(Broke::Source)?,
+            None => {
+                sink.flush().await.map_err(Broke::Sink)?;
+                let piece = async { future::or(next, poll_fn(|_| stalls().map(Err))).await.map_err(Broke::Source) };
+                future::or(piece, async {
+                    abandoned(sink).await;
+                    Err(Broke::Sink(io::ErrorKind::ConnectionAborted.into()))
+                })
+                .await?
+            }
+        };
+        let Some(piece) = piece else { break };
+        activity.touch();
+        sink.send(piece).await.map_err(Broke::Sink)?;
+        activity.touch();
+    }
+    sink.finish(source.trailers()).await.map_err(Broke::Sink)
+}
+
+/// For a sink whose peer cannot be watched.
+pub async fn never<K>(_: &mut K) {
+    std::future::pending().await
+}

@@ -1,0 +1,196 @@
+//! The proxy loop: the request's body goes up while the answer comes down, in one task.
+
+use std::{
+    future::{pending, poll_fn},
+    io,
+    task::Poll,
+    time::Duration,
+};
+
+use futures_lite::future;
+
+use super::{
+    Forwarding, heads,
+    pump::{Activity, Broke, never, pump},
+    upload::Upload,
+};
+use crate::{
+    body::{Reply, Sink, Source, invalid},
+    handler::Failure,
+    http::{Name, Response, Status},
+    log::log,
+    runtime,
+    upstream::{Answer, Attempt, Conversation, Fault},
+};
+
+/// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
+/// that both leave in one packet, and so that the request can still be repeated if the app dies in between.
+const HEAD_WAITS: Duration = Duration::from_millis(20);
+const MAX_INTERIM: usize = 100;
+
+pub struct Relay<'a, S, R> {
+    upload: &'a mut Upload,
+    body: &'a mut S,
+    download: Download<'a, R>,
+}
+
+struct Download<'a, R> {
+    forwarding: Forwarding<'a>,
+    reply: &'a mut R,
+    started: bool,
+    /// A head that asks for a file to be sent instead.
+    diverted: Option<Box<Response>>,
+}
+
+/// How an answer ends.
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Done,
+    Upgraded,
+}
+
+impl<'a, S, R> Relay<'a, S, R> {
+    pub fn new(forwarding: Forwarding<'a>, upload: &'a mut Upload, body: &'a mut S, reply: &'a mut R) -> Self {
+        Self { upload, body, download: Download { forwarding, reply, started: false, diverted: None } }
+    }
+
+    pub fn into_diverted(self) -> Option<Box<Response>> {
+        self.download.diverted
+    }
+}
+
+impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
+    type Error = Failure;
+
+    async fn hold(
+        &mut self,
+        attempt: &Attempt<'_>,
+        sink: &mut impl Sink,
+        answer: &mut impl Answer,
+    ) -> Result<(), Fault<Failure>> {
+        let activity = Activity::new();
+        let upload = async {
+            activity.uploading.set(true);
+            match self.upload.send(self.body, sink, &activity, attempt.timeouts.body).await {
+                Ok(()) => activity.touch(),
+                Err(Broke::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
+                // A server that stops reading may have answered all the same. Reading from it will tell.
+                Err(Broke::Sink(_)) => {}
+            }
+            activity.uploading.set(false);
+            pending().await
+        };
+        if future::or(upload, self.download.run(attempt, answer, &activity)).await? == Ending::Upgraded {
+            Box::pin(tunnel(self.body, self.download.reply, answer, sink, attempt)).await;
+        }
+        Ok(())
+    }
+
+    fn can_repeat(&self) -> bool {
+        self.upload.can_repeat() && !self.download.started
+    }
+}
+
+impl<R: Reply> Download<'_, R> {
+    async fn run(
+        &mut self,
+        attempt: &Attempt<'_>,
+        answer: &mut impl Answer,
+        activity: &Activity,
+    ) -> Result<Ending, Fault<Failure>> {
+        let stalls =
+            || if activity.uploading.get() { Poll::Pending } else { activity.stalls(attempt.timeouts.upstream) };
+        let mut response = self.final_head(answer, activity, stalls).await?;
+        activity.touch();
+        let Forwarding { request, route, .. } = self.forwarding;
+        if response.status == Status::SWITCHING_PROTOCOLS && request.upgrade().is_none() {
+            return Err(Fault::Server(invalid("it switches protocols unasked")));
+        }
+        if response.fields.has(Name::XAccelRedirect) && route.settings.accel_redirect.is_some() {
+            attempt.answered(request, &mut response);
+            self.diverted = Some(Box::new(response));
+            return Ok(Ending::Done);
+        }
+
+        let mut first = None;
+        if response.length.is_some_and(|length| length > 0) && response.status.allows_body() {
+            let patience = async {
+                runtime::sleep(HEAD_WAITS).await;
+                Ok(None)
+            };
+            first = future::or(answer.next(false), patience).await.map_err(Fault::Server)?;
+        }
+        attempt.answered(request, &mut response);
+        heads::correct_location(self.forwarding, attempt.server, &mut response);
+        let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
+        self.started = true;
+        self.reply.start(response).map_err(lost)?;
+        if let Some(piece) = first {
+            self.reply.send(piece).await.map_err(lost)?;
+            activity.touch();
+        }
+        if ending == Ending::Done {
+            pump(answer, self.reply, activity, stalls, R::abandoned).await.map_err(|broke| match broke {
+                Broke::Source(error) => Fault::Server(error),
+                Broke::Sink(error) => lost(error),
+            })?;
+        }
+        Ok(ending)
+    }
+
+    /// Passes interim heads on, but for a 100: the client has had ours.
+    async fn final_head(
+        &mut self,
+        answer: &mut impl Answer,
+        activity: &Activity,
+        stalls: impl Fn() -> Poll<io::Error>,
+    ) -> Result<Response, Fault<Failure>> {
+        for _ in 0..=MAX_INTERIM {
+            let head = async { future::or(answer.head(), poll_fn(|_| stalls().map(Err))).await.map_err(Fault::Server) };
+            let abandoned = async {
+                self.reply.abandoned().await;
+                Err(lost(io::ErrorKind::ConnectionAborted.into()))
+            };
+            let response = future::or(head, abandoned).await?;
+            match response.status {
+                Status::CONTINUE => {}
+                status if status.is_interim() => Box::pin(self.reply.interim(response)).await.map_err(lost)?,
+                _ => return Ok(response),
+            }
+            activity.touch();
+        }
+        Err(Fault::Server(invalid("it sends more than 100 interim responses")))
+    }
+}
+
+/// Carries bytes both ways until both sides have closed, or one fails. A close of one direction is passed on.
+async fn tunnel(
+    from_client: &mut impl Source,
+    to_client: &mut impl Reply,
+    from_server: &mut impl Source,
+    to_server: &mut impl Sink,
+    attempt: &Attempt<'_>,
+) {
+    from_client.upgrade();
+    to_server.upgrade();
+    let activity = Activity::new();
+    let stalls = || activity.stalls(attempt.timeouts.tunnel);
+    let up = async {
+        match pump(from_client, to_server, &activity, stalls, never).await {
+            // What the server has sent before it went is still to be delivered.
+            Ok(()) | Err(Broke::Sink(_)) => Ok(()),
+            Err(Broke::Source(error)) => Err(error),
+        }
+    };
+    let down = async {
+        let pumped = pump(from_server, to_client, &activity, stalls, Reply::abandoned).await;
+        pumped.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)
+    };
+    if let Err(error) = future::try_zip(up, down).await {
+        log!(Debug, "a tunnel to {attempt} has ended: {error}");
+    }
+}
+
+fn lost(error: io::Error) -> Fault<Failure> {
+    Fault::Caller(Failure::Client(error))
+}

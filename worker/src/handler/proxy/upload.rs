@@ -1,0 +1,111 @@
+//! A request's body on its way to an upstream: streamed, or taken whole first.
+
+use std::{io, time::Duration};
+
+use conf::Settings;
+
+use super::pump::{self, Activity, Broke};
+use crate::{
+    body::{Piece, Sink, Source},
+    fs::Spool,
+    handler::{Failure, Services},
+    http::{Fields, Request, Status},
+    log::log,
+    runtime,
+};
+
+/// A longer body goes to a spool file, in steps of this size.
+const MAX_IN_MEMORY: usize = 128 << 10;
+
+pub enum Upload {
+    None,
+    /// It is read from the client as the upstream takes it, and so only once.
+    Streamed {
+        begun: bool,
+    },
+    Whole(Box<Whole>),
+}
+
+/// The body is in `spool` if there is one, else in `memory`.
+#[derive(Default)]
+pub struct Whole {
+    memory: Vec<u8>,
+    spool: Option<Spool>,
+    trailers: Option<Fields>,
+}
+
+impl Upload {
+    /// Reads the whole body, so that a slow client ties up no app.
+    pub async fn take_whole(
+        body: &mut impl Source,
+        services: &'static Services,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
+        let mut whole = Box::<Whole>::default();
+        let timeout = settings.timeouts.body;
+        while let Some(Piece::Bytes(bytes)) =
+            runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
+        {
+            whole.memory.extend_from_slice(bytes);
+            if whole.memory.len() > MAX_IN_MEMORY {
+                whole.spill(services, timeout).await?;
+            }
+        }
+        if whole.spool.is_some() {
+            whole.spill(services, timeout).await?;
+            whole.memory = Vec::new();
+        }
+        whole.trailers = body.trailers().filter(|trailers| !trailers.as_lines().is_empty());
+        Ok(Self::Whole(whole))
+    }
+
+    /// The length to declare. Trailers need a body that has none.
+    pub fn length(&self, request: &Request) -> Option<u64> {
+        match self {
+            Self::None | Self::Streamed { .. } => request.length,
+            Self::Whole(whole) if whole.trailers.is_some() => None,
+            Self::Whole(whole) => Some(whole.spool.as_ref().map_or(whole.memory.len() as u64, Spool::len)),
+        }
+    }
+
+    pub fn can_repeat(&self) -> bool {
+        !matches!(self, Self::Streamed { begun: true })
+    }
+
+    /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeout`.
+    pub async fn send(
+        &mut self,
+        body: &mut impl Source,
+        sink: &mut impl Sink,
+        activity: &Activity,
+        timeout: Duration,
+    ) -> Result<(), Broke> {
+        match self {
+            Self::None => sink.finish(None).await.map_err(Broke::Sink),
+            Self::Whole(whole) => Box::pin(whole.send(sink)).await.map_err(Broke::Sink),
+            Self::Streamed { begun } => {
+                *begun = true;
+                Box::pin(pump::pump(body, sink, activity, || activity.stalls(timeout), pump::never)).await
+            }
+        }
+    }
+}
+
+impl Whole {
+    async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<(), Failure> {
+        let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space));
+        runtime::within(timeout, spool.append(&mut self.memory)).await.map(drop).map_err(|error| {
+            log!(Error, "cannot spool a request body: {error}");
+            Status::SERVICE_UNAVAILABLE.into()
+        })
+    }
+
+    async fn send(&self, sink: &mut impl Sink) -> io::Result<()> {
+        match &self.spool {
+            Some(spool) => sink.send_spool(spool).await?,
+            None if self.memory.is_empty() => {}
+            None => sink.send(Piece::Bytes(&self.memory)).await?,
+        }
+        sink.finish(self.trailers.clone()).await
+    }
+}

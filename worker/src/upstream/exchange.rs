@@ -1,0 +1,201 @@
+//! Takes one request to an upstream: picks a server, and another where that is safe.
+
+use std::{cell::Cell, fmt, io, rc::Rc};
+
+use conf::Timeouts;
+
+use super::{Answer, Head, Server, Upstream, link::Link};
+use crate::{
+    body::Sink,
+    http::{Request, Response, Status, UpstreamNote},
+    log::log,
+    net,
+    runtime::{self, Time},
+};
+
+/// The caller's part of an exchange, the same over every protocol.
+pub trait Conversation {
+    /// What can go wrong on the caller's own side.
+    type Error;
+
+    /// Sends the body, and takes the answer. The head has been put into `sink` already.
+    async fn hold(
+        &mut self,
+        attempt: &Attempt<'_>,
+        sink: &mut impl Sink,
+        answer: &mut impl Answer,
+    ) -> Result<(), Fault<Self::Error>>;
+
+    /// Whether `hold` could start over: the whole body is still at hand, and none of the answer has been passed on.
+    fn can_repeat(&self) -> bool;
+}
+
+/// Which side has failed.
+pub enum Fault<E> {
+    Server(io::Error),
+    Caller(E),
+}
+
+/// How an exchange fails in the end.
+pub enum Unanswered<E> {
+    /// No server gave a whole answer. The log says why, and the client should get this status.
+    Upstream(Status),
+    Caller(E),
+}
+
+/// One try on one server.
+pub struct Attempt<'a> {
+    pub upstream: &'a Upstream,
+    pub server: &'a Server,
+    pub timeouts: &'a Timeouts,
+    started: Time,
+    /// The final head's status, and when it came.
+    answered: Cell<Option<(Status, Time)>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) fn new(upstream: &'a Upstream, server: &'a Server, timeouts: &'a Timeouts) -> Self {
+        Self { upstream, server, timeouts, started: runtime::now(), answered: Cell::new(None) }
+    }
+
+    /// The conversation calls this with a final head that it passes on. The server has worked then, even if the body
+    /// goes on for hours.
+    pub fn answered(&self, request: &Request, response: &mut Response) {
+        self.answered.set(Some((response.status, runtime::now())));
+        self.note(request);
+        self.upstream.stick(self.server, request, response);
+        if self.server.health.answered() {
+            log!(Info, "{self} answers again");
+        }
+    }
+
+    fn note(&self, request: &Request) {
+        let (status, time) = self.answered.get().unzip();
+        let duration = time.unwrap_or_else(runtime::now) - self.started;
+        request.upstream.replace(Some(UpstreamNote { address: Rc::clone(&self.server.label), status, duration }));
+    }
+
+    /// Logs a failure, holds it against the server, and gives the status for it.
+    fn failed(&self, request: &Request, step: Step, error: &io::Error) -> Status {
+        self.note(request);
+        let (what, setting) = match step {
+            Step::Connect => ("cannot connect", "timeouts.connect"),
+            Step::Exchange if self.answered.get().is_none() => ("no answer", "timeouts.upstream"),
+            Step::Exchange => ("the answer broke off", "timeouts.upstream"),
+        };
+        let timed_out = error.kind() == io::ErrorKind::TimedOut;
+        let hint = if timed_out { format!(" ({setting})") } else { String::new() };
+        log!(Error, "{self}: {what}: {error}{hint}, for {} {}", request.method.as_str(), request.uri.path());
+        if net::is_shortage(error) {
+            return Status::SERVICE_UNAVAILABLE;
+        }
+        if self.answered.get().is_none() && self.server.health.failed() {
+            let config = self.upstream.config;
+            log!(Warn, "{self} has reached max_fails, and rests for {:?} if others can serve", config.fail_timeout);
+        }
+        if timed_out { Status::GATEWAY_TIMEOUT } else { Status::BAD_GATEWAY }
+    }
+}
+
+impl fmt::Display for Attempt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, label) = (&self.upstream.config.name, &*self.server.label);
+        if name == label { write!(f, "upstream {name}") } else { write!(f, "upstream {name} at {label}") }
+    }
+}
+
+/// Where an attempt has failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// The server has seen nothing of the request.
+    Connect,
+    Exchange,
+}
+
+impl Upstream {
+    /// Sends `head` on behalf of `request`, which picks the server and takes the notes for the log.
+    ///
+    /// A request that was never sent goes on to another server. One that a server may have seen does so only if it is
+    /// idempotent and the conversation can repeat it.
+    pub async fn exchange<C: Conversation>(
+        &self,
+        head: &Head<'_>,
+        request: &Request,
+        timeouts: &Timeouts,
+        conversation: &mut C,
+    ) -> Result<(), Unanswered<C::Error>> {
+        if self.unresolved.get() > 0 {
+            Box::pin(self.first_look_ups(timeouts)).await;
+        }
+        let mut tried: Vec<Rc<Server>> = Vec::new();
+        let (mut tries_left, mut status) = (self.config.tries, None);
+        loop {
+            // The addresses of one name count as one try, for as long as none of them takes a connection.
+            let is_free = |server: &Server| tried.iter().any(|other| other.entry == server.entry);
+            let is_new = |server: &Server| !tried.iter().any(|other| std::ptr::eq(&**other, server));
+            let Some(server) = self.pick(request, |server| is_new(server) && (tries_left > 0 || is_free(server)))
+            else {
+                return Err(Unanswered::Upstream(status.unwrap_or_else(|| self.has_no_server())));
+            };
+            let was_free = is_free(&server);
+
+            let attempt = Attempt::new(self, &server, timeouts);
+            let (step, error) = match attempt.run(head, conversation).await {
+                Ok(()) => return Ok(()),
+                Err((_, Fault::Caller(error))) => return Err(Unanswered::Caller(error)),
+                Err((step, Fault::Server(error))) => (step, error),
+            };
+            let failure = attempt.failed(request, step, &error);
+            if step == Step::Exchange || !was_free {
+                tries_left = tries_left.saturating_sub(1);
+            }
+            if step == Step::Exchange && !(tries_left > 0 && may_repeat(head, conversation)) {
+                return Err(Unanswered::Upstream(failure));
+            }
+            status = Some(failure);
+            tried.push(server);
+        }
+    }
+
+    /// A worker takes requests before it has looked its names up.
+    async fn first_look_ups(&self, timeouts: &Timeouts) {
+        let ready = self.resolved.wait_until(|| self.unresolved.get() == 0 || !self.servers.borrow().is_empty());
+        futures_lite::future::or(ready, runtime::sleep(timeouts.connect)).await;
+    }
+
+    fn has_no_server(&self) -> Status {
+        let cause =
+            if self.servers.borrow().is_empty() { "no name of it resolves" } else { "all fail their health checks" };
+        log!(Error, "upstream {} has no server: {cause}", self.config.name);
+        Status::BAD_GATEWAY
+    }
+}
+
+impl Attempt<'_> {
+    async fn run<C: Conversation>(&self, head: &Head<'_>, conversation: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
+        let _busy = self.server.occupy();
+        let mut pooled = Link::reuse(self.server, head);
+        loop {
+            let reused = pooled.is_some();
+            let link = match pooled.take() {
+                Some(link) => link,
+                None => Box::pin(Link::open(self.upstream, self.server, self.timeouts.connect))
+                    .await
+                    .map_err(|error| (Step::Connect, Fault::Server(error)))?,
+            };
+            match link.carry(head, self, conversation).await {
+                // The server closed a pooled connection as the request went out, which is no fault of its own.
+                Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, conversation) => {}
+                outcome => return outcome.map_err(|fault| (Step::Exchange, fault)),
+            }
+        }
+    }
+}
+
+fn may_repeat(head: &Head<'_>, conversation: &impl Conversation) -> bool {
+    head.method.is_idempotent() && conversation.can_repeat()
+}
+
+fn is_close(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+}

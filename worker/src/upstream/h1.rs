@@ -1,0 +1,87 @@
+//! One request and its answer over HTTP/1.1.
+
+use std::{io, time::Duration};
+
+use super::{Answer, Attempt, Conversation, Fault, Head};
+use crate::{
+    body::{H1Sink, H1Source, Piece, Source, invalid},
+    http::{
+        Fields, Method, Response,
+        h1::{Framing, HeadScanner, parse_response, write_request},
+    },
+    net::Stream,
+    runtime::Buffer,
+};
+
+pub async fn carry<C: Conversation>(
+    stream: Stream,
+    head: &Head<'_>,
+    attempt: &Attempt<'_>,
+    conversation: &mut C,
+) -> Result<(), Fault<C::Error>> {
+    let mut sink = H1Sink::new(&stream, attempt.timeouts.upstream);
+    // RFC 9110 section 8.6: an empty body is declared only where the method calls for one.
+    let declared = head.length != Some(0) || matches!(head.method.as_str(), "POST" | "PUT" | "PATCH");
+    sink.framing = declared.then_some(Framing::of_request(head.length));
+    write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
+
+    let mut input = Buffer::default();
+    let mut answer = H1Answer {
+        source: H1Source::new(&stream, &mut input, Framing::Close),
+        scanner: HeadScanner::default(),
+        max_head: attempt.upstream.plan.config.server.max_header_size,
+        to_head: *head.method == Method::Head,
+        keeps_alive: false,
+        idle_timeout: None,
+    };
+    conversation.hold(attempt, &mut sink, &mut answer).await?;
+
+    let is_clean =
+        answer.keeps_alive && sink.is_finished() && answer.source.has_ended() && answer.source.input.is_empty();
+    let idle_timeout = answer.idle_timeout;
+    drop(sink);
+    if is_clean {
+        attempt.server.pool.put(stream, idle_timeout);
+    }
+    Ok(())
+}
+
+struct H1Answer<'a> {
+    source: H1Source<'a>,
+    scanner: HeadScanner,
+    max_head: usize,
+    to_head: bool,
+    keeps_alive: bool,
+    idle_timeout: Option<Duration>,
+}
+
+impl Answer for H1Answer<'_> {
+    async fn head(&mut self) -> io::Result<Response> {
+        loop {
+            let input = &mut *self.source.input;
+            if self.scanner.is_due(input, self.max_head)
+                && let Some(head) = parse_response(input, self.max_head, self.to_head).map_err(invalid)?
+            {
+                input.consume(head.length);
+                self.scanner = HeadScanner::default();
+                self.source.reframe(head.framing);
+                self.keeps_alive = head.keeps_alive && !head.response.status.is_interim();
+                self.idle_timeout = head.idle_seconds.map(Duration::from_secs);
+                return Ok(head.response);
+            }
+            if self.source.stream.read(input).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+            }
+        }
+    }
+}
+
+impl Source for H1Answer<'_> {
+    fn next(&mut self, splice: bool) -> impl Future<Output = io::Result<Option<Piece<'_>>>> {
+        self.source.next(splice)
+    }
+
+    fn trailers(&mut self) -> Option<Fields> {
+        self.source.trailers()
+    }
+}

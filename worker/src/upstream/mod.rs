@@ -1,0 +1,145 @@
+//! The servers behind the proxy: which one gets a request, how it is reached, and when another is tried.
+
+mod balance;
+mod exchange;
+mod fetch;
+mod h1;
+mod health;
+mod link;
+mod names;
+mod pool;
+mod probe;
+mod server;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
+
+use conf::Address;
+pub use exchange::{Attempt, Conversation, Fault, Unanswered};
+pub use fetch::Fetch;
+pub use link::{Answer, Head};
+pub use server::Server;
+
+use crate::{
+    Plan,
+    channel::Verdict,
+    net::Endpoint,
+    runtime::{self, Event},
+};
+
+/// All upstreams of a config, by their index in it.
+pub struct Upstreams {
+    pub all: Vec<Upstream>,
+    probing: Cell<bool>,
+}
+
+impl Upstreams {
+    pub fn new(plan: &'static Plan) -> Self {
+        let all = plan.config.upstreams.iter().enumerate().map(|(index, _)| Upstream::new(plan, index)).collect();
+        Self { all, probing: Cell::new(false) }
+    }
+
+    /// Starts looking names up.
+    pub fn start(&'static self) {
+        for upstream in &self.all {
+            for (entry, server) in upstream.config.servers.iter().enumerate() {
+                if let Address::Name(host, port) = &server.address {
+                    upstream.unresolved.set(upstream.unresolved.get() + 1);
+                    runtime::spawn(names::follow(upstream, entry, host, *port));
+                }
+            }
+        }
+    }
+
+    /// Makes this the worker that runs the active health checks, until it drains.
+    pub fn probe(&'static self) {
+        if !self.probing.replace(true) {
+            for upstream in &self.all {
+                if let Some(health) = &upstream.config.health {
+                    runtime::spawn(probe::run(upstream, health));
+                }
+            }
+        }
+    }
+
+    /// Takes in what some worker's health checks have found.
+    pub fn learn(&self, verdict: Verdict) {
+        let checked = self.all.iter().filter(|upstream| upstream.config.health.is_some());
+        checked
+            .filter(|upstream| upstream.config.name == verdict.upstream)
+            .for_each(|upstream| upstream.learn(&verdict));
+    }
+
+    pub fn close_idle(&self) {
+        self.all.iter().flat_map(Upstream::servers).for_each(|server| server.pool.clear());
+    }
+}
+
+/// A group of servers that answer alike. All its state is this worker's own.
+pub struct Upstream {
+    pub config: &'static conf::Upstream,
+    plan: &'static Plan,
+    index: usize,
+    servers: RefCell<Vec<Rc<Server>>>,
+    /// How many of its names wait for their first look-up.
+    unresolved: Cell<usize>,
+    resolved: Event,
+    /// Verdicts on addresses that this worker has not found yet.
+    early_verdicts: RefCell<Vec<Verdict>>,
+}
+
+impl Upstream {
+    const MAX_EARLY_VERDICTS: usize = 1024;
+
+    fn new(plan: &'static Plan, index: usize) -> Self {
+        let config = &plan.config.upstreams[index];
+        let servers = config.servers.iter().enumerate().filter_map(|(entry, server)| match &server.address {
+            Address::Ip(address) => Some(Server::new(config, entry, Endpoint::Tcp(*address))),
+            Address::Unix(path) => Some(Server::new(config, entry, Endpoint::Unix(path.clone()))),
+            Address::Name(..) => None,
+        });
+        Self {
+            config,
+            plan,
+            index,
+            servers: RefCell::new(servers.collect()),
+            unresolved: Cell::new(0),
+            resolved: Event::default(),
+            early_verdicts: RefCell::default(),
+        }
+    }
+
+    /// One for each address.
+    pub fn servers(&self) -> Vec<Rc<Server>> {
+        self.servers.borrow().clone()
+    }
+
+    /// What to send as Host where no client has named one.
+    pub fn default_host(&self) -> String {
+        self.config.servers.first().map(|server| server::authority(&server.address)).unwrap_or_default()
+    }
+
+    fn learn(&self, verdict: &Verdict) {
+        let servers = self.servers.borrow();
+        let mut concerned = servers.iter().filter(|server| *server.label == verdict.server).peekable();
+        let mut early = self.early_verdicts.borrow_mut();
+        early.retain(|other| other.server != verdict.server);
+        if concerned.peek().is_none() && early.len() < Self::MAX_EARLY_VERDICTS {
+            early.push(verdict.clone());
+        }
+        concerned.for_each(|server| server.health.learn(verdict));
+    }
+
+    /// Makes these the addresses of one entry of `servers`. Those that stay keep their state.
+    fn set_addresses(&self, entry: usize, mut endpoints: Vec<Endpoint>) {
+        let mut servers = self.servers.borrow_mut();
+        servers.retain(|server| server.entry != entry || endpoints.contains(&server.endpoint));
+        endpoints
+            .retain(|endpoint| !servers.iter().any(|server| server.entry == entry && server.endpoint == *endpoint));
+        servers.extend(endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint)));
+        drop(servers);
+        self.early_verdicts.take().iter().for_each(|verdict| self.learn(verdict));
+    }
+}

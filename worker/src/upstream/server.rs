@@ -1,0 +1,70 @@
+//! One address of an upstream.
+
+use std::{cell::Cell, rc::Rc};
+
+use conf::Address;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{health::Health, pool::Pool};
+use crate::net::Endpoint;
+
+pub struct Server {
+    pub endpoint: Endpoint,
+    /// The endpoint as text.
+    pub label: Rc<str>,
+    pub config: &'static conf::UpstreamServer,
+    pub health: Health,
+    /// Its place in `servers`, which the addresses of one name share.
+    pub(super) entry: usize,
+    /// The same in every worker, release and machine, so that hashes and cookies agree.
+    pub(super) id: u64,
+    pub(super) pool: Rc<Pool>,
+    /// How far it is behind its share of requests.
+    pub(super) credit: Cell<i64>,
+    in_flight: Cell<u32>,
+}
+
+impl Server {
+    pub(super) fn new(upstream: &'static conf::Upstream, entry: usize, endpoint: Endpoint) -> Rc<Self> {
+        let label: Rc<str> = endpoint.to_string().into();
+        Rc::new(Self {
+            id: xxh3_64(label.as_bytes()),
+            endpoint,
+            label,
+            config: &upstream.servers[entry],
+            health: Health::new(upstream),
+            entry,
+            pool: Pool::new(upstream.keepalive),
+            credit: Cell::new(0),
+            in_flight: Cell::new(0),
+        })
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.get()
+    }
+
+    /// Counts a request as in flight for as long as the guard lives.
+    pub(super) fn occupy(&self) -> impl Drop {
+        struct Occupied<'a>(&'a Cell<u32>);
+        impl Drop for Occupied<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.0.get() - 1);
+            }
+        }
+        self.in_flight.set(self.in_flight.get() + 1);
+        Occupied(&self.in_flight)
+    }
+
+    /// Its host and port, as the config has them.
+    pub fn authority(&self) -> String {
+        authority(&self.config.address)
+    }
+}
+
+pub(super) fn authority(address: &Address) -> String {
+    match address {
+        Address::Unix(_) => "localhost".into(),
+        address => address.to_string(),
+    }
+}
