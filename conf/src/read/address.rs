@@ -81,7 +81,7 @@ impl<'a> Endpoint<'a> {
             return Ok(self);
         }
         let path = self.target.trim_end_matches('/');
-        let hint = format!(r#"drop it, and change the path in the route: rewrite = "{path}{{path}}""#);
+        let hint = format!(r#"drop it; a route can change the path with rewrite = "{path}{{path}}""#);
         Err(Fault::new(format!("an upstream's address cannot have a path, and this one has `{}`", self.target), hint))
     }
 }
