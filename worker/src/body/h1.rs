@@ -112,8 +112,11 @@ impl<'a> H1Sink<'a> {
 
     /// Sends the output, then `bytes` from where they lie, then `suffix`.
     async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> io::Result<()> {
-        while self.output.len() + bytes.len() + suffix.len() > 0 {
+        while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
             let write = poll_fn(|_| {
+                if self.stream.holds_output() {
+                    return self.stream.poll_push().map_ok(|()| 0);
+                }
                 let parts = [IoSlice::new(&self.output), IoSlice::new(bytes), IoSlice::new(suffix)];
                 self.stream.poll_write(if bytes.len() + suffix.len() == 0 { &parts[..1] } else { &parts }, more)
             });
@@ -215,6 +218,7 @@ impl Sink for H1Sink<'_> {
         self.output.shrink();
         if self.framing == Some(Framing::Close) {
             self.stream.shutdown()?;
+            runtime::within(self.timeout, poll_fn(|_| self.stream.poll_flush())).await?;
         }
         self.finished = true;
         Ok(())

@@ -17,6 +17,10 @@ use crate::{
 
 const UNKNOWN_HOST: Refusal =
     Refusal::new(Status::MISDIRECTED_REQUEST, "no site on this address has the host in its hosts");
+const OTHER_CLIENT_CA: Refusal =
+    Refusal::new(Status::MISDIRECTED_REQUEST, "the TLS handshake was made for a site with another tls.client_ca");
+const NO_CERTIFICATE: Refusal =
+    Refusal::new(Status::FORBIDDEN, "the site has a tls.client_ca, so it is served only over its own TLS");
 
 /// How far a request has come.
 struct Passage {
@@ -66,8 +70,13 @@ impl Passage {
     async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, Failure> {
         let config = &self.services.plan.config;
         client::identify(request, &config.server.trusted_proxies);
-        let site = &config.sites[listener.hosts.find(&request.host()).ok_or(UNKNOWN_HOST)?];
+        let index = listener.hosts.find(&request.host()).ok_or(UNKNOWN_HOST)?;
+        let site = &config.sites[index];
         (self.site, self.settings) = (Some(site), &site.settings);
+        let meets_client_ca = self.services.plan.tls.client_ca(index) == request.client.client_ca;
+        if !meets_client_ca && listener.tls {
+            return Err(OTHER_CLIENT_CA.into());
+        }
         if request.uri.is_asterisk() {
             return Err(Response::new(Status::OK, Some(0)).into());
         }
@@ -75,6 +84,9 @@ impl Passage {
             return Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
         }
         let route = site.routes.iter().find(|route| route::mismatch(route, request).is_none());
+        if !meets_client_ca && !route.is_some_and(|route| route::answers_acme_challenge(route, request)) {
+            return Err(NO_CERTIFICATE.into());
+        }
         if let Some(route) = route {
             self.settings = &route.settings;
             route::capture(route, request);

@@ -1,9 +1,9 @@
 //! Whether a request takes a route, and what the route makes of its path.
 
-use conf::{Matcher, Part, Placeholder, Rewrite, Route, Site};
+use conf::{Action, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site};
 
 use super::client;
-use crate::http::{Refusal, Request, Uri, template};
+use crate::http::{Method, Refusal, Request, Uri, template};
 
 /// Certificate authorities fetch this over plain HTTP (RFC 8555 section 8.3).
 const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
@@ -18,6 +18,22 @@ pub fn https_location(site: &Site, request: &Request) -> Option<String> {
     let host = if host.is_empty() { site.hosts.first().map_or("localhost", String::as_str) } else { &host };
     let port = if port == 443 { String::new() } else { format!(":{port}") };
     Some(format!("https://{host}{port}{}", request.uri.as_str()))
+}
+
+/// Whether the request is for an ACME token and nothing else, and the route would not answer it with a page or an app
+/// that is meant for others.
+pub fn answers_acme_challenge(route: &Route, request: &Request) -> bool {
+    let is_token = |token: &[u8]| {
+        !token.is_empty() && token.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+    };
+    let is_for_them = route.matchers.iter().any(|matcher| match matcher {
+        Matcher::Prefix(prefixes) => prefixes.iter().all(|prefix| prefix.starts_with("/.well-known")),
+        _ => false,
+    });
+    let only_files = matches!(route.action, Action::Files { otherwise: Otherwise::NotFound, .. });
+    matches!(request.method, Method::Get | Method::Head)
+        && request.uri.decoded().strip_prefix(ACME_CHALLENGES).is_some_and(is_token)
+        && (is_for_them || only_files && route.rewrite.is_none())
 }
 
 /// The first of the route's matchers that does not hold.

@@ -3,6 +3,7 @@
 mod h1;
 
 use std::{
+    future::poll_fn,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
@@ -11,11 +12,13 @@ use conf::Listener;
 
 use crate::{
     handler::Services,
-    http::Client,
+    http::{Client, Refusal},
     log::log,
-    net::{Stream, proxy_protocol},
-    runtime::{self, Time},
+    net::{Stream, proxy_protocol, tls::Tls},
+    runtime::{self, Interest, Time},
 };
+
+const NOT_TLS: Refusal = Refusal::bad_request("plain HTTP was sent to a port that speaks TLS; use https://");
 
 /// A client's connection. While it is idle, this is all that is kept of it.
 pub struct Connection {
@@ -57,13 +60,24 @@ impl Connection {
     }
 
     fn client(&self) -> Client {
-        Client::new(self.ip(), self.listener.tls)
+        let mut client = Client::new(self.ip(), self.stream.plain().is_none());
+        if let Some(certified) = self.stream.certified() {
+            (client.client_ca, client.subject) = (Some(certified.client_ca), Some(certified.subject.clone()));
+        }
+        client
     }
 
-    /// Reads what comes before the first request.
-    async fn greet(&mut self) -> io::Result<()> {
+    /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
+    async fn greet(&mut self, tls: &Tls) -> io::Result<()> {
         if self.listener.proxy_protocol {
             self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
+        }
+        if self.listener.tls {
+            let first = poll_fn(|_| self.stream.io().poll_call(Interest::Read, |_| self.stream.peek())).await?;
+            // A method starts with a capital letter, and no TLS record does.
+            if !first.is_some_and(|byte| byte.is_ascii_uppercase()) {
+                tls.accept(&mut self.stream, self.listener).await?;
+            }
         }
         self.stage = Stage::Greeted;
         Ok(())
@@ -77,11 +91,14 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             return Parting::Idle;
         }
         let deadline = connection.since + services.plan.config.server.header_timeout;
-        if let Err(error) = Box::pin(runtime::before(deadline, connection.greet())).await {
+        if let Err(error) = Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls))).await {
             if error.kind() == io::ErrorKind::InvalidData {
                 log!(Info, "closed a connection from {} to {}: {error}", connection.ip(), connection.listener.address);
             }
             return Parting::Close;
+        }
+        if connection.listener.tls && connection.stream.plain().is_some() {
+            return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
         }
     }
     h1::serve(services, connection).await

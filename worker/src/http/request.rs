@@ -75,13 +75,15 @@ pub struct Client {
     pub ip: IpAddr,
     /// Whether the client used TLS, to us or to a trusted peer.
     pub https: bool,
+    /// The `client_ca` that the peer's certificate was checked against, as `Tls::client_ca` names it.
+    pub client_ca: Option<u32>,
     /// The subject of its verified certificate.
     pub subject: Option<Rc<str>>,
 }
 
 impl Client {
     pub fn new(peer: IpAddr, https: bool) -> Self {
-        Self { peer, trusted: false, ip: peer, https, subject: None }
+        Self { peer, trusted: false, ip: peer, https, client_ca: None, subject: None }
     }
 
     pub fn scheme(&self) -> &'static str {

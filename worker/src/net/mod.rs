@@ -1,9 +1,10 @@
-//! Sockets, and the pipes that splice between them.
+//! Sockets, TLS, and the pipes that splice between them.
 
 mod listener;
 mod pipe;
 pub mod proxy_protocol;
 mod stream;
+pub mod tls;
 
 pub use listener::Listener;
 pub use pipe::Pipe;

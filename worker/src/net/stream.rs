@@ -4,16 +4,20 @@ use std::{
     fmt,
     future::poll_fn,
     io::{self, IoSlice},
-    mem::MaybeUninit,
     net::{Shutdown, SocketAddr},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     path::PathBuf,
     task::Poll,
     time::Duration,
 };
 
+use nix::{
+    errno::Errno,
+    sys::socket::{MsgFlags, recv},
+};
 use socket2::{SockAddr, SockRef, Socket, Type};
 
+use super::tls::{Certified, Session};
 use crate::{
     runtime::{self, Buffer, Interest, Io},
     sys,
@@ -42,13 +46,15 @@ impl fmt::Display for Endpoint {
 
 /// It is used through shared references, so that one task can read and write at the same time.
 pub struct Stream {
+    /// It stands first, since it still uses the socket as it is dropped.
+    tls: Option<Box<Session>>,
     io: Io,
 }
 
 impl Stream {
     /// Takes a connected, non-blocking socket.
     pub fn new(socket: OwnedFd) -> Self {
-        Self { io: Io::new(socket) }
+        Self { tls: None, io: Io::new(socket) }
     }
 
     /// The caller bounds the wait.
@@ -87,39 +93,59 @@ impl Stream {
 
     /// The socket, if bytes may go to it and come from it as they are.
     pub fn plain(&self) -> Option<&Io> {
-        Some(&self.io)
+        self.tls.is_none().then_some(&self.io)
     }
 
+    /// The protocol that the TLS handshake has agreed on: `h2` or `http/1.1`.
+    pub fn alpn(&self) -> Option<&'static [u8]> {
+        self.tls.as_ref()?.alpn()
+    }
+
+    /// What a client's certificate has proved.
+    pub fn certified(&self) -> Option<&Certified> {
+        self.tls.as_ref()?.certified.as_deref()
+    }
+
+    pub(super) fn secure(&mut self, session: Box<Session>) {
+        self.tls = Some(session);
+    }
+
+    /// For a plain stream only.
     pub fn into_fd(self) -> OwnedFd {
         self.io.into_fd()
     }
 
     /// Whether a read may give something.
     pub fn may_have_input(&self) -> bool {
-        self.io.is(Interest::Read)
+        self.io.is(Interest::Read) || self.tls.as_ref().is_some_and(|tls| tls.holds_input())
     }
 
     /// Asks the kernel whether bytes, a close or an error wait to be read.
     pub fn has_input(&self) -> bool {
-        let quiet =
-            self.socket().peek(&mut [MaybeUninit::uninit()]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
-        if quiet {
+        match &self.tls {
+            None => !self.peek().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock),
+            Some(tls) => tls.has_input(&self.io),
+        }
+    }
+
+    /// The next byte on the socket, which stays there. `None` is the end of the stream.
+    pub fn peek(&self) -> io::Result<Option<u8>> {
+        let mut byte = [0];
+        let seen = recv(self.io.as_fd().as_raw_fd(), &mut byte, MsgFlags::MSG_PEEK);
+        if seen == Err(Errno::EAGAIN) {
             self.io.exhausted(Interest::Read);
         }
-        !quiet
+        Ok((seen? > 0).then_some(byte[0]))
     }
 
     /// Appends to `input`, which gives its memory back if it has to wait. Zero is the end of the stream.
+    ///
+    /// Under TLS that takes a close_notify, and a close without one gives `UnexpectedEof`.
     pub fn poll_read(&self, input: &mut Buffer) -> Poll<io::Result<usize>> {
-        let poll = self.io.poll_transfer(Interest::Read, |socket| {
-            let bytes = input.back(READ_ROOM);
-            let received = sys::socket::recv(socket, bytes)?;
-            // A short read has drained the socket (epoll(7)). But a close that came with the data has had its event.
-            if received > 0 && bytes.len() < bytes.capacity() && !self.io.is(Interest::PeerDone) {
-                self.io.exhausted(Interest::Read);
-            }
-            Ok(received)
-        });
+        let poll = match &self.tls {
+            None => self.io.poll_transfer(Interest::Read, |_| receive(&self.io, input.back(READ_ROOM))),
+            Some(tls) => tls.poll_read(&self.io, input),
+        };
         if poll.is_pending() {
             input.shrink();
         }
@@ -131,7 +157,12 @@ impl Stream {
     }
 
     /// Writes some of `parts`. With `more`, the kernel holds a last short packet back for what follows, or for a close.
+    ///
+    /// Under TLS, some of what it has taken may stay behind until the next write or `poll_flush`.
     pub fn poll_write(&self, parts: &[IoSlice<'_>], more: bool) -> Poll<io::Result<usize>> {
+        if let Some(tls) = &self.tls {
+            return tls.poll_write(&self.io, parts, more);
+        }
         let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
         self.io.poll_transfer(Interest::Write, |_| match parts {
             [bytes] => self.socket().send_with_flags(bytes, flags),
@@ -139,17 +170,47 @@ impl Stream {
         })
     }
 
-    /// Tells the peer that nothing more will be sent.
+    /// Whether there are TLS records that the socket has not taken yet.
+    pub fn holds_output(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.holds_output())
+    }
+
+    /// Sends some of those records. It is for a caller whose timeout counts inactivity.
+    pub fn poll_push(&self) -> Poll<io::Result<()>> {
+        self.tls.as_ref().map_or(Poll::Ready(Ok(())), |tls| tls.poll_push(&self.io))
+    }
+
+    /// Sends all of them.
+    pub fn poll_flush(&self) -> Poll<io::Result<()>> {
+        self.tls.as_ref().map_or(Poll::Ready(Ok(())), |tls| tls.poll_flush(&self.io))
+    }
+
+    /// Tells the peer that nothing more will be sent. Under TLS, it may take a flush to get the word out.
     pub fn shutdown(&self) -> io::Result<()> {
-        self.socket().shutdown(Shutdown::Write)
+        self.tls.as_ref().map_or_else(|| self.socket().shutdown(Shutdown::Write), |tls| tls.shutdown())
     }
 
     /// Makes the close a reset, which the peer cannot take for the end of a message.
     pub fn reset_on_close(&self) -> io::Result<()> {
+        self.tls.iter().for_each(|tls| tls.abort());
         self.socket().set_linger(Some(Duration::ZERO))
     }
 
     fn socket(&self) -> SockRef<'_> {
         SockRef::from(&self.io)
+    }
+}
+
+/// Appends what the socket holds to `bytes`, as far as its spare capacity goes.
+pub(super) fn receive(io: &Io, bytes: &mut Vec<u8>) -> io::Result<usize> {
+    let received = sys::socket::recv(io.as_fd(), bytes)?;
+    note_read(io, received, bytes.len() < bytes.capacity());
+    Ok(received)
+}
+
+/// A short read has drained the socket (epoll(7)). But a close that came with the data has had its event.
+pub(super) fn note_read(io: &Io, received: usize, is_short: bool) {
+    if received > 0 && is_short && !io.is(Interest::PeerDone) {
+        io.exhausted(Interest::Read);
     }
 }

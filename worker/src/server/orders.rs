@@ -10,6 +10,7 @@ use crate::{
     channel::{ToMaster, ToWorker},
     log::{self, log},
     master,
+    net::tls,
     phase::Phase,
 };
 
@@ -41,6 +42,6 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
 
         ToWorker::Spent(_) => {}
 
-        ToWorker::TicketKeys(_) => {}
+        ToWorker::TicketKeys(keys) => tls::tickets::set_keys(&keys),
     }
 }

@@ -106,6 +106,15 @@ fn read_head(
     })
 }
 
+/// Refuses a connection's first request, whatever it is.
+pub async fn turn_away(services: &'static Services, connection: &Connection, refusal: Refusal) -> Parting {
+    let mut input = Buffer::default();
+    match connection.stream.read(&mut input).await {
+        Ok(1..) => refuse(services, connection, refusal, input).await,
+        _ => Parting::Close,
+    }
+}
+
 /// Nobody can tell where the next request would start, so the connection ends.
 async fn refuse(services: &'static Services, connection: &Connection, refusal: Refusal, input: Buffer) -> Parting {
     let mut request = salvage_request(&input);

@@ -1,0 +1,147 @@
+//! The handshake with a client: which site's certificate it gets, and what its own proves.
+
+use std::{future::poll_fn, io, rc::Rc, sync::Arc};
+
+use conf::Listener;
+use rustls::{
+    CipherSuite, HandshakeKind, ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::UnixTime,
+    server::{
+        self, AcceptedAlert, ClientHello, NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier,
+    },
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use socket2::SockRef;
+
+use super::{
+    H2, HTTP_1_1, Session, Tls,
+    certificate::{self, Certificate},
+    explain, pace,
+    tickets::Ticketer,
+    wire::{Boundary, Inlet, Outlet},
+};
+use crate::{
+    net::Stream,
+    runtime::{Interest, Io},
+};
+
+/// What a client's certificate has proved.
+pub struct Certified {
+    /// The `client_ca` that it was checked against, as `Tls::client_ca` names it.
+    pub client_ca: u32,
+    pub subject: Rc<str>,
+}
+
+/// One `client_ca`, however many sites and files hold it.
+pub(super) struct ClientCa {
+    pub id: u32,
+    pub digest: Vec<u8>,
+    pub verifier: Arc<dyn ClientCertVerifier>,
+}
+
+/// One site's side of the handshake.
+pub(super) struct Acceptor {
+    in_our_order: Arc<ServerConfig>,
+    in_client_order: Arc<ServerConfig>,
+    pub client_ca: Option<Arc<ClientCa>>,
+}
+
+impl Acceptor {
+    pub fn new(provider: Arc<CryptoProvider>, identity: Arc<CertifiedKey>, client_ca: Option<Arc<ClientCa>>) -> Self {
+        let verifier = client_ca.as_ref().map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.verifier.clone());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("the provider has suites for both versions")
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        config.alpn_protocols = [H2, HTTP_1_1, b"http/1.0"].map(Vec::from).into();
+        // The next connection is likely to reach another worker.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        let rules = client_ca.as_ref().map(|ca| ca.digest.clone()).unwrap_or_default();
+        config.ticketer = Arc::new(Ticketer { rules });
+        let in_client_order = Arc::new(config.clone());
+        config.ignore_client_order = true;
+        Self { in_our_order: Arc::new(config), in_client_order, client_ca }
+    }
+
+    /// A client that puts ChaCha20 first has no AES in hardware, and gets its wish.
+    fn config(&self, hello: &ClientHello<'_>) -> Arc<ServerConfig> {
+        use CipherSuite::*;
+        match hello.cipher_suites().iter().find(|suite| !matches!(suite, Unknown(_))) {
+            Some(
+                TLS13_CHACHA20_POLY1305_SHA256
+                | TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256
+                | TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+            ) => self.in_client_order.clone(),
+            _ => self.in_our_order.clone(),
+        }
+    }
+}
+
+impl ClientCa {
+    fn certify(&self, negotiated: &rustls::CommonState) -> Result<Certified, rustls::Error> {
+        let chain = negotiated.peer_certificates().and_then(<[_]>::split_first);
+        let (own, issuers) = chain.ok_or(rustls::Error::NoCertificatesPresented)?;
+        // Each resumption earns a new ticket, so a session could otherwise outlive its certificate for ever.
+        if negotiated.handshake_kind() == Some(HandshakeKind::Resumed) {
+            self.verifier.verify_client_cert(own, issuers, UnixTime::now())?;
+        }
+        let own = Certificate::parse(own).ok_or(rustls::CertificateError::BadEncoding)?;
+        Ok(Certified { client_ca: self.id, subject: own.subject().into() })
+    }
+}
+
+impl Tls {
+    /// Makes the handshake with a client of `listener`. The caller bounds the wait.
+    pub async fn accept(&self, stream: &mut Stream, listener: &Listener) -> io::Result<()> {
+        let (io, mut boundary) = (stream.io(), Boundary::default());
+        let hello = read_hello(io, &mut boundary).await?;
+        let site = self.site_for(hello.client_hello().server_name(), io, listener);
+        let config = site.config(&hello.client_hello());
+        // A client that has given up while it stood in the queue is not worth a signature.
+        let answer = || (!io.is(Interest::Broken) && !io.is(Interest::PeerDone)).then(|| hello.into_connection(config));
+        let tls = pace::step(pace::Step::First, answer).await.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let tls = tls.map_err(|(error, alert)| reject(io, &error, alert))?;
+
+        let mut session = Session::negotiate(io, tls.into(), boundary).await?;
+        if let Some(client_ca) = &site.client_ca {
+            let certified = client_ca.certify(session.negotiated()).map_err(|error| explain::failure(&error))?;
+            session.certified = Some(Box::new(certified));
+        }
+        session.establish(io).await?;
+        stream.secure(session);
+        Ok(())
+    }
+
+    /// A client that was given an IP address sends no name (RFC 6066 section 3), so the address stands in for it.
+    /// An unknown name still gets a handshake, since only then can it be told 421.
+    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> &Acceptor {
+        let address = || Some(certificate::as_host(SockRef::from(io).local_addr().ok()?.as_socket()?.ip()));
+        let site = match name {
+            Some(name) => listener.hosts.find(name.strip_suffix('.').unwrap_or(name)),
+            None => listener.hosts.find(&address().unwrap_or_default()),
+        };
+        let site = site.unwrap_or_else(|| self.fallbacks[&listener.address]);
+        self.sites[site].as_ref().expect("a site on a TLS listener has a certificate")
+    }
+}
+
+async fn read_hello(io: &Io, boundary: &mut Boundary) -> io::Result<server::Accepted> {
+    let mut reader = server::Acceptor::default();
+    loop {
+        let mut read = |_: std::os::fd::BorrowedFd<'_>| reader.read_tls(&mut boundary.watching(Inlet(io)));
+        if poll_fn(|_| io.poll_transfer(Interest::Read, &mut read)).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if let Some(hello) = reader.accept().map_err(|(error, alert)| reject(io, &error, alert))? {
+            return Ok(hello);
+        }
+    }
+}
+
+fn reject(io: &Io, error: &rustls::Error, mut alert: AcceptedAlert) -> io::Error {
+    // The alert is a courtesy.
+    let _ = alert.write(&mut Outlet::of(io));
+    explain::failure(error)
+}

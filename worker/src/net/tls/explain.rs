@@ -1,0 +1,65 @@
+//! The errors of rustls, in words for an operator.
+
+use std::io;
+
+use rustls::{AlertDescription, CertificateError, Error, InvalidMessage, PeerIncompatible};
+
+pub fn failure(error: &Error) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {}", cause(error)))
+}
+
+pub fn truncation() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed without a TLS close_notify")
+}
+
+fn cause(error: &Error) -> String {
+    use PeerIncompatible::*;
+    let words = match error {
+        Error::InvalidCertificate(fault) => return certificate_fault(fault),
+        Error::AlertReceived(alert) => return complaint(*alert),
+        Error::NoCertificatesPresented => "the peer showed no certificate, which tls.client_ca demands",
+        Error::NoApplicationProtocol => "the peer offers no version of HTTP by ALPN",
+        Error::InvalidMessage(InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion) => {
+            "the peer does not speak TLS"
+        }
+        Error::PeerIncompatible(
+            SignatureAlgorithmsExtensionRequired | Tls12NotOffered | ServerDoesNotSupportTls12Or13,
+        ) => "the peer speaks neither TLS 1.2 nor TLS 1.3",
+        Error::PeerIncompatible(NoCipherSuitesInCommon) => "the peer offers no cipher with ECDHE and GCM or ChaCha20",
+        other => return other.to_string(),
+    };
+    words.into()
+}
+
+fn certificate_fault(fault: &CertificateError) -> String {
+    let words = match fault {
+        CertificateError::UnknownIssuer => {
+            "comes from an unknown authority, or lacks its chain (a site's tls.client_ca, an upstream's tls.ca)"
+        }
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => "has expired",
+        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => "is not valid yet",
+        CertificateError::NotValidForNameContext { .. } => return format!("{fault} (the upstream's tls.name)"),
+        // rustls passes these on from webpki as they are.
+        CertificateError::Other(other) => match other.to_string().as_str() {
+            "CaUsedAsEndEntity" => "is self-signed or an authority's own, and is not trusted as such",
+            "UnsupportedCertVersion" => "is of X.509 version 1; issue it again with at least one extension",
+            other => return format!("the peer's certificate is not valid: {other}"),
+        },
+        other => return format!("the peer's certificate is not valid: {other}"),
+    };
+    format!("the peer's certificate {words}")
+}
+
+fn complaint(alert: AlertDescription) -> String {
+    use AlertDescription::*;
+    let words = match alert {
+        CertificateRequired => "demands a certificate (the upstream's tls.cert and tls.key)",
+        UnknownCA | BadCertificate | CertificateUnknown | CertificateExpired | UnsupportedCertificate => {
+            "does not accept our certificate"
+        }
+        UnrecognisedName => "does not know the name that was sent (the upstream's tls.name)",
+        ProtocolVersion => "speaks neither TLS 1.2 nor TLS 1.3",
+        _ => "gave up",
+    };
+    format!("the peer {words}, with the alert {alert:?}")
+}

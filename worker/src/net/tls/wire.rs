@@ -1,0 +1,134 @@
+//! The socket as rustls reads and writes it, and where the records in its input end.
+
+use std::{
+    io::{self, IoSlice, Read, Write},
+    os::fd::{AsFd, AsRawFd, RawFd},
+};
+
+use nix::{
+    errno::Errno,
+    sys::socket::{MsgFlags, recv, send, sendmsg},
+};
+
+use crate::{
+    net::stream::note_read,
+    runtime::{Interest, Io},
+};
+
+/// Sends with one call. With the flag, a last short packet waits for what follows.
+pub struct Outlet(pub RawFd, pub bool);
+
+impl Outlet {
+    pub fn of(io: &Io) -> Self {
+        Self(io.as_fd().as_raw_fd(), false)
+    }
+
+    fn flags(&self) -> MsgFlags {
+        MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL | if self.1 { libc::MSG_MORE } else { 0 })
+    }
+}
+
+impl Write for Outlet {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        Ok(send(self.0, record, self.flags())?)
+    }
+
+    fn write_vectored(&mut self, records: &[IoSlice<'_>]) -> io::Result<usize> {
+        match records {
+            [record] => self.write(record),
+            records => Ok(sendmsg::<()>(self.0, records, &[], self.flags(), None)?),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Receives straight into the memory of rustls, which takes 4 KiB at a time.
+pub struct Inlet<'a>(pub &'a Io);
+
+impl Read for Inlet<'_> {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        match recv(self.0.as_fd().as_raw_fd(), room, MsgFlags::empty()) {
+            Ok(received) => {
+                note_read(self.0, received, received < room.len());
+                Ok(received)
+            }
+            Err(error) => {
+                if error == Errno::EAGAIN {
+                    self.0.exhausted(Interest::Read);
+                }
+                Err(error.into())
+            }
+        }
+    }
+}
+
+/// Follows the lengths in record headers (RFC 8446 section 5.1), because rustls does not tell whether it holds part
+/// of a record. A client that trickles one must not pass for idle.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Boundary {
+    /// How many of the five bytes of a header have been seen.
+    header: u8,
+    /// Within a header, its last two bytes so far. After it, what is missing of the record.
+    length: u16,
+}
+
+impl Boundary {
+    pub fn is_between_records(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// A reader that shows this all that it reads.
+    pub fn watching(&mut self, source: impl Read) -> impl Read {
+        Watched(self, source)
+    }
+
+    fn pass(&mut self, mut bytes: &[u8]) {
+        while let [first, rest @ ..] = bytes {
+            if self.header == 0 && self.length > 0 {
+                let count = bytes.len().min(self.length.into());
+                self.length -= count as u16;
+                bytes = &bytes[count..];
+            } else {
+                self.length = self.length << 8 | u16::from(*first);
+                self.header = (self.header + 1) % 5;
+                bytes = rest;
+            }
+        }
+    }
+}
+
+struct Watched<'a, R>(&'a mut Boundary, R);
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        self.1.read(room).inspect(|&count| self.0.pass(&room[..count]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ends_of_records_are_found_however_the_bytes_are_split() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        for length in [0, 1, 5, 255, 256, 16_401, 0, 19].repeat(8) {
+            bytes.extend([23, 3, 3].into_iter().chain(u16::to_be_bytes(length)));
+            bytes.extend((0..length).map(|_| random.u8(..)));
+            ends.push(bytes.len());
+        }
+        for longest in [1, 7, 4096] {
+            let (mut boundary, mut at) = (Boundary::default(), 0);
+            while at < bytes.len() {
+                let end = bytes.len().min(at + random.usize(1..=longest));
+                boundary.pass(&bytes[at..end]);
+                assert_eq!(boundary.is_between_records(), ends.contains(&end), "at {end}");
+                at = end;
+            }
+        }
+    }
+}
