@@ -37,8 +37,15 @@ impl Link {
         server.pool.take(!head.method.is_idempotent()).map(Self::H1)
     }
 
-    pub async fn open(_upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
-        runtime::within(timeout, Stream::connect(&server.endpoint)).await.map(Self::H1)
+    pub async fn open(upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
+        let open = async {
+            let stream = Stream::connect(&server.endpoint).await?;
+            match upstream.plan.tls.upstream(upstream.index) {
+                Some(connector) => Box::pin(connector.handshake(stream, &server.host(), false)).await,
+                None => Ok(stream),
+            }
+        };
+        runtime::within(timeout, open).await.map(Self::H1)
     }
 
     /// Sends the head, and has `conversation` do the rest. Goes back to the pool if it is fit for another request.

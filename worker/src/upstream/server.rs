@@ -56,6 +56,15 @@ impl Server {
         Occupied(&self.in_flight)
     }
 
+    /// Its name or IP address, as the config has it.
+    pub(super) fn host(&self) -> String {
+        match &self.config.address {
+            Address::Ip(address) => address.ip().to_string(),
+            Address::Name(host, _) => host.clone(),
+            Address::Unix(_) => "localhost".into(),
+        }
+    }
+
     /// Its host and port, as the config has them.
     pub fn authority(&self) -> String {
         authority(&self.config.address)
