@@ -59,6 +59,27 @@ fn a_redirect_within_the_site_never_leads_to_another() {
 }
 
 #[test]
+fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
+    let cases = [
+        ("https://example.com{1}", "/a/b", "https://example.com/a/b"),
+        ("https://example.com{1}", ".other.test", "https://example.com/.other.test"),
+        ("https://example.com{1}", "@other.test", "https://example.com/@other.test"),
+        ("https://{host}{1}", "x.test", "https://localhost/x.test"),
+        ("https://app{1}.example.com/", ".other.test/", "https://app.other.test%2F.example.com/"),
+        ("https://app{1}.example.com/", "/", "https://app%2F.example.com/"),
+        ("https://{1}.example.com{path}", "a", "https://a.example.com/6a"),
+        ("/{header.X-None}/{1}", "a/b", "/a/b"),
+        ("/v2{uri}/end", "a?b", "/v2/8a%3Fb/end"),
+    ];
+    let route =
+        |(n, (to, ..)): (usize, &(&str, _, _))| format!("[[site.route]]\nregex = '^/{n}(.*)'\nredirect = '{to}'\n");
+    let server = Server::start(&cases.iter().enumerate().map(route).collect::<String>());
+    for (n, (to, rest, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(server.get(&format!("/{n}{rest}")).header("location"), Some(expected), "{to}");
+    }
+}
+
+#[test]
 fn each_placeholder_gives_its_fact() {
     let server = Server::start(
         r#"[[site.route]]

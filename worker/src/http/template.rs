@@ -43,55 +43,95 @@ pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) 
 
 /// A field value or a key. Control characters are percent-encoded, so that no placeholder can end a line.
 pub fn text(template: &Template, request: &Request) -> Vec<u8> {
-    render(template, |text, placeholder| {
-        for byte in value(placeholder, request, &request.uri).iter() {
-            match byte {
-                ..b' ' | 0x7f if *byte != b'\t' => text.extend(percent_encoding::percent_encode_byte(*byte).bytes()),
-                _ => text.push(*byte),
-            }
-        }
-    })
-}
-
-/// A URL, or a path with its query. Placeholders take the path and query from `uri`, and cannot change which part
-/// of the URL the text after them belongs to.
-pub fn url(template: &Template, request: &Request, uri: &Uri) -> String {
-    let mut url = render(template, |url, placeholder| {
-        let value = value(placeholder, request, uri);
-        let escapes = match (Place::after(url), placeholder) {
-            (Place::Start | Place::Host, Placeholder::Host) => ENCODED,
-            (Place::Query, Placeholder::Query) if matches!(url.last(), Some(b'?' | b'&' | b'#')) => ENCODED,
-            (Place::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
-            (Place::Query, _) => COMPONENT,
-            (Place::Host, _) if url.ends_with(b"//") => COMPONENT,
-            (_, Placeholder::Path | Placeholder::Uri) => ENCODED,
-            (Place::Path, Placeholder::Capture(_)) => PATH,
-            (_, Placeholder::Capture(_)) if value.starts_with(b"/") => PATH,
-            (Place::Start, Placeholder::Capture(_)) => const { &PATH.add(b':') },
-            _ => COMPONENT,
-        };
-        url.extend(percent_encode(&value, escapes).flat_map(str::bytes));
-    });
-    // Two slashes at the start would name a host, which only the operator's own text may do.
-    if !matches!(template.parts.first(), Some(Part::Text(text)) if text.starts_with("//")) {
-        url.drain(..url.iter().take_while(|&&byte| byte == b'/').count().saturating_sub(1));
-    }
-    percent_encode(&url, const { &CONTROLS.add(b' ') }).collect()
-}
-
-fn render(template: &Template, mut fill: impl FnMut(&mut Vec<u8>, &Placeholder)) -> Vec<u8> {
-    let mut rendered = Vec::new();
+    let mut text = Vec::new();
     for part in &template.parts {
         match part {
-            Part::Text(text) => rendered.extend_from_slice(text.as_bytes()),
-            Part::Request(placeholder) => fill(&mut rendered, placeholder),
+            Part::Text(own) => text.extend_from_slice(own.as_bytes()),
+            Part::Request(placeholder) => {
+                value(placeholder, request, &request.uri).iter().for_each(|&byte| match byte {
+                    ..b' ' | 0x7f if byte != b'\t' => text.extend(percent_encoding::percent_encode_byte(byte).bytes()),
+                    _ => text.push(byte),
+                })
+            }
             Part::Outcome(_) => {}
         }
     }
-    rendered
+    text
+}
+
+/// A URL, or a path with its query. Placeholders take the path and query from `uri`. Which part of the URL each one
+/// lands in follows from the template alone, never from a value.
+pub fn url(template: &Template, request: &Request, uri: &Uri) -> String {
+    // The outline is the URL with a stand-in for each value.
+    let (mut url, mut outline) = (String::new(), String::new());
+    for (index, part) in template.parts.iter().enumerate() {
+        match part {
+            Part::Text(text) => {
+                url += text;
+                outline += text;
+            }
+            Part::Request(placeholder) => {
+                let value = value(placeholder, request, uri);
+                let slot = Slot::between(&outline, placeholder, &template.parts[index + 1..]);
+                // Browsers skip a third slash, so after an empty host the path would name one.
+                if slot.opens_path && url.ends_with("//") {
+                    url += "localhost";
+                }
+                if slot.opens_path && value.first().is_some_and(|&byte| byte != b'/') {
+                    url.push('/');
+                }
+                url.extend(percent_encode(&value, slot.escapes));
+                outline += if slot.opens_path { "/x" } else { "x" };
+            }
+            Part::Outcome(_) => {}
+        }
+    }
+    // Two slashes at the start would name a host, which only the operator's own text may do.
+    if !outline.starts_with("//") {
+        url.drain(..url.bytes().take_while(|&byte| byte == b'/').count().saturating_sub(1));
+    }
+    percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect()
+}
+
+/// How a placeholder is filled in.
+struct Slot {
+    escapes: &'static AsciiSet,
+    opens_path: bool,
+}
+
+impl Slot {
+    fn between(outline: &str, placeholder: &Placeholder, rest: &[Part]) -> Self {
+        let place = Place::after(outline);
+        let next = rest.iter().find_map(|part| match part {
+            Part::Text(text) => text.chars().next(),
+            part => matches!(part, Part::Request(Placeholder::Path | Placeholder::Uri)).then_some('/'),
+        });
+        // In `https://example.com{1}`, the value `.evil.test` must not become part of the host.
+        let host_is_whole = || {
+            outline.ends_with(|last: char| last.is_ascii_alphanumeric() || last == ']')
+                && matches!(next, None | Some('/' | '?' | '#'))
+        };
+        let opens_path = match (place, placeholder) {
+            (Place::Start | Place::Host, Placeholder::Path | Placeholder::Uri) => true,
+            (Place::Host, _) => host_is_whole(),
+            _ => false,
+        };
+        let escapes = match (if opens_path { Place::Path } else { place }, placeholder) {
+            (Place::Start | Place::Host, Placeholder::Host) => ENCODED,
+            (Place::Start, Placeholder::Capture(_)) if next != Some(':') => const { &PATH.add(b':') },
+            (Place::Path, Placeholder::Capture(_)) => PATH,
+            (Place::Path, Placeholder::Uri) if matches!(next, None | Some('&' | '#')) => ENCODED,
+            (Place::Path, Placeholder::Path | Placeholder::Uri) => const { &ENCODED.add(b'?') },
+            (Place::Query, Placeholder::Query) if outline.ends_with(['?', '&', '#']) => ENCODED,
+            (Place::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
+            _ => COMPONENT,
+        };
+        Self { escapes, opens_path }
+    }
 }
 
 /// The part of a URL that comes next.
+#[derive(Clone, Copy)]
 enum Place {
     Start,
     Host,
@@ -101,13 +141,11 @@ enum Place {
 }
 
 impl Place {
-    fn after(url: &[u8]) -> Self {
-        if url.contains(&b'?') || url.contains(&b'#') {
-            return Self::Query;
-        }
-        match url.iter().position(|&byte| byte == b'/').map(|slash| &url[slash..]) {
+    fn after(outline: &str) -> Self {
+        match outline.split_once('/') {
+            _ if outline.contains(['?', '#']) => Self::Query,
             None => Self::Start,
-            Some([b'/', b'/', host @ ..]) if !host.contains(&b'/') => Self::Host,
+            Some((_, rest)) if rest.strip_prefix('/').is_some_and(|host| !host.contains('/')) => Self::Host,
             Some(_) => Self::Path,
         }
     }
