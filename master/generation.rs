@@ -7,7 +7,6 @@ use std::{
     path::{Path, PathBuf},
     process,
     rc::Rc,
-    thread,
 };
 
 use anyhow::{Context, Result};
@@ -53,8 +52,7 @@ impl Generation {
     pub fn prepare(source: &Source, number: u64, held: &Presence) -> Result<(Self, Presence)> {
         let loaded = Rc::new(source.load()?);
         let (config, server) = (&loaded.plan.config, &loaded.plan.config.server);
-        // This heeds the affinity mask and the cgroup's quota.
-        let workers = server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+        let workers = loaded.plan.workers;
         let terms = Terms { workers, drain_timeout: server.drain_timeout, stop_timeout: server.stop_timeout };
 
         // The pid file comes last: a second instance must fail before it overwrites that of the first.

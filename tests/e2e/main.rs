@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod access;
 mod http1;
 mod proxy;
 mod routing;

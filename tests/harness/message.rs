@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 /// A request or a response, as it was read.
 #[derive(Clone, Default)]
 pub struct Message {
@@ -94,6 +96,11 @@ pub fn request(line: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> 
 /// An HTTP/1.1 response. Unless `headers` frame the body or the status allows none, it has its length.
 pub fn reply(status: u16, headers: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
     assemble(format!("HTTP/1.1 {status} Scripted\r\n"), headers, body.as_ref(), allows_body(status))
+}
+
+/// The `Authorization` line for a name and password.
+pub fn basic(user: &str, password: &str) -> String {
+    format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 /// One chunk of a body. An empty one is the last, with no trailers.

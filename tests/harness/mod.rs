@@ -26,7 +26,7 @@ use std::{
 
 pub use app::App;
 pub use conn::Conn;
-pub use message::{Message, chunk, reply, request};
+pub use message::{Message, basic, chunk, reply, request};
 pub use nix::sys::signal::Signal;
 pub use port::{free_address, free_port};
 pub use process::{Group, Process};

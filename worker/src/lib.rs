@@ -25,6 +25,8 @@ mod fs;
 
 mod body;
 
+mod password;
+
 mod plan;
 
 mod upstream;

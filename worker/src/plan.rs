@@ -1,20 +1,28 @@
 //! What the master prepares for its workers, with its privileges, before it forks.
 
+use std::thread;
+
 use conf::{Config, Report};
 
-use crate::net::tls::Tls;
+use crate::{net::tls::Tls, password::PasswordFiles};
 
 /// A config, with the files that it names read and checked.
 pub struct Plan {
     /// The validated config.
     pub config: Config,
+    /// How many workers run on it.
+    pub workers: usize,
     pub(crate) tls: Tls,
+    pub(crate) passwords: PasswordFiles,
 }
 
 impl Plan {
     /// Adds what is wrong to `report`, and gives `None` if that holds an error.
     pub fn new(config: Config, report: &mut Report) -> Option<Self> {
+        // This heeds the affinity mask and the cgroup's quota.
+        let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = Tls::load(&config, report);
-        (!report.has_errors()).then_some(Self { config, tls })
+        let passwords = PasswordFiles::read(&config, report);
+        (!report.has_errors()).then_some(Self { config, workers, tls, passwords })
     }
 }

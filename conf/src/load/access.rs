@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{settings::Position, upstreams::Upstreams};
 use crate::{
-    BasicAuth, ForwardAuth, RateLimit, keys,
+    BasicAuth, ForwardAuth, Part, Placeholder, RateLimit, keys,
     read::{Endpoint, MAX_DURATION, Node, Place},
 };
 
@@ -51,6 +51,12 @@ pub(super) fn rate_limit(
         Some(old) => old.key.clone(),
         None => fields.read("key", |node| node.template(Place::Value, position.groups)),
     };
+    if let Some(node) = fields.get("key").filter(|_| key.parts.contains(&Part::Request(Placeholder::User))) {
+        node.error(
+            "`rate_limit` counts before `basic_auth` has found the user",
+            "count by `{client_ip}`, which also slows down guessing",
+        );
+    }
     let interval = fields.merge("rate", inherited.map(|old| old.interval), Node::rate)?;
     let one_second = Duration::from_secs(1).div_duration_f64(interval).round().max(1.0) as u32;
     let burst = burst.unwrap_or(one_second);

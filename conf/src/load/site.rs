@@ -1,7 +1,5 @@
 //! `[[site]]` and `[[site.route]]`.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use super::{
     Loader, action,
     listeners::{self, Listen},
@@ -70,9 +68,7 @@ impl Loader {
 
 /// Names a route by what it matches, which stays the same when routes are added above it.
 fn route_id(site: &str, matchers: &[Matcher]) -> String {
-    let mut hasher = DefaultHasher::new();
-    matchers.iter().for_each(|matcher| matcher.to_string().hash(&mut hasher));
-    format!("{site}/{:016x}", hasher.finish())
+    matchers.iter().fold(site.into(), |id, matcher| format!("{id}\n{matcher}"))
 }
 
 fn site_tls(fields: Fields) -> Option<SiteTls> {

@@ -34,6 +34,18 @@ pub struct Config {
     pub(crate) written: Vec<crate::explain::Written>,
 }
 
+impl Config {
+    /// The settings of `[defaults]`, of each site and of each route.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        let routes = self.sites.iter().flat_map(|site| &site.routes).map(|route| &route.settings);
+        [&self.defaults]
+            .into_iter()
+            .chain(self.sites.iter().map(|site| &site.settings))
+            .chain(routes)
+            .map(AsRef::as_ref)
+    }
+}
+
 /// Where a value stands in the config files. The default is no place: a built-in value, or the command line.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Origin {

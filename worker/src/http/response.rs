@@ -17,6 +17,7 @@ impl Status {
     pub const NOT_MODIFIED: Self = Self(304);
     pub const PERMANENT_REDIRECT: Self = Self(308);
     pub const BAD_REQUEST: Self = Self(400);
+    pub const UNAUTHORIZED: Self = Self(401);
     pub const FORBIDDEN: Self = Self(403);
     pub const NOT_FOUND: Self = Self(404);
     pub const METHOD_NOT_ALLOWED: Self = Self(405);
@@ -25,6 +26,7 @@ impl Status {
     pub const URI_TOO_LONG: Self = Self(414);
     pub const EXPECTATION_FAILED: Self = Self(417);
     pub const MISDIRECTED_REQUEST: Self = Self(421);
+    pub const TOO_MANY_REQUESTS: Self = Self(429);
     pub const FIELDS_TOO_LARGE: Self = Self(431);
     /// Never sent. It stands in logs for a client that left before it was answered.
     pub const CLIENT_GONE: Self = Self(499);

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     channel::{ToMaster, ToWorker},
+    dispatch::rate_limit,
     log::{self, log},
     master,
     net::tls,
@@ -40,7 +41,7 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             verdicts.into_iter().for_each(|verdict| connections.services.upstreams.learn(verdict))
         }
 
-        ToWorker::Spent(_) => {}
+        ToWorker::Spent(batch) => rate_limit::hear(&batch),
 
         ToWorker::TicketKeys(keys) => tls::tickets::set_keys(&keys),
     }

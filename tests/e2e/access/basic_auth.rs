@@ -1,0 +1,130 @@
+//! `basic_auth`, and the files that it reads.
+
+use crate::harness::{Conn, Server, Setup, basic, wait_until};
+
+/// Both have the password `secret`.
+const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=";
+const SLOW: &str = "slow:$2y$09$M4/FoStxgEMYEnIm4sUTtuW4D5SWFkaJTpsfTuXDTDKoE78CLiOuG";
+
+const CONFIG: &str = "[[site.route]]\nrespond = 200\nresponse_headers = { X-User = '{user}' }
+    basic_auth = { realm = 'The \"inner\" circle', file = 'users' }";
+
+fn guarded_by(users: &str) -> Server {
+    Setup::new().file("users", users).start(CONFIG)
+}
+
+#[track_caller]
+fn status(server: &Server, user: &str, password: &str) -> u16 {
+    server.ask("GET /", &[&basic(user, password)], "").status
+}
+
+#[test]
+fn a_client_is_challenged_and_the_right_password_names_the_user() {
+    let server = guarded_by(ANN);
+    let mut client = server.connect();
+    let response = client.get("/");
+    assert_eq!(response.status, 401);
+    assert_eq!(response.header("www-authenticate"), Some(r#"Basic realm="The \"inner\" circle""#));
+    let response = client.ask("GET /", &[&basic("ann", "secret").replace("Basic", "bASIC ")], "");
+    assert_eq!((response.status, response.header("x-user")), (200, Some("ann")));
+    assert_eq!(client.get("/").status, 401);
+    let response = client.ask("GET /", &[&basic("ann", "guess")], "");
+    assert_eq!((response.status, response.header("x-user")), (401, None));
+    assert!(!server.wait_error("basic_auth refused 127.0.0.1").contains("guess"));
+}
+
+#[test]
+fn every_scheme_takes_its_password_and_no_other() {
+    let password = "p\u{e4}:ss word, longer than 16";
+    let lines = [
+        "apr1:$apr1$3YVVHFk/$64W2nV9ZsF/3qI4hsKSV/1",
+        "md5:$1$F1xylshD$IP.J7uN49LafgLLr1jvex/",
+        "bcrypt:$2y$05$0cwslpOdbtEcOCE2OwwAz.3DeL114RDYjqboMy6RPurPs/IFa0Xwa",
+        "sha1:{SHA}IgIhCWJ/kk8AjTzrfO/nzfYEwdM=",
+        "sha256:$5$thGcjwuERfnudXtg$ciVgmapEvBUD3IJhLr1Vi.ieTDgGuUKaa0S8mO8cNYB",
+        "sha512:$6$rounds=1000$NVjqnYD.bYx9W1YU$fiWaHgbx02QnzoMnbx00zCXiIzidtp6VoVJ5YTtgyxcoEXy5GautTk27QADMDoqT7y8vYm9xtAfAH1auUmSw9/",
+    ];
+    let server = guarded_by(&lines.join("\n"));
+    for (user, _) in lines.map(|line| line.split_once(':').unwrap()) {
+        assert_eq!(status(&server, user, password), 200, "{user}");
+        assert_eq!(status(&server, user, &password[1..]), 401, "{user}");
+    }
+    assert_eq!(status(&server, "nobody", password), 401);
+}
+
+#[test]
+fn doubtful_credentials_get_401() {
+    let server = guarded_by(ANN);
+    let (right, long) = (basic("ann", "secret"), basic("ann", &"x".repeat(20_000)));
+    let others = [basic("Ann", "secret"), basic("ann", ""), basic("", ""), basic("ann\n", "secret"), long];
+    let malformed =
+        ["Basic", "Basic !!!", "Basic YW5u", "Bearer YW5uOnNlY3JldA=="].map(|it| format!("Authorization: {it}"));
+    for field in others.iter().chain(&malformed) {
+        assert_eq!(server.ask("GET /", &[field], "").status, 401, "{field}");
+    }
+    assert_eq!(server.ask("GET /", &[&right, &basic("root", "x")], "").status, 401);
+}
+
+#[test]
+fn a_file_may_have_a_bom_crlf_comments_and_blank_lines() {
+    let server = guarded_by(&format!("\u{feff}{ANN}\r\n\r\n  # gone\r\n#j{ANN}\r\n jo{ANN}:Jo Ann, sales \r\n"));
+    assert_eq!(["ann", "joann", "#jann"].map(|user| status(&server, user, "secret")), [200, 200, 401]);
+}
+
+#[test]
+fn a_faulty_file_blames_the_config_and_names_its_own_lines() {
+    let setup = Setup::new();
+    setup.configure(CONFIG);
+    let check = || Some(setup.cli(&["check"])).filter(|outcome| outcome.code == Some(1)).unwrap().stderr;
+    assert!(check().contains("cannot read the password file"));
+    setup.write("users", format!("{ANN}\nbob:hunter2\n\nno colon\neve:$2y$05$short\n{}", SLOW.replace("slow", "ann")));
+    let said = check();
+    for fault in
+        ["users:2: the password is not hashed", "users:4: ", "users:5: the hash is damaged", "users:6: an earlier"]
+    {
+        assert!(said.contains(fault), "{fault} in {said}");
+    }
+    assert!(said.contains("turnpike.toml:") && said.contains("file = 'users'") && !said.contains("hunter2"), "{said}");
+    setup.write("users", b"\xff\xfea\0");
+    assert!(check().contains("UTF-16"));
+}
+
+#[test]
+fn a_password_counts_only_for_its_file_and_a_route_may_lift_the_need() {
+    let server = Setup::new().file("users", ANN).file("others", format!("jo{ANN}")).start(
+        "[defaults]\nbasic_auth = { file = 'users' }
+         [[site.route]]\npath = '/'\nrespond = 200
+         [[site.route]]\npath = '/other'\nrespond = 200\nbasic_auth = { file = 'others' }
+         [[site.route]]\npath = '/open'\nrespond = 200\nbasic_auth = false",
+    );
+    let ann = basic("ann", "secret");
+    assert_eq!(["GET /", "GET /other", "GET /none"].map(|line| server.ask(line, &[&ann], "").status), [200, 401, 404]);
+    assert_eq!(["/open", "/none"].map(|target| server.get(target).status), [200, 401]);
+}
+
+#[test]
+fn a_reload_forgets_a_user_who_has_left_the_file() {
+    let server = guarded_by(ANN);
+    assert_eq!(status(&server, "ann", "secret"), 200);
+    server.write("users", format!("jo{ANN}"));
+    server.reload(CONFIG);
+    wait_until("the old worker to leave", || server.workers().len() == 1);
+    assert_eq!([status(&server, "ann", "secret"), status(&server, "joann", "secret")], [401, 200]);
+}
+
+#[test]
+fn a_right_password_is_hashed_once_and_every_refusal_costs_the_same() {
+    let server = guarded_by(&format!("{ANN}\n{SLOW}"));
+    let cost = |user, password, clients, expected| {
+        let before = server.worker().cpu_time();
+        let mut clients: Vec<Conn> = (0..clients).map(|_| server.connect()).collect();
+        clients.iter_mut().for_each(|client| client.send_request("GET /", &[&basic(user, password)], ""));
+        assert!(clients.iter_mut().all(|client| client.read_response().status == expected));
+        server.worker().cpu_time() - before
+    };
+    let one_hash = cost("slow", "guess", 1, 401);
+    assert!(cost("slow", "secret", 20, 200) < 4 * one_hash);
+    assert!(cost("slow", "secret", 1, 200) < one_hash / 4);
+    assert!(cost("nobody", "guess", 1, 401) > one_hash / 4);
+    assert!(cost("ann", "guess", 1, 401) > one_hash / 4);
+}

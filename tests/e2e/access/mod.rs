@@ -1,0 +1,4 @@
+//! Who gets in, and how often.
+
+mod basic_auth;
+mod rate_limit;

@@ -1,0 +1,135 @@
+//! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    io,
+    os::unix::ffi::OsStrExt,
+    rc::Rc,
+    time::Duration,
+};
+
+use aws_lc_rs::{hmac, rand::SystemRandom};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use conf::BasicAuth;
+use foldhash::HashMap;
+use hashlink::LruCache;
+
+use crate::{
+    Plan,
+    handler::Failure,
+    http::{Name, Refusal, Request, Status},
+    log::log,
+    password::Passwords,
+    runtime::{self, Event, Lane, Time},
+};
+
+const REMEMBER_FOR: Duration = Duration::from_secs(60);
+const MAX_REMEMBERED: usize = 4096;
+/// Different passwords that may wait for the pool.
+const MAX_CHECKS: usize = 128;
+/// `htpasswd` takes neither a name nor a password that is longer. The time of SHA-crypt grows with its square.
+const MAX_LENGTH: usize = 256;
+
+const BUSY: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "too many passwords wait for basic_auth to check them");
+
+thread_local! {
+    static CHECKS: RefCell<Checks> = RefCell::new(Checks::new());
+}
+
+/// Stands for a file, a user and a password, under a key that only this worker has.
+type Tag = [u8; 32];
+
+struct Checks {
+    key: hmac::Key,
+    /// Until when each is taken without a check.
+    passed: LruCache<Tag, Time>,
+    /// Requests with the same password share one check.
+    running: HashMap<Tag, Rc<Check>>,
+}
+
+#[derive(Default)]
+struct Check {
+    outcome: OnceCell<io::Result<bool>>,
+    done: Event,
+}
+
+struct Credentials {
+    user: Vec<u8>,
+    password: Vec<u8>,
+}
+
+/// Sets `request.user`, or fails.
+pub async fn admit(plan: &'static Plan, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
+    let credentials = Credentials::of(request).ok_or_else(|| challenge(auth))?;
+    let user = String::from_utf8_lossy(&credentials.user).into_owned();
+    let tag = CHECKS.with_borrow(|checks| checks.tag(auth, &credentials));
+    if !CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
+        let passwords = plan.passwords.get(&auth.file.path);
+        let check = CHECKS.with_borrow_mut(|checks| checks.join(tag, passwords, credentials)).ok_or(BUSY)?;
+        if !*check.done.wait_for(|| check.outcome.get()).await.as_ref().map_err(|_| BUSY)? {
+            log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
+            return Err(challenge(auth));
+        }
+    }
+    request.user = Some(user);
+    Ok(())
+}
+
+fn challenge(auth: &BasicAuth) -> Failure {
+    let realm = auth.realm.replace('\\', r"\\").replace('"', "\\\"");
+    Failure::page_with(Status::UNAUTHORIZED, Name::WwwAuthenticate, format!("Basic realm=\"{realm}\""))
+}
+
+impl Credentials {
+    /// Of two `Authorization` fields, an app might believe the one that was not checked.
+    fn of(request: &Request) -> Option<Self> {
+        let mut fields = request.fields.all(Name::Authorization);
+        let (Some(field), None) = (fields.next(), fields.next()) else { return None };
+        let (scheme, token) = str::from_utf8(field).ok()?.split_once(' ')?;
+        let mut user = BASE64_STANDARD_NO_PAD.decode(token.trim().trim_end_matches('=')).ok()?;
+        let password = user.split_off(user.iter().position(|&byte| byte == b':')? + 1);
+        user.pop();
+        let is_fit = scheme.eq_ignore_ascii_case("basic") && user.len().max(password.len()) <= MAX_LENGTH;
+        is_fit.then_some(Self { user, password })
+    }
+}
+
+impl Checks {
+    fn new() -> Self {
+        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("Linux has random numbers");
+        Self { key, passed: LruCache::new(MAX_REMEMBERED), running: HashMap::default() }
+    }
+
+    fn tag(&self, auth: &BasicAuth, Credentials { user, password }: &Credentials) -> Tag {
+        // A path holds no NUL and a user no colon, so the parts cannot run into each other.
+        let text = [auth.file.path.as_os_str().as_bytes(), b"\0", user, b":", password].concat();
+        hmac::sign(&self.key, &text).as_ref().try_into().expect("SHA-256 gives 32 bytes")
+    }
+
+    fn remembers(&mut self, tag: &Tag) -> bool {
+        self.passed.get(tag).is_some_and(|&until| runtime::now() < until)
+    }
+
+    /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
+    fn join(&mut self, tag: Tag, passwords: &'static Passwords, credentials: Credentials) -> Option<Rc<Check>> {
+        if !self.running.contains_key(&tag) && self.running.len() < MAX_CHECKS {
+            self.running.insert(tag, Rc::default());
+            runtime::spawn(async move {
+                let verify = move || passwords.verify(&credentials.user, &credentials.password);
+                let outcome = runtime::offload(Lane::Cpu, verify).await;
+                CHECKS.with_borrow_mut(|checks| checks.finish(tag, outcome));
+            });
+        }
+        self.running.get(&tag).cloned()
+    }
+
+    fn finish(&mut self, tag: Tag, outcome: io::Result<bool>) {
+        if matches!(outcome, Ok(true)) {
+            self.passed.insert(tag, runtime::now() + REMEMBER_FOR);
+        }
+        if let Some(check) = self.running.remove(&tag) {
+            check.outcome.get_or_init(|| outcome);
+            check.done.notify();
+        }
+    }
+}
