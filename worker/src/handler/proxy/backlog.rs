@@ -102,10 +102,13 @@ impl Backlog {
     }
 
     fn take(&self) -> Option<Item> {
-        let newest = || (!self.newest.borrow().is_empty()).then(|| Item::Bytes(self.newest.take()));
-        let item = self.items.borrow_mut().pop_front().or_else(newest)?;
+        let item = self.items.borrow_mut().pop_front().or_else(|| self.take_newest())?;
         self.changed.notify();
         Some(item)
+    }
+
+    fn take_newest(&self) -> Option<Item> {
+        Some(self.newest.take()).filter(|bytes| !bytes.is_empty()).map(Item::Bytes)
     }
 
     fn push(&self, item: Item) {
@@ -151,9 +154,7 @@ impl Sink for &Backlog {
     }
 
     async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
-        if !self.newest.borrow().is_empty() {
-            self.push(Item::Bytes(self.newest.take()));
-        }
+        self.items.borrow_mut().extend(self.take_newest());
         self.push(Item::Finish(trailers));
         Ok(())
     }
