@@ -16,6 +16,7 @@ use crate::{
     handler::{self, Failure, Services, error_page},
     http::{Refusal, Request, Response, Status},
     log::{self, Entry, log},
+    metrics,
     runtime::{self, Time},
 };
 
@@ -100,6 +101,8 @@ impl Passage {
     fn record(&self, request: &Request, received: u64, reply: &Filtered<'_, impl Reply>) {
         let status = reply.status.unwrap_or(Status::CLIENT_GONE);
         let (sent, duration) = (reply.sent, runtime::now() - self.started);
+        let index = self.choice.site.and_then(|site| self.services.plan.config.sites.element_offset(site));
+        metrics::request(index, status, received, sent, duration);
         if let Some(target) = self.choice.settings.access_log {
             let site = self.choice.site.map_or("", |site| &site.name);
             log::access(target, &Entry { request, site, status, received, sent, duration });

@@ -21,8 +21,9 @@ use super::{
 };
 use crate::runtime::{self, Event, Time};
 
-/// One call site may write this many lines in one window.
+/// In one window a call site may write this many lines, and this many in a row that say the same.
 const LINES_PER_WINDOW: u64 = 100;
+const SAME_IN_A_ROW: u64 = 10;
 const WINDOW: Duration = Duration::from_secs(10);
 
 /// One line of the error log: time, level, process id and message. It fits one atomic write to a pipe.
@@ -89,14 +90,29 @@ pub struct Floods {
 struct Window {
     end: Time,
     lines: u64,
-    /// The first line that was left out. The others are not even formatted.
-    sample: Option<(Level, String)>,
+    /// The latest message, and how often it has come in a row.
+    latest: String,
+    in_a_row: u64,
+    /// How many lines were left out, and the first of them.
+    left_out: Option<(u64, Level, String)>,
 }
 
 impl Window {
+    /// Past the limit, a message is not even formatted.
+    fn has_room_for(&mut self, message: fmt::Arguments<'_>) -> bool {
+        self.lines += 1;
+        if self.lines > LINES_PER_WINDOW {
+            return false;
+        }
+        let message = message.to_string();
+        self.in_a_row = if message == self.latest { self.in_a_row + 1 } else { 1 };
+        self.latest = message;
+        self.in_a_row <= SAME_IN_A_ROW
+    }
+
     fn sum_up(&mut self) {
-        if let Some((level, sample)) = self.sample.take() {
-            write(level, format_args!("left out {} lines like this one: {sample}", self.lines - LINES_PER_WINDOW));
+        if let Some((count, level, first)) = &self.left_out {
+            write(*level, format_args!("left out {count} lines like this one: {first}"));
         }
         *self = Self::default();
     }
@@ -110,12 +126,15 @@ impl Floods {
             window.sum_up();
             window.end = runtime::now() + WINDOW;
         }
-        window.lines += 1;
-        if window.lines == LINES_PER_WINDOW + 1 {
-            window.sample = Some((level, message.to_string()));
-            self.began.notify();
+        if window.has_room_for(message) {
+            return true;
         }
-        window.lines <= LINES_PER_WINDOW
+        let first = || {
+            self.began.notify();
+            (0, level, message.to_string())
+        };
+        window.left_out.get_or_insert_with(first).0 += 1;
+        false
     }
 
     /// Says what was left out as each window ends, even if no further line comes.
@@ -133,7 +152,7 @@ impl Floods {
     }
 
     fn next_end(&self) -> Option<Time> {
-        self.sites.borrow().values().filter(|window| window.sample.is_some()).map(|window| window.end).min()
+        self.sites.borrow().values().filter(|window| window.left_out.is_some()).map(|window| window.end).min()
     }
 }
 

@@ -20,7 +20,10 @@ use super::{
     outlet::{Outlet, Place, Written},
     write::{Descriptor, PIPE_BUF},
 };
-use crate::runtime::{self, Event, Lane};
+use crate::{
+    metrics,
+    runtime::{self, Event, Lane},
+};
 
 /// The bytes that may wait in one outlet, and in all. As much again may be on its way in the pool.
 const MAX_QUEUED: usize = 8 << 20;
@@ -154,6 +157,7 @@ impl Targets {
 
     #[cold]
     fn lose(&self, target: usize, count: u64, cause: Cow<'static, str>) {
+        metrics::dropped_log_lines(count);
         self.unreported.borrow_mut().entry(target).or_insert((0, cause)).0 += count;
         self.reportable.notify();
     }

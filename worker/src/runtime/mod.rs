@@ -7,6 +7,7 @@ mod buffer;
 mod clock;
 mod event;
 mod executor;
+mod load;
 mod offload;
 mod reactor;
 mod timer;
@@ -18,6 +19,7 @@ pub use buffer::Buffer;
 pub use clock::{Time, now, unix_time};
 pub use event::Event;
 pub use executor::{Starter, poll_budget, spawn, spend, yield_now};
+pub use load::{busy_time, lag};
 pub use offload::{Lane, offload};
 pub use reactor::{Interest, Io, next_stirred};
 pub use timer::{before, poll_until, sleep, sleep_until, within};
@@ -37,6 +39,7 @@ pub fn block_on<T: 'static>(disk_threads: usize, main: impl Future<Output = T> +
         if let Some(outcome) = outcome.take() {
             return Ok(outcome);
         }
+        load::end_turn();
         reactor.wait(if more_to_run { Some(Duration::ZERO) } else { timer::time_to_next() })?;
         clock::read();
         timer::wake_due();

@@ -8,6 +8,7 @@ use super::Connections;
 use crate::{
     front::{Connection, Stage},
     log::log,
+    metrics,
     net::{self, Listener},
     phase::{self, Phase},
     runtime::{self, Starter},
@@ -47,6 +48,7 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
             match socket.accept() {
                 Ok(None) => return Queue::Empty,
                 Ok(Some((stream, peer))) => {
+                    metrics::accepted_connection();
                     starter.start(connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
                 }
                 Err(error) if net::is_shortage(&error) => {

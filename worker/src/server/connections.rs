@@ -62,6 +62,12 @@ impl Connections {
         self.busy.get() + self.lot.borrow().len()
     }
 
+    /// For the metrics.
+    pub fn by_state(&self) -> [(&'static str, usize); 3] {
+        let lot = self.lot.borrow();
+        [("new", lot.unserved()), ("active", self.busy.get()), ("idle", lot.len() - lot.unserved())]
+    }
+
     pub fn is_full(&self) -> bool {
         self.count() >= self.max
     }

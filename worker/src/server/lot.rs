@@ -44,6 +44,10 @@ impl Lot {
         self.unserved.parked.len() + self.served.parked.len()
     }
 
+    pub fn unserved(&self) -> usize {
+        self.unserved.parked.len()
+    }
+
     /// Gives the time at which it expires.
     pub fn insert(&mut self, connection: Connection) -> Time {
         let row = if connection.stage == Stage::Served { &mut self.served } else { &mut self.unserved };

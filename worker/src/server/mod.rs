@@ -4,6 +4,7 @@ mod accept;
 mod connections;
 mod drain;
 mod lot;
+mod measure;
 mod orders;
 
 use std::{io, os::fd::OwnedFd};
@@ -66,6 +67,7 @@ async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     }
     // Nothing is left to do about a log or a master that does not listen.
     future::or(log::flush(), runtime::sleep(drain::LAST_WORDS)).await;
+    measure::report(connections);
     future::or(master::flushed(), runtime::sleep(drain::LAST_WORDS)).await;
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::{os::fd::OwnedFd, time::Duration};
 use super::{
     Connections,
     drain::{self, Drain},
+    measure,
 };
 use crate::{
     channel::{ToMaster, ToWorker},
@@ -34,7 +35,8 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
         }
         ToWorker::Ping => master::tell(&ToMaster::Pong),
         ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
-        ToWorker::Measure | ToWorker::Totals(_) => {}
+        ToWorker::Measure => measure::report(connections),
+        ToWorker::Totals(_) => {}
 
         ToWorker::Probe => connections.services.upstreams.probe(),
         ToWorker::Verdicts(verdicts) => {
