@@ -107,6 +107,7 @@ impl Daemon {
             self.journal.log(Level::Warn, &format!("no runtime directory can hold the control socket; {advice}"));
         }
         self.shared.verdicts.prune(&generation.loaded.plan.config);
+        self.shared.ledger.follow(&generation.loaded.plan.config, now());
         title::set(&format!("master, generation {} ({})", generation.number, self.source));
         self.current = Some(generation);
     }

@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use worker::channel::ToWorker;
+use worker::{channel::ToWorker, metrics::Snapshot};
 
 use super::{Daemon, now};
 use crate::{
     control::Request,
-    status,
     supervisor::{Pid, Time},
 };
 
@@ -48,10 +47,16 @@ impl Census {
 }
 
 impl Daemon {
+    pub(super) fn book(&mut self, pid: Pid, snapshot: Snapshot) {
+        if let Some(worker) = self.supervisor.workers().iter().find(|worker| worker.pid == pid) {
+            self.shared.ledger.record(worker, snapshot);
+        }
+    }
+
     /// Answers a round that is over, and begins the next.
     pub(super) fn take_census(&mut self) {
         if let Some(round) = self.census.round.take_if(|round| round.awaited.is_empty() || round.deadline <= now()) {
-            let totals = status::totals(&self.supervisor);
+            let totals = self.shared.ledger.totals(&self.supervisor, now());
             let json = serde_json::to_string(&totals).map_err(|error| format!("error: {error}"));
             self.clients.answer(Request::Status, &json, now());
             let message = ToWorker::Totals(totals.into());

@@ -189,6 +189,7 @@ impl Daemon {
                     while self.read_worker(pid) {}
                     self.links.remove(pid);
                     self.census.heard(pid);
+                    self.shared.ledger.forget(pid);
                     self.tell(Event::Exited(pid, how));
                 }
             }

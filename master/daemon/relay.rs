@@ -82,7 +82,11 @@ impl Daemon {
                 self.orphans.take(handed, descriptors);
                 self.place_orphans();
             }
-            ToMaster::Snapshot(_) => self.census.heard(pid),
+            ToMaster::Snapshot(snapshot) => {
+                self.book(pid, *snapshot);
+                self.census.heard(pid);
+            }
+            ToMaster::Counted(snapshot) => self.book(pid, *snapshot),
             ToMaster::WantTotals => self.census.ask(Some(pid)),
             ToMaster::Verdict(verdict) => {
                 self.shared.verdicts.record(verdict.clone());

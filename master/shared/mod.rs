@@ -1,6 +1,7 @@
 //! What the workers have in common. The master keeps it, so it outlives them, reloads and upgrades.
 
 mod debts;
+mod ledger;
 mod tickets;
 mod verdicts;
 
@@ -8,7 +9,7 @@ use conf::Config;
 use serde::{Deserialize, Serialize};
 use worker::channel::ToWorker;
 
-use self::{debts::Debts, tickets::TicketKeys, verdicts::Verdicts};
+use self::{debts::Debts, ledger::Ledger, tickets::TicketKeys, verdicts::Verdicts};
 use crate::supervisor::Time;
 
 /// Entries in one message, so that a worker's loop never spends long on one.
@@ -20,6 +21,7 @@ pub struct Shared {
     pub verdicts: Verdicts,
     pub debts: Debts,
     pub tickets: TicketKeys,
+    pub ledger: Ledger,
 }
 
 impl Shared {

@@ -55,6 +55,8 @@ pub enum ToMaster {
     Pong,
     /// The worker's counters: when asked, and once more before it exits.
     Snapshot(Box<Snapshot>),
+    /// The same unasked, so that a crash loses little.
+    Counted(Box<Snapshot>),
     /// A client asks for the metrics or the status page.
     WantTotals,
     /// A server's health has changed.

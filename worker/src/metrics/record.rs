@@ -18,6 +18,8 @@ struct Tally {
     sites: Vec<Traffic>,
     upstreams: Vec<UpstreamTraffic>,
     work: Work,
+    /// `work.requests` at the last snapshot.
+    reported: u64,
 }
 
 /// Counts a request that has ended. `site` is an index into `Config::sites`.
@@ -48,18 +50,18 @@ pub fn upstream(index: usize) -> UpstreamMeter {
     UpstreamMeter(index)
 }
 
-/// Why an attempt got no answer.
+/// Why an attempt got no whole answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
+pub enum Cause {
     /// There was no server to try, or no connection to it.
     Connect,
-    /// Its head did not come in time.
+    /// It kept silent for too long.
     Timeout,
     /// It closed the connection, or sent what is no response.
     Broken,
 }
 
-/// Each attempt ends in `answered` or `failed`, unless the client leaves first.
+/// An attempt whose answer breaks off is both `answered` and `failed`, and one whose client leaves may be neither.
 #[derive(Debug, Clone, Copy)]
 pub struct UpstreamMeter(usize);
 
@@ -77,26 +79,33 @@ impl UpstreamMeter {
         });
     }
 
-    pub fn failed(self, fault: Fault) {
-        let cause = match fault {
-            Fault::Connect => "connect",
-            Fault::Timeout => "timeout",
-            Fault::Broken => "broken",
+    pub fn failed(self, cause: Cause) {
+        let name = match cause {
+            Cause::Connect => "connect",
+            Cause::Timeout => "timeout",
+            Cause::Broken => "broken",
         };
-        self.with(|upstream| *upstream.failures.entry(cause.into()).or_default() += 1);
+        self.with(|upstream| *upstream.failures.entry(name.into()).or_default() += 1);
     }
 
-    /// Bytes of bodies, to and from the upstream. They may be counted as they go, or at the end.
-    pub fn moved(self, sent: u64, received: u64) {
-        self.with(|upstream| {
-            upstream.answers.sent += sent;
-            upstream.answers.received += received;
-        });
+    /// Bytes of a request's body.
+    pub fn sent(self, bytes: u64) {
+        self.with(|upstream| upstream.answers.sent += bytes);
+    }
+
+    /// Bytes of an answer's body.
+    pub fn received(self, bytes: u64) {
+        self.with(|upstream| upstream.answers.received += bytes);
     }
 
     fn with(self, count: impl FnOnce(&mut UpstreamTraffic)) {
         TALLY.with_borrow_mut(|tally| count(at(&mut tally.upstreams, self.0)));
     }
+}
+
+/// Whether a request has ended since the last snapshot.
+pub fn has_news() -> bool {
+    TALLY.with_borrow(|tally| tally.work.requests > tally.reported)
 }
 
 /// Takes the traffic since the last call. What other modules keep is left for the caller to fill in.
@@ -109,6 +118,7 @@ pub fn take_snapshot(config: &Config) -> Snapshot {
             ..Snapshot::default()
         };
         snapshot.vitals.work = tally.work;
+        tally.reported = tally.work.requests;
         snapshot
     })
 }

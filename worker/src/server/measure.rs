@@ -3,17 +3,32 @@
 use super::Connections;
 use crate::{
     channel::ToMaster,
-    master, metrics,
+    master,
+    metrics::{self, Snapshot},
     runtime::{self, Lane},
 };
 
 pub fn report(connections: &Connections) {
-    let mut snapshot = metrics::take_snapshot(&connections.services.plan.config);
+    master::tell(&ToMaster::Snapshot(snapshot(connections)));
+}
+
+/// Bounds what a crash can lose on a server that nobody scrapes.
+pub fn report_news(connections: &Connections) {
+    if metrics::has_news() {
+        master::tell(&ToMaster::Counted(snapshot(connections)));
+    }
+}
+
+fn snapshot(connections: &Connections) -> Box<Snapshot> {
+    let services = connections.services;
+    let mut snapshot = metrics::take_snapshot(&services.plan.config);
+    let upstreams = services.upstreams.all.iter();
+    snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.health())).collect();
     let vitals = &mut snapshot.vitals;
     vitals.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
     vitals.max_connections = connections.max as u64;
     vitals.work.busy_us = runtime::busy_time().as_micros() as u64;
     vitals.lag_us = runtime::lag().as_micros() as u64;
     vitals.queued = Lane::ALL.map(|lane| (lane.name().into(), lane.queued() as u64)).into();
-    master::tell(&ToMaster::Snapshot(Box::new(snapshot)));
+    Box::new(snapshot)
 }

@@ -33,7 +33,10 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
         ToWorker::Adopt(handed) => {
             handed.into_iter().zip(descriptors).for_each(|(handed, socket)| drain::adopt(connections, handed, socket));
         }
-        ToWorker::Ping => master::tell(&ToMaster::Pong),
+        ToWorker::Ping => {
+            master::tell(&ToMaster::Pong);
+            measure::report_news(connections);
+        }
         ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
         ToWorker::Measure => measure::report(connections),
         ToWorker::Totals(_) => {}

@@ -9,6 +9,7 @@ use crate::{
     body::Sink,
     http::{Request, Response, Status, UpstreamNote},
     log::log,
+    metrics::Cause,
     net,
     runtime::{self, Time},
 };
@@ -63,6 +64,7 @@ impl<'a> Attempt<'a> {
     pub fn answered(&self, request: &Request, response: &mut Response) {
         self.answered.set(Some((response.status, runtime::now())));
         self.note(request);
+        self.upstream.meter().answered(response.status, runtime::now() - self.started);
         self.upstream.stick(self.server, request, response);
         if self.server.health.answered() {
             log!(Info, "{self} answers again");
@@ -84,6 +86,11 @@ impl<'a> Attempt<'a> {
             Step::Exchange => ("the answer broke off", "timeouts.upstream"),
         };
         let timed_out = error.kind() == io::ErrorKind::TimedOut;
+        self.upstream.meter().failed(match step {
+            Step::Connect => Cause::Connect,
+            Step::Exchange if timed_out => Cause::Timeout,
+            Step::Exchange => Cause::Broken,
+        });
         let hint = if timed_out { format!(" ({setting})") } else { String::new() };
         log!(Error, "{self}: {what}: {error}{hint}, for {} {}", request.method.as_str(), request.uri.path());
         if net::is_shortage(error) {
@@ -166,6 +173,7 @@ impl Upstream {
     fn has_no_server(&self) -> Status {
         let cause =
             if self.servers.borrow().is_empty() { "no name of it resolves" } else { "all fail their health checks" };
+        self.meter().failed(Cause::Connect);
         log!(Error, "upstream {} has no server: {cause}", self.config.name);
         Status::BAD_GATEWAY
     }
@@ -183,6 +191,7 @@ impl Attempt<'_> {
                     .await
                     .map_err(|error| (Step::Connect, Fault::Server(error)))?,
             };
+            self.upstream.meter().connected(reused);
             match link.carry(head, self, conversation).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
                 Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, conversation) => {}

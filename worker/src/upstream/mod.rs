@@ -25,6 +25,7 @@ pub use server::Server;
 use crate::{
     Plan,
     channel::Verdict,
+    metrics::{self, ServerHealth, UpstreamMeter},
     net::Endpoint,
     runtime::{self, Event},
 };
@@ -114,6 +115,19 @@ impl Upstream {
     /// One for each address.
     pub fn servers(&self) -> Vec<Rc<Server>> {
         self.servers.borrow().clone()
+    }
+
+    pub fn meter(&self) -> UpstreamMeter {
+        metrics::upstream(self.index)
+    }
+
+    pub fn health(&self) -> Vec<ServerHealth> {
+        let health = |server: &Rc<Server>| ServerHealth {
+            address: server.label.to_string(),
+            up: server.health.passes_checks() && !server.health.is_failing(),
+            in_flight: server.in_flight().into(),
+        };
+        self.servers.borrow().iter().map(health).collect()
     }
 
     /// What to send as Host where no client has named one.

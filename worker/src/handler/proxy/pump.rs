@@ -39,11 +39,13 @@ impl Activity {
 
 /// Pumps until the source ends, and finishes the sink. Whatever has arrived is sent before any wait.
 ///
-/// While the source keeps it waiting, `stalls` may give up on the source, and `abandoned` on the sink.
+/// `count` is told each piece's length. While the source keeps it waiting, `stalls` may give up on the source, and
+/// `abandoned` on the sink.
 pub async fn pump<K: Sink>(
     source: &mut impl Source,
     sink: &mut K,
     activity: &Activity,
+    count: impl Fn(u64),
     stalls: impl Fn() -> Poll<io::Error>,
     abandoned: impl AsyncFn(&mut K),
 ) -> Result<(), Broke> {
@@ -62,6 +64,7 @@ pub async fn pump<K: Sink>(
             }
         };
         let Some(piece) = piece else { break };
+        count(piece.len());
         activity.touch();
         sink.send(piece).await.map_err(Broke::Sink)?;
         activity.touch();

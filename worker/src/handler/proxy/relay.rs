@@ -71,7 +71,7 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
         let activity = Activity::new();
         let upload = async {
             activity.uploading.set(true);
-            match self.upload.send(self.body, sink, &activity, attempt.timeouts.body).await {
+            match self.upload.send(self.body, sink, &activity, attempt).await {
                 Ok(()) => activity.touch(),
                 Err(Broke::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
@@ -125,12 +125,15 @@ impl<R: Reply> Download<'_, R> {
         let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.started = true;
         self.reply.start(response).map_err(lost)?;
+        let meter = attempt.upstream.meter();
         if let Some(piece) = first {
+            meter.received(piece.len());
             self.reply.send(piece).await.map_err(lost)?;
             activity.touch();
         }
         if ending == Ending::Done {
-            pump(answer, self.reply, activity, stalls, R::abandoned).await.map_err(|broke| match broke {
+            let pumped = pump(answer, self.reply, activity, |bytes| meter.received(bytes), stalls, R::abandoned).await;
+            pumped.map_err(|broke| match broke {
                 Broke::Source(error) => Fault::Server(error),
                 Broke::Sink(error) => lost(error),
             })?;
@@ -175,15 +178,17 @@ async fn tunnel(
     to_server.upgrade();
     let activity = Activity::new();
     let stalls = || activity.stalls(attempt.timeouts.tunnel);
+    let meter = attempt.upstream.meter();
     let up = async {
-        match pump(from_client, to_server, &activity, stalls, never).await {
+        match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
             // What the server has sent before it went is still to be delivered.
             Ok(()) | Err(Broke::Sink(_)) => Ok(()),
             Err(Broke::Source(error)) => Err(error),
         }
     };
     let down = async {
-        let pumped = pump(from_server, to_client, &activity, stalls, Reply::abandoned).await;
+        let pumped =
+            pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
         pumped.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)
     };
     if let Err(error) = future::try_zip(up, down).await {

@@ -12,6 +12,7 @@ use crate::{
     http::{Fields, Request, Status},
     log::log,
     runtime,
+    upstream::Attempt,
 };
 
 /// A longer body goes to a spool file, in steps of this size.
@@ -64,7 +65,7 @@ impl Upload {
         match self {
             Self::None | Self::Streamed { .. } => request.length,
             Self::Whole(whole) if whole.trailers.is_some() => None,
-            Self::Whole(whole) => Some(whole.spool.as_ref().map_or(whole.memory.len() as u64, Spool::len)),
+            Self::Whole(whole) => Some(whole.len()),
         }
     }
 
@@ -72,26 +73,39 @@ impl Upload {
         !matches!(self, Self::Streamed { begun: true })
     }
 
-    /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeout`.
+    /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeouts.body`.
     pub async fn send(
         &mut self,
         body: &mut impl Source,
         sink: &mut impl Sink,
         activity: &Activity,
-        timeout: Duration,
+        attempt: &Attempt<'_>,
     ) -> Result<(), Broke> {
+        let count = |bytes| attempt.upstream.meter().sent(bytes);
         match self {
             Self::None => sink.finish(None).await.map_err(Broke::Sink),
-            Self::Whole(whole) => Box::pin(whole.send(sink)).await.map_err(Broke::Sink),
+            Self::Whole(whole) => Box::pin(whole.send(sink)).await.map(|()| count(whole.len())).map_err(Broke::Sink),
             Self::Streamed { begun } => {
                 *begun = true;
-                Box::pin(pump::pump(body, sink, activity, || activity.stalls(timeout), pump::never)).await
+                Box::pin(pump::pump(
+                    body,
+                    sink,
+                    activity,
+                    count,
+                    || activity.stalls(attempt.timeouts.body),
+                    pump::never,
+                ))
+                .await
             }
         }
     }
 }
 
 impl Whole {
+    fn len(&self) -> u64 {
+        self.spool.as_ref().map_or(self.memory.len() as u64, Spool::len)
+    }
+
     async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<(), Failure> {
         let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space));
         runtime::within(timeout, spool.append(&mut self.memory)).await.map(drop).map_err(|error| {

@@ -1,0 +1,121 @@
+//! The sum of all that workers have reported. It only ever adds, so no counter goes backwards when a worker goes.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    process,
+    time::SystemTime,
+};
+
+use conf::Config;
+use serde::{Deserialize, Serialize};
+use worker::metrics::{
+    ServerHealth, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
+};
+
+use crate::supervisor::{Pid, Supervisor, Time, Worker};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// When the first config was committed: by the wall clock in seconds, and by the master's.
+    started: Option<(u64, Time)>,
+    traffic: Traffic,
+    /// These have a key for each name in the running config, and take no other.
+    sites: BTreeMap<String, Traffic>,
+    upstreams: BTreeMap<String, UpstreamTraffic>,
+    slots: Vec<Work>,
+    latest: BTreeMap<Pid, Latest>,
+}
+
+/// What a living worker last said of the present.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Latest {
+    vitals: Vitals,
+    servers: BTreeMap<String, Vec<ServerHealth>>,
+}
+
+impl Ledger {
+    /// Keeps the sites and upstreams of `config`, and forgets the others.
+    pub fn follow(&mut self, config: &Config, now: Time) {
+        self.started.get_or_insert_with(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), now));
+        rekey(&mut self.sites, config.sites.iter().map(|site| &*site.name).chain([""]));
+        rekey(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
+    }
+
+    pub fn record(&mut self, worker: &Worker, Snapshot { sites, upstreams, servers, vitals }: Snapshot) {
+        for (name, traffic) in &sites {
+            self.traffic.add(traffic);
+            self.sites.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
+        }
+        for (name, traffic) in &upstreams {
+            self.upstreams.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
+        }
+        let latest = self.latest.entry(worker.pid).or_default();
+        self.slots.resize(self.slots.len().max(worker.slot + 1), Work::default());
+        self.slots[worker.slot] = self.slots[worker.slot].plus(vitals.work.since(latest.vitals.work));
+        *latest = Latest { vitals, servers };
+    }
+
+    /// What the worker has counted stays.
+    pub fn forget(&mut self, pid: Pid) {
+        self.latest.remove(&pid);
+    }
+
+    pub fn totals(&self, supervisor: &Supervisor, now: Time) -> Totals {
+        let workers = supervisor.workers().iter().map(|&Worker { pid, slot, generation, state, .. }| {
+            let vitals = self.latest.get(&pid).map(|latest| latest.vitals.clone()).unwrap_or_default();
+            WorkerTotals { pid, slot, generation, state, vitals }
+        });
+        let mut workers: Vec<_> = workers.collect();
+        workers.sort_by_key(|worker| (worker.generation, worker.slot));
+        let (started, since) = self.started.unwrap_or((0, now));
+        Totals {
+            pid: process::id().cast_signed(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            generation: supervisor.generation(),
+            started,
+            uptime_ms: now.saturating_sub(since).as_millis() as u64,
+            slots: self.slots.clone(),
+            traffic: self.traffic.clone(),
+            sites: used(&self.sites),
+            upstreams: used(&self.upstreams),
+            servers: self.servers(&workers),
+            workers,
+        }
+    }
+
+    /// The serving workers say which servers there are, and whether they are up. Draining ones add their requests.
+    fn servers(&self, workers: &[WorkerTotals]) -> BTreeMap<String, Vec<ServerHealth>> {
+        let mut sums: BTreeMap<(&String, &String), (bool, u64)> = BTreeMap::new();
+        for state in [WorkerState::Serving, WorkerState::Draining] {
+            let views = workers.iter().filter(|worker| worker.state == state).filter_map(|it| self.latest.get(&it.pid));
+            for (upstream, servers) in views.flat_map(|latest| &latest.servers) {
+                for server in servers {
+                    let key = (upstream, &server.address);
+                    if state == WorkerState::Serving {
+                        sums.entry(key).or_insert((true, 0)).0 &= server.up;
+                    }
+                    sums.entry(key).and_modify(|(_, in_flight)| *in_flight += server.in_flight);
+                }
+            }
+        }
+        let mut servers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for ((upstream, address), (up, in_flight)) in sums {
+            servers.entry(upstream.clone()).or_default().push(ServerHealth { address: address.clone(), up, in_flight });
+        }
+        servers
+    }
+}
+
+fn rekey<'a, T: Default>(sums: &mut BTreeMap<String, T>, names: impl Iterator<Item = &'a str>) {
+    let names: HashSet<_> = names.collect();
+    sums.retain(|name, _| names.contains(name.as_str()));
+    for name in names {
+        sums.entry(name.into()).or_default();
+    }
+}
+
+fn used<T: Clone + Default + PartialEq>(sums: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    sums.iter().filter(|(_, sum)| **sum != T::default()).map(|(name, sum)| (name.clone(), sum.clone())).collect()
+}
