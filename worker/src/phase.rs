@@ -32,3 +32,8 @@ pub fn advance(phase: Phase) {
 pub fn draining() -> impl Future<Output = ()> {
     CHANGED.with(|changed| *changed).wait_until(|| current() != Phase::Serving)
 }
+
+/// Never ends, and wakes its task at each change.
+pub fn watch() -> impl Future<Output = ()> {
+    CHANGED.with(|changed| *changed).wait_until(|| false)
+}

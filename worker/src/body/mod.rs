@@ -4,10 +4,12 @@
 //! They are borrowed apart, so one task can run both directions at once.
 
 mod h1;
+mod h2;
 
 use std::{io, time::Duration};
 
 pub use h1::{H1Sink, H1Source};
+pub use h2::{H2_SEND_BUFFER, H2Data, H2Sink, H2Source, h2_error};
 
 use crate::{
     fs::{Extent, Spool},

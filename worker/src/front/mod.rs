@@ -1,6 +1,8 @@
 //! The protocols that clients speak. Each turns its connection into calls of `dispatch`.
 
 mod h1;
+pub mod h2;
+mod linger;
 
 use std::{
     future::poll_fn,
@@ -9,13 +11,17 @@ use std::{
 };
 
 use conf::Listener;
+use linger::linger;
 
 use crate::{
     handler::Services,
     http::{Client, Refusal},
     log::log,
-    net::{Stream, proxy_protocol, tls::Tls},
-    runtime::{self, Interest, Time},
+    net::{
+        Stream, proxy_protocol,
+        tls::{H2, Tls},
+    },
+    runtime::{self, Buffer, Interest, Time},
 };
 
 const NOT_TLS: Refusal = Refusal::bad_request("plain HTTP was sent to a port that speaks TLS; use https://");
@@ -99,6 +105,9 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         }
         if connection.listener.tls && connection.stream.plain().is_some() {
             return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
+        }
+        if connection.stream.alpn() == Some(H2) {
+            return Box::pin(h2::serve(services, connection, Buffer::default())).await;
         }
     }
     h1::serve(services, connection).await

@@ -3,6 +3,7 @@
 pub mod date;
 mod fields;
 pub mod h1;
+pub mod h2;
 mod name;
 mod request;
 mod response;

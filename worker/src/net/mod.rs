@@ -5,10 +5,12 @@ mod pipe;
 pub mod proxy_protocol;
 mod stream;
 pub mod tls;
+mod transport;
 
 pub use listener::Listener;
 pub use pipe::Pipe;
 pub use stream::{Endpoint, Stream};
+pub use transport::Transport;
 
 /// Whether a call failed because this process or machine is short of descriptors or memory.
 pub fn is_shortage(error: &std::io::Error) -> bool {

@@ -176,6 +176,11 @@ pub fn poll_budget() -> Poll<()> {
     if BUDGET_LEFT.get() > 0 {
         return Poll::Ready(());
     }
+    poll_next_turn()
+}
+
+/// Never ready. The running task is polled again in the next turn.
+pub fn poll_next_turn<T>() -> Poll<T> {
     TASKS.with_borrow_mut(|tasks| tasks.yielded.push(TaskId::current()));
     Poll::Pending
 }

@@ -106,7 +106,14 @@ impl Connections {
     }
 
     pub fn close_longest_idle(&self) -> bool {
-        self.lot.borrow_mut().pop_longest_idle().is_some()
+        let mut lot = self.lot.borrow_mut();
+        match front::h2::longest_idle_since() {
+            Some(since) if lot.longest_idle_since().is_none_or(|parked| since < parked) => {
+                front::h2::dismiss_longest_idle();
+                true
+            }
+            _ => lot.pop_longest_idle().is_some(),
+        }
     }
 
     /// Has the lot looked at no later than this.

@@ -65,6 +65,10 @@ impl Lot {
         self.served.pop()
     }
 
+    pub fn longest_idle_since(&self) -> Option<Time> {
+        self.served.parked.front().map(|(_, oldest)| oldest.since)
+    }
+
     pub fn pop_expired(&mut self, now: Time) -> Option<Connection> {
         self.rows().into_iter().find(|row| row.next_expiry().is_some_and(|expiry| expiry <= now))?.pop()
     }

@@ -6,26 +6,21 @@ use std::{
     cell::Cell,
     future::poll_fn,
     task::{Poll, ready},
-    time::Duration,
 };
 
 use exchange::{H1Reply, RequestBody};
 
-use super::{Connection, Parting, Stage};
+use super::{Connection, Parting, Stage, h2, linger};
 use crate::{
     dispatch,
     handler::Services,
     http::{
         Refusal, Request, Status,
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
+        h2::may_be_preface,
     },
-    net::Stream,
     runtime::{self, Buffer},
 };
-
-/// How long a closing connection's input is thrown away: in all, and while none comes.
-const LINGER: Duration = Duration::from_secs(30);
-const LINGER_IDLE: Duration = Duration::from_secs(5);
 
 const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took longer than server.header_timeout");
 
@@ -43,6 +38,10 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             Ok(request) => request,
             Err(NoRequest::Idle) => return Parting::Idle,
             Err(NoRequest::Closed) => return Parting::Close,
+            // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
+            Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
+                return Box::pin(h2::serve(services, connection, input)).await;
+            }
             Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(services, connection, refusal, input)).await,
         };
         request.client = connection.client();
@@ -115,6 +114,11 @@ pub async fn turn_away(services: &'static Services, connection: &Connection, ref
     }
 }
 
+/// Over TLS, only ALPN chooses HTTP/2 (RFC 9113 section 3.3).
+fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
+    !connection.listener.tls && may_be_preface(input)
+}
+
 /// Nobody can tell where the next request would start, so the connection ends.
 async fn refuse(services: &'static Services, connection: &Connection, refusal: Refusal, input: Buffer) -> Parting {
     let mut request = salvage_request(&input);
@@ -128,15 +132,4 @@ async fn refuse(services: &'static Services, connection: &Connection, refusal: R
         _ => linger(&connection.stream, input).await,
     }
     Parting::Close
-}
-
-/// Closing with unread input sends a reset, which can destroy a response that the client has not read yet. So stop
-/// sending first, and read on for a while (RFC 9112 section 9.6).
-async fn linger(stream: &Stream, mut input: Buffer) {
-    let end = runtime::now() + LINGER;
-    let mut open = stream.shutdown().is_ok();
-    while open && runtime::now() < end {
-        input.clear();
-        open = runtime::within(LINGER_IDLE, stream.read(&mut input)).await.is_ok_and(|count| count > 0);
-    }
 }

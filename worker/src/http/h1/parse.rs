@@ -8,9 +8,7 @@ use super::{Framing, keeps_alive};
 use crate::http::{Field, Fields, Method, Name, Refusal, Request, Response, Status, Uri, Version};
 
 /// The most field lines in a head or in trailers.
-pub(super) const MAX_FIELDS: usize = 256;
-
-const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "the head is longer than server.max_header_size");
+pub const MAX_FIELDS: usize = 256;
 
 /// Says when a growing head is worth parsing, so that one that trickles in is not parsed for each byte.
 #[derive(Default)]
@@ -36,13 +34,13 @@ pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(Request, usiz
     let length = match head.parse_with_uninit_headers(input, &mut lines) {
         Ok(Complete(length)) => length,
         Ok(Partial) if input.len() < limit => return Ok(None),
-        Ok(Partial) if head.version.is_some() => return Err(TOO_LONG),
-        Ok(Partial) => return Err(Refusal::new(Status::URI_TOO_LONG, "the URL is longer than server.max_header_size")),
+        Ok(Partial) if head.version.is_some() => return Err(Refusal::HEAD_TOO_LONG),
+        Ok(Partial) => return Err(Refusal::URL_TOO_LONG),
         Err(error) => return Err(refusal(error, input)),
     };
     let (method, version) = (Method::of(head.method.unwrap_or_default()), version(head.version));
     if method.as_str() == "CONNECT" {
-        return Err(Refusal::new(Status::NOT_IMPLEMENTED, "this server is no forward proxy"));
+        return Err(Refusal::NO_FORWARD_PROXY);
     }
     let mut fields = fields(head.headers);
     let uri = match head.path.unwrap_or_default() {
@@ -91,7 +89,7 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     let length = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
         Ok(Complete(length)) => length,
         Ok(Partial) if input.len() < limit => return Ok(None),
-        Ok(Partial) => return Err(TOO_LONG.reason),
+        Ok(Partial) => return Err(Refusal::HEAD_TOO_LONG.reason),
         Err(httparse::Error::Version | httparse::Error::Status) => return Err("the answer is not HTTP/1"),
         Err(error) => return Err(refusal(error, &[]).reason),
     };
@@ -173,7 +171,7 @@ fn refusal(error: httparse::Error, input: &[u8]) -> Refusal {
     use httparse::Error;
     let line = input.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     match (error, line) {
-        (Error::TooManyHeaders, _) => Refusal::new(Status::FIELDS_TOO_LARGE, "the head has more than 256 fields"),
+        (Error::TooManyHeaders, _) => Refusal::TOO_MANY_FIELDS,
         (Error::HeaderName, _) => Refusal::bad_request("a field name is not valid"),
         (Error::HeaderValue, _) => Refusal::bad_request("a field value holds a control character"),
         (Error::Version, [.., b' ', b'H', b'T', b'T', b'P', b'/', b'0'..=b'9', b'.', b'0'..=b'9'])
