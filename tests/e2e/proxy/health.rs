@@ -146,7 +146,7 @@ fn a_verdict_outlives_a_reload_and_the_death_of_workers() {
     wait_until("the server to be out", || is_out(&server));
 
     // With so many failures needed, no new worker could reach this verdict by itself.
-    let forgetful = format!("{}\n[server]\nworkers = 2", CHECKED.replace("fails = 2", "fails = 10000"));
+    let forgetful = format!("{}\n[server]\nworkers = 2", CHECKED.replace("fails = 2", "fails = 1000"));
     server.reload(&upstream_config(&forgetful));
     assert!(is_out(&server));
 

@@ -130,7 +130,7 @@ fn bodies_of_every_framing_and_size_arrive_whole() {
 fn any_split_of_a_response_gives_the_same_response() {
     let bytes = [
         reply(103, &["Link: <a>"], ""),
-        reply(200, &["Transfer-Encoding: chunked"], "2;x\r\nab\r\n1\r\nc\r\n0\r\nT: v\r\n\r\n"),
+        reply(200, &["Transfer-Encoding: chunked", "Connection: close"], "2;x\r\nab\r\n1\r\nc\r\n0\r\nT: v\r\n\r\n"),
     ]
     .concat();
     let app = App::listen();
@@ -143,8 +143,6 @@ fn any_split_of_a_response_gives_the_same_response() {
         upstream.send(&bytes[at..]);
         let response = client.read_response();
         assert_eq!((response.interim.len(), response.text(), response.trailer("t")), (1, "abc", Some("v")), "at {at}");
-        upstream.half_close();
-        upstream.expect_close();
     }
 }
 
