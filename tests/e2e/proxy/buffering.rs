@@ -88,7 +88,7 @@ fn a_response_past_max_spool_goes_on_at_the_clients_pace() {
     let server = spooling(&app, "max_spool = '1m'", "buffer_response = true");
     let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
     let sender = thread::spawn(move || upstream.send(reply(200, &[], noise(40 << 20))));
-    wait_until("a spool file", || spool_files(&server) > 0);
+    server.wait_error("max_spool");
     assert!(client.read_response().body == noise(40 << 20));
     sender.join().unwrap();
 }
