@@ -52,9 +52,9 @@ impl ControlSocket {
             Some(held) => held.links.clone(),
             None => runtime_dirs().find(|dir| claim(dir)).map_or(Vec::new(), |dir| names(&dir, config_file)),
         };
-        let Some(path) = configured.or(links.first().map(PathBuf::as_path)) else { return Ok(None) };
+        let Some(path) = &configured.map(anchored).or(links.first().cloned()) else { return Ok(None) };
         if let Some(held) = held {
-            if held.file.path == path {
+            if held.file.path == *path {
                 return Ok(Some(Rc::clone(held)));
             }
             held.unlink(path);
@@ -71,7 +71,7 @@ impl ControlSocket {
 
     /// Links the config file's names to this socket, where no living server has them.
     pub fn publish(&self) {
-        for link in self.links.iter().filter(|link| **link != self.file.path) {
+        for link in self.links.iter().filter(|link| **link != self.file.path && !self.is_at(link)) {
             if socket_file::is_stale(link).is_ok_and(|stale| stale) {
                 _ = fs::remove_file(link);
             }
@@ -79,8 +79,12 @@ impl ControlSocket {
         }
     }
 
+    fn is_at(&self, link: &Path) -> bool {
+        fs::read_link(link).is_ok_and(|target| target == self.file.path)
+    }
+
     fn unlink(&self, link: &Path) {
-        if fs::read_link(link).is_ok_and(|target| target == self.file.path) {
+        if self.is_at(link) {
             _ = fs::remove_file(link);
         }
     }
@@ -98,6 +102,12 @@ impl Drop for ControlSocket {
     fn drop(&mut self) {
         self.links.iter().for_each(|link| self.unlink(link));
     }
+}
+
+/// The same place, by a path that the swap of a symlinked release directory leaves valid.
+fn anchored(path: &Path) -> PathBuf {
+    let resolve = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    resolve().unwrap_or_else(|| path.into())
 }
 
 /// Every name under which this user's server for `config_file` may be found.

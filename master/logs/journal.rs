@@ -41,10 +41,11 @@ impl Journal {
         }
     }
 
-    /// Logs each line of `text`.
+    /// Logs each line of `text`, less the word for its severity, which the log says in its own way.
     pub fn log(&mut self, level: Level, text: &str) {
         if level <= self.level {
             for line in text.lines().filter(|line| !line.is_empty()) {
+                let line = line.trim_start_matches("error: ").trim_start_matches("warning: ");
                 self.write(error_line(level, format_args!("{line}")));
             }
         }
