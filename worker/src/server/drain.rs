@@ -1,6 +1,14 @@
 //! The end of a worker: it finishes what it has in hand, and passes its idle connections on.
 
-use std::{cell::Cell, os::fd::OwnedFd, time::Duration};
+use std::{
+    cell::Cell,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    os::fd::OwnedFd,
+    time::Duration,
+};
+
+use conf::{ListenAddress, Listener};
+use socket2::SockRef;
 
 use super::Connections;
 use crate::{
@@ -77,10 +85,21 @@ fn pack(Connection { stream, listener, peer, stage, .. }: Connection) -> (Handed
 /// Takes a connection from an older worker. It is closed if its listener is gone, or now speaks another protocol.
 pub fn adopt(connections: &Connections, Handed { listener, peer, fresh }: Handed, socket: OwnedFd) {
     let listeners = &connections.services.plan.config.listeners;
-    if let Some(listener) = listeners.iter().find(|ours| ours.address.to_string() == listener && (fresh || !ours.tls)) {
+    let named = listeners.iter().find(|ours| ours.address.to_string() == listener);
+    if let Some(listener) = named.or_else(|| covering(listeners, &socket)).filter(|ours| fresh || !ours.tls) {
         let stream = Stream::new(socket);
         // Joining epoll reports what has arrived meanwhile.
         stream.io().exhausted(Interest::Read);
         connections.park(Connection::new(stream, listener, peer, if fresh { Stage::Accepted } else { Stage::Served }));
     }
+}
+
+/// The listener that would accept this connection today, as `:80` does one that came to `127.0.0.1:80`.
+fn covering(listeners: &'static [Listener], socket: &OwnedFd) -> Option<&'static Listener> {
+    let local = SockRef::from(socket).local_addr().ok()?.as_socket()?;
+    let ip = local.ip().to_canonical();
+    let unspecified: IpAddr = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let [exact, family] = [ip, unspecified].map(|ip| ListenAddress::Tcp((ip, local.port()).into()));
+    let find = |address: &ListenAddress| listeners.iter().find(|ours| ours.address == *address);
+    [exact, family, ListenAddress::Any(local.port())].iter().find_map(find)
 }
