@@ -4,6 +4,12 @@
 pub mod harness;
 
 mod access;
+mod cli;
+mod daemon;
+mod daemon_logs;
+mod daemon_shortage;
 mod http1;
 mod proxy;
+mod reload;
 mod routing;
+mod upgrade;

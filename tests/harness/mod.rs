@@ -14,6 +14,7 @@
 
 mod app;
 mod conn;
+mod load;
 mod message;
 mod port;
 mod process;
@@ -26,6 +27,7 @@ use std::{
 
 pub use app::App;
 pub use conn::Conn;
+pub use load::Load;
 pub use message::{Message, basic, chunk, reply, request};
 pub use nix::sys::signal::Signal;
 pub use port::{free_address, free_port};

@@ -4,4 +4,6 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod privileges;
 mod proxy;
+mod terminal;

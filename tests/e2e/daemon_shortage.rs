@@ -1,0 +1,65 @@
+//! A server that has run out of descriptors.
+
+use std::{thread, time::Duration};
+
+use crate::{daemon::started, harness::*};
+
+/// With room for far fewer than the 200 clients, whose heads are unfinished so that none of them counts as idle.
+fn crowded(settings: &str) -> (Server, Vec<Conn>) {
+    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh", BINARY]);
+    let server = started(setup, &format!("[server]\nheader_timeout = '1h'\n{settings}\n[[site.route]]\nrespond = 200"));
+    let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
+    clients.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHost: a\r\n"));
+    wait_until("the shortage to be logged", || complaints(&server) > 0);
+    (server, clients)
+}
+
+fn complaints(server: &Server) -> usize {
+    server.error_log().lines().filter(|line| line.contains("max_connections") || line.contains("open files")).count()
+}
+
+fn assert_served(clients: &mut [Conn]) {
+    for client in clients {
+        client.send("\r\n");
+        assert_eq!(client.read_response().status, 200);
+    }
+}
+
+/// The limit on connections is met first by default, and the kernel's where that is set too high.
+const LIMITS: [&str; 2] = ["", "max_connections = 1000"];
+
+#[test]
+fn the_last_clients_are_served_once_the_crowd_leaves_with_no_spinning_or_flood() {
+    for limit in LIMITS {
+        let (server, mut clients) = crowded(limit);
+        let before = server.worker().cpu_time();
+        // Spinning can only be seen over some time. A busy machine makes it look smaller, never larger.
+        thread::sleep(Duration::from_secs(1));
+        assert!(server.worker().cpu_time() - before < Duration::from_millis(100));
+        clients.drain(..190);
+        assert_served(&mut clients);
+        assert!(complaints(&server) <= 20, "{}", server.error_log());
+    }
+}
+
+#[test]
+fn a_reload_during_a_shortage_still_retires_the_old_worker() {
+    for limit in LIMITS {
+        let (server, mut clients) = crowded(limit);
+        let old = server.worker();
+        assert_eq!(server.cli(&["reload"]).code, Some(0));
+        clients.drain(..190);
+        assert_served(&mut clients);
+        wait_until("the old worker to exit", || !old.is_alive());
+    }
+}
+
+#[test]
+fn the_soft_limit_on_descriptors_is_raised_to_the_hard_one() {
+    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 512 && ulimit -Sn 64 && exec \"$@\"", "sh", BINARY]);
+    let server = started(setup, "[[site.route]]\nrespond = 200");
+    let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
+    for _ in 0..2 {
+        clients.iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
+    }
+}
