@@ -25,10 +25,10 @@ thread_local! {
 
 /// A task's slot. Slots are reused, so a late wake-up may reach another task, which then finds nothing to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct TaskId(pub(super) u32);
+pub struct TaskId(pub(super) u32);
 
 impl TaskId {
-    pub(super) fn current() -> Self {
+    pub fn current() -> Self {
         CURRENT.get()
     }
 

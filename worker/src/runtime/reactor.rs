@@ -224,6 +224,11 @@ impl Io {
         })
     }
 
+    /// Has `task` woken by the next input, unless another waits for it before then.
+    pub fn entrust_to(&self, task: TaskId) {
+        TABLE.with_borrow_mut(|table| table.entry(self).reader = Some(task));
+    }
+
     /// Leaves epoll, as a socket must that lives on in another process.
     pub fn into_fd(self) -> OwnedFd {
         TABLE.with_borrow(|table| {

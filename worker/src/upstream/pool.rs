@@ -3,7 +3,9 @@
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
+    future::poll_fn,
     rc::Rc,
+    task::Poll,
     time::Duration,
 };
 
@@ -11,22 +13,27 @@ use conf::Keepalive;
 
 use crate::{
     net::Stream,
-    runtime::{self, Interest, Time},
+    runtime::{self, Interest, TaskId, Time},
 };
-
-/// How often a pool that holds connections looks for those that the server has closed.
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// The newest is used first, so that the oldest can expire when the load falls.
 pub struct Pool {
     config: Keepalive,
     idle: RefCell<VecDeque<(Stream, Time)>>,
-    sweeping: Cell<bool>,
+    sweeper: Cell<Sweeper>,
+}
+
+/// The task that closes connections which have expired or which the server has closed. It runs while there are any.
+#[derive(Clone, Copy)]
+enum Sweeper {
+    Absent,
+    Spawned,
+    Running(TaskId),
 }
 
 impl Pool {
     pub fn new(config: Keepalive) -> Rc<Self> {
-        Rc::new(Self { config, idle: RefCell::default(), sweeping: Cell::new(false) })
+        Rc::new(Self { config, idle: RefCell::default(), sweeper: Cell::new(Sweeper::Absent) })
     }
 
     /// A connection on which the server has said nothing since its last answer. Epoll knows that as of the start of
@@ -43,13 +50,22 @@ impl Pool {
     pub fn put(self: &Rc<Self>, stream: Stream, server_timeout: Option<Duration>) {
         let margin = |timeout: Duration| timeout - (timeout / 2).min(Duration::from_secs(1));
         let span = server_timeout.map_or(self.config.idle, |timeout| margin(timeout).min(self.config.idle));
+        if stream.io().is(Interest::PeerDone) {
+            return;
+        }
+        match self.sweeper.get() {
+            Sweeper::Running(task) => stream.io().entrust_to(task),
+            Sweeper::Spawned => {}
+            Sweeper::Absent => {
+                let pool = Rc::clone(self);
+                self.sweeper.set(Sweeper::Spawned);
+                runtime::spawn(poll_fn(move |_| pool.sweep()));
+            }
+        }
         let mut idle = self.idle.borrow_mut();
         idle.push_back((stream, runtime::now() + span));
         if idle.len() > self.config.max {
             idle.pop_front();
-        }
-        if !idle.is_empty() && !self.sweeping.replace(true) {
-            runtime::spawn(Rc::clone(self).sweep());
         }
     }
 
@@ -57,14 +73,12 @@ impl Pool {
         self.idle.take();
     }
 
-    async fn sweep(self: Rc<Self>) {
-        let next_expiry = || self.idle.borrow().iter().map(|(_, expiry)| *expiry).min();
-        while let Some(expiry) = next_expiry() {
-            runtime::sleep_until(expiry.min(runtime::now() + SWEEP_EVERY)).await;
-            let is_live =
-                |(stream, expiry): &(Stream, Time)| runtime::now() < *expiry && !stream.io().is(Interest::PeerDone);
-            self.idle.borrow_mut().retain(is_live);
-        }
-        self.sweeping.set(false);
+    fn sweep(&self) -> Poll<()> {
+        let mut idle = self.idle.borrow_mut();
+        idle.retain(|(stream, expiry)| {
+            runtime::poll_until(*expiry).is_pending() && stream.io().poll(Interest::PeerDone).is_pending()
+        });
+        self.sweeper.set(if idle.is_empty() { Sweeper::Absent } else { Sweeper::Running(TaskId::current()) });
+        if idle.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
