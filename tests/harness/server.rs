@@ -189,7 +189,7 @@ impl Setup {
 }
 
 /// A running server, with all that its [`Setup`] offers. Dropping it kills its processes and, if the test is
-/// failing, prints its error log.
+/// failing, prints its error log. A panic in that log fails the test.
 #[derive(Debug)]
 pub struct Server {
     group: Group,
@@ -313,8 +313,12 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        let log = self.error_log();
         if thread::panicking() {
-            eprintln!("--- error log ---\n{}", self.error_log());
+            eprintln!("--- error log ---\n{log}");
+        } else {
+            // A worker is replaced so fast that a test may pass all the same.
+            assert!(!log.contains(" panicked at "), "the server panicked:\n{log}");
         }
     }
 }

@@ -122,7 +122,8 @@ fn a_body_that_stalls_gets_408() {
     for mode in ["buffer_request = true", "buffer_request = false"] {
         let server = Server::proxying(&app, &format!("timeouts = {{ body = '200ms' }}\n{mode}"));
         let mut client = server.connect();
-        assert_eq!(client.ask("POST /", &["Content-Length: 10"], "half").status, 408, "{mode}");
+        let response = client.ask("POST /", &["Content-Length: 10"], "half");
+        assert_eq!((response.status, response.header("connection")), (408, Some("close")), "{mode}");
         client.expect_close();
     }
 }

@@ -1,11 +1,6 @@
 //! Spooled bodies, and large ones in flat memory.
 
-use std::{
-    fs,
-    hash::{DefaultHasher, Hasher},
-    thread,
-    time::Duration,
-};
+use std::{fs, thread, time::Duration};
 
 use super::exchange;
 use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
@@ -98,26 +93,41 @@ fn megabytes() -> usize {
     std::env::var("TURNPIKE_TEST_MEGABYTES").map_or(128, |value| value.parse().unwrap())
 }
 
-/// Sends a large body, and returns its checksum.
-fn pour(conn: &mut Conn, is_chunked: bool) -> u64 {
-    let (mut block, mut sum) = (noise(1 << 20), DefaultHasher::new());
+const BLOCK: usize = 1 << 20;
+
+/// Makes a block of noise the `n`th of a large body.
+fn number(block: &mut [u8], n: usize) {
+    for page in block.chunks_mut(4096) {
+        page[..8].copy_from_slice(&(n as u64).to_le_bytes());
+    }
+}
+
+/// Sends the large body.
+fn pour(conn: &mut Conn, is_chunked: bool) {
+    let mut block = noise(BLOCK);
     for n in 0..megabytes() {
-        block[..8].copy_from_slice(&(n as u64).to_le_bytes());
-        sum.write(&block);
+        number(&mut block, n);
         if is_chunked { conn.send(chunk(&block)) } else { conn.send(&block) }
     }
     if is_chunked {
         conn.send(chunk(""));
     }
-    sum.finish()
 }
 
-/// Reads a body, after a pause in which a proxy that does not hold its source back would swell.
-fn sip(conn: &mut Conn, mut head: Message) -> u64 {
+/// Checks each byte of the large body, after a pause in which a proxy that does not hold its source back would swell.
+fn sip(conn: &mut Conn, mut head: Message) {
     thread::sleep(Duration::from_millis(500));
-    let mut sum = DefaultHasher::new();
-    conn.stream_body(&mut head, |piece| sum.write(piece));
-    sum.finish()
+    let (mut block, mut unchecked, mut n) = (noise(BLOCK), Vec::new(), 0);
+    conn.stream_body(&mut head, |piece| {
+        unchecked.extend_from_slice(piece);
+        while unchecked.len() >= BLOCK {
+            number(&mut block, n);
+            assert!(unchecked.starts_with(&block), "megabyte {n} has changed");
+            unchecked = unchecked.split_off(BLOCK);
+            n += 1;
+        }
+    });
+    assert_eq!((n, unchecked.len()), (megabytes(), 0));
 }
 
 fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
@@ -131,18 +141,18 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
     let length = format!("Content-Length: {}", megabytes() << 20);
     let framing = if is_chunked { "Transfer-Encoding: chunked" } else { &length };
     thread::scope(|scope| {
-        let app_side = scope.spawn(|| {
+        scope.spawn(|| {
             let mut upstream = app.accept();
             let head = upstream.read_head();
-            let received = sip(&mut upstream, head);
+            sip(&mut upstream, head);
             upstream.send(reply(200, &[framing], ""));
-            (received, pour(&mut upstream, is_chunked))
+            pour(&mut upstream, is_chunked);
         });
         client.send_request("POST /", &[framing], "");
-        let sent = pour(&mut client, is_chunked);
+        pour(&mut client, is_chunked);
         let head = client.read_head();
         assert_eq!(head.status, 200);
-        assert_eq!((sent, sip(&mut client, head)), app_side.join().unwrap());
+        sip(&mut client, head);
     });
     let growth = server.worker().peak_rss().saturating_sub(before);
     assert!(growth < 16 << 20, "the worker grew by {growth} bytes");

@@ -69,6 +69,15 @@ fn a_location_that_names_the_app_itself_is_put_right() {
     }
 }
 
+#[test]
+fn a_location_that_is_put_right_gets_back_the_prefix_that_was_stripped() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "prefix = '/shop'\nstrip_prefix = true");
+    let (mut client, mut upstream) = exchange(&server, &app, "GET /shop/cart", &[]);
+    upstream.send(reply(302, &[&format!("Location: http://{}/login", app.address())], ""));
+    assert_eq!(client.read_response().header("location"), Some("http://localhost/shop/login"));
+}
+
 /// An app that asks for the file that the client names in `X-Want`, behind a proxy that allows `/private`.
 fn accelerated() -> (App, Server) {
     let app = App::listen().answer(|request| {

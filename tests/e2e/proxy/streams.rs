@@ -85,7 +85,7 @@ fn interim_responses_pass_as_they_come() {
 #[test]
 fn trailers_pass_in_both_directions() {
     let app = App::listen().answer(|_| reply(200, &[CHUNKED, "Trailer: X-Sum"], "2\r\nok\r\n0\r\nX-Sum: down\r\n\r\n"));
-    for mode in ["buffer_request = false", "buffer_request = false\nbuffer_response = true"] {
+    for mode in ["buffer_request = false", "buffer_request = true\nbuffer_response = true"] {
         let server = Server::proxying(&app, mode);
         let response = server.ask("POST /", &[CHUNKED, "TE: trailers"], "2\r\nin\r\n0\r\nX-Sum: up\r\n\r\n");
         assert_eq!((response.text(), response.trailer("x-sum")), ("ok", Some("down")), "{mode}");

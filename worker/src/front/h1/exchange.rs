@@ -185,6 +185,8 @@ impl Reply for H1Reply<'_> {
             None => Some(Framing::Chunked),
         };
         self.keep_alive &= framing != Some(Framing::Close) && self.may_stay_open();
+        // RFC 9110 section 15.5.9: the rest of a request that has timed out is not waited for.
+        self.keep_alive &= response.status != Status::REQUEST_TIMEOUT;
         let connection = match self.keep_alive {
             _ if upgrades => Some("upgrade"),
             true => (self.version == Version::Http10).then_some("keep-alive"),
