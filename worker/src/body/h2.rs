@@ -5,7 +5,8 @@ use std::{
     future::poll_fn,
     io::{self, Cursor},
     mem,
-    rc::Rc,
+    pin::Pin,
+    rc::{Rc, Weak},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -25,6 +26,8 @@ use crate::{
 
 /// The most that one stream may have waiting for its connection.
 pub const H2_SEND_BUFFER: usize = 64 << 10;
+/// `h2` charges up to 256 bytes for each small DATA frame that waits. This covers one read of the smallest ones.
+pub const H2_SMALL_FRAME_BUDGET: usize = 2 << 20;
 /// The largest DATA frame that every peer takes (RFC 9113 section 4.2).
 const FRAME: usize = 16 << 10;
 
@@ -46,28 +49,40 @@ struct Inlet {
     gathered: Vec<u8>,
 }
 
+/// Joins the frames that come while a source's reader is busy. Left to `h2`, each frame of a few bytes would keep a
+/// whole read buffer alive, and many of them would end the connection.
+#[derive(Default)]
+pub struct Gatherer(RefCell<Weak<RefCell<Inlet>>>);
+
+impl Gatherer {
+    /// Runs the future that reads the source.
+    pub fn beside<F: Future>(&self, mut reader: Pin<&mut F>) -> impl Future<Output = F::Output> {
+        poll_fn(move |context| {
+            let outcome = reader.as_mut().poll(context);
+            if let (Poll::Pending, Some(inlet)) = (&outcome, self.0.borrow().upgrade()) {
+                let Inlet { stream, gathered } = &mut *inlet.borrow_mut();
+                // An error stays with the stream, for the reader.
+                while let Poll::Ready(Some(Ok(frame))) = stream.poll_data(context) {
+                    gathered.extend_from_slice(&frame);
+                }
+            }
+            outcome
+        })
+    }
+}
+
 impl H2Source {
-    pub fn new(stream: RecvStream) -> Self {
-        let inlet = (!stream.is_end_stream()).then(|| Rc::new(RefCell::new(Inlet { stream, gathered: Vec::new() })));
-        Self { inlet, ..Self::default() }
+    pub fn new(stream: RecvStream, gatherer: &Gatherer) -> Self {
+        if stream.is_end_stream() {
+            return Self::default();
+        }
+        let inlet = Rc::new(RefCell::new(Inlet { stream, gathered: Vec::new() }));
+        gatherer.0.replace(Rc::downgrade(&inlet));
+        Self { inlet: Some(inlet), ..Self::default() }
     }
 
     pub fn has_ended(&self) -> bool {
         self.inlet.is_none()
-    }
-
-    /// Joins the frames that come while the reader is busy, for as long as the reader's task polls this too. Left to
-    /// `h2`, a frame of a few bytes would keep a whole read buffer alive.
-    pub fn gatherer(&self) -> impl FnMut(&mut Context<'_>) + use<> {
-        let inlet = self.inlet.as_ref().map(Rc::downgrade).unwrap_or_default();
-        move |context| {
-            let Some(inlet) = inlet.upgrade() else { return };
-            let Inlet { stream, gathered } = &mut *inlet.borrow_mut();
-            // An error stays with the stream, for the reader.
-            while let Poll::Ready(Some(Ok(frame))) = stream.poll_data(context) {
-                gathered.extend_from_slice(&frame);
-            }
-        }
     }
 
     /// Fills `lent`, unless the body has ended.
@@ -110,11 +125,13 @@ pub struct H2Sink {
     /// A declared length counts down.
     left: Option<u64>,
     timeout: Duration,
+    ended_by_head: bool,
 }
 
 impl H2Sink {
+    /// With a length of zero, the head has ended the stream.
     pub fn new(stream: SendStream<H2Data>, length: Option<u64>, timeout: Duration) -> Self {
-        Self { stream, kept: Vec::new(), left: length, timeout }
+        Self { stream, kept: Vec::new(), left: length, timeout, ended_by_head: length == Some(0) }
     }
 
     async fn keep(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -194,6 +211,7 @@ impl Sink for H2Sink {
             return Err(invalid("the body is shorter than its length"));
         }
         match trailers.filter(|trailers| !trailers.as_lines().is_empty()) {
+            _ if self.ended_by_head => Ok(()),
             Some(trailers) => {
                 self.pass_on(false).await?;
                 self.stream.send_trailers(header_map(&trailers).map_err(io::Error::other)?).map_err(h2_error)
@@ -209,11 +227,12 @@ pub fn h2_error(error: h2::Error) -> io::Error {
     let kind = match error.get_io() {
         Some(cause) => cause.kind(),
         None if error.is_library() => io::ErrorKind::InvalidData,
+        None if error.is_reset() => io::ErrorKind::ConnectionAborted,
         None => io::ErrorKind::ConnectionReset,
     };
     io::Error::new(kind, error)
 }
 
 fn reset() -> io::Error {
-    io::Error::new(io::ErrorKind::ConnectionReset, "the stream was reset")
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the stream was reset")
 }

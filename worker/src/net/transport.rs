@@ -66,6 +66,11 @@ impl<'a> Transport<'a> {
         self.input.borrow().heads.as_ref()?.open_since()
     }
 
+    /// When the peer was last heard from.
+    pub fn read_at(&self) -> Time {
+        self.input.borrow().read_at
+    }
+
     /// Since when the peer has taken nothing of what waits for it.
     pub fn stalled_since(&self) -> Option<Time> {
         self.output.borrow().stalled_since

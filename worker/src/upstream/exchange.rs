@@ -2,9 +2,9 @@
 
 use std::{cell::Cell, fmt, io, rc::Rc};
 
-use conf::Timeouts;
+use conf::{Protocol, Timeouts};
 
-use super::{Answer, Head, Server, Upstream, link::Link};
+use super::{Answer, Head, Server, Upstream, h2::Speaks, link::Link};
 use crate::{
     body::Sink,
     http::{Request, Response, Status, UpstreamNote},
@@ -13,6 +13,9 @@ use crate::{
     net,
     runtime::{self, Time},
 };
+
+/// How often a server that turns a request down unread is asked again. It may be closing each of its connections.
+const MAX_REFUSALS: u32 = 3;
 
 /// The caller's part of an exchange, the same over every protocol.
 pub trait Conversation {
@@ -164,6 +167,31 @@ impl Upstream {
         }
     }
 
+    /// Whether its servers speak HTTP/2. If ALPN has not told yet, it connects to find out, and pools the connection.
+    pub async fn speaks_h2(&self, timeouts: &Timeouts) -> bool {
+        if !matches!(self.config.protocol, Protocol::Https(_)) {
+            return matches!(self.config.protocol, Protocol::H2c);
+        }
+        let known =
+            || self.servers.borrow().iter().map(|server| server.sessions.speaks()).find(|&it| it != Speaks::Unknown);
+        if known().is_none() {
+            Box::pin(self.sound_out(timeouts)).await;
+        }
+        matches!(known(), Some(Speaks::H2 { .. }))
+    }
+
+    /// A failure is left for the request itself to meet and report.
+    async fn sound_out(&self, timeouts: &Timeouts) {
+        self.first_look_ups(timeouts).await;
+        let is_up = |server: &Rc<Server>| server.health.passes_checks() && !server.health.is_failing();
+        if let Some(server) =
+            self.servers().into_iter().find(|server| server.sessions.speaks() == Speaks::Unknown && is_up(server))
+            && let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await
+        {
+            server.pool.put(stream, None);
+        }
+    }
+
     /// A worker takes requests before it has looked its names up.
     async fn first_look_ups(&self, timeouts: &Timeouts) {
         let ready = self.resolved.wait_until(|| self.unresolved.get() == 0 || !self.servers.borrow().is_empty());
@@ -182,12 +210,13 @@ impl Upstream {
 impl Attempt<'_> {
     async fn run<C: Conversation>(&self, head: &Head<'_>, conversation: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
         let _busy = self.server.occupy();
-        let mut pooled = Link::reuse(self.server, head);
+        let mut pooled = Link::reuse(self.upstream, self.server, head);
+        let mut refusals = 0;
         loop {
             let reused = pooled.is_some();
             let link = match pooled.take() {
                 Some(link) => link,
-                None => Box::pin(Link::open(self.upstream, self.server, self.timeouts.connect))
+                None => Box::pin(Link::open(self.upstream, self.server, head, self.timeouts.connect))
                     .await
                     .map_err(|error| (Step::Connect, Fault::Server(error)))?,
             };
@@ -195,6 +224,14 @@ impl Attempt<'_> {
             match link.carry(head, self, conversation).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
                 Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, conversation) => {}
+                Err(Fault::Server(error))
+                    if error.kind() == io::ErrorKind::ConnectionRefused && conversation.can_repeat() =>
+                {
+                    refusals += 1;
+                    if refusals > MAX_REFUSALS {
+                        return Err((Step::Connect, Fault::Server(error)));
+                    }
+                }
                 outcome => return outcome.map_err(|fault| (Step::Exchange, fault)),
             }
         }

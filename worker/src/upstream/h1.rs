@@ -20,9 +20,7 @@ pub async fn carry<C: Conversation>(
     conversation: &mut C,
 ) -> Result<(), Fault<C::Error>> {
     let mut sink = H1Sink::new(&stream, attempt.timeouts.upstream);
-    // RFC 9110 section 8.6: an empty body is declared only where the method calls for one.
-    let declared = head.length != Some(0) || matches!(head.method.as_str(), "POST" | "PUT" | "PATCH");
-    sink.framing = declared.then_some(Framing::of_request(head.length));
+    sink.framing = head.declares_body().then_some(Framing::of_request(head.length));
     write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
 
     let mut input = Buffer::default();

@@ -2,11 +2,16 @@
 
 use std::{io, time::Duration};
 
-use super::{Attempt, Conversation, Fault, Server, Upstream, h1};
+use conf::Protocol;
+
+use super::{
+    Attempt, Conversation, Fault, Server, Upstream, h1,
+    h2::{self, Lease, Speaks},
+};
 use crate::{
     body::Source,
-    http::{Fields, Method, Response},
-    net::Stream,
+    http::{Fields, Method, Name, Response},
+    net::{Stream, tls::H2},
     runtime,
 };
 
@@ -21,6 +26,18 @@ pub struct Head<'a> {
     pub length: Option<u64>,
 }
 
+impl Head<'_> {
+    /// RFC 9110 section 8.6: an empty body is declared only where the method calls for one.
+    pub(super) fn declares_body(&self) -> bool {
+        self.length != Some(0) || matches!(self.method.as_str(), "POST" | "PUT" | "PATCH")
+    }
+
+    /// Only HTTP/1.1 can switch protocols, so it is asked for where ALPN gives a choice.
+    fn needs_h1(&self, upstream: &Upstream) -> bool {
+        self.fields.has(Name::Upgrade) && !matches!(upstream.config.protocol, Protocol::H2c)
+    }
+}
+
 /// What a server says in return: heads, and after the final one its body.
 pub trait Answer: Source {
     /// The next head. Like `next`, it has no timeout, and dropping the future loses nothing.
@@ -29,23 +46,42 @@ pub trait Answer: Source {
 
 pub(super) enum Link {
     H1(Stream),
+    H2(Lease),
 }
 
 impl Link {
     /// One that is open already.
-    pub fn reuse(server: &Server, head: &Head<'_>) -> Option<Self> {
-        server.pool.take(!head.method.is_idempotent()).map(Self::H1)
+    pub fn reuse(upstream: &Upstream, server: &Server, head: &Head<'_>) -> Option<Self> {
+        match server.sessions.speaks() == Speaks::H1 || head.needs_h1(upstream) {
+            true => server.pool.take(!head.method.is_idempotent()).map(Self::H1),
+            false => server.sessions.lease().map(Self::H2),
+        }
     }
 
-    pub async fn open(upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
-        let open = async {
-            let stream = Stream::connect(&server.endpoint).await?;
-            match upstream.plan.tls.upstream(upstream.index) {
-                Some(connector) => Box::pin(connector.handshake(stream, &server.host(), false)).await,
-                None => Ok(stream),
-            }
-        };
-        runtime::within(timeout, open).await.map(Self::H1)
+    /// A new one, or a share in one that another request is opening.
+    pub async fn open(upstream: &Upstream, server: &Server, head: &Head<'_>, timeout: Duration) -> io::Result<Self> {
+        let may_be_h2 =
+            matches!(upstream.config.protocol, Protocol::Https(_) | Protocol::H2c) && !head.needs_h1(upstream);
+        match may_be_h2 {
+            true => Self::open_shared(upstream, server, timeout).await,
+            false => runtime::within(timeout, Self::connect(upstream, server, false)).await,
+        }
+    }
+
+    pub async fn open_shared(upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
+        Box::pin(runtime::within(timeout, server.sessions.join_or(Self::connect(upstream, server, true)))).await
+    }
+
+    /// A connection of its own. The caller bounds the wait.
+    pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
+        let mut stream = Stream::connect(&server.endpoint).await?;
+        if let Some(connector) = upstream.plan.tls.upstream(upstream.index) {
+            stream = Box::pin(connector.handshake(stream, &server.host(), offer_h2)).await?;
+        }
+        match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
+            true => Lease::open(stream, upstream.plan.config.server.max_header_size).await.map(Self::H2),
+            false => Ok(Self::H1(stream)),
+        }
     }
 
     /// Sends the head, and has `conversation` do the rest. Goes back to the pool if it is fit for another request.
@@ -57,6 +93,7 @@ impl Link {
     ) -> Result<(), Fault<C::Error>> {
         match self {
             Self::H1(stream) => h1::carry(stream, head, attempt, conversation).await,
+            Self::H2(lease) => Box::pin(h2::carry(lease, head, attempt, conversation)).await,
         }
     }
 }

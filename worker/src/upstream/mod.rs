@@ -4,6 +4,7 @@ mod balance;
 mod exchange;
 mod fetch;
 mod h1;
+mod h2;
 mod health;
 mod link;
 mod names;
@@ -74,7 +75,10 @@ impl Upstreams {
     }
 
     pub fn close_idle(&self) {
-        self.all.iter().flat_map(Upstream::servers).for_each(|server| server.pool.clear());
+        for server in self.all.iter().flat_map(Upstream::servers) {
+            server.pool.clear();
+            server.sessions.keep_idle(0);
+        }
     }
 }
 

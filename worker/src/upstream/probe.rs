@@ -62,7 +62,7 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     fields.push(Name::UserAgent, "turnpike-health");
     fields.push(Name::Connection, "close");
     let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0) };
-    let link = Link::open(attempt.upstream, attempt.server, health.timeout).await?;
+    let link = Link::connect(attempt.upstream, attempt.server, true).await?;
     let mut fetch = Fetch::new(None, MAX_BODY);
     link.carry(&head, attempt, &mut fetch).await.map_err(|Fault::Server(error)| error)?;
     match fetch.response.map(|response| response.status) {

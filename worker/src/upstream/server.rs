@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc};
 use conf::Address;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{health::Health, pool::Pool};
+use super::{h2::Sessions, health::Health, pool::Pool};
 use crate::net::Endpoint;
 
 pub struct Server {
@@ -19,6 +19,7 @@ pub struct Server {
     /// The same in every worker, release and machine, so that hashes and cookies agree.
     pub(super) id: u64,
     pub(super) pool: Rc<Pool>,
+    pub(super) sessions: Sessions,
     /// How far it is behind its share of requests.
     pub(super) credit: Cell<i64>,
     in_flight: Cell<u32>,
@@ -35,6 +36,7 @@ impl Server {
             health: Health::new(upstream),
             entry,
             pool: Pool::new(upstream.keepalive),
+            sessions: Sessions::new(upstream),
             credit: Cell::new(0),
             in_flight: Cell::new(0),
         })

@@ -21,8 +21,9 @@ use streams::Streams;
 
 use super::{Connection, Parting, linger};
 use crate::{
-    body::{H2_SEND_BUFFER, H2Data, h2_error},
+    body::{H2_SEND_BUFFER, H2_SMALL_FRAME_BUDGET, H2Data, h2_error},
     handler::Services,
+    http::h2::header_list_size,
     log::log,
     net::Transport,
     phase::{self, Phase},
@@ -35,8 +36,6 @@ const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
 /// How much of request bodies may wait for a slow upstream, for one stream and for all.
 const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 4 << 20;
-/// `h2` charges up to 256 bytes for each small DATA frame that waits. This covers one read of the smallest ones.
-const SMALL_FRAME_BUDGET: usize = 2 << 20;
 /// At a stop, how long an idle client has to confirm the GOAWAY.
 const IDLE_AT_STOP: Duration = Duration::from_secs(1);
 
@@ -99,10 +98,9 @@ fn settings(server: &conf::Server) -> h2::server::Builder {
         .max_pending_accept_reset_streams(MAX_HANDLERS)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .data_frame_budget(SMALL_FRAME_BUDGET)
+        .data_frame_budget(H2_SMALL_FRAME_BUDGET)
         .max_send_buffer_size(H2_SEND_BUFFER)
-        // `h2` counts 32 more bytes for each field, and refuses with no page and no log line. So it gets some slack.
-        .max_header_list_size(u32::try_from(2 * server.max_header_size).unwrap_or(u32::MAX));
+        .max_header_list_size(header_list_size(server.max_header_size));
     builder
 }
 

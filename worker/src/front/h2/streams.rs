@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    future::poll_fn,
     pin::pin,
     rc::Rc,
     task::{Context, Poll, Waker},
@@ -13,7 +12,7 @@ use h2::{RecvStream, server::SendResponse};
 
 use super::{Connection, MAX_HANDLERS, exchange::H2Reply};
 use crate::{
-    body::{H2Data, H2Source},
+    body::{Gatherer, H2Data, H2Source},
     dispatch,
     handler::Services,
     http::{
@@ -88,7 +87,8 @@ impl Streams {
         respond: SendResponse<H2Data>,
     ) -> impl Future<Output = ()> + use<> {
         let (head, body) = request.into_parts();
-        let mut body = H2Source::new(body);
+        let gatherer = Gatherer::default();
+        let mut body = H2Source::new(body, &gatherer);
         let (mut request, flaw) =
             read_request(&head, body.has_ended(), self.services.plan.config.server.max_header_size);
         request.client = self.client.clone();
@@ -97,8 +97,15 @@ impl Streams {
         let streams = Rc::clone(self);
         async move {
             let mut reply = H2Reply::new(respond, &request, &streams.send_timeout);
-            if !reply.is_reset().await {
-                streams.dispatch(&mut request, flaw, &mut body, &mut reply).await;
+            let Self { services, listener, .. } = *streams;
+            match flaw {
+                _ if reply.is_reset().await => {}
+                None => {
+                    gatherer
+                        .beside(pin!(dispatch::serve(services, listener, &mut request, &mut body, &mut reply)))
+                        .await
+                }
+                Some(flaw) => Box::pin(refuse(services, flaw, &request, &mut reply)).await,
             }
             let was_reset = !reply.is_finished() && reply.is_reset().await;
             if !reply.is_finished() && !was_reset {
@@ -106,27 +113,6 @@ impl Streams {
             }
             streams.end(was_reset);
         }
-    }
-
-    async fn dispatch(&self, request: &mut Request, flaw: Option<Flaw>, body: &mut H2Source, reply: &mut H2Reply<'_>) {
-        if let Some(flaw) = flaw {
-            reply.is_malformed = matches!(flaw, Flaw::Malformed(_));
-            let refusal = match flaw {
-                Flaw::Malformed(reason) => Refusal::bad_request(reason),
-                Flaw::Refused(refusal) => refusal,
-            };
-            return Box::pin(dispatch::refuse(self.services, refusal, request, reply)).await;
-        }
-        let mut gather = body.gatherer();
-        let mut serving = pin!(dispatch::serve(self.services, self.listener, request, body, reply));
-        poll_fn(|context| {
-            let served = serving.as_mut().poll(context);
-            if served.is_pending() {
-                gather(context);
-            }
-            served
-        })
-        .await;
     }
 
     fn end(&self, was_reset: bool) {
@@ -141,4 +127,13 @@ impl Streams {
             self.connection_task.replace(Waker::noop().clone()).wake();
         }
     }
+}
+
+async fn refuse(services: &'static Services, flaw: Flaw, request: &Request, reply: &mut H2Reply<'_>) {
+    reply.is_malformed = matches!(flaw, Flaw::Malformed(_));
+    let refusal = match flaw {
+        Flaw::Malformed(reason) => Refusal::bad_request(reason),
+        Flaw::Refused(refusal) => refusal,
+    };
+    dispatch::refuse(services, refusal, request, reply).await;
 }

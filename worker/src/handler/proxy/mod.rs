@@ -4,10 +4,11 @@ mod backlog;
 mod heads;
 mod pump;
 mod relay;
+mod replay;
 mod upload;
 
 use backlog::Backlog;
-use conf::{Protocol, Route};
+use conf::Route;
 use relay::Relay;
 use upload::Upload;
 
@@ -40,8 +41,7 @@ impl<'a> Forwarding<'a> {
         }
         let mut upload = match request.has_body() {
             false => Upload::None,
-            true if self.takes_whole_body() => Box::pin(Upload::take_whole(body, self.services, settings)).await?,
-            true => Upload::Streamed { begun: false },
+            true => Box::pin(self.upload(body)).await?,
         };
         let fields = heads::request_fields(self);
         let length = upload.length(request);
@@ -60,11 +60,18 @@ impl<'a> Forwarding<'a> {
         }
     }
 
-    /// gRPC streams both ways, so its body cannot be waited for.
-    fn takes_whole_body(self) -> bool {
+    /// HTTP/2 and gRPC stream both ways, so their bodies cannot be waited for.
+    async fn upload(self, body: &mut impl Source) -> Result<Upload, Failure> {
+        let settings = &*self.route.settings;
         let is_grpc =
-            || self.request.fields.get(Name::ContentType).is_some_and(|kind| kind.starts_with(b"application/grpc"));
-        self.route.settings.buffer_request && !matches!(self.upstream.config.protocol, Protocol::H2c) && !is_grpc()
+            self.request.fields.get(Name::ContentType).is_some_and(|kind| kind.starts_with(b"application/grpc"));
+        if self.upstream.speaks_h2(&settings.timeouts).await {
+            Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })
+        } else if is_grpc || !settings.buffer_request {
+            Ok(Upload::Streamed { begun: false, recording: None })
+        } else {
+            Upload::take_whole(body, self.services, settings).await
+        }
     }
 
     /// Gives the app's head if that asks for a file to be sent instead.

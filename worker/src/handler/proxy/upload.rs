@@ -4,7 +4,10 @@ use std::{io, time::Duration};
 
 use conf::Settings;
 
-use super::pump::{self, Activity, Broke};
+use super::{
+    pump::{self, Activity, Broke},
+    replay::{Recording, Replay},
+};
 use crate::{
     body::{Piece, Sink, Source},
     fs::Spool,
@@ -20,9 +23,10 @@ const MAX_IN_MEMORY: usize = 128 << 10;
 
 pub enum Upload {
     None,
-    /// It is read from the client as the upstream takes it, and so only once.
+    /// It is read from the client as the upstream takes it, and so only once, but for what is recorded.
     Streamed {
         begun: bool,
+        recording: Option<Box<Recording>>,
     },
     Whole(Box<Whole>),
 }
@@ -70,7 +74,7 @@ impl Upload {
     }
 
     pub fn can_repeat(&self) -> bool {
-        !matches!(self, Self::Streamed { begun: true })
+        !matches!(self, Self::Streamed { begun: true, recording: None })
     }
 
     /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeouts.body`.
@@ -85,17 +89,11 @@ impl Upload {
         match self {
             Self::None => sink.finish(None).await.map_err(Broke::Sink),
             Self::Whole(whole) => Box::pin(whole.send(sink)).await.map(|()| count(whole.len())).map_err(Broke::Sink),
-            Self::Streamed { begun } => {
+            Self::Streamed { begun, recording } => {
                 *begun = true;
-                Box::pin(pump::pump(
-                    body,
-                    sink,
-                    activity,
-                    count,
-                    || activity.stalls(attempt.timeouts.body),
-                    pump::never,
-                ))
-                .await
+                let stalls = || activity.stalls(attempt.timeouts.body);
+                Box::pin(pump::pump(&mut Replay::new(body, recording), sink, activity, count, stalls, pump::never))
+                    .await
             }
         }
     }

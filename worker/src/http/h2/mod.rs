@@ -13,3 +13,9 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub fn may_be_preface(input: &[u8]) -> bool {
     input.starts_with(PREFACE) || PREFACE.starts_with(input)
 }
+
+/// The limit to give `h2` for heads of at most `max_head`. It counts 32 more bytes for each field, and refuses with no
+/// page and no word of the setting. So it gets some slack, and we do the counting.
+pub fn header_list_size(max_head: usize) -> u32 {
+    u32::try_from(max_head.saturating_mul(2).saturating_add(32 * super::h1::MAX_FIELDS)).unwrap_or(u32::MAX)
+}

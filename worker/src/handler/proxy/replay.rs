@@ -1,0 +1,54 @@
+//! Keeps the start of a streamed body, so that a request which an HTTP/2 server turns down unread can be sent again.
+
+use std::{io, mem};
+
+use crate::{
+    body::{Piece, Source},
+    http::Fields,
+};
+
+const MAX_RECORDED: usize = 64 << 10;
+
+/// All that has been read of a body.
+#[derive(Default)]
+pub struct Recording {
+    bytes: Vec<u8>,
+    trailers: Option<Fields>,
+}
+
+/// Gives what is recorded, then goes on with the body. It drops the recording once that would grow too long.
+pub struct Replay<'a, S> {
+    body: &'a mut S,
+    recording: &'a mut Option<Box<Recording>>,
+    at_start: bool,
+}
+
+impl<'a, S> Replay<'a, S> {
+    pub fn new(body: &'a mut S, recording: &'a mut Option<Box<Recording>>) -> Self {
+        let at_start = recording.as_ref().is_some_and(|recording| !recording.bytes.is_empty());
+        Self { body, recording, at_start }
+    }
+}
+
+impl<S: Source> Source for Replay<'_, S> {
+    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+        if mem::take(&mut self.at_start) {
+            return Ok(self.recording.as_ref().map(|recording| Piece::Bytes(&recording.bytes)));
+        }
+        let piece = self.body.next(splice).await?;
+        match (&piece, &mut *self.recording) {
+            (None, _) => {}
+            (Some(Piece::Bytes(bytes)), Some(recording)) if recording.bytes.len() + bytes.len() <= MAX_RECORDED => {
+                recording.bytes.extend_from_slice(bytes);
+            }
+            (Some(_), recording) => *recording = None,
+        }
+        Ok(piece)
+    }
+
+    fn trailers(&mut self) -> Option<Fields> {
+        let Some(recording) = self.recording else { return self.body.trailers() };
+        recording.trailers = recording.trailers.take().or_else(|| self.body.trailers());
+        recording.trailers.clone()
+    }
+}

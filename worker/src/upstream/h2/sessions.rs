@@ -1,0 +1,122 @@
+//! The HTTP/2 connections to one server.
+
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    rc::Rc,
+};
+
+use conf::{Keepalive, Protocol};
+
+use super::session::{Lease, MAX_STREAMS, Session};
+use crate::{runtime::Event, upstream::link::Link};
+
+/// What a server spoke on its latest connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Speaks {
+    /// ALPN has yet to tell.
+    Unknown,
+    H1,
+    H2 {
+        streams: usize,
+    },
+}
+
+/// The oldest is filled first, so that the newest can expire when the load falls.
+pub struct Sessions {
+    config: Keepalive,
+    speaks: Cell<Speaks>,
+    open: RefCell<Vec<Rc<Session>>>,
+    /// Requests that have found no room, and how many of them are connecting.
+    wanting: Cell<usize>,
+    connecting: Cell<usize>,
+    changed: Event,
+}
+
+impl Sessions {
+    pub fn new(upstream: &conf::Upstream) -> Self {
+        let speaks = match upstream.protocol {
+            Protocol::Https(_) => Speaks::Unknown,
+            Protocol::H2c => Speaks::H2 { streams: MAX_STREAMS },
+            Protocol::Http | Protocol::FastCgi => Speaks::H1,
+        };
+        Self {
+            config: upstream.keepalive,
+            speaks: Cell::new(speaks),
+            open: RefCell::default(),
+            wanting: Cell::new(0),
+            connecting: Cell::new(0),
+            changed: Event::default(),
+        }
+    }
+
+    pub fn speaks(&self) -> Speaks {
+        self.speaks.get()
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        self.open.borrow().iter().find_map(Session::lease)
+    }
+
+    /// Runs `connect`, unless the connections that others are making will have room. The caller bounds the wait.
+    pub(in crate::upstream) async fn join_or(
+        &self,
+        connect: impl Future<Output = io::Result<Link>>,
+    ) -> io::Result<Link> {
+        let _wanting = Counted::new(&self.wanting, &self.changed);
+        let chance = || {
+            let streams = match self.speaks() {
+                Speaks::Unknown => MAX_STREAMS,
+                Speaks::H1 => 1,
+                Speaks::H2 { streams } => streams,
+            };
+            self.lease().map(Some).or((self.connecting.get() * streams < self.wanting.get()).then_some(None))
+        };
+        if let Some(lease) = self.changed.wait_for(chance).await {
+            return Ok(Link::H2(lease));
+        }
+        let _connecting = Counted::new(&self.connecting, &self.changed);
+        let link = connect.await?;
+        self.speaks.set(match &link {
+            Link::H2(lease) => {
+                let (session, streams) = lease.share(self.config.idle);
+                let mut open = self.open.borrow_mut();
+                open.retain(|session| session.is_kept());
+                open.push(session);
+                Speaks::H2 { streams }
+            }
+            _ => Speaks::H1,
+        });
+        Ok(link)
+    }
+
+    /// Closes the idle connections past `keepalive.max`.
+    pub fn trim(&self) {
+        self.keep_idle(self.config.max);
+    }
+
+    pub fn keep_idle(&self, most: usize) {
+        let open = self.open.borrow();
+        if open.len() > most {
+            let idle = open.iter().filter(|session| session.is_kept() && session.is_idle());
+            idle.skip(most).for_each(|session| session.retire());
+        }
+    }
+}
+
+/// Adds one to a count for as long as it lives, and tells those who wait when it goes.
+struct Counted<'a>(&'a Cell<usize>, &'a Event);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a Cell<usize>, changed: &'a Event) -> Self {
+        count.set(count.get() + 1);
+        Self(count, changed)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - 1);
+        self.1.notify();
+    }
+}
