@@ -4,6 +4,7 @@ pub mod error_page;
 mod failure;
 mod fixed;
 mod proxy;
+mod status;
 
 use conf::{Action, Route};
 pub use failure::Failure;
@@ -21,6 +22,7 @@ use crate::{
 pub struct Services {
     pub plan: &'static Plan,
     pub upstreams: Upstreams,
+    pub inquiry: status::Inquiry,
     spool_space: SpoolSpace,
 }
 
@@ -29,6 +31,7 @@ impl Services {
         let services: &Self = Box::leak(Box::new(Self {
             plan,
             upstreams: Upstreams::new(plan),
+            inquiry: status::Inquiry::default(),
             spool_space: SpoolSpace::new(&plan.config.server),
         }));
         services.upstreams.start();
@@ -61,6 +64,7 @@ pub async fn run(
 
         Action::Php(_) => Err(Status::NOT_IMPLEMENTED.into()),
 
-        Action::Metrics | Action::Status => Err(Status::NOT_IMPLEMENTED.into()),
+        Action::Metrics => Box::pin(status::metrics(&services.inquiry, request, reply)).await,
+        Action::Status => Box::pin(status::page(&services.inquiry, request, reply)).await,
     }
 }

@@ -65,6 +65,8 @@ async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
     }
+    // A stalled log may hold the worker up until the master kills it.
+    measure::report_news(connections);
     // Nothing is left to do about a log or a master that does not listen.
     future::or(log::flush(), runtime::sleep(drain::LAST_WORDS)).await;
     measure::report(connections);

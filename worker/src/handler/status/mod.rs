@@ -1,0 +1,68 @@
+//! `metrics = true` and `status = true`: the whole server's figures, for Prometheus and for a browser.
+
+mod inquiry;
+mod page;
+mod prometheus;
+
+use std::rc::Rc;
+
+pub use inquiry::Inquiry;
+
+use super::Failure;
+use crate::{
+    body::{Piece, Reply},
+    http::{Method, Name, Request, Response, Status},
+    log::log,
+    metrics::Totals,
+    runtime,
+};
+
+/// So much text is rendered in one turn of the loop.
+const CHUNK: usize = 32 << 10;
+
+pub async fn metrics(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+    only_get(request)?;
+    let totals = totals(inquiry).await?;
+    reply.start(head("text/plain; version=0.0.4; charset=utf-8"))?;
+    let mut blocks = prometheus::blocks(&totals).filter(|block| !block.is_empty()).peekable();
+    while blocks.peek().is_some() {
+        let mut chunk = String::new();
+        while let Some(block) = blocks.next_if(|_| chunk.len() < CHUNK) {
+            chunk += &block;
+        }
+        reply.send(Piece::Bytes(chunk.as_bytes())).await?;
+        runtime::yield_now().await;
+    }
+    Ok(reply.finish(None).await?)
+}
+
+/// The page asks its own URL for the figures, so it needs no second route and no knowledge of its path.
+pub async fn page(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+    only_get(request)?;
+    let head = |content_type| head(content_type).with(Name::Vary, "Accept");
+    if request.fields.lists(Name::Accept, "application/json") {
+        let json = serde_json::to_vec(&*totals(inquiry).await?).expect("totals have only text for keys");
+        return Ok(reply.whole(head("application/json"), &json).await?);
+    }
+    let mut response = head("text/html; charset=utf-8");
+    response.fields.push_field(page::policy());
+    Ok(reply.whole(response, page::html().as_bytes()).await?)
+}
+
+fn only_get(request: &Request) -> Result<(), Failure> {
+    match request.method {
+        Method::Get | Method::Head => Ok(()),
+        _ => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
+    }
+}
+
+async fn totals(inquiry: &Inquiry) -> Result<Rc<Totals>, Status> {
+    inquiry.totals().await.map_err(|error| {
+        log!(Warn, "the master has not answered with the metrics: {error}");
+        Status::SERVICE_UNAVAILABLE
+    })
+}
+
+fn head(content_type: &str) -> Response {
+    Response::new(Status::OK, None).with(Name::ContentType, content_type).with(Name::CacheControl, "no-store")
+}

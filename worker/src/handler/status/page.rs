@@ -1,0 +1,32 @@
+//! The status page as one document, with a policy that lets it load nothing else.
+
+use std::sync::LazyLock;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::{http::Field, metrics::Histogram};
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+pub fn html() -> &'static str {
+    static HTML: LazyLock<String> = LazyLock::new(|| {
+        include_str!("page.html")
+            .replace("$BOUNDS", &format!("{:?}", Histogram::BOUNDS_US))
+            .replace("$STYLE", STYLE)
+            .replace("$SCRIPT", SCRIPT)
+    });
+    &HTML
+}
+
+pub fn policy() -> Field<'static> {
+    static POLICY: LazyLock<String> = LazyLock::new(|| {
+        let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes())));
+        format!(
+            "default-src 'none'; connect-src 'self'; img-src data:; style-src 'sha256-{style}'; \
+             script-src 'sha256-{script}'"
+        )
+    });
+    Field::new(b"Content-Security-Policy", POLICY.as_bytes())
+}

@@ -1,0 +1,192 @@
+//! The totals in Prometheus's text format, version 0.0.4.
+
+use std::{
+    collections::BTreeMap,
+    fmt::{Display, Write},
+    iter::once,
+};
+
+use crate::metrics::{Histogram, Totals, Traffic, Vitals, WorkerState};
+
+type Blocks<'a> = Box<dyn Iterator<Item = String> + 'a>;
+
+/// The text in small pieces, each rendered only when it is asked for.
+pub fn blocks(totals: &Totals) -> impl Iterator<Item = String> {
+    [server(totals), sites(totals), upstreams(totals), workers(totals)].into_iter().flatten().flatten()
+}
+
+fn server(totals: &Totals) -> Vec<Blocks<'_>> {
+    let all = || once((String::new(), totals));
+    vec![
+        gauge("build_info", "The master's release.", all(), |out, it| out.put_by("version", &it.version, 1)),
+        gauge("start_time_seconds", "When counting began.", all(), |out, it| out.put(it.started)),
+        gauge("generation", "Goes up at each reload and upgrade.", all(), |out, it| out.put(it.generation)),
+        gauge("workers", "Living workers.", all(), |out, it| {
+            for state in [WorkerState::Starting, WorkerState::Serving, WorkerState::Draining] {
+                out.put_by("state", state.name(), it.workers.iter().filter(|worker| worker.state == state).count());
+            }
+        }),
+        gauge("connections", "Open connections from clients.", all(), |out, it| out.put_all("state", it.connections())),
+        counter("connections_accepted_total", "Connections accepted.", all(), |out, it| out.put(it.work().accepted)),
+        counter("log_lines_dropped_total", "Lines that a log did not take.", all(), |out, it| {
+            out.put(it.work().dropped_log_lines);
+        }),
+    ]
+}
+
+fn sites(totals: &Totals) -> Vec<Blocks<'_>> {
+    let all = || totals.sites.iter().map(|(name, traffic)| (label("site", name), traffic));
+    vec![
+        counter("requests_total", "Requests that have ended.", all(), Samples::statuses),
+        counter("received_bytes_total", "Bytes of request bodies.", all(), |out, it| out.put(it.received)),
+        counter("sent_bytes_total", "Bytes of response bodies.", all(), |out, it| out.put(it.sent)),
+        family("histogram", "request_duration_seconds", "From head to last byte.", all(), Samples::latency),
+    ]
+}
+
+fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
+    let all = || totals.upstreams.iter().map(|(name, upstream)| (label("upstream", name), upstream));
+    let answers = || all().map(|(labels, upstream)| (labels, &upstream.answers));
+    let servers = || totals.servers.iter().map(|(name, servers)| (label("upstream", name), servers));
+    vec![
+        counter("upstream_responses_total", "Attempts that were answered.", answers(), Samples::statuses),
+        counter("upstream_failures_total", "Attempts that failed.", all(), |out, it| {
+            out.put_all("cause", &it.failures)
+        }),
+        counter("upstream_sent_bytes_total", "Bytes of request bodies.", answers(), |out, it| out.put(it.sent)),
+        counter("upstream_received_bytes_total", "Bytes of answers' bodies.", answers(), |out, it| {
+            out.put(it.received)
+        }),
+        counter("upstream_connections_total", "The connections that attempts had.", all(), |out, it| {
+            out.put_all("reused", [(false, it.opened), (true, it.reused)]);
+        }),
+        family("histogram", "upstream_duration_seconds", "Until an answer's head.", answers(), Samples::latency),
+        gauge("upstream_server_up", "Whether a server is healthy.", servers(), |out, it| {
+            out.put_all("server", it.iter().map(|server| (&server.address, u8::from(server.up))));
+        }),
+        gauge("upstream_server_in_flight", "Requests that a server has in hand.", servers(), |out, it| {
+            out.put_all("server", it.iter().map(|server| (&server.address, server.in_flight)));
+        }),
+    ]
+}
+
+/// A label names a slot and not a process, so that reloads make no new series and reset none.
+fn workers(totals: &Totals) -> Vec<Blocks<'_>> {
+    let work = || totals.slots.iter().enumerate().map(|(slot, work)| (label("worker", slot), work));
+    let vitals = || {
+        let mut slots: BTreeMap<usize, Vec<&Vitals>> = BTreeMap::new();
+        totals.workers.iter().for_each(|worker| slots.entry(worker.slot).or_default().push(&worker.vitals));
+        slots.into_iter().map(|(slot, vitals)| (label("worker", slot), vitals))
+    };
+    vec![
+        counter("worker_requests_total", "Requests that have ended.", work(), |out, it| out.put(it.requests)),
+        counter("worker_busy_seconds_total", "Time in which the loop did not wait.", work(), |out, it| {
+            out.put(seconds(it.busy_us));
+        }),
+        gauge("worker_loop_lag_seconds", "The longest turn of the loop in the last 15 s.", vitals(), |out, it| {
+            out.put(seconds(it.iter().map(|vitals| vitals.lag_us).max().unwrap_or(0)));
+        }),
+        gauge("worker_queued_jobs", "Jobs that wait for a thread of the pool.", vitals(), |out, it| {
+            let mut lanes: BTreeMap<_, u64> = BTreeMap::new();
+            it.iter()
+                .flat_map(|vitals| &vitals.queued)
+                .for_each(|(lane, jobs)| *lanes.entry(lane).or_default() += jobs);
+            out.put_all("lane", lanes);
+        }),
+        counter("worker_file_cache_lookups_total", "Look-ups in the file cache.", work(), |out, it| {
+            out.put_all("result", [("hit", it.cache_hits), ("miss", it.cache_misses)]);
+        }),
+        gauge("worker_file_cache_bytes", "What the file cache holds.", vitals(), |out, it| {
+            out.put(it.iter().map(|vitals| vitals.cache_bytes).sum::<u64>());
+        }),
+    ]
+}
+
+/// Things that a metric is about, each with its labels.
+trait Subjects<'a, T>: Iterator<Item = (String, T)> + 'a {}
+impl<'a, T, I: Iterator<Item = (String, T)> + 'a> Subjects<'a, T> for I {}
+
+type Sample<T> = fn(&mut Samples, T);
+
+fn counter<'a, T: 'a>(name: &'static str, help: &str, all: impl Subjects<'a, T>, sample: Sample<T>) -> Blocks<'a> {
+    family("counter", name, help, all, sample)
+}
+
+fn gauge<'a, T: 'a>(name: &'static str, help: &str, all: impl Subjects<'a, T>, sample: Sample<T>) -> Blocks<'a> {
+    family("gauge", name, help, all, sample)
+}
+
+fn family<'a, T: 'a>(
+    kind: &str,
+    name: &'static str,
+    help: &str,
+    all: impl Subjects<'a, T>,
+    sample: Sample<T>,
+) -> Blocks<'a> {
+    let samples = all.map(move |(labels, subject)| {
+        let mut samples = Samples { text: String::new(), name, labels };
+        sample(&mut samples, subject);
+        samples.text
+    });
+    Box::new(once(format!("# HELP turnpike_{name} {help}\n# TYPE turnpike_{name} {kind}\n")).chain(samples))
+}
+
+/// The lines of one metric for one subject.
+struct Samples {
+    text: String,
+    name: &'static str,
+    labels: String,
+}
+
+impl Samples {
+    fn put(&mut self, value: impl Display) {
+        self.line("", "", value);
+    }
+
+    fn put_by(&mut self, name: &str, key: impl Display, value: impl Display) {
+        self.line("", &label(name, key), value);
+    }
+
+    fn put_all(&mut self, name: &str, values: impl IntoIterator<Item = (impl Display, impl Display)>) {
+        values.into_iter().for_each(|(key, value)| self.put_by(name, key, value));
+    }
+
+    fn statuses(&mut self, traffic: &Traffic) {
+        self.put_all("code", traffic.statuses.iter().copied());
+    }
+
+    fn latency(&mut self, traffic: &Traffic) {
+        let [under @ .., all] = traffic.latency.cumulative();
+        for (bound, count) in Histogram::BOUNDS_US.into_iter().zip(under) {
+            self.line("_bucket", &label("le", seconds(bound)), count);
+        }
+        self.line("_bucket", r#"le="+Inf""#, all);
+        self.line("_sum", "", seconds(traffic.latency.sum_us));
+        self.line("_count", "", all);
+    }
+
+    fn line(&mut self, suffix: &str, extra: &str, value: impl Display) {
+        let Self { text, name, labels } = self;
+        // Writing to a string cannot fail.
+        let _ = match (labels.as_str(), extra) {
+            ("", "") => writeln!(text, "turnpike_{name}{suffix} {value}"),
+            (one, "") | ("", one) => writeln!(text, "turnpike_{name}{suffix}{{{one}}} {value}"),
+            _ => writeln!(text, "turnpike_{name}{suffix}{{{labels},{extra}}} {value}"),
+        };
+    }
+}
+
+fn label(name: &str, value: impl Display) -> String {
+    let mut label = format!("{name}=\"");
+    for character in value.to_string().chars() {
+        match character {
+            '\\' | '"' | '\n' => label.extend(character.escape_default()),
+            _ => label.push(character),
+        }
+    }
+    label + "\""
+}
+
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}
