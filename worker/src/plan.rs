@@ -4,7 +4,7 @@ use std::thread;
 
 use conf::{Config, Report};
 
-use crate::{net::tls::Tls, password::PasswordFiles};
+use crate::{fs::ErrorPages, net::tls::Tls, password::PasswordFiles};
 
 /// A config, with the files that it names read and checked.
 pub struct Plan {
@@ -13,6 +13,7 @@ pub struct Plan {
     /// How many workers run on it.
     pub workers: usize,
     pub(crate) tls: Tls,
+    pub(crate) error_pages: ErrorPages,
     pub(crate) passwords: PasswordFiles,
 }
 
@@ -23,6 +24,7 @@ impl Plan {
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = Tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
-        (!report.has_errors()).then_some(Self { config, workers, tls, passwords })
+        let error_pages = ErrorPages::load(&config, report);
+        (!report.has_errors()).then_some(Self { config, error_pages, workers, tls, passwords })
     }
 }

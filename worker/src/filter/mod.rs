@@ -1,8 +1,12 @@
 //! What a route's settings do to the bodies and heads that pass through it.
 
+pub mod compress;
+pub mod encoder;
 pub mod headers;
+mod pace;
 mod request_body;
 mod response;
+mod shape;
 
 pub use request_body::{Limited, TOO_LARGE};
 pub use response::Filtered;

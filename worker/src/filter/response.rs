@@ -4,7 +4,10 @@ use std::{io, time::Duration};
 
 use conf::Settings;
 
-use super::headers;
+use super::{
+    headers,
+    shape::{Outlet, Shaper},
+};
 use crate::{
     body::{Piece, Reply, Sink},
     http::{Fields, Method, Request, Response, Status},
@@ -14,6 +17,7 @@ pub struct Filtered<'a, R> {
     reply: &'a mut R,
     request: &'a Request,
     settings: &'a Settings,
+    shaper: Option<Box<Shaper>>,
     /// Set once the response has started.
     pub status: Option<Status>,
     /// Bytes of the body.
@@ -23,7 +27,17 @@ pub struct Filtered<'a, R> {
 impl<'a, R: Reply> Filtered<'a, R> {
     pub fn new(reply: &'a mut R, request: &'a Request, settings: &'a Settings) -> Self {
         reply.set_timeout(settings.timeouts.send);
-        Self { reply, request, settings, status: None, sent: 0 }
+        Self { reply, request, settings, shaper: None, status: None, sent: 0 }
+    }
+
+    /// Passes on what the shaper holds back.
+    async fn drain(&mut self, is_last: bool) -> io::Result<()> {
+        match &mut self.shaper {
+            Some(shaper) => {
+                Box::pin(shaper.drain(is_last, &mut Outlet { sink: self.reply, sent: &mut self.sent })).await
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -33,12 +47,17 @@ impl<R: Reply> Sink for Filtered<'_, R> {
     }
 
     fn splices(&self) -> bool {
-        self.reply.splices()
+        let may_shape =
+            if self.status.is_some() { self.shaper.is_some() } else { Shaper::is_configured(self.settings) };
+        !may_shape && self.reply.splices()
     }
 
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
         if self.request.method == Method::Head {
             return Ok(());
+        }
+        if let Some(shaper) = &mut self.shaper {
+            return Box::pin(shaper.send(piece, Outlet { sink: self.reply, sent: &mut self.sent })).await;
         }
         let length = piece.len();
         self.reply.send(piece).await?;
@@ -46,12 +65,14 @@ impl<R: Reply> Sink for Filtered<'_, R> {
         Ok(())
     }
 
-    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
-        self.reply.flush()
+    async fn flush(&mut self) -> io::Result<()> {
+        self.drain(false).await?;
+        self.reply.flush().await
     }
 
-    fn finish(&mut self, trailers: Option<Fields>) -> impl Future<Output = io::Result<()>> {
-        self.reply.finish(trailers)
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+        self.drain(true).await?;
+        self.reply.finish(trailers).await
     }
 }
 
@@ -62,6 +83,9 @@ impl<R: Reply> Reply for Filtered<'_, R> {
 
     fn start(&mut self, mut response: Response) -> io::Result<()> {
         headers::apply(&self.settings.response_headers, self.request, &mut response.fields);
+        if Shaper::is_configured(self.settings) {
+            self.shaper = Shaper::new(self.settings, self.request, &mut response);
+        }
         self.status = Some(response.status);
         self.reply.start(response)
     }

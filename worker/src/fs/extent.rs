@@ -4,13 +4,27 @@
 //! who cannot write the file. So bytes are first read with RWF_NOWAIT, or by the pool, and then count as warm for a
 //! moment. A file in demand pays for that once in a while, and not for each response.
 
-use std::{error::Error, fmt, future::poll_fn, io, os::fd::BorrowedFd, time::Duration};
+use std::{
+    error::Error,
+    fmt,
+    future::poll_fn,
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::FileExt,
+    },
+    time::Duration,
+};
 
 use nix::sys::sendfile::sendfile64;
 
-use super::{File, file::Warm};
+use super::{
+    File,
+    file::{Warm, shrunk},
+    on_disk,
+};
 use crate::{
-    runtime::{self, Buffer, Interest, Io, Lane, offload},
+    runtime::{self, Buffer, Interest, Io},
     sys::file::{Cold, read_at},
 };
 
@@ -43,7 +57,7 @@ impl Extent {
         if most == 0 {
             return Ok(0);
         }
-        poll_fn(|_| runtime::poll_budget()).await;
+        self.take_turn().await?;
         let count = match self.read_warm(buffer, most) {
             Ok(count @ 1..) => count,
             _ => {
@@ -65,7 +79,7 @@ impl Extent {
         while self.length > 0 && self.file.known_local() != Some(false) {
             // The wait comes first, since it may outlast the warmth.
             runtime::within(timeout, socket.until(Interest::Write)).await?;
-            poll_fn(|_| runtime::poll_budget()).await;
+            self.take_turn().await?;
             let count = warm.ahead_of(self.offset).min(self.length).min(MAX_SENT);
             if count == 0 {
                 warm = match self.find_warm() {
@@ -74,12 +88,30 @@ impl Extent {
                 };
                 continue;
             }
-            match self.send_some(std::os::fd::AsFd::as_fd(socket), count) {
+            match self.send_some(socket.as_fd(), count) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.exhausted(Interest::Write),
                 outcome => outcome?,
             }
         }
         Ok(())
+    }
+
+    /// All its bytes. For the pool.
+    pub(super) fn read_whole(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.length as usize];
+        self.file.as_std().read_exact_at(&mut bytes, self.offset)?;
+        self.file.verify()?;
+        Ok(bytes)
+    }
+
+    /// Waits for budget, and fails if the bytes are no longer those of the version that was promised.
+    async fn take_turn(&self) -> io::Result<()> {
+        poll_fn(|_| runtime::poll_budget()).await;
+        if self.file.is_unchanged() {
+            return Ok(());
+        }
+        let file = self.file.clone();
+        Box::pin(on_disk(move || file.verify())).await.map_err(read_error)
     }
 
     fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> io::Result<()> {
@@ -141,9 +173,10 @@ impl Extent {
                 return Err(shrunk());
             }
             let warmed = extent.file.is_local().then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
+            extent.file.verify()?;
             Ok((bytes, warmed.unwrap_or(0)))
         };
-        let (bytes, warmed) = offload(Lane::Disk, job).await.flatten().map_err(read_error)?;
+        let (bytes, warmed) = on_disk(job).await.map_err(read_error)?;
         Ok((bytes, self.note_warm(warmed)))
     }
 }
@@ -162,10 +195,6 @@ impl Error for ReadError {}
 
 fn read_error(cause: io::Error) -> io::Error {
     io::Error::other(ReadError(cause))
-}
-
-fn shrunk() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk")
 }
 
 /// Whether the sending of an extent failed for its file, and not for the peer.

@@ -1,13 +1,22 @@
 //! An open file that the loop and the pool share, and what is known of where its bytes are.
 
 use std::{
+    io,
     ops::Range,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    os::fd::AsFd,
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use nix::sys::statfs::fstatfs;
 
+use super::{
+    Stamp,
+    version::{Digest, hash_ends},
+};
 use crate::runtime::{self, Lane, Time};
 
 /// How long bytes that were just read are taken to stay in memory. The kernel evicts the pages that were used last
@@ -31,9 +40,47 @@ struct Shared {
     file: Option<std::fs::File>,
     is_local: OnceLock<bool>,
     warm: Mutex<Warm>,
+    watch: Option<Watch>,
+}
+
+/// The version that the readers of a file have been promised.
+#[derive(Debug)]
+struct Watch {
+    stamp: Stamp,
+    ends: Digest,
+    /// The turn in which it was last found unchanged.
+    seen: AtomicU64,
 }
 
 impl File {
+    /// For a file that others may write to.
+    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, ends: Digest) -> Self {
+        let watch = Some(Watch { stamp, ends, seen: AtomicU64::new(0) });
+        Self(Arc::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch }))
+    }
+
+    /// Whether it still has its length and date. It asks the kernel once in a turn.
+    pub(super) fn is_unchanged(&self) -> bool {
+        let turn = runtime::now().as_micros();
+        let Some(watch) = self.0.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else { return true };
+        let is_unchanged = Stamp::cached(self.as_std()).is_ok_and(|stamp| watch.matches(&stamp));
+        if is_unchanged {
+            watch.seen.store(turn, Relaxed);
+        }
+        is_unchanged
+    }
+
+    /// Fails unless the promised bytes are still there, as they are in a log that has only grown. For the pool.
+    pub(super) fn verify(&self) -> io::Result<()> {
+        let Some(watch) = &self.0.watch else { return Ok(()) };
+        let (stamp, length) = (Stamp::of(self.as_std())?, watch.stamp.length);
+        match watch.matches(&stamp) || stamp.length > length && hash_ends(self.as_std(), length)? == watch.ends {
+            true => Ok(()),
+            false if stamp.length < length => Err(shrunk()),
+            false => Err(io::Error::other("the file has been overwritten")),
+        }
+    }
+
     /// For the jobs of the pool.
     pub fn as_std(&self) -> &std::fs::File {
         self.0.file.as_ref().expect("a file is open until it is dropped")
@@ -41,8 +88,7 @@ impl File {
 
     /// Whether its file system is one of `LOCAL`. Only the pool may ask.
     pub(super) fn is_local(&self) -> bool {
-        let ask = || fstatfs(self.as_std()).is_ok_and(|system| LOCAL.contains(&(system.filesystem_type().0 as u32)));
-        *self.0.is_local.get_or_init(ask)
+        *self.0.is_local.get_or_init(|| is_local(self.as_std()))
     }
 
     /// What `is_local` has found, if it has been asked.
@@ -58,7 +104,7 @@ impl File {
 
 impl From<std::fs::File> for File {
     fn from(file: std::fs::File) -> Self {
-        Self(Arc::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default() }))
+        Self(Arc::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), watch: None }))
     }
 }
 
@@ -67,6 +113,22 @@ impl Drop for Shared {
         let file = self.file.take();
         Lane::Disk.detach(move || drop(file));
     }
+}
+
+impl Watch {
+    /// A file that is renamed or deleted keeps its bytes, though not all of its stamp.
+    fn matches(&self, stamp: &Stamp) -> bool {
+        (stamp.length, stamp.modified) == (self.stamp.length, self.stamp.modified)
+    }
+}
+
+/// For the pool.
+pub(super) fn is_local(file: impl AsFd) -> bool {
+    fstatfs(file).is_ok_and(|system| LOCAL.contains(&(system.filesystem_type().0 as u32)))
+}
+
+pub(super) fn shrunk() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk")
 }
 
 /// Bytes of a file that can be read without a wait.

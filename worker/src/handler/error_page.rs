@@ -1,23 +1,37 @@
-//! The body of a response that Turnpike makes itself.
+//! The body of an error that Turnpike answers itself: the operator's page, or a plain one of our own.
 
-use std::io;
+use std::{io, os::unix::ffi::OsStrExt};
 
 use conf::Settings;
 
 use crate::{
     Plan,
     body::Reply,
-    http::{Name, Response},
+    http::{Name, Response, html::Escaped, mime},
 };
+
+const STYLE: &str = ":root{color-scheme:light dark}\
+    body{font:1rem/1.5 system-ui,sans-serif;text-align:center;margin:30vh 1rem 0}h1{font-weight:500}";
 
 /// `reason` is a sentence of our own, with nothing of the request in it.
 pub async fn send(
-    _plan: &Plan,
-    _settings: &Settings,
+    plan: &Plan,
+    settings: &Settings,
     response: Response,
     reason: Option<&str>,
     reply: &mut impl Reply,
 ) -> io::Result<()> {
-    let page = format!("{}\n{}\n", response.status, reason.unwrap_or_default());
-    reply.whole(response.with(Name::ContentType, "text/plain; charset=utf-8"), page.as_bytes()).await
+    let status = response.status;
+    if let Some(page) = settings.error_pages.iter().find(|page| page.statuses.contains(&status.0))
+        && let Some(bytes) = plan.error_pages.get(&page.file.path)
+    {
+        let content_type = mime::of_path(page.file.path.as_os_str().as_bytes(), settings);
+        return reply.whole(response.with(Name::ContentType, content_type.as_bytes()), bytes).await;
+    }
+    let reason = reason.map(|reason| format!("<p>{}</p>\n", Escaped(reason))).unwrap_or_default();
+    let page = format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta name=\"viewport\" content=\"width=device-width\">\n\
+         <title>{status}</title>\n<style>{STYLE}</style>\n<h1>{status}</h1>\n{reason}"
+    );
+    reply.whole(response.with(Name::ContentType, "text/html; charset=utf-8"), page.as_bytes()).await
 }

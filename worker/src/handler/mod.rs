@@ -2,18 +2,19 @@
 
 pub mod error_page;
 mod failure;
+mod files;
 mod fixed;
 mod proxy;
 mod status;
 
-use conf::{Action, Route};
+use conf::{Action, Otherwise, Route};
 pub use failure::Failure;
 use proxy::Forwarding;
 
 use crate::{
     Plan,
     body::{Reply, Source},
-    fs::SpoolSpace,
+    fs::{Cache, SpoolSpace},
     http::{Request, Status},
     upstream::Upstreams,
 };
@@ -23,6 +24,8 @@ pub struct Services {
     pub plan: &'static Plan,
     pub upstreams: Upstreams,
     pub inquiry: status::Inquiry,
+    pub files: Cache,
+    listings: files::Listings,
     spool_space: SpoolSpace,
 }
 
@@ -32,6 +35,8 @@ impl Services {
             plan,
             upstreams: Upstreams::new(plan),
             inquiry: status::Inquiry::default(),
+            files: Cache::new(plan.config.server.file_cache),
+            listings: files::Listings::default(),
             spool_space: SpoolSpace::new(&plan.config.server),
         }));
         services.upstreams.start();
@@ -41,6 +46,7 @@ impl Services {
     /// Closes the descriptors that are only kept in case they are of use again.
     pub fn release_descriptors(&self) {
         crate::net::Pipe::close_spare();
+        self.files.release();
         self.upstreams.close_idle();
     }
 }
@@ -56,7 +62,14 @@ pub async fn run(
     match &route.action {
         Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await,
         Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await,
-        Action::Files { .. } => Err(Status::NOT_IMPLEMENTED.into()),
+        Action::Files { root, otherwise } => {
+            match (files::run(services, route, root, otherwise, request, reply).await?, otherwise) {
+                (files::Outcome::Missing, Otherwise::Proxy(upstream)) => {
+                    Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await
+                }
+                _ => Ok(()),
+            }
+        }
 
         Action::Proxy(upstream) => {
             Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await

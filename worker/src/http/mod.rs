@@ -1,10 +1,15 @@
 //! HTTP messages, whatever version carries them, and the codecs. Nothing here does I/O.
 
+pub mod coding;
+pub mod conditional;
 pub mod date;
 mod fields;
 pub mod h1;
 pub mod h2;
+pub mod html;
+pub mod mime;
 mod name;
+pub mod range;
 mod request;
 mod response;
 pub mod template;

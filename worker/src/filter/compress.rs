@@ -1,0 +1,133 @@
+//! `compress`: which responses are compressed as they pass, and the state of one that is.
+
+use std::{cell::Cell, io};
+
+use super::encoder::Encoder;
+use crate::{
+    http::{
+        Fields, Name, Request, Response, Status,
+        coding::{Accepted, Coding},
+        mime,
+    },
+    runtime::{self, Buffer, Lane, offload},
+};
+
+/// A shorter body gains less than its extra fields cost.
+const MIN_LENGTH: u64 = 256;
+/// How much is gathered for one job.
+const BATCH: usize = 64 << 10;
+/// Up to this much is compressed on the loop, in about the time that a trip to the pool takes.
+const MAX_ON_LOOP: usize = 8 << 10;
+/// What compressing a byte costs of a task's budget, against sending one.
+const COST_PER_BYTE: usize = 64;
+/// Bounds the memory of a worker's encoders. Further responses go out as they are.
+const MAX_ENCODERS: usize = 256;
+/// Event streams stay for hours, so they must not take all.
+const MAX_ENCODERS_FOR_EVENTS: usize = 64;
+
+thread_local! {
+    static ENCODERS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether a body with these fields may be compressed, and is worth it.
+pub fn suits(fields: &Fields, length: Option<u64>) -> bool {
+    length.is_none_or(|length| length >= MIN_LENGTH)
+        && fields.get(Name::ContentType).is_some_and(mime::is_compressible)
+        && !fields.has_any(&[Name::ContentEncoding, Name::ContentRange])
+        && !fields.lists(Name::CacheControl, "no-transform")
+}
+
+/// Holds input back until there is a batch or a flush. Each job ends with a flush, so the encoder holds nothing.
+pub struct Compressor {
+    coding: Coding,
+    /// Made by the first job, and away during each.
+    encoder: Option<Encoder>,
+    has_started: bool,
+    pub input: Buffer,
+}
+
+impl Compressor {
+    /// Makes the head that of the compressed body, if there is to be one.
+    pub fn negotiate(request: &Request, response: &mut Response) -> Option<Self> {
+        let fields = &mut response.fields;
+        if response.status == Status::NOT_MODIFIED {
+            confirm_weakened(request, fields);
+        }
+        let is_whole = response.status.allows_body() && response.status != Status::PARTIAL_CONTENT;
+        if !is_whole || !suits(fields, response.length) {
+            return None;
+        }
+        vary(fields);
+        let coding = Accepted::of(&request.fields).best(Coding::BY_SPEED)?;
+        let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
+        if ENCODERS.get() >= if is_events { MAX_ENCODERS_FOR_EVENTS } else { MAX_ENCODERS } {
+            return None;
+        }
+        response.length = None;
+        fields.retain(|field| {
+            field.known != Name::AcceptRanges && !field.is("Content-Digest") && !field.is("Repr-Digest")
+        });
+        fields.push(Name::ContentEncoding, coding.token());
+        if let Some(tag) = weakened(fields) {
+            fields.set(Name::ETag, tag);
+        }
+        ENCODERS.set(ENCODERS.get() + 1);
+        Some(Self { coding, encoder: None, has_started: false, input: Buffer::default() })
+    }
+
+    /// How much more input makes a batch.
+    pub fn room(&self) -> usize {
+        BATCH.saturating_sub(self.input.len())
+    }
+
+    /// Compresses the input. If the future is dropped, the stream is broken and later calls fail.
+    pub async fn run(&mut self, is_last: bool) -> io::Result<Vec<u8>> {
+        if self.input.is_empty() && !is_last {
+            return Ok(Vec::new());
+        }
+        let (coding, encoder, input) = (self.coding, self.encoder.take(), std::mem::take(&mut self.input));
+        if std::mem::replace(&mut self.has_started, true) && encoder.is_none() {
+            return Err(io::Error::other("the compression was interrupted"));
+        }
+        let job = move |input: &[u8]| -> io::Result<_> {
+            let mut encoder = encoder.map_or_else(|| Encoder::for_stream(coding), Ok)?;
+            Ok(if is_last { (encoder.finish(input)?, None) } else { (encoder.flush(input)?, Some(encoder)) })
+        };
+        let output;
+        (output, self.encoder) = if input.len() <= MAX_ON_LOOP {
+            runtime::spend(input.len() * COST_PER_BYTE);
+            job(&input)?
+        } else {
+            // The buffer comes back, since its memory belongs to this thread's pool.
+            offload(Lane::Cpu, move || (job(&input), input)).await?.0?
+        };
+        Ok(output)
+    }
+}
+
+impl Drop for Compressor {
+    fn drop(&mut self) {
+        ENCODERS.set(ENCODERS.get() - 1);
+    }
+}
+
+fn vary(fields: &mut Fields) {
+    if !fields.lists(Name::Vary, Name::AcceptEncoding.as_str()) && !fields.lists(Name::Vary, "*") {
+        let names: Vec<_> = fields.list(Name::Vary).chain([Name::AcceptEncoding.as_str().as_bytes()]).collect();
+        fields.set(Name::Vary, names.join(&b", "[..]));
+    }
+}
+
+/// A strong tag promises the same bytes (RFC 9110 section 8.8.1). The weak one still matches in `If-None-Match`.
+fn weakened(fields: &Fields) -> Option<Vec<u8>> {
+    fields.get(Name::ETag).filter(|tag| !tag.starts_with(b"W/")).map(|tag| [b"W/", tag].concat())
+}
+
+/// A 304 must name the tag that the client has stored, which we may have weakened.
+fn confirm_weakened(request: &Request, fields: &mut Fields) {
+    if let Some(tag) = weakened(fields).filter(|tag| request.fields.list(Name::IfNoneMatch).any(|theirs| theirs == tag))
+    {
+        fields.set(Name::ETag, tag);
+        vary(fields);
+    }
+}

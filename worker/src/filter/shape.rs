@@ -1,0 +1,95 @@
+//! The way of a body that is compressed, held to a rate, or both.
+
+use std::io;
+
+use conf::Settings;
+
+use super::{compress::Compressor, pace::Pace};
+use crate::{
+    body::{Piece, Sink},
+    http::{Method, Request, Response, Status},
+    runtime,
+};
+
+pub struct Shaper {
+    compressor: Option<Compressor>,
+    pace: Option<Pace>,
+}
+
+/// Where the shaped bytes go, and their count.
+pub struct Outlet<'a, S> {
+    pub sink: &'a mut S,
+    pub sent: &'a mut u64,
+}
+
+impl Shaper {
+    /// Whether some response under these settings may need one.
+    pub fn is_configured(settings: &Settings) -> bool {
+        settings.compress || settings.max_rate.is_some()
+    }
+
+    /// Changes the head to match. Gives `None` if the body passes as it is.
+    pub fn new(settings: &Settings, request: &Request, response: &mut Response) -> Option<Box<Self>> {
+        let compressor = settings.compress.then(|| Compressor::negotiate(request, response)).flatten();
+        let pace = settings.max_rate.filter(|_| response.status != Status::SWITCHING_PROTOCOLS).map(Pace::new);
+        let has_work = request.method != Method::Head && (compressor.is_some() || pace.is_some());
+        has_work.then(|| Box::new(Self { compressor, pace }))
+    }
+
+    pub async fn send(&mut self, mut piece: Piece<'_>, mut outlet: Outlet<'_, impl Sink>) -> io::Result<()> {
+        while let Some(compressor) = &mut self.compressor {
+            let room = compressor.room();
+            match &mut piece {
+                Piece::Bytes([]) => return Ok(()),
+                Piece::Bytes(bytes) => compressor.input.push(take(bytes, room)),
+                Piece::File(extent) if extent.length == 0 => return Ok(()),
+                Piece::File(extent) => drop(extent.read(&mut compressor.input, room).await?),
+                Piece::Pipe(_) => return Err(io::Error::other("bytes in a pipe cannot be compressed")),
+            }
+            if compressor.room() == 0 {
+                self.drain(false, &mut outlet).await?;
+            }
+        }
+        self.pass(piece, &mut outlet).await
+    }
+
+    /// Passes on what the compressor holds, and with `is_last` ends its stream.
+    pub async fn drain(&mut self, is_last: bool, outlet: &mut Outlet<'_, impl Sink>) -> io::Result<()> {
+        let Some(compressor) = &mut self.compressor else { return Ok(()) };
+        let output = compressor.run(is_last).await?;
+        if is_last {
+            self.compressor = None;
+        }
+        self.pass(Piece::Bytes(&output), outlet).await
+    }
+
+    async fn pass(&mut self, piece: Piece<'_>, outlet: &mut Outlet<'_, impl Sink>) -> io::Result<()> {
+        let most = self.pace.as_ref().map_or(u64::MAX, Pace::slice);
+        let mut rest = Some(piece).filter(|piece| piece.len() > 0);
+        while let Some(mut piece) = rest.take() {
+            if piece.len() > most {
+                let front = match &mut piece {
+                    Piece::Bytes(bytes) => Some(Piece::Bytes(take(bytes, most as usize))),
+                    Piece::File(extent) => Some(Piece::File(extent.split_front(most))),
+                    Piece::Pipe(_) => None,
+                };
+                rest = front.map(|front| std::mem::replace(&mut piece, front));
+            }
+            let length = piece.len();
+            if let Some(due) = self.pace.as_mut().map(|pace| pace.book(length)).filter(|&due| due > runtime::now()) {
+                outlet.sink.flush().await?;
+                runtime::sleep_until(due).await;
+            }
+            outlet.sink.send(piece).await?;
+            *outlet.sent += length;
+        }
+        Ok(())
+    }
+}
+
+/// Takes up to `most` off the front.
+fn take<'a>(bytes: &mut &'a [u8], most: usize) -> &'a [u8] {
+    let front;
+    (front, *bytes) = bytes.split_at(most.min(bytes.len()));
+    front
+}

@@ -1,0 +1,124 @@
+//! A file's compressed forms: those that lie beside it, and those that we make.
+
+use std::{io, rc::Rc, sync::Arc};
+
+use super::{Cache, Entry, Form, Found, Key, NEVER};
+use crate::{
+    fs::{Content, Kind, Root, Version, on_disk},
+    http::{
+        coding::{Accepted, Coding},
+        conditional::Validators,
+    },
+    runtime::{Lane, Time, now, offload, spawn},
+};
+
+/// A longer file is compressed as it is sent, since its first client would wait too long.
+const MAX_COMPRESSED: u64 = 8 << 20;
+
+/// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Siblings {
+    present: [bool; 3],
+    due: Time,
+}
+
+impl Entry {
+    /// Whether it is known that no precompressed file lies beside it.
+    pub fn is_alone(&self) -> bool {
+        self.siblings.get().is_some_and(|siblings| siblings.present == [false; 3] && now() < siblings.due)
+    }
+}
+
+impl Cache {
+    /// The best precompressed file beside `plain`. One that cannot be read is passed over.
+    pub async fn sibling(
+        &'static self,
+        root: Root,
+        path: &[u8],
+        plain: &Rc<Entry>,
+        accepted: Accepted,
+    ) -> Option<Rc<Entry>> {
+        accepted.best(Coding::BY_SIZE)?;
+        let present = self.siblings(root, path, plain).await;
+        let mut offered: [_; 3] = std::array::from_fn(|index| present[index].then_some(Coding::BY_SIZE[index]));
+        loop {
+            let coding = accepted.best(offered.into_iter().flatten())?;
+            if let Ok(Found::File(entry)) = self.find(Key { root, path, form: Form::Sibling(coding) }).await {
+                return Some(entry);
+            }
+            offered = offered.map(|offer| offer.filter(|&other| other != coding));
+        }
+    }
+
+    /// `plain` as `encode` compresses it, once for each version. `None` if that could not be kept or made.
+    pub async fn compressed(
+        &'static self,
+        root: Root,
+        path: &[u8],
+        plain: &Entry,
+        coding: Coding,
+        encode: fn(Coding, &[u8]) -> io::Result<Vec<u8>>,
+    ) -> Option<Rc<Entry>> {
+        let Version { content, validators, .. } = &plain.version;
+        if content.len() > MAX_COMPRESSED.min(self.limits.size / 4) {
+            return None;
+        }
+        let key = Key { root, path, form: Form::Compressed(coding) };
+        let stem = validators.tag.trim_end_matches('"');
+        let is_current = |entry: &Rc<Entry>| {
+            let theirs = &entry.version.validators;
+            theirs.tag.starts_with(stem) && theirs.modified == validators.modified
+        };
+        if let Some(entry) = self.kept(key).filter(is_current) {
+            self.renew(key, &entry);
+            return Some(entry);
+        }
+        let validators = Validators { tag: format!("{stem}.{}\"", coding.token()).into(), ..*validators };
+        let (owned, content) = (key.owned(), content.clone());
+        let job = async move {
+            let bytes = whole(content).await?;
+            let content = Content::Held(offload(Lane::Cpu, move || encode(coding, &bytes).map(Arc::from)).await??);
+            Ok(Found::File(self.keep(owned, Version { content, validators, stamp: None, is_local: true })))
+        };
+        match self.flights.join(key.owned(), job).outcome().await {
+            Ok(Found::File(entry)) => Some(entry).filter(is_current),
+            _ => None,
+        }
+    }
+
+    /// Only a client that takes a coding pays for the look, and only the first waits for the pool.
+    async fn siblings(&self, root: Root, path: &[u8], plain: &Rc<Entry>) -> [bool; 3] {
+        let known = plain.siblings.get();
+        if let Some(known) = known.filter(|known| now() < known.due) {
+            return known.present;
+        }
+        let paths = Coding::BY_SIZE.map(|coding| [path, coding.suffix().as_bytes()].concat());
+        let seen = paths.each_ref().map(|path| root.glance(path));
+        let (entry, check_every) = (Rc::clone(plain), self.limits.check_every);
+        let is_seen = seen.iter().all(Option::is_some);
+        let look = async move {
+            let ask = move || Ok(paths.map(|path| root.stamp(&path).ok()));
+            let stamps = if is_seen { seen } else { on_disk(ask).await.unwrap_or(seen) };
+            let present = stamps.map(|stamp| stamp.is_some_and(|stamp| stamp.kind == Kind::File));
+            entry.siblings.set(Some(Siblings { present, due: now() + check_every }));
+            present
+        };
+        match known {
+            Some(known) if !is_seen && !check_every.is_zero() => {
+                plain.siblings.set(Some(Siblings { due: NEVER, ..known }));
+                spawn(async {
+                    look.await;
+                });
+                known.present
+            }
+            _ => look.await,
+        }
+    }
+}
+
+async fn whole(content: Content) -> io::Result<Arc<[u8]>> {
+    match content {
+        Content::Held(bytes) => Ok(bytes),
+        Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await,
+    }
+}

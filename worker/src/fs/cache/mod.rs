@@ -1,0 +1,285 @@
+//! What the pool has fetched, kept so that a hit never leaves the loop: the bytes of small files, and descriptors for
+//! large ones. Misses are not kept, since the kernel knows them.
+
+mod encoded;
+mod flight;
+mod shelf;
+
+use std::{
+    borrow::Cow,
+    cell::{Cell, OnceCell, RefCell},
+    io,
+    rc::Rc,
+    time::Duration,
+};
+
+use conf::FileCache;
+use flight::Flights;
+use nix::sys::resource::{Resource, getrlimit};
+use shelf::Shelf;
+
+use super::{
+    Content, Kind, Root, Version, on_disk,
+    version::{Loaded, load},
+};
+use crate::{
+    http::{Fields, coding::Coding},
+    net::is_shortage,
+    phase::{self, Phase},
+    runtime::{self, Time, now, spawn},
+};
+
+/// The most descriptors that are kept, and the share of the process's limit that they may take.
+const MAX_DESCRIPTORS: u64 = 1024;
+const DESCRIPTOR_SHARE: u64 = 16;
+/// About what an entry takes beyond its path and content.
+const OVERHEAD: u64 = 768;
+/// A descriptor that nobody uses is closed after this long, since it keeps a deleted file's space.
+const MAX_IDLE: Duration = Duration::from_secs(10);
+/// A file counts as in demand if it is asked for this soon after its check falls due.
+const IN_DEMAND: Duration = Duration::from_millis(100);
+const NEVER: Time = Time::from_micros(u64::MAX);
+
+/// Names an entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Key<P> {
+    root: Root,
+    path: P,
+    form: Form,
+}
+
+type OwnedKey = Key<Box<[u8]>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Plain,
+    /// The precompressed file beside it.
+    Sibling(Coding),
+    /// Compressed by us.
+    Compressed(Coding),
+}
+
+impl<P: AsRef<[u8]>> Key<P> {
+    fn borrowed(&self) -> Key<&[u8]> {
+        Key { root: self.root, path: self.path.as_ref(), form: self.form }
+    }
+
+    fn owned(&self) -> OwnedKey {
+        Key { root: self.root, path: self.path.as_ref().into(), form: self.form }
+    }
+
+    fn file_path(&self) -> Cow<'_, [u8]> {
+        match self.form {
+            Form::Sibling(coding) => [self.path.as_ref(), coding.suffix().as_bytes()].concat().into(),
+            Form::Plain | Form::Compressed(_) => self.path.as_ref().into(),
+        }
+    }
+}
+
+/// One representation of a file under one root.
+#[derive(Debug)]
+pub struct Entry {
+    pub version: Version,
+    pub coding: Option<Coding>,
+    /// The fields of its responses, for the handler to format once.
+    pub head: OnceCell<Fields>,
+    /// When it must next be checked against its path.
+    due: Cell<Time>,
+    siblings: Cell<Option<encoded::Siblings>>,
+}
+
+impl Entry {
+    fn new(version: Version, form: Form, due: Time) -> Rc<Self> {
+        let coding = match form {
+            Form::Plain => None,
+            Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
+        };
+        Rc::new(Self { version, coding, head: OnceCell::new(), due: Cell::new(due), siblings: Cell::new(None) })
+    }
+
+    /// Bytes in memory stay true to their validators. Those behind a descriptor can change under it.
+    fn is_intact(&self) -> bool {
+        match &self.version.content {
+            Content::Held(_) => true,
+            Content::Open(extent) => extent.file.is_unchanged(),
+        }
+    }
+}
+
+/// What a path leads to.
+#[derive(Debug, Clone)]
+pub enum Found {
+    File(Rc<Entry>),
+    Directory,
+    Missing,
+}
+
+/// One worker's cache.
+pub struct Cache {
+    /// Look-ups of files that it has answered by itself.
+    pub hits: Cell<u64>,
+    /// Files that the pool had to load.
+    pub misses: Cell<u64>,
+    limits: FileCache,
+    /// Bounded in bytes.
+    held: RefCell<Shelf>,
+    /// Bounded in descriptors.
+    open: RefCell<Shelf>,
+    is_sweeping: Cell<bool>,
+    flights: Flights,
+}
+
+impl Cache {
+    /// With no limits it keeps nothing.
+    pub fn new(limits: Option<FileCache>) -> Self {
+        let open_files = limits.and(getrlimit(Resource::RLIMIT_NOFILE).ok()).map_or(0, |(soft, _)| soft);
+        let limits = limits.unwrap_or(FileCache { size: 0, check_every: Duration::ZERO });
+        Self {
+            hits: Cell::new(0),
+            misses: Cell::new(0),
+            limits,
+            held: RefCell::new(Shelf::new(limits.size)),
+            open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
+            is_sweeping: Cell::new(false),
+            flights: Flights::default(),
+        }
+    }
+
+    /// The file at `path`, if it is kept and needs no check.
+    pub fn fresh(&self, root: Root, path: &[u8]) -> Option<Rc<Entry>> {
+        let entry = self.kept(Key { root, path, form: Form::Plain })?;
+        (now() < entry.due.get() && entry.is_intact()).then(|| self.hit(entry))
+    }
+
+    /// Waits for the pool only if neither the cache nor the kernel's memory has the answer.
+    pub async fn get(&'static self, root: Root, path: &[u8]) -> io::Result<Found> {
+        self.find(Key { root, path, form: Form::Plain }).await
+    }
+
+    /// Closes the descriptors that no response is using. A draining worker gives up its bytes too.
+    pub fn release(&self) {
+        while self.open.borrow_mut().drop_front_if(|_| true) {}
+        if phase::current() != Phase::Serving {
+            self.held.replace(Shelf::new(0));
+            self.open.replace(Shelf::new(0));
+        }
+    }
+
+    async fn find(&'static self, key: Key<&[u8]>) -> io::Result<Found> {
+        let kept = self.kept(key).filter(|entry| entry.is_intact());
+        if let Some(entry) = kept.as_ref().filter(|entry| now() < entry.due.get()) {
+            return Ok(Found::File(self.hit(Rc::clone(entry))));
+        }
+        let is_remote = kept.as_ref().is_some_and(|entry| !entry.version.is_local);
+        let seen = if is_remote { None } else { key.root.glance(&key.file_path()) };
+        match (seen, &kept) {
+            (Some(stamp), _) if stamp.kind != Kind::File => {
+                self.remove(key);
+                return Ok(if stamp.kind == Kind::Directory { Found::Directory } else { Found::Missing });
+            }
+            (Some(stamp), Some(entry)) if entry.version.stamp == Some(stamp) => {
+                self.renew(key, entry);
+                return Ok(Found::File(self.hit(Rc::clone(entry))));
+            }
+            // Only the pool can tell, and it may be busy with a slow disk. So the entry serves on until it has.
+            (None, Some(entry)) if now() - entry.due.get() < IN_DEMAND.min(self.limits.check_every) => {
+                entry.due.set(NEVER);
+                let (entry, flight) =
+                    (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), kept.clone())));
+                spawn(self.end_reprieve(key.owned(), Rc::clone(&entry), flight));
+                return Ok(Found::File(self.hit(entry)));
+            }
+            _ => {}
+        }
+        self.flights.join(key.owned(), self.fetch(key.owned(), kept)).outcome().await
+    }
+
+    /// An entry outlives a check that failed for a lack of ours, since it is all that could answer.
+    async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<flight::Flight>) {
+        let outcome = flight.outcome().await;
+        entry.due.set(now() + self.limits.check_every);
+        if outcome.is_err_and(|error| !is_overload(&error)) {
+            self.remove(key.borrowed());
+        }
+    }
+
+    async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> io::Result<Found> {
+        let attempt = || {
+            let (root, path) = (key.root, key.file_path().into_owned());
+            let known = kept.as_ref().and_then(|entry| entry.version.stamp);
+            on_disk(move || load(root, &path, known))
+        };
+        let loaded = match attempt().await {
+            Err(error) if is_shortage(&error) && !self.open.borrow().is_empty() => {
+                self.release();
+                attempt().await
+            }
+            loaded => loaded,
+        };
+        let found = match (loaded?, kept) {
+            (Loaded::Unchanged, Some(entry)) => {
+                self.renew(key.borrowed(), &entry);
+                return Ok(Found::File(entry));
+            }
+            (Loaded::File(version), _) => {
+                self.misses.update(|misses| misses + 1);
+                return Ok(Found::File(self.keep(key, version)));
+            }
+            (Loaded::Directory, _) => Found::Directory,
+            (Loaded::Missing | Loaded::Unchanged, _) => Found::Missing,
+        };
+        self.remove(key.borrowed());
+        Ok(found)
+    }
+
+    fn kept(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
+        self.held.borrow().get(key).cloned().or_else(|| self.open.borrow().get(key).cloned())
+    }
+
+    fn hit(&self, entry: Rc<Entry>) -> Rc<Entry> {
+        self.hits.update(|hits| hits + 1);
+        entry
+    }
+
+    fn renew(&self, key: Key<&[u8]>, entry: &Entry) {
+        entry.due.set(now() + self.limits.check_every);
+        match entry.version.content {
+            Content::Held(_) => self.held.borrow_mut().move_to_back(key),
+            Content::Open(_) => self.open.borrow_mut().move_to_back(key),
+        }
+    }
+
+    fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
+        self.remove(key.borrowed());
+        let entry = Entry::new(version, key.form, now() + self.limits.check_every);
+        if let Content::Held(bytes) = &entry.version.content {
+            let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
+            self.held.borrow_mut().put(key, Rc::clone(&entry), cost);
+        } else {
+            self.open.borrow_mut().put(key, Rc::clone(&entry), 1);
+            if !self.is_sweeping.replace(true) {
+                spawn(self.sweep());
+            }
+        }
+        entry
+    }
+
+    fn remove(&self, key: Key<&[u8]>) {
+        self.held.borrow_mut().remove(key);
+        self.open.borrow_mut().remove(key);
+    }
+
+    /// Ends with the last descriptor, so that an idle worker has no tick.
+    async fn sweep(&self) {
+        while !self.open.borrow().is_empty() {
+            runtime::sleep(MAX_IDLE).await;
+            while self.open.borrow_mut().drop_front_if(|entry| entry.due.get() + MAX_IDLE / 2 < now()) {}
+        }
+        self.is_sweeping.set(false);
+    }
+}
+
+/// Whether a call failed because the pool is full or stalled, or descriptors are short, and not for its file.
+pub fn is_overload(error: &io::Error) -> bool {
+    is_shortage(error) || matches!(error.kind(), io::ErrorKind::ResourceBusy | io::ErrorKind::TimedOut)
+}

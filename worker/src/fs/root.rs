@@ -1,0 +1,118 @@
+//! Resolves paths under a root: on the loop as far as the kernel has them in memory, and in the pool in full.
+//!
+//! The root is never held open, since deploys swap a symbolic link to it.
+
+use std::{
+    ffi::OsStr,
+    hash::{Hash, Hasher},
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+    ptr,
+};
+
+use conf::{Settings, Symlinks};
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2},
+    sys::stat::Mode,
+};
+
+use super::{Stamp, on_disk};
+
+/// Fails with EAGAIN rather than ask a disk or a server.
+const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
+
+/// A directory, with the settings that it is served under. Roots are equal if they are the same place in the config.
+///
+/// Paths under it are empty or start with a slash, and hold no dot segment.
+#[derive(Debug, Clone, Copy)]
+pub struct Root {
+    pub dir: &'static Path,
+    pub settings: &'static Settings,
+}
+
+impl Root {
+    pub fn join(self, path: &[u8]) -> PathBuf {
+        let bytes = [self.dir.as_os_str().as_bytes(), path].concat();
+        <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into()
+    }
+
+    /// What is at `path`. It takes a trip to the pool only if the kernel has to look.
+    pub async fn look(self, path: &[u8]) -> io::Result<Stamp> {
+        if let Some(stamp) = self.glance(path) {
+            return Ok(stamp);
+        }
+        let path = path.to_vec();
+        Box::pin(on_disk(move || self.stamp(&path))).await
+    }
+
+    /// What is at `path`, if the kernel knows. Any other way to open it than O_PATH would call the file system.
+    pub(super) fn glance(self, path: &[u8]) -> Option<Stamp> {
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED);
+        let opened = match self.settings.symlinks {
+            Symlinks::Follow => openat2(AT_FDCWD, &self.join(path), how),
+            Symlinks::Inside => openat2(AT_FDCWD, self.dir, how)
+                .and_then(|dir| openat2(dir, &relative(path), how.resolve(CACHED | ResolveFlag::RESOLVE_BENEATH))),
+        };
+        match opened {
+            Ok(file) => Stamp::cached(file).ok(),
+            Err(error) => is_missing(error).then_some(Stamp::MISSING),
+        }
+    }
+
+    /// What is at `path`. For the pool.
+    pub(super) fn stamp(self, path: &[u8]) -> io::Result<Stamp> {
+        self.open(path, OFlag::O_PATH)?.map_or(Ok(Stamp::MISSING), Stamp::of)
+    }
+
+    /// Gives `None` for what is missing, or lies where `symlinks` forbids. For the pool.
+    pub(super) fn open(self, path: &[u8], flags: OFlag) -> io::Result<Option<OwnedFd>> {
+        let flags = flags | OFlag::O_CLOEXEC;
+        let opened = match self.settings.symlinks {
+            Symlinks::Follow => open(&self.join(path), flags, Mode::empty()),
+            Symlinks::Inside => self.open_inside(path, flags),
+        };
+        match opened {
+            Err(error) if is_missing(error) => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
+    }
+
+    fn open_inside(self, path: &[u8], flags: OFlag) -> nix::Result<OwnedFd> {
+        let dir = open(self.dir, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_BENEATH);
+        match openat2(&dir, &relative(path), how) {
+            // The kernel also refuses links that are absolute, or leave and come back. Their real path may do.
+            Err(Errno::EXDEV | Errno::EAGAIN) => {
+                let real = |path: &Path| path.canonicalize().map_err(|_| Errno::ENOENT);
+                let target = real(&self.join(path))?;
+                let inside = target.strip_prefix(real(self.dir)?).map_err(|_| Errno::ENOENT)?;
+                openat2(&dir, &Path::new(".").join(inside), how)
+            }
+            opened => opened,
+        }
+    }
+}
+
+impl PartialEq for Root {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.dir, other.dir) && ptr::eq(self.settings, other.settings)
+    }
+}
+
+impl Eq for Root {}
+
+impl Hash for Root {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_usize(ptr::from_ref(self.dir).addr());
+    }
+}
+
+fn relative(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(&[b".", path].concat()).into()
+}
+
+fn is_missing(error: Errno) -> bool {
+    matches!(error, Errno::ENOENT | Errno::ENOTDIR | Errno::ENAMETOOLONG | Errno::ELOOP)
+}

@@ -1,0 +1,62 @@
+//! What tells one version of a file from the next without reading it.
+
+use std::{io, os::fd::AsFd, time::SystemTime};
+
+use crate::sys;
+
+/// What a path leads to. Whatever is neither a regular file nor a directory is missing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Directory,
+    Missing,
+}
+
+/// A file's identity, length and times.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    pub kind: Kind,
+    pub length: u64,
+    /// Seconds since 1970, and nanoseconds.
+    pub modified: (i64, u32),
+    /// The same for the last change of any kind, which no program can set.
+    pub(super) changed: (i64, u32),
+    identity: (u32, u32, u64),
+}
+
+impl Stamp {
+    pub(super) const MISSING: Self =
+        Self { kind: Kind::Missing, length: 0, modified: (0, 0), changed: (0, 0), identity: (0, 0, 0) };
+
+    /// For the pool.
+    pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
+        sys::file::attributes(file).map(Self::new)
+    }
+
+    /// For the loop.
+    pub(super) fn cached(file: impl AsFd) -> io::Result<Self> {
+        sys::file::cached_attributes(file).map(Self::new)
+    }
+
+    /// File times move in ticks. Until the tick of the last change is over, another change could leave the same stamp.
+    pub(super) fn is_settled(&self) -> bool {
+        const LONGEST_TICK_MS: u128 = 20;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i128;
+        now.abs_diff(i128::from(self.changed.0) * 1000 + i128::from(self.changed.1 / 1_000_000)) > LONGEST_TICK_MS
+    }
+
+    fn new(attributes: libc::statx) -> Self {
+        let kind = match libc::mode_t::from(attributes.stx_mode) & libc::S_IFMT {
+            libc::S_IFREG => Kind::File,
+            libc::S_IFDIR => Kind::Directory,
+            _ => return Self::MISSING,
+        };
+        Self {
+            kind,
+            length: attributes.stx_size,
+            modified: (attributes.stx_mtime.tv_sec, attributes.stx_mtime.tv_nsec),
+            changed: (attributes.stx_ctime.tv_sec, attributes.stx_ctime.tv_nsec),
+            identity: (attributes.stx_dev_major, attributes.stx_dev_minor, attributes.stx_ino),
+        }
+    }
+}

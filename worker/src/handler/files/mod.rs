@@ -1,0 +1,194 @@
+//! `root`: from a path to the file, index or listing that answers for it.
+
+mod listing;
+mod page;
+mod send;
+
+use std::{io, path::Path, rc::Rc};
+
+use conf::{Otherwise, Rewrite, Route, Settings};
+pub use listing::Listings;
+
+use super::{Failure, Services};
+use crate::{
+    body::Reply,
+    fs::{Entry, Found, Kind, Root, is_overload},
+    http::{Fields, Method, Name, Request, Response, Status},
+    log::log,
+};
+
+/// What has come of a request for a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    Served,
+    /// Nothing has been sent, so something else may answer.
+    Missing,
+}
+
+/// A request, and the file that it asks for.
+#[derive(Clone, Copy)]
+struct Ask<'a> {
+    services: &'static Services,
+    root: Root,
+    path: &'a [u8],
+    request: &'a Request,
+    role: Role<'a>,
+}
+
+/// Why a file is sent.
+#[derive(Clone, Copy)]
+enum Role<'a> {
+    /// The client has named it.
+    Named,
+    /// It stands in for one that is missing.
+    Fallback,
+    /// An app has named it, and given these fields.
+    Delegated(&'a Fields),
+}
+
+/// Answers for a route with `root`. Gives `Missing` only if the route has an upstream to go on to.
+pub async fn run(
+    services: &'static Services,
+    route: &'static Route,
+    root: &'static Path,
+    otherwise: &Otherwise,
+    request: &Request,
+    reply: &mut impl Reply,
+) -> Result<Outcome, Failure> {
+    let path = match (request.target().decoded(), &route.rewrite) {
+        // The prefix by itself names the root as a directory, with no slash yet.
+        (b"/", Some(Rewrite::StripPrefix)) if !request.uri.decoded().ends_with(b"/") => b"",
+        (path, _) => path,
+    };
+    if serve(services, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
+        return Ok(Outcome::Served);
+    }
+    match otherwise {
+        Otherwise::Proxy(_) => Ok(Outcome::Missing),
+        _ if !reads(request) => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
+        Otherwise::File(fallback) if !is_hidden(path, &route.settings) => {
+            let root = Root { dir: root, settings: &route.settings };
+            let ask = Ask { services, root, path: fallback.as_bytes(), request, role: Role::Fallback };
+            match Box::pin(ask.answer(reply)).await? {
+                Outcome::Served => Ok(Outcome::Served),
+                Outcome::Missing => Err(Status::NOT_FOUND.into()),
+            }
+        }
+        _ => Err(Status::NOT_FOUND.into()),
+    }
+}
+
+/// Answers a GET or HEAD with the file, index or listing at `path`, which is as `Uri::decoded` gives it.
+///
+/// With the fields of an app's response, it answers any method, with a file only, and adds them to its own.
+pub async fn serve(
+    services: &'static Services,
+    root: &'static Path,
+    path: &[u8],
+    request: &Request,
+    settings: &'static Settings,
+    from_app: Option<&Fields>,
+    reply: &mut impl Reply,
+) -> Result<Outcome, Failure> {
+    if from_app.is_none() && !reads(request) || is_hidden(path, settings) {
+        return Ok(Outcome::Missing);
+    }
+    let role = from_app.map_or(Role::Named, Role::Delegated);
+    let ask = Ask { services, root: Root { dir: root, settings }, path, request, role };
+    match services.files.fresh(ask.root, path) {
+        Some(entry) => ask.send(entry, reply).await.map(|()| Outcome::Served),
+        None => Box::pin(ask.answer(reply)).await,
+    }
+}
+
+/// What is at `path`, by the same rules for dotfiles and symbolic links. It opens and keeps nothing.
+pub async fn kind(root: &'static Path, path: &[u8], settings: &'static Settings) -> Result<Kind, Failure> {
+    let root = Root { dir: root, settings };
+    match is_hidden(path, settings) {
+        true => Ok(Kind::Missing),
+        false => root.look(path).await.map(|stamp| stamp.kind).map_err(|error| failure(root, path, &error)),
+    }
+}
+
+impl Ask<'_> {
+    async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+        let found = if self.path.ends_with(b"/") { Found::Directory } else { self.find(self.path).await? };
+        match (found, self.role) {
+            (Found::File(entry), _) => self.send(entry, reply).await.map(|()| Outcome::Served),
+            (Found::Directory, Role::Named | Role::Fallback) => self.directory(reply).await,
+            _ => Ok(Outcome::Missing),
+        }
+    }
+
+    async fn directory(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+        let has_slash = self.path.ends_with(b"/");
+        let directory = [self.path, if has_slash { b"" } else { b"/" }].concat();
+        // Relative links in the page need the slash in the client's own URL.
+        let needs_slash = !has_slash && matches!(self.role, Role::Named) && !self.request.uri.path().ends_with('/');
+        match self.index(&directory).await? {
+            None if !self.root.settings.listing => return Ok(Outcome::Missing),
+            _ if needs_slash => {
+                let response = Response::new(Status::MOVED_PERMANENTLY, None);
+                reply.whole(response.with(Name::Location, with_slash(self.request)), b"").await?;
+            }
+            Some((path, entry)) => Ask { path: &path, ..self }.send(entry, reply).await?,
+            None => return Box::pin(Ask { path: &directory, ..self }.list(reply)).await,
+        }
+        Ok(Outcome::Served)
+    }
+
+    async fn index(self, directory: &[u8]) -> Result<Option<(Vec<u8>, Rc<Entry>)>, Failure> {
+        for name in &self.root.settings.index {
+            let path = [directory, name.as_bytes()].concat();
+            if let Found::File(entry) = self.find(&path).await? {
+                return Ok(Some((path, entry)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn find(self, path: &[u8]) -> Result<Found, Failure> {
+        match self.services.files.fresh(self.root, path) {
+            Some(entry) => Ok(Found::File(entry)),
+            None => {
+                let found = Box::pin(self.services.files.get(self.root, path)).await;
+                found.map_err(|error| failure(self.root, path, &error))
+            }
+        }
+    }
+}
+
+fn reads(request: &Request) -> bool {
+    matches!(request.method, Method::Get | Method::Head)
+}
+
+/// RFC 8615 gives `/.well-known/` to the public.
+fn is_hidden(path: &[u8], settings: &Settings) -> bool {
+    let rest = match path.strip_prefix(b"/.well-known") {
+        Some(rest @ ([] | [b'/', ..])) => rest,
+        _ => path,
+    };
+    !settings.dotfiles && rest.windows(2).any(|pair| pair == b"/.")
+}
+
+/// Browsers take what follows `//` or `/\` for a host.
+fn with_slash(request: &Request) -> String {
+    let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
+    format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..])
+}
+
+/// Logs why a file cannot be had, and picks the status.
+fn failure(root: Root, path: &[u8], error: &io::Error) -> Failure {
+    let file = root.join(path);
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        log!(Warn, "cannot read {}: {error}; the workers' user (server.user) needs access", file.display());
+        Status::FORBIDDEN.into()
+    } else if is_overload(error) {
+        log!(Warn, "cannot read {} now: {error}", file.display());
+        Status::SERVICE_UNAVAILABLE.into()
+    } else {
+        log!(Error, "cannot read {}: {error}", file.display());
+        Status::INTERNAL_SERVER_ERROR.into()
+    }
+}

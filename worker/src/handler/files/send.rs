@@ -1,0 +1,200 @@
+//! Sends a file that has been found: in which coding, on which conditions, and which parts of it.
+
+use std::{
+    io,
+    ops::Range,
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
+
+use super::{Ask, Failure, Role, reads};
+use crate::{
+    body::{Piece, Reply},
+    filter::{compress, encoder},
+    fs::{Content, Entry, Extent, is_read_error},
+    http::{
+        Fields, Method, Name, Response, Status,
+        coding::{Accepted, Coding},
+        conditional::CONDITIONS,
+        mime,
+        range::{self, Selection},
+    },
+    log::log,
+};
+
+/// What an app says of these is not about the file.
+const OURS_ALONE: [Name; 6] =
+    [Name::XAccelRedirect, Name::ContentLength, Name::ContentRange, Name::AcceptRanges, Name::ETag, Name::LastModified];
+
+impl Ask<'_> {
+    pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), Failure> {
+        let (asked, settings) = (&self.request.fields, self.root.settings);
+        if asked.has(Name::AcceptEncoding)
+            && (settings.compress || settings.precompressed && !entry.is_alone())
+            && let Some(encoded) = Box::pin(self.encoded(&entry)).await
+        {
+            entry = encoded;
+        }
+        let content = &entry.version.content;
+        let response = Response { status: Status::OK, fields: self.fields(&entry), length: Some(content.len()) };
+        let sent = if asked.has_any(&CONDITIONS) && reads(self.request) {
+            Box::pin(self.send_on_conditions(&entry, response, reply)).await?
+        } else {
+            send_one(response, content, 0..content.len(), reply).await
+        };
+        sent.map_err(|error| self.cut_off(error))
+    }
+
+    /// Ranges are always of the file itself, since clients that resume or seek count its bytes.
+    async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
+        let (files, settings) = (&self.services.files, self.root.settings);
+        let is_apps_choice = matches!(self.role, Role::Delegated(fields) if fields.has(Name::ContentEncoding));
+        if is_apps_choice || self.request.fields.has(Name::Range) {
+            return None;
+        }
+        let accepted = Accepted::of(&self.request.fields);
+        if settings.precompressed
+            && let Some(sibling) = files.sibling(self.root, self.path, plain, accepted).await
+        {
+            return Some(sibling);
+        }
+        let length = Some(plain.version.content.len());
+        let suits = settings.compress && compress::suits(&self.fields(plain), length);
+        let coding = accepted.best(Coding::BY_SIZE).filter(|_| suits)?;
+        files.compressed(self.root, self.path, plain, coding, encoder::whole).await
+    }
+
+    fn fields(&self, entry: &Entry) -> Fields {
+        let mut fields = Fields::default();
+        // The clone has no spare room.
+        fields.append(entry.head.get_or_init(|| self.head(entry).clone()));
+        if !matches!(self.role, Role::Named) {
+            fields.remove(Name::CacheControl);
+        }
+        if let Role::Delegated(from_app) = self.role {
+            if from_app.has(Name::ContentType) {
+                fields.remove(Name::ContentType);
+            }
+            from_app
+                .iter()
+                .filter(|field| !OURS_ALONE.contains(&field.known))
+                .for_each(|field| fields.push_field(field));
+        }
+        fields
+    }
+
+    #[cold]
+    fn head(&self, entry: &Entry) -> Fields {
+        let (settings, validators) = (self.root.settings, &entry.version.validators);
+        let content_type = mime::of_path(self.path, settings);
+        let mut head = Fields::default();
+        head.push(Name::ContentType, content_type.as_bytes());
+        head.push(Name::ETag, validators.tag.as_bytes());
+        if let Some(seconds) = validators.modified {
+            head.push(
+                Name::LastModified,
+                httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)),
+            );
+        }
+        match entry.coding {
+            Some(coding) => head.push(Name::ContentEncoding, coding.token()),
+            None => head.push(Name::AcceptRanges, "bytes"),
+        }
+        let may_be_encoded = settings.precompressed || settings.compress;
+        if entry.coding.is_some() || may_be_encoded && mime::is_compressible(content_type.as_bytes()) {
+            head.push(Name::Vary, Name::AcceptEncoding.as_str());
+        }
+        if let Some(cache_control) = &settings.cache_control {
+            head.push(Name::CacheControl, cache_control);
+        }
+        head
+    }
+
+    /// The outer error is a refusal, and the inner one a failure to send.
+    async fn send_on_conditions(
+        &self,
+        entry: &Entry,
+        mut response: Response,
+        reply: &mut impl Reply,
+    ) -> Result<io::Result<()>, Failure> {
+        let (asked, content, validators) = (&self.request.fields, &entry.version.content, &entry.version.validators);
+        match validators.refusal(asked) {
+            Some(Status::NOT_MODIFIED) => {
+                // RFC 9110 section 15.4.5.
+                let describes_body = [Name::ContentType, Name::ContentEncoding, Name::AcceptRanges, Name::LastModified];
+                response.fields.retain(|field| !describes_body.contains(&field.known));
+                return Ok(reply.whole(Response { status: Status::NOT_MODIFIED, ..response }, b"").await);
+            }
+            Some(status) => return Err(status.into()),
+            None => {}
+        }
+        let length = content.len();
+        let wanted =
+            asked.get(Name::Range).filter(|_| self.request.method == Method::Get && validators.allow_range(asked));
+        Ok(match wanted.map_or(Selection::Whole, |wanted| range::select(wanted, length)) {
+            Selection::Whole => send_one(response, content, 0..length, reply).await,
+            Selection::Unsatisfiable => {
+                let status = Status::RANGE_NOT_SATISFIABLE;
+                return Err(Failure::page_with(status, Name::ContentRange, format!("bytes */{length}")));
+            }
+            Selection::Parts(parts) => send_parts(response, content, &parts, reply).await,
+        })
+    }
+
+    #[cold]
+    fn cut_off(&self, error: io::Error) -> Failure {
+        if !is_read_error(&error) {
+            return error.into();
+        }
+        log!(Warn, "cut off the response with {}: {error}", self.root.join(self.path).display());
+        Status::INTERNAL_SERVER_ERROR.into()
+    }
+}
+
+async fn send_one(response: Response, content: &Content, part: Range<u64>, reply: &mut impl Reply) -> io::Result<()> {
+    reply.start(response)?;
+    if !part.is_empty() {
+        reply.send(piece(content, part)).await?;
+    }
+    reply.finish(None).await
+}
+
+/// RFC 9110 section 15.3.7.
+async fn send_parts(
+    mut response: Response,
+    content: &Content,
+    parts: &[Range<u64>],
+    reply: &mut impl Reply,
+) -> io::Result<()> {
+    let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
+    (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));
+    if let [part] = parts {
+        let response = response.with(Name::ContentRange, range::describe(part, content.len()));
+        return send_one(response, content, part.clone(), reply).await;
+    }
+    let boundary = format!("{:032x}", fastrand::u128(..));
+    let content_type = String::from_utf8_lossy(response.fields.get(Name::ContentType).unwrap_or_default());
+    let head = |part| {
+        let range = range::describe(part, content.len());
+        format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {range}\r\n\r\n")
+    };
+    let (heads, end): (Vec<_>, _) = (parts.iter().map(head).collect(), format!("\r\n--{boundary}--\r\n"));
+    response.length = Some(selected + heads.iter().chain([&end]).map(|text| text.len() as u64).sum::<u64>());
+    response.fields.set(Name::ContentType, format!("multipart/byteranges; boundary={boundary}"));
+    reply.start(response)?;
+    for (head, part) in heads.iter().zip(parts) {
+        reply.send(Piece::Bytes(head.as_bytes())).await?;
+        reply.send(piece(content, part.clone())).await?;
+    }
+    reply.send(Piece::Bytes(end.as_bytes())).await?;
+    reply.finish(None).await
+}
+
+fn piece(content: &Content, part: Range<u64>) -> Piece<'_> {
+    match content {
+        Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
+        Content::Open(whole) => {
+            Piece::File(Extent { file: whole.file.clone(), offset: part.start, length: part.end - part.start })
+        }
+    }
+}

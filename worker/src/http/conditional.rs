@@ -1,0 +1,50 @@
+//! Conditional requests (RFC 9110 section 13).
+
+use std::time::SystemTime;
+
+use super::{Fields, Name, Status};
+
+/// The fields that can make the answer to a GET anything but the whole.
+pub const CONDITIONS: [Name; 5] =
+    [Name::IfMatch, Name::IfUnmodifiedSince, Name::IfNoneMatch, Name::IfModifiedSince, Name::Range];
+
+/// What tells one version of a representation from another.
+#[derive(Debug, Clone)]
+pub struct Validators {
+    /// A strong entity tag, with its quotes. It holds no comma.
+    pub tag: Box<str>,
+    /// In seconds since 1970.
+    pub modified: Option<u64>,
+}
+
+impl Validators {
+    /// The status that answers a GET or HEAD in place of the representation, in the order of section 13.2.2.
+    pub fn refusal(&self, fields: &Fields) -> Option<Status> {
+        let changed_since = |name| Some(self.modified? > date(fields, name)?);
+        let holds = match fields.has(Name::IfMatch) {
+            true => fields.list(Name::IfMatch).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),
+            false => changed_since(Name::IfUnmodifiedSince) != Some(true),
+        };
+        let is_ours = |tag: &[u8]| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == self.tag.as_bytes();
+        let is_known = match fields.has(Name::IfNoneMatch) {
+            true => fields.list(Name::IfNoneMatch).any(is_ours),
+            false => changed_since(Name::IfModifiedSince) == Some(false),
+        };
+        if holds { is_known.then_some(Status::NOT_MODIFIED) } else { Some(Status::PRECONDITION_FAILED) }
+    }
+
+    /// Whether the parts that the client has already are of this version (section 13.1.5).
+    pub fn allow_range(&self, fields: &Fields) -> bool {
+        fields.get(Name::IfRange).is_none_or(|validator| {
+            validator == self.tag.as_bytes() || self.modified.is_some() && self.modified == date(fields, Name::IfRange)
+        })
+    }
+}
+
+/// A field that is not exactly one date counts as absent.
+fn date(fields: &Fields, name: Name) -> Option<u64> {
+    let mut lines = fields.all(name);
+    let text = lines.next().filter(|_| lines.next().is_none())?;
+    let time = httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()?;
+    Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs())
+}

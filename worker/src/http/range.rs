@@ -1,0 +1,81 @@
+//! Range requests (RFC 9110 section 14).
+
+use std::ops::Range;
+
+/// A request for more parts gets the whole.
+const MAX_PARTS: usize = 64;
+
+/// What a `Range` field comes to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Selection {
+    Whole,
+    /// At least one, none of them empty, in the client's order.
+    Parts(Vec<Range<u64>>),
+    Unsatisfiable,
+}
+
+/// A field that is malformed, in another unit, or would cost more to answer than the whole, is ignored.
+pub fn select(value: &[u8], length: u64) -> Selection {
+    match parts(value, length) {
+        Some(parts) if parts.is_empty() => Selection::Unsatisfiable,
+        Some(parts) => Selection::Parts(parts),
+        None => Selection::Whole,
+    }
+}
+
+/// The value of `Content-Range`.
+pub fn describe(part: &Range<u64>, length: u64) -> String {
+    format!("bytes {}-{}/{length}", part.start, part.end - 1)
+}
+
+fn parts(value: &[u8], length: u64) -> Option<Vec<Range<u64>>> {
+    let (unit, set) = str::from_utf8(value).ok()?.split_once('=')?;
+    let specs = || set.split(',').map(str::trim_ascii).filter(|spec| !spec.is_empty());
+    if length == 0 || !unit.eq_ignore_ascii_case("bytes") || !(1..=MAX_PARTS).contains(&specs().count()) {
+        return None;
+    }
+    let mut parts = specs().map(|spec| part(spec, length)).collect::<Option<Vec<_>>>()?;
+    parts.retain(|part| !part.is_empty());
+    parts.iter().try_fold(length, |left, part| left.checked_sub(part.end - part.start))?;
+    Some(parts)
+}
+
+/// Empty if it lies past the end.
+fn part(spec: &str, length: u64) -> Option<Range<u64>> {
+    match spec.split_once('-')? {
+        ("", suffix) => Some(length.saturating_sub(number(suffix)?)..length),
+        (first, "") => Some(number(first)?..length),
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last)?);
+            (first <= last).then(|| first..last.saturating_add(1).min(length))
+        }
+    }
+}
+
+fn number(digits: &str) -> Option<u64> {
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then(|| digits.parse().unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_lie_within_the_whole_and_add_up_to_no_more() {
+        let mut random = fastrand::Rng::with_seed(14);
+        let numbers = ["", "0", "1", "7", "99", "100", "18446744073709551615", "99999999999999999999999", "+1", "-"];
+        let mut selected = 0;
+        for _ in 0..20_000 {
+            let (count, length) = (random.usize(1..4), random.u64(..120));
+            let mut number = || numbers[random.usize(..numbers.len())];
+            let specs: Vec<_> = (0..count).map(|_| format!("{}-{}", number(), number())).collect();
+            if let Selection::Parts(parts) = select(format!("bytes={}", specs.join(", ")).as_bytes(), length) {
+                assert!(parts.iter().all(|part| part.start < part.end && part.end <= length), "{specs:?}");
+                assert!(parts.iter().map(|part| part.end - part.start).sum::<u64>() <= length, "{specs:?}");
+                selected += 1;
+            }
+        }
+        assert!(selected > 1000);
+    }
+}
