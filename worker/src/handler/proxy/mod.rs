@@ -12,10 +12,11 @@ use conf::Route;
 use relay::Relay;
 use upload::Upload;
 
-use super::{Failure, Services};
+use super::{Failure, Services, files};
 use crate::{
     body::{Reply, Source},
-    http::{Name, Request, Response, Status},
+    http::{Name, Request, Response, Status, Uri},
+    log::log,
     upstream::{Head, Unanswered, Upstream},
 };
 
@@ -90,7 +91,26 @@ impl<'a> Forwarding<'a> {
         }
     }
 
-    async fn send_file(self, _response: Response, _reply: &mut impl Reply) -> Result<(), Failure> {
-        Err(Status::BAD_GATEWAY.into())
+    /// `accel_redirect`: answers with the file that the app's head names.
+    async fn send_file(self, Response { mut fields, .. }: Response, reply: &mut impl Reply) -> Result<(), Failure> {
+        let Self { services, upstream, route, request } = self;
+        let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
+        // Many apps leave a file's name as it is.
+        let uri = Uri::parse(&target.replace(' ', "%20").replace('#', "%23")).ok();
+        let accel = route.settings.accel_redirect.as_ref();
+        let Some((accel, uri)) = accel.zip(uri).filter(|(accel, uri)| uri.is_under(&accel.prefix)) else {
+            log!(
+                Error,
+                "upstream {}: X-Accel-Redirect {target} is no path under accel_redirect.prefix",
+                upstream.config.name
+            );
+            return Err(Status::BAD_GATEWAY.into());
+        };
+        fields.remove(Name::XAccelRedirect);
+        let path = &uri.decoded()[accel.prefix.len()..];
+        match files::serve(services, &accel.root, path, request, &route.settings, Some(&fields), reply).await? {
+            files::Outcome::Served => Ok(()),
+            files::Outcome::Missing => Err(Status::NOT_FOUND.into()),
+        }
     }
 }
