@@ -141,18 +141,25 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
     let length = format!("Content-Length: {}", megabytes() << 20);
     let framing = if is_chunked { "Transfer-Encoding: chunked" } else { &length };
     thread::scope(|scope| {
-        scope.spawn(|| {
-            let mut upstream = app.accept();
-            let head = upstream.read_head();
-            sip(&mut upstream, head);
-            upstream.send(reply(200, &[framing], ""));
-            pour(&mut upstream, is_chunked);
+        let client_side = scope.spawn(|| {
+            client.send_request("POST /", &[framing], "");
+            pour(&mut client, is_chunked);
+            let head = client.read_head();
+            assert_eq!(head.status, 200);
+            sip(&mut client, head);
         });
-        client.send_request("POST /", &[framing], "");
-        pour(&mut client, is_chunked);
-        let head = client.read_head();
-        assert_eq!(head.status, 200);
-        sip(&mut client, head);
+        // A spooled upload takes as long as it takes, and the client gives up if it gets nowhere.
+        let mut upstream = loop {
+            assert!(!client_side.is_finished(), "the app was never asked");
+            match app.try_accept() {
+                Some(upstream) => break upstream,
+                None => thread::sleep(Duration::from_millis(10)),
+            }
+        };
+        let head = upstream.read_head();
+        sip(&mut upstream, head);
+        upstream.send(reply(200, &[framing], ""));
+        pour(&mut upstream, is_chunked);
     });
     let growth = server.worker().peak_rss().saturating_sub(before);
     assert!(growth < 16 << 20, "the worker grew by {growth} bytes");
