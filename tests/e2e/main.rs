@@ -12,4 +12,5 @@ mod http1;
 mod proxy;
 mod reload;
 mod routing;
+mod tls;
 mod upgrade;

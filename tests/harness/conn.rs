@@ -99,6 +99,11 @@ impl<S: Read + Write> Conn<S> {
         self.stream.get_ref()
     }
 
+    /// The same, to change it.
+    pub fn stream_mut(&mut self) -> &mut S {
+        self.stream.get_mut()
+    }
+
     /// Gives up the stream, with its timeouts set.
     pub fn into_stream(self) -> S {
         self.stream.into_inner()

@@ -19,6 +19,7 @@ mod message;
 mod port;
 mod process;
 mod server;
+mod tls;
 
 use std::{
     thread,
@@ -33,6 +34,7 @@ pub use nix::sys::signal::Signal;
 pub use port::{free_address, free_port};
 pub use process::{Group, Process};
 pub use server::{BINARY, Outcome, Server, Setup};
+pub use tls::{Authority, Identity, TlsClient, TlsConn};
 
 /// How long anything may take. Only a failing test waits this long, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -7,3 +7,4 @@ pub mod harness;
 mod privileges;
 mod proxy;
 mod terminal;
+mod tls;

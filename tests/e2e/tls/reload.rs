@@ -1,0 +1,103 @@
+//! Certificates, sessions and connections across workers, reloads and upgrades.
+
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    thread,
+};
+
+use super::{CA, OK, SITE, VERSIONS, client, connect, is_resumed, setup, shows};
+use crate::harness::{Server, TlsClient, wait_until};
+
+/// Runs `reload` or `upgrade`, and waits until the workers before it have gone.
+#[track_caller]
+fn replace_workers(server: &Server, command: &str) {
+    let old = server.workers();
+    let outcome = server.cli(&[command]);
+    assert_eq!(outcome.code, Some(0), "{outcome:?}");
+    wait_until("the old workers to exit", || !old.iter().any(|worker| worker.is_alive()));
+}
+
+#[test]
+fn a_reload_takes_a_renewed_certificate_and_refuses_half_of_one() {
+    let (old, new) = (CA.issue(&["localhost"]), CA.issue(&["localhost"]));
+    let server = setup().identity("site", &old).start(&format!("{SITE}{OK}"));
+    server.write("site.crt", &new.cert);
+    let outcome = server.cli(&["reload"]);
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("does not match"), "{outcome:?}");
+    assert!(shows(&connect(&server), &old));
+    server.write("site.key", &new.key);
+    replace_workers(&server, "reload");
+    assert!(shows(&connect(&server), &new));
+}
+
+#[test]
+fn a_session_resumes_on_every_worker_and_after_reloads_and_upgrades() {
+    let server = setup().start(&format!("{SITE}{OK}[server]\nworkers = 3"));
+    let clients = VERSIONS.map(|version| client(version, None));
+    let visit = |client: &TlsClient| {
+        let mut conn = client.connect(&server.address(), "localhost");
+        assert_eq!(conn.get("/").status, 200);
+        is_resumed(&conn)
+    };
+    assert_eq!(clients.each_ref().map(visit), [false; 2]);
+    for command in ["reload", "upgrade", "reload"] {
+        // The kernel spreads these over the workers.
+        let outcomes: HashSet<_> = (0..20).flat_map(|_| clients.each_ref().map(visit)).collect();
+        assert_eq!(outcomes, [true].into(), "before {command}");
+        replace_workers(&server, command);
+    }
+}
+
+#[test]
+fn an_idle_connection_stays_with_its_old_worker_for_one_more_answer() {
+    let server = setup().start(&format!("{SITE}{OK}"));
+    let (mut conn, old) = (connect(&server), server.worker());
+    assert_eq!(conn.get("/").header("connection"), None);
+    server.reload(&format!("{SITE}respond = 204"));
+    wait_until("the old worker to drain", || {
+        let response = conn.get("/");
+        assert_eq!(response.text(), "ok");
+        response.header("connection") == Some("close")
+    });
+    conn.expect_close();
+    drop(conn);
+    wait_until("the old worker to exit", || !old.is_alive());
+}
+
+#[test]
+fn keep_alive_clients_that_never_retry_lose_nothing_to_reloads_and_upgrades() {
+    let server = setup().start(&format!("{SITE}{OK}[server]\nworkers = 2"));
+    let (address, done, answered) = (server.address(), AtomicBool::new(false), AtomicUsize::new(0));
+    let load = |version, per_connection| {
+        let client = client(version, None);
+        while !done.load(Relaxed) {
+            let mut conn = client.connect(&address, "localhost");
+            for _ in 0..per_connection {
+                let response = conn.ask("POST /", &[], "data");
+                assert_eq!(response.text(), "ok");
+                answered.fetch_add(1, Relaxed);
+                if response.header("connection") == Some("close") || done.load(Relaxed) {
+                    break;
+                }
+            }
+        }
+    };
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    thread::scope(|scope| {
+        let _stop = Stop(&done);
+        for (version, per_connection) in [(VERSIONS[0], usize::MAX), (VERSIONS[1], usize::MAX), (VERSIONS[1], 1)] {
+            scope.spawn(move || load(version, per_connection));
+        }
+        for command in ["reload", "upgrade"].repeat(3) {
+            let before = answered.load(Relaxed);
+            wait_until("some answers", || answered.load(Relaxed) > before + 30);
+            replace_workers(&server, command);
+        }
+    });
+}

@@ -1,0 +1,38 @@
+//! TLS with curl and OpenSSL as clients and app, and with files as OpenSSL writes them.
+
+mod clients;
+mod keys;
+
+use std::process::{Command, Output};
+
+use crate::harness::Setup;
+
+/// A default site on `$ADDR` with the files that [`self_sign`] writes, up to its first route's keys.
+const SITE: &str = "[[site]]\nlisten_tls = '$ADDR'\ntls = { cert = 'site.crt', key = 'site.key' }\n[[site.route]]\n";
+const OK: &str = "respond = { status = 200, body = 'ok' }\n";
+const CURL: &str = "curl -sS -m 30 --noproxy '*' --cacert site.crt --resolve localhost:$PORT:127.0.0.1";
+
+/// Runs a line of shell in the server's directory.
+fn try_shell(setup: &Setup, line: &str) -> Output {
+    Command::new("sh").args(["-c", &setup.fill(line)]).current_dir(setup.dir()).output().unwrap()
+}
+
+/// The same where it must succeed. Gives its standard output.
+#[track_caller]
+fn shell(setup: &Setup, line: &str) -> String {
+    let output = try_shell(setup, line);
+    assert!(output.status.success(), "{line}: {output:?}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// Has `make_key` write `site.key`, and makes `site.crt` for it.
+#[track_caller]
+fn self_sign(make_key: &str) -> Setup {
+    let setup = Setup::new();
+    shell(&setup, &format!("openssl {make_key}"));
+    shell(
+        &setup,
+        "openssl req -x509 -key site.key -out site.crt -subj /CN=localhost -addext subjectAltName=DNS:localhost",
+    );
+    setup
+}
