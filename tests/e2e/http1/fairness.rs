@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
 };
 
@@ -39,22 +39,16 @@ fn a_download_of_a_gigabyte_starves_nobody() {
     greedy.send_request("GET /big.bin", &[], "");
     assert_eq!(greedy.read_head().status, 200);
 
-    let received = AtomicU64::new(0);
-    let mut served_meanwhile = 0;
     thread::scope(|scope| {
-        let download = scope.spawn(|| {
-            let mut buffer = vec![0; 1 << 20];
-            while received.load(Relaxed) < LENGTH {
-                greedy.read_exact(&mut buffer).unwrap();
-                received.fetch_add(1 << 20, Relaxed);
-            }
-        });
-        while !download.is_finished() && served_meanwhile < 10 {
-            assert_eq!(other.get("/").status, 200);
-            served_meanwhile += u32::from(received.load(Relaxed) < LENGTH);
+        let others = scope.spawn(|| (0..20).all(|_| other.get("/").status == 200));
+        let (mut buffer, mut received) = (vec![0; 1 << 20], 0);
+        while !others.is_finished() {
+            assert!(received < LENGTH, "the others had to wait for the whole download");
+            greedy.read_exact(&mut buffer).unwrap();
+            received += 1 << 20;
         }
+        assert!(others.join().unwrap());
     });
-    assert_eq!(served_meanwhile, 10);
 }
 
 #[test]
