@@ -5,9 +5,11 @@ pub mod harness;
 
 mod access;
 mod cli;
+mod compress;
 mod daemon;
 mod daemon_logs;
 mod daemon_shortage;
+mod files;
 mod http1;
 mod proxy;
 mod reload;

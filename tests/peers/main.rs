@@ -4,6 +4,7 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod files;
 mod privileges;
 mod proxy;
 mod terminal;

@@ -1,0 +1,188 @@
+//! `precompressed` and `compress`, for files and for an app's responses.
+
+use std::io::Read;
+
+use crate::{
+    files::{EXACT, get, serving},
+    harness::*,
+};
+
+const CODINGS: [&str; 3] = ["zstd", "br", "gzip"];
+const HTML: &str = "Content-Type: text/html";
+const GZIP: &str = "Accept-Encoding: gzip";
+
+fn text(length: usize) -> Vec<u8> {
+    (0..).flat_map(|line| format!("line {line} of {length}\n").into_bytes()).take(length).collect()
+}
+
+fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> Box<dyn Read + 'a> {
+    match coding {
+        "zstd" => Box::new(zstd::Decoder::new(bytes).unwrap()),
+        "br" => Box::new(brotli::Decompressor::new(bytes, 4096)),
+        _ => Box::new(flate2::read::GzDecoder::new(bytes)),
+    }
+}
+
+#[track_caller]
+fn assert_encodes(response: &Message, coding: &str, plain: &[u8]) {
+    assert_eq!(response.header("content-encoding"), Some(coding));
+    assert!(response.header("vary").unwrap().contains("Accept-Encoding"));
+    let mut decoded = Vec::new();
+    decoder(coding, &response.body).read_to_end(&mut decoded).unwrap();
+    assert!(decoded == plain && response.body.len() < plain.len(), "{coding}");
+}
+
+fn accepting(server: &Server, target: &str, codings: &str) -> Message {
+    get(server, target, &[&format!("Accept-Encoding: {codings}")])
+}
+
+#[test]
+fn the_best_precompressed_file_is_sent_once_with_the_type_of_the_original() {
+    for setting in ["", "compress = true"] {
+        let setup = Setup::new().file("www/a.css", "plain").file("www/a.css.zst", text(999)).file("www/a.css.gz", "gz");
+        let server = serving(setup, setting);
+        assert_eq!(server.get("/a.css.gz").header("content-encoding"), None);
+        for (accepted, coding, body) in [
+            ("gzip, br, zstd", Some("zstd"), &text(999)[..]),
+            ("zstd;q=0.5, gzip", Some("gzip"), b"gz"),
+            ("gzip;q=0", None, b"plain"),
+            ("br", None, b"plain"),
+        ] {
+            let response = accepting(&server, "/a.css", accepted);
+            assert_eq!((response.header("content-encoding"), &response.body[..]), (coding, body), "{accepted}");
+            assert_eq!(response.header("content-type"), Some("text/css; charset=utf-8"));
+            assert_eq!(response.header("vary"), Some("Accept-Encoding"));
+        }
+    }
+}
+
+#[test]
+fn precompressed_files_may_come_and_go_and_need_their_original() {
+    let setup = Setup::new().file("www/index.html", "plain").file("www/alone.js.gz", "gz");
+    let server = serving(setup, "");
+    assert_eq!((get(&server, "/", &[GZIP]).text(), get(&server, "/alone.js", &[GZIP]).status), ("plain", 404));
+    let sibling = server.write("www/index.html.gz", "gz");
+    wait_until("the new file to be sent", || get(&server, "/", &[GZIP]).text() == "gz");
+    std::fs::remove_file(sibling).unwrap();
+    wait_until("the original to be sent", || get(&server, "/", &[GZIP]).text() == "plain");
+}
+
+#[test]
+fn precompressed_can_be_turned_off() {
+    let server = serving(Setup::new().file("www/a.css", "plain").file("www/a.css.gz", "gz"), "precompressed = false");
+    let response = get(&server, "/a.css", &[GZIP]);
+    assert_eq!((response.text(), response.header("vary")), ("plain", None));
+}
+
+#[test]
+fn a_compressed_file_is_kept_with_a_length_and_a_tag_of_its_own_until_it_changes() {
+    let server = serving(Setup::new(), &format!("compress = true\n{EXACT}"));
+    for length in [1000, 200_000, 1001] {
+        server.write("www/a.txt", text(length));
+        let mut tags = vec![server.get("/a.txt").header("etag").unwrap().to_owned()];
+        for coding in CODINGS {
+            let response = accepting(&server, "/a.txt", coding);
+            assert_encodes(&response, coding, &text(length));
+            let (accepted, tag) = (format!("Accept-Encoding: {coding}"), response.header("etag").unwrap());
+            assert!(!response.is_chunked() && !tags.iter().any(|other| other == tag));
+            assert_eq!(get(&server, "/a.txt", &[&accepted, &format!("If-None-Match: {tag}")]).status, 304);
+            let head = server.ask("HEAD /a.txt", &[&accepted], "");
+            assert_eq!(head.header("content-length"), response.header("content-length"));
+            tags.push(tag.to_owned());
+        }
+    }
+}
+
+#[test]
+fn a_file_too_long_to_keep_is_compressed_as_it_is_sent() {
+    let setup = Setup::new().file("www/a.txt", text(300_000));
+    let server = serving(setup, "compress = true\nmax_rate = '1m'\n[server]\nfile_cache = { size = '1m' }");
+    for coding in CODINGS {
+        assert_encodes(&accepting(&server, "/a.txt", coding), coding, &text(300_000));
+    }
+    let head = server.ask("HEAD /a.txt", &[GZIP], "");
+    assert_eq!((head.header("content-encoding"), head.header("content-length")), (Some("gzip"), None));
+    let again = get(&server, "/a.txt", &[GZIP, &format!("If-None-Match: {}", head.header("etag").unwrap())]);
+    assert_eq!((again.status, again.header("etag")), (304, head.header("etag")));
+}
+
+#[test]
+fn ranges_images_and_short_files_are_sent_as_they_are() {
+    let setup = Setup::new().file("www/a.txt", text(999)).file("www/a.txt.gz", "gz").file("www/b.png", text(999));
+    let server = serving(setup.file("www/c.txt", "short"), "compress = true");
+    assert_eq!(get(&server, "/a.txt", &[GZIP, "Range: bytes=100-"]).body, text(999)[100..]);
+    assert_eq!(get(&server, "/b.png", &[GZIP]).body, text(999));
+    assert_eq!(get(&server, "/c.txt", &[GZIP]).text(), "short");
+}
+
+#[test]
+fn an_apps_response_is_compressed_with_its_tag_weakened_and_vary_extended() {
+    let fields = [HTML, "ETag: \"1\"", "Vary: Cookie", "Accept-Ranges: bytes"];
+    let app = App::listen().answer(move |request| reply(200, &fields, text(request.target[1..].parse().unwrap())));
+    let server = Server::proxying(&app, "compress = true");
+    for (coding, length) in CODINGS.into_iter().flat_map(|coding| [(coding, 300), (coding, 400_000)]) {
+        let response = accepting(&server, &format!("/{length}"), coding);
+        assert_encodes(&response, coding, &text(length));
+        assert_eq!((response.header("etag"), response.header("accept-ranges")), (Some("W/\"1\""), None));
+        assert_eq!(response.header("vary"), Some("Cookie, Accept-Encoding"));
+    }
+    let plain = accepting(&server, "/300", "gzip;q=0");
+    assert_eq!((plain.header("etag"), plain.header("vary")), (Some("\"1\""), Some("Cookie, Accept-Encoding")));
+    assert_eq!(plain.body, text(300));
+}
+
+#[test]
+fn an_apps_response_that_must_not_change_is_left_alone() {
+    let cases: [(u16, &[&str]); 5] = [
+        (200, &[HTML, "Content-Encoding: br"]),
+        (200, &[HTML, "Cache-Control: public, No-Transform"]),
+        (206, &[HTML, "Content-Range: bytes 0-998/2000"]),
+        (200, &["Content-Type: application/grpc"]),
+        (200, &[]),
+    ];
+    for (status, fields) in cases {
+        let app = App::listen().answer(move |_| reply(status, fields, text(999)));
+        assert_eq!(get(&Server::proxying(&app, "compress = true"), "/", &[GZIP]).body, text(999), "{fields:?}");
+    }
+}
+
+#[test]
+fn each_event_of_a_compressed_stream_can_be_decoded_as_it_arrives() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "compress = true");
+    for coding in CODINGS {
+        let mut client = server.connect();
+        client.send_request("GET /", &[&format!("Accept-Encoding: {coding}")], "");
+        let mut upstream = app.accept();
+        upstream.read_request();
+        upstream.send(reply(200, &["Content-Type: text/event-stream", "Transfer-Encoding: chunked"], ""));
+        assert_eq!(client.read_head().header("content-encoding"), Some(coding));
+        let (mut sent, mut received) = (Vec::new(), Vec::new());
+        for event in [text(9), text(20_000), text(10)] {
+            upstream.send(chunk(&event));
+            sent.extend(event);
+            let mut decoded = vec![0; sent.len()];
+            while decoder(coding, &received).read_exact(&mut decoded).is_err() {
+                received.extend(client.read_chunk().unwrap());
+            }
+            assert!(decoded == sent);
+        }
+    }
+}
+
+#[test]
+fn past_the_bound_on_encoders_a_stream_is_sent_as_it_is() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "compress = true");
+    let open = |content_type: &str| {
+        let mut client = server.connect();
+        client.send_request("GET /", &[GZIP], "");
+        let mut upstream = app.accept();
+        upstream.read_request();
+        upstream.send(reply(200, &[content_type, "Transfer-Encoding: chunked"], ""));
+        (client.read_head().header("content-encoding").is_some(), client, upstream)
+    };
+    let streams: Vec<_> = (0..70).map(|_| open("Content-Type: text/event-stream")).collect();
+    assert_eq!(streams.iter().filter(|stream| stream.0).count(), 64);
+    assert!(open(HTML).0);
+}

@@ -1,0 +1,30 @@
+//! `max_rate`. A busy machine only makes a response slower, so the least time can be tested.
+
+use std::time::{Duration, Instant};
+
+use super::serving;
+use crate::harness::*;
+
+#[test]
+fn a_response_takes_at_least_its_length_over_the_rate() {
+    let app = App::listen().answer(|_| reply(200, &[], noise(100_000)));
+    let setup =
+        Setup::new().var("APP", app.address()).file("www/small", noise(60_000)).file("www/large", noise(100_000));
+    let server = serving(setup, "proxy = '$APP'\nmax_rate = 200000");
+    for (target, length) in [("/small", 60_000), ("/large", 100_000), ("/app", 100_000)] {
+        let start = Instant::now();
+        assert!(server.get(target).body == noise(length), "{target}");
+        // It may run a twentieth of a second ahead.
+        assert!(start.elapsed() >= Duration::from_millis(length as u64 / 200 - 51), "{target}");
+    }
+}
+
+#[test]
+fn a_slow_response_starts_at_once_and_holds_up_no_other() {
+    let server = serving(Setup::new().file("www/slow", noise(8000)).file("www/short", "x"), "max_rate = 100");
+    let mut slow = server.connect();
+    slow.send_request("GET /slow", &[], "");
+    slow.read_head();
+    slow.expect(&noise(8000)[..10]);
+    assert_eq!(server.get("/short").text(), "x");
+}
