@@ -164,6 +164,7 @@ pub static BASIC_AUTH: Table = Table { name: "`basic_auth`", takes_settings: fal
 pub static FORWARD_AUTH: Table = Table { name: "`forward_auth`", takes_settings: false, keys: &[
     key("url", Text, "The service's URL. Its host may be the name of an upstream"),
     key("copy_headers", TEXTS, "Headers of the service's answer that go on to the app"),
+    key("sign_in", OrFalse(&Text), "A URL, with placeholders, to redirect to when the service answers 401"),
 ]};
 
 pub static RATE_LIMIT: Table = Table { name: "`rate_limit`", takes_settings: false, keys: &[

@@ -1,10 +1,10 @@
 //! The settings that decide who gets in: `basic_auth`, `forward_auth` and `rate_limit`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{settings::Position, upstreams::Upstreams};
+use super::{action, settings::Position, upstreams::Upstreams};
 use crate::{
-    BasicAuth, ForwardAuth, Part, Placeholder, RateLimit, keys,
+    BasicAuth, ForwardAuth, Part, Placeholder, RateLimit, Settings, keys,
     read::{Endpoint, MAX_DURATION, Node, Place},
 };
 
@@ -35,7 +35,18 @@ pub(super) fn forward_auth(
         let target = node.request_target(&format!("{slash}{}", url.target))?;
         Some((upstreams.for_url(node, &url)?, url.authority.into(), target))
     })?;
-    Some(Arc::new(ForwardAuth { upstream, authority, target, copy_headers: copy_headers? }))
+    let sign_in = match fields.get("sign_in") {
+        Some(node) => node.unless_false().and_then(|node| action::location(node, 0)),
+        None => inherited.and_then(|old| old.sign_in.clone()),
+    };
+    Some(Arc::new(ForwardAuth { upstream, authority, target, copy_headers: copy_headers?, sign_in }))
+}
+
+/// All `copy_headers` in these settings, but for the two that carry the client's own credentials.
+pub(super) fn identity_headers<'a>(settings: impl Iterator<Item = &'a Arc<Settings>>) -> Vec<String> {
+    let names = settings.filter_map(|settings| settings.forward_auth.as_ref()).flat_map(|auth| &auth.copy_headers);
+    let names: BTreeSet<_> = names.map(|name| name.to_ascii_lowercase()).collect();
+    names.into_iter().filter(|name| name != "authorization" && name != "cookie").collect()
 }
 
 /// `burst` is the one that was given further up, and becomes the one given here.

@@ -135,7 +135,11 @@ fn redirect(node: Node, groups: usize) -> Option<Action> {
         Some(status @ (301..=303 | 307 | 308)) => Some(status),
         _ => node.expected("301, 302, 303, 307 or 308", ""),
     });
-    let node = fields.main("to")?;
+    Some(Action::Redirect { to: location(fields.main("to")?, groups)?, status })
+}
+
+/// Where a redirect leads.
+pub(super) fn location(node: Node, groups: usize) -> Option<Template> {
     let to = node.template(Place::Url, groups)?;
     // A browser would take `example.com/x` for a path beside the current one.
     let is_clear =
@@ -143,7 +147,7 @@ fn redirect(node: Node, groups: usize) -> Option<Action> {
     if !starts_well(&to, is_clear) {
         return node.expected("a URL or a path", "start it with https://, with `/` or with a placeholder");
     }
-    Some(Action::Redirect { to, status })
+    Some(to)
 }
 
 fn respond(node: Node) -> Option<Action> {

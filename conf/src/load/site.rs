@@ -1,7 +1,7 @@
 //! `[[site]]` and `[[site.route]]`.
 
 use super::{
-    Loader, action,
+    Loader, access, action,
     listeners::{self, Listen},
     matcher, reach,
     settings::{Layer, Position},
@@ -38,7 +38,18 @@ impl Loader {
         let tls = fields.get("tls").and_then(|tls| site_tls(tls.fields(&keys::SITE_TLS)));
         let https_redirect = https_port(&addresses).filter(|_| tls.is_some());
         let https_redirect = fields.read("https_redirect", Node::flag).then_some(https_redirect).flatten();
-        Site { name, hosts, tls, https_redirect, routes, settings: layer.settings, origin: node.origin }
+        let outer = [&defaults.settings, &layer.settings];
+        let identity_headers = access::identity_headers(routes.iter().map(|route| &route.settings).chain(outer));
+        Site {
+            name,
+            hosts,
+            tls,
+            https_redirect,
+            routes,
+            settings: layer.settings,
+            identity_headers,
+            origin: node.origin,
+        }
     }
 
     /// The first host, else the first listener; and both where two sites share a host.

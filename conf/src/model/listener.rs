@@ -89,6 +89,8 @@ pub struct Site {
     pub routes: Vec<Route>,
     /// What holds for a request that finds no route.
     pub settings: Arc<Settings>,
+    /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.
+    pub identity_headers: Vec<String>,
     /// Its `[[site]]` line.
     pub origin: Origin,
 }

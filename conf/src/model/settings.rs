@@ -129,6 +129,8 @@ pub struct ForwardAuth {
     pub target: String,
     /// Headers of the service's answer that go on to the app.
     pub copy_headers: Vec<String>,
+    /// Where a client goes that the service answers with 401.
+    pub sign_in: Option<Template>,
 }
 
 /// `rate_limit`. All routes that inherit one limit count together.

@@ -2,7 +2,7 @@
 
 use conf::{Config, Listener, Route, Settings, Site};
 
-use super::{client, route};
+use super::{client, forward_auth, route};
 use crate::{
     Plan,
     filter::TOO_LARGE,
@@ -47,6 +47,9 @@ impl<'a> Choice<'a> {
         }
         if let Some(location) = route::https_location(site, request) {
             return Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
+        }
+        if !site.identity_headers.is_empty() {
+            forward_auth::disown(&site.identity_headers, &mut request.fields);
         }
         self.route = site.routes.iter().find(|route| route::mismatch(route, request).is_none());
         if !meets_client_ca && !self.route.is_some_and(|route| route::answers_acme_challenge(route, request)) {

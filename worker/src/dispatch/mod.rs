@@ -4,6 +4,7 @@
 mod basic_auth;
 mod choice;
 mod client;
+mod forward_auth;
 pub mod rate_limit;
 mod route;
 
@@ -73,6 +74,9 @@ impl Passage {
         if let Some(auth) = &settings.basic_auth {
             Box::pin(basic_auth::admit(plan, auth, request)).await?;
         }
+        if let Some(auth) = &settings.forward_auth {
+            Box::pin(forward_auth::admit(self.services, auth, settings, request)).await?;
+        }
         self.choice.enter(request)
     }
 
@@ -80,6 +84,7 @@ impl Passage {
         let client = request.client.ip;
         let (response, reason) = match failure {
             Failure::Page(response) => (*response, None),
+            Failure::Answered(answer) => return drop(reply.whole(answer.0, &answer.1).await),
             Failure::Refused(Refusal { status, reason }) => {
                 log!(Info, "refused a request from {client} with {}: {reason}", status.0);
                 (Response::new(status, None), Some(reason))

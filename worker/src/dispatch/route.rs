@@ -8,6 +8,9 @@ use crate::http::{Method, Refusal, Request, Uri, template};
 /// Certificate authorities fetch this over plain HTTP (RFC 8555 section 8.3).
 const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
+/// `/a.php/more` runs `/a.php`, so a `path` or `ext` for a script must match with PATH_INFO too.
+const SCRIPT: &str = ".php";
+
 /// Where `https_redirect` sends this request.
 pub fn https_location(site: &Site, request: &Request) -> Option<String> {
     let port = site.https_redirect.filter(|_| !request.client.https)?;
@@ -40,12 +43,13 @@ pub fn answers_acme_challenge(route: &Route, request: &Request) -> bool {
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
     let path = request.uri.decoded();
     route.matchers.iter().find(|matcher| !match matcher {
-        Matcher::Path(paths) => paths.iter().any(|wanted| wanted.as_bytes() == path),
+        Matcher::Path(paths) => paths
+            .iter()
+            .any(|wanted| wanted.as_bytes() == path || wanted.ends_with(SCRIPT) && request.uri.is_under(wanted)),
         Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| request.uri.is_under(prefix)),
-        Matcher::Ext(extensions) => extensions.iter().any(|extension| {
-            path.len()
-                .checked_sub(extension.len())
-                .is_some_and(|dot| path[dot..].eq_ignore_ascii_case(extension.as_bytes()))
+        Matcher::Ext(extensions) => extensions.iter().any(|extension| match extension.as_str() {
+            SCRIPT => path.split(|&byte| byte == b'/').any(|segment| has_extension(segment, SCRIPT)),
+            extension => has_extension(path, extension),
         }),
         Matcher::Methods(methods) => methods.iter().any(|method| method.eq_ignore_ascii_case(request.method.as_str())),
         Matcher::Client(networks) => client::contains(networks, request.client.ip),
@@ -57,6 +61,10 @@ pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> 
             request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
         }
     })
+}
+
+fn has_extension(name: &[u8], extension: &str) -> bool {
+    name.len().checked_sub(extension.len()).is_some_and(|dot| name[dot..].eq_ignore_ascii_case(extension.as_bytes()))
 }
 
 /// Notes the groups of the route's `regex` in the request.

@@ -4,10 +4,12 @@ use conf::HeaderRule;
 
 use crate::http::{Field, Fields, Request, template};
 
-/// A value that comes out empty adds no line.
+/// A value that comes out empty adds no line. A rule also removes the other spellings of its name.
 pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
+    if !rules.is_empty() {
+        fields.retain(|field| !rules.iter().any(|rule| field.is_like(&rule.name)));
+    }
     for rule in rules {
-        fields.retain(|field| !field.is(&rule.name));
         for value in &rule.values {
             match template::text(value, request).trim_ascii() {
                 [] => {}

@@ -82,6 +82,9 @@ impl<R: Reply> Reply for Filtered<'_, R> {
     }
 
     fn start(&mut self, mut response: Response) -> io::Result<()> {
+        if let Some(cookies) = &self.request.cookies_to_set {
+            response.fields.append(cookies);
+        }
         headers::apply(&self.settings.response_headers, self.request, &mut response.fields);
         if Shaper::is_configured(self.settings) {
             self.shaper = Shaper::new(self.settings, self.request, &mut response);

@@ -12,6 +12,8 @@ use crate::{
 pub enum Failure {
     /// Send this head with our own page for its status. The cause has been logged, or needs no line.
     Page(Box<Response>),
+    /// Send this head and body, with which another server has turned the request away.
+    Answered(Box<(Response, Vec<u8>)>),
     /// The request is at fault, and both the page and the error log say why.
     Refused(Refusal),
     /// The connection to the client has failed.

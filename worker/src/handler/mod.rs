@@ -4,7 +4,7 @@ pub mod error_page;
 mod failure;
 mod files;
 mod fixed;
-mod proxy;
+pub mod proxy;
 mod status;
 
 use conf::{Action, Otherwise, Route};

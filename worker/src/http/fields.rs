@@ -53,6 +53,12 @@ impl<'a> Field<'a> {
     pub fn is(&self, name: impl AsRef<[u8]>) -> bool {
         self.name.eq_ignore_ascii_case(name.as_ref())
     }
+
+    /// Whether an app might take it for `name`. CGI and its heirs make one character of `-`, `_` and `.`.
+    pub fn is_like(&self, name: &str) -> bool {
+        let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+        self.name.len() == name.len() && self.name.iter().map(fold).eq(name.as_bytes().iter().map(fold))
+    }
 }
 
 impl Fields {

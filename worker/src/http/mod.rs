@@ -3,6 +3,7 @@
 pub mod coding;
 pub mod conditional;
 pub mod date;
+pub mod fastcgi;
 mod fields;
 pub mod h1;
 pub mod h2;

@@ -118,6 +118,8 @@ pub struct Request {
     pub captures: Vec<Range<usize>>,
     /// Whom `basic_auth` has let in.
     pub user: Option<String>,
+    /// What the `forward_auth` service has set as it let the request in.
+    pub cookies_to_set: Option<Box<Fields>>,
     pub upstream: RefCell<Option<UpstreamNote>>,
     id: OnceCell<[u8; 32]>,
 }
@@ -135,6 +137,7 @@ impl Request {
             rewritten: None,
             captures: Vec::new(),
             user: None,
+            cookies_to_set: None,
             upstream: RefCell::new(None),
             id: OnceCell::new(),
         }
@@ -175,6 +178,11 @@ impl Request {
         let host = &authority[..split_port(authority.as_bytes()).0.len()];
         let host = host.strip_suffix('.').unwrap_or(host);
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+    }
+
+    /// The port, if the client has named one.
+    pub fn port(&self) -> Option<u16> {
+        str::from_utf8(split_port(self.authority().as_bytes()).1).ok()?.parse().ok()
     }
 
     pub fn has_body(&self) -> bool {

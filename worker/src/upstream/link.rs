@@ -5,12 +5,12 @@ use std::{io, time::Duration};
 use conf::Protocol;
 
 use super::{
-    Attempt, Conversation, Fault, Server, Upstream, h1,
+    Attempt, Conversation, Fault, Server, Upstream, fastcgi, h1,
     h2::{self, Lease, Speaks},
 };
 use crate::{
     body::Source,
-    http::{Fields, Method, Name, Response},
+    http::{Fields, Method, Name, Response, fastcgi::Params},
     net::{Stream, tls::H2},
     runtime,
 };
@@ -24,6 +24,8 @@ pub struct Head<'a> {
     pub fields: &'a Fields,
     /// The length of the body, if it is known.
     pub length: Option<u64>,
+    /// What a FastCGI server gets in place of all the above.
+    pub params: Option<&'a Params>,
 }
 
 impl Head<'_> {
@@ -47,6 +49,7 @@ pub trait Answer: Source {
 pub(super) enum Link {
     H1(Stream),
     H2(Lease),
+    FastCgi(Stream),
 }
 
 impl Link {
@@ -80,6 +83,7 @@ impl Link {
         }
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
             true => Lease::open(stream, upstream.plan.config.server.max_header_size).await.map(Self::H2),
+            false if matches!(upstream.config.protocol, Protocol::FastCgi) => Ok(Self::FastCgi(stream)),
             false => Ok(Self::H1(stream)),
         }
     }
@@ -94,6 +98,7 @@ impl Link {
         match self {
             Self::H1(stream) => h1::carry(stream, head, attempt, conversation).await,
             Self::H2(lease) => Box::pin(h2::carry(lease, head, attempt, conversation)).await,
+            Self::FastCgi(stream) => Box::pin(fastcgi::carry(stream, head, attempt, conversation)).await,
         }
     }
 }

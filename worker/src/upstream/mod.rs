@@ -2,6 +2,7 @@
 
 mod balance;
 mod exchange;
+mod fastcgi;
 mod fetch;
 mod h1;
 mod h2;

@@ -61,7 +61,7 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| attempt.server.authority()));
     fields.push(Name::UserAgent, "turnpike-health");
     fields.push(Name::Connection, "close");
-    let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0) };
+    let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
     let link = Link::connect(attempt.upstream, attempt.server, true).await?;
     let mut fetch = Fetch::new(None, MAX_BODY);
     link.carry(&head, attempt, &mut fetch).await.map_err(|Fault::Server(error)| error)?;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use conf::Rewrite;
+use conf::{Protocol, Rewrite};
 
 use super::Forwarding;
 use crate::{
@@ -23,7 +23,7 @@ const REPLACED: [Name; 7] = [
 ];
 
 /// Apps believe these too, so only a trusted peer may send them.
-const OTHER_CLAIMS: [&str; 7] = [
+const OTHER_CLAIMS: [&str; 9] = [
     "Forwarded",
     "X-Forwarded-Port",
     "X-Forwarded-Prefix",
@@ -31,14 +31,17 @@ const OTHER_CLAIMS: [&str; 7] = [
     "X-Forwarded-Scheme",
     "X-Forwarded-Server",
     "X-Forwarded-Ssl",
+    "X-Original-URL",
+    "X-Rewrite-URL",
 ];
 
 /// The fields that the upstream gets.
 pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_>) -> Fields {
-    let mut fields = Fields::default();
-    fields.append(&request.fields);
-    fields.remove_hop_by_hop();
-    fields.retain(|field| !is_replaced(field, request.client.trusted));
+    let mut fields = without_claims(request, request.client.trusted);
+    if matches!(upstream.config.protocol, Protocol::FastCgi) {
+        // Any other name would become the same variable as one with dashes.
+        fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+    }
     add_forwarding(request, &mut fields);
     if let Some(protocols) = request.upgrade() {
         fields.push(Name::Connection, "upgrade");
@@ -48,6 +51,15 @@ pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_
     if !fields.has(Name::Host) {
         fields.push(Name::Host, upstream.default_host());
     }
+    fields
+}
+
+/// The client's fields, less those that concern its connection and those that say who it is.
+pub fn without_claims(request: &Request, trusted: bool) -> Fields {
+    let mut fields = Fields::default();
+    fields.append(&request.fields);
+    fields.remove_hop_by_hop();
+    fields.retain(|field| !is_replaced(field, trusted));
     fields
 }
 
@@ -62,7 +74,7 @@ fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
 }
 
 /// Says who asked, and how. A trusted peer's word is kept.
-pub fn add_forwarding(request: &Request, fields: &mut Fields) {
+fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
     let claimed = |name| request.fields.all(name).filter(|value| client.trusted && !value.is_empty());
     fields.push_with(Name::XForwardedFor, |chain| {

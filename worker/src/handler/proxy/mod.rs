@@ -8,14 +8,15 @@ mod replay;
 mod upload;
 
 use backlog::Backlog;
-use conf::Route;
+use conf::{Protocol, Route};
+pub use heads::{request_fields, without_claims};
 use relay::Relay;
 use upload::Upload;
 
 use super::{Failure, Services, files};
 use crate::{
     body::{Reply, Source},
-    http::{Name, Request, Response, Status, Uri},
+    http::{Fields, fastcgi::Params, Name, Request, Response, Status, Uri},
     log::log,
     upstream::{Head, Unanswered, Upstream},
 };
@@ -34,7 +35,17 @@ impl<'a> Forwarding<'a> {
         Self { services, upstream: &services.upstreams.all[upstream], route, request }
     }
 
-    pub async fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> Result<(), Failure> {
+    pub fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> impl Future<Output = Result<(), Failure>> {
+        self.run_with(|_, _| Ok(None), body, reply)
+    }
+
+    /// For FastCGI, `params` makes the variables from the fields and the body's length.
+    pub async fn run_with(
+        self,
+        params: impl FnOnce(&Fields, Option<u64>) -> Result<Option<Params>, Failure>,
+        body: &mut impl Source,
+        reply: &mut impl Reply,
+    ) -> Result<(), Failure> {
         let (request, settings) = (self.request, &*self.route.settings);
         // We answer this ourselves, so the client gets exactly one 100 whatever the app makes of it.
         if request.expects_continue() {
@@ -45,8 +56,15 @@ impl<'a> Forwarding<'a> {
             true => Box::pin(self.upload(body)).await?,
         };
         let fields = heads::request_fields(self);
-        let length = upload.length(request);
-        let head = Head { method: &request.method, target: request.target().as_str(), fields: &fields, length };
+        let length = upload.length(request, &self.upstream.config.protocol);
+        let params = params(&fields, length)?;
+        let head = Head {
+            method: &request.method,
+            target: request.target().as_str(),
+            fields: &fields,
+            length,
+            params: params.as_ref(),
+        };
         let diverted = match settings.buffer_response && request.upgrade().is_none() {
             false => self.relay(&head, &mut upload, body, reply).await?,
             true => {
@@ -61,12 +79,14 @@ impl<'a> Forwarding<'a> {
         }
     }
 
-    /// HTTP/2 and gRPC stream both ways, so their bodies cannot be waited for.
+    /// HTTP/2 and gRPC stream both ways, so their bodies cannot be waited for. FastCGI must know the length.
     async fn upload(self, body: &mut impl Source) -> Result<Upload, Failure> {
         let settings = &*self.route.settings;
         let is_grpc =
             self.request.fields.get(Name::ContentType).is_some_and(|kind| kind.starts_with(b"application/grpc"));
-        if self.upstream.speaks_h2(&settings.timeouts).await {
+        if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
+            Upload::take_whole(body, self.services, settings).await
+        } else if self.upstream.speaks_h2(&settings.timeouts).await {
             Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })
         } else if is_grpc || !settings.buffer_request {
             Ok(Upload::Streamed { begun: false, recording: None })

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use conf::Settings;
+use conf::{Protocol, Settings};
 
 use super::{
     pump::{self, Activity, Broke},
@@ -64,11 +64,11 @@ impl Upload {
         Ok(Self::Whole(whole))
     }
 
-    /// The length to declare. Trailers need a body that has none.
-    pub fn length(&self, request: &Request) -> Option<u64> {
+    /// The length to declare. Trailers need a body that has none, and FastCGI drops them.
+    pub fn length(&self, request: &Request, protocol: &Protocol) -> Option<u64> {
         match self {
             Self::None | Self::Streamed { .. } => request.length,
-            Self::Whole(whole) if whole.trailers.is_some() => None,
+            Self::Whole(whole) if whole.trailers.is_some() && !matches!(protocol, Protocol::FastCgi) => None,
             Self::Whole(whole) => Some(whole.len()),
         }
     }

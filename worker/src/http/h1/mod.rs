@@ -5,6 +5,7 @@ mod parse;
 mod write;
 
 pub use decoder::{Decoded, Decoder};
+pub(super) use parse::fields;
 pub use parse::{
     HeadScanner, MAX_FIELDS, ResponseHead, content_length, parse_request, parse_response, salvage_request,
 };

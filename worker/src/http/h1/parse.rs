@@ -153,7 +153,7 @@ fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<
     Uri::parse(&format!("/{}", rest.strip_prefix('/').unwrap_or(rest)))
 }
 
-pub(super) fn fields(lines: &[httparse::Header<'_>]) -> Fields {
+pub fn fields(lines: &[httparse::Header<'_>]) -> Fields {
     lines.iter().map(|line| Field::new(line.name.as_bytes(), line.value)).collect()
 }
 

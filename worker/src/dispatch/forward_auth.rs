@@ -1,0 +1,124 @@
+//! `forward_auth`: asks a service whether a request may come in, and who has sent it.
+
+use conf::{ForwardAuth, Settings};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::{
+    handler::{Failure, Services, proxy},
+    http::{Field, Fields, Method, Name, Request, Response, Status, template},
+    log::log,
+    upstream::{Fetch, Head, Unanswered},
+};
+
+/// The longest page of the service that is passed on. The client gets our own in place of a longer one.
+const MAX_PAGE: usize = 256 << 10;
+
+/// What a path cannot hold as it is (RFC 3986 section 3.3).
+const NOT_IN_PATH: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?').add(b'\\');
+
+/// These are about the resource or the body, and the service is asked about neither.
+const WITHHELD: [Name; 9] = [
+    Name::AcceptEncoding,
+    Name::ContentEncoding,
+    Name::ContentType,
+    Name::IfMatch,
+    Name::IfModifiedSince,
+    Name::IfNoneMatch,
+    Name::IfRange,
+    Name::IfUnmodifiedSince,
+    Name::Range,
+];
+
+/// Lets the request in only on a 2xx, and then gives it the fields that the service vouches for.
+pub async fn admit(
+    services: &Services,
+    auth: &ForwardAuth,
+    settings: &Settings,
+    request: &mut Request,
+) -> Result<(), Failure> {
+    let (mut answer, page) = ask(services, auth, settings, request).await?;
+    let cookies: Fields = answer.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
+    match (answer.status, &auth.sign_in, page) {
+        (Status(200..300), ..) => {
+            disown(&auth.copy_headers, &mut request.fields);
+            let vouched = answer.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
+            vouched.for_each(|field| request.fields.push_field(field));
+            // A service renews its session this way.
+            request.cookies_to_set = cookies.has(Name::SetCookie).then(|| Box::new(cookies));
+            Ok(())
+        }
+        (Status::UNAUTHORIZED, Some(sign_in), _) => {
+            let redirect = Response { status: Status::FOUND, fields: cookies, length: None };
+            Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)).into())
+        }
+        (Status::SWITCHING_PROTOCOLS, ..) => {
+            log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);
+            Err(Status::BAD_GATEWAY.into())
+        }
+        (_, _, Some(page)) => Err(Failure::Answered(Box::new((answer, page)))),
+        (_, _, None) => {
+            answer.fields.retain(|field| !matches!(field.known, Name::ContentType | Name::ContentEncoding));
+            Err(answer.into())
+        }
+    }
+}
+
+/// Drops what the client has sent under these names, in any spelling that an app might take for them.
+pub fn disown(names: &[String], fields: &mut Fields) {
+    let is_one = |field: Field<'_>| names.iter().any(|name| field.is_like(name));
+    fields.retain(|field| !is_one(field));
+    // Or else `Connection: Remote-User` would have the proxy drop the true field.
+    if fields.has(Name::Connection) {
+        let options = fields.list(Name::Connection).filter(|option| !is_one(Field::new(option, b"")));
+        let options = options.collect::<Vec<_>>().join(&b", "[..]);
+        fields.set(Name::Connection, options);
+    }
+}
+
+async fn ask(
+    services: &Services,
+    auth: &ForwardAuth,
+    settings: &Settings,
+    request: &Request,
+) -> Result<(Response, Option<Vec<u8>>), Status> {
+    let fields = question(auth, request);
+    let head = Head { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
+    let mut fetch = Fetch::new(Some(request), MAX_PAGE);
+    let upstream = &services.upstreams.all[auth.upstream];
+    upstream
+        .exchange(&head, request, &settings.timeouts, &mut fetch)
+        .await
+        .map_err(|Unanswered::Upstream(status)| status)?;
+    let answer = fetch.response.ok_or(Status::BAD_GATEWAY)?;
+    // The log's upstream is whoever has answered the client.
+    request.upstream.borrow_mut().take_if(|_| (200..300).contains(&answer.status.0));
+    Ok((answer, fetch.body))
+}
+
+/// The service decides by these, so they hold what the request was routed by, in that one spelling. Not even a
+/// trusted peer's word is kept, since it may just have passed the client's on.
+fn question(auth: &ForwardAuth, request: &Request) -> Fields {
+    let host = request.port().map_or_else(|| request.host().into(), |port| format!("{}:{port}", request.host()));
+    let path = percent_encode(request.uri.decoded(), NOT_IN_PATH);
+    let uri = request.uri.query().map_or_else(|| path.to_string(), |query| format!("{path}?{query}"));
+    let (method, scheme, client) = (request.method.as_str(), request.client.scheme(), request.client.ip.to_string());
+    let url = format!("{scheme}://{host}{uri}");
+    let facts: [(&str, &str); _] = [
+        ("Host", &auth.authority),
+        ("X-Forwarded-Method", method),
+        ("X-Forwarded-Proto", scheme),
+        ("X-Forwarded-Host", &host),
+        ("X-Forwarded-Uri", &uri),
+        ("X-Forwarded-For", &client),
+        ("X-Real-IP", &client),
+        ("X-Original-Method", method),
+        ("X-Original-URI", &uri),
+        ("X-Original-URL", &url),
+    ];
+    let mut fields = proxy::without_claims(request, false);
+    fields.retain(|field| !WITHHELD.contains(&field.known) && !facts.iter().any(|(name, _)| field.is_like(name)));
+    facts.iter().for_each(|(name, value)| fields.push_field(Field::new(name.as_bytes(), value.as_bytes())));
+    fields.push(Name::XRequestId, request.id());
+    fields
+}

@@ -1,0 +1,9 @@
+//! The FastCGI 1.0 wire format, for a responder that gets one request on each connection.
+
+mod head;
+mod params;
+mod record;
+
+pub use head::parse_head;
+pub use params::Params;
+pub use record::{Decoded, Decoder, MAX_CONTENT, stdin_header, write_request};

@@ -1,0 +1,212 @@
+//! Records, which carry the streams of a request side by side (FastCGI 1.0 sections 3.3, 3.4 and 5).
+
+use super::Params;
+
+pub const MAX_CONTENT: usize = u16::MAX as usize;
+
+const HEADER: usize = 8;
+const VERSION: u8 = 1;
+const REQUEST_ID: u8 = 1;
+
+const BEGIN_REQUEST: u8 = 1;
+const END_REQUEST: u8 = 3;
+const PARAMS: u8 = 4;
+const STDIN: u8 = 5;
+const STDOUT: u8 = 6;
+const STDERR: u8 = 7;
+
+/// The role of a responder, and no wish to keep the connection.
+const AS_RESPONDER: [u8; 8] = [0, 1, 0, 0, 0, 0, 0, 0];
+
+/// Writes all that comes before the body. A pair is split only if it is longer than a record.
+pub fn write_request(out: &mut Vec<u8>, params: &Params) {
+    write_records(out, BEGIN_REQUEST, &AS_RESPONDER);
+    let mut content = Vec::new();
+    for (name, value) in params.iter() {
+        let earlier = content.len();
+        for length in [name.len(), value.len()] {
+            match length {
+                ..0x80 => content.push(length as u8),
+                _ => content.extend((length as u32 | 1 << 31).to_be_bytes()),
+            }
+        }
+        content.extend_from_slice(name);
+        content.extend_from_slice(value);
+        if content.len() > MAX_CONTENT {
+            write_records(out, PARAMS, content.drain(..earlier).as_slice());
+        }
+    }
+    write_records(out, PARAMS, &content);
+    out.extend(header(PARAMS, 0));
+}
+
+/// What precedes up to `MAX_CONTENT` bytes of the body. With none, it ends the body.
+pub fn stdin_header(length: usize) -> [u8; HEADER] {
+    header(STDIN, length)
+}
+
+fn write_records(out: &mut Vec<u8>, kind: u8, stream: &[u8]) {
+    for content in stream.chunks(MAX_CONTENT) {
+        out.extend(header(kind, content.len()));
+        out.extend_from_slice(content);
+    }
+}
+
+fn header(kind: u8, length: usize) -> [u8; HEADER] {
+    let [high, low] = (length as u16).to_be_bytes();
+    [VERSION, kind, 0, REQUEST_ID, high, low, 0, 0]
+}
+
+/// What the input starts with. The caller consumes as many bytes as it says.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decoded {
+    Stdout(usize),
+    /// The whole content of a record, so that a message is not torn.
+    Stderr(usize),
+    Skip(usize),
+    End,
+    Incomplete,
+}
+
+/// Reads a responder's records.
+#[derive(Default)]
+pub struct Decoder {
+    kind: u8,
+    /// What is left of the current record.
+    content: usize,
+    padding: usize,
+}
+
+impl Decoder {
+    pub fn decode(&mut self, input: &[u8]) -> Result<Decoded, &'static str> {
+        let take = |left: &mut usize| {
+            let count = input.len().min(*left);
+            *left -= count;
+            count
+        };
+        Ok(match (self.kind, self.content) {
+            (END_REQUEST, _) => match input.get(4) {
+                None => Decoded::Incomplete,
+                Some(0) => Decoded::End,
+                Some(2) => return Err("it says that it is overloaded"),
+                Some(_) => return Err("it refuses to be a FastCGI responder"),
+            },
+            _ if input.is_empty() => Decoded::Incomplete,
+            (STDOUT, 1..) => Decoded::Stdout(take(&mut self.content)),
+            (_, length @ 1..) if input.len() < length => Decoded::Incomplete,
+            (_, 1..) => Decoded::Stderr(take(&mut self.content)),
+            _ if self.padding > 0 => Decoded::Skip(take(&mut self.padding)),
+            _ => self.begin_record(input)?,
+        })
+    }
+
+    fn begin_record(&mut self, input: &[u8]) -> Result<Decoded, &'static str> {
+        let (kind, content, padding) = match input.first_chunk() {
+            None if input[0] == VERSION => return Ok(Decoded::Incomplete),
+            Some(&[VERSION, kind @ (STDOUT | STDERR), 0, REQUEST_ID, high, low, padding, _]) => {
+                (kind, u16::from_be_bytes([high, low]), padding)
+            }
+            Some(&[VERSION, END_REQUEST, 0, REQUEST_ID, 0, 8, padding, _]) => (END_REQUEST, 8, padding),
+            _ => return Err("the answer is not FastCGI"),
+        };
+        *self = Self { kind, content: content.into(), padding: padding.into() };
+        Ok(Decoded::Skip(HEADER))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn bytes(random: &mut Rng) -> Vec<u8> {
+        let mut bytes = vec![0; random.choice([0, 1, 127, 128, 300, 30_000, 65_500]).unwrap()];
+        random.fill(&mut bytes);
+        bytes
+    }
+
+    /// Standard output and the records of standard error, from input that arrives in pieces of any size.
+    fn decode(wire: &[u8], random: &mut Rng) -> Result<(Vec<u8>, Vec<Vec<u8>>), &'static str> {
+        let (mut decoder, mut stdout, mut stderr) = (Decoder::default(), Vec::new(), Vec::new());
+        let (mut consumed, mut arrived) = (0, 0);
+        loop {
+            let input = &wire[consumed..arrived];
+            match decoder.decode(input)? {
+                Decoded::End => return Ok((stdout, stderr)),
+                Decoded::Incomplete if arrived == wire.len() => return Err("cut off"),
+                Decoded::Incomplete => arrived = wire.len().min(arrived + random.choice([1, 3, 9, 5000]).unwrap()),
+                Decoded::Skip(count) => consumed += count,
+                Decoded::Stdout(count) => {
+                    stdout.extend_from_slice(&input[..count]);
+                    consumed += count;
+                }
+                Decoded::Stderr(count) => {
+                    stderr.push(input[..count].to_vec());
+                    consumed += count;
+                }
+            }
+        }
+    }
+
+    fn answer(random: &mut Rng) -> (Vec<u8>, (Vec<u8>, Vec<Vec<u8>>)) {
+        let (mut wire, mut stdout, mut stderr) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..random.usize(..6) {
+            let (kind, content, padding) = (random.u8(STDOUT..=STDERR), bytes(random), random.u8(..));
+            let [high, low] = (content.len() as u16).to_be_bytes();
+            wire.extend([&[1, kind, 0, 1, high, low, padding, 0][..], &content, &vec![0; padding.into()]].concat());
+            match kind {
+                STDOUT => stdout.extend(content),
+                _ => stderr.extend((!content.is_empty()).then_some(content)),
+            }
+        }
+        wire.extend([1, 3, 0, 1, 0, 8, 0, 0, 0, 0, 0, 255, 0, 0, 0, 0]);
+        (wire, (stdout, stderr))
+    }
+
+    #[test]
+    fn the_streams_come_out_whole_however_they_are_cut() {
+        let mut random = Rng::with_seed(1);
+        for _ in 0..300 {
+            let (wire, streams) = answer(&mut random);
+            assert!(decode(&wire, &mut random) == Ok(streams));
+            assert!(decode(&wire[..random.usize(..wire.len() - 3)], &mut random) == Err("cut off"));
+        }
+    }
+
+    #[test]
+    fn a_damaged_answer_never_yields_more_than_was_sent() {
+        let mut random = Rng::with_seed(2);
+        for _ in 0..1000 {
+            let (mut wire, _) = answer(&mut random);
+            wire[random.usize(..16)] = random.u8(..);
+            assert!(decode(&wire, &mut random).map_or(0, |(stdout, _)| stdout.len()) < wire.len());
+        }
+        assert_eq!(decode(b"HTTP/1.1 400", &mut random), Err("the answer is not FastCGI"));
+    }
+
+    #[test]
+    fn each_record_of_a_request_holds_whole_pairs() {
+        let mut random = Rng::with_seed(3);
+        for _ in 0..300 {
+            let (mut params, mut read, mut wire) = (Params::default(), Params::default(), Vec::new());
+            (0..random.usize(..8)).for_each(|name| params.set(&name.to_string(), bytes(&mut random)));
+            write_request(&mut wire, &params);
+            let mut rest = wire.strip_prefix(&[1, 1, 0, 1, 0, 8, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0]).unwrap();
+            while let [1, 4, 0, 1, high, low, 0, 0, after @ ..] = rest {
+                let mut pairs;
+                (pairs, rest) = after.split_at(u16::from_be_bytes([*high, *low]).into());
+                assert_eq!(pairs.is_empty(), rest.is_empty(), "only the last record is empty");
+                while !pairs.is_empty() {
+                    let [name, value] = [(); 2].map(|()| {
+                        let digits = pairs.split_off(..if pairs[0] < 0x80 { 1 } else { 4 }).unwrap();
+                        digits.iter().fold(0, |length, &digit| length << 8 | usize::from(digit)) & 0x7fff_ffff
+                    });
+                    let name = str::from_utf8(pairs.split_off(..name).unwrap()).unwrap();
+                    read.set(name, pairs.split_off(..value).unwrap());
+                }
+            }
+            assert!(rest.is_empty() && read == params);
+        }
+    }
+}

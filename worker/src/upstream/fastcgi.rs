@@ -1,0 +1,177 @@
+//! One request and its answer over FastCGI.
+//!
+//! The connection is never kept. A child of php-fpm serves one connection until it closes, so each idle one in each
+//! worker's pool would take a child away from all other requests.
+
+use std::{io, mem, time::Duration};
+
+use super::{Answer, Attempt, Conversation, Fault, Head};
+use crate::{
+    body::{H1Sink, Piece, Sink, Source, invalid},
+    http::{
+        Fields, Method, Response,
+        fastcgi::{Decoded, Decoder, MAX_CONTENT, Params, parse_head, stdin_header, write_request},
+        h1::{Framing, HeadScanner},
+    },
+    log::log,
+    net::Stream,
+    runtime::Buffer,
+};
+
+pub async fn carry<C: Conversation>(
+    stream: Stream,
+    head: &Head<'_>,
+    attempt: &Attempt<'_>,
+    conversation: &mut C,
+) -> Result<(), Fault<C::Error>> {
+    let mut wire = H1Sink::new(&stream, attempt.timeouts.upstream);
+    wire.framing = Some(Framing::Close);
+    match head.params {
+        Some(params) => write_request(wire.output.back(0), params),
+        None => write_request(wire.output.back(0), &ping(head)),
+    }
+    let mut answer = Output {
+        records: Records { stream: &stream, input: Buffer::default(), decoder: Decoder::default(), head, attempt },
+        early: Buffer::default(),
+        scanner: HeadScanner::default(),
+        owed: None,
+    };
+    conversation.hold(attempt, &mut Stdin(wire), &mut answer).await
+}
+
+/// A health check names a script, or the `ping.path` of php-fpm.
+fn ping(head: &Head<'_>) -> Params {
+    let (path, query) = head.target.split_once('?').unwrap_or((head.target, ""));
+    let mut params = Params::of_fields(head.fields);
+    params.set("REQUEST_METHOD", head.method.as_str());
+    params.set("SCRIPT_NAME", path);
+    params.set("SCRIPT_FILENAME", path);
+    params.set("QUERY_STRING", query);
+    params
+}
+
+/// Cuts the body into records. What it writes them to adds no framing of its own.
+struct Stdin<'a>(H1Sink<'a>);
+
+impl Stdin<'_> {
+    async fn record(&mut self, content: Piece<'_>) -> io::Result<()> {
+        self.0.output.push(&stdin_header(content.len() as usize));
+        self.0.send(content).await
+    }
+}
+
+impl Sink for Stdin<'_> {
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.0.set_timeout(timeout);
+    }
+
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+        match piece {
+            Piece::Bytes(bytes) => {
+                for content in bytes.chunks(MAX_CONTENT) {
+                    self.record(Piece::Bytes(content)).await?;
+                }
+            }
+            Piece::File(mut extent) => {
+                while extent.length > 0 {
+                    self.record(Piece::File(extent.split_front(MAX_CONTENT as u64))).await?;
+                }
+            }
+            Piece::Pipe(_) => unreachable!("only a sink that splices gets pipes"),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
+        self.0.flush()
+    }
+
+    fn finish(&mut self, _: Option<Fields>) -> impl Future<Output = io::Result<()>> {
+        self.0.output.push(&stdin_header(0));
+        self.0.flush()
+    }
+}
+
+/// Gives standard output, and logs standard error on the way.
+struct Records<'a> {
+    stream: &'a Stream,
+    input: Buffer,
+    decoder: Decoder,
+    head: &'a Head<'a>,
+    attempt: &'a Attempt<'a>,
+}
+
+impl Records<'_> {
+    /// `None` at the end of the request, or, unless it `may_wait`, of what has been read.
+    async fn stdout(&mut self, may_wait: bool) -> io::Result<Option<&[u8]>> {
+        loop {
+            match self.decoder.decode(&self.input).map_err(invalid)? {
+                Decoded::Stdout(count) => return Ok(Some(self.input.take(count))),
+                Decoded::Stderr(count) => {
+                    let message = String::from_utf8_lossy(self.input.take(count));
+                    let path = self.head.target.split('?').next().unwrap_or_default();
+                    log!(Warn, "{} says: {}, for {} {path}", self.attempt, message.trim(), self.head.method.as_str());
+                }
+                Decoded::Skip(count) => self.input.consume(count),
+                Decoded::Incomplete if may_wait => {
+                    if self.stream.read(&mut self.input).await? == 0 {
+                        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+                    }
+                }
+                Decoded::Incomplete | Decoded::End => return Ok(None),
+            }
+        }
+    }
+}
+
+/// Takes standard output apart into a head and a body.
+struct Output<'a> {
+    records: Records<'a>,
+    /// The head so far, and then what came of the body with it.
+    early: Buffer,
+    scanner: HeadScanner,
+    /// What is left of a declared length. A script may write more, or go on working, and the client waits for neither.
+    owed: Option<u64>,
+}
+
+impl Answer for Output<'_> {
+    async fn head(&mut self) -> io::Result<Response> {
+        let limit = self.records.attempt.upstream.plan.config.server.max_header_size;
+        loop {
+            self.early.push(self.records.stdout(true).await?.ok_or_else(|| invalid("the output ends in its head"))?);
+            if self.scanner.is_due(&self.early, limit)
+                && let Some((response, length)) = parse_head(&self.early, limit).map_err(invalid)?
+            {
+                self.early.consume(length);
+                let has_body = *self.records.head.method != Method::Head && response.status.allows_body();
+                self.owed = if has_body { response.length } else { Some(0) };
+                return Ok(response);
+            }
+        }
+    }
+}
+
+impl Source for Output<'_> {
+    async fn next(&mut self, _: bool) -> io::Result<Option<Piece<'_>>> {
+        if self.owed == Some(0) {
+            while self.records.stdout(false).await?.is_some() {}
+            return Ok(None);
+        }
+        let bytes = match self.early.len() {
+            0 => {
+                drop(mem::take(&mut self.early));
+                self.records.stdout(true).await?
+            }
+            count => Some(self.early.take(count)),
+        };
+        match (bytes, &mut self.owed) {
+            (bytes, None) => Ok(bytes.map(Piece::Bytes)),
+            (None, Some(_)) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body is shorter than its length")),
+            (Some(bytes), Some(owed)) => {
+                let count = (bytes.len() as u64).min(*owed);
+                *owed -= count;
+                Ok(Some(Piece::Bytes(&bytes[..count as usize])))
+            }
+        }
+    }
+}
