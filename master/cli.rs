@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    net::IpAddr,
     os::fd::RawFd,
     path::{self, Path, PathBuf},
 };
@@ -47,6 +48,23 @@ pub enum Command {
     Run(ConfigFile),
     /// Print every error and warning in the config
     Check(ConfigFile),
+    /// Show which site, route and settings a URL gets, and what answers it
+    Explain {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The request's method
+        #[arg(short = 'X', long, default_value = "GET")]
+        method: String,
+        /// A header of the request; may be given several times
+        #[arg(short = 'H', long = "header", value_name = "'NAME: VALUE'")]
+        headers: Vec<String>,
+        /// The address that the request comes from
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        client: IpAddr,
+        /// Such as https://example.com/a?b=c
+        #[arg(value_hint = ValueHint::Url)]
+        url: String,
+    },
     /// Have the running server load its config again
     Reload(ConfigFile),
     /// Have the running server open its log files again

@@ -49,6 +49,13 @@ fn execute(command: Command) -> Result<()> {
         Command::Proxy { upstreams, listen } => daemon::start(Source::Proxy { upstreams, listen: listen.address }),
         Command::Run(file) => daemon::start(Source::File(file.path()?)),
         Command::Check(file) => check(&file),
+        Command::Explain { file, method, headers, client, url } => {
+            let plan = Box::leak(Box::new(Source::File(file.path()?).load()?.plan));
+            print(
+                &worker::explain(plan, worker::Question { method, url, headers, client })
+                    .map_err(anyhow::Error::msg)?,
+            )
+        }
         Command::Reload(file) => print(&ask(file, Request::Job(Job::Reload))?),
         Command::Reopen(file) => print(&ask(file, Request::Job(Job::Reopen))?),
         Command::Upgrade(file) => print(&ask(file, Request::Job(Job::Upgrade))?),

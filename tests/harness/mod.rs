@@ -14,6 +14,7 @@
 
 mod app;
 mod conn;
+mod fastcgi;
 mod load;
 mod message;
 mod port;
@@ -28,6 +29,7 @@ use std::{
 
 pub use app::App;
 pub use conn::Conn;
+pub use fastcgi::Cgi;
 pub use load::Load;
 pub use message::{Message, basic, chunk, reply, request};
 pub use nix::sys::signal::Signal;

@@ -37,9 +37,12 @@ mod handler;
 
 mod dispatch;
 
+mod explain;
+
 mod front;
 
 mod server;
 
+pub use explain::{Question, explain};
 pub use plan::Plan;
 pub use server::{Boot, run};

@@ -141,6 +141,7 @@ fn built_in(node: Node, access_log: Option<usize>) -> Settings {
         index: settings.read("index", index),
         listing: flag("listing"),
         dotfiles: flag("dotfiles"),
+        hides_php: false,
         symlinks: settings.read("symlinks", symlinks),
         cache_control: None,
         mime_types: HashMap::default(),

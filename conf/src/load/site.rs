@@ -1,5 +1,7 @@
 //! `[[site]]` and `[[site.route]]`.
 
+use std::sync::Arc;
+
 use super::{
     Loader, access, action,
     listeners::{self, Listen},
@@ -27,8 +29,17 @@ impl Loader {
         let name = self.unique_name(index, &hosts, &addresses);
 
         let position = Position { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
-        let layer = self.layer(fields, defaults, position);
+        let mut layer = self.layer(fields, defaults, position);
         let nodes: Vec<_> = fields.get("route").into_iter().flat_map(Node::items).collect();
+        if nodes
+            .iter()
+            .filter(|route| route.is_table())
+            .flat_map(|route| route.entries())
+            .flatten()
+            .any(|it| it.key == "php")
+        {
+            Arc::make_mut(&mut layer.settings).hides_php = true;
+        }
         let mut routes = Vec::with_capacity(nodes.len());
         for (number, &node) in nodes.iter().enumerate() {
             routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));

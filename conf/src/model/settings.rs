@@ -32,6 +32,8 @@ pub struct Settings {
     pub listing: bool,
     /// Whether names that start with a dot are served.
     pub dotfiles: bool,
+    /// Whether PHP source is kept from clients, as it is on every route of a site that has `php` anywhere.
+    pub hides_php: bool,
     /// Which symbolic links are followed.
     pub symlinks: Symlinks,
     /// Cache-Control for files that were found.

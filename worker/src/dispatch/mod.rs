@@ -10,7 +10,7 @@ mod route;
 
 use conf::{Listener, Route};
 
-use self::choice::Choice;
+pub use self::{choice::Choice, route::mismatch};
 use crate::{
     body::{Reply, Source},
     filter::{Filtered, Limited},

@@ -2,8 +2,9 @@
 
 pub mod error_page;
 mod failure;
-mod files;
-mod fixed;
+pub mod files;
+pub mod fixed;
+pub mod php;
 pub mod proxy;
 mod status;
 
@@ -31,16 +32,21 @@ pub struct Services {
 
 impl Services {
     pub fn start(plan: &'static Plan) -> &'static Self {
-        let services: &Self = Box::leak(Box::new(Self {
+        let services = Self::new(plan);
+        services.upstreams.start();
+        services
+    }
+
+    /// With no name looked up.
+    pub fn new(plan: &'static Plan) -> &'static Self {
+        Box::leak(Box::new(Self {
             plan,
             upstreams: Upstreams::new(plan),
             inquiry: status::Inquiry::default(),
             files: Cache::new(plan.config.server.file_cache),
             listings: files::Listings::default(),
             spool_space: SpoolSpace::new(&plan.config.server),
-        }));
-        services.upstreams.start();
-        services
+        }))
     }
 
     /// Closes the descriptors that are only kept in case they are of use again.
@@ -75,7 +81,7 @@ pub async fn run(
             Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await
         }
 
-        Action::Php(_) => Err(Status::NOT_IMPLEMENTED.into()),
+        Action::Php(app) => Box::pin(php::run(services, route, app, request, body, reply)).await,
 
         Action::Metrics => Box::pin(status::metrics(&services.inquiry, request, reply)).await,
         Action::Status => Box::pin(status::page(&services.inquiry, request, reply)).await,

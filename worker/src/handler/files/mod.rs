@@ -1,13 +1,17 @@
 //! `root`: from a path to the file, index or listing that answers for it.
 
+mod hidden;
 mod listing;
 mod page;
 mod send;
+mod survey;
 
 use std::{io, path::Path, rc::Rc};
 
 use conf::{Otherwise, Rewrite, Route, Settings};
+use hidden::{is_dotfile, is_hidden, is_php_source};
 pub use listing::Listings;
+pub use survey::{Survey, survey};
 
 use super::{Failure, Services};
 use crate::{
@@ -56,11 +60,7 @@ pub async fn run(
     request: &Request,
     reply: &mut impl Reply,
 ) -> Result<Outcome, Failure> {
-    let path = match (request.target().decoded(), &route.rewrite) {
-        // The prefix by itself names the root as a directory, with no slash yet.
-        (b"/", Some(Rewrite::StripPrefix)) if !request.uri.decoded().ends_with(b"/") => b"",
-        (path, _) => path,
-    };
+    let path = path(route, request);
     if serve(services, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(Outcome::Served);
     }
@@ -76,6 +76,15 @@ pub async fn run(
             }
         }
         _ => Err(Status::NOT_FOUND.into()),
+    }
+}
+
+/// The path under the root that a request names.
+pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
+    match (request.target().decoded(), &route.rewrite) {
+        // The prefix by itself names the root as a directory, with no slash yet.
+        (b"/", Some(Rewrite::StripPrefix)) if !request.uri.decoded().ends_with(b"/") => b"",
+        (path, _) => path,
     }
 }
 
@@ -103,10 +112,16 @@ pub async fn serve(
 }
 
 /// What is at `path`, by the same rules for dotfiles and symbolic links. It opens and keeps nothing.
-pub async fn kind(root: &'static Path, path: &[u8], settings: &'static Settings) -> Result<Kind, Failure> {
+pub async fn kind(
+    services: &'static Services,
+    root: &'static Path,
+    path: &[u8],
+    settings: &'static Settings,
+) -> Result<Kind, Failure> {
     let root = Root { dir: root, settings };
-    match is_hidden(path, settings) {
+    match is_dotfile(path, settings) {
         true => Ok(Kind::Missing),
+        false if services.files.fresh(root, path).is_some() => Ok(Kind::File),
         false => root.look(path).await.map(|stamp| stamp.kind).map_err(|error| failure(root, path, &error)),
     }
 }
@@ -149,6 +164,10 @@ impl Ask<'_> {
     }
 
     async fn find(self, path: &[u8]) -> Result<Found, Failure> {
+        // Not even as an `index` or a `fallback`.
+        if is_php_source(path, self.root.settings) {
+            return Ok(Found::Missing);
+        }
         match self.services.files.fresh(self.root, path) {
             Some(entry) => Ok(Found::File(entry)),
             None => {
@@ -163,17 +182,8 @@ fn reads(request: &Request) -> bool {
     matches!(request.method, Method::Get | Method::Head)
 }
 
-/// RFC 8615 gives `/.well-known/` to the public.
-fn is_hidden(path: &[u8], settings: &Settings) -> bool {
-    let rest = match path.strip_prefix(b"/.well-known") {
-        Some(rest @ ([] | [b'/', ..])) => rest,
-        _ => path,
-    };
-    !settings.dotfiles && rest.windows(2).any(|pair| pair == b"/.")
-}
-
 /// Browsers take what follows `//` or `/\` for a host.
-fn with_slash(request: &Request) -> String {
+pub fn with_slash(request: &Request) -> String {
     let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
     format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..])
 }

@@ -16,7 +16,7 @@ use upload::Upload;
 use super::{Failure, Services, files};
 use crate::{
     body::{Reply, Source},
-    http::{Fields, fastcgi::Params, Name, Request, Response, Status, Uri},
+    http::{Fields, Name, Request, Response, Status, Uri, fastcgi::Params},
     log::log,
     upstream::{Head, Unanswered, Upstream},
 };

@@ -1,0 +1,16 @@
+//! `php`, in front of a responder that the test plays.
+
+mod exchange;
+mod scripts;
+
+use crate::harness::{App, Server, Setup};
+
+const SOURCE: &str = "<?php secret();";
+
+/// A site in `www`. `more` goes on with the keys of its last route.
+fn site(app: &App, more: &str) -> Server {
+    let scripts = ["index.php", "a.php", "admin/index.php", "lib/db.php", "dir.php/b.php", ".git/c.php"];
+    let setup = scripts.iter().fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), SOURCE));
+    let setup = setup.file("www/photo.jpg", "photo").file("www/docs/index.html", "docs").var("APP", app.address());
+    setup.start(&format!("[[site.route]]\nroot = 'www'\nphp = '$APP'\n{more}"))
+}

@@ -1,0 +1,85 @@
+//! The responder's side of FastCGI, for tests that play php-fpm.
+
+use std::collections::BTreeMap;
+
+use super::{App, Conn, Message};
+
+/// A request as a script gets it.
+#[derive(Debug)]
+pub struct Cgi {
+    /// The variables.
+    pub params: BTreeMap<String, String>,
+    /// The body.
+    pub stdin: Vec<u8>,
+}
+
+impl Cgi {
+    /// Reads a whole request, which must not ask to keep the connection.
+    #[track_caller]
+    pub fn read(conn: &mut Conn) -> Self {
+        conn.expect(record(1, &[0, 1, 0, 0, 0, 0, 0, 0]));
+        let [pairs, stdin] = [4, 5].map(|kind| read_stream(conn, kind));
+        let (mut pairs, mut params) = (&pairs[..], BTreeMap::new());
+        while !pairs.is_empty() {
+            let lengths = [(); 2].map(|()| {
+                let digits = pairs.split_off(..if pairs[0] < 0x80 { 1 } else { 4 }).unwrap();
+                digits.iter().fold(0, |length, &digit| length << 8 | usize::from(digit)) & 0x7fff_ffff
+            });
+            let [name, value] = lengths.map(|n| String::from_utf8_lossy(pairs.split_off(..n).unwrap()).into_owned());
+            assert_eq!(params.insert(name, value), None, "a variable stands twice");
+        }
+        Self { params, stdin }
+    }
+
+    /// A record of standard output.
+    pub fn stdout(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+        record(6, bytes.as_ref())
+    }
+
+    /// A record of standard error.
+    pub fn stderr(text: &str) -> Vec<u8> {
+        record(7, text.as_bytes())
+    }
+
+    /// The records that end an answer.
+    pub fn end() -> Vec<u8> {
+        [record(6, b""), record(3, &[0; 8])].concat()
+    }
+}
+
+impl App {
+    /// Answers each FastCGI request with its body, and with its variables for [`Message::param`].
+    pub fn echoing_cgi(self) -> Self {
+        self.script(|mut conn| {
+            let Cgi { params, stdin } = Cgi::read(&mut conn);
+            let lines = params.iter().map(|(name, value)| format!("Param-{name}: {}\n", value.replace('\n', "\\n")));
+            let output = [lines.collect::<String>().as_bytes(), b"\n", &stdin].concat();
+            conn.send(output.chunks(50_000).flat_map(Cgi::stdout).chain(Cgi::end()).collect::<Vec<_>>());
+        })
+    }
+}
+
+impl Message {
+    /// A variable that [`App::echoing_cgi`] was given.
+    #[track_caller]
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.header(&format!("Param-{name}"))
+    }
+}
+
+fn record(kind: u8, content: &[u8]) -> Vec<u8> {
+    let [high, low] = u16::try_from(content.len()).unwrap().to_be_bytes();
+    [&[1, kind, 0, 1, high, low, 0, 0], content].concat()
+}
+
+fn read_stream(conn: &mut Conn, kind: u8) -> Vec<u8> {
+    let mut stream = Vec::new();
+    loop {
+        conn.expect([1, kind, 0, 1]);
+        let [high, low, 0, 0] = conn.read_bytes(4)[..] else { panic!("a record has padding") };
+        match u16::from_be_bytes([high, low]) {
+            0 => return stream,
+            length => stream.extend(conn.read_bytes(length.into())),
+        }
+    }
+}

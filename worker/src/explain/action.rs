@@ -1,0 +1,94 @@
+//! What a route's action would do. Files are really looked up, while an upstream's request is only written out.
+
+use std::path::Path;
+
+use conf::{Action, Otherwise, Route};
+
+use super::Text;
+use crate::{
+    body::Reply,
+    handler::{
+        Failure, Services, files, fixed, php,
+        proxy::{Forwarding, request_fields},
+    },
+    http::{Request, Status},
+};
+
+pub async fn tell(
+    services: &'static Services,
+    route: &'static Route,
+    request: &Request,
+    reply: &mut impl Reply,
+    text: &mut Text,
+) -> Result<(), Failure> {
+    let forwarding = |upstream: &usize| Forwarding::new(services, *upstream, route, request);
+    let path = files::path(route, request);
+    match &route.action {
+        Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await?,
+        Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await?,
+        Action::Files { root, otherwise } => {
+            if !text.file(services, route, root, path, request).await?
+                && let Otherwise::File(fallback) = otherwise
+            {
+                text.file(services, route, root, fallback.as_bytes(), request).await?;
+            }
+            let outcome = files::run(services, route, root, otherwise, request, reply).await?;
+            if let (files::Outcome::Missing, Otherwise::Proxy(upstream)) = (outcome, otherwise) {
+                text.proxied(forwarding(upstream));
+            }
+        }
+        Action::Proxy(upstream) => text.proxied(forwarding(upstream)),
+        Action::Php(php) => match php::script_or_file(services, route, php, request, reply).await {
+            Ok(Some(script)) => {
+                let fields = request_fields(forwarding(&php.upstream));
+                text.upstream(forwarding(&php.upstream));
+                for (name, value) in php::params(route, php, &script, request, &fields, request.length)?.iter() {
+                    text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
+                }
+            }
+            outcome => {
+                text.file(services, route, &php.root, path, request).await?;
+                outcome?;
+            }
+        },
+        Action::Metrics => text.line("answer", "the metrics"),
+        Action::Status => text.line("answer", "the status page"),
+    }
+    Ok(())
+}
+
+impl Text {
+    /// Says what is at `path`, and whether that is anything.
+    async fn file(
+        &mut self,
+        services: &'static Services,
+        route: &'static Route,
+        root: &'static Path,
+        path: &[u8],
+        request: &Request,
+    ) -> Result<bool, Failure> {
+        let (file, remark) = match files::survey(services, root, path, request, &route.settings).await? {
+            files::Survey::File(file) => (file, ""),
+            files::Survey::Listing => (path.into(), "is listed"),
+            files::Survey::NoIndex => (path.into(), "is a directory with no index"),
+            files::Survey::Dotfile => (path.into(), "is hidden by dotfiles = false"),
+            files::Survey::PhpSource => (path.into(), "is hidden as PHP source"),
+            files::Survey::Missing => (path.into(), "is missing"),
+        };
+        self.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));
+        Ok(matches!(remark, "" | "is listed"))
+    }
+
+    fn proxied(&mut self, forwarding: Forwarding<'_>) {
+        let request = forwarding.request;
+        self.upstream(forwarding);
+        self.line("", format_args!("{} {}", request.method.as_str(), request.target().as_str()));
+        self.fields(&request_fields(forwarding));
+    }
+
+    fn upstream(&mut self, forwarding: Forwarding<'_>) {
+        let conf::Upstream { name, servers, .. } = forwarding.upstream.config;
+        let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
+        self.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
+    }
+}

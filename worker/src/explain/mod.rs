@@ -1,0 +1,136 @@
+//! `turnpike explain`: takes one request through the pipeline's own steps, and puts each into words.
+//!
+//! It looks at files, but connects to nothing and counts against no limit.
+
+mod action;
+mod question;
+mod recorder;
+
+use std::fmt::{Display, Write};
+
+use conf::{Config, Settings, Site};
+pub use question::Question;
+
+use self::recorder::Recorder;
+use crate::{
+    Plan,
+    body::Reply,
+    dispatch::{Choice, mismatch},
+    filter::Filtered,
+    handler::{Failure, Services},
+    http::{Fields, Request, Response},
+    runtime,
+};
+
+/// What the server would do with a request. An error says what is wrong with the question.
+pub fn explain(plan: &'static Plan, question: Question) -> Result<String, String> {
+    runtime::block_on(1, async move { tell(Services::new(plan), &question).await })
+        .map_err(|error| error.to_string())?
+}
+
+async fn tell(services: &'static Services, question: &Question) -> Result<String, String> {
+    let (plan, config, mut text) = (services.plan, &services.plan.config, Text::default());
+    let (listener, mut request) = match question.arrive(plan)? {
+        Ok(arrival) => arrival,
+        Err(refusal) => return Ok(format!("{:LABEL$}{}: {}\n", "answer", refusal.status, refusal.reason)),
+    };
+    let mut choice = Choice::new(config);
+    let chosen = choice.make(plan, listener, &mut request);
+    let (method, path) = (request.method.as_str(), String::from_utf8_lossy(request.uri.decoded()));
+    text.line(
+        "request",
+        format_args!("{method} {path:?} for the host {:?}, from {}", request.host(), request.client.ip),
+    );
+    text.line("listener", format_args!("{}  {}", config.locate(listener.origin), listener.address));
+    if let Some(site) = choice.site {
+        text.line("site", format_args!("{}  {}", config.locate(site.origin), site.name));
+        // A redirect to HTTPS comes before any route is tried.
+        if chosen.is_ok() || choice.route.is_some() {
+            text.routes(config, site, &request);
+        }
+        text.settings(config, site, &choice);
+    }
+    text.0.push('\n');
+    let route = chosen.and_then(|()| {
+        text.conditions(choice.settings);
+        choice.enter(&mut request)
+    });
+    if let Some(target) = &request.rewritten {
+        text.line("rewrite", target.as_str());
+    }
+    let mut recorder = Recorder::default();
+    let mut reply = Filtered::new(&mut recorder, &request, choice.settings);
+    let outcome = async { action::tell(services, route?, &request, &mut reply, &mut text).await }.await;
+    let response = match outcome {
+        Err(Failure::Page(response)) => Some(*response),
+        Err(Failure::Refused(refusal)) => {
+            text.line("refused", refusal.reason);
+            Some(Response::new(refusal.status, None))
+        }
+        _ => None,
+    };
+    drop(response.map(|response| reply.start(response)));
+    if let Some(response) = recorder.response {
+        text.line("answer", response.status);
+        text.fields(&response.fields);
+    }
+    Ok(text.0)
+}
+
+/// The width of the first column.
+const LABEL: usize = 10;
+
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn line(&mut self, label: &str, words: impl Display) {
+        // What a URL brings in must not steer the terminal.
+        let words = words.to_string().replace(char::is_control, "\u{fffd}");
+        writeln!(self.0, "{label:LABEL$}{}", words.trim_end()).expect("memory takes every write");
+    }
+
+    fn fields(&mut self, fields: &Fields) {
+        String::from_utf8_lossy(fields.as_lines()).lines().for_each(|line| self.line("", line));
+    }
+
+    fn routes(&mut self, config: &Config, site: &Site, request: &Request) {
+        for route in &site.routes {
+            let place = config.locate(route.origin);
+            let Some(matcher) = mismatch(route, request) else {
+                let matchers: Vec<_> = route.matchers.iter().map(ToString::to_string).collect();
+                let why = if matchers.is_empty() { "it takes every request".into() } else { matchers.join(", ") };
+                return self.line("route", format_args!("{place}  {why}"));
+            };
+            self.line("skipped", format_args!("{place}  {matcher} does not match"));
+        }
+        self.line("route", "none matches");
+    }
+
+    /// Those that the config sets come first.
+    fn settings(&mut self, config: &Config, site: &Site, choice: &Choice<'_>) {
+        let Some(index) = config.sites.element_offset(site) else { return };
+        let mut all = config.settings_in_force(index, choice.route.and_then(|route| site.routes.element_offset(route)));
+        all.sort_by_key(|setting| setting.origin.is_none());
+        let place = |origin: Option<_>| origin.map_or("default".into(), |origin| config.locate(origin).to_string());
+        let width = all.iter().map(|setting| place(setting.origin).chars().count()).max().unwrap_or(0);
+        self.0.push('\n');
+        for (number, setting) in all.iter().enumerate() {
+            let words = format!("{:width$}  {} = {}", place(setting.origin), setting.key, setting.value);
+            self.line(if number == 0 { "settings" } else { "" }, words);
+        }
+    }
+
+    /// The steps whose outcome only a running server knows.
+    fn conditions(&mut self, settings: &Settings) {
+        if settings.rate_limit.is_some() {
+            self.line("if", "the client is within rate_limit; else 429");
+        }
+        if let Some(auth) = &settings.basic_auth {
+            self.line("if", format_args!("it gives a password from {}; else 401", auth.file.path.display()));
+        }
+        if let Some(auth) = &settings.forward_auth {
+            self.line("if", format_args!("{}{} answers 2xx; else its answer is sent", auth.authority, auth.target));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `php`: a script if the path leads to one, else a file, else the front controller.
+
+mod params;
+
+use conf::{Php, Route, Settings};
+pub use params::params;
+
+use super::{
+    Failure, Services,
+    files::{self, Outcome},
+    proxy::Forwarding,
+};
+use crate::{
+    body::{Reply, Source},
+    fs::Kind,
+    http::{Name, Request, Status},
+};
+
+const INDEX: &[u8] = b"index.php";
+
+/// A file that exists, and may run.
+pub struct Script<'a> {
+    /// Under the root.
+    pub path: Vec<u8>,
+    /// What follows that in the request's path.
+    pub path_info: &'a [u8],
+}
+
+pub async fn run(
+    services: &'static Services,
+    route: &'static Route,
+    php: &'static Php,
+    request: &Request,
+    body: &mut impl Source,
+    reply: &mut impl Reply,
+) -> Result<(), Failure> {
+    let Some(script) = script_or_file(services, route, php, request, reply).await? else { return Ok(()) };
+    let params = |fields: &_, length| params(route, php, &script, request, fields, length).map(Some);
+    Box::pin(Forwarding::new(services, php.upstream, route, request).run_with(params, body, reply)).await
+}
+
+/// The script to run, or `None` once a file has answered.
+pub async fn script_or_file<'a>(
+    services: &'static Services,
+    route: &'static Route,
+    php: &'static Php,
+    request: &'a Request,
+    reply: &mut impl Reply,
+) -> Result<Option<Script<'a>>, Failure> {
+    let (path, tree) = (files::path(route, request), Tree { services, php, settings: &route.settings });
+    if let Some(script) = tree.named(path).await? {
+        return Ok(Some(script));
+    }
+    if let Some(script) = tree.index(path).await? {
+        return match path.ends_with(b"/") || request.uri.path().ends_with('/') {
+            true => Ok(Some(script)),
+            false => Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, files::with_slash(request))),
+        };
+    }
+    if files::serve(services, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
+        return Ok(None);
+    }
+    match &php.front_controller {
+        Some(path) if tree.kind(path.as_bytes()).await? == Kind::File => {
+            Ok(Some(Script { path: path.clone().into(), path_info: b"" }))
+        }
+        _ => Err(Status::NOT_FOUND.into()),
+    }
+}
+
+/// The files of an application.
+#[derive(Clone, Copy)]
+struct Tree {
+    services: &'static Services,
+    php: &'static Php,
+    settings: &'static Settings,
+}
+
+impl Tree {
+    /// The script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`, would go
+    /// on to try the photo.
+    async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, Failure> {
+        let segment_ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
+        for (script, path_info) in segment_ends.map(|end| path.split_at(end)).filter(|(it, _)| it.ends_with(b".php")) {
+            match self.kind(script).await? {
+                Kind::File if self.may_run(script) => return Ok(Some(Script { path: script.into(), path_info })),
+                Kind::Directory => {}
+                Kind::File | Kind::Missing => break,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn index(self, path: &[u8]) -> Result<Option<Script<'static>>, Failure> {
+        if self.kind(path).await? != Kind::Directory {
+            return Ok(None);
+        }
+        let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", INDEX].concat();
+        Ok((self.may_run(&path) && self.kind(&path).await? == Kind::File).then_some(Script { path, path_info: b"" }))
+    }
+
+    fn may_run(self, script: &[u8]) -> bool {
+        let Php { entry_points, front_controller, .. } = self.php;
+        let covers = |entry: &String| matches!(script.strip_prefix(entry.as_bytes()), Some([] | [b'/', ..]));
+        entry_points.is_empty() || entry_points.iter().chain(front_controller).any(covers)
+    }
+
+    fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, Failure>> {
+        files::kind(self.services, &self.php.root, path, self.settings)
+    }
+}

@@ -1,0 +1,68 @@
+//! What a script is told of its request: the variables of RFC 3875, and those that PHP applications expect beside them.
+
+use std::os::unix::ffi::OsStrExt;
+
+use conf::{Php, Rewrite, Route};
+
+use super::Script;
+use crate::{
+    handler::Failure,
+    http::{Fields, Refusal, Request, Status, fastcgi::Params, template},
+};
+
+const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");
+
+/// `fields` are those that an upstream gets, and `length` is that of the body.
+pub fn params(
+    route: &Route,
+    php: &Php,
+    script: &Script<'_>,
+    request: &Request,
+    fields: &Fields,
+    length: Option<u64>,
+) -> Result<Params, Failure> {
+    let (root, client) = (php.root.as_os_str().as_bytes(), &request.client);
+    let root = root.strip_suffix(b"/").unwrap_or(root);
+    let name = [stripped_prefix(route, request), &script.path].concat();
+    let mut params = Params::of_fields(fields);
+    params.set("GATEWAY_INTERFACE", "CGI/1.1");
+    params.set("SERVER_SOFTWARE", "turnpike");
+    params.set("SERVER_PROTOCOL", request.version.as_str());
+    params.set("SERVER_NAME", request.host().into_owned());
+    params.set("SERVER_PORT", request.port().unwrap_or(if client.https { 443 } else { 80 }).to_string());
+    params.set("REMOTE_ADDR", client.ip.to_string());
+    params.set("REQUEST_SCHEME", client.scheme());
+    params.set("REQUEST_METHOD", request.method.as_str());
+    params.set("REQUEST_URI", request.uri.as_str());
+    params.set("QUERY_STRING", request.target().query().unwrap_or_default());
+    params.set("DOCUMENT_ROOT", root);
+    params.set("DOCUMENT_URI", [&name, script.path_info].concat());
+    params.set("SCRIPT_NAME", name);
+    params.set("SCRIPT_FILENAME", [root, &script.path].concat());
+    // php-cgi runs nothing without it.
+    params.set("REDIRECT_STATUS", "200");
+    if !script.path_info.is_empty() {
+        params.set("PATH_INFO", script.path_info);
+    }
+    if let Some(length @ 1..) = length {
+        params.set("CONTENT_LENGTH", length.to_string());
+    }
+    if client.https {
+        params.set("HTTPS", "on");
+    }
+    if let Some(user) = &request.user {
+        params.set("AUTH_TYPE", "Basic");
+        params.set("REMOTE_USER", user.as_str());
+    }
+    php.params.iter().for_each(|(name, value)| params.set(name, template::text(value, request)));
+    if params.fit_records() { Ok(params) } else { Err(TOO_LONG.into()) }
+}
+
+/// Applications learn from SCRIPT_NAME where they are mounted, so it keeps what `strip_prefix` has dropped.
+fn stripped_prefix<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
+    let (whole, rest) = (request.uri.decoded(), request.target().decoded());
+    match route.rewrite {
+        Some(Rewrite::StripPrefix) => whole.strip_suffix(rest).unwrap_or(whole),
+        _ => b"",
+    }
+}
