@@ -13,10 +13,7 @@ use std::{
 
 use nix::sys::statfs::fstatfs;
 
-use super::{
-    Stamp,
-    version::{Digest, hash_ends},
-};
+use super::{Stamp, version::hash_ends};
 use crate::runtime::{self, Lane, Time};
 
 /// How long bytes that were just read are taken to stay in memory. The kernel evicts the pages that were used last
@@ -47,14 +44,14 @@ struct Shared {
 #[derive(Debug)]
 struct Watch {
     stamp: Stamp,
-    ends: Digest,
+    ends: u128,
     /// The turn in which it was last found unchanged.
     seen: AtomicU64,
 }
 
 impl File {
     /// For a file that others may write to.
-    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, ends: Digest) -> Self {
+    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, ends: u128) -> Self {
         let watch = Some(Watch { stamp, ends, seen: AtomicU64::new(0) });
         Self(Arc::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch }))
     }

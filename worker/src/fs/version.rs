@@ -7,9 +7,9 @@ use std::{
     time::SystemTime,
 };
 
-use aws_lc_rs::digest::{Context, SHA256};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nix::fcntl::OFlag;
+use xxhash_rust::xxh3::Xxh3Default as Hasher;
 
 use super::{Extent, File, Kind, Root, Stamp, file::is_local};
 use crate::http::conditional::Validators;
@@ -24,8 +24,6 @@ const MAX_HASHED_UNDATED: u64 = 64 << 20;
 const SAMPLE: u64 = 4 << 10;
 /// How often a file is read that changes meanwhile.
 const TRIES: usize = 3;
-
-pub(super) type Digest = [u8; 12];
 
 #[derive(Debug, Clone)]
 pub enum Content {
@@ -46,8 +44,9 @@ impl Content {
 pub struct Version {
     pub content: Content,
     pub validators: Validators,
-    /// While the path has this stamp, it has this version. `None` if no stamp can vouch for that.
-    pub(super) stamp: Option<Stamp>,
+    pub(super) stamp: Stamp,
+    /// Whether the path is sure to have this version for as long as it has this stamp.
+    pub(super) is_settled: bool,
     /// Whether the kernel sees every change, as it does not on a file system that other machines write to.
     pub(super) is_local: bool,
 }
@@ -90,7 +89,7 @@ pub(super) fn load(root: Root, path: &[u8], known: Option<Stamp>) -> io::Result<
 /// Also tells whether the file kept its stamp meanwhile.
 fn read(file: std::fs::File, stamp: Stamp) -> io::Result<(Version, bool)> {
     let (is_local, is_settled, modified) = (is_local(&file), stamp.is_settled(), date(&stamp));
-    let mut hash = Context::new(&SHA256);
+    let mut hash = Hasher::new();
     let (content, steady) = if stamp.length <= MAX_HELD {
         let mut bytes = Vec::with_capacity(stamp.length as usize);
         (&file).take(stamp.length).read_to_end(&mut bytes)?;
@@ -102,16 +101,16 @@ fn read(file: std::fs::File, stamp: Stamp) -> io::Result<(Version, bool)> {
             hash_range(&mut hash, &file, 0, stamp.length)?;
         } else {
             let (seconds, nanoseconds) = if modified.is_some() { stamp.modified } else { stamp.changed };
-            hash.update(&ends);
+            hash.update(&ends.to_le_bytes());
             hash.update(format!("{} {seconds} {nanoseconds}", stamp.length).as_bytes());
         }
         let steady = Stamp::cached(&file)? == stamp;
         let file = File::watched(file, is_local, stamp, ends);
         (Content::Open(Extent { file, offset: 0, length: stamp.length }), steady)
     };
-    let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(finish(hash))).into();
-    let stamp = (steady && is_settled).then_some(stamp);
-    Ok((Version { content, validators: Validators { tag, modified }, stamp, is_local }, steady))
+    let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&hash.digest128().to_le_bytes()[..12])).into();
+    let is_settled = steady && is_settled;
+    Ok((Version { content, validators: Validators { tag, modified }, stamp, is_settled, is_local }, steady))
 }
 
 /// Reproducible builds give all versions one date: the start of 1970 or 1980, or npm's day in 1985. Such a date
@@ -124,14 +123,14 @@ fn date(stamp: &Stamp) -> Option<u64> {
 }
 
 /// Of the start and the end of the first `length` bytes.
-pub(super) fn hash_ends(file: &std::fs::File, length: u64) -> io::Result<Digest> {
-    let mut hash = Context::new(&SHA256);
+pub(super) fn hash_ends(file: &std::fs::File, length: u64) -> io::Result<u128> {
+    let mut hash = Hasher::new();
     hash_range(&mut hash, file, 0, SAMPLE)?;
     hash_range(&mut hash, file, length - SAMPLE, length)?;
-    Ok(finish(hash))
+    Ok(hash.digest128())
 }
 
-fn hash_range(hash: &mut Context, file: &std::fs::File, start: u64, end: u64) -> io::Result<()> {
+fn hash_range(hash: &mut Hasher, file: &std::fs::File, start: u64, end: u64) -> io::Result<()> {
     let mut block = vec![0; (end - start).min(MAX_HELD) as usize];
     for offset in (start..end).step_by(block.len()) {
         block.truncate((end - offset).min(MAX_HELD) as usize);
@@ -139,8 +138,4 @@ fn hash_range(hash: &mut Context, file: &std::fs::File, start: u64, end: u64) ->
         hash.update(&block);
     }
     Ok(())
-}
-
-fn finish(hash: Context) -> Digest {
-    *hash.finish().as_ref().first_chunk().expect("SHA-256 is longer")
 }

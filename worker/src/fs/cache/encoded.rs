@@ -14,6 +14,8 @@ use crate::{
 
 /// A longer file is compressed as it is sent, since its first client would wait too long.
 const MAX_COMPRESSED: u64 = 8 << 20;
+/// The same goes for any file while so many bytes wait to be compressed.
+const MAX_COMPRESSING: u64 = 2 * MAX_COMPRESSED;
 
 /// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
 #[derive(Debug, Clone, Copy)]
@@ -74,16 +76,38 @@ impl Cache {
             return Some(entry);
         }
         let validators = Validators { tag: format!("{stem}.{}\"", coding.token()).into(), ..*validators };
-        let (owned, content) = (key.owned(), content.clone());
+        let (owned, content, stamp) = (key.owned(), content.clone(), plain.version.stamp);
         let job = async move {
-            let bytes = whole(content).await?;
-            let content = Content::Held(offload(Lane::Cpu, move || encode(coding, &bytes).map(Arc::from)).await??);
-            Ok(Found::File(self.keep(owned, Version { content, validators, stamp: None, is_local: true })))
+            let content = Content::Held(self.compress(content, move |bytes| encode(coding, bytes)).await?);
+            Ok(Found::File(self.keep(owned, Version { content, validators, stamp, is_settled: true, is_local: true })))
         };
         match self.flights.join(key.owned(), job).outcome().await {
             Ok(Found::File(entry)) => Some(entry).filter(is_current),
             _ => None,
         }
+    }
+
+    async fn compress(
+        &self,
+        content: Content,
+        encode: impl FnOnce(&[u8]) -> io::Result<Vec<u8>> + Send + 'static,
+    ) -> io::Result<Arc<[u8]>> {
+        let length = content.len();
+        if self.compressing.get() + length > MAX_COMPRESSING {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        let work = async {
+            let bytes = match content {
+                Content::Held(bytes) => bytes,
+                Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
+            };
+            offload(Lane::Cpu, move || encode(&bytes).map(Arc::from)).await?
+        };
+        // A flight is never cancelled, so the count comes down again.
+        self.compressing.update(|bytes| bytes + length);
+        let outcome = work.await;
+        self.compressing.update(|bytes| bytes - length);
+        outcome
     }
 
     /// Only a client that takes a coding pays for the look, and only the first waits for the pool.
@@ -113,12 +137,5 @@ impl Cache {
             }
             _ => look.await,
         }
-    }
-}
-
-async fn whole(content: Content) -> io::Result<Arc<[u8]>> {
-    match content {
-        Content::Held(bytes) => Ok(bytes),
-        Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await,
     }
 }

@@ -36,8 +36,8 @@ const DESCRIPTOR_SHARE: u64 = 16;
 const OVERHEAD: u64 = 768;
 /// A descriptor that nobody uses is closed after this long, since it keeps a deleted file's space.
 const MAX_IDLE: Duration = Duration::from_secs(10);
-/// A file counts as in demand if it is asked for this soon after its check falls due.
-const IN_DEMAND: Duration = Duration::from_millis(100);
+/// A check falls due this share of `check_every` early, so that the pool can make it while the entry is still good.
+const LEAD_SHARE: u32 = 8;
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 /// Names an entry.
@@ -126,6 +126,8 @@ pub struct Cache {
     /// Bounded in descriptors.
     open: RefCell<Shelf>,
     is_sweeping: Cell<bool>,
+    /// The length of the files that are being compressed.
+    compressing: Cell<u64>,
     flights: Flights,
 }
 
@@ -141,6 +143,7 @@ impl Cache {
             held: RefCell::new(Shelf::new(limits.size)),
             open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
+            compressing: Cell::new(0),
             flights: Flights::default(),
         }
     }
@@ -177,12 +180,14 @@ impl Cache {
                 self.remove(key);
                 return Ok(if stamp.kind == Kind::Directory { Found::Directory } else { Found::Missing });
             }
-            (Some(stamp), Some(entry)) if entry.version.stamp == Some(stamp) => {
+            (Some(stamp), Some(entry)) if entry.version.stamp == stamp && entry.version.is_settled => {
                 self.renew(key, entry);
                 return Ok(Found::File(self.hit(Rc::clone(entry))));
             }
             // Only the pool can tell, and it may be busy with a slow disk. So the entry serves on until it has.
-            (None, Some(entry)) if now() - entry.due.get() < IN_DEMAND.min(self.limits.check_every) => {
+            (_, Some(entry))
+                if seen.is_none_or(|stamp| stamp == entry.version.stamp) && now() < entry.due.get() + self.lead() =>
+            {
                 entry.due.set(NEVER);
                 let (entry, flight) =
                     (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), kept.clone())));
@@ -197,7 +202,7 @@ impl Cache {
     /// An entry outlives a check that failed for a lack of ours, since it is all that could answer.
     async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<flight::Flight>) {
         let outcome = flight.outcome().await;
-        entry.due.set(now() + self.limits.check_every);
+        entry.due.set(self.next_due());
         if outcome.is_err_and(|error| !is_overload(&error)) {
             self.remove(key.borrowed());
         }
@@ -206,7 +211,7 @@ impl Cache {
     async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> io::Result<Found> {
         let attempt = || {
             let (root, path) = (key.root, key.file_path().into_owned());
-            let known = kept.as_ref().and_then(|entry| entry.version.stamp);
+            let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.stamp);
             on_disk(move || load(root, &path, known))
         };
         let loaded = match attempt().await {
@@ -232,6 +237,14 @@ impl Cache {
         Ok(found)
     }
 
+    fn lead(&self) -> Duration {
+        self.limits.check_every / LEAD_SHARE
+    }
+
+    fn next_due(&self) -> Time {
+        now() + (self.limits.check_every - self.lead())
+    }
+
     fn kept(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
         self.held.borrow().get(key).cloned().or_else(|| self.open.borrow().get(key).cloned())
     }
@@ -242,7 +255,7 @@ impl Cache {
     }
 
     fn renew(&self, key: Key<&[u8]>, entry: &Entry) {
-        entry.due.set(now() + self.limits.check_every);
+        entry.due.set(self.next_due());
         match entry.version.content {
             Content::Held(_) => self.held.borrow_mut().move_to_back(key),
             Content::Open(_) => self.open.borrow_mut().move_to_back(key),
@@ -251,7 +264,7 @@ impl Cache {
 
     fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
         self.remove(key.borrowed());
-        let entry = Entry::new(version, key.form, now() + self.limits.check_every);
+        let entry = Entry::new(version, key.form, self.next_due());
         if let Content::Held(bytes) = &entry.version.content {
             let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
             self.held.borrow_mut().put(key, Rc::clone(&entry), cost);
