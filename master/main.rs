@@ -19,6 +19,7 @@ mod upgrade;
 
 use std::{
     io::{self, Write},
+    path,
     process::ExitCode,
 };
 
@@ -45,7 +46,9 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     let ask = |file: ConfigFile, request| control::ask(&file.path()?, request);
     match command {
-        Command::Serve { dir, listen } => daemon::start(Source::Serve { dir, listen: listen.address }),
+        Command::Serve { dir, listen } => {
+            daemon::start(Source::Serve { dir: path::absolute(dir)?, listen: listen.address })
+        }
         Command::Proxy { upstreams, listen } => daemon::start(Source::Proxy { upstreams, listen: listen.address }),
         Command::Run(file) => daemon::start(Source::File(file.path()?)),
         Command::Check(file) => check(&file),

@@ -1,18 +1,17 @@
 //! Forking a worker: what the new process sheds before it runs the worker's loop.
 
 mod account;
+mod sandbox;
 
 use std::{
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
-    path::Path,
     rc::Rc,
 };
 
 use anyhow::{Context, Result};
-use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 use nix::sys::{
     signal::{SigSet, Signal},
     wait::WaitStatus,
@@ -79,21 +78,8 @@ fn confine(loaded: &Loaded) -> Result<()> {
     loaded.account.as_ref().map_or(Ok(()), Account::assume)?;
     let server = &loaded.plan.config.server;
     if server.sandbox {
-        sandbox(&server.temp_dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
+        sandbox::enter(&server.temp_dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
     }
-    Ok(())
-}
-
-/// Forbids executing anything, and writing outside `temp_dir`, as far as the kernel can. Open logs stay writable.
-fn sandbox(temp_dir: &Path) -> Result<()> {
-    // Later versions count connecting to a unix socket as writing, which a proxy must be free to do.
-    let writing = AccessFs::from_write(ABI::V3);
-    let spooling = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
-    Ruleset::default()
-        .handle_access(writing | AccessFs::Execute)?
-        .create()?
-        .add_rules(path_beneath_rules([temp_dir], spooling))?
-        .restrict_self()?;
     Ok(())
 }
 

@@ -50,7 +50,10 @@ impl ControlSocket {
     pub fn succeed(held: Option<&Rc<Self>>, config_file: &Path, configured: Option<&Path>) -> Result<Option<Rc<Self>>> {
         let links = match held {
             Some(held) => held.links.clone(),
-            None => runtime_dirs().find(|dir| claim(dir)).map_or(Vec::new(), |dir| names(&dir, config_file)),
+            None => runtime_dirs()
+                .find(|dir| claim(dir))
+                .inspect(|dir| sweep(dir))
+                .map_or(Vec::new(), |dir| names(&dir, config_file)),
         };
         let Some(path) = &configured.map(anchored).or(links.first().cloned()) else { return Ok(None) };
         if let Some(held) = held {
@@ -127,6 +130,15 @@ fn runtime_dirs() -> impl Iterator<Item = PathBuf> {
 fn claim(dir: &Path) -> bool {
     _ = DirBuilder::new().mode(0o700).create(dir);
     is_private(dir) && access(dir, AccessFlags::W_OK).is_ok()
+}
+
+/// Removes the links that killed servers have left, once they lead nowhere.
+fn sweep(dir: &Path) {
+    for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_symlink() && matches!(path.try_exists(), Ok(false)) {
+            _ = fs::remove_file(path);
+        }
+    }
 }
 
 /// Whether nobody else can have put a socket there.

@@ -1,0 +1,46 @@
+//! `server.sandbox`: what Landlock keeps a worker from doing.
+
+use std::path::Path;
+
+use landlock::{
+    ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
+};
+
+/// Forbids this thread, and those that it starts, to execute anything or to write outside `temp_dir`, as far as the
+/// kernel can. Logs that are open already, or that the master opens, stay writable.
+pub fn enter(temp_dir: &Path) -> Result<RulesetStatus, RulesetError> {
+    // Later versions count connecting to a unix socket as writing, which a proxy must be free to do.
+    let writing = AccessFs::from_write(ABI::V3);
+    let spooling = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
+    let rules = Ruleset::default().handle_access(writing | AccessFs::Execute)?.create()?;
+    Ok(rules.add_rules(path_beneath_rules([temp_dir], spooling))?.restrict_self()?.ruleset)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        os::unix::net::{UnixListener, UnixStream},
+        process::Command,
+        thread,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_worker_may_read_connect_and_spool_but_not_write_elsewhere_or_execute() {
+        let [spool, site] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [page, socket, planted] = ["page", "app.sock", "planted"].map(|name| site.path().join(name));
+        fs::write(&page, "page").unwrap();
+        let _app = UnixListener::bind(&socket).unwrap();
+        let confined = || {
+            let enforced = enter(spool.path()).unwrap() != RulesetStatus::NotEnforced;
+            fs::read(&page).unwrap();
+            UnixStream::connect(&socket).unwrap();
+            tempfile::tempfile_in(&spool).unwrap();
+            let tries = [fs::write(&page, ""), fs::write(&planted, ""), Command::new("true").status().map(drop)];
+            assert_eq!(tries.map(|tried| tried.is_err()), [enforced; 3]);
+        };
+        thread::scope(|scope| scope.spawn(confined).join().unwrap());
+    }
+}
