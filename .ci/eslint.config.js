@@ -1,6 +1,10 @@
-// ESLint's recommended rules, for scripts that run on Node.
+// ESLint's recommended rules. The worker's scripts run in a browser, and all others on Node.
 
 const js = require("@eslint/js");
 const globals = require("globals");
 
-module.exports = [js.configs.recommended, { languageOptions: { globals: globals.node } }];
+module.exports = [
+  js.configs.recommended,
+  { ignores: ["worker/**"], languageOptions: { globals: globals.node } },
+  { files: ["worker/**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+];

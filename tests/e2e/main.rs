@@ -12,6 +12,8 @@ mod daemon_shortage;
 mod explain;
 mod files;
 mod http1;
+mod logs;
+mod metrics;
 mod php;
 mod proxy;
 mod reload;

@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod files;
+mod observers;
 mod privileges;
 mod proxy;
 mod terminal;

@@ -9,7 +9,7 @@ mod stamp;
 mod targets;
 mod write;
 
-use std::{cell::OnceCell, io, os::fd::OwnedFd, path::PathBuf};
+use std::{cell::OnceCell, io, os::fd::OwnedFd, path::PathBuf, time::Duration};
 
 pub(crate) use access::Entry;
 pub use error::error_line;
@@ -63,11 +63,11 @@ pub(crate) fn reopen(paths: Vec<PathBuf>, descriptors: Vec<OwnedFd>) {
     }
 }
 
-/// Waits until every line is written, those about lost lines too. For a worker that is about to exit.
-pub(crate) async fn flush() {
+/// Waits up to `limit` for every line to be written, those about lost lines too. For a worker that is about to exit.
+pub(crate) async fn close(limit: Duration) {
     if let Some(logs) = logs() {
         logs.floods.sum_up();
-        logs.targets.flush().await;
+        logs.targets.close(limit).await;
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    io, mem,
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -48,7 +48,8 @@ pub struct Outlet {
     /// Memory of the last full batch, which a busy log would otherwise have the kernel map again and again.
     spare: Cell<Vec<u8>>,
     is_urgent: Cell<bool>,
-    is_writing: Cell<bool>,
+    /// The target and the number of lines of each batch that the pool has.
+    in_pool: RefCell<Vec<(usize, u64)>>,
     changed: Event,
 }
 
@@ -61,7 +62,7 @@ impl Outlet {
             max_queued,
             spare: Cell::default(),
             is_urgent: Cell::new(false),
-            is_writing: Cell::new(false),
+            in_pool: RefCell::default(),
             changed: Event::default(),
         }
     }
@@ -106,7 +107,13 @@ impl Outlet {
 
     pub async fn flush(&self) {
         self.hurry();
-        self.changed.wait_until(|| self.queued.get() == 0 && !self.is_writing.get()).await;
+        self.changed.wait_until(|| self.queued.get() == 0 && self.in_pool.borrow().is_empty()).await;
+    }
+
+    /// Gives up on all that is not known to be written.
+    pub fn abandon(&self, cause: &str) -> Vec<Written> {
+        drop(self.take_batches());
+        self.lose_pooled(cause)
     }
 
     /// Writes batches as they come due, and tells `note` of each.
@@ -115,27 +122,34 @@ impl Outlet {
             self.changed.wait_until(|| self.queued.get() > 0).await;
             let due = runtime::now() + DELAY;
             self.changed.wait_until(|| self.is_urgent.get() || runtime::poll_until(due).is_ready()).await;
-            self.is_writing.set(true);
             self.write().await.into_iter().for_each(&note);
-            self.is_writing.set(false);
             self.changed.notify();
         }
     }
 
-    async fn write(&self) -> Vec<Written> {
+    fn take_batches(&self) -> Vec<Batch> {
         let batches = self.batches.take();
         self.round.set(self.round.get() + 1);
         self.queued.set(0);
         self.is_urgent.set(false);
-        let counts: Vec<_> = batches.iter().map(|batch| (batch.target, batch.count)).collect();
+        self.in_pool.borrow_mut().extend(batches.iter().map(|batch| (batch.target, batch.count)));
+        batches
+    }
+
+    fn lose_pooled(&self, cause: &str) -> Vec<Written> {
+        let lost = |(target, count)| Written { target, lost: Some((count, cause.into())) };
+        self.in_pool.take().into_iter().map(lost).collect()
+    }
+
+    async fn write(&self) -> Vec<Written> {
+        let batches = self.take_batches();
         let job = move || {
             let mut spare = Vec::new();
             (batches.into_iter().map(|batch| batch.write(&mut spare)).collect(), spare)
         };
-        let (written, spare) = runtime::offload(Lane::Log, job).await.unwrap_or_else(|error: io::Error| {
-            let lost = |(target, count)| Written { target, lost: Some((count, error.to_string())) };
-            (counts.into_iter().map(lost).collect(), Vec::new())
-        });
+        let outcome = runtime::offload(Lane::Log, job).await;
+        let (written, spare) = outcome.unwrap_or_else(|error| (self.lose_pooled(&error.to_string()), Vec::new()));
+        self.in_pool.take();
         self.spare.set(spare);
         written
     }

@@ -14,6 +14,7 @@ use std::{
 
 use conf::{Level, LogTarget};
 use foldhash::HashMap;
+use futures_lite::future;
 
 use super::{
     error, log,
@@ -129,15 +130,16 @@ impl Targets {
         Lane::Disk.detach(|| drop(replaced));
     }
 
-    pub async fn flush(&self) {
+    /// Takes `limit` at most. The last quarter of it is for saying what was lost.
+    pub async fn close(&self, limit: Duration) {
+        let (give_up, end) = (runtime::now() + limit * 3 / 4, runtime::now() + limit);
         self.outlets.iter().for_each(Outlet::hurry);
-        // An outlet that is stalled may never let the loop below end.
-        self.report();
         for outlet in &self.outlets {
-            outlet.flush().await;
+            future::or(outlet.flush(), runtime::sleep_until(give_up)).await;
+            outlet.abandon("the worker had to exit before it took them").into_iter().for_each(|lost| self.note(lost));
         }
         self.report();
-        self.outlet(self.config.error).flush().await;
+        future::or(self.outlet(self.config.error).flush(), runtime::sleep_until(end)).await;
     }
 
     fn outlet(&self, index: usize) -> &Outlet {

@@ -30,5 +30,7 @@ fn snapshot(connections: &Connections) -> Box<Snapshot> {
     vitals.work.busy_us = runtime::busy_time().as_micros() as u64;
     vitals.lag_us = runtime::lag().as_micros() as u64;
     vitals.queued = Lane::ALL.map(|lane| (lane.name().into(), lane.queued() as u64)).into();
+    (vitals.work.cache_hits, vitals.work.cache_misses) = (services.files.hits.get(), services.files.misses.get());
+    vitals.cache_bytes = services.files.held_bytes();
     Box::new(snapshot)
 }

@@ -67,9 +67,9 @@ async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     }
     // A stalled log may hold the worker up until the master kills it.
     measure::report_news(connections);
-    // Nothing is left to do about a log or a master that does not listen.
-    future::or(log::flush(), runtime::sleep(drain::LAST_WORDS)).await;
+    log::close(drain::LAST_WORDS).await;
     measure::report(connections);
+    // Nothing is left to do about a master that does not listen.
     future::or(master::flushed(), runtime::sleep(drain::LAST_WORDS)).await;
     Ok(())
 }

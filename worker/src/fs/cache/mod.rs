@@ -159,6 +159,10 @@ impl Cache {
         self.find(Key { root, path, form: Form::Plain }).await
     }
 
+    pub fn held_bytes(&self) -> u64 {
+        self.held.borrow().used()
+    }
+
     /// Closes the descriptors that no response is using. A draining worker gives up its bytes too.
     pub fn release(&self) {
         while self.open.borrow_mut().drop_front_if(|_| true) {}

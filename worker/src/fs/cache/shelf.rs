@@ -53,6 +53,10 @@ impl Shelf {
         drops
     }
 
+    pub(super) fn used(&self) -> u64 {
+        self.used
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
