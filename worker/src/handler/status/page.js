@@ -122,9 +122,9 @@ function trace(points, key, top) {
 }
 
 const plots = [
-  makePlot("Requests a second", number, 1000, [["requests", "All"], ["errors", "5xx"]]),
+  makePlot("Requests/s", number, 1000, [["requests", "All"], ["errors", "5xx"]]),
   makePlot("Latency", latency, 1000, [["p50", "Median"], ["p99", "p99"]]),
-  makePlot("Bytes a second", size, 1024, [["sent", "Sent"], ["received", "Received"]]),
+  makePlot("Bytes/s", size, 1024, [["sent", "Out"], ["received", "In"]]),
   makePlot("Connections", number, 1000, [["open", "Open"], ["active", "Active"]]),
 ];
 
