@@ -9,6 +9,7 @@ mod compress;
 mod daemon;
 mod daemon_logs;
 mod daemon_shortage;
+mod examples;
 mod explain;
 mod files;
 mod http1;

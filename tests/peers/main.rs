@@ -5,7 +5,9 @@
 pub mod harness;
 
 mod files;
+mod htpasswd;
 mod observers;
+mod php;
 mod privileges;
 mod proxy;
 mod terminal;

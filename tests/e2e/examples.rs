@@ -1,0 +1,187 @@
+//! The configs in `conf/examples`, over TLS, with their paths moved into the test's directory and scripted apps.
+
+use std::{fs, path::Path};
+
+use crate::harness::{App, Authority, Message, Server, Setup, TlsConn, basic, noise, reply};
+
+/// Has the password `secret`.
+const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=\n";
+
+struct Example {
+    server: Server,
+    authority: Authority,
+}
+
+impl Example {
+    /// `apps` stand in for the addresses that the example names. Each of `files` holds its own name.
+    #[track_caller]
+    fn start(name: &str, mut setup: Setup, files: &[&str], apps: &[(&str, &App)]) -> Self {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("conf/examples").join(name);
+        let mut config = fs::read_to_string(path).unwrap().replace("[[site]]", "[[site]]\nlisten_tls = '$ADDR'\n");
+        for (number, (address, app)) in apps.iter().enumerate() {
+            config = config.replace(address, &format!("$APP{number}"));
+            setup = setup.var(&format!("APP{number}"), app.address());
+        }
+        let config = ["/etc/turnpike/", "/srv/", "/run/"].iter().fold(config, |text, dir| text.replace(dir, "$DIR/"));
+        let authority = Authority::new("examples");
+        let setup = setup.identity("site", &authority.issue(&["example.com", "*.example.com"]));
+        let server = files.iter().fold(setup, |setup, name| setup.file(name, name)).start(&config);
+        assert!(!server.error_log().contains("turnpike.toml:"), "it has a warning");
+        Self { server, authority }
+    }
+
+    fn connect(&self, host: &str) -> TlsConn {
+        self.authority.client().connect(&self.server.address(), host)
+    }
+
+    #[track_caller]
+    fn ask(&self, line: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Message {
+        self.connect("example.com").ask(line, &[&["Host: example.com"], headers].concat(), body)
+    }
+
+    #[track_caller]
+    fn get(&self, target: &str) -> Message {
+        self.ask(&format!("GET {target}"), &[], "")
+    }
+}
+
+fn with_php(name: &str, files: &[&str]) -> (App, Example) {
+    let setup = Setup::new();
+    let fpm = App::listen_on(&setup.fill("unix:$DIR/php-fpm.sock")).echoing_cgi();
+    (fpm, Example::start(name, setup, files, &[]))
+}
+
+#[test]
+fn django_gets_what_is_no_static_file() {
+    let setup = Setup::new();
+    let app = App::listen_on(&setup.fill("unix:$DIR/app.sock")).saying("app");
+    let site = Example::start("django.toml", setup, &["app/staticfiles/a.css", "app/media/b.html"], &[]);
+    assert_eq!(site.get("/static/a.css").text(), "app/staticfiles/a.css");
+    assert_eq!(site.get("/media/b.html").header("content-security-policy"), Some("sandbox"));
+    assert_eq!((site.get("/static/none").status, site.get("/admin/").text()), (404, "app"));
+    assert_eq!(app.last_request().header("x-forwarded-proto"), Some("https"));
+}
+
+#[test]
+fn wordpress_has_permalinks_runs_no_upload_and_slows_guessers() {
+    let files = [
+        "index.php",
+        "xmlrpc.php",
+        "wp-login.php",
+        "wp-admin/index.php",
+        "wp-content/uploads/a.php",
+        "wp-content/uploads/a.png",
+    ];
+    let files = files.map(|name| format!("wordpress/{name}"));
+    let (_fpm, site) = with_php("wordpress.toml", &files.each_ref().map(String::as_str));
+    let post = site.get("/2026/hello/");
+    assert_eq!((post.param("SCRIPT_NAME"), post.param("HTTPS")), (Some("/index.php"), Some("on")));
+    assert_eq!(post.header("cache-control"), None);
+    assert_eq!(site.get("/wp-admin/").param("SCRIPT_NAME"), Some("/wp-admin/index.php"));
+    let targets = ["/wp-content/uploads/a.png", "/wp-content/uploads/a.php", "/xmlrpc.php/x"];
+    assert_eq!(targets.map(|target| site.get(target).status), [200, 404, 403]);
+    assert!((0..20).any(|_| site.ask("POST /wp-login.php/", &[], "pwd=guess").status == 429));
+    assert_eq!(site.get("/wp-login.php").status, 200);
+}
+
+#[test]
+fn nextcloud_has_webdav_and_discovery_and_hides_its_data() {
+    let files = ["index.php", "remote.php", "console.php", "ocs/v2.php", "data/ann/a.txt", "dist/a.mjs"];
+    let files = files.map(|name| format!("nextcloud/{name}"));
+    let (_fpm, site) = with_php("nextcloud.toml", &files.each_ref().map(String::as_str));
+    let stored = site.ask("PUT /remote.php/dav/files/ann/.notes%20a.php", &[], noise(300_000));
+    assert!(stored.param("PATH_INFO") == Some("/dav/files/ann/.notes a.php") && stored.body == noise(300_000));
+    for (target, script) in
+        [("/apps/files/", "/index.php"), ("/console.php", "/index.php"), ("/ocs/v2.php/a", "/ocs/v2.php")]
+    {
+        assert_eq!(site.get(target).param("SCRIPT_NAME"), Some(script));
+    }
+    assert_eq!(site.ask("PROPFIND /.well-known/caldav", &[], "").header("location"), Some("/remote.php/dav/"));
+    assert_eq!(site.get("/.well-known/webfinger?a=b").header("location"), Some("/index.php/.well-known/webfinger?a=b"));
+    assert_eq!(site.get("//data/ann/a.txt").status, 404);
+    let module = site.get("/dist/a.mjs");
+    assert!(module.header("content-type").unwrap().contains("javascript") && module.header("x-robots-tag").is_some());
+}
+
+#[test]
+fn mastodon_has_files_rails_and_streams() {
+    let (rails, streaming) = (App::listen().saying("rails"), App::listen());
+    let files = ["mastodon/public/500.html", "mastodon/public/sw.js", "mastodon/public/system/a.png"];
+    let apps = [("127.0.0.1:3000", &rails), ("127.0.0.1:4000", &streaming)];
+    let site = Example::start("mastodon.toml", Setup::new(), &files, &apps);
+    assert_eq!([site.get("/sw.js").text(), site.get("/.well-known/webfinger").text()], [files[1], "rails"]);
+    assert!(site.get("/system/a.png").header("cache-control").unwrap().contains("immutable"));
+
+    let (mut client, upgrade) = (site.connect("example.com"), ["Connection: upgrade", "Upgrade: websocket"]);
+    client.send_request("GET /api/v1/streaming?stream=user", &["Host: example.com", upgrade[0], upgrade[1]], "");
+    let mut stream = streaming.accept();
+    stream.read_request();
+    stream.send(reply(101, &upgrade, "toot"));
+    assert_eq!(client.read_head().status, 101);
+    client.expect("toot");
+
+    drop(rails);
+    assert_eq!(site.get("/home").text(), files[0]);
+}
+
+#[test]
+fn each_app_under_a_sub_path_gets_the_path_that_it_expects() {
+    let [grafana, jupyter, gitea] = [(); 3].map(|()| App::listen().answer(|request| reply(200, &[], &request.target)));
+    let apps = [("127.0.0.1:3000", &grafana), ("127.0.0.1:8888", &jupyter), ("127.0.0.1:4000", &gitea)];
+    let site = Example::start("sub-paths.toml", Setup::new(), &[], &apps);
+    for (target, app, seen) in [
+        ("/grafana/login", &grafana, "/grafana/login"),
+        ("/lab/api", &jupyter, "/lab/api"),
+        ("/git/ann/repo/src/branch/fix%2Fbug", &gitea, "/ann/repo/src/branch/fix%2Fbug"),
+        ("/v2/", &gitea, "/v2/"),
+    ] {
+        assert_eq!((site.get(target).text(), &*app.last_request().target), (seen, seen));
+    }
+    assert_eq!(site.get("/github").status, 404);
+}
+
+#[test]
+fn the_registry_lets_readers_pull_and_writers_push() {
+    let registry = App::listen().saying("ok");
+    let setup = Setup::new().file("readers", format!("{ANN}jo{ANN}")).file("writers", ANN);
+    let site = Example::start("registry.toml", setup, &[], &[("127.0.0.1:3000", &registry)]);
+    let challenge = site.get("/v2/");
+    assert_eq!((challenge.status, challenge.header("docker-distribution-api-version")), (401, Some("registry/2.0")));
+    let status = |line, user, body: &[u8]| site.ask(line, &[&basic(user, "secret")], body).status;
+    assert_eq!([status("GET /v2/", "joann", b""), status("PATCH /v2/a/blobs/uploads/1", "joann", b"")], [200, 401]);
+    assert_eq!(status("PATCH /v2/a/blobs/uploads/1", "ann", &noise(1 << 20)), 200);
+    let pushed = registry.last_request();
+    assert!(pushed.body == noise(1 << 20) && pushed.header("authorization").is_none());
+}
+
+#[test]
+fn apps_behind_a_login_learn_the_user() {
+    let service = |status, refusal: &'static [&str], name: &'static str| {
+        App::listen().answer(move |request| match request.header("cookie") {
+            Some(_) => reply(202, &[&format!("{name}: ann")], ""),
+            None => reply(status, refusal, &request.target),
+        })
+    };
+    let oauth2_proxy = service(401, &[], "X-Auth-Request-User");
+    let authelia = service(302, &["Location: https://login.example.com/"], "Remote-User");
+    let app = App::listen().saying("ok");
+    let apps = [
+        ("127.0.0.1:4180", &oauth2_proxy),
+        ("127.0.0.1:9091", &authelia),
+        ("127.0.0.1:3000", &app),
+        ("127.0.0.1:4000", &app),
+    ];
+    let site = Example::start("forward-auth.toml", Setup::new(), &[], &apps);
+    assert_eq!(site.get("/a").header("location"), Some("/oauth2/start?rd=/a"));
+    assert_eq!(site.get("/oauth2/start").text(), "/oauth2/start");
+    site.ask("GET /a", &["Cookie: s=1"], "");
+    assert_eq!(app.last_request().header("x-auth-request-user"), Some("ann"));
+
+    let mut wiki = site.connect("wiki.example.com");
+    assert_eq!(
+        wiki.ask("GET /", &["Host: wiki.example.com"], "").header("location"),
+        Some("https://login.example.com/")
+    );
+    wiki.ask("GET /", &["Host: wiki.example.com", "Cookie: s=1"], "");
+    assert_eq!(app.last_request().header("remote-user"), Some("ann"));
+}
