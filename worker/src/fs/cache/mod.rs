@@ -167,7 +167,7 @@ impl Cache {
     pub fn release(&self) {
         while self.open.borrow_mut().drop_front_if(|_| true) {}
         if phase::current() != Phase::Serving {
-            self.held.replace(Shelf::new(0));
+            spawn(self.held.replace(Shelf::new(0)).dismantle());
             self.open.replace(Shelf::new(0));
         }
     }

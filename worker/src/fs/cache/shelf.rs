@@ -5,6 +5,9 @@ use std::{hash::BuildHasher, rc::Rc};
 use hashlink::{LinkedHashMap, linked_hash_map::RawEntryMut};
 
 use super::{Entry, Key, OwnedKey};
+use crate::runtime::yield_now;
+
+const DROPS_PER_TURN: usize = 1024;
 
 /// An entry moves to the back when it is checked, which one in use regularly is. So a hit writes nothing.
 pub(super) struct Shelf {
@@ -55,6 +58,13 @@ impl Shelf {
 
     pub(super) fn used(&self) -> u64 {
         self.used
+    }
+
+    /// Drops its entries over several turns, since there may be many.
+    pub(super) async fn dismantle(mut self) {
+        while (0..DROPS_PER_TURN).all(|_| self.drop_front_if(|_| true)) {
+            yield_now().await;
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
