@@ -64,6 +64,11 @@ impl Hosts {
         self.exact.get(host).or_else(by_wildcard).copied().or(self.default)
     }
 
+    /// The default site, if no other makes the host matter.
+    pub fn only(&self) -> Option<usize> {
+        self.default.filter(|_| self.exact.is_empty() && self.wildcard.is_empty())
+    }
+
     /// Every site on the listener, in file order.
     pub fn sites(&self) -> Vec<usize> {
         let mut sites: Vec<_> =

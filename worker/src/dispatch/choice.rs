@@ -35,7 +35,7 @@ impl<'a> Choice<'a> {
     pub fn make(&mut self, plan: &'a Plan, listener: &Listener, request: &mut Request) -> Result<(), Failure> {
         let config = &plan.config;
         client::identify(request, &config.server.trusted_proxies);
-        let index = listener.hosts.find(&request.host()).ok_or(UNKNOWN_HOST)?;
+        let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
         let site = &config.sites[index];
         (self.site, self.settings) = (Some(site), &site.settings);
         let meets_client_ca = plan.tls.client_ca(index) == request.client.client_ca;

@@ -5,6 +5,7 @@ use conf::HeaderRule;
 use crate::http::{Field, Fields, Request, template};
 
 /// A value that comes out empty adds no line. A rule also removes the other spellings of its name.
+#[inline]
 pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     if !rules.is_empty() {
         fields.retain(|field| !rules.iter().any(|rule| field.is_like(&rule.name)));

@@ -1,19 +1,38 @@
 //! Header and trailer fields.
 
+use std::cell::RefCell;
+
 use super::Name;
 
 const SEPARATOR: &[u8] = b": ";
 const LINE_END: &[u8] = b"\r\n";
+/// Most heads fit this many bytes and fields. Such memory is kept for the next one.
+const USUAL_BYTES: usize = 1000;
+const USUAL_FIELDS: usize = 24;
+const MAX_SPARE: usize = 512;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
 ///
 /// Whoever adds a field sees to it that its name is a token and its value holds no CR, LF or NUL.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct Fields {
-    lines: Vec<u8>,
-    spans: Vec<Span>,
+    /// Absent until the first field is added.
+    store: Option<Owned>,
     /// A set of `Name`.
     present: u64,
+}
+
+/// Boxed, since a head is moved often.
+type Owned = Box<Store>;
+
+#[derive(Debug, Clone)]
+struct Store {
+    lines: Vec<u8>,
+    spans: Vec<Span>,
 }
 
 /// Where a field's line starts, where its name ends, and where its value ends.
@@ -66,8 +85,9 @@ impl Fields {
         self.present & name.bit() != 0
     }
 
+    #[inline]
     pub fn has_any(&self, names: &[Name]) -> bool {
-        self.present & names.iter().fold(0, |set, name| set | name.bit()) != 0
+        self.present & Name::set(names) != 0
     }
 
     /// The value of the first line with this name.
@@ -77,8 +97,8 @@ impl Fields {
 
     /// The value of each line with this name.
     pub fn all(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
-        let spans = if self.has(name) { &self.spans[..] } else { &[] };
-        spans.iter().filter(move |span| span.known == name).map(|span| span.field(&self.lines).value)
+        let spans = if self.has(name) { self.spans() } else { &[] };
+        spans.iter().filter(move |span| span.known == name).map(|span| span.field(self.as_lines()).value)
     }
 
     /// The same for a name that is given as text.
@@ -98,19 +118,21 @@ impl Fields {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
-        self.spans.iter().map(|span| span.field(&self.lines))
+        self.spans().iter().map(|span| span.field(self.as_lines()))
     }
 
     /// All lines, each with its CRLF.
     pub fn as_lines(&self) -> &[u8] {
-        &self.lines
+        self.store.as_ref().map_or(&[], |store| &store.lines)
     }
 
+    #[inline]
     pub fn push(&mut self, name: Name, value: impl AsRef<[u8]>) {
         self.push_with(name, |line| line.extend_from_slice(value.as_ref()));
     }
 
     /// Adds a field whose value `write` appends.
+    #[inline]
     pub fn push_with(&mut self, name: Name, write: impl FnOnce(&mut Vec<u8>)) {
         self.push_line(name, name.as_str().as_bytes(), write);
     }
@@ -126,10 +148,10 @@ impl Fields {
     }
 
     pub fn append(&mut self, other: &Self) {
-        self.reserve();
-        let offset = self.lines.len() as u32;
-        self.lines.extend_from_slice(&other.lines);
-        self.spans.extend(other.spans.iter().map(|span| span.moved_to(span.start + offset)));
+        let Store { lines, spans } = self.store();
+        let offset = lines.len() as u32;
+        lines.extend_from_slice(other.as_lines());
+        spans.extend(other.spans().iter().map(|span| span.moved_to(span.start + offset)));
         self.present |= other.present;
     }
 
@@ -140,12 +162,13 @@ impl Fields {
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(Field<'_>) -> bool) {
+        let Some(Store { lines, spans }) = self.store.as_deref_mut() else { return };
         let (mut length, mut present) = (0, 0);
-        self.spans.retain_mut(|span| {
-            let kept = keep(span.field(&self.lines));
+        spans.retain_mut(|span| {
+            let kept = keep(span.field(lines));
             if kept {
                 if span.start as usize != length {
-                    self.lines.copy_within(span.start as usize..span.end as usize + LINE_END.len(), length);
+                    lines.copy_within(span.start as usize..span.end as usize + LINE_END.len(), length);
                     *span = span.moved_to(length as u32);
                 }
                 length = span.end as usize + LINE_END.len();
@@ -153,7 +176,7 @@ impl Fields {
             }
             kept
         });
-        self.lines.truncate(length);
+        lines.truncate(length);
         self.present = present;
     }
 
@@ -163,33 +186,84 @@ impl Fields {
         if !self.has_any(&Name::HOP_BY_HOP) {
             return;
         }
-        let is_name = |option: &&[u8]| {
-            ![&b"close"[..], b"keep-alive", b"host"].iter().any(|word| option.eq_ignore_ascii_case(word))
-        };
-        let mut named: Vec<_> = self.list(Name::Connection).filter(is_name).map(<[u8]>::to_ascii_lowercase).collect();
-        named.sort_unstable();
-        let is_named = |name: &[u8]| !named.is_empty() && named.binary_search(&name.to_ascii_lowercase()).is_ok();
-        self.retain(|field| !Name::HOP_BY_HOP.contains(&field.known) && !is_named(field.name));
+        if self.has(Name::Connection) {
+            self.remove_connection_options();
+        }
+        self.retain(|field| !field.known.is_among(&Name::HOP_BY_HOP));
     }
 
+    fn remove_connection_options(&mut self) {
+        let stays = |name: Name| name == Name::Host || name == Name::KeepAlive;
+        let options =
+            self.list(Name::Connection).filter(|it| !stays(Name::of(it)) && !it.eq_ignore_ascii_case(b"close"));
+        let mut named: Vec<_> = options.map(<[u8]>::to_ascii_lowercase).collect();
+        if !named.is_empty() {
+            named.sort_unstable();
+            self.retain(|field| named.binary_search(&field.name.to_ascii_lowercase()).is_err());
+        }
+    }
+
+    #[inline]
     fn push_line(&mut self, known: Name, name: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
-        self.reserve();
-        let start = self.lines.len() as u32;
-        self.lines.extend_from_slice(name);
-        self.lines.extend_from_slice(SEPARATOR);
-        write_value(&mut self.lines);
-        self.spans.push(Span { known, start, colon: start + name.len() as u32, end: self.lines.len() as u32 });
-        self.lines.extend_from_slice(LINE_END);
+        let Store { lines, spans } = self.store();
+        let start = lines.len() as u32;
+        lines.extend_from_slice(name);
+        lines.extend_from_slice(SEPARATOR);
+        write_value(lines);
+        spans.push(Span { known, start, colon: start + name.len() as u32, end: lines.len() as u32 });
+        lines.extend_from_slice(LINE_END);
         self.present |= known.bit();
     }
 
-    /// Most heads fit this, and then never grow.
-    fn reserve(&mut self) {
-        if self.spans.capacity() == 0 {
-            (self.lines, self.spans) = (Vec::with_capacity(1000), Vec::with_capacity(24));
+    fn spans(&self) -> &[Span] {
+        self.store.as_ref().map_or(&[], |store| &store.spans)
+    }
+
+    #[inline]
+    fn store(&mut self) -> &mut Store {
+        self.store.get_or_insert_with(Store::take)
+    }
+}
+
+impl Store {
+    #[inline(never)]
+    fn take() -> Owned {
+        let new = || Box::new(Self { lines: Vec::with_capacity(USUAL_BYTES), spans: Vec::with_capacity(USUAL_FIELDS) });
+        SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(new)
+    }
+
+    #[inline(never)]
+    fn give_back(mut self: Owned) {
+        if self.lines.capacity() == USUAL_BYTES {
+            self.lines.clear();
+            self.spans.clear();
+            // The list may be gone already when a thread ends.
+            let _ = SPARE.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                if spare.len() < MAX_SPARE {
+                    spare.push(self);
+                }
+            });
         }
     }
 }
+
+impl Drop for Fields {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(store) = self.store.take() {
+            store.give_back();
+        }
+    }
+}
+
+impl PartialEq for Fields {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_lines() == other.as_lines()
+    }
+}
+
+impl Eq for Fields {}
 
 impl<'a> FromIterator<Field<'a>> for Fields {
     fn from_iter<I: IntoIterator<Item = Field<'a>>>(fields: I) -> Self {

@@ -1,5 +1,19 @@
 //! HTTP messages, whatever version carries them, and the codecs. Nothing here does I/O.
 
+/// A table of the bytes for which a test holds, made at compile time.
+macro_rules! byte_set {
+    (|$byte:ident| $test:expr) => {{
+        let (mut table, mut index) = ([false; 256], 0);
+        while index < table.len() {
+            let $byte = index as u8;
+            table[index] = $test;
+            index += 1;
+        }
+        table
+    }};
+}
+
+pub mod address;
 pub mod coding;
 pub mod conditional;
 pub mod date;

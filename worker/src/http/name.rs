@@ -11,14 +11,15 @@ macro_rules! names {
         }
 
         impl Name {
-            /// The name with this spelling, in any letter case.
-            pub fn of(name: &[u8]) -> Self {
-                $(if name.len() == $text.len() && name.eq_ignore_ascii_case($text.as_bytes()) {
+            /// The name that this token spells, in any letter case.
+            pub fn of(token: &[u8]) -> Self {
+                $(if spells::<{ $text.len() }>(token, $text) {
                     return Self::$variant;
                 })*
                 Self::Other
             }
 
+            #[inline]
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
@@ -91,9 +92,26 @@ impl Name {
         Self::Upgrade,
     ];
 
+    #[inline]
+    pub fn is_among(self, names: &[Self]) -> bool {
+        self.bit() & Self::set(names) != 0
+    }
+
+    #[inline]
+    pub(super) fn set(names: &[Self]) -> u64 {
+        names.iter().fold(0, |set, name| set | name.bit())
+    }
+
     /// Its place in a set of names.
     pub(super) fn bit(self) -> u64 {
         const { assert!((Self::Other as u32) < u64::BITS) };
         1 << self as u32
     }
+}
+
+/// Compares with no branch for each byte. Names hold letters and dashes, and ignoring the bit that tells the case
+/// confuses a dash only with a CR, which no token holds.
+#[inline(always)]
+fn spells<const N: usize>(token: &[u8], name: &str) -> bool {
+    token.len() == N && (0..N).fold(0, |differences, i| differences | token[i] ^ name.as_bytes()[i]) & !0x20 == 0
 }

@@ -156,7 +156,9 @@ impl Request {
         if self.uri.is_asterisk() && self.method != Method::Options {
             return Err(Refusal::bad_request("only OPTIONS may ask for *"));
         }
-        if self.fields.list(Name::Expect).any(|wish| !wish.eq_ignore_ascii_case(b"100-continue")) {
+        if self.fields.has(Name::Expect)
+            && self.fields.list(Name::Expect).any(|wish| !wish.eq_ignore_ascii_case(b"100-continue"))
+        {
             return Err(Refusal::new(Status::EXPECTATION_FAILED, "only 100-continue can be expected"));
         }
         Ok(())
@@ -212,8 +214,11 @@ impl Request {
         let given = self.fields.get(Name::XRequestId).filter(|id| self.client.trusted && !id.is_empty());
         given.unwrap_or_else(|| {
             self.id.get_or_init(|| {
-                let bits = fastrand::u128(..).to_le_bytes();
-                std::array::from_fn(|digit| b"0123456789abcdef"[usize::from(bits[digit / 2] >> (digit % 2 * 4) & 15)])
+                let mut id = [0; 32];
+                for (digits, byte) in id.as_chunks_mut().0.iter_mut().zip(fastrand::u128(..).to_le_bytes()) {
+                    *digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+                }
+                id
             })
         })
     }
@@ -227,6 +232,9 @@ fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
+static IN_HOST: [bool; 256] =
+    byte_set!(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~'));
+
 /// Stricter than RFC 3986, which allows escapes and punctuation that no name in the DNS has, and that would give a
 /// host a second spelling.
 fn is_authority(authority: &[u8]) -> bool {
@@ -234,7 +242,7 @@ fn is_authority(authority: &[u8]) -> bool {
     let host_is_valid = match host {
         [b'[', address @ .., b']'] => str::from_utf8(address).is_ok_and(|address| address.parse::<Ipv6Addr>().is_ok()),
         [] | [b'.', ..] | [.., b'.', b'.'] => false,
-        name => name.len() <= 255 && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)),
+        name => name.len() <= 255 && name.iter().all(|&byte| IN_HOST[usize::from(byte)]),
     };
     host_is_valid && port.len() <= 5 && port.iter().all(u8::is_ascii_digit)
 }

@@ -6,6 +6,9 @@ use percent_encoding::{percent_decode, percent_decode_str};
 
 use super::Refusal;
 
+/// The bytes that stand for themselves in a path.
+static IS_PLAIN: [bool; 256] = byte_set!(|byte| byte > b' ' && !matches!(byte, b'#' | b'%' | b'?' | 0x7f));
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Uri {
     /// The client's own bytes, with dot segments resolved.
@@ -27,16 +30,27 @@ impl Uri {
         if !target.starts_with('/') && target != "*" {
             return Err(Refusal::bad_request("the path does not start with a slash"));
         }
-        if target.bytes().any(|byte| byte <= b' ' || byte == b'#' || byte == 0x7f) {
+        // Most paths are plain, which one pass tells.
+        let (mut path_end, mut last) = (0, 0);
+        for byte in target.bytes().take_while(|&byte| IS_PLAIN[usize::from(byte)]) {
+            if last == b'/' && matches!(byte, b'.' | b'/') {
+                break;
+            }
+            (path_end, last) = (path_end + 1, byte);
+        }
+        let rest = &target.as_bytes()[path_end..];
+        if rest.iter().any(|&byte| byte <= b' ' || byte == b'#' || byte == 0x7f) {
             return Err(Refusal::bad_request("the URL holds a space, a control character or a #"));
         }
-        let (path, query) = target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
-        if !path.as_bytes().windows(2).any(|pair| matches!(pair, [_, b'%'] | [b'/', b'.' | b'/'])) {
-            return Ok(Self { text: target.into(), path_end: path.len(), other_spellings: None });
+        match rest {
+            [] | [b'?', ..] => Ok(Self { text: target.into(), path_end, other_spellings: None }),
+            _ => Self::respell(target),
         }
-        if path.contains("%00") {
-            return Err(Refusal::bad_request("the path holds a NUL"));
-        }
+    }
+
+    #[cold]
+    fn respell(target: &str) -> Result<Self, Refusal> {
+        let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
         let path = resolve_dot_segments(path)?;
         let spellings = Spellings { sent: target.into(), decoded: decode(&path)? };
         Ok(Self { path_end: path.len(), text: path + query, other_spellings: Some(Box::new(spellings)) })

@@ -10,7 +10,7 @@ use super::{
     stamp,
 };
 use crate::{
-    http::{Name, Request, Status, template},
+    http::{Name, Request, Status, address, template},
     runtime,
 };
 
@@ -84,7 +84,7 @@ struct Line<'a> {
 impl Line<'_> {
     fn combined(&mut self) {
         let Entry { request, status, sent, .. } = *self.entry;
-        escape::address(self.bytes, request.client.ip);
+        address::write(self.bytes, request.client.ip);
         match &request.user {
             None => self.put(" - - ["),
             Some(user) => {
@@ -129,7 +129,7 @@ impl Line<'_> {
         let request = self.entry.request;
         let value = || template::value(placeholder, request, &request.uri);
         match placeholder {
-            Placeholder::ClientIp => escape::address(self.bytes, request.client.ip),
+            Placeholder::ClientIp => address::write(self.bytes, request.client.ip),
             Placeholder::Uri => self.url(request.uri.as_sent().as_bytes()),
             Placeholder::Query => self.value(&redact(&value(), true, self.redacted)),
             _ => self.url(&value()),

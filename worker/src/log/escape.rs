@@ -1,6 +1,6 @@
 //! Values as they stand in an access line.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use super::stamp;
 
@@ -76,63 +76,9 @@ pub fn seconds(line: &mut Vec<u8>, span: Duration) {
     stamp::milliseconds(line, span);
 }
 
-/// The same text as `Display` gives, which alone would cost as much as the rest of a line.
-pub fn address(line: &mut Vec<u8>, address: IpAddr) {
-    match address.to_canonical() {
-        IpAddr::V4(address) => {
-            for octet in address.octets() {
-                if octet >= 100 {
-                    line.push(b'0' + octet / 100);
-                }
-                if octet >= 10 {
-                    line.push(b'0' + octet / 10 % 10);
-                }
-                line.extend_from_slice(&[b'0' + octet % 10, b'.']);
-            }
-            line.pop();
-        }
-        IpAddr::V6(address) => {
-            // RFC 5952 section 4.2: the first of the longest runs of zeros is left out, unless it is a single one.
-            let groups = address.segments();
-            let zeros_from =
-                |start: usize| start..start + groups[start..].iter().take_while(|&&group| group == 0).count();
-            match (0..8).rev().map(zeros_from).max_by_key(|run| run.len()).filter(|run| run.len() > 1) {
-                Some(run) => {
-                    hex_groups(line, &groups[..run.start]);
-                    line.extend_from_slice(b"::");
-                    hex_groups(line, &groups[run.end..]);
-                }
-                None => hex_groups(line, &groups),
-            }
-        }
-    }
-}
-
-fn hex_groups(line: &mut Vec<u8>, groups: &[u16]) {
-    for (index, &group) in groups.iter().enumerate() {
-        line.extend((index > 0).then_some(b':'));
-        let shifts = [12, 8, 4, 0].into_iter().filter(|&shift| shift == 0 || group >> shift != 0);
-        line.extend(shifts.map(|shift| HEX[usize::from(group >> shift & 15)].to_ascii_lowercase()));
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn addresses_read_as_the_standard_library_writes_them() {
-        let mut random = fastrand::Rng::with_seed(6);
-        for _ in 0..20_000 {
-            let groups: [u16; 8] =
-                std::array::from_fn(|_| u16::from(random.bool()) * (random.u16(..) >> random.u8(..16)));
-            for ip in [IpAddr::from(groups), IpAddr::from(random.u32(..).to_be_bytes())] {
-                let mut line = Vec::new();
-                address(&mut line, ip);
-                assert_eq!(String::from_utf8(line).unwrap(), ip.to_canonical().to_string());
-            }
-        }
-    }
 
     #[test]
     fn any_bytes_make_a_json_string_and_a_quoted_field() {

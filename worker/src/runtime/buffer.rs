@@ -21,18 +21,18 @@ pub struct Buffer {
 
 impl Buffer {
     /// The back of the queue, to append to, with spare capacity for at least `room` bytes.
+    #[inline]
     pub fn back(&mut self, room: usize) -> &mut Vec<u8> {
-        if self.bytes.capacity() < CAPACITY {
-            let pooled = POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
-            self.move_into(pooled);
+        if self.bytes.capacity() == 0 {
+            self.bytes = take_pooled();
         }
-        if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
-            self.bytes.drain(..mem::take(&mut self.consumed));
-            self.bytes.reserve(room);
+        if self.consumed > 0 || self.bytes.capacity() < CAPACITY.max(self.bytes.len() + room) {
+            self.make_room(room);
         }
         &mut self.bytes
     }
 
+    #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
         self.back(bytes.len()).extend_from_slice(bytes);
     }
@@ -57,16 +57,29 @@ impl Buffer {
     }
 
     /// Gives the pooled memory back if little of it is in use. For a buffer that is about to wait.
+    #[inline]
     pub fn shrink(&mut self) {
-        if self.bytes.capacity() >= CAPACITY && self.len() <= FEW {
+        if self.is_empty() {
+            *self = Self::default();
+        } else if self.bytes.capacity() >= CAPACITY && self.len() <= FEW {
             self.move_into(Vec::new());
         }
     }
 
-    fn move_into(&mut self, mut bytes: Vec<u8>) {
-        if !self.is_empty() {
-            bytes.extend_from_slice(self);
+    #[inline(never)]
+    fn make_room(&mut self, room: usize) {
+        if self.bytes.capacity() < CAPACITY {
+            self.move_into(take_pooled());
         }
+        if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
+            self.bytes.drain(..mem::take(&mut self.consumed));
+            self.bytes.reserve(room);
+        }
+    }
+
+    #[inline(never)]
+    fn move_into(&mut self, mut bytes: Vec<u8>) {
+        bytes.extend_from_slice(self);
         *self = Self { bytes, consumed: 0 };
     }
 }
@@ -80,16 +93,27 @@ impl Deref for Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
         if self.bytes.capacity() == CAPACITY {
-            self.bytes.clear();
-            // The pool may be gone already when a thread ends.
-            let _ = POOL.try_with(|pool| {
-                let mut pool = pool.borrow_mut();
-                if pool.len() < MAX_POOLED {
-                    pool.push(mem::take(&mut self.bytes));
-                }
-            });
+            give_back(mem::take(&mut self.bytes));
         }
     }
+}
+
+#[inline(never)]
+fn take_pooled() -> Vec<u8> {
+    POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY))
+}
+
+#[inline(never)]
+fn give_back(mut bytes: Vec<u8>) {
+    bytes.clear();
+    // The pool may be gone already when a thread ends.
+    let _ = POOL.try_with(|pool| {
+        let mut pool = pool.borrow_mut();
+        if pool.len() < MAX_POOLED {
+            pool.push(bytes);
+        }
+    });
 }

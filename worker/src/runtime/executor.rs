@@ -111,13 +111,16 @@ impl<F> Default for Starter<F> {
 
 impl<F: Future<Output = ()> + 'static> Starter<F> {
     /// Runs `task` until it first waits, and leaves the rest to the loop.
-    pub fn start(&mut self, task: F) {
+    ///
+    /// Inlined, so that the task is built in its place, and not copied there with all its room for later states.
+    #[inline(always)]
+    pub fn start(&mut self, task: impl FnOnce() -> F) {
         let mut task = match self.spare.take() {
             Some(mut spare) => {
-                spare.set(task);
+                spare.set(task());
                 spare
             }
-            None => Box::pin(task),
+            None => Box::pin(task()),
         };
         let id = TASKS.with_borrow_mut(Tasks::claim);
         match poll(id, task.as_mut()) {

@@ -49,7 +49,7 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
                 Ok(None) => return Queue::Empty,
                 Ok(Some((stream, peer))) => {
                     metrics::accepted_connection();
-                    starter.start(connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
+                    starter.start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
                 }
                 Err(error) if net::is_shortage(&error) => {
                     if !socket.has_queue() {

@@ -131,7 +131,7 @@ impl Connections {
                 let fd = runtime::next_stirred().await;
                 let connection = self.lot.borrow_mut().remove(fd);
                 if let Some(connection) = connection {
-                    starter.start(self.attend(connection));
+                    starter.start(|| self.attend(connection));
                 }
             }
             runtime::yield_now().await;

@@ -5,89 +5,122 @@ use std::{
     time::Duration,
 };
 
-use hashlink::LinkedHashMap;
-
 use crate::{
     front::{Connection, Stage},
     runtime::Time,
 };
 
-/// Connections that share one timeout, so that the oldest is always the next to go.
-struct Row {
-    parked: LinkedHashMap<RawFd, Connection>,
-    timeout: Duration,
+/// Connections that share one timeout, so that the oldest is always the next to go. A row is a ring through the
+/// slots, which starts and ends at a slot of its own that holds no connection.
+#[derive(Clone, Copy)]
+enum Row {
+    /// Those that wait for their first request.
+    Unserved,
+    Served,
 }
 
-impl Row {
-    fn next_expiry(&self) -> Option<Time> {
-        self.parked.front().map(|(_, oldest)| oldest.since + self.timeout)
-    }
+const ROWS: [Row; 2] = [Row::Unserved, Row::Served];
 
-    fn pop(&mut self) -> Option<Connection> {
-        self.parked.pop_front().map(|(_, oldest)| oldest)
-    }
+#[derive(Default)]
+struct Slot {
+    connection: Option<Connection>,
+    older: u32,
+    newer: u32,
 }
 
 pub struct Lot {
-    /// Those that wait for their first request.
-    unserved: Row,
-    served: Row,
+    /// The rows' own, and then one for each descriptor.
+    slots: Vec<Slot>,
+    counts: [usize; ROWS.len()],
+    timeouts: [Duration; ROWS.len()],
 }
 
 impl Lot {
     pub fn new(server: &conf::Server) -> Self {
-        let row = |timeout| Row { parked: LinkedHashMap::new(), timeout };
-        Self { unserved: row(server.header_timeout), served: row(server.keepalive_timeout) }
+        let slots = ROWS.map(|row| Slot { connection: None, older: row as u32, newer: row as u32 }).into();
+        Self { slots, counts: [0; _], timeouts: [server.header_timeout, server.keepalive_timeout] }
     }
 
     pub fn len(&self) -> usize {
-        self.unserved.parked.len() + self.served.parked.len()
+        self.counts.iter().sum()
     }
 
     pub fn unserved(&self) -> usize {
-        self.unserved.parked.len()
+        self.counts[Row::Unserved as usize]
     }
 
     /// Gives the time at which it expires.
     pub fn insert(&mut self, connection: Connection) -> Time {
-        let row = if connection.stage == Stage::Served { &mut self.served } else { &mut self.unserved };
-        let expiry = connection.since + row.timeout;
-        row.parked.insert(connection.stream.io().as_fd().as_raw_fd(), connection);
+        let (row, index) = (row_of(&connection) as usize, index_of(connection.stream.io().as_fd().as_raw_fd()));
+        if self.slots.len() <= index {
+            self.slots.resize_with(index + 1, Slot::default);
+        }
+        let (expiry, newest) = (connection.since + self.timeouts[row], self.slots[row].older);
+        self.slots[index] = Slot { connection: Some(connection), older: newest, newer: row as u32 };
+        self.slots[newest as usize].newer = index as u32;
+        self.slots[row].older = index as u32;
+        self.counts[row] += 1;
         expiry
     }
 
     pub fn remove(&mut self, fd: RawFd) -> Option<Connection> {
-        self.served.parked.remove(&fd).or_else(|| self.unserved.parked.remove(&fd))
+        self.take(index_of(fd))
     }
 
     /// Of those that have been served. The others have a request on its way.
     pub fn pop_longest_idle(&mut self) -> Option<Connection> {
-        self.served.pop()
+        self.take(self.oldest(Row::Served))
     }
 
     pub fn longest_idle_since(&self) -> Option<Time> {
-        self.served.parked.front().map(|(_, oldest)| oldest.since)
+        self.oldest_since(Row::Served)
     }
 
     pub fn pop_expired(&mut self, now: Time) -> Option<Connection> {
-        self.rows().into_iter().find(|row| row.next_expiry().is_some_and(|expiry| expiry <= now))?.pop()
+        let row = ROWS.into_iter().find(|&row| self.expiry(row).is_some_and(|expiry| expiry <= now))?;
+        self.take(self.oldest(row))
     }
 
     pub fn next_expiry(&self) -> Option<Time> {
-        self.unserved.next_expiry().into_iter().chain(self.served.next_expiry()).min()
+        ROWS.into_iter().filter_map(|row| self.expiry(row)).min()
     }
 
     /// The descriptors of those that another process could go on with.
     pub fn movable(&self) -> Vec<RawFd> {
-        let all = self.unserved.parked.iter().chain(&self.served.parked);
-        all.filter(|(_, connection)| connection.stream.plain().is_some()).map(|(fd, _)| *fd).collect()
+        let plain = self.slots.iter().filter_map(|slot| slot.connection.as_ref()?.stream.plain());
+        plain.map(|socket| socket.as_fd().as_raw_fd()).collect()
     }
 
     pub fn shorten_timeouts(&mut self, limit: Duration) {
-        self.rows().into_iter().for_each(|row| row.timeout = row.timeout.min(limit));
+        self.timeouts = self.timeouts.map(|timeout| timeout.min(limit));
     }
 
-    fn rows(&mut self) -> [&mut Row; 2] {
-        [&mut self.unserved, &mut self.served]
+    fn take(&mut self, index: usize) -> Option<Connection> {
+        let slot = self.slots.get_mut(index)?;
+        let (connection, older, newer) = (slot.connection.take()?, slot.older, slot.newer);
+        self.slots[older as usize].newer = newer;
+        self.slots[newer as usize].older = older;
+        self.counts[row_of(&connection) as usize] -= 1;
+        Some(connection)
     }
+
+    fn oldest(&self, row: Row) -> usize {
+        self.slots[row as usize].newer as usize
+    }
+
+    fn oldest_since(&self, row: Row) -> Option<Time> {
+        Some(self.slots[self.oldest(row)].connection.as_ref()?.since)
+    }
+
+    fn expiry(&self, row: Row) -> Option<Time> {
+        Some(self.oldest_since(row)? + self.timeouts[row as usize])
+    }
+}
+
+fn row_of(connection: &Connection) -> Row {
+    if connection.stage == Stage::Served { Row::Served } else { Row::Unserved }
+}
+
+fn index_of(fd: RawFd) -> usize {
+    ROWS.len() + fd as usize
 }

@@ -187,7 +187,7 @@ impl Session<'_> {
                 return self.h2.poll_closed(context);
             }
             let Some((request, respond)) = ready!(self.h2.poll_accept(context)?) else { return Poll::Ready(Ok(())) };
-            starter.start(self.streams.answer(request, respond));
+            starter.start(|| self.streams.answer(request, respond));
         }
     }
 

@@ -1,13 +1,11 @@
 //! What changes in a head as it passes the proxy.
 
-use std::io::Write;
-
 use conf::{Protocol, Rewrite};
 
 use super::Forwarding;
 use crate::{
     filter::headers,
-    http::{Field, Fields, Name, Request, Response},
+    http::{Field, Fields, Name, Request, Response, address},
     upstream::Server,
 };
 
@@ -68,9 +66,10 @@ fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
         // CGI and its heirs give both spellings one name.
         let dashed: Vec<_> = field.name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte }).collect();
         let field = Field::new(&dashed, b"");
-        return Name::HOP_BY_HOP.contains(&field.known) || is_replaced(field, false);
+        return field.known.is_among(&Name::HOP_BY_HOP) || is_replaced(field, false);
     }
-    REPLACED.contains(&field.known) || !trusted && OTHER_CLAIMS.iter().any(|claim| field.is(claim))
+    let may_be_claim = !trusted && matches!(field.known, Name::Forwarded | Name::Other);
+    field.known.is_among(&REPLACED) || may_be_claim && OTHER_CLAIMS.iter().any(|claim| field.is(claim))
 }
 
 /// Says who asked, and how. A trusted peer's word is kept.
@@ -78,14 +77,17 @@ fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
     let claimed = |name| request.fields.all(name).filter(|value| client.trusted && !value.is_empty());
     fields.push_with(Name::XForwardedFor, |chain| {
-        claimed(Name::XForwardedFor).for_each(|hops| chain.extend([hops, b", "].concat()));
-        write!(chain, "{}", client.peer).expect("memory takes every write");
+        for hops in claimed(Name::XForwardedFor) {
+            chain.extend_from_slice(hops);
+            chain.extend_from_slice(b", ");
+        }
+        address::write(chain, client.peer);
     });
     fields.push(Name::XForwardedProto, claimed(Name::XForwardedProto).next().unwrap_or(client.scheme().as_bytes()));
     if let Some(host) = claimed(Name::XForwardedHost).next().or(request.fields.get(Name::Host)) {
         fields.push(Name::XForwardedHost, host);
     }
-    fields.push_with(Name::XRealIp, |value| write!(value, "{}", client.ip).expect("memory takes every write"));
+    fields.push_with(Name::XRealIp, |value| address::write(value, client.ip));
     fields.push(Name::XRequestId, request.id());
 }
 

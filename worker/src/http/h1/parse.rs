@@ -114,6 +114,9 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
 
 /// The one length that all Content-Length fields agree on (RFC 9110 section 8.6).
 pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
+    if !fields.has(Name::ContentLength) {
+        return Ok(None);
+    }
     let members = fields.all(Name::ContentLength).flat_map(|value| value.split(|&byte| byte == b','));
     members.map(|member| number(member.trim_ascii())).try_fold(None, |earlier, length| match length {
         None => Err(Refusal::bad_request("Content-Length is not a number")),

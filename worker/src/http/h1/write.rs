@@ -56,6 +56,7 @@ fn end_head(out: &mut Vec<u8>, framing: Option<Framing>) {
     out.extend_from_slice(b"\r\n");
 }
 
+#[inline(always)]
 fn write_line(out: &mut Vec<u8>, start: &[u8], value: &[u8]) {
     out.extend_from_slice(start);
     out.extend_from_slice(value);
