@@ -218,3 +218,18 @@ fn plain_listeners_redirect_to_the_tls_port_but_for_acme_challenges() {
     server.reload(&format!("{}{OK}", site.replace("listen =", "https_redirect = false\nlisten =")));
     wait_until("the redirect to end", || Conn::open(&plain).get("/").status == 200);
 }
+
+#[test]
+fn the_metrics_count_full_resumed_and_failed_handshakes() {
+    let server = setup().start(&format!("{SITE}metrics = true"));
+    assert!(CA.client().offering(&["imap"]).secure(server.connect(), "localhost").is_err());
+    let client = CA.client();
+    (0..2).for_each(|_| assert_eq!(client.connect(&server.address(), "localhost").get("/").status, 200));
+    let mut conn = client.connect(&server.address(), "localhost");
+    wait_until("the counts", || {
+        let page = conn.get("/");
+        [("full", 1), ("resumed", 2), ("failed", 1)].iter().all(|(result, count)| {
+            page.text().contains(&format!("tls_handshakes_total{{result=\"{result}\"}} {count}\n"))
+        })
+    });
+}

@@ -123,6 +123,12 @@ pub struct Work {
     pub requests: u64,
     /// Connections accepted.
     pub accepted: u64,
+    /// TLS handshakes with clients that made a new session.
+    pub full_handshakes: u64,
+    /// Those that resumed one.
+    pub resumed_handshakes: u64,
+    /// Those that one side refused.
+    pub failed_handshakes: u64,
     /// The time that its loop did not wait, in microseconds.
     pub busy_us: u64,
     /// Files found in its cache.
@@ -148,6 +154,9 @@ impl Work {
         Self {
             requests: join(self.requests, other.requests),
             accepted: join(self.accepted, other.accepted),
+            full_handshakes: join(self.full_handshakes, other.full_handshakes),
+            resumed_handshakes: join(self.resumed_handshakes, other.resumed_handshakes),
+            failed_handshakes: join(self.failed_handshakes, other.failed_handshakes),
             busy_us: join(self.busy_us, other.busy_us),
             cache_hits: join(self.cache_hits, other.cache_hits),
             cache_misses: join(self.cache_misses, other.cache_misses),

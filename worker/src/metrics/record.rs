@@ -41,6 +41,17 @@ pub fn accepted_connection() {
     TALLY.with_borrow_mut(|tally| tally.work.accepted += 1);
 }
 
+pub fn handshake(resumed: bool) {
+    TALLY.with_borrow_mut(|tally| match resumed {
+        true => tally.work.resumed_handshakes += 1,
+        false => tally.work.full_handshakes += 1,
+    });
+}
+
+pub fn failed_handshake() {
+    TALLY.with_borrow_mut(|tally| tally.work.failed_handshakes += 1);
+}
+
 pub fn dropped_log_lines(count: u64) {
     TALLY.with_borrow_mut(|tally| tally.work.dropped_log_lines += count);
 }

@@ -50,6 +50,7 @@ async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     log::start(&plan.config.log, logs)?;
     master::connect(channel)?;
+    plan.tls.warm_up();
     let connections = Connections::start(Services::start(plan))?;
     let drain = drain::Drain::new(connections);
     // What the master knows of health, limits and keys must hold from the first request on.

@@ -28,6 +28,17 @@ fn server(totals: &Totals) -> Vec<Blocks<'_>> {
         }),
         gauge("connections", "Open connections from clients.", all(), |out, it| out.put_all("state", it.connections())),
         counter("connections_accepted_total", "Connections accepted.", all(), |out, it| out.put(it.work().accepted)),
+        counter("tls_handshakes_total", "TLS handshakes with clients.", all(), |out, it| {
+            let work = it.work();
+            out.put_all(
+                "result",
+                [
+                    ("full", work.full_handshakes),
+                    ("resumed", work.resumed_handshakes),
+                    ("failed", work.failed_handshakes),
+                ],
+            );
+        }),
         counter("log_lines_dropped_total", "Lines that a log did not take.", all(), |out, it| {
             out.put(it.work().dropped_log_lines);
         }),

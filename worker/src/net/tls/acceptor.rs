@@ -22,6 +22,7 @@ use super::{
     wire::{Boundary, Inlet, Outlet},
 };
 use crate::{
+    metrics,
     net::Stream,
     runtime::{Interest, Io},
 };
@@ -95,7 +96,18 @@ impl ClientCa {
 impl Tls {
     /// Makes the handshake with a client of `listener`. The caller bounds the wait.
     pub async fn accept(&self, stream: &mut Stream, listener: &Listener) -> io::Result<()> {
-        let (io, mut boundary) = (stream.io(), Boundary::default());
+        let mut session = self.handshake(stream.io(), listener).await.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::InvalidData {
+                metrics::failed_handshake();
+            }
+        })?;
+        metrics::handshake(session.negotiated().handshake_kind() == Some(HandshakeKind::Resumed));
+        stream.secure(session);
+        Ok(())
+    }
+
+    async fn handshake(&self, io: &Io, listener: &Listener) -> io::Result<Box<Session>> {
+        let mut boundary = Boundary::default();
         let hello = read_hello(io, &mut boundary).await?;
         let site = self.site_for(hello.client_hello().server_name(), io, listener);
         let config = site.config(&hello.client_hello());
@@ -110,8 +122,7 @@ impl Tls {
             session.certified = Some(Box::new(certified));
         }
         session.establish(io).await?;
-        stream.secure(session);
-        Ok(())
+        Ok(session)
     }
 
     /// A client that was given an IP address sends no name (RFC 6066 section 3), so the address stands in for it.

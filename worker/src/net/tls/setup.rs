@@ -51,6 +51,15 @@ impl Tls {
         Self { sites, fallbacks: fallbacks.collect(), upstreams }
     }
 
+    /// aws-lc spends some 30 ms on gathering entropy at its first use in a process. A worker gets that over with
+    /// before it has clients to keep waiting.
+    pub fn warm_up(&self) {
+        if self.sites.iter().any(Option::is_some) || self.upstreams.iter().any(Option::is_some) {
+            // Should it fail, so does each handshake, and says so.
+            let _ = aws_lc_rs::rand::fill(&mut [0]);
+        }
+    }
+
     /// For an `https://` upstream, by its index in the config.
     pub fn upstream(&self, index: usize) -> Option<&Connector> {
         self.upstreams[index].as_ref()
