@@ -15,6 +15,7 @@
 mod app;
 mod conn;
 mod fastcgi;
+pub mod h2;
 mod load;
 mod message;
 mod port;

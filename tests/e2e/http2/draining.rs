@@ -1,0 +1,84 @@
+//! Reloads, upgrades and stops lose no request.
+
+use super::{HELLO, connect};
+use crate::harness::{
+    App, Conn, Load, Server, Signal,
+    h2::{Event, H2Conn, code::*, head_frames, request_fields},
+    reply, wait_until,
+};
+
+const ANY_STREAM: u32 = i32::MAX as u32;
+
+#[test]
+fn a_reload_finishes_the_streams_in_hand_and_one_that_crosses_its_goaway() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let (old, mut client) = (server.worker(), connect(&server));
+    let early = client.open("GET /early", &[], true);
+    let mut first = app.accept();
+    server.reload(HELLO);
+    assert_eq!(client.event(0), Event::GoAway(ANY_STREAM, NO_ERROR));
+
+    // The PING behind the GOAWAY has not been read yet, so to the server this was sent before either.
+    let crossing = client.open("GET /crossing", &[], true);
+    let mut second = app.accept();
+    assert_eq!(client.event(0), Event::GoAway(crossing, NO_ERROR));
+    for (upstream, stream) in [(&mut first, early), (&mut second, crossing)] {
+        let target = upstream.read_request().target;
+        upstream.send(reply(200, &[], &target));
+        assert_eq!(client.read_message(stream).text(), target);
+    }
+    client.read_to_close();
+    drop(client);
+    wait_until("the old worker to exit", || !old.is_alive());
+}
+
+#[test]
+fn a_connection_that_has_sent_no_request_yet_gets_its_first_one_in() {
+    let server = Server::start(HELLO);
+    let (mut fresh, mut used) = (connect(&server), connect(&server));
+    assert!(fresh.ping() && used.get("/").status == 200);
+    server.reload("[[site.route]]\nrespond = 204");
+    assert_eq!(used.read_to_close(), Some((1, NO_ERROR)));
+    assert!(fresh.ping() && fresh.unread().is_empty());
+    assert_eq!((fresh.get("/").text(), fresh.read_to_close()), ("hello", Some((1, NO_ERROR))));
+}
+
+#[test]
+fn a_stop_does_not_wait_for_an_idle_client_that_says_nothing() {
+    let mut server = Server::start(&format!("{HELLO}[server]\nstop_timeout = '1h'"));
+    server.wait_error("started");
+    let mut client = connect(&server);
+    assert_eq!(client.get("/").status, 200);
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait_exit().success());
+    assert_eq!(client.read_to_close(), Some((1, NO_ERROR)));
+}
+
+/// POSTs several at a time, and repeats none: it only moves to a new connection once it has read a GOAWAY.
+fn posting(address: String) -> impl FnMut() {
+    let mut client = H2Conn::client(Conn::open(&address), &[]);
+    move || {
+        if !client.unread().is_empty() {
+            client = H2Conn::client(Conn::open(&address), &[]);
+        }
+        let streams = [(); 4].map(|()| client.new_stream());
+        client.send(streams.map(|stream| head_frames(stream, &request_fields("POST /", &[]), false)).concat());
+        streams.iter().for_each(|&stream| client.send_data(stream, stream.to_string(), true));
+        streams.iter().for_each(|&stream| assert_eq!(client.read_message(stream).text(), stream.to_string()));
+    }
+}
+
+#[test]
+fn reloads_and_upgrades_under_load_lose_no_request() {
+    let app = App::listen().answer(|request| reply(200, &[], &request.body));
+    let server = Server::proxying(&app, "[server]\nworkers = 2");
+    let load = (0..3).fold(Load::default(), |load, _| load.with(posting(server.address())));
+    for command in ["reload", "upgrade"].repeat(4) {
+        load.progress();
+        let old = server.workers();
+        assert_eq!(server.cli(&[command]).code, Some(0));
+        wait_until("the old workers to exit", || old.iter().all(|worker| !worker.is_alive()));
+    }
+    assert_eq!(load.finish() * 4, app.requests().len());
+}

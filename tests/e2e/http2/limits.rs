@@ -1,0 +1,140 @@
+//! Timeouts and bounds towards clients.
+
+use super::{HELLO, connect};
+use crate::harness::{
+    App, Server, Setup,
+    h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
+    reply, wait_until,
+};
+
+#[test]
+fn a_connection_that_sends_no_request_closes_after_header_timeout() {
+    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '300ms'"));
+    assert_eq!(connect(&server).read_to_close(), Some((0, NO_ERROR)));
+}
+
+#[test]
+fn a_head_that_does_not_end_closes_the_connection_after_header_timeout() {
+    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
+    let mut client = connect(&server);
+    assert_eq!(client.get("/").text(), "hello");
+    client.send(&head_frames(3, &request_fields("GET /", &[]), true)[..12]);
+    assert_eq!(client.read_to_close(), Some((1, ENHANCE_YOUR_CALM)));
+    server.wait_error("a head took longer than server.header_timeout");
+}
+
+#[test]
+fn pings_do_not_keep_an_idle_connection_past_keepalive_timeout_but_a_request_in_hand_does() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "[server]\nkeepalive_timeout = '200ms'");
+    let (mut busy, mut idle) = (connect(&server), connect(&server));
+    let stream = busy.open("GET /", &[], true);
+    let mut upstream = app.accept();
+    assert_eq!(idle.get("/..").status, 400);
+    wait_until("the idle connection to close", || !idle.ping());
+    assert_eq!(idle.read_to_close(), Some((1, NO_ERROR)));
+
+    upstream.read_request();
+    upstream.send(reply(200, &[], "late"));
+    assert_eq!(busy.read_message(stream).text(), "late");
+}
+
+#[test]
+fn a_window_that_never_opens_resets_the_stream_after_the_send_timeout() {
+    let server = Server::start(&format!("{HELLO}timeouts.send = '200ms'"));
+    let mut client = H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
+    let stream = client.open("GET /", &[], true);
+    assert_eq!((client.read_head(stream).0.status, client.event(stream)), (200, Event::Reset(INTERNAL_ERROR)));
+    server.wait_error("timeouts.send");
+}
+
+#[test]
+fn a_client_that_never_reads_costs_bounded_memory_and_is_closed_after_the_send_timeout() {
+    let server =
+        Setup::new().file("www/a", vec![0; 8 << 20]).start("[[site.route]]\nroot = 'www'\ntimeouts.send = '500ms'");
+    assert_eq!(connect(&server).get("/a").status, 200);
+    let (worker, mut client) = (server.worker(), H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 1 << 30)]));
+    let before = worker.peak_rss();
+    client.grant(0, 1 << 30);
+    (0..128).for_each(|_| _ = client.open("GET /a", &[], true));
+    server.wait_error("it took nothing for timeouts.send");
+    assert!(worker.peak_rss() < before + (24 << 20), "{} bytes more", worker.peak_rss() - before);
+}
+
+#[test]
+fn a_body_that_stalls_gets_408() {
+    let server = Server::proxying(&App::listen(), "timeouts.body = '200ms'");
+    let mut client = connect(&server);
+    let stream = client.open("POST /", &[], false);
+    assert_eq!((client.read_message(stream).status, client.event(stream)), (408, Event::Reset(NO_ERROR)));
+}
+
+#[test]
+fn a_stream_past_the_limit_is_refused_and_the_others_go_on() {
+    let app = App::listen().saying("ok");
+    let server = Server::proxying(&app, "");
+    let mut client = connect(&server);
+    let streams: Vec<_> = (0..129).map(|_| client.open("POST /", &[], false)).collect();
+    assert_eq!(client.event(streams[128]), Event::Reset(REFUSED_STREAM));
+    assert_eq!(client.settings[&MAX_CONCURRENT_STREAMS], 128);
+    client.send_data(streams[0], "data", true);
+    assert_eq!((client.read_message(streams[0]).text(), client.get("/").text()), ("ok", "ok"));
+}
+
+#[test]
+fn a_reset_frees_the_app_and_is_logged_as_499() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let mut client = connect(&server);
+    let stream = client.open("GET /", &[], true);
+    let mut upstream = app.accept();
+    upstream.read_request();
+    client.reset(stream, CANCEL);
+    upstream.expect_close();
+    server.wait_access(" 499 ");
+}
+
+/// Opens so many streams, and resets them: in the same packet, or once the server has taken them. False if it closes.
+fn open_and_reset(client: &mut H2Conn, count: usize, at_once: bool) -> bool {
+    let streams: Vec<_> = (0..count).map(|_| client.new_stream()).collect();
+    let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", &[]), false);
+    let reset = |&stream: &u32| frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes());
+    if at_once {
+        client.send(streams.iter().flat_map(|stream| [head(stream), reset(stream)].concat()).collect::<Vec<_>>());
+    } else {
+        client.send(streams.iter().flat_map(head).collect::<Vec<_>>());
+        client.ping();
+        client.send(streams.iter().flat_map(reset).collect::<Vec<_>>());
+    }
+    client.ping()
+}
+
+#[test]
+fn a_browser_may_cancel_a_whole_page_but_resets_without_pause_end_the_connection() {
+    let app = App::listen().saying("ok");
+    let server = Server::proxying(&app, "");
+    for at_once in [true, false] {
+        let mut client = connect(&server);
+        assert!(open_and_reset(&mut client, 128, at_once));
+        assert_eq!(client.get("/").text(), "ok");
+        assert!((0..200).any(|_| !open_and_reset(&mut client, 100, at_once)), "the connection stays open");
+        assert_eq!(client.read_to_close().map(|(_, code)| code), Some(ENHANCE_YOUR_CALM));
+    }
+    server.wait_error("resets its HTTP/2 streams without pause");
+    assert_eq!((connect(&server).get("/").text(), app.requests().len()), ("ok", 3));
+}
+
+#[test]
+fn at_max_connections_the_longest_idle_gives_way_whatever_it_speaks() {
+    let server = Server::start(&format!("{HELLO}[server]\nmax_connections = 3"));
+    let (mut first, mut second, mut third) = (connect(&server), server.connect(), connect(&server));
+    // The clock moves between turns, and each PING takes one.
+    assert!(first.get("/").status == 200 && first.ping());
+    assert!(second.get("/").status == 200 && first.ping() && first.ping());
+    assert_eq!(third.get("/").status, 200);
+    let mut fourth = connect(&server);
+    assert_eq!((fourth.get("/").status, first.read_to_close()), (200, Some((1, NO_ERROR))));
+    assert_eq!(connect(&server).get("/").status, 200);
+    second.expect_close();
+    assert_eq!([third.get("/").status, fourth.get("/").status], [200; 2]);
+}

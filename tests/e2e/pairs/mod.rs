@@ -1,0 +1,99 @@
+//! One set of scenarios over every pair of client protocol and upstream protocol.
+
+mod scenarios;
+mod side;
+
+use std::sync::LazyLock;
+
+use side::Side;
+
+use crate::harness::{
+    App, Authority, Identity, Server, Setup, free_address,
+    h2::{Duplex, H2Conn},
+};
+
+static CA: LazyLock<Authority> = LazyLock::new(|| Authority::new("pairs"));
+static IDENTITY: LazyLock<Identity> = LazyLock::new(|| CA.issue(&["localhost", "127.0.0.1"]));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Http1,
+    Tls,
+    H2c,
+    H2,
+}
+
+impl Protocol {
+    const ALL: [Self; 4] = [Self::Http1, Self::Tls, Self::H2c, Self::H2];
+
+    fn is_h2(self) -> bool {
+        matches!(self, Self::H2c | Self::H2)
+    }
+
+    /// Its name in ALPN, if it runs over TLS.
+    fn alpn(self) -> Option<&'static str> {
+        match self {
+            Self::Http1 | Self::H2c => None,
+            Self::Tls => Some("http/1.1"),
+            Self::H2 => Some("h2"),
+        }
+    }
+}
+
+/// A server between a client of one protocol and an app of another.
+struct Pair {
+    server: Server,
+    app: App,
+    front: Protocol,
+    back: Protocol,
+}
+
+impl Pair {
+    /// `more` goes on with the keys of the one route.
+    fn start(front: Protocol, back: Protocol, more: &str) -> Self {
+        let app = App::listen();
+        let (scheme, trust) = match back {
+            Protocol::Http1 => ("http", ""),
+            Protocol::H2c => ("h2c", ""),
+            Protocol::Tls | Protocol::H2 => ("https", "tls.ca = 'ca.pem'"),
+        };
+        let setup = Setup::new().identity("site", &IDENTITY).file("ca.pem", CA.pem());
+        let server = setup.var("APP", app.address()).var("TLS", free_address()).start(&format!(
+            "[upstream.app]\nservers = '{scheme}://$APP'\nkeepalive.idle = '1m'\n{trust}
+            [[site]]\nlisten = '$ADDR'\nlisten_tls = '$TLS'\nhttps_redirect = false
+            tls = {{ cert = 'site.crt', key = 'site.key' }}
+            [[site.route]]\nproxy = 'app'\n{more}"
+        ));
+        Self { server, app, front, back }
+    }
+
+    fn connect(&self) -> Side {
+        let stream: Box<dyn Duplex> = match self.front.alpn() {
+            Some(name) => Box::new(CA.client().offering(&[name]).connect(&self.server.fill("$TLS"), "localhost")),
+            None => Box::new(self.server.connect()),
+        };
+        Side::new(stream, self.front.is_h2().then_some(H2Conn::client))
+    }
+
+    fn accept(&self) -> Side {
+        let stream: Box<dyn Duplex> = match self.back.alpn() {
+            Some(name) => {
+                let mut config = IDENTITY.server_config(None);
+                config.alpn_protocols = vec![name.into()];
+                Box::new(self.app.accept().accept_tls(&config).unwrap())
+            }
+            None => Box::new(self.app.accept()),
+        };
+        Side::new(stream, self.back.is_h2().then_some(H2Conn::app))
+    }
+}
+
+/// The output of a test that fails ends with the pair that it failed on.
+fn for_each_pair(more: &str, scenario: impl Fn(&Pair)) {
+    for front in Protocol::ALL {
+        for back in Protocol::ALL {
+            println!("from {front:?} to {back:?}");
+            scenario(&Pair::start(front, back, more));
+        }
+    }
+}
