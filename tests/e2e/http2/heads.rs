@@ -129,8 +129,17 @@ fn a_trailers_only_answer_of_grpc_stays_one_frame_with_no_length() {
     upstream.send_fields(theirs, &[":status: 200", "content-type: application/grpc", "grpc-status: 5"], true);
     let (response, ends) = client.read_head(stream);
     assert_eq!((ends, response.header("grpc-status"), response.header("content-length")), (true, Some("5"), None));
-    // RFC 9113 section 8.1: the client need send no more.
-    assert_eq!(client.event(stream), Event::Reset(NO_ERROR));
+}
+
+#[test]
+fn a_request_that_is_answered_early_may_still_end_without_a_reset() {
+    let server = Server::start(HELLO);
+    let mut client = connect(&server);
+    let stream = client.open("POST /", &[], false);
+    assert_eq!(client.read_message(stream).text(), "hello");
+    assert!(client.ping() && client.unread().is_empty());
+    client.send_data(stream, "late", true);
+    assert!(client.get("/").status == 200 && client.unread().is_empty());
 }
 
 #[test]

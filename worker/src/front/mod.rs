@@ -11,7 +11,7 @@ use std::{
 };
 
 use conf::Listener;
-use linger::linger;
+use linger::{linger, skip};
 
 use crate::{
     handler::Services,

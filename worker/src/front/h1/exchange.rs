@@ -13,9 +13,8 @@ use crate::{
     runtime::{self, Buffer, Interest},
 };
 
-/// A body that no handler wants is read and dropped up to this length and for this long, to keep the connection.
+/// A body that no handler wants is read and dropped up to this length, to keep the connection.
 const MAX_SKIPPED: u64 = 64 << 10;
-const SKIP_TIME: Duration = Duration::from_secs(5);
 /// How long a client that has stopped sending waits undisturbed for its answer.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
 
@@ -28,12 +27,6 @@ pub struct RequestBody<'a> {
 impl<'a> RequestBody<'a> {
     pub fn new(stream: &'a Stream, input: &'a mut Buffer, request: &Request, read: &'a Cell<bool>) -> Self {
         Self { source: H1Source::new(stream, input, Framing::of_request(request.length)), read }
-    }
-
-    pub async fn skip(&mut self) -> io::Result<()> {
-        let deadline = runtime::now() + SKIP_TIME;
-        while runtime::before(deadline, self.next(false)).await?.is_some() {}
-        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use exchange::{H1Reply, RequestBody};
 
-use super::{Connection, Parting, Stage, h2, linger};
+use super::{Connection, Parting, Stage, h2, linger, skip};
 use crate::{
     dispatch,
     handler::Services,
@@ -59,7 +59,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             Box::pin(reply.cut_off()).await;
             return Parting::Close;
         }
-        if !reply.keeps_alive() || !body_read.get() && Box::pin(body.skip()).await.is_err() {
+        if !reply.keeps_alive() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
             if !(asked_to_close && body_read.get() && input.is_empty()) {
                 Box::pin(linger(stream, input)).await;
             }

@@ -14,6 +14,7 @@ use super::{Connection, MAX_HANDLERS, exchange::H2Reply};
 use crate::{
     body::{Gatherer, H2Data, H2Source},
     dispatch,
+    front::skip,
     handler::Services,
     http::{
         Client, Refusal, Request,
@@ -110,6 +111,10 @@ impl Streams {
             let was_reset = !reply.is_finished() && reply.is_reset().await;
             if !reply.is_finished() && !was_reset {
                 Box::pin(reply.cut_off()).await;
+            } else if !was_reset && !body.has_ended() {
+                // A reset with NO_ERROR follows whatever comes of this (RFC 9113 section 8.1). If it came with the
+                // response, curl 7.88 would discard that.
+                let _ = Box::pin(skip(&mut body)).await;
             }
             streams.end(was_reset);
         }
