@@ -6,6 +6,7 @@ pub mod harness;
 
 mod files;
 mod htpasswd;
+mod http2;
 mod observers;
 mod php;
 mod privileges;

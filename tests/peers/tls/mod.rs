@@ -13,13 +13,13 @@ const OK: &str = "respond = { status = 200, body = 'ok' }\n";
 const CURL: &str = "curl -sS -m 30 --noproxy '*' --cacert site.crt --resolve localhost:$PORT:127.0.0.1";
 
 /// Runs a line of shell in the server's directory.
-fn try_shell(setup: &Setup, line: &str) -> Output {
+pub fn try_shell(setup: &Setup, line: &str) -> Output {
     Command::new("sh").args(["-c", &setup.fill(line)]).current_dir(setup.dir()).output().unwrap()
 }
 
 /// The same where it must succeed. Gives its standard output.
 #[track_caller]
-fn shell(setup: &Setup, line: &str) -> String {
+pub fn shell(setup: &Setup, line: &str) -> String {
     let output = try_shell(setup, line);
     assert!(output.status.success(), "{line}: {output:?}");
     String::from_utf8_lossy(&output.stdout).into_owned()
@@ -27,7 +27,7 @@ fn shell(setup: &Setup, line: &str) -> String {
 
 /// Has `make_key` write `site.key`, and makes `site.crt` for it.
 #[track_caller]
-fn self_sign(make_key: &str) -> Setup {
+pub fn self_sign(make_key: &str) -> Setup {
     let setup = Setup::new();
     shell(&setup, &format!("openssl {make_key}"));
     shell(

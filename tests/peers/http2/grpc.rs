@@ -1,0 +1,42 @@
+//! A grpcio client and server with the proxy between them.
+
+use std::process::Command;
+
+use super::{certified, start};
+use crate::{
+    harness::{BINARY, Conn, Group, Server, free_address, wait_until},
+    tls::shell,
+};
+
+/// Debian's grpcio belongs to its own Python.
+const PYTHON: &str = "/usr/bin/python3";
+const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/http2/grpc_peer.py");
+
+fn proxied(scheme: &str) -> (Group, Server) {
+    let (setup, address) = (certified(), free_address());
+    let mut command = Command::new(PYTHON);
+    command.args([PEER, "serve", &address]).args((scheme == "https").then_some("tls"));
+    let mut app = Group::spawn(command.current_dir(setup.dir()));
+    wait_until("the app to listen", || {
+        assert_eq!(app.exit_status(), None, "the app exited as it started");
+        Conn::try_open(&address).is_ok()
+    });
+    let trust = if scheme == "https" { "tls = { ca = 'site.crt', name = 'localhost' }" } else { "" };
+    (app, start(setup, &format!("proxy = 'app'\n[upstream.app]\nservers = '{scheme}://{address}'\n{trust}")))
+}
+
+#[test]
+fn every_kind_of_call_works_with_and_without_tls_on_either_side() {
+    for scheme in ["h2c", "https"] {
+        let (_app, server) = proxied(scheme);
+        for front in ["$ADDR", "$TLS tls"] {
+            shell(&server, &format!("{PYTHON} {PEER} call {front}"));
+        }
+    }
+}
+
+#[test]
+fn calls_and_an_open_stream_go_on_across_reloads() {
+    let (_app, server) = proxied("h2c");
+    shell(&server, &format!("{PYTHON} {PEER} reload $ADDR {BINARY} reload -c turnpike.toml"));
+}
