@@ -128,7 +128,8 @@ fn a_config_that_fails_touches_no_worker() {
 
 #[test]
 fn a_new_worker_that_dies_hangs_or_cannot_be_forked_leaves_the_old_ones_serving() {
-    let faults: [(usize, fn(&mut World)); 4] = [
+    type Fault = fn(&mut World);
+    let faults: [(usize, Fault); 4] = [
         (9, |world| world.crash(4)),
         (9, |world| world.tell(Event::Failed(4, "no such user".into()))),
         (9, |world| world.pass(STEP_TIMEOUT)),

@@ -34,7 +34,9 @@ pub fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<(usize, 
     if (control.header.cmsg_level, control.header.cmsg_type) != (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
         return Ok((read, (message.msg_flags & libc::MSG_CTRUNC != 0).then(Vec::new)));
     }
-    let count = (control.header.cmsg_len as usize - mem::offset_of!(Control, descriptors)) / size_of::<RawFd>();
+    // Its type differs between C libraries.
+    let length: usize = control.header.cmsg_len as _;
+    let count = (length - mem::offset_of!(Control, descriptors)) / size_of::<RawFd>();
     // SAFETY: the kernel has just opened these descriptors for this process, and nothing else knows them.
     let own = |&descriptor: &RawFd| unsafe { OwnedFd::from_raw_fd(descriptor) };
     Ok((read, Some(control.descriptors[..count].iter().map(own).collect())))
