@@ -17,7 +17,10 @@ use crate::harness::*;
 
 /// A config with this many workers that answers every request with `body`.
 pub fn saying(body: &str, workers: usize) -> String {
-    format!("[server]\nworkers = {workers}\n[[site.route]]\nrespond = {{ status = 200, body = '{body}' }}\n")
+    let patience = "header_timeout = '1h'\nkeepalive_timeout = '1h'";
+    format!(
+        "[server]\nworkers = {workers}\n{patience}\n[[site.route]]\nrespond = {{ status = 200, body = '{body}' }}\n"
+    )
 }
 
 /// What `turnpike status --json` prints. It is answered only once the server has started.

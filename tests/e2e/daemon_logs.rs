@@ -81,10 +81,14 @@ fn requests_go_on_when_the_access_log_is_full_or_unread_and_the_loss_is_reported
         let _pipe = unread_pipe(&setup);
         let mut server = started(setup, &format!("[log]\naccess = '{log}'\n{}", saying("ok", 1)));
         let (mut client, target) = (server.connect(), format!("/{}", "x".repeat(4000)));
-        wait_until("the loss to be reported", || {
-            (0..100).for_each(|_| assert_eq!(client.get(&target).status, 200));
-            server.error_log().contains("dropped")
-        });
+        let batch = request(&format!("GET {target}"), &[], "").repeat(50);
+        // Up to 20 MB of lines, far more than a worker holds back for a log.
+        for _ in (0..100).take_while(|_| !server.error_log().contains("dropped")) {
+            client.send(&batch);
+            (0..50).for_each(|_| assert_eq!(client.read_response().status, 200));
+        }
+        server.wait_error("dropped");
+        assert_eq!(client.get("/").status, 200);
         server.signal(Signal::SIGTERM);
         assert!(server.wait_exit().success());
     }

@@ -15,8 +15,14 @@ fn listening(addresses: &str, workers: usize) -> String {
 /// Connections that have each been served once.
 pub fn idle(server: &Server, count: usize) -> Vec<Conn> {
     let mut clients: Vec<_> = (0..count).map(|_| server.connect()).collect();
-    clients.iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
+    assert!(ask_all(&mut clients).iter().all(|answer| answer.status == 200));
     clients
+}
+
+/// Asks on all connections at once: taking turns with the server for each is slow on a busy machine.
+pub fn ask_all(clients: &mut [Conn]) -> Vec<Message> {
+    clients.iter_mut().for_each(|client| client.send_request("GET /", &[], ""));
+    clients.iter_mut().map(Conn::read_response).collect()
 }
 
 pub fn wait_gone(workers: &[Process]) {
@@ -74,7 +80,7 @@ fn idle_connections_move_to_the_new_workers_and_are_spread_over_them() {
     clients.push(server.connect());
     server.reload(&saying("new", 3));
     wait_gone(&old);
-    clients.iter_mut().for_each(|client| assert_eq!(client.get("/").text(), "new"));
+    assert!(ask_all(&mut clients).iter().all(|answer| answer.text() == "new"));
     assert!(held(&server).iter().all(|&own| own > 250), "{:?}", held(&server));
 }
 

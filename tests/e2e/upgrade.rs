@@ -11,7 +11,7 @@ use std::{
 use crate::{
     daemon::{busy, saying, started, status, title},
     harness::*,
-    reload::{idle, wait_gone},
+    reload::{ask_all, idle, wait_gone},
 };
 
 /// Starts the server through a symlink, as a deploy would.
@@ -44,7 +44,7 @@ fn upgrades_keep_the_pid_every_request_and_every_idle_connection() {
         let outcome = server.cli(&["upgrade"]);
         assert!(outcome.code == Some(0) && outcome.stdout.contains("upgraded"), "{outcome:?}");
         wait_gone(&old);
-        clients.iter_mut().for_each(|client| assert_eq!(client.get("/").text(), format!("round {round}")));
+        assert!(ask_all(&mut clients).iter().all(|answer| answer.text() == format!("round {round}")));
     }
     load.finish();
     assert_eq!(status(&server)["pid"], server.master().0);
