@@ -139,7 +139,8 @@ fn a_tunnel_carries_much_in_both_directions_at_once_and_ends_in_order() {
             _ => unsent = &unsent[tls.writer().write(unsent).unwrap()..],
         }
         // It reads only when it cannot write, so that every buffer on the way fills up.
-        if !(tls.wants_write() && moved(tls.write_tls(&mut sock))) && !moved(tls.read_tls(&mut sock)) {
+        let has_moved = tls.wants_write() && moved(tls.write_tls(&mut sock)) || moved(tls.read_tls(&mut sock));
+        if !has_moved {
             let events = PollFlags::POLLIN | if tls.wants_write() { PollFlags::POLLOUT } else { PollFlags::empty() };
             let mut socket = [PollFd::new(std::os::fd::AsFd::as_fd(&sock), events)];
             assert_eq!(poll(&mut socket, PollTimeout::try_from(PATIENCE).unwrap()), Ok(1), "the tunnel is stuck");
