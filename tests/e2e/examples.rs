@@ -131,7 +131,7 @@ fn each_app_under_a_sub_path_gets_the_path_that_it_expects() {
     let site = Example::start("sub-paths.toml", Setup::new(), &[], &apps);
     for (target, app, seen) in [
         ("/grafana/login", &grafana, "/grafana/login"),
-        ("/lab/api", &jupyter, "/lab/api"),
+        ("/jupyter/lab", &jupyter, "/jupyter/lab"),
         ("/git/ann/repo/src/branch/fix%2Fbug", &gitea, "/ann/repo/src/branch/fix%2Fbug"),
         ("/v2/", &gitea, "/v2/"),
     ] {

@@ -28,6 +28,10 @@ pub(super) fn forward_auth(
         Some(names) => names.list(|name| name.settable_header_name(name.text()?)),
         None => Some(inherited.map(|old| old.copy_headers.clone()).unwrap_or_default()),
     };
+    let sign_in = match fields.get("sign_in") {
+        Some(node) => node.unless_false().and_then(|node| action::location(node, 0)),
+        None => inherited.and_then(|old| old.sign_in.clone()),
+    };
     let old_url = inherited.map(|old| (old.upstream, old.authority.clone(), old.target.clone()));
     let (upstream, authority, target) = fields.merge("url", old_url, |node| {
         let url = node.check(Endpoint::parse(node.line()?, node.context))?;
@@ -35,10 +39,6 @@ pub(super) fn forward_auth(
         let target = node.request_target(&format!("{slash}{}", url.target))?;
         Some((upstreams.for_url(node, &url)?, url.authority.into(), target))
     })?;
-    let sign_in = match fields.get("sign_in") {
-        Some(node) => node.unless_false().and_then(|node| action::location(node, 0)),
-        None => inherited.and_then(|old| old.sign_in.clone()),
-    };
     Some(Arc::new(ForwardAuth { upstream, authority, target, copy_headers: copy_headers?, sign_in }))
 }
 

@@ -52,6 +52,14 @@ fn a_request_without_the_key_counts_under_its_client() {
 }
 
 #[test]
+fn the_user_cannot_be_a_key() {
+    let setup = Setup::new();
+    setup.configure("[[site.route]]\nrespond = 200\nrate_limit = { rate = '1/s', key = '{user}' }");
+    let outcome = setup.cli(&["check"]);
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("before `basic_auth`"), "{outcome:?}");
+}
+
+#[test]
 fn a_key_without_placeholders_counts_everyone_together() {
     assert_eq!(
         statuses(&limited("key = 'all'"), ["X-Forwarded-For: 10.0.0.1", "X-Forwarded-For: 10.0.0.2"]),
@@ -102,6 +110,7 @@ fn every_worker_hears_what_one_has_let_through_and_a_reload_forgets_nothing() {
     assert!(late < 120, "{late}");
     server.reload(config);
     assert_eq!(passed(), 0);
+    assert_eq!((server.cli(&["upgrade"]).code, passed()), (Some(0), 0));
 
     server.reload(&config.replace("1/h", "2/h"));
     wait_until("a new rate to count afresh", || server.get("/").status == 200);

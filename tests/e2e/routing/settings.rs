@@ -39,6 +39,13 @@ fn a_header_rule_replaces_lists_or_removes() {
 }
 
 #[test]
+fn a_header_rule_drops_the_spellings_that_an_app_could_take_for_its_name() {
+    let app = App::listen().saying("ok");
+    Server::proxying(&app, "request_headers = { X-User = 'ann' }").ask("GET /", &["X_User: root", "x.user: root"], "");
+    assert!(app.last_request().header("x-user") == Some("ann") && !app.last_request().head.contains("root"));
+}
+
+#[test]
 fn a_header_rule_wins_over_our_own_headers() {
     let server = Setup::new().file("www/a.txt", "a").start(
         "[defaults]\nresponse_headers = { Content-Type = 'application/json', Server = 'mine', ETag = false }

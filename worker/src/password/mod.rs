@@ -5,8 +5,8 @@ mod md5_crypt;
 
 use std::{
     collections::hash_map::Entry,
-    fs,
     hint::black_box,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -14,8 +14,9 @@ use conf::{Config, FileRef, Report};
 use foldhash::HashMap;
 
 use self::hash::Hash;
+use crate::fs::preload;
 
-const MAX_FILE_SIZE: u64 = 64 << 20;
+const MAX_MEBIBYTES: u64 = 64;
 /// A file that is no password file has a fault in each line, and a few of them say enough.
 const MAX_FAULTS: usize = 10;
 const MAX_DECOYS: usize = 8;
@@ -107,18 +108,11 @@ impl Passwords {
     }
 }
 
-fn read_text(path: &Path) -> Result<Vec<u8>, String> {
-    // Opening a FIFO would stall the master.
-    match fs::metadata(path).map_err(|error| error.to_string())? {
-        metadata if !metadata.is_file() => return Err("it is not a regular file".into()),
-        metadata if metadata.len() > MAX_FILE_SIZE => return Err("it is larger than 64 MiB".into()),
-        _ => {}
-    }
-    match fs::read(path).map_err(|error| error.to_string())? {
-        text if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") => {
-            Err("it is in UTF-16; save it as UTF-8".into())
-        }
-        text => Ok(text),
+fn read_text(path: &Path) -> io::Result<Vec<u8>> {
+    let text = preload(path, MAX_MEBIBYTES)?;
+    match text[..] {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(io::Error::other("it is in UTF-16; save it as UTF-8")),
+        _ => Ok(text),
     }
 }
 

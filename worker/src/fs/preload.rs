@@ -1,0 +1,19 @@
+//! Reads a file that the config names. This blocks, and is for the master alone.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+pub fn preload(path: &Path, max_mebibytes: u64) -> io::Result<Vec<u8>> {
+    // Opening a FIFO would stall the master.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let (mut bytes, limit) = (Vec::new(), max_mebibytes << 20);
+    if File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is longer than {max_mebibytes} MiB")));
+    }
+    Ok(bytes)
+}
