@@ -4,12 +4,16 @@ use serde_json::Value;
 
 use crate::Dir;
 
-const CONFIGURATION: &str = include_str!("../../../docs/configuration.md");
+const PAGES: [&str; 3] = [
+    include_str!("../../../docs/configuration.md"),
+    include_str!("../../../docs/access.md"),
+    include_str!("../../../docs/php.md"),
+];
 const REFERENCE: &str = include_str!("../../../docs/reference.md");
 
 /// The configs in the manual.
 pub fn examples() -> Vec<String> {
-    let blocks = CONFIGURATION.split("```toml\n").skip(1);
+    let blocks = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
     blocks.map(|block| block.split("```").next().unwrap().to_owned()).collect()
 }
 
