@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader},
     os::{
         fd::OwnedFd,
         unix::{fs::OpenOptionsExt, net::UnixStream},
     },
     process::Command,
+    sync::mpsc,
     thread,
 };
 
@@ -93,7 +94,7 @@ fn stalled_logs_hold_up_no_other_and_account_for_every_line() {
         mkfifo(&path, Mode::S_IRWXU).unwrap();
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).unwrap()
     };
-    let mut pipes: Vec<_> = (0..8).map(unread).collect();
+    let _pipes: Vec<_> = (0..8).map(unread).collect();
     let mut server = setup.start(&sites(9));
     let (mut client, line) = (server.connect(), format!("GET /{}", "x".repeat(3500)));
     for n in (0..8).flat_map(|n| [n; 40]).chain([0; 3000]) {
@@ -103,12 +104,13 @@ fn stalled_logs_hold_up_no_other_and_account_for_every_line() {
     server.wait_line("s8", "/healthy");
     server.wait_error(&server.fill("log lines for $DIR/s0: it takes them more slowly than they come"));
 
-    let mut read = Vec::new();
+    let (reader, (sender, lines)) = (BufReader::new(File::open(server.path("s0")).unwrap()), mpsc::channel());
+    thread::spawn(move || reader.lines().try_for_each(|line| sender.send(line.unwrap().len())));
+    let mut read = 0;
     wait_until("each line to be read or counted as dropped", || {
-        _ = pipes[0].read_to_end(&mut read);
+        read += lines.try_iter().count() as u64;
         let status: Value = serde_json::from_str(&server.cli(&["status", "--json"]).stdout).unwrap();
-        let lines = read.iter().filter(|&&byte| byte == b'\n').count() as u64;
-        lines + status["slots"][0]["dropped_log_lines"].as_u64().unwrap() == 3040
+        read + status["slots"][0]["dropped_log_lines"].as_u64().unwrap() == 3040
     });
     drop(client);
     stop(&mut server);

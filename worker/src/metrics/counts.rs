@@ -172,7 +172,9 @@ mod tests {
     #[test]
     fn a_bound_belongs_to_the_bucket_under_it() {
         let mut histogram = Histogram::default();
-        [0, 1_000, 1_001, 60_000_000, 60_000_001].map(Duration::from_micros).map(|span| histogram.observe(span));
+        for micros in [0, 1_000, 1_001, 60_000_000, 60_000_001] {
+            histogram.observe(Duration::from_micros(micros));
+        }
         assert_eq!(histogram.cumulative(), [2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
     }
 
