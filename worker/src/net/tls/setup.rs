@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use aws_lc_rs::digest::{SHA256, digest};
 use conf::{Config, FileRef, ListenAddress, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
 use rustls::{
-    RootCertStore, SupportedCipherSuite,
+    NamedGroup, RootCertStore, SupportedCipherSuite,
     client::WebPkiServerVerifier,
     crypto::{CryptoProvider, aws_lc_rs::default_provider},
     pki_types::CertificateDer,
@@ -40,6 +40,8 @@ impl Tls {
         let mut provider = default_provider();
         // As safe as the others, and the cheapest.
         provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
+        // It costs several times what the other curves do.
+        provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
         let mut loader = Loader { config, report, provider: Arc::new(provider), known: Known::default() };
         let sites = config.sites.iter().map(|site| loader.acceptor(site)).collect();
         let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
