@@ -30,7 +30,7 @@ enum Wire {
 }
 
 impl Side {
-    pub fn new(stream: Box<dyn Duplex>, h2: Option<fn(Box<dyn Duplex>, &[(u16, u32)]) -> H2Conn>) -> Self {
+    pub fn new(stream: Box<dyn Duplex>, h2: Option<impl FnOnce(Box<dyn Duplex>, &[(u16, u32)]) -> H2Conn>) -> Self {
         let wire = match h2 {
             Some(begin) => Wire::H2(Box::new(begin(stream, &[])), 0),
             None => Wire::H1(Conn::over(stream)),

@@ -3,7 +3,7 @@
 //! `h2` has already refused connection-specific fields, wrong pseudo-fields, control characters, and a
 //! `content-length` that is not one number. It also holds the body to that number.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::RefCell};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, header,
@@ -19,6 +19,15 @@ use crate::http::{
 
 /// What HTTP/1 clients may send raw in a target, but `h2` can only carry escaped.
 const UNSENDABLE: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Longer values seldom come twice in a row.
+const MAX_REMEMBERED: usize = 128;
+
+thread_local! {
+    /// By `Name`, the last field that was written. Many heads repeat it, and are spared its check and its copy.
+    static LATEST: RefCell<[Option<(HeaderName, HeaderValue)>; Name::Other as usize]> =
+        const { RefCell::new([const { None }; Name::Other as usize]) };
+}
 
 /// Why a request is not served.
 pub enum Flaw {
@@ -147,7 +156,7 @@ pub fn write_response(response: &Response, date: &Date) -> Result<http::Response
     let headers = head.headers_mut();
     *headers = header_map(fields)?;
     if !fields.has(Name::Date) && !status.is_interim() {
-        headers.try_insert(header::DATE, HeaderValue::from_bytes(date)?)?;
+        append(headers, Field { known: Name::Date, name: b"date", value: date })?;
     }
     // gRPC reads such a head as trailers, and would hand a length to its caller as metadata.
     let is_trailers_only = *length == Some(0) && fields.named("grpc-status").next().is_some();
@@ -161,13 +170,25 @@ pub fn write_response(response: &Response, date: &Date) -> Result<http::Response
 pub fn header_map(fields: &Fields) -> Result<HeaderMap, http::Error> {
     use Name::*;
     let mut headers = HeaderMap::try_with_capacity(fields.iter().count() + 2)?;
-    for Field { known, name, value } in fields.iter() {
+    for field @ Field { known, .. } in fields.iter() {
         let forbidden = matches!(known, Connection | KeepAlive | ProxyConnection | Te | TransferEncoding | Upgrade);
         if !forbidden && !matches!(known, Host | ContentLength) {
-            headers.try_append(HeaderName::from_bytes(name)?, HeaderValue::from_bytes(value.trim_ascii())?)?;
+            append(&mut headers, field)?;
         }
     }
     Ok(headers)
+}
+
+fn append(headers: &mut HeaderMap, field: Field<'_>) -> Result<(), http::Error> {
+    let value = field.value.trim_ascii();
+    let convert = || Ok::<_, http::Error>((HeaderName::from_bytes(field.name)?, HeaderValue::from_bytes(value)?));
+    let (name, value) = LATEST.with_borrow_mut(|latest| match latest.get_mut(field.known as usize) {
+        Some(Some(same)) if same.1.as_bytes() == value => Ok(same.clone()),
+        Some(slot) if value.len() <= MAX_REMEMBERED => Ok(slot.insert(convert()?).clone()),
+        _ => convert(),
+    })?;
+    headers.try_append(name, value)?;
+    Ok(())
 }
 
 fn field<'a>((name, value): (&'a HeaderName, &'a HeaderValue)) -> Field<'a> {
