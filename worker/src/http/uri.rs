@@ -51,6 +51,9 @@ impl Uri {
     #[cold]
     fn respell(target: &str) -> Result<Self, Refusal> {
         let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+        if path.contains("%00") {
+            return Err(Refusal::bad_request("the path holds a NUL"));
+        }
         let path = resolve_dot_segments(path)?;
         let spellings = Spellings { sent: target.into(), decoded: decode(&path)? };
         Ok(Self { path_end: path.len(), text: path + query, other_spellings: Some(Box::new(spellings)) })
