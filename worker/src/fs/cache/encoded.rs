@@ -1,6 +1,6 @@
 //! A file's compressed forms: those that lie beside it, and those that we make.
 
-use std::{io, rc::Rc, sync::Arc};
+use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
@@ -72,7 +72,7 @@ impl Cache {
             theirs.tag.starts_with(stem) && theirs.modified == validators.modified
         };
         if let Some(entry) = self.kept(key).filter(is_current) {
-            self.renew(key, &entry);
+            self.renew(key, &entry, Duration::ZERO);
             return Some(entry);
         }
         let validators = Validators { tag: format!("{stem}.{}\"", coding.token()).into(), ..*validators };

@@ -36,7 +36,8 @@ const DESCRIPTOR_SHARE: u64 = 16;
 const OVERHEAD: u64 = 768;
 /// A descriptor that nobody uses is closed after this long, since it keeps a deleted file's space.
 const MAX_IDLE: Duration = Duration::from_secs(10);
-/// A check falls due this share of `check_every` early, so that the pool can make it while the entry is still good.
+/// Where the pool has made the last check, the next is due this share of `check_every` early, so that it can start
+/// while the entry is still good.
 const LEAD_SHARE: u32 = 8;
 const NEVER: Time = Time::from_micros(u64::MAX);
 
@@ -85,16 +86,25 @@ pub struct Entry {
     pub head: OnceCell<Fields>,
     /// When it must next be checked against its path.
     due: Cell<Time>,
+    /// When `check_every` has passed since the last check.
+    expires: Cell<Time>,
     siblings: Cell<Option<encoded::Siblings>>,
 }
 
 impl Entry {
-    fn new(version: Version, form: Form, due: Time) -> Rc<Self> {
+    fn new(version: Version, form: Form) -> Rc<Self> {
         let coding = match form {
             Form::Plain => None,
             Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
         };
-        Rc::new(Self { version, coding, head: OnceCell::new(), due: Cell::new(due), siblings: Cell::new(None) })
+        Rc::new(Self {
+            version,
+            coding,
+            head: OnceCell::new(),
+            due: Cell::default(),
+            expires: Cell::default(),
+            siblings: Cell::new(None),
+        })
     }
 
     /// Bytes in memory stay true to their validators. Those behind a descriptor can change under it.
@@ -185,12 +195,12 @@ impl Cache {
                 return Ok(if stamp.kind == Kind::Directory { Found::Directory } else { Found::Missing });
             }
             (Some(stamp), Some(entry)) if entry.version.stamp == stamp && entry.version.is_settled => {
-                self.renew(key, entry);
+                self.renew(key, entry, Duration::ZERO);
                 return Ok(Found::File(self.hit(Rc::clone(entry))));
             }
             // Only the pool can tell, and it may be busy with a slow disk. So the entry serves on until it has.
             (_, Some(entry))
-                if seen.is_none_or(|stamp| stamp == entry.version.stamp) && now() < entry.due.get() + self.lead() =>
+                if seen.is_none_or(|stamp| stamp == entry.version.stamp) && now() < entry.expires.get() =>
             {
                 entry.due.set(NEVER);
                 let (entry, flight) =
@@ -206,7 +216,7 @@ impl Cache {
     /// An entry outlives a check that failed for a lack of ours, since it is all that could answer.
     async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<flight::Flight>) {
         let outcome = flight.outcome().await;
-        entry.due.set(self.next_due());
+        self.schedule(&entry, self.lead());
         if outcome.is_err_and(|error| !is_overload(&error)) {
             self.remove(key.borrowed());
         }
@@ -227,7 +237,7 @@ impl Cache {
         };
         let found = match (loaded?, kept) {
             (Loaded::Unchanged, Some(entry)) => {
-                self.renew(key.borrowed(), &entry);
+                self.renew(key.borrowed(), &entry, self.lead());
                 return Ok(Found::File(entry));
             }
             (Loaded::File(version), _) => {
@@ -245,8 +255,9 @@ impl Cache {
         self.limits.check_every / LEAD_SHARE
     }
 
-    fn next_due(&self) -> Time {
-        now() + (self.limits.check_every - self.lead())
+    fn schedule(&self, entry: &Entry, lead: Duration) {
+        entry.due.set(now() + (self.limits.check_every - lead));
+        entry.expires.set(now() + self.limits.check_every);
     }
 
     fn kept(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
@@ -258,8 +269,8 @@ impl Cache {
         entry
     }
 
-    fn renew(&self, key: Key<&[u8]>, entry: &Entry) {
-        entry.due.set(self.next_due());
+    fn renew(&self, key: Key<&[u8]>, entry: &Entry, lead: Duration) {
+        self.schedule(entry, lead);
         match entry.version.content {
             Content::Held(_) => self.held.borrow_mut().move_to_back(key),
             Content::Open(_) => self.open.borrow_mut().move_to_back(key),
@@ -268,7 +279,8 @@ impl Cache {
 
     fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
         self.remove(key.borrowed());
-        let entry = Entry::new(version, key.form, self.next_due());
+        let entry = Entry::new(version, key.form);
+        self.schedule(&entry, self.lead());
         if let Content::Held(bytes) = &entry.version.content {
             let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
             self.held.borrow_mut().put(key, Rc::clone(&entry), cost);
