@@ -1,6 +1,6 @@
 //! Reads a directory for a listing.
 
-use std::{cmp::Ordering, io, ops::Range};
+use std::{io, ops::Range};
 
 use nix::{dir::Dir, fcntl::OFlag};
 
@@ -73,29 +73,33 @@ impl Directory {
 
     fn sort(&mut self, order: Order) {
         let mut items = std::mem::take(&mut self.items);
-        items.sort_unstable_by(|a, b| {
-            let by_key = match order.key {
-                SortKey::Name => Ordering::Equal,
-                SortKey::Size => a.length.cmp(&b.length),
-                SortKey::Modified => a.modified.cmp(&b.modified),
+        items.sort_by_cached_key(|item| {
+            let value = match order.key {
+                SortKey::Name => 0,
+                SortKey::Size => item.length.unwrap_or(0).cast_signed(),
+                SortKey::Modified => item.modified,
             };
-            let (left, right) = (self.name(a), self.name(b));
-            let ascending = by_key.then_with(|| words(left).cmp(words(right))).then_with(|| left.cmp(right));
-            let directories_first = a.length.is_some().cmp(&b.length.is_some());
-            directories_first.then(if order.descending { ascending.reverse() } else { ascending })
+            (item.length.is_some() != order.descending, value, collation(self.name(item)))
         });
+        if order.descending {
+            items.reverse();
+        }
         self.items = items;
     }
 }
 
-/// What a name sorts by, so that letter case does not count and `v9` comes before `v10`: each run of digits as a
-/// number, and each other byte by itself.
-fn words(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
-    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|word| match word[0] {
-        b'0'..=b'9' => {
+/// What a name sorts by, so that letter case only breaks ties and `v9` comes before `v10`.
+fn collation(name: &[u8]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(2 * name.len() + 8);
+    for word in name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
+        if word[0].is_ascii_digit() {
             let digits = &word[word.iter().take_while(|&&digit| digit == b'0').count()..];
-            (b'0', digits.len(), digits)
+            key.extend([b'0', digits.len().try_into().unwrap_or(u8::MAX)].iter().chain(digits));
+        } else {
+            key.push(word[0].to_ascii_lowercase());
         }
-        byte => (byte.to_ascii_lowercase(), 0, &[][..]),
-    })
+    }
+    key.push(0);
+    key.extend_from_slice(name);
+    key
 }
