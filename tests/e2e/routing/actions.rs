@@ -80,6 +80,13 @@ fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
 }
 
 #[test]
+fn only_the_operator_may_put_a_dot_segment_into_a_location() {
+    let server = Server::start("[[site.route]]\nregex = '^/old(.*)'\nredirect = '../new/{1}'");
+    assert_eq!(server.get("/old..a").header("location"), Some("../new/..a"));
+    assert_eq!(["/old../a", "/old%2e%2e"].map(|target| server.get(target).status), [400, 400]);
+}
+
+#[test]
 fn each_placeholder_gives_its_fact() {
     let server = Server::start(
         r#"[[site.route]]

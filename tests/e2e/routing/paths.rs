@@ -98,10 +98,10 @@ fn a_capture_stays_one_value_in_a_rewritten_query() {
 
 #[test]
 fn a_placeholder_cannot_lead_a_rewrite_out_of_its_directory() {
-    let setup = Setup::new().file("www/users/a/x", "mine").file("www/x", "secret");
+    let setup = Setup::new().file("www/users/a/x", "mine").file("www/x", "secret").file("www/users/a/b/x", "secret");
     let server = setup.start("[[site.route]]\nroot = 'www'\nrewrite = '/users/{header.X-User}/x'");
     assert_eq!(server.ask("GET /", &["X-User: a"], "").text(), "mine");
-    for user in ["..", "a/../..", "%2e%2e", "../.."] {
+    for user in ["..", "a/../..", "%2e%2e", "../..", "a/b", "a%2Fb"] {
         let response = server.ask("GET /", &[&format!("X-User: {user}")], "");
         assert!(matches!(response.status, 400 | 404), "{user} got {response:?}");
     }

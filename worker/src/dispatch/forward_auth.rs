@@ -50,7 +50,7 @@ pub async fn admit(
         }
         (Status::UNAUTHORIZED, Some(sign_in), _) => {
             let redirect = Response { status: Status::FOUND, fields: cookies, length: None };
-            Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)).into())
+            Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)?).into())
         }
         (Status::SWITCHING_PROTOCOLS, ..) => {
             log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);

@@ -1,6 +1,6 @@
 //! Whether a request takes a route, and what the route makes of its path.
 
-use conf::{Action, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site};
+use conf::{Action, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site, Template};
 
 use super::client;
 use crate::http::{Method, Refusal, Request, Uri, template};
@@ -93,21 +93,30 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
             request.uri.strip_prefix(longest.unwrap_or_default()).map(Some)
         }
         Some(Rewrite::To(to)) => {
-            let url = template::url(to, request, &request.uri);
+            if matches!(route.action, Action::Files { .. } | Action::Php(_)) && adds_slash(to, request) {
+                return Err(Refusal::bad_request("a placeholder would put a slash into a file's name"));
+            }
+            let url = template::url(to, request, &request.uri)?;
             let slash = if url.starts_with('/') { "" } else { "/" };
             let sets_query = to.parts.iter().any(|part| match part {
                 Part::Text(text) => text.contains('?'),
                 part => *part == Part::Request(Placeholder::Uri),
             });
-            let uri = match request.uri.query() {
-                Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}"))?,
-                _ => Uri::parse(&format!("{slash}{}", url.strip_suffix('?').unwrap_or(&url)))?,
-            };
-            // Otherwise a placeholder could climb out of the directory that the operator has put it in.
-            match uri.as_str() == uri.as_sent() {
-                true => Ok(Some(uri)),
-                false => Err(Refusal::bad_request("the rewritten path holds a dot segment")),
+            match request.uri.query() {
+                Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}")).map(Some),
+                _ => Uri::parse(&format!("{slash}{}", url.strip_suffix('?').unwrap_or(&url))).map(Some),
             }
         }
     }
+}
+
+/// Whether a value that is no path brings a slash into one. An upstream gets it as `%2F`, but files are found by the
+/// decoded path, where it would start a directory.
+fn adds_slash(to: &Template, request: &Request) -> bool {
+    let mut path = to.parts.iter().take_while(|part| !matches!(part, Part::Text(text) if text.contains('?')));
+    path.any(|part| match part {
+        Part::Request(Placeholder::Path | Placeholder::Uri | Placeholder::Capture(_)) => false,
+        Part::Request(other) => template::value(other, request, &request.uri).contains(&b'/'),
+        _ => false,
+    })
 }

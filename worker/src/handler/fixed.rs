@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub async fn redirect(to: &Template, status: Status, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
-    let location = template::url(to, request, request.target());
+    let location = template::url(to, request, request.target())?;
     Ok(reply.whole(Response::new(status, None).with(Name::Location, location), b"").await?)
 }
 

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use conf::{Part, Placeholder, Template};
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::{Name, Request, Uri};
+use super::{Name, Refusal, Request, Uri};
 
 /// What is escaped in text that is one component of a URL.
 const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -61,7 +61,7 @@ pub fn text(template: &Template, request: &Request) -> Vec<u8> {
 
 /// A URL, or a path with its query. Placeholders take the path and query from `uri`. Which part of the URL each one
 /// lands in follows from the template alone, never from a value.
-pub fn url(template: &Template, request: &Request, uri: &Uri) -> String {
+pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, Refusal> {
     // The outline is the URL with a stand-in for each value.
     let (mut url, mut outline) = (String::new(), String::new());
     for (index, part) in template.parts.iter().enumerate() {
@@ -90,7 +90,16 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> String {
     if !outline.starts_with("//") {
         url.drain(..url.bytes().take_while(|&byte| byte == b'/').count().saturating_sub(1));
     }
-    percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect()
+    // No escape keeps a value from climbing out of the directory that the operator has put it in: `%2E` is a dot too.
+    if dot_segments(&url) > dot_segments(&outline) {
+        return Err(Refusal::bad_request("a placeholder would put a dot segment into a path"));
+    }
+    Ok(percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect())
+}
+
+fn dot_segments(url: &str) -> usize {
+    let segments = url.split(['?', '#']).take(1).flat_map(|path| path.split('/'));
+    segments.filter(|segment| matches!(*Cow::from(percent_decode_str(segment)), [b'.'] | [b'.', b'.'])).count()
 }
 
 /// How a placeholder is filled in.

@@ -120,14 +120,17 @@ mod tests {
 
     use super::*;
 
+    /// Standard output, and the records of standard error.
+    type Streams = (Vec<u8>, Vec<Vec<u8>>);
+
     fn bytes(random: &mut Rng) -> Vec<u8> {
         let mut bytes = vec![0; random.choice([0, 1, 127, 128, 300, 30_000, 65_500]).unwrap()];
         random.fill(&mut bytes);
         bytes
     }
 
-    /// Standard output and the records of standard error, from input that arrives in pieces of any size.
-    fn decode(wire: &[u8], random: &mut Rng) -> Result<(Vec<u8>, Vec<Vec<u8>>), &'static str> {
+    /// The input arrives in pieces of any size.
+    fn decode(wire: &[u8], random: &mut Rng) -> Result<Streams, &'static str> {
         let (mut decoder, mut stdout, mut stderr) = (Decoder::default(), Vec::new(), Vec::new());
         let (mut consumed, mut arrived) = (0, 0);
         loop {
@@ -149,7 +152,7 @@ mod tests {
         }
     }
 
-    fn answer(random: &mut Rng) -> (Vec<u8>, (Vec<u8>, Vec<Vec<u8>>)) {
+    fn answer(random: &mut Rng) -> (Vec<u8>, Streams) {
         let (mut wire, mut stdout, mut stderr) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..random.usize(..6) {
             let (kind, content, padding) = (random.u8(STDOUT..=STDERR), bytes(random), random.u8(..));
