@@ -69,14 +69,10 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
         Queue::NotEmpty
     };
     while phase::current() == Phase::Serving {
-        let wait = match turn() {
-            Queue::Empty => future::or(socket.knocked(), async { Ok(phase::draining().await) }).await,
-            Queue::NotEmpty => Ok(runtime::yield_now().await),
-            Queue::Stuck => Ok(runtime::sleep(PAUSE).await),
-        };
-        if let Err(error) = wait {
-            log!(Error, "cannot wait on {}: {error}", listener.address);
-            runtime::sleep(PAUSE).await;
+        match turn() {
+            Queue::Empty => future::or(knock(&socket, listener), phase::draining()).await,
+            Queue::NotEmpty => runtime::yield_now().await,
+            Queue::Stuck => runtime::sleep(PAUSE).await,
         }
     }
     // If nobody takes this socket over, its close resets what is queued.
@@ -85,4 +81,11 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
         runtime::yield_now().await;
     }
     socket.close();
+}
+
+async fn knock(socket: &Listener, listener: &conf::Listener) {
+    if let Err(error) = socket.knocked().await {
+        log!(Error, "cannot wait on {}: {error}", listener.address);
+        runtime::sleep(PAUSE).await;
+    }
 }

@@ -136,8 +136,11 @@ impl Decoder {
 mod tests {
     use super::*;
 
-    /// The body, its trailer lines and the bytes that follow it, when `wire` arrives in steps of `step()` bytes.
-    fn decode(wire: &[u8], mut step: impl FnMut() -> usize) -> Result<(Vec<u8>, Vec<u8>, &[u8]), &'static str> {
+    /// The body, its trailer lines and the bytes that follow it.
+    type Parts<'a> = (Vec<u8>, Vec<u8>, &'a [u8]);
+
+    /// Has `wire` arrive in steps of `step()` bytes.
+    fn decode(wire: &[u8], mut step: impl FnMut() -> usize) -> Result<Parts<'_>, &'static str> {
         let (mut decoder, mut body, mut start, mut end) = (Decoder::new(Framing::Chunked), Vec::new(), 0, 0);
         loop {
             match decoder.decode(&wire[start..end])? {

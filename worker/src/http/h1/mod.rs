@@ -6,9 +6,7 @@ mod write;
 
 pub use decoder::{Decoded, Decoder};
 pub(super) use parse::fields;
-pub use parse::{
-    HeadScanner, MAX_FIELDS, ResponseHead, content_length, parse_request, parse_response, salvage_request,
-};
+pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
 pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};
 
 /// How the end of a body is found.
