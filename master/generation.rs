@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use conf::LogTarget;
+use conf::{FileRef, LogTarget, Report};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -57,16 +57,19 @@ impl Generation {
 
         // The pid file comes last: a second instance must fail before it overwrites that of the first.
         let listeners = held.listeners.successor(config, workers)?;
-        let logs = logs::open_all(&config.log)?;
+        let logs = logs::open_all(config)?;
+        let blame = |file: Option<&FileRef>, error: anyhow::Error| {
+            Report::from(config.error(file.map(|file| file.origin).unwrap_or_default(), format!("{error:#}")))
+        };
+        let placed = server.control_socket.as_ref();
         let control = match source {
-            Source::File(file) => {
-                ControlSocket::succeed(held.control.as_ref(), file, server.control_socket.as_deref())?
-            }
+            Source::File(file) => ControlSocket::succeed(held.control.as_ref(), file, placed.map(|it| &*it.path))
+                .map_err(|error| blame(placed, error))?,
             Source::Serve { .. } | Source::Proxy { .. } => None,
         };
         let pid_file = match (&server.pid_file, &held.pid_file) {
-            (Some(path), Some(held)) if *path == held.0 => Some(Rc::clone(held)),
-            (Some(path), _) => Some(PidFile::write(path)?.into()),
+            (Some(file), Some(held)) if file.path == held.0 => Some(Rc::clone(held)),
+            (Some(file), _) => Some(PidFile::write(&file.path).map_err(|error| blame(Some(file), error))?.into()),
             (None, _) => None,
         };
         Ok((Self { number, loaded, logs, terms }, Presence { listeners, control, pid_file }))

@@ -2,13 +2,12 @@
 
 use std::{fmt, path::PathBuf};
 
-use anyhow::{Result, ensure};
-use conf::{Config, LogTarget, Report};
+use conf::Report;
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use worker::Plan;
 
-use crate::child::Account;
+use crate::{child::Account, logs};
 
 /// What the server was started on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,29 +28,25 @@ pub struct Loaded {
 }
 
 impl Source {
-    pub fn load(&self) -> Result<Loaded> {
+    pub fn load(&self) -> Result<Loaded, Report> {
         let (config, mut report) = match self {
             Self::File(path) => conf::load(path),
             Self::Serve { dir, listen } => conf::serve(dir, listen),
             Self::Proxy { upstreams, listen } => conf::proxy(upstreams, listen),
         }?;
         let account = config.server.user.as_deref().map(Account::find).transpose();
-        let logs = check_log_files(&config);
-        let plan = Plan::new(config, &mut report);
-
-        let mut said: Vec<_> = (!report.is_empty()).then(|| describe(report.into())).into_iter().collect();
-        match (plan, account, logs) {
-            (Some(plan), Ok(account), Ok(())) => {
-                if matches!(self, Self::File(_)) && account.as_ref().map_or(geteuid(), |account| account.uid).is_root()
-                {
-                    said.push("warning: the workers run as root; set server.user to an unprivileged user".into());
-                }
-                Ok(Loaded { plan, account, warnings: said.join("\n") })
+        let origin = config.server.user_origin;
+        match account.as_ref().map(|account| account.as_ref().map_or(geteuid(), |account| account.uid)) {
+            Err(error) => report.push(config.error(origin, format!("{error:#}"))),
+            Ok(uid) if uid.is_root() && matches!(self, Self::File(_)) => {
+                report.push(config.warning(origin, "the workers run as root; set server.user to an unprivileged user"));
             }
-            (_, account, logs) => {
-                said.extend([account.err(), logs.err()].into_iter().flatten().map(describe));
-                Err(Described(said.join("\n")).into())
-            }
+            Ok(_) => {}
+        }
+        report.extend(logs::check(&config));
+        match (Plan::new(config, &mut report), account) {
+            (Some(plan), Ok(account)) => Ok(Loaded { plan, account, warnings: report.to_string() }),
+            _ => Err(report),
         }
     }
 }
@@ -63,17 +58,6 @@ impl fmt::Display for Source {
             Self::Proxy { upstreams, .. } => upstreams.join(", ").fmt(f),
         }
     }
-}
-
-/// Creates nothing: a log file that `sudo turnpike check` had made could lock the server out.
-fn check_log_files(config: &Config) -> Result<()> {
-    for target in &config.log.targets {
-        let LogTarget::File(path) = target else { continue };
-        ensure!(!path.is_dir(), "the log file {} is a directory", path.display());
-        let missing = path.parent().is_some_and(|dir| matches!(dir.try_exists(), Ok(false)));
-        ensure!(!missing, "cannot open the log file {}: its directory does not exist", path.display());
-    }
-    Ok(())
 }
 
 /// A failure that [`describe`] has put in words already, perhaps in another process.

@@ -32,7 +32,7 @@ pub fn ask(config_file: &Path, request: Request) -> Result<String> {
 fn connect(config_file: &Path) -> Result<UnixStream> {
     let loaded = conf::load(config_file);
     let configured = loaded.as_ref().ok().and_then(|(config, _)| config.server.control_socket.clone());
-    for path in configured.into_iter().chain(socket::candidates(config_file)) {
+    for path in configured.map(|file| file.path).into_iter().chain(socket::candidates(config_file)) {
         match UnixStream::connect(&path) {
             Ok(master) => return Ok(master),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}

@@ -3,6 +3,7 @@
 mod journal;
 
 use std::{
+    fmt::Display,
     fs::File,
     io,
     os::{
@@ -12,29 +13,48 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
-use conf::{Log, LogTarget};
+use conf::{Config, Diagnostic, LogTarget, Report};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 pub use self::journal::Journal;
 
-/// One descriptor for each of `log.targets`.
-pub fn open_all(log: &Log) -> Result<Vec<OwnedFd>> {
-    let open_target = |target: &LogTarget| match target {
-        LogTarget::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?),
-        LogTarget::Stderr => Ok(io::stderr().as_fd().try_clone_to_owned()?),
-        LogTarget::File(path) => open(path),
+/// The faults that show without creating a file: one that `sudo turnpike check` had made could lock the server out.
+pub fn check(config: &Config) -> impl Iterator<Item = Diagnostic> {
+    config.log.targets.iter().zip(&config.log.origins).filter_map(|(target, &origin)| {
+        let LogTarget::File(path) = target else { return None };
+        let cause = match path.parent().map(Path::try_exists) {
+            Some(Ok(false)) => "its directory does not exist",
+            _ if path.is_dir() => "it is a directory",
+            _ => return None,
+        };
+        Some(config.error(origin, cannot_open(path, cause)))
+    })
+}
+
+/// One descriptor for each of the config's log targets.
+pub fn open_all(config: &Config) -> Result<Vec<OwnedFd>, Report> {
+    let open_target = |(target, &origin): (&LogTarget, _)| {
+        let opened = match target {
+            LogTarget::Stdout => io::stdout().as_fd().try_clone_to_owned(),
+            LogTarget::Stderr => io::stderr().as_fd().try_clone_to_owned(),
+            LogTarget::File(path) => open(path),
+        };
+        opened.map_err(|error| config.error(origin, error.to_string()).into())
     };
-    log.targets.iter().map(open_target).collect()
+    config.log.targets.iter().zip(&config.log.origins).map(open_target).collect()
 }
 
 /// Opens a log file to append to. A named pipe that nobody reads is an error, not a wait.
-pub fn open(path: &Path) -> Result<OwnedFd> {
+pub fn open(path: &Path) -> io::Result<OwnedFd> {
     let open = || -> io::Result<File> {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         let file = File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)?;
         fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         Ok(file)
     };
-    Ok(open().with_context(|| format!("cannot open the log file {}", path.display()))?.into())
+    open().map(OwnedFd::from).map_err(|error| io::Error::new(error.kind(), cannot_open(path, error)))
+}
+
+fn cannot_open(path: &Path, cause: impl Display) -> String {
+    format!("cannot open the log file {}: {cause}", path.display())
 }

@@ -77,7 +77,7 @@ pub fn rehearse() -> Result<&'static str> {
     let state = restore(io::stdin())?;
     let loaded = Rc::new(state.source.load()?);
     state.presence.listeners.admit(&loaded.plan.config)?;
-    let logs = logs::open_all(&loaded.plan.config.log)?;
+    let logs = logs::open_all(&loaded.plan.config)?;
 
     let title = "worker on trial".into();
     let (pid, mut link) =

@@ -170,6 +170,7 @@ fn a_reload_that_fails_at_any_step_says_why_and_changes_nothing() {
         (grown("wrokers = 2"), "wrokers"),
         (grown("user = 'no-such-user-here'"), "no-such-user-here"),
         (grown("[log]\naccess = 'missing/hits'"), "missing/hits"),
+        (grown("[log]\nerror = 'turnpike.toml/errors'"), "Not a directory"),
         (grown("pid_file = 'missing/pid'"), "server.pid_file"),
         (grown("control_socket = 'missing/control'"), "server.control_socket"),
         (listening("'$ADDR', '$FREE', '$TAKEN'", 4), "address is in use"),
@@ -178,6 +179,7 @@ fn a_reload_that_fails_at_any_step_says_why_and_changes_nothing() {
         server.configure(&config);
         let outcome = server.cli(&["reload"]);
         assert!(outcome.code == Some(1) && outcome.stderr.contains(cause), "{outcome:?}");
+        assert!(outcome.stderr.contains("turnpike.toml:"), "no line is named: {outcome:?}");
         server.wait_error(cause);
         assert!(Conn::try_open(&free).is_err());
         assert_eq!((server.workers(), server.get("/").text()), (vec![worker], "old"));

@@ -18,7 +18,7 @@ use foldhash::HashSet;
 
 use self::{listeners::Listeners, matcher::Patterns, server::LogTargets, settings::Merged, upstreams::Upstreams};
 use crate::{
-    Config, Log, Report,
+    Config, Report,
     document::Files,
     explain::Written,
     keys,
@@ -79,7 +79,7 @@ impl Loader {
         self.written.shrink_to_fit();
         Config {
             server,
-            log: Log { targets: self.log_targets.finish(), ..log },
+            log: self.log_targets.finish(log),
             listeners: self.listeners.finish(),
             sites,
             upstreams: self.upstreams.finish(),

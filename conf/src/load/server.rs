@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::{
-    FileCache, Level, Log, LogFormat, LogTarget, Part, Server, keys,
+    FileCache, FileRef, Level, Log, LogFormat, LogTarget, Origin, Part, Server, keys,
     read::{Fields, Node, Place},
 };
 
@@ -14,8 +14,11 @@ pub(super) fn server(fields: Fields) -> Server {
     Server {
         workers: fields.read("workers", workers),
         user: fields.get("user").and_then(Node::non_empty_line).map(String::from),
-        pid_file: fields.get("pid_file").and_then(Node::path),
-        control_socket: fields.get("control_socket").and_then(Node::socket_path),
+        user_origin: fields.get("user").map(|node| node.origin).unwrap_or_default(),
+        pid_file: fields.get("pid_file").and_then(Node::file),
+        control_socket: fields
+            .get("control_socket")
+            .and_then(|node| Some(FileRef { path: node.socket_path()?, origin: node.origin })),
         max_connections: fields.get("max_connections").and_then(|node| node.integer(1..=10_000_000)),
         offload_threads: fields.read("offload_threads", |node| node.integer(1..=256)),
         file_cache: (!cache_is_off).then(|| file_cache(fields.table("file_cache", &keys::FILE_CACHE))),
@@ -49,6 +52,7 @@ pub(super) fn log(fields: Fields, targets: &mut LogTargets) -> (Log, Option<usiz
     let names = |node: Node| node.list(|name| name.non_empty_line().map(String::from));
     let log = Log {
         targets: Vec::new(),
+        origins: Vec::new(),
         error: targets.index(fields.read("error", target)),
         level: fields.read("level", |node| if node.is("warning") { Some(Level::Warn) } else { node.choice(&levels) }),
         format: fields.read("format", format),
@@ -70,9 +74,9 @@ fn format(node: Node) -> Option<LogFormat> {
     Some(LogFormat::Template(template))
 }
 
-pub(super) fn target(node: Node) -> Option<LogTarget> {
+pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
     // Under systemd these are sockets, which cannot be opened by their names in /dev.
-    if node.is("stdout") || node.is("/dev/stdout") {
+    let target = if node.is("stdout") || node.is("/dev/stdout") {
         Some(LogTarget::Stdout)
     } else if node.is("stderr") || node.is("/dev/stderr") {
         Some(LogTarget::Stderr)
@@ -81,22 +85,25 @@ pub(super) fn target(node: Node) -> Option<LogTarget> {
         node.expected(r#"a path, "stdout" or "stderr""#, hint)
     } else {
         node.path().map(LogTarget::File)
-    }
+    };
+    Some((target?, node.origin))
 }
 
 /// Numbers the destinations of all logs, so that each is opened once.
 #[derive(Default)]
-pub(super) struct LogTargets(HashMap<LogTarget, usize>);
+pub(super) struct LogTargets(HashMap<LogTarget, (usize, Origin)>);
 
 impl LogTargets {
-    pub fn index(&mut self, target: LogTarget) -> usize {
+    pub fn index(&mut self, (target, origin): (LogTarget, Origin)) -> usize {
         let next = self.0.len();
-        *self.0.entry(target).or_insert(next)
+        self.0.entry(target).or_insert((next, origin)).0
     }
 
-    pub fn finish(self) -> Vec<LogTarget> {
-        let mut targets: Vec<_> = self.0.into_iter().collect();
-        targets.sort_unstable_by_key(|(_, index)| *index);
-        targets.into_iter().map(|(target, _)| target).collect()
+    /// `log` with its targets.
+    pub fn finish(self, log: Log) -> Log {
+        let mut named: Vec<_> = self.0.into_iter().collect();
+        named.sort_unstable_by_key(|(_, (index, _))| *index);
+        let (targets, origins) = named.into_iter().map(|(target, (_, origin))| (target, origin)).unzip();
+        Log { targets, origins, ..log }
     }
 }

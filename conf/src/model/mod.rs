@@ -55,7 +55,7 @@ pub struct Origin {
     pub(crate) end: u32,
 }
 
-/// A file that the master reads at load, with the place that names it.
+/// A file that the master opens at load, with the place that names it.
 #[derive(Debug, Clone)]
 pub struct FileRef {
     /// The absolute path.

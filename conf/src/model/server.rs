@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
 
-use super::Template;
+use super::{FileRef, Origin, Template};
 
 /// What holds for the whole server.
 #[derive(Debug)]
@@ -13,10 +13,12 @@ pub struct Server {
     pub workers: Option<usize>,
     /// Whom workers run as.
     pub user: Option<String>,
+    /// Where `user` stands.
+    pub user_origin: Origin,
     /// Where the master writes its process id.
-    pub pid_file: Option<PathBuf>,
+    pub pid_file: Option<FileRef>,
     /// `None` is one for each config file, in the runtime directory.
-    pub control_socket: Option<PathBuf>,
+    pub control_socket: Option<FileRef>,
     /// Per worker. `None` follows from RLIMIT_NOFILE.
     pub max_connections: Option<usize>,
     /// Disk threads per worker.
@@ -57,6 +59,8 @@ pub struct FileCache {
 pub struct Log {
     /// Each destination that any log names, once.
     pub targets: Vec<LogTarget>,
+    /// Where each of `targets` is first named.
+    pub origins: Vec<Origin>,
     /// The error log, as an index into `targets`.
     pub error: usize,
     /// The least severe level that is written.
