@@ -6,10 +6,11 @@ use std::{
     io,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::ffi::OsStrExt,
+        unix::{ffi::OsStrExt, process::ExitStatusExt},
     },
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
+    process::ExitStatus,
 };
 
 use nix::{
@@ -53,6 +54,14 @@ fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
         first = first.max(kept.saturating_add(1));
     }
     Ok(())
+}
+
+/// Collects a child that has ended, if there is one. nix's `waitpid` loses one that a real-time signal has killed.
+pub fn reap() -> Option<(i32, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: `status` is valid to write to.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (pid, ExitStatus::from_raw(status)))
 }
 
 /// Takes over a descriptor that the binary before this one left open, and makes it close on exec again.

@@ -6,16 +6,14 @@ mod sandbox;
 use std::{
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
+        unix::{net::UnixStream, process::ExitStatusExt},
     },
+    process::ExitStatus,
     rc::Rc,
 };
 
 use anyhow::{Context, Result};
-use nix::sys::{
-    signal::{SigSet, Signal},
-    wait::WaitStatus,
-};
+use nix::sys::signal::{SigSet, Signal};
 use worker::{
     Boot,
     channel::{Channel, ToMaster, ToWorker},
@@ -83,12 +81,12 @@ fn confine(loaded: &Loaded) -> Result<()> {
     Ok(())
 }
 
-/// The process that `status` is about, if it has ended, and how.
-pub fn ending(status: WaitStatus) -> Option<(Pid, Result<(), String>)> {
-    match status {
-        WaitStatus::Exited(pid, 0) => Some((pid.as_raw(), Ok(()))),
-        WaitStatus::Exited(pid, code) => Some((pid.as_raw(), Err(format!("exited with status {code}")))),
-        WaitStatus::Signaled(pid, signal, _) => Some((pid.as_raw(), Err(format!("was killed by {signal}")))),
-        _ => None,
+/// How a process has ended, as the log says it.
+pub fn ending(status: ExitStatus) -> Result<(), String> {
+    match (status.code(), status.signal().map(Signal::try_from)) {
+        (Some(0), _) => Ok(()),
+        (Some(code), _) => Err(format!("exited with status {code}")),
+        (None, Some(Ok(signal))) => Err(format!("was killed by {signal}")),
+        (None, _) => Err(format!("was killed by {status}")),
     }
 }

@@ -18,10 +18,7 @@ use anyhow::Result;
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        resource::{Resource, getrlimit, setrlimit},
-        wait::{WaitPidFlag, waitpid},
-    },
+    sys::resource::{Resource, getrlimit, setrlimit},
     time::{ClockId, clock_gettime},
 };
 
@@ -181,7 +178,8 @@ impl Daemon {
 
     /// Collects every child that has ended: as a container's first process, the master also inherits strangers.
     fn reap(&mut self) {
-        while let Some((pid, how)) = waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().and_then(child::ending) {
+        while let Some((pid, status)) = sys::reap() {
+            let how = child::ending(status);
             match self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.ended(pid, &how)) {
                 Some(Ok(())) => self.rehearsed = true,
                 Some(failure) => self.tell(Event::Rehearsed(failure)),

@@ -276,3 +276,12 @@ fn silent_and_confused_control_clients_hold_up_nobody() {
     assert!(String::from_utf8_lossy(&Conn::over(confused).read_to_close()).contains("no such command"));
     assert_eq!(server.cli(&["reload"]).code, Some(0));
 }
+
+#[test]
+fn a_worker_that_a_real_time_signal_kills_is_seen_to_die() {
+    let server = started(Setup::new(), &saying("ok", 1));
+    let kill = format!("kill -{} {}", libc::SIGRTMIN(), server.worker().0);
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    server.wait_error("was killed by signal");
+    assert_eq!(server.get("/").text(), "ok");
+}
