@@ -57,9 +57,9 @@ impl Daemon {
     pub(super) fn take_census(&mut self) {
         if let Some(round) = self.census.round.take_if(|round| round.awaited.is_empty() || round.deadline <= now()) {
             let totals = self.shared.ledger.totals(&self.supervisor, now());
-            let json = serde_json::to_string(&totals).map_err(|error| format!("error: {error}"));
-            self.clients.answer(Request::Status, &json, now());
-            let message = ToWorker::Totals(totals.into());
+            let json = serde_json::to_string(&totals).expect("totals have only text for keys");
+            self.clients.answer(Request::Status, &Ok(json.clone()), now());
+            let message = ToWorker::Totals(json);
             for pid in round.askers.into_iter().flatten() {
                 self.links.send(pid, &message, Vec::new());
             }

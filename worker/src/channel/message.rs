@@ -8,7 +8,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{Snapshot, Totals};
+use crate::metrics::Snapshot;
 
 /// From the master to a worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,8 +29,9 @@ pub enum ToWorker {
     Ping,
     /// Answer with `Snapshot`.
     Measure,
-    /// The answer to `WantTotals`.
-    Totals(Box<Totals>),
+    /// The answer to `WantTotals`: [`Totals`](crate::metrics::Totals) as JSON. As text it is quick to take in, and
+    /// reaches the status page with the keys that a later master has added.
+    Totals(String),
     /// Run the active health checks for all workers.
     Probe,
     /// What the health checks have found.

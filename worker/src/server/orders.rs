@@ -39,7 +39,7 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
         }
         ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
         ToWorker::Measure => measure::report(connections),
-        ToWorker::Totals(totals) => connections.services.inquiry.hear(*totals),
+        ToWorker::Totals(json) => connections.services.inquiry.hear(json),
 
         ToWorker::Probe => connections.services.upstreams.probe(),
         ToWorker::Verdicts(verdicts) => {

@@ -9,9 +9,10 @@ use std::{
 
 use crate::{
     channel::ToMaster,
+    log::log,
     master,
     metrics::Totals,
-    runtime::{self, Event, Time},
+    runtime::{self, Event, Lane, Time},
 };
 
 /// Each question has every worker report, so a flood of scrapes must not become a flood of questions.
@@ -19,6 +20,14 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// The master waits a second for a worker that is stuck, and forgets a question if it is upgraded.
 const REPEAT_AFTER: Duration = Duration::from_millis(2500);
 const TIMEOUT: Duration = Duration::from_secs(8);
+/// Longer JSON, as of some hundred busy sites, is parsed in the pool.
+const MAX_ON_LOOP: usize = 32 << 10;
+
+/// The master's answer, in both the forms that are served.
+pub struct Answer {
+    pub json: String,
+    pub totals: Totals,
+}
 
 #[derive(Default)]
 pub struct Inquiry {
@@ -26,17 +35,17 @@ pub struct Inquiry {
     asked: Cell<u64>,
     next_question: Cell<Time>,
     /// With the number of its question.
-    answer: RefCell<Option<(u64, Rc<Totals>)>>,
+    answer: RefCell<Option<(u64, Rc<Answer>)>>,
     answered: Event,
 }
 
 impl Inquiry {
     /// The answer to a question that is asked after this call, and so counts every request that ended before it.
-    pub async fn totals(&self) -> io::Result<Rc<Totals>> {
+    pub async fn answer(&self) -> io::Result<Rc<Answer>> {
         let earlier = self.asked.get();
         let look = || {
-            if let Some((_, totals)) = self.answer.borrow().as_ref().filter(|(question, _)| *question > earlier) {
-                return Some(Ok(Rc::clone(totals)));
+            if let Some((_, answer)) = self.answer.borrow().as_ref().filter(|(question, _)| *question > earlier) {
+                return Some(Ok(Rc::clone(answer)));
             }
             while runtime::poll_until(self.next_question.get()).is_ready() {
                 self.asked.set(self.asked.get() + 1);
@@ -48,9 +57,23 @@ impl Inquiry {
         runtime::within(TIMEOUT, self.answered.wait_for(look)).await
     }
 
-    pub fn hear(&self, totals: Totals) {
-        self.answer.replace(Some((self.asked.get(), Rc::new(totals))));
-        self.next_question.set(runtime::now() + PAUSE);
-        self.answered.notify();
+    pub fn hear(&'static self, json: String) {
+        let question = self.asked.get();
+        runtime::spawn(async move {
+            match Answer::parse(json).await {
+                Ok(answer) => drop(self.answer.replace(Some((question, answer.into())))),
+                Err(error) => return log!(Warn, "cannot read the master's metrics: {error}"),
+            }
+            self.next_question.set(runtime::now() + PAUSE);
+            self.answered.notify();
+        });
+    }
+}
+
+impl Answer {
+    async fn parse(json: String) -> io::Result<Self> {
+        let is_short = json.len() <= MAX_ON_LOOP;
+        let parse = || Ok(Self { totals: serde_json::from_str(&json)?, json });
+        if is_short { parse() } else { runtime::offload(Lane::Cpu, parse).await? }
     }
 }

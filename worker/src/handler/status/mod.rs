@@ -6,6 +6,7 @@ mod prometheus;
 
 use std::rc::Rc;
 
+use inquiry::Answer;
 pub use inquiry::Inquiry;
 
 use super::Failure;
@@ -13,7 +14,6 @@ use crate::{
     body::{Piece, Reply},
     http::{Method, Name, Request, Response, Status},
     log::log,
-    metrics::Totals,
     runtime,
 };
 
@@ -22,9 +22,9 @@ const CHUNK: usize = 32 << 10;
 
 pub async fn metrics(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
     only_get(request)?;
-    let totals = totals(inquiry).await?;
+    let answer = ask(inquiry).await?;
     reply.start(head("text/plain; version=0.0.4; charset=utf-8"))?;
-    let mut blocks = prometheus::blocks(&totals).filter(|block| !block.is_empty()).peekable();
+    let mut blocks = prometheus::blocks(&answer.totals).filter(|block| !block.is_empty()).peekable();
     while blocks.peek().is_some() {
         let mut chunk = String::new();
         while let Some(block) = blocks.next_if(|_| chunk.len() < CHUNK) {
@@ -41,8 +41,8 @@ pub async fn page(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) 
     only_get(request)?;
     let head = |content_type| head(content_type).with(Name::Vary, "Accept");
     if request.fields.lists(Name::Accept, "application/json") {
-        let json = serde_json::to_vec(&*totals(inquiry).await?).expect("totals have only text for keys");
-        return Ok(reply.whole(head("application/json"), &json).await?);
+        let answer = ask(inquiry).await?;
+        return Ok(reply.whole(head("application/json"), answer.json.as_bytes()).await?);
     }
     let mut response = head("text/html; charset=utf-8");
     response.fields.push_field(page::policy());
@@ -56,8 +56,8 @@ fn only_get(request: &Request) -> Result<(), Failure> {
     }
 }
 
-async fn totals(inquiry: &Inquiry) -> Result<Rc<Totals>, Status> {
-    inquiry.totals().await.map_err(|error| {
+async fn ask(inquiry: &Inquiry) -> Result<Rc<Answer>, Status> {
+    inquiry.answer().await.map_err(|error| {
         log!(Warn, "the master has not answered with the metrics: {error}");
         Status::SERVICE_UNAVAILABLE
     })
