@@ -51,15 +51,21 @@ enum Sockets {
 /// [`Listeners`] on their way through an upgrade.
 #[derive(Serialize, Deserialize)]
 pub struct Legacy {
-    groups: Vec<(String, LegacySockets)>,
+    groups: Vec<LegacyGroup>,
     workers: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LegacyGroup {
+    name: String,
+    sockets: LegacySockets,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum LegacySockets {
-    Tcp(SocketAddr, Vec<RawFd>),
-    Unix(PathBuf, RawFd),
+    Tcp { address: SocketAddr, all: Vec<RawFd> },
+    Unix { path: PathBuf, socket: RawFd },
 }
 
 impl Listeners {
@@ -119,24 +125,24 @@ impl Listeners {
         let groups = self.groups.iter().map(|group| {
             let sockets = match &group.sockets {
                 Sockets::Tcp(address, all) => {
-                    LegacySockets::Tcp(*address, all.iter().map(|s| bequest.add(s)).collect())
+                    LegacySockets::Tcp { address: *address, all: all.iter().map(|s| bequest.add(s)).collect() }
                 }
-                Sockets::Unix(file) => LegacySockets::Unix(file.path.clone(), bequest.add(file)),
+                Sockets::Unix(file) => LegacySockets::Unix { path: file.path.clone(), socket: bequest.add(file) },
             };
-            (group.name.clone(), sockets)
+            LegacyGroup { name: group.name.clone(), sockets }
         });
         Legacy { groups: groups.collect(), workers: self.workers }
     }
 
     pub fn resume(legacy: Legacy) -> io::Result<Self> {
-        let groups = legacy.groups.into_iter().map(|(name, sockets)| {
+        let groups = legacy.groups.into_iter().map(|LegacyGroup { name, sockets }| {
             let sockets = match sockets {
-                LegacySockets::Tcp(address, all) => {
+                LegacySockets::Tcp { address, all } => {
                     let all = all.into_iter().map(|number| Ok(Rc::new(sys::inherit(number)?.into())));
                     Sockets::Tcp(address, all.collect::<io::Result<_>>()?)
                 }
-                LegacySockets::Unix(path, number) => {
-                    Sockets::Unix(SocketFile::adopt(sys::inherit(number)?, path).into())
+                LegacySockets::Unix { path, socket } => {
+                    Sockets::Unix(SocketFile::adopt(sys::inherit(socket)?, path).into())
                 }
             };
             Ok(Group { name, sockets })
@@ -148,12 +154,12 @@ impl Listeners {
 impl Legacy {
     /// Finds out, without listening, whether the addresses that `config` adds to these are free.
     pub fn admit(&self, config: &Config) -> Result<(), Report> {
-        let held = self.groups.iter().filter_map(|(_, sockets)| match sockets {
-            LegacySockets::Tcp(address, _) => Some(*address),
-            LegacySockets::Unix(..) => None,
+        let held = self.groups.iter().filter_map(|group| match group.sockets {
+            LegacySockets::Tcp { address, .. } => Some(address),
+            LegacySockets::Unix { .. } => None,
         });
         let is_new =
-            |listener: &&conf::Listener| self.groups.iter().all(|(name, _)| *name != listener.address.to_string());
+            |listener: &&conf::Listener| self.groups.iter().all(|group| group.name != listener.address.to_string());
         config.listeners.iter().filter(is_new).try_for_each(|listener| {
             let free = match &listener.address {
                 ListenAddress::Unix(path) => socket_file::is_stale(path).map(drop),

@@ -55,7 +55,10 @@ enum Stage {
 
 /// A client on its way through an upgrade.
 #[derive(Serialize, Deserialize)]
-pub struct ClientLegacy(RawFd, Stage);
+pub struct ClientLegacy {
+    socket: RawFd,
+    stage: Stage,
+}
 
 impl Clients {
     /// What to wait for before the next [`serve`](Self::serve).
@@ -133,13 +136,16 @@ impl Clients {
     }
 
     pub fn legacy<'a>(&'a self, bequest: &mut Bequest<'a>) -> Vec<ClientLegacy> {
-        self.all.iter().map(|client| ClientLegacy(bequest.add(&client.socket), client.stage.clone())).collect()
+        self.all
+            .iter()
+            .map(|client| ClientLegacy { socket: bequest.add(&client.socket), stage: client.stage.clone() })
+            .collect()
     }
 
     pub fn resume(legacy: Vec<ClientLegacy>) -> io::Result<Self> {
         let all = legacy
             .into_iter()
-            .map(|ClientLegacy(socket, stage)| Ok(Client { socket: sys::inherit(socket)?.into(), stage }));
+            .map(|ClientLegacy { socket, stage }| Ok(Client { socket: sys::inherit(socket)?.into(), stage }));
         Ok(Self { all: all.collect::<io::Result<_>>()?, paused_until: None })
     }
 }

@@ -162,3 +162,16 @@ fn hash(path: &Path) -> u64 {
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     path.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_release_looks_for_the_socket_under_the_same_name() {
+        assert_eq!(
+            names("/run".as_ref(), "/nowhere/turnpike.toml".as_ref()),
+            [Path::new("/run/f5234db85cde2e61.sock")]
+        );
+    }
+}

@@ -5,6 +5,8 @@
 //! exec cannot be taken back, the new binary first goes through a [`Rehearsal`] in a process of its own.
 
 mod rehearsal;
+#[cfg(test)]
+mod tests;
 
 use std::{
     convert::Infallible,
@@ -31,6 +33,7 @@ use crate::{control::ClientLegacy, daemon::LinkLegacy, generation, shared::Share
 
 /// Every later release must take over from this one. So the types in [`State`] only grow, a new field gets a
 /// default, and this changes only when an older release could not safely ignore what is new.
+/// `formats/` pins what each release has written.
 const VERSION: u32 = 1;
 
 /// All that a master passes on. It owns `Shared` when it is read, and borrows it when it is written.

@@ -1,6 +1,10 @@
 //! The counters, as Prometheus text, in `turnpike status` and behind the status page.
 
-use std::{collections::BTreeMap, thread, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    thread,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -175,6 +179,16 @@ fn a_site_that_is_removed_loses_its_series_and_stays_in_the_sum() {
     assert!(scrape(&server).keys().all(|series| !series.contains("gone")));
     let status: Value = serde_json::from_str(&server.cli(&["status", "--json"]).stdout).unwrap();
     assert_eq!(status["traffic"]["statuses"][1], serde_json::json!([410, 1]));
+}
+
+#[test]
+fn the_manual_lists_exactly_the_metrics_that_there_are() {
+    let manual = include_str!("../../docs/metrics.md").split("\n## ").nth(1).unwrap();
+    let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('|').next());
+    let listed: BTreeSet<_> = rows.flat_map(|names| names.split('`').step_by(2)).collect();
+    let response = Server::start(WATCH).get("/metrics");
+    let served = response.text().lines().filter_map(|line| line.strip_prefix("# TYPE turnpike_")?.split(' ').next());
+    assert_eq!(listed, served.collect());
 }
 
 #[test]

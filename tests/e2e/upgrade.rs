@@ -61,6 +61,19 @@ fn usr2_executes_what_the_path_leads_to_now() {
 }
 
 #[test]
+fn the_new_binary_is_called_and_answers_as_in_every_release() {
+    let server = started(deployed(), &saying("ok", 1));
+    let script = format!(
+        "#!/bin/sh\necho \"$@\" >>calls\n[ $2 = --rehearse ] || exec {BINARY} \"$@\"\n{BINARY} \"$@\" | tee -a calls\n"
+    );
+    deploy_script(&server, "recorder", &script);
+    assert_eq!(server.cli(&["upgrade"]).code, Some(0));
+    let calls = server.read("calls");
+    let descriptor = calls.strip_prefix("take-over --rehearse\nready to take over\ntake-over ");
+    assert!(descriptor.is_some_and(|number| number.trim_end().parse::<u32>().is_ok()), "{calls}");
+}
+
+#[test]
 fn a_broken_binary_leaves_the_old_one_serving() {
     let server = started(deployed(), &saying("old", 1));
     let (worker, load) = (server.worker(), Load::on(&server.address()));

@@ -2,7 +2,7 @@
 //!
 //! An upgraded master talks to the workers of the release before it, so these types only grow: a new field gets a
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
-//! since two generations have two configs.
+//! since two generations have two configs. `master/upgrade/formats/` pins each message.
 
 use std::{net::SocketAddr, path::PathBuf};
 

@@ -1,0 +1,71 @@
+//! What a release has written, every later one must read, and write again. So no file in `formats/` is ever edited: a
+//! release that adds to a format adds a directory.
+
+use std::{fs, os::unix::net::UnixStream};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use worker::{
+    channel::{ToMaster, ToWorker},
+    metrics::Totals,
+};
+
+use super::*;
+use crate::{child::Link, control::Request, supervisor::Outcome};
+
+/// The file of this name from each release.
+fn pinned(name: &str) -> Vec<String> {
+    let releases = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/master/upgrade/formats")).unwrap();
+    releases.map(|release| fs::read_to_string(release.unwrap().path().join(name)).unwrap()).collect()
+}
+
+/// `new` is `old`, but for keys that it adds.
+fn assert_covers(new: &Value, old: &Value, place: &str) {
+    match old {
+        Value::Object(old) if new.is_object() => {
+            old.iter().for_each(|(key, old)| assert_covers(&new[key], old, &format!("{place}.{key}")));
+        }
+        Value::Array(old) if new.as_array().is_some_and(|new| new.len() == old.len()) => {
+            old.iter().enumerate().for_each(|(index, old)| assert_covers(&new[index], old, place));
+        }
+        _ => assert_eq!(new, old, "at {place}"),
+    }
+}
+
+fn assert_kept<T: Serialize + DeserializeOwned>(name: &str) {
+    for old in serde_json::Deserializer::from_str(&pinned(name).concat()).into_iter().map(Result::unwrap) {
+        let read = T::deserialize(&old).unwrap_or_else(|error| panic!("{name}: {old}: {error}"));
+        assert_covers(&json!(read), &old, name);
+    }
+}
+
+#[test]
+fn the_messages_of_every_release_keep_their_meaning() {
+    assert_kept::<ToWorker>("to_worker.json");
+    assert_kept::<ToMaster>("to_master.json");
+    assert_kept::<Totals>("totals.json");
+    assert_kept::<Request>("requests.json");
+    assert_kept::<Outcome>("outcomes.json");
+}
+
+#[test]
+fn the_state_of_every_release_is_taken_over_whole() {
+    assert_kept::<Source>("sources.json");
+    for text in pinned("state") {
+        let old = serde_json::from_str(text.split_once('\n').unwrap().1).unwrap();
+        assert_covers(&json!(restore(text.as_bytes()).unwrap()), &old, "state");
+    }
+}
+
+#[test]
+fn a_frame_keeps_its_form_and_may_bring_fields_from_a_later_release() {
+    let (mut worker, master) = UnixStream::pair().unwrap();
+    let mut link = Link::new(master.into());
+    link.send(&ToWorker::Ping, vec![memory_file().unwrap().into()]).and_then(|()| link.flush()).unwrap();
+    let mut frame = [0; 12];
+    worker.read_exact(&mut frame).unwrap();
+    assert_eq!(&frame, b"\x01\x01\0\0\0\x06\"ping\"");
+
+    worker.write_all(b"\x01\0\0\0\0\x17{\"counted\":{\"later\":1}}").unwrap();
+    assert_eq!(link.receive().unwrap().unwrap().0, ToMaster::Counted(Box::default()));
+}
