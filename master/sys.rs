@@ -77,6 +77,15 @@ pub fn inherit(descriptor: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
+/// Gives the heap's free pages back to the kernel. By itself, glibc only shortens the heap's end.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` has no precondition.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Has `signal` ignored, or gives it its default effect.
 pub fn set_ignored(signal: Signal, ignored: bool) -> nix::Result<()> {
     let handler = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };

@@ -20,7 +20,7 @@ use crate::{
     logs, shared,
     source::{Source, describe},
     supervisor::{Action, Event, Job, Outcome, Pid, Terms},
-    title,
+    sys, title,
     upgrade::{self, Rehearsal},
 };
 
@@ -70,6 +70,8 @@ impl Daemon {
 
     fn prepare(&mut self, number: u64) -> Result<Terms> {
         let prepared = Generation::prepare(&self.source, number, &self.presence)?;
+        // Or each worker would inherit the pages that the parser has left.
+        sys::trim_heap();
         Ok(self.prepared.insert(prepared).0.terms)
     }
 
@@ -110,6 +112,7 @@ impl Daemon {
         self.shared.ledger.follow(&generation.loaded.plan.config, now());
         title::set(&format!("master, generation {} ({})", generation.number, self.source));
         self.current = Some(generation);
+        sys::trim_heap();
     }
 
     /// Drops what a job has set up and not committed.
