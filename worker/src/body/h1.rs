@@ -21,6 +21,8 @@ use crate::{
 const MIN_SPLICED: u64 = 32 << 10;
 /// Up to this much is gathered in one buffer. More is sent from where it lies.
 const MAX_GATHERED: usize = 8 << 10;
+/// Where nothing can follow a piece, copying it pays only up to this length.
+const MAX_LAST_GATHERED: usize = 2 << 10;
 /// How much of a file is read for one write, where `sendfile` cannot be used.
 const FILE_READ: usize = 64 << 10;
 
@@ -171,9 +173,11 @@ impl Sink for H1Sink<'_> {
             }
             Some(Framing::Close) => {}
         }
+        let ends = self.framing == Some(Framing::Length(0));
+        let most = if ends { MAX_LAST_GATHERED } else { MAX_GATHERED };
         match piece {
-            Piece::Bytes(bytes) if self.output.len() + bytes.len() <= MAX_GATHERED => self.output.push(bytes),
-            Piece::Bytes(bytes) => return self.write(bytes, suffix, false).await,
+            Piece::Bytes(bytes) if self.output.len() + bytes.len() <= most => self.output.push(bytes),
+            Piece::Bytes(bytes) => return self.write(bytes, suffix, ends && self.is_last).await,
             Piece::Pipe(pipe) => {
                 self.write(b"", b"", true).await?;
                 self.output.shrink();

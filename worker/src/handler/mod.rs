@@ -57,7 +57,8 @@ impl Services {
     }
 }
 
-/// Runs the route's action. Handlers with much state are boxed, so that a request for a hot file stays small.
+/// Runs the route's action. Files and the proxy live in the connection's task, whose memory is reused. The rarer
+/// handlers with much state are boxed, to keep that task small.
 pub async fn run(
     services: &'static Services,
     route: &'static Route,
@@ -65,25 +66,19 @@ pub async fn run(
     body: &mut impl Source,
     reply: &mut impl Reply,
 ) -> Result<(), Failure> {
-    match &route.action {
-        Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await,
-        Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await,
+    let upstream = match &route.action {
         Action::Files { root, otherwise } => {
             match (files::run(services, route, root, otherwise, request, reply).await?, otherwise) {
-                (files::Outcome::Missing, Otherwise::Proxy(upstream)) => {
-                    Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await
-                }
-                _ => Ok(()),
+                (files::Outcome::Missing, Otherwise::Proxy(upstream)) => upstream,
+                _ => return Ok(()),
             }
         }
-
-        Action::Proxy(upstream) => {
-            Box::pin(Forwarding::new(services, *upstream, route, request).run(body, reply)).await
-        }
-
-        Action::Php(app) => Box::pin(php::run(services, route, app, request, body, reply)).await,
-
-        Action::Metrics => Box::pin(status::metrics(&services.inquiry, request, reply)).await,
-        Action::Status => Box::pin(status::page(&services.inquiry, request, reply)).await,
-    }
+        Action::Proxy(upstream) => upstream,
+        Action::Php(app) => return Box::pin(php::run(services, route, app, request, body, reply)).await,
+        Action::Redirect { to, status } => return fixed::redirect(to, Status(*status), request, reply).await,
+        Action::Respond { status, body } => return fixed::respond(Status(*status), body.as_deref(), reply).await,
+        Action::Metrics => return Box::pin(status::metrics(&services.inquiry, request, reply)).await,
+        Action::Status => return Box::pin(status::page(&services.inquiry, request, reply)).await,
+    };
+    Forwarding::new(services, *upstream, route, request).run(body, reply).await
 }

@@ -1,6 +1,7 @@
 //! Tasks, the queue of those that are ready, and the budget that keeps each of their turns short.
 
 use std::{
+    any::{Any, TypeId},
     cell::{Cell, RefCell},
     collections::VecDeque,
     future::poll_fn,
@@ -16,6 +17,8 @@ const BUDGET: usize = 1 << 20;
 const COST_OF_OPERATION: usize = BUDGET / 32;
 /// Bounds a turn in which tasks keep waking each other.
 const POLLS_PER_TURN: usize = 2048;
+/// How many ended tasks of one type are kept for their memory.
+const MAX_SPARE: usize = 256;
 
 thread_local! {
     static TASKS: RefCell<Tasks> = const { RefCell::new(Tasks::new()) };
@@ -54,11 +57,14 @@ impl Wake for TaskId {
     }
 }
 
-type Task = Pin<Box<dyn Future<Output = ()>>>;
+/// A pinned future whose type can be found out again.
+trait Task: Any + Future<Output = ()> + Unpin {}
+
+impl<F: Future<Output = ()> + 'static> Task for Pin<Box<F>> {}
 
 /// Its task and waker are taken out while the task runs.
 struct Slot {
-    task: Option<Task>,
+    task: Option<Box<dyn Task>>,
     waker: Option<Waker>,
     queued: bool,
 }
@@ -69,11 +75,13 @@ struct Tasks {
     ready: VecDeque<TaskId>,
     /// Tasks that have used up this turn.
     yielded: Vec<TaskId>,
+    /// Ended tasks, for each type that `start` has been given.
+    spare: Vec<(TypeId, Vec<Box<dyn Task>>)>,
 }
 
 impl Tasks {
     const fn new() -> Self {
-        Self { slots: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), yielded: Vec::new() }
+        Self { slots: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), yielded: Vec::new(), spare: Vec::new() }
     }
 
     fn slot(&mut self, id: TaskId) -> &mut Slot {
@@ -86,48 +94,50 @@ impl Tasks {
             TaskId(self.slots.len() as u32 - 1)
         })
     }
+
+    fn take_spare(&mut self, kind: TypeId) -> Option<Box<dyn Task>> {
+        if let Some((_, spare)) = self.spare.iter_mut().find(|(other, _)| *other == kind) {
+            return spare.pop();
+        }
+        self.spare.push((kind, Vec::new()));
+        None
+    }
+
+    /// Gives the task back if it is not wanted.
+    fn keep_spare(&mut self, task: Box<dyn Task>) -> Option<Box<dyn Task>> {
+        let kind = (&*task as &dyn Any).type_id();
+        match self.spare.iter_mut().find(|(other, spare)| *other == kind && spare.len() < MAX_SPARE) {
+            Some((_, spare)) => spare.push(task),
+            None => return Some(task),
+        }
+        None
+    }
 }
 
 /// Runs `task` later in this turn.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     let id = TASKS.with_borrow_mut(|tasks| {
         let id = tasks.claim();
-        tasks.slot(id).task = Some(Box::pin(task));
+        tasks.slot(id).task = Some(Box::new(Box::pin(task)));
         id
     });
     id.wake();
 }
 
-/// Starts tasks of one type on the spot. Most end without a wait, and then the next one takes over their memory.
-pub struct Starter<F> {
-    spare: Option<Pin<Box<F>>>,
-}
-
-impl<F> Default for Starter<F> {
-    fn default() -> Self {
-        Self { spare: None }
-    }
-}
-
-impl<F: Future<Output = ()> + 'static> Starter<F> {
-    /// Runs `task` until it first waits, and leaves the rest to the loop.
-    ///
-    /// Inlined, so that the task is built in its place, and not copied there with all its room for later states.
-    #[inline(always)]
-    pub fn start(&mut self, task: impl FnOnce() -> F) {
-        let mut task = match self.spare.take() {
-            Some(mut spare) => {
-                spare.set(task());
-                spare
-            }
-            None => Box::pin(task()),
-        };
-        let id = TASKS.with_borrow_mut(Tasks::claim);
-        match poll(id, task.as_mut()) {
-            Poll::Ready(()) => self.spare = Some(task),
-            Poll::Pending => TASKS.with_borrow_mut(|tasks| tasks.slot(id).task = Some(task)),
+/// Runs a task until it first waits, and leaves the rest to the loop. It takes over the memory of an ended one.
+///
+/// Inlined, so that the task is built in its place, and not copied there with all its room for later states.
+#[inline(always)]
+pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
+    let (id, spare) = TASKS.with_borrow_mut(|tasks| (tasks.claim(), tasks.take_spare(TypeId::of::<Pin<Box<F>>>())));
+    let task = match spare.and_then(|spare| (spare as Box<dyn Any>).downcast::<Pin<Box<F>>>().ok()) {
+        Some(mut spare) => {
+            spare.set(task());
+            spare
         }
-    }
+        None => Box::new(Box::pin(task())),
+    };
+    poll(id, task);
 }
 
 /// Runs the tasks that are ready, and those that they wake. Returns whether some are left for the next turn.
@@ -143,29 +153,30 @@ pub(super) fn run_ready() -> bool {
             Some((id, slot.task.take()))
         });
         let Some((id, task)) = next else { break };
-        if let Some(mut task) = task
-            && poll(id, task.as_mut()).is_pending()
-        {
-            TASKS.with_borrow_mut(|tasks| tasks.slot(id).task = Some(task));
+        if let Some(task) = task {
+            poll(id, task);
         }
     }
     TASKS.with_borrow(|tasks| !tasks.ready.is_empty() || !tasks.yielded.is_empty())
 }
 
 /// Gives a task one turn with a full budget, and frees its slot if it ends.
-fn poll<F: Future<Output = ()> + ?Sized>(id: TaskId, task: Pin<&mut F>) -> Poll<()> {
+fn poll(id: TaskId, mut task: Box<dyn Task>) {
     let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
     let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET));
-    let poll = task.poll(&mut Context::from_waker(&waker));
+    let poll = Pin::new(&mut *task).poll(&mut Context::from_waker(&waker));
     CURRENT.set(outer.0);
     BUDGET_LEFT.set(outer.1);
-    TASKS.with_borrow_mut(|tasks| {
+    let unwanted = TASKS.with_borrow_mut(|tasks| {
         tasks.slot(id).waker = Some(waker);
-        if poll.is_ready() {
-            tasks.vacant.push(id);
+        if poll.is_pending() {
+            return tasks.slot(id).task.replace(task);
         }
+        tasks.vacant.push(id);
+        tasks.keep_spare(task)
     });
-    poll
+    // Only now, since what it holds may wake other tasks.
+    drop(unwanted);
 }
 
 /// Charges the running task for one operation on so many bytes.

@@ -11,7 +11,7 @@ use crate::{
     metrics,
     net::{self, Listener},
     phase::{self, Phase},
-    runtime::{self, Starter},
+    runtime,
 };
 
 const ACCEPTS_PER_TURN: usize = 64;
@@ -29,8 +29,7 @@ enum Queue {
 
 pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
     let _busy = connections.hold_exit();
-    let mut starter = Starter::default();
-    let mut turn = || {
+    let turn = || {
         for _ in 0..ACCEPTS_PER_TURN {
             if connections.is_full() {
                 if !socket.has_queue() {
@@ -49,7 +48,7 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
                 Ok(None) => return Queue::Empty,
                 Ok(Some((stream, peer))) => {
                     metrics::accepted_connection();
-                    starter.start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
+                    runtime::start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
                 }
                 Err(error) if net::is_shortage(&error) => {
                     if !socket.has_queue() {

@@ -14,7 +14,7 @@ use crate::{
     front::{self, Connection, Parting, Stage},
     handler::Services,
     phase::{self, Phase},
-    runtime::{self, Event, Starter, Time},
+    runtime::{self, Event, Time},
 };
 
 /// How many parked connections are woken or closed before other tasks get their turn.
@@ -125,13 +125,12 @@ impl Connections {
     }
 
     async fn wake_stirred(&'static self) {
-        let mut starter = Starter::default();
         loop {
             for _ in 0..BATCH {
                 let fd = runtime::next_stirred().await;
                 let connection = self.lot.borrow_mut().remove(fd);
                 if let Some(connection) = connection {
-                    starter.start(|| self.attend(connection));
+                    runtime::start(|| self.attend(connection));
                 }
             }
             runtime::yield_now().await;

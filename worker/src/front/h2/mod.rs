@@ -27,7 +27,7 @@ use crate::{
     log::log,
     net::Transport,
     phase::{self, Phase},
-    runtime::{self, Buffer, Starter, Time},
+    runtime::{self, Buffer, Time},
 };
 
 const MAX_STREAMS: usize = 128;
@@ -177,7 +177,6 @@ impl Session<'_> {
 
     /// Reads and writes frames, and starts a task for each new stream. Ready once the connection is over.
     fn poll_streams(&mut self, context: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        let mut starter = Starter::default();
         loop {
             // A new client gets its first request in, since not all of them would try again.
             if phase::current() != Phase::Serving && self.streams.started() > 0 {
@@ -187,7 +186,7 @@ impl Session<'_> {
                 return self.h2.poll_closed(context);
             }
             let Some((request, respond)) = ready!(self.h2.poll_accept(context)?) else { return Poll::Ready(Ok(())) };
-            starter.start(|| self.streams.answer(request, respond));
+            runtime::start(|| self.streams.answer(request, respond));
         }
     }
 
