@@ -19,6 +19,8 @@ mod phase;
 
 pub mod log;
 
+mod preload;
+
 mod net;
 
 mod fs;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use conf::{Config, Report};
 use foldhash::HashMap;
 
-use super::preload;
+use crate::preload;
 
 const MAX_MEBIBYTES: u64 = 1;
 
@@ -18,7 +18,7 @@ impl ErrorPages {
         for page in config.all_settings().flat_map(|settings| &settings.error_pages) {
             let path = &page.file.path;
             if !pages.contains_key(path) {
-                let bytes = preload(path, MAX_MEBIBYTES).unwrap_or_else(|error| {
+                let bytes = preload::bytes(path, MAX_MEBIBYTES).unwrap_or_else(|error| {
                     let message = format!("cannot read the error page {}: {error}", path.display());
                     report.push(config.error(page.file.origin, message));
                     Vec::new()

@@ -6,7 +6,6 @@ mod md5_crypt;
 use std::{
     collections::hash_map::Entry,
     hint::black_box,
-    io,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +13,7 @@ use conf::{Config, FileRef, Report};
 use foldhash::HashMap;
 
 use self::hash::Hash;
-use crate::fs::preload;
+use crate::preload;
 
 const MAX_MEBIBYTES: u64 = 64;
 /// A file that is no password file has a fault in each line, and a few of them say enough.
@@ -66,14 +65,14 @@ impl Passwords {
     fn read(file: &FileRef, config: &Config, report: &mut Report) -> Self {
         let path = file.path.display();
         let mut passwords = Self::default();
-        let text = match read_text(&file.path) {
+        let text = match preload::text(&file.path, MAX_MEBIBYTES) {
             Ok(text) => text,
             Err(cause) => {
                 report.push(config.error(file.origin, format!("cannot read the password file {path}: {cause}")));
                 return passwords;
             }
         };
-        let lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).split(|&byte| byte == b'\n');
+        let lines = text.split(|&byte| byte == b'\n');
         let entries = (1..).zip(lines.map(<[u8]>::trim_ascii)).filter(|(_, line)| !matches!(line, [] | [b'#', ..]));
         let faults = entries.filter_map(|(number, line)| Some((number, passwords.add(line).err()?)));
         let faults: Vec<_> = faults.collect();
@@ -105,14 +104,6 @@ impl Passwords {
             Entry::Occupied(_) => return Err("an earlier line gives this user another password"),
         }
         Ok(())
-    }
-}
-
-fn read_text(path: &Path) -> io::Result<Vec<u8>> {
-    let text = preload(path, MAX_MEBIBYTES)?;
-    match text[..] {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(io::Error::other("it is in UTF-16; save it as UTF-8")),
-        _ => Ok(text),
     }
 }
 

@@ -1,14 +1,16 @@
 //! Certificates and keys from PEM files, as tools write them and editors leave them.
 
-use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
+use std::path::Path;
 
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer,
     pem::{Error, PemObject},
 };
 
+use crate::preload;
+
 /// Twenty times a bundle of all public authorities.
-const MAX_SIZE: u64 = 4 << 20;
+const MAX_MEBIBYTES: u64 = 4;
 
 /// What is wrong with a file, in words that follow its name, and how to mend it.
 pub struct Fault(pub String, pub &'static str);
@@ -54,18 +56,7 @@ fn damaged(error: Error) -> Fault {
 
 /// The text without byte order marks and indents, and with a line break where `cat` has joined two files without one.
 fn read(path: &Path) -> Result<String, Fault> {
-    let mut bytes = Vec::new();
-    // A FIFO must not hold the master up.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    if let Err(error) = file.and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes)) {
-        return Err(Fault(format!("cannot be read: {error}"), ""));
-    }
-    if bytes.len() as u64 > MAX_SIZE {
-        return Err(Fault(format!("is larger than {} MiB, the limit for a PEM file", MAX_SIZE >> 20), ""));
-    }
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes[..] {
-        return Err(Fault("is in UTF-16".into(), "save it as UTF-8"));
-    }
+    let bytes = preload::text(path, MAX_MEBIBYTES).map_err(|error| Fault(format!("cannot be read: {error}"), ""))?;
     let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
     Ok(text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect())
 }
