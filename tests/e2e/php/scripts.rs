@@ -94,6 +94,20 @@ fn a_script_is_told_of_its_request() {
 }
 
 #[test]
+fn a_script_is_told_both_ends_of_the_connection() {
+    let app = App::listen().echoing_cgi();
+    let server = Setup::new()
+        .file("www/index.php", SOURCE)
+        .var("APP", app.address())
+        .start("[server]\ntrusted_proxies = '127.0.0.1'\n[[site.route]]\nroot = 'www'\nphp = '$APP'");
+    let mut conn = server.connect();
+    let (direct, relayed) = (conn.get("/"), conn.ask("GET /", &["X-Forwarded-For: 192.0.2.7"], ""));
+    let port = conn.into_stream().local_addr().unwrap().as_socket().unwrap().port().to_string();
+    assert_eq!((direct.param("SERVER_ADDR"), direct.param("REMOTE_PORT")), (Some("127.0.0.1"), Some(&*port)));
+    assert_eq!((relayed.param("SERVER_ADDR"), relayed.param("REMOTE_PORT")), (Some("127.0.0.1"), None));
+}
+
+#[test]
 fn a_client_cannot_set_a_variable_that_is_not_its_own() {
     let app = App::listen().echoing_cgi();
     let forged = ["Proxy", "X_Real_IP", "X.Real.IP", "X-Real-IP", "X_Token", "Content_Type", "X-Original-URL"];

@@ -8,6 +8,8 @@ use std::{
     future::poll_fn,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::NonZeroU16,
+    os::fd::{AsFd, AsRawFd},
 };
 
 use conf::Listener;
@@ -67,6 +69,8 @@ impl Connection {
 
     fn client(&self) -> Client {
         let mut client = Client::new(self.ip(), self.stream.plain().is_none());
+        client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
+        client.socket = Some(self.stream.io().as_fd().as_raw_fd());
         if let Some(certified) = self.stream.certified() {
             (client.client_ca, client.subject) = (Some(certified.client_ca), Some(certified.subject.clone()));
         }

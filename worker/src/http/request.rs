@@ -4,7 +4,9 @@ use std::{
     borrow::Cow,
     cell::{OnceCell, RefCell},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    num::NonZeroU16,
     ops::Range,
+    os::fd::RawFd,
     rc::Rc,
     time::Duration,
 };
@@ -69,6 +71,10 @@ impl Version {
 pub struct Client {
     /// The other end of the connection, or whom its PROXY header named.
     pub peer: IpAddr,
+    /// The peer's port. A unix socket has none.
+    pub port: Option<NonZeroU16>,
+    /// The connection, which outlives its requests. It is here so that only those who need our own address ask for it.
+    pub socket: Option<RawFd>,
     /// Whether the peer is one of `server.trusted_proxies`.
     pub trusted: bool,
     /// The peer, or whom a trusted peer speaks for.
@@ -83,7 +89,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(peer: IpAddr, https: bool) -> Self {
-        Self { peer, trusted: false, ip: peer, https, client_ca: None, subject: None }
+        Self { peer, port: None, socket: None, trusted: false, ip: peer, https, client_ca: None, subject: None }
     }
 
     pub fn scheme(&self) -> &'static str {

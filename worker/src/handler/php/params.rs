@@ -1,8 +1,12 @@
 //! What a script is told of its request: the variables of RFC 3875, and those that PHP applications expect beside them.
 
-use std::os::unix::ffi::OsStrExt;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    os::{fd::RawFd, unix::ffi::OsStrExt},
+};
 
 use conf::{Php, Rewrite, Route};
+use nix::sys::socket::{SockaddrStorage, getsockname};
 
 use super::Script;
 use crate::{
@@ -47,6 +51,12 @@ pub fn params(
     if let Some(length @ 1..) = length {
         params.set("CONTENT_LENGTH", length.to_string());
     }
+    if let Some(port) = client.port.filter(|_| client.ip == client.peer) {
+        params.set("REMOTE_PORT", port.to_string());
+    }
+    if let Some(address) = client.socket.and_then(own_address) {
+        params.set("SERVER_ADDR", address.to_string());
+    }
     if client.https {
         params.set("HTTPS", "on");
     }
@@ -56,6 +66,16 @@ pub fn params(
     }
     php.params.iter().for_each(|(name, value)| params.set(name, template::text(value, request)));
     if params.fit_records() { Ok(params) } else { Err(TOO_LONG.into()) }
+}
+
+/// Both ends of a unix socket are on this machine.
+fn own_address(socket: RawFd) -> Option<IpAddr> {
+    let own: SockaddrStorage = getsockname(socket).ok()?;
+    Some(match (own.as_sockaddr_in(), own.as_sockaddr_in6()) {
+        (Some(v4), _) => v4.ip().into(),
+        (_, Some(v6)) => v6.ip().to_canonical(),
+        _ => Ipv4Addr::LOCALHOST.into(),
+    })
 }
 
 /// Applications learn from SCRIPT_NAME where they are mounted, so it keeps what `strip_prefix` has dropped.
