@@ -187,7 +187,7 @@ pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: fa
     preset("slow_start", Duration, "0s", "The time over which a recovered server's share grows"),
     key("keepalive", OrFalse(&Shape::Table(&KEEPALIVE)), "Idle connections, per worker and server; `false` keeps none"),
     preset("resolve_every", Duration, "10s", "How often names are looked up. After a failure the last answer stays"),
-    key("tls", Shape::Table(&UPSTREAM_TLS), "For `https://` servers"),
+    key("tls", Shape::Table(&UPSTREAM_TLS), "For `https://` servers, which those with no scheme then are too"),
 ]};
 
 pub static UPSTREAM_SERVER: Table = Table { name: "an upstream's server", takes_settings: false, keys: &[

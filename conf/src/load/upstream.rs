@@ -5,19 +5,23 @@ use crate::{
     read::{Fields, Node, Place, Scheme},
 };
 
-/// Reads a named upstream, and the scheme that its servers are written with.
+/// Reads a named upstream, and the scheme that its servers are written with or that its `tls` implies.
 pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
     let fields = node.fields(&keys::UPSTREAM);
     let listed = fields.require("servers").and_then(|servers| servers.non_empty_list(server)).unwrap_or_default();
-    let scheme = listed.iter().find_map(|(_, scheme, _)| *scheme);
-    let spoken = |scheme: Option<Scheme>| scheme.unwrap_or(Scheme::Http);
+    let implied = fields.get("tls").map(|_| Scheme::Https);
+    let scheme = listed.iter().find_map(|(_, scheme, _)| *scheme).or(implied);
+    let spoken = |scheme: Option<Scheme>| scheme.or(implied).unwrap_or(Scheme::Http);
     if let Some((_, first, _)) = listed.first() {
         for (_, other, node) in listed.iter().filter(|(_, other, _)| spoken(*other) != spoken(*first)) {
             let message = format!("one upstream cannot mix {} and {} servers", spoken(*first), spoken(*other));
-            node.error(message, "write the same scheme before each address; with none, it is http://");
+            node.error(
+                message,
+                "write the same scheme before each address; with none, it is http:// unless there is `tls`",
+            );
         }
         if scheme != Some(Scheme::Https) {
-            fields.forbid(&["tls"], "servers that start with https://");
+            fields.forbid(&["tls"], "servers that start with https:// or have no scheme");
         }
         if listed.iter().all(|(server, ..)| server.backup) {
             node.error("every server of this upstream is a `backup`", "at least one must not be");

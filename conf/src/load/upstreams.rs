@@ -62,7 +62,10 @@ impl Upstreams {
     pub fn for_php(&mut self, node: Node, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
         if let Some(scheme) = self.list[index].scheme {
-            return node.refuse(format!("`php` speaks FastCGI, not {scheme}"), "write the address with no scheme");
+            return node.refuse(
+                format!("`php` speaks FastCGI, not {scheme}"),
+                "write the address with no scheme and no `tls`",
+            );
         }
         self.claim(node, index, true, groups)
     }

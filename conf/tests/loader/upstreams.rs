@@ -78,7 +78,7 @@ fn faulty_upstreams_are_refused() {
             ("servers = ['https://a', 'b:443']", "cannot mix https:// and http://"),
             ("servers = { address = ':1', backup = true }", "every server"),
             ("servers = { address = ':1', weight = 0 }", "from 1 to 1000"),
-            ("servers = ':1'\ntls.verify = false", "servers that start with https://"),
+            ("servers = 'http://a'\ntls.verify = false", "servers that start with https://"),
             ("servers = 'https://a'\ntls.cert = 'c'", "works only with `key`"),
             ("servers = 'https://unix:/a'", "needs a name to verify"),
             ("servers = ':1'\nhash = '{uri}'", "works only with `balance"),
@@ -113,4 +113,12 @@ fn faulty_references_to_upstreams_are_refused() {
         ],
     );
     warns(route, &[("prefix = '/api'\nproxy = 'http://a:1/'", "does not strip the prefix")]);
+}
+
+#[test]
+fn tls_makes_servers_with_no_scheme_speak_it() {
+    for servers in ["'a:8443'", "['a:8443', 'https://b']"] {
+        let config = load(&with_site(&format!("[upstream.app]\nservers = {servers}\ntls = {{ ca = 'ca.pem' }}")));
+        assert!(matches!(config.upstreams[0].protocol, Protocol::Https(_)), "{servers}");
+    }
 }
