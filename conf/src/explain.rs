@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use regex::bytes::Regex;
-
 use crate::{
-    Config, Matcher, Origin,
+    Config, Matcher, Origin, Pattern,
     keys::{Key, SETTINGS, Shape},
     read::Node,
 };
@@ -70,6 +68,7 @@ impl Config {
         let scope = |route: Option<usize>| Scope::Site(site as u32, route.map(|route| route as u32));
         let scopes = [Some(Scope::Defaults), Some(scope(None)), route.map(|_| scope(route))];
         let written: Vec<_> = scopes.into_iter().flatten().flat_map(|scope| self.written_in(scope)).collect();
+        let settings = route.map_or(&self.sites[site].settings, |route| &self.sites[site].routes[route].settings);
         let mut all = Vec::new();
         for setting in SETTINGS.keys {
             let mut merged: Vec<&Written> = Vec::new();
@@ -79,6 +78,12 @@ impl Config {
             }
             all.extend(merged.iter().map(|set| in_force(setting, set.inner.as_deref(), &set.value, Some(set.origin))));
             all.extend(defaults(setting, &merged));
+            // This default follows from the rate.
+            if let Some(limit) = settings.rate_limit.as_ref().filter(|_| setting.name == "rate_limit")
+                && merged.iter().all(|set| set.inner.as_deref() != Some("burst"))
+            {
+                all.push(in_force(setting, Some("burst"), &limit.burst.to_string(), None));
+            }
         }
         all
     }
@@ -111,7 +116,7 @@ fn in_force(setting: &Key, inner: Option<&str>, value: &str, origin: Option<Orig
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| format!("{text:?}");
-        let patterns = |list: &[Regex]| list.iter().map(|regex| format!("'{regex}'")).collect();
+        let patterns = |list: &[Pattern]| list.iter().map(|regex| format!("'{regex}'")).collect();
         let (key, values): (String, Vec<String>) = match self {
             Self::Path(list) => ("path".into(), list.iter().map(|path| quoted(path)).collect()),
             Self::Prefix(list) => {

@@ -1,11 +1,13 @@
 //! What a route matches.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::{
-    Matcher,
+    Matcher, Pattern,
     read::{Fault, Fields, Node, is_token},
 };
 
@@ -14,7 +16,7 @@ const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// The patterns compiled so far, by their text.
 #[derive(Default)]
-pub(super) struct Patterns(HashMap<String, Regex>);
+pub(super) struct Patterns(HashMap<String, Pattern>);
 
 impl Patterns {
     /// A route's matchers, the cheap ones first.
@@ -46,11 +48,11 @@ impl Patterns {
         })
     }
 
-    fn list(&mut self, node: Node) -> Option<Vec<Regex>> {
+    fn list(&mut self, node: Node) -> Option<Vec<Pattern>> {
         node.non_empty_list(|item| {
             let pattern = item.text()?;
             if !self.0.contains_key(pattern) {
-                self.0.insert(pattern.into(), item.check(compile(pattern))?);
+                self.0.insert(pattern.into(), Arc::new(item.check(compile(pattern))?));
             }
             self.0.get(pattern).cloned()
         })

@@ -1,9 +1,8 @@
 //! Finding routes that can never match. It may miss one, but it never blames a route that can.
 
 use foldhash::HashMap;
-use regex::bytes::Regex;
 
-use crate::{Matcher, Route, read::Context};
+use crate::{Matcher, Pattern, Route, read::Context};
 
 /// How many routes with further conditions are remembered for one path. This keeps the check linear.
 const MAX_CANDIDATES: usize = 32;
@@ -94,7 +93,7 @@ fn is_narrower(narrow: &Matcher, wide: &Matcher) -> bool {
     fn within<T>(narrow: &[T], wide: &[T], covers: impl Fn(&T, &T) -> bool) -> bool {
         narrow.len() * wide.len() <= MAX_COMPARISONS && narrow.iter().all(|n| wide.iter().any(|w| covers(w, n)))
     }
-    let same_patterns = |narrow: &[Regex], wide| within(narrow, wide, |w, n| w.as_str() == n.as_str());
+    let same_patterns = |narrow: &[Pattern], wide| within(narrow, wide, |w, n| w.as_str() == n.as_str());
     match (narrow, wide) {
         (Matcher::Ext(narrow), Matcher::Ext(wide)) => within(narrow, wide, |w, n| n.ends_with(w)),
         (Matcher::Methods(narrow), Matcher::Methods(wide)) => within(narrow, wide, |w, n| w == n),

@@ -9,7 +9,7 @@ use super::{
     settings::{Layer, Position},
 };
 use crate::{
-    ListenAddress, Matcher, Route, Site, SiteTls,
+    ListenAddress, Matcher, Route, Shortlist, Site, SiteTls,
     explain::Scope,
     keys,
     read::{Fields, Node},
@@ -56,6 +56,7 @@ impl Loader {
             hosts,
             tls,
             https_redirect,
+            shortlist: Shortlist::new(&routes),
             routes,
             settings: layer.settings,
             identity_headers,

@@ -4,7 +4,7 @@ use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{FileRef, Origin, Route, Settings};
+use super::{FileRef, Origin, Route, Settings, Shortlist};
 
 /// One address to accept connections on.
 #[derive(Debug)]
@@ -92,6 +92,7 @@ pub struct Site {
     pub https_redirect: Option<u16>,
     /// In file order.
     pub routes: Vec<Route>,
+    pub(crate) shortlist: Shortlist,
     /// What holds for a request that finds no route.
     pub settings: Arc<Settings>,
     /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.

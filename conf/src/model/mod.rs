@@ -4,6 +4,7 @@ mod listener;
 mod route;
 mod server;
 mod settings;
+mod shortlist;
 mod template;
 mod upstream;
 
@@ -11,6 +12,7 @@ pub use listener::*;
 pub use route::*;
 pub use server::*;
 pub use settings::*;
+pub(crate) use shortlist::Shortlist;
 pub use template::*;
 pub use upstream::*;
 

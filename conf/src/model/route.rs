@@ -36,12 +36,20 @@ pub enum Matcher {
     /// The client's network.
     Client(Vec<IpNet>),
     /// A pattern for the decoded path, whose groups become `{1}` to `{9}`.
-    Regex(Vec<Regex>),
+    Regex(Vec<Pattern>),
     /// A header's name, and patterns for its value.
-    Header(String, Vec<Regex>),
+    Header(String, Vec<Pattern>),
     /// A query parameter's name, and patterns for its decoded value.
-    Query(String, Vec<Regex>),
+    Query(String, Vec<Pattern>),
 }
+
+impl Matcher {
+    /// `/a.php/more` runs `/a.php`, so a `path` or `ext` that ends like this must match with PATH_INFO too.
+    pub const SCRIPT: &str = ".php";
+}
+
+/// Shared by all routes that have the same text, since each clone of a `Regex` grows its own search cache.
+pub type Pattern = Arc<Regex>;
 
 /// A change to the path.
 #[derive(Debug)]

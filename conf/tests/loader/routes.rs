@@ -170,3 +170,36 @@ fn a_catch_all_is_noticed_behind_thousands_of_routes() {
     let (_, warnings) = Dir::new().try_load(routes(&format!("{many} | path = '/late'"))).unwrap();
     assert_eq!(warnings.iter().count(), 1);
 }
+
+#[test]
+fn a_route_is_a_candidate_once_for_each_path_that_it_may_match() {
+    for (matcher, taken, ruled_out) in [
+        ("path = ['/', '/a/x.txt']", &["/", "/a/x.txt"][..], &["*"][..]),
+        ("path = '/a.php'", &["/a.php", "/a.php/more"], &["/a.txt"]),
+        ("prefix = ['/a', '/a/b', '/api/v1']", &["/a", "/a/b", "/api/v1/x"], &["/", "/b", "/bpi/v2"]),
+        ("prefix = '/'", &["/", "/x"], &[]),
+        ("ext = ['c', 'js', 'woff2', 'é']", &["/.c", "/a.JS", "/a.WoFF2", "/a.é"], &["/", "/a.json", "/a.js/"]),
+        ("ext = ['js', 'php']", &["/a.PHP/more"], &[]),
+        ("regex = '^/größe/(.*)'", &["/größe/"], &["/", "/grosse/x"]),
+        ("regex = '^/ab?c*'", &["/a"], &["/b"]),
+        ("regex = '^/a|^/b|c'", &["/b", "/xc"], &[]),
+        ("regex = ['^/a', 'b']", &["/xb"], &[]),
+        ("regex = '(?i)^/abc'", &["/ABC"], &[]),
+        ("regex = '(?m)^/a'", &["/x\n/a"], &[]),
+        ("methods = 'GET'", &["/"], &[]),
+    ] {
+        let config = crate::load(&answering(matcher));
+        for (path, count) in taken.iter().map(|path| (path, 1)).chain(ruled_out.iter().map(|path| (path, 0))) {
+            assert_eq!(config.sites[0].candidates(path.as_bytes()).count(), count, "{matcher} {path}");
+        }
+    }
+}
+
+#[test]
+fn routes_share_a_pattern() {
+    let config =
+        crate::load(&(answering("regex = 'a'\nmethods = 'GET'") + "[[site.route]]\nregex = 'a'\nrespond = 204"));
+    let last_matchers: Vec<_> = config.sites[0].routes.iter().filter_map(|route| route.matchers.last()).collect();
+    let [Matcher::Regex(first), Matcher::Regex(second)] = last_matchers[..] else { panic!() };
+    assert!(std::sync::Arc::ptr_eq(&first[0], &second[0]));
+}

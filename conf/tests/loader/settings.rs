@@ -137,6 +137,15 @@ fn explain_gives_each_setting_with_its_line() {
 }
 
 #[test]
+fn explain_gives_a_burst_that_follows_from_the_rate() {
+    let bursts = |site| -> Vec<_> {
+        let all = layers("", site, "rate_limit.rate = '50/s'").settings_in_force(0, Some(0));
+        all.into_iter().filter(|each| each.key == "rate_limit.burst").map(|each| each.value).collect()
+    };
+    assert_eq!([bursts(""), bursts("rate_limit = { rate = '1/s', burst = 7 }")], [["50"], ["7"]]);
+}
+
+#[test]
 fn faulty_settings_are_refused() {
     let many: String = (0..101).map(|number| format!("response_headers.H{number} = 1\n")).collect();
     refuses(

@@ -51,7 +51,7 @@ impl<'a> Choice<'a> {
         if !site.identity_headers.is_empty() {
             forward_auth::disown(&site.identity_headers, &mut request.fields);
         }
-        self.route = site.routes.iter().find(|route| route::mismatch(route, request).is_none());
+        self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
         if !meets_client_ca && !self.route.is_some_and(|route| route::answers_acme_challenge(route, request)) {
             return Err(NO_CERTIFICATE.into());
         }

@@ -8,9 +8,6 @@ use crate::http::{Method, Refusal, Request, Uri, template};
 /// Certificate authorities fetch this over plain HTTP (RFC 8555 section 8.3).
 const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
-/// `/a.php/more` runs `/a.php`, so a `path` or `ext` for a script must match with PATH_INFO too.
-const SCRIPT: &str = ".php";
-
 /// Where `https_redirect` sends this request.
 pub fn https_location(site: &Site, request: &Request) -> Option<String> {
     let port = site.https_redirect.filter(|_| !request.client.https)?;
@@ -43,12 +40,12 @@ pub fn answers_acme_challenge(route: &Route, request: &Request) -> bool {
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
     let path = request.uri.decoded();
     route.matchers.iter().find(|matcher| !match matcher {
-        Matcher::Path(paths) => paths
-            .iter()
-            .any(|wanted| wanted.as_bytes() == path || wanted.ends_with(SCRIPT) && request.uri.is_under(wanted)),
+        Matcher::Path(paths) => paths.iter().any(|wanted| {
+            wanted.as_bytes() == path || wanted.ends_with(Matcher::SCRIPT) && request.uri.is_under(wanted)
+        }),
         Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| request.uri.is_under(prefix)),
         Matcher::Ext(extensions) => extensions.iter().any(|extension| match extension.as_str() {
-            SCRIPT => path.split(|&byte| byte == b'/').any(|segment| has_extension(segment, SCRIPT)),
+            Matcher::SCRIPT => path.split(|&byte| byte == b'/').any(|segment| has_extension(segment, Matcher::SCRIPT)),
             extension => has_extension(path, extension),
         }),
         Matcher::Methods(methods) => methods.iter().any(|method| method.eq_ignore_ascii_case(request.method.as_str())),
