@@ -4,7 +4,11 @@ use std::{env, fmt, path::PathBuf, process::Command};
 
 use clap::ValueEnum;
 
-use crate::{harness::BINARY, workload::Workload};
+use crate::{
+    harness::BINARY,
+    sites,
+    workload::{Kind, Workload},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub enum Contender {
@@ -81,12 +85,11 @@ fn turnpike(workload: &Workload) -> String {
     let access = if workload.log { "'$OWN.log'" } else { "false" };
     let listen = if workload.has_tls() { "tls = { cert = 'cert.pem', key = 'key.pem' }\nlisten_tls" } else { "listen" };
     let action = if workload.proxy { "proxy = '127.0.0.1:$ORIGIN'" } else { "root = 'www'" };
-    format!(
-        "[server]\nworkers = 1\ncontrol_socket = '$OWN.sock'
-         [log]\naccess = {access}
-         [[site]]\n{listen} = '127.0.0.1:$LISTEN'
-         [[site.route]]\n{action}\n"
-    )
+    let sites = match workload.kind {
+        Kind::ManySites => sites::config(),
+        _ => format!("[[site]]\n{listen} = '127.0.0.1:$LISTEN'\n[[site.route]]\n{action}\n"),
+    };
+    format!("[server]\nworkers = 1\ncontrol_socket = '$OWN.sock'\n[log]\naccess = {access}\n{sites}")
 }
 
 fn nginx(workload: &Workload) -> String {

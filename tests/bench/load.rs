@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     client::Client,
     rig::Rig,
-    workload::{Kind, MANY, Protocol, Workload},
+    workload::{Kind, MANY, Protocol, SITES, Workload},
 };
 
 /// What the load generator saw in its second.
@@ -39,21 +39,23 @@ done = function(summary, latency)
 end
 ";
 
-/// Has wrk go through all the files in a scattered order, with requests that it made beforehand.
+/// Has wrk go through COUNT files or hosts in a scattered order, with requests that it made beforehand.
 const SCATTER: &str = "
 local requests, at = {}, 0
 init = function()
-  for n = 0, FILES - 1 do requests[n] = wrk.format('GET', '/' .. n .. '.html') end
+  for n = 0, COUNT - 1 do requests[n] = wrk.format('GET', REQUEST) end
 end
 request = function()
-  at = (at + 2711) % FILES
+  at = (at + 2711) % COUNT
   return requests[at]
 end
 ";
 
 fn wrk(rig: &Rig, kind: Kind, url: &str) -> Result<Tally> {
+    let scatter = |count: usize, request| SCATTER.replace("COUNT", &count.to_string()).replace("REQUEST", request);
     let requests = match kind {
-        Kind::ManyFiles => &SCATTER.replace("FILES", &MANY.to_string()),
+        Kind::ManyFiles => &scatter(MANY, "'/' .. n .. '.html'"),
+        Kind::ManySites => &scatter(SITES, "wrk.path, { Host = 'site' .. n .. '.test' }"),
         Kind::Close => "wrk.headers['Connection'] = 'close'",
         _ => "",
     };

@@ -12,6 +12,7 @@ mod idle;
 mod load;
 mod race;
 mod rig;
+mod sites;
 mod workload;
 
 use anyhow::{Result, ensure};
@@ -63,6 +64,7 @@ fn main() -> Result<()> {
     };
     let (idle, races): (Vec<_>, Vec<_>) =
         WORKLOADS.iter().filter(is_chosen).partition(|workload| workload.kind == Kind::Idle);
+    let (sites, races): (Vec<_>, Vec<_>) = races.into_iter().partition(|workload| workload.kind == Kind::ManySites);
 
     let rig = Rig::new()?;
     for contender in Contender::ALL.into_iter().filter(|contender| options.wants(contender)) {
@@ -78,6 +80,10 @@ fn main() -> Result<()> {
     }
     for workload in races {
         failures += race::run(&rig, workload, &options.contenders(workload), options.rounds.into())?;
+    }
+    for workload in sites.into_iter().filter(|_| options.wants(&Contender::Turnpike)) {
+        println!("\n{}", sites::HEADING);
+        failures += sites::run(&rig, workload, options.rounds.into())?;
     }
     if !idle.is_empty() {
         println!("\n{}", idle::HEADING);

@@ -14,9 +14,9 @@ pub const HEADING: &str = "\
 | workload      | server   | CPU µs/request | to nginx | requests/s | p99 ms | memory MB | failed |
 |---------------|----------|---------------:|---------:|-----------:|-------:|----------:|-------:|";
 
-struct Round {
-    cpu_micros: f64,
-    tally: Tally,
+pub struct Round {
+    pub cpu_micros: f64,
+    pub tally: Tally,
 }
 
 /// Prints each server's medians, and returns how many requests failed.
@@ -56,7 +56,7 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     Ok(all_failures)
 }
 
-fn round(rig: &Rig, workload: &Workload, server: &Running) -> Result<Round> {
+pub fn round(rig: &Rig, workload: &Workload, server: &Running) -> Result<Round> {
     let before = server.cpu_time();
     let tally = load::apply(rig, workload, &server.address())?;
     let spent = server.cpu_time().saturating_sub(before);
@@ -65,7 +65,7 @@ fn round(rig: &Rig, workload: &Workload, server: &Running) -> Result<Round> {
 }
 
 /// As a cell of the table.
-fn median(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+pub fn median(values: impl Iterator<Item = f64>, decimals: usize) -> String {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     match values.len() {

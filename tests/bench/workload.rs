@@ -5,6 +5,9 @@ use crate::contender::Contender::{self, H2o, Haproxy, Lighttpd, Nginx};
 /// How many files `static-many` goes through.
 pub const MANY: usize = 5000;
 
+/// How many hosts `many-sites` goes through.
+pub const SITES: usize = 1000;
+
 /// One set of rows in the table.
 pub struct Workload {
     pub name: &'static str,
@@ -26,6 +29,8 @@ pub enum Kind {
     KeepAlive,
     /// Ask for [`MANY`] small files in turn.
     ManyFiles,
+    /// Ask [`SITES`] hosts for the file in turn.
+    ManySites,
     /// Connect for each request.
     Close,
     /// Connect for each request, with a full TLS handshake.
@@ -68,13 +73,14 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "tls-handshake", kind: Kind::Handshake, ..TLS },
     Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS },
     Workload { name: "h2-proxy-1k", protocol: Protocol::Http2, ..PROXY },
+    Workload { name: "many-sites", kind: Kind::ManySites, peers: &[], ..STATIC },
     Workload { name: "idle", kind: Kind::Idle, ..STATIC },
     Workload { name: "idle-tls", kind: Kind::Idle, ..TLS },
     Workload { name: "idle-h2", kind: Kind::Idle, protocol: Protocol::Http2, ..TLS },
 ];
 
 impl Workload {
-    /// What the upstream does for this workload.
+    /// The plainest way to serve its file, which is what an upstream does.
     pub fn origin(&self) -> Self {
         Self { file: self.file, ..STATIC }
     }
