@@ -87,6 +87,8 @@ fn a_faulty_file_blames_the_config_and_names_its_own_lines() {
     assert!(said.contains("turnpike.toml:") && said.contains("file = 'users'") && !said.contains("hunter2"), "{said}");
     setup.write("users", b"\xff\xfea\0");
     assert!(check().contains("UTF-16"));
+    setup.write("users", format!("{ANN}\r{SLOW}\r"));
+    assert!(check().contains("CR alone"));
 }
 
 #[test]

@@ -89,6 +89,9 @@ impl Passwords {
 
     /// A fault never quotes the line, which may hold a password.
     fn add(&mut self, line: &[u8]) -> Result<(), &'static str> {
+        if line.contains(&b'\r') {
+            return Err("the line ends in CR alone; save the file with LF or CRLF");
+        }
         // What follows a second colon is a comment.
         let mut fields = line.split(|&byte| byte == b':').map(<[u8]>::trim_ascii);
         let (Some(user @ [_, ..]), Some(hash)) = (fields.next(), fields.next()) else {
