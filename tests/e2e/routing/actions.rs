@@ -70,6 +70,7 @@ fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
         ("https://{1}.example.com{path}", "a", "https://a.example.com/6a"),
         ("/{header.X-None}/{1}", "a/b", "/a/b"),
         ("/v2{uri}/end", "a?b", "/v2/8a%3Fb/end"),
+        ("/new?{query}", "", "/new"),
     ];
     let route =
         |(n, (to, ..)): (usize, &(&str, _, _))| format!("[[site.route]]\nregex = '^/{n}(.*)'\nredirect = '{to}'\n");
@@ -83,7 +84,7 @@ fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
 fn only_the_operator_may_put_a_dot_segment_into_a_location() {
     let server = Server::start("[[site.route]]\nregex = '^/old(.*)'\nredirect = '../new/{1}'");
     assert_eq!(server.get("/old..a").header("location"), Some("../new/..a"));
-    assert_eq!(["/old../a", "/old%2e%2e"].map(|target| server.get(target).status), [400, 400]);
+    assert_eq!(["/old../a", "/old%2e%2e", "/old..%2Fa", "/old..;/a"].map(|target| server.get(target).status), [400; 4]);
 }
 
 #[test]

@@ -92,6 +92,24 @@ fn a_capture_stays_text_in_a_rewritten_path() {
 }
 
 #[test]
+fn a_capture_keeps_the_clients_spelling_in_a_rewritten_path() {
+    let cases = [
+        ("/api/group%2Fproject/a//b%2B;c=d", "/v2/group%2Fproject/a//b%2B;c=d"),
+        ("//%61pi/queues/%2F", "/v2/queues/%2F"),
+        ("/api/%2F/q?a=b", "/v2/%2F/q?a=b"),
+    ];
+    for keys in ["regex = '^/api/(.*)'\nrewrite = '/v2/{1}'", "regex = '^/api(/.*)'\nrewrite = '/v2{1}'"] {
+        assert_forwards(keys, &cases);
+    }
+    assert_forwards("regex = '^/api(/.*)'\nrewrite = '{1}'", &[("/api%2Fa%2Fb", "/a%2Fb")]);
+}
+
+#[test]
+fn a_rewrite_drops_only_an_empty_query() {
+    assert_forwards("rewrite = '/v2{path}?{query}'", &[("/a", "/v2/a"), ("/a?q=why?", "/v2/a?q=why?")]);
+}
+
+#[test]
 fn a_capture_stays_one_value_in_a_rewritten_query() {
     assert_forwards("regex = '^/(.*)$'\nrewrite = '/find?q={1}'", &[("/a&admin=1+2", "/find?q=a%26admin%3D1%2B2")]);
 }

@@ -101,7 +101,7 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
             });
             match request.uri.query() {
                 Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}")).map(Some),
-                _ => Uri::parse(&format!("{slash}{}", url.strip_suffix('?').unwrap_or(&url))).map(Some),
+                _ => Uri::parse(&format!("{slash}{url}")).map(Some),
             }
         }
     }

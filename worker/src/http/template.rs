@@ -1,6 +1,6 @@
 //! Fills in placeholders, each escaped for the place where it lands.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use conf::{Part, Placeholder, Template};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -9,8 +9,6 @@ use super::{Name, Refusal, Request, Uri};
 
 /// What is escaped in text that is one component of a URL.
 const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// What is escaped in a decoded path that becomes a path again.
-pub const PATH: &AsciiSet = &COMPONENT.remove(b'/').remove(b'+').remove(b',').remove(b'=').remove(b':').remove(b'@');
 /// What is escaped in a part of a URL that lands in its own place. Browsers take a backslash for a slash.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
 /// The same, where the part becomes the value of a query parameter.
@@ -35,10 +33,12 @@ pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) 
             request.fields.named(name).collect::<Vec<_>>().join(&separator[..]).into()
         }
         Placeholder::Cookie(name) => request.cookie(name).unwrap_or_default().into(),
-        Placeholder::Capture(group) => {
-            request.captures.get(group - 1).map_or(&[][..], |range| &request.uri.decoded()[range.clone()]).into()
-        }
+        Placeholder::Capture(group) => request.uri.decoded()[capture(*group, request)].into(),
     }
+}
+
+fn capture(group: usize, request: &Request) -> Range<usize> {
+    request.captures.get(group - 1).cloned().unwrap_or_default()
 }
 
 /// A field value or a key. Control characters are percent-encoded, so that no placeholder can end a line.
@@ -71,8 +71,11 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
                 outline += text;
             }
             Part::Request(placeholder) => {
-                let value = value(placeholder, request, uri);
                 let slot = Slot::between(&outline, placeholder, &template.parts[index + 1..]);
+                let value = match placeholder {
+                    Placeholder::Capture(group) if slot.in_path => request.uri.spelling_of(capture(*group, request)),
+                    _ => value(placeholder, request, uri),
+                };
                 // Browsers skip a third slash, so after an empty host the path would name one.
                 if slot.opens_path && url.ends_with("//") {
                     url += "localhost";
@@ -90,6 +93,10 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
     if !outline.starts_with("//") {
         url.drain(..url.bytes().take_while(|&byte| byte == b'/').count().saturating_sub(1));
     }
+    // An empty `{query}` leaves no `?` behind.
+    if url.len() > 1 && url.find('?') == Some(url.len() - 1) {
+        url.pop();
+    }
     // No escape keeps a value from climbing out of the directory that the operator has put it in: `%2E` is a dot too.
     if dot_segments(&url) > dot_segments(&outline) {
         return Err(Refusal::bad_request("a placeholder would put a dot segment into a path"));
@@ -97,15 +104,20 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
     Ok(percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect())
 }
 
+/// Some apps split a path after they have decoded it, and Java's servers drop what follows a `;` in a segment.
 fn dot_segments(url: &str) -> usize {
-    let segments = url.split(['?', '#']).take(1).flat_map(|path| path.split('/'));
-    segments.filter(|segment| matches!(*Cow::from(percent_decode_str(segment)), [b'.'] | [b'.', b'.'])).count()
+    let path = Cow::from(percent_decode_str(url.split(['?', '#']).next().unwrap_or_default()));
+    path.split(|&byte| byte == b'/')
+        .filter(|name| matches!(name, [b'.'] | [b'.', b'.'] | [b'.', b'.', b';', ..]))
+        .count()
 }
 
 /// How a placeholder is filled in.
 struct Slot {
     escapes: &'static AsciiSet,
     opens_path: bool,
+    /// There a group keeps the client's spelling, as `{path}` does, so that a `%2F` does not become a slash.
+    in_path: bool,
 }
 
 impl Slot {
@@ -125,17 +137,19 @@ impl Slot {
             (Place::Host, _) => host_is_whole(),
             _ => false,
         };
-        let escapes = match (if opens_path { Place::Path } else { place }, placeholder) {
+        let place = if opens_path { Place::Path } else { place };
+        let in_path = matches!(place, Place::Path) || matches!(place, Place::Start) && next != Some(':');
+        let escapes = match (place, placeholder) {
             (Place::Start | Place::Host, Placeholder::Host) => ENCODED,
-            (Place::Start, Placeholder::Capture(_)) if next != Some(':') => const { &PATH.add(b':') },
-            (Place::Path, Placeholder::Capture(_)) => PATH,
+            (Place::Start, Placeholder::Capture(_)) if in_path => const { &ENCODED.add(b':') },
+            (Place::Path, Placeholder::Capture(_)) => ENCODED,
             (Place::Path, Placeholder::Uri) if matches!(next, None | Some('&' | '#')) => ENCODED,
             (Place::Path, Placeholder::Path | Placeholder::Uri) => const { &ENCODED.add(b'?') },
             (Place::Query, Placeholder::Query) if outline.ends_with(['?', '&', '#']) => ENCODED,
             (Place::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
             _ => COMPONENT,
         };
-        Self { escapes, opens_path }
+        Self { escapes, opens_path, in_path }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The path and query of a request, in its three spellings: as sent, as forwarded, and as matched.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use percent_encoding::{percent_decode, percent_decode_str};
 
@@ -107,6 +107,25 @@ impl Uri {
 
     /// Drops the whole segments that make up the first `length` bytes of the decoded path. The rest keeps its spelling.
     pub fn strip_prefix(&self, length: usize) -> Result<Self, Refusal> {
+        let rest = self.text.get(self.offset_of(length)..).unwrap_or_default();
+        let rest = ["/", "%2F", "%2f"].iter().find_map(|slash| rest.strip_prefix(slash)).unwrap_or(rest);
+        Self::parse(&format!("/{rest}"))
+    }
+
+    /// The client's spelling of this part of the decoded path. A slash that it starts with is made a plain one, since
+    /// it has to end a segment wherever the part is put.
+    pub fn spelling_of(&self, part: Range<usize>) -> Cow<'_, [u8]> {
+        let end = if part.end == self.decoded().len() { self.path_end } else { self.offset_of(part.end) };
+        let spelling = &self.text.as_bytes()[self.offset_of(part.start)..end];
+        match (&self.decoded()[part], spelling) {
+            ([], _) => Cow::default(),
+            ([b'/', ..], [b'%', _, _, rest @ ..]) => [b"/", rest].concat().into(),
+            _ => spelling.into(),
+        }
+    }
+
+    /// Where the first `length` bytes of the decoded path end in `text`.
+    fn offset_of(&self, length: usize) -> usize {
         let (mut offset, mut left, mut last) = (0, length, 0);
         let mut bytes = percent_decode_str(self.path());
         while left > 0
@@ -116,9 +135,7 @@ impl Uri {
             left -= usize::from((last, byte) != (b'/', b'/'));
             last = byte;
         }
-        let rest = self.text.get(offset..).unwrap_or_default();
-        let rest = ["/", "%2F", "%2f"].iter().find_map(|slash| rest.strip_prefix(slash)).unwrap_or(rest);
-        Self::parse(&format!("/{rest}"))
+        offset
     }
 }
 
@@ -148,12 +165,17 @@ fn decode(path: &str) -> Result<Vec<u8>, Refusal> {
     if !path.split('%').skip(1).all(is_escape) {
         return Err(Refusal::bad_request("the path holds a % that starts no escape"));
     }
-    let mut decoded: Vec<u8> = percent_decode(path.as_bytes()).collect();
-    decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    let decoded = decode_bytes(path.as_bytes());
     if decoded.split(|&byte| byte == b'/').any(is_dots) {
         return Err(Refusal::bad_request("the path hides a dot segment behind %2F"));
     }
     Ok(decoded)
+}
+
+fn decode_bytes(path: &[u8]) -> Vec<u8> {
+    let mut decoded: Vec<u8> = percent_decode(path).collect();
+    decoded.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    decoded
 }
 
 fn is_dots(segment: &[u8]) -> bool {
@@ -201,6 +223,9 @@ mod tests {
             let forwarded = Uri::parse(uri.as_str()).unwrap();
             assert_eq!((forwarded.as_str(), forwarded.decoded()), (uri.as_str(), uri.decoded()));
             assert!(!uri.decoded().split(|&byte| byte == b'/').any(is_dots), "{target}");
+            let cut = random.usize(..=uri.decoded().len());
+            let halves = [0..cut, cut..uri.decoded().len()].map(|half| uri.spelling_of(half)).concat();
+            assert_eq!(decode_bytes(&halves), uri.decoded(), "{target} at {cut}");
         }
     }
 }
