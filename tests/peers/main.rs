@@ -4,6 +4,7 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod container;
 mod files;
 mod htpasswd;
 mod http2;
