@@ -52,7 +52,11 @@ pub fn open(path: &Path) -> io::Result<OwnedFd> {
         fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         Ok(file)
     };
-    open().map(OwnedFd::from).map_err(|error| io::Error::new(error.kind(), cannot_open(path, error)))
+    open().map(OwnedFd::from).map_err(|error| {
+        let is_read_only = error.kind() == io::ErrorKind::ReadOnlyFilesystem;
+        let advice = if is_read_only { "; under systemd, add its directory to ReadWritePaths" } else { "" };
+        io::Error::new(error.kind(), cannot_open(path, format_args!("{error}{advice}")))
+    })
 }
 
 fn cannot_open(path: &Path, cause: impl Display) -> String {
