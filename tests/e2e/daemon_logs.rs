@@ -118,3 +118,23 @@ fn a_pipe_without_a_reader_is_an_error_and_not_a_wait() {
     server.configure(&format!("[log]\naccess = 'pipe'\n{}", saying("ok", 1)));
     assert!(server.cli(&["reload"]).stderr.contains("cannot open the log file"));
 }
+
+#[test]
+fn a_log_is_reopened_in_a_directory_whose_name_is_not_utf8() {
+    use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+    let setup = Setup::new();
+    let latin1 = setup.dir().join(OsStr::from_bytes(b"caf\xe9"));
+    fs::create_dir(&latin1).unwrap();
+    std::os::unix::fs::symlink(&latin1, setup.path("link")).unwrap();
+    setup.configure("[log]\naccess = 'hits'\n[[site.route]]\nrespond = 200");
+    fs::copy(setup.path("turnpike.toml"), latin1.join("turnpike.toml")).unwrap();
+    let program = ["sh", "-c", "cd link && exec \"$0\" \"$@\"", BINARY];
+    let server = setup.program(&program).start_exactly(&["run", "-c", "turnpike.toml"]);
+    server.wait_error("started");
+
+    fs::rename(latin1.join("hits"), latin1.join("hits.1")).unwrap();
+    assert_eq!(server.cli(&["reopen"]).code, Some(0));
+    server.get("/later");
+    server.wait_line("link/hits", "/later");
+}

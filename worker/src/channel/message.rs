@@ -4,7 +4,7 @@
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
 //! since two generations have two configs. `master/upgrade/formats/` pins each message.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,8 @@ pub enum ToWorker {
     },
     /// Take these idle connections. One descriptor comes with each.
     Adopt(Vec<Handed>),
-    /// Write these logs through new descriptors, one for each path.
-    Reopen(Vec<PathBuf>),
+    /// Write these logs through new descriptors, one for each path. What is not UTF-8 in a path is U+FFFD here.
+    Reopen(Vec<String>),
     /// Answer with `Pong`.
     Ping,
     /// Answer with `Snapshot`.

@@ -9,7 +9,7 @@ mod stamp;
 mod targets;
 mod write;
 
-use std::{cell::OnceCell, io, os::fd::OwnedFd, path::PathBuf, time::Duration};
+use std::{cell::OnceCell, io, os::fd::OwnedFd, time::Duration};
 
 pub(crate) use access::Entry;
 pub use error::error_line;
@@ -57,7 +57,7 @@ pub(crate) fn access(target: usize, entry: &Entry) {
 }
 
 /// Lines from now on go to the new descriptors, and earlier ones to the old.
-pub(crate) fn reopen(paths: Vec<PathBuf>, descriptors: Vec<OwnedFd>) {
+pub(crate) fn reopen(paths: Vec<String>, descriptors: Vec<OwnedFd>) {
     if let Some(logs) = logs() {
         logs.targets.reopen(paths, descriptors);
     }

@@ -7,7 +7,6 @@ use std::{
     fs::File,
     io, mem,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -44,7 +43,7 @@ struct Target {
 pub struct Targets {
     config: &'static conf::Log,
     targets: RefCell<Vec<Target>>,
-    by_path: HashMap<&'static Path, usize>,
+    by_path: HashMap<Cow<'static, str>, usize>,
     outlets: Vec<Outlet>,
     /// By target: the lines lost since the last report, and the first cause.
     unreported: RefCell<BTreeMap<usize, (u64, Cow<'static, str>)>>,
@@ -66,7 +65,7 @@ impl Targets {
             });
         }
         let paths = config.targets.iter().enumerate().filter_map(|(index, target)| match target {
-            LogTarget::File(path) => Some((path.as_path(), index)),
+            LogTarget::File(path) => Some((path.to_string_lossy(), index)),
             _ => None,
         });
         Ok(Self {
@@ -110,11 +109,11 @@ impl Targets {
     }
 
     /// Paths that this generation does not log to are ignored.
-    pub fn reopen(&self, paths: Vec<PathBuf>, descriptors: Vec<OwnedFd>) {
+    pub fn reopen(&self, paths: Vec<String>, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let mut replaced = Vec::new();
         for path in paths {
-            match (self.by_path.get(path.as_path()), descriptors.next()) {
+            match (self.by_path.get(path.as_str()), descriptors.next()) {
                 (Some(&index), Some(new)) => {
                     let target = &mut self.targets.borrow_mut()[index];
                     let new = Descriptor::new(new.into(), target.descriptor.is_regular());
@@ -122,7 +121,7 @@ impl Targets {
                     target.place = Place::default();
                     self.outlets[target.outlet].hurry();
                 }
-                (Some(_), None) => log!(Error, "cannot reopen {}; raise the limit on open files", path.display()),
+                (Some(_), None) => log!(Error, "cannot reopen {path}; raise the limit on open files"),
                 (None, _) => {}
             }
         }
