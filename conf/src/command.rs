@@ -1,6 +1,9 @@
 //! The configs behind `turnpike serve` and `turnpike proxy`, built by the same loader as any other.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     Action, Config, Origin, Otherwise, Report,
@@ -12,7 +15,7 @@ use crate::{
 /// A config that serves the files in `dir`, with listings, and sees every change at once.
 pub fn serve(dir: &Path, listen: &str) -> Result<(Config, Report), Report> {
     let context = Context::new(Path::new(""))?;
-    let root = context.base.join(dir).components().collect();
+    let root = context.base.join(dir).components().collect::<PathBuf>().into();
     if let Err(error) = fs::read_dir(&root) {
         context.error(Origin::default(), format!("cannot serve {}: {error}", dir.display()), "");
     }

@@ -35,8 +35,8 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
     Ok(failures)
 }
 
-/// No two sites have a matcher in common, and the file comes from the last route. No site is a default, so a request
-/// for any other host fails.
+/// No two sites have a matcher in common, and the file comes from the last route, under the one root that all
+/// share. No site is a default, so a request for any other host fails.
 pub fn config() -> String {
     let mut text = String::new();
     for site in 0..SITES {

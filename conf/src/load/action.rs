@@ -1,6 +1,6 @@
 //! What a route does with a request.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::Path, sync::Arc};
 
 use super::{Loader, tables::header_value};
 use crate::{
@@ -94,21 +94,23 @@ impl Loader {
     }
 
     /// A directory of files. That it is missing is only a warning, since a deploy may bring it later.
-    pub(super) fn root(&mut self, node: Node) -> Option<PathBuf> {
-        let path = node.path()?;
-        if self.checked_roots.insert(path.clone()) {
-            match fs::metadata(&path) {
-                Ok(metadata) if metadata.is_dir() => {}
-                Ok(_) => node.warn(
-                    format!("the root {} is not a directory", path.display()),
-                    "to serve one file, give its directory and name the file in `rewrite`",
-                ),
-                Err(error) => node.warn(
-                    format!("the root {} is missing: {error}", path.display()),
-                    "relative paths start at the main config file's directory",
-                ),
-            }
+    pub(super) fn root(&mut self, node: Node) -> Option<Arc<Path>> {
+        let path = Arc::<Path>::from(node.path()?);
+        if let Some(known) = self.roots.get(&path) {
+            return Some(known.clone());
         }
+        match fs::metadata(&path) {
+            Ok(metadata) if metadata.is_dir() => {}
+            Ok(_) => node.warn(
+                format!("the root {} is not a directory", path.display()),
+                "to serve one file, give its directory and name the file in `rewrite`",
+            ),
+            Err(error) => node.warn(
+                format!("the root {} is missing: {error}", path.display()),
+                "relative paths start at the main config file's directory",
+            ),
+        }
+        self.roots.insert(path.clone());
         Some(path)
     }
 }

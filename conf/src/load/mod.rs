@@ -12,7 +12,7 @@ mod tables;
 mod upstream;
 mod upstreams;
 
-use std::path::{Path, PathBuf};
+use std::{path::Path, sync::Arc};
 
 use foldhash::HashSet;
 
@@ -55,7 +55,8 @@ struct Loader {
     merged: Merged,
     written: Vec<Written>,
     site_names: HashSet<String>,
-    checked_roots: HashSet<PathBuf>,
+    /// The file cache tells roots by their address, so routes with the same one share their files.
+    roots: HashSet<Arc<Path>>,
 }
 
 impl Loader {

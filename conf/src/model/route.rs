@@ -1,6 +1,6 @@
 //! Routes: what they match and what they do.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use ipnet::IpNet;
 use regex::bytes::Regex;
@@ -66,7 +66,7 @@ pub enum Action {
     /// `root`, with what answers for a missing file.
     Files {
         /// The directory.
-        root: PathBuf,
+        root: Arc<Path>,
         /// What comes after it.
         otherwise: Otherwise,
     },
@@ -109,7 +109,7 @@ pub enum Otherwise {
 #[derive(Debug)]
 pub struct Php {
     /// The document root.
-    pub root: PathBuf,
+    pub root: Arc<Path>,
     /// An index into `Config::upstreams`.
     pub upstream: usize,
     /// The script for paths that name no file. With `None` they get 404.

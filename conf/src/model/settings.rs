@@ -1,6 +1,6 @@
 //! The settings that may stand in `[defaults]`, a site or a route.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
@@ -108,7 +108,7 @@ pub struct AccelRedirect {
     /// The leading segments that the app's path must have, with no final slash.
     pub prefix: String,
     /// The directory that the rest of the path is looked up in.
-    pub root: PathBuf,
+    pub root: Arc<Path>,
 }
 
 /// `basic_auth`.

@@ -63,7 +63,7 @@ fn an_included_file_shares_upstreams_and_the_main_files_directory() {
     dir.write("sites/a.toml", route("root = 'public'\nproxy = 'app'"));
     dir.write("sites/b.toml", "upstream.app.servers = 'unix:app.sock'");
     let config = dir.load("include = 'sites/*.toml'");
-    assert!(matches!(&config.sites[0].routes[0].action, Action::Files { root, .. } if *root == dir.path("public")));
+    assert!(matches!(&config.sites[0].routes[0].action, Action::Files { root, .. } if **root == dir.path("public")));
     assert_eq!(config.upstreams[0].servers[0].address, Address::Unix(dir.path("app.sock")));
     assert!(config.locate(config.sites[0].routes[0].origin).to_string().ends_with("/sites/a.toml:2"));
 }

@@ -203,3 +203,11 @@ fn routes_share_a_pattern() {
     let [Matcher::Regex(first), Matcher::Regex(second)] = last_matchers[..] else { panic!() };
     assert!(std::sync::Arc::ptr_eq(&first[0], &second[0]));
 }
+
+#[test]
+fn routes_share_a_root() {
+    let config = crate::load(&(route("prefix = '/a'\nroot = 'public'") + "[[site.route]]\nroot = './public/'"));
+    let actions: Vec<_> = config.sites[0].routes.iter().map(|route| &route.action).collect();
+    let [Action::Files { root: first, .. }, Action::Files { root: second, .. }] = actions[..] else { panic!() };
+    assert!(std::sync::Arc::ptr_eq(first, second));
+}

@@ -23,7 +23,7 @@ use super::{Stamp, on_disk};
 /// Fails with EAGAIN rather than ask a disk or a server.
 const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
 
-/// A directory, with the settings that it is served under. Roots are equal if they are the same place in the config.
+/// A directory, with the settings that it is served under. Roots are equal if both are the same values in memory.
 ///
 /// Paths under it are empty or start with a slash, and hold no dot segment.
 #[derive(Debug, Clone, Copy)]
