@@ -2,6 +2,8 @@
 
 mod decoder;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use decoder::{Decoded, Decoder};
