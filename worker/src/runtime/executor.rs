@@ -184,6 +184,17 @@ pub fn spend(bytes: usize) {
     BUDGET_LEFT.set(BUDGET_LEFT.get().saturating_sub(bytes.saturating_add(COST_OF_OPERATION)));
 }
 
+/// Runs `work` without charging the rest of its task. It is for the first of two directions that one task runs at
+/// once, which could otherwise use up every turn before the second is polled.
+pub fn uncharged<F: Future>(mut work: Pin<&mut F>) -> impl Future<Output = F::Output> {
+    poll_fn(move |context| {
+        let left = BUDGET_LEFT.get();
+        let poll = work.as_mut().poll(context);
+        BUDGET_LEFT.set(left);
+        poll
+    })
+}
+
 /// Ready while the running task has budget left. Otherwise it is queued for the next turn, since with edge
 /// triggering no event would bring it back.
 pub fn poll_budget() -> Poll<()> {
@@ -199,8 +210,37 @@ pub fn poll_next_turn<T>() -> Poll<T> {
     Poll::Pending
 }
 
-/// Waits for the next turn.
+/// Waits for the next turn, even if the task is woken again in this one.
 pub async fn yield_now() {
-    BUDGET_LEFT.set(0);
-    poll_fn(|_| poll_budget()).await;
+    let turn = super::now();
+    poll_fn(|_| if super::now() == turn { poll_next_turn() } else { Poll::Ready(()) }).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, rc::Rc};
+
+    use futures_lite::future;
+
+    use super::*;
+
+    #[test]
+    fn two_directions_that_never_wait_each_get_a_budget_in_every_turn() {
+        async fn flood(operations: &Cell<usize>) {
+            loop {
+                poll_fn(|_| poll_budget()).await;
+                spend(0);
+                operations.update(|count| count + 1);
+            }
+        }
+        let counts = Rc::new([Cell::new(0), Cell::new(0)]);
+        spawn({
+            let counts = Rc::clone(&counts);
+            async move { future::or(uncharged(pin!(flood(&counts[0]))), flood(&counts[1])).await }
+        });
+        for turn in 1..=3 {
+            assert!(run_ready());
+            assert_eq!(counts.each_ref().map(Cell::get), [32 * turn; 2]);
+        }
+    }
 }

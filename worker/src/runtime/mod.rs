@@ -18,7 +18,7 @@ use std::{cell::RefCell, io, rc::Rc, time::Duration};
 pub use buffer::Buffer;
 pub use clock::{Time, now, unix_time};
 pub use event::Event;
-pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, yield_now};
+pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, uncharged, yield_now};
 pub use load::{busy_time, lag};
 pub use offload::{Lane, offload};
 pub use reactor::{Interest, Io, next_stirred};

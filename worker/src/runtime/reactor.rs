@@ -174,6 +174,8 @@ impl Io {
             let entry = table.register(self)?;
             let waiter = if interest == Interest::Write { &mut entry.writer } else { &mut entry.reader };
             *waiter = Some(TaskId::current());
+            // It may have been taken up with no event, and its next one is then for this task.
+            entry.parked = false;
             Poll::Pending
         })
     }
