@@ -2,8 +2,10 @@
 
 use std::{thread, time::Duration};
 
+use nix::sys::signal::Signal;
+
 use super::exchange;
-use crate::harness::{App, Conn, Server, noise, reply, request};
+use crate::harness::{App, Conn, Server, noise, reply, request, wait_until};
 
 const UPGRADE: [&str; 2] = ["Connection: Upgrade", "Upgrade: websocket"];
 
@@ -79,6 +81,29 @@ fn a_reset_on_either_side_ends_the_other() {
     upstream.expect_close();
     let (mut client, upstream) = tunnel(&server, &app);
     upstream.reset();
+    client.expect_close();
+}
+
+#[test]
+fn last_words_that_arrive_together_with_a_reset_are_passed_on() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let ((mut client, mut upstream), worker) = (tunnel(&server, &app), server.worker());
+    worker.signal(Signal::SIGSTOP);
+    wait_until("the worker to stand still", || worker.status("State").is_some_and(|state| state.starts_with('T')));
+    client.send("goodbye");
+    client.reset();
+    worker.signal(Signal::SIGCONT);
+    assert_eq!(upstream.read_to_close(), b"goodbye");
+}
+
+#[test]
+fn a_tunnel_whose_app_stops_reading_ends_in_both_directions() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "timeouts = { upstream = '2s' }");
+    let (mut client, _deaf) = tunnel(&server, &app);
+    let mut writer = client.writer();
+    thread::spawn(move || writer.try_send(vec![0; 64 << 20]));
     client.expect_close();
 }
 

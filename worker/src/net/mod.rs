@@ -16,3 +16,8 @@ pub use transport::Transport;
 pub fn is_shortage(error: &std::io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
+
+/// The same, or because the offload pool takes no more. Neither is the peer's fault.
+pub fn is_overload(error: &std::io::Error) -> bool {
+    is_shortage(error) || error.kind() == std::io::ErrorKind::ResourceBusy
+}

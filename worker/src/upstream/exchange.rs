@@ -96,7 +96,7 @@ impl<'a> Attempt<'a> {
         });
         let hint = if timed_out { format!(" ({setting})") } else { String::new() };
         log!(Error, "{self}: {what}: {error}{hint}, for {} {}", request.method.as_str(), request.uri.path());
-        if net::is_shortage(error) {
+        if net::is_overload(error) {
             return Status::SERVICE_UNAVAILABLE;
         }
         if self.answered.get().is_none() && self.server.health.failed() {
@@ -224,9 +224,7 @@ impl Attempt<'_> {
             match link.carry(head, self, conversation).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
                 Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, conversation) => {}
-                Err(Fault::Server(error))
-                    if error.kind() == io::ErrorKind::ConnectionRefused && conversation.can_repeat() =>
-                {
+                Err(Fault::Server(error)) if is_refusal(&error) && conversation.can_repeat() => {
                     refusals += 1;
                     if refusals > MAX_REFUSALS {
                         return Err((Step::Connect, Fault::Server(error)));
@@ -240,6 +238,12 @@ impl Attempt<'_> {
 
 fn may_repeat(head: &Head<'_>, conversation: &impl Conversation) -> bool {
     head.method.is_idempotent() && conversation.can_repeat()
+}
+
+/// Whether the server has said that it did not act on the request. The kernel's ECONNREFUSED proves no such thing: an
+/// open connection ends with it too, if its peer stops answering after an ICMP "port unreachable".
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionRefused && error.raw_os_error().is_none()
 }
 
 fn is_close(error: &io::Error) -> bool {

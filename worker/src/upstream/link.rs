@@ -55,8 +55,10 @@ pub(super) enum Link {
 impl Link {
     /// One that is open already.
     pub fn reuse(upstream: &Upstream, server: &Server, head: &Head<'_>) -> Option<Self> {
+        // A body may be streamed, and then cannot be sent again whatever the method.
+        let has_one_chance = !head.method.is_idempotent() || head.length != Some(0);
         match server.sessions.speaks() == Speaks::H1 || head.needs_h1(upstream) {
-            true => server.pool.take(!head.method.is_idempotent()).map(Self::H1),
+            true => server.pool.take(has_one_chance).map(Self::H1),
             false => server.sessions.lease().map(Self::H2),
         }
     }

@@ -76,7 +76,10 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
 fn pronounce(attempt: &Attempt<'_>, outcome: io::Result<()>) {
     match &outcome {
         Ok(()) => log!(Info, "{attempt} passes its health check again"),
-        Err(error) => log!(Warn, "{attempt} fails its health check, and gets no requests: {error}"),
+        Err(error) => {
+            let hint = if error.kind() == io::ErrorKind::TimedOut { " (health.timeout)" } else { "" };
+            log!(Warn, "{attempt} fails its health check, and gets no requests: {error}{hint}");
+        }
     }
     let verdict = Verdict {
         upstream: attempt.upstream.config.name.clone(),

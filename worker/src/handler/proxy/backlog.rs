@@ -17,7 +17,7 @@ use crate::{
     handler::{Failure, Services},
     http::{Fields, Response},
     log::log,
-    runtime::Event,
+    runtime::{self, Event},
 };
 
 /// Past this, what waits goes to a spool file.
@@ -73,7 +73,7 @@ impl Backlog {
             self.changed.notify();
             Ok(outcome)
         };
-        future::try_zip(fill, self.deliver(reply)).await?.0
+        future::try_zip(runtime::uncharged(pin!(fill)), self.deliver(reply)).await?.0
     }
 
     async fn deliver(&self, reply: &mut impl Reply) -> io::Result<()> {
@@ -136,6 +136,10 @@ impl Sink for &Backlog {
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
         let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
         let has_room = || self.newest.borrow().len() < MAX_IN_MEMORY;
+        if !has_room() {
+            // A client that keeps up takes it meanwhile, which spares the disk.
+            runtime::yield_now().await;
+        }
         if !has_room()
             && !self.cannot_spool.get()
             && let Err(error) = self.spill().await

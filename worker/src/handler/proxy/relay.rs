@@ -3,6 +3,7 @@
 use std::{
     future::{pending, poll_fn},
     io,
+    pin::pin,
     task::Poll,
     time::Duration,
 };
@@ -19,7 +20,7 @@ use crate::{
     handler::Failure,
     http::{Name, Response, Status},
     log::log,
-    runtime,
+    net, runtime,
     upstream::{Answer, Attempt, Conversation, Fault},
 };
 
@@ -74,13 +75,17 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
             match self.upload.send(self.body, sink, &activity, attempt).await {
                 Ok(()) => activity.touch(),
                 Err(Broke::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
+                // The server would wait for the rest in vain.
+                Err(Broke::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
                 Err(Broke::Sink(_)) => {}
             }
             activity.uploading.set(false);
             pending().await
         };
-        if future::or(upload, self.download.run(attempt, answer, &activity)).await? == Ending::Upgraded {
+        let ending =
+            future::or(runtime::uncharged(pin!(upload)), self.download.run(attempt, answer, &activity)).await?;
+        if ending == Ending::Upgraded {
             Box::pin(tunnel(self.body, self.download.reply, answer, sink, attempt)).await;
         }
         Ok(())
@@ -181,9 +186,11 @@ async fn tunnel(
     let meter = attempt.upstream.meter();
     let up = async {
         match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
-            // What the server has sent before it went is still to be delivered.
+            // The server is still there, and must not go on with a tunnel that has lost one direction.
+            Err(Broke::Sink(error)) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+            // What either side has sent before it went is still to be delivered.
             Ok(()) | Err(Broke::Sink(_)) => Ok(()),
-            Err(Broke::Source(error)) => Err(error),
+            Err(Broke::Source(error)) => to_server.flush().await.and(Err(error)),
         }
     };
     let down = async {
@@ -191,7 +198,7 @@ async fn tunnel(
             pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
         pumped.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)
     };
-    if let Err(error) = future::try_zip(up, down).await {
+    if let Err(error) = future::try_zip(runtime::uncharged(pin!(up)), down).await {
         log!(Debug, "a tunnel to {attempt} has ended: {error}");
     }
 }
