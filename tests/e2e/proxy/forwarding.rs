@@ -48,11 +48,16 @@ fn what_an_untrusted_client_claims_is_replaced_or_dropped() {
 }
 
 #[test]
-fn a_client_cannot_slip_a_claim_past_with_underscores_or_have_ours_dropped() {
+fn a_client_cannot_slip_a_claim_past_in_another_spelling_or_have_ours_dropped() {
     let app = App::listen().saying("ok");
-    // CGI and WSGI give both spellings one name.
-    let headers =
-        ["X_Forwarded_For: 203.0.113.7", "X-Real_IP: 203.0.113.7", "Connection: X-Real-IP, X-Forwarded-For, Host"];
+    // CGI, WSGI and PHP give these spellings one name.
+    let headers = [
+        "X_Forwarded_For: 203.0.113.7",
+        "X.Real.IP: 203.0.113.7",
+        "X~Original-URL: 203.0.113.7",
+        "X-Real_IP: 203.0.113.7",
+        "Connection: X-Real-IP, X-Forwarded-For, Host",
+    ];
     Server::proxying(&app, "").ask("GET /", &headers, "");
     let request = app.last_request();
     assert_eq!(forwarded(&request), ["127.0.0.1", "http", "localhost", "127.0.0.1"]);

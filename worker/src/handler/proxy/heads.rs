@@ -62,9 +62,10 @@ pub fn without_claims(request: &Request, trusted: bool) -> Fields {
 }
 
 fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
-    if field.known == Name::Other && field.name.contains(&b'_') {
-        // CGI and its heirs give both spellings one name.
-        let dashed: Vec<_> = field.name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte }).collect();
+    let is_like_dash = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
+    if field.known == Name::Other && field.name.iter().any(is_like_dash) {
+        // CGI and its heirs give all these spellings one name.
+        let dashed: Vec<_> = field.name.iter().map(|byte| if is_like_dash(byte) { b'-' } else { *byte }).collect();
         let field = Field::new(&dashed, b"");
         return field.known.is_among(&Name::HOP_BY_HOP) || is_replaced(field, false);
     }
