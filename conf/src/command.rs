@@ -2,11 +2,12 @@
 
 use std::{
     fs,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
 use crate::{
-    Action, Config, Origin, Otherwise, Report,
+    Action, Address, Config, ListenAddress, Origin, Otherwise, Report,
     document::{Data, Entry, Files, Value},
     load,
     read::Context,
@@ -32,7 +33,33 @@ pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Rep
     let servers = value(Data::List(upstreams.iter().map(|address| text(address)).collect()));
     let upstream = table([("app", table([("servers", servers)]))]);
     let site = site(listen, table([("proxy", text("app"))]));
-    build(Context::new(Path::new(""))?, table([("upstream", upstream), ("site", site)]))
+    let (config, mut report) = build(Context::new(Path::new(""))?, table([("upstream", upstream), ("site", site)]))?;
+    let listener = &config.listeners[0].address;
+    let Some(own) = config.upstreams[0].servers.iter().find(|server| leads_to(&server.address, listener)) else {
+        return Ok((config, report));
+    };
+    let message = format!("{} is where this proxy itself would listen; give --listen another address", own.address);
+    report.push(config.error(Origin::default(), message));
+    Err(report)
+}
+
+/// Whether a connection to `address` would reach `listener`, as far as that shows without a look-up.
+fn leads_to(address: &Address, listener: &ListenAddress) -> bool {
+    let target: SocketAddr = match address {
+        Address::Ip(address) => *address,
+        Address::Name(host, port) if host == "localhost" => (Ipv4Addr::LOCALHOST, *port).into(),
+        Address::Name(..) => return false,
+        Address::Unix(path) => return matches!(listener, ListenAddress::Unix(own) if own == path),
+    };
+    let is_local_at = |port| target.ip().is_loopback() && target.port() == port;
+    match listener {
+        ListenAddress::Any(port) => is_local_at(*port),
+        ListenAddress::Tcp(own) if own.ip().is_unspecified() => {
+            own.is_ipv4() == target.is_ipv4() && is_local_at(own.port())
+        }
+        ListenAddress::Tcp(own) => *own == target,
+        ListenAddress::Unix(_) => false,
+    }
 }
 
 fn build(context: Context, main: Value) -> Result<(Config, Report), Report> {

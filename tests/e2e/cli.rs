@@ -32,6 +32,9 @@ fn what_cannot_start_says_why_and_exits_with_1() {
     for (arguments, cause) in [
         (&["serve", "missing", "--listen", "$ADDR"][..], "missing"),
         (&["serve", "--listen", "nonsense:port"], "nonsense"),
+        (&["proxy", "$PORT", "--listen", "$ADDR"], "--listen"),
+        (&["proxy", "localhost:$PORT", "--listen", ":$PORT"], "--listen"),
+        (&["proxy", "unix:a.sock", "--listen", "unix:a.sock"], "--listen"),
         (&["run", "-c", "missing.toml"], "missing.toml"),
         (&["check", "-c", "missing.toml"], "missing.toml"),
     ] {

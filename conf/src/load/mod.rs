@@ -62,7 +62,8 @@ struct Loader {
 impl Loader {
     /// The result is whole only if no error was reported.
     fn config(mut self, main: Fields, files: &[Fields], incomplete: bool) -> Config {
-        let server = server::server(main.table("server", &keys::SERVER));
+        let server_fields = main.table("server", &keys::SERVER);
+        let server = server::server(server_fields);
         let (log, access_log) = server::log(main.table("log", &keys::LOG), &mut self.log_targets);
         self.upstreams = Upstreams::named(files, incomplete);
         let defaults = self.defaults(main, access_log);
@@ -77,13 +78,18 @@ impl Loader {
             }
         }
 
+        let upstreams = self.upstreams.finish();
+        if !upstreams.is_empty() {
+            server::check_temp_dir(&server, server_fields);
+        }
+
         self.written.shrink_to_fit();
         Config {
             server,
             log: self.log_targets.finish(log),
             listeners: self.listeners.finish(),
             sites,
-            upstreams: self.upstreams.finish(),
+            upstreams,
             defaults: defaults.settings,
             sources: Default::default(),
             written: self.written,

@@ -3,7 +3,7 @@
 use std::{fs, thread, time::Duration};
 
 use super::exchange;
-use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
+use crate::harness::{App, BINARY, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
 
 /// A proxy that spools into `$DIR/spool`.
 fn spooling(app: &App, server_keys: &str, route_keys: &str) -> Server {
@@ -62,6 +62,40 @@ fn past_max_spool_an_upload_gets_503_until_room_is_given_back() {
     for _ in 0..3 {
         wait_until("room", || server.ask("POST /", &[], noise(3 << 20)).status == 200);
     }
+}
+
+#[test]
+fn check_warns_of_a_missing_temp_dir_where_a_body_may_need_it() {
+    let setup = Setup::new();
+    for (action, warns) in [("proxy = 3000", true), ("respond = 200", false)] {
+        setup.configure(&format!("[server]\ntemp_dir = 'missing'\n[[site.route]]\n{action}"));
+        let outcome = setup.cli(&["check"]);
+        assert_eq!((outcome.code, outcome.stderr.contains("server.temp_dir")), (Some(0), warns), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_spooled_body_that_cannot_leave_for_want_of_descriptors_gets_503_at_once() {
+    let app = App::listen();
+    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh", BINARY]);
+    let server = setup.var("APP", app.address()).start(
+        "[server]\nmax_connections = 1000\nheader_timeout = '1h'\ntemp_dir = '.'\n\
+         [upstream.app]\nservers = '$APP'\nkeepalive = { idle = '1h' }\n\
+         [[site.route]]\nproxy = 'app'\ntimeouts = { upstream = '1h' }",
+    );
+    let (mut client, mut pooled) = exchange(&server, &app, "GET /", &[]);
+    pooled.send(reply(200, &[], ""));
+    client.read_response();
+
+    let open = || server.worker().descriptors().len();
+    let before = open();
+    client.send_request("POST /", &["Transfer-Encoding: chunked"], chunk(noise(1 << 20)));
+    wait_until("a spool file", || open() > before);
+    let _crowd: Vec<_> = (open()..64).map(|_| server.connect()).collect();
+    wait_until("the last descriptor to be taken", || open() == 64);
+    client.send(chunk(""));
+    assert_eq!(client.read_response().status, 503);
+    server.wait_error("Too many open files");
 }
 
 #[test]
