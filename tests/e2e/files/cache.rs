@@ -3,12 +3,12 @@
 use std::{
     fs::{self, File},
     io::Write,
-    os::unix::fs::{FileExt, symlink},
+    os::unix::fs::{FileExt, MetadataExt, symlink},
 };
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::{EXACT, serving, sparse};
+use super::{EXACT, serving, set_date, sparse};
 use crate::harness::*;
 
 const NEVER_CHECKED: &str = "[server]\nfile_cache = { check_every = '1h' }";
@@ -101,6 +101,24 @@ fn a_file_that_is_truncated_or_overwritten_cuts_its_download_short_with_one_line
         assert!(server.wait_error("www/long").contains(cause));
         assert_eq!(server.error_log().matches("www/long").count(), 1);
     }
+}
+
+#[test]
+fn a_file_that_is_overwritten_with_its_length_and_date_kept_is_a_new_version() {
+    let (server, length) = (serving(Setup::new(), NEVER_CHECKED), 60 << 20);
+    let file = sparse(&server, "www/a", length);
+    set_date(&server, "www/a", 1);
+    let (mut client, changed) = (server.connect(), || file.metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap());
+    client.send_request("GET /a", &["Connection: close"], "");
+    let (head, before) = (client.read_head(), changed());
+    wait_until("the file system's clock to move", || {
+        file.write_all_at(b"new", length / 2).unwrap();
+        set_date(&server, "www/a", 1);
+        changed() != before
+    });
+    assert_ne!(server.ask("HEAD /a", &[], "").header("etag"), head.header("etag"));
+    assert!((client.read_to_close().len() as u64) < length);
+    assert!(server.wait_error("www/a").contains("overwritten"));
 }
 
 #[test]

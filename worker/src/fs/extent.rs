@@ -107,7 +107,7 @@ impl Extent {
     /// Waits for budget, and fails if the bytes are no longer those of the version that was promised.
     async fn take_turn(&self) -> io::Result<()> {
         poll_fn(|_| runtime::poll_budget()).await;
-        if self.file.is_unchanged() {
+        if self.file.is_verified() {
             return Ok(());
         }
         let file = self.file.clone();

@@ -1,6 +1,7 @@
 //! An open file that the loop and the pool share, and what is known of where its bytes are.
 
 use std::{
+    cmp::Ordering,
     io,
     ops::Range,
     os::fd::AsFd,
@@ -13,7 +14,10 @@ use std::{
 
 use nix::sys::statfs::fstatfs;
 
-use super::{Stamp, version::hash_ends};
+use super::{
+    Stamp,
+    digest::{Digest, hash_ends},
+};
 use crate::runtime::{self, Lane, Time};
 
 /// How long bytes that were just read are taken to stay in memory. The kernel evicts the pages that were used last
@@ -44,38 +48,57 @@ struct Shared {
 #[derive(Debug)]
 struct Watch {
     stamp: Stamp,
-    ends: u128,
+    digest: Digest,
+    /// The latest stamp under which the promised bytes were found.
+    verified: Mutex<Stamp>,
     /// The turn in which it was last found unchanged.
     seen: AtomicU64,
 }
 
 impl File {
     /// For a file that others may write to.
-    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, ends: u128) -> Self {
-        let watch = Some(Watch { stamp, ends, seen: AtomicU64::new(0) });
+    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, digest: Digest) -> Self {
+        let watch = Some(Watch { stamp, digest, verified: Mutex::new(stamp), seen: AtomicU64::new(0) });
         Self(Arc::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch }))
     }
 
-    /// Whether it still has its length and date. It asks the kernel once in a turn.
+    /// Whether it still has its stamp. It asks the kernel once in a turn.
     pub(super) fn is_unchanged(&self) -> bool {
         let turn = runtime::now().as_micros();
         let Some(watch) = self.0.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else { return true };
-        let is_unchanged = Stamp::cached(self.as_std()).is_ok_and(|stamp| watch.matches(&stamp));
+        let is_unchanged = Stamp::cached(self.as_std()).is_ok_and(|stamp| stamp == watch.stamp);
         if is_unchanged {
             watch.seen.store(turn, Relaxed);
         }
         is_unchanged
     }
 
-    /// Fails unless the promised bytes are still there, as they are in a log that has only grown. For the pool.
+    /// Whether it is known to hold the promised bytes, whatever else has changed.
+    pub(super) fn is_verified(&self) -> bool {
+        let has_stamp_of = |watch: &Watch| Stamp::cached(self.as_std()).is_ok_and(|it| it == *lock(&watch.verified));
+        self.is_unchanged() || self.0.watch.as_ref().is_some_and(has_stamp_of)
+    }
+
+    /// Fails unless the promised bytes are still there. For the pool.
     pub(super) fn verify(&self) -> io::Result<()> {
         let Some(watch) = &self.0.watch else { return Ok(()) };
-        let (stamp, length) = (Stamp::of(self.as_std())?, watch.stamp.length);
-        match watch.matches(&stamp) || stamp.length > length && hash_ends(self.as_std(), length)? == watch.ends {
-            true => Ok(()),
-            false if stamp.length < length => Err(shrunk()),
-            false => Err(io::Error::other("the file has been overwritten")),
+        let (file, promised) = (self.as_std(), &watch.stamp);
+        let stamp = Stamp::of(file)?;
+        if stamp == *lock(&watch.verified) {
+            return Ok(());
         }
+        let is_there = match stamp.length.cmp(&promised.length) {
+            Ordering::Less => return Err(shrunk()),
+            // Only the bytes tell a file that was renamed or deleted from one that `cp -p` has overwritten.
+            Ordering::Equal => stamp.modified == promised.modified && Digest::of(file, promised)? == watch.digest,
+            // A log grows all the time, so its check must be cheap.
+            Ordering::Greater => hash_ends(file, promised.length)? == watch.digest.ends,
+        };
+        if !is_there {
+            return Err(io::Error::other("the file has been overwritten"));
+        }
+        *lock(&watch.verified) = stamp;
+        Ok(())
     }
 
     /// For the jobs of the pool.
@@ -95,7 +118,7 @@ impl File {
 
     /// What all its readers have lately found in memory.
     pub(super) fn warm(&self) -> MutexGuard<'_, Warm> {
-        self.0.warm.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.warm)
     }
 }
 
@@ -112,11 +135,8 @@ impl Drop for Shared {
     }
 }
 
-impl Watch {
-    /// A file that is renamed or deleted keeps its bytes, though not all of its stamp.
-    fn matches(&self, stamp: &Stamp) -> bool {
-        (stamp.length, stamp.modified) == (self.stamp.length, self.stamp.modified)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// For the pool.

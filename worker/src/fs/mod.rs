@@ -1,6 +1,7 @@
 //! Files, used so that no disk can hold up the loop.
 
 mod cache;
+mod digest;
 mod directory;
 mod error_pages;
 mod extent;

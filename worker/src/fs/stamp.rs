@@ -38,6 +38,14 @@ impl Stamp {
         sys::file::cached_attributes(file).map(Self::new)
     }
 
+    /// In seconds since 1970. Reproducible builds give all versions one date, which validates nothing: the start of
+    /// 1970 or 1980, or npm's day in 1985.
+    pub(super) fn date(&self) -> Option<u64> {
+        const EARLY_1980: u64 = 315_705_600;
+        const NPM: u64 = 499_162_500;
+        u64::try_from(self.modified.0).ok().filter(|&seconds| seconds > EARLY_1980 && seconds != NPM)
+    }
+
     /// File times move in ticks. Until the tick of the last change is over, another change could leave the same stamp.
     pub(super) fn is_settled(&self) -> bool {
         const LONGEST_TICK_MS: u128 = 20;
