@@ -59,7 +59,7 @@ fn with_no_interval_every_change_shows_at_once() {
     fs::remove_file(server.path("www/a")).unwrap();
     assert_eq!(server.get("/a").status, 404);
     server.write("www/a/index.html", "");
-    assert_eq!(server.get("/a").status, 301);
+    assert_eq!(server.get("/a").status, 308);
 }
 
 #[test]

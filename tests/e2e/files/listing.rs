@@ -72,7 +72,7 @@ fn only_a_directory_with_no_index_is_listed() {
     fs::create_dir(server.path("www/empty")).unwrap();
     assert_eq!(server.get("/a/").text(), "index");
     assert_eq!(as_json(&server, "/empty/"), json!([]));
-    assert_statuses(&server, &[("/b", 301), ("/b/c/", 404), ("/gone/", 404)]);
+    assert_statuses(&server, &[("/b", 308), ("/b/c/", 404), ("/gone/", 404)]);
 }
 
 #[test]

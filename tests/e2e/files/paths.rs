@@ -95,7 +95,7 @@ fn a_directory_without_its_slash_redirects_on_the_same_host() {
         ("/a%20b", "/a%20b/"),
     ] {
         let response = server.get(target);
-        assert_eq!((response.status, response.header("location")), (301, Some(location)), "{target}");
+        assert_eq!((response.status, response.header("location")), (308, Some(location)), "{target}");
         assert_eq!(server.get(location).status, 200);
     }
 }

@@ -14,7 +14,6 @@ impl Status {
     pub const OK: Self = Self(200);
     pub const NO_CONTENT: Self = Self(204);
     pub const PARTIAL_CONTENT: Self = Self(206);
-    pub const MOVED_PERMANENTLY: Self = Self(301);
     pub const FOUND: Self = Self(302);
     pub const NOT_MODIFIED: Self = Self(304);
     pub const PERMANENT_REDIRECT: Self = Self(308);

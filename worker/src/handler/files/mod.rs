@@ -137,16 +137,11 @@ impl Ask<'_> {
     }
 
     async fn directory(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
-        let has_slash = self.path.ends_with(b"/");
-        let directory = [self.path, if has_slash { b"" } else { b"/" }].concat();
-        // Relative links in the page need the slash in the client's own URL.
-        let needs_slash = !has_slash && matches!(self.role, Role::Named) && !self.request.uri.path().ends_with('/');
+        let directory = [self.path.strip_suffix(b"/").unwrap_or(self.path), b"/"].concat();
+        let needs_slash = matches!(self.role, Role::Named) && lacks_slash(self.path, self.request);
         match self.index(&directory).await? {
             None if !self.root.settings.listing => return Ok(Outcome::Missing),
-            _ if needs_slash => {
-                let response = Response::new(Status::MOVED_PERMANENTLY, None);
-                reply.whole(response.with(Name::Location, with_slash(self.request)), b"").await?;
-            }
+            _ if needs_slash => add_slash(self.request, reply).await?,
             Some((path, entry)) => Ask { path: &path, ..self }.send(entry, reply).await?,
             None => return Box::pin(Ask { path: &directory, ..self }.list(reply)).await,
         }
@@ -182,10 +177,17 @@ fn reads(request: &Request) -> bool {
     matches!(request.method, Method::Get | Method::Head)
 }
 
-/// Browsers take what follows `//` or `/\` for a host.
-pub fn with_slash(request: &Request) -> String {
+/// Relative links in a directory's page need the slash in the client's own URL.
+pub fn lacks_slash(directory: &[u8], request: &Request) -> bool {
+    !directory.ends_with(b"/") && !request.uri.path().ends_with('/')
+}
+
+/// Redirects with 308, which keeps the method and body of a request for a script.
+pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> io::Result<()> {
+    // Browsers take what follows `//` or `/\` for a host.
     let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
-    format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..])
+    let location = format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..]);
+    reply.whole(Response::new(Status::PERMANENT_REDIRECT, None).with(Name::Location, location), b"").await
 }
 
 /// Logs why a file cannot be had, and picks the status.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     body::{Reply, Source},
     fs::Kind,
-    http::{Name, Request, Status},
+    http::{Request, Status},
 };
 
 const INDEX: &[u8] = b"index.php";
@@ -39,7 +39,7 @@ pub async fn run(
     Box::pin(Forwarding::new(services, php.upstream, route, request).run_with(params, body, reply)).await
 }
 
-/// The script to run, or `None` once a file has answered.
+/// The script to run, or `None` once a file or a redirect has answered.
 pub async fn script_or_file<'a>(
     services: &'static Services,
     route: &'static Route,
@@ -52,10 +52,11 @@ pub async fn script_or_file<'a>(
         return Ok(Some(script));
     }
     if let Some(script) = tree.index(path).await? {
-        return match path.ends_with(b"/") || request.uri.path().ends_with('/') {
-            true => Ok(Some(script)),
-            false => Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, files::with_slash(request))),
-        };
+        if files::lacks_slash(path, request) {
+            files::add_slash(request, reply).await?;
+            return Ok(None);
+        }
+        return Ok(Some(script));
     }
     if files::serve(services, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(None);
