@@ -10,14 +10,14 @@ fn start(setup: Setup, example: &str) -> Server {
 #[test]
 fn the_static_site_runs() {
     let setup = Setup::new().file("public/404.html", "lost").file("public/about/index.html", "about");
-    let setup = setup.file("public/a.css", "a {}\n".repeat(100)).file("downloads/a.zip", "zip");
+    let setup = setup.file("public/a.css", "a {}\n".repeat(100)).file("downloads/a.png", "png");
     let server = start(setup, include_str!("../../../conf/examples/static-site.toml"));
     let (page, style) = (server.get("/about/"), get(&server, "/a.css", &["Accept-Encoding: gzip"]));
     assert_eq!((page.text(), page.header("cache-control")), ("about", Some("no-cache")));
     assert_eq!(style.header("cache-control"), Some("public, max-age=86400"));
     assert_eq!(style.header("content-encoding"), Some("gzip"));
-    assert_eq!((server.get("/gone").text(), server.get("/downloads/a.zip").text()), ("lost", "zip"));
-    assert!(server.get("/downloads/").text().contains("a.zip"));
+    assert_eq!((server.get("/gone").text(), server.get("/downloads/a.png").text()), ("lost", "png"));
+    assert!(server.get("/downloads/").text().contains("a.png"));
 }
 
 #[test]
