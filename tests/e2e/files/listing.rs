@@ -86,3 +86,15 @@ fn a_long_listing_is_streamed_whole() {
     assert!(page.is_chunked() && links(&page) == names);
     assert_eq!(as_json(&server, "/").as_array().unwrap().len(), names.len());
 }
+
+#[test]
+fn a_link_is_listed_as_what_it_leads_to_if_that_may_be_fetched() {
+    let setup = Setup::new().file("www/d/a", "123").file("outside", "");
+    let server = serving(setup, "listing = true\nsymlinks = 'inside'");
+    for (target, name) in [("d", "dir"), ("d/a", "file"), ("../outside", "out"), ("gone", "broken"), ("loop", "loop")] {
+        std::os::unix::fs::symlink(target, server.path("www").join(name)).unwrap();
+    }
+    nix::unistd::mkfifo(&server.path("www/fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert_eq!(links(&server.get("/")), ["d/", "dir/", "file"]);
+    assert_eq!(as_json(&server, "/")[2]["size"], 3);
+}

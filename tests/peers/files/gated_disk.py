@@ -1,6 +1,8 @@
 #!/usr/bin/python3
 """gated_disk.py MOUNT NOTES: a disk on which each *.dat is a file of x, as long as the number that starts its name.
 
+Its root lists more of them than can be looked at while a test lasts.
+
 Each call adds a line to NOTES/calls, and then hangs for as long as NOTES/stalled exists.
 """
 
@@ -33,7 +35,12 @@ class Gated(Operations):
         pass_gate("getattr", path)
         if not path.endswith(".dat"):
             raise FuseOSError(errno.ENOENT)
+        if path.endswith(".listed.dat"):
+            time.sleep(0.1)
         return {"st_mode": stat.S_IFREG | 0o644, "st_nlink": 1, "st_size": length(path), "st_mtime": 1e9}
+
+    def readdir(self, path, fh):
+        return [f"{n}.listed.dat" for n in range(5000)]
 
     def open(self, path, flags):
         pass_gate("open", path)

@@ -4,14 +4,19 @@ use std::{fs, process::Command};
 
 use crate::harness::*;
 
-/// A server with such a disk at `/slow`, which checks its cache on every request.
+/// A server with such a disk at `/slow`.
 struct Rig {
     server: Server,
     _disk: Group,
 }
 
 impl Rig {
+    /// It checks its cache on every request.
     fn start() -> Self {
+        Self::with("file_cache = { check_every = '0s' }")
+    }
+
+    fn with(server_keys: &str) -> Self {
         let setup = Setup::new().file("www/small", "hot").file("www/large", noise(1 << 20));
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/files/gated_disk.py"));
         fs::create_dir(setup.path("www/slow")).unwrap();
@@ -20,7 +25,7 @@ impl Rig {
             assert_eq!(disk.exit_status(), None, "it needs root, /dev/fuse and python3-fusepy");
             setup.path("www/slow/1.dat").exists()
         });
-        let server = setup.start("[server]\nfile_cache = { check_every = '0s' }\n[[site.route]]\nroot = 'www'");
+        let server = setup.start(&format!("[server]\n{server_keys}\n[[site.route]]\nroot = 'www'\nlisting = true"));
         let rig = Self { server, _disk: disk };
         // A file that was written just now is read again at its next check.
         std::thread::sleep(std::time::Duration::from_millis(50));
@@ -109,4 +114,15 @@ fn a_full_queue_gives_503_and_spares_hot_files() {
     assert!(rig.server.wait_error("server.offload_threads").contains("www/slow/"));
     assert_eq!(rig.ask("5.dat").read_response().status, 503);
     rig.assert_hot_files_are_served();
+}
+
+#[test]
+fn listings_of_a_slow_disk_leave_room_for_files_and_short_listings() {
+    let rig = Rig::with("offload_threads = 2");
+    rig.server.write("calls", "");
+    let _listings = [rig.ask(""), rig.ask(""), rig.ask("")];
+    wait_until("the directory to be read", || rig.calls("getattr") > 5);
+    rig.server.write("www/new/cold", "cold");
+    assert_eq!(rig.server.get("/new/cold").text(), "cold");
+    assert!(rig.server.get("/new/").text().contains("cold"));
 }

@@ -1,11 +1,23 @@
 //! Reads a directory for a listing.
 
-use std::{io, ops::Range};
+use std::{
+    io,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
-use nix::{dir::Dir, fcntl::OFlag};
+use nix::{
+    dir::{Dir, Entry, OwningIter},
+    errno::Errno,
+    fcntl::{AtFlags, OFlag},
+    sys::stat::fstatat,
+};
 
-use super::{Kind, Root};
+use super::{File, Kind, Root};
+use crate::runtime::Lane;
 
+/// How long a directory may keep a disk thread before other jobs get their turn.
+const SLICE: Duration = Duration::from_millis(10);
 /// A directory with more entries is not listed.
 pub const MAX_ITEMS: usize = 500_000;
 
@@ -38,37 +50,97 @@ pub struct Order {
     pub descending: bool,
 }
 
-impl Directory {
-    /// Holds the names that `is_shown` lets through and that a request could reach. `path` ends with a slash. For the pool.
-    pub fn read(root: Root, path: &[u8], order: Order, is_shown: impl Fn(&[u8]) -> bool) -> io::Result<Option<Self>> {
-        let Some(opened) = root.open(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)? else { return Ok(None) };
-        let mut directory = Self::default();
-        for entry in Dir::from_fd(opened)? {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            let path = [path, name].concat();
-            if matches!(name, b"." | b"..") || !is_shown(&path) {
-                continue;
-            }
-            let stamp = match root.stamp(&path) {
-                Ok(stamp) if stamp.kind != Kind::Missing => stamp,
-                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
-                _ => continue,
-            };
-            if directory.items.len() == MAX_ITEMS {
-                return Err(io::Error::other(format!("a listing holds {MAX_ITEMS} entries at most")));
-            }
-            let start = directory.names.len() as u32;
-            directory.names.extend_from_slice(name);
-            let length = (stamp.kind == Kind::File).then_some(stamp.length);
-            directory.items.push(Item { name: start..start + name.len() as u32, length, modified: stamp.modified.0 });
-        }
-        directory.sort(order);
-        Ok(Some(directory))
+/// A directory that is being read, a slice at a time.
+pub struct Reading {
+    root: Root,
+    /// It ends with a slash.
+    path: Vec<u8>,
+    /// Taken only to be closed.
+    entries: Option<OwningIter>,
+    /// The same directory, since `entries` does not lend its descriptor.
+    base: File,
+    found: Directory,
+}
+
+/// What a slice has come to.
+pub enum Progress {
+    Partial(Box<Reading>),
+    Done(Directory),
+    Missing,
+}
+
+impl Reading {
+    /// `path` ends with a slash. For the pool.
+    pub fn open(root: Root, path: Vec<u8>) -> io::Result<Option<Box<Self>>> {
+        let Some(opened) = root.open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)? else { return Ok(None) };
+        let base = std::fs::File::from(opened.try_clone()?).into();
+        let entries = Some(Dir::from_fd(opened)?.into_iter());
+        Ok(Some(Box::new(Self { root, path, entries, base, found: Directory::default() })))
     }
 
+    /// The entries so far.
+    pub fn count(&self) -> usize {
+        self.found.items.len()
+    }
+
+    /// Takes in the names that a request could reach and whose paths `is_shown` lets through. For the pool.
+    pub fn advance(mut self: Box<Self>, order: Order, is_shown: impl Fn(&[u8]) -> bool) -> io::Result<Progress> {
+        let (start, mut path) = (Instant::now(), self.path.clone());
+        while let Some(entry) = self.entries.as_mut().and_then(Iterator::next).transpose()? {
+            let name = entry.file_name().to_bytes();
+            path.truncate(self.path.len());
+            path.extend_from_slice(name);
+            if !matches!(name, b"." | b"..") && is_shown(&path) {
+                match self.describe(&entry, &path) {
+                    Ok((Kind::Missing, ..)) => {}
+                    Ok((kind, length, modified)) => {
+                        self.found.push(name, (kind == Kind::File).then_some(length), modified)?
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if start.elapsed() > SLICE {
+                return Ok(Progress::Partial(self));
+            }
+        }
+        self.found.sort(order);
+        Ok(Progress::Done(std::mem::take(&mut self.found)))
+    }
+
+    /// Gives its kind, length and date. Only a link needs the walk from the root, which costs several times as much.
+    fn describe(&self, entry: &Entry, path: &[u8]) -> io::Result<(Kind, u64, i64)> {
+        match fstatat(self.base.as_std(), entry.file_name(), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Ok(link) if link.st_mode & libc::S_IFMT == libc::S_IFLNK => {
+                self.root.stamp(path).map(|stamp| (stamp.kind, stamp.length, stamp.modified.0))
+            }
+            Ok(stat) => Ok((Kind::of_mode(stat.st_mode), stat.st_size.cast_unsigned(), stat.st_mtime)),
+            Err(Errno::ENOENT) => Ok((Kind::Missing, 0, 0)),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        let entries = self.entries.take();
+        Lane::Disk.detach(move || drop(entries));
+    }
+}
+
+impl Directory {
     pub fn name(&self, item: &Item) -> &[u8] {
         &self.names[item.name.start as usize..item.name.end as usize]
+    }
+
+    fn push(&mut self, name: &[u8], length: Option<u64>, modified: i64) -> io::Result<()> {
+        if self.items.len() == MAX_ITEMS {
+            return Err(io::Error::other(format!("a listing holds {MAX_ITEMS} entries at most")));
+        }
+        let start = self.names.len() as u32;
+        self.names.extend_from_slice(name);
+        self.items.push(Item { name: start..start + name.len() as u32, length, modified });
+        Ok(())
     }
 
     fn sort(&mut self, order: Order) {

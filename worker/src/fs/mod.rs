@@ -14,7 +14,7 @@ mod version;
 use std::{io, time::Duration};
 
 pub use cache::{Cache, Entry, Found, is_overload};
-pub use directory::{Directory, Item, MAX_ITEMS, Order, SortKey};
+pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKey};
 pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
 pub use file::File;

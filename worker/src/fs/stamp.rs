@@ -12,6 +12,16 @@ pub enum Kind {
     Missing,
 }
 
+impl Kind {
+    pub(super) fn of_mode(mode: libc::mode_t) -> Self {
+        match mode & libc::S_IFMT {
+            libc::S_IFREG => Self::File,
+            libc::S_IFDIR => Self::Directory,
+            _ => Self::Missing,
+        }
+    }
+}
+
 /// A file's identity, length and times.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
@@ -54,11 +64,10 @@ impl Stamp {
     }
 
     fn new(attributes: libc::statx) -> Self {
-        let kind = match libc::mode_t::from(attributes.stx_mode) & libc::S_IFMT {
-            libc::S_IFREG => Kind::File,
-            libc::S_IFDIR => Kind::Directory,
-            _ => return Self::MISSING,
-        };
+        let kind = Kind::of_mode(attributes.stx_mode.into());
+        if kind == Kind::Missing {
+            return Self::MISSING;
+        }
         Self {
             kind,
             length: attributes.stx_size,

@@ -1,17 +1,20 @@
 //! `listing`: the pool reads and sorts a directory, and the loop writes it out a few rows at a time.
 
-use std::{cell::Cell, io};
+use std::{cell::Cell, io, time::Duration};
 
 use super::{Ask, Failure, Outcome, failure, is_hidden, page::Page};
 use crate::{
     body::{Piece, Reply},
-    fs::{Directory, Kind, MAX_ITEMS, Order, SortKey, on_disk},
+    fs::{Directory, Kind, MAX_ITEMS, Order, Progress, Reading, SortKey, on_disk},
     http::{Method, Name, Request, Response, Status, Uri, coding::weighted},
     runtime::{self, Event},
 };
 
-/// A large directory keeps a thread for long, so the rest of the pool is left to files.
+/// The directories that are being read, each with its descriptors.
+const MAX_OPEN: usize = 64;
+/// Only so many of them may go past `LARGE` entries at a time, which bounds their memory.
 const MAX_READING: usize = 2;
+const LARGE: usize = 4096;
 /// The entries that a worker holds for all the listings that it is sending.
 const MAX_HELD: usize = 2 * MAX_ITEMS;
 const ROWS_PER_TURN: usize = 256;
@@ -19,6 +22,7 @@ const ROWS_PER_TURN: usize = 256;
 /// What one worker's listings have in use.
 #[derive(Default)]
 pub struct Listings {
+    open: Cell<usize>,
     reading: Cell<usize>,
     held: Cell<usize>,
     freed: Event,
@@ -37,6 +41,11 @@ impl Listings {
             count.update(|count| count + amount);
             Claim { count, amount, freed: &self.freed }
         })
+    }
+
+    async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Claim<'a>> {
+        let turn = async { Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
+        runtime::within(timeout, turn).await.map_err(|_| busy())
     }
 }
 
@@ -84,14 +93,29 @@ impl Ask<'_> {
         if root.look(&path).await?.kind != Kind::Directory {
             return Ok(None);
         }
-        let busy = || io::Error::new(io::ErrorKind::ResourceBusy, "too many large listings are under way");
-        let turn = async { Ok(listings.freed.wait_for(|| listings.claim(&listings.reading, 1, MAX_READING)).await) };
-        let _reading = runtime::within(root.settings.timeouts.send, turn).await.map_err(|_| busy())?;
-        let read = move || Directory::read(root, &path, order, |path| !is_hidden(path, root.settings));
-        let Some(directory) = on_disk(read).await? else { return Ok(None) };
+        let patience = root.settings.timeouts.send;
+        let _open = listings.wait_for(&listings.open, MAX_OPEN, patience).await?;
+        let slice = move |reading: Box<Reading>| reading.advance(order, |path| !is_hidden(path, root.settings));
+        let mut progress = on_disk(move || Reading::open(root, path)?.map_or(Ok(Progress::Missing), slice)).await?;
+        let mut turn = None;
+        let directory = loop {
+            let reading = match progress {
+                Progress::Partial(reading) => reading,
+                Progress::Done(directory) => break directory,
+                Progress::Missing => return Ok(None),
+            };
+            if turn.is_none() && reading.count() > LARGE {
+                turn = Some(listings.wait_for(&listings.reading, MAX_READING, patience).await?);
+            }
+            progress = on_disk(move || slice(reading)).await?;
+        };
         let held = listings.claim(&listings.held, directory.items.len().saturating_sub(ROWS_PER_TURN), MAX_HELD);
         Ok(Some((directory, held.ok_or_else(busy)?)))
     }
+}
+
+fn busy() -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, "too many large listings are under way")
 }
 
 fn order(uri: &Uri) -> Order {
