@@ -1,6 +1,10 @@
 //! A disk that hangs until the test lets it go on. Whatever is answered meanwhile has not waited for it.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use crate::harness::*;
 
@@ -28,7 +32,7 @@ impl Rig {
         let server = setup.start(&format!("[server]\n{server_keys}\n[[site.route]]\nroot = 'www'\nlisting = true"));
         let rig = Self { server, _disk: disk };
         // A file that was written just now is read again at its next check.
-        std::thread::sleep(std::time::Duration::from_millis(50));
+        std::thread::sleep(Duration::from_millis(50));
         rig.assert_hot_files_are_served();
         rig
     }
@@ -125,4 +129,19 @@ fn listings_of_a_slow_disk_leave_room_for_files_and_short_listings() {
     rig.server.write("www/new/cold", "cold");
     assert_eq!(rig.server.get("/new/cold").text(), "cold");
     assert!(rig.server.get("/new/").text().contains("cold"));
+}
+
+#[test]
+fn a_file_in_demand_is_served_from_the_cache_while_its_check_hangs() {
+    let rig = Rig::with("file_cache = { check_every = '8s' }");
+    let (mut client, loaded) = (rig.server.connect(), Instant::now());
+    assert_eq!(client.get("/slow/3.dat").text(), "xxx");
+    rig.stall();
+    // The check starts with a request in the last eighth of the interval.
+    while rig.calls("getattr /3.dat") == 0 || loaded.elapsed() < Duration::from_secs(9) {
+        assert_eq!(client.get("/slow/3.dat").text(), "xxx");
+        assert!(loaded.elapsed() < Duration::from_secs(60), "the file is never checked");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(rig.calls("getattr /3.dat"), 1);
 }
