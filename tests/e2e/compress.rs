@@ -186,3 +186,12 @@ fn past_the_bound_on_encoders_a_stream_is_sent_as_it_is() {
     assert_eq!(streams.iter().filter(|stream| stream.0).count(), 64);
     assert!(open(HTML).0);
 }
+
+#[test]
+fn a_file_that_response_headers_mark_as_encoded_or_final_is_left_alone() {
+    for header in ["Content-Encoding = 'gzip'", "Cache-Control = 'no-transform'"] {
+        let setup = Setup::new().file("www/a.svgz", text(1000));
+        let server = serving(setup, &format!("compress = true\nresponse_headers = {{ {header} }}"));
+        assert!(accepting(&server, "/a.svgz", "br, gzip").body == text(1000), "{header}");
+    }
+}

@@ -10,7 +10,7 @@ use std::{
 use super::{Ask, Failure, Role, reads};
 use crate::{
     body::{Piece, Reply},
-    filter::{compress, encoder},
+    filter::{compress, encoder, headers},
     fs::{Content, Entry, Extent, is_read_error},
     http::{
         Fields, Method, Name, Response, Status,
@@ -58,10 +58,15 @@ impl Ask<'_> {
         {
             return Some(sibling);
         }
-        let length = Some(plain.version.content.len());
-        let suits = settings.compress && compress::suits(&self.fields(plain), length);
-        let coding = accepted.best(Coding::BY_SIZE).filter(|_| suits)?;
+        let coding = accepted.best(Coding::BY_SIZE).filter(|_| settings.compress && self.is_compressible(plain))?;
         files.compressed(self.root, self.path, plain, coding, encoder::whole).await
+    }
+
+    /// By the head as it will leave, since `response_headers` may name a coding, a type or `no-transform`.
+    fn is_compressible(&self, plain: &Entry) -> bool {
+        let mut fields = self.fields(plain);
+        headers::apply(&self.root.settings.response_headers, self.request, &mut fields);
+        compress::suits(&fields, Some(plain.version.content.len()))
     }
 
     fn fields(&self, entry: &Entry) -> Fields {
