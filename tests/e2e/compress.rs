@@ -195,3 +195,18 @@ fn a_file_that_response_headers_mark_as_encoded_or_final_is_left_alone() {
         assert!(accepting(&server, "/a.svgz", "br, gzip").body == text(1000), "{header}");
     }
 }
+
+#[test]
+fn slow_downloads_keep_no_more_compressed_files_than_twice_the_cache() {
+    let setup = (0..12).fold(Setup::new(), |setup, n| setup.file(&format!("www/{n}.txt"), noise(250_000)));
+    let server = serving(setup, "compress = true\nmax_rate = 1000\n[server]\nfile_cache = { size = '1m' }");
+    let download = |n| {
+        let mut client = server.connect();
+        client.send_request(&format!("GET /{n}.txt"), &[GZIP], "");
+        (client.read_head().is_chunked(), client)
+    };
+    let downloads: Vec<_> = (0..12).map(download).collect();
+    assert_eq!(downloads.iter().position(|(is_streamed, _)| *is_streamed), Some(9));
+    drop(downloads);
+    wait_until("files to be kept again", || !download(11).0);
+}

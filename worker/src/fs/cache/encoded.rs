@@ -1,6 +1,6 @@
 //! A file's compressed forms: those that lie beside it, and those that we make.
 
-use std::{io, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::Cell, io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
@@ -16,6 +16,28 @@ use crate::{
 const MAX_COMPRESSED: u64 = 8 << 20;
 /// The same goes for any file while so many bytes wait to be compressed.
 const MAX_COMPRESSING: u64 = 2 * MAX_COMPRESSED;
+/// And while the compressed files in memory, which slow downloads keep there, come to so many times the cache's size.
+const MAX_ALIVE: u64 = 2;
+
+/// Bytes that are part of a count until it is dropped.
+#[derive(Debug)]
+pub(super) struct Charge {
+    count: &'static Cell<u64>,
+    bytes: u64,
+}
+
+impl Charge {
+    fn new(count: &'static Cell<u64>, bytes: u64) -> Self {
+        count.update(|count| count + bytes);
+        Self { count, bytes }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.count.update(|count| count - self.bytes);
+    }
+}
 
 /// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
 #[derive(Debug, Clone, Copy)]
@@ -79,7 +101,10 @@ impl Cache {
         let (owned, content, stamp) = (key.owned(), content.clone(), plain.version.stamp);
         let job = async move {
             let content = Content::Held(self.compress(content, move |bytes| encode(coding, bytes)).await?);
-            Ok(Found::File(self.keep(owned, Version { content, validators, stamp, is_settled: true, is_local: true })))
+            let charge = Charge::new(&self.compressed_alive, content.len());
+            let entry = self.keep(owned, Version { content, validators, stamp, is_settled: true, is_local: true });
+            entry.charge.get_or_init(|| charge);
+            Ok(Found::File(entry))
         };
         match self.flights.join(key.owned(), job).outcome().await {
             Ok(Found::File(entry)) => Some(entry).filter(is_current),
@@ -88,26 +113,22 @@ impl Cache {
     }
 
     async fn compress(
-        &self,
+        &'static self,
         content: Content,
         encode: impl FnOnce(&[u8]) -> io::Result<Vec<u8>> + Send + 'static,
     ) -> io::Result<Arc<[u8]>> {
         let length = content.len();
-        if self.compressing.get() + length > MAX_COMPRESSING {
+        if self.compressing.get() + length > MAX_COMPRESSING
+            || self.compressed_alive.get() / MAX_ALIVE >= self.limits.size
+        {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
-        let work = async {
-            let bytes = match content {
-                Content::Held(bytes) => bytes,
-                Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
-            };
-            offload(Lane::Cpu, move || encode(&bytes).map(Arc::from)).await?
+        let _charge = Charge::new(&self.compressing, length);
+        let bytes = match content {
+            Content::Held(bytes) => bytes,
+            Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
         };
-        // A flight is never cancelled, so the count comes down again.
-        self.compressing.update(|bytes| bytes + length);
-        let outcome = work.await;
-        self.compressing.update(|bytes| bytes - length);
-        outcome
+        offload(Lane::Cpu, move || encode(&bytes).map(Arc::from)).await?
     }
 
     /// Only a client that takes a coding pays for the look, and only the first waits for the pool.

@@ -89,6 +89,8 @@ pub struct Entry {
     /// When `check_every` has passed since the last check.
     expires: Cell<Time>,
     siblings: Cell<Option<encoded::Siblings>>,
+    /// For bytes that we have compressed.
+    charge: OnceCell<encoded::Charge>,
 }
 
 impl Entry {
@@ -104,6 +106,7 @@ impl Entry {
             due: Cell::default(),
             expires: Cell::default(),
             siblings: Cell::new(None),
+            charge: OnceCell::new(),
         })
     }
 
@@ -138,6 +141,8 @@ pub struct Cache {
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
     compressing: Cell<u64>,
+    /// The length of the compressed ones, whether they are still kept or only being sent.
+    compressed_alive: Cell<u64>,
     flights: Flights,
 }
 
@@ -154,6 +159,7 @@ impl Cache {
             open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
             compressing: Cell::new(0),
+            compressed_alive: Cell::new(0),
             flights: Flights::default(),
         }
     }
