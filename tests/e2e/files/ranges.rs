@@ -80,3 +80,17 @@ fn a_range_may_lie_past_4_gib() {
     assert_eq!(response.header("content-range"), Some("bytes 5368709120-5368809119/5368809120"));
     assert!(response.body == bytes);
 }
+
+#[test]
+fn the_log_tells_how_far_a_broken_download_got() {
+    let server = serving(Setup::new(), "");
+    sparse(&server, "www/long", 1 << 30);
+    let mut client = server.connect();
+    client.send_request("GET /long", &[], "");
+    client.read_head();
+    client.read_bytes(9 << 20);
+    client.reset();
+    let line = server.wait_access("/long");
+    let sent: u64 = line.split_once("\" 200 ").unwrap().1.split(' ').next().unwrap().parse().unwrap();
+    assert!((8 << 20..100 << 20).contains(&sent), "{line}");
+}

@@ -10,8 +10,12 @@ use super::{
 };
 use crate::{
     body::{Piece, Reply, Sink},
+    fs::Extent,
     http::{Fields, Method, Request, Response, Status},
 };
+
+/// A long file is passed on in steps, so that the log shows how far a download got that was broken off.
+const COUNTED_STEP: u64 = 2 << 20;
 
 pub struct Filtered<'a, R> {
     reply: &'a mut R,
@@ -28,6 +32,16 @@ impl<'a, R: Reply> Filtered<'a, R> {
     pub fn new(reply: &'a mut R, request: &'a Request, settings: &'a Settings) -> Self {
         reply.set_timeout(settings.timeouts.send);
         Self { reply, request, settings, shaper: None, status: None, sent: 0 }
+    }
+
+    async fn send_in_steps(&mut self, mut extent: Extent) -> io::Result<()> {
+        while extent.length > 0 {
+            let step = extent.split_front(COUNTED_STEP);
+            let length = step.length;
+            self.reply.send(Piece::File(step)).await?;
+            self.sent += length;
+        }
+        Ok(())
     }
 
     /// Passes on what the shaper holds back.
@@ -60,7 +74,10 @@ impl<R: Reply> Sink for Filtered<'_, R> {
             return Box::pin(shaper.send(piece, Outlet { sink: self.reply, sent: &mut self.sent })).await;
         }
         let length = piece.len();
-        self.reply.send(piece).await?;
+        match piece {
+            Piece::File(extent) if length > COUNTED_STEP => return Box::pin(self.send_in_steps(extent)).await,
+            piece => self.reply.send(piece).await?,
+        }
         self.sent += length;
         Ok(())
     }
