@@ -99,6 +99,10 @@ impl Supervisor {
     pub(super) fn prepared(&mut self, terms: Result<Terms, String>) {
         match terms {
             Ok(terms) => {
+                if self.generation == 0 {
+                    // The first workers serve before all are ready, and a stop must let them finish.
+                    self.terms = terms;
+                }
                 self.enter(Step::Starting(terms), STEP_TIMEOUT);
                 let generation = self.last_generation;
                 self.actions.extend((0..terms.workers).map(|slot| Action::Fork { generation, slot }));

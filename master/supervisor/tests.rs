@@ -271,6 +271,14 @@ fn a_stop_reaches_draining_and_starting_workers_and_waits_for_them_all() {
 }
 
 #[test]
+fn a_stop_during_the_start_lets_the_first_workers_finish() {
+    let mut world = World::new(2);
+    world.tell(Event::Ready(1));
+    world.tell(Event::Stop);
+    assert_eq!(world.told(drain(STOP, false)), [1, 2]);
+}
+
+#[test]
 fn an_abort_cuts_a_stop_short_and_outlasts_no_worker() {
     let mut world = World::serving(1);
     world.tell(Event::Stop);
