@@ -257,3 +257,14 @@ fn an_upgrade_to_an_https_app_goes_over_http1_and_nothing_else_follows_it_there(
     assert_eq!(client.read_head().status, 101);
     client.expect("tunnelled");
 }
+
+#[test]
+fn a_request_that_http2_cannot_carry_gets_400_and_counts_against_no_server() {
+    let app = answering(|_| 200);
+    let server = proxying_h2c(&app, "max_fails = 1");
+    // Escaped, it is longer than the 64 KiB that `h2` takes.
+    assert_eq!(server.get(&format!("/?{}", "<".repeat(25_000))).status, 400);
+    assert_eq!(server.get("/").status, 200);
+    server.wait_error("HTTP/2 cannot carry it");
+    assert!(!server.error_log().contains("max_fails"));
+}

@@ -38,6 +38,8 @@ pub trait Conversation {
 pub enum Fault<E> {
     Server(io::Error),
     Caller(E),
+    /// HTTP/2 cannot carry the head. Any client can bring that about, so it counts against no server.
+    Unsendable(http::Error),
 }
 
 /// How an exchange fails in the end.
@@ -153,6 +155,14 @@ impl Upstream {
             let (step, error) = match attempt.run(head, conversation).await {
                 Ok(()) => return Ok(()),
                 Err((_, Fault::Caller(error))) => return Err(Unanswered::Caller(error)),
+                Err((_, Fault::Unsendable(error))) => {
+                    log!(
+                        Info,
+                        "refused a request from {} with 400: HTTP/2 cannot carry it: {error}",
+                        request.client.ip
+                    );
+                    return Err(Unanswered::Upstream(Status::BAD_REQUEST));
+                }
                 Err((step, Fault::Server(error))) => (step, error),
             };
             let failure = attempt.failed(request, step, &error);

@@ -64,7 +64,10 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
     let link = Link::connect(attempt.upstream, attempt.server, true).await?;
     let mut fetch = Fetch::new(None, MAX_BODY);
-    link.carry(&head, attempt, &mut fetch).await.map_err(|Fault::Server(error)| error)?;
+    link.carry(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
+        Fault::Server(error) => error,
+        Fault::Unsendable(error) => io::Error::other(error),
+    })?;
     match fetch.response.map(|response| response.status) {
         Some(status) if !(Status::OK..Status::BAD_REQUEST).contains(&status) => {
             Err(io::Error::other(format!("it answers {status}")))

@@ -33,8 +33,7 @@ pub async fn carry<C: Conversation>(
 ) -> Result<(), Fault<C::Error>> {
     let https = matches!(attempt.upstream.config.protocol, Protocol::Https(_));
     let length = head.length.filter(|_| head.declares_body());
-    let request = write_request(head.method, https, head.target, head.fields, length)
-        .map_err(|error| Fault::Server(io::Error::other(format!("HTTP/2 cannot carry the request: {error}"))))?;
+    let request = write_request(head.method, https, head.target, head.fields, length).map_err(Fault::Unsendable)?;
     let (response, stream) =
         lease.send(request, head.length == Some(0)).map_err(|error| Fault::Server(refused(error)))?;
 
