@@ -63,7 +63,8 @@ impl Sessions {
         &self,
         connect: impl Future<Output = io::Result<Link>>,
     ) -> io::Result<Link> {
-        let _wanting = Counted::new(&self.wanting, &self.changed);
+        // One that leaves frees nothing, and if each woke all the others, a crowd would cost its square.
+        let _wanting = Counted::new(&self.wanting, None);
         let chance = || {
             let streams = match self.speaks() {
                 Speaks::Unknown => MAX_STREAMS,
@@ -75,7 +76,7 @@ impl Sessions {
         if let Some(lease) = self.changed.wait_for(chance).await {
             return Ok(Link::H2(lease));
         }
-        let _connecting = Counted::new(&self.connecting, &self.changed);
+        let _connecting = Counted::new(&self.connecting, Some(&self.changed));
         let link = connect.await?;
         self.speaks.set(match &link {
             Link::H2(lease) => {
@@ -104,11 +105,11 @@ impl Sessions {
     }
 }
 
-/// Adds one to a count for as long as it lives, and tells those who wait when it goes.
-struct Counted<'a>(&'a Cell<usize>, &'a Event);
+/// Adds one to a count for as long as it lives, and may tell those who wait when it goes.
+struct Counted<'a>(&'a Cell<usize>, Option<&'a Event>);
 
 impl<'a> Counted<'a> {
-    fn new(count: &'a Cell<usize>, changed: &'a Event) -> Self {
+    fn new(count: &'a Cell<usize>, changed: Option<&'a Event>) -> Self {
         count.set(count.get() + 1);
         Self(count, changed)
     }
@@ -117,6 +118,6 @@ impl<'a> Counted<'a> {
 impl Drop for Counted<'_> {
     fn drop(&mut self) {
         self.0.set(self.0.get() - 1);
-        self.1.notify();
+        self.1.into_iter().for_each(Event::notify);
     }
 }
