@@ -96,3 +96,41 @@ fn a_window_that_opens_a_byte_at_a_time_gets_a_byte_at_a_time() {
         assert_eq!(client.event(stream), Event::Data(vec![*byte], index == 4));
     }
 }
+
+#[test]
+fn bytes_that_a_window_lets_through_one_by_one_are_joined_while_the_client_reads_nothing() {
+    const BYTES: usize = 1000;
+    let server =
+        Server::start(&format!("[[site.route]]\nrespond = {{ status = 200, body = '{}' }}", "x".repeat(1 << 17)));
+    let (mut client, mut other) = (H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]), connect(&server));
+    client.grants = false;
+    client.grant(0, 1 << 30);
+    // These fill the socket.
+    for _ in 0..100 {
+        let stream = client.open("GET /", &[], true);
+        client.grant(stream, 1 << 17);
+    }
+    let stream = client.open("GET /", &[], true);
+    for _ in 0..BYTES {
+        client.grant(stream, 1);
+        assert!(other.ping());
+    }
+    client.read_head(stream);
+    let (mut bytes, mut frames) = (0, 0);
+    while bytes < BYTES {
+        let Event::Data(data, false) = client.event(stream) else { panic!("the stream has ended") };
+        (bytes, frames) = (bytes + data.len(), frames + 1);
+    }
+    assert!(frames < BYTES / 4, "{frames} frames have waited");
+}
+
+#[test]
+fn the_tiny_messages_of_a_refused_request_do_not_pile_up_while_its_answer_waits() {
+    let server = Server::start(HELLO);
+    let mut client = H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
+    let stream = client.open("POST /..", &[], false);
+    client.send(frame(DATA, 0, stream, b"x").repeat(20_000));
+    assert!(client.ping());
+    client.grant(stream, 1 << 20);
+    assert_eq!(client.read_message(stream).status, 400);
+}

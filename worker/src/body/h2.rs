@@ -1,17 +1,17 @@
 //! Bodies over HTTP/2, towards clients and upstreams alike.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     future::poll_fn,
     io::{self, Cursor},
     mem,
     pin::Pin,
     rc::{Rc, Weak},
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use h2::{RecvStream, SendStream};
 
 use super::{Piece, Sink, Source, invalid};
@@ -30,9 +30,40 @@ pub const H2_SEND_BUFFER: usize = 64 << 10;
 pub const H2_SMALL_FRAME_BUDGET: usize = 2 << 20;
 /// The largest DATA frame that every peer takes (RFC 9113 section 4.2).
 const FRAME: usize = 16 << 10;
+/// `h2` counts only the bytes that wait, but a frame of one byte costs hundreds. Past so many, bytes wait to be joined.
+const MAX_SHORT_FRAMES: usize = 16;
 
 /// The bytes of a DATA frame.
-pub type H2Data = Cursor<Vec<u8>>;
+#[derive(Default)]
+pub struct H2Data {
+    bytes: Cursor<Vec<u8>>,
+    short: Option<ShortFrames>,
+}
+
+/// A sink shares this with each of its short frames that wait, and leaves its waker in it when they are too many.
+type ShortFrames = Rc<Cell<Option<Waker>>>;
+
+impl Buf for H2Data {
+    fn remaining(&self) -> usize {
+        self.bytes.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.bytes.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}
+
+impl Drop for H2Data {
+    fn drop(&mut self) {
+        if let Some(sink) = self.short.as_ref().and_then(|short| short.take()) {
+            sink.wake();
+        }
+    }
+}
 
 /// Reads one body. The peer's window opens only for what the reader has passed on.
 #[derive(Default)]
@@ -122,6 +153,7 @@ pub struct H2Sink {
     pub stream: SendStream<H2Data>,
     /// The last frame is held back, so that it can carry the end of the stream.
     kept: Vec<u8>,
+    short: Option<ShortFrames>,
     /// A declared length counts down.
     left: Option<u64>,
     timeout: Duration,
@@ -131,7 +163,7 @@ pub struct H2Sink {
 impl H2Sink {
     /// With a length of zero, the head has ended the stream.
     pub fn new(stream: SendStream<H2Data>, length: Option<u64>, timeout: Duration) -> Self {
-        Self { stream, kept: Vec::new(), left: length, timeout, ended_by_head: length == Some(0) }
+        Self { stream, kept: Vec::new(), short: None, left: length, timeout, ended_by_head: length == Some(0) }
     }
 
     async fn keep(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -165,9 +197,13 @@ impl H2Sink {
                 let Poll::Ready(room) = self.poll_room(context)? else {
                     return runtime::poll_until(deadline).map(|()| Err(io::ErrorKind::TimedOut.into()));
                 };
-                let rest = self.kept.split_off(room.min(self.kept.len()));
-                let frame = Cursor::new(mem::replace(&mut self.kept, rest));
-                self.stream.send_data(frame, ends && self.kept.is_empty()).map_err(h2_error)?;
+                let bytes = match room < self.kept.len() {
+                    true => self.kept.drain(..room).collect(),
+                    false => mem::take(&mut self.kept),
+                };
+                let is_last = ends && self.kept.is_empty();
+                let short = (bytes.len() < FRAME && !is_last).then(|| Rc::clone(self.short.get_or_insert_default()));
+                self.stream.send_data(H2Data { bytes: Cursor::new(bytes), short }, is_last).map_err(h2_error)?;
                 deadline = runtime::now() + self.timeout;
             }
             Poll::Ready(Ok(()))
@@ -175,6 +211,10 @@ impl H2Sink {
     }
 
     fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if let Some(short) = self.short.as_ref().filter(|short| Rc::strong_count(short) > MAX_SHORT_FRAMES) {
+            short.set(Some(context.waker().clone()));
+            return Poll::Pending;
+        }
         self.stream.reserve_capacity(self.kept.len());
         match self.stream.capacity() {
             0 => self

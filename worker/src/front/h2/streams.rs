@@ -106,7 +106,7 @@ impl Streams {
                         .beside(pin!(dispatch::serve(services, listener, &mut request, &mut body, &mut reply)))
                         .await
                 }
-                Some(flaw) => Box::pin(refuse(services, flaw, &request, &mut reply)).await,
+                Some(flaw) => gatherer.beside(Box::pin(refuse(services, flaw, &request, &mut reply)).as_mut()).await,
             }
             let was_reset = !reply.is_finished() && reply.is_reset().await;
             if !reply.is_finished() && !was_reset {
