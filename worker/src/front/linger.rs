@@ -5,12 +5,15 @@ use std::{io, time::Duration};
 use crate::{
     body::Source,
     net::Stream,
+    phase::{self, Phase},
     runtime::{self, Buffer},
 };
 
 /// How long a closing connection's input is thrown away: in all, and while none comes.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_IDLE: Duration = Duration::from_secs(5);
+/// At a stop this much silence will do, once the client's host has acknowledged all that was sent.
+const LINGER_AT_STOP: Duration = Duration::from_millis(500);
 const SKIP_TIME: Duration = Duration::from_secs(5);
 
 /// Reads and drops a body that no handler wants, if it ends soon.
@@ -24,9 +27,17 @@ pub async fn skip(body: &mut impl Source) -> io::Result<()> {
 /// sending first, and read on for a while (RFC 9112 section 9.6).
 pub async fn linger(stream: &Stream, mut input: Buffer) {
     let end = runtime::now() + LINGER;
-    let mut open = stream.shutdown().is_ok();
-    while open && runtime::now() < end {
+    let mut heard_at = runtime::now();
+    if stream.shutdown().is_err() {
+        return;
+    }
+    while runtime::now() < end.min(heard_at + LINGER_IDLE) {
         input.clear();
-        open = runtime::within(LINGER_IDLE, stream.read(&mut input)).await.is_ok_and(|count| count > 0);
+        let patience = if phase::current() == Phase::Stopping { LINGER_AT_STOP } else { LINGER_IDLE };
+        match runtime::within(patience, stream.read(&mut input)).await {
+            Ok(1..) => heard_at = runtime::now(),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut && !stream.is_delivered() => {}
+            _ => return,
+        }
     }
 }

@@ -175,7 +175,12 @@ impl Stream {
         self.tls.as_ref().is_some_and(|tls| tls.holds_output())
     }
 
-    /// Sends some of those records. It is for a caller whose timeout counts inactivity.
+    /// Whether the peer's host has acknowledged all that was written.
+    pub fn is_delivered(&self) -> bool {
+        !self.holds_output() && sys::socket::unacknowledged(self.io.as_fd()).is_ok_and(|bytes| bytes == 0)
+    }
+
+    /// Sends some of the records that it holds. It is for a caller whose timeout counts inactivity.
     pub fn poll_push(&self) -> Poll<io::Result<()>> {
         self.tls.as_ref().map_or(Poll::Ready(Ok(())), |tls| tls.poll_push(&self.io))
     }

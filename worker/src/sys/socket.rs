@@ -1,7 +1,11 @@
-//! Reading from a socket into memory that has not been initialised.
+//! The calls on a socket that no crate makes safe.
 
-use std::{io, os::fd::BorrowedFd};
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
 
+use nix::errno::Errno;
 use socket2::SockRef;
 
 /// Appends what the socket holds to `bytes`, as far as its spare capacity goes.
@@ -10,4 +14,12 @@ pub fn recv(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>) -> io::Result<usize> {
     // SAFETY: without MSG_TRUNC, recv(2) returns how many bytes of the spare capacity it has written.
     unsafe { bytes.set_len(bytes.len() + received) };
     Ok(received)
+}
+
+/// How many bytes the kernel still keeps for the peer (SIOCOUTQ in tcp(7)).
+pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<libc::c_int> {
+    let mut bytes = 0;
+    // SAFETY: the request writes one int, and `bytes` is one.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes)
 }
