@@ -21,6 +21,7 @@ pub mod code {
     pub const HEADERS: u8 = 1;
     pub const RST_STREAM: u8 = 3;
     pub const SETTINGS: u8 = 4;
+    pub const PUSH_PROMISE: u8 = 5;
     pub const PING: u8 = 6;
     pub const GOAWAY: u8 = 7;
     pub const WINDOW_UPDATE: u8 = 8;
@@ -73,6 +74,8 @@ pub struct H2Conn {
     pub settings: HashMap<u16, u32>,
     /// Whether it opens the windows again for what it reads.
     pub grants: bool,
+    /// Whether it answers PINGs.
+    pub answers_pings: bool,
 }
 
 impl H2Conn {
@@ -92,7 +95,17 @@ impl H2Conn {
 
     fn new(conn: Conn<Box<dyn Duplex>>, settings: &[(u16, u32)]) -> Self {
         let (decoder, events, credit, theirs) = Default::default();
-        let mut h2 = Self { conn, decoder, events, next_stream: 1, credit, pongs: 0, settings: theirs, grants: true };
+        let mut h2 = Self {
+            conn,
+            decoder,
+            events,
+            next_stream: 1,
+            credit,
+            pongs: 0,
+            settings: theirs,
+            grants: true,
+            answers_pings: true,
+        };
         let pairs = settings.iter().flat_map(|(name, value)| [&name.to_be_bytes()[..], &value.to_be_bytes()].concat());
         h2.send(frame(SETTINGS, 0, 0, &pairs.collect::<Vec<_>>()));
         h2
@@ -294,9 +307,9 @@ impl H2Conn {
                 self.settings.extend((0..payload.len()).step_by(6).map(setting));
                 self.send(frame(SETTINGS, ACK, 0, &[]));
             }
-            (PING, false) => self.send(frame(PING, ACK, 0, &payload)),
+            (PING, false) if self.answers_pings => self.send(frame(PING, ACK, 0, &payload)),
             (PING, true) => self.pongs += 1,
-            (SETTINGS, true) => {}
+            (SETTINGS, true) | (PING, false) => {}
             _ => panic!("read a frame of type {kind}"),
         }
         true

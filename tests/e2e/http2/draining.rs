@@ -45,14 +45,27 @@ fn a_connection_that_has_sent_no_request_yet_gets_its_first_one_in() {
 }
 
 #[test]
+fn a_client_that_ignores_the_goaway_does_not_keep_the_old_config() {
+    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
+    let mut client = connect(&server);
+    client.answers_pings = false;
+    assert_eq!(client.get("/").status, 200);
+    server.reload("[[site.route]]\nrespond = 403");
+    wait_until("a stream to be refused", || {
+        let stream = client.open("HEAD /", &[], true);
+        client.event(stream) == Event::Reset(REFUSED_STREAM)
+    });
+}
+
+#[test]
 fn a_stop_does_not_wait_for_an_idle_client_that_says_nothing() {
-    let mut server = Server::start(&format!("{HELLO}[server]\nstop_timeout = '1h'"));
-    server.wait_error("started");
+    let mut server = Server::start(&format!("{HELLO}[server]\nstop_timeout = '5s'"));
     let mut client = connect(&server);
     assert_eq!(client.get("/").status, 200);
     server.signal(Signal::SIGTERM);
     assert!(server.wait_exit().success());
     assert_eq!(client.read_to_close(), Some((1, NO_ERROR)));
+    assert!(!server.error_log().contains("cut off"), "{}", server.error_log());
 }
 
 /// POSTs several at a time, and repeats none: it only moves to a new connection once it has read a GOAWAY.

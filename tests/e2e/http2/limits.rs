@@ -24,6 +24,15 @@ fn a_head_that_does_not_end_closes_the_connection_after_header_timeout() {
 }
 
 #[test]
+fn a_push_promise_closes_the_connection_before_its_head_is_whole() {
+    let server = Server::start(HELLO);
+    let mut client = connect(&server);
+    assert_eq!(client.get("/").text(), "hello");
+    client.send(frame(PUSH_PROMISE, 0, 1, &[0, 0, 0, 2, 0x82]));
+    assert_eq!(client.read_to_close(), Some((1, PROTOCOL_ERROR)));
+}
+
+#[test]
 fn pings_do_not_keep_an_idle_connection_past_keepalive_timeout_but_a_request_in_hand_does() {
     let app = App::listen();
     let server = Server::proxying(&app, "[server]\nkeepalive_timeout = '200ms'");

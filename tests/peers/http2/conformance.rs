@@ -26,7 +26,7 @@ const GENERIC_CODE: [&str; 14] = [
     "sends window update frame with invalid length",
 ];
 
-/// `h2` drops a pseudo-field from trailers, and does not tell us, so the request is served without it.
+/// Section 8.1 calls such a request malformed. But `h2` drops the field and does not tell us, so it is served without.
 const PSEUDO_TRAILER: &str = "sends headers frame with pseudo header in trailer";
 
 /// The suite says GOAWAY, and then wants a PING answered. With no stream left we close, which section 6.8 allows, so
@@ -38,7 +38,7 @@ fn every_case_passes_but_for_those_explained_here() {
     // Many cases need a server that reads the whole request before it answers.
     let app = App::listen().saying("hello");
     let server = Server::proxying(&app, "");
-    let line = "RUST_BACKTRACE=0 httpwg --address $ADDR --connect-timeout 30000 --frame-timeout 10000 2>&1";
+    let line = "RUST_BACKTRACE=0 RUST_LOG=httpwg=debug httpwg --address $ADDR --connect-timeout 30000 --frame-timeout 10000 2>&1";
     let report = String::from_utf8(try_shell(&server, line).stdout).unwrap();
 
     let verdicts = |word| report.split(word).skip(1).map(|text| text.split_once('\n').unwrap());
@@ -49,6 +49,11 @@ fn every_case_passes_but_for_those_explained_here() {
         let is_generic = GENERIC_CODE.contains(&&*case) && cause.contains("but got ProtocolError");
         assert!(is_generic || case == PSEUDO_TRAILER, "{title}: {cause}");
         seen.push(case);
+    }
+    // The suite takes its own timeout for a close, and so may pass a fault that the server has ignored.
+    let after_timeout = report.split_once("timed out reading frame").map_or("", |(_, rest)| rest);
+    for title in after_timeout.lines().filter(|line| line.contains("Test passed: ")) {
+        assert_eq!(name(title), PSEUDO_TRAILER, "it has passed only by a timeout");
     }
     // A case that panics gives no verdict.
     assert_eq!(seen.iter().filter(|case| *case != PING_AFTER_GOAWAY).count(), CASES - 1, "{report}");

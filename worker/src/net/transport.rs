@@ -57,13 +57,19 @@ impl<'a> Transport<'a> {
     }
 
     fn new(stream: &'a Stream, bytes: Buffer, heads: Option<HeadWatch<Time>>) -> Self {
-        let input = RefCell::new(Input { bytes, read_at: Time::default(), heads });
+        let read_at = if bytes.is_empty() { Time::default() } else { runtime::now() };
+        let input = RefCell::new(Input { bytes, read_at, heads });
         Self { stream, input, output: RefCell::default() }
     }
 
     /// When a client began the head that has not all come yet.
     pub fn head_open_since(&self) -> Option<Time> {
         self.input.borrow().heads.as_ref()?.open_since()
+    }
+
+    /// Whether a client has begun a PUSH_PROMISE.
+    pub fn has_pushed(&self) -> bool {
+        self.input.borrow().heads.as_ref().is_some_and(HeadWatch::has_pushed)
     }
 
     /// When the peer was last heard from.

@@ -48,6 +48,7 @@ enum End {
     /// It is idle, and its place is needed.
     Dismissed,
     SlowHead,
+    Pushed,
     /// The client takes nothing.
     Stalled,
     ResetFlood,
@@ -60,6 +61,8 @@ struct Session<'a> {
     h2: h2::server::Connection<&'a Transport<'a>, H2Data>,
     streams: &'a Rc<Streams>,
     accepted: Time,
+    /// When it first said GOAWAY.
+    leaving_since: Option<Time>,
     idle: Idle,
 }
 
@@ -73,7 +76,9 @@ pub async fn serve(services: &'static Services, connection: &Connection, input: 
         return Parting::Close;
     };
     let (accepted, idle) = (connection.since, Idle::new(&connection.stream));
-    let end = Session { server, transport: &transport, h2, streams: &streams, accepted, idle }.run().await;
+    let end = Session { server, transport: &transport, h2, streams: &streams, accepted, leaving_since: None, idle }
+        .run()
+        .await;
     report(&end, connection);
     // The rest is sent as far as it goes at once, or with patience if it holds responses.
     if transport.poll_send().is_pending() && matches!(end, End::Closed) {
@@ -109,6 +114,7 @@ fn report(end: &End, connection: &Connection) {
     match end {
         End::Closed | End::Expired | End::Dismissed => {}
         End::SlowHead => log!(Info, "closed a connection from {client}: a head took longer than server.header_timeout"),
+        End::Pushed => log!(Info, "closed a connection from {client}: it sent an HTTP/2 PUSH_PROMISE"),
         End::Stalled => log!(Info, "closed a connection from {client}: it took nothing for timeouts.send"),
         End::ResetFlood => log!(Info, "closed a connection from {client}: it resets its HTTP/2 streams without pause"),
         End::Failed(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -138,6 +144,7 @@ impl Session<'_> {
         let reason = match end {
             End::Closed | End::Stalled | End::Failed(_) => return end,
             End::Expired | End::Dismissed => Reason::NO_ERROR,
+            End::Pushed => Reason::PROTOCOL_ERROR,
             End::SlowHead | End::ResetFlood => Reason::ENHANCE_YOUR_CALM,
         };
         // It names the last stream that was taken, so a client knows to send any later one again.
@@ -154,6 +161,9 @@ impl Session<'_> {
         let started = self.streams.started();
         if let Poll::Ready(closed) = self.poll_streams(context) {
             return Err(closed.map_or_else(|error| End::Failed(h2_error(error)), |()| End::Closed));
+        }
+        if self.transport.has_pushed() {
+            return Err(End::Pushed);
         }
         if self.streams.is_flooded() {
             return Err(End::ResetFlood);
@@ -181,12 +191,20 @@ impl Session<'_> {
             // A new client gets its first request in, since not all of them would try again.
             if phase::current() != Phase::Serving && self.streams.started() > 0 {
                 self.h2.graceful_shutdown();
+                self.leaving_since.get_or_insert_with(runtime::now);
             }
             if self.streams.running() >= MAX_HANDLERS || self.streams.is_flooded() {
                 return self.h2.poll_closed(context);
             }
-            let Some((request, respond)) = ready!(self.h2.poll_accept(context)?) else { return Poll::Ready(Ok(())) };
-            runtime::start(|| self.streams.answer(request, respond));
+            let Some((request, mut respond)) = ready!(self.h2.poll_accept(context)?) else {
+                return Poll::Ready(Ok(()));
+            };
+            // By never confirming the GOAWAY, a client could go on under access rules that a reload has replaced.
+            if self.leaving_since.is_some_and(|since| runtime::now() >= since + self.server.header_timeout) {
+                respond.send_reset(Reason::REFUSED_STREAM);
+            } else {
+                runtime::start(|| self.streams.answer(request, respond));
+            }
         }
     }
 

@@ -3,9 +3,10 @@
 
 use super::PREFACE;
 
-/// RFC 9113 sections 4.1, 6.2 and 6.10.
+/// RFC 9113 sections 4.1, 6.2, 6.6 and 6.10.
 const FRAME_HEADER: usize = 9;
 const HEADERS: u8 = 1;
+const PUSH_PROMISE: u8 = 5;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
 
@@ -17,16 +18,22 @@ pub struct HeadWatch<T> {
     /// What is still to come of its payload, or of the preface.
     to_skip: usize,
     since: Option<T>,
+    pushed: bool,
 }
 
 impl<T: Copy> HeadWatch<T> {
     pub fn new() -> Self {
-        Self { header: [0; FRAME_HEADER], filled: FRAME_HEADER, to_skip: PREFACE.len(), since: None }
+        Self { header: [0; FRAME_HEADER], filled: FRAME_HEADER, to_skip: PREFACE.len(), since: None, pushed: false }
     }
 
     /// When the head began that is not whole yet.
     pub fn open_since(&self) -> Option<T> {
         self.since
+    }
+
+    /// Whether a PUSH_PROMISE has begun. No client may send one (section 8.4), but `h2` would wait for its end.
+    pub fn has_pushed(&self) -> bool {
+        self.pushed
     }
 
     /// Takes the next bytes of the connection.
@@ -41,6 +48,7 @@ impl<T: Copy> HeadWatch<T> {
                 }
                 let [high, middle, low, kind, ..] = self.header;
                 self.to_skip = u32::from_be_bytes([0, high, middle, low]) as usize;
+                self.pushed |= kind == PUSH_PROMISE;
                 if kind == HEADERS {
                     self.since = Some(now);
                 }
