@@ -88,6 +88,16 @@ fn a_large_file_that_is_rewritten_in_place_never_has_its_old_length_or_tag() {
 }
 
 #[test]
+fn a_file_that_is_caught_half_written_is_not_kept_so() {
+    let server = serving(Setup::new().file("www/a", noise(100_000)), NEVER_CHECKED);
+    assert_eq!(server.get("/a").body.len(), 100_000);
+    for length in [0, 1000, 200_000] {
+        server.write("www/a", noise(length));
+        wait_until("the file's next state", || server.get("/a").body == noise(length));
+    }
+}
+
+#[test]
 fn a_file_that_is_truncated_or_overwritten_cuts_its_download_short_with_one_line() {
     type Change = fn(&Server, File);
     let changes: [(Change, _); 3] = [

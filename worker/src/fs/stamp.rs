@@ -48,6 +48,10 @@ impl Stamp {
         sys::file::cached_attributes(file).map(Self::new)
     }
 
+    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
     /// In seconds since 1970. Reproducible builds give all versions one date, which validates nothing: the start of
     /// 1970 or 1980, or npm's day in 1985.
     pub(super) fn date(&self) -> Option<u64> {

@@ -39,6 +39,8 @@ const MAX_IDLE: Duration = Duration::from_secs(10);
 /// Where the pool has made the last check, the next is due this share of `check_every` early, so that it can start
 /// while the entry is still good.
 const LEAD_SHARE: u32 = 8;
+/// How long a writer is given to go on with a file that it has changed in place.
+const RESTLESS: Duration = Duration::from_secs(10);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 /// Names an entry.
@@ -88,13 +90,15 @@ pub struct Entry {
     due: Cell<Time>,
     /// When `check_every` has passed since the last check.
     expires: Cell<Time>,
+    /// Until then each request checks it, since it was written over the version before and may be half done.
+    restless_until: Time,
     siblings: Cell<Option<encoded::Siblings>>,
     /// For bytes that we have compressed.
     charge: OnceCell<encoded::Charge>,
 }
 
 impl Entry {
-    fn new(version: Version, form: Form) -> Rc<Self> {
+    fn new(version: Version, form: Form, restless_until: Time) -> Rc<Self> {
         let coding = match form {
             Form::Plain => None,
             Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
@@ -105,6 +109,7 @@ impl Entry {
             head: OnceCell::new(),
             due: Cell::default(),
             expires: Cell::default(),
+            restless_until,
             siblings: Cell::new(None),
             charge: OnceCell::new(),
         })
@@ -262,7 +267,7 @@ impl Cache {
     }
 
     fn schedule(&self, entry: &Entry, lead: Duration) {
-        entry.due.set(now() + (self.limits.check_every - lead));
+        entry.due.set(if now() < entry.restless_until { now() } else { now() + (self.limits.check_every - lead) });
         entry.expires.set(now() + self.limits.check_every);
     }
 
@@ -284,8 +289,13 @@ impl Cache {
     }
 
     fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
+        let restless_until = match self.kept(key.borrowed()) {
+            Some(old) if old.version.stamp == version.stamp => old.restless_until,
+            Some(old) if old.version.stamp.is_same_file(&version.stamp) => now() + RESTLESS,
+            _ => Time::default(),
+        };
         self.remove(key.borrowed());
-        let entry = Entry::new(version, key.form);
+        let entry = Entry::new(version, key.form, restless_until);
         self.schedule(&entry, self.lead());
         if let Content::Held(bytes) = &entry.version.content {
             let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
