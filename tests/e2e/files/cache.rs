@@ -98,6 +98,17 @@ fn a_file_that_is_caught_half_written_is_not_kept_so() {
 }
 
 #[test]
+fn bytes_that_wait_in_the_socket_are_safe_from_a_writer_that_has_been_seen_before() {
+    let server = serving(Setup::new().file("www/a", noise(80_000)), "");
+    assert_eq!(server.get("/a").status, 200);
+    let (file, mut client) = (sparse(&server, "www/a", 70_000), server.connect());
+    client.send_request("GET /a?second", &[], "");
+    server.wait_access("second");
+    file.write_all_at(&noise(70_000), 0).unwrap();
+    assert!(client.read_response().body == [0; 70_000]);
+}
+
+#[test]
 fn a_file_that_is_truncated_or_overwritten_cuts_its_download_short_with_one_line() {
     type Change = fn(&Server, File);
     let changes: [(Change, _); 3] = [

@@ -58,8 +58,8 @@ impl Extent {
             return Ok(0);
         }
         self.take_turn().await?;
-        let count = match self.read_warm(buffer, most) {
-            Ok(count @ 1..) => count,
+        let count = match (!self.file.is_restless()).then(|| self.read_warm(buffer, most)) {
+            Some(Ok(count @ 1..)) => count,
             _ => {
                 buffer.shrink();
                 let bytes = Box::pin(self.fetch(most)).await?.0;
@@ -73,10 +73,10 @@ impl Extent {
     }
 
     /// Sends its bytes to a plain socket, waiting at most `timeout` at a time for the peer. On a file system where
-    /// `sendfile` may wait even for warm bytes, it stops and leaves the rest to `read`.
+    /// `sendfile` may wait even for warm bytes, or for a restless file, it stops and leaves the rest to `read`.
     pub async fn sendfile(&mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
         let mut warm = self.file.warm().clone();
-        while self.length > 0 && self.file.known_local() != Some(false) {
+        while self.length > 0 && self.file.known_local() != Some(false) && !self.file.is_restless() {
             // The wait comes first, since it may outlast the warmth.
             runtime::within(timeout, socket.until(Interest::Write)).await?;
             self.take_turn().await?;
@@ -166,13 +166,14 @@ impl Extent {
 
     /// Has the pool read from one to `most` bytes, and warm the next window where that is of use.
     async fn fetch(&self, most: usize) -> io::Result<(Vec<u8>, Warm)> {
-        let extent = self.clone();
+        let (extent, is_restless) = (self.clone(), self.file.is_restless());
         let job = move || {
             let mut bytes = Vec::with_capacity(most);
             if read_at(extent.file.as_std(), extent.offset, &mut bytes, most, Cold::Wait)? == 0 {
                 return Err(shrunk());
             }
-            let warmed = extent.file.is_local().then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
+            let warms = !is_restless && extent.file.is_local();
+            let warmed = warms.then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
             extent.file.verify()?;
             Ok((bytes, warmed.unwrap_or(0)))
         };

@@ -53,12 +53,20 @@ struct Watch {
     verified: Mutex<Stamp>,
     /// The turn in which it was last found unchanged.
     seen: AtomicU64,
+    /// Until when another write is likely.
+    restless_until: OnceLock<Time>,
 }
 
 impl File {
     /// For a file that others may write to.
     pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, digest: Digest) -> Self {
-        let watch = Some(Watch { stamp, digest, verified: Mutex::new(stamp), seen: AtomicU64::new(0) });
+        let watch = Some(Watch {
+            stamp,
+            digest,
+            verified: Mutex::new(stamp),
+            seen: AtomicU64::new(0),
+            restless_until: OnceLock::new(),
+        });
         Self(Arc::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch }))
     }
 
@@ -71,6 +79,17 @@ impl File {
             watch.seen.store(turn, Relaxed);
         }
         is_unchanged
+    }
+
+    pub(super) fn expect_writes(&self, until: Time) {
+        if let Some(watch) = &self.0.watch {
+            watch.restless_until.get_or_init(|| until);
+        }
+    }
+
+    /// Whether its bytes must be copied and then verified, since `sendfile` would let a writer change them on their way.
+    pub(super) fn is_restless(&self) -> bool {
+        self.0.watch.as_ref().and_then(|watch| watch.restless_until.get()).is_some_and(|&until| runtime::now() < until)
     }
 
     /// Whether it is known to hold the promised bytes, whatever else has changed.

@@ -10,7 +10,11 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nix::fcntl::OFlag;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Extent, File, Kind, Root, Stamp, digest::Digest, file::is_local};
+use super::{
+    Extent, File, Kind, Root, Stamp,
+    digest::Digest,
+    file::{is_local, shrunk},
+};
 use crate::http::conditional::Validators;
 
 /// A file up to this length is kept in memory. For longer ones `sendfile` is cheaper than a copy.
@@ -73,7 +77,8 @@ pub(super) fn load(root: Root, path: &[u8], known: Option<Stamp>) -> io::Result<
         tries += 1;
         match read(file, stamp) {
             Ok((version, steady)) if steady || tries == TRIES => return Ok(Loaded::File(version)),
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || tries == TRIES => return Err(error),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            Err(_) if tries == TRIES => return Err(shrunk()),
             _ => {}
         }
     }

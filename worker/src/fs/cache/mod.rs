@@ -294,6 +294,9 @@ impl Cache {
             Some(old) if old.version.stamp.is_same_file(&version.stamp) => now() + RESTLESS,
             _ => Time::default(),
         };
+        if let Content::Open(extent) = &version.content {
+            extent.file.expect_writes(restless_until);
+        }
         self.remove(key.borrowed());
         let entry = Entry::new(version, key.form, restless_until);
         self.schedule(&entry, self.lead());
