@@ -44,7 +44,8 @@ impl Source {
             Ok(_) => {}
         }
         report.extend(logs::check(&config));
-        match (Plan::new(config, &mut report), account) {
+        let as_worker = || account.iter().flatten().next().map(Account::borrow_rights).transpose();
+        match (Plan::new(config, &mut report, as_worker), account) {
             (Some(plan), Ok(account)) => Ok(Loaded { plan, account, warnings: report.to_string() }),
             _ => Err(report),
         }

@@ -1,6 +1,6 @@
 //! The user that workers run as.
 
-use std::ffi::CString;
+use std::{ffi::CString, io};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{self, Gid, Uid, User};
@@ -28,6 +28,18 @@ impl Account {
         Ok(Self { name: name.into(), uid, gid, groups })
     }
 
+    /// Has root act with this user's rights for as long as the guard lives. Any other user keeps its own.
+    pub fn borrow_rights(&self) -> io::Result<Option<impl Drop + use<>>> {
+        if !unistd::geteuid().is_root() || self.uid.is_root() {
+            return Ok(None);
+        }
+        let own = RootRights { gid: unistd::getegid(), groups: unistd::getgroups()? };
+        unistd::setgroups(&self.groups)?;
+        unistd::setegid(self.gid)?;
+        unistd::seteuid(self.uid)?;
+        Ok(Some(own))
+    }
+
     /// Becomes this user, for good.
     pub(super) fn assume(&self) -> Result<()> {
         if unistd::geteuid() == self.uid {
@@ -37,5 +49,18 @@ impl Account {
             .and_then(|()| unistd::setresgid(self.gid, self.gid, self.gid))
             .and_then(|()| unistd::setresuid(self.uid, self.uid, self.uid))
             .with_context(|| format!("cannot become {:?}; start as root, or remove server.user", self.name))
+    }
+}
+
+/// Takes them back when it is dropped.
+struct RootRights {
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Drop for RootRights {
+    fn drop(&mut self) {
+        // A call fails only where the one that it undoes has failed too.
+        let _ = (unistd::seteuid(Uid::from_raw(0)), unistd::setegid(self.gid), unistd::setgroups(&self.groups));
     }
 }

@@ -1,6 +1,6 @@
 //! A master that starts as root, or as a user who may not become another.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use nix::unistd::User;
 
@@ -41,6 +41,27 @@ fn logs_are_reopened_in_a_directory_that_only_root_may_write() {
     assert_eq!(server.cli(&["reopen"]).code, Some(0));
     server.get("/later");
     server.wait_line("hits", "/later");
+}
+
+#[test]
+fn an_error_page_cannot_publish_what_only_root_may_read() {
+    let server = Server::start(&config("user = 'nobody'"));
+    server.write("secret", "secret");
+    server.write("public.html", "not here");
+    fs::set_permissions(server.path("secret"), fs::Permissions::from_mode(0o640)).unwrap();
+    std::os::unix::fs::symlink("secret", server.path("link.html")).unwrap();
+    let reload_with = |page: &str| {
+        server.configure(&format!(
+            "[server]\nuser = 'nobody'\n[[site.route]]\nrespond = 404\nerror_pages = {{ 404 = '{page}' }}"
+        ));
+        server.cli(&["reload"])
+    };
+
+    let outcome = reload_with("link.html");
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("server.user"), "{outcome:?}");
+    // The master has its own rights back, or it could not start workers as another user.
+    assert_eq!(reload_with("public.html").code, Some(0));
+    assert_eq!(server.get("/").text(), "not here");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What the master prepares for its workers, with its privileges, before it forks.
 
-use std::thread;
+use std::{io, thread};
 
 use conf::{Config, Report};
 
@@ -19,12 +19,14 @@ pub struct Plan {
 
 impl Plan {
     /// Adds what is wrong to `report`, and gives `None` if that holds an error.
-    pub fn new(config: Config, report: &mut Report) -> Option<Self> {
+    ///
+    /// While the guard that `as_worker` gives lives, the process has only the workers' rights to files.
+    pub fn new<G>(config: Config, report: &mut Report, as_worker: impl Fn() -> io::Result<G>) -> Option<Self> {
         // This heeds the affinity mask and the cgroup's quota.
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = Tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
-        let error_pages = ErrorPages::load(&config, report);
+        let error_pages = ErrorPages::load(&config, report, as_worker);
         (!report.has_errors()).then_some(Self { config, error_pages, workers, tls, passwords })
     }
 }
