@@ -39,6 +39,8 @@ fn a_head_may_have_many_fields_but_not_any_number() {
     let server = Server::start(MIRROR);
     assert_eq!(server.ask("GET /", &["A: b"; 100], "").status, 200);
     assert_eq!(server.ask("GET /", &["A: b"; 20_000], "").status, 431);
+    assert_eq!(server.ask("GET /", &["A: b"; 300], "").status, 431);
+    server.wait_error("256 fields");
 }
 
 #[test]
@@ -95,6 +97,18 @@ fn trickling_does_not_stretch_header_timeout() {
     client.send("GET / HTTP/1.1\r\nA: ");
     wait_until("the server to give up", || client.try_send("a").is_err() || client.is_readable());
     expect_timeout(&mut client);
+    server.wait_error("server.header_timeout");
+}
+
+#[test]
+fn empty_lines_stretch_neither_keepalive_timeout_nor_header_timeout() {
+    let server = Server::start(&format!("[server]\nkeepalive_timeout = '2s'\nheader_timeout = '2s'\n{MIRROR}"));
+    let mut clients: Vec<_> = (0..4).map(|_| server.connect()).collect();
+    clients[..2].iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
+    wait_until("the server to give up on all", || {
+        clients.retain_mut(|client| client.try_send("\r\n").is_ok());
+        clients.is_empty()
+    });
 }
 
 #[test]
@@ -125,6 +139,7 @@ fn a_body_that_stalls_gets_408() {
         let response = client.ask("POST /", &["Content-Length: 10"], "half");
         assert_eq!((response.status, response.header("connection")), (408, Some("close")), "{mode}");
         client.expect_close();
+        server.wait_error("timeouts.body");
     }
 }
 
@@ -154,4 +169,5 @@ fn a_client_that_stops_reading_is_closed_at_the_send_timeout() {
     let error = std::iter::repeat_with(|| upstream.try_send(&block)).find_map(Result::err).unwrap();
     assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the upstream was never let go");
     assert!(client.read_to_close().len() < 1_000_000_000);
+    server.wait_error("timeouts.send");
 }

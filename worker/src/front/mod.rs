@@ -35,7 +35,7 @@ pub struct Connection {
     /// `None` on a unix socket.
     pub peer: Option<SocketAddr>,
     pub stage: Stage,
-    /// When it was accepted, or once it has been served, when it fell idle.
+    /// When it was accepted, or once it has been served, when its last request ended.
     pub since: Time,
 }
 

@@ -11,8 +11,10 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::lot::Lot;
 use crate::{
-    front::{self, Connection, Parting, Stage},
+    front::{self, Connection, Parting},
     handler::Services,
+    log::log,
+    net,
     phase::{self, Phase},
     runtime::{self, Event, Time},
 };
@@ -90,12 +92,10 @@ impl Connections {
         }
     }
 
-    pub fn park(&self, mut connection: Connection) {
-        if connection.stream.io().park().is_err() {
+    pub fn park(&self, connection: Connection) {
+        // One that stirs with no request, as by an empty line, joins its row at the back and may never reach the front.
+        if self.lot.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
-        }
-        if connection.stage == Stage::Served {
-            connection.since = runtime::now();
         }
         if phase::current() == Phase::HandingOver && connection.stream.plain().is_some() {
             self.movable.borrow_mut().push(connection.stream.io().as_fd().as_raw_fd());

@@ -63,6 +63,10 @@ impl Lot {
         expiry
     }
 
+    pub fn has_expired(&self, connection: &Connection, now: Time) -> bool {
+        connection.since + self.timeouts[row_of(connection) as usize] <= now
+    }
+
     pub fn remove(&mut self, fd: RawFd) -> Option<Connection> {
         self.take(index_of(fd))
     }

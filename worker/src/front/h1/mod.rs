@@ -65,7 +65,8 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             }
             return Parting::Close;
         }
-        if input.is_empty() && !stream.may_have_input() {
+        connection.since = runtime::now();
+        if input.is_empty() && !connection.stream.may_have_input() {
             return Parting::Idle;
         }
     }
