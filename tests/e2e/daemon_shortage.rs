@@ -6,7 +6,7 @@ use crate::{daemon::started, harness::*};
 
 /// With room for far fewer than the 200 clients, whose heads are unfinished so that none of them counts as idle.
 fn crowded(settings: &str) -> (Server, Vec<Conn>) {
-    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh", BINARY]);
+    let setup = Setup::new().ulimit("-n 64");
     let server = started(setup, &format!("[server]\nheader_timeout = '1h'\n{settings}\n[[site.route]]\nrespond = 200"));
     let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHost: a\r\n"));
@@ -62,4 +62,23 @@ fn the_soft_limit_on_descriptors_is_raised_to_the_hard_one() {
     for _ in 0..2 {
         clients.iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
     }
+}
+
+#[test]
+fn a_request_that_finds_no_descriptor_gets_that_of_the_longest_idle_connection() {
+    let app = App::listen().saying("ok");
+    let server = Setup::new().ulimit("-n 64").var("APP", app.address()).file("file", "ok").start(
+        "[server]\nmax_connections = 1000\n[[site.route]]\npath = '/'\nrespond = 200\n\
+         [[site.route]]\npath = '/file'\nroot = '.'\n[[site.route]]\nproxy = '$APP'",
+    );
+    let (worker, mut idle) = (server.worker(), Vec::new());
+    for (line, body) in [("GET /file", 0), ("GET /app", 0), ("POST /spooled", 1 << 20)] {
+        while idle.is_empty() || worker.descriptors().len() < 64 {
+            idle.push(server.connect());
+            assert_eq!(idle.last_mut().unwrap().get("/").status, 200);
+        }
+        assert_eq!(idle.last_mut().unwrap().ask(line, &[], noise(body)).text(), "ok", "{line}");
+    }
+    idle[0].expect_close();
+    server.wait_error("raise the limit on open files");
 }

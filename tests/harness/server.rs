@@ -78,6 +78,16 @@ impl Setup {
         self
     }
 
+    /// Starts the server under a resource limit, in the words of the shell's `ulimit`.
+    pub fn ulimit(self, limit: &str) -> Self {
+        self.program(&["/bin/sh", "-c", &format!("ulimit {limit} && exec \"$@\""), "sh", BINARY])
+    }
+
+    /// Caps the heap and stacks of each process (RLIMIT_DATA). One that asks for more aborts.
+    pub fn memory_cap(self, mebibytes: usize) -> Self {
+        self.ulimit(&format!("-d {}", mebibytes << 10))
+    }
+
     /// [`Setup::write`], in a chain.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.write(name, content);

@@ -172,7 +172,7 @@ fn the_cache_forgets_its_oldest_files_to_stay_within_its_size() {
 
 #[test]
 fn the_cache_keeps_few_descriptors_and_a_shortage_gets_503() {
-    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh", BINARY]);
+    let setup = Setup::new().ulimit("-n 64");
     let server = serving(setup, "[server]\nmax_connections = 1000\nheader_timeout = '1h'");
     let mut client = server.connect();
     for n in 0..100 {

@@ -129,7 +129,7 @@ fn every_line_that_a_full_disk_refuses_is_reported() {
 
 #[test]
 fn a_line_that_a_full_file_tore_does_not_spoil_the_next() {
-    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -f 8; exec \"$@\"", "sh", BINARY]);
+    let setup = Setup::new().ulimit("-f 8");
     let server = setup.start(&logging("access = 'hits'\nformat = '{uri}'"));
     server.get(&format!("/{}", "x".repeat(20_000)));
     server.wait_error("dropped 1 log lines");

@@ -3,7 +3,7 @@
 use std::{fs, thread, time::Duration};
 
 use super::exchange;
-use crate::harness::{App, BINARY, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
+use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
 
 /// A proxy that spools into `$DIR/spool`.
 fn spooling(app: &App, server_keys: &str, route_keys: &str) -> Server {
@@ -77,7 +77,7 @@ fn check_warns_of_a_missing_temp_dir_where_a_body_may_need_it() {
 #[test]
 fn a_spooled_body_that_cannot_leave_for_want_of_descriptors_gets_503_at_once() {
     let app = App::listen();
-    let setup = Setup::new().program(&["/bin/sh", "-c", "ulimit -n 64 && exec \"$@\"", "sh", BINARY]);
+    let setup = Setup::new().ulimit("-n 64");
     let server = setup.var("APP", app.address()).start(
         "[server]\nmax_connections = 1000\nheader_timeout = '1h'\ntemp_dir = '.'\n\
          [upstream.app]\nservers = '$APP'\nkeepalive = { idle = '1h' }\n\

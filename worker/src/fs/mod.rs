@@ -19,7 +19,7 @@ pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
 pub use file::File;
 pub use root::Root;
-pub use spool::{Spool, SpoolClaim, SpoolSpace};
+pub use spool::{Spool, SpoolClaim, SpoolSpace, Stash};
 pub use stamp::{Kind, Stamp};
 pub use version::{Content, Version};
 

@@ -1,8 +1,11 @@
-//! Spool files: bodies that wait on disk. They have no name, and only the pool touches them.
+//! Bodies that wait: in memory while a worker has some to spare, and else in spool files, which have no name and which
+//! only the pool touches.
 
 use std::{
     cell::Cell,
+    future::ready,
     io, mem,
+    ops::Deref,
     os::{fd::AsFd, unix::fs::FileExt},
     path::Path,
     rc::Rc,
@@ -13,19 +16,77 @@ use std::{
 
 use super::{Extent, File};
 use crate::{
+    net::making_room,
     runtime::{self, Interest, Io, Lane, offload},
     sys::whole_file::WholeFile,
 };
 
-/// Where this worker's spool files go, and how much they may still grow.
+/// Once all stashes together hold more, each is full at `ALWAYS_STASHED`.
+const MAX_STASHED: usize = 16 << 20;
+/// Less is not worth a descriptor, and so a small form is never held up by a disk.
+const ALWAYS_STASHED: usize = 8 << 10;
+
+/// Where this worker's spool files go, how much they may still grow, and how much memory stands in for them.
 pub struct SpoolSpace {
     directory: &'static Path,
     free: Cell<u64>,
+    stashed: Cell<usize>,
 }
 
 impl SpoolSpace {
     pub fn new(server: &'static conf::Server) -> Self {
-        Self { directory: &server.temp_dir, free: Cell::new(server.max_spool) }
+        Self { directory: &server.temp_dir, free: Cell::new(server.max_spool), stashed: Cell::new(0) }
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        self.stashed.get() > MAX_STASHED
+    }
+}
+
+/// The bytes of a body that wait in memory. They count against the worker's total for as long as it lives.
+pub struct Stash {
+    space: &'static SpoolSpace,
+    bytes: Vec<u8>,
+    counted: usize,
+}
+
+impl Stash {
+    pub fn new(space: &'static SpoolSpace) -> Self {
+        Self { space, bytes: Vec::new(), counted: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.recount();
+    }
+
+    /// Whether it should go to a spool file: past `most`, or sooner if the worker's memory for bodies is used up.
+    pub fn is_full(&self, most: usize) -> bool {
+        self.len() > if self.space.is_short_of_memory() { ALWAYS_STASHED } else { most }
+    }
+
+    /// Leaves an empty one in its place.
+    pub fn take(&mut self) -> Self {
+        mem::replace(self, Self::new(self.space))
+    }
+
+    fn recount(&mut self) {
+        let before = mem::replace(&mut self.counted, self.bytes.capacity());
+        self.space.stashed.update(|stashed| stashed - before + self.counted);
+    }
+}
+
+impl Deref for Stash {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Stash {
+    fn drop(&mut self) {
+        self.space.stashed.update(|stashed| stashed - self.counted);
     }
 }
 
@@ -66,27 +127,34 @@ impl Spool {
         Some(Extent { file: self.file.clone()?, offset: 0, length: self.length })
     }
 
-    /// Moves `bytes` to the end of the file, and gives their place. After a failure they are still in `bytes`, and
-    /// the spool takes no more.
-    pub async fn append(&mut self, bytes: &mut Vec<u8>) -> io::Result<Extent> {
-        let (SpoolClaim { space, bytes: claimed }, length) = (&*self.claim, bytes.len() as u64);
+    /// Moves the bytes of `stash` to the end of the file, and gives their place. After a failure they are still in
+    /// `stash`, and the spool takes no more.
+    pub async fn append(&mut self, stash: &mut Stash) -> io::Result<Extent> {
+        let (SpoolClaim { space, bytes: claimed }, length) = (&*self.claim, stash.len() as u64);
         let full = || io::Error::new(io::ErrorKind::QuotaExceeded, "the spool files have reached server.max_spool");
         space.free.set(space.free.get().checked_sub(length).ok_or_else(full)?);
         claimed.set(claimed.get() + length);
 
-        let (file, offset, directory) = (self.file.clone(), self.length, space.directory);
-        let lent = Arc::new(mem::take(bytes));
-        let shared = Arc::clone(&lent);
-        let write = move || {
-            let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
-            file.as_std().write_all_at(&shared, offset).map(|()| file)
-        };
-        let written = offload(Lane::Disk, write).await.flatten();
-        *bytes = Arc::unwrap_or_clone(lent);
+        let (offset, directory) = (self.length, space.directory);
+        let lent = Arc::new(mem::take(&mut stash.bytes));
+        let written = making_room(|| {
+            let (file, bytes) = (self.file.clone(), Arc::clone(&lent));
+            let write = move || {
+                let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
+                file.as_std().write_all_at(&bytes, offset).map(|()| file)
+            };
+            async { offload(Lane::Disk, write).await? }
+        });
+        let written = written.await;
+        stash.bytes = Arc::unwrap_or_clone(lent);
         let file = written.map_err(|error| {
             io::Error::new(error.kind(), format!("writing in {} (server.temp_dir): {error}", directory.display()))
         })?;
-        bytes.clear();
+        stash.bytes.clear();
+        if space.is_short_of_memory() {
+            stash.bytes.shrink_to_fit();
+        }
+        stash.recount();
         (self.file, self.length) = (Some(file.clone()), offset + length);
         Ok(Extent { file, offset, length })
     }
@@ -95,7 +163,8 @@ impl Spool {
     pub async fn sendfile(&self, socket: &Io, timeout: Duration) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
         // The spool's own descriptor outlives this copy, so closing the copy frees nothing and cannot block.
-        let mut transfer = WholeFile::new(file.as_std().try_clone()?, socket.as_fd().try_clone_to_owned()?);
+        let copy = making_room(|| ready(file.as_std().try_clone())).await?;
+        let mut transfer = WholeFile::new(copy, making_room(|| ready(socket.as_fd().try_clone_to_owned())).await?);
         loop {
             runtime::within(timeout, socket.until(Interest::Write)).await?;
             // Noted beforehand, since the event that says there is room again may come before the pool is back.

@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    future::poll_fn,
+    future::{poll_fn, ready},
     io::{self, IoSlice},
     net::{Shutdown, SocketAddr},
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -17,7 +17,10 @@ use nix::{
 };
 use socket2::{SockAddr, SockRef, Socket, Type};
 
-use super::tls::{Certified, Session};
+use super::{
+    making_room,
+    tls::{Certified, Session},
+};
 use crate::{
     runtime::{self, Buffer, Interest, Io},
     sys,
@@ -63,7 +66,7 @@ impl Stream {
             Endpoint::Tcp(address) => SockAddr::from(*address),
             Endpoint::Unix(path) => SockAddr::unix(path)?,
         };
-        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        let socket = making_room(|| ready(Socket::new(address.domain(), Type::STREAM.nonblocking(), None))).await?;
         if !address.is_unix() {
             socket.set_tcp_nodelay(true)?;
         }

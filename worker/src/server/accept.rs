@@ -55,8 +55,7 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
                         return Queue::Empty;
                     }
                     log!(Warn, "cannot accept on {}: {error}; raise the limit on open files", listener.address);
-                    connections.services.release_descriptors();
-                    return if connections.close_longest_idle() { Queue::NotEmpty } else { Queue::Stuck };
+                    return if connections.make_room() { Queue::NotEmpty } else { Queue::Stuck };
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {

@@ -55,6 +55,10 @@ impl Connections {
             movable: RefCell::default(),
             settled: Event::default(),
         }));
+        net::on_shortage(|| {
+            log!(Warn, "a request finds no descriptor, so idle ones close; raise the limit on open files");
+            connections.make_room();
+        });
         runtime::spawn(connections.wake_stirred());
         runtime::spawn(connections.close_expired());
         Ok(connections)
@@ -103,6 +107,12 @@ impl Connections {
         }
         let expiry = self.lot.borrow_mut().insert(connection);
         self.expire_by(expiry);
+    }
+
+    /// For when descriptors have run out. Gives whether a connection has been closed.
+    pub fn make_room(&self) -> bool {
+        self.services.release_descriptors();
+        self.close_longest_idle()
     }
 
     pub fn close_longest_idle(&self) -> bool {

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     http::{Fields, coding::Coding},
-    net::is_shortage,
+    net::{is_shortage, making_room},
     phase::{self, Phase},
     runtime::{self, Time, now, spawn},
 };
@@ -239,14 +239,7 @@ impl Cache {
             let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.stamp);
             on_disk(move || load(root, &path, known))
         };
-        let loaded = match attempt().await {
-            Err(error) if is_shortage(&error) && !self.open.borrow().is_empty() => {
-                self.release();
-                attempt().await
-            }
-            loaded => loaded,
-        };
-        let found = match (loaded?, kept) {
+        let found = match (making_room(attempt).await?, kept) {
             (Loaded::Unchanged, Some(entry)) => {
                 self.renew(key.borrowed(), &entry, self.lead());
                 return Ok(Found::File(entry));

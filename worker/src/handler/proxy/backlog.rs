@@ -13,14 +13,14 @@ use futures_lite::future;
 
 use crate::{
     body::{Piece, Reply, Sink},
-    fs::{Extent, Spool, SpoolClaim},
+    fs::{Extent, Spool, SpoolClaim, Stash},
     handler::{Failure, Services},
     http::{Fields, Response},
     log::log,
     runtime::{self, Event},
 };
 
-/// Past this, what waits goes to a spool file.
+/// Past this, what waits goes to a spool file. A worker that holds many bodies spools sooner.
 const MAX_IN_MEMORY: usize = 256 << 10;
 /// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
 const MAX_FILE: u64 = 64 << 20;
@@ -30,7 +30,7 @@ pub struct Backlog {
     services: &'static Services,
     /// In order. They all come before `newest`.
     items: RefCell<VecDeque<Item>>,
-    newest: RefCell<Vec<u8>>,
+    newest: RefCell<Stash>,
     /// It and `newest` are taken out while one is written to the other.
     spool: Cell<Option<Spool>>,
     /// With no room to spool, the app is held to the client's pace.
@@ -42,7 +42,7 @@ pub struct Backlog {
 enum Item {
     Interim(Response),
     Start(Response),
-    Bytes(Vec<u8>),
+    Bytes(Stash),
     /// The claim keeps the space counted against `max_spool`.
     File(Extent, Rc<SpoolClaim>),
     Finish(Option<Fields>),
@@ -53,7 +53,7 @@ impl Backlog {
         Self {
             services,
             items: RefCell::default(),
-            newest: RefCell::default(),
+            newest: RefCell::new(Stash::new(&services.spool_space)),
             spool: Cell::new(None),
             cannot_spool: Cell::new(false),
             closed: Cell::new(false),
@@ -108,11 +108,18 @@ impl Backlog {
     }
 
     fn take_newest(&self) -> Option<Item> {
-        Some(self.newest.take()).filter(|bytes| !bytes.is_empty()).map(Item::Bytes)
+        Some(self.newest.borrow_mut().take()).filter(|bytes| !bytes.is_empty()).map(Item::Bytes)
     }
 
     fn push(&self, item: Item) {
-        self.items.borrow_mut().push_back(item);
+        let mut items = self.items.borrow_mut();
+        match (items.back_mut(), item) {
+            // So the queue stays short, however small the steps in which a file grows.
+            (Some(Item::File(last, claim)), Item::File(next, same)) if Rc::ptr_eq(claim, &same) => {
+                last.length += next.length;
+            }
+            (_, item) => items.push_back(item),
+        }
         self.changed.notify();
     }
 
@@ -120,7 +127,7 @@ impl Backlog {
     async fn spill(&self) -> io::Result<()> {
         let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
         let mut spool = spool.unwrap_or_else(|| Spool::new(&self.services.spool_space));
-        let mut bytes = self.newest.take();
+        let mut bytes = self.newest.borrow_mut().take();
         let appended = spool.append(&mut bytes).await;
         self.newest.replace(bytes);
         self.changed.notify();
@@ -135,7 +142,9 @@ impl Sink for &Backlog {
 
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
         let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
-        let has_room = || self.newest.borrow().len() < MAX_IN_MEMORY;
+        self.newest.borrow_mut().push(bytes);
+        self.changed.notify();
+        let has_room = || !self.newest.borrow().is_full(MAX_IN_MEMORY);
         if !has_room() {
             // A client that keeps up takes it meanwhile, which spares the disk.
             runtime::yield_now().await;
@@ -148,8 +157,6 @@ impl Sink for &Backlog {
             self.cannot_spool.set(true);
         }
         self.changed.wait_until(has_room).await;
-        self.newest.borrow_mut().extend_from_slice(bytes);
-        self.changed.notify();
         Ok(())
     }
 

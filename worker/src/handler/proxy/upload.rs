@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     body::{Piece, Sink, Source},
-    fs::Spool,
+    fs::{Spool, Stash},
     handler::{Failure, Services},
     http::{Fields, Request, Status},
     log::log,
@@ -18,7 +18,7 @@ use crate::{
     upstream::Attempt,
 };
 
-/// A longer body goes to a spool file, in steps of this size.
+/// A longer body goes to a spool file, in steps of this size. A worker that holds many bodies spools sooner.
 const MAX_IN_MEMORY: usize = 128 << 10;
 
 pub enum Upload {
@@ -32,9 +32,8 @@ pub enum Upload {
 }
 
 /// The body is in `spool` if there is one, else in `memory`.
-#[derive(Default)]
 pub struct Whole {
-    memory: Vec<u8>,
+    memory: Stash,
     spool: Option<Spool>,
     trailers: Option<Fields>,
 }
@@ -46,19 +45,19 @@ impl Upload {
         services: &'static Services,
         settings: &Settings,
     ) -> Result<Self, Failure> {
-        let mut whole = Box::<Whole>::default();
+        let mut whole = Box::new(Whole { memory: Stash::new(&services.spool_space), spool: None, trailers: None });
         let timeout = settings.timeouts.body;
         while let Some(Piece::Bytes(bytes)) =
             runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
         {
-            whole.memory.extend_from_slice(bytes);
-            if whole.memory.len() > MAX_IN_MEMORY {
+            whole.memory.push(bytes);
+            if whole.memory.is_full(MAX_IN_MEMORY) {
                 whole.spill(services, timeout).await?;
             }
         }
         if whole.spool.is_some() {
             whole.spill(services, timeout).await?;
-            whole.memory = Vec::new();
+            drop(whole.memory.take());
         }
         whole.trailers = body.trailers().filter(|trailers| !trailers.as_lines().is_empty());
         Ok(Self::Whole(whole))
@@ -107,7 +106,8 @@ impl Whole {
     async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<(), Failure> {
         let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space));
         runtime::within(timeout, spool.append(&mut self.memory)).await.map(drop).map_err(|error| {
-            log!(Error, "cannot spool a request body: {error}");
+            let hint = if error.kind() == io::ErrorKind::TimedOut { " (timeouts.body)" } else { "" };
+            log!(Error, "cannot spool a request body: {error}{hint}");
             Status::SERVICE_UNAVAILABLE.into()
         })
     }
