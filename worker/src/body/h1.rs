@@ -65,7 +65,10 @@ impl Source for H1Source<'_> {
             match self.decoder.decode(self.input).map_err(invalid)? {
                 Decoded::Data(count) => return Ok(Some(Piece::Bytes(self.input.take(count)))),
                 Decoded::Skip(count) => self.input.consume(count),
-                Decoded::End => return Ok(None),
+                Decoded::End => {
+                    self.input.shrink();
+                    return Ok(None);
+                }
                 Decoded::Incomplete => {
                     if splice && let Some(pipe) = self.splice().await? {
                         return Ok(Some(Piece::Pipe(pipe)));
@@ -116,11 +119,17 @@ impl<'a> H1Sink<'a> {
     async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> io::Result<()> {
         while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
             let write = poll_fn(|_| {
-                if self.stream.holds_output() {
-                    return self.stream.poll_push().map_ok(|()| 0);
-                }
                 let parts = [IoSlice::new(&self.output), IoSlice::new(bytes), IoSlice::new(suffix)];
-                self.stream.poll_write(if bytes.len() + suffix.len() == 0 { &parts[..1] } else { &parts }, more)
+                let poll = match self.stream.holds_output() {
+                    true => self.stream.poll_push().map_ok(|()| 0),
+                    false => {
+                        self.stream.poll_write(if bytes.len() + suffix.len() == 0 { &parts[..1] } else { &parts }, more)
+                    }
+                };
+                if poll.is_pending() {
+                    self.output.shrink();
+                }
+                poll
             });
             let sent = runtime::within(self.timeout, write).await?;
             let beyond_output = sent.saturating_sub(self.output.len());
