@@ -7,7 +7,7 @@ use std::sync::{
 
 use super::{accept, connect, proxying_h2c};
 use crate::harness::{
-    App, Authority, Server, Setup,
+    App, Authority, Conn, Server, Setup,
     h2::{Event, H2Conn, code::*},
     reply, wait_until,
 };
@@ -267,4 +267,19 @@ fn a_request_that_http2_cannot_carry_gets_400_and_counts_against_no_server() {
     assert_eq!(server.get("/").status, 200);
     server.wait_error("HTTP/2 cannot carry it");
     assert!(!server.error_log().contains("max_fails"));
+}
+
+#[test]
+fn interim_responses_cannot_pile_up_behind_a_client_that_does_not_read() {
+    let app = App::listen();
+    let server = proxying_h2c(&app, "");
+    let narrow = |socket: &socket2::Socket| socket.set_tcp_mss(1400).and(socket.set_recv_buffer_size(4 << 10));
+    let mut client = Conn::open_with(&server.address(), narrow).unwrap();
+    client.send_request("GET /", &[], "");
+    let mut upstream = accept(&app);
+    let (stream, _) = upstream.read_request();
+    let hints = [":status: 103".to_owned(), format!("link: {}", "a".repeat(12_000))];
+    (0..300).for_each(|_| upstream.send_fields(stream, &hints, false));
+    server.wait_error("more than 100 interim responses");
+    assert_eq!(client.read_response().status, 502);
 }

@@ -68,6 +68,14 @@ fn a_stream_that_keeps_coming_may_last_longer_than_the_timeouts() {
 }
 
 #[test]
+fn interim_responses_without_end_give_502() {
+    let app = App::listen().answer(|_| b"HTTP/1.1 102 Processing\r\n\r\n".repeat(1000));
+    let server = Server::proxying(&app, "");
+    assert_eq!(server.get("/").status, 502);
+    server.wait_error("more than 100 interim responses");
+}
+
+#[test]
 fn interim_responses_pass_as_they_come() {
     let app = App::listen();
     let server = Server::proxying(&app, "");

@@ -9,11 +9,18 @@ use super::{
     h2::{self, Lease, Speaks},
 };
 use crate::{
-    body::Source,
+    body::{Source, invalid},
     http::{Fields, Method, Name, Response, fastcgi::Params},
     net::{Stream, tls::H2},
     runtime,
 };
+
+/// The most 1xx heads before a final one.
+pub const MAX_INTERIM: usize = 100;
+
+pub fn too_many_interim() -> io::Error {
+    invalid("it sends more than 100 interim responses")
+}
 
 /// A request as an upstream gets it.
 pub struct Head<'a> {

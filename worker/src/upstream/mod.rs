@@ -21,7 +21,7 @@ use std::{
 use conf::Address;
 pub use exchange::{Attempt, Conversation, Fault, Unanswered};
 pub use fetch::Fetch;
-pub use link::{Answer, Head};
+pub use link::{Answer, Head, MAX_INTERIM, too_many_interim};
 pub use server::Server;
 
 use crate::{

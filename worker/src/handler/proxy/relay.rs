@@ -21,13 +21,12 @@ use crate::{
     http::{Name, Response, Status},
     log::log,
     net, runtime,
-    upstream::{Answer, Attempt, Conversation, Fault},
+    upstream::{Answer, Attempt, Conversation, Fault, MAX_INTERIM, too_many_interim},
 };
 
 /// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
 /// that both leave in one packet, and so that the request can still be repeated if the app dies in between.
 const HEAD_WAITS: Duration = Duration::from_millis(20);
-const MAX_INTERIM: usize = 100;
 
 pub struct Relay<'a, S, R> {
     upload: &'a mut Upload,
@@ -167,7 +166,7 @@ impl<R: Reply> Download<'_, R> {
             }
             activity.touch();
         }
-        Err(Fault::Server(invalid("it sends more than 100 interim responses")))
+        Err(Fault::Server(too_many_interim()))
     }
 }
 

@@ -4,6 +4,8 @@ mod session;
 mod sessions;
 
 use std::{
+    cell::RefCell,
+    collections::VecDeque,
     future::poll_fn,
     io,
     pin::{Pin, pin},
@@ -11,11 +13,12 @@ use std::{
 };
 
 use conf::Protocol;
+use futures_lite::future;
 use h2::{Reason, client::ResponseFuture};
 pub use session::Lease;
 pub use sessions::{Sessions, Speaks};
 
-use super::{Answer, Attempt, Conversation, Fault, Head};
+use super::{Answer, Attempt, Conversation, Fault, Head, MAX_INTERIM, too_many_interim};
 use crate::{
     body::{Gatherer, H2Sink, H2Source, Piece, Source, h2_error, invalid},
     http::{
@@ -39,21 +42,55 @@ pub async fn carry<C: Conversation>(
 
     let gatherer = Gatherer::default();
     let mut sink = H2Sink::new(stream, head.length, attempt.timeouts.upstream);
+    let heads = RefCell::new(Heads { response, interim: None });
     let mut answer = H2Answer {
-        response,
+        heads: &heads,
         source: H2Source::default(),
         gatherer: &gatherer,
         max_head: attempt.upstream.plan.config.server.max_header_size,
         to_head: *head.method == Method::Head,
     };
-    let outcome = gatherer.beside(pin!(conversation.hold(attempt, &mut sink, &mut answer))).await;
-    drop((sink, answer, lease));
+    let flood = poll_fn(|context| heads.borrow_mut().poll_flood(context).map(|error| Err(Fault::Server(error))));
+    let outcome = future::or(gatherer.beside(pin!(conversation.hold(attempt, &mut sink, &mut answer))), flood).await;
+    drop((sink, answer));
+    drop((heads, lease));
     attempt.server.sessions.trim();
     outcome
 }
 
-struct H2Answer<'a> {
+struct Heads {
     response: ResponseFuture,
+    /// Those that wait for their reader. It is there from the first interim head to the final one.
+    interim: Option<VecDeque<http::Response<()>>>,
+}
+
+impl Heads {
+    /// No window holds heads back, so `h2` would queue any number of them while a slow client is sent the first.
+    fn poll_flood(&mut self, context: &mut Context<'_>) -> Poll<io::Error> {
+        // An error stays with the stream, for the reader.
+        while let Some(interim) = &mut self.interim
+            && let Poll::Ready(Some(Ok(head))) = self.response.poll_informational(context)
+        {
+            if interim.len() == MAX_INTERIM {
+                return Poll::Ready(too_many_interim());
+            }
+            interim.push_back(head);
+        }
+        Poll::Pending
+    }
+
+    fn poll_interim(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<http::Response<()>>, h2::Error>> {
+        let head = match self.interim.as_mut().and_then(VecDeque::pop_front) {
+            None => ready!(self.response.poll_informational(context)?),
+            waiting => waiting,
+        };
+        self.interim = head.is_some().then(|| self.interim.take().unwrap_or_default());
+        Poll::Ready(Ok(head))
+    }
+}
+
+struct H2Answer<'a> {
+    heads: &'a RefCell<Heads>,
     /// Empty until the final head has come.
     source: H2Source,
     gatherer: &'a Gatherer,
@@ -63,10 +100,11 @@ struct H2Answer<'a> {
 
 impl H2Answer<'_> {
     fn poll_head(&mut self, context: &mut Context<'_>) -> Poll<Result<Response, h2::Error>> {
-        if let Some(interim) = ready!(self.response.poll_informational(context)?) {
+        let mut heads = self.heads.borrow_mut();
+        if let Some(interim) = ready!(heads.poll_interim(context)?) {
             return Poll::Ready(Ok(read_response(&interim.into_parts().0, true, self.to_head)));
         }
-        let (head, body) = ready!(Pin::new(&mut self.response).poll(context))?.into_parts();
+        let (head, body) = ready!(Pin::new(&mut heads.response).poll(context))?.into_parts();
         self.source = H2Source::new(body, self.gatherer);
         Poll::Ready(Ok(read_response(&head, self.source.has_ended(), self.to_head)))
     }
