@@ -177,6 +177,21 @@ impl H2Conn {
         self.send(frame(RST_STREAM, 0, stream, &code.to_be_bytes()));
     }
 
+    /// Opens so many streams, and resets them: in the same packet, or once they are taken. False if the peer closes.
+    pub fn open_and_reset(&mut self, count: usize, at_once: bool) -> bool {
+        let streams: Vec<_> = (0..count).map(|_| self.new_stream()).collect();
+        let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", &[]), false);
+        let reset = |&stream: &u32| frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes());
+        if at_once {
+            self.send(streams.iter().flat_map(|stream| [head(stream), reset(stream)].concat()).collect::<Vec<_>>());
+        } else {
+            self.send(streams.iter().flat_map(head).collect::<Vec<_>>());
+            self.ping();
+            self.send(streams.iter().flat_map(reset).collect::<Vec<_>>());
+        }
+        self.ping()
+    }
+
     /// Says that no stream past this one is acted on.
     pub fn go_away(&mut self, last: u32) {
         self.send(frame(GOAWAY, 0, 0, &[last.to_be_bytes(), NO_ERROR.to_be_bytes()].concat()));

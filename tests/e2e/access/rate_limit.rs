@@ -23,6 +23,7 @@ fn a_burst_gets_in_and_the_rest_is_told_when_to_come_back() {
     assert_eq!([(); 4].map(|()| client.get("/").status), [200, 200, 200, 429]);
     let seconds: u32 = client.get("/").header("retry-after").unwrap().parse().unwrap();
     assert!((3500..=3600).contains(&seconds), "{seconds}");
+    server.wait_error("127.0.0.1 with 429: it is past its rate_limit");
     assert_eq!(Conn::open_from("127.0.0.2", &server.address()).get("/").status, 200);
 }
 

@@ -14,6 +14,15 @@ fn a_connection_that_sends_no_request_closes_after_header_timeout() {
 }
 
 #[test]
+fn a_preface_that_does_not_end_closes_the_connection_after_header_timeout() {
+    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
+    let mut client = server.connect();
+    client.send("PRI * HTTP/2.0\r\n\r\nSM");
+    client.read_to_close();
+    server.wait_error("server.header_timeout");
+}
+
+#[test]
 fn a_head_that_does_not_end_closes_the_connection_after_header_timeout() {
     let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
     let mut client = connect(&server);
@@ -103,30 +112,15 @@ fn a_reset_frees_the_app_and_is_logged_as_499() {
     server.wait_access(" 499 ");
 }
 
-/// Opens so many streams, and resets them: in the same packet, or once the server has taken them. False if it closes.
-fn open_and_reset(client: &mut H2Conn, count: usize, at_once: bool) -> bool {
-    let streams: Vec<_> = (0..count).map(|_| client.new_stream()).collect();
-    let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", &[]), false);
-    let reset = |&stream: &u32| frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes());
-    if at_once {
-        client.send(streams.iter().flat_map(|stream| [head(stream), reset(stream)].concat()).collect::<Vec<_>>());
-    } else {
-        client.send(streams.iter().flat_map(head).collect::<Vec<_>>());
-        client.ping();
-        client.send(streams.iter().flat_map(reset).collect::<Vec<_>>());
-    }
-    client.ping()
-}
-
 #[test]
 fn a_browser_may_cancel_a_whole_page_but_resets_without_pause_end_the_connection() {
     let app = App::listen().saying("ok");
     let server = Server::proxying(&app, "");
     for at_once in [true, false] {
         let mut client = connect(&server);
-        assert!(open_and_reset(&mut client, 128, at_once));
+        assert!(client.open_and_reset(128, at_once));
         assert_eq!(client.get("/").text(), "ok");
-        assert!((0..200).any(|_| !open_and_reset(&mut client, 100, at_once)), "the connection stays open");
+        assert!((0..200).any(|_| !client.open_and_reset(100, at_once)), "the connection stays open");
         assert_eq!(client.read_to_close().map(|(_, code)| code), Some(ENHANCE_YOUR_CALM));
     }
     server.wait_error("resets its HTTP/2 streams without pause");

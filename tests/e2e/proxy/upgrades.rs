@@ -105,6 +105,7 @@ fn a_tunnel_whose_app_stops_reading_ends_in_both_directions() {
     let mut writer = client.writer();
     thread::spawn(move || writer.try_send(vec![0; 64 << 20]));
     client.expect_close();
+    server.wait_error("timeouts.upstream");
 }
 
 #[test]
@@ -119,6 +120,7 @@ fn a_tunnel_lives_while_either_direction_does_and_ends_at_its_own_timeout() {
     }
     client.expect_close();
     upstream.expect_close();
+    server.wait_error("it was silent for timeouts.tunnel");
 }
 
 #[test]

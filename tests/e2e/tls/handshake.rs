@@ -130,6 +130,7 @@ fn a_handshake_or_a_record_that_stalls_meets_the_header_timeout() {
     for mut conn in stalled {
         conn.read_to_close();
     }
+    server.wait_error("its handshake took longer than server.header_timeout");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use crate::{
     channel::{Spent, ToMaster},
     handler::Failure,
     http::{Name, Request, Status, template},
+    log::log,
     master,
     runtime::{self, Time},
 };
@@ -36,6 +37,7 @@ thread_local! {
 pub fn admit(limit: &RateLimit, request: &Request, workers: usize) -> Result<(), Failure> {
     let spent = Spent { key: key(limit, request), micros: limit.interval.as_micros().max(1) as u64 };
     DEBTS.with_borrow_mut(|debts| debts.borrow(spent, limit.burst, runtime::now())).map_err(|wait| {
+        log!(Info, "refused a request from {} with 429: it is past its rate_limit", request.client.ip);
         let seconds = wait.as_micros().div_ceil(1_000_000);
         Failure::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
     })?;

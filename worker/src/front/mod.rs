@@ -102,8 +102,14 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         }
         let deadline = connection.since + services.plan.config.server.header_timeout;
         if let Err(error) = Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls))).await {
-            if error.kind() == io::ErrorKind::InvalidData {
-                log!(Info, "closed a connection from {} to {}: {error}", connection.ip(), connection.listener.address);
+            let (client, address) = (connection.ip(), &connection.listener.address);
+            match error.kind() {
+                io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),
+                io::ErrorKind::TimedOut => log!(
+                    Info,
+                    "closed a connection from {client} to {address}: its handshake took longer than server.header_timeout"
+                ),
+                _ => {}
             }
             return Parting::Close;
         }

@@ -30,5 +30,10 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs `job` on a disk thread.
 pub async fn on_disk<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    runtime::within(DISK_TIMEOUT, offload(Lane::Disk, job)).await?
+    runtime::within(DISK_TIMEOUT, offload(Lane::Disk, job)).await.map_err(|error| match error.kind() {
+        io::ErrorKind::TimedOut => {
+            io::Error::new(error.kind(), "no disk thread has answered in 60 s (server.offload_threads)")
+        }
+        _ => error,
+    })?
 }

@@ -72,8 +72,15 @@ pub async fn serve(services: &'static Services, connection: &Connection, input: 
     let transport = Transport::to_client(&connection.stream, input);
     let streams = Streams::new(services, connection);
     let handshake = async { settings(server).handshake(&transport).await.map_err(h2_error) };
-    let Ok(h2) = Box::pin(runtime::before(connection.since + server.header_timeout, handshake)).await else {
-        return Parting::Close;
+    let h2 = match Box::pin(runtime::before(connection.since + server.header_timeout, handshake)).await {
+        Ok(h2) => h2,
+        Err(error) => {
+            report(
+                &if error.kind() == io::ErrorKind::TimedOut { End::SlowHead } else { End::Failed(error) },
+                connection,
+            );
+            return Parting::Close;
+        }
     };
     let (accepted, idle) = (connection.since, Idle::new(&connection.stream));
     let end = Session { server, transport: &transport, h2, streams: &streams, accepted, leaving_since: None, idle }

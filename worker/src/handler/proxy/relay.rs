@@ -197,8 +197,15 @@ async fn tunnel(
             pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
         pumped.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)
     };
-    if let Err(error) = future::try_zip(runtime::uncharged(pin!(up)), down).await {
-        log!(Debug, "a tunnel to {attempt} has ended: {error}");
+    match future::try_zip(runtime::uncharged(pin!(up)), down).await {
+        Ok(_) => {}
+        Err(error) if error.kind() != io::ErrorKind::TimedOut => {
+            log!(Debug, "a tunnel to {attempt} has ended: {error}")
+        }
+        Err(_) if stalls().is_ready() => log!(Info, "closed a tunnel to {attempt}: it was silent for timeouts.tunnel"),
+        Err(_) => {
+            log!(Info, "closed a tunnel to {attempt}: a side took nothing for timeouts.send or timeouts.upstream")
+        }
     }
 }
 
