@@ -21,5 +21,6 @@ mod php;
 mod proxy;
 mod reload;
 mod routing;
+mod stalls;
 mod tls;
 mod upgrade;

@@ -14,6 +14,7 @@
 
 mod app;
 mod conn;
+mod crowd;
 mod fastcgi;
 pub mod h2;
 mod load;
@@ -30,6 +31,7 @@ use std::{
 
 pub use app::App;
 pub use conn::Conn;
+pub use crowd::Crowd;
 pub use fastcgi::Cgi;
 pub use load::Load;
 pub use message::{Message, basic, chunk, reply, request};

@@ -47,6 +47,11 @@ impl Process {
         self.bytes("status", "VmRSS")
     }
 
+    /// Resident bytes that no file backs.
+    pub fn heap(self) -> usize {
+        self.bytes("status", "RssAnon")
+    }
+
     /// The most resident bytes that it ever had.
     pub fn peak_rss(self) -> usize {
         self.bytes("status", "VmHWM")

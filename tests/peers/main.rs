@@ -12,5 +12,6 @@ mod observers;
 mod php;
 mod privileges;
 mod proxy;
+mod stalls;
 mod terminal;
 mod tls;

@@ -21,7 +21,7 @@ impl Rig {
     }
 
     fn with(server_keys: &str) -> Self {
-        let setup = Setup::new().file("www/small", "hot").file("www/large", noise(1 << 20));
+        let setup = Setup::new().memory_cap(96).file("www/small", "hot").file("www/large", noise(1 << 20));
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/files/gated_disk.py"));
         fs::create_dir(setup.path("www/slow")).unwrap();
         let mut disk = Group::spawn(command.arg(setup.path("www/slow")).arg(setup.dir()));
@@ -118,6 +118,15 @@ fn a_full_queue_gives_503_and_spares_hot_files() {
     assert!(rig.server.wait_error("server.offload_threads").contains("www/slow/"));
     assert_eq!(rig.ask("5.dat").read_response().status, 503);
     rig.assert_hot_files_are_served();
+}
+
+#[test]
+fn requests_that_wait_for_the_disk_cost_little() {
+    let rig = Rig::with("[[site.route]]\npath = '/ok'\nrespond = 200");
+    rig.stall();
+    let mut names = (0..).map(|n| format!("{n}.missing"));
+    let crowd = Crowd::gather(&rig.server, 1000, || rig.ask(&names.next().unwrap()));
+    crowd.assert_each_holds_at_most(16, "a wait for the disk");
 }
 
 #[test]

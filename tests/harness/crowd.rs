@@ -1,0 +1,74 @@
+//! Many connections that stall, and what each costs the worker that holds them.
+
+use std::{thread, time::Duration};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::{Process, Server, wait_until};
+
+/// Stalled connections on a server with one worker, which answers `/ok` with 200.
+#[derive(Debug)]
+pub struct Crowd<'a, C> {
+    server: &'a Server,
+    worker: Process,
+    before: usize,
+    members: Vec<C>,
+}
+
+impl<'a, C> Crowd<'a, C> {
+    /// Calls `stall` so many times, with a normal client in between.
+    #[track_caller]
+    pub fn gather(server: &'a Server, count: usize, mut stall: impl FnMut() -> C) -> Self {
+        let most = getrlimit(Resource::RLIMIT_NOFILE).unwrap().1;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+        // The first pays for what is set up only once.
+        let (worker, members) = (server.worker(), vec![stall()]);
+        let mut crowd = Self { server, worker, before: 0, members };
+        crowd.before = crowd.settled_memory();
+        for index in 1..count {
+            crowd.members.push(stall());
+            // It also keeps the listener's queue from overflowing.
+            if index % 50 == 0 {
+                crowd.assert_others_are_served();
+            }
+        }
+        crowd
+    }
+
+    /// Lets each member take a step, with a normal client in between.
+    #[track_caller]
+    pub fn trickle(&mut self, mut step: impl FnMut(&mut C)) {
+        for index in 0..self.members.len() {
+            step(&mut self.members[index]);
+            if index % 50 == 0 {
+                self.assert_others_are_served();
+            }
+        }
+    }
+
+    /// The same worker still serves others, and has grown by at most so many KiB for each member. Prints the figure.
+    #[track_caller]
+    pub fn assert_each_holds_at_most(&self, kib: usize, kind: &str) {
+        let each = self.settled_memory().saturating_sub(self.before) / (self.members.len() - 1);
+        println!("{kind}: {each} bytes each, and {} for the worker's data", self.worker.status("VmData").unwrap());
+        assert!(each <= kib << 10, "{kind}: {each} bytes each, where {kib} KiB are allowed");
+        assert_eq!(self.server.workers(), [self.worker]);
+        assert!(self.worker.descriptors().len() > self.members.len(), "{kind}: the connections are gone");
+    }
+
+    #[track_caller]
+    fn assert_others_are_served(&self) {
+        assert_eq!(self.server.get("/ok").status, 200);
+    }
+
+    #[track_caller]
+    fn settled_memory(&self) -> usize {
+        self.assert_others_are_served();
+        wait_until("the worker to come to rest", || {
+            let spent = self.worker.cpu_time();
+            thread::sleep(Duration::from_millis(50));
+            self.worker.cpu_time() == spent && self.worker.status("State").is_some_and(|state| state.starts_with('S'))
+        });
+        self.worker.heap()
+    }
+}
