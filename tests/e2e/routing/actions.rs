@@ -71,12 +71,25 @@ fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
         ("/{header.X-None}/{1}", "a/b", "/a/b"),
         ("/v2{uri}/end", "a?b", "/v2/8a%3Fb/end"),
         ("/new?{query}", "", "/new"),
+        ("https://example.com{header.X-None}{1}", ".other.test", "https://example.com/.other.test"),
+        ("https://example.com{query}", "?/.other.test", "https://example.com/%2F.other.test"),
+        ("https://{header.X-None}/{1}", "other.test", "https://localhost/other.test"),
+        ("{scheme}:{1}", "//other.test", "http:/other.test"),
     ];
     let route =
-        |(n, (to, ..)): (usize, &(&str, _, _))| format!("[[site.route]]\nregex = '^/{n}(.*)'\nredirect = '{to}'\n");
+        |(n, (to, ..)): (usize, &(&str, _, _))| format!("[[site.route]]\nregex = '^/{n:x}(.*)'\nredirect = '{to}'\n");
     let server = Server::start(&cases.iter().enumerate().map(route).collect::<String>());
     for (n, (to, rest, expected)) in cases.into_iter().enumerate() {
-        assert_eq!(server.get(&format!("/{n}{rest}")).header("location"), Some(expected), "{to}");
+        assert_eq!(server.get(&format!("/{n:x}{rest}")).header("location"), Some(expected), "{to}");
+    }
+}
+
+#[test]
+fn repeated_slashes_before_a_group_do_not_split_the_segment_that_it_lands_in() {
+    let server = Server::start("[[site.route]]\nregex = '^/old/([^/]+)$'\nredirect = '/page-{1}.html/{1}'");
+    for slashes in ["/", "%2F", "%2f/"] {
+        let response = server.get(&format!("/old/{slashes}a"));
+        assert_eq!(response.header("location"), Some(&*format!("/page-a.html/{slashes}a")));
     }
 }
 

@@ -63,7 +63,7 @@ pub fn text(template: &Template, request: &Request) -> Vec<u8> {
 /// lands in follows from the template alone, never from a value.
 pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, Refusal> {
     // The outline is the URL with a stand-in for each value.
-    let (mut url, mut outline) = (String::new(), String::new());
+    let (mut url, mut outline, mut path_start) = (String::new(), String::new(), None);
     for (index, part) in template.parts.iter().enumerate() {
         match part {
             Part::Text(text) => {
@@ -72,27 +72,26 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
             }
             Part::Request(placeholder) => {
                 let slot = Slot::between(&outline, placeholder, &template.parts[index + 1..]);
+                let in_segment = !(slot.opens_path || url.is_empty() || url.ends_with('/'));
                 let value = match placeholder {
-                    Placeholder::Capture(group) if slot.in_path => request.uri.spelling_of(capture(*group, request)),
+                    Placeholder::Capture(group) if slot.in_path => spelling(*group, request, in_segment),
                     _ => value(placeholder, request, uri),
                 };
-                // Browsers skip a third slash, so after an empty host the path would name one.
-                if slot.opens_path && url.ends_with("//") {
-                    url += "localhost";
-                }
-                if slot.opens_path && value.first().is_some_and(|&byte| byte != b'/') {
-                    url.push('/');
+                if slot.opens_path {
+                    path_start = Some(url.len());
+                    outline += if outline.ends_with("//") { "x/" } else { "/" };
                 }
                 url.extend(percent_encode(&value, slot.escapes));
-                outline += if slot.opens_path { "/x" } else { "x" };
+                outline.push('x');
             }
             Part::Outcome(_) => {}
         }
     }
-    // Two slashes at the start would name a host, which only the operator's own text may do.
-    if !outline.starts_with("//") {
-        url.drain(..url.bytes().take_while(|&byte| byte == b'/').count().saturating_sub(1));
+    // The value that opens the path may have no slash, an escaped one, or be empty and leave its place to the next.
+    if let Some(start) = path_start.filter(|&start| url[start..].starts_with(|first| !"/?#".contains(first))) {
+        url.insert(start, '/');
     }
+    keep_host_in_place(&mut url, &outline);
     // An empty `{query}` leaves no `?` behind.
     if url.len() > 1 && url.find('?') == Some(url.len() - 1) {
         url.pop();
@@ -102,6 +101,39 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
         return Err(Refusal::bad_request("a placeholder would put a dot segment into a path"));
     }
     Ok(percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect())
+}
+
+/// A group that follows repeated slashes is spelled with them. They must not split a segment that it is put into.
+fn spelling(group: usize, request: &Request, in_segment: bool) -> Cow<'_, [u8]> {
+    let part = capture(group, request);
+    let spelling = request.uri.spelling_of(part.clone());
+    if !in_segment || request.uri.decoded()[part].starts_with(b"/") {
+        return spelling;
+    }
+    let mut rest = &*spelling;
+    while let [b'/', after @ ..] | [b'%', b'2', b'F' | b'f', after @ ..] = rest {
+        rest = after;
+    }
+    rest.to_vec().into()
+}
+
+/// Values that are empty, or start with slashes, must not turn a segment of the path into the host.
+fn keep_host_in_place(url: &mut String, outline: &str) {
+    let Some(start) = host_start(url) else { return };
+    let slashes = url[start..].bytes().take_while(|&byte| byte == b'/').count();
+    match host_start(outline) {
+        // Only the operator's own text may announce a host.
+        None => url.replace_range(start - 1..start + slashes, ""),
+        // Browsers skip a third slash.
+        Some(own) if slashes > 0 && !outline[own..].starts_with('/') => url.insert_str(start, "localhost"),
+        Some(_) => {}
+    }
+}
+
+/// What follows two slashes at the start, or after the scheme.
+fn host_start(url: &str) -> Option<usize> {
+    let (scheme, rest) = url.split_at(url.find(['/', '?', '#'])?);
+    (rest.starts_with("//") && (scheme.is_empty() || scheme.ends_with(':'))).then_some(scheme.len() + 2)
 }
 
 /// Some apps split a path after they have decoded it, and Java's servers drop what follows a `;` in a segment.
