@@ -43,6 +43,13 @@ mod tests {
     }
 
     #[test]
+    fn an_empty_head_is_seen_when_it_comes_byte_by_byte() {
+        let mut scanner = h1::HeadScanner::default();
+        assert!(scanner.is_due(b"\r", 100) && parse_head(b"\r", 100) == Ok(None));
+        assert!(scanner.is_due(b"\r\n", 100));
+    }
+
+    #[test]
     fn a_doubtful_head_is_refused() {
         let long = format!("A: {}", "b".repeat(100));
         for head in ["Status: 101\n\n", "Status: 2000\n\n", "Status:\n\n", "Content-Length: -1\n\n", "<html>\n", &long]

@@ -19,7 +19,8 @@ pub struct HeadScanner {
 impl HeadScanner {
     /// True for the first bytes, which mostly are a whole head, and after that once an empty line or `limit` is reached.
     pub fn is_due(&mut self, input: &[u8], limit: usize) -> bool {
-        let (first, unseen) = (self.scanned == 0, &input[self.scanned.saturating_sub(2)..]);
+        // The second byte may end a head that is only an empty line.
+        let (first, unseen) = (self.scanned < 2, &input[self.scanned.saturating_sub(2)..]);
         self.scanned = input.len();
         let ends_head = |line_end: usize| matches!(unseen[line_end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]);
         !input.is_empty() && (first || input.len() >= limit || memchr::memchr_iter(b'\n', unseen).any(ends_head))
