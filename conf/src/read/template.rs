@@ -115,8 +115,8 @@ fn placeholder(name: &str) -> Result<Part, Fault> {
         Ok(Part::Request(Placeholder::Header(header.into())))
     } else if let Some(cookie) = field("cookie.") {
         Ok(Part::Request(Placeholder::Cookie(cookie.into())))
-    } else if let Ok(group @ 1..=9) = name.parse() {
-        Ok(Part::Request(Placeholder::Capture(group)))
+    } else if let [digit @ b'1'..=b'9'] = name.as_bytes() {
+        Ok(Part::Request(Placeholder::Capture((digit - b'0').into())))
     } else {
         let names = REQUEST.iter().map(|known| known.0).chain(OUTCOME.iter().map(|known| known.0));
         let hint = keys::nginx_variable(&format!("${lower}"), 0)

@@ -61,6 +61,8 @@ fn faulty_placeholders_are_refused() {
             ("https://{host/a", "write {host}"),
             ("{ uri }", "write {uri}"),
             ("{header.}", "unknown placeholder"),
+            ("{01}", "unknown placeholder"),
+            ("{+1}", "unknown placeholder"),
             ("{status}", "only in `log.format`"),
             ("{3}", "no group for `{3}`"),
         ],
