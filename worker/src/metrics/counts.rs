@@ -21,7 +21,8 @@ pub struct Traffic {
 impl Traffic {
     /// The responses with a status in this range.
     pub fn responses(&self, statuses: impl std::ops::RangeBounds<u16>) -> u64 {
-        self.statuses.iter().filter(|(status, _)| statuses.contains(status)).map(|(_, count)| count).sum()
+        let counts = self.statuses.iter().filter(|(status, _)| statuses.contains(status)).map(|&(_, count)| count);
+        counts.fold(0, u64::wrapping_add)
     }
 
     /// Adds the counts of `other`.
@@ -91,7 +92,7 @@ impl Histogram {
 
     /// How many fell at or under each bound, and last how many there are.
     pub fn cumulative(&self) -> [u64; Self::BOUNDS_US.len() + 1] {
-        std::array::from_fn(|bucket| self.buckets.iter().take(bucket + 1).sum())
+        std::array::from_fn(|bucket| self.buckets.iter().take(bucket + 1).copied().fold(0, u64::wrapping_add))
     }
 
     #[inline]
@@ -176,6 +177,13 @@ mod tests {
             histogram.observe(Duration::from_micros(micros));
         }
         assert_eq!(histogram.cumulative(), [2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]);
+    }
+
+    #[test]
+    fn the_largest_counts_that_a_worker_can_report_wrap_around() {
+        let latency = Histogram { buckets: vec![u64::MAX, 3], sum_us: 0 };
+        let traffic = Traffic { statuses: vec![(200, u64::MAX), (404, 3)], latency, ..Traffic::default() };
+        assert_eq!((traffic.responses(..), traffic.latency.cumulative()[1]), (2, 2));
     }
 
     #[test]
