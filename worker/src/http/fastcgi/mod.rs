@@ -3,6 +3,8 @@
 mod head;
 mod params;
 mod record;
+#[cfg(test)]
+mod tests;
 
 pub use head::parse_head;
 pub use params::Params;

@@ -1,0 +1,198 @@
+//! Placeholders, from the config's text to a header or a URL. The lines of an input are a template, a request's target,
+//! its Host, the value of a header and a cookie that are named `a`, and a user's name.
+
+#![no_main]
+
+use std::{cell::RefCell, collections::HashMap, io::Write};
+
+use conf::{Action, Part, Placeholder, Template};
+use fastrand::Rng;
+use percent_encoding::percent_decode_str;
+use turnpike_fuzz::{
+    http::{Field, Fields, Method, Name, Request, Uri, Version, template},
+    input,
+};
+
+/// Every value of a harmless request. No template holds it.
+const MARK: &str = "zq";
+
+thread_local! {
+    /// Loading is the slow part, and most inputs keep the template of another.
+    static LOADED: RefCell<HashMap<String, [Option<Template>; 2]>> = RefCell::default();
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((source, lines)) = input::first_line(input).filter(|(source, _)| !source.contains(['z', 'Z'])) else {
+        return;
+    };
+    let Some(request) = request(lines, &mut input::choices(input)) else { return };
+    LOADED.with_borrow_mut(|loaded| {
+        if loaded.len() == 1 << 14 {
+            loaded.clear();
+        }
+        let [value, url] = loaded.entry(source.into()).or_insert_with(|| [load_value(source), load_url(source)]);
+        value.iter().for_each(|value| check_value(value, &request));
+        url.iter().for_each(|url| check_url(url, &request));
+    });
+});
+
+fn load(key: &str, source: &str, others: &str) -> Option<conf::Config> {
+    // JSON's strings are TOML's, and `$${` keeps the environment out.
+    let value = serde_json::to_string(&source.replace("${", "$${")).unwrap();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let config = format!("[[site]]\nlisten = 8080\n[[site.route]]\nregex = '()()'\n{others}\n{key} = {value}");
+    file.write_all(config.as_bytes()).unwrap();
+    conf::load(file.path()).ok().map(|(config, _)| config)
+}
+
+fn load_url(source: &str) -> Option<Template> {
+    match &load("redirect", source, "")?.sites[0].routes[0].action {
+        Action::Redirect { to, .. } => Some(to.clone()),
+        _ => unreachable!(),
+    }
+}
+
+/// Nothing of the source is lost or made up but braces.
+fn load_value(source: &str) -> Option<Template> {
+    let config = load("response_headers.X", source, "respond = 204")?;
+    let template = config.sites[0].routes[0].settings.response_headers.first()?.values.first()?.clone();
+    let spell = |part: &Part| match part {
+        Part::Text(text) => text.clone(),
+        Part::Request(Placeholder::Header(name)) => format!("header.{name}"),
+        Part::Request(Placeholder::Cookie(name)) => format!("cookie.{name}"),
+        Part::Request(Placeholder::Capture(group @ 1..=2)) => group.to_string(),
+        Part::Request(other) => format!("{other:?}"),
+        Part::Outcome(_) => panic!("only a log knows the outcome"),
+    };
+    let plain = |text: &str| text.replace(['{', '}', '_'], "").to_ascii_lowercase();
+    assert_eq!(plain(&template.parts.iter().map(spell).collect::<String>()), plain(source.trim_matches([' ', '\t'])));
+    Some(template)
+}
+
+/// With no Host it is a request of HTTP/1.0. A user's name may hold anything.
+fn request(lines: &[u8], random: &mut Rng) -> Option<Request> {
+    let mut lines = lines.splitn(4, |&byte| byte == b'\n');
+    let [target, host, value, user] = [(); 4].map(|()| lines.next().unwrap_or_default());
+    let mut fields = Fields::default();
+    if !host.is_empty() {
+        fields.push(Name::Host, host);
+    }
+    fields.push_field(Field::new(b"a", value));
+    fields.push(Name::Cookie, [b"a=", value].concat());
+    fields.push(Name::XRequestId, value);
+    let mut request =
+        Request::new(Method::Get, Version::Http10, Uri::parse(str::from_utf8(target).ok()?).ok()?, fields);
+    request.check().ok()?;
+    request.user = Some(String::from_utf8_lossy(user).into());
+    request.client.subject = request.user.as_deref().map(Into::into);
+    request.client.trusted = true;
+    let length = request.uri.decoded().len();
+    let mut cuts = [(); 4].map(|()| random.usize(..=length));
+    cuts.sort_unstable();
+    request.captures = vec![cuts[0]..cuts[1], cuts[2]..cuts[3]];
+    Some(request)
+}
+
+/// No value adds a line to a head.
+fn check_value(value: &Template, request: &Request) {
+    let text = template::text(value, request);
+    assert!(text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()), "{}", text.escape_ascii());
+}
+
+/// The URL has the structure that the template gives to a harmless request.
+fn check_url(to: &Template, request: &Request) {
+    let Ok(url) = template::url(to, request, &request.uri) else { return };
+    assert!(url.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\'), "{url}");
+
+    let query = if request.uri.query().is_some() { "?zq" } else { "" };
+    let mut harmless = self::request(format!("/zq{query}\nzq\nzq\nzq").as_bytes(), &mut Rng::with_seed(0)).unwrap();
+    harmless.captures = vec![1..3, 1..3];
+    for part in &to.parts {
+        match part {
+            Part::Request(Placeholder::Header(name)) => {
+                harmless.fields.retain(|field| !field.is(name));
+                harmless.fields.push_field(Field::new(name.as_bytes(), MARK.as_bytes()));
+            }
+            Part::Request(Placeholder::Cookie(name)) => harmless.fields.push(Name::Cookie, format!("{name}={MARK}")),
+            _ => {}
+        }
+    }
+    let has =
+        |wanted: fn(&Placeholder) -> bool| to.parts.iter().any(|it| matches!(it, Part::Request(it) if wanted(it)));
+    // Two fields that are one would make the harmless request's values differ.
+    if has(|it| matches!(it, Placeholder::Header(name) if name.eq_ignore_ascii_case("cookie"))) {
+        return;
+    }
+    let Ok(model) = template::url(to, &harmless, &harmless.uri) else { return };
+    // A template that itself has no host after its two slashes leaves that to the path.
+    if model.starts_with("///") || model.contains(":///") {
+        return;
+    }
+    let story = format!("{url} is not like {model}");
+    let (url, model) = (Url::of(&url), Url::of(&model));
+
+    // Whoever lets a value name the scheme has left the whole URL to it.
+    if model.scheme.is_some_and(|scheme| scheme.contains(MARK)) {
+        return;
+    }
+    for (part, model) in [(url.scheme, model.scheme), (url.authority, model.authority)] {
+        assert_eq!(part.is_some(), model.is_some(), "{story}");
+        let (part, model) = (part.unwrap_or_default(), model.unwrap_or_default());
+        assert!(fits(part, model) && part.matches('@').count() == model.matches('@').count(), "{story}");
+    }
+    assert!(fits(&url.path.replace('/', ""), &model.path.replace('/', "")), "{story}");
+    assert!(fits(url.query, model.query), "{story}");
+    assert!(fits(url.fragment, model.fragment), "{story}");
+    assert!(climbs(url.path) <= climbs(model.path), "{story}");
+    if !has(|it| matches!(it, Placeholder::Path | Placeholder::Uri)) {
+        let slashes = |part: &Part| match part {
+            Part::Request(group @ Placeholder::Capture(_)) => {
+                template::value(group, request, &request.uri).iter().filter(|&&byte| byte == b'/').count()
+            }
+            _ => 0,
+        };
+        assert!(depth(url.path) <= depth(model.path) + to.parts.iter().map(slashes).sum::<usize>(), "{story}");
+    }
+    if !has(|it| matches!(it, Placeholder::Query | Placeholder::Uri)) {
+        assert_eq!(url.query.matches(['&', '=']).count(), model.query.matches(['&', '=']).count(), "{story}");
+    }
+}
+
+/// RFC 3986 appendix B, but like browsers it skips further slashes before a host.
+struct Url<'a> {
+    scheme: Option<&'a str>,
+    authority: Option<&'a str>,
+    path: &'a str,
+    query: &'a str,
+    fragment: &'a str,
+}
+
+impl<'a> Url<'a> {
+    fn of(url: &'a str) -> Self {
+        let (rest, fragment) = url.split_once('#').unwrap_or((url, ""));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let scheme = rest.split_once(':').filter(|(scheme, _)| !scheme.contains(['/', '[']));
+        let rest = scheme.map_or(rest, |(_, rest)| rest);
+        let host = rest.strip_prefix("//").map(|rest| rest.trim_start_matches('/'));
+        let host = host.map(|rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
+        let path = host.map_or(rest, |(_, path)| path);
+        Self { scheme: scheme.map(|it| it.0), authority: host.map(|it| it.0), path, query, fragment }
+    }
+}
+
+/// Whether `text` is `model` with anything in the place of each mark.
+fn fits(text: &str, model: &str) -> bool {
+    let Some((first, rest)) = model.split_once(MARK) else { return text == model };
+    let (middle, last) = rest.rsplit_once(MARK).unwrap_or(("", rest));
+    let text = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    text.and_then(|text| middle.split(MARK).try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
+}
+
+/// The segments before the last, but for those that hold nothing or only escaped slashes.
+fn depth(path: &str) -> usize {
+    path.rsplit('/').skip(1).filter(|segment| percent_decode_str(segment).any(|byte| byte != b'/')).count()
+}
+
+fn climbs(path: &str) -> usize {
+    percent_decode_str(path).decode_utf8_lossy().split('/').filter(|&segment| segment == "..").count()
+}
