@@ -128,6 +128,7 @@ fn an_old_worker_exits_at_the_drain_timeout() {
     let old = server.workers();
     server.reload(&format!("[server]\ndrain_timeout = '100ms'\n{}", Unfinished::CONFIG));
     wait_gone(&old);
+    server.wait_error("cut off 1 connections that outlasted server.drain_timeout");
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 use std::{fs::File, io::Write, thread};
 
-use crate::harness::{h2::H2Conn, *};
+use crate::harness::{
+    h2::{H2Conn, code::INITIAL_WINDOW_SIZE},
+    *,
+};
 
 /// In MiB.
 const CAP: usize = 96;
@@ -191,6 +194,22 @@ fn clients_that_never_read_an_apps_response_cost_a_buffer_or_two() {
     chunked.assert_each_holds_at_most(96, "an unread response in chunks");
     let secure = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.secure(), "/"));
     secure.assert_each_holds_at_most(160, "an unread response over TLS");
+}
+
+#[test]
+fn streams_whose_window_never_opens_cost_a_frame_and_the_apps_buffer() {
+    for (target, kib, kind) in
+        [("/endless.bin", 64, "a file behind a shut window"), ("/", 160, "an app's response behind a shut window")]
+    {
+        let rig = Rig::with_endless_app();
+        let crowd = Crowd::gather(&rig.server, DEAF_CROWD, || {
+            let mut client = H2Conn::client(rig.server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
+            let stream = client.open(&format!("GET {target}"), &[], true);
+            assert_eq!(client.read_head(stream).0.status, 200);
+            client
+        });
+        crowd.assert_each_holds_at_most(kib, kind);
+    }
 }
 
 #[test]

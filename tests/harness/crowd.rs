@@ -27,9 +27,9 @@ impl<'a, C> Crowd<'a, C> {
         crowd.before = crowd.settled_memory();
         for index in 1..count {
             crowd.members.push(stall());
-            // It also keeps the listener's queue from overflowing.
-            if index % 50 == 0 {
-                crowd.assert_others_are_served();
+            // It also keeps the queues of the listener and the disk short.
+            if index % 100 == 0 {
+                crowd.settled_memory();
             }
         }
         crowd

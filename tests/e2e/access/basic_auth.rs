@@ -130,3 +130,13 @@ fn a_right_password_is_hashed_once_and_every_refusal_costs_the_same() {
     assert!(cost("nobody", "guess", 1, 401) > one_hash / 4);
     assert!(cost("ann", "guess", 1, 401) > one_hash / 4);
 }
+
+#[test]
+fn a_crowd_of_guesses_gets_503_at_once() {
+    let server = guarded_by(&SLOW.replace("$09$", "$17$"));
+    let mut clients: Vec<_> = (0..140).map(|_| server.connect()).collect();
+    for (index, client) in clients.iter_mut().enumerate() {
+        client.send_request("GET /", &[&basic("slow", &index.to_string())], "");
+    }
+    server.wait_error("with 503: too many passwords wait for basic_auth");
+}

@@ -160,6 +160,6 @@ fn a_service_that_fails_lets_nobody_in() {
     {
         let (app, server) = guarded(service, "");
         assert_eq!((server.get("/").status, app.connections()), (status, 0));
-        server.wait_error(service);
+        assert_eq!(server.wait_error(service).contains("timeouts.upstream"), status == 504);
     }
 }

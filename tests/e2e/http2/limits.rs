@@ -85,6 +85,7 @@ fn a_body_that_stalls_gets_408() {
     let mut client = connect(&server);
     let stream = client.open("POST /", &[], false);
     assert_eq!((client.read_message(stream).status, client.event(stream)), (408, Event::Reset(NO_ERROR)));
+    server.wait_error("timeouts.body");
 }
 
 #[test]
@@ -140,4 +141,5 @@ fn at_max_connections_the_longest_idle_gives_way_whatever_it_speaks() {
     assert_eq!(connect(&server).get("/").status, 200);
     second.expect_close();
     assert_eq!([third.get("/").status, fourth.get("/").status], [200; 2]);
+    server.wait_error("server.max_connections (3) is reached");
 }

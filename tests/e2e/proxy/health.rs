@@ -44,6 +44,7 @@ fn after_max_fails_a_server_is_left_alone() {
     let server = upstream(&[mute.address(), sound.address()], "servers = ['$0', '$1']\nfail_timeout = '1h'");
     assert_eq!(answers(&server, 20), "b".repeat(20));
     assert_eq!(mute.requests().len(), 3);
+    server.wait_error("has reached max_fails");
 }
 
 #[test]
@@ -125,6 +126,7 @@ fn a_check_that_gets_no_answer_in_time_fails() {
     let keys = "servers = ['$0', '$1']\nhealth = { path = '/healthz', every = '500ms', timeout = '400ms' }";
     let server = upstream(&[hanging.address(), b.address()], keys);
     wait_until("the server to be out", || is_out(&server));
+    server.wait_error("(health.timeout)");
 }
 
 #[test]

@@ -121,6 +121,16 @@ fn a_full_queue_gives_503_and_spares_hot_files() {
 }
 
 #[test]
+fn a_request_waits_a_minute_for_the_disk_and_then_gets_503() {
+    let rig = Rig::start();
+    rig.stall();
+    let mut client = rig.ask("5.dat");
+    client.stream().set_read_timeout(Some(Duration::from_secs(60) + PATIENCE)).unwrap();
+    assert_eq!(client.read_response().status, 503);
+    rig.server.wait_error("no disk thread has answered in 60 s (server.offload_threads)");
+}
+
+#[test]
 fn requests_that_wait_for_the_disk_cost_little() {
     let rig = Rig::with("[[site.route]]\npath = '/ok'\nrespond = 200");
     rig.stall();
