@@ -1,0 +1,126 @@
+//! Two apps of each protocol. They check what they are sent, and at most one is down at a time.
+
+use std::{
+    io::{Read, Write},
+    time::Instant,
+};
+
+use rustls::ServerConfig;
+
+use crate::{
+    errand::{Check, Errand, Origin, random_length},
+    harness::{
+        App, Cgi, Conn, chunk, free_address,
+        h2::{Event, H2Conn},
+        reply,
+    },
+    ledger,
+};
+
+const ORIGINS: [Origin; 4] = [Origin::H1App, Origin::H2App, Origin::HttpsApp, Origin::Php];
+
+pub struct Apps {
+    places: Vec<(Origin, String, Option<App>)>,
+    tls: ServerConfig,
+}
+
+impl Apps {
+    pub fn start(tls: ServerConfig) -> Self {
+        let places = ORIGINS.iter().flat_map(|&origin| [(); 2].map(|()| (origin, free_address(), None))).collect();
+        let mut apps = Self { places, tls };
+        apps.revive();
+        apps
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        self.places.iter().map(|(_, address, _)| address.as_str())
+    }
+
+    /// It stays down until the next is killed.
+    pub fn kill_one(&mut self) {
+        self.revive();
+        let ((origin, _, app), start) = (fastrand::choice(&mut self.places).unwrap(), Instant::now());
+        *app = None;
+        ledger::killed_app(start..Instant::now(), *origin);
+    }
+
+    fn revive(&mut self) {
+        for (origin, address, app) in &mut self.places {
+            let (origin, tls) = (*origin, self.tls.clone());
+            let serve = move |conn: Conn| match origin {
+                Origin::H2App => serve_h2(conn),
+                Origin::HttpsApp => serve_h1(conn.accept_tls(&tls).unwrap()),
+                Origin::Php => serve_fastcgi(conn),
+                _ => serve_h1(conn),
+            };
+            // A connection that breaks is for its client to report.
+            app.get_or_insert_with(|| {
+                App::listen_on(address).script(move |conn| drop(ledger::attempt(|| serve(conn))))
+            });
+        }
+    }
+}
+
+fn serve_h1(mut conn: Conn<impl Read + Write>) {
+    while conn.has_more() {
+        let mut request = conn.read_head();
+        if request.header("upgrade").is_some() {
+            conn.send(reply(101, &["Connection: upgrade", "Upgrade: echo"], ""));
+            return echo(conn);
+        }
+        let errand = Errand::parse(&request.target);
+        let mut check = Check::new(&errand.target, errand.upload);
+        conn.stream_body(&mut request, |piece| check.piece(piece));
+        check.end();
+        conn.send(match fastrand::bool() {
+            true => reply(200, &[], errand.download),
+            false => reply(200, &["Transfer-Encoding: chunked"], in_chunks(errand.download)),
+        });
+    }
+}
+
+fn echo(mut conn: Conn<impl Read + Write>) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(count @ 1..) = conn.read(&mut buffer) {
+        conn.write_all(&buffer[..count]).unwrap();
+    }
+}
+
+fn serve_fastcgi(mut conn: Conn) {
+    let Cgi { params, stdin } = Cgi::read(&mut conn);
+    let errand = Errand::parse(&params["REQUEST_URI"]);
+    let mut check = Check::new(&errand.target, errand.upload);
+    check.piece(&stdin);
+    check.end();
+    let output = [b"Content-Type: application/octet-stream\r\n\r\n", errand.download].concat();
+    conn.send(output.chunks(50_000).map(Cgi::stdout).chain([Cgi::end()]).collect::<Vec<_>>().concat());
+}
+
+fn serve_h2(conn: Conn) {
+    let mut conn = H2Conn::app(conn, &[]);
+    while let Some(stream) = conn.try_accept() {
+        let (request, ended) = conn.read_head(stream);
+        let errand = Errand::parse(&request.target);
+        check_h2_body(&mut conn, stream, ended, Check::new(&errand.target, errand.upload));
+        conn.send_fields(stream, &[":status: 200"], false);
+        conn.send_data(stream, errand.download, true);
+    }
+}
+
+pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: Check<'_>) {
+    while !ended {
+        match conn.event(stream) {
+            Event::Data(piece, ends) => {
+                check.piece(&piece);
+                ended = ends;
+            }
+            other => panic!("read {other:?} in a body"),
+        }
+    }
+    check.end();
+}
+
+pub fn in_chunks(body: &[u8]) -> Vec<u8> {
+    let size = random_length().max(body.len() / 50);
+    body.chunks(size).map(chunk).chain([chunk("")]).collect::<Vec<_>>().concat()
+}

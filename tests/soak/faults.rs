@@ -1,0 +1,66 @@
+//! What is done to the server and its apps while the clients go on.
+
+use std::{collections::HashSet, fs};
+
+use crate::{
+    WORKERS,
+    apps::Apps,
+    harness::{Process, Server, Signal, wait_until},
+    ledger::{self, Ports},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Reload,
+    Upgrade,
+    KillWorker,
+    /// The master must notice, and kill it.
+    FreezeWorker,
+    KillApp,
+}
+
+impl Fault {
+    pub fn strike(self, server: &Server, apps: &mut Apps) {
+        match self {
+            Self::Reload => command(server, "reload"),
+            Self::Upgrade => command(server, "upgrade"),
+            Self::KillWorker | Self::FreezeWorker => {
+                let worker = freeze_worker(server);
+                if self == Self::KillWorker {
+                    worker.signal(Signal::SIGKILL);
+                }
+                wait_until("the worker to die", || !worker.is_alive());
+            }
+            Self::KillApp => apps.kill_one(),
+        }
+    }
+}
+
+fn command(server: &Server, name: &str) {
+    let outcome = server.cli(&[name]);
+    assert_eq!(outcome.code, Some(0), "{outcome:?}");
+}
+
+/// Once a worker is stopped, the connections that will die with it are known exactly.
+fn freeze_worker(server: &Server) -> Process {
+    // A connection on its way from an old worker is in nobody's table. Once a worker has answered the master, it has
+    // taken all that were sent to it before.
+    wait_until("the old workers to exit", || server.workers().len() == WORKERS);
+    command(server, "status");
+    let worker = fastrand::choice(server.workers()).unwrap();
+    worker.signal(Signal::SIGSTOP);
+    wait_until("the worker to stop", || worker.status("State").is_some_and(|state| state.starts_with('T')));
+    // One reading of a table that changes may skip a row.
+    ledger::killing_worker(&connections(worker) | &connections(worker));
+    worker
+}
+
+/// The TCP connections that a process holds.
+pub fn connections(process: Process) -> HashSet<Ports> {
+    let held: HashSet<_> = process.descriptors().iter().map(|target| target.display().to_string()).collect();
+    let port = |address: &str| u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap();
+    let table = fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table.lines().skip(1).map(|row| row.split_ascii_whitespace().collect::<Vec<_>>());
+    let ours = rows.filter(|row| row[9] != "0" && held.contains(&format!("socket:[{}]", row[9])));
+    ours.map(|row| (port(row[1]), port(row[2]))).filter(|&(_, peer)| peer != 0).collect()
+}

@@ -1,0 +1,147 @@
+//! What was killed and when, what has failed, and whether the one explains the other.
+
+use std::{
+    cell::RefCell,
+    collections::HashSet,
+    mem,
+    ops::Range,
+    panic::{self, AssertUnwindSafe},
+    sync::{LazyLock, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use crate::{errand::Origin, harness::PATIENCE};
+
+/// The one step that lasts for as long as its client likes.
+pub const TUNNEL: &str = "a tunnel";
+
+/// The server's port and its peer's.
+pub type Ports = (u16, u16);
+
+/// A connection, as its client knows it.
+#[derive(Debug, Clone, Copy)]
+pub struct Line {
+    pub ports: Ports,
+    pub opened: Instant,
+}
+
+struct Failure {
+    line: Line,
+    origins: Vec<Origin>,
+    during: Range<Instant>,
+    what: String,
+}
+
+#[derive(Default)]
+struct Ledger {
+    requests: usize,
+    bytes: usize,
+    /// The longest that a step has taken and succeeded, since the last audit.
+    slowest: (Duration, String),
+    wrongs: Vec<String>,
+    failures: Vec<Failure>,
+    worker_kills: Vec<(Instant, HashSet<Ports>)>,
+    app_kills: Vec<(Range<Instant>, Origin)>,
+}
+
+thread_local! {
+    /// The message of a panic, while [`attempt`] waits for one.
+    static CAUGHT: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+fn ledger() -> MutexGuard<'static, Ledger> {
+    static LEDGER: LazyLock<Mutex<Ledger>> = LazyLock::new(Mutex::default);
+    LEDGER.lock().unwrap()
+}
+
+/// The harness fails by panicking, and here some failures are due.
+pub fn catch_panics() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        CAUGHT.with_borrow_mut(|caught| match caught {
+            Some(message) => *message = panic.to_string(),
+            None => print(panic),
+        });
+    }));
+}
+
+pub fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
+    let outer = CAUGHT.replace(Some(String::new()));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(step));
+    let message = CAUGHT.replace(outer);
+    outcome.map_err(|_| message.unwrap_or_default())
+}
+
+pub fn must_succeed(what: &str, step: impl FnOnce()) {
+    attempt(step).unwrap_or_else(|message| wrong(format!("{what}: {message}")));
+}
+
+/// Runs a step of so many requests on a connection, and notes its failure for the audit.
+pub fn exchange<T>(line: Line, origins: &[Origin], what: &str, step: impl FnOnce() -> T) -> Option<T> {
+    let start = Instant::now();
+    let outcome = attempt(step);
+    let (during, mut ledger) = (start..Instant::now(), ledger());
+    ledger.requests += origins.len();
+    if outcome.is_ok() && during.end - start > ledger.slowest.0 && what != TUNNEL {
+        ledger.slowest = (during.end - start, what.to_owned());
+    }
+    let failure = |message| Failure { line, origins: origins.to_vec(), during, what: format!("{what}: {message}") };
+    outcome.map_err(|message| ledger.failures.push(failure(message))).ok()
+}
+
+pub fn checked(bytes: usize) {
+    ledger().bytes += bytes;
+}
+
+pub fn wrong(what: String) {
+    ledger().wrongs.push(what);
+}
+
+pub fn is_clean() -> bool {
+    ledger().wrongs.is_empty()
+}
+
+/// A worker that holds these connections is about to be killed.
+pub fn killing_worker(connections: HashSet<Ports>) {
+    ledger().worker_kills.push((Instant::now(), connections));
+}
+
+pub fn killed_workers() -> usize {
+    ledger().worker_kills.len()
+}
+
+pub fn killed_app(during: Range<Instant>, origin: Origin) {
+    ledger().app_kills.push((during, origin));
+}
+
+/// Fails the test on a wrong byte, or on a failure that no kill explains.
+pub fn audit() {
+    let mut ledger = ledger();
+    let (time, what) = mem::take(&mut ledger.slowest);
+    println!("  the slowest took {time:.2?}: {what}");
+    let Ledger { requests, bytes, wrongs, failures, .. } = &*ledger;
+    let (by_worker, rest): (Vec<_>, Vec<_>) = failures.iter().partition(|failure| ledger.lost_worker(failure));
+    let (by_app, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|failure| ledger.lost_app(failure));
+    let (megabytes, by_worker, by_app) = (bytes / 1_000_000, by_worker.len(), by_app.len());
+    println!("  so far {requests} requests, {megabytes} MB; {by_worker} failed with a worker, {by_app} with an app");
+    let unexplained = rest.iter().map(|Failure { line, during, what, .. }| format!("{what}, {during:?} on {line:?}"));
+    let faults: Vec<_> = wrongs.iter().cloned().chain(unexplained).collect();
+    let (is_idle, app_kills) = (*bytes == 0, format!("{:?}", ledger.app_kills));
+    drop(ledger);
+    assert!(faults.is_empty(), "{}\napps were killed at {app_kills}", faults.join("\n"));
+    assert!(!is_idle, "nothing was checked");
+}
+
+impl Ledger {
+    /// A killed worker held this very connection.
+    fn lost_worker(&self, Failure { line, during, .. }: &Failure) -> bool {
+        self.worker_kills.iter().any(|(at, held)| (line.opened..during.end).contains(at) && held.contains(&line.ports))
+    }
+
+    /// It was in flight to an upstream at the moment when one of its apps was killed. That does not excuse a hang.
+    fn lost_app(&self, Failure { origins, during, .. }: &Failure) -> bool {
+        let overlaps = |kill: &Range<Instant>| kill.start < during.end && during.start < kill.end;
+        during.end - during.start < PATIENCE
+            && self.app_kills.iter().any(|(kill, origin)| origins.contains(origin) && overlaps(kill))
+    }
+}
