@@ -36,6 +36,7 @@ const BODIES: &[(&str, &str)] = &[
     ("content-length: 03, 3", "abc"),
     ("Content-Length: 27", "GET / HTTP/1.1\r\nHost: b\r\n\r\n"),
     ("Transfer-Encoding: chunked", "0\r\n\r\n"),
+    ("Transfer-Encoding: chunked", "1B\r\nGET / HTTP/1.1\r\nHost: b\r\n\r\n\r\n0\r\n\r\n"),
     ("transfer-encoding:CHUNKED ", "1;a=b\r\nx\r\n05\r\n0\r\n\r\n\r\n0\r\nSum: 1\r\nContent-Length: 9\r\n\r\n"),
 ];
 
