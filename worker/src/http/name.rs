@@ -13,10 +13,11 @@ macro_rules! names {
         impl Name {
             /// The name that this token spells, in any letter case.
             pub fn of(token: &[u8]) -> Self {
-                $(if spells::<{ $text.len() }>(token, $text) {
-                    return Self::$variant;
-                })*
-                Self::Other
+                let (name, text) = match outline(token) {
+                    $(outline if outline == const { self::outline($text.as_bytes()) } => (Self::$variant, $text),)*
+                    _ => return Self::Other,
+                };
+                if token == text.as_bytes() || token.eq_ignore_ascii_case(text.as_bytes()) { name } else { Self::Other }
             }
 
             #[inline]
@@ -24,6 +25,20 @@ macro_rules! names {
                 match self {
                     $(Self::$variant => $text,)*
                     Self::Other => "",
+                }
+            }
+        }
+
+        #[test]
+        fn each_name_is_known_in_any_case_and_by_all_its_letters() {
+            for (name, text) in [$((Name::$variant, $text),)*] {
+                for spelling in [text, &text.to_lowercase(), &text.to_uppercase()] {
+                    assert_eq!(Name::of(spelling.as_bytes()), name);
+                }
+                for place in 0..text.len() {
+                    let mut misspelled = text.as_bytes().to_vec();
+                    misspelled[place] = b'_';
+                    assert_eq!(Name::of(&misspelled), Name::Other);
                 }
             }
         }
@@ -109,9 +124,8 @@ impl Name {
     }
 }
 
-/// Compares with no branch for each byte. Names hold letters and dashes, and ignoring the bit that tells the case
-/// confuses a dash only with a CR, which no token holds.
-#[inline(always)]
-fn spells<const N: usize>(token: &[u8], name: &str) -> bool {
-    token.len() == N && (0..N).fold(0, |differences, i| differences | token[i] ^ name.as_bytes()[i]) & !0x20 == 0
+/// The length, and three letters in lower case. No two names share them, so one whole comparison is enough.
+const fn outline(token: &[u8]) -> u32 {
+    let [first, .., last] = *token else { return 0 };
+    u32::from_le_bytes([token.len() as u8, first, token[token.len() / 2], last]) | 0x2020_2000
 }

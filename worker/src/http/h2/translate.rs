@@ -161,7 +161,7 @@ pub fn write_response(response: &Response, date: &Date) -> Result<http::Response
     // gRPC reads such a head as trailers, and would hand a length to its caller as metadata.
     let is_trailers_only = *length == Some(0) && fields.named("grpc-status").next().is_some();
     if let Some(length) = length.filter(|_| status.allows_body() && !is_trailers_only) {
-        headers.try_insert(header::CONTENT_LENGTH, length.into())?;
+        append(headers, Field::new(b"content-length", itoa::Buffer::new().format(length).as_bytes()))?;
     }
     Ok(head)
 }
