@@ -10,7 +10,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::SockRef;
 
 use super::Stream;
-use crate::runtime::{Interest, Io};
+use crate::{
+    runtime::{Interest, Io},
+    sys,
+};
 
 pub struct Listener(Io);
 
@@ -43,6 +46,12 @@ impl Listener {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether the kernel queues a connection only once it has sent something, or has been silent for a second.
+    pub fn defer(&self, defers: bool) {
+        // A unix socket cannot, and loses only a saving.
+        let _ = sys::socket::defer_accept(self.0.as_fd(), defers);
     }
 
     /// The socket lives on in the master, so it must leave epoll by itself.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use futures_lite::future;
+use futures_lite::FutureExt;
 
-use super::Connections;
+use super::{Connections, churn::Churn};
 use crate::{
     front::{Connection, Stage},
     log::log,
@@ -29,56 +29,67 @@ enum Queue {
 
 pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
     let _busy = connections.hold_exit();
-    let turn = || {
-        for _ in 0..ACCEPTS_PER_TURN {
-            if connections.is_full() {
-                if !socket.has_queue() {
-                    return Queue::Empty;
-                }
-                log!(
-                    Warn,
-                    "server.max_connections ({}) is reached: idle connections close, or new ones wait",
-                    connections.max
-                );
-                if !connections.close_longest_idle() {
-                    return Queue::Stuck;
-                }
-            }
-            match socket.accept() {
-                Ok(None) => return Queue::Empty,
-                Ok(Some((stream, peer))) => {
-                    metrics::accepted_connection();
-                    runtime::start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
-                }
-                Err(error) if net::is_shortage(&error) => {
-                    if !socket.has_queue() {
-                        return Queue::Empty;
-                    }
-                    log!(Warn, "cannot accept on {}: {error}; raise the limit on open files", listener.address);
-                    return if connections.make_room() { Queue::NotEmpty } else { Queue::Stuck };
-                }
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    log!(Warn, "cannot accept on {}: {error}", listener.address);
-                    return Queue::Stuck;
-                }
-            }
-        }
-        Queue::NotEmpty
-    };
+    let mut churn = Churn::new(&socket);
     while phase::current() == Phase::Serving {
-        match turn() {
-            Queue::Empty => future::or(knock(&socket, listener), phase::draining()).await,
+        churn.review(runtime::now(), connections.count());
+        match take_some(&socket, listener, connections, || churn.accepted()) {
+            Queue::Empty => knock(&socket, listener).or(phase::draining()).or(churn.due()).await,
             Queue::NotEmpty => runtime::yield_now().await,
             Queue::Stuck => runtime::sleep(PAUSE).await,
         }
     }
+    drop(churn);
     // If nobody takes this socket over, its close resets what is queued.
     for _ in 0..LAST_TURNS {
-        let Queue::NotEmpty = turn() else { break };
+        let Queue::NotEmpty = take_some(&socket, listener, connections, || ()) else { break };
         runtime::yield_now().await;
     }
     socket.close();
+}
+
+/// One turn's share of the queue. `accepted` is told of each connection.
+fn take_some(
+    socket: &Listener,
+    listener: &'static conf::Listener,
+    connections: &'static Connections,
+    mut accepted: impl FnMut(),
+) -> Queue {
+    for _ in 0..ACCEPTS_PER_TURN {
+        if connections.is_full() {
+            if !socket.has_queue() {
+                return Queue::Empty;
+            }
+            log!(
+                Warn,
+                "server.max_connections ({}) is reached: idle connections close, or new ones wait",
+                connections.max
+            );
+            if !connections.close_longest_idle() {
+                return Queue::Stuck;
+            }
+        }
+        match socket.accept() {
+            Ok(None) => return Queue::Empty,
+            Ok(Some((stream, peer))) => {
+                metrics::accepted_connection();
+                accepted();
+                runtime::start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
+            }
+            Err(error) if net::is_shortage(&error) => {
+                if !socket.has_queue() {
+                    return Queue::Empty;
+                }
+                log!(Warn, "cannot accept on {}: {error}; raise the limit on open files", listener.address);
+                return if connections.make_room() { Queue::NotEmpty } else { Queue::Stuck };
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                log!(Warn, "cannot accept on {}: {error}", listener.address);
+                return Queue::Stuck;
+            }
+        }
+    }
+    Queue::NotEmpty
 }
 
 async fn knock(socket: &Listener, listener: &conf::Listener) {

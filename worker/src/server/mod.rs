@@ -1,6 +1,7 @@
 //! A worker from start to exit: it accepts connections, parks the idle ones, obeys the master, and drains.
 
 mod accept;
+mod churn;
 mod connections;
 mod drain;
 mod lot;
