@@ -1,4 +1,4 @@
-//! The servers, each with one worker and tuned for the same job.
+//! The servers, each tuned for the same job.
 
 use std::{env, fmt, path::PathBuf, process::Command};
 
@@ -89,7 +89,8 @@ fn turnpike(workload: &Workload) -> String {
         Kind::ManySites => sites::config(),
         _ => format!("[[site]]\n{listen} = '127.0.0.1:$LISTEN'\n[[site.route]]\n{action}\n"),
     };
-    format!("[server]\nworkers = 1\ncontrol_socket = '$OWN.sock'\n[log]\naccess = {access}\n{sites}")
+    let server = format!("workers = {}\ncontrol_socket = '$OWN.sock'\nkeepalive_timeout = '1h'", workload.workers);
+    format!("[server]\n{server}\n[log]\naccess = {access}\n{sites}")
 }
 
 fn nginx(workload: &Workload) -> String {

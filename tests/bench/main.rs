@@ -10,10 +10,15 @@ mod client;
 mod contender;
 mod idle;
 mod load;
+mod paced;
 mod race;
 mod rig;
+mod scale;
 mod sites;
+mod spread;
 mod workload;
+
+use std::mem;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, builder::PossibleValuesParser};
@@ -41,6 +46,9 @@ struct Options {
     /// Connections that the idle workloads hold.
     #[arg(long, default_value_t = 9000, value_parser = clap::value_parser!(u16).range(1..))]
     idle: u16,
+    /// Connections that stand by in `many-idle`.
+    #[arg(long, default_value_t = 100_000)]
+    crowd: usize,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -59,13 +67,6 @@ impl Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let is_chosen = |workload: &&Workload| {
-        options.workloads.is_empty() || options.workloads.iter().any(|name| name == workload.name)
-    };
-    let (idle, races): (Vec<_>, Vec<_>) =
-        WORKLOADS.iter().filter(is_chosen).partition(|workload| workload.kind == Kind::Idle);
-    let (sites, races): (Vec<_>, Vec<_>) = races.into_iter().partition(|workload| workload.kind == Kind::ManySites);
-
     let rig = Rig::new()?;
     for contender in Contender::ALL.into_iter().filter(|contender| options.wants(contender)) {
         match contender.version() {
@@ -74,23 +75,43 @@ fn main() -> Result<()> {
         }
     }
 
-    let mut failures = 0;
-    if !races.is_empty() {
-        println!("\n{}", race::HEADING);
-    }
-    for workload in races {
-        failures += race::run(&rig, workload, &options.contenders(workload), options.rounds.into())?;
-    }
-    for workload in sites.into_iter().filter(|_| options.wants(&Contender::Turnpike)) {
-        println!("\n{}", sites::HEADING);
-        failures += sites::run(&rig, workload, options.rounds.into())?;
-    }
-    if !idle.is_empty() {
-        println!("\n{}", idle::HEADING);
-    }
-    for workload in idle {
-        for contender in options.contenders(workload) {
-            idle::run(&rig, workload, contender, options.idle.into())?;
+    let is_chosen = |workload: &&Workload| {
+        options.workloads.is_empty() || options.workloads.iter().any(|name| name == workload.name)
+    };
+    let (mut failures, mut last_heading) = (0, "");
+    for workload in WORKLOADS.iter().filter(is_chosen) {
+        let (contenders, rounds) = (options.contenders(workload), options.rounds.into());
+        if contenders.is_empty() {
+            continue;
+        }
+        let mut table = |heading| {
+            if mem::replace(&mut last_heading, heading) != heading {
+                println!("\n{heading}");
+            }
+        };
+        match workload.kind {
+            Kind::KeepAlive | Kind::ManyFiles | Kind::Close | Kind::Handshake => {
+                table(race::HEADING);
+                failures += race::run(&rig, workload, &contenders, rounds)?;
+            }
+            Kind::Paced => {
+                table(paced::HEADING);
+                paced::run(&rig, workload, &contenders, rounds)?;
+            }
+            Kind::ManySites | Kind::Crowded => {
+                table(scale::HEADING);
+                failures += scale::run(&rig, workload, rounds, options.crowd)?;
+            }
+            Kind::Spread => {
+                table(spread::HEADING);
+                failures += spread::run(&rig, workload, rounds)?;
+            }
+            Kind::Idle => {
+                table(idle::HEADING);
+                contenders
+                    .iter()
+                    .try_for_each(|&contender| idle::run(&rig, workload, contender, options.idle.into()))?;
+            }
         }
     }
     ensure!(failures == 0, "{failures} requests failed, so the figures of their rows do not hold");

@@ -130,15 +130,19 @@ impl Running {
         self.processes().map(|process| process.descriptors().len()).sum()
     }
 
+    pub fn workers(&self) -> Vec<Process> {
+        self.group.leader().children()
+    }
+
     fn processes(&self) -> impl Iterator<Item = Process> {
-        self.group.leader().children().into_iter().chain([self.group.leader()])
+        self.workers().into_iter().chain([self.group.leader()])
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         // HAProxy's worker leaves the process group.
-        for child in self.group.leader().children() {
+        for child in self.workers() {
             child.signal(Signal::SIGKILL);
         }
     }

@@ -19,6 +19,8 @@ pub struct Workload {
     pub proxy: bool,
     /// Whether each request is written to an access log.
     pub log: bool,
+    /// Peers always have one.
+    pub workers: usize,
     pub peers: &'static [Contender],
 }
 
@@ -37,6 +39,12 @@ pub enum Kind {
     Handshake,
     /// Ask once, and stay.
     Idle,
+    /// Ask again and again, beside a crowd that has asked once and stays.
+    Crowded,
+    /// Ask at a fixed rate, however quickly the answers come.
+    Paced,
+    /// Ask again and again, and see which worker answers.
+    Spread,
 }
 
 /// What clients speak.
@@ -54,6 +62,7 @@ const STATIC: Workload = Workload {
     file: "1k.html",
     proxy: false,
     log: false,
+    workers: 1,
     peers: &[Nginx, H2o, Lighttpd],
 };
 const PROXY: Workload = Workload { name: "proxy-1k", proxy: true, peers: &[Nginx, Haproxy, H2o], ..STATIC };
@@ -73,7 +82,11 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "tls-handshake", kind: Kind::Handshake, ..TLS },
     Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS },
     Workload { name: "h2-proxy-1k", protocol: Protocol::Http2, ..PROXY },
+    Workload { name: "static-paced", kind: Kind::Paced, ..STATIC },
+    Workload { name: "proxy-paced", kind: Kind::Paced, ..PROXY },
     Workload { name: "many-sites", kind: Kind::ManySites, peers: &[], ..STATIC },
+    Workload { name: "many-idle", kind: Kind::Crowded, workers: 8, peers: &[], ..STATIC },
+    Workload { name: "spread", kind: Kind::Spread, workers: 2, peers: &[], ..STATIC },
     Workload { name: "idle", kind: Kind::Idle, ..STATIC },
     Workload { name: "idle-tls", kind: Kind::Idle, ..TLS },
     Workload { name: "idle-h2", kind: Kind::Idle, protocol: Protocol::Http2, ..TLS },
@@ -83,6 +96,11 @@ impl Workload {
     /// The plainest way to serve its file, which is what an upstream does.
     pub fn origin(&self) -> Self {
         Self { file: self.file, ..STATIC }
+    }
+
+    /// The same with one site.
+    pub fn plain(&self) -> Self {
+        Self { kind: Kind::KeepAlive, ..*self }
     }
 
     pub fn has_tls(&self) -> bool {
