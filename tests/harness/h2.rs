@@ -228,11 +228,14 @@ impl H2Conn {
 
     /// The next stream that the peer opens, or `None` once the connection has closed. Its head stays unread.
     pub fn try_accept(&mut self) -> Option<u32> {
-        let stream = self.new_stream();
-        while self.events.iter().all(|(id, _)| *id != stream) {
+        loop {
+            // The number of a stream that was given up before its head left is skipped.
+            if let Some(&(stream, _)) = self.events.iter().find(|(id, _)| *id >= self.next_stream) {
+                self.next_stream = stream + 2;
+                return Some(stream);
+            }
             self.read_frame().then_some(())?;
         }
-        Some(stream)
     }
 
     /// The next request, whole, with its stream.

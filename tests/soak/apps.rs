@@ -53,9 +53,8 @@ impl Apps {
                 Origin::Php => serve_fastcgi(conn),
                 _ => serve_h1(conn),
             };
-            // A connection that breaks is for its client to report.
             app.get_or_insert_with(|| {
-                App::listen_on(address).script(move |conn| drop(ledger::attempt(|| serve(conn))))
+                App::listen_on(address).script(move |conn| ledger::may_break(origin, || serve(conn)))
             });
         }
     }
@@ -101,23 +100,28 @@ fn serve_h2(conn: Conn) {
     while let Some(stream) = conn.try_accept() {
         let (request, ended) = conn.read_head(stream);
         let errand = Errand::parse(&request.target);
-        check_h2_body(&mut conn, stream, ended, Check::new(&errand.target, errand.upload));
-        conn.send_fields(stream, &[":status: 200"], false);
-        conn.send_data(stream, errand.download, true);
+        // A client that leaves must not end the connection for the others.
+        if check_h2_body(&mut conn, stream, ended, Check::new(&errand.target, errand.upload)) {
+            conn.send_fields(stream, &[":status: 200"], false);
+            conn.send_data(stream, errand.download, true);
+        }
     }
 }
 
-pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: Check<'_>) {
+/// False if the stream is reset.
+pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: Check<'_>) -> bool {
     while !ended {
         match conn.event(stream) {
             Event::Data(piece, ends) => {
                 check.piece(&piece);
                 ended = ends;
             }
+            Event::Reset(_) => return false,
             other => panic!("read {other:?} in a body"),
         }
     }
     check.end();
+    true
 }
 
 pub fn in_chunks(body: &[u8]) -> Vec<u8> {

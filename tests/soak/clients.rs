@@ -102,7 +102,8 @@ fn h2(stream: Stream, line: Line, goes_on: &mut dyn FnMut() -> bool) {
             for (errand, stream) in errands.iter().zip(streams) {
                 let (response, ended) = conn.read_head(stream);
                 assert_eq!(response.status, 200);
-                check_h2_body(&mut conn, stream, ended, Check::new(&errand.target, errand.download));
+                let check = Check::new(&errand.target, errand.download);
+                assert!(check_h2_body(&mut conn, stream, ended, check), "the stream was reset");
             }
         });
         if outcome.is_none() {

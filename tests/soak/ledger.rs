@@ -42,6 +42,7 @@ struct Ledger {
     failures: Vec<Failure>,
     worker_kills: Vec<(Instant, HashSet<Ports>)>,
     app_kills: Vec<(Range<Instant>, Origin)>,
+    app_notes: Vec<(Instant, String)>,
 }
 
 thread_local! {
@@ -65,7 +66,7 @@ pub fn catch_panics() {
     }));
 }
 
-pub fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
+fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
     let outer = CAUGHT.replace(Some(String::new()));
     let outcome = panic::catch_unwind(AssertUnwindSafe(step));
     let message = CAUGHT.replace(outer);
@@ -74,6 +75,12 @@ pub fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
 
 pub fn must_succeed(what: &str, step: impl FnOnce()) {
     attempt(step).unwrap_or_else(|message| wrong(format!("{what}: {message}")));
+}
+
+/// An app's connection that breaks is for its client to report. What the app saw is printed if the test fails.
+pub fn may_break(origin: Origin, serve: impl FnOnce()) {
+    attempt(serve)
+        .unwrap_or_else(|message| ledger().app_notes.push((Instant::now(), format!("{origin:?}: {message}"))));
 }
 
 /// Runs a step of so many requests on a connection, and notes its failure for the audit.
@@ -124,7 +131,10 @@ pub fn audit() {
     let (by_app, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|failure| ledger.lost_app(failure));
     let (megabytes, by_worker, by_app) = (bytes / 1_000_000, by_worker.len(), by_app.len());
     println!("  so far {requests} requests, {megabytes} MB; {by_worker} failed with a worker, {by_app} with an app");
-    let unexplained = rest.iter().map(|Failure { line, during, what, .. }| format!("{what}, {during:?} on {line:?}"));
+    let unexplained = rest.iter().map(|Failure { line, during, what, .. }| {
+        let notes: Vec<_> = ledger.app_notes.iter().filter(|(at, _)| *at > line.opened && *at < during.end).collect();
+        format!("{what}, {during:?} on {line:?}, while the apps saw {notes:?}")
+    });
     let faults: Vec<_> = wrongs.iter().cloned().chain(unexplained).collect();
     let (is_idle, app_kills) = (*bytes == 0, format!("{:?}", ledger.app_kills));
     drop(ledger);
