@@ -1,5 +1,6 @@
 //! What HTTP/2 needs beside the `h2` crate: its heads as ours, by RFC 9113 section 8, and a watch on slow ones.
 
+mod recent;
 mod translate;
 mod watch;
 

@@ -3,7 +3,7 @@
 //! `h2` has already refused connection-specific fields, wrong pseudo-fields, control characters, and a
 //! `content-length` that is not one number. It also holds the body to that number.
 
-use std::{borrow::Cow, cell::RefCell};
+use std::borrow::Cow;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, header,
@@ -11,6 +11,7 @@ use http::{
 };
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 
+use super::recent;
 use crate::http::{
     Field, Fields, Method, Name, Refusal, Request, Response, Status, Uri, Version,
     date::Date,
@@ -19,15 +20,6 @@ use crate::http::{
 
 /// What HTTP/1 clients may send raw in a target, but `h2` can only carry escaped.
 const UNSENDABLE: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
-
-/// Longer values seldom come twice in a row.
-const MAX_REMEMBERED: usize = 128;
-
-thread_local! {
-    /// By `Name`, the last field that was written. Many heads repeat it, and are spared its check and its copy.
-    static LATEST: RefCell<[Option<(HeaderName, HeaderValue)>; Name::Other as usize]> =
-        const { RefCell::new([const { None }; Name::Other as usize]) };
-}
 
 /// Why a request is not served.
 pub enum Flaw {
@@ -151,18 +143,22 @@ pub fn write_request(
 
 pub fn write_response(response: &Response, date: &Date) -> Result<http::Response<()>, http::Error> {
     let Response { status, fields, length } = response;
-    let mut head = http::Response::new(());
-    *head.status_mut() = status.0.try_into()?;
-    let headers = head.headers_mut();
-    *headers = header_map(fields)?;
-    if !fields.has(Name::Date) && !status.is_interim() {
-        append(headers, Field { known: Name::Date, name: b"date", value: date })?;
-    }
+    let date = (!fields.has(Name::Date) && !status.is_interim()).then_some(*date);
     // gRPC reads such a head as trailers, and would hand a length to its caller as metadata.
     let is_trailers_only = *length == Some(0) && fields.named("grpc-status").next().is_some();
-    if let Some(length) = length.filter(|_| status.allows_body() && !is_trailers_only) {
-        append(headers, Field::new(b"content-length", itoa::Buffer::new().format(length).as_bytes()))?;
-    }
+    let length = length.filter(|_| status.allows_body() && !is_trailers_only);
+    let mut head = http::Response::new(());
+    *head.status_mut() = status.0.try_into()?;
+    *head.headers_mut() = recent::head((fields.as_lines(), date, length), || {
+        let mut headers = header_map(fields)?;
+        if let Some(date) = &date {
+            append(&mut headers, Field::new(b"date", date))?;
+        }
+        if let Some(length) = length {
+            headers.try_insert(header::CONTENT_LENGTH, length.into())?;
+        }
+        Ok(headers)
+    })?;
     Ok(head)
 }
 
@@ -180,13 +176,7 @@ pub fn header_map(fields: &Fields) -> Result<HeaderMap, http::Error> {
 }
 
 fn append(headers: &mut HeaderMap, field: Field<'_>) -> Result<(), http::Error> {
-    let value = field.value.trim_ascii();
-    let convert = || Ok::<_, http::Error>((HeaderName::from_bytes(field.name)?, HeaderValue::from_bytes(value)?));
-    let (name, value) = LATEST.with_borrow_mut(|latest| match latest.get_mut(field.known as usize) {
-        Some(Some(same)) if same.1.as_bytes() == value => Ok(same.clone()),
-        Some(slot) if value.len() <= MAX_REMEMBERED => Ok(slot.insert(convert()?).clone()),
-        _ => convert(),
-    })?;
+    let (name, value) = recent::field(Field { value: field.value.trim_ascii(), ..field })?;
     headers.try_append(name, value)?;
     Ok(())
 }
