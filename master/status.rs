@@ -145,7 +145,7 @@ mod tests {
     fn figures_are_shown_in_the_unit_that_fits() {
         assert_eq!([0, 1023, 1536, u64::MAX].map(size), ["0B", "1023B", "1.5KiB", "16.0EiB"]);
         assert_eq!([59, 61, 7260, 90000].map(age), ["59s", "1m 1s", "2h 1m", "1d 1h"]);
-        let mut latency = Histogram { buckets: vec![49, 49], sum_us: 0 };
+        let mut latency = Histogram { buckets: vec![49, 49].into(), sum_us: 0 };
         latency.buckets.resize(Histogram::BOUNDS_US.len(), 0);
         latency.buckets.push(2);
         assert_eq!([49, 50, 99].map(|percent| percentile(&latency, percent)), ["<1ms", "<2.5ms", ">60s"]);

@@ -83,7 +83,7 @@ impl Listeners {
                     Some(suffix) => (&mut table.wildcard, suffix),
                     None => (&mut table.exact, host.as_str()),
                 };
-                let owner = *names.entry(name.into()).or_insert(index);
+                let owner = *names.entry(name.as_bytes().into()).or_insert(index);
                 if owner != index {
                     clashes.entry(Some(host)).or_insert((*origin, owner, &listen.address));
                 }

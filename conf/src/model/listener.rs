@@ -3,6 +3,7 @@
 use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{FileRef, Origin, Route, Settings, Shortlist};
 
@@ -42,12 +43,15 @@ impl fmt::Display for ListenAddress {
     }
 }
 
+/// Most stand in the table itself. With many sites, each pointer on the way to a route is a cache miss.
+type HostName = SmallVec<[u8; 32]>;
+
 /// Host names to indices into `Config::sites`.
 #[derive(Debug, Default)]
 pub struct Hosts {
-    pub(crate) exact: HashMap<String, usize>,
+    pub(crate) exact: HashMap<HostName, usize>,
     /// Keyed by what follows `*.`.
-    pub(crate) wildcard: HashMap<String, usize>,
+    pub(crate) wildcard: HashMap<HostName, usize>,
     pub(crate) default: Option<usize>,
 }
 
@@ -59,9 +63,9 @@ impl Hosts {
             if self.wildcard.is_empty() {
                 return None;
             }
-            host.match_indices('.').find_map(|(dot, _)| self.wildcard.get(&host[dot + 1..]))
+            host.match_indices('.').find_map(|(dot, _)| self.wildcard.get(&host.as_bytes()[dot + 1..]))
         };
-        self.exact.get(host).or_else(by_wildcard).copied().or(self.default)
+        self.exact.get(host.as_bytes()).or_else(by_wildcard).copied().or(self.default)
     }
 
     /// The default site, if no other makes the host matter.

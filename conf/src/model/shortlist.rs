@@ -1,18 +1,19 @@
 //! Which of a site's routes a path may take.
 //!
 //! A route's matchers lie several pointers away from it, so with many sites each route that is tried costs some cache
-//! misses. Clues lie side by side, and rule out most routes without touching them.
+//! misses. Clues lie side by side in the site, and rule out most routes without touching them.
 
 use regex_syntax::{
     ParserBuilder,
     hir::{HirKind, Look},
 };
+use smallvec::SmallVec;
 
 use super::{Matcher, Route, Site};
 
 /// Clues with the index of their route, in the routes' order. A route can match only if one of its clues holds.
 #[derive(Debug)]
-pub(crate) struct Shortlist(Box<[(u32, Clue)]>);
+pub(crate) struct Shortlist(SmallVec<[(u32, Clue); 32]>);
 
 /// What can be told of a path from the length and the [`tail`] of a text.
 #[derive(Debug, Clone, Copy)]

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-/// Exchanges with clients, or with an upstream.
+/// Exchanges with clients, or with an upstream. Short lists stand in place, which spares cache misses among many sites.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traffic {
     /// Responses: each status that has occurred, in order, and how often.
-    pub statuses: Vec<(u16, u64)>,
+    pub statuses: SmallVec<[(u16, u64); 4]>,
     /// Bytes of bodies that came in.
     pub received: u64,
     /// Bytes of bodies that went out.
@@ -78,7 +79,7 @@ impl UpstreamTraffic {
 pub struct Histogram {
     /// How many fell at or under each of [`Self::BOUNDS_US`] and over the one before, and last how many over all.
     /// Zeros at the end are left out.
-    pub buckets: Vec<u64>,
+    pub buckets: SmallVec<[u64; 4]>,
     /// The sum of all, in microseconds.
     pub sum_us: u64,
 }
