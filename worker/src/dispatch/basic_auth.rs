@@ -1,17 +1,10 @@
 //! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
 
-use std::{
-    cell::{OnceCell, RefCell},
-    io,
-    os::unix::ffi::OsStrExt,
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::RefCell, os::unix::ffi::OsStrExt, rc::Rc, time::Duration};
 
 use aws_lc_rs::{hmac, rand::SystemRandom};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use conf::BasicAuth;
-use foldhash::HashMap;
 use hashlink::LruCache;
 
 use crate::{
@@ -20,7 +13,7 @@ use crate::{
     http::{Name, Refusal, Request, Status},
     log::log,
     password::Passwords,
-    runtime::{self, Event, Lane, Time},
+    runtime::{self, Flight, Flights, Lane, Time},
 };
 
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
@@ -44,13 +37,7 @@ struct Checks {
     /// Until when each is taken without a check.
     passed: LruCache<Tag, Time>,
     /// Requests with the same password share one check.
-    running: HashMap<Tag, Rc<Check>>,
-}
-
-#[derive(Default)]
-struct Check {
-    outcome: OnceCell<io::Result<bool>>,
-    done: Event,
+    running: Flights<Tag, bool>,
 }
 
 struct Credentials {
@@ -65,8 +52,8 @@ pub async fn admit(plan: &'static Plan, auth: &BasicAuth, request: &mut Request)
     let tag = CHECKS.with_borrow(|checks| checks.tag(auth, &credentials));
     if !CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
         let passwords = plan.passwords.get(&auth.file.path);
-        let check = CHECKS.with_borrow_mut(|checks| checks.join(tag, passwords, credentials)).ok_or(BUSY)?;
-        if !*check.done.wait_for(|| check.outcome.get()).await.as_ref().map_err(|_| BUSY)? {
+        let check = CHECKS.with_borrow(|checks| checks.join(tag, passwords, credentials)).ok_or(BUSY)?;
+        if !check.outcome().await.map_err(|_| BUSY)? {
             log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
             return Err(challenge(auth));
         }
@@ -97,7 +84,7 @@ impl Credentials {
 impl Checks {
     fn new() -> Self {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("Linux has random numbers");
-        Self { key, passed: LruCache::new(MAX_REMEMBERED), running: HashMap::default() }
+        Self { key, passed: LruCache::new(MAX_REMEMBERED), running: Flights::new() }
     }
 
     fn tag(&self, auth: &BasicAuth, Credentials { user, password }: &Credentials) -> Tag {
@@ -111,25 +98,15 @@ impl Checks {
     }
 
     /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
-    fn join(&mut self, tag: Tag, passwords: &'static Passwords, credentials: Credentials) -> Option<Rc<Check>> {
-        if !self.running.contains_key(&tag) && self.running.len() < MAX_CHECKS {
-            self.running.insert(tag, Rc::default());
-            runtime::spawn(async move {
-                let verify = move || passwords.verify(&credentials.user, &credentials.password);
-                let outcome = runtime::offload(Lane::Cpu, verify).await;
-                CHECKS.with_borrow_mut(|checks| checks.finish(tag, outcome));
-            });
-        }
-        self.running.get(&tag).cloned()
-    }
-
-    fn finish(&mut self, tag: Tag, outcome: io::Result<bool>) {
-        if matches!(outcome, Ok(true)) {
-            self.passed.insert(tag, runtime::now() + REMEMBER_FOR);
-        }
-        if let Some(check) = self.running.remove(&tag) {
-            check.outcome.get_or_init(|| outcome);
-            check.done.notify();
-        }
+    fn join(&self, tag: Tag, passwords: &'static Passwords, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
+        let check = async move {
+            let verify = move || passwords.verify(&credentials.user, &credentials.password);
+            let passed = runtime::offload(Lane::Passwords, verify).await?;
+            if passed {
+                CHECKS.with_borrow_mut(|checks| checks.passed.insert(tag, runtime::now() + REMEMBER_FOR));
+            }
+            Ok(passed)
+        };
+        (self.running.besides(&tag) < MAX_CHECKS).then(|| self.running.join(tag, check))
     }
 }

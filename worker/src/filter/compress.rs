@@ -9,6 +9,7 @@ use crate::{
         coding::{Accepted, Coding},
         mime,
     },
+    log::log,
     runtime::{self, Buffer, Lane, offload},
 };
 
@@ -99,7 +100,8 @@ impl Compressor {
             job(&input)?
         } else {
             // The buffer comes back, since its memory belongs to this thread's pool.
-            offload(Lane::Cpu, move || (job(&input), input)).await?.0?
+            let outcome = offload(Lane::Cpu, move || (job(&input), input)).await;
+            outcome.inspect_err(|error| log!(Warn, "cannot compress a response: {error}"))?.0?
         };
         Ok(output)
     }

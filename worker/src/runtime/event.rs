@@ -7,7 +7,7 @@ use slab::Slab;
 use super::executor::TaskId;
 
 /// The tasks that wait for some state to change. The state itself is kept beside it.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Event {
     waiters: RefCell<Slab<TaskId>>,
 }

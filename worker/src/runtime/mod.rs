@@ -5,8 +5,10 @@
 
 mod buffer;
 mod clock;
+mod counted;
 mod event;
 mod executor;
+mod flight;
 mod load;
 mod offload;
 mod reactor;
@@ -17,8 +19,10 @@ use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 pub use buffer::Buffer;
 pub use clock::{Time, now, unix_time};
+pub use counted::Counted;
 pub use event::Event;
 pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, uncharged, yield_now};
+pub use flight::{Flight, Flights};
 pub use load::{busy_time, lag};
 pub use offload::{Lane, offload};
 pub use reactor::{Interest, Io, next_stirred};

@@ -11,11 +11,12 @@ use std::{
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     task::Poll,
     thread,
+    time::Duration,
 };
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::{Interest, Io, executor::TaskId, spawn};
+use super::{Interest, Io, executor::TaskId, spawn, within};
 
 /// The jobs that may wait in one lane.
 const MAX_QUEUED: usize = 4096;
@@ -33,15 +34,31 @@ pub enum Lane {
     Names,
     /// Writing logs.
     Log,
-    /// Hashing passwords and compressing.
+    /// Compressing and parsing.
     Cpu,
+    /// Hashing passwords, which is slow on purpose and which any client can ask for.
+    Passwords,
 }
 
 impl Lane {
-    pub const ALL: [Self; 4] = [Self::Disk, Self::Names, Self::Log, Self::Cpu];
+    pub const ALL: [Self; 5] = [Self::Disk, Self::Names, Self::Log, Self::Cpu, Self::Passwords];
 
     pub fn name(self) -> &'static str {
-        ["disk", "names", "log", "cpu"][self as usize]
+        ["disk", "names", "log", "cpu", "passwords"][self as usize]
+    }
+
+    /// How long a job is waited for. Only a log's own writer waits for it, and must not start a second write.
+    fn patience(self) -> Option<Duration> {
+        match self {
+            Self::Disk | Self::Cpu | Self::Passwords => Some(Duration::from_secs(60)),
+            Self::Names => Some(Duration::from_secs(30)),
+            Self::Log => None,
+        }
+    }
+
+    fn busy(self, what: String) -> io::Error {
+        let hint = if self == Self::Disk { " (server.offload_threads)" } else { "" };
+        io::Error::new(io::ErrorKind::ResourceBusy, what + hint)
     }
 
     /// How many jobs wait for a thread.
@@ -60,10 +77,22 @@ impl Lane {
     }
 }
 
-/// Runs `job` on a thread of `lane`. Fails with `ResourceBusy` if the lane's queue is full.
+/// Runs `job` on a thread of `lane`. Fails with `ResourceBusy` if the lane's queue is full, or if the job
+/// outlasts the lane's patience.
 ///
 /// A job is skipped if its future is dropped before its turn. An outcome that nobody takes is dropped on either thread.
-pub async fn offload<T: Send + 'static>(lane: Lane, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+pub fn offload<T: Send + 'static>(
+    lane: Lane,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = io::Result<T>> {
+    run(lane, lane.patience(), job)
+}
+
+async fn run<T: Send + 'static>(
+    lane: Lane,
+    patience: Option<Duration>,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
     let (pool, task) = (pool(), TaskId::current());
     let outcome = Arc::new(Mutex::new(None));
     let wanted = Arc::downgrade(&outcome);
@@ -75,7 +104,10 @@ pub async fn offload<T: Send + 'static>(lane: Lane, job: impl FnOnce() -> T + Se
         }
     };
     pool.lanes[lane as usize].push(Box::new(job), MAX_QUEUED)?;
-    poll_fn(|_| lock(&outcome).take().map_or(Poll::Pending, |value| Poll::Ready(Ok(value)))).await
+    let done = poll_fn(|_| lock(&outcome).take().map_or(Poll::Pending, |value| Poll::Ready(Ok(value))));
+    let Some(limit) = patience else { return done.await };
+    let stalled = |_| lane.busy(format!("no {} thread has answered in {} s", lane.name(), limit.as_secs()));
+    within(limit, done).await.map_err(stalled)
 }
 
 pub(super) fn start(disk_threads: usize) -> io::Result<()> {
@@ -87,7 +119,7 @@ pub(super) fn start(disk_threads: usize) -> io::Result<()> {
             Lane::Names => 4,
             // A stalled log holds one thread, and a healthy one hardly any.
             Lane::Log => 64,
-            Lane::Cpu => 2,
+            Lane::Cpu | Lane::Passwords => 2,
         };
         Queue { lane, max_threads, state: Mutex::default(), work: Condvar::new() }
     });
@@ -145,9 +177,7 @@ impl Queue {
     fn push(&'static self, job: Job, max_queued: usize) -> io::Result<()> {
         let mut state = lock(&self.state);
         if state.jobs.len() >= max_queued {
-            let hint = if self.lane == Lane::Disk { " (server.offload_threads)" } else { "" };
-            let message = format!("{max_queued} jobs wait for the {} threads already{hint}", self.lane.name());
-            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+            return Err(self.lane.busy(format!("{max_queued} jobs wait for the {} threads already", self.lane.name())));
         }
         if state.jobs.len() >= state.idle && state.threads < self.max_threads {
             match thread::Builder::new().name(self.lane.name().into()).spawn(|| self.serve()) {
@@ -183,4 +213,19 @@ impl Queue {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::runtime::block_on;
+
+    #[test]
+    fn a_job_that_never_ends_is_given_up_on_as_an_overload() {
+        let (_keep, never) = mpsc::channel::<()>();
+        let outcome = block_on(1, run(Lane::Cpu, Some(Duration::from_millis(1)), move || never.recv())).unwrap();
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::ResourceBusy);
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
     log::log,
     net,
     phase::{self, Phase},
-    runtime::{self, Event, Time},
+    runtime::{self, Counted, Event, Time},
 };
 
 /// How many parked connections are woken or closed before other tasks get their turn.
@@ -85,12 +85,12 @@ impl Connections {
 
     /// Keeps the worker from exiting while a listener is open.
     pub fn hold_exit(&'static self) -> impl Drop {
-        Counted::new(self, &self.acceptors)
+        Counted::new(&self.acceptors, 1).notifying(&self.settled)
     }
 
     /// The task of a connection that may have something to say.
     pub async fn attend(&'static self, mut connection: Connection) {
-        let _busy = Counted::new(self, &self.busy);
+        let _busy = Counted::new(&self.busy, 1).notifying(&self.settled);
         if front::serve(self.services, &mut connection).await == Parting::Idle {
             self.park(connection);
         }
@@ -157,25 +157,6 @@ impl Connections {
             self.next_expiry.set(self.lot.borrow().next_expiry().unwrap_or(NEVER));
             self.settled.notify();
             runtime::yield_now().await;
-        }
-    }
-}
-
-/// Adds one to a count for as long as it lives.
-struct Counted(&'static Connections, &'static Cell<usize>);
-
-impl Counted {
-    fn new(connections: &'static Connections, count: &'static Cell<usize>) -> Self {
-        count.set(count.get() + 1);
-        Self(connections, count)
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.1.set(self.1.get() - 1);
-        if phase::current() != Phase::Serving {
-            self.0.settled.notify();
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     body::{Piece, Reply},
     fs::{Directory, Kind, MAX_ITEMS, Order, Progress, Reading, SortKey, on_disk},
     http::{Method, Name, Request, Response, Status, Uri, coding::weighted},
-    runtime::{self, Event},
+    runtime::{self, Counted, Event},
 };
 
 /// The directories that are being read, each with its descriptors.
@@ -28,31 +28,14 @@ pub struct Listings {
     freed: Event,
 }
 
-/// A part of one of the counts in `Listings`.
-struct Claim<'a> {
-    count: &'a Cell<usize>,
-    amount: usize,
-    freed: &'a Event,
-}
-
 impl Listings {
-    fn claim<'a>(&'a self, count: &'a Cell<usize>, amount: usize, most: usize) -> Option<Claim<'a>> {
-        (count.get() + amount <= most).then(|| {
-            count.update(|count| count + amount);
-            Claim { count, amount, freed: &self.freed }
-        })
+    fn claim<'a>(&'a self, count: &'a Cell<usize>, amount: usize, most: usize) -> Option<Counted<'a>> {
+        (count.get() + amount <= most).then(|| Counted::new(count, amount).notifying(&self.freed))
     }
 
-    async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Claim<'a>> {
+    async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Counted<'a>> {
         let turn = async { Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
         runtime::within(timeout, turn).await.map_err(|_| busy())
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.count.update(|count| count - self.amount);
-        self.freed.notify();
     }
 }
 
@@ -88,7 +71,7 @@ impl Ask<'_> {
         Ok(Outcome::Served)
     }
 
-    async fn read(self, order: Order) -> io::Result<Option<(Directory, Claim<'static>)>> {
+    async fn read(self, order: Order) -> io::Result<Option<(Directory, Counted<'static>)>> {
         let (listings, root, path) = (&self.services.listings, self.root, self.path.to_vec());
         if root.look(&path).await?.kind != Kind::Directory {
             return Ok(None);

@@ -9,7 +9,10 @@ use std::{
 use conf::{Keepalive, Protocol};
 
 use super::session::{Lease, MAX_STREAMS, Session};
-use crate::{runtime::Event, upstream::link::Link};
+use crate::{
+    runtime::{Counted, Event},
+    upstream::link::Link,
+};
 
 /// What a server spoke on its latest connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +67,7 @@ impl Sessions {
         connect: impl Future<Output = io::Result<Link>>,
     ) -> io::Result<Link> {
         // One that leaves frees nothing, and if each woke all the others, a crowd would cost its square.
-        let _wanting = Counted::new(&self.wanting, None);
+        let _wanting = Counted::new(&self.wanting, 1);
         let chance = || {
             let streams = match self.speaks() {
                 Speaks::Unknown => MAX_STREAMS,
@@ -76,7 +79,7 @@ impl Sessions {
         if let Some(lease) = self.changed.wait_for(chance).await {
             return Ok(Link::H2(lease));
         }
-        let _connecting = Counted::new(&self.connecting, Some(&self.changed));
+        let _connecting = Counted::new(&self.connecting, 1).notifying(&self.changed);
         let link = connect.await?;
         self.speaks.set(match &link {
             Link::H2(lease) => {
@@ -102,22 +105,5 @@ impl Sessions {
             let idle = open.iter().filter(|session| session.is_kept() && session.is_idle());
             idle.skip(most).for_each(|session| session.retire());
         }
-    }
-}
-
-/// Adds one to a count for as long as it lives, and may tell those who wait when it goes.
-struct Counted<'a>(&'a Cell<usize>, Option<&'a Event>);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a Cell<usize>, changed: Option<&'a Event>) -> Self {
-        count.set(count.get() + 1);
-        Self(count, changed)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.set(self.0.get() - 1);
-        self.1.into_iter().for_each(Event::notify);
     }
 }
