@@ -43,6 +43,10 @@ fn every_scheme_takes_its_password_and_no_other() {
         "sha1:{SHA}IgIhCWJ/kk8AjTzrfO/nzfYEwdM=",
         "sha256:$5$thGcjwuERfnudXtg$ciVgmapEvBUD3IJhLr1Vi.ieTDgGuUKaa0S8mO8cNYB",
         "sha512:$6$rounds=1000$NVjqnYD.bYx9W1YU$fiWaHgbx02QnzoMnbx00zCXiIzidtp6VoVJ5YTtgyxcoEXy5GautTk27QADMDoqT7y8vYm9xtAfAH1auUmSw9/",
+        // `openssl passwd` takes any salt.
+        "apr1-salt:$apr1$my_s-1$uvPkC1jokknUjWfhM6Kbh.",
+        "sha256-salt:$5$a b+\u{e9}!$YB8ZKcw1zKWcujvTUCFQwjyZX.EGxWmixYXDaRE93qB",
+        "sha512-salt:$6$my_salt-1$nY3FVyxE6f2wLQbyEUiIoRwxazFSHuFHQe6fiympHQXQm/rPp2YOn8VbUCQyjt/TzqvNTeJ9zPDlPA/fJuRgn0",
     ];
     let server = guarded_by(&lines.join("\n"));
     for (user, _) in lines.map(|line| line.split_once(':').unwrap()) {
@@ -132,11 +136,13 @@ fn a_right_password_is_hashed_once_and_every_refusal_costs_the_same() {
 }
 
 #[test]
-fn a_crowd_of_guesses_gets_503_at_once() {
-    let server = guarded_by(&SLOW.replace("$09$", "$17$"));
+fn a_crowd_of_guesses_gets_503_at_once_and_holds_up_no_compression() {
+    let setup = Setup::new().file("users", SLOW.replace("$09$", "$17$")).file("site/long.txt", "text ".repeat(10_000));
+    let server = setup.start(&format!("[[site.route]]\next = 'txt'\nroot = 'site'\ncompress = true\n{CONFIG}"));
     let mut clients: Vec<_> = (0..140).map(|_| server.connect()).collect();
     for (index, client) in clients.iter_mut().enumerate() {
         client.send_request("GET /", &[&basic("slow", &index.to_string())], "");
     }
     server.wait_error("with 503: too many passwords wait for basic_auth");
+    assert_eq!(server.ask("GET /long.txt", &["Accept-Encoding: gzip"], "").header("content-encoding"), Some("gzip"));
 }

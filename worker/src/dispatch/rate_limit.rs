@@ -6,10 +6,10 @@
 
 use std::{cell::RefCell, net::IpAddr, time::Duration};
 
+use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use conf::{Part, Placeholder, RateLimit};
 use foldhash::HashMap;
 use hashlink::LruCache;
-use sha1::{Digest, Sha1};
 
 use crate::{
     channel::{Spent, ToMaster},
@@ -68,9 +68,9 @@ async fn tell_others(pause: Duration) {
 
 /// The same in every process and release. A new rate gives new keys, so that mending a harsh one frees its clients.
 fn key(limit: &RateLimit, request: &Request) -> u64 {
-    let mut hash = Sha1::new();
+    let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
     let mut add = |bytes: &[u8]| {
-        hash.update((bytes.len() as u32).to_le_bytes());
+        hash.update(&(bytes.len() as u32).to_le_bytes());
         hash.update(bytes);
         !bytes.is_empty()
     };
@@ -92,7 +92,7 @@ fn key(limit: &RateLimit, request: &Request) -> u64 {
     if is_known == Some(false) {
         add(&network(request.client.ip));
     }
-    u64::from_le_bytes(*hash.finalize().first_chunk().expect("SHA-1 gives 20 bytes"))
+    u64::from_le_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-1 gives 20 bytes"))
 }
 
 /// An IPv6 client has a whole /64 to pick its address from.

@@ -1,15 +1,19 @@
 //! One user's password hash, in any of the schemes of `htpasswd` that are fit for use.
 
+use aws_lc_rs::{
+    constant_time::verify_slices_are_equal,
+    digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, digest},
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use sha_crypt::{PasswordVerifier, ShaCrypt};
-use sha1::{Digest, Sha1};
-use subtle::ConstantTimeEq;
+use sha_crypt::Params;
 
-use super::md5_crypt::md5_crypt;
+use super::crypt;
 
 /// The most that `htpasswd -C` takes. One check then lasts seconds.
 const MAX_BCRYPT_COST: u32 = 17;
 const MAX_SHA_ROUNDS: u32 = 10_000_000;
+const SHA256_DIGITS: usize = 43;
+const SHA512_DIGITS: usize = 86;
 
 const DAMAGED: &str = "the hash is damaged";
 
@@ -24,7 +28,7 @@ pub struct Hash {
 enum Scheme {
     Bcrypt { cost: u32 },
     Md5Crypt { magic: &'static str, salt_length: usize },
-    ShaCrypt { digits: usize, rounds: u32, salt_length: usize },
+    ShaCrypt { digits: usize, rounds: Params, salt_length: usize },
     Sha1,
 }
 
@@ -38,10 +42,10 @@ impl Hash {
             },
             ["", "apr1", ref rest @ ..] => md5_scheme("$apr1$", rest).ok_or(DAMAGED)?,
             ["", "1", ref rest @ ..] => md5_scheme("$1$", rest).ok_or(DAMAGED)?,
-            ["", "5", ref rest @ ..] => sha_scheme(43, rest)?,
-            ["", "6", ref rest @ ..] => sha_scheme(86, rest)?,
+            ["", "5", ref rest @ ..] => sha_scheme(SHA256_DIGITS, rest)?,
+            ["", "6", ref rest @ ..] => sha_scheme(SHA512_DIGITS, rest)?,
             _ => match text.strip_prefix("{SHA}").map(|digest| BASE64_STANDARD.decode(digest)) {
-                Some(Ok(digest)) if digest.len() == Sha1::output_size() => Scheme::Sha1,
+                Some(Ok(digest)) if digest.len() == SHA1.output_len() => Scheme::Sha1,
                 Some(_) => return Err(DAMAGED),
                 None => return Err("the password is not hashed with bcrypt, apr1, SHA-256, SHA-512 or SHA-1"),
             },
@@ -54,15 +58,16 @@ impl Hash {
     }
 
     pub fn matches(&self, password: &[u8]) -> bool {
-        let is_own = |text: String| text.as_bytes().ct_eq(self.text.as_bytes()).into();
-        match self.scheme {
-            Scheme::Bcrypt { .. } => bcrypt::verify(password, &self.text).unwrap_or(false),
-            Scheme::ShaCrypt { .. } => ShaCrypt::default().verify_password(password, &*self.text).is_ok(),
-            Scheme::Md5Crypt { magic, salt_length } => {
-                is_own(md5_crypt(magic, &self.text[magic.len()..][..salt_length], password))
-            }
-            Scheme::Sha1 => is_own(format!("{{SHA}}{}", BASE64_STANDARD.encode(Sha1::digest(password)))),
-        }
+        let salt = || self.text.rsplit('$').nth(1).unwrap_or_default();
+        let ending = match self.scheme {
+            Scheme::Bcrypt { .. } => return bcrypt::verify(password, &self.text).unwrap_or(false),
+            Scheme::Md5Crypt { magic, .. } => crypt::md5(magic, salt(), password),
+            Scheme::ShaCrypt { digits: SHA256_DIGITS, rounds, .. } => crypt::sha256(rounds, salt(), password),
+            Scheme::ShaCrypt { rounds, .. } => crypt::sha512(rounds, salt(), password),
+            Scheme::Sha1 => BASE64_STANDARD.encode(digest(&SHA1, password)),
+        };
+        let own = &self.text.as_bytes()[self.text.len().saturating_sub(ending.len())..];
+        verify_slices_are_equal(own, ending.as_bytes()).is_ok()
     }
 }
 
@@ -77,8 +82,11 @@ fn sha_scheme(digits: usize, fields: &[&str]) -> Result<Scheme, &'static str> {
         [rounds, salt, digest] => (rounds.strip_prefix("rounds=").and_then(|count| count.parse().ok()), salt, digest),
         _ => return Err(DAMAGED),
     };
-    match rounds.filter(|_| (1..=16).contains(&salt.len()) && is_digest(digest, digits)).ok_or(DAMAGED)? {
-        rounds @ 1000..=MAX_SHA_ROUNDS => Ok(Scheme::ShaCrypt { digits, rounds, salt_length: salt.len() }),
+    let rounds = rounds.filter(|_| (1..=16).contains(&salt.len()) && is_digest(digest, digits)).ok_or(DAMAGED)?;
+    match Params::new(rounds) {
+        Ok(params) if rounds <= MAX_SHA_ROUNDS => {
+            Ok(Scheme::ShaCrypt { digits, rounds: params, salt_length: salt.len() })
+        }
         _ => Err("the rounds are not from 1,000 to 10,000,000"),
     }
 }

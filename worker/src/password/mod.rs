@@ -1,7 +1,7 @@
 //! Password files as `htpasswd` writes them.
 
+mod crypt;
 mod hash;
-mod md5_crypt;
 
 use std::{
     collections::hash_map::Entry,
