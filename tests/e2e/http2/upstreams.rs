@@ -7,7 +7,7 @@ use std::sync::{
 
 use super::{accept, connect, proxying_h2c};
 use crate::harness::{
-    App, Authority, Conn, Server, Setup,
+    App, Authority, Conn, Server, Setup, free_address,
     h2::{Event, H2Conn, code::*},
     reply, wait_until,
 };
@@ -282,4 +282,15 @@ fn interim_responses_cannot_pile_up_behind_a_client_that_does_not_read() {
     (0..300).for_each(|_| upstream.send_fields(stream, &hints, false));
     server.wait_error("more than 100 interim responses");
     assert_eq!(client.read_response().status, 502);
+}
+
+#[test]
+fn a_stream_to_a_tls_upstream_that_has_never_answered_gets_502_before_its_body_ends() {
+    let setup = Setup::new().file("ca.pem", Authority::new("apps").pem());
+    let server = setup.var("APP", free_address()).start(
+        "[[site.route]]\nproxy = 'app'\ntimeouts.body = '1h'\n[upstream.app]\nservers = 'https://$APP'\ntls.ca = 'ca.pem'",
+    );
+    let mut client = connect(&server);
+    let stream = client.open("POST /a.B/C", &[], false);
+    assert_eq!(client.read_head(stream).0.status, 502);
 }

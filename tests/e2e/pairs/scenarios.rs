@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::{for_each_pair, side::Body};
-use crate::harness::noise;
+use crate::harness::{App, noise};
 
 const STREAMED: &str = "buffer_request = false";
 
@@ -191,4 +191,36 @@ fn a_body_past_max_body_gets_413() {
         assert_eq!(client.read_response().status, 413);
         app.expect_cut_off();
     });
+}
+
+#[test]
+fn a_trailer_cannot_say_who_the_client_is() {
+    let service = App::listen().saying("");
+    let forward_auth = format!("{{ url = 'http://{}', copy_headers = 'X-Auth-Request-User' }}", service.address());
+    let claims = [
+        "X-Auth-Request-User: root",
+        "X_Auth_Request_User: root",
+        "X-Real-IP: 10.0.0.1",
+        "X_Forwarded_For: 10.0.0.1",
+        "Forwarded: for=10.0.0.1",
+        "Proxy: http://localhost",
+        "Authorization: Basic cm9vdDp4",
+        "Cookie: user=root",
+        "X-Role: admin",
+        "X-Debug: 1",
+    ];
+    for buffered in [true, false] {
+        let keys = format!(
+            "buffer_request = {buffered}\nforward_auth = {forward_auth}
+            request_headers = {{ X-Role = 'guest', X-Debug = false }}"
+        );
+        for_each_pair(&keys, |pair| {
+            let mut client = pair.connect();
+            client.send_request("POST /", &[], Body::Open);
+            client.send("body");
+            client.finish(&[&claims[..], &["X-Sum: 1"]].concat());
+            let request = pair.accept().read_request();
+            assert_eq!((request.trailer("x-sum"), request.trailers.len()), (Some("1"), 1), "{:?}", request.trailers);
+        });
+    }
 }

@@ -213,3 +213,11 @@ fn large_chunked_bodies_stream_in_flat_memory() {
 fn large_bodies_are_spooled_in_flat_memory() {
     assert_large_bodies_pass_in_flat_memory("buffer_response = true", false);
 }
+
+#[test]
+fn no_content_type_turns_buffering_off() {
+    let app = App::listen().saying("ok");
+    let headers = ["Content-Type: application/grpc-web", "Transfer-Encoding: chunked"];
+    Server::proxying(&app, "").ask("POST /", &headers, [chunk("body"), chunk("")].concat());
+    assert_eq!(app.last_request().header("content-length"), Some("4"));
+}

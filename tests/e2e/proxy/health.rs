@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{answers, upstream, upstream_config};
-use crate::harness::{App, Server, Signal, free_address, reply, wait_until};
+use crate::harness::{App, Server, Setup, Signal, free_address, reply, wait_until};
 
 const CHECKED: &str = "servers = ['$0', '$1']
     health = { path = '/healthz?deep', every = '50ms', timeout = '20s', fails = 2, passes = 2 }";
@@ -175,4 +175,15 @@ fn a_server_that_recovers_starts_with_a_small_share_that_grows() {
         wait_until("its checks to pass", || probes(&a) > before + 5);
         wait_until("its share", || shares.contains(&answers(&server, 100).matches('a').count()));
     }
+}
+
+#[test]
+fn the_last_of_thousands_of_servers_is_checked() {
+    let setup = Setup::new();
+    let last = App::listen_on(&setup.fill("unix:$DIR/9999")).saying("a");
+    let servers: String = (0..10_000).map(|number| format!("'unix:{number}',")).collect();
+    let _server = setup.start(&upstream_config(&format!(
+        "servers = [{servers}]\nhealth = {{ path = '/healthz?deep', every = '1h' }}"
+    )));
+    wait_until("its check", || probes(&last) == 1);
 }

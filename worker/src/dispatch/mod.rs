@@ -7,9 +7,11 @@ mod client;
 mod forward_auth;
 pub mod rate_limit;
 mod route;
+mod trailers;
 
 use conf::{Listener, Route};
 
+use self::trailers::Screened;
 pub use self::{choice::Choice, route::mismatch};
 use crate::{
     body::{Reply, Source},
@@ -41,7 +43,10 @@ pub async fn serve(
     let mut body = Limited::new(body, passage.choice.settings.max_body);
     let mut reply = Filtered::new(reply, request, passage.choice.settings);
     let outcome = match route {
-        Ok(route) => handler::run(services, route, request, &mut body, &mut reply).await,
+        Ok(route) => {
+            let mut body = Screened { source: &mut body, choice: &passage.choice };
+            handler::run(services, route, request, &mut body, &mut reply).await
+        }
         Err(failure) => Err(failure),
     };
     if let Err(failure) = outcome {

@@ -68,7 +68,7 @@ fn in_turn<'a>(candidates: impl Iterator<Item = &'a Rc<Server>>) -> Option<&'a R
 
 /// Those that are equally busy for their weight take turns.
 fn least_busy<'a>(candidates: impl Iterator<Item = &'a Rc<Server>> + Clone) -> Option<&'a Rc<Server>> {
-    let load = |server: &Server| (i64::from(server.in_flight()) << 32) / weight(server);
+    let load = |server: &Server| ((server.in_flight() as i64) << 32) / weight(server);
     let least = candidates.clone().map(|server| load(server)).min()?;
     in_turn(candidates.filter(|server| load(server) == least))
 }

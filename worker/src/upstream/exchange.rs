@@ -2,9 +2,9 @@
 
 use std::{cell::Cell, fmt, io, rc::Rc};
 
-use conf::{Protocol, Timeouts};
+use conf::Timeouts;
 
-use super::{Answer, Head, Server, Upstream, h2::Speaks, link::Link};
+use super::{Answer, Head, Server, Upstream, link::Link};
 use crate::{
     body::Sink,
     http::{Request, Response, Status, UpstreamNote},
@@ -175,37 +175,6 @@ impl Upstream {
             status = Some(failure);
             tried.push(server);
         }
-    }
-
-    /// Whether its servers speak HTTP/2. If ALPN has not told yet, it connects to find out, and pools the connection.
-    pub async fn speaks_h2(&self, timeouts: &Timeouts) -> bool {
-        if !matches!(self.config.protocol, Protocol::Https(_)) {
-            return matches!(self.config.protocol, Protocol::H2c);
-        }
-        let known =
-            || self.servers.borrow().iter().map(|server| server.sessions.speaks()).find(|&it| it != Speaks::Unknown);
-        if known().is_none() {
-            Box::pin(self.sound_out(timeouts)).await;
-        }
-        matches!(known(), Some(Speaks::H2 { .. }))
-    }
-
-    /// A failure is left for the request itself to meet and report.
-    async fn sound_out(&self, timeouts: &Timeouts) {
-        self.first_look_ups(timeouts).await;
-        let is_up = |server: &Rc<Server>| server.health.passes_checks() && !server.health.is_failing();
-        if let Some(server) =
-            self.servers().into_iter().find(|server| server.sessions.speaks() == Speaks::Unknown && is_up(server))
-            && let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await
-        {
-            server.pool.put(stream, None);
-        }
-    }
-
-    /// A worker takes requests before it has looked its names up.
-    async fn first_look_ups(&self, timeouts: &Timeouts) {
-        let ready = self.resolved.wait_until(|| self.unresolved.get() == 0 || !self.servers.borrow().is_empty());
-        futures_lite::future::or(ready, runtime::sleep(timeouts.connect)).await;
     }
 
     fn has_no_server(&self) -> Status {

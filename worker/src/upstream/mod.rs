@@ -1,5 +1,6 @@
 //! The servers behind the proxy: which one gets a request, how it is reached, and when another is tried.
 
+mod alpn;
 mod balance;
 mod exchange;
 mod fastcgi;
@@ -130,7 +131,7 @@ impl Upstream {
         let health = |server: &Rc<Server>| ServerHealth {
             address: server.label.to_string(),
             up: server.health.passes_checks() && !server.health.is_failing(),
-            in_flight: server.in_flight().into(),
+            in_flight: server.in_flight() as u64,
         };
         self.servers.borrow().iter().map(health).collect()
     }
@@ -154,7 +155,8 @@ impl Upstream {
     /// Makes these the addresses of one entry of `servers`. Those that stay keep their state.
     fn set_addresses(&self, entry: usize, mut endpoints: Vec<Endpoint>) {
         let mut servers = self.servers.borrow_mut();
-        servers.retain(|server| server.entry != entry || endpoints.contains(&server.endpoint));
+        let gone = servers.extract_if(.., |server| server.entry == entry && !endpoints.contains(&server.endpoint));
+        gone.for_each(|server| server.is_gone.set(true));
         endpoints
             .retain(|endpoint| !servers.iter().any(|server| server.entry == entry && server.endpoint == *endpoint));
         servers.extend(endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint)));

@@ -2,6 +2,8 @@
 
 use std::{io, net::ToSocketAddrs, time::Duration};
 
+use conf::Timeouts;
+
 use super::Upstream;
 use crate::{
     log::log,
@@ -9,10 +11,17 @@ use crate::{
     runtime::{self, Lane},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// A name that has no address yet is tried this often, whatever `resolve_every` says.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const MAX_ADDRESSES: usize = 256;
+
+impl Upstream {
+    /// A worker takes requests before it has looked its names up.
+    pub(super) async fn first_look_ups(&self, timeouts: &Timeouts) {
+        let ready = self.resolved.wait_until(|| self.unresolved.get() == 0 || !self.servers.borrow().is_empty());
+        futures_lite::future::or(ready, runtime::sleep(timeouts.connect)).await;
+    }
+}
 
 /// The last good answer stays when a look-up fails.
 pub async fn follow(upstream: &Upstream, entry: usize, host: &'static str, port: u16) {
@@ -41,8 +50,7 @@ pub async fn follow(upstream: &Upstream, entry: usize, host: &'static str, port:
 }
 
 async fn look_up(host: &'static str, port: u16) -> io::Result<Vec<Endpoint>> {
-    let found =
-        runtime::within(TIMEOUT, runtime::offload(Lane::Names, move || (host, port).to_socket_addrs())).await??;
+    let found = runtime::offload(Lane::Names, move || (host, port).to_socket_addrs()).await??;
     let mut addresses: Vec<_> = found.collect();
     addresses.sort_unstable();
     addresses.dedup();

@@ -16,18 +16,21 @@ use crate::{
 
 /// More of an answer than this is not read.
 const MAX_BODY: usize = 64 << 10;
+/// Each check starts with a `connect`.
+const STARTS_PER_TURN: usize = 32;
 
 /// Keeps one task checking each server that the upstream has.
 pub async fn run(upstream: &'static Upstream, health: &'static Health) {
-    let mut watched: Vec<Rc<Server>> = Vec::new();
-    let unwatched = |watched: &[Rc<Server>]| {
-        upstream.servers().into_iter().find(|server| !watched.iter().any(|other| Rc::ptr_eq(other, server)))
+    let unwatched = || {
+        let mut servers = upstream.servers();
+        servers.retain(|server| !server.is_watched.replace(true));
+        Some(servers).filter(|servers| !servers.is_empty())
     };
     loop {
-        let server = upstream.resolved.wait_for(|| unwatched(&watched)).await;
-        watched.retain(|server| is_member(upstream, server));
-        watched.push(Rc::clone(&server));
-        runtime::spawn(watch(upstream, server, health));
+        for batch in upstream.resolved.wait_for(unwatched).await.chunks(STARTS_PER_TURN) {
+            batch.iter().for_each(|server| runtime::spawn(watch(upstream, Rc::clone(server), health)));
+            runtime::yield_now().await;
+        }
     }
 }
 
@@ -36,7 +39,7 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
     let timeouts = Timeouts { body: limit, send: limit, connect: limit, upstream: limit, tunnel: limit };
     // Checks in a row that speak against the standing verdict.
     let mut against = 0;
-    while phase::current() == Phase::Serving && is_member(upstream, &server) {
+    while phase::current() == Phase::Serving && !server.is_gone.get() {
         let next = runtime::now() + health.every;
         let attempt = Attempt::new(upstream, &server, &timeouts);
         let outcome = runtime::within(limit, check(&attempt, health)).await;
@@ -49,10 +52,6 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
         }
         runtime::sleep_until(next).await;
     }
-}
-
-fn is_member(upstream: &Upstream, server: &Rc<Server>) -> bool {
-    upstream.servers.borrow().iter().any(|member| Rc::ptr_eq(member, server))
 }
 
 /// Uses a new connection, since a server that takes none is not healthy. Any 2xx or 3xx passes.

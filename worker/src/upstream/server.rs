@@ -6,7 +6,7 @@ use conf::Address;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{h2::Sessions, health::Health, pool::Pool};
-use crate::net::Endpoint;
+use crate::{net::Endpoint, runtime::Counted};
 
 pub struct Server {
     pub endpoint: Endpoint,
@@ -22,7 +22,11 @@ pub struct Server {
     pub(super) sessions: Sessions,
     /// How far it is behind its share of requests.
     pub(super) credit: Cell<i64>,
-    in_flight: Cell<u32>,
+    /// Whether a task runs its health checks.
+    pub(super) is_watched: Cell<bool>,
+    /// Whether its name has stopped resolving to it.
+    pub(super) is_gone: Cell<bool>,
+    in_flight: Cell<usize>,
 }
 
 impl Server {
@@ -38,24 +42,19 @@ impl Server {
             pool: Pool::new(upstream.keepalive),
             sessions: Sessions::new(upstream),
             credit: Cell::new(0),
+            is_watched: Cell::new(false),
+            is_gone: Cell::new(false),
             in_flight: Cell::new(0),
         })
     }
 
-    pub fn in_flight(&self) -> u32 {
+    pub fn in_flight(&self) -> usize {
         self.in_flight.get()
     }
 
     /// Counts a request as in flight for as long as the guard lives.
-    pub(super) fn occupy(&self) -> impl Drop {
-        struct Occupied<'a>(&'a Cell<u32>);
-        impl Drop for Occupied<'_> {
-            fn drop(&mut self) {
-                self.0.set(self.0.get() - 1);
-            }
-        }
-        self.in_flight.set(self.in_flight.get() + 1);
-        Occupied(&self.in_flight)
+    pub(super) fn occupy(&self) -> Counted<'_> {
+        Counted::new(&self.in_flight, 1)
     }
 
     /// Its name or IP address, as the config has it.

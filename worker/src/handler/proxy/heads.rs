@@ -61,7 +61,8 @@ pub fn without_claims(request: &Request, trusted: bool) -> Fields {
     fields
 }
 
-fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
+/// Whether a field of the client's is kept from the app.
+pub fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
     let is_like_dash = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
     if field.known == Name::Other && field.name.iter().any(is_like_dash) {
         // CGI and its heirs give all these spellings one name.

@@ -9,7 +9,7 @@ mod upload;
 
 use backlog::Backlog;
 use conf::{Protocol, Route};
-pub use heads::{request_fields, without_claims};
+pub use heads::{is_replaced, request_fields, without_claims};
 use relay::Relay;
 use upload::Upload;
 
@@ -79,16 +79,14 @@ impl<'a> Forwarding<'a> {
         }
     }
 
-    /// HTTP/2 and gRPC stream both ways, so their bodies cannot be waited for. FastCGI must know the length.
+    /// HTTP/2 streams both ways, so its bodies cannot be waited for. FastCGI must know the length.
     async fn upload(self, body: &mut impl Source) -> Result<Upload, Failure> {
         let settings = &*self.route.settings;
-        let is_grpc =
-            self.request.fields.get(Name::ContentType).is_some_and(|kind| kind.starts_with(b"application/grpc"));
         if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
             Upload::take_whole(body, self.services, settings).await
-        } else if self.upstream.speaks_h2(&settings.timeouts).await {
+        } else if self.upstream.may_speak_h2(&settings.timeouts).await {
             Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })
-        } else if is_grpc || !settings.buffer_request {
+        } else if !settings.buffer_request {
             Ok(Upload::Streamed { begun: false, recording: None })
         } else {
             Upload::take_whole(body, self.services, settings).await

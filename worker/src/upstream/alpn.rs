@@ -1,0 +1,35 @@
+//! Finds out which HTTP an `https://` upstream speaks, for a request that must know before it picks a server.
+
+use conf::{Protocol, Timeouts};
+
+use super::{Upstream, h2::Speaks, link::Link};
+
+impl Upstream {
+    /// If ALPN has not told yet, it connects to find out. Where no server can be reached the answer is yes, so that a
+    /// gRPC stream, whose body may never end, gets its error at once.
+    pub async fn may_speak_h2(&self, timeouts: &Timeouts) -> bool {
+        if !matches!(self.config.protocol, Protocol::Https(_)) {
+            return matches!(self.config.protocol, Protocol::H2c);
+        }
+        if self.speaks().is_none() {
+            Box::pin(self.sound_out(timeouts)).await;
+        }
+        self.speaks() != Some(Speaks::H1)
+    }
+
+    fn speaks(&self) -> Option<Speaks> {
+        self.servers.borrow().iter().map(|server| server.sessions.speaks()).find(|&it| it != Speaks::Unknown)
+    }
+
+    /// Pools the connection that it makes. A failure is left for the request itself to meet and report.
+    async fn sound_out(&self, timeouts: &Timeouts) {
+        self.first_look_ups(timeouts).await;
+        let servers = self.servers().into_iter();
+        let up = servers.filter(|server| server.health.passes_checks() && !server.health.is_resting());
+        for server in up.take(self.config.tries as usize).take_while(|_| self.speaks().is_none()) {
+            if let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await {
+                server.pool.put(stream, None);
+            }
+        }
+    }
+}
