@@ -18,5 +18,6 @@ pub use explain::SettingInForce;
 pub use keys::schema;
 pub use load::load;
 pub use model::*;
+pub use read::size_text;
 pub use report::{Diagnostic, Report};
 pub use source::Location;

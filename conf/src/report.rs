@@ -93,11 +93,6 @@ impl Report {
         self.0.push(diagnostic);
     }
 
-    /// Adds all of another report.
-    pub fn append(&mut self, other: Report) {
-        self.extend(other);
-    }
-
     /// The errors and warnings in file order, and last those that have no place.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         let mut sorted: Vec<_> = self.0.iter().collect();
@@ -109,15 +104,6 @@ impl Report {
 impl Extend<Diagnostic> for Report {
     fn extend<I: IntoIterator<Item = Diagnostic>>(&mut self, diagnostics: I) {
         self.0.extend(diagnostics);
-    }
-}
-
-impl IntoIterator for Report {
-    type Item = Diagnostic;
-    type IntoIter = std::vec::IntoIter<Diagnostic>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
     }
 }
 

@@ -1,14 +1,17 @@
 //! nginx's best-known names, and what stands for them here.
 
+const NOT_NEEDED: &str = "nothing is needed";
+
 const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["http", "events"], "use [server], [defaults] and [[site]]"),
     (&["location"], "add a [[site.route]] with `prefix`, `path` or `regex`"),
+    (&["if", "map"], "add a [[site.route]] with `methods`, `client`, `header` or `query`"),
     (&["server_name"], "use `hosts` in [[site]]"),
     (&["default_server"], "leave out the site's `hosts`"),
     (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = { cert, key }` in [[site]]"),
     (&["ssl_client_certificate", "ssl_verify_client"], "use `tls.client_ca` in [[site]]"),
     (&["proxy_pass", "grpc_pass"], "use `proxy` in [[site.route]]"),
-    (&["fastcgi_pass"], "use `php` in [[site.route]]"),
+    (&["fastcgi_pass", "fastcgi_index", "fastcgi_split_path_info"], "use `php` in [[site.route]]"),
     (&["fastcgi_param"], "use `php_params` in [[site.route]]"),
     (&["alias"], "use `root` with `strip_prefix = true` in [[site.route]]"),
     (&["try_files"], "use `root` with `fallback`, `proxy` or `php` in [[site.route]]"),
@@ -23,21 +26,22 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_read_timeout", "proxy_send_timeout", "fastcgi_read_timeout"], "use `timeouts.upstream`"),
     (&["proxy_request_buffering"], "use `buffer_request`"),
     (&["proxy_buffering"], "use `buffer_response`"),
-    (&["gzip", "gzip_types", "brotli"], "use `compress`"),
+    (&["gzip", "gzip_types", "gzip_vary", "brotli"], "use `compress`"),
     (&["gzip_static", "brotli_static"], "use `precompressed`"),
     (&["autoindex"], "use `listing`"),
     (&["disable_symlinks"], "use `symlinks`"),
     (&["expires"], "use `cache_control`"),
-    (&["types"], "use `mime_types`"),
+    (&["types", "default_type", "charset"], "use `mime_types`, which adds to the built-in types"),
     (&["error_page"], "use `error_pages`"),
     (&["internal"], "use `accel_redirect`"),
     (&["auth_basic", "auth_basic_user_file"], "use `basic_auth = { realm, file }`"),
     (&["auth_request"], "use `forward_auth`"),
+    (&["auth_request_set"], "use `forward_auth.copy_headers`"),
     (&["limit_req", "limit_req_zone"], "use `rate_limit`"),
     (&["limit_rate"], "use `max_rate`"),
     (&["limit_except"], "use `methods` in [[site.route]]"),
     (&["worker_processes"], "use `workers` in [server]"),
-    (&["worker_connections"], "use `max_connections` in [server]"),
+    (&["worker_connections", "worker_rlimit_nofile"], "use `max_connections` in [server]"),
     (&["worker_shutdown_timeout"], "use `drain_timeout` in [server]"),
     (&["pid"], "use `pid_file` in [server]"),
     (&["open_file_cache"], "use `file_cache` in [server]"),
@@ -48,7 +52,10 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["log_format"], "use `format` in [log]"),
     (&["least_conn", "ip_hash"], "use `balance` in [upstream.NAME]"),
     (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `tries` in [upstream.NAME]"),
-    (&["sendfile", "tcp_nodelay", "http2", "proxy_http_version", "server_tokens", "resolver"], "nothing is needed"),
+    (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
+    (&["ssl_protocols", "ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
+    (&["proxy_http_version", "proxy_redirect", "resolver"], NOT_NEEDED),
+    (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "stream", "mail"], "Turnpike has nothing"),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[
@@ -88,4 +95,26 @@ pub(crate) fn variable(text: &str, groups: usize) -> Option<(String, String)> {
         };
         Some((format!("${name}"), ours))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keys::{SITE_TLS, hint_for_unknown};
+
+    #[test]
+    fn the_manual_and_the_hints_know_the_same_directives() {
+        let section = include_str!("../../../docs/nginx.md").split("\n## ").find(|it| it.starts_with("Directives"));
+        let first_cells = section.unwrap().lines().map(|line| line.split('|').nth(1).unwrap_or(line));
+        let quoted = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+        let listed: Vec<_> = quoted.filter_map(|directive| directive.split(' ').next()).collect();
+        for name in &listed {
+            // The second kind is a key of ours too.
+            let hint = hint_for_unknown(name, &SITE_TLS);
+            assert!(hint.contains("in place of nginx's") || hint.contains("` belongs "), "{name}: {hint}");
+        }
+        let unlisted: Vec<_> =
+            DIRECTIVES.iter().flat_map(|(names, _)| *names).filter(|it| !listed.contains(it)).collect();
+        assert!(unlisted.is_empty(), "{unlisted:?}");
+    }
 }

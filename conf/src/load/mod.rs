@@ -3,6 +3,7 @@
 mod access;
 mod action;
 mod listeners;
+mod log;
 mod matcher;
 mod reach;
 mod server;
@@ -16,7 +17,7 @@ use std::{path::Path, sync::Arc};
 
 use foldhash::HashSet;
 
-use self::{listeners::Listeners, matcher::Patterns, server::LogTargets, settings::Merged, upstreams::Upstreams};
+use self::{listeners::Listeners, log::LogTargets, matcher::Patterns, settings::Merged, upstreams::Upstreams};
 use crate::{
     Config, Report,
     document::Files,
@@ -64,7 +65,7 @@ impl Loader {
     fn config(mut self, main: Fields, files: &[Fields], incomplete: bool) -> Config {
         let server_fields = main.table("server", &keys::SERVER);
         let server = server::server(server_fields);
-        let (log, access_log) = server::log(main.table("log", &keys::LOG), &mut self.log_targets);
+        let (log, access_log) = log::log(main.table("log", &keys::LOG), &mut self.log_targets);
         self.upstreams = Upstreams::named(files, incomplete);
         let defaults = self.defaults(main, access_log);
 

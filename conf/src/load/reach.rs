@@ -24,7 +24,7 @@ pub(super) fn check(context: &Context, routes: &[Route]) {
         let regions = regions(route);
         let taken_by = |&region: &Region| {
             let mut candidates = enclosing(region).filter_map(|outer| earlier.get(&outer)).flatten();
-            candidates.find(|first| first.matchers.iter().all(|matcher| is_implied(matcher, route, region))).copied()
+            candidates.find(|first| is_implied(first, route, region)).copied()
         };
         match regions.iter().map(taken_by).collect::<Option<Vec<_>>>().as_deref() {
             Some([]) => context.warn(route.origin, "this route can never match", "its `path` fails its other matchers"),
@@ -53,8 +53,12 @@ pub(super) fn check(context: &Context, routes: &[Route]) {
 fn regions(route: &Route) -> Vec<Region<'_>> {
     match route.matchers.as_slice() {
         [Matcher::Path(paths), others @ ..] => {
-            let passes = |path: &&String| others.iter().all(|matcher| takes_path(matcher, path) != Some(false));
-            paths.iter().filter(passes).map(|path| Region::Exactly(path)).collect()
+            let passes = |path: &str| others.iter().all(|matcher| matcher.takes_path(path.as_bytes()) != Some(false));
+            let regions = paths.iter().filter_map(|path| match path.ends_with(Matcher::SCRIPT) {
+                true => Some(Region::Under(path)),
+                false => passes(path).then_some(Region::Exactly(path)),
+            });
+            regions.collect()
         }
         [Matcher::Prefix(prefixes), ..] => prefixes.iter().map(|prefix| Region::Under(prefix)).collect(),
         _ => vec![Region::Under("")],
@@ -68,25 +72,18 @@ fn enclosing(region: Region<'_>) -> impl Iterator<Item = Region<'_>> {
     parents.chain([Region::Under(path), region])
 }
 
-/// What a matcher says of a path, if the path is all that it looks at.
-fn takes_path(matcher: &Matcher, path: &str) -> Option<bool> {
-    let is_under =
-        |prefix: &String| path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    match matcher {
-        Matcher::Prefix(prefixes) => Some(prefixes.iter().any(is_under)),
-        Matcher::Ext(exts) => Some(exts.iter().any(|ext| path.to_ascii_lowercase().ends_with(ext))),
-        Matcher::Regex(patterns) => Some(patterns.iter().any(|regex| regex.is_match(path.as_bytes()))),
-        _ => None,
-    }
-}
-
-/// Whether a matcher of a route that was found by `region` holds for all that `route` matches there.
-fn is_implied(matcher: &Matcher, route: &Route, region: Region) -> bool {
-    match (matcher, region) {
-        (Matcher::Path(_) | Matcher::Prefix(_), _) => true,
-        (Matcher::Ext(_) | Matcher::Regex(_), Region::Exactly(path)) => takes_path(matcher, path) == Some(true),
+/// Whether `first`, which was found by `region`, matches all that `route` matches there.
+fn is_implied(first: &Route, route: &Route, region: Region) -> bool {
+    let (Region::Exactly(path) | Region::Under(path)) = region;
+    let holds = |matcher: &Matcher, path: &str| matcher.takes_path(path.as_bytes()) == Some(true);
+    first.matchers.iter().enumerate().all(|(index, matcher)| match (matcher, region) {
+        // This is what it was found by.
+        (Matcher::Path(_) | Matcher::Prefix(_), _) if index == 0 => true,
+        (Matcher::Prefix(_), _) | (Matcher::Ext(_) | Matcher::Regex(_), Region::Exactly(_)) => holds(matcher, path),
+        // Only a script's extension holds with a slash after it, and then whatever follows.
+        (Matcher::Ext(_), _) if holds(matcher, &format!("{path}/")) => true,
         _ => route.matchers.iter().any(|own| is_narrower(own, matcher)),
-    }
+    })
 }
 
 fn is_narrower(narrow: &Matcher, wide: &Matcher) -> bool {

@@ -4,7 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Loader, access, server, tables};
+use super::{Loader, access, log, tables};
 use crate::{
     AccelRedirect, Settings, Symlinks, Timeouts,
     explain::{Scope, Written},
@@ -104,7 +104,7 @@ impl Loader {
                 to.rate_limit = on.and_then(|on| access::rate_limit(on, to.rate_limit.as_deref(), burst, position));
             }
             "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
-            "access_log" => to.access_log = on.and_then(server::target).map(|target| self.log_targets.index(target)),
+            "access_log" => to.access_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
             other => unreachable!("`{other}` is listed as a setting"),
         }
         Some(())

@@ -35,7 +35,7 @@ pub(super) fn headers(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) ->
     if entries.len() > MAX_HEADERS {
         return node.at_key().refuse(format!("`{}` may have {MAX_HEADERS} headers at most", node.key), "");
     }
-    for rule in entries.into_iter().filter_map(|entry| header(entry, groups)) {
+    for rule in entries.into_iter().filter_map(|entry| header(entry, node.key, groups)) {
         match rules.iter_mut().find(|old| old.name.eq_ignore_ascii_case(&rule.name)) {
             Some(old) => *old = rule,
             None => rules.push(rule),
@@ -44,7 +44,7 @@ pub(super) fn headers(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) ->
     Some(())
 }
 
-fn header(entry: Node, groups: usize) -> Option<HeaderRule> {
+fn header(entry: Node, table: &str, groups: usize) -> Option<HeaderRule> {
     let name = entry.at_key().settable_header_name(entry.key)?;
     // Only the boolean removes a header: "false" is a fine value for one.
     let values = match entry.data {
@@ -53,6 +53,10 @@ fn header(entry: Node, groups: usize) -> Option<HeaderRule> {
     };
     if name.eq_ignore_ascii_case("host") && values.len() != 1 {
         return entry.refuse("a request has exactly one Host", "give it one value");
+    }
+    let is_removed = values.iter().all(|value| value.parts.is_empty());
+    if table == "response_headers" && name.eq_ignore_ascii_case("date") && is_removed {
+        return entry.refuse("`Date` cannot be removed", "Turnpike adds it to each response that has none");
     }
     Some(HeaderRule { name, values })
 }

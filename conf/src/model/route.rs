@@ -45,7 +45,35 @@ pub enum Matcher {
 
 impl Matcher {
     /// `/a.php/more` runs `/a.php`, so a `path` or `ext` that ends like this must match with PATH_INFO too.
-    pub const SCRIPT: &str = ".php";
+    pub(crate) const SCRIPT: &str = ".php";
+
+    /// What it says of a decoded path, if the path is all that it looks at.
+    #[inline]
+    pub fn takes_path(&self, path: &[u8]) -> Option<bool> {
+        Some(match self {
+            Self::Path(paths) => paths
+                .iter()
+                .any(|wanted| wanted.as_bytes() == path || wanted.ends_with(Self::SCRIPT) && is_under(path, wanted)),
+            Self::Prefix(prefixes) => prefixes.iter().any(|prefix| is_under(path, prefix)),
+            Self::Ext(extensions) => extensions.iter().any(|extension| match extension.as_str() {
+                Self::SCRIPT => path.split(|&byte| byte == b'/').any(|segment| has_extension(segment, Self::SCRIPT)),
+                extension => has_extension(path, extension),
+            }),
+            Self::Regex(patterns) => patterns.iter().any(|pattern| pattern.is_match(path)),
+            Self::Methods(_) | Self::Client(_) | Self::Header(..) | Self::Query(..) => return None,
+        })
+    }
+}
+
+/// Whether a path starts with these whole segments, given with no final slash.
+#[inline]
+pub fn is_under(path: &[u8], prefix: &str) -> bool {
+    matches!(path.strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
+}
+
+#[inline]
+fn has_extension(name: &[u8], extension: &str) -> bool {
+    name.len().checked_sub(extension.len()).is_some_and(|dot| name[dot..].eq_ignore_ascii_case(extension.as_bytes()))
 }
 
 /// Shared by all routes that have the same text, since each clone of a `Regex` grows its own search cache.

@@ -18,6 +18,7 @@ pub(crate) use node::Node;
 pub(crate) use syntax::{INVISIBLE, is_token};
 pub(crate) use template::Place;
 pub(crate) use units::MAX_DURATION;
+pub use units::size_text;
 
 use crate::{Diagnostic, Origin, Report, document::Value, report::Severity, source::Sources};
 

@@ -9,6 +9,17 @@ const MAX_SIZE: u64 = 1 << 50;
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_RATE: f64 = 1e6;
 
+/// A size in the unit that fits it, such as `1.5 KiB`. `gap` stands before the unit.
+pub fn size_text(bytes: u64, gap: &str) -> String {
+    match bytes.checked_ilog(1024) {
+        None | Some(0) => format!("{bytes}{gap}B"),
+        Some(power) => {
+            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
+            format!("{:.1}{gap}{unit}", bytes as f64 / 1024_f64.powi(power as i32))
+        }
+    }
+}
+
 impl Node<'_> {
     pub fn size(self) -> Option<u64> {
         self.size_within(0..=MAX_SIZE)

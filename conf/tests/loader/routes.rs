@@ -137,6 +137,8 @@ fn a_route_that_can_never_match_is_a_warning() {
         "prefix = '/a' | prefix = '/b' | prefix = ['/a/x', '/b/x']",
         "ext = 'gz' | ext = 'tar.gz'",
         "ext = 'php' | path = '/a.PHP'",
+        "ext = 'php' | path = '/a.php'",
+        "path = '/a.php' | path = '/a.php/b'",
         "regex = '^/a' | path = '/ab'",
         "methods = 'GET' | methods = 'HEAD'",
         "client = '10.0.0.0/8' | client = '10.1.1.1'",
@@ -159,6 +161,10 @@ fn a_route_that_can_match_is_no_warning() {
         "methods = 'HEAD' | methods = 'GET'",
         "client = '10.1.1.1' | client = '10.0.0.0/8'",
         "query.a = 'x' | query.A = 'x'",
+        r"regex = '\.php$' | path = '/a.php'",
+        "path = '/a.php/b'; ext = 'php'",
+        "path = '/a.php'; ext = 'js'",
+        "path = '/a.php'; prefix = '/a.php/b' | path = '/a.php'",
     ] {
         load(&routes(parts));
     }

@@ -38,19 +38,12 @@ pub fn answers_acme_challenge(route: &Route, request: &Request) -> bool {
 
 /// The first of the route's matchers that does not hold.
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
-    let path = request.uri.decoded();
     route.matchers.iter().find(|matcher| !match matcher {
-        Matcher::Path(paths) => paths.iter().any(|wanted| {
-            wanted.as_bytes() == path || wanted.ends_with(Matcher::SCRIPT) && request.uri.is_under(wanted)
-        }),
-        Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| request.uri.is_under(prefix)),
-        Matcher::Ext(extensions) => extensions.iter().any(|extension| match extension.as_str() {
-            Matcher::SCRIPT => path.split(|&byte| byte == b'/').any(|segment| has_extension(segment, Matcher::SCRIPT)),
-            extension => has_extension(path, extension),
-        }),
+        Matcher::Path(_) | Matcher::Prefix(_) | Matcher::Ext(_) | Matcher::Regex(_) => {
+            matcher.takes_path(request.uri.decoded()) == Some(true)
+        }
         Matcher::Methods(methods) => methods.iter().any(|method| method.eq_ignore_ascii_case(request.method.as_str())),
         Matcher::Client(networks) => client::contains(networks, request.client.ip),
-        Matcher::Regex(patterns) => patterns.iter().any(|pattern| pattern.is_match(path)),
         Matcher::Header(name, patterns) => {
             request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
         }
@@ -58,10 +51,6 @@ pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> 
             request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
         }
     })
-}
-
-fn has_extension(name: &[u8], extension: &str) -> bool {
-    name.len().checked_sub(extension.len()).is_some_and(|dot| name[dot..].eq_ignore_ascii_case(extension.as_bytes()))
 }
 
 /// Notes the groups of the route's `regex` in the request.

@@ -90,7 +90,7 @@ impl Uri {
 
     /// Whether the decoded path starts with these whole segments, given with no final slash.
     pub fn is_under(&self, prefix: &str) -> bool {
-        matches!(self.decoded().strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
+        conf::is_under(self.decoded(), prefix)
     }
 
     /// What follows the `?`.
@@ -100,9 +100,12 @@ impl Uri {
 
     /// The decoded value of each query parameter with this name.
     pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<_>>();
-        let pairs = self.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        pairs.filter(move |(key, _)| decode(key) == name.as_bytes()).map(move |(_, value)| decode(value))
+        let pairs = self.query().unwrap_or_default().as_bytes().split(|&byte| byte == b'&');
+        pairs.filter_map(move |pair| {
+            let mut halves = pair.splitn(2, |&byte| byte == b'=');
+            let is_named = decode_form(halves.next()?).eq(name.bytes());
+            is_named.then(|| decode_form(halves.next().unwrap_or_default()).collect())
+        })
     }
 
     /// Drops the whole segments that make up the first `length` bytes of the decoded path. The rest keeps its spelling.
@@ -178,6 +181,19 @@ fn decode_bytes(path: &[u8]) -> Vec<u8> {
     decoded
 }
 
+/// In a query, a `+` that is not escaped is a space.
+fn decode_form(mut text: &[u8]) -> impl Iterator<Item = u8> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    std::iter::from_fn(move || match (*text.split_off_first()?, text) {
+        (b'+', _) => Some(b' '),
+        (b'%', &[high, low, ref rest @ ..]) if let Some((high, low)) = digit(high).zip(digit(low)) => {
+            text = rest;
+            Some((high << 4 | low) as u8)
+        }
+        (byte, _) => Some(byte),
+    })
+}
+
 fn is_dots(segment: &[u8]) -> bool {
     matches!(segment, b"." | b"..")
 }
@@ -204,6 +220,12 @@ mod tests {
         for target in ["/..", "/a/../../b", "/a%2F..%2Fb", "/a/.%2f", "/%00", "/%", "/%4", "/%zz", "/a#b", "a", ""] {
             assert!(Uri::parse(target).is_err(), "{target}");
         }
+    }
+
+    #[test]
+    fn a_parameter_is_found_in_any_spelling() {
+        let uri = Uri::parse("/?a+b=1+2&a%20%62=%2B%3d=&a+b&a%2Bb=no&a+bc=no&a=no&&a+b=%4%zz%").unwrap();
+        assert_eq!(uri.parameter("a b").collect::<Vec<_>>(), [&b"1 2"[..], b"+==", b"", b"%4%zz%"]);
     }
 
     #[test]

@@ -3,16 +3,14 @@
 use std::{fmt::Write, ops::Range};
 
 use jiff::Timestamp;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::percent_encode;
 
 use crate::{
     fs::{Directory, Item, Order, SortKey},
-    http::html::Escaped,
+    http::{html::Escaped, template::COMPONENT},
 };
 
 const STYLE: &str = include_str!("listing.css");
-/// All but the unreserved characters of RFC 3986, so that no name can pass for a scheme, a query or markup.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub struct Page<'a> {
     pub directory: &'a Directory,
@@ -65,7 +63,7 @@ impl Page<'_> {
 
     fn write_row(&self, text: &mut String, item: &Item, is_first: bool) -> std::fmt::Result {
         let bytes = self.directory.name(item);
-        let (name, url) = (String::from_utf8_lossy(bytes), percent_encode(bytes, ESCAPED));
+        let (name, url) = (String::from_utf8_lossy(bytes), percent_encode(bytes, COMPONENT));
         let (kind, slash) = if item.length.is_some() { ("file", "") } else { ("directory", "/") };
         let modified = Timestamp::from_second(item.modified).unwrap_or_default();
         if self.json {
@@ -76,7 +74,8 @@ impl Page<'_> {
                 r#"{{"name":{name},"url":"{url}{slash}","type":"{kind}","size":{size},"modified":"{modified}"}}"#
             )
         } else {
-            let (name, size) = (Escaped(&name), item.length.map(size).unwrap_or_default());
+            let (name, size) =
+                (Escaped(&name), item.length.map(|bytes| conf::size_text(bytes, " ")).unwrap_or_default());
             let modified = modified.strftime("%F <span>%R UTC</span>");
             writeln!(text, "<tr><td><a href=\"{url}{slash}\">{name}{slash}</a><td>{size}<td>{modified}")
         }
@@ -93,14 +92,4 @@ fn trail(path: &str) -> String {
         _ => Escaped(segment).to_string(),
     };
     segments.iter().enumerate().map(link).collect()
-}
-
-fn size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024) {
-        None | Some(0) => format!("{bytes} B"),
-        Some(power) => {
-            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
-            format!("{:.1} {unit}", bytes as f64 / 1024_f64.powi(power as i32))
-        }
-    }
 }

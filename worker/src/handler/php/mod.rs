@@ -102,7 +102,7 @@ impl Tree {
 
     fn may_run(self, script: &[u8]) -> bool {
         let Php { entry_points, front_controller, .. } = self.php;
-        let covers = |entry: &String| matches!(script.strip_prefix(entry.as_bytes()), Some([] | [b'/', ..]));
+        let covers = |entry: &String| conf::is_under(script, entry);
         entry_points.is_empty() || entry_points.iter().chain(front_controller).any(covers)
     }
 

@@ -1,0 +1,70 @@
+//! `[log]`, and the places that logs go to.
+
+use foldhash::HashMap;
+
+use crate::{
+    Level, Log, LogFormat, LogTarget, Origin, Part,
+    read::{Fields, Node, Place},
+};
+
+/// The log with its targets still to come, and the index of the access log.
+pub(super) fn log(fields: Fields, targets: &mut LogTargets) -> (Log, Option<usize>) {
+    let levels = [("error", Level::Error), ("warn", Level::Warn), ("info", Level::Info), ("debug", Level::Debug)];
+    let names = |node: Node| node.list(|name| name.non_empty_line().map(String::from));
+    let log = Log {
+        targets: Vec::new(),
+        origins: Vec::new(),
+        error: targets.index(fields.read("error", target)),
+        level: fields.read("level", |node| if node.is("warning") { Some(Level::Warn) } else { node.choice(&levels) }),
+        format: fields.read("format", format),
+        redact_query: fields.get("redact_query").and_then(names).unwrap_or_default(),
+    };
+    let access = fields.read("access", |node| node.unless_false().map_or(Some(None), |node| target(node).map(Some)));
+    (log, access.map(|target| targets.index(target)))
+}
+
+fn format(node: Node) -> Option<LogFormat> {
+    if node.is("combined") || node.is("json") {
+        return Some(if node.is("json") { LogFormat::Json } else { LogFormat::Combined });
+    }
+    let template = node.template(Place::Log, 9)?;
+    if template.parts.iter().all(|part| matches!(part, Part::Text(_))) {
+        let hint = r#"placeholders stand in braces: "{client_ip} {method} {uri} {status}""#;
+        return node.expected(r#""combined", "json" or text with placeholders"#, hint);
+    }
+    Some(LogFormat::Template(template))
+}
+
+pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
+    // Under systemd these are sockets, which cannot be opened by their names in /dev.
+    let target = if node.is("stdout") || node.is("/dev/stdout") {
+        Some(LogTarget::Stdout)
+    } else if node.is("stderr") || node.is("/dev/stderr") {
+        Some(LogTarget::Stderr)
+    } else if node.scalar().is_none() || ["off", "on", "none", "true", "false"].iter().any(|word| node.is(word)) {
+        let hint = if node.key == "error" { "`level` says how much is logged" } else { "`false` turns the log off" };
+        node.expected(r#"a path, "stdout" or "stderr""#, hint)
+    } else {
+        node.path().map(LogTarget::File)
+    };
+    Some((target?, node.origin))
+}
+
+/// Numbers the destinations of all logs, so that each is opened once.
+#[derive(Default)]
+pub(super) struct LogTargets(HashMap<LogTarget, (usize, Origin)>);
+
+impl LogTargets {
+    pub fn index(&mut self, (target, origin): (LogTarget, Origin)) -> usize {
+        let next = self.0.len();
+        self.0.entry(target).or_insert((next, origin)).0
+    }
+
+    /// `log` with its targets.
+    pub fn finish(self, log: Log) -> Log {
+        let mut named: Vec<_> = self.0.into_iter().collect();
+        named.sort_unstable_by_key(|(_, (index, _))| *index);
+        let (targets, origins) = named.into_iter().map(|(target, (_, origin))| (target, origin)).unzip();
+        Log { targets, origins, ..log }
+    }
+}
