@@ -86,7 +86,11 @@ fn it_heeds_the_method_the_headers_and_the_client() {
     let setup = setup(&App::listen());
     assert_says(&setup, &["-X", "post", "app.test/"], &["route none matches", "answer 404 Not Found"]);
     assert_says(&setup, &["-H", "X-Old: 1", "app.test/old/a"], &["answer 308 Permanent Redirect", "Location: /new/a"]);
-    assert_says(&setup, &["app.test/admin"], &["refused allow or deny keeps this client out", "answer 403 Forbidden"]);
+    assert_says(
+        &setup,
+        &["app.test/admin"],
+        &["refused the client's address is not listed in allow", "answer 403 Forbidden"],
+    );
     let let_in = ["if it gives a password from users; else 401", "answer 204 No Content"];
     assert_says(&setup, &["--client", "10.0.0.1", "-H", "Host: app.test", "/admin"], &let_in);
 }

@@ -120,6 +120,14 @@ fn an_idle_connection_is_closed_in_silence_at_keepalive_timeout() {
 }
 
 #[test]
+fn with_no_keepalive_timeout_each_response_announces_the_close() {
+    let server = Server::start(&format!("[server]\nkeepalive_timeout = '0s'\n{MIRROR}"));
+    let mut client = server.connect();
+    assert_eq!(client.get("/").header("connection"), Some("close"));
+    client.expect_close();
+}
+
+#[test]
 fn header_timeout_starts_with_a_head_and_not_while_a_connection_is_idle() {
     let server = Server::start(&format!("[server]\nheader_timeout = '2s'\n{MIRROR}"));
     let mut client = server.connect();

@@ -22,6 +22,15 @@ fn a_preface_that_comes_in_pieces_is_recognised() {
 }
 
 #[test]
+fn a_preface_after_a_request_is_refused() {
+    let server = Server::start(HELLO);
+    let mut client = server.connect();
+    client.get("/");
+    client.send([b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(SETTINGS, 0, 0, &[])[..]].concat());
+    client.expect("HTTP/1.1 505 ");
+}
+
+#[test]
 fn extended_connect_is_not_offered_and_connect_is_refused() {
     let server = Server::start(HELLO);
     let mut client = connect(&server);

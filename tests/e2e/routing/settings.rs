@@ -71,6 +71,8 @@ fn allow_keeps_others_out_deny_wins_and_the_nearest_list_counts() {
     assert_eq!(statuses("127.0.1.1"), [200, 200, 404]);
     assert_eq!(statuses("127.0.2.1"), [403, 200, 403]);
     assert_eq!(statuses("127.0.1.7"), [403, 403, 403]);
+    server.wait_error("from 127.0.2.1 with 403: the client's address is not listed in allow");
+    server.wait_error("from 127.0.1.7 with 403: the client's address is listed in deny");
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl<'a> Choice<'a> {
             self.settings = &route.settings;
             route::capture(route, request);
         }
-        if client::is_allowed(request.client.ip, self.settings) { Ok(()) } else { Err(Status::FORBIDDEN.into()) }
+        Ok(client::admit(request.client.ip, self.settings)?)
     }
 
     /// Readies a request that has been let in for its route's action.

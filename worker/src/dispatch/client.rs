@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use conf::Settings;
 use ipnet::IpNet;
 
-use crate::http::{Name, Request};
+use crate::http::{Name, Refusal, Request, Status};
 
 /// Believes a trusted peer about the client. Each hop appends to X-Forwarded-For, so the client is the last entry
 /// that is not trusted itself: whatever stands before it, the client may have written.
@@ -26,8 +26,14 @@ pub fn identify(request: &mut Request, trusted: &[IpNet]) {
     }
 }
 
-pub fn is_allowed(client: IpAddr, settings: &Settings) -> bool {
-    !contains(&settings.deny, client) && settings.allow.as_ref().is_none_or(|allowed| contains(allowed, client))
+pub fn admit(client: IpAddr, settings: &Settings) -> Result<(), Refusal> {
+    if contains(&settings.deny, client) {
+        Err(Refusal::new(Status::FORBIDDEN, "the client's address is listed in deny"))
+    } else if settings.allow.as_ref().is_some_and(|allowed| !contains(allowed, client)) {
+        Err(Refusal::new(Status::FORBIDDEN, "the client's address is not listed in allow"))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn contains(networks: &[IpNet], address: IpAddr) -> bool {

@@ -67,7 +67,9 @@ impl Text {
         path: &[u8],
         request: &Request,
     ) -> Result<bool, Failure> {
-        let (file, remark) = match files::survey(services, root, path, request, &route.settings).await? {
+        let survey = files::survey(services, root, path, request, &route.settings).await?;
+        let is_served = matches!(survey, files::Survey::File(_) | files::Survey::Listing);
+        let (file, remark) = match survey {
             files::Survey::File(file) => (file, ""),
             files::Survey::Listing => (path.into(), "is listed"),
             files::Survey::NoIndex => (path.into(), "is a directory with no index"),
@@ -76,7 +78,7 @@ impl Text {
             files::Survey::Missing => (path.into(), "is missing"),
         };
         self.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));
-        Ok(matches!(remark, "" | "is listed"))
+        Ok(is_served)
     }
 
     fn proxied(&mut self, forwarding: Forwarding<'_>) {

@@ -18,7 +18,7 @@ use crate::{
     dispatch::{Choice, mismatch},
     filter::Filtered,
     handler::{Failure, Services},
-    http::{Fields, Request, Response, Status},
+    http::{Fields, Request, Response},
     runtime,
 };
 
@@ -51,9 +51,6 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
         text.settings(config, site, &choice);
     }
     text.0.push('\n');
-    if matches!(&chosen, Err(Failure::Page(page)) if page.status == Status::FORBIDDEN) {
-        text.line("refused", "allow or deny keeps this client out");
-    }
     let route = chosen.and_then(|()| {
         text.conditions(choice.settings);
         choice.enter(&mut request)

@@ -52,7 +52,8 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         let asked_to_close = !keeps_alive(request.version, &request.fields);
         let body_read = Cell::new(!request.has_body());
         let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
-        let mut reply = H1Reply::new(stream, &request, !asked_to_close, &body_read);
+        let keep_alive = !asked_to_close && !services.plan.config.server.keepalive_timeout.is_zero();
+        let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
         dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
 
         if !reply.is_finished() {
@@ -115,9 +116,9 @@ pub async fn turn_away(services: &'static Services, connection: &Connection, ref
     }
 }
 
-/// Over TLS, only ALPN chooses HTTP/2 (RFC 9113 section 3.3).
+/// The preface is a connection's first bytes, and over TLS only ALPN chooses HTTP/2 (RFC 9113 section 3.3).
 fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
-    !connection.listener.tls && may_be_preface(input)
+    connection.stage != Stage::Served && !connection.listener.tls && may_be_preface(input)
 }
 
 /// Nobody can tell where the next request would start, so the connection ends.
