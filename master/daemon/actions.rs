@@ -70,6 +70,7 @@ impl Daemon {
 
     fn prepare(&mut self, number: u64) -> Result<Terms> {
         let prepared = Generation::prepare(&self.source, number, &self.presence)?;
+        self.shared.ledger.expect(&prepared.0.loaded.plan.config);
         // Or each worker would inherit the pages that the parser has left.
         sys::trim_heap();
         Ok(self.prepared.insert(prepared).0.terms)

@@ -20,7 +20,7 @@ pub struct Ledger {
     /// When the first config was committed: by the wall clock in seconds, and by the master's.
     started: Option<(u64, Time)>,
     traffic: Traffic,
-    /// These have a key for each name in the running config, and take no other.
+    /// These have a key for each name in the running config or one that has been prepared since, and take no other.
     sites: BTreeMap<String, Traffic>,
     upstreams: BTreeMap<String, UpstreamTraffic>,
     slots: Vec<Work>,
@@ -36,11 +36,21 @@ struct Latest {
 }
 
 impl Ledger {
+    /// Takes on the sites and upstreams of `config`, whose first workers may report before it is committed.
+    pub fn expect(&mut self, config: &Config) {
+        for name in config.sites.iter().map(|site| &*site.name).chain([""]) {
+            self.sites.entry(name.into()).or_default();
+        }
+        for upstream in &config.upstreams {
+            self.upstreams.entry(upstream.name.clone()).or_default();
+        }
+    }
+
     /// Keeps the sites and upstreams of `config`, and forgets the others.
     pub fn follow(&mut self, config: &Config, now: Time) {
         self.started.get_or_insert_with(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), now));
-        rekey(&mut self.sites, config.sites.iter().map(|site| &*site.name).chain([""]));
-        rekey(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
+        keep_only(&mut self.sites, config.sites.iter().map(|site| &*site.name).chain([""]));
+        keep_only(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
     }
 
     pub fn record(&mut self, worker: &Worker, Snapshot { sites, upstreams, servers, vitals }: Snapshot) {
@@ -108,12 +118,9 @@ impl Ledger {
     }
 }
 
-fn rekey<'a, T: Default>(sums: &mut BTreeMap<String, T>, names: impl Iterator<Item = &'a str>) {
+fn keep_only<'a, T>(sums: &mut BTreeMap<String, T>, names: impl Iterator<Item = &'a str>) {
     let names: HashSet<_> = names.collect();
     sums.retain(|name, _| names.contains(name.as_str()));
-    for name in names {
-        sums.entry(name.into()).or_default();
-    }
 }
 
 fn used<T: Clone + Default + PartialEq>(sums: &BTreeMap<String, T>) -> BTreeMap<String, T> {
