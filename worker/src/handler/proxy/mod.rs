@@ -94,14 +94,16 @@ impl<'a> Forwarding<'a> {
     }
 
     /// Gives the app's head if that asks for a file to be sent instead.
+    ///
+    /// With `self` by value, the compiler builds this large future on the stack and copies it twice.
     async fn relay(
-        self,
+        &self,
         head: &Head<'_>,
         upload: &mut Upload,
         body: &mut impl Source,
         reply: &mut impl Reply,
     ) -> Result<Option<Box<Response>>, Failure> {
-        let mut relay = Relay::new(self, upload, body, reply);
+        let mut relay = Relay::new(*self, upload, body, reply);
         match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
             Ok(()) => Ok(relay.into_diverted()),
             Err(Unanswered::Upstream(status)) => Err(status.into()),
