@@ -169,6 +169,8 @@ impl Work {
 
 #[cfg(test)]
 mod tests {
+    use smallvec::smallvec;
+
     use super::*;
 
     #[test]
@@ -182,15 +184,15 @@ mod tests {
 
     #[test]
     fn the_largest_counts_that_a_worker_can_report_wrap_around() {
-        let latency = Histogram { buckets: vec![u64::MAX, 3], sum_us: 0 };
-        let traffic = Traffic { statuses: vec![(200, u64::MAX), (404, 3)], latency, ..Traffic::default() };
+        let latency = Histogram { buckets: smallvec![u64::MAX, 3], sum_us: 0 };
+        let traffic = Traffic { statuses: smallvec![(200, u64::MAX), (404, 3)], latency, ..Traffic::default() };
         assert_eq!((traffic.responses(..), traffic.latency.cumulative()[1]), (2, 2));
     }
 
     #[test]
     fn statuses_add_up_in_order_and_within_bounds() {
-        let mut traffic = Traffic { statuses: vec![(200, 1), (502, 1)], ..Traffic::default() };
-        traffic.add(&Traffic { statuses: vec![(999, 1), (404, 2), (200, 3), (600, 1)], ..Traffic::default() });
-        assert_eq!(traffic.statuses, [(200, 4), (404, 2), (502, 1), (599, 2)]);
+        let mut traffic = Traffic { statuses: smallvec![(200, 1), (502, 1)], ..Traffic::default() };
+        traffic.add(&Traffic { statuses: smallvec![(999, 1), (404, 2), (200, 3), (600, 1)], ..Traffic::default() });
+        assert_eq!(traffic.statuses[..], [(200, 4), (404, 2), (502, 1), (599, 2)]);
     }
 }
