@@ -11,9 +11,9 @@ mod spool;
 mod stamp;
 mod version;
 
-use std::{io, time::Duration};
+use std::io;
 
-pub use cache::{Cache, Entry, Found, is_overload};
+pub use cache::{Cache, Entry, Found};
 pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKey};
 pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
@@ -23,17 +23,9 @@ pub use spool::{Spool, SpoolClaim, SpoolSpace, Stash};
 pub use stamp::{Kind, Stamp};
 pub use version::{Content, Version};
 
-use crate::runtime::{self, Lane, offload};
-
-/// How long a request waits for a disk that may never answer.
-const DISK_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::runtime::{Lane, offload};
 
 /// Runs `job` on a disk thread.
 pub async fn on_disk<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    runtime::within(DISK_TIMEOUT, offload(Lane::Disk, job)).await.map_err(|error| match error.kind() {
-        io::ErrorKind::TimedOut => {
-            io::Error::new(error.kind(), "no disk thread has answered in 60 s (server.offload_threads)")
-        }
-        _ => error,
-    })?
+    offload(Lane::Disk, job).await?
 }

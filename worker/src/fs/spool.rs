@@ -14,10 +14,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Extent, File};
+use super::{Extent, File, on_disk};
 use crate::{
     net::making_room,
-    runtime::{self, Interest, Io, Lane, offload},
+    runtime::{self, Interest, Io},
     sys::whole_file::WholeFile,
 };
 
@@ -143,7 +143,7 @@ impl Spool {
                 let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
                 file.as_std().write_all_at(&bytes, offset).map(|()| file)
             };
-            async { offload(Lane::Disk, write).await? }
+            on_disk(write)
         });
         let written = written.await;
         stash.bytes = Arc::unwrap_or_clone(lent);
@@ -169,7 +169,7 @@ impl Spool {
             runtime::within(timeout, socket.until(Interest::Write)).await?;
             // Noted beforehand, since the event that says there is room again may come before the pool is back.
             socket.exhausted(Interest::Write);
-            let (progress, returned) = offload(Lane::Disk, move || (transfer.advance(), transfer)).await?;
+            let (progress, returned) = on_disk(move || Ok((transfer.advance(), transfer))).await?;
             transfer = returned;
             if let Poll::Ready(outcome) = progress {
                 socket.assume(Interest::Write);

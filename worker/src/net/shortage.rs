@@ -16,7 +16,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
 
-/// The same, or because the offload pool takes no more. Neither is the peer's fault.
+/// The same, or because the offload pool is full or stalled. Neither is the peer's fault.
 pub fn is_overload(error: &io::Error) -> bool {
     is_shortage(error) || error.kind() == io::ErrorKind::ResourceBusy
 }

@@ -1,6 +1,6 @@
 //! A file's compressed forms: those that lie beside it, and those that we make.
 
-use std::{cell::Cell, io, rc::Rc, sync::Arc, time::Duration};
+use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
         coding::{Accepted, Coding},
         conditional::Validators,
     },
-    runtime::{Lane, Time, now, offload, spawn},
+    runtime::{Counted, Lane, Time, now, offload, spawn},
 };
 
 /// A longer file is compressed as it is sent, since its first client would wait too long.
@@ -18,26 +18,6 @@ const MAX_COMPRESSED: u64 = 8 << 20;
 const MAX_COMPRESSING: u64 = 2 * MAX_COMPRESSED;
 /// And while the compressed files in memory, which slow downloads keep there, come to so many times the cache's size.
 const MAX_ALIVE: u64 = 2;
-
-/// Bytes that are part of a count until it is dropped.
-#[derive(Debug)]
-pub(super) struct Charge {
-    count: &'static Cell<u64>,
-    bytes: u64,
-}
-
-impl Charge {
-    fn new(count: &'static Cell<u64>, bytes: u64) -> Self {
-        count.update(|count| count + bytes);
-        Self { count, bytes }
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.count.update(|count| count - self.bytes);
-    }
-}
 
 /// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
 #[derive(Debug, Clone, Copy)]
@@ -101,7 +81,7 @@ impl Cache {
         let (owned, content, stamp) = (key.owned(), content.clone(), plain.version.stamp);
         let job = async move {
             let content = Content::Held(self.compress(content, move |bytes| encode(coding, bytes)).await?);
-            let charge = Charge::new(&self.compressed_alive, content.len());
+            let charge = Counted::new(&self.compressed_alive, content.len() as usize);
             let entry = self.keep(owned, Version { content, validators, stamp, is_settled: true, is_local: true });
             entry.charge.get_or_init(|| charge);
             Ok(Found::File(entry))
@@ -118,12 +98,12 @@ impl Cache {
         encode: impl FnOnce(&[u8]) -> io::Result<Vec<u8>> + Send + 'static,
     ) -> io::Result<Arc<[u8]>> {
         let length = content.len();
-        if self.compressing.get() + length > MAX_COMPRESSING
-            || self.compressed_alive.get() / MAX_ALIVE >= self.limits.size
+        if self.compressing.get() as u64 + length > MAX_COMPRESSING
+            || self.compressed_alive.get() as u64 / MAX_ALIVE >= self.limits.size
         {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
-        let _charge = Charge::new(&self.compressing, length);
+        let _charge = Counted::new(&self.compressing, length as usize);
         let bytes = match content {
             Content::Held(bytes) => bytes,
             Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,

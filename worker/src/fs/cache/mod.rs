@@ -2,7 +2,6 @@
 //! large ones. Misses are not kept, since the kernel knows them.
 
 mod encoded;
-mod flight;
 mod shelf;
 
 use std::{
@@ -14,7 +13,6 @@ use std::{
 };
 
 use conf::FileCache;
-use flight::Flights;
 use nix::sys::resource::{Resource, getrlimit};
 use shelf::Shelf;
 
@@ -24,9 +22,9 @@ use super::{
 };
 use crate::{
     http::{Fields, coding::Coding},
-    net::{is_shortage, making_room},
+    net::{is_overload, making_room},
     phase::{self, Phase},
-    runtime::{self, Time, now, spawn},
+    runtime::{self, Counted, Flight, Flights, Time, now, spawn},
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
@@ -94,7 +92,7 @@ pub struct Entry {
     restless_until: Time,
     siblings: Cell<Option<encoded::Siblings>>,
     /// For bytes that we have compressed.
-    charge: OnceCell<encoded::Charge>,
+    charge: OnceCell<Counted<'static>>,
 }
 
 impl Entry {
@@ -145,10 +143,11 @@ pub struct Cache {
     open: RefCell<Shelf>,
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
-    compressing: Cell<u64>,
+    compressing: Cell<usize>,
     /// The length of the compressed ones, whether they are still kept or only being sent.
-    compressed_alive: Cell<u64>,
-    flights: Flights,
+    compressed_alive: Cell<usize>,
+    /// The pool's queues bound their number.
+    flights: Flights<OwnedKey, Found>,
 }
 
 impl Cache {
@@ -165,7 +164,7 @@ impl Cache {
             is_sweeping: Cell::new(false),
             compressing: Cell::new(0),
             compressed_alive: Cell::new(0),
-            flights: Flights::default(),
+            flights: Flights::new(),
         }
     }
 
@@ -225,7 +224,7 @@ impl Cache {
     }
 
     /// An entry outlives a check that failed for a lack of ours, since it is all that could answer.
-    async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<flight::Flight>) {
+    async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<Flight<Found>>) {
         let outcome = flight.outcome().await;
         self.schedule(&entry, self.lead());
         if outcome.is_err_and(|error| !is_overload(&error)) {
@@ -318,9 +317,4 @@ impl Cache {
         }
         self.is_sweeping.set(false);
     }
-}
-
-/// Whether a call failed because the pool is full or stalled, or descriptors are short, and not for its file.
-pub fn is_overload(error: &io::Error) -> bool {
-    is_shortage(error) || matches!(error.kind(), io::ErrorKind::ResourceBusy | io::ErrorKind::TimedOut)
 }

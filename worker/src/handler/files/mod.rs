@@ -16,9 +16,10 @@ pub use survey::{Survey, survey};
 use super::{Failure, Services};
 use crate::{
     body::Reply,
-    fs::{Entry, Found, Kind, Root, is_overload},
+    fs::{Entry, Found, Kind, Root},
     http::{Fields, Method, Name, Request, Response, Status},
     log::log,
+    net::is_overload,
 };
 
 /// What has come of a request for a file.
