@@ -166,7 +166,7 @@ impl Daemon {
     fn reopen_file(&mut self, path: &Path) -> Result<()> {
         let file = logs::open(path)?;
         for pid in self.links.pids(|needs| needs.log_files.iter().any(|own| own == path)) {
-            self.links.send(pid, &ToWorker::Reopen(vec![path.to_string_lossy().into()]), vec![file.try_clone()?]);
+            self.links.send(pid, &ToWorker::Reopen(path.to_string_lossy().into()), vec![file.try_clone()?]);
         }
         if let Some(current) = &mut self.current {
             let index = current.log_files().find(|(_, own)| *own == path).map(|(index, _)| index);

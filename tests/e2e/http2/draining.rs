@@ -95,3 +95,17 @@ fn reloads_and_upgrades_under_load_lose_no_request() {
     }
     assert_eq!(load.finish() * 4, app.requests().len());
 }
+
+#[test]
+fn a_connection_that_moves_between_its_proxy_header_and_its_preface_still_gets_http2() {
+    let config = format!("[[site]]\nlisten = {{ address = '$ADDR', proxy_protocol = true }}\n{HELLO}");
+    let server = Server::start(&config);
+    let (old, mut clients) = (server.worker(), [server.connect(), server.connect()]);
+    clients.iter_mut().for_each(|client| client.send("PROXY UNKNOWN\r\n"));
+    let [moved, mut later] = clients;
+    // The worker has read the first header by the time it answers a later connection.
+    later.get("/");
+    server.reload(&config);
+    wait_until("the old worker to leave", || !old.is_alive());
+    assert_eq!(H2Conn::client(moved, &[]).get("/").text(), "hello");
+}

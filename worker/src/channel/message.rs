@@ -23,8 +23,8 @@ pub enum ToWorker {
     },
     /// Take these idle connections. One descriptor comes with each.
     Adopt(Vec<Handed>),
-    /// Write these logs through new descriptors, one for each path. What is not UTF-8 in a path is U+FFFD here.
-    Reopen(Vec<String>),
+    /// Write this log through the descriptor that comes with it. What is not UTF-8 in its path is U+FFFD here.
+    Reopen(String),
     /// Answer with `Pong`.
     Ping,
     /// Answer with `Snapshot`.
@@ -73,8 +73,20 @@ pub struct Handed {
     pub listener: String,
     /// The client, which a PROXY header may have named. `None` on a unix socket.
     pub peer: Option<SocketAddr>,
-    /// Whether nothing has been read from it yet.
-    pub fresh: bool,
+    /// How far it has come.
+    pub stage: Stage,
+}
+
+/// How far a client's connection has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Nothing has been read.
+    Accepted,
+    /// What comes before the first request has been read.
+    Greeted,
+    /// It has had an answer.
+    Served,
 }
 
 /// The outcome of the active health checks of one server.

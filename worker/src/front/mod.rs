@@ -15,6 +15,7 @@ use std::{
 use conf::Listener;
 use linger::{linger, skip};
 
+pub use crate::channel::Stage;
 use crate::{
     handler::Services,
     http::{Client, Refusal},
@@ -37,16 +38,6 @@ pub struct Connection {
     pub stage: Stage,
     /// When it was accepted, or once it has been served, when its last request ended.
     pub since: Time,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    /// Nothing has been read.
-    Accepted,
-    /// What comes before the first request has been read.
-    Greeted,
-    /// It has had an answer.
-    Served,
 }
 
 /// How a connection's turn ends.

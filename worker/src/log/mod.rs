@@ -56,10 +56,10 @@ pub(crate) fn access(target: usize, entry: &Entry) {
     }
 }
 
-/// Lines from now on go to the new descriptors, and earlier ones to the old.
-pub(crate) fn reopen(paths: Vec<String>, descriptors: Vec<OwnedFd>) {
+/// Lines from now on go to the new descriptor, and earlier ones to the old.
+pub(crate) fn reopen(path: &str, descriptor: Option<OwnedFd>) {
     if let Some(logs) = logs() {
-        logs.targets.reopen(paths, descriptors);
+        logs.targets.reopen(path, descriptor);
     }
 }
 

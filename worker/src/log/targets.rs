@@ -108,23 +108,15 @@ impl Targets {
         self.outlet(index).hurry();
     }
 
-    /// Paths that this generation does not log to are ignored.
-    pub fn reopen(&self, paths: Vec<String>, descriptors: Vec<OwnedFd>) {
-        let mut descriptors = descriptors.into_iter();
-        let mut replaced = Vec::new();
-        for path in paths {
-            match (self.by_path.get(path.as_str()), descriptors.next()) {
-                (Some(&index), Some(new)) => {
-                    let target = &mut self.targets.borrow_mut()[index];
-                    let new = Descriptor::new(new.into(), target.descriptor.is_regular());
-                    replaced.push(mem::replace(&mut target.descriptor, new));
-                    target.place = Place::default();
-                    self.outlets[target.outlet].hurry();
-                }
-                (Some(_), None) => log!(Error, "cannot reopen {path}; raise the limit on open files"),
-                (None, _) => {}
-            }
-        }
+    /// A path that this generation does not log to is ignored.
+    pub fn reopen(&self, path: &str, descriptor: Option<OwnedFd>) {
+        let Some(&index) = self.by_path.get(path) else { return };
+        let Some(new) = descriptor else { return log!(Error, "cannot reopen {path}; raise the limit on open files") };
+        let target = &mut self.targets.borrow_mut()[index];
+        let new = Descriptor::new(new.into(), target.descriptor.is_regular());
+        let replaced = mem::replace(&mut target.descriptor, new);
+        target.place = Place::default();
+        self.outlets[target.outlet].hurry();
         // The last close of a deleted file frees its blocks, which takes time.
         Lane::Disk.detach(|| drop(replaced));
     }

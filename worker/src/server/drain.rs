@@ -79,18 +79,20 @@ impl Drain {
 }
 
 fn pack(Connection { stream, listener, peer, stage, .. }: Connection) -> (Handed, OwnedFd) {
-    (Handed { listener: listener.address.to_string(), peer, fresh: stage == Stage::Accepted }, stream.into_fd())
+    (Handed { listener: listener.address.to_string(), peer, stage }, stream.into_fd())
 }
 
 /// Takes a connection from an older worker. It is closed if its listener is gone, or now speaks another protocol.
-pub fn adopt(connections: &Connections, Handed { listener, peer, fresh }: Handed, socket: OwnedFd) {
+pub fn adopt(connections: &Connections, Handed { listener, peer, stage }: Handed, socket: OwnedFd) {
     let listeners = &connections.services.plan.config.listeners;
     let named = listeners.iter().find(|ours| ours.address.to_string() == listener);
-    if let Some(listener) = named.or_else(|| covering(listeners, &socket)).filter(|ours| fresh || !ours.tls) {
+    if let Some(listener) =
+        named.or_else(|| covering(listeners, &socket)).filter(|ours| stage == Stage::Accepted || !ours.tls)
+    {
         let stream = Stream::new(socket);
         // Joining epoll reports what has arrived meanwhile.
         stream.io().exhausted(Interest::Read);
-        connections.park(Connection::new(stream, listener, peer, if fresh { Stage::Accepted } else { Stage::Served }));
+        connections.park(Connection::new(stream, listener, peer, stage));
     }
 }
 

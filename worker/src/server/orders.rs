@@ -37,7 +37,7 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             master::tell(&ToMaster::Pong);
             measure::report_news(connections);
         }
-        ToWorker::Reopen(paths) => log::reopen(paths, descriptors),
+        ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
         ToWorker::Measure => measure::report(connections),
         ToWorker::Totals(json) => connections.services.inquiry.hear(json),
 
