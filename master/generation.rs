@@ -2,14 +2,13 @@
 //! either of them closes and removes just what the other does not use.
 
 use std::{
-    fs, io,
+    io,
     os::fd::{AsFd, OwnedFd},
-    path::{Path, PathBuf},
-    process,
+    path::PathBuf,
     rc::Rc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use conf::{FileRef, LogTarget, Report};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +16,7 @@ use crate::{
     control::{self, ControlSocket},
     listeners::{self, Listeners},
     logs::{self, Journal},
+    pid_file::PidFile,
     source::{Loaded, Source},
     supervisor::Terms,
     upgrade::Bequest,
@@ -67,11 +67,10 @@ impl Generation {
                 .map_err(|error| blame(placed, error))?,
             Source::Serve { .. } | Source::Proxy { .. } => None,
         };
-        let pid_file = match (&server.pid_file, &held.pid_file) {
-            (Some(file), Some(held)) if file.path == held.0 => Some(Rc::clone(held)),
-            (Some(file), _) => Some(PidFile::write(&file.path).map_err(|error| blame(Some(file), error))?.into()),
-            (None, _) => None,
+        let write = |file: &FileRef| {
+            PidFile::write(held.pid_file.as_ref(), &file.path).map_err(|error| blame(Some(file), error))
         };
+        let pid_file = server.pid_file.as_ref().map(write).transpose()?;
         Ok((Self { number, loaded, logs, terms }, Presence { listeners, control, pid_file }))
     }
 
@@ -105,28 +104,5 @@ impl Presence {
             control: legacy.control.map(ControlSocket::resume).transpose()?.map(Rc::new),
             pid_file: legacy.pid_file.map(|path| PidFile(path).into()),
         })
-    }
-}
-
-/// Removed on drop, unless another server has written it since.
-struct PidFile(PathBuf);
-
-impl PidFile {
-    fn write(path: &Path) -> Result<Self> {
-        fs::write(path, Self::content())
-            .with_context(|| format!("server.pid_file: cannot write {}", path.display()))?;
-        Ok(Self(path.into()))
-    }
-
-    fn content() -> String {
-        format!("{}\n", process::id())
-    }
-}
-
-impl Drop for PidFile {
-    fn drop(&mut self) {
-        if self.0.is_file() && fs::read_to_string(&self.0).is_ok_and(|content| content == Self::content()) {
-            _ = fs::remove_file(&self.0);
-        }
     }
 }

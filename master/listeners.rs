@@ -69,12 +69,12 @@ enum LegacySockets {
 }
 
 impl Listeners {
-    /// The listeners for `config`: those of `self` that it still names, and new ones.
+    /// The listeners for `config`: those of `self` that it still names and that can be reached, and new ones.
     pub fn successor(&self, config: &Config, workers: usize) -> Result<Self, Report> {
         let mut next = Self { groups: Vec::new(), workers };
         for listener in &config.listeners {
             let name = listener.address.to_string();
-            let sockets = match self.groups.iter().find(|group| group.name == name) {
+            let sockets = match self.groups.iter().find(|group| group.name == name && group.sockets.is_reachable()) {
                 Some(group) => Ok(group.sockets.clone()),
                 None => listen(&listener.address, self.addresses().chain(next.addresses())),
             };
@@ -171,6 +171,13 @@ impl Legacy {
 }
 
 impl Sockets {
+    fn is_reachable(&self) -> bool {
+        match self {
+            Self::Tcp(..) => true,
+            Self::Unix(file) => file.is_in_place(),
+        }
+    }
+
     /// With a socket for each of `workers`. Those that are added get no connection until [`Listeners::steer`], so
     /// they can be closed again if the reload fails.
     fn grown(mut self, serving: usize, workers: usize) -> io::Result<Self> {

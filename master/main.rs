@@ -7,6 +7,8 @@ mod daemon;
 mod generation;
 mod listeners;
 mod logs;
+mod pid_file;
+mod places;
 mod shared;
 mod socket_file;
 mod source;

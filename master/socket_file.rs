@@ -44,6 +44,11 @@ impl SocketFile {
     pub fn adopt(socket: OwnedFd, path: PathBuf) -> Self {
         Self { socket: socket.into(), inode: inode(&path), path }
     }
+
+    /// Whether its path still leads to it.
+    pub fn is_in_place(&self) -> bool {
+        self.inode.is_some() && inode(&self.path) == self.inode
+    }
 }
 
 impl AsFd for SocketFile {
@@ -54,7 +59,7 @@ impl AsFd for SocketFile {
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if inode(&self.path) == self.inode {
+        if self.is_in_place() {
             _ = fs::remove_file(&self.path);
         }
     }

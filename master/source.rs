@@ -7,7 +7,7 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use worker::Plan;
 
-use crate::{child::Account, logs};
+use crate::{child::Account, logs, places};
 
 /// What the server was started on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl Source {
             }
             Ok(_) => {}
         }
-        report.extend(logs::check(&config));
+        report.extend(logs::check(&config).chain(places::check(&config)));
         let as_worker = || account.iter().flatten().next().map(Account::borrow_rights).transpose();
         match (Plan::new(config, &mut report, as_worker), account) {
             (Some(plan), Ok(account)) => Ok(Loaded { plan, account, warnings: report.to_string() }),

@@ -131,10 +131,7 @@ fn age(seconds: u64) -> String {
 }
 
 fn size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes}B"),
-        power => format!("{:.1}{}iB", bytes as f64 / 1024f64.powi(power as i32), &"KMGTPE"[power as usize - 1..][..1]),
-    }
+    conf::size_text(bytes, "")
 }
 
 #[cfg(test)]

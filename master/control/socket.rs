@@ -22,6 +22,7 @@ use std::{
 use anyhow::{Result, bail};
 use nix::unistd::{AccessFlags, access, geteuid};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     socket_file::{self, SocketFile},
@@ -49,15 +50,16 @@ impl ControlSocket {
     /// config names no place and there is no runtime directory to write to.
     pub fn succeed(held: Option<&Rc<Self>>, config_file: &Path, configured: Option<&Path>) -> Result<Option<Rc<Self>>> {
         let links = match held {
-            Some(held) => held.links.clone(),
-            None => runtime_dirs()
+            // A cleaner of /tmp may have removed their directory.
+            Some(held) if held.links.first().and_then(|link| link.parent()).is_none_or(claim) => held.links.clone(),
+            _ => runtime_dirs()
                 .find(|dir| claim(dir))
                 .inspect(|dir| sweep(dir))
                 .map_or(Vec::new(), |dir| names(&dir, config_file)),
         };
         let Some(path) = &configured.map(anchored).or(links.first().cloned()) else { return Ok(None) };
         if let Some(held) = held {
-            if held.file.path == *path {
+            if held.file.path == *path && held.file.is_in_place() {
                 return Ok(Some(Rc::clone(held)));
             }
             held.unlink(path);
@@ -157,10 +159,9 @@ fn names(dir: &Path, config_file: &Path) -> Vec<PathBuf> {
     names
 }
 
-/// FNV-1a. Unlike the standard library's hash, it is the same in every release.
+/// Unlike the standard library's hash, it is the same in every release.
 fn hash(path: &Path) -> u64 {
-    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    path.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, step)
+    xxh3_64(path.as_os_str().as_bytes())
 }
 
 #[cfg(test)]
@@ -171,7 +172,7 @@ mod tests {
     fn every_release_looks_for_the_socket_under_the_same_name() {
         assert_eq!(
             names("/run".as_ref(), "/nowhere/turnpike.toml".as_ref()),
-            [Path::new("/run/f5234db85cde2e61.sock")]
+            [Path::new("/run/defe325ca07b31dc.sock")]
         );
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use nix::{sys::stat::Mode, unistd::mkfifo};
+
 use crate::{
     daemon::{saying, started},
     harness::*,
@@ -56,6 +58,26 @@ fn check_passes_with_warnings_fails_with_errors_and_creates_nothing() {
     );
     let Outcome { code, stderr, .. } = setup.cli(&["check"]);
     assert!(code == Some(1) && stderr.contains("server.user") && stderr.contains("missing/hits"), "{stderr}");
+}
+
+#[test]
+fn check_finds_a_socket_or_a_pid_file_that_cannot_be_made() {
+    let setup = Setup::new();
+    mkfifo(&setup.path("fifo"), Mode::S_IRWXU).unwrap();
+    let places = ["[server]\npid_file = '@'", "[server]\ncontrol_socket = '@'", "[[site]]\nlisten = 'unix:@'"];
+    for place in places {
+        for (command, path, code, cause) in [
+            ("check", "missing/a", 1, "its directory does not exist"),
+            ("check", "/run/turnpike-is-not-started/a", 0, "its directory does not exist"),
+            ("check", "turnpike.toml/a", 1, "Not a directory"),
+            ("check", "fifo", 1, "is in the way"),
+            ("run", "fifo", 1, "is in the way"),
+        ] {
+            setup.configure(&format!("{}\n[[site.route]]\nrespond = 200", place.replace('@', path)));
+            let outcome = setup.cli(&[command]);
+            assert!(outcome.code == Some(code) && outcome.stderr.contains(cause), "{place}, {path}: {outcome:?}");
+        }
+    }
 }
 
 #[test]

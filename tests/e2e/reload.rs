@@ -172,7 +172,7 @@ fn a_reload_that_fails_at_any_step_says_why_and_changes_nothing() {
         (grown("user = 'no-such-user-here'"), "no-such-user-here"),
         (grown("[log]\naccess = 'missing/hits'"), "missing/hits"),
         (grown("[log]\nerror = 'turnpike.toml/errors'"), "Not a directory"),
-        (grown("pid_file = 'missing/pid'"), "server.pid_file"),
+        (grown(&format!("pid_file = '{}'", "long".repeat(64))), "server.pid_file"),
         (grown("control_socket = 'missing/control'"), "server.control_socket"),
         (listening("'$ADDR', '$FREE', '$TAKEN'", 4), "address is in use"),
     ];
@@ -201,6 +201,22 @@ fn the_pid_file_and_the_control_socket_move_with_the_config() {
         [false, false, true, true]
     );
     assert_eq!(status(&server)["generation"], 2);
+}
+
+#[test]
+fn a_reload_restores_the_sockets_and_the_pid_file() {
+    let config = "[server]\npid_file = 'pid'\n[[site]]\nlisten = 'unix:web.sock'\n[[site.route]]\nrespond = 200";
+    let mut server = started(Setup::new(), config);
+    let names = ["web.sock", "control.sock", "pid"];
+    names.iter().for_each(|name| fs::remove_file(server.path(name)).unwrap());
+    server.signal(Signal::SIGHUP);
+    wait_until("the control socket", || server.cli(&["status"]).code == Some(0));
+    server.wait_error("reloaded");
+    assert_eq!(Conn::open(&server.fill("unix:$DIR/web.sock")).get("/").status, 200);
+    assert_eq!(server.read("pid"), format!("{}\n", server.master().0));
+    assert_eq!(server.cli(&["stop"]).code, Some(0));
+    server.wait_exit();
+    assert_eq!(names.map(|name| server.path(name).exists()), [false; 3]);
 }
 
 #[test]

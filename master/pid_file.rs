@@ -1,0 +1,45 @@
+//! `server.pid_file`.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    process,
+    rc::Rc,
+};
+
+use anyhow::{Context, Result};
+
+/// Removed on drop, unless another server has written it since.
+pub struct PidFile(pub PathBuf);
+
+impl PidFile {
+    /// Sees to it that `path` holds this process's id, and shares the file that is `held` if it is the same.
+    pub fn write(held: Option<&Rc<Self>>, path: &Path) -> Result<Rc<Self>> {
+        if !is_ours(path) {
+            // Opening a named pipe would wait for a reader.
+            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+            let file = File::options().write(true).create(true).truncate(true).custom_flags(flags).open(path);
+            file.and_then(|mut file| file.write_all(content().as_bytes()))
+                .with_context(|| format!("server.pid_file: cannot write {}", path.display()))?;
+        }
+        Ok(held.filter(|held| held.0 == path).cloned().unwrap_or_else(|| Self(path.into()).into()))
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        if is_ours(&self.0) {
+            _ = fs::remove_file(&self.0);
+        }
+    }
+}
+
+fn content() -> String {
+    format!("{}\n", process::id())
+}
+
+fn is_ours(path: &Path) -> bool {
+    path.is_file() && fs::read_to_string(path).is_ok_and(|found| found == content())
+}

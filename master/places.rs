@@ -1,0 +1,47 @@
+//! Whether the sockets and the pid file can be made, as far as that shows without making them.
+
+use std::{
+    fs::{self, FileType},
+    io::ErrorKind,
+    os::unix::fs::FileTypeExt,
+    path::Path,
+};
+
+use conf::{Config, Diagnostic, ListenAddress, Origin};
+
+pub fn check(config: &Config) -> Vec<Diagnostic> {
+    let mut faults = Vec::new();
+    let mut look = |setting: &str, path: &Path, origin: Origin, wanted: &str, fits: fn(&FileType) -> bool| {
+        let message = |cause: &str| format!("{setting}: cannot make {}: {cause}", path.display());
+        let is_missing = |dir| fs::metadata(dir).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        faults.push(match fs::metadata(path) {
+            Ok(found) if !fits(&found.file_type()) => {
+                config.error(origin, message(&format!("a file that is not {wanted} is in the way")))
+            }
+            Err(error) if error.kind() == ErrorKind::NotADirectory => config.error(origin, message(&error.to_string())),
+            Err(_) if path.parent().is_some_and(is_missing) => {
+                let message = message("its directory does not exist");
+                match path.starts_with("/run") || path.starts_with("/var/run") {
+                    true => config
+                        .warning(origin, message)
+                        .hint("it must be made before the start, as by systemd's RuntimeDirectory"),
+                    false => config.error(origin, message),
+                }
+            }
+            _ => return,
+        });
+    };
+    for listener in &config.listeners {
+        if let ListenAddress::Unix(path) = &listener.address {
+            look("listen", path, listener.origin, "a socket", FileType::is_socket);
+        }
+    }
+    if let Some(file) = &config.server.control_socket {
+        look("server.control_socket", &file.path, file.origin, "a socket", FileType::is_socket);
+    }
+    if let Some(file) = &config.server.pid_file {
+        // /dev/null will do.
+        look("server.pid_file", &file.path, file.origin, "regular", |kind| kind.is_file() || kind.is_char_device());
+    }
+    faults
+}
