@@ -1,6 +1,6 @@
 //! Spooled bodies, and large ones in flat memory.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, sync::mpsc, thread, time::Duration};
 
 use super::exchange;
 use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
@@ -175,9 +175,12 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
     let length = format!("Content-Length: {}", megabytes() << 20);
     let framing = if is_chunked { "Transfer-Encoding: chunked" } else { &length };
     thread::scope(|scope| {
-        let client_side = scope.spawn(|| {
+        let (has_read_all, app_has_read_all) = mpsc::channel();
+        let client_side = scope.spawn(move || {
             client.send_request("POST /", &[framing], "");
             pour(&mut client, is_chunked);
+            // From a spool, that may take longer than a read is allowed to wait.
+            app_has_read_all.recv().unwrap();
             let head = client.read_head();
             assert_eq!(head.status, 200);
             sip(&mut client, head);
@@ -192,6 +195,7 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
         };
         let head = upstream.read_head();
         sip(&mut upstream, head);
+        has_read_all.send(()).unwrap();
         upstream.send(reply(200, &[framing], ""));
         pour(&mut upstream, is_chunked);
     });
