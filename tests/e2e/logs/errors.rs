@@ -57,3 +57,11 @@ fn repeats_are_summed_up_with_no_further_line_to_prompt_it() {
         log.matches("] refused").count() + sum_after("left out ", &log) == 50
     });
 }
+
+#[test]
+fn a_flood_of_one_refusal_hides_no_other() {
+    let server = Server::start("[[site.route]]\nrespond = 200\ndeny = ['127.0.0.1']");
+    (0..200).for_each(|_| send_refused(&server));
+    assert_eq!(server.get("/").status, 403);
+    server.wait_error("with 403");
+}

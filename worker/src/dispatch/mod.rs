@@ -91,7 +91,7 @@ impl Passage {
             Failure::Page(response) => (*response, None),
             Failure::Answered(answer) => return drop(reply.whole(answer.0, &answer.1).await),
             Failure::Refused(Refusal { status, reason }) => {
-                log!(Info, "refused a request from {client} with {}: {reason}", status.0);
+                log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
                 (Response::new(status, None), Some(reason))
             }
             Failure::Client(error) if error.kind() == std::io::ErrorKind::TimedOut => {

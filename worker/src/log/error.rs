@@ -57,14 +57,14 @@ pub fn is_enabled(level: Level) -> bool {
 
 #[cold]
 #[track_caller]
-pub fn report(level: Level, message: fmt::Arguments<'_>) {
+pub fn report(level: Level, kind: &'static str, message: fmt::Arguments<'_>) {
     let Some(logs) = logs() else {
         // There is nowhere else to say that this failed.
         let _ = io::stderr().write_all(error_line(level, message).as_bytes());
         return;
     };
     // Whoever asks for debug lines wants all of them.
-    if level == Level::Debug || logs.floods.admits(Location::caller(), level, message) {
+    if level == Level::Debug || logs.floods.admits((Location::caller(), kind), level, message) {
         write(level, message);
     }
 }
@@ -79,10 +79,13 @@ pub fn write(level: Level, message: fmt::Arguments<'_>) {
     logs.targets.hurry(logs.config.error);
 }
 
-/// How much each call site has had to say of late.
+/// A call site, and the kind of line if it writes several.
+type Source = (&'static Location<'static>, &'static str);
+
+/// How much each has had to say of late.
 #[derive(Default)]
 pub struct Floods {
-    sites: RefCell<HashMap<&'static Location<'static>, Window>>,
+    sites: RefCell<HashMap<Source, Window>>,
     began: Event,
 }
 
@@ -119,7 +122,7 @@ impl Window {
 }
 
 impl Floods {
-    fn admits(&self, site: &'static Location<'static>, level: Level, message: fmt::Arguments<'_>) -> bool {
+    fn admits(&self, site: Source, level: Level, message: fmt::Arguments<'_>) -> bool {
         let mut sites = self.sites.borrow_mut();
         let window = sites.entry(site).or_default();
         if window.end <= runtime::now() {

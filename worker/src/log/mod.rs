@@ -18,12 +18,16 @@ use targets::Targets;
 
 use crate::runtime;
 
-/// Writes a line to the error log: `log!(Warn, "…", …)`. Each call site is rate-limited by itself.
+/// Writes a line to the error log: `log!(Warn, "…", …)`. Each call site is rate-limited by itself, and so is each
+/// `kind` of line that it names.
 macro_rules! log {
-    ($level:ident, $($message:tt)+) => {
+    ($level:ident, kind = $kind:expr, $($message:tt)+) => {
         if $crate::log::is_enabled(conf::Level::$level) {
-            $crate::log::report(conf::Level::$level, format_args!($($message)+))
+            $crate::log::report(conf::Level::$level, $kind, format_args!($($message)+))
         }
+    };
+    ($level:ident, $($message:tt)+) => {
+        $crate::log::log!($level, kind = "", $($message)+)
     };
 }
 pub(crate) use log;
