@@ -15,8 +15,9 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use crate::{
     contender::Contender,
     harness::{Conn, request},
+    load::Tally,
     race::{median, round},
-    rig::Rig,
+    rig::{Rig, Running},
     workload::Workload,
 };
 
@@ -32,9 +33,16 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     let origin = workload.proxy.then(|| rig.start_origin(workload)).transpose()?;
     let start = |&contender| rig.start(contender, workload, origin.as_ref());
     let servers: Vec<_> = contenders.iter().map(start).collect::<Result<_>>()?;
-    // This also fills each server's caches and pools.
-    let capacities: Vec<_> = servers.iter().map(|server| round(rig, workload, server)).collect::<Result<_>>()?;
-    let rate = capacities[0].tally.requests.div_ceil(2) as usize;
+    let capacity = |server: &Running| {
+        let Tally { requests, failures, .. } = round(rig, workload, server)?.tally;
+        ensure!(failures == 0, "{} failed {failures} requests", server.contender);
+        Ok(requests as usize)
+    };
+    // A first round fills each server's caches and pools.
+    servers.iter().try_for_each(|server| capacity(server).map(drop))?;
+    let mut capacities = [capacity(&servers[0])?, capacity(&servers[0])?, capacity(&servers[0])?];
+    capacities.sort_unstable();
+    let rate = capacities[1].div_ceil(2);
 
     let mut results = vec![Vec::new(); servers.len()];
     for _ in 0..rounds {

@@ -53,18 +53,23 @@ impl Rig {
 
     /// Starts a server to be measured.
     pub fn start(&self, contender: Contender, workload: &Workload, origin: Option<&Running>) -> Result<Running> {
-        self.start_on(self.server_core, contender, workload, origin)
+        self.start_on(&self.server_core.to_string(), contender, workload, origin)
+    }
+
+    /// On one core, the scheduler would even out what its workers get.
+    pub fn start_on_both_cores(&self, contender: Contender, workload: &Workload) -> Result<Running> {
+        self.start_on(&format!("{},{}", self.server_core, self.load_core), contender, workload, None)
     }
 
     /// Starts the upstream that all servers share: nginx if it is there, so that it stays the same from build to build.
     pub fn start_origin(&self, workload: &Workload) -> Result<Running> {
         let contender = if Contender::Nginx.program().is_some() { Contender::Nginx } else { Contender::Turnpike };
-        self.start_on(self.load_core, contender, &workload.origin(), None)
+        self.start_on(&self.load_core.to_string(), contender, &workload.origin(), None)
     }
 
     fn start_on(
         &self,
-        core: usize,
+        cores: &str,
         contender: Contender,
         workload: &Workload,
         origin: Option<&Running>,
@@ -80,9 +85,7 @@ impl Rig {
         let output = File::create(self.files.path(&output_name))?;
 
         let mut command = Command::new("taskset");
-        command
-            .args(["-c", &core.to_string()])
-            .arg(contender.program().with_context(|| format!("{contender} is missing"))?);
+        command.args(["-c", cores]).arg(contender.program().with_context(|| format!("{contender} is missing"))?);
         command.args(contender.arguments()).arg(config).stdout(output.try_clone()?).stderr(output);
         let mut running = Running { contender, port, group: Group::spawn(&mut command) };
         let is_up = wait_for("a server to listen", || match running.group.exit_status() {

@@ -33,10 +33,12 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize, crowd: usize) -> Resul
     };
     let (small, large) = (start(&workload.plain())?, start(workload)?);
     let crowd = if workload.kind == Kind::Crowded { crowd } else { 0 };
+    let descriptors = large.descriptors();
     let _holders = gather(&large, workload, crowd)?;
     let pair = |_| Ok([round(rig, workload, &small)?, round(rig, workload, &large)?]);
     let pairs: Vec<_> = (0..rounds).map(pair).collect::<Result<_>>()?;
-    ensure!(large.descriptors() > crowd, "turnpike did not keep its {crowd} connections");
+    // The connection of the first visit may have been open still.
+    ensure!(large.descriptors() + 1 >= descriptors + crowd, "turnpike did not keep its {crowd} connections");
 
     let [without, with] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side].cpu_micros), 2));
     let ratio = median(pairs.iter().map(|[small, large]| large.cpu_micros / small.cpu_micros), 2);

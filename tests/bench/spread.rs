@@ -12,7 +12,7 @@ pub const HEADING: &str = "\
 
 /// Each round brings new connections. Returns how many requests failed.
 pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
-    let server = rig.start(Contender::Turnpike, workload, None)?;
+    let server = rig.start_on_both_cores(Contender::Turnpike, workload)?;
     Client::new(rig, workload)?.visit(&server.address())?;
     let workers = server.workers();
     let read = |gauge: fn(Process) -> f64| workers.iter().copied().map(gauge).collect::<Vec<_>>();

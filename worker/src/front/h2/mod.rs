@@ -92,7 +92,8 @@ pub async fn serve(services: &'static Services, connection: &Connection, input: 
         let _ = poll_fn(|_| poll_sent(&transport, &streams)).await;
     }
     match end {
-        End::Dismissed | End::SlowHead | End::Stalled | End::ResetFlood => {}
+        End::Stalled => drop(connection.stream.reset_on_close()),
+        End::Dismissed | End::SlowHead | End::ResetFlood => {}
         _ => Box::pin(linger(&connection.stream, Buffer::default())).await,
     }
     // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
