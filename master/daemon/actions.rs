@@ -99,6 +99,11 @@ impl Daemon {
 
     fn commit(&mut self) {
         let Some((generation, presence)) = self.prepared.take() else { return };
+        let is_dropped = |name: &&str| presence.listeners.names().all(|kept| kept != *name);
+        let dropped: Vec<_> = self.presence.listeners.names().filter(is_dropped).map(String::from).collect();
+        for pid in self.links.pids(|_| !dropped.is_empty()) {
+            self.links.send(pid, &ToWorker::Abandon(dropped.clone()), Vec::new());
+        }
         self.presence = presence;
         generation.direct(&mut self.journal);
         self.journal.log(Level::Warn, &generation.loaded.warnings);

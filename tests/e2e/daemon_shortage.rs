@@ -1,6 +1,10 @@
 //! A server that has run out of descriptors.
 
-use std::{thread, time::Duration};
+use std::{
+    mem::MaybeUninit,
+    thread,
+    time::{Duration, Instant},
+};
 
 use crate::{daemon::started, harness::*};
 
@@ -81,4 +85,27 @@ fn a_request_that_finds_no_descriptor_gets_that_of_the_longest_idle_connection()
     }
     idle[0].expect_close();
     server.wait_error("raise the limit on open files");
+}
+
+#[test]
+fn more_busy_clients_than_max_connections_take_turns_and_lose_nothing() {
+    let server = Server::start("[server]\nmax_connections = 4\n[[site.route]]\nrespond = 200");
+    let mut load = Load::default();
+    for _ in 0..8 {
+        let (address, mut kept) = (server.address(), None::<(Conn, Instant)>);
+        load = load.with(move || {
+            let (mut client, since) = kept.take().unwrap_or_else(|| (Conn::open(&address), Instant::now()));
+            let asked = Instant::now();
+            // On a busy machine, a client may pause for long enough to count as idle.
+            let sent = client.try_send(request("POST /", &[], "once"));
+            let paused = since.elapsed() > Duration::from_millis(200);
+            if !paused || sent.is_ok() && client.stream().peek(&mut [MaybeUninit::uninit()]).is_ok_and(|n| n > 0) {
+                let stays = client.read_response().header("connection").is_none();
+                kept = stays.then_some((client, asked));
+            }
+        });
+    }
+    (0..20).for_each(|_| load.progress());
+    load.finish();
+    server.wait_error("server.max_connections (4) is reached");
 }

@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod access;
+mod churn;
 mod cli;
 mod compress;
 mod daemon;

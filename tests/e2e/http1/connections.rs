@@ -204,17 +204,3 @@ fn clients_that_leave_at_any_point_leave_no_descriptor_behind() {
     assert_eq!(bystander.get("/").status, 200);
     assert!(app.try_accept().is_none());
 }
-
-#[test]
-fn a_client_that_connects_early_is_served_among_many_that_come_and_go() {
-    let server = Server::start(MIRROR);
-    let mut early = Vec::new();
-    for n in 0..3000 {
-        assert_eq!(server.connect().ask("GET /", &["Connection: close"], "").status, 200);
-        early.extend((n % 100 == 0).then(|| server.connect()));
-    }
-    server.reload(MIRROR);
-    for client in &mut early {
-        assert_eq!(client.get("/").text(), "hello");
-    }
-}

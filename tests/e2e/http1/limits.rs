@@ -176,6 +176,6 @@ fn a_client_that_stops_reading_is_closed_at_the_send_timeout() {
     let block = noise(1 << 16);
     let error = std::iter::repeat_with(|| upstream.try_send(&block)).find_map(Result::err).unwrap();
     assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the upstream was never let go");
-    assert!(client.read_to_close().len() < 1_000_000_000);
+    wait_until("a reset, which frees the send buffer", || client.stream().take_error().unwrap().is_some());
     server.wait_error("timeouts.send");
 }

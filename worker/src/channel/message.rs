@@ -21,6 +21,8 @@ pub enum ToWorker {
         /// Whether there are new workers to take the idle connections.
         hand_over: bool,
     },
+    /// No new worker takes the listeners with these addresses over. It comes before `Drain`.
+    Abandon(Vec<String>),
     /// Take these idle connections. One descriptor comes with each.
     Adopt(Vec<Handed>),
     /// Write this log through the descriptor that comes with it. What is not UTF-8 in its path is U+FFFD here.

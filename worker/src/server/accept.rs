@@ -17,6 +17,8 @@ use crate::{
 const ACCEPTS_PER_TURN: usize = 64;
 /// No event tells when there is room again.
 const PAUSE: Duration = Duration::from_millis(25);
+/// A connection that was in use more lately may have its next request on the way, which a close would lose.
+const MIN_IDLE: Duration = Duration::from_millis(250);
 /// A listener that is about to close gets this many turns to empty its queue.
 const LAST_TURNS: usize = 64;
 
@@ -32,13 +34,16 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
     let mut churn = Churn::new(&socket);
     while phase::current() == Phase::Serving {
         churn.review(runtime::now(), connections.count());
-        match take_some(&socket, listener, connections, || churn.accepted()) {
-            Queue::Empty => knock(&socket, listener).or(phase::draining()).or(churn.due()).await,
-            Queue::NotEmpty => runtime::yield_now().await,
-            Queue::Stuck => runtime::sleep(PAUSE).await,
-        }
+        let queue = take_some(&socket, listener, connections, || churn.accepted());
+        rest(queue, knock(&socket, listener).or(phase::draining()).or(churn.due())).await;
     }
-    drop(churn);
+    let all_in = churn.end(runtime::now());
+    let closes =
+        phase::current() == Phase::Stopping || connections.abandoned.borrow().contains(&listener.address.to_string());
+    while closes && runtime::now() < all_in {
+        let queue = take_some(&socket, listener, connections, || ());
+        rest(queue, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
+    }
     // If nobody takes this socket over, its close resets what is queued.
     for _ in 0..LAST_TURNS {
         let Queue::NotEmpty = take_some(&socket, listener, connections, || ()) else { break };
@@ -64,7 +69,8 @@ fn take_some(
                 "server.max_connections ({}) is reached: idle connections close, or new ones wait",
                 connections.max
             );
-            if !connections.close_longest_idle() {
+            if !connections.close_longest_idle(MIN_IDLE) {
+                phase::want_room_until(runtime::now() + PAUSE);
                 return Queue::Stuck;
             }
         }
@@ -90,6 +96,14 @@ fn take_some(
         }
     }
     Queue::NotEmpty
+}
+
+async fn rest(queue: Queue, news: impl Future<Output = ()>) {
+    match queue {
+        Queue::Empty => news.await,
+        Queue::NotEmpty => runtime::yield_now().await,
+        Queue::Stuck => runtime::sleep(PAUSE).await,
+    }
 }
 
 async fn knock(socket: &Listener, listener: &conf::Listener) {

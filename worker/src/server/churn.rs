@@ -1,7 +1,7 @@
 //! Notices when connections come and go quickly, and has the kernel hold each back until its request is there.
 //!
 //! That spares a wake-up and two system calls for each. It is not always on, since a silent connection then stays
-//! unseen for a second: its timeout starts late, and it is reset if the listener closes meanwhile.
+//! unseen for a second: its timeout starts late, and a listener that closes has to wait for it.
 
 use std::{future::pending, time::Duration};
 
@@ -13,24 +13,29 @@ use crate::{
 /// It defers after a span in which this many connections have come and gone.
 const SPAN: Duration = Duration::from_millis(100);
 const MIN_TURNOVER: usize = 100;
+/// The kernel lets a silent connection in when it has repeated its SYN-ACK, after a second, and has had the answer.
+const LONGEST_DEFERRAL: Duration = Duration::from_millis(1500);
 
 pub struct Churn<'a> {
     socket: &'a Listener,
     defers: bool,
     span_ends: Time,
-    /// How many connections the worker would have if none had ended in this span.
-    expected: usize,
+    /// The worker's connections as the span began, and those that this listener has added in it.
+    open: usize,
+    accepted: usize,
+    /// From then on the kernel holds no connection back.
+    all_in: Time,
 }
 
 impl<'a> Churn<'a> {
     pub fn new(socket: &'a Listener) -> Self {
         // A worker that died may have left it on.
         socket.defer(false);
-        Self { socket, defers: false, span_ends: Time::default(), expected: 0 }
+        Self { socket, defers: false, span_ends: Time::default(), open: 0, accepted: 0, all_in: Time::default() }
     }
 
     pub fn accepted(&mut self) {
-        self.expected += 1;
+        self.accepted += 1;
     }
 
     /// Judges a span that is over, and starts the next. `open` is how many connections the worker has.
@@ -38,23 +43,28 @@ impl<'a> Churn<'a> {
         if now < self.span_ends {
             return;
         }
-        let is_brisk = self.expected >= open + MIN_TURNOVER && now < self.span_ends + SPAN;
-        // It is set anew each time, since at a reload the old worker turns it off.
-        if is_brisk || self.defers {
-            self.socket.defer(is_brisk);
-        }
-        (self.defers, self.span_ends, self.expected) = (is_brisk, now + SPAN, open);
+        let turnover = self.accepted.saturating_sub(open.saturating_sub(self.open));
+        self.set(now, turnover >= MIN_TURNOVER && now < self.span_ends + SPAN);
+        (self.span_ends, self.open, self.accepted) = (now + SPAN, open, 0);
     }
 
     /// Ends when a review is due even if no connection comes.
     pub async fn due(&self) {
         if self.defers { runtime::sleep_until(self.span_ends).await } else { pending().await }
     }
-}
 
-impl Drop for Churn<'_> {
-    fn drop(&mut self) {
-        self.socket.defer(false);
+    /// Stops deferring, and gives the time by which all that were held back are queued.
+    pub fn end(mut self, now: Time) -> Time {
+        self.set(now, false);
+        self.all_in
+    }
+
+    fn set(&mut self, now: Time, defers: bool) {
+        // It is set anew each time, since at a reload the old worker turns it off.
+        if defers || self.defers {
+            self.socket.defer(defers);
+            (self.defers, self.all_in) = (defers, now + LONGEST_DEFERRAL);
+        }
     }
 }
 
@@ -77,7 +87,9 @@ mod tests {
         assert!(!defers_after(SPAN, 0, 0));
         assert!(!defers_after(SPAN * 10, 500, 0), "they came slowly");
         assert!(!defers_after(SPAN, 500, 500), "they stayed");
-        assert!(defers_after(SPAN, 500, 510));
-        assert!(!defers_after(SPAN, 10, 510), "they have stopped coming");
+        assert!(!defers_after(SPAN, 0, 0), "they were not this listener's");
+        assert!(defers_after(SPAN, 500, 10));
+        assert!(!defers_after(SPAN, 10, 10), "they have stopped coming");
+        assert_eq!(churn.end(now + SPAN), now + LONGEST_DEFERRAL);
     }
 }

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     io,
     os::fd::{AsFd, AsRawFd, RawFd},
+    time::Duration,
 };
 
 use futures_lite::future;
@@ -34,6 +35,8 @@ pub struct Connections {
     expiry_moved: Event,
     /// While the worker hands over: parked connections that are yet to move.
     pub movable: RefCell<Vec<RawFd>>,
+    /// The addresses of the listeners that close with this worker, though others come after it.
+    pub abandoned: RefCell<Vec<String>>,
     /// While the worker drains: a connection has ended or fallen idle.
     pub settled: Event,
 }
@@ -53,6 +56,7 @@ impl Connections {
             next_expiry: Cell::new(NEVER),
             expiry_moved: Event::default(),
             movable: RefCell::default(),
+            abandoned: RefCell::default(),
             settled: Event::default(),
         }));
         net::on_shortage(|| {
@@ -112,18 +116,19 @@ impl Connections {
     /// For when descriptors have run out. Gives whether a connection has been closed.
     pub fn make_room(&self) -> bool {
         self.services.release_descriptors();
-        self.close_longest_idle()
+        self.close_longest_idle(Duration::ZERO)
     }
 
-    pub fn close_longest_idle(&self) -> bool {
+    /// Gives whether one has been idle for `at_least` that long.
+    pub fn close_longest_idle(&self, at_least: Duration) -> bool {
         let mut lot = self.lot.borrow_mut();
-        match front::h2::longest_idle_since() {
-            Some(since) if lot.longest_idle_since().is_none_or(|parked| since < parked) => {
-                front::h2::dismiss_longest_idle();
-                true
-            }
-            _ => lot.pop_longest_idle().is_some(),
+        let is_due = |since: &Time| *since + at_least <= runtime::now();
+        match (lot.longest_idle_since().filter(is_due), front::h2::longest_idle_since().filter(is_due)) {
+            (None, None) => return false,
+            (Some(parked), h2) if h2.is_none_or(|h2| parked <= h2) => drop(lot.pop_longest_idle()),
+            _ => front::h2::dismiss_longest_idle(),
         }
+        true
     }
 
     /// Has the lot looked at no later than this.

@@ -76,8 +76,10 @@ impl Lot {
         self.take(self.oldest(Row::Served))
     }
 
+    /// It is not idle after all if a request has come that its turn has not reached yet.
     pub fn longest_idle_since(&self) -> Option<Time> {
-        self.oldest_since(Row::Served)
+        let connection = self.slots[self.oldest(Row::Served)].connection.as_ref()?;
+        (!matches!(connection.stream.peek(), Ok(Some(_)))).then_some(connection.since)
     }
 
     pub fn pop_expired(&mut self, now: Time) -> Option<Connection> {

@@ -30,6 +30,7 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             drain
                 .begin(if hand_over { Phase::HandingOver } else { Phase::Stopping }, Duration::from_millis(timeout_ms));
         }
+        ToWorker::Abandon(addresses) => *connections.abandoned.borrow_mut() = addresses,
         ToWorker::Adopt(handed) => {
             handed.into_iter().zip(descriptors).for_each(|(handed, socket)| drain::adopt(connections, handed, socket));
         }

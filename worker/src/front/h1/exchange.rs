@@ -93,6 +93,10 @@ impl<'a> H1Reply<'a> {
         }
         // The connection closes whatever comes of it.
         let _ = runtime::within(PROBE_AFTER, self.sink.flush()).await;
+        // After a plain close, the kernel would keep a full send buffer for minutes.
+        if !self.sink.stream.io().is(Interest::Write) {
+            let _ = self.sink.stream.reset_on_close();
+        }
     }
 
     fn write_head(&mut self, response: &Response, connection: Option<&str>, framing: Option<Framing>) {
@@ -109,7 +113,7 @@ impl<'a> H1Reply<'a> {
         let request_ends = self.body_read.get() || self.body_is_short && !self.awaits_continue;
         request_ends
             && match phase::current() {
-                Phase::Serving => true,
+                Phase::Serving => !phase::wants_room(),
                 Phase::HandingOver => self.sink.stream.plain().is_some(),
                 Phase::Stopping => false,
             }
