@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use crate::runtime::{self, Event, Time};
+use crate::runtime::Event;
 
 thread_local! {
     static PHASE: Cell<Phase> = const { Cell::new(Phase::Serving) };
-    static ROOM_WANTED_UNTIL: Cell<Time> = const { Cell::new(Time::from_micros(0)) };
+    static WANTING_ROOM: Cell<usize> = const { Cell::new(0) };
     static CHANGED: &'static Event = Box::leak(Box::default());
 }
 
@@ -39,11 +39,13 @@ pub fn watch() -> impl Future<Output = ()> {
     CHANGED.with(|changed| *changed).wait_until(|| false)
 }
 
-/// New connections wait, and none is idle enough to give way. So those that end a response should close after it.
-pub fn want_room_until(time: Time) {
-    ROOM_WANTED_UNTIL.set(time);
+/// New connections wait for as long as `wait` does, so those that end a response meanwhile should close after it.
+pub async fn wanting_room(wait: impl Future<Output = ()>) {
+    WANTING_ROOM.set(WANTING_ROOM.get() + 1);
+    wait.await;
+    WANTING_ROOM.set(WANTING_ROOM.get() - 1);
 }
 
 pub fn wants_room() -> bool {
-    runtime::now() < ROOM_WANTED_UNTIL.get()
+    WANTING_ROOM.get() > 0
 }

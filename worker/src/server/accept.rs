@@ -15,7 +15,7 @@ use crate::{
 };
 
 const ACCEPTS_PER_TURN: usize = 64;
-/// No event tells when there is room again.
+/// No event tells when descriptors are to be had again.
 const PAUSE: Duration = Duration::from_millis(25);
 /// A connection that was in use more lately may have its next request on the way, which a close would lose.
 const MIN_IDLE: Duration = Duration::from_millis(250);
@@ -25,7 +25,9 @@ const LAST_TURNS: usize = 64;
 enum Queue {
     Empty,
     NotEmpty,
-    /// There is no room for what it holds.
+    /// What it holds waits for a connection to end, or to have been idle for long enough.
+    Full,
+    /// It cannot be taken from for now.
     Stuck,
 }
 
@@ -35,14 +37,14 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
     while phase::current() == Phase::Serving {
         churn.review(runtime::now(), connections.count());
         let queue = take_some(&socket, listener, connections, || churn.accepted());
-        rest(queue, knock(&socket, listener).or(phase::draining()).or(churn.due())).await;
+        rest(queue, connections, knock(&socket, listener).or(phase::draining()).or(churn.due())).await;
     }
     let all_in = churn.end(runtime::now());
     let closes =
         phase::current() == Phase::Stopping || connections.abandoned.borrow().contains(&listener.address.to_string());
     while closes && runtime::now() < all_in {
         let queue = take_some(&socket, listener, connections, || ());
-        rest(queue, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
+        rest(queue, connections, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
     }
     // If nobody takes this socket over, its close resets what is queued.
     for _ in 0..LAST_TURNS {
@@ -70,8 +72,7 @@ fn take_some(
                 connections.max
             );
             if !connections.close_longest_idle(MIN_IDLE) {
-                phase::want_room_until(runtime::now() + PAUSE);
-                return Queue::Stuck;
+                return Queue::Full;
             }
         }
         match socket.accept() {
@@ -98,10 +99,15 @@ fn take_some(
     Queue::NotEmpty
 }
 
-async fn rest(queue: Queue, news: impl Future<Output = ()>) {
+async fn rest(queue: Queue, connections: &Connections, news: impl Future<Output = ()>) {
     match queue {
         Queue::Empty => news.await,
         Queue::NotEmpty => runtime::yield_now().await,
+        Queue::Full => {
+            let room = connections.settled.wait_until(|| !connections.is_full());
+            phase::wanting_room(runtime::sleep(PAUSE).or(room)).await;
+            runtime::yield_now().await;
+        }
         Queue::Stuck => runtime::sleep(PAUSE).await,
     }
 }

@@ -37,7 +37,7 @@ pub struct Connections {
     pub movable: RefCell<Vec<RawFd>>,
     /// The addresses of the listeners that close with this worker, though others come after it.
     pub abandoned: RefCell<Vec<String>>,
-    /// While the worker drains: a connection has ended or fallen idle.
+    /// A connection has ended or fallen idle.
     pub settled: Event,
 }
 
