@@ -1,4 +1,4 @@
-//! A client that connects, fetches the workload's file once and checks it. It never resumes a TLS session.
+//! A client that fetches the workload's file and checks it. It never resumes a TLS session.
 
 use std::{
     fs,
@@ -15,15 +15,18 @@ use rustls::{
 use socket2::Socket;
 
 use crate::{
-    harness::Conn,
+    harness::{Conn, request},
     rig::Rig,
     workload::{Protocol, Workload},
 };
+
+pub type TlsConn = Conn<StreamOwned<ClientConnection, Socket>>;
 
 pub struct Client {
     protocol: Protocol,
     tls: Arc<ClientConfig>,
     target: String,
+    request: Vec<u8>,
     expected: Vec<u8>,
 }
 
@@ -41,25 +44,50 @@ impl Client {
 
         let target = format!("/{}", workload.file);
         let expected = fs::read(rig.files.path(&format!("www{target}")))?;
-        Ok(Self { protocol: workload.protocol, tls: tls.into(), target, expected })
+        let request = request(&format!("GET {target}"), &[], "");
+        Ok(Self { protocol: workload.protocol, tls: tls.into(), target, request, expected })
     }
 
-    /// Returns the connection, still open.
+    /// Connects and fetches once. Returns the connection, still open.
     pub fn visit(&self, address: &str) -> Result<Socket> {
-        let mut conn = Conn::try_open(address)?;
-        let (body, socket) = if self.protocol == Protocol::Plain {
-            (conn.get(&self.target).body, conn.into_stream())
+        if self.protocol == Protocol::Plain {
+            let mut conn = Conn::try_open(address)?;
+            self.fetch(&mut conn)?;
+            Ok(conn.into_stream())
         } else {
-            let session = ClientConnection::new(self.tls.clone(), "localhost".try_into()?)?;
-            let mut conn = Conn::over(StreamOwned::new(session, conn.into_stream()));
-            let body = match self.protocol {
-                Protocol::Http2 => get_by_http2(&mut conn, &self.target)?,
-                _ => conn.get(&self.target).body,
-            };
-            (body, conn.into_stream().sock)
-        };
-        ensure!(body == self.expected, "{address} did not answer with {}", self.target);
-        Ok(socket)
+            Ok(self.visit_over_tls(address)?.into_stream().sock)
+        }
+    }
+
+    /// The same, keeping the session.
+    pub fn visit_over_tls(&self, address: &str) -> Result<TlsConn> {
+        let session = ClientConnection::new(self.tls.clone(), "localhost".try_into()?)?;
+        let mut conn = Conn::over(StreamOwned::new(session, Conn::try_open(address)?.into_stream()));
+        self.fetch(&mut conn)?;
+        Ok(conn)
+    }
+
+    fn fetch(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
+        if self.protocol == Protocol::Http2 {
+            return self.check(&get_by_http2(conn, &self.target)?);
+        }
+        self.ask(conn)?;
+        self.hear(conn)
+    }
+
+    /// Sends the HTTP/1 request.
+    pub fn ask(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
+        Ok(conn.try_send(&self.request)?)
+    }
+
+    /// Reads its response.
+    pub fn hear(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
+        self.check(&conn.read_response().body)
+    }
+
+    fn check(&self, body: &[u8]) -> Result<()> {
+        ensure!(body == self.expected, "a server did not answer with {}", self.target);
+        Ok(())
     }
 }
 

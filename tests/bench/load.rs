@@ -1,7 +1,10 @@
-//! One second of load, from wrk, h2load or our own client.
+//! The load generators: wrk, h2load and our own client.
 
 use std::{
-    process::Command,
+    collections::VecDeque,
+    io::{BufRead, BufReader, Read},
+    iter,
+    process::{Child, ChildStdout, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -9,25 +12,34 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    client::Client,
+    client::{Client, TlsConn},
     rig::Rig,
-    workload::{Kind, MANY, Protocol, SITES, Workload},
+    workload::{Kind, MANY, SITES, Workload},
 };
 
-/// What the load generator saw in its second.
+/// How many an HTTP/1 load keeps busy.
+pub const CONNECTIONS: usize = 128;
+
+/// What a load generator saw.
 pub struct Tally {
     pub requests: u64,
     pub failures: u64,
+    length: Duration,
     /// h2load does not tell.
     pub p99: Option<Duration>,
 }
 
-pub fn apply(rig: &Rig, workload: &Workload, address: &str) -> Result<Tally> {
-    let url = format!("{}://{address}/{}", if workload.has_tls() { "https" } else { "http" }, workload.file);
-    match (workload.kind, workload.protocol) {
-        (Kind::Handshake, _) => handshakes(&Client::new(rig, workload)?, address),
-        (_, Protocol::Http2) => h2load(&url),
-        _ => wrk(rig, workload.kind, &url),
+impl Tally {
+    /// From how long each request took that did not fail.
+    fn since(start: Instant, mut times: Vec<Duration>, failures: usize) -> Self {
+        let length = start.elapsed();
+        times.sort();
+        let p99 = times.get(times.len() * 99 / 100).copied();
+        Self { requests: times.len() as u64, failures: failures as u64, length, p99 }
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.requests as f64 / self.length.as_secs_f64()
     }
 }
 
@@ -35,7 +47,8 @@ pub fn apply(rig: &Rig, workload: &Workload, address: &str) -> Result<Tally> {
 const REPORT: &str = "
 done = function(summary, latency)
   local e = summary.errors
-  print(summary.requests, e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(99))
+  local failures = e.connect + e.read + e.write + e.status + e.timeout
+  print(summary.requests, failures, summary.duration, latency:percentile(99))
 end
 ";
 
@@ -51,53 +64,94 @@ request = function()
 end
 ";
 
-fn wrk(rig: &Rig, kind: Kind, url: &str) -> Result<Tally> {
+pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> Result<Tally> {
     let scatter = |count: usize, request| SCATTER.replace("COUNT", &count.to_string()).replace("REQUEST", request);
-    let requests = match kind {
+    let requests = match workload.kind {
         Kind::ManyFiles => &scatter(MANY, "'/' .. n .. '.html'"),
         Kind::ManySites => &scatter(SITES, "wrk.path, { Host = 'site' .. n .. '.test' }"),
         Kind::Close => "wrk.headers['Connection'] = 'close'",
         _ => "",
     };
     let script = rig.files.write("wrk.lua", [requests, REPORT].concat());
-    let report = output_of(Command::new("wrk").args(["-t1", "-c128", "-d1s", url, "-s"]).arg(script))?;
+    let mut wrk = Command::new("wrk");
+    // wrk counts a slow answer as a failure, so its timeout is longer than any round.
+    wrk.args(["-t1", "--timeout=20s", &format!("-c{CONNECTIONS}"), &format!("-d{}s", length.as_secs())]);
+    wrk.arg("-s").arg(script).arg(format!("http://{address}/{}", workload.file));
+    let output = wrk.output().context("cannot run wrk")?;
+    ensure!(output.status.success(), "wrk failed: {}", String::from_utf8_lossy(&output.stderr));
+
+    let report = String::from_utf8(output.stdout)?;
     let last_line = report.lines().last().unwrap_or_default();
     let numbers: Vec<_> = last_line.split('\t').map_while(|number| number.parse().ok()).collect();
-    let [requests, failures, p99] = numbers.try_into().ok().with_context(|| format!("wrk said: {report}"))?;
-    Ok(Tally { requests, failures, p99: Some(Duration::from_micros(p99)) })
+    let [requests, failures, length, p99] = numbers.try_into().ok().with_context(|| format!("wrk said: {report}"))?;
+    Ok(Tally { requests, failures, length: Duration::from_micros(length), p99: Some(Duration::from_micros(p99)) })
 }
 
-fn h2load(url: &str) -> Result<Tally> {
-    let report = output_of(Command::new("h2load").args(["-c16", "-m8", "-D1", url]))?;
-    ensure!(report.contains("Application protocol: h2"), "h2load got no HTTP/2: {report}");
-    let count = |label| {
-        let number = report.split_once(label).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
-        number.with_context(|| format!("h2load said: {report}"))
-    };
-    Ok(Tally { requests: count(" 2xx")?, failures: count(" failed")?, p99: None })
+/// A running h2load.
+pub struct H2load {
+    child: Child,
+    output: BufReader<ChildStdout>,
+    report: String,
+    length: Duration,
+}
+
+impl H2load {
+    /// Returns when it begins to count.
+    pub fn warm_up(workload: &Workload, address: &str, length: Duration) -> Result<Self> {
+        let mut h2load = Command::new("h2load");
+        h2load.args(["-c16", "-m8", "--warm-up-time=500ms", &format!("-D{}", length.as_secs())]);
+        h2load.arg(format!("https://{address}/{}", workload.file)).stdout(Stdio::piped());
+        let mut child = h2load.spawn().context("cannot run h2load")?;
+        let (mut output, mut report) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        while !report.contains("Main benchmark duration is started") {
+            ensure!(output.read_line(&mut report)? > 0, "h2load said: {report}");
+        }
+        Ok(Self { child, output, report, length })
+    }
+
+    pub fn finish(self) -> Result<Tally> {
+        let Self { mut child, mut output, mut report, length } = self;
+        output.read_to_string(&mut report)?;
+        ensure!(child.wait()?.success(), "h2load failed: {report}");
+        let count = |label| {
+            let number = report.split_once(label).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
+            number.with_context(|| format!("h2load said: {report}"))
+        };
+        let (requests, failures) = (count(" 2xx")?, count(" failed")?);
+        ensure!(requests == 0 || report.contains("Application protocol: h2"), "h2load got no HTTP/2: {report}");
+        Ok(Tally { requests, failures, length, p99: None })
+    }
+}
+
+/// Keeps a request in flight on each connection, as wrk does, which cannot leave out its handshakes.
+pub fn over_tls(client: &Client, conns: &mut [TlsConn], length: Duration) -> Result<Tally> {
+    let start = Instant::now();
+    conns.iter_mut().try_for_each(|conn| client.ask(conn))?;
+    let mut waiting: VecDeque<_> = conns.iter_mut().map(|conn| (conn, start)).collect();
+    let mut times = Vec::new();
+    while let Some((conn, asked)) = waiting.pop_front() {
+        client.hear(conn)?;
+        let now = Instant::now();
+        times.push(now - asked);
+        if now < start + length {
+            client.ask(conn)?;
+            waiting.push_back((conn, now));
+        }
+    }
+    Ok(Tally::since(start, times, 0))
 }
 
 /// wrk resumes sessions, so it cannot measure full handshakes.
-fn handshakes(client: &Client, address: &str) -> Result<Tally> {
-    let end = Instant::now() + Duration::from_secs(1);
+pub fn handshakes(client: &Client, address: &str, length: Duration) -> Tally {
+    let start = Instant::now();
     let visits = || {
-        let starts = std::iter::repeat_with(Instant::now).take_while(|&start| start < end);
+        let starts = iter::repeat_with(Instant::now).take_while(|&now| now < start + length);
         starts.map(|start| client.visit(address).map(|_| start.elapsed())).collect::<Vec<_>>()
     };
     let outcomes: Vec<_> = thread::scope(|scope| {
         let threads = [(); 8].map(|()| scope.spawn(visits));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let attempts = outcomes.len();
-    let mut times: Vec<_> = outcomes.into_iter().flatten().collect();
-    times.sort();
-    let p99 = times.get(times.len() * 99 / 100).copied();
-    Ok(Tally { requests: times.len() as u64, failures: (attempts - times.len()) as u64, p99 })
-}
-
-fn output_of(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+    let failures = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+    Tally::since(start, outcomes.into_iter().flatten().collect(), failures)
 }

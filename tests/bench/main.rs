@@ -13,6 +13,7 @@ mod load;
 mod paced;
 mod race;
 mod rig;
+mod round;
 mod scale;
 mod sites;
 mod spread;

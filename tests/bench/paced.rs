@@ -15,9 +15,10 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use crate::{
     contender::Contender,
     harness::{Conn, request},
-    load::Tally,
-    race::{median, round},
+    load::CONNECTIONS,
+    race::median,
     rig::{Rig, Running},
+    round::Round,
     workload::Workload,
 };
 
@@ -25,7 +26,6 @@ pub const HEADING: &str = "\
 | workload      | server   | requests/s | p50 µs | p99 µs | p99 to nginx |
 |---------------|----------|-----------:|-------:|-------:|-------------:|";
 
-const CONNECTIONS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Prints each server's medians. A request that fails ends the run.
@@ -34,9 +34,9 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     let start = |&contender| rig.start(contender, workload, origin.as_ref());
     let servers: Vec<_> = contenders.iter().map(start).collect::<Result<_>>()?;
     let capacity = |server: &Running| {
-        let Tally { requests, failures, .. } = round(rig, workload, server)?.tally;
-        ensure!(failures == 0, "{} failed {failures} requests", server.contender);
-        Ok(requests as usize)
+        let tally = Round::run(rig, workload, server)?.tally;
+        ensure!(tally.failures == 0, "{} failed {} requests", server.contender, tally.failures);
+        Ok(tally.per_second().ceil() as usize)
     };
     // A first round fills each server's caches and pools.
     servers.iter().try_for_each(|server| capacity(server).map(drop))?;

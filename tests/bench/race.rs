@@ -1,23 +1,12 @@
 //! CPU per request. The servers take turns, a second each, so that whatever else the machine does hits all alike.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::{
-    client::Client,
-    contender::Contender,
-    load::{self, Tally},
-    rig::{Rig, Running},
-    workload::Workload,
-};
+use crate::{client::Client, contender::Contender, rig::Rig, round::Round, workload::Workload};
 
 pub const HEADING: &str = "\
 | workload      | server   | CPU µs/request | to nginx | requests/s | p99 ms | memory MB | failed |
 |---------------|----------|---------------:|---------:|-----------:|-------:|----------:|-------:|";
-
-pub struct Round {
-    pub cpu_micros: f64,
-    pub tally: Tally,
-}
 
 /// Prints each server's medians, and returns how many requests failed.
 pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usize) -> Result<u64> {
@@ -31,7 +20,7 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     }
     for _ in 0..rounds {
         for (server, results) in &mut entrants {
-            results.push(round(rig, workload, server)?);
+            results.push(Round::run(rig, workload, server)?);
         }
     }
 
@@ -41,9 +30,9 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
         .map_or(&[][..], |(_, results)| results);
     let mut all_failures = 0;
     for (server, results) in &entrants {
-        let cpu = median(results.iter().map(|round| round.cpu_micros), 2);
-        let ratio = median(results.iter().zip(nginx).map(|(own, theirs)| own.cpu_micros / theirs.cpu_micros), 2);
-        let rate = median(results.iter().map(|round| round.tally.requests as f64), 0);
+        let cpu = median(results.iter().map(Round::cpu_micros), 2);
+        let ratio = median(results.iter().zip(nginx).map(|(own, theirs)| own.cpu_micros() / theirs.cpu_micros()), 2);
+        let rate = median(results.iter().map(|round| round.tally.per_second()), 0);
         let p99 = median(results.iter().filter_map(|round| Some(round.tally.p99?.as_secs_f64() * 1e3)), 2);
         let memory = server.memory() as f64 / 1e6;
         let failures: u64 = results.iter().map(|round| round.tally.failures).sum();
@@ -54,14 +43,6 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
         all_failures += failures;
     }
     Ok(all_failures)
-}
-
-pub fn round(rig: &Rig, workload: &Workload, server: &Running) -> Result<Round> {
-    let before = server.cpu_time();
-    let tally = load::apply(rig, workload, &server.address())?;
-    let spent = server.cpu_time().saturating_sub(before);
-    ensure!(tally.requests > 0, "{} served no request of {}", server.contender, workload.name);
-    Ok(Round { cpu_micros: spent.as_secs_f64() * 1e6 / tally.requests as f64, tally })
 }
 
 /// As a cell of the table.

@@ -12,8 +12,9 @@ use crate::{
     client::Client,
     contender::Contender,
     harness::{Conn, Group},
-    race::{median, round},
+    race::median,
     rig::{Rig, Running},
+    round::Round,
     workload::{Kind, Workload},
 };
 
@@ -35,13 +36,13 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize, crowd: usize) -> Resul
     let crowd = if workload.kind == Kind::Crowded { crowd } else { 0 };
     let descriptors = large.descriptors();
     let _holders = gather(&large, workload, crowd)?;
-    let pair = |_| Ok([round(rig, workload, &small)?, round(rig, workload, &large)?]);
+    let pair = |_| Ok([Round::run(rig, workload, &small)?, Round::run(rig, workload, &large)?]);
     let pairs: Vec<_> = (0..rounds).map(pair).collect::<Result<_>>()?;
     // The connection of the first visit may have been open still.
     ensure!(large.descriptors() + 1 >= descriptors + crowd, "turnpike did not keep its {crowd} connections");
 
-    let [without, with] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side].cpu_micros), 2));
-    let ratio = median(pairs.iter().map(|[small, large]| large.cpu_micros / small.cpu_micros), 2);
+    let [without, with] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side].cpu_micros()), 2));
+    let ratio = median(pairs.iter().map(|[small, large]| large.cpu_micros() / small.cpu_micros()), 2);
     let failures = pairs.iter().flatten().map(|round| round.tally.failures).sum();
     let (name, memory) = (workload.name, large.memory() as f64 / 1e6);
     println!("| {name:13} | {without:>19} | {with:>16} | {ratio:>5} | {memory:9.1} | {failures:6} |");

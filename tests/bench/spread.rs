@@ -24,7 +24,7 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
     for _ in 0..rounds {
         let cpu_before = cpu();
         let (tally, loaded) = thread::scope(|scope| {
-            let load = scope.spawn(|| load::apply(rig, workload, &server.address()));
+            let load = scope.spawn(|| load::wrk(rig, workload, &server.address(), Duration::from_secs(1)));
             thread::sleep(Duration::from_millis(500));
             let loaded = descriptors();
             (load.join().unwrap(), loaded)

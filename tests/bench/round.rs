@@ -1,0 +1,60 @@
+//! One round: a second of load, and what it cost the server.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::{
+    client::Client,
+    load::{self, CONNECTIONS, H2load, Tally},
+    rig::{Rig, Running},
+    workload::{Kind, Protocol, Workload},
+};
+
+pub struct Round {
+    cpu: Duration,
+    pub tally: Tally,
+}
+
+impl Round {
+    /// A slow machine finishes none of so many large transfers in a second, and gets a longer round.
+    pub fn run(rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
+        for length in [1, 2, 4, 8].map(Duration::from_secs) {
+            let round = Self::lasting(length, rig, workload, server)?;
+            if round.tally.requests > 0 || round.tally.failures > 0 {
+                return Ok(round);
+            }
+        }
+        bail!("{} answered no request of {}", server.contender, workload.name)
+    }
+
+    /// TLS connections that are kept are opened before the meter starts. Their handshakes cost as much as thousands
+    /// of requests, and differ far more between servers.
+    fn lasting(length: Duration, rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
+        let (client, address) = (Client::new(rig, workload)?, server.address());
+        match (workload.kind, workload.protocol) {
+            (Kind::Handshake, _) => Self::meter(server, || Ok(load::handshakes(&client, &address, length))),
+            (_, Protocol::Plain) => Self::meter(server, || load::wrk(rig, workload, &address, length)),
+            (_, Protocol::Tls) => {
+                let mut conns: Vec<_> =
+                    (0..CONNECTIONS).map(|_| client.visit_over_tls(&address)).collect::<Result<_>>()?;
+                Self::meter(server, || load::over_tls(&client, &mut conns, length))
+            }
+            (_, Protocol::Http2) => {
+                let h2load = H2load::warm_up(workload, &address, length)?;
+                Self::meter(server, || h2load.finish())
+            }
+        }
+    }
+
+    fn meter(server: &Running, load: impl FnOnce() -> Result<Tally>) -> Result<Self> {
+        let before = server.cpu_time();
+        let tally = load()?;
+        Ok(Self { cpu: server.cpu_time().saturating_sub(before), tally })
+    }
+
+    /// For each request.
+    pub fn cpu_micros(&self) -> f64 {
+        self.cpu.as_secs_f64() * 1e6 / self.tally.requests as f64
+    }
+}
