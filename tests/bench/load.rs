@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     client::{Client, TlsConn},
@@ -87,6 +87,9 @@ pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> R
     Ok(Tally { requests, failures, length: Duration::from_micros(length), p99: Some(Duration::from_micros(p99)) })
 }
 
+/// The status of `timeout` when it has ended its command.
+const TIMED_OUT: i32 = 124;
+
 /// A running h2load.
 pub struct H2load {
     child: Child,
@@ -98,21 +101,29 @@ pub struct H2load {
 impl H2load {
     /// Returns when it begins to count.
     pub fn warm_up(workload: &Workload, address: &str, length: Duration) -> Result<Self> {
-        let mut h2load = Command::new("h2load");
-        h2load.args(["-c16", "-m8", "--warm-up-time=500ms", &format!("-D{}", length.as_secs())]);
+        let seconds = length.as_secs();
+        // h2load never ends if a handshake outlasts its run.
+        let mut h2load = Command::new("timeout");
+        h2load.args(["--foreground", &(seconds * 2 + 5).to_string(), "h2load", "-c16", "-m8"]);
+        h2load.args([format!("--warm-up-time={}ms", length.as_millis() / 2), format!("-D{seconds}")]);
         h2load.arg(format!("https://{address}/{}", workload.file)).stdout(Stdio::piped());
         let mut child = h2load.spawn().context("cannot run h2load")?;
         let (mut output, mut report) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         while !report.contains("Main benchmark duration is started") {
-            ensure!(output.read_line(&mut report)? > 0, "h2load said: {report}");
+            ensure!(output.read_line(&mut report)? > 0, "h2load did not begin: {report}");
         }
         Ok(Self { child, output, report, length })
     }
 
+    /// A run that had to be ended has counted nothing.
     pub fn finish(self) -> Result<Tally> {
         let Self { mut child, mut output, mut report, length } = self;
         output.read_to_string(&mut report)?;
-        ensure!(child.wait()?.success(), "h2load failed: {report}");
+        match child.wait()?.code() {
+            Some(0) => {}
+            Some(TIMED_OUT) => return Ok(Tally { requests: 0, failures: 0, length, p99: None }),
+            _ => bail!("h2load failed: {report}"),
+        }
         let count = |label| {
             let number = report.split_once(label).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok());
             number.with_context(|| format!("h2load said: {report}"))

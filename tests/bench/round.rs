@@ -17,15 +17,16 @@ pub struct Round {
 }
 
 impl Round {
-    /// A slow machine finishes none of so many large transfers in a second, and gets a longer round.
+    /// A slow machine may finish no request in a second, and then gets a longer round.
     pub fn run(rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
         for length in [1, 2, 4, 8].map(Duration::from_secs) {
             let round = Self::lasting(length, rig, workload, server)?;
             if round.tally.requests > 0 || round.tally.failures > 0 {
                 return Ok(round);
             }
+            eprintln!("{} finished no request of {} in {length:?}", server.contender, workload.name);
         }
-        bail!("{} answered no request of {}", server.contender, workload.name)
+        bail!("{} does not serve {}", server.contender, workload.name)
     }
 
     /// TLS connections that are kept are opened before the meter starts. Their handshakes cost as much as thousands
