@@ -15,12 +15,14 @@ use rustls::{
 use socket2::Socket;
 
 use crate::{
-    harness::{Conn, request},
+    harness::{
+        Conn, TlsConn,
+        h2::{code::*, frame},
+        request,
+    },
     rig::Rig,
     workload::{Protocol, Workload},
 };
-
-pub type TlsConn = Conn<StreamOwned<ClientConnection, Socket>>;
 
 pub struct Client {
     protocol: Protocol,
@@ -89,20 +91,6 @@ impl Client {
         ensure!(body == self.expected, "a server did not answer with {}", self.target);
         Ok(())
     }
-}
-
-// Frame types and flags of RFC 9113, section 6.
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const GOAWAY: u8 = 7;
-const ACK: u8 = 1;
-const END_STREAM: u8 = 1;
-const END_HEADERS: u8 = 4;
-
-fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, stream], payload].concat()
 }
 
 /// The least of HTTP/2 that fetches one body of up to 64 KiB.

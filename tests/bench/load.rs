@@ -12,7 +12,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    client::{Client, TlsConn},
+    client::Client,
+    harness::TlsConn,
     rig::Rig,
     workload::{Kind, MANY, SITES, Workload},
 };

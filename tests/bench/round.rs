@@ -32,11 +32,15 @@ impl Round {
     /// TLS connections that are kept are opened before the meter starts. Their handshakes cost as much as thousands
     /// of requests, and differ far more between servers.
     fn lasting(length: Duration, rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
-        let (client, address) = (Client::new(rig, workload)?, server.address());
+        let address = server.address();
         match (workload.kind, workload.protocol) {
-            (Kind::Handshake, _) => Self::meter(server, || Ok(load::handshakes(&client, &address, length))),
+            (Kind::Handshake, _) => {
+                let client = Client::new(rig, workload)?;
+                Self::meter(server, || Ok(load::handshakes(&client, &address, length)))
+            }
             (_, Protocol::Plain) => Self::meter(server, || load::wrk(rig, workload, &address, length)),
             (_, Protocol::Tls) => {
+                let client = Client::new(rig, workload)?;
                 let mut conns: Vec<_> =
                     (0..CONNECTIONS).map(|_| client.visit_over_tls(&address)).collect::<Result<_>>()?;
                 Self::meter(server, || load::over_tls(&client, &mut conns, length))
