@@ -49,7 +49,7 @@ pub async fn admit(
             Ok(())
         }
         (Status::UNAUTHORIZED, Some(sign_in), _) => {
-            let redirect = Response { status: Status::FOUND, fields: cookies, length: None };
+            let redirect = Response::of(Status::FOUND, cookies, None);
             Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)?).into())
         }
         (Status::SWITCHING_PROTOCOLS, ..) => {

@@ -33,5 +33,5 @@ mod uri;
 pub use fields::{Field, Fields};
 pub use name::Name;
 pub use request::{Client, Method, Request, UpstreamNote, Version};
-pub use response::{Refusal, Response, Status};
+pub use response::{Phrase, Refusal, Response, Status};
 pub use uri::Uri;

@@ -70,11 +70,36 @@ pub struct Response {
     pub fields: Fields,
     /// The length of the body, or of the one that a GET would get, if it is known.
     pub length: Option<u64>,
+    /// The app's reason phrase, if it differs from the standard one. Only HTTP/1 can send it.
+    pub phrase: Option<Phrase>,
+}
+
+/// A reason phrase (RFC 9112 section 4). It is behind a thin pointer, because few responses have one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Phrase(Box<Box<[u8]>>);
+
+impl Phrase {
+    /// Gives `None` for a text that is empty, is the standard phrase of `status`, or holds a control character.
+    pub fn custom(status: Status, text: &[u8]) -> Option<Self> {
+        let text = text.trim_ascii();
+        let is_custom = !text.is_empty() && text != status.reason().as_bytes();
+        (is_custom && text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()))
+            .then(|| Self(Box::new(text.into())))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl Response {
     pub fn new(status: Status, length: Option<u64>) -> Self {
-        Self { status, fields: Fields::default(), length }
+        Self::of(status, Fields::default(), length)
+    }
+
+    /// A head with these fields and the standard reason phrase.
+    pub fn of(status: Status, fields: Fields, length: Option<u64>) -> Self {
+        Self { status, fields, length, phrase: None }
     }
 
     pub fn with(mut self, name: Name, value: impl AsRef<[u8]>) -> Self {

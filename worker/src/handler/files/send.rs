@@ -36,7 +36,7 @@ impl Ask<'_> {
             entry = encoded;
         }
         let content = &entry.version.content;
-        let response = Response { status: Status::OK, fields: self.fields(&entry), length: Some(content.len()) };
+        let response = Response::of(Status::OK, self.fields(&entry), Some(content.len()));
         let sent = if asked.has_any(&CONDITIONS) && reads(self.request) {
             Box::pin(self.send_on_conditions(&entry, response, reply)).await?
         } else {

@@ -2,7 +2,7 @@
 
 use httparse::Status::{Complete, Partial};
 
-use crate::http::{Name, Response, Status, h1};
+use crate::http::{Name, Phrase, Response, Status, h1};
 
 /// The response at the start of `output` and the length of its head, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
@@ -14,20 +14,21 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
         Err(httparse::Error::TooManyHeaders) => return Err("the head has more than 256 fields"),
         Err(_) => return Err("the output does not start with a valid head"),
     };
-    let status = match fields.named("Status").next() {
+    let (status, phrase) = match fields.named("Status").next() {
         Some(line) => final_status(line).ok_or("the Status is not from 200 to 999")?,
-        None if fields.has(Name::Location) => Status::FOUND,
-        None => Status::OK,
+        None if fields.has(Name::Location) => (Status::FOUND, None),
+        None => (Status::OK, None),
     };
     let declared = h1::content_length(&fields).map_err(|refusal| refusal.reason)?;
     fields.remove_hop_by_hop();
     fields.retain(|field| !field.is("Status"));
-    Ok(Some((Response { status, fields, length: declared }, length)))
+    Ok(Some((Response { status, fields, length: declared, phrase }, length)))
 }
 
-fn final_status(line: &[u8]) -> Option<Status> {
-    let code = line.split(|&byte| byte == b' ').next()?;
-    http::StatusCode::from_bytes(code).ok().map(|code| Status(code.as_u16())).filter(|&status| status >= Status::OK)
+fn final_status(line: &[u8]) -> Option<(Status, Option<Phrase>)> {
+    let code = line.split(u8::is_ascii_whitespace).next()?;
+    let status = Status(http::StatusCode::from_bytes(code).ok()?.as_u16());
+    (status >= Status::OK).then(|| (status, Phrase::custom(status, &line[code.len()..])))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use httparse::Status::{Complete, Partial};
 
 use super::{Framing, keeps_alive};
-use crate::http::{Field, Fields, Method, Name, Refusal, Request, Response, Status, Uri, Version};
+use crate::http::{Field, Fields, Method, Name, Phrase, Refusal, Request, Response, Status, Uri, Version};
 
 /// The most field lines in a head or in trailers.
 pub const MAX_FIELDS: usize = 256;
@@ -109,8 +109,17 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     if let (Status::SWITCHING_PROTOCOLS, Some(protocol)) = (status, upgrade) {
         fields.push(Name::Upgrade, protocol);
     }
-    let response = Response { status, fields, length: if let Framing::Length(n) = declared { Some(n) } else { None } };
+    let phrase = if status == Status::OK && head.reason == Some("OK") { None } else { phrase(status, input) };
+    let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
+    let response = Response { status, fields, length: declared, phrase };
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
+}
+
+/// Takes the phrase from the status line itself, because httparse drops one that is not ASCII.
+fn phrase(status: Status, head: &[u8]) -> Option<Phrase> {
+    let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
+    let from_code = line.get("HTTP/1.1".len()..)?.trim_ascii_start();
+    Phrase::custom(status, from_code.get("200".len()..)?)
 }
 
 /// The one length that all Content-Length fields agree on (RFC 9110 section 8.6).

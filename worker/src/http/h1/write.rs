@@ -27,9 +27,13 @@ pub fn write_response(
     framing: Option<Framing>,
 ) {
     out.extend_from_slice(STATUS_LINE_START);
-    match response.status {
-        Status::OK => out.extend_from_slice(b"200 OK\r\n"),
-        status => write!(out, "{status}\r\n").expect("memory takes every write"),
+    match (response.status, &response.phrase) {
+        (Status::OK, None) => out.extend_from_slice(b"200 OK\r\n"),
+        (status, None) => write!(out, "{status}\r\n").expect("memory takes every write"),
+        (status, Some(phrase)) => {
+            out.extend_from_slice(itoa::Buffer::new().format(status.0).as_bytes());
+            write_line(out, b" ", phrase.as_bytes());
+        }
     }
     if !response.fields.has(Name::Date) && !response.status.is_interim() {
         write_line(out, b"Date: ", date);

@@ -105,7 +105,7 @@ pub fn read_response(head: &http::response::Parts, ended: bool, to_head: bool) -
         // A length of zero would end the response at its head, before any trailers.
         false => declared.filter(|&length| length > 0),
     };
-    Response { status, fields, length }
+    Response::of(status, fields, length)
 }
 
 /// As in HTTP/1, trailers can neither frame nor route.
@@ -142,7 +142,7 @@ pub fn write_request(
 }
 
 pub fn write_response(response: &Response, date: &Date) -> Result<http::Response<()>, http::Error> {
-    let Response { status, fields, length } = response;
+    let Response { status, fields, length, .. } = response;
     let date = (!fields.has(Name::Date) && !status.is_interim()).then_some(*date);
     // gRPC reads such a head as trailers, and would hand a length to its caller as metadata.
     let is_trailers_only = *length == Some(0) && fields.named("grpc-status").next().is_some();
