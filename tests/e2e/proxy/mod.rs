@@ -8,6 +8,7 @@ mod headers;
 mod health;
 mod relay;
 mod retries;
+mod slow_peers;
 mod streams;
 mod upgrades;
 

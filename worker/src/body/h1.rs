@@ -13,8 +13,8 @@ use crate::{
         Fields,
         h1::{Decoded, Decoder, Framing, write_chunk_size},
     },
-    net::{Pipe, Stream},
-    runtime::{self, Buffer},
+    net::{Pipe, SendTimer, Stream, timed_write},
+    runtime::Buffer,
 };
 
 /// Less than this is cheaper to copy than to splice.
@@ -118,6 +118,7 @@ impl<'a> H1Sink<'a> {
     /// Sends the output, then `bytes` from where they lie, then `suffix`.
     async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> io::Result<()> {
         while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
+            let mut timer = SendTimer::default();
             let write = poll_fn(|_| {
                 let parts = [IoSlice::new(&self.output), IoSlice::new(bytes), IoSlice::new(suffix)];
                 let poll = match self.stream.holds_output() {
@@ -129,9 +130,9 @@ impl<'a> H1Sink<'a> {
                 if poll.is_pending() {
                     self.output.shrink();
                 }
-                poll
+                timer.watch(self.stream.io(), self.timeout, poll)
             });
-            let sent = runtime::within(self.timeout, write).await?;
+            let sent = write.await?;
             let beyond_output = sent.saturating_sub(self.output.len());
             self.output.consume(sent);
             suffix = &suffix[beyond_output.saturating_sub(bytes.len())..];
@@ -231,7 +232,7 @@ impl Sink for H1Sink<'_> {
         self.output.shrink();
         if self.framing == Some(Framing::Close) {
             self.stream.shutdown()?;
-            runtime::within(self.timeout, poll_fn(|_| self.stream.poll_flush())).await?;
+            timed_write(self.stream.io(), self.timeout, || self.stream.poll_flush()).await?;
         }
         self.finished = true;
         Ok(())

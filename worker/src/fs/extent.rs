@@ -24,6 +24,7 @@ use super::{
     on_disk,
 };
 use crate::{
+    net,
     runtime::{self, Buffer, Interest, Io},
     sys::file::{Cold, read_at},
 };
@@ -78,7 +79,7 @@ impl Extent {
         let mut warm = self.file.warm().clone();
         while self.length > 0 && self.file.known_local() != Some(false) && !self.file.is_restless() {
             // The wait comes first, since it may outlast the warmth.
-            runtime::within(timeout, socket.until(Interest::Write)).await?;
+            net::writable(socket, timeout).await?;
             self.take_turn().await?;
             let count = warm.ahead_of(self.offset).min(self.length).min(MAX_SENT);
             if count == 0 {

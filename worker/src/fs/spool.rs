@@ -16,8 +16,8 @@ use std::{
 
 use super::{Extent, File, on_disk};
 use crate::{
-    net::making_room,
-    runtime::{self, Interest, Io},
+    net::{making_room, writable},
+    runtime::{Interest, Io},
     sys::whole_file::WholeFile,
 };
 
@@ -166,7 +166,7 @@ impl Spool {
         let copy = making_room(|| ready(file.as_std().try_clone())).await?;
         let mut transfer = WholeFile::new(copy, making_room(|| ready(socket.as_fd().try_clone_to_owned())).await?);
         loop {
-            runtime::within(timeout, socket.until(Interest::Write)).await?;
+            writable(socket, timeout).await?;
             // Noted beforehand, since the event that says there is room again may come before the pool is back.
             socket.exhausted(Interest::Write);
             let (progress, returned) = on_disk(move || Ok((transfer.advance(), transfer))).await?;

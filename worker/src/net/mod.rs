@@ -3,6 +3,7 @@
 mod listener;
 mod pipe;
 pub mod proxy_protocol;
+mod send_timer;
 mod shortage;
 mod stream;
 pub mod tls;
@@ -10,6 +11,7 @@ mod transport;
 
 pub use listener::Listener;
 pub use pipe::Pipe;
+pub use send_timer::{SendTimer, timed_write, writable};
 pub use shortage::{is_overload, is_shortage, making_room, on_shortage};
 pub use stream::{Endpoint, Stream};
 pub use transport::Transport;

@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    future::poll_fn,
     io,
     os::fd::OwnedFd,
     task::Poll,
@@ -14,6 +13,7 @@ use nix::{
     unistd::pipe2,
 };
 
+use super::timed_write;
 use crate::runtime::{self, Interest, Io};
 
 const SIZE: usize = 512 << 10;
@@ -75,7 +75,7 @@ impl Pipe {
     pub async fn drain(mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
         while let (Some(ends), length @ 1..) = (&self.ends, self.length) {
             let send = |socket: std::os::fd::BorrowedFd<'_>| Ok(splice(&ends.out, None, socket, None, length, FLAGS)?);
-            self.length -= runtime::within(timeout, poll_fn(|_| socket.poll_transfer(Interest::Write, send))).await?;
+            self.length -= timed_write(socket, timeout, || socket.poll_transfer(Interest::Write, send)).await?;
         }
         Ok(())
     }
