@@ -2,12 +2,15 @@
 
 use std::{fmt, path::PathBuf};
 
-use conf::Report;
+use conf::{Config, Diagnostic, Report, Symlinks};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use worker::Plan;
 
-use crate::{child::Account, logs, places};
+use crate::{
+    child::{Account, rights},
+    logs, places,
+};
 
 /// What the server was started on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,24 +34,43 @@ impl Source {
     pub fn load(&self) -> Result<Loaded, Report> {
         let (config, mut report) = match self {
             Self::File(path) => conf::load(path),
-            Self::Serve { dir, listen } => conf::serve(dir, listen),
+            Self::Serve { dir, listen } => {
+                conf::serve(dir, listen, if geteuid().is_root() { Symlinks::Inside } else { Symlinks::Follow })
+            }
             Self::Proxy { upstreams, listen } => conf::proxy(upstreams, listen),
         }?;
-        let account = config.server.user.as_deref().map(Account::find).transpose();
-        let origin = config.server.user_origin;
-        match account.as_ref().map(|account| account.as_ref().map_or(geteuid(), |account| account.uid)) {
-            Err(error) => report.push(config.error(origin, format!("{error:#}"))),
-            Ok(uid) if uid.is_root() && matches!(self, Self::File(_)) => {
-                report.push(config.warning(origin, "the workers run as root; set server.user to an unprivileged user"));
-            }
-            Ok(_) => {}
-        }
+        let account = self.account(&config, &mut report);
         report.extend(logs::check(&config).chain(places::check(&config)));
-        let as_worker = || account.iter().flatten().next().map(Account::borrow_rights).transpose();
-        match (Plan::new(config, &mut report, as_worker), account) {
-            (Some(plan), Ok(account)) => Ok(Loaded { plan, account, warnings: report.to_string() }),
-            _ => Err(report),
+        let as_worker = || account.as_ref().map(Account::borrow_rights).transpose();
+        match Plan::new(config, &mut report, as_worker) {
+            Some(plan) => Ok(Loaded { plan, account, warnings: report.to_string() }),
+            None => Err(report),
         }
+    }
+
+    /// Chooses the workers' user, and reports what that user cannot use. `None` keeps the master's user.
+    fn account(&self, config: &Config, report: &mut Report) -> Option<Account> {
+        let origin = config.server.user_origin;
+        let account = match &config.server.user {
+            Some(name) => Some(
+                Account::find(name).map_err(|error| report.push(config.error(origin, format!("{error:#}")))).ok()?,
+            ),
+            // `serve` shows what its caller can read. As root it follows no link out of its directory.
+            None if !geteuid().is_root() || matches!(self, Self::Serve { .. }) => None,
+            None => Account::default_for_root().or_else(|| {
+                report.push(config.warning(origin, "the workers run as root: this user namespace has no other user"));
+                None
+            }),
+        };
+        let denials = rights::check(config, account.as_ref());
+        // `proxy` has no config to name another user in, and serves no file.
+        if matches!(self, Self::Proxy { .. }) && denials.iter().any(Diagnostic::is_error) {
+            let message = "the workers run as root: the default user cannot use a socket or the temporary directory";
+            report.push(config.warning(origin, message).hint("start as a user who can"));
+            return None;
+        }
+        report.extend(denials);
+        account
     }
 }
 

@@ -7,21 +7,22 @@ use std::{
 };
 
 use crate::{
-    Action, Address, Config, ListenAddress, Origin, Otherwise, Report,
+    Action, Address, Config, ListenAddress, Origin, Otherwise, Report, Symlinks,
     document::{Data, Entry, Files, Value},
     load,
     read::Context,
 };
 
 /// A config that serves the files in `dir`, with listings, and sees every change at once.
-pub fn serve(dir: &Path, listen: &str) -> Result<(Config, Report), Report> {
+pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Report), Report> {
     let context = Context::new(Path::new(""))?;
     let root = context.base.join(dir).components().collect::<PathBuf>().into();
     if let Err(error) = fs::read_dir(&root) {
         context.error(Origin::default(), format!("cannot serve {}: {error}", dir.display()), "");
     }
     // The directory goes in afterwards, since its name need not be text.
-    let route = table([("root", text("/")), ("listing", text("true"))]);
+    let symlinks = text(if symlinks == Symlinks::Inside { "inside" } else { "follow" });
+    let route = table([("root", text("/")), ("listing", text("true")), ("symlinks", symlinks)]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
     config.sites[0].routes[0].action = Action::Files { root, otherwise: Otherwise::NotFound };

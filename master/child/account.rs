@@ -1,14 +1,17 @@
 //! The user that workers run as.
 
-use std::{ffi::CString, io};
+use std::{ffi::CString, fs, io};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{self, Gid, Uid, User};
 
+/// The kernel's overflow id, which is `nobody` wherever that user exists.
+const NOBODY: &str = "65534";
+
 /// Looked up at load, so that a fork asks no name service.
 #[derive(Debug)]
 pub struct Account {
-    name: String,
+    pub name: String,
     pub uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
@@ -26,6 +29,14 @@ impl Account {
             (Err(error), None) => bail!("server.user: cannot look up {name:?}: {error}"),
         };
         Ok(Self { name: name.into(), uid, gid, groups })
+    }
+
+    /// Whom a root master's workers become without `server.user`: `turnpike`, else `nobody`.
+    ///
+    /// `None` in a user namespace that maps neither, as one with a single user does.
+    pub fn default_for_root() -> Option<Self> {
+        let found = ["turnpike", "nobody", NOBODY].into_iter().filter_map(|name| Self::find(name).ok());
+        found.filter(|account| !account.uid.is_root()).find(|account| is_mapped(account.uid))
     }
 
     /// Has root act with this user's rights for as long as the guard lives. Any other user keeps its own.
@@ -50,6 +61,15 @@ impl Account {
             .and_then(|()| unistd::setresuid(self.uid, self.uid, self.uid))
             .with_context(|| format!("cannot become {:?}; start as root, or remove server.user", self.name))
     }
+}
+
+/// Whether this process's user namespace has `uid`. Each line of `uid_map` is: first id, id outside, count.
+fn is_mapped(uid: Uid) -> bool {
+    let Ok(map) = fs::read_to_string("/proc/self/uid_map") else { return true };
+    map.lines().any(|line| {
+        let numbers: Vec<u64> = line.split_whitespace().filter_map(|number| number.parse().ok()).collect();
+        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&uid.as_raw().into()))
+    })
 }
 
 /// Takes them back when it is dropped.

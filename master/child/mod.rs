@@ -1,6 +1,7 @@
 //! Forking a worker: what the new process sheds before it runs the worker's loop.
 
 mod account;
+pub mod rights;
 mod sandbox;
 
 use std::{

@@ -1,8 +1,10 @@
 //! An upstream app. Either the test accepts its connections and plays it line by line, or threads answer for it.
 
 use std::{
+    fs::{self, Permissions},
     io::ErrorKind,
     net::Shutdown,
+    os::unix::fs::PermissionsExt,
     sync::{Arc, Mutex},
     thread::{self, JoinHandle},
 };
@@ -38,6 +40,10 @@ impl App {
         let (listener, bound) = socket_for(address);
         listener.set_reuse_address(true).unwrap();
         listener.bind(&bound).unwrap();
+        if let Some(path) = address.strip_prefix("unix:") {
+            // Under root, the workers are another user.
+            fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
+        }
         listener.listen(1024).unwrap();
         listener.set_nonblocking(true).unwrap();
         Self { address: address.to_owned(), listener: Arc::new(listener), acceptor: None, seen: Arc::default() }

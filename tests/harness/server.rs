@@ -102,6 +102,14 @@ impl Setup {
         path
     }
 
+    /// Makes a directory that the workers may write in, whichever user they are.
+    pub fn open_dir(&self, name: &str) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(&path).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o777)).unwrap();
+        path
+    }
+
     /// A file in the directory as text; empty if it is missing.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()

@@ -5,7 +5,7 @@ use std::{fs, process::Command, thread};
 use crate::harness::{Conn, Group, Server, Setup, basic, chunk, noise, wait_until};
 
 const POOL: &str = "[global]\nerror_log = $DIR/fpm.log\n[www]\nlisten = $DIR/fpm.sock\nuser = root
-    pm = static\npm.max_children = 1\nping.path = /ping
+    listen.mode = 0666\npm = static\npm.max_children = 1\nping.path = /ping
     php_value[log_errors] = on\nphp_value[display_errors] = off\nphp_value[upload_max_filesize] = 8M";
 
 /// A pool of one child that runs `code` as `/index.php`, with four workers before it.

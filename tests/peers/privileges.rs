@@ -1,6 +1,9 @@
 //! A master that starts as root, or as a user who may not become another.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, chown, symlink},
+};
 
 use nix::unistd::User;
 
@@ -12,6 +15,14 @@ fn config(settings: &str) -> String {
 
 fn nobody() -> User {
     User::from_name("nobody").unwrap().unwrap()
+}
+
+fn chmod(setup: &Setup, name: &str, mode: u32) {
+    fs::set_permissions(setup.path(name), fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn is_root(server: &Server) -> bool {
+    server.workers().iter().any(|worker| worker.status("Uid").unwrap().starts_with("0\t"))
 }
 
 #[test]
@@ -29,8 +40,77 @@ fn workers_give_up_root_for_good() {
 }
 
 #[test]
-fn workers_that_stay_root_are_warned_of() {
-    Server::start(&config("")).wait_error("set server.user");
+fn workers_stay_root_only_if_the_config_says_so() {
+    for (settings, status) in [("", 403), ("user = 'root'", 200)] {
+        let setup = Setup::new().file("secret", "secret").file("www/index.html", "");
+        chmod(&setup, "secret", 0o600);
+        symlink("../secret", setup.path("www/link")).unwrap();
+        let server = setup.start(&format!("[server]\n{settings}\n[[site.route]]\nroot = 'www'"));
+        assert_eq!(server.get("/link").status, status);
+        assert_eq!(is_root(&server), status == 200);
+    }
+}
+
+#[test]
+fn a_user_namespace_with_one_user_keeps_it_and_says_so() {
+    let server = Setup::new().program(&["unshare", "--map-root-user", BINARY]).start(&config(""));
+    server.wait_error("the workers run as root");
+    assert_eq!(server.get("/").status, 200);
+}
+
+#[test]
+fn serve_shows_a_private_directory_and_follows_no_link_out_of_it() {
+    let setup = Setup::new().file("outside", "outside").file("private/a", "a");
+    chmod(&setup, "private", 0o700);
+    chmod(&setup, "private/a", 0o600);
+    symlink("../outside", setup.path("private/out")).unwrap();
+    symlink("a", setup.path("private/in")).unwrap();
+    let server = setup.start_exactly(&["serve", "private", "--listen", "$ADDR"]);
+    let status = |path| server.ask(&format!("GET {path}"), &["Host: localhost"], "").status;
+    assert_eq!(["/a", "/in", "/out"].map(status), [200, 200, 404]);
+}
+
+#[test]
+fn proxy_drops_root_unless_its_socket_needs_it() {
+    for (mode, stays_root) in [(0o666, false), (0o600, true)] {
+        let setup = Setup::new();
+        let app = App::listen_on(&setup.fill("unix:$DIR/app.sock")).saying("app");
+        chmod(&setup, "app.sock", mode);
+        let server = setup.start_exactly(&["proxy", app.address(), "--listen", "$ADDR"]);
+        assert_eq!(server.ask("GET /", &["Host: localhost"], "").text(), "app");
+        assert_eq!(is_root(&server), stays_root);
+    }
+}
+
+#[test]
+fn what_the_workers_cannot_use_is_refused_with_advice_and_the_old_workers_go_on() {
+    let server = Server::start(&config(""));
+    server.wait_error("started");
+    let worker = server.worker();
+    ["home/www/a", "shut/index.html", "unlisted/a", "spool/a"].iter().for_each(|name| drop(server.write(name, "")));
+    let _app = App::listen_on(&server.fill("unix:$DIR/fpm.sock"));
+    let www_data = User::from_name("www-data").unwrap().unwrap();
+    chown(server.path("fpm.sock"), Some(www_data.uid.as_raw()), Some(www_data.gid.as_raw())).unwrap();
+    for (name, mode) in [("home", 0o700), ("shut/index.html", 0o600), ("unlisted", 0o711), ("fpm.sock", 0o660)] {
+        chmod(&server, name, mode);
+    }
+    let php = "[[site.route]]\nroot = 'spool'\nphp = 'unix:fpm.sock'";
+    for (config, cause, advice) in [
+        ("[[site.route]]\nroot = 'home/www'", "read the root $DIR/home/www", "$DIR/home has mode 0700"),
+        ("[[site.route]]\nroot = 'shut'", "read the index file", "index.html has mode 0600"),
+        ("[[site.route]]\nroot = 'unlisted'\nlisting = true", "list the root", "unlisted has mode 0711"),
+        (php, "connect to unix:$DIR/fpm.sock", "the group www-data"),
+        ("[server]\ntemp_dir = 'spool'\n[[site.route]]\nproxy = 1", "server.temp_dir", "spool has mode 0755"),
+    ] {
+        server.configure(&config.replace("[[site.route]]", "[[site]]\nlisten = '$ADDR'\n[[site.route]]"));
+        for command in ["check", "run", "reload", "upgrade"] {
+            let Outcome { code, stderr, .. } = server.cli(&[command]);
+            let says = |text| stderr.contains(&server.fill(text));
+            assert!(code == Some(1) && says(cause) && says(advice) && says("server.user"), "{command}: {stderr}");
+        }
+    }
+    assert_eq!((server.worker(), server.get("/").status), (worker, 200));
+    server.reload(&format!("[server]\nuser = 'www-data'\n{php}"));
 }
 
 #[test]
@@ -49,7 +129,7 @@ fn an_error_page_cannot_publish_what_only_root_may_read() {
     server.write("secret", "secret");
     server.write("public.html", "not here");
     fs::set_permissions(server.path("secret"), fs::Permissions::from_mode(0o640)).unwrap();
-    std::os::unix::fs::symlink("secret", server.path("link.html")).unwrap();
+    symlink("secret", server.path("link.html")).unwrap();
     let reload_with = |page: &str| {
         server.configure(&format!(
             "[server]\nuser = 'nobody'\n[[site.route]]\nrespond = 404\nerror_pages = {{ 404 = '{page}' }}"
@@ -67,7 +147,7 @@ fn an_error_page_cannot_publish_what_only_root_may_read() {
 #[test]
 fn new_workers_that_fail_before_they_are_ready_leave_the_old_ones_serving() {
     let (user, setup) = (nobody(), Setup::new());
-    std::os::unix::fs::chown(setup.dir(), Some(user.uid.as_raw()), None).unwrap();
+    chown(setup.dir(), Some(user.uid.as_raw()), None).unwrap();
     // The build directory may be closed to other users.
     assert!(std::process::Command::new("cp").arg(BINARY).arg(setup.dir()).status().unwrap().success());
     let (uid, gid) = (format!("--reuid={}", user.uid), format!("--regid={}", user.gid));

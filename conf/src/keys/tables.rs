@@ -22,7 +22,7 @@ pub static INCLUDED: Table = Table { name: "an included file", keys: MAIN.keys.s
 pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys: &[
     preset("workers", Either(&[Integer, Choice(&["auto"])]), "auto",
         "Worker processes, up to 1024. `auto` is one for each core that the process may use"),
-    key("user", Either(&[Text, Integer]), "Whom workers run as. Without it, the user who starts the server"),
+    key("user", Either(&[Text, Integer]), "Whom workers run as. Under root the default is `turnpike`, else `nobody`"),
     key("pid_file", Text, "Where the master writes its process id"),
     key("control_socket", Text,
         "The socket for `reload`, `stop` and `status`. Without it, one for each config file in the runtime directory"),

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, time::Duration};
 
-use turnpike_conf::{Action, Config, Report, proxy, serve};
+use turnpike_conf::{Action, Config, Report, Symlinks, proxy, serve};
 
 use crate::Dir;
 
@@ -12,7 +12,7 @@ fn serve_lists_a_directory_of_any_name_and_sees_changes_at_once() {
     for name in [&b"${HOME}"[..], b"a \"b\" 'c' {host}", b"\xff\n", b"~", b"false"] {
         let path = dir.path("public").join(OsStr::from_bytes(name));
         fs::create_dir(&path).unwrap();
-        let (config, warnings) = serve(&path, "127.0.0.1:8080").unwrap();
+        let (config, warnings) = serve(&path, "127.0.0.1:8080", Symlinks::Follow).unwrap();
         let route = &config.sites[0].routes[0];
         assert!(matches!(&route.action, Action::Files { root, .. } if **root == path));
         assert!(route.settings.listing && warnings.is_empty());
@@ -25,7 +25,7 @@ fn serve_lists_a_directory_of_any_name_and_sees_changes_at_once() {
 fn serve_refuses_what_is_no_directory() {
     let dir = Dir::new();
     for (path, cause) in [(dir.path("gone"), "No such file"), (dir.write("file", ""), "Not a directory")] {
-        let report = serve(&path, "8080").unwrap_err().to_string();
+        let report = serve(&path, "8080", Symlinks::Follow).unwrap_err().to_string();
         assert!(report.starts_with(&format!("error: cannot serve {}: {cause}", path.display())), "{report}");
     }
 }

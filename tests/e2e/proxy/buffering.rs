@@ -8,7 +8,7 @@ use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, req
 /// A proxy that spools into `$DIR/spool`.
 fn spooling(app: &App, server_keys: &str, route_keys: &str) -> Server {
     let setup = Setup::new().var("APP", app.address());
-    fs::create_dir(setup.path("spool")).unwrap();
+    setup.open_dir("spool");
     setup.start(&format!("[server]\ntemp_dir = 'spool'\n{server_keys}\n[[site.route]]\nproxy = '$APP'\n{route_keys}"))
 }
 
@@ -78,8 +78,9 @@ fn check_warns_of_a_missing_temp_dir_where_a_body_may_need_it() {
 fn a_spooled_body_that_cannot_leave_for_want_of_descriptors_gets_503_at_once() {
     let app = App::listen();
     let setup = Setup::new().ulimit("-n 64");
+    setup.open_dir("spool");
     let server = setup.var("APP", app.address()).start(
-        "[server]\nmax_connections = 1000\nheader_timeout = '1h'\ntemp_dir = '.'\n\
+        "[server]\nmax_connections = 1000\nheader_timeout = '1h'\ntemp_dir = 'spool'\n\
          [upstream.app]\nservers = '$APP'\nkeepalive = { idle = '1h' }\n\
          [[site.route]]\nproxy = 'app'\ntimeouts = { upstream = '1h' }",
     );
