@@ -78,6 +78,11 @@ impl Config {
             }
             all.extend(merged.iter().map(|set| in_force(setting, set.inner.as_deref(), &set.value, Some(set.origin))));
             all.extend(defaults(setting, &merged));
+            // This default follows from the action.
+            if setting.name == "buffer_response" && merged.is_empty() {
+                let buffers = route.is_some_and(|route| self.sites[site].routes[route].buffers_response());
+                all.push(in_force(setting, None, &buffers.to_string(), None));
+            }
             // This default follows from the rate.
             if let Some(limit) = settings.rate_limit.as_ref().filter(|_| setting.name == "rate_limit")
                 && merged.iter().all(|set| set.inner.as_deref() != Some("burst"))

@@ -120,7 +120,10 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
     preset("max_body", OrFalse(&Size), "100MiB", "A longer request body gets 413; `false` is no limit"),
     key("timeouts", Shape::Table(&TIMEOUTS), "Limits on inactivity, not on totals"),
     preset("buffer_request", Flag, "true", "Takes the whole body before the upstream is asked. Off for HTTP/2 upstreams"),
-    preset("buffer_response", Flag, "false", "Spools what a slow client has not taken yet, to free the upstream"),
+    key("buffer_response", Flag,
+        "Spools what a slow client has not taken yet, to free the upstream. Without it, on for `php` and off for `proxy`"),
+    key("php_root", OrFalse(&Either(&[Text, Shape::Table(&PHP_ROOT)])),
+        "The directory as php-fpm sees it, in a container or chroot. Without it, `root` with its links resolved"),
     preset("compress", Flag, "false", "Compresses text types on the fly, with zstd, brotli or gzip"),
     preset("precompressed", Flag, "true", "Serves `.br`, `.zst` and `.gz` files that lie beside the original"),
     preset("index", OrFalse(&TEXTS), "index.html", "The file names that answer for a directory, in order"),
@@ -149,6 +152,11 @@ pub static TIMEOUTS: Table = Table { name: "`timeouts`", takes_settings: false, 
     preset("connect", Duration, "5s", "Connecting to an upstream"),
     preset("upstream", Duration, "60s", "Reading from or writing to an upstream"),
     preset("tunnel", Duration, "1h", "An upgraded connection, such as a WebSocket"),
+]};
+
+pub static PHP_ROOT: Table = Table { name: "`php_root`", takes_settings: false, keys: &[
+    key("from", Text, "A chroot or mounted directory that holds `root`, for a `root` that deploys swap"),
+    key("to", Text, "That directory as php-fpm sees it"),
 ]};
 
 pub static ACCEL_REDIRECT: Table = Table { name: "`accel_redirect`", takes_settings: false, keys: &[

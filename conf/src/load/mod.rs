@@ -5,6 +5,7 @@ mod action;
 mod listeners;
 mod log;
 mod matcher;
+mod php_root;
 mod reach;
 mod server;
 mod settings;

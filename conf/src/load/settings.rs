@@ -4,7 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Loader, access, log, tables};
+use super::{Loader, access, log, php_root, tables};
 use crate::{
     AccelRedirect, Settings, Symlinks, Timeouts,
     explain::{Scope, Written},
@@ -79,7 +79,8 @@ impl Loader {
             "max_body" => to.max_body = on.and_then(max_body),
             "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
             "buffer_request" => to.buffer_request = node.flag()?,
-            "buffer_response" => to.buffer_response = node.flag()?,
+            "buffer_response" => to.buffer_response = Some(node.flag()?),
+            "php_root" => to.php_root = on.and_then(|on| php_root::read(on, to.php_root.as_ref())),
             "compress" => to.compress = node.flag()?,
             "precompressed" => to.precompressed = node.flag()?,
             "index" => to.index = on.and_then(index).unwrap_or_default(),
@@ -135,7 +136,8 @@ fn built_in(node: Node, access_log: Option<usize>) -> Settings {
             tunnel: timeout("tunnel"),
         },
         buffer_request: flag("buffer_request"),
-        buffer_response: flag("buffer_response"),
+        buffer_response: None,
+        php_root: None,
         compress: flag("compress"),
         precompressed: flag("precompressed"),
         index: settings.read("index", index),

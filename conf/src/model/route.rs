@@ -22,6 +22,13 @@ pub struct Route {
     pub origin: Origin,
 }
 
+impl Route {
+    /// `buffer_response`. It is on by default for `php`, where each slow client would hold a whole process.
+    pub fn buffers_response(&self) -> bool {
+        self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_)))
+    }
+}
+
 /// One condition on a request. Of a list, any will do.
 #[derive(Debug)]
 pub enum Matcher {

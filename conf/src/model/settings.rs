@@ -20,8 +20,10 @@ pub struct Settings {
     pub timeouts: Timeouts,
     /// Whether to take the whole body before the upstream is asked.
     pub buffer_request: bool,
-    /// Whether to spool what a slow client has not taken yet.
-    pub buffer_response: bool,
+    /// Whether to spool what a slow client has not taken yet. See `Route::buffers_response` for the default.
+    pub buffer_response: Option<bool>,
+    /// Where php-fpm has the files of `root`, if not under their real path.
+    pub php_root: Option<PhpRoot>,
     /// Whether to compress text on the fly.
     pub compress: bool,
     /// Whether to serve `.br`, `.zst` and `.gz` files that lie beside the original.
@@ -100,6 +102,20 @@ pub struct ErrorPage {
     pub statuses: std::ops::RangeInclusive<u16>,
     /// The file.
     pub file: FileRef,
+}
+
+/// `php_root`. Its paths are absolute.
+#[derive(Debug, Clone)]
+pub enum PhpRoot {
+    /// The path of `root` as php-fpm sees it.
+    Fixed(Arc<Path>),
+    /// A mount or chroot that holds `root`. Links are resolved first, and `from` is then replaced with `to`.
+    Mapped {
+        /// A directory as Turnpike sees it.
+        from: Arc<Path>,
+        /// The same directory as php-fpm sees it.
+        to: Arc<Path>,
+    },
 }
 
 /// Lets an app have a file sent in its place.

@@ -1,16 +1,7 @@
 //! Bodies to and from a script, and responders that misbehave.
 
-use super::site;
-use crate::harness::{App, Cgi, Conn, Server, chunk, noise};
-
-/// A client whose request has reached the script.
-fn reach(server: &Server, app: &App, line: &str) -> (Conn, Conn) {
-    let mut client = server.connect();
-    client.send_request(line, &[], "");
-    let mut script = app.accept();
-    Cgi::read(&mut script);
-    (client, script)
-}
+use super::{reach, site};
+use crate::harness::{App, Cgi, chunk, noise};
 
 #[test]
 fn an_upload_arrives_whole_and_with_its_length_however_it_is_sent() {
@@ -27,6 +18,14 @@ fn an_upload_arrives_whole_and_with_its_length_however_it_is_sent() {
             }
         }
     }
+}
+
+#[test]
+fn an_empty_upload_has_a_length_too() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "");
+    assert_eq!(server.ask("PUT /a.php", &["Content-Length: 0"], "").param("CONTENT_LENGTH"), Some("0"));
+    assert_eq!(server.get("/a.php").param("CONTENT_LENGTH"), None);
 }
 
 #[test]

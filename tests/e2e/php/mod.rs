@@ -1,9 +1,12 @@
 //! `php`, in front of a responder that the test plays.
 
+mod background;
+mod buffering;
+mod document_root;
 mod exchange;
 mod scripts;
 
-use crate::harness::{App, Server, Setup};
+use crate::harness::{App, Cgi, Conn, Server, Setup};
 
 const SOURCE: &str = "<?php secret();";
 
@@ -13,4 +16,13 @@ fn site(app: &App, more: &str) -> Server {
     let setup = scripts.iter().fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), SOURCE));
     let setup = setup.file("www/photo.jpg", "photo").file("www/docs/index.html", "docs").var("APP", app.address());
     setup.start(&format!("[[site.route]]\nroot = 'www'\nphp = '$APP'\n{more}"))
+}
+
+/// A client whose request has reached the script.
+fn reach(server: &Server, app: &App, line: &str) -> (Conn, Conn) {
+    let mut client = server.connect();
+    client.send_request(line, &[], "");
+    let mut script = app.accept();
+    Cgi::read(&mut script);
+    (client, script)
 }

@@ -41,8 +41,9 @@ pub async fn tell(
         Action::Php(php) => match php::script_or_file(services, route, php, request, reply).await {
             Ok(Some(script)) => {
                 let fields = request_fields(forwarding(&php.upstream));
+                let root = php::document_root(services, route, php).await?;
                 text.upstream(forwarding(&php.upstream));
-                for (name, value) in php::params(route, php, &script, request, &fields, request.length)?.iter() {
+                for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
                     text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
                 }
             }

@@ -6,6 +6,7 @@ mod directory;
 mod error_pages;
 mod extent;
 mod file;
+mod real_path;
 mod root;
 mod spool;
 mod stamp;
@@ -18,6 +19,7 @@ pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKe
 pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
 pub use file::File;
+pub use real_path::RealPaths;
 pub use root::Root;
 pub use spool::{Spool, SpoolClaim, SpoolSpace, Stash};
 pub use stamp::{Kind, Stamp};

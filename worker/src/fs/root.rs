@@ -21,7 +21,7 @@ use nix::{
 use super::{Stamp, on_disk};
 
 /// Fails with EAGAIN rather than ask a disk or a server.
-const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
+pub(super) const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
 
 /// A directory, with the settings that it is served under. Roots are equal if both are the same values in memory.
 ///

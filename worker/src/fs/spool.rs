@@ -30,12 +30,28 @@ const ALWAYS_STASHED: usize = 8 << 10;
 pub struct SpoolSpace {
     directory: &'static Path,
     free: Cell<u64>,
+    /// The part of `max_spool` that responses leave free.
+    reserved_for_uploads: u64,
     stashed: Cell<usize>,
 }
 
 impl SpoolSpace {
     pub fn new(server: &'static conf::Server) -> Self {
-        Self { directory: &server.temp_dir, free: Cell::new(server.max_spool), stashed: Cell::new(0) }
+        Self {
+            directory: &server.temp_dir,
+            free: Cell::new(server.max_spool),
+            reserved_for_uploads: server.max_spool / 4,
+            stashed: Cell::new(0),
+        }
+    }
+
+    /// Fails unless a response may spool this much more. Without space a response only slows down, while an upload
+    /// fails, so slow downloads must not take it all.
+    pub fn admit_response(&self, length: u64) -> io::Result<()> {
+        match self.free.get().saturating_sub(length) > self.reserved_for_uploads {
+            true => Ok(()),
+            false => Err(io::Error::other("the last quarter of server.max_spool is kept for uploads")),
+        }
     }
 
     fn is_short_of_memory(&self) -> bool {

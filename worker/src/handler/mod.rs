@@ -15,7 +15,7 @@ use proxy::Forwarding;
 use crate::{
     Plan,
     body::{Reply, Source},
-    fs::{Cache, SpoolSpace},
+    fs::{Cache, RealPaths, SpoolSpace},
     http::{Request, Status},
     upstream::Upstreams,
 };
@@ -27,6 +27,7 @@ pub struct Services {
     pub inquiry: status::Inquiry,
     pub files: Cache,
     listings: files::Listings,
+    real_paths: RealPaths,
     spool_space: SpoolSpace,
 }
 
@@ -45,6 +46,7 @@ impl Services {
             inquiry: status::Inquiry::default(),
             files: Cache::new(plan.config.server.file_cache),
             listings: files::Listings::default(),
+            real_paths: RealPaths::default(),
             spool_space: SpoolSpace::new(&plan.config.server),
         }))
     }

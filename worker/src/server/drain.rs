@@ -58,6 +58,9 @@ impl Drain {
         runtime::spawn(self.hand_over());
         let ended = || self.connections.is_drained() || runtime::poll_until(self.deadline.get()).is_ready();
         self.connections.settled.wait_until(ended).await;
+        // An exit would abort the scripts that work on after their response.
+        let overdue = self.connections.settled.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
+        futures_lite::future::or(self.connections.services.upstreams.background_ended(), overdue).await;
         self.connections.count()
     }
 

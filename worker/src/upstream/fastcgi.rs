@@ -5,7 +5,7 @@
 
 use std::{io, mem, time::Duration};
 
-use super::{Answer, Attempt, Conversation, Fault, Head};
+use super::{Answer, Attempt, Conversation, Fault, Head, background::RunningScript};
 use crate::{
     body::{H1Sink, Piece, Sink, Source, invalid},
     http::{
@@ -36,7 +36,39 @@ pub async fn carry<C: Conversation>(
         scanner: HeadScanner::default(),
         owed: None,
     };
-    conversation.hold(attempt, &mut Stdin(wire), &mut answer).await
+    let mut stdin = Stdin { wire, is_finished: false };
+    let outcome = conversation.hold(attempt, &mut stdin, &mut answer).await;
+
+    // A client that leaves aborts the script, but not once the script has written its whole response.
+    let is_complete = outcome.is_ok() || answer.owed == Some(0);
+    if is_complete && answer.records.may_go_on().await {
+        if !stdin.is_finished {
+            // The script would wait forever for the rest of the body. If this fails, so does the next read.
+            let _ = stream.shutdown();
+        }
+        let Records { input, decoder, .. } = answer.records;
+        drop(stdin);
+        let (timeout, server, request) = (attempt.timeouts.upstream, attempt.to_string(), request_line(head));
+        attempt.upstream.background.follow(RunningScript { stream, input, decoder, timeout, server, request });
+    }
+    outcome
+}
+
+/// The method and path, for the log. The query is left out, since it may hold secrets.
+fn request_line(head: &Head<'_>) -> String {
+    format!("{} {}", head.method.as_str(), head.target.split('?').next().unwrap_or_default())
+}
+
+/// Explains the message with which php-fpm reports a script that it cannot find.
+fn hint(message: &str, head: &Head<'_>) -> String {
+    let script = head.params.and_then(|params| params.iter().find(|(name, _)| *name == b"SCRIPT_FILENAME"));
+    match script.filter(|_| message.contains("Primary script unknown")) {
+        Some((_, path)) => format!(
+            " (the pool cannot reach {}: give its user access, or set php_root if it has the files elsewhere)",
+            String::from_utf8_lossy(path)
+        ),
+        None => String::new(),
+    }
 }
 
 /// A health check names a script, or the `ping.path` of php-fpm.
@@ -51,18 +83,21 @@ fn ping(head: &Head<'_>) -> Params {
 }
 
 /// Cuts the body into records. What it writes them to adds no framing of its own.
-struct Stdin<'a>(H1Sink<'a>);
+struct Stdin<'a> {
+    wire: H1Sink<'a>,
+    is_finished: bool,
+}
 
 impl Stdin<'_> {
     async fn record(&mut self, content: Piece<'_>) -> io::Result<()> {
-        self.0.output.push(&stdin_header(content.len() as usize));
-        self.0.send(content).await
+        self.wire.output.push(&stdin_header(content.len() as usize));
+        self.wire.send(content).await
     }
 }
 
 impl Sink for Stdin<'_> {
     fn set_timeout(&mut self, timeout: Duration) {
-        self.0.set_timeout(timeout);
+        self.wire.set_timeout(timeout);
     }
 
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
@@ -83,12 +118,14 @@ impl Sink for Stdin<'_> {
     }
 
     fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
-        self.0.flush()
+        self.wire.flush()
     }
 
-    fn finish(&mut self, _: Option<Fields>) -> impl Future<Output = io::Result<()>> {
-        self.0.output.push(&stdin_header(0));
-        self.0.flush()
+    async fn finish(&mut self, _: Option<Fields>) -> io::Result<()> {
+        self.wire.output.push(&stdin_header(0));
+        self.wire.flush().await?;
+        self.is_finished = true;
+        Ok(())
     }
 }
 
@@ -102,6 +139,12 @@ struct Records<'a> {
 }
 
 impl Records<'_> {
+    /// Discards the output that has been read, without waiting. Gives whether `END_REQUEST` is still to come.
+    async fn may_go_on(&mut self) -> bool {
+        while let Ok(Some(_)) = self.stdout(false).await {}
+        self.decoder.decode(&self.input) == Ok(Decoded::Incomplete)
+    }
+
     /// `None` at the end of the request, or, unless it `may_wait`, of what has been read.
     async fn stdout(&mut self, may_wait: bool) -> io::Result<Option<&[u8]>> {
         loop {
@@ -109,8 +152,8 @@ impl Records<'_> {
                 Decoded::Stdout(count) => return Ok(Some(self.input.take(count))),
                 Decoded::Stderr(count) => {
                     let message = String::from_utf8_lossy(self.input.take(count));
-                    let path = self.head.target.split('?').next().unwrap_or_default();
-                    log!(Warn, "{} says: {}, for {} {path}", self.attempt, message.trim(), self.head.method.as_str());
+                    let (hint, request) = (hint(&message, self.head), request_line(self.head));
+                    log!(Warn, "{} says: {}{hint}, for {request}", self.attempt, message.trim());
                 }
                 Decoded::Skip(count) => self.input.consume(count),
                 Decoded::Incomplete if may_wait => {

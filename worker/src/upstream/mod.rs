@@ -1,6 +1,7 @@
 //! The servers behind the proxy: which one gets a request, how it is reached, and when another is tried.
 
 mod alpn;
+mod background;
 mod balance;
 mod exchange;
 mod fastcgi;
@@ -19,6 +20,7 @@ use std::{
     rc::Rc,
 };
 
+use background::Background;
 use conf::Address;
 pub use exchange::{Attempt, Conversation, Fault, Unanswered};
 pub use fetch::Fetch;
@@ -76,6 +78,13 @@ impl Upstreams {
             .for_each(|upstream| upstream.learn(&verdict));
     }
 
+    /// Waits for the scripts that work on after their response. No new request may begin meanwhile.
+    pub async fn background_ended(&self) {
+        for upstream in &self.all {
+            upstream.background.idle().await;
+        }
+    }
+
     pub fn close_idle(&self) {
         for server in self.all.iter().flat_map(Upstream::servers) {
             server.pool.clear();
@@ -89,6 +98,7 @@ pub struct Upstream {
     pub config: &'static conf::Upstream,
     plan: &'static Plan,
     index: usize,
+    background: Rc<Background>,
     servers: RefCell<Vec<Rc<Server>>>,
     /// How many of its names wait for their first look-up.
     unresolved: Cell<usize>,
@@ -111,6 +121,7 @@ impl Upstream {
             config,
             plan,
             index,
+            background: Rc::default(),
             servers: RefCell::new(servers.collect()),
             unresolved: Cell::new(0),
             resolved: Event::default(),

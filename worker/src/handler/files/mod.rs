@@ -192,7 +192,7 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> io::Result<
 }
 
 /// Logs why a file cannot be had, and picks the status.
-fn failure(root: Root, path: &[u8], error: &io::Error) -> Failure {
+pub(super) fn failure(root: Root, path: &[u8], error: &io::Error) -> Failure {
     let file = root.join(path);
     if error.kind() == io::ErrorKind::PermissionDenied {
         log!(Warn, "cannot read {}: {error}; the workers' user (server.user) needs access", file.display());

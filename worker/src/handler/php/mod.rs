@@ -1,8 +1,10 @@
 //! `php`: a script if the path leads to one, else a file, else the front controller.
 
+mod document_root;
 mod params;
 
 use conf::{Php, Route, Settings};
+pub use document_root::document_root;
 pub use params::params;
 
 use super::{
@@ -35,7 +37,8 @@ pub async fn run(
     reply: &mut impl Reply,
 ) -> Result<(), Failure> {
     let Some(script) = script_or_file(services, route, php, request, reply).await? else { return Ok(()) };
-    let params = |fields: &_, length| params(route, php, &script, request, fields, length).map(Some);
+    let root = document_root(services, route, php).await?;
+    let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
     Box::pin(Forwarding::new(services, php.upstream, route, request).run_with(params, body, reply)).await
 }
 

@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, Ipv4Addr},
     os::{fd::RawFd, unix::ffi::OsStrExt},
+    path::Path,
 };
 
 use conf::{Php, Rewrite, Route};
@@ -16,17 +17,17 @@ use crate::{
 
 const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");
 
-/// `fields` are those that an upstream gets, and `length` is that of the body.
+/// `root` is the directory as php-fpm sees it, `fields` are those that an upstream gets, and `length` is that of the body.
 pub fn params(
     route: &Route,
     php: &Php,
+    root: &Path,
     script: &Script<'_>,
     request: &Request,
     fields: &Fields,
     length: Option<u64>,
 ) -> Result<Params, Failure> {
-    let (root, client) = (php.root.as_os_str().as_bytes(), &request.client);
-    let root = root.strip_suffix(b"/").unwrap_or(root);
+    let (root, client) = (root.as_os_str().as_bytes(), &request.client);
     let name = [stripped_prefix(route, request), &script.path].concat();
     let mut params = Params::of_fields(fields);
     params.set("GATEWAY_INTERFACE", "CGI/1.1");
@@ -42,13 +43,15 @@ pub fn params(
     params.set("DOCUMENT_ROOT", root);
     params.set("DOCUMENT_URI", [&name, script.path_info].concat());
     params.set("SCRIPT_NAME", name);
-    params.set("SCRIPT_FILENAME", [root, &script.path].concat());
+    params.set("SCRIPT_FILENAME", [root.strip_suffix(b"/").unwrap_or(root), &script.path].concat());
     // php-cgi runs nothing without it.
     params.set("REDIRECT_STATUS", "200");
     if !script.path_info.is_empty() {
         params.set("PATH_INFO", script.path_info);
     }
-    if let Some(length @ 1..) = length {
+    // WebDAV servers tell an empty file from an upload of unknown length by this variable.
+    let expects_body = matches!(request.method.as_str(), "POST" | "PUT" | "PATCH");
+    if let Some(length) = length.filter(|&length| length > 0 || expects_body) {
         params.set("CONTENT_LENGTH", length.to_string());
     }
     if let Some(port) = client.port.filter(|_| client.ip == client.peer) {

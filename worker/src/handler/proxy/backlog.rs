@@ -15,7 +15,7 @@ use crate::{
     body::{Piece, Reply, Sink},
     fs::{Extent, Spool, SpoolClaim, Stash},
     handler::{Failure, Services},
-    http::{Fields, Response},
+    http::{Fields, Name, Response},
     log::log,
     runtime::{self, Event},
 };
@@ -24,6 +24,8 @@ use crate::{
 const MAX_IN_MEMORY: usize = 256 << 10;
 /// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
 const MAX_FILE: u64 = 64 << 20;
+/// How far the app may run ahead of one client.
+const MAX_AHEAD: u64 = 1 << 30;
 
 /// The relay writes to it as its reply, while `between` empties it into the real one.
 pub struct Backlog {
@@ -33,7 +35,7 @@ pub struct Backlog {
     newest: RefCell<Stash>,
     /// It and `newest` are taken out while one is written to the other.
     spool: Cell<Option<Spool>>,
-    /// With no room to spool, the app is held to the client's pace.
+    /// The app is held to the client's pace if it asks for that, or once there is no room to spool.
     cannot_spool: Cell<bool>,
     closed: Cell<bool>,
     changed: Event,
@@ -123,8 +125,14 @@ impl Backlog {
         self.changed.notify();
     }
 
+    /// The bytes in spool files that the client has not been offered yet.
+    fn spooled(&self) -> u64 {
+        self.items.borrow().iter().map(|item| if let Item::File(extent, _) = item { extent.length } else { 0 }).sum()
+    }
+
     /// Moves `newest` to the spool file, or leaves it where it is.
     async fn spill(&self) -> io::Result<()> {
+        self.services.spool_space.admit_response(self.newest.borrow().len() as u64)?;
         let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
         let mut spool = spool.unwrap_or_else(|| Spool::new(&self.services.spool_space));
         let mut bytes = self.newest.borrow_mut().take();
@@ -151,6 +159,7 @@ impl Sink for &Backlog {
         }
         if !has_room()
             && !self.cannot_spool.get()
+            && self.spooled() < MAX_AHEAD
             && let Err(error) = self.spill().await
         {
             log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
@@ -178,6 +187,9 @@ impl Reply for &Backlog {
     }
 
     fn start(&mut self, response: Response) -> io::Result<()> {
+        if response.fields.lists(Name::XAccelBuffering, "no") {
+            self.cannot_spool.set(true);
+        }
         self.push(Item::Start(response));
         Ok(())
     }

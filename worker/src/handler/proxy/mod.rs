@@ -46,7 +46,7 @@ impl<'a> Forwarding<'a> {
         body: &mut impl Source,
         reply: &mut impl Reply,
     ) -> Result<(), Failure> {
-        let (request, settings) = (self.request, &*self.route.settings);
+        let request = self.request;
         // We answer this ourselves, so the client gets exactly one 100 whatever the app makes of it.
         if request.expects_continue() {
             reply.interim(Response::new(Status::CONTINUE, None)).await?;
@@ -65,7 +65,9 @@ impl<'a> Forwarding<'a> {
             length,
             params: params.as_ref(),
         };
-        let diverted = match settings.buffer_response && request.upgrade().is_none() {
+        // FastCGI cannot switch protocols, whatever the client asks for.
+        let may_upgrade = || request.upgrade().is_some() && params.is_none();
+        let diverted = match self.route.buffers_response() && !may_upgrade() {
             false => self.relay(&head, &mut upload, body, reply).await?,
             true => {
                 let backlog = Backlog::new(self.services);

@@ -1,5 +1,7 @@
 //! `php` with a real php-fpm.
 
+mod deployed;
+
 use std::{fs, process::Command, thread};
 
 use crate::harness::{Conn, Group, Server, Setup, basic, chunk, noise, wait_until};
@@ -8,15 +10,18 @@ const POOL: &str = "[global]\nerror_log = $DIR/fpm.log\n[www]\nlisten = $DIR/fpm
     listen.mode = 0666\npm = static\npm.max_children = 1\nping.path = /ping
     php_value[log_errors] = on\nphp_value[display_errors] = off\nphp_value[upload_max_filesize] = 8M";
 
-/// A pool of one child that runs `code` as `/index.php`, with four workers before it.
-fn running(code: &str, more: &str) -> (Group, Server) {
-    // Debian names the program after its version.
+/// Debian names the program after its version.
+fn php_fpm() -> Command {
     let mut programs = fs::read_dir("/usr/sbin").unwrap().map(|entry| entry.unwrap().path());
     let program = programs.find(|path| path.to_string_lossy().contains("php-fpm")).expect("php-fpm is not installed");
+    Command::new(program)
+}
+
+/// A pool of one child that runs `code` as `/index.php`, with four workers before it.
+fn running(code: &str, more: &str) -> (Group, Server) {
     let setup = Setup::new().file("www/index.php", format!("<?php {code}"));
     let pool = setup.write("fpm.conf", setup.fill(POOL));
-    let fpm =
-        Group::spawn(Command::new(program).args(["--nodaemonize", "--allow-to-run-as-root", "-n", "-y"]).arg(pool));
+    let fpm = Group::spawn(php_fpm().args(["--nodaemonize", "--allow-to-run-as-root", "-n", "-y"]).arg(pool));
     wait_until("php-fpm to listen", || Conn::try_open(&setup.fill("unix:$DIR/fpm.sock")).is_ok());
     let config =
         "[server]\nworkers = 4\n[[site.route]]\nroot = 'www'\nphp = 'fpm'\n[upstream.fpm]\nservers = 'unix:fpm.sock'";

@@ -1,0 +1,33 @@
+//! `php_root`: where php-fpm has the files of `root`.
+
+use std::{
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{PhpRoot, keys, read::Node};
+
+/// Reads a path, or a table whose keys override those of an inherited table.
+pub(super) fn read(node: Node, inherited: Option<&PhpRoot>) -> Option<PhpRoot> {
+    if !node.is_table() {
+        return path_in_pool(node).map(PhpRoot::Fixed);
+    }
+    let (from, to) = match inherited.cloned() {
+        Some(PhpRoot::Mapped { from, to }) => (Some(from), Some(to)),
+        _ => (None, None),
+    };
+    let fields = node.fields(&keys::PHP_ROOT);
+    let from = fields.merge("from", from, |node| node.path().map(Arc::from));
+    let to = fields.merge("to", to, path_in_pool);
+    Some(PhpRoot::Mapped { from: from?, to: to? })
+}
+
+/// The path belongs to another view of the file system, so it is neither looked up nor joined to the config's directory.
+fn path_in_pool(node: Node) -> Option<Arc<Path>> {
+    let path = Path::new(node.non_empty_line()?);
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        let hint = r#"give the directory as php-fpm sees it, such as "/var/www/html""#;
+        return node.expected("an absolute path with no `..`", hint);
+    }
+    Some(path.components().collect::<PathBuf>().into())
+}

@@ -1,0 +1,46 @@
+//! The real paths of configured directories: absolute, with no symbolic link and no `..`.
+
+use std::{
+    cell::RefCell,
+    io,
+    path::{Component, Path},
+    rc::Rc,
+};
+
+use foldhash::HashMap;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
+use super::{Stamp, on_disk, root::CACHED};
+
+/// Remembers the last answer for each directory. Only paths from the config are keys, which bounds its size.
+#[derive(Default)]
+pub struct RealPaths(RefCell<HashMap<&'static Path, Rc<Path>>>);
+
+impl RealPaths {
+    /// The real path of `dir` at this moment.
+    ///
+    /// The last answer is checked on every call, since a deploy may delete the old release right after it has swapped
+    /// the link. The pool is asked only if that answer is wrong, or if the kernel cannot check it from memory.
+    pub async fn get(&self, dir: &'static Path) -> io::Result<Rc<Path>> {
+        let last = Rc::clone(self.0.borrow_mut().entry(dir).or_insert_with(|| dir.into()));
+        if is_real_path(&last, dir) {
+            return Ok(last);
+        }
+        let real = Rc::from(Box::pin(on_disk(move || dir.canonicalize())).await?);
+        self.0.borrow_mut().insert(dir, Rc::clone(&real));
+        Ok(real)
+    }
+}
+
+/// Gives `false` if it would have to wait for a disk.
+fn is_real_path(real: &Path, dir: &Path) -> bool {
+    let open = |path, flags| {
+        openat2(AT_FDCWD, path, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED | flags)).ok()
+    };
+    let Some(direct) = open(real, ResolveFlag::RESOLVE_NO_SYMLINKS) else { return false };
+    if real == dir {
+        return !dir.components().any(|part| part == Component::ParentDir);
+    }
+    let stamps = open(dir, ResolveFlag::empty()).map(|linked| (Stamp::cached(direct), Stamp::cached(linked)));
+    matches!(stamps, Some((Ok(direct), Ok(linked))) if direct.is_same_file(&linked))
+}

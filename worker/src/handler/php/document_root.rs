@@ -1,0 +1,42 @@
+//! The path under which php-fpm finds the route's `root`.
+
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use conf::{Php, PhpRoot, Route};
+
+use crate::{
+    fs::Root,
+    handler::{Failure, Services, files},
+    http::Status,
+    log::log,
+};
+
+/// `php_root`, or else `root` with its links resolved.
+///
+/// OPcache and PHP's realpath cache go by the script's path, so a new release must have a new one. php-fpm also
+/// refuses a path with `..` in it.
+pub async fn document_root(
+    services: &'static Services,
+    route: &'static Route,
+    php: &'static Php,
+) -> Result<Rc<Path>, Failure> {
+    let real_path = async |dir: &'static Path| {
+        let root = Root { dir, settings: &route.settings };
+        services.real_paths.get(dir).await.map_err(|error| files::failure(root, b"", &error))
+    };
+    match &route.settings.php_root {
+        None => real_path(&php.root).await,
+        Some(PhpRoot::Fixed(path)) => Ok(path.as_ref().into()),
+        Some(PhpRoot::Mapped { from, to }) => {
+            let (root, from) = (real_path(&php.root).await?, real_path(from).await?);
+            let Ok(rest) = root.strip_prefix(&from) else {
+                log!(Error, "the root {} is not under php_root.from, which is {}", root.display(), from.display());
+                return Err(Status::INTERNAL_SERVER_ERROR.into());
+            };
+            Ok(to.components().chain(rest.components()).collect::<PathBuf>().into())
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Scripts that go on working after their response is complete.
+//!
+//! PHP aborts a script whose write fails, so the connection stays open until `END_REQUEST`. Meanwhile standard output
+//! is discarded and standard error is logged.
+
+use std::{cell::Cell, io, rc::Rc, time::Duration};
+
+use crate::{
+    http::fastcgi::{Decoded, Decoder},
+    log::log,
+    net::Stream,
+    runtime::{self, Buffer, Counted, Event},
+};
+
+/// The most scripts that one worker follows for one upstream. Each takes a descriptor.
+const MAX_SCRIPTS: usize = 1024;
+/// No client is left whose departure could end a script that writes forever. These two bounds end it.
+const MAX_DISCARDED: usize = 16 << 20;
+const MAX_DURATION: Duration = Duration::from_secs(3600);
+
+/// The scripts of one upstream that are being read to their end.
+#[derive(Default)]
+pub(super) struct Background {
+    running: Cell<usize>,
+    ended: Event,
+}
+
+/// The connection to a script whose response is complete.
+pub(super) struct RunningScript {
+    pub stream: Stream,
+    pub input: Buffer,
+    pub decoder: Decoder,
+    /// How long the script may be silent.
+    pub timeout: Duration,
+    /// The upstream server, as the log names it.
+    pub server: String,
+    /// The request's method and path, for the log.
+    pub request: String,
+}
+
+impl Background {
+    /// Reads the script's remaining records in a task of its own.
+    pub fn follow(self: &Rc<Self>, mut script: RunningScript) {
+        let background = Rc::clone(self);
+        runtime::start(|| async move {
+            let _running = Counted::new(&background.running, 1).notifying(&background.ended);
+            let outcome = match background.running.get() > MAX_SCRIPTS {
+                true => Err(format!("{MAX_SCRIPTS} others do so already")),
+                false => script.read_to_end().await,
+            };
+            if let Err(cause) = outcome {
+                let RunningScript { server, request, .. } = script;
+                log!(
+                    Warn,
+                    "{server}: closed the connection to a script that works on after its response: {cause}, for {request}"
+                );
+            }
+        });
+    }
+
+    /// Waits until no script is left.
+    pub async fn idle(&self) {
+        self.ended.wait_until(|| self.running.get() == 0).await;
+    }
+}
+
+impl RunningScript {
+    /// The error says why the script was given up.
+    async fn read_to_end(&mut self) -> Result<(), String> {
+        let deadline = runtime::now() + MAX_DURATION;
+        let mut discarded = 0;
+        while discarded <= MAX_DISCARDED {
+            match self.decoder.decode(&self.input)? {
+                Decoded::Stdout(count) | Decoded::Skip(count) => {
+                    self.input.consume(count);
+                    discarded += count;
+                }
+                Decoded::Stderr(count) => {
+                    let message = String::from_utf8_lossy(self.input.take(count));
+                    log!(Warn, "{} says: {}, for {}", self.server, message.trim(), self.request);
+                }
+                Decoded::End => return Ok(()),
+                Decoded::Incomplete => {
+                    let until = deadline.min(runtime::now() + self.timeout);
+                    match runtime::before(until, self.stream.read(&mut self.input)).await {
+                        Ok(1..) => {}
+                        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                            let silent = "it was silent for timeouts.upstream";
+                            return Err(if until == deadline { "it has run for an hour" } else { silent }.into());
+                        }
+                        // The responder has closed the connection, and the client has lost nothing by it.
+                        Ok(0) | Err(_) => return Ok(()),
+                    }
+                }
+            }
+        }
+        Err("it has written 16 MiB that belong to no response".into())
+    }
+}
