@@ -93,7 +93,8 @@ impl Daemon {
         };
         let (pid, link) = child.fork()?;
         let log_files = generation.log_files().map(|(_, path)| path.clone()).collect();
-        self.links.insert(pid, link, Needs { log_files, ticket_keys: shared::has_tls(config) });
+        let password_files = generation.loaded.plan.passwords.versions();
+        self.links.insert(pid, link, Needs { log_files, password_files, ticket_keys: shared::has_tls(config) });
         Ok(pid)
     }
 

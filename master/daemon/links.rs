@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io,
     os::fd::{AsFd, OwnedFd, RawFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use nix::poll::{PollFd, PollFlags};
@@ -27,6 +27,9 @@ struct Entry {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Needs {
     pub log_files: Vec<PathBuf>,
+    /// Each password file, with the version that the worker uses.
+    #[serde(default)]
+    pub password_files: Vec<(PathBuf, u64)>,
     pub ticket_keys: bool,
 }
 
@@ -55,6 +58,26 @@ impl Links {
 
     pub fn needs(&self) -> impl Iterator<Item = &Needs> {
         self.0.values().map(|entry| &entry.needs)
+    }
+
+    /// For each password file, the version that each worker with that file uses.
+    pub fn password_holders(&self) -> BTreeMap<PathBuf, BTreeMap<Pid, u64>> {
+        let mut holders = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (&pid, entry) in &self.0 {
+            for (path, version) in &entry.needs.password_files {
+                holders.entry(path.clone()).or_default().insert(pid, *version);
+            }
+        }
+        holders
+    }
+
+    /// Notes a worker's report. A path that its config does not name is ignored, so no worker can have the master
+    /// read another file.
+    pub fn set_password_version(&mut self, pid: Pid, path: &Path, version: u64) {
+        let mut files = self.0.get_mut(&pid).into_iter().flat_map(|entry| &mut entry.needs.password_files);
+        if let Some((_, own)) = files.find(|(own, _)| own == path) {
+            *own = version;
+        }
     }
 
     /// Sends what the socket takes, and queues the rest. A message is lost only on a worker that has long stopped

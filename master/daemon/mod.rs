@@ -4,6 +4,7 @@
 mod actions;
 mod census;
 mod links;
+mod passwords;
 mod relay;
 mod signals;
 
@@ -22,7 +23,7 @@ use nix::{
     time::{ClockId, clock_gettime},
 };
 
-use self::{census::Census, links::Links, relay::Orphans, signals::Signals};
+use self::{census::Census, links::Links, passwords::PasswordWatch, relay::Orphans, signals::Signals};
 pub use self::{links::LinkLegacy, signals::SIGNALS};
 use crate::{
     child,
@@ -75,6 +76,7 @@ struct Daemon {
     links: Links,
     orphans: Orphans,
     census: Census,
+    passwords: PasswordWatch,
     shared: Shared,
     clients: Clients,
     signals: Signals,
@@ -101,6 +103,7 @@ impl Daemon {
             links: Links::default(),
             orphans: Orphans::default(),
             census: Census::default(),
+            passwords: PasswordWatch::default(),
             shared: Shared::default(),
             clients: Clients::default(),
             exit: None,
@@ -140,6 +143,7 @@ impl Daemon {
             self.clients.refuse_jobs("error: the server is stopping", now());
         }
         self.rotate_ticket_keys();
+        self.poll_password_files();
         self.take_census();
         self.links.flush();
         self.place_orphans();
@@ -158,7 +162,8 @@ impl Daemon {
 
         let unread = self.links.has_unread(|pid| self.listens_to(pid)).then_some(Time::ZERO);
         let deadlines = [unread, self.clients.deadline(), self.census.deadline(), self.orphans.congested_until(now())];
-        let deadline = deadlines.into_iter().flatten().fold(self.supervisor.deadline(), Time::min);
+        let deadline =
+            deadlines.into_iter().flatten().chain(self.password_deadline()).fold(self.supervisor.deadline(), Time::min);
         let millis = deadline.saturating_sub(now()).as_micros().div_ceil(1000);
         match poll(&mut interests, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
             Ok(_) | Err(Errno::EINTR) => Ok(()),

@@ -87,6 +87,7 @@ impl Daemon {
                 self.census.heard(pid);
             }
             ToMaster::Counted(snapshot) => self.book(pid, *snapshot),
+            ToMaster::PasswordsInForce { path, version } => self.on_passwords_in_force(pid, path, version),
             ToMaster::WantTotals => self.census.ask(Some(pid)),
             ToMaster::Verdict(verdict) => {
                 self.shared.verdicts.record(verdict.clone());

@@ -46,5 +46,6 @@ mod front;
 mod server;
 
 pub use explain::{Question, explain};
+pub use password::{Findings, PasswordFiles, Passwords};
 pub use plan::Plan;
 pub use server::{Boot, run};

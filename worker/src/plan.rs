@@ -14,7 +14,8 @@ pub struct Plan {
     pub workers: usize,
     pub(crate) tls: Tls,
     pub(crate) error_pages: ErrorPages,
-    pub(crate) passwords: PasswordFiles,
+    /// The password files, which change while workers run.
+    pub passwords: PasswordFiles,
 }
 
 impl Plan {

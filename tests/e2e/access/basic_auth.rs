@@ -1,6 +1,8 @@
 //! `basic_auth`, and the files that it reads.
 
-use crate::harness::{Conn, Server, Setup, basic, wait_until};
+use std::fs;
+
+use crate::harness::{App, Conn, Server, Setup, Signal, basic, reply, wait_until};
 
 /// Both have the password `secret`.
 const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=";
@@ -43,6 +45,8 @@ fn every_scheme_takes_its_password_and_no_other() {
         "sha1:{SHA}IgIhCWJ/kk8AjTzrfO/nzfYEwdM=",
         "sha256:$5$thGcjwuERfnudXtg$ciVgmapEvBUD3IJhLr1Vi.ieTDgGuUKaa0S8mO8cNYB",
         "sha512:$6$rounds=1000$NVjqnYD.bYx9W1YU$fiWaHgbx02QnzoMnbx00zCXiIzidtp6VoVJ5YTtgyxcoEXy5GautTk27QADMDoqT7y8vYm9xtAfAH1auUmSw9/",
+        "ssha:{SSHA}JFFPn3GWJPdsmqocWL0Leg8roZlzYWx0MTIzNA==",
+        "yescrypt:$y$j75$abcdefgh$7nUn/V9.TBTJCHatnqL9q2Wfzy7ug9y2lREMRTN2Km8",
         // `openssl passwd` takes any salt.
         "apr1-salt:$apr1$my_s-1$uvPkC1jokknUjWfhM6Kbh.",
         "sha256-salt:$5$a b+\u{e9}!$YB8ZKcw1zKWcujvTUCFQwjyZX.EGxWmixYXDaRE93qB",
@@ -109,13 +113,71 @@ fn a_password_counts_only_for_its_file_and_a_route_may_lift_the_need() {
 }
 
 #[test]
-fn a_reload_forgets_a_user_who_has_left_the_file() {
+fn a_changed_file_holds_in_every_worker_without_a_reload() {
+    let server = Setup::new().file("users", ANN).start(&format!("{CONFIG}\n[server]\nworkers = 3"));
+    let mut clients: Vec<Conn> = (0..24).map(|_| server.connect()).collect();
+    let mut all_get = |user, expected| {
+        clients.iter_mut().all(|client| client.ask("GET /", &[&basic(user, "secret")], "").status == expected)
+    };
+    assert!(all_get("ann", 200));
+    // The length stays, and the second text is too long to be parsed on the loop.
+    server.write("users", ANN.replace("ann", "bob"));
+    wait_until("ann to be out", || all_get("ann", 401));
+    assert!(all_get("bob", 200));
+    server.write("users", (0..3000).map(|number| format!("{number}{ANN}\n")).collect::<String>());
+    wait_until("bob to be out", || all_get("bob", 401));
+    assert!(all_get("2999ann", 200));
+}
+
+#[test]
+fn a_draining_worker_is_sent_a_file_that_the_new_config_no_longer_names() {
+    let app = App::listen();
+    let setup = Setup::new().file("users", ANN).var("APP", app.address());
+    let server = setup.start("[[site.route]]\nproxy = '$APP'\nbasic_auth = { file = 'users' }");
+    let mut client = server.connect();
+    client.send_request("GET /", &[&basic("ann", "secret")], "");
+    let mut upstream = app.accept();
+    upstream.read_request();
+    server.reload("[[site.route]]\nrespond = 200");
+    server.write("users", format!("jo{ANN}"));
+    server.wait_error("users has changed");
+    upstream.send(reply(200, &[], ""));
+    assert_eq!(client.read_response().status, 200);
+}
+
+#[test]
+fn a_worker_that_replaces_another_starts_with_the_changed_file() {
+    let server = guarded_by(ANN);
+    server.write("users", format!("jo{ANN}"));
+    wait_until("joann to get in", || status(&server, "joann", "secret") == 200);
+    let old = server.worker();
+    old.signal(Signal::SIGKILL);
+    wait_until("the worker to die", || !old.is_alive());
+    assert_eq!([status(&server, "ann", "secret"), status(&server, "joann", "secret")], [401, 200]);
+}
+
+#[test]
+fn a_file_that_goes_missing_or_breaks_lets_nobody_in_by_mistake() {
     let server = guarded_by(ANN);
     assert_eq!(status(&server, "ann", "secret"), 200);
-    server.write("users", format!("jo{ANN}"));
-    server.reload(CONFIG);
-    wait_until("the old worker to leave", || server.workers().len() == 1);
-    assert_eq!([status(&server, "ann", "secret"), status(&server, "joann", "secret")], [401, 200]);
+    fs::remove_file(server.path("users")).unwrap();
+    wait_until("ann to be out", || status(&server, "ann", "secret") == 401);
+    server.wait_error("cannot read the password file");
+    server.write("users", format!("{ANN}\nann:secret\njo{ANN}"));
+    wait_until("joann to get in", || status(&server, "joann", "secret") == 200);
+    assert_eq!(status(&server, "ann", "secret"), 401);
+    server.wait_error("users:2: the password is not hashed");
+}
+
+#[test]
+fn a_locked_user_gets_401_and_the_operator_a_warning() {
+    let server =
+        guarded_by(&format!("{}\nbob:*\neve:!\n{}\njo{ANN}", ANN.replace(':', ":!"), ANN.replace("ann", "eve")));
+    for (user, password) in [("ann", "secret"), ("bob", "*"), ("bob", ""), ("eve", "secret")] {
+        assert_eq!(status(&server, user, password), 401, "{user}");
+    }
+    assert_eq!(status(&server, "joann", "secret"), 200);
+    server.wait_error("users:2: the user \"bob\" is locked");
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
 //! since two generations have two configs. `master/upgrade/formats/` pins each message.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,8 @@ pub enum ToWorker {
     Spent(Vec<Spent>),
     /// The keys for TLS session tickets, newest first.
     TicketKeys(Vec<[u8; 32]>),
+    /// This password file has changed. Its text is in the descriptor that comes with it. Answer with `PasswordsInForce`.
+    Passwords(PathBuf),
 }
 
 /// From a worker to the master.
@@ -62,6 +64,13 @@ pub enum ToMaster {
     Counted(Box<Snapshot>),
     /// A client asks for the metrics or the status page.
     WantTotals,
+    /// The answer to `Passwords`.
+    PasswordsInForce {
+        /// The password file.
+        path: PathBuf,
+        /// The version that the worker now uses.
+        version: u64,
+    },
     /// A server's health has changed.
     Verdict(Verdict),
     /// What this worker has let through the rate limits since it last told.

@@ -1,6 +1,6 @@
 //! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
 
-use std::{cell::RefCell, os::unix::ffi::OsStrExt, rc::Rc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use aws_lc_rs::{hmac, rand::SystemRandom};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
+const MAX_ATTEMPTS: usize = 4;
 const MAX_REMEMBERED: usize = 4096;
 /// Different passwords that may wait for the pool.
 const MAX_CHECKS: usize = 128;
@@ -29,7 +30,7 @@ thread_local! {
     static CHECKS: RefCell<Checks> = RefCell::new(Checks::new());
 }
 
-/// Stands for a file, a user and a password, under a key that only this worker has.
+/// Stands for a file's contents, a user and a password, under a key that only this worker has.
 type Tag = [u8; 32];
 
 struct Checks {
@@ -40,6 +41,7 @@ struct Checks {
     running: Flights<Tag, bool>,
 }
 
+#[derive(Clone)]
 struct Credentials {
     user: Vec<u8>,
     password: Vec<u8>,
@@ -49,17 +51,29 @@ struct Credentials {
 pub async fn admit(plan: &'static Plan, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
     let credentials = Credentials::of(request).ok_or_else(|| challenge(auth))?;
     let user = String::from_utf8_lossy(&credentials.user).into_owned();
-    let tag = CHECKS.with_borrow(|checks| checks.tag(auth, &credentials));
-    if !CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
+    // A file may change while a check waits for the pool, and then the check says nothing about the new contents.
+    for _ in 0..MAX_ATTEMPTS {
         let passwords = plan.passwords.get(&auth.file.path);
-        let check = CHECKS.with_borrow(|checks| checks.join(tag, passwords, credentials)).ok_or(BUSY)?;
-        if !check.outcome().await.map_err(|_| BUSY)? {
+        let version = passwords.version();
+        if !verify(passwords, &credentials).await? {
             log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
             return Err(challenge(auth));
         }
+        if plan.passwords.get(&auth.file.path).version() == version {
+            request.user = Some(user);
+            return Ok(());
+        }
     }
-    request.user = Some(user);
-    Ok(())
+    Err(BUSY.into())
+}
+
+async fn verify(passwords: Arc<Passwords>, credentials: &Credentials) -> Result<bool, Refusal> {
+    let tag = CHECKS.with_borrow(|checks| checks.tag(&passwords, credentials));
+    if CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
+        return Ok(true);
+    }
+    let check = CHECKS.with_borrow(|checks| checks.join(tag, passwords, credentials.clone())).ok_or(BUSY)?;
+    check.outcome().await.map_err(|_| BUSY)
 }
 
 fn challenge(auth: &BasicAuth) -> Failure {
@@ -87,9 +101,9 @@ impl Checks {
         Self { key, passed: LruCache::new(MAX_REMEMBERED), running: Flights::new() }
     }
 
-    fn tag(&self, auth: &BasicAuth, Credentials { user, password }: &Credentials) -> Tag {
-        // A path holds no NUL and a user no colon, so the parts cannot run into each other.
-        let text = [auth.file.path.as_os_str().as_bytes(), b"\0", user, b":", password].concat();
+    fn tag(&self, passwords: &Passwords, Credentials { user, password }: &Credentials) -> Tag {
+        // The version has a fixed length and a user holds no colon, so the parts cannot run into each other.
+        let text = [&passwords.version().to_be_bytes()[..], user, b":", password].concat();
         hmac::sign(&self.key, &text).as_ref().try_into().expect("SHA-256 gives 32 bytes")
     }
 
@@ -98,7 +112,7 @@ impl Checks {
     }
 
     /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
-    fn join(&self, tag: Tag, passwords: &'static Passwords, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
+    fn join(&self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
         let check = async move {
             let verify = move || passwords.verify(&credentials.user, &credentials.password);
             let passed = runtime::offload(Lane::Passwords, verify).await?;

@@ -6,12 +6,15 @@ use aws_lc_rs::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use sha_crypt::Params;
+use yescrypt::{PasswordVerifier, Yescrypt};
 
 use super::crypt;
 
 /// The most that `htpasswd -C` takes. One check then lasts seconds.
 const MAX_BCRYPT_COST: u32 = 17;
 const MAX_SHA_ROUNDS: u32 = 10_000_000;
+/// The memory of one check, which is 16 MiB at libxcrypt's default cost and 128 MiB at cost 8.
+const MAX_YESCRYPT_BYTES: u128 = 128 << 20;
 const SHA256_DIGITS: usize = 43;
 const SHA512_DIGITS: usize = 86;
 
@@ -26,9 +29,20 @@ pub struct Hash {
 /// With all that the time of a check depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scheme {
-    Bcrypt { cost: u32 },
-    Md5Crypt { magic: &'static str, salt_length: usize },
-    ShaCrypt { digits: usize, rounds: Params, salt_length: usize },
+    Bcrypt {
+        cost: u32,
+    },
+    Md5Crypt {
+        magic: &'static str,
+        salt_length: usize,
+    },
+    ShaCrypt {
+        digits: usize,
+        rounds: Params,
+        salt_length: usize,
+    },
+    Yescrypt(yescrypt::Params),
+    /// `{SHA}`, or `{SSHA}`, which has a salt after the digest.
     Sha1,
 }
 
@@ -44,11 +58,11 @@ impl Hash {
             ["", "1", ref rest @ ..] => md5_scheme("$1$", rest).ok_or(DAMAGED)?,
             ["", "5", ref rest @ ..] => sha_scheme(SHA256_DIGITS, rest)?,
             ["", "6", ref rest @ ..] => sha_scheme(SHA512_DIGITS, rest)?,
-            _ => match text.strip_prefix("{SHA}").map(|digest| BASE64_STANDARD.decode(digest)) {
-                Some(Ok(digest)) if digest.len() == SHA1.output_len() => Scheme::Sha1,
-                Some(_) => return Err(DAMAGED),
-                None => return Err("the password is not hashed with bcrypt, apr1, SHA-256, SHA-512 or SHA-1"),
-            },
+            ["", "y", ref rest @ ..] => yescrypt_scheme(rest)?,
+            _ if text.starts_with("{SHA}") || text.starts_with("{SSHA}") => {
+                sha1_parts(text).map(|_| Scheme::Sha1).ok_or(DAMAGED)?
+            }
+            _ => return Err("the password is not hashed with bcrypt, yescrypt, apr1, SHA-256, SHA-512 or SHA-1"),
         };
         Ok(Self { scheme, text: text.into() })
     }
@@ -64,11 +78,37 @@ impl Hash {
             Scheme::Md5Crypt { magic, .. } => crypt::md5(magic, salt(), password),
             Scheme::ShaCrypt { digits: SHA256_DIGITS, rounds, .. } => crypt::sha256(rounds, salt(), password),
             Scheme::ShaCrypt { rounds, .. } => crypt::sha512(rounds, salt(), password),
-            Scheme::Sha1 => BASE64_STANDARD.encode(digest(&SHA1, password)),
+            Scheme::Yescrypt(_) => return Yescrypt::default().verify_password(password, &*self.text).is_ok(),
+            Scheme::Sha1 => {
+                return sha1_parts(&self.text).is_some_and(|(own, salt)| {
+                    verify_slices_are_equal(&own, digest(&SHA1, &[password, &salt].concat()).as_ref()).is_ok()
+                });
+            }
         };
         let own = &self.text.as_bytes()[self.text.len().saturating_sub(ending.len())..];
         verify_slices_are_equal(own, ending.as_bytes()).is_ok()
     }
+}
+
+/// The digest and the salt.
+fn sha1_parts(text: &str) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (scheme, encoded) = text.split_once('}')?;
+    let mut digest = BASE64_STANDARD.decode(encoded).ok().filter(|bytes| bytes.len() >= SHA1.output_len())?;
+    let salt = digest.split_off(SHA1.output_len());
+    (scheme == "{SSHA" || salt.is_empty()).then_some((digest, salt))
+}
+
+fn yescrypt_scheme(fields: &[&str]) -> Result<Scheme, &'static str> {
+    let [params, salt, digest] = fields else { return Err(DAMAGED) };
+    // A fourth character would set the time cost or the parallelism, which no tool writes and which have no bound.
+    if params.len() != 3 || !is_digest(salt, salt.len()) || !is_digest(digest, SHA256_DIGITS) {
+        return Err(DAMAGED);
+    }
+    let params: yescrypt::Params = params.parse().map_err(|_| DAMAGED)?;
+    if 128 * u128::from(params.n()) * u128::from(params.r()) > MAX_YESCRYPT_BYTES {
+        return Err("the cost of yescrypt is above 8, which takes 128 MiB for each check");
+    }
+    Ok(Scheme::Yescrypt(params))
 }
 
 fn md5_scheme(magic: &'static str, fields: &[&str]) -> Option<Scheme> {

@@ -1,128 +1,76 @@
-//! Password files as `htpasswd` writes them.
+//! The password files of a config. The master reads them, and sends each change to the workers.
 
 mod crypt;
 mod hash;
+mod table;
 
 use std::{
-    collections::hash_map::Entry,
-    hint::black_box,
+    io, mem,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use conf::{Config, FileRef, Report};
 use foldhash::HashMap;
 
-use self::hash::Hash;
+pub use self::table::{Findings, Passwords};
 use crate::preload;
 
 const MAX_MEBIBYTES: u64 = 64;
-/// A file that is no password file has a fault in each line, and a few of them say enough.
-const MAX_FAULTS: usize = 10;
-const MAX_DECOYS: usize = 8;
 
-/// Every file that some `basic_auth` names.
+/// Every file that some `basic_auth` names, with its latest contents.
 #[derive(Default)]
-pub struct PasswordFiles(HashMap<PathBuf, Passwords>);
+pub struct PasswordFiles(HashMap<PathBuf, Mutex<Arc<Passwords>>>);
 
 impl PasswordFiles {
-    pub fn read(config: &Config, report: &mut Report) -> Self {
+    pub(crate) fn read(config: &Config, report: &mut Report) -> Self {
         let mut files = Self::default();
         for auth in config.all_settings().filter_map(|settings| settings.basic_auth.as_ref()) {
             if !files.0.contains_key(&auth.file.path) {
-                files.0.insert(auth.file.path.clone(), Passwords::read(&auth.file, config, report));
+                files.0.insert(auth.file.path.clone(), Mutex::new(Arc::new(load(&auth.file, config, report))));
             }
         }
         files
     }
 
-    /// `path` comes from the config that these were read for.
-    pub fn get(&self, path: &Path) -> &Passwords {
-        &self.0[path]
+    /// Reads the text of a password file. This blocks, so only the master calls it.
+    pub fn read_text(path: &Path) -> io::Result<Vec<u8>> {
+        preload::text(path, MAX_MEBIBYTES)
+    }
+
+    /// The path of each file, with the [`Passwords::version`] that is in force.
+    pub fn versions(&self) -> Vec<(PathBuf, u64)> {
+        self.0.iter().map(|(path, file)| (path.clone(), lock(file).version())).collect()
+    }
+
+    /// Puts new contents in force, and returns the old ones. A path that the config does not name is ignored.
+    pub fn replace(&self, path: &Path, passwords: Arc<Passwords>) -> Option<Arc<Passwords>> {
+        Some(mem::replace(&mut lock(self.0.get(path)?), passwords))
+    }
+
+    /// `path` must come from the config that these files were read for.
+    pub(crate) fn get(&self, path: &Path) -> Arc<Passwords> {
+        lock(&self.0[path]).clone()
     }
 }
 
-/// The users of one file.
-#[derive(Default)]
-pub struct Passwords {
-    users: HashMap<Box<[u8]>, Hash>,
-    /// One hash of each cost that the file has.
-    decoys: Vec<Hash>,
+fn lock(file: &Mutex<Arc<Passwords>>) -> MutexGuard<'_, Arc<Passwords>> {
+    file.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Passwords {
-    /// Takes long. Every refusal works through one hash of each cost, so its time tells nothing about the user.
-    pub fn verify(&self, user: &[u8], password: &[u8]) -> bool {
-        let own = self.users.get(user);
-        if own.is_some_and(|own| own.matches(password)) {
-            return true;
+/// Reads a file at a start or reload, where a faulty line is an error in the config.
+fn load(file: &FileRef, config: &Config, report: &mut Report) -> Passwords {
+    let path = file.path.display();
+    let text = match PasswordFiles::read_text(&file.path) {
+        Ok(text) => text,
+        Err(cause) => {
+            report.push(config.error(file.origin, format!("cannot read the password file {path}: {cause}")));
+            return Passwords::default();
         }
-        for decoy in self.decoys.iter().filter(|decoy| own.is_none_or(|own| !own.costs_as_much_as(decoy))) {
-            black_box(decoy.matches(password));
-        }
-        false
-    }
-
-    fn read(file: &FileRef, config: &Config, report: &mut Report) -> Self {
-        let path = file.path.display();
-        let mut passwords = Self::default();
-        let text = match preload::text(&file.path, MAX_MEBIBYTES) {
-            Ok(text) => text,
-            Err(cause) => {
-                report.push(config.error(file.origin, format!("cannot read the password file {path}: {cause}")));
-                return passwords;
-            }
-        };
-        let lines = text.split(|&byte| byte == b'\n');
-        let entries = (1..).zip(lines.map(<[u8]>::trim_ascii)).filter(|(_, line)| !matches!(line, [] | [b'#', ..]));
-        let faults = entries.filter_map(|(number, line)| Some((number, passwords.add(line).err()?)));
-        let faults: Vec<_> = faults.collect();
-        if faults.is_empty() && passwords.users.is_empty() {
-            report.push(config.warning(file.origin, format!("{path} has no users, so nobody gets in")));
-        }
-        let hint = format!("`htpasswd -B {path} USER` sets a password");
-        report.extend(
-            (faults.into_iter().take(MAX_FAULTS))
-                .map(|(number, fault)| config.error(file.origin, format!("{path}:{number}: {fault}")).hint(&hint)),
-        );
-        passwords
-    }
-
-    /// A fault never quotes the line, which may hold a password.
-    fn add(&mut self, line: &[u8]) -> Result<(), &'static str> {
-        if line.contains(&b'\r') {
-            return Err("the line ends in CR alone; save the file with LF or CRLF");
-        }
-        // What follows a second colon is a comment.
-        let mut fields = line.split(|&byte| byte == b':').map(<[u8]>::trim_ascii);
-        let (Some(user @ [_, ..]), Some(hash)) = (fields.next(), fields.next()) else {
-            return Err("the line is not USER:HASH");
-        };
-        let hash = Hash::parse(hash)?;
-        if self.decoys.len() < MAX_DECOYS && !self.decoys.iter().any(|decoy| decoy.costs_as_much_as(&hash)) {
-            self.decoys.push(hash.clone());
-        }
-        match self.users.entry(user.into()) {
-            Entry::Vacant(place) => _ = place.insert(hash),
-            Entry::Occupied(first) if *first.get() == hash => {}
-            Entry::Occupied(_) => return Err("an earlier line gives this user another password"),
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn there_is_one_decoy_for_each_cost() {
-        let mut passwords = Passwords::default();
-        for (user, cost) in [("a", 4), ("b", 5), ("c", 4)] {
-            passwords.add(format!("{user}:{}", bcrypt::hash(user, cost).unwrap()).as_bytes()).unwrap();
-        }
-        passwords.add(b"d:$apr1$x$tMwYqBfQwi3FYAr0aJc8M/").unwrap();
-        assert_eq!(passwords.decoys.len(), 3);
-        assert!(passwords.verify(b"c", b"c"));
-        assert!(!passwords.verify(b"c", b"b") && !passwords.verify(b"nobody", b"a"), "a decoy has let someone in");
-    }
+    };
+    let (passwords, Findings { errors, warnings }) = Passwords::parse(&file.path, &text);
+    let hint = format!("`htpasswd -B {path} USER` sets a password");
+    report.extend(errors.into_iter().map(|error| config.error(file.origin, error).hint(&hint)));
+    report.extend(warnings.into_iter().map(|warning| config.warning(file.origin, warning)));
+    passwords
 }

@@ -7,6 +7,7 @@ mod drain;
 mod lot;
 mod measure;
 mod orders;
+mod passwords;
 
 use std::{io, os::fd::OwnedFd};
 

@@ -5,7 +5,7 @@ use std::{os::fd::OwnedFd, time::Duration};
 use super::{
     Connections,
     drain::{self, Drain},
-    measure,
+    measure, passwords,
 };
 use crate::{
     channel::{ToMaster, ToWorker},
@@ -39,6 +39,7 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             measure::report_news(connections);
         }
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
+        ToWorker::Passwords(path) => passwords::update(connections.services.plan, path, descriptors.into_iter().next()),
         ToWorker::Measure => measure::report(connections),
         ToWorker::Totals(json) => connections.services.inquiry.hear(json),
 
