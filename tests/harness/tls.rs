@@ -33,7 +33,14 @@ pub struct Identity {
 impl Authority {
     /// A root with this common name.
     pub fn new(name: &str) -> Self {
-        Self(CertifiedIssuer::self_signed(authority_params(name), KeyPair::generate().unwrap()).unwrap())
+        Self::with(name, |_| {})
+    }
+
+    /// A root, once `change` has had its way.
+    pub fn with(name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let mut params = authority_params(name);
+        change(&mut params);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
     /// An authority below this one.

@@ -167,3 +167,48 @@ fn a_plain_listener_gives_only_the_redirect_and_acme_tokens() {
     reload(config("", "prefix = '/.well-known/acme-challenge'\nrespond = 200"));
     assert_eq!(ask(token, "http"), 200);
 }
+
+#[test]
+fn an_authority_that_is_out_of_date_lets_nobody_in_and_spares_the_others() {
+    let old = Authority::with("old", |params| params.not_after = date_time_ymd(2001, 1, 1));
+    let early = Authority::with("early", |params| params.not_before = date_time_ymd(4000, 1, 1));
+    let staff = Authority::new("staff");
+    let setup = setup(&staff).file("all.pem", old.pem() + &staff.pem() + &early.pem());
+    let server = setup.start(&site("staff.test", "all.pem"));
+    server.wait_error("the authority CN=old");
+    for version in VERSIONS {
+        let visit = |issuer: &Authority| {
+            visit(&client(version, Some(&issuer.issue(&["ann"]))), &server, "staff.test", "staff.test")
+        };
+        assert_eq!([&old, &early, &staff].map(visit), [None, None, Some((200, false))]);
+    }
+    server.wait_error("an authority in tls.client_ca that has expired");
+}
+
+#[test]
+fn an_authority_that_expires_while_the_server_runs_ends_its_sessions() {
+    // A loaded machine may miss so short a life, and then gets a longer one.
+    let attempt = |life| {
+        let end = date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(life);
+        let staff = Authority::with("staff", |params| params.not_after = end);
+        let (server, client) =
+            (setup(&staff).start(&site("staff.test", "staff.pem")), CA.client_as(&staff.issue(&["ann"])));
+        visit(&client, &server, "staff.test", "staff.test").map(|_| (server, client))
+    };
+    let (server, client) = [2, 8, 20].into_iter().find_map(attempt).unwrap();
+    assert!(server.wait_error("the authority CN=staff").contains("expires soon"));
+    wait_until("the session to be refused", || visit(&client, &server, "staff.test", "staff.test").is_none());
+}
+
+#[test]
+fn check_warns_of_a_certificate_whose_renewal_is_overdue() {
+    let day = Duration::from_secs(86_400);
+    let now = date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap();
+    for (age, left, warns) in [(89, 1, true), (0, 1, true), (80, 10, true), (60, 30, false), (2, 4, false)] {
+        let identity = CA.issue_with(&HOSTS, |it| (it.not_before, it.not_after) = (now - day * age, now + day * left));
+        let setup = Setup::new().identity("site", &identity);
+        setup.configure(&site("open.test", ""));
+        let outcome = setup.cli(&["check"]);
+        assert_eq!((outcome.code, outcome.stderr.contains("expires soon")), (Some(0), warns), "{age} {left}");
+    }
+}

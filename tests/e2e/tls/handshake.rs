@@ -67,15 +67,30 @@ fn the_name_picks_the_certificate_exact_then_wildcard_then_default() {
 }
 
 #[test]
-fn with_no_default_site_an_unknown_name_or_none_gets_the_first_certificate_and_421() {
+fn with_no_default_site_an_unknown_name_is_refused_and_a_local_client_may_send_none() {
     let (first, second) = (CA.issue(&["a.test", "unknown.test", "127.0.0.1"]), CA.issue(&["b.test"]));
     let config = site("first", "hosts = 'a.test'") + &site("second", "hosts = 'b.test'");
     let server = Setup::new().identity("first", &first).identity("second", &second).start(&config);
-    for name in ["unknown.test", "127.0.0.1"] {
-        let mut conn = CA.client().connect(&server.address(), name);
-        assert!(shows(&conn, &first));
-        assert_eq!(conn.ask("GET /", &[&format!("Host: {name}")], "").status, 421);
+    for version in VERSIONS {
+        let error = client(version, None).secure(server.connect(), "unknown.test").unwrap_err();
+        assert!(error.to_string().contains("UnrecognisedName"), "{error}");
     }
+    server.wait_error("no site has unknown.test in its hosts");
+    let mut conn = CA.client().connect(&server.address(), "127.0.0.1");
+    assert!(shows(&conn, &first));
+    assert_eq!(conn.ask("GET /", &["Host: b.test"], "").text(), "second");
+}
+
+#[test]
+fn with_no_default_site_a_client_from_outside_that_sends_no_name_is_refused() {
+    let config = site("first", "hosts = 'a.test'").replace("'$ADDR'", "{ address = '$ADDR', proxy_protocol = true }");
+    let server = Setup::new().identity("first", &CA.issue(&["a.test", "127.0.0.1"])).start(&config);
+    for (name, is_served) in [("a.test", true), ("127.0.0.1", false)] {
+        let mut conn = server.connect();
+        conn.send("PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\r\n");
+        assert_eq!(CA.client().secure(conn, name).is_ok(), is_served, "{name}");
+    }
+    server.wait_error("the client sent no server name");
 }
 
 #[test]

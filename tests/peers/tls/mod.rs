@@ -2,6 +2,7 @@
 
 mod clients;
 mod keys;
+mod version_1;
 
 use std::process::{Command, Output};
 

@@ -1,6 +1,12 @@
 //! The handshake with a client: which site's certificate it gets, and what its own proves.
 
-use std::{future::poll_fn, io, rc::Rc, sync::Arc};
+use std::{
+    future::poll_fn,
+    io::{self, Write},
+    net::IpAddr,
+    rc::Rc,
+    sync::Arc,
+};
 
 use conf::Listener;
 use rustls::{
@@ -26,6 +32,9 @@ use crate::{
     net::Stream,
     runtime::{Interest, Io},
 };
+
+/// A record with the fatal alert `unrecognized_name` (RFC 6066 section 3). rustls has no call that sends it.
+const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 /// What a client's certificate has proved.
 pub struct Certified {
@@ -109,7 +118,7 @@ impl Tls {
     async fn handshake(&self, io: &Io, listener: &Listener) -> io::Result<Box<Session>> {
         let mut boundary = Boundary::default();
         let hello = read_hello(io, &mut boundary).await?;
-        let site = self.site_for(hello.client_hello().server_name(), io, listener);
+        let site = self.site_for(hello.client_hello().server_name(), io, listener)?;
         let config = site.config(&hello.client_hello());
         // A client that has given up while it stood in the queue is not worth a signature.
         let answer = || (!io.is(Interest::Broken) && !io.is(Interest::PeerDone)).then(|| hello.into_connection(config));
@@ -126,16 +135,31 @@ impl Tls {
     }
 
     /// A client that was given an IP address sends no name (RFC 6066 section 3), so the address stands in for it.
-    /// An unknown name still gets a handshake, since only then can it be told 421.
-    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> &Acceptor {
+    /// With no site for the name the handshake is refused, since any certificate would show some site's names.
+    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<&Acceptor> {
         let address = || Some(certificate::as_host(SockRef::from(io).local_addr().ok()?.as_socket()?.ip()));
+        // Balancers and health checks often send no name, and say it only in `Host`.
+        let fallback = || (!listener.proxy_protocol && has_local_peer(io)).then(|| self.fallbacks[&listener.address]);
         let site = match name {
             Some(name) => listener.hosts.find(name.strip_suffix('.').unwrap_or(name)),
-            None => listener.hosts.find(&address().unwrap_or_default()),
+            None => listener.hosts.find(&address().unwrap_or_default()).or_else(fallback),
         };
-        let site = site.unwrap_or_else(|| self.fallbacks[&listener.address]);
-        self.sites[site].as_ref().expect("a site on a TLS listener has a certificate")
+        let Some(site) = site else {
+            // The alert is a courtesy.
+            let _ = Outlet::of(io).write(&UNRECOGNIZED_NAME);
+            return Err(explain::unknown_name(name));
+        };
+        Ok(self.sites[site].as_ref().expect("a site on a TLS listener has a certificate"))
     }
+}
+
+/// Whether the peer is on a unix socket, on loopback or in a private network.
+fn has_local_peer(io: &Io) -> bool {
+    let is_local = |address: IpAddr| match address.to_canonical() {
+        IpAddr::V4(address) => address.is_loopback() || address.is_private(),
+        IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
+    };
+    SockRef::from(io).peer_addr().is_ok_and(|peer| peer.as_socket().is_none_or(|peer| is_local(peer.ip())))
 }
 
 async fn read_hello(io: &Io, boundary: &mut Boundary) -> io::Result<server::Accepted> {

@@ -1,16 +1,18 @@
 //! What a certificate says: whose it is, for which hosts, and until when.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::RangeInclusive};
 
 use x509_parser::{
-    asn1_rs::ToDer,
+    asn1_rs::{Any, ToDer},
     certificate::X509Certificate,
     extensions::GeneralName,
     objects::{oid_registry, oid2abbrev},
     prelude::FromDer,
     time::ASN1Time,
-    x509::AttributeTypeAndValue,
+    x509::{AttributeTypeAndValue, X509Version},
 };
+
+const DAY: i64 = 24 * 60 * 60;
 
 pub struct Certificate<'a>(X509Certificate<'a>);
 
@@ -24,13 +26,47 @@ impl<'a> Certificate<'a> {
         self.0.public_key().raw
     }
 
-    /// Why it is not valid now, in words that follow its name.
+    /// The contents of its key's AlgorithmIdentifier, and the key itself.
+    pub fn key_parts(&self) -> Option<(&[u8], &[u8])> {
+        let info = self.0.public_key();
+        Some((element(info.raw, 0)?, &info.subject_public_key.data))
+    }
+
+    /// The contents of its signature's AlgorithmIdentifier, the bytes that are signed, and the signature.
+    pub fn signature(&self) -> Option<(&[u8], &[u8], &[u8])> {
+        let agrees = self.0.signature_algorithm == self.0.tbs_certificate.signature;
+        let algorithm_id = element(self.0.as_raw(), 1).filter(|_| agrees)?;
+        Some((algorithm_id, self.0.tbs_certificate.as_ref(), &self.0.signature_value.data))
+    }
+
+    /// Whether it is of X.509 version 1, and has no extensions, as that version demands.
+    pub fn is_version_1(&self) -> bool {
+        self.0.version() == X509Version::V1 && self.0.extensions().is_empty()
+    }
+
+    pub fn names_as_issuer(&self, issuer: &Certificate) -> bool {
+        self.0.issuer().as_raw() == issuer.0.subject().as_raw()
+    }
+
+    pub fn has_name_constraints(&self) -> bool {
+        !matches!(self.0.name_constraints(), Ok(None))
+    }
+
+    /// In seconds since 1970.
+    pub fn validity(&self) -> RangeInclusive<i64> {
+        self.0.validity().not_before.timestamp()..=self.0.validity().not_after.timestamp()
+    }
+
+    /// Why it is not valid now or soon will not be, in words that follow its name.
     pub fn untimely(&self) -> Option<String> {
-        let (validity, now) = (self.0.validity(), ASN1Time::now());
-        let date = |time: ASN1Time| jiff::Timestamp::from_second(time.timestamp()).unwrap_or_default();
+        let ((start, end), now) = (self.validity().into_inner(), ASN1Time::now().timestamp());
+        let date = |seconds| jiff::Timestamp::from_second(seconds).unwrap_or_default();
+        // Renewal is usually due with a third of the life left, so one that works gives no warning.
+        let margin = ((end - start) / 4).clamp(2 * DAY, 14 * DAY);
         match () {
-            () if now > validity.not_after => Some(format!("expired at {}", date(validity.not_after))),
-            () if now < validity.not_before => Some(format!("is not valid until {}", date(validity.not_before))),
+            () if now > end => Some(format!("expired at {}", date(end))),
+            () if now < start => Some(format!("is not valid until {}", date(start))),
+            () if end - now < margin => Some(format!("expires soon, at {}", date(end))),
             () => None,
         }
     }
@@ -56,6 +92,15 @@ impl<'a> Certificate<'a> {
         parts.reverse();
         parts.join(",")
     }
+}
+
+/// The contents of the element at `index` of a DER sequence.
+fn element(sequence: &[u8], index: usize) -> Option<&[u8]> {
+    let mut rest = Any::from_der(sequence).ok()?.1.data;
+    for _ in 0..index {
+        rest = Any::from_der(rest).ok()?.0;
+    }
+    Some(Any::from_der(rest).ok()?.1.data)
 }
 
 /// An address as it stands in a URL.

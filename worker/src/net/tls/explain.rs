@@ -4,8 +4,16 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError, Error, InvalidMessage, PeerIncompatible};
 
+use super::client_verifier::Rejection;
+
 pub fn failure(error: &Error) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {}", cause(error)))
+}
+
+/// For a handshake whose server name, or lack of one, finds no site.
+pub fn unknown_name(name: Option<&str>) -> io::Error {
+    let cause = name.map_or("the client sent no server name".into(), |name| format!("no site has {name} in its hosts"));
+    io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {cause}, and this address has no default site"))
 }
 
 pub fn truncation() -> io::Error {
@@ -39,6 +47,7 @@ fn certificate_fault(fault: &CertificateError) -> String {
         CertificateError::Expired | CertificateError::ExpiredContext { .. } => "has expired",
         CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => "is not valid yet",
         CertificateError::NotValidForNameContext { .. } => return format!("{fault} (the upstream's tls.name)"),
+        CertificateError::Other(other) if other.0.is::<Rejection>() => &other.to_string(),
         // rustls passes these on from webpki as they are.
         CertificateError::Other(other) => match other.to_string().as_str() {
             "CaUsedAsEndEntity" => "is self-signed or an authority's own, and is not trusted as such",

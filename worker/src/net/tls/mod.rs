@@ -2,6 +2,7 @@
 
 mod acceptor;
 mod certificate;
+mod client_verifier;
 mod connector;
 mod explain;
 mod pace;

@@ -9,7 +9,6 @@ use rustls::{
     client::WebPkiServerVerifier,
     crypto::{CryptoProvider, aws_lc_rs::default_provider},
     pki_types::CertificateDer,
-    server::WebPkiClientVerifier,
     sign::CertifiedKey,
 };
 
@@ -17,6 +16,7 @@ use super::{
     Connector,
     acceptor::{Acceptor, ClientCa},
     certificate::{self, Certificate},
+    client_verifier::ClientVerifier,
     connector::Trust,
     pem::{self, Fault},
 };
@@ -28,7 +28,7 @@ const MAX_NAMED: usize = 8;
 pub struct Tls {
     /// By site.
     pub(super) sites: Vec<Option<Acceptor>>,
-    /// For each TLS listener, the site whose certificate an unknown name gets.
+    /// For each TLS listener, the site whose certificate a local client gets that sends no name.
     pub(super) fallbacks: HashMap<ListenAddress, usize>,
     /// By upstream.
     upstreams: Vec<Option<Connector>>,
@@ -177,8 +177,15 @@ impl<'a> Loader<'a> {
         if let Some(same) = self.known.client_cas.values().flatten().find(|known| known.digest == digest) {
             return Some(same.clone());
         }
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(authorities), self.provider.clone()).build();
-        let verifier = self.sound(file, verifier.map_err(|_| no_authority()))?;
+        for authority in authorities.iter().filter_map(|der| Certificate::parse(der)) {
+            if let Some(fault) = authority.untimely() {
+                let message = format!("the authority {} in {} {fault}", authority.subject(), file.path.display());
+                let hint = "its clients get in only while it is valid";
+                self.report.push(self.config.warning(file.origin, message).hint(hint));
+            }
+        }
+        let verifier = ClientVerifier::new(authorities, &self.provider).ok_or_else(no_authority);
+        let verifier = Arc::new(self.sound(file, verifier)?);
         Some(Arc::new(ClientCa { id: self.known.client_cas.len() as u32, digest, verifier }))
     }
 
