@@ -9,6 +9,7 @@ mod listeners;
 mod logs;
 mod pid_file;
 mod places;
+mod safe_path;
 mod shared;
 mod socket_file;
 mod source;

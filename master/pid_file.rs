@@ -1,15 +1,17 @@
 //! `server.pid_file`.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::Write,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process,
     rc::Rc,
 };
 
 use anyhow::{Context, Result};
+use nix::fcntl::OFlag;
+
+use crate::safe_path;
 
 /// Removed on drop, unless another server has written it since.
 pub struct PidFile(pub PathBuf);
@@ -18,9 +20,7 @@ impl PidFile {
     /// Sees to it that `path` holds this process's id, and shares the file that is `held` if it is the same.
     pub fn write(held: Option<&Rc<Self>>, path: &Path) -> Result<Rc<Self>> {
         if !is_ours(path) {
-            // Opening a named pipe would wait for a reader.
-            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-            let file = File::options().write(true).create(true).truncate(true).custom_flags(flags).open(path);
+            let file = safe_path::create(path, OFlag::O_WRONLY | OFlag::O_TRUNC, 0o666);
             file.and_then(|mut file| file.write_all(content().as_bytes()))
                 .with_context(|| format!("server.pid_file: cannot write {}", path.display()))?;
         }

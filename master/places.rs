@@ -9,10 +9,15 @@ use std::{
 
 use conf::{Config, Diagnostic, ListenAddress, Origin};
 
+use crate::safe_path;
+
 pub fn check(config: &Config) -> Vec<Diagnostic> {
     let mut faults = Vec::new();
     let mut look = |setting: &str, path: &Path, origin: Origin, wanted: &str, fits: fn(&FileType) -> bool| {
         let message = |cause: &str| format!("{setting}: cannot make {}: {cause}", path.display());
+        if let Some(cause) = safe_path::refusal(path) {
+            return faults.push(config.error(origin, message(&cause)));
+        }
         let is_missing = |dir| fs::metadata(dir).is_err_and(|error| error.kind() == ErrorKind::NotFound);
         faults.push(match fs::metadata(path) {
             Ok(found) if !fits(&found.file_type()) => {

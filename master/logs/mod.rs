@@ -6,10 +6,7 @@ use std::{
     fmt::Display,
     fs::File,
     io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::OpenOptionsExt,
-    },
+    os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
@@ -17,6 +14,7 @@ use conf::{Config, Diagnostic, LogTarget, Report};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 pub use self::journal::Journal;
+use crate::safe_path;
 
 /// The faults that show without creating a file: one that `sudo turnpike check` had made could lock the server out.
 pub fn check(config: &Config) -> impl Iterator<Item = Diagnostic> {
@@ -25,7 +23,7 @@ pub fn check(config: &Config) -> impl Iterator<Item = Diagnostic> {
         let cause = match path.parent().map(Path::try_exists) {
             Some(Ok(false)) => "its directory does not exist",
             _ if path.is_dir() => "it is a directory",
-            _ => return None,
+            _ => &safe_path::refusal(path)?,
         };
         Some(config.error(origin, cannot_open(path, cause)))
     })
@@ -47,8 +45,7 @@ pub fn open_all(config: &Config) -> Result<Vec<OwnedFd>, Report> {
 /// Opens a log file to append to. A named pipe that nobody reads is an error, not a wait.
 pub fn open(path: &Path) -> io::Result<OwnedFd> {
     let open = || -> io::Result<File> {
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        let file = File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)?;
+        let file = safe_path::create(path, OFlag::O_WRONLY | OFlag::O_APPEND, 0o640)?;
         fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         Ok(file)
     };

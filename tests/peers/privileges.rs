@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::unix::fs::{PermissionsExt, chown, symlink},
+    os::unix::fs::{PermissionsExt, chown, lchown, symlink},
 };
 
 use nix::unistd::User;
@@ -163,4 +163,55 @@ fn new_workers_that_fail_before_they_are_ready_leave_the_old_ones_serving() {
         load.progress();
     }
     load.finish();
+}
+
+fn plant(setup: &Setup, target: &str, link: &str) {
+    symlink(target, setup.path(link)).unwrap();
+    lchown(setup.path(link), Some(nobody().uid.as_raw()), None).unwrap();
+}
+
+#[test]
+fn the_master_writes_through_no_link_of_another_user() {
+    let setup = Setup::new().file("etc/victim", "intact");
+    plant(&setup, "etc/victim", "link");
+    plant(&setup, "etc/new", "dangling");
+    plant(&setup, "etc", "dir");
+    symlink("link", setup.path("own")).unwrap();
+    fs::hard_link(setup.path("etc/victim"), setup.open_dir("shared").join("hard")).unwrap();
+    let places = ["[log]\naccess = '@'", "[server]\npid_file = '@'", "[server]\ncontrol_socket = '@'"];
+    for place in places.into_iter().chain(["[[site]]\nlisten = 'unix:@'"]) {
+        for path in ["link", "dangling", "dir/new", "own", "shared/hard"] {
+            setup.configure(&format!("{}\n[[site.route]]\nrespond = 200", place.replace('@', path)));
+            for command in ["check", "run"] {
+                let Outcome { code, stderr, .. } = setup.cli(&[command]);
+                assert!(code == Some(1) && stderr.contains("other user"), "{place}, {path}: {stderr}");
+            }
+        }
+    }
+    assert_eq!((&*setup.read("etc/victim"), setup.path("etc/new").exists()), ("intact", false));
+}
+
+#[test]
+fn a_link_that_is_planted_later_is_refused_at_reopen() {
+    let server = Server::start(&config(""));
+    server.wait_error("started");
+    fs::rename(server.path("hits"), server.path("hits.1")).unwrap();
+    plant(&server, "victim", "hits");
+    let outcome = server.cli(&["reopen"]);
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("another user"), "{outcome:?}");
+    server.get("/later");
+    server.wait_line("hits.1", "/later");
+    assert!(!server.path("victim").exists());
+}
+
+#[test]
+fn own_links_and_a_deploys_link_to_its_own_directory_are_followed() {
+    let setup = Setup::new().file("release/a", "");
+    chown(setup.path("release"), Some(nobody().uid.as_raw()), None).unwrap();
+    plant(&setup, "release", "current");
+    symlink("/dev/stdout", setup.path("hits")).unwrap();
+    let server = setup.start(&config("pid_file = 'current/pid'"));
+    server.get("/seen");
+    server.wait_access("/seen");
+    assert_eq!(server.read("release/pid").trim(), server.master().0.to_string());
 }
