@@ -26,6 +26,10 @@ pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Re
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
     config.sites[0].routes[0].action = Action::Files { root, otherwise: Otherwise::NotFound };
+    // By DNS rebinding, any web page could otherwise read the directory through the user's browser.
+    for listener in &mut config.listeners {
+        listener.hosts.local_only = matches!(listener.address, ListenAddress::Tcp(own) if own.ip().is_loopback());
+    }
     Ok((config, report))
 }
 

@@ -21,6 +21,14 @@ fn serve_says_where_it_is_and_serves_the_directory() {
 }
 
 #[test]
+fn serve_on_loopback_answers_only_to_localhost_and_addresses() {
+    let server = Setup::new().file("site/a.txt", "").start_exactly(&["serve", "site", "--listen", "$ADDR"]);
+    let status = |host| server.ask("GET /", &[&format!("Host: {host}")], "").status;
+    assert_eq!(["LocalHost:80", "a.localhost", "127.0.0.1", "[::1]:8080"].map(status), [200; 4]);
+    assert_eq!(["other.test", "localhost.other.test", "127.0.0.1.other.test", "xlocalhost"].map(status), [421; 4]);
+}
+
+#[test]
 fn proxy_says_where_it_is_and_passes_requests_on() {
     let app = App::listen().saying("hello");
     let server = Setup::new().start_exactly(&["proxy", app.address(), "--listen", ":$PORT"]);

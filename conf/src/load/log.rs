@@ -7,20 +7,53 @@ use crate::{
     read::{Fields, Node, Place},
 };
 
+/// Query parameters that carry credentials in common apps, OAuth and signed URLs.
+const USUAL_SECRETS: [&str; 21] = [
+    "access_token",
+    "api_key",
+    "api_token",
+    "apikey",
+    "auth_token",
+    "client_secret",
+    "id_token",
+    "jwt",
+    "passwd",
+    "password",
+    "private_token",
+    "pwd",
+    "refresh_token",
+    "secret",
+    "sig",
+    "signature",
+    "token",
+    "x-amz-credential",
+    "x-amz-security-token",
+    "x-amz-signature",
+    "x-goog-signature",
+];
+
 /// The log with its targets still to come, and the index of the access log.
 pub(super) fn log(fields: Fields, targets: &mut LogTargets) -> (Log, Option<usize>) {
     let levels = [("error", Level::Error), ("warn", Level::Warn), ("info", Level::Info), ("debug", Level::Debug)];
-    let names = |node: Node| node.list(|name| name.non_empty_line().map(String::from));
     let log = Log {
         targets: Vec::new(),
         origins: Vec::new(),
         error: targets.index(fields.read("error", target)),
         level: fields.read("level", |node| if node.is("warning") { Some(Level::Warn) } else { node.choice(&levels) }),
         format: fields.read("format", format),
-        redact_query: fields.get("redact_query").and_then(names).unwrap_or_default(),
+        redact_query: redacted_names(fields.get("redact_query")),
     };
     let access = fields.read("access", |node| node.unless_false().map_or(Some(None), |node| target(node).map(Some)));
     (log, access.map(|target| targets.index(target)))
+}
+
+/// A list adds to the usual names. `false` and an empty list turn redaction off.
+fn redacted_names(node: Option<Node>) -> Vec<String> {
+    if node.is_some_and(|node| node.is_false() || node.items().next().is_none()) {
+        return Vec::new();
+    }
+    let added = node.and_then(|node| node.list(Node::non_empty_line)).unwrap_or_default();
+    USUAL_SECRETS.into_iter().chain(added).map(String::from).collect()
 }
 
 fn format(node: Node) -> Option<LogFormat> {

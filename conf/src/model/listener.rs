@@ -1,6 +1,11 @@
 //! Listeners, and the sites that are found on them by host name.
 
-use std::{fmt, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -53,6 +58,8 @@ pub struct Hosts {
     /// Keyed by what follows `*.`.
     pub(crate) wildcard: HashMap<HostName, usize>,
     pub(crate) default: Option<usize>,
+    /// Whether the default site takes only `localhost` and IP addresses.
+    pub(crate) local_only: bool,
 }
 
 impl Hosts {
@@ -65,12 +72,13 @@ impl Hosts {
             }
             host.match_indices('.').find_map(|(dot, _)| self.wildcard.get(&host.as_bytes()[dot + 1..]))
         };
-        self.exact.get(host.as_bytes()).or_else(by_wildcard).copied().or(self.default)
+        let default = self.default.filter(|_| !self.local_only || is_local(host));
+        self.exact.get(host.as_bytes()).or_else(by_wildcard).copied().or(default)
     }
 
     /// The default site, if no other makes the host matter.
     pub fn only(&self) -> Option<usize> {
-        self.default.filter(|_| self.exact.is_empty() && self.wildcard.is_empty())
+        self.default.filter(|_| self.exact.is_empty() && self.wildcard.is_empty() && !self.local_only)
     }
 
     /// Every site on the listener, in file order.
@@ -81,6 +89,12 @@ impl Hosts {
         sites.dedup();
         sites
     }
+}
+
+/// Whether a host is one that no DNS server can point at this machine. An HTTP/1.0 client may send none.
+fn is_local(host: &str) -> bool {
+    let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    is_address || host.is_empty() || host == "localhost" || host.ends_with(".localhost")
 }
 
 /// A `[[site]]`.

@@ -111,3 +111,16 @@ fn a_site_or_a_route_may_have_its_own_log_or_none() {
     assert_eq!(server.read("a.log"), "a /1 404\n");
     assert_eq!(server.access_log(), "b /2 204\n- /3 421\n");
 }
+
+#[test]
+fn the_usual_secrets_are_redacted_unless_that_is_turned_off() {
+    for (setting, is_redacted) in [("", true), ("redact_query = 'mine'", true), ("redact_query = false", false)] {
+        let setup = Setup::new().var("DOWN", crate::harness::free_address());
+        let server = setup.start(&format!("[log]\n{setting}\n[[site.route]]\nproxy = '$DOWN'"));
+        server.ask("GET /a?q=1&access_token=hush&Password=hush", &["Referer: http://a.test/?token=hush"], "");
+        for line in [server.wait_access("/a?q=1"), server.wait_error("GET /a")] {
+            assert!(!is_redacted || !line.contains("hush"), "{line}");
+        }
+        assert_eq!(server.access_log().matches("hush").count(), if is_redacted { 0 } else { 3 });
+    }
+}

@@ -12,22 +12,31 @@ const MASK: &[u8] = b"REDACTED";
 /// only where all agree.
 #[inline]
 pub fn redact<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
-    if names.is_empty() { text.into() } else { mask(text, is_query, names) }
+    // Most targets have no `=`, plain or encoded, and cost only this scan.
+    if names.is_empty() || memchr::memchr2(b'=', b'%', text).is_none() {
+        return text.into();
+    }
+    mask(text, is_query, names)
 }
 
+/// A URL in a parameter's value has its delimiters encoded, so these count too.
 fn mask<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
     let (mut masked, mut copied) = (Vec::new(), 0);
     let mut name_start = is_query.then_some(0);
-    for (at, byte) in text.iter().enumerate() {
-        match byte {
-            _ if at < copied => {}
-            b'?' | b'&' | b';' | b'#' => name_start = Some(at + 1),
-            b'=' if name_start.take().is_some_and(|start| names.iter().any(|name| spells(&text[start..at], name))) => {
-                masked.extend_from_slice(&text[copied..=at]);
-                masked.extend_from_slice(MASK);
-                copied = memchr::memchr2(b'&', b' ', &text[at..]).map_or(text.len(), |length| at + length);
-            }
-            _ => {}
+    for at in 0..text.len() {
+        let (delimiter, after) = match text[at..] {
+            _ if at < copied => continue,
+            [delimiter @ (b'?' | b'&' | b';' | b'#' | b'='), ..] => (delimiter, at + 1),
+            [b'%', b'3', b'F' | b'f', ..] | [b'%', b'2', b'6' | b'3', ..] => (b'&', at + 3),
+            [b'%', b'3', b'D' | b'd', ..] => (b'=', at + 3),
+            _ => continue,
+        };
+        if delimiter != b'=' {
+            name_start = Some(after);
+        } else if name_start.take().is_some_and(|start| is_listed(&text[start..at], names)) {
+            masked.extend_from_slice(&text[copied..after]);
+            masked.extend_from_slice(MASK);
+            copied = memchr::memchr2(b'&', b' ', &text[at..]).map_or(text.len(), |length| at + length);
         }
     }
     if copied == 0 {
@@ -37,12 +46,19 @@ fn mask<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
     masked.into()
 }
 
-/// Whether some app takes `key` for `name`. ASP.NET ignores letter case, PHP drops leading spaces and reads a space
-/// or a dot as `_`, and PHP and Rails read `name[…]` as a part of `name`.
-fn spells(key: &[u8], name: &str) -> bool {
-    let fold = |byte: u8| if b" +.".contains(&byte) { b'_' } else { byte.to_ascii_lowercase() };
-    let mut key = percent_decode(key).skip_while(|byte| b" +".contains(byte)).map(fold);
-    name.bytes().all(|byte| key.next() == Some(fold(byte))) && matches!(key.next(), None | Some(b'['))
+/// Whether some app takes `key` for one of `names`. ASP.NET ignores letter case, PHP drops leading spaces and reads a
+/// space or a dot as `_`, and PHP and Rails read `name[…]` and `user[name]` as nested parameters.
+fn is_listed(key: &[u8], names: &[String]) -> bool {
+    let fold = |byte: &u8| if b" +.-".contains(byte) { b'_' } else { byte.to_ascii_lowercase() };
+    let key = Cow::from(percent_decode(key));
+    let key = &key[key.iter().take_while(|byte| b" +".contains(byte)).count()..];
+    let nested = memchr::memchr_iter(b'[', key).map(|at| &key[at + 1..]);
+    [key].into_iter().chain(nested).any(|key| {
+        names.iter().any(|name| match key.split_at_checked(name.len()) {
+            Some((start, [] | [b'[' | b']', ..])) => start.iter().map(fold).eq(name.as_bytes().iter().map(fold)),
+            _ => false,
+        })
+    })
 }
 
 #[cfg(test)]
@@ -57,6 +73,8 @@ mod tests {
             ("/?%74oKEN=s;s=s?s&api.key=s&+api%20key=", "/?%74oKEN=*&api.key=*&+api%20key=*"),
             ("/?a=1;token[]=s&token%5Bx%5D=s", "/?a=1;token[]=*&token%5Bx%5D=*"),
             ("/?next=/b?token=s", "/?next=/b?token=*"),
+            ("/?next=%2Fb%3Fa%3D1%26token%3ds%26s&b=1", "/?next=%2Fb%3Fa%3D1%26token%3d*&b=1"),
+            ("/?user[token]=s&a%5Bapi-key%5D=s&a[tokens]=1", "/?user[token]=*&a%5Bapi-key%5D=*&a[tokens]=1"),
             ("GET http://a/#token=s failed", "GET http://a/#token=* failed"),
             ("/token=1?tokens=1&atoken=1&a=token=1&token", "/token=1?tokens=1&atoken=1&a=token=1&token"),
         ] {
