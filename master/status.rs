@@ -80,11 +80,15 @@ fn upstreams(totals: &Totals) -> String {
 fn servers(totals: &Totals) -> String {
     let rows = totals.servers.iter().flat_map(|(upstream, servers)| {
         servers.iter().map(move |server| {
-            let health = if server.up { "up" } else { "down" };
-            [upstream.clone(), server.address.clone(), health.into(), server.in_flight.to_string()]
+            let health = server.state.name().into();
+            [upstream.clone(), server.address.clone(), health, server.in_flight.to_string()]
         })
     });
-    table(["UPSTREAM", "SERVER", "HEALTH", "IN FLIGHT"], 3, rows)
+    let errors = totals.servers.values().flatten().map(|server| server.last_error.as_deref());
+    let head = errors.clone().any(|error| error.is_some()).then_some("LAST ERROR");
+    let table = table(["UPSTREAM", "SERVER", "HEALTH", "IN FLIGHT"], 3, rows);
+    let lines = table.lines().zip([head].into_iter().chain(errors));
+    lines.map(|(line, error)| error.map_or_else(|| format!("{line}\n"), |error| format!("{line}  {error}\n"))).collect()
 }
 
 /// The first `left` columns are aligned to the left. With no rows, there are no heads either.

@@ -82,6 +82,13 @@ fn confine(loaded: &Loaded) -> Result<()> {
     Ok(())
 }
 
+/// Makes a spool file for a worker, with that worker's rights. Landlock admits a directory by its inode, so a worker
+/// cannot write in a `temp_dir` that was made after it started.
+pub fn spool_file(loaded: &Loaded) -> Result<OwnedFd> {
+    let _as_worker = loaded.account.as_ref().map(Account::borrow_rights).transpose()?;
+    Ok(tempfile::tempfile_in(&loaded.plan.config.server.temp_dir)?.into())
+}
+
 /// How a process has ended, as the log says it.
 pub fn ending(status: ExitStatus) -> Result<(), String> {
     match (status.code(), status.signal().map(Signal::try_from)) {

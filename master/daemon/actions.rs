@@ -115,7 +115,7 @@ impl Daemon {
             let advice = "set server.control_socket, or use signals";
             self.journal.log(Level::Warn, &format!("no runtime directory can hold the control socket; {advice}"));
         }
-        self.shared.verdicts.prune(&generation.loaded.plan.config);
+        self.shared.prune_upstreams(&generation.loaded.plan.config);
         self.shared.ledger.follow(&generation.loaded.plan.config, now());
         title::set(&format!("master, generation {} ({})", generation.number, self.source));
         self.current = Some(generation);

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, io::ErrorKind, os::fd::OwnedFd, time::Duration}
 use worker::channel::{Handed, MAX_DESCRIPTORS, ToMaster, ToWorker};
 
 use super::{Daemon, now};
+use crate::child;
 use crate::supervisor::{Event, Pid, Time};
 
 /// Messages read from one worker before the others get their turn.
@@ -89,6 +90,12 @@ impl Daemon {
             ToMaster::Counted(snapshot) => self.book(pid, *snapshot),
             ToMaster::PasswordsInForce { path, version } => self.on_passwords_in_force(pid, path, version),
             ToMaster::WantTotals => self.census.ask(Some(pid)),
+            ToMaster::WantSpoolFile => {
+                // The worker logs its own error if no file comes.
+                let file = self.current.as_ref().and_then(|current| child::spool_file(&current.loaded).ok());
+                self.links.send(pid, &ToWorker::SpoolFile, file.into_iter().collect());
+            }
+            ToMaster::Resolved(resolved) => self.shared.names.record(resolved),
             ToMaster::Verdict(verdict) => {
                 self.shared.verdicts.record(verdict.clone());
                 self.links.spread(pid, &ToWorker::Verdicts(vec![verdict]));

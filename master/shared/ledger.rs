@@ -9,7 +9,7 @@ use std::{
 use conf::Config;
 use serde::{Deserialize, Serialize};
 use worker::metrics::{
-    ServerHealth, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
+    ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
 };
 
 use crate::supervisor::{Pid, Supervisor, Time, Worker};
@@ -97,24 +97,36 @@ impl Ledger {
 
     /// The serving workers say which servers there are, and whether they are up. Draining ones add their requests.
     fn servers(&self, workers: &[WorkerTotals]) -> BTreeMap<String, Vec<ServerHealth>> {
-        let mut sums: BTreeMap<(&String, &String), (bool, u64)> = BTreeMap::new();
+        let mut sums: BTreeMap<(&String, &String), ServerHealth> = BTreeMap::new();
         for state in [WorkerState::Serving, WorkerState::Draining] {
             let views = workers.iter().filter(|worker| worker.state == state).filter_map(|it| self.latest.get(&it.pid));
             for (upstream, servers) in views.flat_map(|latest| &latest.servers) {
                 for server in servers {
                     let key = (upstream, &server.address);
                     if state == WorkerState::Serving {
-                        sums.entry(key).or_insert((true, 0)).0 &= server.up;
+                        let first = || ServerHealth { in_flight: 0, ..server.clone() };
+                        merge(sums.entry(key).or_insert_with(first), server);
                     }
-                    sums.entry(key).and_modify(|(_, in_flight)| *in_flight += server.in_flight);
+                    sums.entry(key).and_modify(|sum| sum.in_flight += server.in_flight);
                 }
             }
         }
         let mut servers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for ((upstream, address), (up, in_flight)) in sums {
-            servers.entry(upstream.clone()).or_default().push(ServerHealth { address: address.clone(), up, in_flight });
+        for ((upstream, _), server) in sums {
+            servers.entry(upstream.clone()).or_default().push(server);
         }
         servers
+    }
+}
+
+/// A server is down if any worker has taken it out. Otherwise the worker with the latest news of it is believed.
+fn merge(sum: &mut ServerHealth, view: &ServerHealth) {
+    if (!view.up, view.observed_us) > (!sum.up, sum.observed_us) {
+        *sum = ServerHealth { in_flight: sum.in_flight, ..view.clone() };
+    }
+    // A worker of an earlier release reports no state.
+    if !sum.up {
+        sum.state = ServerState::Down;
     }
 }
 

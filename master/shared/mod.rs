@@ -2,6 +2,7 @@
 
 mod debts;
 mod ledger;
+mod names;
 mod tickets;
 mod verdicts;
 
@@ -9,7 +10,7 @@ use conf::Config;
 use serde::{Deserialize, Serialize};
 use worker::channel::ToWorker;
 
-use self::{debts::Debts, ledger::Ledger, tickets::TicketKeys, verdicts::Verdicts};
+use self::{debts::Debts, ledger::Ledger, names::Names, tickets::TicketKeys, verdicts::Verdicts};
 use crate::supervisor::Time;
 
 /// Entries in one message, so that a worker's loop never spends long on one.
@@ -18,6 +19,7 @@ const BATCH: usize = 1024;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shared {
+    pub names: Names,
     pub verdicts: Verdicts,
     pub debts: Debts,
     pub tickets: TicketKeys,
@@ -28,11 +30,18 @@ impl Shared {
     /// What a new worker on `config` must know, the most pressing first.
     pub fn greeting(&self, config: &Config, now: Time) -> Vec<ToWorker> {
         let keys = has_tls(config).then(|| self.tickets.message());
-        let (verdicts, debts) = (self.verdicts.under(config), self.debts.outstanding(now));
+        let (verdicts, debts) = (self.verdicts.under(config, &self.names), self.debts.outstanding(now));
         keys.into_iter()
+            .chain(self.names.all().chunks(BATCH).map(|batch| ToWorker::Resolved(batch.into())))
             .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::Verdicts(batch.into())))
             .chain(debts.chunks(BATCH).map(|batch| ToWorker::Spent(batch.into())))
             .collect()
+    }
+
+    /// Forgets what is known of the upstreams that `config` no longer has.
+    pub fn prune_upstreams(&mut self, config: &Config) {
+        self.names.prune(config);
+        self.verdicts.prune(config, &self.names);
     }
 }
 

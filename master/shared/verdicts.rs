@@ -1,12 +1,15 @@
 //! The latest verdict of the health checks on each upstream server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use conf::Config;
 use serde::{Deserialize, Serialize};
 use worker::channel::Verdict;
 
-/// A name that keeps moving to new addresses leaves verdicts behind. Beyond this many, the oldest goes.
+use super::names::Names;
+
+/// A name that keeps moving to new addresses leaves verdicts behind. Beyond this many, the oldest goes, a
+/// healthy one first.
 const MAX_PER_UPSTREAM: usize = 1024;
 
 /// By upstream, oldest first.
@@ -18,23 +21,29 @@ impl Verdicts {
         let known = self.0.entry(verdict.upstream.clone()).or_default();
         known.retain(|earlier| earlier.server != verdict.server);
         if known.len() == MAX_PER_UPSTREAM {
-            known.remove(0);
+            known.remove(known.iter().position(|earlier| earlier.healthy).unwrap_or(0));
         }
         known.push(verdict);
     }
 
-    /// Those that hold under `config`. Without checks, nothing would ever lift one.
-    pub fn under(&self, config: &Config) -> Vec<Verdict> {
-        checked(config).filter_map(|upstream| self.0.get(upstream)).flatten().cloned().collect()
+    /// Those that hold under `config`: on upstreams that have checks, and on addresses that these still have. No
+    /// check would ever lift any other.
+    pub fn under(&self, config: &Config, names: &Names) -> Vec<Verdict> {
+        let current = |upstream: &conf::Upstream| {
+            let (verdicts, servers) = (self.0.get(&upstream.name)?, names.servers_of(upstream));
+            Some(verdicts.iter().filter(move |it| servers.as_ref().is_none_or(|servers| servers.contains(&it.server))))
+        };
+        checked(config).filter_map(current).flatten().cloned().collect()
     }
 
     /// Forgets those that do not hold under `config`.
-    pub fn prune(&mut self, config: &Config) {
-        let checked: HashSet<_> = checked(config).collect();
-        self.0.retain(|upstream, _| checked.contains(upstream));
+    pub fn prune(&mut self, config: &Config, names: &Names) {
+        let holding = self.under(config, names);
+        self.0.clear();
+        holding.into_iter().for_each(|verdict| self.0.entry(verdict.upstream.clone()).or_default().push(verdict));
     }
 }
 
-fn checked(config: &Config) -> impl Iterator<Item = &String> {
-    config.upstreams.iter().filter(|upstream| upstream.health.is_some()).map(|upstream| &upstream.name)
+fn checked(config: &Config) -> impl Iterator<Item = &conf::Upstream> {
+    config.upstreams.iter().filter(|upstream| upstream.health.is_some())
 }

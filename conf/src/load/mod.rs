@@ -2,6 +2,7 @@
 
 mod access;
 mod action;
+mod health_host;
 mod listeners;
 mod log;
 mod matcher;
@@ -80,7 +81,8 @@ impl Loader {
             }
         }
 
-        let upstreams = self.upstreams.finish();
+        let mut upstreams = self.upstreams.finish();
+        health_host::fill_in(&mut upstreams, &sites);
         if !upstreams.is_empty() {
             server::check_temp_dir(&server, server_fields);
         }

@@ -32,12 +32,12 @@ pub(super) fn server(fields: Fields) -> Server {
     }
 }
 
-/// Or else the first sign would be a 503 for some large upload. A worker's sandbox admits only what exists at its start.
+/// Or else the first sign would be a 503 for some large upload.
 pub(super) fn check_temp_dir(server: &Server, fields: Fields) {
     if !server.temp_dir.is_dir() {
         fields.get("temp_dir").unwrap_or(fields.node).warn(
             format!("{} is not a directory, so large uploads will get 503", server.temp_dir.display()),
-            "create it before the server starts or reloads, or set server.temp_dir to another",
+            "create it, or set server.temp_dir to another",
         );
     }
 }

@@ -34,6 +34,12 @@ fn everywhere(server: &Server) -> Vec<String> {
     (0..30).map(|_| answers(server, 4)).collect()
 }
 
+/// The rest of a server's row in the status.
+fn status_of(server: &Server, address: &str) -> String {
+    let status = server.cli(&["status"]).stdout;
+    status.lines().find_map(|line| Some(line.split_once(address)?.1.trim().to_owned())).unwrap_or_default()
+}
+
 fn is_out(server: &Server) -> bool {
     everywhere(server).iter().all(|answers| answers == "bbbb")
 }
@@ -186,4 +192,62 @@ fn the_last_of_thousands_of_servers_is_checked() {
         "servers = [{servers}]\nhealth = {{ path = '/healthz?deep', every = '1h' }}"
     )));
     wait_until("its check", || probes(&last) == 1);
+}
+
+#[test]
+fn servers_that_all_fail_their_checks_are_tried_all_the_same() {
+    let ((a, healthy), dead) = (moody(), free_address());
+    healthy.store(false, Relaxed);
+    let server = upstream(&[&dead, a.address()], CHECKED);
+    wait_until("both to be down", || [&dead, a.address()].iter().all(|it| status_of(&server, it).starts_with("down")));
+    assert_eq!(answers(&server, 6), "aaaaaa");
+    assert!(status_of(&server, a.address()).contains("it answers 503"));
+}
+
+#[test]
+fn checks_send_the_host_that_the_app_gets_from_its_site() {
+    let site = |hosts, keys| format!("[[site]]\nlisten = '$ADDR'\nhosts = {hosts}\n[[site.route]]\n{keys}\n");
+    let other = site("'other.test'", "respond = 200");
+    for (sites, health, host) in [
+        (site("['*.a.test', 'a.test']", "root = '.'\nproxy = 'app'"), "", "a.test"),
+        (site("'*.a.test'", "proxy = 'app'") + &site("'b.test'", "proxy = 'app'"), "", "b.test"),
+        (site("'*.a.test'", "proxy = 'app'"), "", "www.a.test"),
+        (site("'a.test'", "proxy = 'app'\nrequest_headers.Host = 'inner.{host}'"), "", "inner.a.test"),
+        (site("'a.test'", "proxy = 'app'\nrequest_headers.Host = '{header.x-to}'"), "", "$APP"),
+        (site("'a.test'", "proxy = 'app'"), ", host = 'given.test'", "given.test"),
+    ] {
+        let app = App::listen().saying("a");
+        let upstream = format!("[upstream.app]\nservers = '$APP'\nhealth = {{ path = '/healthz?deep'{health} }}\n");
+        let server = Setup::new().var("APP", app.address()).start(&format!("{upstream}{other}{sites}"));
+        wait_until("a check", || probes(&app) > 0);
+        assert_eq!(app.last_request().header("host"), Some(&*server.fill(host)));
+    }
+}
+
+#[test]
+fn a_server_that_has_left_the_config_returns_with_no_verdict() {
+    let ((a, healthy), b) = (moody(), App::listen().saying("b"));
+    healthy.store(false, Relaxed);
+    let keys = CHECKED.replace("passes = 2", "passes = 1000");
+    let server = upstream(&[a.address(), b.address()], &keys);
+    wait_until("the server to be out", || is_out(&server));
+    server.reload(&upstream_config(&keys.replace("'$0', ", "")));
+    healthy.store(true, Relaxed);
+    server.reload(&upstream_config(&keys));
+    assert!(answers(&server, 4).contains('a'));
+}
+
+#[test]
+fn the_status_says_what_is_known_of_a_server_in_any_worker() {
+    let address = free_address();
+    let server = upstream(&[&address], "servers = '$0'\n[server]\nworkers = 3");
+    wait_until("a row", || status_of(&server, &address).starts_with("unknown"));
+    assert_eq!(server.get("/").status, 502);
+    let row = status_of(&server, &address);
+    assert!(row.starts_with("failing") && row.contains("cannot connect: Connection refused"), "{row}");
+
+    let _app = App::listen_on(&address).saying("a");
+    assert_eq!(server.get("/").status, 200);
+    let row = status_of(&server, &address);
+    assert!(row.starts_with("up") && !row.contains("refused"), "{row}");
 }

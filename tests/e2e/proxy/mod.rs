@@ -4,13 +4,16 @@ mod balancing;
 mod buffering;
 mod failures;
 mod forwarding;
+mod grpc;
 mod headers;
 mod health;
+mod logins;
 mod relay;
 mod retries;
 mod slow_peers;
 mod streams;
 mod upgrades;
+mod uploads;
 
 use crate::harness::{App, Conn, Server, Setup};
 

@@ -30,7 +30,7 @@ fn column(browser: &Browser, table: &str, column: usize) -> Value {
 fn the_page_follows_traffic_health_reloads_and_a_stop() {
     let app = App::listen().saying("hello");
     let (server, browser) = watched(&app);
-    assert_eq!(column(&browser, "servers", 2), json!(["up", "up"]));
+    assert_eq!(column(&browser, "servers", 2), json!(["unknown", "unknown"]));
 
     let rate = || browser.evaluate("document.querySelector('figure b').textContent").as_str().unwrap().parse();
     wait_until("the plot to show the traffic", || {

@@ -1,8 +1,10 @@
 //! Names that move and a disk that fills, in a mount namespace of the server's own.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, net::SocketAddr, thread, time::Duration};
 
-use crate::harness::{App, BINARY, Server, Setup, free_port, noise, reply, wait_until};
+use socket2::{Domain, Socket, Type};
+
+use crate::harness::{App, BINARY, Conn, Server, Setup, free_port, noise, reply, wait_until};
 
 /// Has the server start after these shell commands, whose mounts only it sees.
 fn with_mounts(commands: &str) -> Setup {
@@ -10,13 +12,25 @@ fn with_mounts(commands: &str) -> Setup {
     Setup::new().program(&["unshare", "--mount", "sh", "-c", &script, "-", BINARY])
 }
 
-/// A proxy to `app.test`, for which the file `hosts` is the only source of names.
-fn resolving(hosts: &str, port: u16) -> Server {
-    with_mounts("mount --bind hosts /etc/hosts && mount --bind nsswitch.conf /etc/nsswitch.conf")
+const OWN_HOSTS: &str = "mount --bind hosts /etc/hosts && mount --bind nsswitch.conf /etc/nsswitch.conf";
+const TO_APP: &str = "[[site.route]]\nproxy = 'app'\n[upstream.app]\nservers = 'app.test:$APP'\n";
+
+/// Makes the file `hosts` the only source of names. `$APP` is the port.
+fn with_hosts(hosts: &str, port: u16) -> Setup {
+    with_mounts(OWN_HOSTS)
         .file("hosts", hosts)
         .file("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
-        .var("APP", format!("app.test:{port}"))
-        .start("[[site.route]]\nproxy = 'app'\n[upstream.app]\nservers = '$APP'\nresolve_every = '100ms'")
+        .var("APP", port)
+}
+
+/// A proxy to `app.test`, which is looked up often.
+fn resolving(hosts: &str, port: u16) -> Server {
+    with_hosts(hosts, port).start(&format!("{TO_APP}resolve_every = '100ms'"))
+}
+
+/// Whether a line of the status holds all these words.
+fn status_has(server: &Server, words: &[&str]) -> bool {
+    server.cli(&["status"]).stdout.lines().any(|line| words.iter().all(|word| line.contains(word)))
 }
 
 fn app_on(ip: &str, port: u16) -> App {
@@ -54,6 +68,7 @@ fn a_name_that_does_not_resolve_at_the_start_gives_502_until_it_does() {
     let server = resolving("", port);
     assert_eq!(server.get("/").status, 502);
     server.wait_error("app.test");
+    assert!(status_has(&server, &["app.test", "down", "lookup"]));
     server.write("hosts", "127.0.0.2 app.test\n");
     wait_until("the name to resolve", || server.get("/").status == 200);
 }
@@ -67,6 +82,85 @@ fn a_name_stands_for_all_its_addresses() {
         assert_eq!(server.ask("POST /", &[], "once").status, 200);
     }
     assert!(apps.iter().all(|app| !app.requests().is_empty()));
+}
+
+#[test]
+fn thousands_of_names_serve_from_the_start_and_through_a_reload_with_no_dns() {
+    let port = free_port();
+    let _app = app_on("127.0.0.2", port);
+    let hosts: String = (0..6000).map(|n| format!("127.0.0.2 app{n}.test\n")).collect();
+    let config: String =
+        (0..6000).map(|n| format!("[[site.route]]\npath = '/{n}'\nproxy = 'app{n}.test:{port}'\n")).collect();
+    let server = with_hosts(&hosts, port).start(&config);
+    let assert_all_serve = || {
+        let mut client = server.connect();
+        (0..6000).rev().step_by(20).for_each(|n| assert_eq!(client.get(&format!("/{n}")).status, 200, "{n}"));
+    };
+    assert_all_serve();
+    // The answer to this comes after all that the worker has told the master.
+    server.cli(&["status"]);
+    server.write("hosts", "");
+    server.reload(&config);
+    assert_all_serve();
+}
+
+#[test]
+fn a_name_whose_address_refuses_is_looked_up_early() {
+    let port = free_port();
+    let (old, _new) = (app_on("127.0.0.2", port), app_on("127.0.0.3", port));
+    let server = with_hosts("127.0.0.2 app.test\n", port).start(&format!("{TO_APP}resolve_every = '1h'"));
+    assert_eq!(server.get("/").text(), "127.0.0.2");
+    server.write("hosts", "127.0.0.3 app.test\n");
+    drop(old);
+    wait_until("traffic to follow", || server.get("/").text() == "127.0.0.3");
+}
+
+#[test]
+fn an_address_that_returns_healthy_is_still_up_after_a_reload() {
+    let port = free_port();
+    let _other = app_on("127.0.0.3", port);
+    let both = "127.0.0.2 app.test\n127.0.0.3 app.test\n";
+    let config = format!(
+        "{TO_APP}resolve_every = '50ms'\nhealth = {{ path = '/', every = '50ms', timeout = '20s', passes = 1000 }}"
+    );
+    let server = with_hosts(both, port).start(&config);
+    wait_until("it to be down", || status_has(&server, &["127.0.0.2", " down "]));
+    server.write("hosts", "127.0.0.3 app.test\n");
+    wait_until("it to leave", || !status_has(&server, &["127.0.0.2"]));
+    let _app = app_on("127.0.0.2", port);
+    server.write("hosts", both);
+    wait_until("it to return", || status_has(&server, &["127.0.0.2", " up "]));
+    server.reload(&config);
+    let mut client = server.connect();
+    assert!((0..4).any(|_| client.get("/").text() == "127.0.0.2"));
+}
+
+#[test]
+fn tries_bounds_the_wait_for_the_silent_addresses_of_a_name() {
+    let port = free_port();
+    // A listener whose queue is full drops each SYN.
+    let silent = |n| {
+        let address = format!("127.0.0.{n}:{port}");
+        let listener = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        listener.bind(&address.parse::<SocketAddr>().unwrap().into()).unwrap();
+        listener.listen(0).unwrap();
+        (Conn::open(&address), listener)
+    };
+    let _listeners: Vec<_> = (2..12).map(silent).collect();
+    let hosts: String = (2..12).map(|n| format!("127.0.0.{n} app.test\n")).collect();
+    let server = with_hosts(&hosts, port).start(&format!("{TO_APP}tries = 2\n[defaults]\ntimeouts.connect = '500ms'"));
+    assert_eq!(server.get("/").status, 504);
+    assert_eq!(server.cli(&["status"]).stdout.matches("timeouts.connect").count(), 2);
+}
+
+#[test]
+fn addresses_with_no_route_are_left_out() {
+    let script = format!("ip link set lo up && {OWN_HOSTS} && exec \"$@\"");
+    let server = with_hosts("2001:db8::1 app.test\n127.0.0.2 app.test\n", 3000)
+        .program(&["unshare", "--mount", "--net", "sh", "-c", &script, "-", BINARY])
+        .start(TO_APP);
+    wait_until("the lookup", || status_has(&server, &["127.0.0.2:3000"]));
+    assert!(!status_has(&server, &["2001:db8::1"]));
 }
 
 fn with_small_disk(app: &App, route_keys: &str) -> Server {

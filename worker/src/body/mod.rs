@@ -52,6 +52,9 @@ pub trait Source {
 
     /// After a 101, goes on with whatever the peer sends until it closes.
     fn upgrade(&mut self) {}
+
+    /// Says that the body is a gRPC stream, so that a limit on its length holds for each message and not for their sum.
+    fn limit_per_message(&mut self) {}
 }
 
 /// A body that leaves. If it is dropped before `finish`, the peer can tell that the body is cut off.

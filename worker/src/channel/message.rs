@@ -36,6 +36,10 @@ pub enum ToWorker {
     Totals(String),
     /// Run the active health checks for all workers.
     Probe,
+    /// The addresses that earlier workers have found for host names.
+    Resolved(Vec<Resolved>),
+    /// The answer to `WantSpoolFile`. The file comes with it, unless the master could not make one either.
+    SpoolFile,
     /// What the health checks have found.
     Verdicts(Vec<Verdict>),
     /// What other workers have let through the rate limits.
@@ -71,6 +75,10 @@ pub enum ToMaster {
         /// The version that the worker now uses.
         version: u64,
     },
+    /// The sandbox keeps this worker out of `server.temp_dir`, so the master is to make a spool file there.
+    WantSpoolFile,
+    /// The addresses of a host name have changed.
+    Resolved(Resolved),
     /// A server's health has changed.
     Verdict(Verdict),
     /// What this worker has let through the rate limits since it last told.
@@ -111,6 +119,21 @@ pub struct Verdict {
     pub healthy: bool,
     /// Since when, in milliseconds of CLOCK_MONOTONIC, which all processes share.
     pub since_ms: u64,
+    /// Why it is not healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Whether it is the first on this address, and so no recovery for `slow_start`.
+    #[serde(default)]
+    pub initial: bool,
+}
+
+/// The answer to a lookup.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resolved {
+    /// The host name.
+    pub host: String,
+    /// With port zero. An `IpAddr` would lose the scope of a link-local address.
+    pub addresses: Vec<SocketAddr>,
 }
 
 /// Time that one key has used up under one rate limit.

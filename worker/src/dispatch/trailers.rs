@@ -41,4 +41,8 @@ impl<S: Source> Source for Screened<'_, S> {
     fn upgrade(&mut self) {
         self.source.upgrade();
     }
+
+    fn limit_per_message(&mut self) {
+        self.source.limit_per_message();
+    }
 }

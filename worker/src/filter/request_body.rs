@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{
     body::{Piece, Source},
-    http::{Fields, Refusal, Status},
+    http::{Fields, Refusal, Status, grpc::MessageScanner},
 };
 
 pub const TOO_LARGE: Refusal = Refusal::new(Status::CONTENT_TOO_LARGE, "the body is longer than max_body");
@@ -13,12 +13,14 @@ pub const TOO_LARGE: Refusal = Refusal::new(Status::CONTENT_TOO_LARGE, "the body
 pub struct Limited<'a, S> {
     source: &'a mut S,
     limit: u64,
+    /// Set while the limit holds for each gRPC message.
+    messages: Option<MessageScanner>,
     pub received: u64,
 }
 
 impl<'a, S> Limited<'a, S> {
     pub fn new(source: &'a mut S, limit: Option<u64>) -> Self {
-        Self { source, limit: limit.unwrap_or(u64::MAX), received: 0 }
+        Self { source, limit: limit.unwrap_or(u64::MAX), messages: None, received: 0 }
     }
 }
 
@@ -26,7 +28,19 @@ impl<S: Source> Source for Limited<'_, S> {
     async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
         let piece = self.source.next(splice).await?;
         self.received += piece.as_ref().map_or(0, Piece::len);
-        if self.received > self.limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(piece) }
+        let longest_message = match (&mut self.messages, &piece) {
+            (Some(messages), Some(Piece::Bytes(bytes))) => messages.scan(bytes),
+            (Some(_), None) => Some(0),
+            _ => None,
+        };
+        if longest_message.is_none() {
+            self.messages = None;
+        }
+        if longest_message.map_or(self.received, u64::from) > self.limit {
+            Err(io::ErrorKind::FileTooLarge.into())
+        } else {
+            Ok(piece)
+        }
     }
 
     fn trailers(&mut self) -> Option<Fields> {
@@ -36,5 +50,11 @@ impl<S: Source> Source for Limited<'_, S> {
     fn upgrade(&mut self) {
         self.limit = u64::MAX;
         self.source.upgrade();
+    }
+
+    fn limit_per_message(&mut self) {
+        if self.received == 0 {
+            self.messages = Some(MessageScanner::default());
+        }
     }
 }

@@ -18,7 +18,7 @@ use linger::{linger, skip};
 pub use crate::channel::Stage;
 use crate::{
     handler::Services,
-    http::{Client, Refusal},
+    http::{Affinity, Client, Refusal},
     log::log,
     net::{
         Stream, proxy_protocol,
@@ -38,6 +38,8 @@ pub struct Connection {
     pub stage: Stage,
     /// When it was accepted, or once it has been served, when its last request ended.
     pub since: Time,
+    /// The upstream connections that are this client's alone.
+    affinity: Affinity,
 }
 
 /// How a connection's turn ends.
@@ -50,7 +52,7 @@ pub enum Parting {
 
 impl Connection {
     pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
-        Self { stream, listener, peer, stage, since: runtime::now() }
+        Self { stream, listener, peer, stage, since: runtime::now(), affinity: Affinity::default() }
     }
 
     /// A client on a unix socket is on this machine.
@@ -61,6 +63,7 @@ impl Connection {
     fn client(&self) -> Client {
         let mut client = Client::new(self.ip(), self.stream.plain().is_none());
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
+        client.affinity = self.affinity.clone();
         client.socket = Some(self.stream.io().as_fd().as_raw_fd());
         if let Some(certified) = self.stream.certified() {
             (client.client_ca, client.subject) = (Some(certified.client_ca), Some(certified.subject.clone()));
@@ -108,6 +111,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
         }
         if connection.stream.alpn() == Some(H2) {
+            connection.affinity = Affinity::shared();
             return Box::pin(h2::serve(services, connection, Buffer::default())).await;
         }
     }

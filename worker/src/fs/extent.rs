@@ -116,7 +116,8 @@ impl Extent {
     }
 
     fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> io::Result<()> {
-        let sent = sendfile64(socket, self.file.as_std(), Some(&mut (self.offset as i64)), count as usize)?;
+        let sent = sendfile64(socket, self.file.as_std(), Some(&mut (self.offset as i64)), count as usize)
+            .map_err(|errno| sendfile_error(errno.into()))?;
         runtime::spend(sent);
         self.advance(sent as u64);
         if sent == 0 { Err(read_error(shrunk())) } else { Ok(()) }
@@ -195,8 +196,17 @@ impl fmt::Display for ReadError {
 
 impl Error for ReadError {}
 
-fn read_error(cause: io::Error) -> io::Error {
+pub(super) fn read_error(cause: io::Error) -> io::Error {
     io::Error::other(ReadError(cause))
+}
+
+/// Marks the errors of sendfile(2) that come from the file system. All others are the socket's.
+pub(super) fn sendfile_error(error: io::Error) -> io::Error {
+    use libc::{EBADMSG, EINVAL, EIO, ENODATA, ENXIO, EREMOTEIO, ESTALE, EUCLEAN};
+    match error.raw_os_error() {
+        Some(EIO | EBADMSG | EINVAL | ENODATA | ENXIO | EREMOTEIO | ESTALE | EUCLEAN) => read_error(error),
+        _ => error,
+    }
 }
 
 /// Whether the sending of an extent failed for its file, and not for the peer.

@@ -2,11 +2,15 @@
 //! only the pool touches.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
+    collections::VecDeque,
     future::ready,
     io, mem,
     ops::Deref,
-    os::{fd::AsFd, unix::fs::FileExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::Path,
     rc::Rc,
     sync::Arc,
@@ -14,10 +18,17 @@ use std::{
     time::Duration,
 };
 
-use super::{Extent, File, on_disk};
+use super::{
+    Extent, File,
+    extent::{read_error, sendfile_error},
+    file::shrunk,
+    on_disk,
+};
 use crate::{
+    channel::ToMaster,
+    master,
     net::{making_room, writable},
-    runtime::{Interest, Io},
+    runtime::{self, Counted, Event, Interest, Io},
     sys::whole_file::WholeFile,
 };
 
@@ -25,6 +36,7 @@ use crate::{
 const MAX_STASHED: usize = 16 << 20;
 /// Less is not worth a descriptor, and so a small form is never held up by a disk.
 const ALWAYS_STASHED: usize = 8 << 10;
+const MASTER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where this worker's spool files go, how much they may still grow, and how much memory stands in for them.
 pub struct SpoolSpace {
@@ -33,6 +45,10 @@ pub struct SpoolSpace {
     /// The part of `max_spool` that responses leave free.
     reserved_for_uploads: u64,
     stashed: Cell<usize>,
+    /// The master's answers to `WantSpoolFile` that have not been taken yet.
+    from_master: RefCell<VecDeque<Option<OwnedFd>>>,
+    waiting: Cell<usize>,
+    answered: Event,
 }
 
 impl SpoolSpace {
@@ -42,11 +58,37 @@ impl SpoolSpace {
             free: Cell::new(server.max_spool),
             reserved_for_uploads: server.max_spool / 4,
             stashed: Cell::new(0),
+            from_master: RefCell::default(),
+            waiting: Cell::new(0),
+            answered: Event::default(),
         }
     }
 
+    /// Whether `max_spool` allows so many more bytes.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        bytes <= self.free.get()
+    }
+
+    /// Takes the master's answer to `WantSpoolFile`.
+    pub fn receive_file(&self, file: Option<OwnedFd>) {
+        let mut answers = self.from_master.borrow_mut();
+        answers.push_front(file);
+        // A request that is cancelled leaves its answer behind.
+        answers.truncate(self.waiting.get());
+        self.answered.notify();
+    }
+
+    /// Has the master make a file. The sandbox keeps a worker out of a `temp_dir` that was made after it started.
+    async fn file_from_master(&self) -> Option<File> {
+        let _waiting = Counted::new(&self.waiting, 1);
+        master::tell(&ToMaster::WantSpoolFile);
+        let answer = async { Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
+        let file = runtime::within(MASTER_TIMEOUT, answer).await.ok()??;
+        Some(std::fs::File::from(file).into())
+    }
+
     /// Fails unless a response may spool this much more. Without space a response only slows down, while an upload
-    /// fails, so slow downloads must not take it all.
+    /// ties up the app, so slow downloads must not take it all.
     pub fn admit_response(&self, length: u64) -> io::Result<()> {
         match self.free.get().saturating_sub(length) > self.reserved_for_uploads {
             true => Ok(()),
@@ -153,15 +195,23 @@ impl Spool {
 
         let (offset, directory) = (self.length, space.directory);
         let lent = Arc::new(mem::take(&mut stash.bytes));
-        let written = making_room(|| {
-            let (file, bytes) = (self.file.clone(), Arc::clone(&lent));
-            let write = move || {
-                let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
-                file.as_std().write_all_at(&bytes, offset).map(|()| file)
-            };
-            on_disk(write)
-        });
-        let written = written.await;
+        let write = |file: Option<File>| {
+            let lent = &lent;
+            making_room(move || {
+                let (file, bytes) = (file.clone(), Arc::clone(lent));
+                on_disk(move || {
+                    let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
+                    file.as_std().write_all_at(&bytes, offset).map(|()| file)
+                })
+            })
+        };
+        let mut written = write(self.file.clone()).await;
+        if self.file.is_none()
+            && written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+            && let Some(file) = space.file_from_master().await
+        {
+            written = write(Some(file)).await;
+        }
         stash.bytes = Arc::unwrap_or_clone(lent);
         let file = written.map_err(|error| {
             io::Error::new(error.kind(), format!("writing in {} (server.temp_dir): {error}", directory.display()))
@@ -189,7 +239,8 @@ impl Spool {
             transfer = returned;
             if let Poll::Ready(outcome) = progress {
                 socket.assume(Interest::Write);
-                return outcome;
+                outcome.map_err(sendfile_error)?;
+                return if transfer.sent() < self.length { Err(read_error(shrunk())) } else { Ok(()) };
             }
         }
     }

@@ -28,7 +28,7 @@ pub struct Services {
     pub files: Cache,
     listings: files::Listings,
     real_paths: RealPaths,
-    spool_space: SpoolSpace,
+    pub spool_space: SpoolSpace,
 }
 
 impl Services {

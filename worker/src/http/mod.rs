@@ -14,11 +14,13 @@ macro_rules! byte_set {
 }
 
 pub mod address;
+mod affinity;
 pub mod coding;
 pub mod conditional;
 pub mod date;
 pub mod fastcgi;
 mod fields;
+pub mod grpc;
 pub mod h1;
 pub mod h2;
 pub mod html;
@@ -30,6 +32,7 @@ mod response;
 pub mod template;
 mod uri;
 
+pub use affinity::Affinity;
 pub use fields::{Field, Fields};
 pub use name::Name;
 pub use request::{Client, Method, Request, UpstreamNote, Version};

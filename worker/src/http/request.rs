@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Fields, Name, Refusal, Status, Uri};
+use super::{Affinity, Fields, Name, Refusal, Status, Uri};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Method {
@@ -85,11 +85,23 @@ pub struct Client {
     pub client_ca: Option<u32>,
     /// The subject of its verified certificate.
     pub subject: Option<Rc<str>>,
+    /// What its connection keeps from one request to the next.
+    pub affinity: Affinity,
 }
 
 impl Client {
     pub fn new(peer: IpAddr, https: bool) -> Self {
-        Self { peer, port: None, socket: None, trusted: false, ip: peer, https, client_ca: None, subject: None }
+        Self {
+            peer,
+            port: None,
+            socket: None,
+            trusted: false,
+            ip: peer,
+            https,
+            client_ca: None,
+            subject: None,
+            affinity: Affinity::default(),
+        }
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -44,12 +44,41 @@ pub struct Vitals {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServerHealth {
-    /// As it was resolved.
+    /// As it was resolved, or the name and port of one that does not resolve.
     pub address: String,
     /// Whether it is sent requests. In the totals: by every worker that takes connections.
     pub up: bool,
     /// The requests that it has in hand.
     pub in_flight: u64,
+    /// What its latest requests and checks have shown.
+    pub state: ServerState,
+    /// Why it is failing or down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// When the latest of those ended, in microseconds of CLOCK_MONOTONIC. Zero if there was none.
+    pub observed_us: u64,
+}
+
+/// What is known of an upstream server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerState {
+    /// It has had no request and no check.
+    #[default]
+    Unknown,
+    /// Its latest request or check succeeded.
+    Up,
+    /// Its latest request or check failed, but it still gets its share.
+    Failing,
+    /// It gets requests only if no other server is left.
+    Down,
+}
+
+impl ServerState {
+    /// As it is shown.
+    pub fn name(self) -> &'static str {
+        ["unknown", "up", "failing", "down"][self as usize]
+    }
 }
 
 /// The whole server's counters.

@@ -35,7 +35,7 @@ impl TaskId {
         CURRENT.get()
     }
 
-    pub(super) fn wake(self) {
+    pub fn wake(self) {
         // Tasks that are dropped with their thread may wake others on the way.
         let _ = TASKS.try_with(|tasks| {
             let mut tasks = tasks.borrow_mut();

@@ -42,6 +42,8 @@ pub enum Lane {
 
 impl Lane {
     pub const ALL: [Self; 5] = [Self::Disk, Self::Names, Self::Log, Self::Cpu, Self::Passwords];
+    /// How many lookups can run at once.
+    pub const NAME_THREADS: usize = 16;
 
     pub fn name(self) -> &'static str {
         ["disk", "names", "log", "cpu", "passwords"][self as usize]
@@ -116,7 +118,7 @@ pub(super) fn start(disk_threads: usize) -> io::Result<()> {
     let lanes = Lane::ALL.map(|lane| {
         let max_threads = match lane {
             Lane::Disk => disk_threads,
-            Lane::Names => 4,
+            Lane::Names => Lane::NAME_THREADS,
             // A stalled log holds one thread, and a healthy one hardly any.
             Lane::Log => 64,
             Lane::Cpu | Lane::Passwords => 2,

@@ -43,6 +43,8 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
         ToWorker::Measure => measure::report(connections),
         ToWorker::Totals(json) => connections.services.inquiry.hear(json),
 
+        ToWorker::SpoolFile => connections.services.spool_space.receive_file(descriptors.into_iter().next()),
+        ToWorker::Resolved(names) => names.into_iter().for_each(|name| connections.services.upstreams.inherit(name)),
         ToWorker::Probe => connections.services.upstreams.probe(),
         ToWorker::Verdicts(verdicts) => {
             verdicts.into_iter().for_each(|verdict| connections.services.upstreams.learn(verdict))

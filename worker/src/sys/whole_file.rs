@@ -25,4 +25,9 @@ impl WholeFile {
     pub fn advance(&mut self) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll(&mut Context::from_waker(Waker::noop()))
     }
+
+    /// How many bytes have been sent.
+    pub fn sent(&self) -> u64 {
+        self.0.written() as u64
+    }
 }

@@ -23,9 +23,10 @@ impl Upstream {
 
     /// Pools the connection that it makes. A failure is left for the request itself to meet and report.
     async fn sound_out(&self, timeouts: &Timeouts) {
-        self.first_look_ups(timeouts).await;
-        let servers = self.servers().into_iter();
-        let up = servers.filter(|server| server.health.passes_checks() && !server.health.is_resting());
+        self.wait_for_names(timeouts, |_| true).await;
+        let mut servers = self.servers();
+        servers.sort_by_key(|server| server.rank());
+        let up = servers.into_iter().filter(|server| !server.health.is_resting());
         for server in up.take(self.config.tries as usize).take_while(|_| self.speaks().is_none()) {
             if let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await {
                 server.pool.put(stream, None);

@@ -5,16 +5,16 @@ use std::rc::Rc;
 use conf::Balance;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Server, Upstream};
+use super::{Server, Upstream, tries::Tries};
 use crate::http::{Name, Request, Response, template};
 
 impl Upstream {
-    /// The best server that is `eligible`. One that fails its active checks is never picked. One that rests after
-    /// failures is picked only if no other is left, backups included.
-    pub(super) fn pick(&self, request: &Request, eligible: impl Fn(&Server) -> bool) -> Option<Rc<Server>> {
+    /// The best server that `tries` allows. One that fails its checks, or rests after failures, is the last resort
+    /// after all others, backups included: trying it cannot be worse than a 502.
+    pub(super) fn pick(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
         let servers = self.servers.borrow();
-        let usable = servers.iter().filter(|server| server.health.passes_checks() && eligible(server));
-        let rank = |server: &Server| (server.health.is_resting(), server.config.backup);
+        let usable = servers.iter().filter(|server| tries.allow(server));
+        let rank = |server: &Server| (server.rank(), tries.suspect(server));
         let best = usable.clone().map(|server| rank(server)).min()?;
         let candidates = usable.filter(|server| rank(server) == best);
         let server = match &self.config.balance {

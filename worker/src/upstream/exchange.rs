@@ -1,10 +1,10 @@
 //! Takes one request to an upstream: picks a server, and another where that is safe.
 
-use std::{cell::Cell, fmt, io, rc::Rc};
+use std::{cell::Cell, fmt, io, rc::Rc, time::Duration};
 
 use conf::Timeouts;
 
-use super::{Answer, Head, Server, Upstream, link::Link};
+use super::{Answer, Head, Server, Upstream, link::Link, pool::Pool, tries::Tries};
 use crate::{
     body::Sink,
     http::{Request, Response, Status, UpstreamNote},
@@ -54,6 +54,9 @@ pub struct Attempt<'a> {
     pub upstream: &'a Upstream,
     pub server: &'a Server,
     pub timeouts: &'a Timeouts,
+    /// The client's own pool, where the connection has or gets a login.
+    pub(super) private_pool: Option<Rc<Pool>>,
+    pub(super) is_grpc: Cell<bool>,
     started: Time,
     /// The final head's status, and when it came.
     answered: Cell<Option<(Status, Time)>>,
@@ -61,7 +64,30 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub(super) fn new(upstream: &'a Upstream, server: &'a Server, timeouts: &'a Timeouts) -> Self {
-        Self { upstream, server, timeouts, started: runtime::now(), answered: Cell::new(None) }
+        Self {
+            upstream,
+            server,
+            timeouts,
+            private_pool: None,
+            is_grpc: Cell::new(false),
+            started: runtime::now(),
+            answered: Cell::new(None),
+        }
+    }
+
+    /// Whether it carries a gRPC call to a server that speaks HTTP/2. A client's word alone does not make it one.
+    pub fn is_grpc(&self) -> bool {
+        self.is_grpc.get()
+    }
+
+    /// How long a peer may keep silent, where `usual` holds for an ordinary request. A gRPC stream is a tunnel in this.
+    pub fn silence_limit(&self, usual: Duration) -> Duration {
+        if self.is_grpc() { self.timeouts.tunnel } else { usual }
+    }
+
+    /// Where an HTTP/1 connection goes once it is idle.
+    pub(super) fn pool(&self) -> &Rc<Pool> {
+        self.private_pool.as_ref().unwrap_or(&self.server.pool)
     }
 
     /// The conversation calls this with a final head that it passes on. The server has worked then, even if the body
@@ -85,10 +111,11 @@ impl<'a> Attempt<'a> {
     /// Logs a failure, holds it against the server, and gives the status for it.
     fn failed(&self, request: &Request, step: Step, error: &io::Error) -> Status {
         self.note(request);
+        let silence = if self.is_grpc() { "timeouts.tunnel or timeouts.upstream" } else { "timeouts.upstream" };
         let (what, setting) = match step {
             Step::Connect => ("cannot connect", "timeouts.connect"),
-            Step::Exchange if self.answered.get().is_none() => ("no answer", "timeouts.upstream"),
-            Step::Exchange => ("the answer broke off", "timeouts.upstream"),
+            Step::Exchange if self.answered.get().is_none() => ("no answer", silence),
+            Step::Exchange => ("the answer broke off", silence),
         };
         let timed_out = error.kind() == io::ErrorKind::TimedOut;
         self.upstream.meter().failed(match step {
@@ -101,7 +128,7 @@ impl<'a> Attempt<'a> {
         if net::is_overload(error) {
             return Status::SERVICE_UNAVAILABLE;
         }
-        if self.answered.get().is_none() && self.server.health.failed() {
+        if self.answered.get().is_none() && self.server.health.failed(format!("{what}: {error}{hint}")) {
             let config = self.upstream.config;
             log!(Warn, "{self} has reached max_fails, and rests for {:?} if others can serve", config.fail_timeout);
         }
@@ -137,21 +164,15 @@ impl Upstream {
         conversation: &mut C,
     ) -> Result<(), Unanswered<C::Error>> {
         if self.unresolved.get() > 0 {
-            Box::pin(self.first_look_ups(timeouts)).await;
+            Box::pin(self.wait_for_names(timeouts, |server| !server.config.backup)).await;
         }
-        let mut tried: Vec<Rc<Server>> = Vec::new();
-        let (mut tries_left, mut status) = (self.config.tries, None);
+        let (mut tries, mut status) = (Tries::new(self.config, timeouts), None);
         loop {
-            // The addresses of one name count as one try, for as long as none of them takes a connection.
-            let is_free = |server: &Server| tried.iter().any(|other| other.entry == server.entry);
-            let is_new = |server: &Server| !tried.iter().any(|other| std::ptr::eq(&**other, server));
-            let Some(server) = self.pick(request, |server| is_new(server) && (tries_left > 0 || is_free(server)))
-            else {
+            let Some(server) = self.pinned_server(request, &tries).or_else(|| self.pick(request, &tries)) else {
                 return Err(Unanswered::Upstream(status.unwrap_or_else(|| self.has_no_server())));
             };
-            let was_free = is_free(&server);
-
-            let attempt = Attempt::new(self, &server, timeouts);
+            let private_pool = self.private_pool(request, head, &server);
+            let attempt = Attempt { private_pool, ..Attempt::new(self, &server, timeouts) };
             let (step, error) = match attempt.run(head, conversation).await {
                 Ok(()) => return Ok(()),
                 Err((_, Fault::Caller(error))) => return Err(Unanswered::Caller(error)),
@@ -166,20 +187,28 @@ impl Upstream {
                 Err((step, Fault::Server(error))) => (step, error),
             };
             let failure = attempt.failed(request, step, &error);
-            if step == Step::Exchange || !was_free {
-                tries_left = tries_left.saturating_sub(1);
-            }
-            if step == Step::Exchange && !(tries_left > 0 && may_repeat(head, conversation)) {
-                return Err(Unanswered::Upstream(failure));
+            let waited = runtime::now() - attempt.started;
+            if step == Step::Connect {
+                self.look_up_again(&server);
+                tries.connect_failed(server, waited, error.kind() == io::ErrorKind::TimedOut);
+            } else {
+                tries.exchange_failed(server);
+                if !(tries.remain() && may_repeat(head, conversation)) {
+                    return Err(Unanswered::Upstream(failure));
+                }
             }
             status = Some(failure);
-            tried.push(server);
+            if self.unresolved.get() > 0 && tries.remain() {
+                Box::pin(self.wait_for_names(timeouts, |server| tries.allow(server))).await;
+            }
         }
     }
 
     fn has_no_server(&self) -> Status {
-        let cause =
-            if self.servers.borrow().is_empty() { "no name of it resolves" } else { "all fail their health checks" };
+        let cause = match self.unresolved.get() {
+            0 => "no name of it resolves",
+            _ => "the lookup of its name has not ended (timeouts.connect, tries)",
+        };
         self.meter().failed(Cause::Connect);
         log!(Error, "upstream {} has no server: {cause}", self.config.name);
         Status::BAD_GATEWAY
@@ -189,15 +218,15 @@ impl Upstream {
 impl Attempt<'_> {
     async fn run<C: Conversation>(&self, head: &Head<'_>, conversation: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
         let _busy = self.server.occupy();
-        let mut pooled = Link::reuse(self.upstream, self.server, head);
+        let mut pooled = Link::reuse(self, head);
         let mut refusals = 0;
         loop {
             let reused = pooled.is_some();
             let link = match pooled.take() {
                 Some(link) => link,
-                None => Box::pin(Link::open(self.upstream, self.server, head, self.timeouts.connect))
-                    .await
-                    .map_err(|error| (Step::Connect, Fault::Server(error)))?,
+                None => {
+                    Box::pin(Link::open(self, head)).await.map_err(|error| (Step::Connect, Fault::Server(error)))?
+                }
             };
             self.upstream.meter().connected(reused);
             match link.carry(head, self, conversation).await {

@@ -39,7 +39,7 @@ pub async fn carry<C: Conversation>(
     let idle_timeout = answer.idle_timeout;
     drop(sink);
     if is_clean {
-        attempt.server.pool.put(stream, idle_timeout);
+        attempt.pool().put(stream, idle_timeout);
     }
     Ok(())
 }

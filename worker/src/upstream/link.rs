@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     body::{Source, invalid},
-    http::{Fields, Method, Name, Response, fastcgi::Params},
+    http::{Fields, Method, Name, Response, fastcgi::Params, grpc},
     net::{Stream, tls::H2},
     runtime,
 };
@@ -41,9 +41,11 @@ impl Head<'_> {
         self.length != Some(0) || matches!(self.method.as_str(), "POST" | "PUT" | "PATCH")
     }
 
-    /// Only HTTP/1.1 can switch protocols, so it is asked for where ALPN gives a choice.
-    fn needs_h1(&self, upstream: &Upstream) -> bool {
-        self.fields.has(Name::Upgrade) && !matches!(upstream.config.protocol, Protocol::H2c)
+    /// Only HTTP/1.1 can switch protocols or keep a login on its connection, so it is asked for where ALPN gives a
+    /// choice. A gRPC call needs HTTP/2 whatever its credentials.
+    fn needs_h1(&self, attempt: &Attempt<'_>) -> bool {
+        let keeps_login = attempt.private_pool.is_some() && !grpc::is_call(self.method, self.fields);
+        (keeps_login || self.fields.has(Name::Upgrade)) && !matches!(attempt.upstream.config.protocol, Protocol::H2c)
     }
 }
 
@@ -61,22 +63,27 @@ pub(super) enum Link {
 
 impl Link {
     /// One that is open already.
-    pub fn reuse(upstream: &Upstream, server: &Server, head: &Head<'_>) -> Option<Self> {
+    pub fn reuse(attempt: &Attempt<'_>, head: &Head<'_>) -> Option<Self> {
+        let server = attempt.server;
         // A body may be streamed, and then cannot be sent again whatever the method.
         let has_one_chance = !head.method.is_idempotent() || head.length != Some(0);
-        match server.sessions.speaks() == Speaks::H1 || head.needs_h1(upstream) {
-            true => server.pool.take(has_one_chance).map(Self::H1),
-            false => server.sessions.lease().map(Self::H2),
+        match (server.sessions.speaks() == Speaks::H1 || head.needs_h1(attempt), &attempt.private_pool) {
+            (true, None) => server.pool.take(has_one_chance).map(Self::H1),
+            (true, Some(own)) => own.take(has_one_chance).or_else(|| server.pool.take(has_one_chance)).map(Self::H1),
+            (false, None) => server.sessions.lease().map(Self::H2),
+            (false, Some(_)) => None,
         }
     }
 
-    /// A new one, or a share in one that another request is opening.
-    pub async fn open(upstream: &Upstream, server: &Server, head: &Head<'_>, timeout: Duration) -> io::Result<Self> {
+    /// A new one, or a share in one that another request is opening. An HTTP/2 connection that carries a login is not
+    /// shared, and closes after its request.
+    pub async fn open(attempt: &Attempt<'_>, head: &Head<'_>) -> io::Result<Self> {
+        let (upstream, server, timeout) = (attempt.upstream, attempt.server, attempt.timeouts.connect);
         let may_be_h2 =
-            matches!(upstream.config.protocol, Protocol::Https(_) | Protocol::H2c) && !head.needs_h1(upstream);
-        match may_be_h2 {
+            matches!(upstream.config.protocol, Protocol::Https(_) | Protocol::H2c) && !head.needs_h1(attempt);
+        match may_be_h2 && attempt.private_pool.is_none() {
             true => Self::open_shared(upstream, server, timeout).await,
-            false => runtime::within(timeout, Self::connect(upstream, server, false)).await,
+            false => runtime::within(timeout, Self::connect(upstream, server, may_be_h2)).await,
         }
     }
 
@@ -104,6 +111,7 @@ impl Link {
         attempt: &Attempt<'_>,
         conversation: &mut C,
     ) -> Result<(), Fault<C::Error>> {
+        attempt.is_grpc.set(matches!(self, Self::H2(_)) && grpc::is_call(head.method, head.fields));
         match self {
             Self::H1(stream) => h1::carry(stream, head, attempt, conversation).await,
             Self::H2(lease) => Box::pin(h2::carry(lease, head, attempt, conversation)).await,

@@ -11,9 +11,11 @@ mod h2;
 mod health;
 mod link;
 mod names;
+mod pinned;
 mod pool;
 mod probe;
 mod server;
+mod tries;
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,12 +26,14 @@ use background::Background;
 use conf::Address;
 pub use exchange::{Attempt, Conversation, Fault, Unanswered};
 pub use fetch::Fetch;
+use foldhash::HashMap;
 pub use link::{Answer, Head, MAX_INTERIM, too_many_interim};
+use names::Resolver;
 pub use server::Server;
 
 use crate::{
     Plan,
-    channel::Verdict,
+    channel::{Resolved, Verdict},
     metrics::{self, ServerHealth, UpstreamMeter},
     net::Endpoint,
     runtime::{self, Event},
@@ -38,25 +42,30 @@ use crate::{
 /// All upstreams of a config, by their index in it.
 pub struct Upstreams {
     pub all: Vec<Upstream>,
+    resolver: Rc<Resolver>,
+    /// The indices of those with health checks, by name.
+    checked: HashMap<&'static str, usize>,
     probing: Cell<bool>,
 }
 
 impl Upstreams {
     pub fn new(plan: &'static Plan) -> Self {
-        let all = plan.config.upstreams.iter().enumerate().map(|(index, _)| Upstream::new(plan, index)).collect();
-        Self { all, probing: Cell::new(false) }
+        let resolver = Rc::new(Resolver::new(&plan.config));
+        let configs = plan.config.upstreams.iter().enumerate();
+        let all = configs.clone().map(|(index, _)| Upstream::new(plan, index, Rc::clone(&resolver))).collect();
+        let checked = configs.filter(|(_, config)| config.health.is_some());
+        let checked = checked.map(|(index, config)| (config.name.as_str(), index)).collect();
+        Self { all, resolver, checked, probing: Cell::new(false) }
     }
 
     /// Starts looking names up.
     pub fn start(&'static self) {
-        for upstream in &self.all {
-            for (entry, server) in upstream.config.servers.iter().enumerate() {
-                if let Address::Name(host, port) = &server.address {
-                    upstream.unresolved.set(upstream.unresolved.get() + 1);
-                    runtime::spawn(names::follow(upstream, entry, host, *port));
-                }
-            }
-        }
+        self.resolver.start(&self.all);
+    }
+
+    /// Takes the addresses that an earlier worker has found for a name.
+    pub fn inherit(&self, resolved: Resolved) {
+        self.resolver.inherit(resolved, &self.all);
     }
 
     /// Makes this the worker that runs the active health checks, until it drains.
@@ -72,10 +81,9 @@ impl Upstreams {
 
     /// Takes in what some worker's health checks have found.
     pub fn learn(&self, verdict: Verdict) {
-        let checked = self.all.iter().filter(|upstream| upstream.config.health.is_some());
-        checked
-            .filter(|upstream| upstream.config.name == verdict.upstream)
-            .for_each(|upstream| upstream.learn(&verdict));
+        if let Some(&index) = self.checked.get(verdict.upstream.as_str()) {
+            self.all[index].learn(&verdict);
+        }
     }
 
     /// Waits for the scripts that work on after their response. No new request may begin meanwhile.
@@ -100,8 +108,10 @@ pub struct Upstream {
     index: usize,
     background: Rc<Background>,
     servers: RefCell<Vec<Rc<Server>>>,
+    resolver: Rc<Resolver>,
     /// How many of its names wait for their first look-up.
     unresolved: Cell<usize>,
+    /// Notified when `servers` or `unresolved` changes.
     resolved: Event,
     /// Verdicts on addresses that this worker has not found yet.
     early_verdicts: RefCell<Vec<Verdict>>,
@@ -110,20 +120,22 @@ pub struct Upstream {
 impl Upstream {
     const MAX_EARLY_VERDICTS: usize = 1024;
 
-    fn new(plan: &'static Plan, index: usize) -> Self {
+    fn new(plan: &'static Plan, index: usize, resolver: Rc<Resolver>) -> Self {
         let config = &plan.config.upstreams[index];
         let servers = config.servers.iter().enumerate().filter_map(|(entry, server)| match &server.address {
             Address::Ip(address) => Some(Server::new(config, entry, Endpoint::Tcp(*address))),
             Address::Unix(path) => Some(Server::new(config, entry, Endpoint::Unix(path.clone()))),
             Address::Name(..) => None,
         });
+        let servers: Vec<_> = servers.collect();
         Self {
             config,
             plan,
             index,
             background: Rc::default(),
-            servers: RefCell::new(servers.collect()),
-            unresolved: Cell::new(0),
+            resolver,
+            unresolved: Cell::new(config.servers.len() - servers.len()),
+            servers: RefCell::new(servers),
             resolved: Event::default(),
             early_verdicts: RefCell::default(),
         }
@@ -141,10 +153,10 @@ impl Upstream {
     pub fn health(&self) -> Vec<ServerHealth> {
         let health = |server: &Rc<Server>| ServerHealth {
             address: server.label.to_string(),
-            up: server.health.passes_checks() && !server.health.is_failing(),
             in_flight: server.in_flight() as u64,
+            ..server.health.report()
         };
-        self.servers.borrow().iter().map(health).collect()
+        self.servers.borrow().iter().map(health).chain(self.unresolvable()).collect()
     }
 
     /// What to send as Host where no client has named one.
@@ -173,5 +185,6 @@ impl Upstream {
         servers.extend(endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint)));
         drop(servers);
         self.early_verdicts.take().iter().for_each(|verdict| self.learn(verdict));
+        self.resolved.notify();
     }
 }

@@ -69,8 +69,16 @@ impl Pool {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.idle.borrow().is_empty()
+    }
+
+    /// Closes all connections, and lets the sweeper end.
     pub fn clear(&self) {
         self.idle.take();
+        if let Sweeper::Running(task) = self.sweeper.get() {
+            task.wake();
+        }
     }
 
     fn sweep(&self) -> Poll<()> {

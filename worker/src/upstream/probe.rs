@@ -44,11 +44,18 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
         let attempt = Attempt::new(upstream, &server, &timeouts);
         let outcome = runtime::within(limit, check(&attempt, health)).await;
         if !outcome.as_ref().is_err_and(net::is_shortage) {
-            against = if outcome.is_ok() == server.health.passes_checks() { 0 } else { against + 1 };
-        }
-        if against >= if server.health.passes_checks() { health.fails } else { health.passes } {
-            against = 0;
-            pronounce(&attempt, outcome);
+            let error = outcome.err().map(|error| {
+                let hint = if error.kind() == io::ErrorKind::TimedOut { " (health.timeout)" } else { "" };
+                format!("{error}{hint}")
+            });
+            server.health.observe(error.clone());
+            against = if error.is_none() == server.health.passes_checks() { 0 } else { against + 1 };
+            // A first pass is published too. It replaces a verdict from before the address last left its name.
+            let is_first_pass = error.is_none() && !server.health.has_verdict();
+            if is_first_pass || against >= if server.health.passes_checks() { health.fails } else { health.passes } {
+                against = 0;
+                pronounce(&attempt, error);
+            }
         }
         runtime::sleep_until(next).await;
     }
@@ -75,18 +82,21 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     }
 }
 
-fn pronounce(attempt: &Attempt<'_>, outcome: io::Result<()>) {
-    match &outcome {
-        Ok(()) => log!(Info, "{attempt} passes its health check again"),
-        Err(error) => {
-            let hint = if error.kind() == io::ErrorKind::TimedOut { " (health.timeout)" } else { "" };
-            log!(Warn, "{attempt} fails its health check, and gets no requests: {error}{hint}");
+fn pronounce(attempt: &Attempt<'_>, error: Option<String>) {
+    let initial = !attempt.server.health.has_verdict();
+    match &error {
+        None if initial => {}
+        None => log!(Info, "{attempt} passes its health check again"),
+        Some(error) => {
+            log!(Warn, "{attempt} fails its health check, and gets no requests if others can serve: {error}")
         }
     }
     let verdict = Verdict {
         upstream: attempt.upstream.config.name.clone(),
         server: attempt.server.label.to_string(),
-        healthy: outcome.is_ok(),
+        healthy: error.is_none(),
+        error,
+        initial,
         since_ms: runtime::now().as_micros() / 1000,
     };
     attempt.upstream.learn(&verdict);

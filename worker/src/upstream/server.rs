@@ -52,6 +52,11 @@ impl Server {
         self.in_flight.get()
     }
 
+    /// Requests go to the servers of the lowest rank.
+    pub(super) fn rank(&self) -> impl Ord + use<> {
+        (!self.health.passes_checks(), self.health.is_resting(), self.config.backup)
+    }
+
     /// Counts a request as in flight for as long as the guard lives.
     pub(super) fn occupy(&self) -> Counted<'_> {
         Counted::new(&self.in_flight, 1)

@@ -15,7 +15,7 @@ use crate::{
     dispatch,
     handler::Services,
     http::{
-        Refusal, Request, Status,
+        Affinity, Refusal, Request, Status,
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
     },
@@ -40,6 +40,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             Err(NoRequest::Closed) => return Parting::Close,
             // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
             Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
+                connection.affinity = Affinity::shared();
                 return Box::pin(h2::serve(services, connection, input)).await;
             }
             Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(services, connection, refusal, input)).await,
@@ -55,6 +56,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         let keep_alive = !asked_to_close && !services.plan.config.server.keepalive_timeout.is_zero();
         let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
         dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
+        connection.affinity = std::mem::take(&mut request.client.affinity);
 
         if !reply.is_finished() {
             Box::pin(reply.cut_off()).await;

@@ -17,8 +17,9 @@ use super::{
 };
 use crate::{
     body::{Reply, Sink, Source, invalid},
+    fs::is_read_error,
     handler::Failure,
-    http::{Name, Response, Status},
+    http::{Name, Refusal, Response, Status, Version},
     log::log,
     net, runtime,
     upstream::{Answer, Attempt, Conversation, Fault, MAX_INTERIM, too_many_interim},
@@ -27,6 +28,8 @@ use crate::{
 /// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
 /// that both leave in one packet, and so that the request can still be repeated if the app dies in between.
 const HEAD_WAITS: Duration = Duration::from_millis(20);
+
+const SILENT_CALL: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the gRPC call was silent for timeouts.tunnel");
 
 pub struct Relay<'a, S, R> {
     upload: &'a mut Upload,
@@ -68,12 +71,22 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
         sink: &mut impl Sink,
         answer: &mut impl Answer,
     ) -> Result<(), Fault<Failure>> {
+        if attempt.is_grpc() && self.download.forwarding.request.version == Version::Http2 {
+            self.body.limit_per_message();
+        }
         let activity = Activity::new();
         let upload = async {
             activity.uploading.set(true);
             match self.upload.send(self.body, sink, &activity, attempt).await {
                 Ok(()) => activity.touch(),
+                Err(Broke::Source(error)) if attempt.is_grpc() && error.kind() == io::ErrorKind::TimedOut => {
+                    return Err(Fault::Caller(SILENT_CALL.into()));
+                }
                 Err(Broke::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
+                Err(Broke::Sink(error)) if is_read_error(&error) => {
+                    log!(Error, "cannot read a request body from its spool file (server.temp_dir): {error}");
+                    return Err(Fault::Caller(Status::SERVICE_UNAVAILABLE.into()));
+                }
                 // The server would wait for the rest in vain.
                 Err(Broke::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
@@ -102,8 +115,13 @@ impl<R: Reply> Download<'_, R> {
         answer: &mut impl Answer,
         activity: &Activity,
     ) -> Result<Ending, Fault<Failure>> {
-        let stalls =
-            || if activity.uploading.get() { Poll::Pending } else { activity.stalls(attempt.timeouts.upstream) };
+        let stalls = || {
+            if activity.uploading.get() {
+                Poll::Pending
+            } else {
+                activity.stalls(attempt.silence_limit(attempt.timeouts.upstream))
+            }
+        };
         let mut response = self.final_head(answer, activity, stalls).await?;
         activity.touch();
         let Forwarding { request, route, .. } = self.forwarding;

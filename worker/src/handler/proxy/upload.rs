@@ -20,6 +20,7 @@ use crate::{
 
 /// A longer body goes to a spool file, in steps of this size. A worker that holds many bodies spools sooner.
 const MAX_IN_MEMORY: usize = 128 << 10;
+const NO_ROOM: &str = "server.max_spool has no room for a request body";
 
 pub enum Upload {
     None,
@@ -28,52 +29,77 @@ pub enum Upload {
         begun: bool,
         recording: Option<Box<Recording>>,
     },
-    Whole(Box<Whole>),
+    Whole(Box<Buffered>),
+    /// The start of a body for which `max_spool` has no more room. The rest is streamed after it.
+    Partial {
+        start: Box<Buffered>,
+        begun: bool,
+    },
 }
 
-/// The body is in `spool` if there is one, else in `memory`.
-pub struct Whole {
+/// What has been read of a body: the bytes in `spool`, and then those in `memory`.
+pub struct Buffered {
     memory: Stash,
     spool: Option<Spool>,
     trailers: Option<Fields>,
 }
 
 impl Upload {
-    /// Reads the whole body, so that a slow client ties up no app.
+    /// Reads the whole body, so that a slow client ties up no app. One for which `max_spool` has no room is streamed
+    /// instead, from the start if its `length` tells.
+    pub async fn buffer(
+        body: &mut impl Source,
+        length: Option<u64>,
+        services: &'static Services,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
+        let (space, timeout) = (&services.spool_space, settings.timeouts.body);
+        if length.is_some_and(|length| length > MAX_IN_MEMORY as u64 && !space.has_room_for(length)) {
+            log!(Info, "{NO_ROOM}, so it is streamed");
+            return Ok(Self::Streamed { begun: false, recording: None });
+        }
+        let mut buffered = Box::new(Buffered { memory: Stash::new(space), spool: None, trailers: None });
+        while let Some(Piece::Bytes(bytes)) =
+            runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
+        {
+            buffered.memory.push(bytes);
+            if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(services, timeout).await? {
+                log!(Info, "{NO_ROOM}, so its rest is not buffered");
+                return Ok(Self::Partial { start: buffered, begun: false });
+            }
+        }
+        if buffered.spool.is_some() && buffered.spill(services, timeout).await? {
+            drop(buffered.memory.take());
+        }
+        buffered.trailers = body.trailers().filter(|trailers| !trailers.as_lines().is_empty());
+        Ok(Self::Whole(buffered))
+    }
+
+    /// Reads a body of unknown length for an upstream that must be told it, and so cannot take a stream.
     pub async fn take_whole(
         body: &mut impl Source,
         services: &'static Services,
         settings: &Settings,
     ) -> Result<Self, Failure> {
-        let mut whole = Box::new(Whole { memory: Stash::new(&services.spool_space), spool: None, trailers: None });
-        let timeout = settings.timeouts.body;
-        while let Some(Piece::Bytes(bytes)) =
-            runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
-        {
-            whole.memory.push(bytes);
-            if whole.memory.is_full(MAX_IN_MEMORY) {
-                whole.spill(services, timeout).await?;
-            }
+        let upload = Self::buffer(body, None, services, settings).await?;
+        if !matches!(upload, Self::Whole(_)) {
+            log!(Error, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
+            return Err(Status::SERVICE_UNAVAILABLE.into());
         }
-        if whole.spool.is_some() {
-            whole.spill(services, timeout).await?;
-            drop(whole.memory.take());
-        }
-        whole.trailers = body.trailers().filter(|trailers| !trailers.as_lines().is_empty());
-        Ok(Self::Whole(whole))
+        Ok(upload)
     }
 
     /// The length to declare. Trailers need a body that has none, and FastCGI drops them.
     pub fn length(&self, request: &Request, protocol: &Protocol) -> Option<u64> {
         match self {
-            Self::None | Self::Streamed { .. } => request.length,
+            Self::None | Self::Streamed { .. } | Self::Partial { .. } => request.length,
             Self::Whole(whole) if whole.trailers.is_some() && !matches!(protocol, Protocol::FastCgi) => None,
             Self::Whole(whole) => Some(whole.len()),
         }
     }
 
     pub fn can_repeat(&self) -> bool {
-        !matches!(self, Self::Streamed { begun: true, recording: None })
+        !matches!(self, Self::Streamed { begun: true, recording: None } | Self::Partial { begun: true, .. })
     }
 
     /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeouts.body`.
@@ -85,27 +111,44 @@ impl Upload {
         attempt: &Attempt<'_>,
     ) -> Result<(), Broke> {
         let count = |bytes| attempt.upstream.meter().sent(bytes);
+        let stalls = || activity.stalls(attempt.silence_limit(attempt.timeouts.body));
         match self {
             Self::None => sink.finish(None).await.map_err(Broke::Sink),
-            Self::Whole(whole) => Box::pin(whole.send(sink)).await.map(|()| count(whole.len())).map_err(Broke::Sink),
+            Self::Whole(whole) => {
+                let send = async {
+                    whole.send(sink).await?;
+                    sink.finish(whole.trailers.clone()).await
+                };
+                Box::pin(send).await.map(|()| count(whole.len())).map_err(Broke::Sink)
+            }
             Self::Streamed { begun, recording } => {
                 *begun = true;
-                let stalls = || activity.stalls(attempt.timeouts.body);
                 Box::pin(pump::pump(&mut Replay::new(body, recording), sink, activity, count, stalls, pump::never))
                     .await
+            }
+            Self::Partial { start, begun } => {
+                Box::pin(start.send(sink)).await.map_err(Broke::Sink)?;
+                count(start.len());
+                activity.touch();
+                *begun = true;
+                Box::pin(pump::pump(body, sink, activity, count, stalls, pump::never)).await
             }
         }
     }
 }
 
-impl Whole {
+impl Buffered {
     fn len(&self) -> u64 {
-        self.spool.as_ref().map_or(self.memory.len() as u64, Spool::len)
+        self.spool.as_ref().map_or(0, Spool::len) + self.memory.len() as u64
     }
 
-    async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<(), Failure> {
+    /// Moves `memory` to the spool file. Gives `false`, and leaves it there, if `max_spool` has no room.
+    async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<bool, Failure> {
+        if !services.spool_space.has_room_for(self.memory.len() as u64) {
+            return Ok(false);
+        }
         let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space));
-        runtime::within(timeout, spool.append(&mut self.memory)).await.map(drop).map_err(|error| {
+        runtime::within(timeout, spool.append(&mut self.memory)).await.map(|_| true).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::TimedOut { " (timeouts.body)" } else { "" };
             log!(Error, "cannot spool a request body: {error}{hint}");
             Status::SERVICE_UNAVAILABLE.into()
@@ -113,11 +156,9 @@ impl Whole {
     }
 
     async fn send(&self, sink: &mut impl Sink) -> io::Result<()> {
-        match &self.spool {
-            Some(spool) => sink.send_spool(spool).await?,
-            None if self.memory.is_empty() => {}
-            None => sink.send(Piece::Bytes(&self.memory)).await?,
+        if let Some(spool) = &self.spool {
+            sink.send_spool(spool).await?;
         }
-        sink.finish(self.trailers.clone()).await
+        if self.memory.is_empty() { Ok(()) } else { sink.send(Piece::Bytes(&self.memory)).await }
     }
 }

@@ -165,7 +165,7 @@ function makeTable(id, names, heads) {
   };
 }
 
-const showServers = makeTable("servers", 3, ["Upstream", "Server", "Health", "In flight"]);
+const showServers = makeTable("servers", 4, ["Upstream", "Server", "Health", "Last error", "In flight"]);
 const showUpstreams = makeTable("upstreams", 1, [
   "Upstream", "Req/s", "Median", "p99", "Answers", "5xx", "Failures", "Reused",
 ]);
@@ -176,12 +176,15 @@ const showWorkers = makeTable("workers", 3, [
 
 const alarming = (count) => [number(count), count > 0 ? "bad" : ""];
 
-// Those that are down come first.
+const STATES = ["down", "failing", "unknown", "up"];
+const TONES = { down: "dot bad", failing: "dot bad", unknown: "dot", up: "dot good" };
+
+// Those in trouble come first.
 function serverRows(now) {
   const servers = Object.entries(now.servers).flatMap(([name, all]) => all.map((server) => ({ name, ...server })));
-  servers.sort((a, b) => a.up - b.up);
-  return servers.map(({ name, address, up, in_flight }) => [
-    name, address, up ? ["up", "dot good"] : ["down", "dot bad"], number(in_flight),
+  servers.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
+  return servers.map(({ name, address, state, last_error, in_flight }) => [
+    name, address, [state, TONES[state]], last_error ?? "", number(in_flight),
   ]);
 }
 

@@ -1,0 +1,51 @@
+//! The latest addresses of each upstream host name, so that a new worker need not wait for DNS.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::SocketAddr,
+};
+
+use conf::{Address, Config, Upstream};
+use serde::{Deserialize, Serialize};
+use worker::channel::Resolved;
+
+/// By host name, with port zero.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Names(BTreeMap<String, Vec<SocketAddr>>);
+
+impl Names {
+    pub fn record(&mut self, Resolved { host, addresses }: Resolved) {
+        self.0.insert(host, addresses);
+    }
+
+    pub fn all(&self) -> Vec<Resolved> {
+        self.0.iter().map(|(host, addresses)| Resolved { host: host.clone(), addresses: addresses.clone() }).collect()
+    }
+
+    /// Forgets the names that `config` does not use.
+    pub fn prune(&mut self, config: &Config) {
+        let servers = config.upstreams.iter().flat_map(|upstream| &upstream.servers);
+        let used: HashSet<_> = servers
+            .filter_map(|server| match &server.address {
+                Address::Name(host, _) => Some(host),
+                _ => None,
+            })
+            .collect();
+        self.0.retain(|host, _| used.contains(host));
+    }
+
+    /// The addresses of an upstream, spelled as verdicts have them. `None` if one of its names has no answer.
+    pub fn servers_of(&self, upstream: &Upstream) -> Option<HashSet<String>> {
+        let mut servers = HashSet::new();
+        for server in &upstream.servers {
+            match &server.address {
+                Address::Name(host, port) => servers.extend(self.0.get(host)?.iter().copied().map(|mut address| {
+                    address.set_port(*port);
+                    address.to_string()
+                })),
+                address => _ = servers.insert(address.to_string()),
+            }
+        }
+        Some(servers)
+    }
+}

@@ -1,0 +1,27 @@
+//! State that later requests on the same client connection find again.
+
+use std::{any::Any, cell::OnceCell, rc::Rc};
+
+/// A slot that lives as long as a client connection. The upstream layer keeps there the connections that belong to
+/// this client alone. Their type is opaque here, since this layer knows no sockets.
+///
+/// It allocates nothing until it is used, and until then a clone is a slot of its own. So a front that runs one request
+/// at a time takes the slot back from each, and one that runs several starts with [`Affinity::shared`].
+#[derive(Debug, Clone, Default)]
+pub struct Affinity(OnceCell<Rc<OnceCell<Box<dyn Any>>>>);
+
+impl Affinity {
+    /// An empty slot that all its clones share.
+    pub fn shared() -> Self {
+        Self(OnceCell::from(Rc::default()))
+    }
+
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.get()?.get()?.downcast_ref()
+    }
+
+    /// Fills an empty slot with the default. Gives `None` if it holds another type.
+    pub fn get_or_default<T: Any + Default>(&self) -> Option<&T> {
+        self.0.get_or_init(Rc::default).get_or_init(|| Box::<T>::default()).downcast_ref()
+    }
+}

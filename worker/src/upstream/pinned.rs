@@ -1,0 +1,74 @@
+//! Upstream connections that belong to one client connection.
+//!
+//! NTLM and Negotiate (RFC 4559) authenticate a connection and not a request. A connection that has carried such
+//! credentials never returns to the shared pool. It waits for its client's next request, and closes with that client.
+
+use std::{cell::RefCell, net::IpAddr, rc::Rc};
+
+use conf::Keepalive;
+
+use super::{Head, Server, Upstream, pool::Pool, tries::Tries};
+use crate::http::{Name, Request};
+
+/// The `Authorization` schemes that tie a login to its connection.
+const SCHEMES: [&[u8]; 4] = [b"NTLM", b"Negotiate", b"Nego2", b"Kerberos"];
+/// How many servers one client connection may have connections to, and how many idle ones to each. Only a client that
+/// sends requests in parallel opens a second one.
+const MAX_PINS: usize = 4;
+const MAX_IDLE: usize = 4;
+
+/// What a client connection's `Affinity` holds, oldest first.
+#[derive(Default)]
+struct Pins(RefCell<Vec<Pin>>);
+
+struct Pin {
+    /// The index of the upstream.
+    upstream: usize,
+    /// A trusted proxy may speak for several clients on one connection.
+    client: IpAddr,
+    server: Rc<Server>,
+    pool: Rc<Pool>,
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.pool.clear();
+    }
+}
+
+impl Upstream {
+    /// The server to which the request's client has an idle connection of its own.
+    pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
+        let pins = request.client.affinity.get::<Pins>()?.0.borrow();
+        let is_usable = |server: &Server| !server.is_gone.get() && server.health.passes_checks() && tries.allow(server);
+        let mut own = pins.iter().rev().filter(|pin| pin.upstream == self.index && pin.client == request.client.ip);
+        own.find(|pin| !pin.pool.is_empty() && is_usable(&pin.server)).map(|pin| Rc::clone(&pin.server))
+    }
+
+    /// The client's own pool for `server`, if the request logs in or a connection waits there.
+    pub(super) fn private_pool(&self, request: &Request, head: &Head<'_>, server: &Rc<Server>) -> Option<Rc<Pool>> {
+        let (affinity, client) = (&request.client.affinity, request.client.ip);
+        let logs_in = head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(ties_login);
+        let pins: &Pins = if logs_in { affinity.get_or_default() } else { affinity.get() }?;
+        let mut pins = pins.0.borrow_mut();
+        match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {
+            Some(pin) => (logs_in || !pin.pool.is_empty()).then(|| Rc::clone(&pin.pool)),
+            None if logs_in => {
+                if pins.len() == MAX_PINS {
+                    pins.remove(0);
+                }
+                // The client believes that it is logged in for as long as its own connection is open.
+                let idle = self.config.keepalive.idle.max(self.plan.config.server.keepalive_timeout);
+                let pool = Pool::new(Keepalive { idle, max: MAX_IDLE });
+                pins.push(Pin { upstream: self.index, client, server: Rc::clone(server), pool: Rc::clone(&pool) });
+                Some(pool)
+            }
+            None => None,
+        }
+    }
+}
+
+/// Compares prefixes, since a lenient server may need no space after the scheme.
+fn ties_login(credentials: &[u8]) -> bool {
+    SCHEMES.iter().any(|scheme| credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)))
+}
