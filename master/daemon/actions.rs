@@ -52,6 +52,8 @@ impl Daemon {
                 _ = sd_notify::notify(&[NotifyState::Stopping]);
             }
             Action::Send(pid, message) => self.links.send(pid, &message, Vec::new()),
+            // The id of a process that has been reaped may belong to another by now.
+            Action::Kill(pid) if self.ended.contains_key(&pid) => {}
             Action::Kill(pid) => _ = kill(unistd::Pid::from_raw(pid), Signal::SIGKILL),
             Action::Log(level, text) => self.journal.log(level, &text),
             Action::Exit(outcome) => self.exit = Some(outcome),
@@ -94,7 +96,11 @@ impl Daemon {
         let (pid, link) = child.fork()?;
         let log_files = generation.log_files().map(|(_, path)| path.clone()).collect();
         let password_files = generation.loaded.plan.passwords.versions();
-        self.links.insert(pid, link, Needs { log_files, password_files, ticket_keys: shared::has_tls(config) });
+        self.links.insert(
+            pid,
+            link,
+            Needs { log_files, password_files, ticket_keys: shared::has_tls(config), confirms: true },
+        );
         Ok(pid)
     }
 

@@ -5,6 +5,7 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd, RawFd},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use nix::poll::{PollFd, PollFlags};
@@ -31,6 +32,10 @@ pub struct Needs {
     #[serde(default)]
     pub password_files: Vec<(PathBuf, u64)>,
     pub ticket_keys: bool,
+    /// Whether it confirms connections that it adopts, and waits for the master to confirm those that it hands over.
+    /// Workers of the first release do neither.
+    #[serde(default)]
+    pub confirms: bool,
 }
 
 /// A channel on its way through an upgrade.
@@ -80,11 +85,14 @@ impl Links {
         }
     }
 
-    /// Sends what the socket takes, and queues the rest. A message is lost only on a worker that has long stopped
-    /// reading, which then misses its ping too and is replaced.
+    /// Sends what the socket takes, and queues the rest. If the queue overflows, the next read from the worker fails.
     pub fn send(&mut self, pid: Pid, message: &ToWorker, descriptors: Vec<OwnedFd>) {
+        self.send_shared(pid, message, descriptors.into_iter().map(Rc::new).collect());
+    }
+
+    pub fn send_shared(&mut self, pid: Pid, message: &ToWorker, descriptors: Vec<Rc<OwnedFd>>) {
         if let Some(entry) = self.0.get_mut(&pid) {
-            _ = entry.link.send(message, descriptors).and_then(|()| entry.link.flush());
+            _ = entry.link.send_shared(message, descriptors).and_then(|()| entry.link.flush());
         }
     }
 
@@ -93,6 +101,14 @@ impl Links {
         for pid in self.pids(|_| true).into_iter().filter(|&pid| pid != from) {
             self.send(pid, message, Vec::new());
         }
+    }
+
+    pub fn contains(&self, pid: Pid) -> bool {
+        self.0.contains_key(&pid)
+    }
+
+    pub fn confirms(&self, pid: Pid) -> bool {
+        self.0.get(&pid).is_some_and(|entry| entry.needs.confirms)
     }
 
     /// The next message of a worker. After an error, its channel is closed.

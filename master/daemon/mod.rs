@@ -3,13 +3,14 @@
 
 mod actions;
 mod census;
+mod handover;
 mod links;
 mod passwords;
 mod relay;
 mod signals;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     env,
     os::fd::AsFd,
     path::{self, PathBuf},
@@ -23,7 +24,7 @@ use nix::{
     time::{ClockId, clock_gettime},
 };
 
-use self::{census::Census, links::Links, passwords::PasswordWatch, relay::Orphans, signals::Signals};
+use self::{census::Census, handover::HandoverQueue, links::Links, passwords::PasswordWatch, signals::Signals};
 pub use self::{links::LinkLegacy, signals::SIGNALS};
 use crate::{
     child,
@@ -32,7 +33,7 @@ use crate::{
     logs::Journal,
     shared::Shared,
     source::{Described, Source},
-    supervisor::{Event, Job, Supervisor, Time},
+    supervisor::{Event, Job, Pid, Supervisor, Time},
     sys,
     upgrade::{Bequest, Rehearsal, State},
 };
@@ -74,7 +75,9 @@ struct Daemon {
     /// Whether a rehearsal has gone well, and the exec waits for connections that are passing through.
     rehearsed: bool,
     links: Links,
-    orphans: Orphans,
+    /// Workers that have exited, and how, while their channel may still hold connections that there is no room for.
+    ended: BTreeMap<Pid, Result<(), String>>,
+    handover: HandoverQueue,
     census: Census,
     passwords: PasswordWatch,
     shared: Shared,
@@ -101,7 +104,8 @@ impl Daemon {
             rehearsal: None,
             rehearsed: false,
             links: Links::default(),
-            orphans: Orphans::default(),
+            ended: BTreeMap::new(),
+            handover: HandoverQueue::new(getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize),
             census: Census::default(),
             passwords: PasswordWatch::default(),
             shared: Shared::default(),
@@ -146,9 +150,9 @@ impl Daemon {
         self.poll_password_files();
         self.take_census();
         self.links.flush();
-        self.place_orphans();
+        self.place_connections();
         self.journal.flush();
-        if self.rehearsed && self.orphans.is_empty() && !self.links.has_output() {
+        if self.rehearsed && self.handover.is_empty() && self.ended.is_empty() && !self.links.has_output() {
             self.rehearsed = false;
             self.tell(Event::Rehearsed(Ok(())));
         }
@@ -161,7 +165,7 @@ impl Daemon {
         interests.extend(self.journal.interest());
 
         let unread = self.links.has_unread(|pid| self.listens_to(pid)).then_some(Time::ZERO);
-        let deadlines = [unread, self.clients.deadline(), self.census.deadline(), self.orphans.congested_until(now())];
+        let deadlines = [unread, self.clients.deadline(), self.census.deadline(), self.handover.congested_until(now())];
         let deadline =
             deadlines.into_iter().flatten().chain(self.password_deadline()).fold(self.supervisor.deadline(), Time::min);
         let millis = deadline.saturating_sub(now()).as_micros().div_ceil(1000);
@@ -188,13 +192,18 @@ impl Daemon {
             match self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.ended(pid, &how)) {
                 Some(Ok(())) => self.rehearsed = true,
                 Some(failure) => self.tell(Event::Rehearsed(failure)),
-                None => {
-                    while self.read_worker(pid) {}
-                    self.links.remove(pid);
-                    self.census.heard(pid);
-                    self.shared.ledger.forget(pid);
-                    self.tell(Event::Exited(pid, how));
-                }
+                None => drop(self.ended.insert(pid, how)),
+            }
+        }
+        for (pid, how) in self.ended.clone() {
+            while self.listens_to(pid) && self.read_worker(pid) {}
+            if self.listens_to(pid) || !self.links.contains(pid) {
+                self.ended.remove(&pid);
+                self.links.remove(pid);
+                self.handover.forget(pid);
+                self.census.heard(pid);
+                self.shared.ledger.forget(pid);
+                self.tell(Event::Exited(pid, how));
             }
         }
     }

@@ -1,52 +1,23 @@
-//! What workers say, and passing it on: idle connections to the current generation, and news to everyone.
+//! Reads the workers' messages, and acts on each.
 
-use std::{collections::VecDeque, io::ErrorKind, os::fd::OwnedFd, time::Duration};
+use std::{io::ErrorKind, os::fd::OwnedFd};
 
-use worker::channel::{Handed, MAX_DESCRIPTORS, ToMaster, ToWorker};
+use worker::channel::{ToMaster, ToWorker};
 
 use super::{Daemon, now};
-use crate::child;
-use crate::supervisor::{Event, Pid, Time};
+use crate::{
+    child,
+    supervisor::{Event, Pid},
+};
 
 /// Messages read from one worker before the others get their turn.
 const TURN: usize = 16;
-/// With this many connections in its hands, the master stops reading from old workers until the new ones catch up.
-const CONGESTED: usize = 2 * MAX_DESCRIPTORS;
-/// If they do not within this time, it reads on, and closes what it has no room for.
-const PATIENCE: Duration = Duration::from_secs(3);
-const MAX_ORPHANS: usize = 16 * MAX_DESCRIPTORS;
-
-/// Idle connections that an old worker has handed over, and no new one has been sent yet.
-#[derive(Default)]
-pub struct Orphans {
-    queue: VecDeque<(Handed, OwnedFd)>,
-    /// When the queue was last empty or got shorter.
-    moved_at: Time,
-    /// Counts batches, so that connections which come one by one are spread too.
-    turn: usize,
-}
-
-impl Orphans {
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    pub fn congested_until(&self, now: Time) -> Option<Time> {
-        Some(self.moved_at + PATIENCE).filter(|&until| self.queue.len() >= CONGESTED && now < until)
-    }
-
-    fn take(&mut self, handed: Vec<Handed>, descriptors: Vec<OwnedFd>) {
-        if self.queue.is_empty() {
-            self.moved_at = now();
-        }
-        let room = MAX_ORPHANS - self.queue.len();
-        self.queue.extend(handed.into_iter().zip(descriptors).take(room));
-    }
-}
 
 impl Daemon {
     pub(super) fn listens_to(&self, pid: Pid) -> bool {
-        self.orphans.congested_until(now()).is_none() || self.supervisor.serving().any(|worker| worker.pid == pid)
+        self.links.confirms(pid)
+            || self.handover.congested_until(now()).is_none()
+            || self.supervisor.serving().any(|worker| worker.pid == pid)
     }
 
     pub(super) fn read_workers(&mut self) {
@@ -79,10 +50,8 @@ impl Daemon {
             ToMaster::Ready => self.tell(Event::Ready(pid)),
             ToMaster::Failed(reason) => self.tell(Event::Failed(pid, reason)),
             ToMaster::Pong => self.tell(Event::Pong(pid)),
-            ToMaster::HandOver(handed) => {
-                self.orphans.take(handed, descriptors);
-                self.place_orphans();
-            }
+            ToMaster::HandOver(handed) => self.take_connections(pid, handed, descriptors),
+            ToMaster::Adopted(count) => self.handover.confirm(pid, count),
             ToMaster::Snapshot(snapshot) => {
                 self.book(pid, *snapshot);
                 self.census.heard(pid);
@@ -104,29 +73,6 @@ impl Daemon {
                 self.shared.debts.charge(&spent, now());
                 self.links.spread(pid, &ToWorker::Spent(spent));
             }
-        }
-    }
-
-    /// Deals the idle connections out evenly among the serving workers that keep up.
-    pub(super) fn place_orphans(&mut self) {
-        if self.supervisor.is_stopping() {
-            self.orphans.queue.clear();
-        }
-        while !self.orphans.is_empty() {
-            let serving = self.supervisor.serving().map(|worker| worker.pid);
-            let mut takers: Vec<_> = serving.filter(|&pid| self.links.keeps_up(pid)).collect();
-            let Some(first) = self.orphans.turn.checked_rem(takers.len()) else { return };
-            takers.rotate_left(first);
-            let share = self.orphans.queue.len().div_ceil(takers.len()).min(MAX_DESCRIPTORS);
-            for pid in takers {
-                let count = share.min(self.orphans.queue.len());
-                if count > 0 {
-                    let (handed, descriptors) = self.orphans.queue.drain(..count).unzip();
-                    self.links.send(pid, &ToWorker::Adopt(handed), descriptors);
-                    self.orphans.turn += 1;
-                }
-            }
-            self.orphans.moved_at = now();
         }
     }
 

@@ -6,12 +6,14 @@ use std::{collections::BTreeSet, time::Duration};
 use conf::Level;
 use worker::metrics::WorkerState;
 
-use super::{Action, Job, Outcome, Slot, Supervisor, Terms, Time};
+use super::{Action, Job, Outcome, Pid, Slot, Supervisor, Terms, Time};
 
 /// How long the new binary may take to check the config, and new workers to get ready.
 pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the end of a job waits for a worker that does not confirm it.
 pub(super) const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a reload waits for an old worker to confirm that it begins no more requests. Then the worker is killed.
+pub(super) const RETIRE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long downloads and frequent reloads must not fill the machine with old workers.
 pub(super) const MAX_OLD_GENERATIONS: usize = 100;
 
@@ -27,6 +29,8 @@ enum Step {
     Waiting,
     /// For every worker of the last generation to be ready.
     Starting(Terms),
+    /// For these workers, which served until the commit, to confirm the order to drain.
+    Retiring(Vec<Pid>, Outcome),
     /// For the workers to have read what the job told them, so that whoever hears of its end finds it in force.
     Settling(Outcome),
 }
@@ -44,6 +48,7 @@ impl Supervisor {
                 self.commit(terms);
             }
         }
+        self.await_retirement();
         if let Some(Running { step, deadline, .. }) = &self.running {
             let late = *deadline <= self.now;
             match step {
@@ -60,6 +65,19 @@ impl Supervisor {
             && let Some(job) = self.queue.pop_front()
         {
             self.begin(job);
+        }
+    }
+
+    /// A worker that does not answer could wake up later and serve under the old config, so it must not live on.
+    fn await_retirement(&mut self) {
+        let Some(Running { step: Step::Retiring(old, outcome), deadline, .. }) = &self.running else { return };
+        let silent = self.workers.iter().filter(|worker| worker.pings > 0 && old.contains(&worker.pid));
+        let silent: Vec<_> = silent.map(|worker| worker.pid).collect();
+        if silent.is_empty() || *deadline <= self.now {
+            self.enter(Step::Settling(outcome.clone()), SETTLE_TIMEOUT);
+            for pid in silent {
+                self.give_up_on(pid, &format!("did not confirm the reload in {RETIRE_TIMEOUT:?}, and is killed"));
+            }
         }
     }
 
@@ -122,7 +140,9 @@ impl Supervisor {
         self.slots = vec![Slot::default(); terms.workers];
         // The master lets go of the listeners that are gone before the old workers accept from them a last time.
         self.actions.push(Action::Commit);
-        self.drain(|worker| worker.generation != generation && !worker.is_draining(), terms.drain_timeout, true);
+        let old = self.workers.iter().filter(|worker| worker.generation != generation && !worker.is_draining());
+        let old: Vec<_> = old.map(|worker| worker.pid).collect();
+        self.drain(|worker| old.contains(&worker.pid), terms.drain_timeout, true);
         self.bound_old_generations();
 
         let done = match self.running.as_ref().map(|running| running.job) {
@@ -131,7 +151,9 @@ impl Supervisor {
             _ => "started",
         };
         let plural = if terms.workers == 1 { "" } else { "s" };
-        self.settle(Ok(format!("{done}: generation {generation} serves with {} worker{plural}", terms.workers)));
+        let outcome = Ok(format!("{done}: generation {generation} serves with {} worker{plural}", terms.workers));
+        self.enter(Step::Retiring(old, outcome), RETIRE_TIMEOUT);
+        self.ping();
     }
 
     fn bound_old_generations(&mut self) {

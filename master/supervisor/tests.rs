@@ -167,10 +167,25 @@ fn a_burst_of_reloads_comes_to_two() {
 }
 
 #[test]
-fn a_reload_ends_when_the_old_workers_have_heard_of_it_or_prove_stuck() {
+fn a_reload_ends_only_when_each_old_worker_has_confirmed_it_or_is_killed() {
+    for confirms in [true, false] {
+        let mut world = World { stuck: vec![1], ..World::serving(2) };
+        world.tell(Event::Asked(Job::Reload));
+        world.all_ready();
+        world.pass(RETIRE_TIMEOUT - Duration::from_millis(1));
+        assert!(world.outcomes().is_empty());
+        if confirms {
+            (0..2).for_each(|_| world.tell(Event::Pong(1)));
+        }
+        world.pass(Duration::from_millis(1));
+        assert_eq!((world.outcomes(), world.done.contains(&Action::Kill(1))), (vec![true], !confirms));
+    }
+}
+
+#[test]
+fn a_reopening_does_not_wait_long_for_a_stuck_worker() {
     let mut world = World { stuck: vec![1], ..World::serving(1) };
-    world.tell(Event::Asked(Job::Reload));
-    world.all_ready();
+    world.tell(Event::Asked(Job::Reopen));
     assert!(world.outcomes().is_empty());
     world.pass(SETTLE_TIMEOUT);
     assert_eq!(world.outcomes(), [true]);

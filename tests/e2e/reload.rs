@@ -85,6 +85,53 @@ fn idle_connections_move_to_the_new_workers_and_are_spread_over_them() {
 }
 
 #[test]
+fn more_idle_connections_than_the_master_has_descriptors_all_stay_open() {
+    let server = started(Setup::new().ulimit("-n 256"), &saying("old", 4));
+    let (old, mut clients) = (server.workers(), idle(&server, 640));
+    server.reload(&saying("new", 4));
+    wait_gone(&old);
+    assert!(ask_all(&mut clients).iter().all(|answer| answer.text() == "new"));
+}
+
+#[test]
+fn idle_connections_that_the_new_workers_have_no_room_for_close_with_a_warning() {
+    let server = started(Setup::new().ulimit("-n 256"), &saying("old", 3));
+    let (old, mut clients) = (server.workers(), idle(&server, 300));
+    server.reload(&saying("new", 1));
+    wait_gone(&old);
+    server.wait_error("the new workers have no room for all connections");
+    clients.retain(|client| !client.is_readable());
+    assert!(clients.len() >= 100 && ask_all(&mut clients).iter().all(|answer| answer.text() == "new"));
+}
+
+#[test]
+fn a_client_that_is_never_between_two_requests_gets_the_new_config() {
+    let server = started(Setup::new(), &saying("old", 1));
+    let (old, mut client, request) = (server.workers(), server.connect(), request("POST /", &[], "body"));
+    client.send([&request, &request[..1]].concat());
+    assert_eq!(client.read_response().text(), "old");
+    for body in ["new", "newer"] {
+        server.reload(&saying(body, 1));
+        client.send([&request[1..], &request, &request[..1]].concat());
+        assert_eq!([(); 2].map(|()| client.read_response().text().to_owned()), [body; 2]);
+    }
+    wait_gone(&old);
+}
+
+#[test]
+fn a_request_that_is_pipelined_behind_one_in_hand_gets_the_new_config() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let mut client = server.connect();
+    client.send(request("GET /", &[], "").repeat(2));
+    let mut upstream = app.accept();
+    upstream.read_request();
+    server.reload(&saying("new", 1));
+    upstream.send(reply(200, &[], "old"));
+    assert_eq!([(); 2].map(|()| client.read_response().text().to_owned()), ["old", "new"]);
+}
+
+#[test]
 fn new_connections_spread_evenly_after_the_worker_count_shrinks_and_grows() {
     let server = started(Setup::new(), &saying("ok", 4));
     for workers in [3, 5] {

@@ -5,6 +5,7 @@ use std::{
     future::poll_fn,
     io,
     os::fd::OwnedFd,
+    rc::Rc,
     task::{Poll, ready},
 };
 
@@ -41,15 +42,15 @@ pub fn connect(socket: OwnedFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Queues a message. If the master is gone or reads nothing, it is dropped.
+/// Queues a message. It arrives unless the master is gone.
 pub fn tell(message: &ToMaster) {
     tell_with(message, Vec::new());
 }
 
-/// The same, with descriptors. Wait for `flushed` between such messages.
-pub fn tell_with(message: &ToMaster, descriptors: Vec<OwnedFd>) {
+/// The same, with descriptors.
+pub fn tell_with(message: &ToMaster, descriptors: Vec<Rc<OwnedFd>>) {
     let link = link();
-    if link.channel.borrow_mut().send(message, descriptors).is_ok() {
+    if link.channel.borrow_mut().send_shared(message, descriptors).is_ok() {
         link.output_changed.notify();
     }
 }

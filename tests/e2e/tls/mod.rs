@@ -3,6 +3,7 @@
 mod client_ca;
 mod files;
 mod handshake;
+mod relay;
 mod reload;
 mod transfer;
 mod upstreams;

@@ -50,22 +50,6 @@ fn a_session_resumes_on_every_worker_and_after_reloads_and_upgrades() {
 }
 
 #[test]
-fn an_idle_connection_stays_with_its_old_worker_for_one_more_answer() {
-    let server = setup().start(&format!("{SITE}{OK}"));
-    let (mut conn, old) = (connect(&server), server.worker());
-    assert_eq!(conn.get("/").header("connection"), None);
-    server.reload(&format!("{SITE}respond = 204"));
-    wait_until("the old worker to drain", || {
-        let response = conn.get("/");
-        assert_eq!(response.text(), "ok");
-        response.header("connection") == Some("close")
-    });
-    conn.expect_close();
-    drop(conn);
-    wait_until("the old worker to exit", || !old.is_alive());
-}
-
-#[test]
 fn keep_alive_clients_that_never_retry_lose_nothing_to_reloads_and_upgrades() {
     let server = setup().start(&format!("{SITE}{OK}[server]\nworkers = 2"));
     let (address, done, answered) = (server.address(), AtomicBool::new(false), AtomicUsize::new(0));

@@ -6,6 +6,7 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Snapshot;
@@ -23,11 +24,13 @@ pub enum ToWorker {
     },
     /// No new worker takes the listeners with these addresses over. It comes before `Drain`.
     Abandon(Vec<String>),
-    /// Take these idle connections. One descriptor comes with each.
+    /// Take these connections, and answer with `Adopted`. One descriptor comes with each.
     Adopt(Vec<Handed>),
+    /// The answer to `HandOver`: the master has taken the first so many. The worker offers the rest again.
+    Taken(usize),
     /// Write this log through the descriptor that comes with it. What is not UTF-8 in its path is U+FFFD here.
     Reopen(String),
-    /// Answer with `Pong`.
+    /// Answer with `Pong`, once all earlier orders are in force.
     Ping,
     /// Answer with `Snapshot`.
     Measure,
@@ -58,8 +61,10 @@ pub enum ToMaster {
     Ready,
     /// The worker cannot start, for this reason.
     Failed(String),
-    /// Pass these idle connections to a new worker. One descriptor comes with each.
+    /// Pass these connections to a new worker. One descriptor comes with each.
     HandOver(Vec<Handed>),
+    /// The answer to `Adopt`: the worker has taken the first so many. The master offers the rest again.
+    Adopted(usize),
     /// The loop is turning.
     Pong,
     /// The worker's counters: when asked, and once more before it exits.
@@ -85,7 +90,7 @@ pub enum ToMaster {
     Spent(Vec<Spent>),
 }
 
-/// An idle connection on its way to another worker.
+/// A connection on its way to another worker, between two requests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Handed {
     /// The address of the listener that accepted it, as the config spells it.
@@ -94,6 +99,54 @@ pub struct Handed {
     pub peer: Option<SocketAddr>,
     /// How far it has come.
     pub stage: Stage,
+    /// The bytes that have been read from it and not parsed yet.
+    #[serde(default, skip_serializing_if = "Bytes::is_empty")]
+    pub input: Bytes,
+    /// Present if the descriptor is not the client's socket, but a relay to the worker that holds its TLS session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<Box<Relay>>,
+}
+
+/// What a new worker must know of a TLS connection whose plain bytes an old worker relays to it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Relay {
+    /// Our address on the client's socket. `None` on a unix socket.
+    pub local: Option<SocketAddr>,
+    /// The other end of the client's socket, whatever a PROXY header has named.
+    pub remote: Option<SocketAddr>,
+    /// The name that the client sent in the handshake (SNI).
+    pub server_name: Option<String>,
+    /// Whether ALPN has chosen HTTP/2.
+    pub http2: bool,
+    /// The client's certificate chain in DER. The handshake has proved that the client holds its key.
+    pub certificates: Vec<Bytes>,
+    /// When the connection should close even if the client pipelines, in microseconds of CLOCK_MONOTONIC.
+    pub close_at_us: u64,
+}
+
+/// Binary data, which travels as Base64.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Bytes(pub Vec<u8>);
+
+impl Bytes {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl TryFrom<String> for Bytes {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+impl From<Bytes> for String {
+    fn from(bytes: Bytes) -> Self {
+        BASE64_STANDARD.encode(bytes.0)
+    }
 }
 
 /// How far a client's connection has come.

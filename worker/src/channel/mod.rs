@@ -12,6 +12,7 @@ use std::{
     io::{self, ErrorKind, IoSlice},
     marker::PhantomData,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    rc::Rc,
 };
 
 pub use message::*;
@@ -28,10 +29,13 @@ pub use crate::sys::rights::MAX_DESCRIPTORS;
 const VERSION: u8 = 1;
 const HEADER: usize = 6;
 const MAX_MESSAGE: usize = 32 << 20;
-/// A queue that holds this many bytes or descriptors takes no more.
-const MAX_QUEUED_BYTES: usize = 4 << 20;
-const MAX_QUEUED_DESCRIPTORS: usize = 16 * MAX_DESCRIPTORS;
+/// A queue that holds this many bytes takes no more optional messages, so control messages never wait behind many.
+const CONGESTED_BYTES: usize = 256 << 10;
+/// A peer that lets this much pile up is not reading at all, and the channel fails.
+const MAX_QUEUED_BYTES: usize = 2 * MAX_MESSAGE;
+const MAX_QUEUED_DESCRIPTORS: usize = 32 * MAX_DESCRIPTORS;
 const READ_SIZE: usize = 16 << 10;
+const NOT_READING: &str = "the other process is not reading its messages";
 
 /// One end of a unix stream socket pair, which sends `Out` and receives `In`.
 pub struct Channel<Out, In> {
@@ -39,6 +43,8 @@ pub struct Channel<Out, In> {
     output: VecDeque<Frame>,
     queued_bytes: usize,
     queued_descriptors: usize,
+    /// Whether a message has found the queue full.
+    overflowed: bool,
     input: Vec<u8>,
     /// How much of `input` has been decoded.
     consumed: usize,
@@ -50,7 +56,7 @@ pub struct Channel<Out, In> {
 struct Frame {
     bytes: Vec<u8>,
     sent: usize,
-    descriptors: Vec<OwnedFd>,
+    descriptors: Vec<Rc<OwnedFd>>,
 }
 
 /// The bytes that a channel had read and not decoded, or queued and not sent, when its process replaced itself.
@@ -75,6 +81,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
             output: frame.into_iter().collect(),
             queued_bytes,
             queued_descriptors: 0,
+            overflowed: false,
             input,
             consumed: 0,
             arrived: VecDeque::new(),
@@ -95,12 +102,24 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Backlog { input: self.input[self.consumed..].to_vec(), output }
     }
 
-    /// Queues a message with at most [`MAX_DESCRIPTORS`] descriptors, for [`flush`](Self::flush) to write. A full
-    /// queue refuses it with `QuotaExceeded`, which closes the descriptors: send many only while there is no output.
+    /// Queues a message with at most [`MAX_DESCRIPTORS`] descriptors, for [`flush`](Self::flush) to write.
+    ///
+    /// No message is dropped in silence: if the queue overflows, [`receive`](Self::receive) fails from then on.
     pub fn send(&mut self, message: &Out, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        self.send_shared(message, descriptors.into_iter().map(Rc::new).collect())
+    }
+
+    /// Queues a message that the peer can do without, unless the peer is behind with its reading.
+    pub fn send_optional(&mut self, message: &Out) -> io::Result<()> {
+        if self.queued_bytes < CONGESTED_BYTES { self.send(message, Vec::new()) } else { Ok(()) }
+    }
+
+    /// [`send`](Self::send), for a caller that keeps the descriptors until the peer has confirmed them.
+    pub fn send_shared(&mut self, message: &Out, descriptors: Vec<Rc<OwnedFd>>) -> io::Result<()> {
         if self.queued_bytes >= MAX_QUEUED_BYTES || self.queued_descriptors + descriptors.len() > MAX_QUEUED_DESCRIPTORS
         {
-            return Err(io::Error::new(ErrorKind::QuotaExceeded, "the other process is not reading its messages"));
+            self.overflowed = true;
+            return Err(io::Error::other(NOT_READING));
         }
         let mut bytes = vec![VERSION, descriptors.len() as u8, 0, 0, 0, 0];
         serde_json::to_writer(&mut bytes, message)?;
@@ -150,6 +169,9 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     ///
     /// When either side is short of descriptors, only the first few of a message arrive, or none.
     pub fn receive(&mut self) -> io::Result<Option<(In, Vec<OwnedFd>)>> {
+        if self.overflowed {
+            return Err(io::Error::other(NOT_READING));
+        }
         loop {
             if let Some(message) = self.decode()? {
                 return Ok(Some(message));

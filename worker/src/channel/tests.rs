@@ -67,12 +67,26 @@ fn the_last_messages_of_a_dead_peer_come_before_the_end() {
 }
 
 #[test]
-fn a_peer_that_does_not_read_fills_a_bounded_queue() {
+fn optional_messages_give_way_to_control_messages() {
+    let (mut worker, mut master) = pair();
+    let optional = ToMaster::Failed("x".repeat(CONGESTED_BYTES / 4));
+    (0..100).for_each(|_| worker.send_optional(&optional).unwrap());
+    worker.send(&ToMaster::Pong, vec![]).unwrap();
+    let mut received = Vec::new();
+    while worker.has_output() {
+        _ = worker.flush();
+        received.extend(std::iter::from_fn(|| master.receive().unwrap()).map(|(message, _)| message));
+    }
+    assert_eq!((received.len(), received.last()), (5, Some(&ToMaster::Pong)));
+}
+
+#[test]
+fn a_queue_that_overflows_fails_the_channel() {
     let (mut worker, _master) = pair();
-    let message = ToMaster::Failed("x".repeat(1 << 20));
-    let taken = (0..100).take_while(|_| worker.send(&message, vec![]).is_ok()).count();
-    assert_eq!(taken, MAX_QUEUED_BYTES >> 20);
-    assert_eq!(worker.flush().unwrap_err().kind(), ErrorKind::WouldBlock);
+    let descriptors = vec![Rc::new(marked(1)); MAX_DESCRIPTORS];
+    let taken = (0..100).take_while(|_| worker.send_shared(&ToMaster::Pong, descriptors.clone()).is_ok()).count();
+    assert_eq!(taken * MAX_DESCRIPTORS, MAX_QUEUED_DESCRIPTORS);
+    assert_eq!(worker.receive().unwrap_err().to_string(), NOT_READING);
 }
 
 #[test]

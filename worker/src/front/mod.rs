@@ -3,6 +3,7 @@
 mod h1;
 pub mod h2;
 mod linger;
+mod relay;
 
 use std::{
     future::poll_fn,
@@ -14,6 +15,7 @@ use std::{
 
 use conf::Listener;
 use linger::{linger, skip};
+pub use relay::{Relayed, relay};
 
 pub use crate::channel::Stage;
 use crate::{
@@ -24,6 +26,7 @@ use crate::{
         Stream, proxy_protocol,
         tls::{H2, Tls},
     },
+    phase,
     runtime::{self, Buffer, Interest, Time},
 };
 
@@ -40,19 +43,23 @@ pub struct Connection {
     pub since: Time,
     /// The upstream connections that are this client's alone.
     affinity: Affinity,
+    /// Present if `stream` leads to an older worker, which holds the TLS session with the client.
+    pub relayed: Option<Box<Relayed>>,
 }
 
 /// How a connection's turn ends.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Parting {
     /// It stands between two requests, and all that it has sent is answered.
     Idle,
+    /// This worker is retired, so a new one must serve it. The buffer holds what has been read and not parsed.
+    HandOver(Buffer),
     Close,
 }
 
 impl Connection {
     pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
-        Self { stream, listener, peer, stage, since: runtime::now(), affinity: Affinity::default() }
+        Self { stream, listener, peer, stage, since: runtime::now(), affinity: Affinity::default(), relayed: None }
     }
 
     /// A client on a unix socket is on this machine.
@@ -61,14 +68,23 @@ impl Connection {
     }
 
     fn client(&self) -> Client {
-        let mut client = Client::new(self.ip(), self.stream.plain().is_none());
+        let mut client = Client::new(self.ip(), self.stream.plain().is_none() || self.relayed.is_some());
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
         client.affinity = self.affinity.clone();
         client.socket = Some(self.stream.io().as_fd().as_raw_fd());
-        if let Some(certified) = self.stream.certified() {
+        let mut certified = self.stream.certified();
+        if let Some(relayed) = &self.relayed {
+            client.local_ip = relayed.relay.local.map(|address| address.ip().to_canonical());
+            certified = relayed.certified.as_ref();
+        }
+        if let Some(certified) = certified {
             (client.client_ca, client.subject) = (Some(certified.client_ca), Some(certified.subject.clone()));
         }
         client
+    }
+
+    fn chose_http2(&self) -> bool {
+        self.stream.alpn() == Some(H2) || self.relayed.as_ref().is_some_and(|relayed| relayed.relay.http2)
     }
 
     /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
@@ -88,11 +104,14 @@ impl Connection {
     }
 }
 
-/// Serves a connection for as long as it has something to say.
-pub async fn serve(services: &'static Services, connection: &mut Connection) -> Parting {
+/// Serves a connection for as long as it has something to say. `input` is what an older worker has read from it.
+pub async fn serve(services: &'static Services, connection: &mut Connection, input: Buffer) -> Parting {
     if connection.stage == Stage::Accepted && (connection.listener.proxy_protocol || connection.listener.tls) {
         if !connection.stream.has_input() {
             return Parting::Idle;
+        }
+        if phase::is_retired() {
+            return Parting::HandOver(input);
         }
         let deadline = connection.since + services.plan.config.server.header_timeout;
         if let Err(error) = Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls))).await {
@@ -110,10 +129,14 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         if connection.listener.tls && connection.stream.plain().is_some() {
             return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
         }
-        if connection.stream.alpn() == Some(H2) {
-            connection.affinity = Affinity::shared();
-            return Box::pin(h2::serve(services, connection, Buffer::default())).await;
-        }
     }
-    h1::serve(services, connection).await
+    if connection.stage == Stage::Greeted && connection.chose_http2() {
+        // HTTP/2 state cannot be handed over, so a retired worker must not create any.
+        if phase::is_retired() {
+            return Parting::HandOver(input);
+        }
+        connection.affinity = Affinity::shared();
+        return Box::pin(h2::serve(services, connection, input)).await;
+    }
+    h1::serve(services, connection, input).await
 }

@@ -75,6 +75,8 @@ pub struct Client {
     pub port: Option<NonZeroU16>,
     /// The connection, which outlives its requests. It is here so that only those who need our own address ask for it.
     pub socket: Option<RawFd>,
+    /// Our own address, where `socket` is a relay and cannot tell it.
+    pub local_ip: Option<IpAddr>,
     /// Whether the peer is one of `server.trusted_proxies`.
     pub trusted: bool,
     /// The peer, or whom a trusted peer speaks for.
@@ -95,6 +97,7 @@ impl Client {
             peer,
             port: None,
             socket: None,
+            local_ip: None,
             trusted: false,
             ip: peer,
             https,

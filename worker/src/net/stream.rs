@@ -109,6 +109,11 @@ impl Stream {
         self.tls.as_ref()?.certified.as_deref()
     }
 
+    /// The name that the client sent in the handshake (SNI), and its certificate chain in DER.
+    pub fn client_identity(&self) -> (Option<String>, Vec<Vec<u8>>) {
+        self.tls.as_ref().map(|tls| tls.client_identity()).unwrap_or_default()
+    }
+
     pub(super) fn secure(&mut self, session: Box<Session>) {
         self.tls = Some(session);
     }
@@ -200,8 +205,13 @@ impl Stream {
 
     /// Makes the close a reset, which the peer cannot take for the end of a message.
     pub fn reset_on_close(&self) -> io::Result<()> {
-        self.tls.iter().for_each(|tls| tls.abort());
+        self.omit_close_notify();
         self.socket().set_linger(Some(Duration::ZERO))
+    }
+
+    /// Makes a TLS peer see the close as a truncation.
+    pub fn omit_close_notify(&self) {
+        self.tls.iter().for_each(|tls| tls.abort());
     }
 
     fn socket(&self) -> SockRef<'_> {

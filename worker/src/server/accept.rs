@@ -4,21 +4,19 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 
-use super::{Connections, churn::Churn};
+use super::{Connections, churn::Churn, connections::MIN_IDLE};
 use crate::{
     front::{Connection, Stage},
     log::log,
     metrics,
     net::{self, Listener},
     phase::{self, Phase},
-    runtime,
+    runtime::{self, Buffer},
 };
 
 const ACCEPTS_PER_TURN: usize = 64;
 /// No event tells when descriptors are to be had again.
 const PAUSE: Duration = Duration::from_millis(25);
-/// A connection that was in use more lately may have its next request on the way, which a close would lose.
-const MIN_IDLE: Duration = Duration::from_millis(250);
 /// A listener that is about to close gets this many turns to empty its queue.
 const LAST_TURNS: usize = 64;
 
@@ -33,6 +31,8 @@ enum Queue {
 
 pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
     let _busy = connections.hold_exit();
+    // What is queued on a listener that closes can only be answered under this config, so the reload waits for it.
+    let _hold = phase::hold();
     let mut churn = Churn::new(&socket);
     while phase::current() == Phase::Serving {
         churn.review(runtime::now(), connections.count());
@@ -40,8 +40,7 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
         rest(queue, connections, knock(&socket, listener).or(phase::draining()).or(churn.due())).await;
     }
     let all_in = churn.end(runtime::now());
-    let closes =
-        phase::current() == Phase::Stopping || connections.abandoned.borrow().contains(&listener.address.to_string());
+    let closes = phase::current() == Phase::Stopping || connections.is_abandoned(listener);
     while closes && runtime::now() < all_in {
         let queue = take_some(&socket, listener, connections, || ());
         rest(queue, connections, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
@@ -80,7 +79,8 @@ fn take_some(
             Ok(Some((stream, peer))) => {
                 metrics::accepted_connection();
                 accepted();
-                runtime::start(|| connections.attend(Connection::new(stream, listener, peer, Stage::Accepted)));
+                let connection = Connection::new(stream, listener, peer, Stage::Accepted);
+                runtime::start(|| connections.attend(connection, Buffer::default()));
             }
             Err(error) if net::is_shortage(&error) => {
                 if !socket.has_queue() {

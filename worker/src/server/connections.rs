@@ -3,38 +3,40 @@
 use std::{
     cell::{Cell, RefCell},
     io,
-    os::fd::{AsFd, AsRawFd, RawFd},
+    os::fd::{AsFd, AsRawFd},
     time::Duration,
 };
 
 use futures_lite::future;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::lot::Lot;
+use super::{handover::Handover, lot::Lot};
 use crate::{
     front::{self, Connection, Parting},
     handler::Services,
     log::log,
-    net,
-    phase::{self, Phase},
-    runtime::{self, Counted, Event, Time},
+    net, phase,
+    runtime::{self, Buffer, Counted, Event, Time},
 };
 
 /// How many parked connections are woken or closed before other tasks get their turn.
 const BATCH: usize = 512;
+/// A connection that was in use more lately may have its next request on the way, which a close would lose.
+pub const MIN_IDLE: Duration = Duration::from_millis(250);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 pub struct Connections {
     pub services: &'static Services,
     pub max: usize,
+    /// How many connections the limit on open files has room for, which is the default of `max`.
+    pub capacity: usize,
     pub lot: RefCell<Lot>,
     busy: Cell<usize>,
     acceptors: Cell<usize>,
     /// No parked connection expires before this.
     next_expiry: Cell<Time>,
     expiry_moved: Event,
-    /// While the worker hands over: parked connections that are yet to move.
-    pub movable: RefCell<Vec<RawFd>>,
+    pub handover: Handover,
     /// The addresses of the listeners that close with this worker, though others come after it.
     pub abandoned: RefCell<Vec<String>>,
     /// A connection has ended or fallen idle.
@@ -46,16 +48,17 @@ impl Connections {
         let server = &services.plan.config.server;
         // The rest is for upstreams, files and logs.
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
-        let max = server.max_connections.unwrap_or(open_files - (open_files / 8).max(24).min(open_files / 2));
+        let capacity = open_files - (open_files / 8).max(24).min(open_files / 2);
         let connections: &Self = Box::leak(Box::new(Self {
             services,
-            max,
+            max: server.max_connections.unwrap_or(capacity),
+            capacity,
             lot: RefCell::new(Lot::new(server)),
             busy: Cell::new(0),
             acceptors: Cell::new(0),
             next_expiry: Cell::new(NEVER),
             expiry_moved: Event::default(),
-            movable: RefCell::default(),
+            handover: Handover::default(),
             abandoned: RefCell::default(),
             settled: Event::default(),
         }));
@@ -69,7 +72,7 @@ impl Connections {
     }
 
     pub fn count(&self) -> usize {
-        self.busy.get() + self.lot.borrow().len()
+        self.busy.get() + self.lot.borrow().len() + self.handover.len()
     }
 
     /// For the metrics.
@@ -92,11 +95,24 @@ impl Connections {
         Counted::new(&self.acceptors, 1).notifying(&self.settled)
     }
 
-    /// The task of a connection that may have something to say.
-    pub async fn attend(&'static self, mut connection: Connection) {
-        let _busy = Counted::new(&self.busy, 1).notifying(&self.settled);
-        if front::serve(self.services, &mut connection).await == Parting::Idle {
-            self.park(connection);
+    /// Counts a connection that a task owns, until the guard is dropped.
+    pub fn count_as_busy(&'static self) -> Counted<'static> {
+        Counted::new(&self.busy, 1).notifying(&self.settled)
+    }
+
+    /// Whether no new worker takes this listener over.
+    pub fn is_abandoned(&self, listener: &conf::Listener) -> bool {
+        let abandoned = self.abandoned.borrow();
+        !abandoned.is_empty() && abandoned.contains(&listener.address.to_string())
+    }
+
+    /// The task of a connection that may have something to say. `input` is what an older worker has read from it.
+    pub async fn attend(&'static self, mut connection: Connection, input: Buffer) {
+        let _busy = self.count_as_busy();
+        match front::serve(self.services, &mut connection, input).await {
+            Parting::Idle => self.park(connection),
+            Parting::HandOver(input) => Box::pin(self.hand_over(connection, input)).await,
+            Parting::Close => {}
         }
     }
 
@@ -105,9 +121,8 @@ impl Connections {
         if self.lot.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
         }
-        if phase::current() == Phase::HandingOver && connection.stream.plain().is_some() {
-            self.movable.borrow_mut().push(connection.stream.io().as_fd().as_raw_fd());
-            self.settled.notify();
+        if phase::is_retired() && self.moves_while_idle(&connection) {
+            self.handover.add_parked(connection.stream.io().as_fd().as_raw_fd());
         }
         let expiry = self.lot.borrow_mut().insert(connection);
         self.expire_by(expiry);
@@ -145,7 +160,7 @@ impl Connections {
                 let fd = runtime::next_stirred().await;
                 let connection = self.lot.borrow_mut().remove(fd);
                 if let Some(connection) = connection {
-                    runtime::start(|| self.attend(connection));
+                    runtime::start(|| self.attend(connection, Buffer::default()));
                 }
             }
             runtime::yield_now().await;

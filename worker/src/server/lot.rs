@@ -91,10 +91,11 @@ impl Lot {
         ROWS.into_iter().filter_map(|row| self.expiry(row)).min()
     }
 
-    /// The descriptors of those that another process could go on with.
-    pub fn movable(&self) -> Vec<RawFd> {
-        let plain = self.slots.iter().filter_map(|slot| slot.connection.as_ref()?.stream.plain());
-        plain.map(|socket| socket.as_fd().as_raw_fd()).collect()
+    /// The descriptors of the connections that pass `filter`.
+    pub fn select(&self, filter: impl Fn(&Connection) -> bool) -> Vec<RawFd> {
+        let chosen =
+            self.slots.iter().filter_map(|slot| slot.connection.as_ref().filter(|connection| filter(connection)));
+        chosen.map(|connection| connection.stream.io().as_fd().as_raw_fd()).collect()
     }
 
     pub fn shorten_timeouts(&mut self, limit: Duration) {

@@ -1,9 +1,11 @@
 //! A worker from start to exit: it accepts connections, parks the idle ones, obeys the master, and drains.
 
 mod accept;
+mod adopt;
 mod churn;
 mod connections;
 mod drain;
+mod handover;
 mod lot;
 mod measure;
 mod orders;

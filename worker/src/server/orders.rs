@@ -2,18 +2,15 @@
 
 use std::{os::fd::OwnedFd, time::Duration};
 
-use super::{
-    Connections,
-    drain::{self, Drain},
-    measure, passwords,
-};
+use super::{Connections, drain::Drain, measure, passwords};
 use crate::{
     channel::{ToMaster, ToWorker},
     dispatch::rate_limit,
     log::{self, log},
     master,
     net::tls,
-    phase::Phase,
+    phase::{self, Phase},
+    runtime,
 };
 
 pub async fn listen(connections: &'static Connections, drain: &'static Drain) {
@@ -31,13 +28,9 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
                 .begin(if hand_over { Phase::HandingOver } else { Phase::Stopping }, Duration::from_millis(timeout_ms));
         }
         ToWorker::Abandon(addresses) => *connections.abandoned.borrow_mut() = addresses,
-        ToWorker::Adopt(handed) => {
-            handed.into_iter().zip(descriptors).for_each(|(handed, socket)| drain::adopt(connections, handed, socket));
-        }
-        ToWorker::Ping => {
-            master::tell(&ToMaster::Pong);
-            measure::report_news(connections);
-        }
+        ToWorker::Adopt(handed) => connections.adopt_all(handed, descriptors),
+        ToWorker::Taken(count) => connections.handover.confirm(count),
+        ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
         ToWorker::Passwords(path) => passwords::update(connections.services.plan, path, descriptors.into_iter().next()),
         ToWorker::Measure => measure::report(connections),
@@ -54,4 +47,11 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
 
         ToWorker::TicketKeys(keys) => tls::tickets::set_keys(&keys),
     }
+}
+
+/// The master ends a reload at this answer, so after an order to hand over it waits for the worker to retire.
+async fn pong(connections: &Connections) {
+    phase::until(|| phase::current() != Phase::HandingOver || phase::is_retired()).await;
+    master::tell(&ToMaster::Pong);
+    measure::report_news(connections);
 }

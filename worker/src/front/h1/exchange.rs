@@ -58,6 +58,8 @@ pub struct H1Reply<'a> {
     status: Option<Status>,
     /// Whether the start of the next status line or chunk size has been sent already, as a probe.
     sent_ahead: bool,
+    /// Whether the client has sent more behind this request, which a close would make it repeat.
+    pub is_pipelined: bool,
 }
 
 impl<'a> H1Reply<'a> {
@@ -72,6 +74,7 @@ impl<'a> H1Reply<'a> {
             awaits_continue: request.expects_continue(),
             status: None,
             sent_ahead: false,
+            is_pipelined: false,
         }
     }
 
@@ -108,13 +111,13 @@ impl<'a> H1Reply<'a> {
         }
     }
 
-    /// A connection that cannot move to a new worker has to end with this one.
     fn may_stay_open(&self) -> bool {
         let request_ends = self.body_read.get() || self.body_is_short && !self.awaits_continue;
         request_ends
             && match phase::current() {
                 Phase::Serving => !phase::wants_room(),
-                Phase::HandingOver => self.sink.stream.plain().is_some(),
+                // A TLS connection cannot move, and would need a relay for its next request.
+                Phase::HandingOver => self.sink.stream.plain().is_some() || self.is_pipelined,
                 Phase::Stopping => false,
             }
     }

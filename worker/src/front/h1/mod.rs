@@ -19,7 +19,8 @@ use crate::{
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
     },
-    runtime::{self, Buffer},
+    phase,
+    runtime::{self, Buffer, Time},
 };
 
 const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took longer than server.header_timeout");
@@ -28,16 +29,18 @@ const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took l
 enum NoRequest {
     Idle,
     Closed,
+    /// Some of a request has come, but this worker must not begin it.
+    Retired,
     Refused(Refusal),
 }
 
-pub async fn serve(services: &'static Services, connection: &mut Connection) -> Parting {
-    let mut input = Buffer::default();
+pub async fn serve(services: &'static Services, connection: &mut Connection, mut input: Buffer) -> Parting {
     loop {
         let mut request = match read_head(services, connection, &mut input).await {
             Ok(request) => request,
             Err(NoRequest::Idle) => return Parting::Idle,
             Err(NoRequest::Closed) => return Parting::Close,
+            Err(NoRequest::Retired) => return Parting::HandOver(input),
             // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
             Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
                 connection.affinity = Affinity::shared();
@@ -52,9 +55,13 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
         let stream = &connection.stream;
         let asked_to_close = !keeps_alive(request.version, &request.fields);
         let body_read = Cell::new(!request.has_body());
+        let is_pipelined = request.length.is_some_and(|length| input.len() as u64 > length);
         let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
-        let keep_alive = !asked_to_close && !services.plan.config.server.keepalive_timeout.is_zero();
+        let keep_alive = !asked_to_close
+            && !services.plan.config.server.keepalive_timeout.is_zero()
+            && !ends_relay(connection, is_pipelined);
         let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
+        reply.is_pipelined = is_pipelined;
         dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
         connection.affinity = std::mem::take(&mut request.client.affinity);
 
@@ -63,7 +70,8 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             return Parting::Close;
         }
         if !reply.keeps_alive() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
-            if !(asked_to_close && body_read.get() && input.is_empty()) {
+            // A relay takes a close with no shutdown before it for a response that was cut off.
+            if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
                 Box::pin(linger(stream, input)).await;
             }
             return Parting::Close;
@@ -73,6 +81,13 @@ pub async fn serve(services: &'static Services, connection: &mut Connection) -> 
             return Parting::Idle;
         }
     }
+}
+
+/// A relayed connection closes after its response, so that the old worker can exit. A client that pipelines keeps it
+/// for a while, since a close would make it repeat the requests that follow.
+fn ends_relay(connection: &Connection, is_pipelined: bool) -> bool {
+    let close_at = connection.relayed.as_ref().map(|relayed| Time::from_micros(relayed.relay.close_at_us));
+    close_at.is_some_and(|close_at| !is_pipelined || runtime::now() >= close_at)
 }
 
 fn read_head(
@@ -87,6 +102,9 @@ fn read_head(
         loop {
             // RFC 9112 section 2.2: empty lines before a request are ignored.
             input.consume(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
+            if !input.is_empty() && phase::is_retired() {
+                return Poll::Ready(Err(NoRequest::Retired));
+            }
             if scanner.is_due(input, server.max_header_size)
                 && let Some((request, length)) =
                     parse_request(input, server.max_header_size).map_err(NoRequest::Refused)?

@@ -57,7 +57,7 @@ pub fn params(
     if let Some(port) = client.port.filter(|_| client.ip == client.peer) {
         params.set("REMOTE_PORT", port.to_string());
     }
-    if let Some(address) = client.socket.and_then(own_address) {
+    if let Some(address) = client.local_ip.or_else(|| client.socket.and_then(own_address)) {
         params.set("SERVER_ADDR", address.to_string());
     }
     if client.https {

@@ -7,6 +7,7 @@ mod connector;
 mod explain;
 mod pace;
 mod pem;
+mod recheck;
 mod session;
 mod setup;
 pub mod tickets;

@@ -102,6 +102,12 @@ impl Session {
         [H2, HTTP_1_1].into_iter().find(|&name| state.tls.alpn_protocol() == Some(name))
     }
 
+    pub fn client_identity(&self) -> (Option<String>, Vec<Vec<u8>>) {
+        let Connection::Server(tls) = &self.state.borrow().tls else { return Default::default() };
+        let chain = tls.peer_certificates().unwrap_or_default();
+        (tls.server_name().map(String::from), chain.iter().map(|der| der.to_vec()).collect())
+    }
+
     /// Whether it has taken something from the socket that no read has given out yet.
     pub fn holds_input(&self) -> bool {
         let state = self.state.borrow();

@@ -1,0 +1,94 @@
+//! A new worker's side of a reload: it takes connections from older workers, and places them under its own config.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::OwnedFd,
+    time::Duration,
+};
+
+use conf::{ListenAddress, Listener};
+use socket2::SockRef;
+
+use super::{Connections, connections::MIN_IDLE};
+use crate::{
+    channel::{Handed, ToMaster},
+    front::{Connection, Relayed, Stage},
+    log::log,
+    master,
+    net::Stream,
+    phase,
+    runtime::{self, Buffer, Interest},
+};
+
+/// How long a full worker delays its answer, since the master offers it more as soon as it has that.
+const FULL_PAUSE: Duration = Duration::from_millis(25);
+
+impl Connections {
+    /// Takes as many as there are descriptors for, and tells the master how many those are.
+    pub fn adopt_all(&'static self, handed: Vec<Handed>, sockets: Vec<OwnedFd>) {
+        let offered = handed.len();
+        let taken = sockets.len().min(offered).min(self.capacity.max(self.max).saturating_sub(self.count()));
+        handed.into_iter().zip(sockets).take(taken).for_each(|(handed, socket)| self.adopt(handed, socket));
+        if taken == offered {
+            return master::tell(&ToMaster::Adopted(taken));
+        }
+        runtime::spawn(async move {
+            self.services.release_descriptors();
+            phase::wanting_room(runtime::sleep(FULL_PAUSE)).await;
+            // A worker that took some may have room again. Others get their chance before any connection closes.
+            if taken == 0 && (0..offered).take_while(|_| self.close_longest_idle(MIN_IDLE)).count() > 0 {
+                log!(
+                    Warn,
+                    "the new workers have no room for all connections, so idle ones close; raise the limit on open files"
+                );
+            }
+            master::tell(&ToMaster::Adopted(taken));
+        });
+    }
+
+    /// The connection is closed if its listener is gone, or now speaks another protocol.
+    fn adopt(&'static self, handed: Handed, socket: OwnedFd) {
+        let listeners = &self.services.plan.config.listeners;
+        let local = || match &handed.relay {
+            Some(relay) => relay.local,
+            None => SockRef::from(&socket).local_addr().ok()?.as_socket(),
+        };
+        let named = listeners.iter().find(|ours| ours.address.to_string() == handed.listener);
+        let Some(listener) = named.or_else(|| covering(listeners, local()?)).filter(|ours| fits(ours, &handed)) else {
+            return;
+        };
+        let Handed { peer, stage, input, relay, .. } = handed;
+        let mut connection = Connection::new(Stream::new(socket), listener, peer, stage);
+        connection.relayed = relay.map(|relay| Relayed::new(*relay));
+        if input.0.is_empty() && connection.relayed.is_none() {
+            // Joining epoll reports what has arrived meanwhile.
+            connection.stream.io().exhausted(Interest::Read);
+            return self.park(connection);
+        }
+        let busy = self.count_as_busy();
+        runtime::spawn(async move {
+            connection.recheck_certificate(&self.services.plan.tls).await;
+            let mut buffer = Buffer::default();
+            buffer.push(&input.0);
+            drop(busy);
+            self.attend(connection, buffer).await;
+        });
+    }
+}
+
+/// Whether `listener` can go on from where the connection stands.
+fn fits(listener: &Listener, handed: &Handed) -> bool {
+    match handed.stage {
+        Stage::Accepted => handed.input.0.is_empty() || !(listener.tls || listener.proxy_protocol),
+        Stage::Greeted | Stage::Served => listener.tls == handed.relay.is_some(),
+    }
+}
+
+/// The listener that would accept a connection to `local` today, as `:80` does one that came to `127.0.0.1:80`.
+fn covering(listeners: &'static [Listener], local: SocketAddr) -> Option<&'static Listener> {
+    let ip = local.ip().to_canonical();
+    let unspecified: IpAddr = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let [exact, family] = [ip, unspecified].map(|ip| ListenAddress::Tcp((ip, local.port()).into()));
+    let find = |address: &ListenAddress| listeners.iter().find(|ours| ours.address == *address);
+    [exact, family, ListenAddress::Any(local.port())].iter().find_map(find)
+}

@@ -1,0 +1,168 @@
+//! A retired worker's side of a reload: it passes its connections, through the master, to the new workers.
+//!
+//! It keeps each descriptor until the master has confirmed it, so a shortage of descriptors on the way only delays.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    future::ready,
+    os::fd::{OwnedFd, RawFd},
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_lite::future;
+use socket2::{Domain, Socket, Type};
+
+use super::Connections;
+use crate::{
+    channel::{Bytes, Handed, ToMaster},
+    front::{self, Connection},
+    log::log,
+    master,
+    net::{self, Stream},
+    phase::{self, Phase},
+    runtime::{self, Buffer, Event, Time},
+};
+
+/// The most connections in one message, and the input after which it takes no more.
+const BATCH: usize = 128;
+const BATCH_BYTES: usize = 128 << 10;
+/// The pause before connections that the master had no room for are offered again.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// After this time a batch counts as taken. Sending it again could make a request run twice.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Handover {
+    /// Parked connections that are yet to move. They wait for those in `outbox`, which may have a request.
+    parked: RefCell<Vec<RawFd>>,
+    outbox: RefCell<VecDeque<(Handed, Rc<OwnedFd>)>>,
+    /// How many batches the master has yet to confirm, and how much of the last one it took.
+    unconfirmed: Cell<usize>,
+    taken: Cell<usize>,
+    /// When relayed connections should close, so that none is cut off by this worker's exit.
+    close_relays_at: Cell<Time>,
+    changed: Event,
+}
+
+impl Handover {
+    /// The connections that are on their way out.
+    pub fn len(&self) -> usize {
+        self.outbox.borrow().len()
+    }
+
+    pub fn add_parked(&self, fd: RawFd) {
+        self.parked.borrow_mut().push(fd);
+        self.changed.notify();
+    }
+
+    /// Takes the master's answer to a batch.
+    pub fn confirm(&self, taken: usize) {
+        self.unconfirmed.update(|count| count.saturating_sub(1));
+        self.taken.set(taken);
+        self.changed.notify();
+    }
+
+    /// Queues a connection that has no TLS session in this worker.
+    fn push(&self, connection: Connection, input: &[u8]) {
+        let handed = Handed { input: Bytes(input.into()), ..describe(&connection) };
+        self.push_handed(handed, connection.stream.into_fd());
+    }
+
+    fn push_handed(&self, handed: Handed, socket: OwnedFd) {
+        self.outbox.borrow_mut().push_back((handed, socket.into()));
+        self.changed.notify();
+    }
+
+    /// Offers the front of the outbox to the master. Returns whether the master took all of it.
+    async fn send_batch(&self) -> bool {
+        let (mut handed, mut descriptors, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for (next, socket) in self.outbox.borrow().iter().take(BATCH) {
+            handed.push(next.clone());
+            descriptors.push(Rc::clone(socket));
+            let certificates = next.relay.iter().flat_map(|relay| &relay.certificates);
+            bytes += certificates.chain([&next.input]).map(|data| data.0.len()).sum::<usize>();
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        let offered = handed.len();
+        master::tell_with(&ToMaster::HandOver(handed), descriptors);
+        self.unconfirmed.update(|count| count + 1);
+        future::or(self.changed.wait_until(|| self.unconfirmed.get() == 0), runtime::sleep(CONFIRM_TIMEOUT)).await;
+        let taken = if self.unconfirmed.get() == 0 { self.taken.get().min(offered) } else { offered };
+        self.outbox.borrow_mut().drain(..taken);
+        taken == offered
+    }
+}
+
+impl Connections {
+    /// Runs from the worker's retirement until the server stops. The worker exits at `deadline`.
+    pub async fn hand_over_all(&'static self, deadline: Time) {
+        let handover = &self.handover;
+        handover.close_relays_at.set(runtime::now() + (deadline - runtime::now()) / 2);
+        handover.parked.replace(self.lot.borrow().select(|connection| self.moves_while_idle(connection)));
+        future::or(phase::until(|| phase::current() == Phase::Stopping), self.send_batches()).await;
+        handover.outbox.take();
+        self.settled.notify();
+    }
+
+    /// An idle TLS connection stays until it has a request, since a relay costs two more descriptors. But if its
+    /// listener is gone it goes at once, for the new worker to keep or close before a request crosses the close.
+    pub fn moves_while_idle(&self, connection: &Connection) -> bool {
+        connection.stream.plain().is_some() || self.is_abandoned(connection.listener)
+    }
+
+    /// Passes a connection on. For a TLS connection this lasts as long as its relay does.
+    pub async fn hand_over(&self, connection: Connection, input: Buffer) {
+        if phase::current() == Phase::Stopping {
+            return;
+        }
+        if connection.stream.plain().is_some() {
+            return self.handover.push(connection, &input);
+        }
+        let pair = || ready(Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None));
+        let (ours, theirs) = match net::making_room(pair).await {
+            Ok(_) if phase::current() == Phase::Stopping => return,
+            Ok(pair) => pair,
+            Err(error) => return log!(Warn, "cannot relay a TLS connection to a new worker: {error}"),
+        };
+        let relay = connection.describe_relay(self.handover.close_relays_at.get());
+        self.handover.push_handed(Handed { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
+        let send_timeout = self.services.plan.config.defaults.timeouts.send;
+        front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout).await;
+    }
+
+    async fn send_batches(&'static self) {
+        let handover = &self.handover;
+        loop {
+            handover.changed.wait_until(|| handover.len() + handover.parked.borrow().len() > 0).await;
+            for _ in handover.len()..BATCH {
+                let Some(fd) = handover.parked.borrow_mut().pop() else { break };
+                let Some(connection) = self.lot.borrow_mut().remove(fd) else { continue };
+                let busy = self.count_as_busy();
+                runtime::start(|| async move {
+                    self.hand_over(connection, Buffer::default()).await;
+                    drop(busy);
+                });
+            }
+            if handover.len() == 0 {
+                runtime::yield_now().await;
+            } else if !handover.send_batch().await {
+                runtime::sleep(RETRY_PAUSE).await;
+            }
+            self.settled.notify();
+        }
+    }
+}
+
+fn describe(connection: &Connection) -> Handed {
+    Handed {
+        listener: connection.listener.address.to_string(),
+        peer: connection.peer,
+        stage: connection.stage,
+        input: Bytes::default(),
+        relay: connection.relayed.as_ref().map(|relayed| relayed.relay.clone().into()),
+    }
+}
