@@ -38,7 +38,7 @@ fn the_app_is_not_troubled_until_the_whole_body_is_there() {
 }
 
 #[test]
-fn past_max_spool_an_upload_gets_503_until_room_is_given_back() {
+fn past_max_spool_an_upload_is_streamed_until_room_is_given_back() {
     let app = App::listen();
     let server = spooling(&app, "max_spool = '4m'", "");
     let upload = request("POST /", &[], noise(3 << 20));
@@ -46,7 +46,9 @@ fn past_max_spool_an_upload_gets_503_until_room_is_given_back() {
     first.send(&upload);
     let mut held = app.accept();
 
-    assert_eq!(server.ask("POST /", &[], noise(3 << 20)).status, 503);
+    let mut second = server.connect();
+    second.send(&upload[..1000]);
+    app.accept().read_head();
     server.wait_error("max_spool");
 
     held.read_request();
@@ -58,9 +60,12 @@ fn past_max_spool_an_upload_gets_503_until_room_is_given_back() {
     abandoned.read_to_close();
     wait_until("the spool files to go", || spool_files(&server) == 0);
 
-    let _app = app.saying("ok");
     for _ in 0..3 {
-        wait_until("room", || server.ask("POST /", &[], noise(3 << 20)).status == 200);
+        let mut client = server.connect();
+        client.send(&upload[..2 << 20]);
+        wait_until("a spool file", || spool_files(&server) == 1);
+        drop(client);
+        wait_until("the spool file to go", || spool_files(&server) == 0);
     }
 }
 

@@ -116,3 +116,8 @@ fn a_slow_app_gets_a_whole_streamed_upload() {
     let body = [chunk(noise(LENGTH)), chunk("")].concat();
     upload("buffer_request = false", request("PUT /", &["Transfer-Encoding: chunked"], body), LENGTH);
 }
+
+#[test]
+fn a_slow_app_gets_the_end_of_an_upload_that_the_kernel_has_taken_whole() {
+    upload("", request("PUT /", &[], noise(1280 << 10)), 1280 << 10);
+}

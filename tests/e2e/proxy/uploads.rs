@@ -1,8 +1,8 @@
 //! Uploads that the spool cannot hold, or loses.
 
-use std::fs;
+use std::{fs, thread};
 
-use crate::harness::{App, Server, Setup, chunk, noise, reply, wait_for, wait_until};
+use crate::harness::{App, Server, Setup, chunk, noise, reply, request, wait_for, wait_until};
 
 fn spooling(app: &App, server_keys: &str) -> Server {
     let setup = Setup::new().var("APP", app.address());
@@ -14,6 +14,35 @@ fn spooling(app: &App, server_keys: &str) -> Server {
 fn spool_file(server: &Server) -> Option<fs::DirEntry> {
     let mut descriptors = fs::read_dir(format!("/proc/{}/fd", server.worker().0)).unwrap().flatten();
     descriptors.find(|entry| fs::read_link(entry.path()).is_ok_and(|path| path.starts_with(server.path("spool"))))
+}
+
+#[test]
+fn a_body_that_declares_more_than_max_spool_is_streamed_from_its_start() {
+    let app = App::listen();
+    let server = spooling(&app, "max_spool = '1m'");
+    let (mut client, upload) = (server.connect(), request("PUT /", &[], noise(3 << 20)));
+    client.send(&upload[..1000]);
+    let mut upstream = app.accept();
+    let mut writer = client.writer();
+    let sender = thread::spawn(move || writer.send(&upload[1000..]));
+    assert!(upstream.read_request().body == noise(3 << 20));
+    upstream.send(reply(200, &[], ""));
+    assert_eq!(client.read_response().status, 200);
+    sender.join().unwrap();
+}
+
+#[test]
+fn a_chunked_body_that_outgrows_max_spool_arrives_whole_with_its_trailers() {
+    let app = App::listen().saying("ok");
+    for max_spool in ["1m", "1"] {
+        let server = spooling(&app, &format!("max_spool = '{max_spool}'"));
+        for length in [(1 << 20) + 1, 3 << 20] {
+            let body = [chunk(noise(length)), b"0\r\nX-Sum: 1\r\n\r\n".into()].concat();
+            assert_eq!(server.ask("POST /", &["Transfer-Encoding: chunked"], body).status, 200);
+            let seen = app.last_request();
+            assert!(seen.body == noise(length) && seen.trailer("x-sum") == Some("1"));
+        }
+    }
 }
 
 #[test]

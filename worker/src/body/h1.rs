@@ -238,6 +238,15 @@ impl Sink for H1Sink<'_> {
         Ok(())
     }
 
+    async fn watch_delivery(&self, progressed: impl Fn()) {
+        let mut timer = SendTimer::default();
+        while !timer.is_drained() {
+            if poll_fn(|_| timer.poll_sample(self.stream.io(), self.timeout)).await {
+                progressed();
+            }
+        }
+    }
+
     fn upgrade(&mut self) {
         (self.framing, self.finished) = (Some(Framing::Close), false);
     }

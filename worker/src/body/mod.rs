@@ -81,6 +81,10 @@ pub trait Sink {
     /// Ends the body and flushes. After a 101, that closes this direction.
     async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()>;
 
+    /// After `finish`, calls `progressed` now and then while the peer is still taking bytes that the kernel holds for
+    /// it. Ends once none are left, or at once if the sink cannot tell.
+    async fn watch_delivery(&self, _progressed: impl Fn()) {}
+
     /// After a 101 has been received, takes whatever is to be sent until the next `finish`.
     fn upgrade(&mut self) {}
 }

@@ -56,6 +56,11 @@ impl SendTimer {
         Poll::Ready(progressed)
     }
 
+    /// Whether the last sample found the send queue empty.
+    pub fn is_drained(&self) -> bool {
+        self.samples > 0 && self.queued == 0
+    }
+
     /// Passes on the result of a write, and turns a wait for a stalled peer into `TimedOut`.
     #[inline]
     pub fn watch<T>(&mut self, socket: &Io, timeout: Duration, write: Poll<io::Result<T>>) -> Poll<io::Result<T>> {

@@ -121,6 +121,10 @@ impl Sink for Stdin<'_> {
         self.wire.flush()
     }
 
+    fn watch_delivery(&self, progressed: impl Fn()) -> impl Future<Output = ()> {
+        self.wire.watch_delivery(progressed)
+    }
+
     async fn finish(&mut self, _: Option<Fields>) -> io::Result<()> {
         self.wire.output.push(&stdin_header(0));
         self.wire.flush().await?;

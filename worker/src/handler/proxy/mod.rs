@@ -91,7 +91,7 @@ impl<'a> Forwarding<'a> {
         } else if !settings.buffer_request {
             Ok(Upload::Streamed { begun: false, recording: None })
         } else {
-            Upload::take_whole(body, self.services, settings).await
+            Upload::buffer(body, self.request.length, self.services, settings).await
         }
     }
 

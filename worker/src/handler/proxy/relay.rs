@@ -77,8 +77,11 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
         let activity = Activity::new();
         let upload = async {
             activity.uploading.set(true);
-            match self.upload.send(self.body, sink, &activity, attempt).await {
-                Ok(()) => activity.touch(),
+            let is_sent = match self.upload.send(self.body, sink, &activity, attempt).await {
+                Ok(()) => {
+                    activity.touch();
+                    true
+                }
                 Err(Broke::Source(error)) if attempt.is_grpc() && error.kind() == io::ErrorKind::TimedOut => {
                     return Err(Fault::Caller(SILENT_CALL.into()));
                 }
@@ -90,9 +93,13 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
                 // The server would wait for the rest in vain.
                 Err(Broke::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
-                Err(Broke::Sink(_)) => {}
-            }
+                Err(Broke::Sink(_)) => false,
+            };
             activity.uploading.set(false);
+            // The kernel may hold megabytes of the body yet, and a server that reads them slowly is not silent.
+            if is_sent && !matches!(self.upload, Upload::None) {
+                sink.watch_delivery(|| activity.touch()).await;
+            }
             pending().await
         };
         let ending =
