@@ -4,7 +4,11 @@ use std::{io, thread};
 
 use conf::{Config, Report};
 
-use crate::{fs::ErrorPages, net::tls::Tls, password::PasswordFiles};
+use crate::{
+    fs::{ErrorPages, PrivateFiles},
+    net::tls::Tls,
+    password::PasswordFiles,
+};
 
 /// A config, with the files that it names read and checked.
 pub struct Plan {
@@ -14,6 +18,7 @@ pub struct Plan {
     pub workers: usize,
     pub(crate) tls: Tls,
     pub(crate) error_pages: ErrorPages,
+    pub(crate) private_files: PrivateFiles,
     /// The password files, which change while workers run.
     pub passwords: PasswordFiles,
 }
@@ -27,7 +32,8 @@ impl Plan {
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = Tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
+        let private_files = PrivateFiles::new(&config);
         let error_pages = ErrorPages::load(&config, report, as_worker);
-        (!report.has_errors()).then_some(Self { config, error_pages, workers, tls, passwords })
+        (!report.has_errors()).then_some(Self { config, error_pages, private_files, workers, tls, passwords })
     }
 }

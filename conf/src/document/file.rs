@@ -63,6 +63,7 @@ impl Files {
     }
 
     fn parse(&mut self, context: &mut Context, path: &Path, named_at: Origin) -> Option<Value> {
+        context.add_private_file(path);
         let value = match self.bytes_of(path) {
             Ok(bytes) => parse(context, path, &bytes?),
             Err(error) => {

@@ -78,7 +78,7 @@ pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
         let hint = if node.key == "error" { "`level` says how much is logged" } else { "`false` turns the log off" };
         node.expected(r#"a path, "stdout" or "stderr""#, hint)
     } else {
-        node.path().map(LogTarget::File)
+        node.file().map(|file| LogTarget::File(file.path))
     };
     Some((target?, node.origin))
 }

@@ -3,6 +3,7 @@
 mod access;
 mod action;
 mod health_host;
+mod hide;
 mod listeners;
 mod log;
 mod matcher;
@@ -43,7 +44,9 @@ pub(crate) fn build(context: Context, files: &Files) -> Result<(Config, Report),
     });
     let report = context.take_report();
     match config {
-        Some(config) if !report.has_errors() => Ok((Config { sources: context.sources, ..config }, report)),
+        Some(config) if !report.has_errors() => {
+            Ok((Config { private_files: context.take_private_files(), sources: context.sources, ..config }, report))
+        }
         _ => Err(report),
     }
 }
@@ -95,6 +98,7 @@ impl Loader {
             sites,
             upstreams,
             defaults: defaults.settings,
+            private_files: Vec::new(),
             sources: Default::default(),
             written: self.written,
         }

@@ -4,9 +4,9 @@ use std::{fmt::Write, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Loader, access, log, php_root, tables};
+use super::{Loader, access, hide, log, php_root, tables};
 use crate::{
-    AccelRedirect, Settings, Symlinks, Timeouts,
+    AccelRedirect, Hide, Settings, Symlinks, Timeouts,
     explain::{Scope, Written},
     keys,
     read::{Fields, Node},
@@ -86,6 +86,7 @@ impl Loader {
             "index" => to.index = on.and_then(index).unwrap_or_default(),
             "listing" => to.listing = node.flag()?,
             "dotfiles" => to.dotfiles = node.flag()?,
+            "hide" => hide::merge(node, &mut to.hide)?,
             "symlinks" => to.symlinks = symlinks(node)?,
             "cache_control" => to.cache_control = on.and_then(Node::non_empty_line).map(String::from),
             "mime_types" => tables::mime_types(node, &mut to.mime_types)?,
@@ -143,7 +144,7 @@ fn built_in(node: Node, access_log: Option<usize>) -> Settings {
         index: settings.read("index", index),
         listing: flag("listing"),
         dotfiles: flag("dotfiles"),
-        hides_php: false,
+        hide: Hide { php_source: true, patterns: Vec::new() },
         symlinks: settings.read("symlinks", symlinks),
         cache_control: None,
         mime_types: HashMap::default(),

@@ -1,9 +1,7 @@
 //! `[[site]]` and `[[site.route]]`.
 
-use std::sync::Arc;
-
 use super::{
-    Loader, access, action,
+    Loader, access, action, hide,
     listeners::{self, Listen},
     matcher, reach,
     settings::{Layer, Position},
@@ -29,17 +27,8 @@ impl Loader {
         let name = self.unique_name(index, &hosts, &addresses);
 
         let position = Position { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
-        let mut layer = self.layer(fields, defaults, position);
+        let layer = self.layer(fields, defaults, position);
         let nodes: Vec<_> = fields.get("route").into_iter().flat_map(Node::items).collect();
-        if nodes
-            .iter()
-            .filter(|route| route.is_table())
-            .flat_map(|route| route.entries())
-            .flatten()
-            .any(|it| it.key == "php")
-        {
-            Arc::make_mut(&mut layer.settings).hides_php = true;
-        }
         let mut routes = Vec::with_capacity(nodes.len());
         for (number, &node) in nodes.iter().enumerate() {
             routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));
@@ -81,7 +70,10 @@ impl Loader {
         // A faulty regex is reported once, and not again for each of its groups.
         let groups = matchers.as_deref().map_or(9, matcher::groups);
         let id = || route_id(site, matchers.as_deref().unwrap_or_default());
-        let settings = self.layer(fields, parent, Position { scope, groups, id: &id }).settings;
+        let mut settings = self.layer(fields, parent, Position { scope, groups, id: &id }).settings;
+        if fields.get("php").is_some() {
+            hide::hide_scripts(&mut settings);
+        }
         let rewrite = action::rewrite(fields, groups);
         let action = self.action(fields, groups)?;
         Some(Route { matchers: matchers?, rewrite, action, settings, origin: node.origin })

@@ -101,7 +101,7 @@ pub(super) fn error_pages(node: Node, pages: &mut Vec<ErrorPage>) -> Option<()> 
             }
         };
         pages.retain(|page| page.statuses != statuses);
-        pages.extend(entry.unless_false().and_then(Node::file).map(|file| ErrorPage { statuses, file }));
+        pages.extend(entry.unless_false().and_then(Node::public_file).map(|file| ErrorPage { statuses, file }));
     }
     pages.sort_by_key(|page| page.statuses.len());
     Some(())

@@ -1,5 +1,6 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
+mod hide;
 mod listener;
 mod route;
 mod server;
@@ -8,6 +9,7 @@ mod shortlist;
 mod template;
 mod upstream;
 
+pub use hide::Hide;
 pub use listener::*;
 pub use route::*;
 pub use server::*;
@@ -31,6 +33,8 @@ pub struct Config {
     pub upstreams: Vec<Upstream>,
     /// `[defaults]`, which hold for a request that finds no site.
     pub defaults: std::sync::Arc<Settings>,
+    /// The config files and the files that they name, but for error pages. No client may be sent one of them.
+    pub private_files: Vec<std::path::PathBuf>,
     pub(crate) sources: crate::source::Sources,
     /// The settings as the files have them, sorted by scope.
     pub(crate) written: Vec<crate::explain::Written>,

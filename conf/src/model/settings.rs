@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use foldhash::HashMap;
 use ipnet::IpNet;
 
-use super::{FileRef, Template};
+use super::{FileRef, Hide, Template};
 
 /// The settings in force at one place. Routes that add none share those of their site.
 #[derive(Debug, Clone)]
@@ -34,8 +34,8 @@ pub struct Settings {
     pub listing: bool,
     /// Whether names that start with a dot are served.
     pub dotfiles: bool,
-    /// Whether PHP source is kept from clients, as it is on every route of a site that has `php` anywhere.
-    pub hides_php: bool,
+    /// The names that count as missing.
+    pub hide: Hide,
     /// Which symbolic links are followed.
     pub symlinks: Symlinks,
     /// Cache-Control for files that were found.

@@ -9,6 +9,7 @@ mod units;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     path::{self, Path, PathBuf},
 };
 
@@ -41,6 +42,7 @@ pub(crate) struct Context {
     /// Where relative paths start. Absolute.
     pub base: PathBuf,
     pub sources: Sources,
+    private_files: RefCell<BTreeSet<PathBuf>>,
     report: RefCell<Report>,
     errors: Cell<usize>,
 }
@@ -74,6 +76,15 @@ impl Context {
 
     fn push(&self, severity: Severity, origin: Origin, fault: Fault) {
         self.report.borrow_mut().push(Diagnostic::new(severity, &self.sources, origin, fault.message).hint(fault.hint));
+    }
+
+    /// Notes a file that no client may be sent. A relative path starts at the working directory.
+    pub fn add_private_file(&self, path: &Path) {
+        self.private_files.borrow_mut().insert(path::absolute(path).unwrap_or_else(|_| path.into()));
+    }
+
+    pub fn take_private_files(&self) -> Vec<PathBuf> {
+        self.private_files.take().into_iter().collect()
     }
 
     pub fn error_count(&self) -> usize {

@@ -116,7 +116,13 @@ impl<'a> Node<'a> {
         self.check(self.context.resolve(self.text()?))
     }
 
+    /// A file that the server reads or writes for itself. It is added to `Config::private_files`.
     pub fn file(self) -> Option<FileRef> {
+        self.public_file().inspect(|file| self.context.add_private_file(&file.path))
+    }
+
+    /// A file whose content is meant for clients.
+    pub fn public_file(self) -> Option<FileRef> {
         Some(FileRef { path: self.path()?, origin: self.origin })
     }
 

@@ -22,7 +22,8 @@ fn conditions_are_weighed_in_the_order_of_the_rfc() {
         ("If-None-Match: \"x\"|If-Modified-Since: DATE", 200),
         ("If-None-Match: TAG|Range: bytes=99-", 304),
         ("If-Modified-Since: DATE", 304),
-        ("If-Modified-Since: Sunday, 09-Sep-01 01:46:41 GMT", 304),
+        ("If-Modified-Since: Sunday, 09-Sep-01 01:46:40 GMT", 304),
+        ("If-Modified-Since: Sun, 09 Sep 2001 01:46:41 GMT", 200),
         ("If-Modified-Since: Sun Sep  9 01:46:40 2001", 304),
         ("If-Modified-Since: BEFORE", 200),
         ("If-Modified-Since: soon", 200),
@@ -63,7 +64,7 @@ fn a_304_repeats_what_a_cache_needs_and_has_no_body() {
 #[test]
 fn versions_of_one_length_and_one_fixed_date_are_told_apart() {
     let server = serving(Setup::new(), EXACT);
-    for (length, date) in [(100, 1), (100, SECONDS), (200 << 10, SECONDS), (3 << 20, 1), (3 << 20, 315_532_801)] {
+    for (length, date) in [(100, 1), (100, SECONDS), (3 << 20, SECONDS), (3 << 20, 1), (3 << 20, 315_532_801)] {
         let mut bytes = noise(length);
         server.write("www/a", &bytes);
         set_date(&server, "www/a", date);
@@ -80,7 +81,9 @@ fn versions_of_one_length_and_one_fixed_date_are_told_apart() {
 
 #[test]
 fn copies_of_a_file_have_one_tag() {
-    for (length, dates) in [(100, [SECONDS, SECONDS + 5]), (1 << 20, [SECONDS, SECONDS + 5]), (3 << 20, [SECONDS; 2])] {
+    for (length, dates) in
+        [(100, [SECONDS, SECONDS + 5]), (1 << 20, [SECONDS, SECONDS + 5]), (3 << 20, [SECONDS, SECONDS + 5])]
+    {
         let [one, other] = dates.map(|date| {
             let server = serving(Setup::new().file("www/a", noise(length)), "");
             set_date(&server, "www/a", date);

@@ -52,3 +52,26 @@ fn a_page_that_cannot_be_used_fails_the_check() {
         );
     }
 }
+
+#[test]
+fn our_own_errors_are_never_stored_whatever_response_headers_say() {
+    let setup = Setup::new().var("DOWN", free_address()).file("www/a", "a").file("404.html", "gone");
+    let server = setup.start(
+        "[defaults]\nerror_pages = { 404 = '404.html' }
+         [defaults.response_headers]
+         Cache-Control = 'max-age=31536000'\nCDN-Cache-Control = 'max-age=9'\nExpires = 'never'\nX-Kept = 'yes'
+         [[site.route]]\npath = '/app'\nproxy = '$DOWN'
+         [[site.route]]\npath = '/closed'\nallow = []\nrespond = 200
+         [[site.route]]\npath = '/retired'\nrespond = 410
+         [[site.route]]\nroot = 'www'",
+    );
+    for (line, status) in [("GET /app", 502), ("GET /closed", 403), ("GET /gone", 404), ("POST /a", 405)] {
+        let response = server.ask(line, &[], "");
+        assert_eq!((response.status, response.all("cache-control")), (status, vec!["no-store"]));
+        let others = ["cdn-cache-control", "expires", "x-kept"].map(|name| response.header(name));
+        assert_eq!(others, [None, None, Some("yes")]);
+    }
+    for target in ["/a", "/retired"] {
+        assert_eq!(server.get(target).all("cache-control"), ["max-age=31536000"]);
+    }
+}

@@ -4,8 +4,11 @@ mod cache;
 mod conditions;
 mod error_pages;
 mod examples;
+mod freshness;
+mod hide;
 mod listing;
 mod paths;
+mod private;
 mod ranges;
 mod rate;
 

@@ -110,17 +110,57 @@ fn a_redirect_keeps_a_stripped_prefix_and_a_rewrite_makes_no_loop() {
 }
 
 #[test]
-fn the_fallback_answers_for_what_is_missing_and_gets_no_cache_control() {
+fn the_fallback_answers_for_what_is_missing_and_says_no_cache() {
     let setup = Setup::new().file("www/index.html", "app").file("www/dir/x", "x").file("www/.env", "");
     let server = serving(setup, "fallback = '/index.html'\ncache_control = 'max-age=9'");
-    for (target, cache_control) in [("/deep/link", None), ("/", Some("max-age=9")), ("/dir", None), ("/dir/", None)] {
-        let response = server.get(target);
-        assert_eq!((response.text(), response.header("cache-control")), ("app", cache_control), "{target}");
+    for target in
+        ["/deep/link", "/", "/dir", "/dir/", "/users/jane.doe", "/u/a@example.com", "/v1.2", "/a.js/b", "/a.html"]
+    {
+        let (response, cache_control) = (server.get(target), if target == "/" { "max-age=9" } else { "no-cache" });
+        assert_eq!((response.text(), response.all("cache-control")), ("app", vec![cache_control]), "{target}");
     }
     let hidden = server.get("/.env");
-    assert_eq!((hidden.status, hidden.header("cache-control")), (404, None));
+    assert_eq!((hidden.status, hidden.header("cache-control")), (404, Some("no-store")));
     fs::remove_file(server.path("www/index.html")).unwrap();
     wait_until("the fallback to be missed", || server.get("/deep").status == 404);
+}
+
+#[test]
+fn a_page_stands_in_for_a_missing_asset_only_if_the_client_asks_for_a_page() {
+    let setup = Setup::new().file("www/index.html", "app").file("www/anyone.png", "png");
+    let avatars = "prefix = '/avatars'\nfallback = '/anyone.png'";
+    let server = serving(setup, &format!("{avatars}\n[[site.route]]\nroot = 'www'\nfallback = '/index.html'"));
+    for target in ["/assets/gone.js", "/a.CSS?v=1", "/a.js.map", "/favicon.ico", "/a.woff2", "/robots.txt", "/a.wasm"] {
+        for accept in ["Accept: */*", "Accept: text/css,*/*;q=0.1", "Accept: text/html;q=0"] {
+            assert_eq!(get(&server, target, &[accept]).status, 404, "{target}");
+        }
+    }
+    let page = get(&server, "/blob/main.js", &["Accept: text/html,application/xml;q=0.9,*/*;q=0.8"]);
+    assert!(page.text() == "app" && page.all("vary").contains(&"Accept"), "{page:?}");
+    assert_eq!(server.get("/avatars/gone.png").text(), "png");
+}
+
+#[test]
+fn only_a_format_that_clients_must_unpack_is_sent_with_a_coding() {
+    let server = serving(Setup::new().file("www/a.svgz.br", "br"), "compress = true");
+    for (name, media_type, coding) in [
+        ("a.svgz", "image/svg+xml", vec!["gzip"]),
+        ("a.tar.gz", "application/gzip", vec![]),
+        ("a.tgz", "application/gzip", vec![]),
+        ("a.json.gz", "application/gzip", vec![]),
+        ("a.css.zst", "application/zstd", vec![]),
+        ("a.js.br", "application/octet-stream", vec![]),
+    ] {
+        server.write(&format!("www/{name}"), [b'x'; 999]);
+        for accepted in ["Accept-Encoding: gzip, br, zstd", "Accept-Encoding: identity"] {
+            let response = get(&server, &format!("/{name}"), &[accepted]);
+            assert_eq!(
+                (response.header("content-type"), response.all("content-encoding")),
+                (Some(media_type), coding.clone())
+            );
+            assert_eq!(response.body, [b'x'; 999], "{name}");
+        }
+    }
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_range_past_the_end_gets_416() {
     for range in ["2000-", "1000-1000", "-0", "1000-, 2000-"] {
         let response = get(&server, "/a", &[&format!("Range: bytes={range}")]);
         assert_eq!((response.status, response.header("content-range")), (416, Some("bytes */1000")), "{range}");
-        assert_eq!(response.header("cache-control"), None);
+        assert_eq!(response.header("cache-control"), Some("no-store"));
     }
 }
 

@@ -74,7 +74,7 @@ fn check_conditions(fields: &Fields) {
         false => date(Name::IfUnmodifiedSince).is_some_and(|date| date < MODIFIED),
     };
     let known = lists(Name::IfNoneMatch, &["*", TAG, "W/\"tag\""])
-        || !fields.has(Name::IfNoneMatch) && date(Name::IfModifiedSince) >= Some(MODIFIED);
+        || !fields.has(Name::IfNoneMatch) && date(Name::IfModifiedSince) == Some(MODIFIED);
     let expected = failed.then_some(Status::PRECONDITION_FAILED).or(known.then_some(Status::NOT_MODIFIED));
     assert_eq!(validators.refusal(fields), expected);
 

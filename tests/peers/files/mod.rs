@@ -1,4 +1,6 @@
-//! Files on a disk that hangs, and files for real clients.
+//! Files on unusual disks, files for real clients, and media types.
 
 mod clients;
+mod freshness;
 mod stalled_disk;
+mod types;

@@ -89,7 +89,10 @@ impl Passage {
         let client = request.client.ip;
         let (response, reason) = match failure {
             Failure::Page(response) => (*response, None),
-            Failure::Answered(answer) => return drop(reply.whole(answer.0, &answer.1).await),
+            Failure::Answered(answer) => {
+                reply.mark_as_failure(answer.0.status, None);
+                return drop(reply.whole(answer.0, &answer.1).await);
+            }
             Failure::Refused(Refusal { status, reason }) => {
                 log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
                 (Response::new(status, None), Some(reason))
@@ -100,6 +103,7 @@ impl Passage {
             Failure::Client(error) => return log!(Debug, "lost the connection to {client}: {error}"),
         };
         if reply.status.is_none() {
+            reply.mark_as_failure(response.status, self.choice.route);
             // A client that is gone by now needs no page.
             let _ = match response.status < Status::BAD_REQUEST {
                 true => reply.whole(response, b"").await,

@@ -7,6 +7,7 @@ use conf::{Action, Otherwise, Route};
 use super::Text;
 use crate::{
     body::Reply,
+    fs::Reason,
     handler::{
         Failure, Services, files, fixed, php,
         proxy::{Forwarding, request_fields},
@@ -29,6 +30,7 @@ pub async fn tell(
         Action::Files { root, otherwise } => {
             if !text.file(services, route, root, path, request).await?
                 && let Otherwise::File(fallback) = otherwise
+                && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
             {
                 text.file(services, route, root, fallback.as_bytes(), request).await?;
             }
@@ -75,7 +77,9 @@ impl Text {
             files::Survey::Listing => (path.into(), "is listed"),
             files::Survey::NoIndex => (path.into(), "is a directory with no index"),
             files::Survey::Dotfile => (path.into(), "is hidden by dotfiles = false"),
-            files::Survey::PhpSource => (path.into(), "is hidden as PHP source"),
+            files::Survey::Withheld(Reason::PhpSource) => (path.into(), "is hidden as PHP source"),
+            files::Survey::Withheld(Reason::Pattern) => (path.into(), "is hidden by hide"),
+            files::Survey::Withheld(Reason::Private) => (path.into(), "is hidden as one of the server's own files"),
             files::Survey::Missing => (path.into(), "is missing"),
         };
         self.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));

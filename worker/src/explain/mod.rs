@@ -69,7 +69,10 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
         }
         _ => None,
     };
-    drop(response.map(|response| reply.start(response)));
+    if let Some(response) = response {
+        reply.mark_as_failure(response.status, choice.route);
+        drop(reply.start(response));
+    }
     if let Some(response) = recorder.response {
         text.line("answer", response.status);
         text.fields(&response.fields);

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use conf::Settings;
+use conf::{Action, Route, Settings};
 
 use super::{
     headers,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     body::{Piece, Reply, Sink},
     fs::Extent,
-    http::{Fields, Method, Request, Response, Status},
+    http::{Fields, Method, Name, Request, Response, Status},
 };
 
 /// A long file is passed on in steps, so that the log shows how far a download got that was broken off.
@@ -22,6 +22,8 @@ pub struct Filtered<'a, R> {
     request: &'a Request,
     settings: &'a Settings,
     shaper: Option<Box<Shaper>>,
+    /// Whether no cache may store the response, whatever `response_headers` say.
+    is_no_store: bool,
     /// Set once the response has started.
     pub status: Option<Status>,
     /// Bytes of the body.
@@ -31,7 +33,16 @@ pub struct Filtered<'a, R> {
 impl<'a, R: Reply> Filtered<'a, R> {
     pub fn new(reply: &'a mut R, request: &'a Request, settings: &'a Settings) -> Self {
         reply.set_timeout(settings.timeouts.send);
-        Self { reply, request, settings, shaper: None, status: None, sent: 0 }
+        Self { reply, request, settings, shaper: None, is_no_store: false, status: None, sent: 0 }
+    }
+
+    /// Marks the coming response as Turnpike's own refusal or error, which no cache may store. The exceptions say
+    /// something that lasts: a permanent redirect, and a 404 or 410 that the route's `respond` asks for.
+    pub fn mark_as_failure(&mut self, status: Status, route: Option<&Route>) {
+        self.is_no_store = match route.map(|route| &route.action) {
+            Some(Action::Respond { status: wanted @ (404 | 410), .. }) if *wanted == status.0 => false,
+            _ => !matches!(status.0, 301 | 308),
+        };
     }
 
     async fn send_in_steps(&mut self, mut extent: Extent) -> io::Result<()> {
@@ -103,6 +114,9 @@ impl<R: Reply> Reply for Filtered<'_, R> {
             response.fields.append(cookies);
         }
         headers::apply(&self.settings.response_headers, self.request, &mut response.fields);
+        if self.is_no_store {
+            forbid_storing(&mut response.fields);
+        }
         if Shaper::is_configured(self.settings) {
             self.shaper = Shaper::new(self.settings, self.request, &mut response);
         }
@@ -113,4 +127,12 @@ impl<R: Reply> Reply for Filtered<'_, R> {
     fn abandoned(&mut self) -> impl Future<Output = ()> {
         self.reply.abandoned()
     }
+}
+
+/// Also removes the fields that CDNs obey in place of `Cache-Control` (RFC 9213).
+#[cold]
+fn forbid_storing(fields: &mut Fields) {
+    const LIFETIMES: [&str; 4] = ["Expires", "CDN-Cache-Control", "Cloudflare-CDN-Cache-Control", "Surrogate-Control"];
+    fields.retain(|field| !LIFETIMES.iter().any(|name| field.is(name)));
+    fields.set(Name::CacheControl, "no-store");
 }

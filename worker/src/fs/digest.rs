@@ -1,14 +1,16 @@
 //! Hashes of a file that is too long to keep in memory. For the pool.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, time::SystemTime};
 
 use xxhash_rust::xxh3::{Xxh3Default as Hasher, xxh3_128};
 
 use super::Stamp;
 
-/// Up to this length, all of a file's bytes are hashed.
-const MAX_HASHED: u64 = 1 << 20;
-/// The same for a file whose date says nothing.
+/// Up to this length, all of a file's bytes are hashed. Its first request waits for that.
+const MAX_HASHED: u64 = 16 << 20;
+/// The same on a network file system, where reads are slow and all machines see the same inode and change time.
+const MAX_HASHED_REMOTE: u64 = 1 << 20;
+/// The same for a file whose date says nothing, and which therefore has no other validator.
 const MAX_HASHED_UNDATED: u64 = 64 << 20;
 /// How much of each end is hashed of any file.
 const SAMPLE: u64 = 4 << 10;
@@ -22,21 +24,41 @@ pub(super) struct Digest {
 }
 
 impl Digest {
-    /// Of as many bytes as `stamp` has.
-    pub(super) fn of(file: &File, stamp: &Stamp) -> io::Result<Self> {
-        let most = if stamp.date().is_some() { MAX_HASHED } else { MAX_HASHED_UNDATED };
-        let whole = (stamp.length <= most).then(|| hash(file, std::iter::once(0..stamp.length))).transpose()?;
+    /// Hashes as many bytes as `stamp` has.
+    pub(super) fn of(file: &File, stamp: &Stamp, is_local: bool) -> io::Result<Self> {
+        let is_whole = hashed_length(stamp, is_local) == stamp.length;
+        let whole = is_whole.then(|| hash(file, std::iter::once(0..stamp.length))).transpose()?;
         Ok(Self { ends: hash_ends(file, stamp.length)?, whole })
     }
 
-    /// What the entity tag is made of. Where not all bytes were hashed, a time has to speak for the rest.
-    pub(super) fn identity(&self, stamp: &Stamp) -> u128 {
+    /// Whether it covers every byte of the file.
+    pub(super) fn is_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// What the entity tag is made of. A strong tag must differ whenever the bytes do (RFC 9110 section 8.8.1), so
+    /// the inode and its change time stand in for bytes that were not hashed. Any program can set the other times.
+    pub(super) fn identity(&self, stamp: &Stamp, is_settled: bool) -> u128 {
         self.whole.unwrap_or_else(|| {
-            let (seconds, nanoseconds) = if stamp.date().is_some() { stamp.modified } else { stamp.changed };
-            let rest = format!("{} {seconds} {nanoseconds}", stamp.length);
+            // Another write in the same second would leave the same stamp, so such a tag is used for one load only.
+            let nonce =
+                if stamp.has_whole_seconds() && !is_settled { SystemTime::now() } else { SystemTime::UNIX_EPOCH };
+            let nonce = nonce.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+            let (length, inode, (seconds, nanoseconds)) = (stamp.length, stamp.identity.1, stamp.changed);
+            let rest = format!("{length} {inode} {} {seconds} {nanoseconds} {nonce}", stamp.modified.0);
             xxh3_128(&[&self.ends.to_le_bytes(), rest.as_bytes()].concat())
         })
     }
+}
+
+/// How many bytes of a file its digest covers.
+pub(super) fn hashed_length(stamp: &Stamp, is_local: bool) -> u64 {
+    let most = match stamp.date() {
+        None => MAX_HASHED_UNDATED,
+        Some(_) if is_local => MAX_HASHED,
+        Some(_) => MAX_HASHED_REMOTE,
+    };
+    if stamp.length <= most { stamp.length } else { 2 * SAMPLE }
 }
 
 /// Of the start and the end of the first `length` bytes.

@@ -10,10 +10,10 @@ use nix::{
     dir::{Dir, Entry, OwningIter},
     errno::Errno,
     fcntl::{AtFlags, OFlag},
-    sys::stat::fstatat,
+    sys::stat::{FileStat, fstatat},
 };
 
-use super::{File, Kind, Root};
+use super::{File, Kind, PrivateFiles, Root, Stamp, hide};
 use crate::runtime::Lane;
 
 /// How long a directory may keep a disk thread before other jobs get their turn.
@@ -53,6 +53,7 @@ pub struct Order {
 /// A directory that is being read, a slice at a time.
 pub struct Reading {
     root: Root,
+    private: &'static PrivateFiles,
     /// It ends with a slash.
     path: Vec<u8>,
     /// Taken only to be closed.
@@ -71,11 +72,12 @@ pub enum Progress {
 
 impl Reading {
     /// `path` ends with a slash. For the pool.
-    pub fn open(root: Root, path: Vec<u8>) -> io::Result<Option<Box<Self>>> {
+    pub fn open(root: Root, path: Vec<u8>, private: &'static PrivateFiles) -> io::Result<Option<Box<Self>>> {
         let Some(opened) = root.open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)? else { return Ok(None) };
+        private.refresh(Stamp::of(&opened)?.identity.0);
         let base = std::fs::File::from(opened.try_clone()?).into();
         let entries = Some(Dir::from_fd(opened)?.into_iter());
-        Ok(Some(Box::new(Self { root, path, entries, base, found: Directory::default() })))
+        Ok(Some(Box::new(Self { root, private, path, entries, base, found: Directory::default() })))
     }
 
     /// The entries so far.
@@ -112,12 +114,25 @@ impl Reading {
     fn describe(&self, entry: &Entry, path: &[u8]) -> io::Result<(Kind, u64, i64)> {
         match fstatat(self.base.as_std(), entry.file_name(), AtFlags::AT_SYMLINK_NOFOLLOW) {
             Ok(link) if link.st_mode & libc::S_IFMT == libc::S_IFLNK => {
-                self.root.stamp(path).map(|stamp| (stamp.kind, stamp.length, stamp.modified.0))
+                let stamp = self.root.stamp(path)?;
+                let kind =
+                    if hide::is_withheld(self.root, path, &stamp, self.private) { Kind::Missing } else { stamp.kind };
+                Ok((kind, stamp.length, stamp.modified.0))
+            }
+            Ok(file) if Kind::of_mode(file.st_mode) == Kind::File && self.is_withheld(path, &file) => {
+                Ok((Kind::Missing, 0, 0))
             }
             Ok(stat) => Ok((Kind::of_mode(stat.st_mode), stat.st_size.cast_unsigned(), stat.st_mtime)),
             Err(Errno::ENOENT) => Ok((Kind::Missing, 0, 0)),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Like `hide::is_withheld` for a file that is no link, but with no system call for an ordinary name.
+    fn is_withheld(&self, path: &[u8], stat: &FileStat) -> bool {
+        let file = self.root.join(path);
+        hide::by_name(self.root, &file, stat.st_dev, self.private).is_some()
+            || self.private.has_inode(&file, (stat.st_dev, stat.st_ino))
     }
 }
 

@@ -3,6 +3,10 @@
 //! `sendfile` has no flag that keeps it from waiting for a disk, and neither `mincore` nor `cachestat` answers a user
 //! who cannot write the file. So bytes are first read with RWF_NOWAIT, or by the pool, and then count as warm for a
 //! moment. A file in demand pays for that once in a while, and not for each response.
+//!
+//! `sendfile` queues references to the file's pages, so a later write changes bytes that wait in the socket. A response
+//! therefore ends with a copied tail that is longer than the socket's buffers. When its last byte is read, the
+//! references have left the socket, and one more check of the file covers the whole response.
 
 use std::{
     error::Error,
@@ -17,6 +21,7 @@ use std::{
 };
 
 use nix::sys::sendfile::sendfile64;
+use socket2::SockRef;
 
 use super::{
     File,
@@ -81,7 +86,13 @@ impl Extent {
             // The wait comes first, since it may outlast the warmth.
             net::writable(socket, timeout).await?;
             self.take_turn().await?;
-            let count = warm.ahead_of(self.offset).min(self.length).min(MAX_SENT);
+            let before_tail =
+                if self.file.tail.is_empty() { u64::MAX } else { self.file.tail.start.saturating_sub(self.offset) };
+            if before_tail == 0 {
+                Box::pin(self.copy_some(socket)).await?;
+                continue;
+            }
+            let count = warm.ahead_of(self.offset).min(self.length).min(before_tail).min(MAX_SENT);
             if count == 0 {
                 warm = match self.find_warm() {
                     Some(warm) => warm,
@@ -101,7 +112,7 @@ impl Extent {
     pub(super) fn read_whole(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.file.as_std().read_exact_at(&mut bytes, self.offset)?;
-        self.file.verify()?;
+        self.file.verify(true)?;
         Ok(bytes)
     }
 
@@ -112,7 +123,7 @@ impl Extent {
             return Ok(());
         }
         let file = self.file.clone();
-        Box::pin(on_disk(move || file.verify())).await.map_err(read_error)
+        Box::pin(on_disk(move || file.verify(false))).await.map_err(read_error)
     }
 
     fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> io::Result<()> {
@@ -123,17 +134,41 @@ impl Extent {
         if sent == 0 { Err(read_error(shrunk())) } else { Ok(()) }
     }
 
+    /// Copies bytes to the socket. Those that it does not take are read again later, so a slow client holds no buffer.
+    async fn copy_some(&mut self, socket: &Io) -> io::Result<()> {
+        let mut buffer = Buffer::default();
+        self.clone().read(&mut buffer, SCRATCH).await?;
+        match SockRef::from(&socket.as_fd()).send_with_flags(&buffer, libc::MSG_NOSIGNAL) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.exhausted(Interest::Write),
+            sent => self.advance(sent? as u64),
+        }
+        Ok(())
+    }
+
+    /// Whether the next `count` bytes are the last of a response.
+    fn ends_response(&self, count: usize) -> bool {
+        self.offset + count as u64 == self.file.tail.end
+    }
+
     fn advance(&mut self, count: u64) {
         self.offset += count;
         self.length -= count;
     }
 
+    /// Reads without waiting. It gives 0 if the pool must read, which it also must for a last check that needs a hash.
     fn read_warm(&self, buffer: &mut Buffer, most: usize) -> io::Result<usize> {
         let (most, cold) = match self.file.warm().ahead_of(self.offset) {
             0 => (most, Cold::Stop),
             warm => (warm.min(most as u64) as usize, Cold::Wait),
         };
-        read_at(self.file.as_std(), self.offset, buffer.back(most), most, cold)
+        let bytes = buffer.back(most);
+        let count = read_at(self.file.as_std(), self.offset, bytes, most, cold)?;
+        // write(2) moves the file's times before it changes a byte, so a check after the read misses nothing.
+        if self.ends_response(count) && !self.file.is_untouched() {
+            bytes.truncate(bytes.len() - count);
+            return Ok(0);
+        }
+        Ok(count)
     }
 
     /// What is in memory of the next window.
@@ -176,7 +211,7 @@ impl Extent {
             }
             let warms = !is_restless && extent.file.is_local();
             let warmed = warms.then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
-            extent.file.verify()?;
+            extent.file.verify(extent.ends_response(bytes.len()))?;
             Ok((bytes, warmed.unwrap_or(0)))
         };
         let (bytes, warmed) = on_disk(job).await.map_err(read_error)?;

@@ -4,7 +4,8 @@ use std::{
     cmp::Ordering,
     io,
     ops::Range,
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -33,7 +34,12 @@ const LOCAL: [u32; 11] = [
 
 /// Clones share one descriptor. The pool closes it, since a close may wait for a disk or a server.
 #[derive(Debug, Clone)]
-pub struct File(Arc<Shared>);
+pub struct File {
+    shared: Arc<Shared>,
+    /// The last bytes of the response that this handle sends. They are copied and not passed to `sendfile`, and the
+    /// file is verified once more after they have been read. The range may be empty, and still marks the end.
+    pub(super) tail: Range<u64>,
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -47,7 +53,11 @@ struct Shared {
 /// The version that the readers of a file have been promised.
 #[derive(Debug)]
 struct Watch {
+    /// Where the file was opened.
+    path: PathBuf,
     stamp: Stamp,
+    /// Whether any later write is sure to change the stamp.
+    is_settled: bool,
     digest: Digest,
     /// The latest stamp under which the promised bytes were found.
     verified: Mutex<Stamp>,
@@ -59,21 +69,41 @@ struct Watch {
 
 impl File {
     /// For a file that others may write to.
-    pub(super) fn watched(file: std::fs::File, is_local: bool, stamp: Stamp, digest: Digest) -> Self {
+    pub(super) fn watched(
+        file: std::fs::File,
+        path: PathBuf,
+        is_local: bool,
+        stamp: Stamp,
+        is_settled: bool,
+        digest: Digest,
+    ) -> Self {
         let watch = Some(Watch {
+            path,
             stamp,
+            is_settled,
             digest,
             verified: Mutex::new(stamp),
             seen: AtomicU64::new(0),
             restless_until: OnceLock::new(),
         });
-        Self(Arc::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch }))
+        Self::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch })
+    }
+
+    fn new(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared), tail: 0..0 }
+    }
+
+    /// A handle for a response that ends with the bytes in `tail`.
+    pub fn with_tail(&self, tail: Range<u64>) -> Self {
+        Self { shared: Arc::clone(&self.shared), tail }
     }
 
     /// Whether it still has its stamp. It asks the kernel once in a turn.
     pub(super) fn is_unchanged(&self) -> bool {
         let turn = runtime::now().as_micros();
-        let Some(watch) = self.0.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else { return true };
+        let Some(watch) = self.shared.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else {
+            return true;
+        };
         let is_unchanged = Stamp::cached(self.as_std()).is_ok_and(|stamp| stamp == watch.stamp);
         if is_unchanged {
             watch.seen.store(turn, Relaxed);
@@ -82,34 +112,53 @@ impl File {
     }
 
     pub(super) fn expect_writes(&self, until: Time) {
-        if let Some(watch) = &self.0.watch {
+        if let Some(watch) = &self.shared.watch {
             watch.restless_until.get_or_init(|| until);
         }
     }
 
     /// Whether its bytes must be copied and then verified, since `sendfile` would let a writer change them on their way.
     pub(super) fn is_restless(&self) -> bool {
-        self.0.watch.as_ref().and_then(|watch| watch.restless_until.get()).is_some_and(|&until| runtime::now() < until)
+        self.shared
+            .watch
+            .as_ref()
+            .and_then(|watch| watch.restless_until.get())
+            .is_some_and(|&until| runtime::now() < until)
     }
 
     /// Whether it is known to hold the promised bytes, whatever else has changed.
     pub(super) fn is_verified(&self) -> bool {
         let has_stamp_of = |watch: &Watch| Stamp::cached(self.as_std()).is_ok_and(|it| it == *lock(&watch.verified));
-        self.is_unchanged() || self.0.watch.as_ref().is_some_and(has_stamp_of)
+        self.is_unchanged() || self.shared.watch.as_ref().is_some_and(has_stamp_of)
     }
 
-    /// Fails unless the promised bytes are still there. For the pool.
-    pub(super) fn verify(&self) -> io::Result<()> {
-        let Some(watch) = &self.0.watch else { return Ok(()) };
+    /// Whether the stamp proves that nothing has been written since the file was opened. It always asks the kernel.
+    pub(super) fn is_untouched(&self) -> bool {
+        let has_stamp_of = |watch: &Watch| Stamp::cached(self.as_std()).is_ok_and(|stamp| stamp == watch.stamp);
+        self.shared.watch.as_ref().is_none_or(|watch| watch.is_settled && has_stamp_of(watch))
+    }
+
+    /// Fails unless the promised bytes are still there. The check with `is_last` decides whether a response is
+    /// completed, and takes none of the shortcuts of the earlier ones. For the pool.
+    pub(super) fn verify(&self, is_last: bool) -> io::Result<()> {
+        let Some(watch) = &self.shared.watch else { return Ok(()) };
         let (file, promised) = (self.as_std(), &watch.stamp);
-        let stamp = Stamp::of(file)?;
-        if stamp == *lock(&watch.verified) {
+        let (stamp, verified) = (Stamp::of(file)?, *lock(&watch.verified));
+        let must_hash = is_last && (!watch.is_settled || stamp.length > promised.length);
+        if stamp == verified && !must_hash {
             return Ok(());
         }
+        let has_digest = || Digest::of(file, promised, self.is_local()).map(|digest| digest == watch.digest);
         let is_there = match stamp.length.cmp(&promised.length) {
             Ordering::Less => return Err(shrunk()),
-            // Only the bytes tell a file that was renamed or deleted from one that `cp -p` has overwritten.
-            Ordering::Equal => stamp.modified == promised.modified && Digest::of(file, promised)? == watch.digest,
+            Ordering::Equal if stamp.modified != promised.modified => false,
+            // A rename, a `chmod` and an overwrite by `cp -p` all move just the change time. Where no hash can tell
+            // them apart, the change counts as an overwrite unless something else explains it.
+            Ordering::Equal => {
+                let is_explained = || stamp == verified || stamp.metadata != verified.metadata || watch.is_moved();
+                (watch.digest.is_whole() || is_explained()) && has_digest()?
+            }
+            Ordering::Greater if is_last => has_digest()?,
             // A log grows all the time, so its check must be cheap.
             Ordering::Greater => hash_ends(file, promised.length)? == watch.digest.ends,
         };
@@ -122,28 +171,35 @@ impl File {
 
     /// For the jobs of the pool.
     pub fn as_std(&self) -> &std::fs::File {
-        self.0.file.as_ref().expect("a file is open until it is dropped")
+        self.shared.file.as_ref().expect("a file is open until it is dropped")
     }
 
     /// Whether its file system is one of `LOCAL`. Only the pool may ask.
     pub(super) fn is_local(&self) -> bool {
-        *self.0.is_local.get_or_init(|| is_local(self.as_std()))
+        *self.shared.is_local.get_or_init(|| is_local(self.as_std()))
     }
 
     /// What `is_local` has found, if it has been asked.
     pub(super) fn known_local(&self) -> Option<bool> {
-        self.0.is_local.get().copied()
+        self.shared.is_local.get().copied()
     }
 
     /// What all its readers have lately found in memory.
     pub(super) fn warm(&self) -> MutexGuard<'_, Warm> {
-        lock(&self.0.warm)
+        lock(&self.shared.warm)
+    }
+}
+
+impl Watch {
+    /// Whether the path no longer leads to the file. For the pool.
+    fn is_moved(&self) -> bool {
+        !self.path.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.stamp.identity)
     }
 }
 
 impl From<std::fs::File> for File {
     fn from(file: std::fs::File) -> Self {
-        Self(Arc::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), watch: None }))
+        Self::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), watch: None })
     }
 }
 

@@ -1,11 +1,14 @@
 //! Files, used so that no disk can hold up the loop.
 
+mod backup;
 mod cache;
 mod digest;
 mod directory;
 mod error_pages;
 mod extent;
 mod file;
+mod hide;
+mod private;
 mod real_path;
 mod root;
 mod spool;
@@ -19,6 +22,8 @@ pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKe
 pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
 pub use file::File;
+pub use hide::{Reason, is_php_name, withheld};
+pub use private::PrivateFiles;
 pub use real_path::RealPaths;
 pub use root::Root;
 pub use spool::{Spool, SpoolClaim, SpoolSpace, Stash};

@@ -31,16 +31,30 @@ pub struct Stamp {
     pub modified: (i64, u32),
     /// The same for the last change of any kind, which no program can set.
     pub(super) changed: (i64, u32),
-    identity: (u32, u32, u64),
+    /// The device and the inode.
+    pub(super) identity: (u64, u64),
+    /// The link count, mode, owner and group. A change to one moves `changed` and leaves the bytes alone.
+    pub(super) metadata: (u32, u16, u32, u32),
 }
 
 impl Stamp {
-    pub(super) const MISSING: Self =
-        Self { kind: Kind::Missing, length: 0, modified: (0, 0), changed: (0, 0), identity: (0, 0, 0) };
+    pub(super) const MISSING: Self = Self {
+        kind: Kind::Missing,
+        length: 0,
+        modified: (0, 0),
+        changed: (0, 0),
+        identity: (0, 0),
+        metadata: (0, 0, 0, 0),
+    };
 
     /// For the pool.
     pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
         sys::file::attributes(file).map(Self::new)
+    }
+
+    /// Like `of`, but bypasses the attribute cache of a network file system. For the pool.
+    pub(super) fn current(file: impl AsFd) -> io::Result<Self> {
+        sys::file::current_attributes(file).map(Self::new)
     }
 
     /// For the loop.
@@ -62,9 +76,15 @@ impl Stamp {
 
     /// File times move in ticks. Until the tick of the last change is over, another change could leave the same stamp.
     pub(super) fn is_settled(&self) -> bool {
-        const LONGEST_TICK_MS: u128 = 20;
+        // The kernel's clock ticks at least every 10 ms, and FAT rounds to two seconds.
+        let longest_tick_ms = if self.has_whole_seconds() { 2020 } else { 20 };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i128;
-        now.abs_diff(i128::from(self.changed.0) * 1000 + i128::from(self.changed.1 / 1_000_000)) > LONGEST_TICK_MS
+        now.abs_diff(i128::from(self.changed.0) * 1000 + i128::from(self.changed.1 / 1_000_000)) > longest_tick_ms
+    }
+
+    /// Whether the file system seems to store no fractions of a second.
+    pub(super) fn has_whole_seconds(&self) -> bool {
+        self.changed.1 == 0
     }
 
     fn new(attributes: libc::statx) -> Self {
@@ -77,7 +97,8 @@ impl Stamp {
             length: attributes.stx_size,
             modified: (attributes.stx_mtime.tv_sec, attributes.stx_mtime.tv_nsec),
             changed: (attributes.stx_ctime.tv_sec, attributes.stx_ctime.tv_nsec),
-            identity: (attributes.stx_dev_major, attributes.stx_dev_minor, attributes.stx_ino),
+            identity: (libc::makedev(attributes.stx_dev_major, attributes.stx_dev_minor), attributes.stx_ino),
+            metadata: (attributes.stx_nlink, attributes.stx_mode, attributes.stx_uid, attributes.stx_gid),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Read},
+    path::PathBuf,
     sync::Arc,
     time::SystemTime,
 };
@@ -11,9 +12,10 @@ use nix::fcntl::OFlag;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    Extent, File, Kind, Root, Stamp,
+    Extent, File, Kind, PrivateFiles, Root, Stamp,
     digest::Digest,
     file::{is_local, shrunk},
+    hide::is_withheld,
 };
 use crate::http::conditional::Validators;
 
@@ -56,26 +58,30 @@ pub(super) enum Loaded {
     Missing,
 }
 
-/// For the pool.
-pub(super) fn load(root: Root, path: &[u8], known: Option<Stamp>) -> io::Result<Loaded> {
+/// A file that is private or hidden is missing. For the pool.
+pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Option<Stamp>) -> io::Result<Loaded> {
     let mut tries = 0;
     loop {
         // Opening a device can set it off, and opening a FIFO waits for a writer: so look first.
-        match root.stamp(path)? {
-            stamp if Some(stamp) == known => return Ok(Loaded::Unchanged),
-            Stamp { kind: Kind::File, .. } => {}
-            Stamp { kind: Kind::Directory, .. } => return Ok(Loaded::Directory),
-            Stamp { kind: Kind::Missing, .. } => return Ok(Loaded::Missing),
+        let seen = root.stamp(path)?;
+        match seen.kind {
+            Kind::File if !is_withheld(root, path, &seen, private) => {}
+            Kind::Directory => return Ok(Loaded::Directory),
+            Kind::File | Kind::Missing => return Ok(Loaded::Missing),
         }
+        // A file that seems unchanged is opened too: NFS looks its name up again only then (close-to-open, nfs(5)).
         let Some(file) = root.open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)? else {
             return Ok(Loaded::Missing);
         };
-        let (stamp, file) = (Stamp::of(&file)?, std::fs::File::from(file));
-        if stamp.kind != Kind::File {
+        let (stamp, file) = (Stamp::current(&file)?, std::fs::File::from(file));
+        if stamp.kind != Kind::File || !stamp.is_same_file(&seen) && is_withheld(root, path, &stamp, private) {
             return Ok(Loaded::Missing);
         }
+        if Some(stamp) == known {
+            return Ok(Loaded::Unchanged);
+        }
         tries += 1;
-        match read(file, stamp) {
+        match read(file, root.join(path), stamp) {
             Ok((version, steady)) if steady || tries == TRIES => return Ok(Loaded::File(version)),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
             Err(_) if tries == TRIES => return Err(shrunk()),
@@ -85,7 +91,7 @@ pub(super) fn load(root: Root, path: &[u8], known: Option<Stamp>) -> io::Result<
 }
 
 /// Also tells whether the file kept its stamp meanwhile.
-fn read(file: std::fs::File, stamp: Stamp) -> io::Result<(Version, bool)> {
+fn read(file: std::fs::File, path: PathBuf, stamp: Stamp) -> io::Result<(Version, bool)> {
     let (is_local, is_settled) = (is_local(&file), stamp.is_settled());
     let (content, hash, steady) = if stamp.length <= MAX_HELD {
         let mut bytes = Vec::with_capacity(stamp.length as usize);
@@ -93,10 +99,10 @@ fn read(file: std::fs::File, stamp: Stamp) -> io::Result<(Version, bool)> {
         let hash = xxh3_128(&bytes);
         (Content::Held(bytes.into()), hash, Stamp::cached(&file)? == stamp)
     } else {
-        let digest = Digest::of(&file, &stamp)?;
+        let digest = Digest::of(&file, &stamp, is_local)?;
         let steady = Stamp::cached(&file)? == stamp;
-        let file = File::watched(file, is_local, stamp, digest);
-        (Content::Open(Extent { file, offset: 0, length: stamp.length }), digest.identity(&stamp), steady)
+        let file = File::watched(file, path, is_local, stamp, is_settled, digest);
+        (Content::Open(Extent { file, offset: 0, length: stamp.length }), digest.identity(&stamp, is_settled), steady)
     };
     let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&hash.to_le_bytes()[..12])).into();
     // A date in the future is brought back to now (RFC 9110 section 8.8.2.1).

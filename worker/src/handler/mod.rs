@@ -44,7 +44,7 @@ impl Services {
             plan,
             upstreams: Upstreams::new(plan),
             inquiry: status::Inquiry::default(),
-            files: Cache::new(plan.config.server.file_cache),
+            files: Cache::new(plan.config.server.file_cache, &plan.private_files),
             listings: files::Listings::default(),
             real_paths: RealPaths::default(),
             spool_space: SpoolSpace::new(&plan.config.server),

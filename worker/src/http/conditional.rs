@@ -1,6 +1,6 @@
 //! Conditional requests (RFC 9110 section 13).
 
-use std::time::SystemTime;
+use std::{cmp::Ordering, time::SystemTime};
 
 use super::{Fields, Name, Status};
 
@@ -20,15 +20,16 @@ pub struct Validators {
 impl Validators {
     /// The status that answers a GET or HEAD in place of the representation, in the order of section 13.2.2.
     pub fn refusal(&self, fields: &Fields) -> Option<Status> {
-        let changed_since = |name| Some(self.modified? > date(fields, name)?);
+        let compared_to = |name| Some(self.modified?.cmp(&date(fields, name)?));
         let holds = match fields.has(Name::IfMatch) {
             true => fields.list(Name::IfMatch).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),
-            false => changed_since(Name::IfUnmodifiedSince) != Some(true),
+            false => compared_to(Name::IfUnmodifiedSince) != Some(Ordering::Greater),
         };
         let is_ours = |tag: &[u8]| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == self.tag.as_bytes();
         let is_known = match fields.has(Name::IfNoneMatch) {
             true => fields.list(Name::IfNoneMatch).any(is_ours),
-            false => changed_since(Name::IfModifiedSince) == Some(false),
+            // After a rollback the file is older than the client's copy, and still differs from it.
+            false => compared_to(Name::IfModifiedSince) == Some(Ordering::Equal),
         };
         if holds { is_known.then_some(Status::NOT_MODIFIED) } else { Some(Status::PRECONDITION_FAILED) }
     }

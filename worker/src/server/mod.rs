@@ -52,6 +52,7 @@ pub fn run(boot: Boot) -> i32 {
 async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
     // Or else each worker would make the same request ids as the one it was forked beside.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
+    plan.private_files.add_logs(&logs);
     log::start(&plan.config.log, logs)?;
     master::connect(channel)?;
     plan.tls.warm_up();

@@ -39,6 +39,11 @@ pub fn attributes(file: impl AsFd) -> io::Result<libc::statx> {
     statx(file, libc::AT_STATX_SYNC_AS_STAT)
 }
 
+/// The attributes as a file server has them now, whatever the kernel has cached.
+pub fn current_attributes(file: impl AsFd) -> io::Result<libc::statx> {
+    statx(file, libc::AT_STATX_FORCE_SYNC)
+}
+
 fn statx(file: impl AsFd, sync: libc::c_int) -> io::Result<libc::statx> {
     let mut attributes = MaybeUninit::uninit();
     let (fd, flags) = (file.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | sync);

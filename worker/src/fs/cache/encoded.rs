@@ -4,7 +4,7 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
-    fs::{Content, Kind, Root, Version, on_disk},
+    fs::{Content, Kind, Root, Stamp, Version, on_disk},
     http::{
         coding::{Accepted, Coding},
         conditional::Validators,
@@ -18,6 +18,9 @@ const MAX_COMPRESSED: u64 = 8 << 20;
 const MAX_COMPRESSING: u64 = 2 * MAX_COMPRESSED;
 /// And while the compressed files in memory, which slow downloads keep there, come to so many times the cache's size.
 const MAX_ALIVE: u64 = 2;
+/// A precompressed file may be so much older than its original: builds write them in any order, and archives and
+/// some file systems round times.
+const MAX_SIBLING_LAG_SECONDS: i64 = 2;
 
 /// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
 #[derive(Debug, Clone, Copy)]
@@ -31,10 +34,16 @@ impl Entry {
     pub fn is_alone(&self) -> bool {
         self.siblings.get().is_some_and(|siblings| siblings.present == [false; 3] && now() < siblings.due)
     }
+
+    /// Whether a precompressed file with this stamp must have been made from an earlier version.
+    fn outdates(&self, sibling: &Stamp) -> bool {
+        let (seconds, nanoseconds) = sibling.modified;
+        (seconds.saturating_add(MAX_SIBLING_LAG_SECONDS), nanoseconds) < self.version.stamp.modified
+    }
 }
 
 impl Cache {
-    /// The best precompressed file beside `plain`. One that cannot be read is passed over.
+    /// The best precompressed file beside `plain`. One that cannot be read, or is out of date, is passed over.
     pub async fn sibling(
         &'static self,
         root: Root,
@@ -47,7 +56,9 @@ impl Cache {
         let mut offered: [_; 3] = std::array::from_fn(|index| present[index].then_some(Coding::BY_SIZE[index]));
         loop {
             let coding = accepted.best(offered.into_iter().flatten())?;
-            if let Ok(Found::File(entry)) = self.find(Key { root, path, form: Form::Sibling(coding) }).await {
+            if let Ok(Found::File(entry)) = self.find(Key { root, path, form: Form::Sibling(coding) }).await
+                && !plain.outdates(&entry.version.stamp)
+            {
                 return Some(entry);
             }
             offered = offered.map(|offer| offer.filter(|&other| other != coding));
@@ -124,7 +135,8 @@ impl Cache {
         let look = async move {
             let ask = move || Ok(paths.map(|path| root.stamp(&path).ok()));
             let stamps = if is_seen { seen } else { on_disk(ask).await.unwrap_or(seen) };
-            let present = stamps.map(|stamp| stamp.is_some_and(|stamp| stamp.kind == Kind::File));
+            let present =
+                stamps.map(|stamp| stamp.is_some_and(|stamp| stamp.kind == Kind::File && !entry.outdates(&stamp)));
             entry.siblings.set(Some(Siblings { present, due: now() + check_every }));
             present
         };

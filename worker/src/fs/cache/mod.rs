@@ -1,23 +1,27 @@
 //! What the pool has fetched, kept so that a hit never leaves the loop: the bytes of small files, and descriptors for
 //! large ones. Misses are not kept, since the kernel knows them.
 
+mod budget;
 mod encoded;
+mod reread;
 mod shelf;
 
 use std::{
     borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
     io,
+    ops::Range,
     rc::Rc,
     time::Duration,
 };
 
+use budget::Budget;
 use conf::FileCache;
 use nix::sys::resource::{Resource, getrlimit};
 use shelf::Shelf;
 
 use super::{
-    Content, Kind, Root, Version, on_disk,
+    Content, Kind, PrivateFiles, Root, Version, on_disk,
     version::{Loaded, load},
 };
 use crate::{
@@ -39,6 +43,11 @@ const MAX_IDLE: Duration = Duration::from_secs(10);
 const LEAD_SHARE: u32 = 8;
 /// How long a writer is given to go on with a file that it has changed in place.
 const RESTLESS: Duration = Duration::from_secs(10);
+/// The longest tail of a response that is copied. It exceeds what Linux lets a socket's buffers grow to.
+const MAX_TAIL: u64 = 16 << 20;
+/// A worker copies 32 MiB of tails a second, which takes under 1% of a core, and 256 MiB in a burst.
+const TAIL_BYTES_PER_SECOND: u64 = 32 << 20;
+const TAIL_BURST: Duration = Duration::from_secs(8);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 /// Names an entry.
@@ -88,6 +97,8 @@ pub struct Entry {
     due: Cell<Time>,
     /// When `check_every` has passed since the last check.
     expires: Cell<Time>,
+    /// When its bytes were last read from the file. It is `NEVER` while they are being read again.
+    read_at: Cell<Time>,
     /// Until then each request checks it, since it was written over the version before and may be half done.
     restless_until: Time,
     siblings: Cell<Option<encoded::Siblings>>,
@@ -107,6 +118,7 @@ impl Entry {
             head: OnceCell::new(),
             due: Cell::default(),
             expires: Cell::default(),
+            read_at: Cell::new(now()),
             restless_until,
             siblings: Cell::new(None),
             charge: OnceCell::new(),
@@ -137,6 +149,9 @@ pub struct Cache {
     /// Files that the pool had to load.
     pub misses: Cell<u64>,
     limits: FileCache,
+    private: &'static PrivateFiles,
+    rereads: Budget,
+    tails: Budget,
     /// Bounded in bytes.
     held: RefCell<Shelf>,
     /// Bounded in descriptors.
@@ -152,13 +167,16 @@ pub struct Cache {
 
 impl Cache {
     /// With no limits it keeps nothing.
-    pub fn new(limits: Option<FileCache>) -> Self {
+    pub fn new(limits: Option<FileCache>, private: &'static PrivateFiles) -> Self {
         let open_files = limits.and(getrlimit(Resource::RLIMIT_NOFILE).ok()).map_or(0, |(soft, _)| soft);
         let limits = limits.unwrap_or(FileCache { size: 0, check_every: Duration::ZERO });
         Self {
             hits: Cell::new(0),
             misses: Cell::new(0),
             limits,
+            private,
+            rereads: Budget::new(Duration::from_secs(1)),
+            tails: Budget::new(TAIL_BURST),
             held: RefCell::new(Shelf::new(limits.size)),
             open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
@@ -179,6 +197,13 @@ impl Cache {
         self.find(Key { root, path, form: Form::Plain }).await
     }
 
+    /// The end of `part` that a response should copy rather than `sendfile`. It is empty once the budget is spent.
+    pub fn claim_tail(&self, part: &Range<u64>) -> Range<u64> {
+        let length = (part.end - part.start).min(MAX_TAIL);
+        let cost = Duration::from_micros(length * 1_000_000 / TAIL_BYTES_PER_SECOND);
+        if self.tails.try_spend(cost) { part.end - length..part.end } else { part.end..part.end }
+    }
+
     pub fn held_bytes(&self) -> u64 {
         self.held.borrow().used()
     }
@@ -193,9 +218,14 @@ impl Cache {
     }
 
     async fn find(&'static self, key: Key<&[u8]>) -> io::Result<Found> {
-        let kept = self.kept(key).filter(|entry| entry.is_intact());
+        let mut kept = self.kept(key).filter(|entry| entry.is_intact());
         if let Some(entry) = kept.as_ref().filter(|entry| now() < entry.due.get()) {
             return Ok(Found::File(self.hit(Rc::clone(entry))));
+        }
+        if let Some(entry) = &kept
+            && self.reread_if_due(key, entry).await
+        {
+            kept = None;
         }
         let is_remote = kept.as_ref().is_some_and(|entry| !entry.version.is_local);
         let seen = if is_remote { None } else { key.root.glance(&key.file_path()) };
@@ -234,9 +264,9 @@ impl Cache {
 
     async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> io::Result<Found> {
         let attempt = || {
-            let (root, path) = (key.root, key.file_path().into_owned());
+            let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
             let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.stamp);
-            on_disk(move || load(root, &path, known))
+            on_disk(move || load(root, &path, private, known))
         };
         let found = match (making_room(attempt).await?, kept) {
             (Loaded::Unchanged, Some(entry)) => {

@@ -1,12 +1,10 @@
-//! The files that no client gets, and no listing shows.
+//! The paths that count as missing by their text alone. `fs::withheld` has the rules that need a look at the disk.
 
 use conf::Settings;
 
-/// What PHP is written in, with the `.phar` that it is packed in.
-const PHP_EXTENSIONS: [&str; 6] = ["php", "phps", "pht", "phtml", "phar", "inc"];
-
+/// Whether the path leads to or through a dotfile, or a name that a pattern of `hide` matches.
 pub fn is_hidden(path: &[u8], settings: &Settings) -> bool {
-    is_dotfile(path, settings) || is_php_source(path, settings)
+    is_dotfile(path, settings) || matches_pattern(path, settings)
 }
 
 /// RFC 8615 gives `/.well-known/` to the public.
@@ -18,12 +16,8 @@ pub fn is_dotfile(path: &[u8], settings: &Settings) -> bool {
     !settings.dotfiles && rest.windows(2).any(|pair| pair == b"/.")
 }
 
-/// Any of a name's extensions counts, so that `a.PHP5`, `a.php.gz`, `a.php~` and `a.php-old` do too.
-pub fn is_php_source(path: &[u8], settings: &Settings) -> bool {
-    let is_php = |extension: &[u8]| {
-        let letters = extension.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
-        PHP_EXTENSIONS.iter().any(|known| letters.eq_ignore_ascii_case(known.as_bytes()))
-    };
-    let name = || path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    settings.hides_php && name().split(|&byte| byte == b'.').skip(1).any(is_php)
+/// Whether a pattern of `hide` matches any name in the path.
+pub fn matches_pattern(path: &[u8], settings: &Settings) -> bool {
+    let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+    !settings.hide.patterns.is_empty() && names.any(|name| settings.hide.matches(name))
 }

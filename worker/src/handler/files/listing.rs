@@ -76,10 +76,12 @@ impl Ask<'_> {
         if root.look(&path).await?.kind != Kind::Directory {
             return Ok(None);
         }
+        let private = &self.services.plan.private_files;
         let patience = root.settings.timeouts.send;
         let _open = listings.wait_for(&listings.open, MAX_OPEN, patience).await?;
         let slice = move |reading: Box<Reading>| reading.advance(order, |path| !is_hidden(path, root.settings));
-        let mut progress = on_disk(move || Reading::open(root, path)?.map_or(Ok(Progress::Missing), slice)).await?;
+        let mut progress =
+            on_disk(move || Reading::open(root, path, private)?.map_or(Ok(Progress::Missing), slice)).await?;
         let mut turn = None;
         let directory = loop {
             let reading = match progress {

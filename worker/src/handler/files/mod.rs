@@ -1,5 +1,6 @@
 //! `root`: from a path to the file, index or listing that answers for it.
 
+mod fallback;
 mod hidden;
 mod listing;
 mod page;
@@ -9,7 +10,8 @@ mod survey;
 use std::{io, path::Path, rc::Rc};
 
 use conf::{Otherwise, Rewrite, Route, Settings};
-use hidden::{is_dotfile, is_hidden, is_php_source};
+pub use fallback::stands_in;
+use hidden::{is_dotfile, is_hidden, matches_pattern};
 pub use listing::Listings;
 pub use survey::{Survey, survey};
 
@@ -68,7 +70,7 @@ pub async fn run(
     match otherwise {
         Otherwise::Proxy(_) => Ok(Outcome::Missing),
         _ if !reads(request) => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
-        Otherwise::File(fallback) if !is_hidden(path, &route.settings) => {
+        Otherwise::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
             let ask = Ask { services, root, path: fallback.as_bytes(), request, role: Role::Fallback };
             match Box::pin(ask.answer(reply)).await? {
@@ -101,7 +103,7 @@ pub async fn serve(
     from_app: Option<&Fields>,
     reply: &mut impl Reply,
 ) -> Result<Outcome, Failure> {
-    if from_app.is_none() && !reads(request) || is_hidden(path, settings) {
+    if from_app.is_none() && !reads(request) || is_dotfile(path, settings) {
         return Ok(Outcome::Missing);
     }
     let role = from_app.map_or(Role::Named, Role::Delegated);
@@ -112,7 +114,8 @@ pub async fn serve(
     }
 }
 
-/// What is at `path`, by the same rules for dotfiles and symbolic links. It opens and keeps nothing.
+/// What is at `path`, by the same rules for dotfiles, hidden directories and symbolic links. The last name is not
+/// matched against `hide`, since a script that may not be sent may still run. It opens and keeps nothing.
 pub async fn kind(
     services: &'static Services,
     root: &'static Path,
@@ -120,7 +123,8 @@ pub async fn kind(
     settings: &'static Settings,
 ) -> Result<Kind, Failure> {
     let root = Root { dir: root, settings };
-    match is_dotfile(path, settings) {
+    let directory = &path[..memchr::memrchr(b'/', path).unwrap_or(0)];
+    match is_dotfile(path, settings) || matches_pattern(directory, settings) {
         true => Ok(Kind::Missing),
         false if services.files.fresh(root, path).is_some() => Ok(Kind::File),
         false => root.look(path).await.map(|stamp| stamp.kind).map_err(|error| failure(root, path, &error)),
@@ -129,6 +133,10 @@ pub async fn kind(
 
 impl Ask<'_> {
     async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+        // What this hides never enters the cache, so a hit needs no such check.
+        if matches_pattern(self.path, self.root.settings) {
+            return Ok(Outcome::Missing);
+        }
         let found = if self.path.ends_with(b"/") { Found::Directory } else { self.find(self.path).await? };
         match (found, self.role) {
             (Found::File(entry), _) => self.send(entry, reply).await.map(|()| Outcome::Served),
@@ -160,10 +168,6 @@ impl Ask<'_> {
     }
 
     async fn find(self, path: &[u8]) -> Result<Found, Failure> {
-        // Not even as an `index` or a `fallback`.
-        if is_php_source(path, self.root.settings) {
-            return Ok(Found::Missing);
-        }
         match self.services.files.fresh(self.root, path) {
             Some(entry) => Ok(Found::File(entry)),
             None => {

@@ -40,7 +40,7 @@ impl Ask<'_> {
         let sent = if asked.has_any(&CONDITIONS) && reads(self.request) {
             Box::pin(self.send_on_conditions(&entry, response, reply)).await?
         } else {
-            send_one(response, content, 0..content.len(), reply).await
+            self.send_one(response, content, 0..content.len(), reply).await
         };
         sent.map_err(|error| self.cut_off(error))
     }
@@ -49,11 +49,14 @@ impl Ask<'_> {
     async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
         let (files, settings) = (&self.services.files, self.root.settings);
         let is_apps_choice = matches!(self.role, Role::Delegated(fields) if fields.has(Name::ContentEncoding));
-        if is_apps_choice || self.request.fields.has(Name::Range) {
+        let is_coded = || self.head_of(plain).has(Name::ContentEncoding);
+        if is_apps_choice || self.request.fields.has(Name::Range) || is_coded() {
             return None;
         }
         let accepted = Accepted::of(&self.request.fields);
+        // An app has authorized one file. Its neighbour with `.gz` in the name may be another user's.
         if settings.precompressed
+            && !matches!(self.role, Role::Delegated(_))
             && let Some(sibling) = files.sibling(self.root, self.path, plain, accepted).await
         {
             return Some(sibling);
@@ -71,21 +74,38 @@ impl Ask<'_> {
 
     fn fields(&self, entry: &Entry) -> Fields {
         let mut fields = Fields::default();
-        // The clone has no spare room.
-        fields.append(entry.head.get_or_init(|| self.head(entry).clone()));
-        if !matches!(self.role, Role::Named) {
-            fields.remove(Name::CacheControl);
-        }
-        if let Role::Delegated(from_app) = self.role {
-            if from_app.has(Name::ContentType) {
-                fields.remove(Name::ContentType);
+        fields.append(self.head_of(entry));
+        match self.role {
+            Role::Named => {}
+            Role::Fallback => {
+                // The URL may get a file of its own with the next deploy, and the page names that deploy's assets.
+                fields.set(Name::CacheControl, "no-cache");
+                if mime::is_asset(self.request.target().decoded()) {
+                    fields.push(Name::Vary, Name::Accept.as_str());
+                }
             }
-            from_app
-                .iter()
-                .filter(|field| !OURS_ALONE.contains(&field.known))
-                .for_each(|field| fields.push_field(field));
+            Role::Delegated(from_app) => self.add_app_fields(entry, from_app, &mut fields),
         }
         fields
+    }
+
+    fn add_app_fields(&self, entry: &Entry, from_app: &Fields, fields: &mut Fields) {
+        fields.remove(Name::CacheControl);
+        let app_type = from_app.get(Name::ContentType);
+        if app_type.is_some() {
+            fields.remove(Name::ContentType);
+        }
+        // The coding that the name implies goes with the type that it implies.
+        let has_other_type = app_type.is_some_and(|app_type| !mime::is_gzipped(self.path, app_type));
+        if entry.coding.is_none() && (has_other_type || from_app.has(Name::ContentEncoding)) {
+            fields.remove(Name::ContentEncoding);
+        }
+        from_app.iter().filter(|field| !OURS_ALONE.contains(&field.known)).for_each(|field| fields.push_field(field));
+    }
+
+    fn head_of<'e>(&self, entry: &'e Entry) -> &'e Fields {
+        // The clone has no spare room.
+        entry.head.get_or_init(|| self.head(entry).clone())
     }
 
     #[cold]
@@ -105,7 +125,11 @@ impl Ask<'_> {
             Some(coding) => head.push(Name::ContentEncoding, coding.token()),
             None => head.push(Name::AcceptRanges, "bytes"),
         }
-        let may_be_encoded = settings.precompressed || settings.compress;
+        let is_gzipped = mime::is_gzipped(self.path, content_type.as_bytes());
+        if is_gzipped {
+            head.push(Name::ContentEncoding, Coding::Gzip.token());
+        }
+        let may_be_encoded = !is_gzipped && (settings.precompressed || settings.compress);
         if entry.coding.is_some() || may_be_encoded && mime::is_compressible(content_type.as_bytes()) {
             head.push(Name::Vary, Name::AcceptEncoding.as_str());
         }
@@ -137,12 +161,12 @@ impl Ask<'_> {
         let wanted =
             asked.get(Name::Range).filter(|_| self.request.method == Method::Get && validators.allow_range(asked));
         Ok(match wanted.map_or(Selection::Whole, |wanted| range::select(wanted, length)) {
-            Selection::Whole => send_one(response, content, 0..length, reply).await,
+            Selection::Whole => self.send_one(response, content, 0..length, reply).await,
             Selection::Unsatisfiable => {
                 let status = Status::RANGE_NOT_SATISFIABLE;
                 return Err(Failure::page_with(status, Name::ContentRange, format!("bytes */{length}")));
             }
-            Selection::Parts(parts) => send_parts(response, content, &parts, reply).await,
+            Selection::Parts(parts) => self.send_parts(response, content, &parts, reply).await,
         })
     }
 
@@ -154,52 +178,69 @@ impl Ask<'_> {
         log!(Warn, "cut off the response with {}: {error}", self.root.join(self.path).display());
         Status::INTERNAL_SERVER_ERROR.into()
     }
-}
 
-async fn send_one(response: Response, content: &Content, part: Range<u64>, reply: &mut impl Reply) -> io::Result<()> {
-    reply.start(response)?;
-    if !part.is_empty() {
-        reply.send(piece(content, part)).await?;
+    async fn send_one(
+        &self,
+        response: Response,
+        content: &Content,
+        part: Range<u64>,
+        reply: &mut impl Reply,
+    ) -> io::Result<()> {
+        reply.start(response)?;
+        if !part.is_empty() {
+            let piece = self.piece(content, part, reply);
+            reply.send(piece).await?;
+        }
+        reply.finish(None).await
     }
-    reply.finish(None).await
-}
 
-/// RFC 9110 section 15.3.7.
-async fn send_parts(
-    mut response: Response,
-    content: &Content,
-    parts: &[Range<u64>],
-    reply: &mut impl Reply,
-) -> io::Result<()> {
-    let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
-    (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));
-    if let [part] = parts {
-        let response = response.with(Name::ContentRange, range::describe(part, content.len()));
-        return send_one(response, content, part.clone(), reply).await;
+    /// RFC 9110 section 15.3.7.
+    async fn send_parts(
+        &self,
+        mut response: Response,
+        content: &Content,
+        parts: &[Range<u64>],
+        reply: &mut impl Reply,
+    ) -> io::Result<()> {
+        let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
+        (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));
+        if let [part] = parts {
+            let response = response.with(Name::ContentRange, range::describe(part, content.len()));
+            return self.send_one(response, content, part.clone(), reply).await;
+        }
+        let boundary = format!("{:032x}", fastrand::u128(..));
+        let content_type = String::from_utf8_lossy(response.fields.get(Name::ContentType).unwrap_or_default());
+        let head = |part| {
+            let range = range::describe(part, content.len());
+            format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {range}\r\n\r\n")
+        };
+        let (heads, end): (Vec<_>, _) = (parts.iter().map(head).collect(), format!("\r\n--{boundary}--\r\n"));
+        response.length = Some(selected + heads.iter().chain([&end]).map(|text| text.len() as u64).sum::<u64>());
+        response.fields.set(Name::ContentType, format!("multipart/byteranges; boundary={boundary}"));
+        reply.start(response)?;
+        for (head, part) in heads.iter().zip(parts) {
+            reply.send(Piece::Bytes(head.as_bytes())).await?;
+            let piece = self.piece(content, part.clone(), reply);
+            reply.send(piece).await?;
+        }
+        reply.send(Piece::Bytes(end.as_bytes())).await?;
+        reply.finish(None).await
     }
-    let boundary = format!("{:032x}", fastrand::u128(..));
-    let content_type = String::from_utf8_lossy(response.fields.get(Name::ContentType).unwrap_or_default());
-    let head = |part| {
-        let range = range::describe(part, content.len());
-        format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {range}\r\n\r\n")
-    };
-    let (heads, end): (Vec<_>, _) = (parts.iter().map(head).collect(), format!("\r\n--{boundary}--\r\n"));
-    response.length = Some(selected + heads.iter().chain([&end]).map(|text| text.len() as u64).sum::<u64>());
-    response.fields.set(Name::ContentType, format!("multipart/byteranges; boundary={boundary}"));
-    reply.start(response)?;
-    for (head, part) in heads.iter().zip(parts) {
-        reply.send(Piece::Bytes(head.as_bytes())).await?;
-        reply.send(piece(content, part.clone())).await?;
-    }
-    reply.send(Piece::Bytes(end.as_bytes())).await?;
-    reply.finish(None).await
-}
 
-fn piece(content: &Content, part: Range<u64>) -> Piece<'_> {
-    match content {
-        Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
-        Content::Open(whole) => {
-            Piece::File(Extent { file: whole.file.clone(), offset: part.start, length: part.end - part.start })
+    fn piece<'c>(&self, content: &'c Content, part: Range<u64>, reply: &impl Reply) -> Piece<'c> {
+        match content {
+            Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
+            Content::Open(whole) => {
+                // Other replies copy every byte anyway.
+                let may_sendfile =
+                    self.request.method != Method::Head && (reply.splices() || self.root.settings.max_rate.is_some());
+                let tail = if may_sendfile { self.services.files.claim_tail(&part) } else { part.end..part.end };
+                Piece::File(Extent {
+                    file: whole.file.with_tail(tail),
+                    offset: part.start,
+                    length: part.end - part.start,
+                })
+            }
         }
     }
 }

@@ -1,12 +1,12 @@
 //! What is at a path, for `explain`.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use conf::Settings;
 
-use super::{Ask, Failure, Role, Services, hidden};
+use super::{Ask, Failure, Role, Services, failure, hidden};
 use crate::{
-    fs::{Kind, Root},
+    fs::{Kind, Reason, Root, on_disk, withheld},
     http::Request,
 };
 
@@ -16,7 +16,7 @@ pub enum Survey {
     Listing,
     NoIndex,
     Dotfile,
-    PhpSource,
+    Withheld(Reason),
     Missing,
 }
 
@@ -30,13 +30,21 @@ pub async fn survey(
     let ask = Ask { services, root: Root { dir: root, settings }, path, request, role: Role::Named };
     Ok(match super::kind(services, root, path, settings).await? {
         _ if hidden::is_dotfile(path, settings) => Survey::Dotfile,
+        _ if hidden::matches_pattern(path, settings) => Survey::Withheld(Reason::Pattern),
         Kind::Missing => Survey::Missing,
-        _ if hidden::is_php_source(path, settings) => Survey::PhpSource,
-        Kind::File => Survey::File(path.into()),
+        Kind::File => match reason_to_withhold(services, ask.root, path).await {
+            Ok(reason) => reason.map_or_else(|| Survey::File(path.into()), Survey::Withheld),
+            Err(error) => return Err(failure(ask.root, path, &error)),
+        },
         Kind::Directory => match ask.index(&[path.strip_suffix(b"/").unwrap_or(path), b"/"].concat()).await? {
             Some((index, _)) => Survey::File(index),
             None if settings.listing => Survey::Listing,
             None => Survey::NoIndex,
         },
     })
+}
+
+async fn reason_to_withhold(services: &'static Services, root: Root, path: &[u8]) -> io::Result<Option<Reason>> {
+    let (stamp, path, private) = (root.look(path).await?, path.to_vec(), &services.plan.private_files);
+    on_disk(move || Ok(withheld(root, &path, &stamp, private))).await
 }

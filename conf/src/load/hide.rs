@@ -1,0 +1,39 @@
+//! `hide`.
+
+use std::sync::Arc;
+
+use glob::Pattern;
+
+use crate::{Hide, Settings, read::Node};
+
+/// Adds to the inherited rules, so that a list of one's own never exposes PHP source. Only `false` lifts them.
+pub(super) fn merge(node: Node, hide: &mut Hide) -> Option<()> {
+    if node.is_false() {
+        *hide = Hide::default();
+        return Some(());
+    }
+    if node.items().next().is_none() {
+        node.warn("an empty `hide` changes nothing, since lists add up", "to hide nothing, write `false`");
+    }
+    hide.patterns.extend(node.list(pattern)?);
+    Some(())
+}
+
+/// For a route with `php`, where a script that may not run must not be sent instead.
+pub(super) fn hide_scripts(settings: &mut Arc<Settings>) {
+    if !settings.hide.php_source {
+        Arc::make_mut(settings).hide.patterns.push(Pattern::new("*.php").expect("the pattern is valid"));
+    }
+}
+
+fn pattern(node: Node) -> Option<Pattern> {
+    let text = node.non_empty_line()?;
+    if text.contains('/') {
+        let hint = "a name matches at any depth; to refuse one path, give it a route with `respond = 404`";
+        return node.expected("a pattern for one name, with no slash", hint);
+    }
+    match Pattern::new(text) {
+        Ok(pattern) => Some(pattern),
+        Err(error) => node.refuse(format!("`{text}` is not a valid pattern: {}", error.msg), ""),
+    }
+}

@@ -1,0 +1,188 @@
+//! The server's own files: its config, keys, password files, logs and pid file. No client gets them.
+//!
+//! A file is recognized in two ways. Its device and inode find it under any name. Its name and directory find a
+//! replacement that was renamed into place, rotated logs and backups.
+
+use std::{
+    cell::LazyCell,
+    collections::VecDeque,
+    fs::{File, Metadata},
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant, SystemTime},
+};
+
+use conf::Config;
+use foldhash::{HashMap, HashSet};
+use nix::{
+    fcntl::{OFlag, open},
+    sys::stat::Mode,
+};
+
+use super::{
+    Kind, Stamp,
+    backup::{is_copy_of, words},
+    file::is_local,
+};
+
+/// So many paths are looked up again for every file that is loaded. Each further one spaces the lookups out.
+const ALWAYS_REFRESHED: usize = 16;
+const PAUSE_PER_PATH: Duration = Duration::from_micros(200);
+/// How many inodes are remembered beyond one for each path.
+const MAX_REPLACED: usize = 4096;
+
+/// A device and an inode.
+type Identity = (u64, u64);
+
+/// The master builds it, with its privileges, and each worker's pool keeps its own copy up to date.
+pub struct PrivateFiles {
+    paths: Vec<PrivatePath>,
+    /// Indices into `paths`, by the first word of the file's name, which a copy shares.
+    by_word: HashMap<Vec<u8>, Vec<usize>>,
+    inodes: Mutex<Inodes>,
+}
+
+struct PrivatePath {
+    path: PathBuf,
+    /// Its device, if its file system may wait for a server. It is then looked up only for files on that device, so
+    /// that a log on a stalled mount does not stall the files of a site.
+    remote_device: Option<u64>,
+}
+
+#[derive(Default)]
+struct Inodes {
+    known: HashMap<Identity, Inode>,
+    /// The keys of `known`, oldest first.
+    order: VecDeque<Identity>,
+    /// When each device's paths may next be looked up.
+    due: HashMap<u64, Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct Inode {
+    /// Tells the file from a later one that got its inode number. Not every file system has it.
+    born: Option<SystemTime>,
+    /// The index of the path that led to it. `None` for an open log, whose number cannot be reused.
+    path: Option<usize>,
+}
+
+impl PrivateFiles {
+    /// Looks up the files that `config` names. This blocks, and is for the master.
+    pub fn new(config: &Config) -> Self {
+        // These hold the logs if they are redirected to files.
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(Path::new);
+        let named = config.private_files.iter().map(PathBuf::as_path);
+        let targets = named.clone().chain(streams).filter_map(|path| path.canonicalize().ok());
+        let unique: HashSet<_> = targets.filter(|path| path.is_file()).chain(named.map(PathBuf::from)).collect();
+        let paths: Vec<_> = unique.into_iter().map(PrivatePath::new).collect();
+
+        let mut by_word = HashMap::<_, Vec<_>>::default();
+        for (index, private) in paths.iter().enumerate() {
+            by_word.entry(first_word(&private.path)).or_default().push(index);
+        }
+        let files = Self { paths, by_word, inodes: Mutex::default() };
+        (0..files.paths.len()).for_each(|index| files.look_up(index));
+        files
+    }
+
+    /// Adds the logs that the master has opened, which need not have existed at load. A worker calls it as it starts.
+    pub fn add_logs(&self, logs: &[OwnedFd]) {
+        for stamp in logs.iter().filter_map(|log| Stamp::cached(log).ok()).filter(|stamp| stamp.kind == Kind::File) {
+            let born = self.inodes().known.get(&stamp.identity).and_then(|inode| inode.born);
+            self.add(stamp.identity, Inode { born, path: None });
+        }
+    }
+
+    /// Learns the inodes of files that have been replaced, ahead of `has_inode` for a file on `device`. For the pool.
+    pub(super) fn refresh(&self, device: u64) {
+        if let Some(extra @ 1..) = self.paths.len().checked_sub(ALWAYS_REFRESHED) {
+            let (mut inodes, now) = (self.inodes(), Instant::now());
+            if inodes.due.get(&device).is_some_and(|&due| now < due) {
+                return;
+            }
+            inodes.due.insert(device, now + PAUSE_PER_PATH * extra as u32);
+        }
+        (0..self.paths.len())
+            .filter(|&index| self.paths[index].may_be_on(device))
+            .for_each(|index| self.look_up(index));
+    }
+
+    /// Whether `file`, which has `identity`, is a private file or once was. For the pool.
+    pub(super) fn has_inode(&self, file: &Path, identity: Identity) -> bool {
+        let Some(inode) = self.inodes().known.get(&identity).copied() else { return false };
+        let metadata_of = |path: &Path| path.metadata().ok().filter(|found| identity_of(found) == identity);
+        match (inode.born, inode.path) {
+            (Some(born), _) => metadata_of(file).is_none_or(|found| !found.created().is_ok_and(|other| other != born)),
+            // With no birth time, the number counts only until the path is known to lead elsewhere.
+            (None, Some(index)) => match self.paths[index].path.metadata() {
+                Ok(found) => identity_of(&found) == identity,
+                Err(error) => error.kind() != io::ErrorKind::NotFound,
+            },
+            (None, None) => true,
+        }
+    }
+
+    /// Whether `file` lies in a private file's directory, under its name or that of a copy. For the pool.
+    pub(super) fn has_name(&self, file: &Path, device: u64) -> bool {
+        let Some(indices) = self.by_word.get(&first_word(file)) else { return false };
+        let directory_of = |path: &Path| Some(identity_of(&path.parent()?.metadata().ok()?));
+        let directory = LazyCell::new(|| directory_of(file));
+        indices.iter().map(|&index| &self.paths[index]).any(|private| {
+            private.may_be_on(device)
+                && is_copy_of(name(file), name(&private.path))
+                && directory_of(&private.path).is_some_and(|other| Some(other) == *directory)
+        })
+    }
+
+    fn look_up(&self, index: usize) {
+        if let Some(found) = self.paths[index].path.metadata().ok().filter(Metadata::is_file) {
+            self.add(identity_of(&found), Inode { born: found.created().ok(), path: Some(index) });
+        }
+    }
+
+    fn add(&self, identity: Identity, inode: Inode) {
+        let mut inodes = self.inodes();
+        if inodes.known.insert(identity, inode).is_none() {
+            inodes.order.push_back(identity);
+        }
+        if inodes.order.len() > self.paths.len() + MAX_REPLACED
+            && let Some(oldest) = inodes.order.pop_front()
+        {
+            inodes.known.remove(&oldest);
+        }
+    }
+
+    fn inodes(&self) -> MutexGuard<'_, Inodes> {
+        self.inodes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PrivatePath {
+    fn new(path: PathBuf) -> Self {
+        // A log or pid file may not exist yet.
+        let open = |path: &Path| open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok().map(File::from);
+        let remote = path.ancestors().find_map(open).filter(|file| !is_local(file));
+        Self { remote_device: remote.and_then(|file| file.metadata().ok()).map(|found| found.dev()), path }
+    }
+
+    fn may_be_on(&self, device: u64) -> bool {
+        self.remote_device.is_none_or(|remote| remote == device)
+    }
+}
+
+fn identity_of(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+fn name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn first_word(path: &Path) -> Vec<u8> {
+    words(name(path)).next().unwrap_or_default().to_ascii_lowercase()
+}
