@@ -47,7 +47,8 @@ impl Example {
 
 fn with_php(name: &str, files: &[&str]) -> (App, Example) {
     let setup = Setup::new();
-    let fpm = App::listen_on(&setup.fill("unix:$DIR/php-fpm.sock")).echoing_cgi();
+    fs::create_dir(setup.path("php")).unwrap();
+    let fpm = App::listen_on(&setup.fill("unix:$DIR/php/php-fpm.sock")).echoing_cgi();
     (fpm, Example::start(name, setup, files, &[]))
 }
 
@@ -55,9 +56,15 @@ fn with_php(name: &str, files: &[&str]) -> (App, Example) {
 fn django_gets_what_is_no_static_file() {
     let setup = Setup::new();
     let app = App::listen_on(&setup.fill("unix:$DIR/app.sock")).saying("app");
-    let site = Example::start("django.toml", setup, &["app/staticfiles/a.css", "app/media/b.html"], &[]);
+    let site = Example::start(
+        "django.toml",
+        setup,
+        &["app/staticfiles/a.css", "app/media/b.html", "app/media/b.html.gz"],
+        &[],
+    );
     assert_eq!(site.get("/static/a.css").text(), "app/staticfiles/a.css");
     assert_eq!(site.get("/media/b.html").header("content-security-policy"), Some("sandbox"));
+    assert!(site.ask("GET /media/b.html", &["Accept-Encoding: gzip"], "").body == b"app/media/b.html");
     assert_eq!((site.get("/static/none").status, site.get("/admin/").text()), (404, "app"));
     assert_eq!(app.last_request().header("x-forwarded-proto"), Some("https"));
 }
@@ -71,6 +78,9 @@ fn wordpress_has_permalinks_runs_no_upload_and_slows_guessers() {
         "wp-admin/index.php",
         "wp-content/uploads/a.php",
         "wp-content/uploads/a.png",
+        "wp-content/debug.log",
+        "wp-content/blogs.dir/2/files/a.php",
+        "wp-content/plugins/a/Uploads/a.php",
     ];
     let files = files.map(|name| format!("wordpress/{name}"));
     let (_fpm, site) = with_php("wordpress.toml", &files.each_ref().map(String::as_str));
@@ -80,27 +90,85 @@ fn wordpress_has_permalinks_runs_no_upload_and_slows_guessers() {
     assert_eq!(site.get("/wp-admin/").param("SCRIPT_NAME"), Some("/wp-admin/index.php"));
     let targets = ["/wp-content/uploads/a.png", "/wp-content/uploads/a.php", "/xmlrpc.php/x"];
     assert_eq!(targets.map(|target| site.get(target).status), [200, 404, 403]);
+    for name in ["debug.log", "blogs.dir/2/files/a.php", "plugins/a/Uploads/a.php/x.png"] {
+        assert_eq!(site.get(&format!("/wp-content/{name}")).status, 404, "{name}");
+    }
+    assert!(post.param("SERVER_SOFTWARE").unwrap().contains("nginx"));
     assert!((0..20).any(|_| site.ask("POST /wp-login.php/", &[], "pwd=guess").status == 429));
     assert_eq!(site.get("/wp-login.php").status, 200);
 }
 
+fn nextcloud(files: &[&str]) -> (App, Example) {
+    let files: Vec<_> = ["index.php"].iter().chain(files).map(|name| format!("nextcloud/{name}")).collect();
+    with_php("nextcloud.toml", &files.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
 #[test]
-fn nextcloud_has_webdav_and_discovery_and_hides_its_data() {
-    let files = ["index.php", "remote.php", "console.php", "ocs/v2.php", "data/ann/a.txt", "dist/a.mjs"];
-    let files = files.map(|name| format!("nextcloud/{name}"));
-    let (_fpm, site) = with_php("nextcloud.toml", &files.each_ref().map(String::as_str));
+fn nextcloud_runs_its_entry_points_and_no_other_script() {
+    let entry_points = [
+        "apps/richdocumentscode/proxy.php",
+        "custom_apps/richdocumentscode_arm64/proxy.php",
+        "core/ajax/update.php",
+        "cron.php",
+        "ocs/v1.php",
+        "ocs/v2.php",
+        "ocs-provider/index.php",
+        "public.php",
+        "remote.php",
+        "status.php",
+        "updater/index.php",
+    ];
+    let others = ["apps/files/appinfo/routes.php", "ocs/providers.php", "version.php"];
+    let (_fpm, site) = nextcloud(&[&entry_points[..], &others].concat());
+    let script = |target: &str| site.get(&format!("/{target}")).param("SCRIPT_NAME").unwrap()[1..].to_owned();
+    for name in entry_points {
+        assert_eq!([script(name), script(&format!("{name}/a?b"))], [name; 2]);
+    }
+    assert_eq!([script("updater/"), script("ocs-provider/")], ["updater/index.php", "ocs-provider/index.php"]);
+    for target in others.into_iter().chain(["apps/files/", "core/js/oc.js?v=1", "version.php/a.js", "ocm-provider/"]) {
+        assert_eq!(script(target), "index.php", "{target}");
+        assert_eq!(site.get(&format!("/{target}")).param("front_controller_active"), Some("true"));
+    }
     let stored = site.ask("PUT /remote.php/dav/files/ann/.notes%20a.php", &[], noise(300_000));
     assert!(stored.param("PATH_INFO") == Some("/dav/files/ann/.notes a.php") && stored.body == noise(300_000));
-    for (target, script) in
-        [("/apps/files/", "/index.php"), ("/console.php", "/index.php"), ("/ocs/v2.php/a", "/ocs/v2.php")]
-    {
-        assert_eq!(site.get(target).param("SCRIPT_NAME"), Some(script));
+    let photo = site.get("/remote.php/dav/files/ann/a.png?v=1");
+    assert_eq!((photo.param("SCRIPT_NAME"), photo.header("cache-control")), (Some("/remote.php"), None));
+}
+
+#[test]
+fn nextcloud_redirects_clients_to_webdav_and_discovery() {
+    let (_fpm, site) = nextcloud(&[".well-known/acme-challenge/token"]);
+    for (line, headers, status, location) in [
+        ("PROPFIND /.well-known/caldav", &[][..], 301, "/remote.php/dav/"),
+        ("GET /.well-known/webfinger?a=b", &[], 301, "/index.php/.well-known/webfinger?a=b"),
+        ("GET /.well-known/ocm", &[], 301, "/index.php/.well-known/ocm"),
+        ("GET /remote/a?b", &[], 301, "/remote.php/remote/a?b"),
+        ("OPTIONS /", &["User-Agent: DavClnt"], 302, "/remote.php/webdav/"),
+        ("OPTIONS /?a", &["User-Agent: DavClnt"], 302, "/remote.php/webdav/?a"),
+    ] {
+        let response = site.ask(line, headers, "");
+        assert_eq!((response.status, response.header("location")), (status, Some(location)), "{line}");
     }
-    assert_eq!(site.ask("PROPFIND /.well-known/caldav", &[], "").header("location"), Some("/remote.php/dav/"));
-    assert_eq!(site.get("/.well-known/webfinger?a=b").header("location"), Some("/index.php/.well-known/webfinger?a=b"));
-    assert_eq!(site.get("//data/ann/a.txt").status, 404);
+    assert_eq!(
+        ["token", "gone"].map(|name| site.get(&format!("/.well-known/acme-challenge/{name}")).status),
+        [200, 404]
+    );
+}
+
+#[test]
+fn nextcloud_sends_its_assets_and_hides_its_data() {
+    let private = ["data/ann/a.png", "config/a.json", "occ", "console.php", ".user.ini", "core/shipped.json"];
+    let (_fpm, site) = nextcloud(&[&private[..], &["dist/a.mjs", "core/fonts/a.woff2"]].concat());
+    for name in private {
+        assert_eq!(site.get(&format!("//{name}")).status, 404, "{name}");
+    }
     let module = site.get("/dist/a.mjs");
     assert!(module.header("content-type").unwrap().contains("javascript") && module.header("x-robots-tag").is_some());
+    for (target, lifetime) in
+        [("/dist/a.mjs", "15778463"), ("/dist/a.mjs?v=1", "15778463, immutable"), ("/core/fonts/a.woff2", "604800")]
+    {
+        assert_eq!(site.get(target).header("cache-control"), Some(&*format!("public, max-age={lifetime}")));
+    }
 }
 
 #[test]
@@ -110,6 +178,8 @@ fn mastodon_has_files_rails_and_streams() {
     let apps = [("127.0.0.1:3000", &rails), ("127.0.0.1:4000", &streaming)];
     let site = Example::start("mastodon.toml", Setup::new(), &files, &apps);
     assert_eq!([site.get("/sw.js").text(), site.get("/.well-known/webfinger").text()], [files[1], "rails"]);
+    assert_eq!(site.get("/sw.js").header("cache-control"), Some("public, max-age=604800, must-revalidate"));
+    assert_eq!([site.get("/packs/gone.js").status, site.get("/emojis/1").status], [404, 200]);
     assert!(site.get("/system/a.png").header("cache-control").unwrap().contains("immutable"));
 
     let (mut client, upgrade) = (site.connect("example.com"), ["Connection: upgrade", "Upgrade: websocket"]);
@@ -141,10 +211,22 @@ fn each_app_under_a_sub_path_gets_the_path_that_it_expects() {
 }
 
 #[test]
+fn the_redirects_of_an_app_that_knows_its_sub_path_stay_as_they_are() {
+    let gitea = App::listen().answer(|request| {
+        let location = request.target.split_once('?').unwrap().1;
+        reply(303, &[&format!("Location: {location}")], "")
+    });
+    let site = Example::start("sub-paths.toml", Setup::new(), &[], &[("127.0.0.1:4000", &gitea)]);
+    for location in ["/git/user/login", "/git/", "https://example.com/git/user/login"] {
+        assert_eq!(site.get(&format!("/git/explore?{location}")).header("location"), Some(location));
+    }
+}
+
+#[test]
 fn the_registry_lets_readers_pull_and_writers_push() {
     let registry = App::listen().saying("ok");
     let setup = Setup::new().file("readers", format!("{ANN}jo{ANN}")).file("writers", ANN);
-    let site = Example::start("registry.toml", setup, &[], &[("127.0.0.1:3000", &registry)]);
+    let site = Example::start("registry.toml", setup, &[], &[("127.0.0.1:5000", &registry)]);
     let challenge = site.get("/v2/");
     assert_eq!((challenge.status, challenge.header("docker-distribution-api-version")), (401, Some("registry/2.0")));
     let status = |line, user, body: &[u8]| site.ask(line, &[&basic(user, "secret")], body).status;
@@ -173,6 +255,8 @@ fn apps_behind_a_login_learn_the_user() {
     ];
     let site = Example::start("forward-auth.toml", Setup::new(), &[], &apps);
     assert_eq!(site.get("/a").header("location"), Some("/oauth2/start?rd=/a"));
+    let sign_in = site.get("/a?b=1&c=2");
+    assert_eq!(sign_in.header("location").unwrap().matches('&').count(), 0, "the query must stay in `rd`");
     assert_eq!(site.get("/oauth2/start").text(), "/oauth2/start");
     site.ask("GET /a", &["Cookie: s=1"], "");
     assert_eq!(app.last_request().header("x-auth-request-user"), Some("ann"));
@@ -184,4 +268,9 @@ fn apps_behind_a_login_learn_the_user() {
     );
     wiki.ask("GET /", &["Host: wiki.example.com", "Cookie: s=1"], "");
     assert_eq!(app.last_request().header("remote-user"), Some("ann"));
+
+    site.connect("login.example.com").ask("GET /a?b", &["Host: login.example.com", "X-Forwarded-URI: /other"], "");
+    let portal = authelia.last_request();
+    let told = ["proto", "host", "uri"].map(|name| portal.header(&format!("x-forwarded-{name}")));
+    assert_eq!(told, ["https", "login.example.com", "/a?b"].map(Some));
 }
