@@ -88,6 +88,7 @@ impl Loader {
             root: root?,
             upstream: upstream?,
             front_controller,
+            names_front_controller: route.get("front_controller").is_some(),
             entry_points: entry_points.unwrap_or_default(),
             params,
         })

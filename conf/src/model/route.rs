@@ -149,6 +149,8 @@ pub struct Php {
     pub upstream: usize,
     /// The script for paths that name no file. With `None` they get 404.
     pub front_controller: Option<String>,
+    /// Whether the route sets `front_controller` itself. With `php_root`, that script need not exist under `root`.
+    pub names_front_controller: bool,
     /// The scripts that may run: paths, or directories as whole leading segments. Empty lets all run.
     pub entry_points: Vec<String>,
     /// `php_params`.

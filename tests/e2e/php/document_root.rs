@@ -56,6 +56,18 @@ fn php_root_names_the_directory_as_the_pool_sees_it() {
 }
 
 #[test]
+fn a_named_front_controller_may_exist_only_in_the_pool() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "php_root = '/app'\nfront_controller = '/main.php'");
+    assert_eq!(paths(&server, "/pretty"), ["/app", "/app/main.php"]);
+    assert_eq!(server.get("/photo.jpg").text(), "photo");
+
+    let server = site(&app, "php_root = '/app'");
+    fs::remove_file(server.path("www/index.php")).unwrap();
+    assert_eq!(server.get("/pretty").status, 404);
+}
+
+#[test]
 fn a_php_root_that_cannot_work_is_reported() {
     let app = App::listen();
     let server = site(&app, "php_root = { from = 'www/admin', to = '/' }");

@@ -43,6 +43,14 @@ fn a_path_leads_to_its_script_its_file_or_the_front_controller() {
 }
 
 #[test]
+fn index_may_name_a_script() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "index = ['index.html', 'db.php']");
+    assert_runs(&server, &[("/lib/", "/lib/db.php", None), ("/admin/", "/admin/index.php", None)]);
+    assert_eq!(server.get("/docs/").text(), "docs");
+}
+
+#[test]
 fn entry_points_narrow_what_runs() {
     let app = App::listen().echoing_cgi();
     let server = site(&app, "entry_points = ['/admin', '/li']");

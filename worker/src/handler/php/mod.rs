@@ -18,7 +18,7 @@ use crate::{
     http::{Request, Status},
 };
 
-const INDEX: &[u8] = b"index.php";
+const INDEX: &str = "index.php";
 
 /// A file that exists, and may run.
 pub struct Script<'a> {
@@ -64,8 +64,10 @@ pub async fn script_or_file<'a>(
     if files::serve(services, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(None);
     }
+    // A container may hold the code while `root` has only the static files.
+    let is_remote = php.names_front_controller && route.settings.php_root.is_some();
     match &php.front_controller {
-        Some(path) if tree.kind(path.as_bytes()).await? == Kind::File => {
+        Some(path) if is_remote || tree.kind(path.as_bytes()).await? == Kind::File => {
             Ok(Some(Script { path: path.clone().into(), path_info: b"" }))
         }
         _ => Err(Status::NOT_FOUND.into()),
@@ -99,8 +101,14 @@ impl Tree {
         if self.kind(path).await? != Kind::Directory {
             return Ok(None);
         }
-        let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", INDEX].concat();
-        Ok((self.may_run(&path) && self.kind(&path).await? == Kind::File).then_some(Script { path, path_info: b"" }))
+        let listed = self.settings.index.iter().map(String::as_str).filter(|name| name.ends_with(".php"));
+        for name in listed.chain([INDEX]) {
+            let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
+            if self.may_run(&path) && self.kind(&path).await? == Kind::File {
+                return Ok(Some(Script { path, path_info: b"" }));
+            }
+        }
+        Ok(None)
     }
 
     fn may_run(self, script: &[u8]) -> bool {

@@ -156,10 +156,11 @@ impl Sink for &Backlog {
         if !has_room() {
             // A client that keeps up takes it meanwhile, which spares the disk.
             runtime::yield_now().await;
+            // The app goes on as soon as one file has been taken, so it does not wait long enough to time out.
+            self.changed.wait_until(|| self.spooled() < MAX_AHEAD).await;
         }
         if !has_room()
             && !self.cannot_spool.get()
-            && self.spooled() < MAX_AHEAD
             && let Err(error) = self.spill().await
         {
             log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
