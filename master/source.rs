@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use worker::Plan;
 
 use crate::{
-    child::{Account, rights},
+    child::{Account, rights, sandbox},
     logs, places,
 };
 
@@ -26,6 +26,8 @@ pub struct Loaded {
     pub plan: Plan,
     /// Whom the workers become.
     pub account: Option<Account>,
+    /// Whether the workers will lack the sandbox that the config asks for.
+    pub sandbox_missing: bool,
     /// As the operator reads them; empty if there are none.
     pub warnings: String,
 }
@@ -41,9 +43,15 @@ impl Source {
         }?;
         let account = self.account(&config, &mut report);
         report.extend(logs::check(&config).chain(places::check(&config)));
+        let sandbox_missing = sandbox::is_missing(&config.server);
+        if sandbox_missing {
+            let message = "this kernel offers no Landlock, so the workers run without a sandbox";
+            let hint = "add landlock to the kernel's lsm= list, or set server.sandbox = false to go without";
+            report.push(config.warning(conf::Origin::default(), message).hint(hint));
+        }
         let as_worker = || account.as_ref().map(Account::borrow_rights).transpose();
         match Plan::new(config, &mut report, as_worker) {
-            Some(plan) => Ok(Loaded { plan, account, warnings: report.to_string() }),
+            Some(plan) => Ok(Loaded { plan, account, sandbox_missing, warnings: report.to_string() }),
             None => Err(report),
         }
     }

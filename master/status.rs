@@ -21,6 +21,9 @@ fn summary(totals: &Totals) -> String {
         by_state.collect::<String>(),
         work.accepted,
     );
+    if totals.sandbox_missing {
+        text += "sandbox: none, since this kernel offers no Landlock\n";
+    }
     if work.dropped_log_lines > 0 {
         text += &format!("dropped log lines: {}\n", work.dropped_log_lines);
     }

@@ -2,7 +2,7 @@
 
 mod account;
 pub mod rights;
-mod sandbox;
+pub mod sandbox;
 
 use std::{
     os::{

@@ -3,8 +3,15 @@
 use std::path::Path;
 
 use landlock::{
-    ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
+    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus,
+    path_beneath_rules,
 };
+
+/// Whether a config asks for a sandbox that the kernel lacks, has turned off, or denies to this container.
+pub fn is_missing(server: &conf::Server) -> bool {
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    server.sandbox && required.handle_access(AccessFs::Execute).and_then(Ruleset::create).is_err()
+}
 
 /// Forbids this thread, and those that it starts, to execute anything or to write outside `temp_dir`, as far as the
 /// kernel can. Logs that are open already, or that the master opens, stay writable.

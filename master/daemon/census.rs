@@ -56,7 +56,8 @@ impl Daemon {
     /// Answers a round that is over, and begins the next.
     pub(super) fn take_census(&mut self) {
         if let Some(round) = self.census.round.take_if(|round| round.awaited.is_empty() || round.deadline <= now()) {
-            let totals = self.shared.ledger.totals(&self.supervisor, now());
+            let mut totals = self.shared.ledger.totals(&self.supervisor, now());
+            totals.sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
             let json = serde_json::to_string(&totals).expect("totals have only text for keys");
             self.clients.answer(Request::Status, &Ok(json.clone()), now());
             let message = ToWorker::Totals(json);

@@ -86,6 +86,7 @@ impl Ledger {
             generation: supervisor.generation(),
             started,
             uptime_ms: now.saturating_sub(since).as_millis() as u64,
+            sandbox_missing: false,
             slots: self.slots.clone(),
             traffic: self.traffic.clone(),
             sites: used(&self.sites),

@@ -215,3 +215,15 @@ fn own_links_and_a_deploys_link_to_its_own_directory_are_followed() {
     server.wait_access("/seen");
     assert_eq!(server.read("release/pid").trim(), server.master().0.to_string());
 }
+
+#[test]
+fn a_kernel_without_landlock_is_told_of_in_the_log_and_in_status() {
+    let wrapper = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/without_landlock.py");
+    for (settings, is_told) in [("", true), ("sandbox = false", false)] {
+        let server = Setup::new().program(&["python3", wrapper, BINARY]).start(&config(settings));
+        server.wait_error("started");
+        assert_eq!(server.get("/").status, 200);
+        let told = [server.error_log(), server.cli(&["status"]).stdout].map(|text| text.contains("no Landlock"));
+        assert_eq!(told, [is_told; 2]);
+    }
+}

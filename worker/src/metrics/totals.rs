@@ -95,6 +95,8 @@ pub struct Totals {
     pub started: u64,
     /// How long ago that is, in milliseconds of a clock that never jumps.
     pub uptime_ms: u64,
+    /// Whether `server.sandbox` is on while the kernel offers no Landlock.
+    pub sandbox_missing: bool,
     /// Every living worker, oldest generation first.
     pub workers: Vec<WorkerTotals>,
     /// For each slot, the work of all workers that ever stood in it.
