@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
-use regex::bytes::{Regex, RegexBuilder};
 
 use crate::{
-    Matcher, Pattern,
+    Expression, Matcher, Pattern, keys,
     read::{Fault, Fields, Node, is_token},
 };
 
-/// The most that one compiled pattern may take.
-const MAX_REGEX_BYTES: usize = 1 << 20;
+/// So many of a config's patterns stay compiled from the load on. Workers compile the others as they need them.
+const MAX_PRECOMPILED: usize = 256;
+
+/// RFC 9110, PATCH, QUERY, WebDAV and its extensions, and the usual methods of caches.
+const METHODS: &str = "GET HEAD POST PUT DELETE CONNECT OPTIONS TRACE PATCH QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK \
+    UNLOCK REPORT SEARCH MKCALENDAR ACL LINK UNLINK BIND UNBIND REBIND MERGE M-SEARCH LIST PURGE BAN";
 
 /// The patterns compiled so far, by their text.
 #[derive(Default)]
@@ -52,17 +55,16 @@ impl Patterns {
         node.non_empty_list(|item| {
             let pattern = item.text()?;
             if !self.0.contains_key(pattern) {
-                self.0.insert(pattern.into(), Arc::new(item.check(compile(pattern))?));
+                let expression = item.check(compile(pattern, self.0.len() >= MAX_PRECOMPILED))?;
+                self.0.insert(pattern.into(), Arc::new(expression));
             }
             self.0.get(pattern).cloned()
         })
     }
 }
 
-/// `.` takes any byte, so that neither `%0A` nor `%FF` in a path gets past a pattern such as `^/admin/.*$`.
-fn compile(pattern: &str) -> Result<Regex, Fault> {
-    let mut builder = RegexBuilder::new(pattern);
-    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
+fn compile(pattern: &str, defer: bool) -> Result<Expression, Fault> {
+    Expression::new(pattern, defer).map_err(|error| {
         // The lines before the last draw the pattern, which the report quotes anyway.
         let text = error.to_string();
         let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -117,7 +119,7 @@ pub(super) fn extension(at: Node, text: &str) -> Option<String> {
 
 fn methods(node: Node) -> Option<Vec<String>> {
     let mut methods = node.non_empty_list(|item| match item.line()? {
-        method if is_token(method) && !method.contains(['|', '*']) => Some(method.to_ascii_uppercase()),
+        method if is_token(method) && !method.contains(['|', '*']) => Some(self::method(item, method)),
         other => item.refuse(format!("`{other}` is not a method"), r#"write a list: ["GET", "POST"]"#),
     })?;
     let has = |method: &str| methods.iter().any(|each| each == method);
@@ -125,4 +127,18 @@ fn methods(node: Node) -> Option<Vec<String>> {
         methods.push("HEAD".into());
     }
     Some(methods)
+}
+
+/// In upper case. Any token is a method, so one that looks like a slip is only warned of.
+fn method(node: Node, text: &str) -> String {
+    let method = text.to_ascii_uppercase();
+    if !METHODS.split(' ').any(|known| known == method) {
+        let is_word = method.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let nearest = keys::did_you_mean(&method, METHODS.split(' '));
+        if nearest.is_some() || !is_word || ["ANY", "ALL"].contains(&&*method) {
+            let hint = nearest.unwrap_or_else(|| "a route without `methods` takes every method".into());
+            node.warn(format!("`{text}` is not a known method"), hint);
+        }
+    }
+    method
 }

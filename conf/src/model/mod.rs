@@ -2,6 +2,8 @@
 
 mod hide;
 mod listener;
+mod pattern;
+mod regex_index;
 mod route;
 mod server;
 mod settings;
@@ -11,6 +13,7 @@ mod upstream;
 
 pub use hide::Hide;
 pub use listener::*;
+pub use pattern::Expression;
 pub use route::*;
 pub use server::*;
 pub use settings::*;

@@ -3,9 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use ipnet::IpNet;
-use regex::bytes::Regex;
 
-use super::{Origin, Settings, Template};
+use super::{Expression, Origin, Settings, Template};
 
 /// A `[[site.route]]`.
 #[derive(Debug)]
@@ -84,7 +83,7 @@ fn has_extension(name: &[u8], extension: &str) -> bool {
 }
 
 /// Shared by all routes that have the same text, since each clone of a `Regex` grows its own search cache.
-pub type Pattern = Arc<Regex>;
+pub type Pattern = Arc<Expression>;
 
 /// A change to the path.
 #[derive(Debug)]

@@ -1,7 +1,8 @@
 //! Which of a site's routes a path may take.
 //!
 //! A route's matchers lie several pointers away from it, so with many sites each route that is tried costs some cache
-//! misses. Clues lie side by side in the site, and rule out most routes without touching them.
+//! misses. Clues lie side by side in the site, and rule out most routes without touching them. A site with
+//! many regex routes also has a [`RegexIndex`], which stands in for their clues.
 
 use regex_syntax::{
     ParserBuilder,
@@ -9,11 +10,14 @@ use regex_syntax::{
 };
 use smallvec::SmallVec;
 
-use super::{Matcher, Route, Site};
+use super::{Matcher, Route, Site, regex_index::RegexIndex};
 
-/// Clues with the index of their route, in the routes' order. A route can match only if one of its clues holds.
 #[derive(Debug)]
-pub(crate) struct Shortlist(SmallVec<[(u32, Clue); 32]>);
+pub(crate) struct Shortlist {
+    /// Clues with the index of their route, in the routes' order. A route can match only if one of its clues holds.
+    clues: SmallVec<[(u32, Clue); 32]>,
+    regexes: Option<Box<RegexIndex>>,
+}
 
 /// What can be told of a path from the length and the [`tail`] of a text.
 #[derive(Debug, Clone, Copy)]
@@ -32,15 +36,23 @@ impl Site {
     pub fn candidates<'a>(&'a self, path: &[u8]) -> impl Iterator<Item = &'a Route> {
         let mut last = None;
         let is_next = move |&&(route, clue): &&(u32, Clue)| clue.holds(path) && last.replace(route) != Some(route);
-        self.shortlist.0.iter().filter(is_next).map(|&(route, _)| &self.routes[route as usize])
+        let mut clued = self.shortlist.clues.iter().filter(is_next).map(|&(route, _)| route).peekable();
+        let mut indexed = self.shortlist.regexes.as_ref().map_or_else(Vec::new, |index| index.search(path));
+        let merged = std::iter::from_fn(move || match indexed.last() {
+            None => clued.next(),
+            Some(next) => clued.next_if(|route| route < next).or_else(|| indexed.pop()),
+        });
+        merged.map(|route| &self.routes[route as usize])
     }
 }
 
 impl Shortlist {
     pub fn new(routes: &[Route]) -> Self {
         let clues = |route: &Route| route.matchers.iter().find_map(clues).unwrap_or(vec![Clue::starts(b"")]);
-        let numbered = (0..).zip(routes).flat_map(|(index, route)| clues(route).into_iter().map(move |it| (index, it)));
-        Self(numbered.collect())
+        let regexes = RegexIndex::new(routes).map(Box::new);
+        let others = (0..).zip(routes).filter(|(index, _)| regexes.as_ref().is_none_or(|it| !it.covers(*index)));
+        let numbered = others.flat_map(|(index, route)| clues(route).into_iter().map(move |it| (index, it)));
+        Self { clues: numbered.collect(), regexes }
     }
 }
 

@@ -217,3 +217,45 @@ fn routes_share_a_root() {
     let [Action::Files { root: first, .. }, Action::Files { root: second, .. }] = actions[..] else { panic!() };
     assert!(std::sync::Arc::ptr_eq(first, second));
 }
+
+fn regex_site(patterns: &[String]) -> turnpike_conf::Config {
+    let routes = patterns.iter().map(|pattern| format!("[[site.route]]\nregex = '{pattern}'\nrespond = 200\n"));
+    crate::Dir::new().try_load(format!("[[site]]\n{}", routes.collect::<String>())).unwrap().0
+}
+
+#[test]
+fn of_a_thousand_unanchored_patterns_only_the_one_that_matches_is_tried() {
+    for (shape, path) in [
+        (r"/page#/(\d+)", "/a/page777/1"),
+        (r"/a-long-shared-part/\d+/v#$", "/a-long-shared-part/1/v777"),
+        (r"(?i)\.(x#a|y#b)$", "/a.Y777B"),
+    ] {
+        let patterns: Vec<_> = (1000..2000).map(|n| shape.replace('#', &n.to_string()[1..])).collect();
+        let config = regex_site(&patterns);
+        let tried: Vec<_> = config.sites[0].candidates(path.as_bytes()).collect();
+        assert!(tried.len() == 1 && tried[0].matchers[0].takes_path(path.as_bytes()) == Some(true), "{shape}");
+        assert_eq!(config.sites[0].candidates(b"/a-long-shared-part/index.html").count(), 0);
+    }
+}
+
+#[test]
+fn every_matching_regex_route_is_a_candidate_in_file_order() {
+    let pieces = [
+        "a", "b", "Ab", "/", "ba/", ".", "a?", "b+", "(ab)*", "(a|bb)", "(ab|)", "(a/|.)", "(?i:aB)", "[aA]", "[ab]",
+        "^", "$", r"\b", "(b/a){2}", "(?ui:k)", "é", "(/a|^b)",
+    ];
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut join = |pieces: &[&str], most| -> String {
+        (0..random.usize(1..most)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+    };
+    for _ in 0..10 {
+        let config = regex_site(&(0..40).map(|_| join(&pieces, 5)).collect::<Vec<_>>());
+        for _ in 0..200 {
+            let path = join(&["a", "b", "A", "B", "/", "é", "\u{212a}", "k"], 9);
+            let matches = |route: &&turnpike_conf::Route| route.matchers[0].takes_path(path.as_bytes()) == Some(true);
+            let all: Vec<_> = config.sites[0].routes.iter().filter(matches).map(|route| route.origin).collect();
+            let found = config.sites[0].candidates(path.as_bytes()).filter(matches).map(|route| route.origin);
+            assert_eq!(found.collect::<Vec<_>>(), all, "{path}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The regular expressions of matchers.
+
+use std::{fmt, sync::OnceLock};
+
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+/// The most that one compiled pattern may take.
+const MAX_BYTES: usize = 1 << 20;
+/// A pattern up to this size compiles fast enough for a worker to do so on its loop.
+const SMALL_BYTES: usize = 32 << 10;
+
+/// A valid pattern. It may be compiled only at its first use: a compiled one takes some 10 kB, which thousands of
+/// mostly idle sites would pay in the master and again for each generation that a worker inherits.
+#[derive(Debug)]
+pub struct Expression {
+    text: Box<str>,
+    captures_len: usize,
+    compiled: OnceLock<Box<Regex>>,
+}
+
+impl Expression {
+    /// Checks a pattern. With `defer`, a small one is compiled again when it is first used.
+    pub(crate) fn new(text: &str, defer: bool) -> Result<Self, regex::Error> {
+        let small = defer.then(|| compile(text, SMALL_BYTES).ok()).flatten();
+        let (captures_len, compiled) = match small {
+            Some(regex) => (regex.captures_len(), OnceLock::new()),
+            None => compile(text, MAX_BYTES).map(|regex| (regex.captures_len(), Box::new(regex).into()))?,
+        };
+        Ok(Self { text: text.into(), captures_len, compiled })
+    }
+
+    /// As the config has it.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The number of its groups, with the whole match as one.
+    pub fn captures_len(&self) -> usize {
+        self.captures_len
+    }
+
+    /// Whether it is found in `text`.
+    #[inline]
+    pub fn is_match(&self, text: &[u8]) -> bool {
+        self.regex().is_match(text)
+    }
+
+    /// The groups of its first match in `text`.
+    pub fn captures<'a>(&self, text: &'a [u8]) -> Option<Captures<'a>> {
+        self.regex().captures(text)
+    }
+
+    #[inline]
+    fn regex(&self) -> &Regex {
+        self.compiled.get_or_init(|| compile(&self.text, MAX_BYTES).expect("it was compiled at load").into())
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+/// `.` takes any byte, so that neither `%0A` nor `%FF` in a path gets past a pattern such as `^/admin/.*$`.
+fn compile(text: &str, max_bytes: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(text).unicode(false).dot_matches_new_line(true).size_limit(max_bytes).build()
+}
