@@ -21,7 +21,7 @@ use worker::{
 };
 
 pub use self::account::Account;
-use crate::{daemon::SIGNALS, source::Loaded, supervisor::Pid, sys, title};
+use crate::{daemon::SIGNALS, logs, source::Loaded, supervisor::Pid, sys, title};
 
 /// The master's end of the channel to a worker.
 pub type Link = Channel<ToWorker, ToMaster>;
@@ -55,6 +55,8 @@ impl Child<'_> {
     fn run(&self, mut kept: Vec<OwnedFd>) -> i32 {
         let channel = kept.pop().expect("the channel was kept");
         let logs = kept.split_off(self.listeners.len());
+        // Only the master's user may read the logs, so this comes before `confine`.
+        let torn_at = logs.iter().map(|log| logs::torn_at(log.as_fd())).collect();
         let listeners = self.listeners.iter().map(|&(index, _)| index).zip(kept).collect();
         let loaded: &'static Loaded = Box::leak(Box::new(Rc::clone(self.loaded)));
 
@@ -64,7 +66,7 @@ impl Child<'_> {
             _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
             return 1;
         }
-        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs })
+        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs, torn_at })
     }
 }
 

@@ -54,7 +54,8 @@ impl Journal {
     /// Writes one line as it is.
     pub fn write(&mut self, line: String) {
         if self.lines.len() < MAX_QUEUED_LINES {
-            self.lines.push_back(format!("{}\n", line.trim_end()).into_bytes());
+            let is_torn = self.lines.is_empty() && super::torn_at(self.file.as_fd()).is_some();
+            self.lines.push_back(format!("{}{}\n", if is_torn { "\n" } else { "" }, line.trim_end()).into_bytes());
         } else {
             self.dropped += 1;
         }

@@ -6,7 +6,10 @@ use std::{
     fmt::Display,
     fs::File,
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::Path,
 };
 
@@ -54,6 +57,16 @@ pub fn open(path: &Path) -> io::Result<OwnedFd> {
         let advice = if is_read_only { "; under systemd, add its directory to ReadWritePaths" } else { "" };
         io::Error::new(error.kind(), cannot_open(path, format_args!("{error}{advice}")))
     })
+}
+
+/// The length of a log file that ends in the middle of a line, as a full disk leaves it.
+pub fn torn_at(log: BorrowedFd<'_>) -> Option<u64> {
+    // The descriptor is open only for writing.
+    let path = format!("/proc/self/fd/{}", log.as_raw_fd());
+    let length = std::fs::metadata(&path).ok().filter(std::fs::Metadata::is_file)?.len();
+    let (offset, mut last) = (length.checked_sub(1)?, [0]);
+    File::open(path).and_then(|file| file.read_exact_at(&mut last, offset)).ok()?;
+    (last != *b"\n").then_some(length)
 }
 
 fn cannot_open(path: &Path, cause: impl Display) -> String {

@@ -139,6 +139,25 @@ fn a_line_that_a_full_file_tore_does_not_spoil_the_next() {
 }
 
 #[test]
+fn a_torn_line_is_ended_once_by_whichever_process_writes_next() {
+    let config = logging("access = 'hits'\nerror = 'errors'\nformat = '{uri}'");
+    let server = Setup::new().file("hits", "/torn").start(&config);
+    server.get("/first");
+    server.wait_line("hits", "/first");
+    server.wait_line("errors", "started");
+    for name in ["hits", "errors"] {
+        server.write(name, server.read(name) + "/torn");
+    }
+    // The workers of the first reload find the torn line too, and never get to write.
+    (0..2).for_each(|_| server.reload(&config));
+    server.worker();
+    server.get("/second");
+    server.wait_line("hits", "/second");
+    assert_eq!(server.read("hits"), "/torn\n/first\n/torn\n/second\n");
+    assert_eq!(server.wait_line("errors", "/torn"), "/torn");
+}
+
+#[test]
 fn a_log_whose_reader_has_gone_harms_no_worker() {
     let (input, output) = pipe().unwrap();
     drop(input);

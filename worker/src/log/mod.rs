@@ -43,9 +43,9 @@ struct Logs {
 }
 
 /// Takes one descriptor for each of the config's targets. It may read the disk, so it comes before any client.
-pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<()> {
     stamp::zone();
-    let targets = Targets::new(config, descriptors)?;
+    let targets = Targets::new(config, descriptors, torn_at)?;
     let logs: &Logs = Box::leak(Box::new(Logs { config, targets, floods: error::Floods::default() }));
     LOGS.with(|cell| *cell.get_or_init(|| logs));
     logs.targets.start();

@@ -53,13 +53,13 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn new(config: &'static conf::Log, descriptors: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn new(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<Self> {
         let (mut targets, mut outlets) = (Vec::new(), HashMap::default());
-        for file in descriptors.into_iter().map(File::from) {
+        for (file, &torn_at) in descriptors.into_iter().map(File::from).zip(torn_at) {
             let (facts, next) = (file.metadata()?, outlets.len());
             let outlet = *outlets.entry((facts.dev(), (!facts.is_file()).then_some(facts.ino()))).or_insert(next);
             targets.push(Target {
-                descriptor: Descriptor::new(file, facts.is_file()),
+                descriptor: Descriptor::new(file, facts.is_file(), torn_at),
                 outlet,
                 place: Place::default(),
             });
@@ -113,7 +113,7 @@ impl Targets {
         let Some(&index) = self.by_path.get(path) else { return };
         let Some(new) = descriptor else { return log!(Error, "cannot reopen {path}; raise the limit on open files") };
         let target = &mut self.targets.borrow_mut()[index];
-        let new = Descriptor::new(new.into(), target.descriptor.is_regular());
+        let new = target.descriptor.reopened(new.into());
         let replaced = mem::replace(&mut target.descriptor, new);
         target.place = Place::default();
         self.outlets[target.outlet].hurry();

@@ -6,7 +6,7 @@ use std::{
     os::fd::AsFd,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -16,18 +16,25 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 /// it as one packet.
 pub const PIPE_BUF: usize = libc::PIPE_BUF;
 
+const WHOLE: u64 = 0;
+
 /// An open log.
 pub struct Descriptor {
     file: File,
     /// A regular file takes an append of any size as a whole.
     is_regular: bool,
-    /// Whether a write failed in the middle of a line.
-    is_torn: AtomicBool,
+    /// The length at which the file was last known or feared to end in the middle of a line, or else `WHOLE`.
+    torn_at: AtomicU64,
 }
 
 impl Descriptor {
-    pub fn new(file: File, is_regular: bool) -> Arc<Self> {
-        Arc::new(Self { file, is_regular, is_torn: AtomicBool::new(false) })
+    pub fn new(file: File, is_regular: bool, torn_at: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { file, is_regular, torn_at: AtomicU64::new(torn_at.unwrap_or(WHOLE)) })
+    }
+
+    /// The same log under a new descriptor, which may be of the same file.
+    pub fn reopened(&self, file: File) -> Arc<Self> {
+        Self::new(file, self.is_regular, Some(self.torn_at.load(Relaxed)))
     }
 
     pub fn is_regular(&self) -> bool {
@@ -36,25 +43,42 @@ impl Descriptor {
 
     /// Writes whole lines, and leaves in `rest` what it could not.
     pub fn write(&self, rest: &mut &[u8]) -> io::Result<()> {
-        if self.is_torn.load(Relaxed) {
+        if self.needs_line_break() {
             self.write_some(b"\n")?;
         }
+        self.torn_at.store(WHOLE, Relaxed);
+        let mut is_torn = false;
         while !rest.is_empty() {
             let fitting = if self.is_regular { *rest } else { &rest[..rest.len().min(PIPE_BUF)] };
             let length = memchr::memrchr(b'\n', fitting).map_or(fitting.len(), |end| end + 1);
-            *rest = &rest[self.write_some(&rest[..length])?..];
+            let written = self.write_some(&rest[..length]).inspect_err(|_| self.note_failure(is_torn))?;
+            is_torn = rest[written - 1] != b'\n';
+            *rest = &rest[written..];
         }
         Ok(())
+    }
+
+    /// A full disk may also have torn another worker's line, which this one cannot read to see.
+    fn note_failure(&self, is_torn: bool) {
+        let length = if self.is_regular { self.length() } else { is_torn.into() };
+        self.torn_at.store(length, Relaxed);
+    }
+
+    /// Not if the file has been emptied, or has grown: then another process has ended the torn line.
+    fn needs_line_break(&self) -> bool {
+        let torn_at = self.torn_at.load(Relaxed);
+        torn_at != WHOLE && (!self.is_regular || (1..=torn_at).contains(&self.length()))
+    }
+
+    fn length(&self) -> u64 {
+        self.file.metadata().map_or(0, |facts| facts.len())
     }
 
     fn write_some(&self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match (&self.file).write(bytes) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
-                Ok(written) => {
-                    self.is_torn.store(bytes[written - 1] != b'\n', Relaxed);
-                    return Ok(written);
-                }
+                Ok(written) => return Ok(written),
                 // The mode of an inherited descriptor belongs to whoever else has it.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     // Whatever ends the wait, the next write tells.

@@ -36,6 +36,8 @@ pub struct Boot {
     pub listeners: Vec<(usize, OwnedFd)>,
     /// One for each of `Log::targets`.
     pub logs: Vec<OwnedFd>,
+    /// For each of `logs`, its length if it ends in the middle of a line.
+    pub torn_at: Vec<Option<u64>>,
 }
 
 /// Serves until the worker has drained, and gives its exit status. The caller must exit without running destructors.
@@ -49,11 +51,11 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn live(Boot { plan, channel, listeners, logs }: Boot) -> io::Result<()> {
+async fn live(Boot { plan, channel, listeners, logs, torn_at }: Boot) -> io::Result<()> {
     // Or else each worker would make the same request ids as the one it was forked beside.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     plan.private_files.add_logs(&logs);
-    log::start(&plan.config.log, logs)?;
+    log::start(&plan.config.log, logs, &torn_at)?;
     master::connect(channel)?;
     plan.tls.warm_up();
     let connections = Connections::start(Services::start(plan))?;
