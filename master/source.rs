@@ -42,6 +42,7 @@ impl Source {
             Self::Proxy { upstreams, listen } => conf::proxy(upstreams, listen),
         }?;
         let account = self.account(&config, &mut report);
+        report.extend(config.lints());
         report.extend(logs::check(&config).chain(places::check(&config)));
         let sandbox_missing = sandbox::is_missing(&config.server);
         if sandbox_missing {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::{
     Config, Matcher, Origin, Pattern,
+    document::Data,
     keys::{Key, SETTINGS, Shape},
     read::Node,
 };
@@ -33,7 +34,7 @@ impl Written {
             scope,
             setting,
             inner: inner.map(Box::from),
-            value: node.data.to_string().into(),
+            value: as_written(node).into(),
             origin: node.key_origin,
         };
         match node.is_table().then(|| node.entries()).flatten() {
@@ -50,12 +51,22 @@ impl Written {
     }
 }
 
+/// A value much as it stands in its file, with no variable filled in.
+fn as_written(node: Node) -> String {
+    let written = node.context.sources.written(node.origin);
+    match node.data {
+        Data::Text(_) if written.contains("${") => written.into(),
+        Data::List(_) => format!("[{}]", node.items().map(as_written).collect::<Vec<_>>().join(", ")),
+        other => other.to_string(),
+    }
+}
+
 /// A setting that holds at some place.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SettingInForce {
     /// Such as `compress`, `timeouts.send` or `response_headers.X-Frame-Options`.
     pub key: String,
-    /// As it would stand in a file, with environment variables filled in.
+    /// As it would stand in a file, with environment variables as they are written.
     pub value: String,
     /// Where it was set. `None` for a built-in default.
     pub origin: Option<Origin>,

@@ -7,10 +7,12 @@ mod command;
 mod document;
 mod explain;
 mod keys;
+mod lint;
 mod load;
 mod model;
 mod read;
 mod report;
+mod secrets;
 mod source;
 
 pub use command::{proxy, serve};
@@ -20,4 +22,5 @@ pub use load::load;
 pub use model::*;
 pub use read::size_text;
 pub use report::{Diagnostic, Report};
+pub use secrets::Secrets;
 pub use source::Location;

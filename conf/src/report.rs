@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use crate::{
-    Config, Origin,
+    Config, Origin, Secrets,
     source::{Source, Sources},
 };
 
@@ -29,17 +29,21 @@ pub struct Diagnostic {
     hint: Option<String>,
     origin: Origin,
     source: Option<Arc<Source>>,
+    secrets: Arc<Secrets>,
 }
 
 impl Diagnostic {
     pub(crate) fn new(severity: Severity, sources: &Sources, origin: Origin, message: String) -> Self {
-        Self { severity, message, hint: None, origin, source: sources.get(origin).cloned() }
+        let message = sources.secrets.mask_with_parts(&message, sources.written(origin));
+        let secrets = Arc::clone(&sources.secrets);
+        Self { severity, message, hint: None, origin, source: sources.get(origin).cloned(), secrets }
     }
 
     /// Adds advice on how to mend it.
     #[must_use]
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()).filter(|hint| !hint.is_empty()), ..self }
+        let hint = self.secrets.mask(&hint.into()).into_owned();
+        Self { hint: Some(hint).filter(|hint| !hint.is_empty()), ..self }
     }
 
     /// Whether it keeps the config from running.

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use crate::{Config, Origin};
+use crate::{Config, Origin, Secrets};
 
 /// One config file.
 pub(crate) struct Source {
@@ -37,18 +37,36 @@ impl fmt::Debug for Source {
 
 /// The files of one config, in the order in which they were read.
 #[derive(Debug, Default)]
-pub(crate) struct Sources(Vec<Arc<Source>>);
+pub(crate) struct Sources {
+    files: Vec<Arc<Source>>,
+    /// Every variable that they use.
+    pub secrets: Arc<Secrets>,
+    /// Those of them that a running server keeps out of its log.
+    pub log_secrets: Secrets,
+}
 
 impl Sources {
     /// Adds a file, and returns it with its number for [`Origin`].
     pub fn add(&mut self, name: String, text: String) -> (u32, Arc<Source>) {
         let source = Arc::new(Source { name, text, line_starts: OnceLock::new() });
-        self.0.push(source.clone());
-        (self.0.len() as u32, source)
+        self.files.push(source.clone());
+        (self.files.len() as u32, source)
+    }
+
+    pub fn add_variable(&mut self, name: &str, value: &str, is_address: bool) {
+        Arc::make_mut(&mut self.secrets).add(name, value);
+        if !is_address {
+            self.log_secrets.add(name, value);
+        }
+    }
+
+    /// The text that a file has at `origin`.
+    pub fn written(&self, origin: Origin) -> &str {
+        self.get(origin).and_then(|source| source.text.get(origin.start as usize..origin.end as usize)).unwrap_or("")
     }
 
     pub fn get(&self, origin: Origin) -> Option<&Arc<Source>> {
-        self.0.get((origin.file as usize).checked_sub(1)?)
+        self.files.get((origin.file as usize).checked_sub(1)?)
     }
 
     pub fn locate(&self, origin: Origin) -> Location<'_> {
@@ -70,6 +88,11 @@ impl fmt::Display for Location<'_> {
 }
 
 impl Config {
+    /// The values of the environment variables that the config uses.
+    pub fn secrets(&self) -> &Secrets {
+        &self.sources.secrets
+    }
+
     /// The file and line of a value.
     pub fn locate(&self, origin: Origin) -> Location<'_> {
         self.sources.locate(origin)

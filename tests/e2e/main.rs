@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod access;
+mod check;
 mod churn;
 mod cli;
 mod compress;
@@ -25,3 +26,4 @@ mod routing;
 mod stalls;
 mod tls;
 mod upgrade;
+mod variables;

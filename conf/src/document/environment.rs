@@ -6,8 +6,9 @@ use crate::read::Fault;
 
 const ESCAPE_HINT: &str = "write ${NAME} or ${NAME:-default}, or $${ for a literal ${";
 
-/// Fills in the variables. What they hold is not searched for more of them.
-pub(super) fn expand(mut rest: &str) -> Result<String, Fault> {
+/// Fills in the variables, and tells `note` the name and value of each that the environment gave. What they hold is
+/// not searched for more of them.
+pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result<String, Fault> {
     let mut expanded = String::with_capacity(rest.len());
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
@@ -17,7 +18,7 @@ pub(super) fn expand(mut rest: &str) -> Result<String, Fault> {
             continue;
         }
         let end = closing_brace(after).ok_or_else(|| Fault::new("`${` is never closed", ESCAPE_HINT))?;
-        expanded.push_str(&variable(&after[..end])?);
+        expanded.push_str(&variable(&after[..end], &mut note)?);
         rest = &after[end + 1..];
     }
     expanded.push_str(rest);
@@ -33,7 +34,7 @@ fn closing_brace(text: &str) -> Option<usize> {
     })
 }
 
-fn variable(inside: &str) -> Result<String, Fault> {
+fn variable(inside: &str, note: impl FnOnce(&str, &str)) -> Result<String, Fault> {
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
     let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
     if !starts_well || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
@@ -49,7 +50,15 @@ fn variable(inside: &str) -> Result<String, Fault> {
     match (env::var(name), default) {
         // As in the shell, `:-` also stands in for an empty value.
         (Ok(value), Some(default)) if value.is_empty() => Ok(default.into()),
-        (Ok(value), _) => Ok(value),
+        // `root = "${DIR}/"` would serve `/`, and an empty pattern would take any key.
+        (Ok(value), None) if value.trim().is_empty() => Err(Fault::new(
+            format!("the environment variable `{name}` is empty"),
+            format!("set it, or write ${{{name}:-}} if it may be empty"),
+        )),
+        (Ok(value), _) => {
+            note(name, &value);
+            Ok(value)
+        }
         (Err(VarError::NotPresent), Some(default)) => Ok(default.into()),
         (Err(VarError::NotPresent), None) => Err(Fault::new(
             format!("the environment variable `{name}` is not set"),

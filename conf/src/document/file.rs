@@ -1,6 +1,7 @@
 //! From a file on disk to its tree of values.
 
 use std::{
+    cell::RefCell,
     fs::{self, File},
     io::{self, Read},
     ops::Range,
@@ -27,6 +28,9 @@ const MAX_BYTES: u64 = 16 << 20;
 /// Tables and lists within each other. The deepest that a key needs is 7.
 const MAX_DEPTH: usize = 16;
 
+/// Keys whose values are host names and addresses, which every client or upstream learns anyway.
+const ADDRESS_KEYS: [&str; 7] = ["hosts", "listen", "listen_tls", "address", "servers", "proxy", "php"];
+
 /// The main file and those that it includes.
 #[derive(Default)]
 pub(crate) struct Files {
@@ -50,7 +54,7 @@ impl Files {
         let mut files = Self::default();
         let Some(main) = files.parse(context, path, Origin::default()) else { return files };
         let errors = context.error_count();
-        let paths = include::paths(context.node("", &main));
+        let paths = include::paths(context.node("", &main), path);
         files.incomplete = context.error_count() > errors;
         for (path, origin) in paths {
             if files.bytes <= MAX_BYTES {
@@ -103,7 +107,7 @@ fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
     // With CRLF gone, a multi-line string is the same wherever the file was saved.
     let text = String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let (file, source) = context.sources.add(name, text);
-    let parser = Parser { context, file, source: &source };
+    let parser = Parser { context, file, source: &source, variables: RefCell::default() };
     if str::from_utf8(bytes).is_err() {
         let at = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
         context.error(parser.origin(at..at + 3), "this is not UTF-8", "save the file as UTF-8");
@@ -115,13 +119,26 @@ fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
         discard(DeValue::Table(table.into_inner()));
         return None;
     }
-    Some(Value { origin: parser.origin(0..0), data: parser.table(table.into_inner(), 0) })
+    let value = Value { origin: parser.origin(0..0), data: parser.table(table.into_inner(), 0) };
+    for Variable { name, value, is_address } in parser.variables.into_inner() {
+        context.sources.add_variable(&name, &value, is_address);
+    }
+    Some(value)
+}
+
+/// An environment variable that a file uses.
+#[derive(PartialEq, Eq, Hash)]
+struct Variable {
+    name: String,
+    value: String,
+    is_address: bool,
 }
 
 struct Parser<'a> {
     context: &'a Context,
     file: u32,
     source: &'a Source,
+    variables: RefCell<HashSet<Variable>>,
 }
 
 impl Parser<'_> {
@@ -131,6 +148,12 @@ impl Parser<'_> {
 
     /// Reports the first syntax error of each line: the others tend to follow from it.
     fn report(&self, errors: Vec<toml::de::Error>) {
+        let text = &self.source.text;
+        if text.trim().contains('\n') && !text.lines().any(looks_like_toml) {
+            let is_nginx = text.lines().any(|line| line.trim_end().ends_with(';'));
+            let what = if is_nginx { "looks like an nginx config, and Turnpike's is TOML" } else { "is not TOML" };
+            return self.context.error(Origin::default(), format!("{} {what}", self.source.name), "");
+        }
         let mut lines = HashSet::default();
         for error in errors {
             let span = error.span().unwrap_or_default();
@@ -143,28 +166,31 @@ impl Parser<'_> {
     }
 
     fn table(&self, table: DeTable, depth: usize) -> Data {
-        let entry = |(key, value): (Spanned<_>, _)| Entry {
-            origin: self.origin(key.span()),
-            key: String::from(key.into_inner()),
-            value: self.value(value, depth + 1),
+        let entry = |(key, value): (Spanned<_>, _)| {
+            let (origin, key) = (self.origin(key.span()), String::from(key.into_inner()));
+            Entry { origin, value: self.value(&key, value, depth + 1), key }
         };
         let mut entries: Vec<_> = table.into_iter().map(entry).collect();
         entries.sort_by_key(|entry| entry.origin.start);
         Data::Table(entries)
     }
 
-    fn value(&self, value: Spanned<DeValue>, depth: usize) -> Value {
+    fn value(&self, key: &str, value: Spanned<DeValue>, depth: usize) -> Value {
         let origin = self.origin(value.span());
         let faulty = |message: &str, hint: &str| {
             self.context.error(origin, message, hint);
             Data::Faulty
+        };
+        let note = |name: &str, value: &str| {
+            let variable = Variable { name: name.into(), value: value.into(), is_address: ADDRESS_KEYS.contains(&key) };
+            self.variables.borrow_mut().insert(variable);
         };
         let data = match value.into_inner() {
             deep if depth > MAX_DEPTH => {
                 discard(deep);
                 faulty(&format!("values may be nested {MAX_DEPTH} deep at most"), "")
             }
-            DeValue::String(text) => match environment::expand(&text) {
+            DeValue::String(text) => match environment::expand(&text, note) {
                 Ok(text) => Data::Text(text.into()),
                 Err(fault) => faulty(&fault.message, &fault.hint),
             },
@@ -175,7 +201,9 @@ impl Parser<'_> {
             DeValue::Float(float) => Data::Number(float.as_str().into()),
             DeValue::Boolean(flag) => Data::Bool(flag),
             DeValue::Datetime(_) => faulty("no key takes a date or a time of day", "if it is text, put it in quotes"),
-            DeValue::Array(items) => Data::List(items.into_iter().map(|item| self.value(item, depth + 1)).collect()),
+            DeValue::Array(items) => {
+                Data::List(items.into_iter().map(|item| self.value(key, item, depth + 1)).collect())
+            }
             DeValue::Table(table) => self.table(table, depth),
         };
         Value { origin, data }
@@ -192,6 +220,13 @@ fn discard(value: DeValue) {
             _ => {}
         }
     }
+}
+
+/// Whether a line starts a table or sets a key, unlike nginx's `location = /a {`.
+fn looks_like_toml(line: &str) -> bool {
+    let line = line.split('#').next().unwrap_or_default().trim();
+    let is_key = |key: &str| !key.trim().contains([' ', '\t']) && key.trim() != "location";
+    !line.ends_with([';', '{']) && (line.starts_with('[') || line.split_once('=').is_some_and(|(key, _)| is_key(key)))
 }
 
 fn syntax_hint(message: &str, line: &str) -> &'static str {

@@ -1,19 +1,46 @@
 //! The files that `include` names.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
+use foldhash::HashSet;
 use glob::Pattern;
 
 use crate::{Origin, read::Node};
 
 /// Each file with the pattern that found it: patterns in their order, and their matches in name order.
-pub(super) fn paths(main: Node) -> Vec<(PathBuf, Origin)> {
+pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
     let include = main.entries().into_iter().flatten().find(|entry| entry.key == "include");
     let mut paths = Vec::new();
     for pattern in include.into_iter().flat_map(Node::items) {
         paths.extend(matches(pattern).into_iter().flatten().map(|path| (path, pattern.origin)));
     }
+    let mut known: HashSet<_> = paths.iter().map(|(path, _)| path.clone()).collect();
+    known.extend(main_path.file_name().map(|name| main.context.base.join(name)));
+    for pattern in include.into_iter().flat_map(Node::items) {
+        for path in overlooked(pattern).into_iter().flatten().filter(|path| known.insert(path.clone())) {
+            let message = format!("{} is not included: no pattern matches its name", path.display());
+            pattern.warn(message, "rename it so that it matches, or end its name in .disabled");
+        }
+    }
     paths
+}
+
+/// The files beside a pattern's matches whose names look like those of config files.
+fn overlooked(node: Node) -> Option<Vec<PathBuf>> {
+    let pattern = node.context.base.join(node.scalar()?);
+    pattern.file_name()?.to_str().filter(|name| name.starts_with("*."))?;
+    let is_like_config = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let endings = [".conf", ".cfg", ".toml", ".tml", ".tom", ".toml.txt"];
+        endings.iter().any(|ending| name.ends_with(ending)) && !is_hidden(path) && path.is_file()
+    };
+    let entries = fs::read_dir(pattern.parent()?).ok()?.flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_like_config).collect();
+    paths.sort();
+    Some(paths)
 }
 
 fn matches(node: Node) -> Option<Vec<PathBuf>> {

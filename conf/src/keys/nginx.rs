@@ -77,6 +77,18 @@ const VARIABLES: &[(&str, &str)] = &[
     ("body_bytes_sent", "{bytes_sent}"),
     ("request_time", "{duration}"),
     ("upstream_addr", "{upstream}"),
+    ("time_local", "{time}"),
+    ("time_iso8601", "{time}"),
+    ("msec", "{time}"),
+    ("request", "{method} {uri} {protocol}"),
+    ("server_protocol", "{protocol}"),
+    ("bytes_sent", "{bytes_sent}"),
+    ("request_length", "{bytes_received}"),
+    ("upstream_status", "{upstream_status}"),
+    ("upstream_response_time", "{upstream_duration}"),
+    ("upstream_header_time", "{upstream_duration}"),
+    ("document_uri", "{path}"),
+    ("ssl_client_s_dn", "{client_subject}"),
 ];
 
 /// What to do in place of a directive.
@@ -91,6 +103,7 @@ pub(crate) fn variable(text: &str, groups: usize) -> Option<(String, String)> {
         let ours = match VARIABLES.iter().find(|(theirs, _)| *theirs == name) {
             Some((_, ours)) => (*ours).into(),
             None if name.parse().is_ok_and(|group| (1..=groups).contains(&group)) => format!("{{{name}}}"),
+            None if name.starts_with("cookie_") => format!("{{{}}}", name.replacen('_', ".", 1)),
             None => format!("{{header.{}}}", name.strip_prefix("http_")?.replace('_', "-")),
         };
         Some((format!("${name}"), ours))

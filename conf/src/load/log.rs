@@ -41,6 +41,7 @@ pub(super) fn log(fields: Fields, targets: &mut LogTargets) -> (Log, Option<usiz
         error: targets.index(fields.read("error", target)),
         level: fields.read("level", |node| if node.is("warning") { Some(Level::Warn) } else { node.choice(&levels) }),
         format: fields.read("format", format),
+        secrets: fields.node.context.sources.log_secrets.clone(),
         redact_query: redacted_names(fields.get("redact_query")),
     };
     let access = fields.read("access", |node| node.unless_false().map_or(Some(None), |node| target(node).map(Some)));

@@ -69,6 +69,8 @@ pub struct Log {
     pub format: LogFormat,
     /// Query parameters whose values stay out of the logs.
     pub redact_query: Vec<String>,
+    /// The variables whose values stay out of the error log: all but host names and addresses.
+    pub secrets: crate::Secrets,
 }
 
 /// A destination for log lines.

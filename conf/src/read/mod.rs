@@ -16,7 +16,7 @@ use std::{
 pub(crate) use address::{Endpoint, Scheme};
 pub(crate) use fields::Fields;
 pub(crate) use node::Node;
-pub(crate) use syntax::{INVISIBLE, is_token};
+pub(crate) use syntax::{INVISIBLE, encode_url, is_token};
 pub(crate) use template::Place;
 pub(crate) use units::MAX_DURATION;
 pub use units::size_text;

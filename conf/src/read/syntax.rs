@@ -24,7 +24,7 @@ pub(crate) fn is_token(text: &str) -> bool {
 }
 
 /// Encodes what a URL cannot hold, and leaves what is encoded already.
-pub(super) fn encode_url(text: &str) -> Result<String, Fault> {
+pub(crate) fn encode_url(text: &str) -> Result<String, Fault> {
     let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     if !text.split('%').skip(1).all(is_escape) {
         return Err(Fault::new("a `%` in a URL needs two hexadecimal digits after it", "a percent sign is %25"));

@@ -46,6 +46,8 @@ impl Node<'_> {
         let text = self.line()?;
         if let Some((variable, placeholder)) = keys::nginx_variable(text, groups) {
             self.warn(format!("`{variable}` is plain text here"), format!("the placeholder is {placeholder}"));
+        } else if let Some(name) = dollar_name(text).filter(|_| place == Place::Log) {
+            self.warn(format!("`${name}` is plain text here"), "placeholders stand in braces, and none has this name");
         }
         let mut parts = self.check(parse(text))?;
         for part in &mut parts {
@@ -86,6 +88,12 @@ fn parse(mut rest: &str) -> Result<Vec<Part>, Fault> {
     parts.extend((!text.is_empty()).then_some(Part::Text(text)));
     parts.shrink_to_fit();
     Ok(parts)
+}
+
+/// The first name that follows a `$`, as a variable's would.
+fn dollar_name(text: &str) -> Option<&str> {
+    let after = text.split('$').skip(1).find(|after| after.starts_with(|first: char| first.is_ascii_alphabetic()))?;
+    after.split(|each: char| !each.is_ascii_alphanumeric() && each != '_').next()
 }
 
 fn split_name(text: &str) -> (&str, &str) {

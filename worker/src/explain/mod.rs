@@ -24,8 +24,9 @@ use crate::{
 
 /// What the server would do with a request. An error says what is wrong with the question.
 pub fn explain(plan: &'static Plan, question: Question) -> Result<String, String> {
-    runtime::block_on(1, async move { tell(Services::new(plan), &question).await })
-        .map_err(|error| error.to_string())?
+    let told = runtime::block_on(1, async move { tell(Services::new(plan), &question).await });
+    let mask = |text: String| plan.config.secrets().mask(&text).into_owned();
+    told.map_err(|error| error.to_string())?.map(mask).map_err(mask)
 }
 
 async fn tell(services: &'static Services, question: &Question) -> Result<String, String> {

@@ -73,6 +73,7 @@ pub fn report(level: Level, kind: &'static str, message: fmt::Arguments<'_>) {
 pub fn write(level: Level, message: fmt::Arguments<'_>) {
     let Some(logs) = logs().filter(|_| is_enabled(level)) else { return };
     let message = message.to_string();
+    let message = logs.config.secrets.mask(&message);
     let message = redact(message.as_bytes(), false, &logs.config.redact_query);
     let text = error_line(level, format_args!("{}", String::from_utf8_lossy(&message)));
     logs.targets.add(logs.config.error, |line, _| line.extend_from_slice(text.as_bytes()));

@@ -1,0 +1,29 @@
+//! Warnings about a valid config that can hardly be what its author meant.
+
+use std::io::ErrorKind;
+
+use crate::{Action, Config, Diagnostic, Otherwise, Route};
+
+impl Config {
+    /// Warnings for sites that answer nothing, and for routes that name a missing file.
+    pub fn lints(&self) -> Vec<Diagnostic> {
+        let empty = self.sites.iter().filter(|site| site.routes.is_empty()).map(|site| {
+            self.warning(site.origin, "this site has no route, so it answers every request with 404")
+                .hint("add a [[site.route]] below it; one with `respond = 404` says that this is meant")
+        });
+        let routes = self.sites.iter().flat_map(|site| &site.routes);
+        empty.chain(routes.filter_map(|route| self.missing_fallback(route))).collect()
+    }
+
+    /// A root that is missing has its own warning.
+    fn missing_fallback(&self, route: &Route) -> Option<Diagnostic> {
+        let Action::Files { root, otherwise: Otherwise::File(fallback) } = &route.action else { return None };
+        let file = root.join(fallback.trim_start_matches('/'));
+        let is_missing =
+            file.metadata().is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory));
+        (is_missing && root.is_dir()).then(|| {
+            self.warning(route.origin, format!("the fallback {} is missing", file.display()))
+                .hint("`fallback` is a path under the route's `root`")
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps the values of environment variables out of messages, by putting `${NAME}` back in their place.
+//!
+//! A value passes through many readers before some message quotes it, so the finished text is searched.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::OnceLock};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use crate::read::encode_url;
+
+/// A shorter value, such as a count or `/`, would be found all over a message.
+const MIN_MASKED: usize = 4;
+/// A shorter value is masked only as a whole word.
+const MIN_MASKED_ANYWHERE: usize = 8;
+
+/// The values that came from the environment.
+#[derive(Default, Clone)]
+pub struct Secrets {
+    /// Each spelling of a value, with the `${NAME}` that it came from.
+    spellings: BTreeMap<String, String>,
+    /// Built for the first message. It has the spellings in their order, and beside it stand their replacements.
+    finder: OnceLock<(AhoCorasick, Vec<String>)>,
+}
+
+impl Secrets {
+    /// Notes a variable's value, in the spellings that the loader's readers give it.
+    pub(crate) fn add(&mut self, name: &str, value: &str) {
+        let value = value.trim();
+        let as_path = value.trim_start_matches("./").trim_end_matches('/');
+        let quoted = format!("{value:?}");
+        let encoded = encode_url(value).unwrap_or_default();
+        let is_flag = ["true", "false"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
+        for spelling in [value, as_path, &quoted[1..quoted.len() - 1], &encoded] {
+            if spelling.len() >= MIN_MASKED && !is_flag && !self.spellings.contains_key(spelling) {
+                self.spellings.insert(spelling.into(), format!("${{{name}}}"));
+                self.finder.take();
+            }
+        }
+    }
+
+    /// `text` with `${NAME}` for each value in it, in any letter case.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.spellings.is_empty() {
+            return text.into();
+        }
+        let (finder, names) = self.finder.get_or_init(|| {
+            let mut builder = AhoCorasick::builder();
+            let finder = builder.ascii_case_insensitive(true).match_kind(MatchKind::LeftmostLongest);
+            let finder =
+                finder.build(self.spellings.keys()).expect("an environment is far below the automaton's limits");
+            (finder, self.spellings.values().cloned().collect())
+        });
+        let mut masked = String::with_capacity(text.len());
+        finder.replace_all_with(text, &mut masked, |found, value, masked| {
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            let is_word = !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
+            let is_name = before.ends_with("${") && after.starts_with(['}', ':']);
+            let is_secret = !is_name && (is_word || value.len() >= MIN_MASKED_ANYWHERE);
+            masked.push_str(if is_secret { &names[found.pattern()] } else { value });
+            true
+        });
+        masked.into()
+    }
+
+    /// The same for a message about a value that is `written` so, which may also quote just a part of a variable.
+    pub(crate) fn mask_with_parts(&self, text: &str, written: &str) -> String {
+        let mut masked = self.mask(text).into_owned();
+        let used = self.spellings.iter().filter(|(_, name)| written.contains(name.trim_end_matches('}')));
+        for (value, name) in used {
+            for quote in ['`', '"'] {
+                let parts = text.split(quote).skip(1).step_by(2);
+                for part in
+                    parts.filter(|part| part.len() >= MIN_MASKED && value.contains(part) && !written.contains(part))
+                {
+                    masked = masked.replace(&format!("{quote}{part}{quote}"), &format!("a part of {name}"));
+                }
+            }
+        }
+        masked
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.spellings.values()).finish()
+    }
+}
