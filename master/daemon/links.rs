@@ -33,7 +33,7 @@ pub struct Needs {
     pub password_files: Vec<(PathBuf, u64)>,
     pub ticket_keys: bool,
     /// Whether it confirms connections that it adopts, and waits for the master to confirm those that it hands over.
-    /// Workers of the first release do neither.
+    /// Workers of the first release do neither, and do not lease tokens for rate limits.
     #[serde(default)]
     pub confirms: bool,
 }
@@ -100,6 +100,13 @@ impl Links {
     pub fn spread(&mut self, from: Pid, message: &ToWorker) {
         for pid in self.pids(|_| true).into_iter().filter(|&pid| pid != from) {
             self.send(pid, message, Vec::new());
+        }
+    }
+
+    /// The same for news that a worker can do without. It skips those that fail `filter` or are behind with their reading.
+    pub fn spread_optional(&mut self, from: Pid, filter: impl Fn(&Needs) -> bool, message: &ToWorker) {
+        for (_, entry) in self.0.iter_mut().filter(|(pid, entry)| **pid != from && filter(&entry.needs)) {
+            _ = entry.link.send_optional(message).and_then(|()| entry.link.flush());
         }
     }
 

@@ -4,6 +4,7 @@
 mod actions;
 mod census;
 mod handover;
+mod leases;
 mod links;
 mod passwords;
 mod relay;

@@ -69,10 +69,8 @@ impl Daemon {
                 self.shared.verdicts.record(verdict.clone());
                 self.links.spread(pid, &ToWorker::Verdicts(vec![verdict]));
             }
-            ToMaster::Spent(spent) => {
-                self.shared.debts.charge(&spent, now());
-                self.links.spread(pid, &ToWorker::Spent(spent));
-            }
+            ToMaster::Spent(spent) => self.charge(pid, spent),
+            ToMaster::WantLeases(requests) => self.grant_leases(pid, &requests),
         }
     }
 

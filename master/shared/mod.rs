@@ -1,6 +1,5 @@
 //! What the workers have in common. The master keeps it, so it outlives them, reloads and upgrades.
 
-mod debts;
 mod ledger;
 mod names;
 mod tickets;
@@ -8,9 +7,9 @@ mod verdicts;
 
 use conf::Config;
 use serde::{Deserialize, Serialize};
-use worker::channel::ToWorker;
+use worker::{channel::ToWorker, gcra::Gcra};
 
-use self::{debts::Debts, ledger::Ledger, names::Names, tickets::TicketKeys, verdicts::Verdicts};
+use self::{ledger::Ledger, names::Names, tickets::TicketKeys, verdicts::Verdicts};
 use crate::supervisor::Time;
 
 /// Entries in one message, so that a worker's loop never spends long on one.
@@ -21,7 +20,7 @@ const BATCH: usize = 1024;
 pub struct Shared {
     pub names: Names,
     pub verdicts: Verdicts,
-    pub debts: Debts,
+    pub debts: Gcra,
     pub tickets: TicketKeys,
     pub ledger: Ledger,
 }
@@ -30,7 +29,8 @@ impl Shared {
     /// What a new worker on `config` must know, the most pressing first.
     pub fn greeting(&self, config: &Config, now: Time) -> Vec<ToWorker> {
         let keys = has_tls(config).then(|| self.tickets.message());
-        let (verdicts, debts) = (self.verdicts.under(config, &self.names), self.debts.outstanding(now));
+        let (verdicts, debts) =
+            (self.verdicts.under(config, &self.names), self.debts.outstanding(now.as_micros() as u64));
         keys.into_iter()
             .chain(self.names.all().chunks(BATCH).map(|batch| ToWorker::Resolved(batch.into())))
             .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::Verdicts(batch.into())))

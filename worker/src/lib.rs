@@ -13,7 +13,11 @@ pub mod metrics;
 
 pub mod channel;
 
+pub mod gcra;
+
 mod master;
+
+mod limiter;
 
 mod phase;
 

@@ -179,7 +179,7 @@ pub static FORWARD_AUTH: Table = Table { name: "`forward_auth`", takes_settings:
 
 pub static RATE_LIMIT: Table = Table { name: "`rate_limit`", takes_settings: false, keys: &[
     key("rate", Text, "Such as `10/s`, `100/m` or `1000/h`"),
-    key("burst", Integer, "How many requests may come at once. Without it, one second's worth, and at least 1"),
+    key("burst", Integer, "How many requests may come at once. Without it, the count in `rate`: 100 for `100/m`"),
     preset("key", Text, "{client_ip}", "What is counted apart, with placeholders"),
 ]};
 

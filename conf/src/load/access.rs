@@ -1,6 +1,6 @@
 //! The settings that decide who gets in: `basic_auth`, `forward_auth` and `rate_limit`.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{action, settings::Position, upstreams::Upstreams};
 use crate::{
@@ -68,9 +68,8 @@ pub(super) fn rate_limit(
             "count by `{client_ip}`, which also slows down guessing",
         );
     }
-    let interval = fields.merge("rate", inherited.map(|old| old.interval), Node::rate)?;
-    let one_second = Duration::from_secs(1).div_duration_f64(interval).round().max(1.0) as u32;
-    let burst = burst.unwrap_or(one_second);
+    let (interval, count) = fields.merge("rate", inherited.map(|old| (old.interval, old.burst)), Node::rate)?;
+    let burst = burst.unwrap_or(count);
     if interval * burst > MAX_DURATION {
         return node.refuse(format!("at this rate a `burst` of {burst} takes more than 365 days to come back"), "");
     }

@@ -67,8 +67,8 @@ impl Node<'_> {
         Some(duration)
     }
 
-    /// The time between two requests at a rate such as `10/s`, `10r/s` or `5/10m`.
-    pub fn rate(self) -> Option<Duration> {
+    /// A rate: the time between two requests, and its count rounded down, from one to a million.
+    pub fn rate(self) -> Option<(Duration, u32)> {
         let text = self.scalar().unwrap_or_default().to_ascii_lowercase();
         let Some((count, period)) = parse_rate(&text) else {
             return self.expected("a rate", r#"write such as "10/s", "100/m" or "1000/h""#);
@@ -77,7 +77,7 @@ impl Node<'_> {
         if !(1.0 / MAX_RATE..=86_400.0).contains(&seconds) {
             return self.expected("from one a day to a million a second", "");
         }
-        Some(Duration::from_secs_f64(seconds))
+        Some((Duration::from_secs_f64(seconds), count.clamp(1.0, MAX_RATE) as u32))
     }
 }
 

@@ -83,8 +83,9 @@ fn burst_follows_the_rate_unless_it_was_given() {
         (limit.interval, limit.burst)
     };
     assert_eq!(limit("{ rate = '3/s' }", "").1, 3);
-    assert_eq!(limit("{ rate = '100/M' }", ""), (Duration::from_millis(600), 2));
-    assert_eq!(limit("{ rate = '1000/h' }", ""), (Duration::from_millis(3600), 1));
+    assert_eq!(limit("{ rate = '100/M' }", ""), (Duration::from_millis(600), 100));
+    assert_eq!(limit("{ rate = '1000/h' }", ""), (Duration::from_millis(3600), 1000));
+    assert_eq!([limit("{ rate = '0.5/s' }", "").1, limit("{ rate = '5/10m' }", "rate_limit.key = 'all'").1], [1, 5]);
     assert_eq!(limit("{ rate = '5/10m' }", "rate_limit.rate = '50r/s'"), (Duration::from_millis(20), 50));
     assert_eq!(limit("{ rate = '1/s', burst = 7 }", "rate_limit.rate = '50/s'").1, 7);
 }

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Conn, Server, Setup, wait_until};
+use crate::{
+    daemon::started,
+    harness::{Conn, Server, Setup, Signal, wait_until},
+    reload::{ask_all, idle},
+};
 
 fn limited(limit: &str) -> Server {
     Server::start(&format!(
@@ -30,11 +34,11 @@ fn a_burst_gets_in_and_the_rest_is_told_when_to_come_back() {
 #[test]
 fn refused_requests_cost_nothing_so_a_client_that_insists_gets_the_rate() {
     let server = Server::start("[[site.route]]\nrespond = 200\nrate_limit = { rate = '20/s', burst = 1 }");
-    let (mut client, started) = (server.connect(), Instant::now());
+    let (mut client, since) = (server.connect(), Instant::now());
     for _ in 0..5 {
         wait_until("the next allowance", || client.get("/").status == 200);
     }
-    assert!(started.elapsed() >= Duration::from_millis(195));
+    assert!(since.elapsed() >= Duration::from_millis(195));
 }
 
 #[test]
@@ -106,13 +110,59 @@ fn every_worker_hears_what_one_has_let_through_and_a_reload_forgets_nothing() {
     let mut client = server.connect();
     assert!((0..40).all(|_| client.get("/").status == 200));
     let passed = || (0..30).filter(|_| server.get("/").status == 200).count();
-    // Some may pass while the news travels. Workers that counted apart would pass 120.
+    // Each other worker may pass one while the news travels.
     let late: usize = (0..8).map(|_| passed()).sum();
-    assert!(late < 120, "{late}");
+    assert!(late <= 3, "{late}");
     server.reload(config);
     assert_eq!(passed(), 0);
     assert_eq!((server.cli(&["upgrade"]).code, passed()), (Some(0), 0));
 
     server.reload(&config.replace("1/h", "2/h"));
     wait_until("a new rate to count afresh", || server.get("/").status == 200);
+}
+
+/// A server that limits `/limited`, and connections that are spread over its workers.
+fn spread(workers: usize, limit: &str) -> (Server, Vec<Conn>) {
+    let routes = format!(
+        "[[site.route]]\npath = '/limited'\nrespond = 200\nrate_limit = {{ {limit} }}\n[[site.route]]\nrespond = 200"
+    );
+    let server = started(Setup::new(), &format!("[server]\nworkers = {workers}\n{routes}"));
+    let clients = idle(&server, 64);
+    (server, clients)
+}
+
+/// How many pass when all clients ask at once.
+fn passed_at_once(clients: &mut [Conn]) -> usize {
+    clients.iter_mut().for_each(|client| client.send_request("GET /limited", &[], ""));
+    clients.iter_mut().map(Conn::read_response).filter(|response| response.status == 200).count()
+}
+
+#[test]
+fn all_workers_together_pass_the_burst_and_at_most_one_more_for_each_other_worker() {
+    for workers in [1, 8] {
+        let (_server, mut clients) = spread(workers, "rate = '1/h', burst = 20");
+        let passed: usize = (0..3).map(|_| passed_at_once(&mut clients)).sum();
+        assert!((20..20 + workers).contains(&passed), "{passed} with {workers} workers");
+    }
+}
+
+#[test]
+fn the_burst_is_the_count_in_the_rate_and_one_connection_gets_all_of_it() {
+    let (_server, mut clients) = spread(4, "rate = '100/d'");
+    assert_eq!((0..110).filter(|_| clients[0].get("/limited").status == 200).count(), 100);
+}
+
+#[test]
+fn clients_below_a_high_rate_are_never_refused() {
+    let (_server, mut clients) = spread(4, "rate = '100000/s'");
+    (0..20).for_each(|_| assert_eq!(passed_at_once(&mut clients), 64));
+}
+
+#[test]
+fn a_limit_holds_and_requests_are_answered_while_the_master_is_stopped() {
+    let (server, mut clients) = spread(4, "rate = '1/h', burst = 20");
+    server.master().signal(Signal::SIGSTOP);
+    let passed = passed_at_once(&mut clients) + passed_at_once(&mut clients);
+    assert!((10..=24).contains(&passed), "{passed}");
+    assert!(ask_all(&mut clients).iter().all(|response| response.status == 200));
 }

@@ -45,8 +45,12 @@ pub enum ToWorker {
     SpoolFile,
     /// What the health checks have found.
     Verdicts(Vec<Verdict>),
-    /// What other workers have let through the rate limits.
+    /// Debts under the rate limits: those from before the worker's start, and those of workers that do not lease.
     Spent(Vec<Spent>),
+    /// The answer to `WantLeases`.
+    Leases(Vec<Lease>),
+    /// Other workers have used these keys up. Each comes with its `paid_at_us`, as in a [`Lease`].
+    Exhausted(Vec<(u64, u64)>),
     /// The keys for TLS session tickets, newest first.
     TicketKeys(Vec<[u8; 32]>),
     /// This password file has changed. Its text is in the descriptor that comes with it. Answer with `PasswordsInForce`.
@@ -86,8 +90,10 @@ pub enum ToMaster {
     Resolved(Resolved),
     /// A server's health has changed.
     Verdict(Verdict),
-    /// What this worker has let through the rate limits since it last told.
+    /// What a worker of the first release has let through the rate limits. Later workers lease.
     Spent(Vec<Spent>),
+    /// Settle these keys of the rate limits, and answer with `Leases`.
+    WantLeases(Vec<LeaseRequest>),
 }
 
 /// A connection on its way to another worker, between two requests.
@@ -196,4 +202,43 @@ pub struct Spent {
     pub key: u64,
     /// Requests let through, times the limit's interval, in microseconds.
     pub micros: u64,
+}
+
+/// The terms of one rate limit.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    /// The time in which a key earns one request, in microseconds.
+    pub interval_us: u64,
+    /// How many requests may come at once.
+    pub burst: u32,
+}
+
+/// A worker's report and request for one key. A token is the right to pass one request.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LeaseRequest {
+    /// As in [`Spent`].
+    pub key: u64,
+    /// The limit that the key falls under.
+    pub rate: Rate,
+    /// Requests that have passed without a token.
+    pub used: u32,
+    /// When the first of them did, in microseconds of CLOCK_MONOTONIC.
+    pub used_at_us: u64,
+    /// Tokens of earlier leases that were not needed.
+    pub returned: u32,
+    /// Requests that wait for a token.
+    pub wanted: u32,
+    /// Whether the worker would like further tokens in advance.
+    pub prefetch: bool,
+}
+
+/// The master's answer for one key.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    /// As in [`Spent`].
+    pub key: u64,
+    /// The tokens that are granted.
+    pub tokens: u32,
+    /// When the key will have paid its debt, these tokens included, in microseconds of CLOCK_MONOTONIC.
+    pub paid_at_us: u64,
 }

@@ -5,7 +5,7 @@ mod basic_auth;
 mod choice;
 mod client;
 mod forward_auth;
-pub mod rate_limit;
+mod rate_limit;
 mod route;
 mod trailers;
 
@@ -74,7 +74,7 @@ impl Passage {
         self.choice.make(plan, listener, request)?;
         let settings = self.choice.settings;
         if let Some(limit) = &settings.rate_limit {
-            rate_limit::admit(limit, request, plan.workers)?;
+            rate_limit::admit(&self.services.limiter, limit, request).await?;
         }
         if let Some(auth) = &settings.basic_auth {
             Box::pin(basic_auth::admit(plan, auth, request)).await?;

@@ -17,6 +17,7 @@ use crate::{
     body::{Reply, Source},
     fs::{Cache, RealPaths, SpoolSpace},
     http::{Request, Status},
+    limiter::Limiter,
     upstream::Upstreams,
 };
 
@@ -26,6 +27,7 @@ pub struct Services {
     pub upstreams: Upstreams,
     pub inquiry: status::Inquiry,
     pub files: Cache,
+    pub limiter: Limiter,
     listings: files::Listings,
     real_paths: RealPaths,
     pub spool_space: SpoolSpace,
@@ -45,6 +47,7 @@ impl Services {
             upstreams: Upstreams::new(plan),
             inquiry: status::Inquiry::default(),
             files: Cache::new(plan.config.server.file_cache, &plan.private_files),
+            limiter: Limiter::new(plan.workers),
             listings: files::Listings::default(),
             real_paths: RealPaths::default(),
             spool_space: SpoolSpace::new(&plan.config.server),

@@ -5,7 +5,6 @@ use std::{os::fd::OwnedFd, time::Duration};
 use super::{Connections, drain::Drain, measure, passwords};
 use crate::{
     channel::{ToMaster, ToWorker},
-    dispatch::rate_limit,
     log::{self, log},
     master,
     net::tls,
@@ -43,7 +42,9 @@ pub fn obey(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Co
             verdicts.into_iter().for_each(|verdict| connections.services.upstreams.learn(verdict))
         }
 
-        ToWorker::Spent(batch) => rate_limit::hear(&batch),
+        ToWorker::Spent(batch) => connections.services.limiter.on_spent(&batch),
+        ToWorker::Leases(leases) => connections.services.limiter.on_leases(&leases),
+        ToWorker::Exhausted(keys) => connections.services.limiter.on_exhausted(&keys),
 
         ToWorker::TicketKeys(keys) => tls::tickets::set_keys(&keys),
     }
