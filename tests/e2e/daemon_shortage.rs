@@ -109,3 +109,41 @@ fn more_busy_clients_than_max_connections_take_turns_and_lose_nothing() {
     load.finish();
     server.wait_error("server.max_connections (4) is reached");
 }
+
+#[test]
+fn clients_that_all_proxy_at_once_take_turns_for_descriptors_and_none_gets_503() {
+    let app = App::listen().answer(|request| {
+        thread::sleep(Duration::from_millis(150));
+        reply(200, &[], request.body.len().to_string())
+    });
+    for (limit, count, size) in [("max_connections = 64", 64, 0), ("", 104, 0), ("", 104, 200_000)] {
+        let config = format!("[server]\nkeepalive_timeout = '1h'\n{limit}\n[[site.route]]\nproxy = '$APP'");
+        let server = started(Setup::new().ulimit("-n 128").var("APP", app.address()), &config);
+        let (mut clients, body) = ((0..count).map(|_| server.connect()).collect::<Vec<_>>(), noise(size));
+        let head = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", size + 1);
+        // Every upload is spooled before the first is complete.
+        thread::scope(|scope| {
+            for client in &mut clients {
+                scope.spawn(|| {
+                    client.send([head.as_bytes(), &body].concat());
+                    thread::sleep(Duration::from_millis(200));
+                    client.send("x");
+                    assert_eq!(client.read_response().text(), (size + 1).to_string());
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn the_wait_for_a_descriptor_does_not_count_against_the_connect_timeout() {
+    let app = App::listen();
+    let config = "[upstream.app]\nservers = '$APP'\n[[site.route]]\nproxy = 'app'\ntimeouts = { connect = '500ms' }";
+    let server = started(Setup::new().ulimit("-n 64").var("APP", app.address()), config);
+    let mut clients: Vec<_> = (0..40).map(|_| server.connect()).collect();
+    clients.iter_mut().for_each(|client| client.send_request("GET /", &[], ""));
+    server.wait_error("requests wait for descriptors");
+    thread::sleep(Duration::from_millis(500));
+    let _app = app.saying("ok");
+    clients.iter_mut().for_each(|client| assert_eq!(client.read_response().text(), "ok"));
+}

@@ -80,7 +80,7 @@ fn check_warns_of_a_missing_temp_dir_where_a_body_may_need_it() {
 }
 
 #[test]
-fn a_spooled_body_that_cannot_leave_for_want_of_descriptors_gets_503_at_once() {
+fn a_spooled_body_leaves_even_when_no_descriptor_is_left() {
     let app = App::listen();
     let setup = Setup::new().ulimit("-n 64");
     setup.open_dir("spool");
@@ -100,8 +100,9 @@ fn a_spooled_body_that_cannot_leave_for_want_of_descriptors_gets_503_at_once() {
     let _crowd: Vec<_> = (open()..64).map(|_| server.connect()).collect();
     wait_until("the last descriptor to be taken", || open() == 64);
     client.send(chunk(""));
-    assert_eq!(client.read_response().status, 503);
-    server.wait_error("Too many open files");
+    assert!(pooled.read_request().body == noise(1 << 20));
+    pooled.send(reply(200, &[], ""));
+    assert_eq!(client.read_response().status, 200);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::{
         Fields,
         h1::{Decoded, Decoder, Framing, write_chunk_size},
     },
-    net::{Pipe, SendTimer, Stream, timed_write},
+    net::{self, Pipe, SendTimer, Stream, timed_write},
     runtime::Buffer,
 };
 
@@ -207,6 +207,10 @@ impl Sink for H1Sink<'_> {
         };
         self.write(b"", b"", true).await?;
         self.output.shrink();
+        // That transfer takes two more descriptors, and the requests that hold the others may be waiting too.
+        if net::is_short() || !net::has_descriptors(2) {
+            return super::send_as_extent(spool, self).await;
+        }
         spool.sendfile(socket, self.timeout).await?;
         self.framing = Some(Framing::Length(0));
         Ok(())

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     channel::ToMaster,
     master,
-    net::{making_room, writable},
+    net::{check_headroom, making_room, writable, yielding_room},
     runtime::{self, Counted, Event, Interest, Io},
     sys::whole_file::WholeFile,
 };
@@ -165,11 +165,13 @@ pub struct Spool {
     file: Option<File>,
     length: u64,
     claim: Rc<SpoolClaim>,
+    max_wait: Duration,
 }
 
 impl Spool {
-    pub fn new(space: &'static SpoolSpace) -> Self {
-        Self { file: None, length: 0, claim: Rc::new(SpoolClaim { space, bytes: Cell::new(0) }) }
+    /// `max_wait` is how long it may wait for a descriptor.
+    pub fn new(space: &'static SpoolSpace, max_wait: Duration) -> Self {
+        Self { file: None, length: 0, max_wait, claim: Rc::new(SpoolClaim { space, bytes: Cell::new(0) }) }
     }
 
     pub fn len(&self) -> u64 {
@@ -193,14 +195,16 @@ impl Spool {
         space.free.set(space.free.get().checked_sub(length).ok_or_else(full)?);
         claimed.set(claimed.get() + length);
 
-        let (offset, directory) = (self.length, space.directory);
+        let (offset, directory, max_wait) = (self.length, space.directory, self.max_wait);
         let lent = Arc::new(mem::take(&mut stash.bytes));
         let write = |file: Option<File>| {
             let lent = &lent;
-            making_room(move || {
+            // Only the first write needs a descriptor.
+            yielding_room(if file.is_some() { Duration::ZERO } else { max_wait }, move || {
                 let (file, bytes) = (file.clone(), Arc::clone(lent));
                 on_disk(move || {
-                    let file = file.map_or_else(|| tempfile::tempfile_in(directory).map(File::from), Ok)?;
+                    let create = || tempfile::tempfile_in(directory).and_then(|file| check_headroom().map(|()| file));
+                    let file = file.map_or_else(|| create().map(File::from), Ok)?;
                     file.as_std().write_all_at(&bytes, offset).map(|()| file)
                 })
             })

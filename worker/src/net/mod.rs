@@ -12,6 +12,9 @@ mod transport;
 pub use listener::Listener;
 pub use pipe::Pipe;
 pub use send_timer::{SendTimer, timed_write, writable};
-pub use shortage::{is_overload, is_shortage, making_room, on_shortage};
+pub use shortage::{
+    Reclaim, check_headroom, has_descriptors, is_overload, is_short, is_shortage, making_room, on_shortage,
+    yielding_room,
+};
 pub use stream::{Endpoint, Stream};
 pub use transport::Transport;

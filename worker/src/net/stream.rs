@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    future::{poll_fn, ready},
+    future::poll_fn,
     io::{self, IoSlice},
     net::{Shutdown, SocketAddr},
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -17,10 +17,7 @@ use nix::{
 };
 use socket2::{SockAddr, SockRef, Socket, Type};
 
-use super::{
-    making_room,
-    tls::{Certified, Session},
-};
+use super::tls::{Certified, Session};
 use crate::{
     runtime::{self, Buffer, Interest, Io},
     sys,
@@ -60,13 +57,13 @@ impl Stream {
         Self { tls: None, io: Io::new(socket) }
     }
 
-    /// The caller bounds the wait.
+    /// The caller bounds the wait, and decides what to do about a shortage of descriptors.
     pub async fn connect(endpoint: &Endpoint) -> io::Result<Self> {
         let address = match endpoint {
             Endpoint::Tcp(address) => SockAddr::from(*address),
             Endpoint::Unix(path) => SockAddr::unix(path)?,
         };
-        let socket = making_room(|| ready(Socket::new(address.domain(), Type::STREAM.nonblocking(), None))).await?;
+        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
         if !address.is_unix() {
             socket.set_tcp_nodelay(true)?;
         }

@@ -74,6 +74,10 @@ fn take_some(
                 return Queue::Full;
             }
         }
+        // Requests that have begun get the next free descriptors.
+        if net::is_short() {
+            return if socket.has_queue() { Queue::Stuck } else { Queue::Empty };
+        }
         match socket.accept() {
             Ok(None) => return Queue::Empty,
             Ok(Some((stream, peer))) => {
@@ -108,7 +112,7 @@ async fn rest(queue: Queue, connections: &Connections, news: impl Future<Output 
             phase::wanting_room(runtime::sleep(PAUSE).or(room)).await;
             runtime::yield_now().await;
         }
-        Queue::Stuck => runtime::sleep(PAUSE).await,
+        Queue::Stuck => phase::wanting_room(runtime::sleep(PAUSE)).await,
     }
 }
 

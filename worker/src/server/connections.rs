@@ -23,6 +23,10 @@ use crate::{
 const BATCH: usize = 512;
 /// A connection that was in use more lately may have its next request on the way, which a close would lose.
 pub const MIN_IDLE: Duration = Duration::from_millis(250);
+/// How long a request waits for a descriptor. Where `max_connections` lets the clients' sockets take those that
+/// requests need, none may ever come free, so the wait is short.
+const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(60);
+const OVERBOOKED_TIMEOUT: Duration = Duration::from_secs(1);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 pub struct Connections {
@@ -62,10 +66,7 @@ impl Connections {
             abandoned: RefCell::default(),
             settled: Event::default(),
         }));
-        net::on_shortage(|| {
-            log!(Warn, "a request finds no descriptor, so idle ones close; raise the limit on open files");
-            connections.make_room();
-        });
+        net::on_shortage(connections);
         runtime::spawn(connections.wake_stirred());
         runtime::spawn(connections.close_expired());
         Ok(connections)
@@ -131,7 +132,7 @@ impl Connections {
     /// For when descriptors have run out. Gives whether a connection has been closed.
     pub fn make_room(&self) -> bool {
         self.services.release_descriptors();
-        self.close_longest_idle(Duration::ZERO)
+        self.close_longest_idle(MIN_IDLE)
     }
 
     /// Gives whether one has been idle for `at_least` that long.
@@ -178,5 +179,23 @@ impl Connections {
             self.settled.notify();
             runtime::yield_now().await;
         }
+    }
+}
+
+impl net::Reclaim for Connections {
+    /// Other requests usually end soon, so a client loses its idle connection only for one that has waited.
+    fn reclaim(&self, waited: Duration, needed: usize) {
+        self.services.release_descriptors();
+        for _ in (0..needed).take_while(|_| waited >= MIN_IDLE && !net::has_descriptors(needed)) {
+            log!(Warn, "requests wait for descriptors, and idle connections close; raise the limit on open files");
+            if !self.close_longest_idle(MIN_IDLE) {
+                break;
+            }
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        let is_overbooked = self.max > self.capacity && self.count() > self.capacity;
+        if is_overbooked { OVERBOOKED_TIMEOUT } else { DESCRIPTOR_TIMEOUT }
     }
 }

@@ -224,9 +224,9 @@ impl Attempt<'_> {
             let reused = pooled.is_some();
             let link = match pooled.take() {
                 Some(link) => link,
-                None => {
-                    Box::pin(Link::open(self, head)).await.map_err(|error| (Step::Connect, Fault::Server(error)))?
-                }
+                None => Box::pin(net::making_room(|| Link::open(self, head)))
+                    .await
+                    .map_err(|error| (Step::Connect, Fault::Server(error)))?,
             };
             self.upstream.meter().connected(reused);
             match link.carry(head, self, conversation).await {

@@ -20,6 +20,8 @@ use crate::{
     runtime::{self, Event},
 };
 
+/// A response that gets no spool file only slows down, so it does not wait long for a descriptor.
+const DESCRIPTOR_WAIT: Duration = Duration::from_millis(20);
 /// Past this, what waits goes to a spool file. A worker that holds many bodies spools sooner.
 const MAX_IN_MEMORY: usize = 256 << 10;
 /// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
@@ -134,7 +136,7 @@ impl Backlog {
     async fn spill(&self) -> io::Result<()> {
         self.services.spool_space.admit_response(self.newest.borrow().len() as u64)?;
         let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
-        let mut spool = spool.unwrap_or_else(|| Spool::new(&self.services.spool_space));
+        let mut spool = spool.unwrap_or_else(|| Spool::new(&self.services.spool_space, DESCRIPTOR_WAIT));
         let mut bytes = self.newest.borrow_mut().take();
         let appended = spool.append(&mut bytes).await;
         self.newest.replace(bytes);

@@ -147,7 +147,7 @@ impl Buffered {
         if !services.spool_space.has_room_for(self.memory.len() as u64) {
             return Ok(false);
         }
-        let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space));
+        let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space, timeout));
         runtime::within(timeout, spool.append(&mut self.memory)).await.map(|_| true).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::TimedOut { " (timeouts.body)" } else { "" };
             log!(Error, "cannot spool a request body: {error}{hint}");
