@@ -32,7 +32,7 @@ pub struct Child<'a> {
     pub loaded: &'a Rc<Loaded>,
     pub listeners: Vec<(usize, BorrowedFd<'a>)>,
     pub logs: &'a [OwnedFd],
-    /// What it reads before it accepts a connection.
+    /// What it must know before it accepts a connection. It inherits these, since a socket's buffer may not hold them.
     pub greeting: Vec<ToWorker>,
 }
 
@@ -40,11 +40,7 @@ impl Child<'_> {
     pub fn fork(self) -> Result<(Pid, Link)> {
         let (ours, theirs) = UnixStream::pair()?;
         theirs.set_nonblocking(true)?;
-        let mut link = Link::new(ours.into());
-        for message in &self.greeting {
-            _ = link.send(message, Vec::new());
-        }
-        _ = link.flush();
+        let link = Link::new(ours.into());
 
         let mut keep: Vec<_> = self.listeners.iter().map(|&(_, socket)| socket).collect();
         keep.extend(self.logs.iter().map(AsFd::as_fd).chain([theirs.as_fd()]));
@@ -66,7 +62,7 @@ impl Child<'_> {
             _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
             return 1;
         }
-        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs, torn_at })
+        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs, greeting: self.greeting.clone(), torn_at })
     }
 }
 

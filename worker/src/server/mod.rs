@@ -18,7 +18,7 @@ use futures_lite::future;
 
 use crate::{
     Plan,
-    channel::ToMaster,
+    channel::{ToMaster, ToWorker},
     handler::Services,
     log::{self, log},
     master,
@@ -36,6 +36,8 @@ pub struct Boot {
     pub listeners: Vec<(usize, OwnedFd)>,
     /// One for each of `Log::targets`.
     pub logs: Vec<OwnedFd>,
+    /// What the master knows of names, health, limits and keys.
+    pub greeting: Vec<ToWorker>,
     /// For each of `logs`, its length if it ends in the middle of a line.
     pub torn_at: Vec<Option<u64>>,
 }
@@ -51,7 +53,7 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn live(Boot { plan, channel, listeners, logs, torn_at }: Boot) -> io::Result<()> {
+async fn live(Boot { plan, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
     // Or else each worker would make the same request ids as the one it was forked beside.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     plan.private_files.add_logs(&logs);
@@ -60,7 +62,8 @@ async fn live(Boot { plan, channel, listeners, logs, torn_at }: Boot) -> io::Res
     plan.tls.warm_up();
     let connections = Connections::start(Services::start(plan))?;
     let drain = drain::Drain::new(connections);
-    // What the master knows of health, limits and keys must hold from the first request on.
+    // What the master knows must hold from the first request on.
+    greeting.into_iter().for_each(|order| orders::obey(order, Vec::new(), connections, drain));
     while let Some((order, descriptors)) = master::waiting() {
         orders::obey(order, descriptors, connections, drain);
     }
