@@ -123,12 +123,29 @@ fn an_apps_response_is_compressed_with_its_tag_weakened_and_vary_extended() {
     for (coding, length) in CODINGS.into_iter().flat_map(|coding| [(coding, 300), (coding, 400_000)]) {
         let response = accepting(&server, &format!("/{length}"), coding);
         assert_encodes(&response, coding, &text(length));
-        assert_eq!((response.header("etag"), response.header("accept-ranges")), (Some("W/\"1\""), None));
+        assert_eq!((response.header("etag"), response.header("accept-ranges")), (Some("W/\"1+z\""), None));
         assert_eq!(response.header("vary"), Some("Cookie, Accept-Encoding"));
     }
     let plain = accepting(&server, "/300", "gzip;q=0");
     assert_eq!((plain.header("etag"), plain.header("vary")), (Some("\"1\""), Some("Cookie, Accept-Encoding")));
     assert_eq!(plain.body, text(300));
+}
+
+#[test]
+fn the_app_gets_back_its_own_tag_in_conditions() {
+    for own in ["\"1\"", "W/\"1\"", "\"a,W/b\"", "unquoted"] {
+        let app = App::listen().answer(move |request| match request.header("if-none-match") {
+            Some(tag) if tag == own => reply(304, &[&format!("ETag: {own}")], ""),
+            _ => reply(200, &[HTML, &format!("ETag: {own}")], text(999)),
+        });
+        let server = Server::proxying(&app, "compress = true");
+        let tag = get(&server, "/", &[GZIP]).header("etag").unwrap().to_owned();
+        assert!(tag.starts_with("W/"), "{tag}");
+        server.ask("PUT /", &[&format!("If-Match: W/\"other\", {tag}")], "new");
+        assert_eq!(app.last_request().header("if-match").unwrap(), format!("W/\"other\", {own}"));
+        let again = get(&server, "/", &[GZIP, &format!("If-None-Match: {tag}")]);
+        assert_eq!((again.status, again.header("etag")), (304, Some(&*tag)));
+    }
 }
 
 #[test]

@@ -171,9 +171,24 @@ fn a_body_that_nobody_wanted_is_not_taken_for_a_request() {
     assert_eq!(client.read_response().header("x-uri"), Some("/a"));
     assert_eq!(client.read_response().header("x-uri"), Some("/b"));
 
-    // A body of unknown length is not worth reading to keep the connection.
     let response = client.ask("POST /c", &["Transfer-Encoding: chunked"], [chunk(&body), chunk("")].concat());
-    assert_eq!((response.header("x-uri"), response.header("connection")), (Some("/c"), Some("close")));
+    assert_eq!((response.header("x-uri"), response.header("connection")), (Some("/c"), None));
+    // The chunks may come after the response too.
+    assert_eq!(client.ask("POST /d", &["Transfer-Encoding: chunked"], "").header("connection"), None);
+    client.send([chunk(&body), chunk("")].concat());
+    assert_eq!(client.get("/e").header("x-uri"), Some("/e"));
+}
+
+#[test]
+fn chunks_that_nobody_wanted_end_the_connection_if_they_are_long_or_malformed() {
+    let server = Server::start(MIRROR);
+    for start in ["10001\r\n", "x\r\n"] {
+        let response = server.ask("POST /", &["Transfer-Encoding: chunked"], start);
+        assert_eq!(response.header("connection"), Some("close"), "{start:?}");
+    }
+    let mut client = server.connect();
+    client.ask("POST /", &["Transfer-Encoding: chunked"], "");
+    client.send([chunk(noise(70_000)), chunk(""), request("GET /", &[], "")].concat());
     client.expect_close();
 }
 

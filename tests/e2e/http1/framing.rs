@@ -45,22 +45,26 @@ fn a_length_that_overflows_is_refused() {
 }
 
 #[test]
-fn any_coding_but_exactly_chunked_is_refused() {
+fn an_unknown_coding_gets_501() {
+    let codings = ["identity", "gzip", "gzip, chunked", "xchunked", "gzip\r\nTransfer-Encoding: chunked"];
+    assert_refused(&[501], &codings.map(|coding| post(&format!("Transfer-Encoding: {coding}"))));
+}
+
+#[test]
+fn a_doubtful_chunked_coding_is_refused() {
     let codings = [
         "",
-        "identity",
-        "gzip",
-        "gzip, chunked",
+        "chunked,",
         "chunked, gzip",
         "chunked, chunked",
         "chunked;q=1",
         "\"chunked\"",
-        "xchunked",
         "\x0bchunked",
+        "\x0cchunked",
         "chunked\r\nTransfer-Encoding: chunked",
         "chunked\r\nTransfer-Encoding: identity",
     ];
-    assert_refused(&[400, 501], &codings.map(|coding| post(&format!("Transfer-Encoding: {coding}"))));
+    assert_refused(&[400], &codings.map(|coding| post(&format!("Transfer-Encoding: {coding}"))));
 }
 
 #[test]
@@ -115,8 +119,21 @@ fn a_bad_chunk_in_a_streamed_body_leaves_the_app_with_an_unfinished_request() {
 
 #[test]
 fn a_missing_repeated_or_malformed_host_is_refused() {
-    let hosts =
-        ["a\r\nHost: a", "a\r\nhost: b", "a b", "a/b", "a@b", "a:b", "a:1:2", "[::1", "a\\b", "<a>", "a?b", "a#b"];
+    let hosts = [
+        "a\r\nHost: a",
+        "a\r\nhost: b",
+        "a b",
+        "a/b",
+        "a@b",
+        "a:b",
+        "a:1:2",
+        "[::1",
+        "a\\b",
+        "<a>",
+        "a?b",
+        "a#b",
+        "a:65536",
+    ];
     assert_refused(&[400], &hosts.map(|host| format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")));
     assert_refused(&[400], &["GET / HTTP/1.1\r\n\r\n", "GET / HTTP/1.0\r\nHost: a\r\nHost: b\r\n\r\n"]);
 }
@@ -133,7 +150,9 @@ fn a_malformed_field_line_is_refused() {
         "A b: c",
         "A: b\rc",
         "A: b\0c",
-        "\u{e4}: b",
+        "Content-Length\u{a0}: 5",
+        "(Transfer-Encoding): chunked",
+        "Content-Length: \x0c5",
     ];
     assert_refused(&[400], &lines.map(post));
 }

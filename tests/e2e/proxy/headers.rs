@@ -123,10 +123,66 @@ fn accel_redirect_reaches_nothing_outside_its_root() {
 }
 
 #[test]
-fn without_accel_redirect_no_app_can_ask_for_a_file() {
-    let app = App::listen();
+fn a_file_that_no_setting_sends_gives_502_and_a_line_that_names_the_setting() {
+    let app = App::listen().answer(|request| reply(200, &request.all("x-say"), ""));
+    for name in ["X-Accel-Redirect", "X-Sendfile", "X-Sendfile2", "X-LIGHTTPD-send-file", "X-LiteSpeed-Location"] {
+        let server = Server::proxying(&app, "");
+        let response = server.ask("GET /", &[&format!("X-Say: {name}: /inner/path")], "");
+        assert_eq!(response.status, 502);
+        assert!(!format!("{response:?}").contains("/inner"), "{response:?}");
+        assert!(server.wait_error(name).contains("accel_redirect"));
+    }
+}
+
+#[test]
+fn only_a_trusted_proxy_gets_the_apps_instructions() {
+    let app = App::listen().answer(|request| reply(200, &request.all("x-say"), ""));
+    let server = Server::proxying(&app, "[server]\ntrusted_proxies = '127.0.0.1'");
+    let response = server.ask("GET /", &["X-Say: X-Accel-Redirect: /a", "X-Say: X-Accel-Buffering: no"], "");
+    assert_eq!(["x-accel-redirect", "x-accel-buffering"].map(|name| response.header(name)), [Some("/a"), Some("no")]);
+
+    let server = Server::proxying(&app, "accel_redirect = { prefix = '/private', root = 'vault' }");
+    server.write("vault/a", "file");
+    let says = ["X-Say: X-Accel-Redirect: /private/a", "X-Say: X-Sendfile: /srv/a", "X-Say: X-Accel-Expires: 1"];
+    let response = server.ask("GET /", &says, "");
+    assert_eq!(response.text(), "file");
+    assert!(!response.head.contains("X-Accel") && !response.head.contains("X-Sendfile"), "{response:?}");
+}
+
+#[test]
+fn response_headers_add_to_the_apps_cookies_vary_and_links() {
+    let fields = ["Set-Cookie: session=1", "Vary: Cookie, origin", "Link: <a>", "X-Frame-Options: a"];
+    let app = App::listen().answer(move |_| reply(200, &fields, ""));
+    let rules = "Set-Cookie = 'b=2', vary = 'Origin, Accept', Link = '<b>', X-Frame-Options = 'b'";
+    let response = Server::proxying(&app, &format!("response_headers = {{ {rules} }}")).get("/");
+    assert_eq!((response.all("set-cookie"), response.all("link")), (vec!["session=1", "b=2"], vec!["<a>", "<b>"]));
+    assert_eq!(
+        (response.header("vary"), response.header("x-frame-options")),
+        (Some("Cookie, origin, Accept"), Some("b"))
+    );
+
+    let response = Server::proxying(&app, "response_headers = { Set-Cookie = false, Vary = false }").get("/");
+    assert_eq!((response.header("set-cookie"), response.header("vary")), (None, None));
+}
+
+#[test]
+fn harmless_slips_in_an_apps_head_are_repaired() {
+    let app = App::listen().answer(|_| {
+        b"HTTP/1.2  200OK\r\nX-Note : a\r\nX-Fold: b\r\n\tc\r\nX[]: d\r\nContent-Length: 2\r\n\r\nok".to_vec()
+    });
+    let response = Server::proxying(&app, "").get("/");
+    assert!(response.head.ends_with("\r\nX-Note: a\r\nX-Fold: b c\r\nContent-Length: 2\r\n\r\n"), "{response:?}");
+    assert_eq!((response.status, response.text()), (200, "ok"));
+}
+
+#[test]
+fn harmless_slips_in_a_request_are_repaired() {
+    let app = App::listen().saying("ok");
     let server = Server::proxying(&app, "");
-    let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
-    upstream.send(reply(200, &["X-Accel-Redirect: /turnpike.toml"], "from the app"));
-    assert_eq!(client.read_response().text(), "from the app");
+    let mut client = server.connect();
+    client.send(b"GET  /caf\xe9?q=\xe9#/../b  HTTP/1.2 \r\nHost: a\r\nX[]: b\r\nCookie: c=\x01\r\n\r\n");
+    assert_eq!(client.read_response().text(), "ok");
+    let request = app.last_request();
+    assert_eq!(request.target, "/caf%E9?q=%E9");
+    assert_eq!((request.header("x[]"), request.header("cookie")), (None, Some("c=\x01")));
 }

@@ -1,5 +1,6 @@
 //! The reverse proxy, against apps that misbehave on purpose.
 
+mod addresses;
 mod balancing;
 mod buffering;
 mod failures;
@@ -8,6 +9,7 @@ mod grpc;
 mod headers;
 mod health;
 mod logins;
+mod loops;
 mod relay;
 mod retries;
 mod slow_peers;

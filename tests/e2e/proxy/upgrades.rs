@@ -162,3 +162,59 @@ fn an_upgrade_that_is_not_properly_asked_for_or_would_bypass_routing_is_dropped(
         assert_eq!(app.last_request().header("upgrade"), None, "{}", bytes.escape_ascii());
     }
 }
+
+#[test]
+fn an_app_may_demand_or_offer_an_upgrade() {
+    let app = App::listen().answer(|request| {
+        reply(request.target[1..].parse().unwrap(), &["Connection: upgrade", "Upgrade: h2c", "Upgrade: websocket"], "")
+    });
+    let server = Server::proxying(&app, "");
+    let mut client = server.connect();
+    for (target, protocols) in [("/426", "h2c, websocket"), ("/200", "websocket")] {
+        let response = client.get(target);
+        assert_eq!((response.header("upgrade"), response.header("connection")), (Some(protocols), Some("upgrade")));
+    }
+    assert_eq!(client.ask("GET /426", &["Connection: close"], "").header("connection"), Some("upgrade, close"));
+}
+
+#[test]
+fn the_app_chooses_among_all_offered_protocols_that_do_not_carry_http() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    for (method, chosen, status) in [("GET", "b", 101), ("HEAD", "b", 101), ("POST", "h2c", 502)] {
+        let mut client = server.connect();
+        client.send_request(
+            &format!("{method} /"),
+            &["Connection: upgrade", "Upgrade: h2c, a/1", "Upgrade: TLS/1.2, b"],
+            "",
+        );
+        let mut upstream = app.accept();
+        assert_eq!(upstream.read_head().header("upgrade"), Some("a/1, b"));
+        upstream.send(reply(101, &["Connection: upgrade", &format!("Upgrade: {chosen}")], "hello"));
+        assert_eq!(client.read_head().status, status);
+        if status == 101 {
+            client.expect("hello");
+        }
+    }
+}
+
+#[test]
+fn a_request_with_a_body_is_upgraded_after_that_body() {
+    let app = App::listen();
+    for mode in ["buffer_request = true", "buffer_request = false"] {
+        let server = Server::proxying(&app, mode);
+        for body in [noise(10), noise(10 << 20)] {
+            let mut client = server.connect();
+            let (mut writer, bytes) = (client.writer(), [&request("POST /", &UPGRADE, &body)[..], b"after"].concat());
+            let sender = thread::spawn(move || writer.send(bytes));
+            let mut upstream = app.accept();
+            assert_eq!(upstream.read_head().header("upgrade"), Some("websocket"));
+            upstream.send(reply(101, &UPGRADE, "hello"));
+            assert!(upstream.read_bytes(body.len()) == body, "{mode}");
+            upstream.expect("after");
+            assert_eq!(client.read_head().status, 101);
+            client.expect("hello");
+            sender.join().unwrap();
+        }
+    }
+}

@@ -227,6 +227,8 @@ fn plain_listeners_redirect_to_the_tls_port_but_for_acme_challenges() {
     let response = Conn::open(&plain).ask("POST /a%20b?c=d", &["Host: Example.com:8080"], "x");
     let location = format!("https://example.com:{}/a%20b?c=d", server.port());
     assert_eq!((response.status, response.header("location")), (308, Some(&*location)));
+    let mapped = Conn::open(&plain).ask("GET /a", &["Host: example.com"], "");
+    assert_eq!(mapped.header("location"), Some("https://example.com/a"));
     assert_eq!(Conn::open(&plain).get("/.well-known/acme-challenge/token").text(), "ok");
     assert_eq!(Conn::open(&plain).get("/.well-known/acme-challenge/../x").status, 308);
     assert_eq!(connect(&server).get("/").text(), "ok");

@@ -6,8 +6,9 @@ use super::{client, forward_auth, route};
 use crate::{
     Plan,
     filter::TOO_LARGE,
-    handler::Failure,
-    http::{Name, Refusal, Request, Response, Status},
+    handler::{Failure, proxy},
+    http::{Name, Refusal, Request, Response, Status, via},
+    log::log,
 };
 
 const UNKNOWN_HOST: Refusal =
@@ -42,10 +43,13 @@ impl<'a> Choice<'a> {
         if !meets_client_ca && listener.tls {
             return Err(OTHER_CLIENT_CA.into());
         }
+        if via::shows_loop(&request.fields) {
+            return Err(refuse_loop(site, request));
+        }
         if request.uri.is_asterisk() {
             return Err(Response::new(Status::OK, Some(0)).into());
         }
-        if let Some(location) = route::https_location(site, request) {
+        if let Some(location) = route::https_location(site, listener, request) {
             return Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
         }
         if !site.identity_headers.is_empty() {
@@ -69,6 +73,24 @@ impl<'a> Choice<'a> {
             return Err(TOO_LARGE.into());
         }
         request.rewritten = route::rewrite(route, request)?;
+        if request.rewritten.is_some()
+            && let Some(redirect) = proxy::page_redirect(route, request)
+        {
+            return Err(redirect.into());
+        }
         Ok(route)
     }
+}
+
+#[cold]
+fn refuse_loop(site: &Site, request: &Request) -> Failure {
+    log!(
+        Error,
+        "site {}: by its Via, {} {} has passed Turnpike {} times: a proxy or forward_auth address leads back to this server",
+        site.name,
+        request.method.as_str(),
+        request.uri.path(),
+        via::MAX_PASSES
+    );
+    Failure::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
 }

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
     handler::{Failure, Services, proxy},
-    http::{Field, Fields, Method, Name, Request, Response, Status, template},
+    http::{Field, Fields, Method, Name, Request, Response, Status, template, via},
     log::log,
     upstream::{Fetch, Head, Unanswered},
 };
@@ -120,5 +120,6 @@ fn question(auth: &ForwardAuth, request: &Request) -> Fields {
     fields.retain(|field| !WITHHELD.contains(&field.known) && !facts.iter().any(|(name, _)| field.is_like(name)));
     facts.iter().for_each(|(name, value)| fields.push_field(Field::new(name.as_bytes(), value.as_bytes())));
     fields.push(Name::XRequestId, request.id());
+    via::add(&mut fields, request.version);
     fields
 }

@@ -1,6 +1,6 @@
 //! Whether a request takes a route, and what the route makes of its path.
 
-use conf::{Action, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site, Template};
+use conf::{Action, ListenAddress, Listener, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site, Template};
 
 use super::client;
 use crate::http::{Method, Refusal, Request, Uri, template};
@@ -9,14 +9,21 @@ use crate::http::{Method, Refusal, Request, Uri, template};
 const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 
 /// Where `https_redirect` sends this request.
-pub fn https_location(site: &Site, request: &Request) -> Option<String> {
+pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Option<String> {
     let port = site.https_redirect.filter(|_| !request.client.https)?;
     if request.uri.decoded().starts_with(ACME_CHALLENGES) {
         return None;
     }
     let host = request.host();
     let host = if host.is_empty() { site.hosts.first().map_or("localhost", String::as_str) } else { &host };
-    let port = if port == 443 { String::new() } else { format!(":{port}") };
+    // A client that reached another port by naming none came through a port mapping, which covers HTTPS too.
+    let is_on_80 = match &listener.address {
+        ListenAddress::Any(port) => *port == 80,
+        ListenAddress::Tcp(address) => address.port() == 80,
+        ListenAddress::Unix(_) => false,
+    };
+    let is_mapped = !is_on_80 && !request.authority().is_empty() && request.port().is_none_or(|port| port == 80);
+    let port = if port == 443 || is_mapped { String::new() } else { format!(":{port}") };
     Some(format!("https://{host}{port}{}", request.uri.as_str()))
 }
 

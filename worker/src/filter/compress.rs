@@ -2,12 +2,12 @@
 
 use std::{cell::Cell, io};
 
-use super::encoder::Encoder;
+use super::{encoder::Encoder, headers};
 use crate::{
     http::{
         Fields, Name, Request, Response, Status,
         coding::{Accepted, Coding},
-        mime,
+        etag, mime,
     },
     log::log,
     runtime::{self, Buffer, Lane, offload},
@@ -114,20 +114,17 @@ impl Drop for Compressor {
 }
 
 fn vary(fields: &mut Fields) {
-    if !fields.lists(Name::Vary, Name::AcceptEncoding.as_str()) && !fields.lists(Name::Vary, "*") {
-        let names: Vec<_> = fields.list(Name::Vary).chain([Name::AcceptEncoding.as_str().as_bytes()]).collect();
-        fields.set(Name::Vary, names.join(&b", "[..]));
-    }
+    headers::add_vary(fields, Name::AcceptEncoding.as_str().as_bytes());
 }
 
-/// A strong tag promises the same bytes (RFC 9110 section 8.8.1). The weak one still matches in `If-None-Match`.
 fn weakened(fields: &Fields) -> Option<Vec<u8>> {
-    fields.get(Name::ETag).filter(|tag| !tag.starts_with(b"W/")).map(|tag| [b"W/", tag].concat())
+    etag::weaken(fields.get(Name::ETag)?)
 }
 
 /// A 304 must name the tag that the client has stored, which we may have weakened.
 fn confirm_weakened(request: &Request, fields: &mut Fields) {
-    if let Some(tag) = weakened(fields).filter(|tag| request.fields.list(Name::IfNoneMatch).any(|theirs| theirs == tag))
+    if let Some(tag) =
+        weakened(fields).filter(|tag| etag::list(&request.fields, Name::IfNoneMatch).any(|theirs| theirs == tag))
     {
         fields.set(Name::ETag, tag);
         vary(fields);

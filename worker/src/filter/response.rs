@@ -17,6 +17,10 @@ use crate::{
 /// A long file is passed on in steps, so that the log shows how far a download got that was broken off.
 const COUNTED_STEP: u64 = 2 << 20;
 
+/// An app means these for a proxy, so no other client gets them.
+const PROXY_INSTRUCTIONS: [Name; 4] =
+    [Name::XAccelBuffering, Name::XAccelCharset, Name::XAccelExpires, Name::XAccelLimitRate];
+
 pub struct Filtered<'a, R> {
     reply: &'a mut R,
     request: &'a Request,
@@ -78,7 +82,7 @@ impl<R: Reply> Sink for Filtered<'_, R> {
     }
 
     async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
-        if self.request.method == Method::Head {
+        if self.request.method == Method::Head && self.status != Some(Status::SWITCHING_PROTOCOLS) {
             return Ok(());
         }
         if let Some(shaper) = &mut self.shaper {
@@ -110,10 +114,13 @@ impl<R: Reply> Reply for Filtered<'_, R> {
     }
 
     fn start(&mut self, mut response: Response) -> io::Result<()> {
+        if response.fields.has_any(&PROXY_INSTRUCTIONS) && !self.request.client.trusted {
+            response.fields.retain(|field| !field.known.is_among(&PROXY_INSTRUCTIONS));
+        }
         if let Some(cookies) = &self.request.cookies_to_set {
             response.fields.append(cookies);
         }
-        headers::apply(&self.settings.response_headers, self.request, &mut response.fields);
+        headers::apply_to_response(&self.settings.response_headers, self.request, &mut response.fields);
         if self.is_no_store {
             forbid_storing(&mut response.fields);
         }

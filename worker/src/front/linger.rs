@@ -15,11 +15,16 @@ const LINGER_IDLE: Duration = Duration::from_secs(5);
 /// At a stop this much silence will do, once the client's host has acknowledged all that was sent.
 const LINGER_AT_STOP: Duration = Duration::from_millis(500);
 const SKIP_TIME: Duration = Duration::from_secs(5);
+/// A body that no handler wants is read and dropped up to this length, to keep the connection.
+pub const MAX_SKIPPED: u64 = 64 << 10;
 
 /// Reads and drops a body that no handler wants, if it ends soon.
 pub async fn skip(body: &mut impl Source) -> io::Result<()> {
     let deadline = runtime::now() + SKIP_TIME;
-    while runtime::before(deadline, body.next(false)).await?.is_some() {}
+    let mut left = MAX_SKIPPED;
+    while let Some(piece) = runtime::before(deadline, body.next(false)).await? {
+        left = left.checked_sub(piece.len()).ok_or_else(|| io::Error::other("the body is too long to skip"))?;
+    }
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, time::SystemTime};
 
-use super::{Fields, Name, Status};
+use super::{Fields, Name, Status, etag};
 
 /// The fields that can make the answer to a GET anything but the whole.
 pub const CONDITIONS: [Name; 5] =
@@ -25,7 +25,11 @@ impl Validators {
             true => fields.list(Name::IfMatch).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),
             false => compared_to(Name::IfUnmodifiedSince) != Some(Ordering::Greater),
         };
-        let is_ours = |tag: &[u8]| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == self.tag.as_bytes();
+        let is_ours = |tag: &[u8]| {
+            tag == b"*"
+                || *etag::original(tag) == *self.tag.as_bytes()
+                || tag.strip_prefix(b"W/") == Some(self.tag.as_bytes())
+        };
         let is_known = match fields.has(Name::IfNoneMatch) {
             true => fields.list(Name::IfNoneMatch).any(is_ours),
             // After a rollback the file is older than the client's copy, and still differs from it.

@@ -18,6 +18,7 @@ mod affinity;
 pub mod coding;
 pub mod conditional;
 pub mod date;
+pub mod etag;
 pub mod fastcgi;
 mod fields;
 pub mod grpc;
@@ -30,7 +31,9 @@ pub mod range;
 mod request;
 mod response;
 pub mod template;
+pub mod upgrade;
 mod uri;
+pub mod via;
 
 pub use affinity::Affinity;
 pub use fields::{Field, Fields};

@@ -98,9 +98,11 @@ names! {
     XForwardedHost = "X-Forwarded-Host",
     XForwardedProto = "X-Forwarded-Proto",
     XLighttpdSendFile = "X-LIGHTTPD-send-file",
+    XLiteSpeedLocation = "X-LiteSpeed-Location",
     XRealIp = "X-Real-IP",
     XRequestId = "X-Request-Id",
     XSendfile = "X-Sendfile",
+    XSendfile2 = "X-Sendfile2",
 }
 
 impl Name {

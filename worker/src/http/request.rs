@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Affinity, Fields, Name, Refusal, Status, Uri};
+use super::{Affinity, Fields, Name, Refusal, Status, Uri, upgrade};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Method {
@@ -217,12 +217,13 @@ impl Request {
         self.fields.has(Name::Expect) && self.has_body() && self.version != Version::Http10
     }
 
-    /// The protocols that the client would like to switch to. A request with a body cannot, and HTTP/2 through a
-    /// tunnel would get past every route.
-    pub fn upgrade(&self) -> Option<&[u8]> {
-        let protocols = self.fields.get(Name::Upgrade)?;
-        let asked = self.version == Version::Http11 && self.fields.lists(Name::Connection, "upgrade");
-        (asked && !self.has_body() && !self.fields.lists(Name::Upgrade, "h2c")).then_some(protocols)
+    /// The protocols that the client would like to switch to and a tunnel may carry, as one field value.
+    #[inline]
+    pub fn upgrade(&self) -> Option<Vec<u8>> {
+        let asked = self.fields.has(Name::Upgrade)
+            && self.version == Version::Http11
+            && self.fields.lists(Name::Connection, "upgrade");
+        asked.then(|| upgrade::protocols(&self.fields).collect::<Vec<_>>().join(&b", "[..])).filter(|it| !it.is_empty())
     }
 
     pub fn cookie(&self, name: &str) -> Option<&[u8]> {
@@ -265,5 +266,5 @@ fn is_authority(authority: &[u8]) -> bool {
         [] | [b'.', ..] | [.., b'.', b'.'] => false,
         name => name.len() <= 255 && name.iter().all(|&byte| IN_HOST[usize::from(byte)]),
     };
-    host_is_valid && port.len() <= 5 && port.iter().all(u8::is_ascii_digit)
+    host_is_valid && (port.len() < 5 || port.len() == 5 && port <= &b"65535"[..]) && port.iter().all(u8::is_ascii_digit)
 }

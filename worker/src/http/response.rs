@@ -29,6 +29,7 @@ impl Status {
     pub const RANGE_NOT_SATISFIABLE: Self = Self(416);
     pub const EXPECTATION_FAILED: Self = Self(417);
     pub const MISDIRECTED_REQUEST: Self = Self(421);
+    pub const UPGRADE_REQUIRED: Self = Self(426);
     pub const TOO_MANY_REQUESTS: Self = Self(429);
     pub const FIELDS_TOO_LARGE: Self = Self(431);
     /// Never sent. It stands in logs for a client that left before it was answered.
@@ -39,6 +40,7 @@ impl Status {
     pub const SERVICE_UNAVAILABLE: Self = Self(503);
     pub const GATEWAY_TIMEOUT: Self = Self(504);
     pub const VERSION_NOT_SUPPORTED: Self = Self(505);
+    pub const LOOP_DETECTED: Self = Self(508);
 
     /// Empty for a code that has none.
     pub fn reason(self) -> &'static str {
@@ -66,7 +68,7 @@ impl fmt::Display for Status {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Response {
     pub status: Status,
-    /// With no hop-by-hop fields, but for `Upgrade` on a 101. The front adds its own, and a `Date` if there is none.
+    /// With no hop-by-hop fields, but for `Upgrade`. The front adds its own, and a `Date` if there is none.
     pub fields: Fields,
     /// The length of the body, or of the one that a GET would get, if it is known.
     pub length: Option<u64>,

@@ -1,8 +1,8 @@
 //! The path and query of a request, in its three spellings: as sent, as forwarded, and as matched.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, iter::once, ops::Range};
 
-use percent_encoding::{percent_decode, percent_decode_str};
+use percent_encoding::{CONTROLS, percent_decode, percent_decode_str, percent_encode};
 
 use super::Refusal;
 
@@ -46,6 +46,25 @@ impl Uri {
             [] | [b'?', ..] => Ok(Self { text: target.into(), path_end, other_spellings: None }),
             _ => Self::respell(target),
         }
+    }
+
+    /// Takes a target as careless clients send it too. A fragment is dropped, so that no app can read it as a part of
+    /// the path, and bytes that are not UTF-8 are escaped.
+    pub fn from_client(target: &[u8]) -> Result<Self, Refusal> {
+        let target = Self::escape_non_utf8(target);
+        Self::parse(&target).or_else(|refusal| match target.split_once('#') {
+            Some((before, fragment)) if fragment.bytes().all(|byte| byte > b' ' && byte != 0x7f) => Self::parse(before),
+            _ => Err(refusal),
+        })
+    }
+
+    /// Percent-encodes the bytes of a target that are not UTF-8, such as a query in Latin-1.
+    pub fn escape_non_utf8(target: &[u8]) -> Cow<'_, str> {
+        if let Ok(text) = str::from_utf8(target) {
+            return text.into();
+        }
+        let chunks = target.utf8_chunks();
+        chunks.flat_map(|it| once(it.valid()).chain(percent_encode(it.invalid(), CONTROLS))).collect::<String>().into()
     }
 
     #[cold]

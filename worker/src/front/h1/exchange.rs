@@ -2,19 +2,18 @@
 
 use std::{cell::Cell, io, time::Duration};
 
+use super::super::linger::MAX_SKIPPED;
 use crate::{
     body::{H1Sink, H1Source, Piece, Reply, Sink, Source},
     http::{
         Fields, Method, Request, Response, Status, Version, date,
-        h1::{Framing, STATUS_LINE_START, write_response},
+        h1::{Decoder, Framing, STATUS_LINE_START, write_response},
     },
     net::Stream,
     phase::{self, Phase},
     runtime::{self, Buffer, Interest},
 };
 
-/// A body that no handler wants is read and dropped up to this length, to keep the connection.
-const MAX_SKIPPED: u64 = 64 << 10;
 /// How long a client that has stopped sending waits undisturbed for its answer.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
 
@@ -53,6 +52,7 @@ pub struct H1Reply<'a> {
     keep_alive: bool,
     body_read: &'a Cell<bool>,
     body_is_short: bool,
+    body_is_chunked: bool,
     /// Whether the client holds its body back for a 100 that has not been sent.
     awaits_continue: bool,
     status: Option<Status>,
@@ -71,11 +71,17 @@ impl<'a> H1Reply<'a> {
             keep_alive,
             body_read,
             body_is_short: request.length.is_some_and(|length| length <= MAX_SKIPPED),
+            body_is_chunked: request.length.is_none(),
             awaits_continue: request.expects_continue(),
             status: None,
             sent_ahead: false,
             is_pipelined: false,
         }
+    }
+
+    /// Lets the connection outlive a chunked body that no handler reads, unless its start shows that it is long.
+    pub fn preview_chunks(&mut self, body: &RequestBody<'_>) {
+        self.body_is_short = Decoder::may_be_short(body.source.input, MAX_SKIPPED);
     }
 
     pub fn is_finished(&self) -> bool {
@@ -187,6 +193,9 @@ impl Reply for H1Reply<'_> {
         self.keep_alive &= framing != Some(Framing::Close) && self.may_stay_open();
         // RFC 9110 section 15.5.9: the rest of a request that has timed out is not waited for.
         self.keep_alive &= response.status != Status::REQUEST_TIMEOUT;
+        // Chunks that were malformed or too long cannot be skipped.
+        let blames_body = matches!(response.status, Status::BAD_REQUEST | Status::CONTENT_TOO_LARGE);
+        self.keep_alive &= !(blames_body && self.body_is_chunked && !self.body_read.get());
         let connection = match self.keep_alive {
             _ if upgrades => Some("upgrade"),
             true => (self.version == Version::Http10).then_some("keep-alive"),
@@ -194,7 +203,7 @@ impl Reply for H1Reply<'_> {
         };
         self.write_head(&response, connection, framing);
         self.status = Some(response.status);
-        self.sink.framing = framing.filter(|_| !self.is_head);
+        self.sink.framing = framing.filter(|_| upgrades || !self.is_head);
         self.sink.is_last = !self.keep_alive;
         Ok(())
     }

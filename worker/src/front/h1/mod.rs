@@ -62,6 +62,9 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, mut
             && !ends_relay(connection, is_pipelined);
         let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
         reply.is_pipelined = is_pipelined;
+        if request.length.is_none() {
+            reply.preview_chunks(&body);
+        }
         dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
         connection.affinity = std::mem::take(&mut request.client.affinity);
 

@@ -68,7 +68,7 @@ impl Ask<'_> {
     /// By the head as it will leave, since `response_headers` may name a coding, a type or `no-transform`.
     fn is_compressible(&self, plain: &Entry) -> bool {
         let mut fields = self.fields(plain);
-        headers::apply(&self.root.settings.response_headers, self.request, &mut fields);
+        headers::apply_to_response(&self.root.settings.response_headers, self.request, &mut fields);
         compress::suits(&fields, Some(plain.version.content.len()))
     }
 

@@ -1,12 +1,11 @@
-//! What changes in a head as it passes the proxy.
+//! What changes in a request's head as it passes the proxy.
 
-use conf::{Protocol, Rewrite};
+use conf::{Protocol, Route};
 
-use super::Forwarding;
+use super::{Forwarding, mount::Mount};
 use crate::{
     filter::headers,
-    http::{Field, Fields, Name, Request, Response, address},
-    upstream::Server,
+    http::{Field, Fields, Name, Request, address, etag, via},
 };
 
 /// We write these ourselves.
@@ -39,6 +38,14 @@ pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_
     if matches!(upstream.config.protocol, Protocol::FastCgi) {
         // Any other name would become the same variable as one with dashes.
         fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+    } else {
+        via::add(&mut fields, request.version);
+        if request.rewritten.is_some() {
+            add_prefix(route, request, &mut fields);
+        }
+    }
+    if fields.has_any(&[Name::IfMatch, Name::IfNoneMatch]) {
+        etag::restore(&mut fields);
     }
     add_forwarding(request, &mut fields);
     if let Some(protocols) = request.upgrade() {
@@ -93,27 +100,13 @@ fn add_forwarding(request: &Request, fields: &mut Fields) {
     fields.push(Name::XRequestId, request.id());
 }
 
-/// Puts right a Location that names the server's own address, which means nothing to the client.
-pub fn correct_location(Forwarding { route, request, .. }: Forwarding<'_>, server: &Server, response: &mut Response) {
-    let Some((authority, rest)) = response.fields.get(Name::Location).and_then(split_url) else { return };
-    let is_own = [&*server.label, &server.authority()].iter().any(|own| own.eq_ignore_ascii_case(&authority));
-    if !is_own || authority.eq_ignore_ascii_case(request.authority()) || request.authority().is_empty() {
-        return;
-    }
-    let (path, target) = (request.uri.path(), request.target().path());
-    let stripped = match route.rewrite {
-        Some(Rewrite::StripPrefix) => path.strip_suffix(target).or((target == "/").then_some(path)).unwrap_or_default(),
-        _ => "",
-    };
-    let location = format!("{}://{}{stripped}{rest}", request.client.scheme(), request.authority());
-    response.fields.set(Name::Location, location);
-}
-
-/// The host and port of an http or https URL, with the port spelled out, and what follows them.
-fn split_url(url: &[u8]) -> Option<(String, &str)> {
-    let (scheme, rest) = str::from_utf8(url).ok()?.split_once("://")?;
-    let (_, port) = [("http", 80), ("https", 443)].into_iter().find(|(known, _)| scheme.eq_ignore_ascii_case(known))?;
-    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let has_port = authority.rsplit(']').next().is_some_and(|tail| tail.contains(':'));
-    Some((if has_port { authority.into() } else { format!("{authority}:{port}") }, rest))
+/// Tells the app which prefix the route has dropped, after any that a trusted proxy has dropped before.
+#[cold]
+fn add_prefix(route: &Route, request: &Request, fields: &mut Fields) {
+    const NAME: &str = "X-Forwarded-Prefix";
+    let Some(mount) = Mount::of(route, request).filter(|mount| mount.inner.is_empty()) else { return };
+    let outer = fields.named(NAME).next().unwrap_or_default();
+    let prefix = [outer.strip_suffix(b"/").unwrap_or(outer), mount.public.as_bytes()].concat();
+    fields.retain(|field| !field.is(NAME));
+    fields.push_field(Field::new(NAME.as_bytes(), &prefix));
 }

@@ -1,15 +1,19 @@
 //! `proxy`: passes a request to an upstream, and its answer back.
 
+mod accel;
 mod backlog;
 mod heads;
+mod mount;
 mod pump;
 mod relay;
 mod replay;
 mod upload;
+mod urls;
 
 use backlog::Backlog;
 use conf::{Protocol, Route};
 pub use heads::{is_replaced, request_fields, without_claims};
+pub use mount::page_redirect;
 use relay::Relay;
 use upload::Upload;
 
@@ -105,7 +109,7 @@ impl<'a> Forwarding<'a> {
         body: &mut impl Source,
         reply: &mut impl Reply,
     ) -> Result<Option<Box<Response>>, Failure> {
-        let mut relay = Relay::new(*self, upload, body, reply);
+        let mut relay = Relay::new(*self, head.fields, upload, body, reply);
         match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
             Ok(()) => Ok(relay.into_diverted()),
             Err(Unanswered::Upstream(status)) => Err(status.into()),

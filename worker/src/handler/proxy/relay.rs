@@ -1,6 +1,7 @@
 //! The proxy loop: the request's body goes up while the answer comes down, in one task.
 
 use std::{
+    cell::Cell,
     future::{pending, poll_fn},
     io,
     pin::pin,
@@ -8,18 +9,20 @@ use std::{
     time::Duration,
 };
 
+use conf::Action;
 use futures_lite::future;
 
 use super::{
-    Forwarding, heads,
+    Forwarding, accel, mount,
     pump::{Activity, Broke, never, pump},
     upload::Upload,
+    urls,
 };
 use crate::{
     body::{Reply, Sink, Source, invalid},
     fs::is_read_error,
     handler::Failure,
-    http::{Name, Refusal, Response, Status, Version},
+    http::{Fields, Name, Refusal, Response, Status, Version, upgrade},
     log::log,
     net, runtime,
     upstream::{Answer, Attempt, Conversation, Fault, MAX_INTERIM, too_many_interim},
@@ -39,6 +42,8 @@ pub struct Relay<'a, S, R> {
 
 struct Download<'a, R> {
     forwarding: Forwarding<'a>,
+    /// The fields that the app gets.
+    sent: &'a Fields,
     reply: &'a mut R,
     started: bool,
     /// A head that asks for a file to be sent instead.
@@ -53,8 +58,14 @@ enum Ending {
 }
 
 impl<'a, S, R> Relay<'a, S, R> {
-    pub fn new(forwarding: Forwarding<'a>, upload: &'a mut Upload, body: &'a mut S, reply: &'a mut R) -> Self {
-        Self { upload, body, download: Download { forwarding, reply, started: false, diverted: None } }
+    pub fn new(
+        forwarding: Forwarding<'a>,
+        sent: &'a Fields,
+        upload: &'a mut Upload,
+        body: &'a mut S,
+        reply: &'a mut R,
+    ) -> Self {
+        Self { upload, body, download: Download { forwarding, sent, reply, started: false, diverted: None } }
     }
 
     pub fn into_diverted(self) -> Option<Box<Response>> {
@@ -75,6 +86,7 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
             self.body.limit_per_message();
         }
         let activity = Activity::new();
+        let is_upgraded = Cell::new(false);
         let upload = async {
             activity.uploading.set(true);
             let is_sent = match self.upload.send(self.body, sink, &activity, attempt).await {
@@ -96,14 +108,27 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
                 Err(Broke::Sink(_)) => false,
             };
             activity.uploading.set(false);
+            if is_upgraded.get() {
+                return Ok(Ending::Upgraded);
+            }
             // The kernel may hold megabytes of the body yet, and a server that reads them slowly is not silent.
             if is_sent && !matches!(self.upload, Upload::None) {
                 sink.watch_delivery(|| activity.touch()).await;
             }
             pending().await
         };
-        let ending =
-            future::or(runtime::uncharged(pin!(upload)), self.download.run(attempt, answer, &activity)).await?;
+        let ending = {
+            let mut upload = pin!(upload);
+            match future::or(runtime::uncharged(upload.as_mut()), self.download.run(attempt, answer, &activity)).await?
+            {
+                // The new protocol starts only after the request's body (RFC 9110 section 7.8).
+                Ending::Upgraded if activity.uploading.get() => {
+                    is_upgraded.set(true);
+                    upload.await?
+                }
+                ending => ending,
+            }
+        };
         if ending == Ending::Upgraded {
             Box::pin(tunnel(self.body, self.download.reply, answer, sink, attempt)).await;
         }
@@ -129,16 +154,30 @@ impl<R: Reply> Download<'_, R> {
                 activity.stalls(attempt.silence_limit(attempt.timeouts.upstream))
             }
         };
-        let mut response = self.final_head(answer, activity, stalls).await?;
+        let mut response = self.final_head(attempt, answer, activity, stalls).await?;
         activity.touch();
         let Forwarding { request, route, .. } = self.forwarding;
         if response.status == Status::SWITCHING_PROTOCOLS && request.upgrade().is_none() {
             return Err(Fault::Server(invalid("it switches protocols unasked")));
         }
-        if response.fields.has(Name::XAccelRedirect) && route.settings.accel_redirect.is_some() {
+        if response.status == Status::SWITCHING_PROTOCOLS
+            && response.fields.list(Name::Upgrade).any(upgrade::carries_http)
+        {
+            return Err(Fault::Server(invalid("it switches to a protocol that was not offered")));
+        }
+        let asks_for_file = accel::asks_for_file(self.forwarding, &mut response.fields);
+        if !matches!(asks_for_file, Ok(false)) {
             attempt.answered(request, &mut response);
+            asks_for_file.map_err(Fault::Caller)?;
             self.diverted = Some(Box::new(response));
             return Ok(Ending::Done);
+        }
+        if request.rewritten.is_some()
+            && matches!(route.action, Action::Proxy(_) | Action::Files { .. })
+            && let Some(redirect) = mount::redirect_instead(route, request, &response)
+        {
+            attempt.answered(request, &mut response);
+            return Err(Fault::Caller(redirect.into()));
         }
 
         let mut first = None;
@@ -149,8 +188,8 @@ impl<R: Reply> Download<'_, R> {
             };
             first = future::or(answer.next(false), patience).await.map_err(Fault::Server)?;
         }
+        urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
         attempt.answered(request, &mut response);
-        heads::correct_location(self.forwarding, attempt.server, &mut response);
         let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.started = true;
         self.reply.start(response).map_err(lost)?;
@@ -173,6 +212,7 @@ impl<R: Reply> Download<'_, R> {
     /// Passes interim heads on, but for a 100: the client has had ours.
     async fn final_head(
         &mut self,
+        attempt: &Attempt<'_>,
         answer: &mut impl Answer,
         activity: &Activity,
         stalls: impl Fn() -> Poll<io::Error>,
@@ -183,10 +223,13 @@ impl<R: Reply> Download<'_, R> {
                 self.reply.abandoned().await;
                 Err(lost(io::ErrorKind::ConnectionAborted.into()))
             };
-            let response = future::or(head, abandoned).await?;
+            let mut response = future::or(head, abandoned).await?;
             match response.status {
                 Status::CONTINUE => {}
-                status if status.is_interim() => Box::pin(self.reply.interim(response)).await.map_err(lost)?,
+                status if status.is_interim() => {
+                    urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
+                    Box::pin(self.reply.interim(response)).await.map_err(lost)?;
+                }
                 _ => return Ok(response),
             }
             activity.touch();

@@ -2,17 +2,26 @@
 
 use httparse::Status::{Complete, Partial};
 
-use crate::http::{Name, Phrase, Response, Status, h1};
+use crate::http::{
+    Fields, Name, Phrase, Refusal, Response, Status,
+    h1::{
+        self,
+        lenient::{self, Sender},
+    },
+    upgrade,
+};
 
 /// The response at the start of `output` and the length of its head, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
     let mut lines = [httparse::EMPTY_HEADER; h1::MAX_FIELDS];
-    let (length, mut fields) = match httparse::parse_headers(&output[..output.len().min(limit)], &mut lines) {
-        Ok(Complete((length, lines))) => (length, h1::fields(lines)),
-        Ok(Partial) if output.len() < limit => return Ok(None),
-        Ok(Partial) => return Err("the head is longer than server.max_header_size"),
-        Err(httparse::Error::TooManyHeaders) => return Err("the head has more than 256 fields"),
-        Err(_) => return Err("the output does not start with a valid head"),
+    let output = &output[..output.len().min(limit)];
+    let parsed = match httparse::parse_headers(output, &mut lines) {
+        Ok(Complete((length, lines))) => Some((length, h1::fields(lines))),
+        Ok(Partial) => None,
+        Err(_) => parse_odd_head(output)?,
+    };
+    let Some((length, mut fields)) = parsed else {
+        return if output.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
     };
     let (status, phrase) = match fields.named("Status").next() {
         Some(line) => final_status(line).ok_or("the Status is not from 200 to 999")?,
@@ -20,15 +29,24 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
         None => (Status::OK, None),
     };
     let declared = h1::content_length(&fields).map_err(|refusal| refusal.reason)?;
-    fields.remove_hop_by_hop();
+    upgrade::remove_other_hop_by_hop(status, &mut fields);
     fields.retain(|field| !field.is("Status"));
     Ok(Some((Response { status, fields, length: declared, phrase }, length)))
 }
 
+#[cold]
+fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str> {
+    let mut rest = output;
+    match lenient::fields(&mut rest, Sender::App) {
+        Ok(fields) => Ok(fields.map(|fields| (output.len() - rest.len(), fields))),
+        Err(Refusal::TOO_MANY_FIELDS) => Err(Refusal::TOO_MANY_FIELDS.reason),
+        Err(_) => Err("the output does not start with a valid head"),
+    }
+}
+
 fn final_status(line: &[u8]) -> Option<(Status, Option<Phrase>)> {
-    let code = line.split(u8::is_ascii_whitespace).next()?;
-    let status = Status(http::StatusCode::from_bytes(code).ok()?.as_u16());
-    (status >= Status::OK).then(|| (status, Phrase::custom(status, &line[code.len()..])))
+    let status = Status(lenient::status_code(line)?);
+    (status >= Status::OK).then(|| (status, Phrase::custom(status, &line["200".len()..])))
 }
 
 #[cfg(test)]

@@ -65,6 +65,20 @@ impl Decoder {
         matches!(self.state, State::UntilClose)
     }
 
+    /// Whether a chunked body that starts with `input` may be at most `limit` bytes long, as far as that shows.
+    pub fn may_be_short(mut input: &[u8], limit: u64) -> bool {
+        let (mut decoder, mut length) = (Self::new(Framing::Chunked), 0);
+        loop {
+            match decoder.decode(input) {
+                Ok(Decoded::Data(count)) => (input, length) = (&input[count..], length + count as u64),
+                Ok(Decoded::Skip(count)) => input = &input[count..],
+                Ok(Decoded::End | Decoded::Incomplete) => break,
+                Err(_) => return false,
+            }
+        }
+        length + if let State::Chunk(left) = decoder.state { left } else { 0 } <= limit
+    }
+
     pub fn take_trailers(&mut self) -> Option<Fields> {
         self.trailers.take().map(|trailers| *trailers)
     }
@@ -101,8 +115,8 @@ impl Decoder {
         let (digits, extensions) = line.split_at(line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
         let size = str::from_utf8(digits).ok().and_then(|digits| i64::from_str_radix(digits, 16).ok());
         let is_text = |&byte: &u8| byte == b'\t' || !byte.is_ascii_control();
-        let is_valid =
-            extensions.is_empty() || extensions.trim_ascii().starts_with(b";") && extensions.iter().all(is_text);
+        // Some servers pad the size with spaces.
+        let is_valid = matches!(extensions.trim_ascii(), [] | [b';', ..]) && extensions.iter().all(is_text);
         match size.filter(|_| is_valid).ok_or("a chunk size is not valid")? {
             0 => Ok(self.go_on(State::Trailers(HeadScanner::default()), line_end + 1)),
             size => Ok(self.go_on(State::Chunk(size as u64), line_end + 1)),
@@ -170,7 +184,8 @@ mod tests {
             "\r\n",
             "+1\r\nx\r\n",
             "0x1\r\nx\r\n",
-            "1 \r\nx\r\n",
+            "1 1\r\nx\r\n",
+            "1\x0c\r\nx\r\n",
             "1\nx\r\n",
             "1\r\nx\n",
             "1;a\rb\r\nx\r\n",

@@ -1,6 +1,7 @@
 //! The HTTP/1 wire format, by RFC 9112.
 
 mod decoder;
+pub(super) mod lenient;
 mod parse;
 #[cfg(test)]
 mod tests;

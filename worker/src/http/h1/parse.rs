@@ -4,8 +4,11 @@ use std::mem::MaybeUninit;
 
 use httparse::Status::{Complete, Partial};
 
-use super::{Framing, keeps_alive};
-use crate::http::{Field, Fields, Method, Name, Phrase, Refusal, Request, Response, Status, Uri, Version};
+use super::{
+    Framing, keeps_alive,
+    lenient::{self, Sender},
+};
+use crate::http::{Field, Fields, Method, Name, Phrase, Refusal, Request, Response, Status, Uri, Version, upgrade};
 
 /// The most field lines in a head or in trailers.
 pub const MAX_FIELDS: usize = 256;
@@ -37,16 +40,40 @@ pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(Request, usiz
         Ok(Partial) if input.len() < limit => return Ok(None),
         Ok(Partial) if head.version.is_some() => return Err(Refusal::HEAD_TOO_LONG),
         Ok(Partial) => return Err(Refusal::URL_TOO_LONG),
-        Err(error) => return Err(refusal(error, input)),
+        Err(_) if head.method.is_some() => return parse_odd_request(input, limit),
+        Err(_) if input.starts_with(&[0x16, 0x03]) => {
+            return Err(Refusal::bad_request("a TLS handshake came to a port for plain HTTP"));
+        }
+        Err(_) => return Err(lenient::BAD_FIRST_LINE),
     };
-    let (method, version) = (Method::of(head.method.unwrap_or_default()), version(head.version));
+    let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
+    request(method, target, version(head.version), fields(head.headers), length)
+}
+
+#[cold]
+fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(Request, usize)>, Refusal> {
+    let mut rest = input;
+    let incomplete = |refusal| if input.len() < limit { Ok(None) } else { Err(refusal) };
+    let Some(line) = lenient::request_line(&mut rest)? else { return incomplete(Refusal::URL_TOO_LONG) };
+    let Some(fields) = lenient::fields(&mut rest, Sender::Client)? else { return incomplete(Refusal::HEAD_TOO_LONG) };
+    request(line.method, &Uri::escape_non_utf8(line.target), line.version, fields, input.len() - rest.len())
+}
+
+#[inline(always)]
+fn request(
+    method: &str,
+    target: &str,
+    version: Version,
+    mut fields: Fields,
+    length: usize,
+) -> Result<Option<(Request, usize)>, Refusal> {
+    let method = Method::of(method);
     if method.as_str() == "CONNECT" {
         return Err(Refusal::NO_FORWARD_PROXY);
     }
-    let mut fields = fields(head.headers);
-    let uri = match head.path.unwrap_or_default() {
-        target if target.starts_with(['/', '*']) => Uri::parse(target)?,
-        target => absolute_form(target, version, &mut fields)?,
+    let uri = match target.starts_with(['/', '*']) {
+        true => Uri::parse(target).or_else(|_| Uri::from_client(target.as_bytes()))?,
+        false => absolute_form(target, version, &mut fields)?,
     };
     let mut request = Request::new(method, version, uri, fields);
     request.length = match framing(version, &request.fields)? {
@@ -87,15 +114,15 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut head = httparse::Response::new(&mut []);
     let parser = httparse::ParserConfig::default();
-    let length = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
-        Ok(Complete(length)) => length,
-        Ok(Partial) if input.len() < limit => return Ok(None),
-        Ok(Partial) => return Err(Refusal::HEAD_TOO_LONG.reason),
-        Err(httparse::Error::Version | httparse::Error::Status) => return Err("the answer is not HTTP/1"),
-        Err(error) => return Err(refusal(error, &[]).reason),
+    let parsed = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
+        Ok(Complete(length)) => Some((version(head.version), head.code.unwrap_or(0), fields(head.headers), length)),
+        Ok(Partial) => None,
+        Err(_) => parse_odd_response(input)?,
     };
-    let status = head.code.filter(|&code| code >= 100).map(Status).ok_or("the status is below 100")?;
-    let (version, mut fields) = (version(head.version), fields(head.headers));
+    let Some((version, code, mut fields, length)) = parsed else {
+        return if input.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
+    };
+    let status = if code >= 100 { Status(code) } else { return Err("the status is below 100") };
     let declared = framing(version, &fields).map_err(|refusal| refusal.reason)?;
     let framing = match status {
         Status::SWITCHING_PROTOCOLS => Framing::Close,
@@ -104,15 +131,23 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     };
     let keeps_alive = framing != Framing::Close && keeps_alive(version, &fields);
     let idle_seconds = fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?));
-    let upgrade = fields.get(Name::Upgrade).map(<[u8]>::to_vec);
-    fields.remove_hop_by_hop();
-    if let (Status::SWITCHING_PROTOCOLS, Some(protocol)) = (status, upgrade) {
-        fields.push(Name::Upgrade, protocol);
+    match fields.has(Name::Upgrade) {
+        true => upgrade::remove_other_hop_by_hop(status, &mut fields),
+        false => fields.remove_hop_by_hop(),
     }
     let phrase = if status == Status::OK && head.reason == Some("OK") { None } else { phrase(status, input) };
     let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
     let response = Response { status, fields, length: declared, phrase };
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
+}
+
+/// Gives the version, the status code, the fields and the length of the head.
+#[cold]
+fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usize)>, &'static str> {
+    let mut rest = input;
+    let Some((version, code)) = lenient::status_line(&mut rest)? else { return Ok(None) };
+    let fields = lenient::fields(&mut rest, Sender::App).map_err(|refusal| refusal.reason)?;
+    Ok(fields.map(|fields| (version, code, fields, input.len() - rest.len())))
 }
 
 /// Takes the phrase from the status line itself, because httparse drops one that is not ASCII.
@@ -149,7 +184,23 @@ fn framing(version: Version, fields: &Fields) -> Result<Framing, Refusal> {
     let mut codings = fields.all(Name::TransferEncoding);
     match (codings.next(), codings.next()) {
         (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(Framing::Chunked),
-        _ => Err(Refusal::bad_request("the Transfer-Encoding is not just chunked")),
+        _ => Err(refuse_codings(fields)),
+    }
+}
+
+/// RFC 9112 section 6.1: 501 for a coding that we do not know. A malformed list gets 400, and so does one that has
+/// `chunked` before its end (section 6.3).
+#[cold]
+fn refuse_codings(fields: &Fields) -> Refusal {
+    let codings: Vec<_> = fields.list(Name::TransferEncoding).collect();
+    let is_unknown = |coding: &&[u8]| lenient::is_token(coding) && !coding.eq_ignore_ascii_case(b"chunked");
+    let before_chunked = match &codings[..] {
+        [rest @ .., last] if last.eq_ignore_ascii_case(b"chunked") => rest,
+        all => all,
+    };
+    match !before_chunked.is_empty() && before_chunked.iter().all(is_unknown) {
+        true => Refusal::new(Status::NOT_IMPLEMENTED, "the Transfer-Encoding has a coding other than chunked"),
+        false => Refusal::bad_request("the Transfer-Encoding is not just chunked"),
     }
 }
 
@@ -159,11 +210,11 @@ fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<
     let Some((_, rest)) = target.split_once("://").filter(is_http) else {
         return Err(Refusal::bad_request("the target is neither a path nor an http URL"));
     };
-    let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if fields.all(Name::Host).count() == 1 || version == Version::Http10 && !fields.has(Name::Host) {
         fields.set(Name::Host, authority);
     }
-    Uri::parse(&format!("/{}", rest.strip_prefix('/').unwrap_or(rest)))
+    Uri::from_client(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).as_bytes())
 }
 
 pub fn fields(lines: &[httparse::Header<'_>]) -> Fields {
@@ -178,21 +229,4 @@ fn version(minor: Option<u8>) -> Version {
 fn number(digits: &[u8]) -> Option<u64> {
     let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
     digits.iter().try_fold(0, add).filter(|&number| !digits.is_empty() && i64::try_from(number).is_ok())
-}
-
-fn refusal(error: httparse::Error, input: &[u8]) -> Refusal {
-    use httparse::Error;
-    let line = input.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    match (error, line) {
-        (Error::TooManyHeaders, _) => Refusal::TOO_MANY_FIELDS,
-        (Error::HeaderName, _) => Refusal::bad_request("a field name is not valid"),
-        (Error::HeaderValue, _) => Refusal::bad_request("a field value holds a control character"),
-        (Error::Version, [.., b' ', b'H', b'T', b'T', b'P', b'/', b'0'..=b'9', b'.', b'0'..=b'9'])
-            if line.iter().filter(|&&byte| byte == b' ').count() == 2 =>
-        {
-            Refusal::new(Status::VERSION_NOT_SUPPORTED, "the version is not HTTP/1.0 or HTTP/1.1")
-        }
-        (_, [0x16, 0x03, ..]) => Refusal::bad_request("a TLS handshake came to a port for plain HTTP"),
-        _ => Refusal::bad_request("the first line is not valid"),
-    }
 }

@@ -18,7 +18,7 @@ pub fn write_request(out: &mut Vec<u8>, method: &Method, target: &str, fields: &
     end_head(out, framing);
 }
 
-/// `connection` is the value of that field, if one is needed.
+/// `connection` is the option for that field, if one is needed. `upgrade` is added for a response with `Upgrade`.
 pub fn write_response(
     out: &mut Vec<u8>,
     response: &Response,
@@ -39,8 +39,11 @@ pub fn write_response(
         write_line(out, b"Date: ", date);
     }
     out.extend_from_slice(response.fields.as_lines());
-    if let Some(option) = connection {
-        write_line(out, b"Connection: ", option.as_bytes());
+    match (connection, response.fields.has(Name::Upgrade)) {
+        (None, false) => {}
+        (Some(option), false) => write_line(out, b"Connection: ", option.as_bytes()),
+        (None | Some("upgrade"), true) => write_line(out, b"Connection: ", b"upgrade"),
+        (Some(option), true) => write_line(out, b"Connection: upgrade, ", option.as_bytes()),
     }
     end_head(out, framing);
 }

@@ -5,6 +5,8 @@ mod properties;
 use fastrand::Rng;
 use properties::*;
 
+use super::lenient::{self, Sender};
+
 /// Low, so that some heads pass it.
 const LIMIT: usize = 160;
 const ROUNDS: usize = 10_000;
@@ -16,8 +18,10 @@ const REQUEST_LINES: &[&str] = &[
     "PURGE http://other:81?q HTTP/1.1",
     "OPTIONS * HTTP/1.1",
     "POST /./ HTTP/1.0",
+    "GET  /a#b  HTTP/1.2 ",
 ];
-const STATUS_LINES: &[&str] = &["HTTP/1.1 200 OK", "HTTP/1.1 200", "HTTP/1.0 404 ", "HTTP/1.1 103 E", "HTTP/1.1 304 N"];
+const STATUS_LINES: &[&str] =
+    &["HTTP/1.1 200 OK", "HTTP/1.1 200", "HTTP/1.0 404 ", "HTTP/1.1 103 E", "HTTP/1.1 304 N", "HTTP/1.2  200OK"];
 const FIELDS: &[&str] = &[
     "A: 1",
     "a:2",
@@ -27,6 +31,9 @@ const FIELDS: &[&str] = &[
     "Connection: close, A",
     "Connection: Host, Content-Length, Transfer-Encoding",
     "Upgrade: websocket",
+    "Connection: upgrade",
+    "Odd[]: 1",
+    "Cookie: a=\x01",
     "Content-Length: 3",
 ];
 /// What frames a body, and the body.
@@ -88,6 +95,25 @@ fn what_is_forwarded_parses_back_to_exactly_the_requests_that_were_understood() 
 #[test]
 fn what_is_passed_back_parses_to_exactly_the_responses_that_were_understood() {
     check(7, STATUS_LINES, |wire, _| forwarded_responses_parse_back(wire, LIMIT));
+}
+
+#[test]
+fn the_lenient_reading_of_a_sound_head_is_that_of_httparse() {
+    let (mut random, mut compared) = (Rng::with_seed(8), 0);
+    for _ in 0..ROUNDS {
+        let wire = stream(&mut random, &["First: line"]);
+        let mut lines = [httparse::EMPTY_HEADER; 16];
+        let Ok(httparse::Status::Complete((length, lines))) = httparse::parse_headers(&wire, &mut lines) else {
+            continue;
+        };
+        for sender in [Sender::Client, Sender::App] {
+            let mut rest = &wire[..];
+            assert_eq!(lenient::fields(&mut rest, sender), Ok(Some(super::fields(lines))), "{}", wire.escape_ascii());
+            assert_eq!(rest, &wire[length..]);
+        }
+        compared += 1;
+    }
+    assert!(compared > ROUNDS / 3, "{compared}");
 }
 
 #[test]

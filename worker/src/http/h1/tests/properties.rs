@@ -93,10 +93,15 @@ fn has_room(fields: &Fields, body: &Body) -> bool {
     fields.iter().count() + 2 <= MAX_FIELDS && body.trailers.as_lines().len() + 2 <= MAX_TRAILERS
 }
 
-/// Our parser is not the only judge: others differ over a bare CR or LF, a folded line, and a control character.
+/// Our parser is not the only judge: others differ over a bare CR or LF, a folded line, and a control character in a
+/// field that they act on.
 fn assert_plain_lines(head: &[u8]) {
     let is_plain = |line: &[u8]| {
-        let is_text = |text: &[u8]| text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control());
+        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+        let is_acted_on = Name::of(name).is_among(&Name::HOP_BY_HOP) || Name::of(name) == Name::Host;
+        let is_harmless = |byte: &u8| !is_acted_on && !b"\r\n\0".contains(byte) && !name.contains(byte);
+        let is_text =
+            |text: &[u8]| text.iter().all(|byte| *byte == b'\t' || !byte.is_ascii_control() || is_harmless(byte));
         line[0].is_ascii_graphic() && line.strip_suffix(b"\r\n").is_some_and(is_text)
     };
     let lines = head.strip_suffix(b"\r\n").expect("a head ends in an empty line");

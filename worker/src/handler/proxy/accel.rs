@@ -1,0 +1,44 @@
+//! The response headers by which an app asks its proxy to send a file in its place.
+
+use super::Forwarding;
+use crate::{
+    handler::Failure,
+    http::{Fields, Name, Status},
+    log::log,
+};
+
+/// Each names a file to send, in the dialect of nginx, Apache, lighttpd or LiteSpeed.
+const FILE_FIELDS: [Name; 5] =
+    [Name::XAccelRedirect, Name::XSendfile, Name::XSendfile2, Name::XLighttpdSendFile, Name::XLiteSpeedLocation];
+
+/// Whether the app's head asks for a file that `accel_redirect` is to send.
+///
+/// Without that setting, the response would be an empty 200 that shows an inner path, so it fails. A trusted proxy
+/// gets the head as it is, since it may be meant for that proxy.
+#[inline]
+pub fn asks_for_file(forwarding: Forwarding<'_>, fields: &mut Fields) -> Result<bool, Failure> {
+    if fields.has_any(&FILE_FIELDS) { obey(forwarding, fields) } else { Ok(false) }
+}
+
+#[cold]
+fn obey(Forwarding { upstream, route, request, .. }: Forwarding<'_>, fields: &mut Fields) -> Result<bool, Failure> {
+    let names_file = |name: Name| fields.get(name).is_some_and(|path| !path.is_empty());
+    let sends_file = route.settings.accel_redirect.is_some() && names_file(Name::XAccelRedirect);
+    if !sends_file && request.client.trusted {
+        return Ok(false);
+    }
+    if !sends_file && let Some(name) = FILE_FIELDS.into_iter().find(|&name| names_file(name)) {
+        let advice = match name {
+            Name::XAccelRedirect => "the route has no accel_redirect",
+            _ => "only X-Accel-Redirect is obeyed: have the app send that, and set accel_redirect",
+        };
+        let (upstream, name, path) = (&upstream.config.name, name.as_str(), request.uri.path());
+        log!(Error, "upstream {upstream} answers {} {path} with {name}, but {advice}", request.method.as_str());
+        return Err(Status::BAD_GATEWAY.into());
+    }
+    fields.retain(|field| match field.known {
+        Name::XAccelRedirect => sends_file,
+        name => !name.is_among(&FILE_FIELDS),
+    });
+    Ok(sends_file)
+}

@@ -1,0 +1,197 @@
+//! `rewrite_location`: turns the app's own address into the public one, in each response header that holds a URL.
+
+use conf::Protocol;
+
+use super::{
+    Forwarding,
+    mount::{Mount, strip_segments},
+};
+use crate::{
+    http::{Field, Fields, Name, Request, Uri},
+    upstream::Server,
+};
+
+const WITH_URLS: [Name; 5] = [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::SetCookie];
+
+/// Rewrites the `fields` of a response. `sent` are those of the request that `server` got.
+#[inline]
+pub fn make_public(forwarding: Forwarding<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
+    if fields.has_any(&WITH_URLS) {
+        Addresses::new(forwarding, server, sent).rewrite(fields);
+    }
+}
+
+/// How the app and the client each see one site.
+struct Addresses<'a> {
+    request: &'a Request,
+    server: &'a Server,
+    /// The `Host` that the app got.
+    host: &'a str,
+    /// The `X-Forwarded-Prefix` that the app got, which includes that of a proxy before us.
+    prefix: Option<&'a str>,
+    mount: Option<Mount>,
+}
+
+impl<'a> Addresses<'a> {
+    fn new(Forwarding { upstream, route, request, .. }: Forwarding<'a>, server: &'a Server, sent: &'a Fields) -> Self {
+        let text = |value: Option<&'a [u8]>| str::from_utf8(value?).ok();
+        // A script is told its public path, in REQUEST_URI and SCRIPT_NAME.
+        let mount = Mount::of(route, request).filter(|_| !matches!(upstream.config.protocol, Protocol::FastCgi));
+        let prefix = mount.as_ref().and_then(|_| text(sent.named("X-Forwarded-Prefix").next()));
+        let prefix = prefix.map(|prefix| prefix.trim_end_matches('/')).filter(|prefix| !prefix.is_empty());
+        Self { request, server, host: text(sent.get(Name::Host)).unwrap_or_default(), prefix, mount }
+    }
+
+    fn rewrite(&self, fields: &mut Fields) {
+        let changes = fields.iter().enumerate().filter_map(|(index, field)| Some((index, self.value(field)?)));
+        let changes: Vec<_> = changes.collect();
+        if changes.is_empty() {
+            return;
+        }
+        let mut changes = changes.iter().peekable();
+        let rewritten = fields.iter().enumerate().map(|(index, field)| match changes.next_if(|it| it.0 == index) {
+            Some((_, value)) => Field { value: value.as_bytes(), ..field },
+            None => field,
+        });
+        *fields = rewritten.collect();
+    }
+
+    /// Like the methods below, gives `None` for what stays as it is.
+    fn value(&self, field: Field<'_>) -> Option<String> {
+        match field.known {
+            Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
+            Name::Refresh => self.refresh(str::from_utf8(field.value).ok()?),
+            Name::Link => self.links(str::from_utf8(field.value).ok()?),
+            Name::SetCookie if self.mount.is_some() || self.host != self.request.authority() => {
+                self.cookie(str::from_utf8(field.value).ok()?)
+            }
+            _ => None,
+        }
+    }
+
+    fn url(&self, url: &str) -> Option<String> {
+        if url.starts_with('/') && !names_host(url) {
+            return self.path(url).filter(|path| !names_host(path));
+        }
+        let (scheme, rest) = url.split_once("//")?;
+        let https = match scheme.to_ascii_lowercase().as_str() {
+            "" => self.request.client.https,
+            "http:" => false,
+            "https:" => true,
+            _ => return None,
+        };
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let public = self.request.authority();
+        let origin = if public.is_empty() {
+            return None;
+        } else if self.is_same(authority, https, public) {
+            // An app that sends a plain client to HTTPS means it.
+            match https || !self.request.client.https {
+                true => url[..url.len() - path.len()].to_owned(),
+                false => format!("https://{public}"),
+            }
+        } else if self.is_inner(authority, https) {
+            format!("{}://{public}", self.request.client.scheme())
+        } else {
+            return None;
+        };
+        let public_path = if path.starts_with('/') { self.path(path) } else { self.path(&format!("/{path}")) };
+        Some(origin + public_path.as_deref().unwrap_or(path)).filter(|new| new != url)
+    }
+
+    fn path(&self, path: &str) -> Option<String> {
+        let mount = self.mount.as_ref()?;
+        mount.to_public(path).filter(|_| self.prefix.is_none_or(|prefix| strip_segments(path, prefix).is_none()))
+    }
+
+    /// Whether a URL's authority is the `Host` value `host`, where either may leave out a default port.
+    fn is_same(&self, authority: &str, https: bool, host: &str) -> bool {
+        let ((name, port), (host_name, host_port)) = (split_port(authority), split_port(host));
+        let (default, clients_default) = (default_port(https), default_port(self.request.client.https));
+        name.eq_ignore_ascii_case(host_name)
+            && match host_port {
+                Some(host_port) => port.unwrap_or(default) == host_port,
+                None => port.is_none_or(|port| port == default || port == clients_default),
+            }
+    }
+
+    /// Whether a URL's authority is one by which only the proxy knows the app: its address, the `Host` that it got,
+    /// or that host with the port that it listens on.
+    fn is_inner(&self, authority: &str, https: bool) -> bool {
+        let (name, port) = split_port(authority);
+        let configured = self.server.authority();
+        let (address, own_port) = split_port(&self.server.label);
+        let own_names = [address, split_port(&configured).0, split_port(self.host).0];
+        // The public name with a default port is the site on its other listener.
+        let port = port.or((!name.eq_ignore_ascii_case(&self.request.host())).then(|| default_port(https)));
+        self.is_same(authority, https, self.host)
+            || port.is_some() && port == own_port && own_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// `5; url=/next`, where the URL may be quoted and `url=` left out.
+    fn refresh(&self, value: &str) -> Option<String> {
+        let rest = value[value.find([';', ','])? + 1..].trim_start();
+        let named = rest.split_once('=').filter(|(key, _)| key.trim_end().eq_ignore_ascii_case("url"));
+        let rest = named.map_or(rest, |(_, rest)| rest).trim_start_matches([' ', '\'', '"']);
+        let url = rest.trim_end_matches(['\'', '"']);
+        Some(format!("{}{}{}", &value[..value.len() - rest.len()], self.url(url)?, &rest[url.len()..]))
+    }
+
+    /// RFC 8288 section 3: each URL stands in angle brackets, outside the quoted parameters.
+    fn links(&self, value: &str) -> Option<String> {
+        let (mut rewritten, mut copied) = (String::new(), 0);
+        let (mut bytes, mut is_quoted) = (value.bytes().enumerate(), false);
+        while let Some((index, byte)) = bytes.next() {
+            match byte {
+                b'"' => is_quoted = !is_quoted,
+                b'\\' if is_quoted => drop(bytes.next()),
+                b'<' if !is_quoted => {
+                    let (end, _) = bytes.find(|&(_, byte)| byte == b'>')?;
+                    if let Some(url) = self.url(&value[index + 1..end]) {
+                        rewritten.extend([&value[copied..=index], &url]);
+                        copied = end;
+                    }
+                }
+                _ => {}
+            }
+        }
+        (copied > 0).then(|| rewritten + &value[copied..])
+    }
+
+    /// A browser would never send back a cookie with the app's `Path` or `Domain`. `Path=/` covers any prefix.
+    fn cookie(&self, value: &str) -> Option<String> {
+        let (pair, attributes) = value.split_once(';')?;
+        let rewrite = |attribute: &str| {
+            let (key, value) = attribute.split_once('=')?;
+            let new = match (key.trim().to_ascii_lowercase().as_str(), value.trim()) {
+                ("path", path) if path.starts_with('/') && path != "/" => self.path(path)?,
+                ("domain", domain) => self.domain(domain.trim_start_matches('.'))?,
+                _ => return None,
+            };
+            Some(format!("{key}={new}"))
+        };
+        let attributes = attributes.split(';').map(|attribute| rewrite(attribute).unwrap_or_else(|| attribute.into()));
+        Some(attributes.fold(pair.to_owned(), |cookie, attribute| cookie + ";" + &attribute)).filter(|new| new != value)
+    }
+
+    fn domain(&self, domain: &str) -> Option<String> {
+        let (public, domain) = (self.request.host(), domain.to_ascii_lowercase());
+        let covers_public = public.strip_suffix(&domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        let is_inner = domain.eq_ignore_ascii_case(split_port(self.host).0);
+        (is_inner && !covers_public && !public.is_empty()).then(|| public.into_owned())
+    }
+}
+
+/// Browsers take what follows `//` or `/\` for a host, and skip tabs.
+fn names_host(path: &str) -> bool {
+    path.get(1..).is_some_and(|rest| rest.trim_start_matches('\t').starts_with(['/', '\\']))
+}
+
+fn split_port(authority: &str) -> (&str, Option<u16>) {
+    let split = authority.rsplit_once(':').and_then(|(name, port)| Some((name, Some(port.parse().ok()?))));
+    split.unwrap_or((authority, None))
+}
+
+fn default_port(https: bool) -> u16 {
+    if https { 443 } else { 80 }
+}
