@@ -188,9 +188,9 @@ fn each_event_of_a_compressed_stream_can_be_decoded_as_it_arrives() {
 }
 
 #[test]
-fn past_the_bound_on_encoders_a_stream_is_sent_as_it_is() {
+fn when_memory_is_short_a_stream_is_sent_as_it_is() {
     let app = App::listen();
-    let server = Server::proxying(&app, "compress = true");
+    let server = Server::proxying(&app, "compress = true\n[server]\nmax_buffer_memory = '32MiB'");
     let open = |content_type: &str| {
         let mut client = server.connect();
         client.send_request("GET /", &[GZIP], "");
@@ -199,9 +199,9 @@ fn past_the_bound_on_encoders_a_stream_is_sent_as_it_is() {
         upstream.send(reply(200, &[content_type, "Transfer-Encoding: chunked"], ""));
         (client.read_head().header("content-encoding").is_some(), client, upstream)
     };
-    let streams: Vec<_> = (0..70).map(|_| open("Content-Type: text/event-stream")).collect();
-    assert_eq!(streams.iter().filter(|stream| stream.0).count(), 64);
-    assert!(open(HTML).0);
+    // Each encoder counts for half a megabyte. Event streams may take a quarter of the memory, and all together half.
+    let streams = ["Content-Type: text/event-stream", HTML].map(|kind| [(); 24].map(|()| open(kind)));
+    assert_eq!(streams.each_ref().map(|kind| kind.iter().filter(|stream| stream.0).count()), [16, 16]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod files;
 mod http1;
 mod http2;
 mod logs;
+mod memory;
 mod metrics;
 mod pairs;
 mod php;

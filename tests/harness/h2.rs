@@ -33,6 +33,7 @@ pub mod code {
 
     pub const MAX_CONCURRENT_STREAMS: u16 = 3;
     pub const INITIAL_WINDOW_SIZE: u16 = 4;
+    pub const MAX_HEADER_LIST_SIZE: u16 = 6;
     pub const ENABLE_CONNECT_PROTOCOL: u16 = 8;
 
     pub const NO_ERROR: u32 = 0;

@@ -37,6 +37,7 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
     preset("stop_timeout", Duration, "25s", "How long a worker may finish its work at a stop"),
     key("trusted_proxies", TEXTS, "Networks whose `X-Forwarded-*` headers are believed"),
     key("temp_dir", Text, "Where spool files go. Without it, the system's directory for temporary files"),
+    preset("max_buffer_memory", Size, "256MiB", "The memory that one worker holds for heads, bodies and compressors"),
     preset("max_spool", Size, "4GiB", "The total size of one worker's spool files"),
     preset("sandbox", Flag, "true", "Landlock keeps workers from writing outside `temp_dir` and from executing anything"),
 ]};

@@ -28,6 +28,7 @@ pub(super) fn server(fields: Fields) -> Server {
         trusted_proxies: fields.get("trusted_proxies").and_then(|node| node.list(Node::network)).unwrap_or_default(),
         temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(std::env::temp_dir),
         max_spool: fields.read("max_spool", Node::size),
+        max_buffer_memory: fields.read("max_buffer_memory", |node| node.size_within(8 << 20..=1 << 40)) as usize,
         sandbox: fields.read("sandbox", Node::flag),
     }
 }

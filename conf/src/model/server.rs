@@ -41,6 +41,8 @@ pub struct Server {
     pub temp_dir: PathBuf,
     /// The total size of one worker's spool files.
     pub max_spool: u64,
+    /// The memory that one worker holds for heads, bodies and compressors.
+    pub max_buffer_memory: usize,
     /// Whether Landlock confines the workers.
     pub sandbox: bool,
 }

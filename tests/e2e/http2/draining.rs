@@ -16,7 +16,8 @@ fn a_reload_finishes_the_streams_in_hand_and_one_that_crosses_its_goaway() {
     let (old, mut client) = (server.worker(), connect(&server));
     let early = client.open("GET /early", &[], true);
     let mut first = app.accept();
-    server.reload(HELLO);
+    server.configure(HELLO);
+    server.signal(Signal::SIGHUP);
     assert_eq!(client.event(0), Event::GoAway(ANY_STREAM, NO_ERROR));
 
     // The PING behind the GOAWAY has not been read yet, so to the server this was sent before either.
@@ -38,23 +39,26 @@ fn a_connection_that_has_sent_no_request_yet_gets_its_first_one_in() {
     let server = Server::start(HELLO);
     let (mut fresh, mut used) = (connect(&server), connect(&server));
     assert!(fresh.ping() && used.get("/").status == 200);
-    server.reload("[[site.route]]\nrespond = 204");
-    assert_eq!(used.read_to_close(), Some((1, NO_ERROR)));
-    assert!(fresh.ping() && fresh.unread().is_empty());
+    server.configure("[[site.route]]\nrespond = 204");
+    server.signal(Signal::SIGHUP);
+    assert_eq!(used.event(0), Event::GoAway(ANY_STREAM, NO_ERROR));
     assert_eq!((fresh.get("/").text(), fresh.read_to_close()), ("hello", Some((1, NO_ERROR))));
+    assert_eq!(used.read_to_close(), Some((1, NO_ERROR)));
 }
 
 #[test]
-fn a_client_that_ignores_the_goaway_does_not_keep_the_old_config() {
-    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
-    let mut client = connect(&server);
-    client.answers_pings = false;
-    assert_eq!(client.get("/").status, 200);
+fn once_a_reload_has_returned_a_client_that_ignores_the_goaway_has_its_streams_refused() {
+    let server = Server::start(HELLO);
+    let [mut used, mut fresh] = [connect(&server), connect(&server)];
+    (used.answers_pings, fresh.answers_pings) = (false, false);
+    assert!(used.get("/").status == 200 && fresh.ping());
     server.reload("[[site.route]]\nrespond = 403");
-    wait_until("a stream to be refused", || {
-        let stream = client.open("HEAD /", &[], true);
-        client.event(stream) == Event::Reset(REFUSED_STREAM)
-    });
+    for (client, last_stream) in [(&mut used, 1), (&mut fresh, 0)] {
+        let stream = client.open("POST /", &[], true);
+        assert_eq!(client.event(stream), Event::Reset(REFUSED_STREAM));
+        let goaways = [client.event(0), client.event(0)];
+        assert_eq!(goaways, [Event::GoAway(ANY_STREAM, NO_ERROR), Event::GoAway(last_stream, NO_ERROR)]);
+    }
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use super::{HELLO, accept, connect, proxying_h2c};
 use crate::harness::{
-    App, Server, Setup,
-    h2::{Event, code::*, frame, head_frames, request_fields},
+    App, Conn, Server, Setup,
+    h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
     noise, reply,
 };
 
@@ -96,9 +96,34 @@ fn a_line_break_in_a_value_reaches_no_app() {
     let app = App::listen().saying("ok");
     let server = Server::proxying(&app, "");
     let mut client = connect(&server);
-    client.open("GET /", &["x-a: 1\r\nx-b: 2"], true);
-    assert_eq!(client.read_to_close().map(|(_, code)| code), Some(PROTOCOL_ERROR));
-    assert_eq!(app.connections(), 0);
+    let stream = client.open("GET /", &["x-a: 1\r\nx-b: 2"], true);
+    assert_eq!(client.read_head(stream).0.status, 400);
+    assert!(std::iter::repeat_with(|| client.event(stream)).any(|event| event == Event::Reset(PROTOCOL_ERROR)));
+    assert_eq!((app.connections(), client.get("/").text()), (0, "ok"));
+}
+
+#[test]
+fn a_target_with_json_in_its_query_reaches_the_app_as_it_was_sent() {
+    let app = App::listen().saying("ok");
+    let server = Server::proxying(&app, "");
+    for target in [r#"/?q={"a":1}"#, "/a|b^c[d]<e>`f`", "/caf\u{e9}?\u{20ac}=\\"] {
+        assert_eq!((connect(&server).get(target).status, &*app.last_request().target), (200, target));
+    }
+}
+
+#[test]
+fn a_socket_path_as_the_authority_gets_the_default_site_on_a_unix_listener_only() {
+    let server = Server::start(&format!("[[site]]\nlisten = ['$ADDR', 'unix:$DIR/front.sock']\n{HELLO}"));
+    for (address, status) in [("unix:$DIR/front.sock", 200), ("$ADDR", 400)] {
+        let mut client = H2Conn::client(Conn::open(&server.fill(address)), &[]);
+        client.send_fields(
+            1,
+            &[":method: POST", ":scheme: http", ":path: /a.B/C", ":authority: run%2Ffront.sock"],
+            true,
+        );
+        assert_eq!(client.read_message(1).status, status);
+    }
+    server.wait_error("the Host is not valid");
 }
 
 #[test]

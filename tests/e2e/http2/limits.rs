@@ -76,7 +76,7 @@ fn a_client_that_never_reads_costs_bounded_memory_and_is_closed_after_the_send_t
     client.grant(0, 1 << 30);
     (0..128).for_each(|_| _ = client.open("GET /a", &[], true));
     server.wait_error("it took nothing for timeouts.send");
-    assert!(worker.peak_rss() < before + (24 << 20), "{} bytes more", worker.peak_rss() - before);
+    assert!(worker.peak_rss() < before + (2 << 20), "{} bytes more", worker.peak_rss() - before);
 }
 
 #[test]

@@ -260,10 +260,16 @@ fn an_upgrade_to_an_https_app_goes_over_http1_and_nothing_else_follows_it_there(
 
 #[test]
 fn a_request_that_http2_cannot_carry_gets_400_and_counts_against_no_server() {
-    let app = answering(|_| 200);
+    let app = App::listen().script(|conn| {
+        let mut conn = H2Conn::app(conn, &[(MAX_HEADER_LIST_SIZE, 8 << 10)]);
+        while let Some(stream) = conn.try_accept() {
+            conn.read_message(stream);
+            conn.reply(stream, "ok");
+        }
+    });
     let server = proxying_h2c(&app, "max_fails = 1");
-    // Escaped, it is longer than the 64 KiB that `h2` takes.
-    assert_eq!(server.get(&format!("/?{}", "<".repeat(25_000))).status, 400);
+    // Only once it is escaped is it longer than the app takes.
+    assert_eq!(server.get(&format!("/?{}", "<".repeat(3000))).status, 400);
     assert_eq!(server.get("/").status, 200);
     server.wait_error("HTTP/2 cannot carry it");
     assert!(!server.error_log().contains("max_fails"));
@@ -280,8 +286,9 @@ fn interim_responses_cannot_pile_up_behind_a_client_that_does_not_read() {
     let (stream, _) = upstream.read_request();
     let hints = [":status: 103".to_owned(), format!("link: {}", "a".repeat(12_000))];
     (0..300).for_each(|_| upstream.send_fields(stream, &hints, false));
-    server.wait_error("more than 100 interim responses");
+    assert_eq!(upstream.event(stream), Event::Reset(ENHANCE_YOUR_CALM));
     assert_eq!(client.read_response().status, 502);
+    server.wait_error("more than 100 interim responses");
 }
 
 #[test]

@@ -9,7 +9,7 @@ mod h2;
 use std::{io, time::Duration};
 
 pub use h1::{H1Sink, H1Source};
-pub use h2::{Gatherer, H2_SEND_BUFFER, H2_SMALL_FRAME_BUDGET, H2Data, H2Sink, H2Source, h2_error};
+pub use h2::{Disconnect, Driver, H2Sink, H2Source, H2Stream, Session};
 
 use crate::{
     fs::{Extent, Spool},

@@ -20,8 +20,11 @@ use crate::{
     http::{Refusal, Request, Response, Status},
     log::{self, Entry, log},
     metrics,
-    runtime::{self, Time},
+    runtime::{self, Charge, Time},
 };
+
+/// A proxied head is held as it came, as it goes on, and in the buffer that sends it.
+const HEAD_COPIES: usize = 3;
 
 /// How far a request has come.
 struct Passage {
@@ -38,6 +41,7 @@ pub async fn serve(
     body: &mut impl Source,
     reply: &mut impl Reply,
 ) {
+    let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
     let mut passage = Passage::new(services);
     let route = passage.admit(listener, request).await;
     let mut body = Limited::new(body, passage.choice.settings.max_body);
@@ -90,6 +94,7 @@ impl Passage {
         let (response, reason) = match failure {
             Failure::Page(response) => (*response, None),
             Failure::Answered(answer) => {
+                let _charge = Charge::new(answer.1.capacity());
                 reply.mark_as_failure(answer.0.status, None);
                 return drop(reply.whole(answer.0, &answer.1).await);
             }

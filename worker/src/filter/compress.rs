@@ -1,6 +1,6 @@
 //! `compress`: which responses are compressed as they pass, and the state of one that is.
 
-use std::{cell::Cell, io};
+use std::io;
 
 use super::{encoder::Encoder, headers};
 use crate::{
@@ -10,7 +10,11 @@ use crate::{
         etag, mime,
     },
     log::log,
-    runtime::{self, Buffer, Lane, offload},
+    runtime::{
+        self, Buffer, Charge, Lane,
+        memory::{self, Usage},
+        offload,
+    },
 };
 
 /// A shorter body gains less than its extra fields cost.
@@ -21,14 +25,8 @@ const BATCH: usize = 64 << 10;
 const MAX_ON_LOOP: usize = 8 << 10;
 /// What compressing a byte costs of a task's budget, against sending one.
 const COST_PER_BYTE: usize = 64;
-/// Bounds the memory of a worker's encoders. Further responses go out as they are.
-const MAX_ENCODERS: usize = 256;
-/// Event streams stay for hours, so they must not take all.
-const MAX_ENCODERS_FOR_EVENTS: usize = 64;
-
-thread_local! {
-    static ENCODERS: Cell<usize> = const { Cell::new(0) };
-}
+/// A connection that holds this much gets no further encoder.
+const MAX_HELD: usize = 8 << 20;
 
 /// Whether a body with these fields may be compressed, and is worth it.
 pub fn suits(fields: &Fields, length: Option<u64>) -> bool {
@@ -45,6 +43,7 @@ pub struct Compressor {
     encoder: Option<Encoder>,
     has_started: bool,
     pub input: Buffer,
+    _charge: Charge,
 }
 
 impl Compressor {
@@ -61,7 +60,9 @@ impl Compressor {
         vary(fields);
         let coding = Accepted::of(&request.fields).best(Coding::BY_SPEED)?;
         let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
-        if ENCODERS.get() >= if is_events { MAX_ENCODERS_FOR_EVENTS } else { MAX_ENCODERS } {
+        // A response that finds memory short goes out as it is. Event streams stay for hours, so they give way first.
+        if memory::usage() >= if is_events { Usage::OverQuarter } else { Usage::OverHalf } || memory::held() > MAX_HELD
+        {
             return None;
         }
         response.length = None;
@@ -72,8 +73,8 @@ impl Compressor {
         if let Some(tag) = weakened(fields) {
             fields.set(Name::ETag, tag);
         }
-        ENCODERS.set(ENCODERS.get() + 1);
-        Some(Self { coding, encoder: None, has_started: false, input: Buffer::default() })
+        let _charge = Charge::new(Encoder::stream_size(coding));
+        Some(Self { coding, encoder: None, has_started: false, input: Buffer::default(), _charge })
     }
 
     /// How much more input makes a batch.
@@ -99,17 +100,13 @@ impl Compressor {
             runtime::spend(input.len() * COST_PER_BYTE);
             job(&input)?
         } else {
-            // The buffer comes back, since its memory belongs to this thread's pool.
-            let outcome = offload(Lane::Cpu, move || (job(&input), input)).await;
-            outcome.inspect_err(|error| log!(Warn, "cannot compress a response: {error}"))?.0?
+            // The job gets a copy, since a buffer belongs to this thread.
+            let copy = input.to_vec();
+            drop(input);
+            let outcome = offload(Lane::Cpu, move || job(&copy)).await;
+            outcome.inspect_err(|error| log!(Warn, "cannot compress a response: {error}"))??
         };
         Ok(output)
-    }
-}
-
-impl Drop for Compressor {
-    fn drop(&mut self) {
-        ENCODERS.set(ENCODERS.get() - 1);
     }
 }
 

@@ -39,6 +39,14 @@ impl Encoder {
         })
     }
 
+    /// About the most memory that an encoder from `for_stream` takes, with one batch of input and its output.
+    pub fn stream_size(coding: Coding) -> usize {
+        match coding {
+            Coding::Zstd | Coding::Brotli => 1 << 20,
+            Coding::Gzip => 512 << 10,
+        }
+    }
+
     /// Gives all that a decoder needs to get `input` back.
     pub fn flush(&mut self, input: &[u8]) -> io::Result<Vec<u8>> {
         self.writer().write_all(input)?;

@@ -8,7 +8,7 @@ use super::{compress::Compressor, pace::Pace};
 use crate::{
     body::{Piece, Sink},
     http::{Method, Request, Response, Status},
-    runtime,
+    runtime::{self, Charge},
 };
 
 pub struct Shaper {
@@ -60,6 +60,7 @@ impl Shaper {
         if is_last {
             self.compressor = None;
         }
+        let _charge = Charge::new(output.capacity());
         self.pass(Piece::Bytes(&output), outlet).await
     }
 

@@ -1,7 +1,7 @@
 //! The protocols that clients speak. Each turns its connection into calls of `dispatch`.
 
 mod h1;
-pub mod h2;
+mod h2;
 mod linger;
 mod relay;
 
@@ -45,6 +45,8 @@ pub struct Connection {
     affinity: Affinity,
     /// Present if `stream` leads to an older worker, which holds the TLS session with the client.
     pub relayed: Option<Box<Relayed>>,
+    /// Present while an HTTP/2 connection is parked.
+    h2: Option<Box<h2::State>>,
 }
 
 /// How a connection's turn ends.
@@ -59,7 +61,34 @@ pub enum Parting {
 
 impl Connection {
     pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
-        Self { stream, listener, peer, stage, since: runtime::now(), affinity: Affinity::default(), relayed: None }
+        Self {
+            stream,
+            listener,
+            peer,
+            stage,
+            since: runtime::now(),
+            affinity: Affinity::default(),
+            relayed: None,
+            h2: None,
+        }
+    }
+
+    /// Whether a parked connection has HTTP/2 state, which cannot move to another worker.
+    pub fn is_http2(&self) -> bool {
+        self.h2.is_some()
+    }
+
+    /// Closes a parked connection at once.
+    pub fn dismiss(self) {
+        h2::say_goaway(&self);
+    }
+
+    /// Resets a connection that was cut off to keep the worker within its memory.
+    #[cold]
+    pub fn abort_for_memory(self) {
+        let client = self.ip();
+        log!(Warn, "closed a connection from {client}: it held the most as server.max_buffer_memory was reached");
+        let _ = self.stream.reset_on_close();
     }
 
     /// A client on a unix socket is on this machine.
@@ -130,13 +159,8 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, inp
             return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
         }
     }
-    if connection.stage == Stage::Greeted && connection.chose_http2() {
-        // HTTP/2 state cannot be handed over, so a retired worker must not create any.
-        if phase::is_retired() {
-            return Parting::HandOver(input);
-        }
-        connection.affinity = Affinity::shared();
-        return Box::pin(h2::serve(services, connection, input)).await;
+    if connection.is_http2() || connection.stage == Stage::Greeted && connection.chose_http2() {
+        return h2::serve(services, connection, input).await;
     }
     h1::serve(services, connection, input).await
 }

@@ -64,7 +64,7 @@ impl Extent {
             return Ok(0);
         }
         self.take_turn().await?;
-        let count = match (!self.file.is_restless()).then(|| self.read_warm(buffer, most)) {
+        let count = match (!self.file.is_restless()).then(|| self.read_warm(buffer.back(most), most)) {
             Some(Ok(count @ 1..)) => count,
             _ => {
                 buffer.shrink();
@@ -76,6 +76,17 @@ impl Extent {
         runtime::spend(count);
         self.advance(count as u64);
         Ok(count)
+    }
+
+    /// Moves up to `most` of its bytes to the spare capacity of `bytes`, if that takes no wait. Returns how many those
+    /// are. If none, `read` must be used.
+    pub fn try_read(&mut self, bytes: &mut Vec<u8>, most: usize) -> usize {
+        let most = self.length.min(most as u64) as usize;
+        let is_ready = self.file.is_verified() && !self.file.is_restless();
+        let count = if is_ready { self.read_warm(bytes, most).unwrap_or(0) } else { 0 };
+        runtime::spend(count);
+        self.advance(count as u64);
+        count
     }
 
     /// Sends its bytes to a plain socket, waiting at most `timeout` at a time for the peer. On a file system where
@@ -156,12 +167,11 @@ impl Extent {
     }
 
     /// Reads without waiting. It gives 0 if the pool must read, which it also must for a last check that needs a hash.
-    fn read_warm(&self, buffer: &mut Buffer, most: usize) -> io::Result<usize> {
+    fn read_warm(&self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
         let (most, cold) = match self.file.warm().ahead_of(self.offset) {
             0 => (most, Cold::Stop),
             warm => (warm.min(most as u64) as usize, Cold::Wait),
         };
-        let bytes = buffer.back(most);
         let count = read_at(self.file.as_std(), self.offset, bytes, most, cold)?;
         // write(2) moves the file's times before it changes a byte, so a check after the read misses nothing.
         if self.ends_response(count) && !self.file.is_untouched() {

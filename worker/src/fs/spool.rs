@@ -28,7 +28,7 @@ use crate::{
     channel::ToMaster,
     master,
     net::{check_headroom, making_room, writable, yielding_room},
-    runtime::{self, Counted, Event, Interest, Io},
+    runtime::{self, Charge, Counted, Event, Interest, Io},
     sys::whole_file::WholeFile,
 };
 
@@ -106,11 +106,12 @@ pub struct Stash {
     space: &'static SpoolSpace,
     bytes: Vec<u8>,
     counted: usize,
+    charge: Charge,
 }
 
 impl Stash {
     pub fn new(space: &'static SpoolSpace) -> Self {
-        Self { space, bytes: Vec::new(), counted: 0 }
+        Self { space, bytes: Vec::new(), counted: 0, charge: Charge::default() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -131,6 +132,7 @@ impl Stash {
     fn recount(&mut self) {
         let before = mem::replace(&mut self.counted, self.bytes.capacity());
         self.space.stashed.update(|stashed| stashed - before + self.counted);
+        self.charge.set(self.counted);
     }
 }
 

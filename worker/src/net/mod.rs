@@ -7,7 +7,6 @@ mod send_timer;
 mod shortage;
 mod stream;
 pub mod tls;
-mod transport;
 
 pub use listener::Listener;
 pub use pipe::Pipe;
@@ -17,4 +16,3 @@ pub use shortage::{
     yielding_room,
 };
 pub use stream::{Endpoint, Stream};
-pub use transport::Transport;

@@ -125,6 +125,14 @@ impl Stream {
         self.io.is(Interest::Read) || self.tls.as_ref().is_some_and(|tls| tls.holds_input())
     }
 
+    /// Ready if a read will get somewhere. Otherwise the running task is woken once it will.
+    pub fn poll_readable(&self) -> Poll<()> {
+        match self.tls.as_ref().is_some_and(|tls| tls.has_news()) {
+            true => Poll::Ready(()),
+            false => self.io.poll(Interest::Read).map(drop),
+        }
+    }
+
     /// Asks the kernel whether bytes, a close or an error wait to be read.
     pub fn has_input(&self) -> bool {
         match &self.tls {
@@ -209,6 +217,12 @@ impl Stream {
     /// Makes a TLS peer see the close as a truncation.
     pub fn omit_close_notify(&self) {
         self.tls.iter().for_each(|tls| tls.abort());
+    }
+
+    /// Has the kernel take no more while so many bytes wait to be sent (TCP_NOTSENT_LOWAT in ip-sysctl).
+    pub fn limit_unsent(&self, bytes: u32) {
+        // It fails only on a unix socket, whose queue is short anyway.
+        let _ = self.socket().set_tcp_notsent_lowat(bytes);
     }
 
     fn socket(&self) -> SockRef<'_> {

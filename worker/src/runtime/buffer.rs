@@ -1,6 +1,8 @@
-//! Byte queues whose memory comes from a pool, and goes back while they wait.
+//! Byte queues whose memory comes from a pool, and goes back while they wait. It counts towards the worker's limit.
 
 use std::{cell::RefCell, mem, ops::Deref};
+
+use super::{Charge, memory};
 
 /// The capacity of pooled memory. A buffer may grow past it, and is then not pooled.
 const CAPACITY: usize = 64 << 10;
@@ -17,19 +19,28 @@ thread_local! {
 pub struct Buffer {
     bytes: Vec<u8>,
     consumed: usize,
+    /// For the capacity of `bytes`.
+    charge: Charge,
 }
 
 impl Buffer {
     /// The back of the queue, to append to, with spare capacity for at least `room` bytes.
     #[inline]
     pub fn back(&mut self, room: usize) -> &mut Vec<u8> {
-        if self.bytes.capacity() == 0 {
-            self.bytes = take_pooled();
-        }
         if self.consumed > 0 || self.bytes.capacity() < CAPACITY.max(self.bytes.len() + room) {
             self.make_room(room);
         }
+        self.charge.set(self.bytes.capacity());
         &mut self.bytes
+    }
+
+    /// The whole queue, to append to or to change in place.
+    #[inline]
+    pub fn contiguous(&mut self) -> &mut Vec<u8> {
+        if self.consumed > 0 {
+            self.bytes.drain(..mem::take(&mut self.consumed));
+        }
+        self.back(0)
     }
 
     #[inline]
@@ -61,17 +72,25 @@ impl Buffer {
     pub fn shrink(&mut self) {
         if self.is_empty() {
             *self = Self::default();
-        } else if self.bytes.capacity() >= CAPACITY && self.len() <= FEW {
+        } else if self.bytes.capacity() > 2 * FEW && self.len() <= FEW {
             self.move_into(Vec::new());
         }
+        self.charge.set(self.bytes.capacity());
     }
 
     #[inline(never)]
     fn make_room(&mut self, room: usize) {
-        if self.bytes.capacity() < CAPACITY {
-            self.move_into(take_pooled());
+        if self.bytes.capacity() == 0 {
+            // The memory goes to the account of the task that first needs it, whichever task made the buffer.
+            self.charge = Charge::default();
         }
-        if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
+        match self.bytes.capacity() {
+            CAPACITY.. => {}
+            _ if memory::wants_small_buffers() => {}
+            0 => self.bytes = take_pooled(),
+            _ => self.move_into(take_pooled()),
+        }
+        if self.consumed > 0 && self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
             self.bytes.drain(..mem::take(&mut self.consumed));
             self.bytes.reserve(room);
         }
@@ -80,7 +99,7 @@ impl Buffer {
     #[inline(never)]
     fn move_into(&mut self, mut bytes: Vec<u8>) {
         bytes.extend_from_slice(self);
-        *self = Self { bytes, consumed: 0 };
+        *self = Self { bytes, consumed: 0, charge: Charge::default() };
     }
 }
 

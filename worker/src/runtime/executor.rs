@@ -11,6 +11,8 @@ use std::{
     task::{Context, Poll, Wake, Waker},
 };
 
+use super::memory::{self, AccountId};
+
 /// The bytes that a task may move before it lets the others run.
 const BUDGET: usize = 1 << 20;
 /// What an operation costs beyond its bytes, so that a task gets 32 small ones.
@@ -67,6 +69,7 @@ struct Slot {
     task: Option<Box<dyn Task>>,
     waker: Option<Waker>,
     queued: bool,
+    account: AccountId,
 }
 
 struct Tasks {
@@ -90,7 +93,7 @@ impl Tasks {
 
     fn claim(&mut self) -> TaskId {
         self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { task: None, waker: None, queued: false });
+            self.slots.push(Slot { task: None, waker: None, queued: false, account: AccountId::NONE });
             TaskId(self.slots.len() as u32 - 1)
         })
     }
@@ -119,12 +122,14 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     let id = TASKS.with_borrow_mut(|tasks| {
         let id = tasks.claim();
         tasks.slot(id).task = Some(Box::new(Box::pin(task)));
+        tasks.slot(id).account = AccountId::NONE;
         id
     });
     id.wake();
 }
 
-/// Runs a task until it first waits, and leaves the rest to the loop. It takes over the memory of an ended one.
+/// Runs a task until it first waits, and leaves the rest to the loop. It takes over the memory of an ended one,
+/// and shares the memory account of the running one.
 ///
 /// Inlined, so that the task is built in its place, and not copied there with all its room for later states.
 #[inline(always)]
@@ -137,7 +142,12 @@ pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
         }
         None => Box::new(Box::pin(task())),
     };
-    poll(id, task);
+    let account = memory::current();
+    poll(id, task, account);
+    // A task that starts many connections must not pass the limit by all of them.
+    if account == AccountId::NONE && memory::is_over_limit() {
+        reclaim_memory();
+    }
 }
 
 /// Runs the tasks that are ready, and those that they wake. Returns whether some are left for the next turn.
@@ -150,27 +160,50 @@ pub(super) fn run_ready() -> bool {
             let id = tasks.ready.pop_front()?;
             let slot = tasks.slot(id);
             slot.queued = false;
-            Some((id, slot.task.take()))
+            Some((id, slot.task.take(), slot.account))
         });
-        let Some((id, task)) = next else { break };
+        let Some((id, task, account)) = next else { break };
         if let Some(task) = task {
-            poll(id, task);
+            poll(id, task, account);
+        }
+        if memory::is_over_limit() {
+            reclaim_memory();
         }
     }
     TASKS.with_borrow(|tasks| !tasks.ready.is_empty() || !tasks.yielded.is_empty())
 }
 
+/// Aborts connections, and polls their tasks at once, so that their memory is free before any other task runs.
+#[cold]
+fn reclaim_memory() {
+    memory::abort_largest_stalled();
+    let aborted: Vec<_> = TASKS.with_borrow(|tasks| {
+        let slots = tasks.slots.iter().zip(0..);
+        slots
+            .filter(|(slot, _)| memory::is_aborted(slot.account))
+            .map(|(slot, id)| (TaskId(id), slot.account))
+            .collect()
+    });
+    for (id, account) in aborted {
+        if let Some(task) = TASKS.with_borrow_mut(|tasks| tasks.slot(id).task.take()) {
+            poll(id, task, account);
+        }
+    }
+}
+
 /// Gives a task one turn with a full budget, and frees its slot if it ends.
-fn poll(id: TaskId, mut task: Box<dyn Task>) {
+fn poll(id: TaskId, mut task: Box<dyn Task>, account: AccountId) {
     let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
-    let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET));
+    let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET), memory::switch_to(account));
     let poll = Pin::new(&mut *task).poll(&mut Context::from_waker(&waker));
     CURRENT.set(outer.0);
     BUDGET_LEFT.set(outer.1);
+    let account = memory::switch_to(outer.2);
     let unwanted = TASKS.with_borrow_mut(|tasks| {
-        tasks.slot(id).waker = Some(waker);
+        let slot = tasks.slot(id);
+        (slot.waker, slot.account) = (Some(waker), account);
         if poll.is_pending() {
-            return tasks.slot(id).task.replace(task);
+            return slot.task.replace(task);
         }
         tasks.vacant.push(id);
         tasks.keep_spare(task)
@@ -181,6 +214,7 @@ fn poll(id: TaskId, mut task: Box<dyn Task>) {
 
 /// Charges the running task for one operation on so many bytes.
 pub fn spend(bytes: usize) {
+    memory::note_moved(bytes);
     BUDGET_LEFT.set(BUDGET_LEFT.get().saturating_sub(bytes.saturating_add(COST_OF_OPERATION)));
 }
 
@@ -193,6 +227,14 @@ pub fn uncharged<F: Future>(mut work: Pin<&mut F>) -> impl Future<Output = F::Ou
         BUDGET_LEFT.set(left);
         poll
     })
+}
+
+/// Runs a last small write with a full budget, for a caller that cannot wait for its next turn.
+pub fn unbudgeted<T>(call: impl FnOnce() -> T) -> T {
+    let left = BUDGET_LEFT.replace(BUDGET);
+    let result = call();
+    BUDGET_LEFT.set(left);
+    result
 }
 
 /// Ready while the running task has budget left. Otherwise it is queued for the next turn, since with edge

@@ -54,6 +54,8 @@ struct Entry {
     ready: u8,
     registered: bool,
     parked: bool,
+    /// Every wait on it fails.
+    aborted: bool,
     /// Tells this descriptor's events from those of an earlier one with its number, which epoll goes on reporting
     /// for as long as another process holds the socket.
     generation: u32,
@@ -81,7 +83,7 @@ impl Table {
     fn note(&mut self, event: &EpollEvent) {
         let (fd, generation) = (event.data() as u32, (event.data() >> 32) as u32);
         let entry = &mut self.entries[fd as usize];
-        if entry.generation != generation {
+        if entry.generation != generation || entry.aborted {
             return;
         }
         let broken = event.events().intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
@@ -172,6 +174,12 @@ impl Io {
         }
         TABLE.with_borrow_mut(|table| {
             let entry = table.register(self)?;
+            if entry.aborted {
+                return Poll::Ready(Err(io::Error::new(
+                    io::ErrorKind::ConnectionAborted,
+                    "server.max_buffer_memory is reached",
+                )));
+            }
             let waiter = if interest == Interest::Write { &mut entry.writer } else { &mut entry.reader };
             *waiter = Some(TaskId::current());
             // It may have been taken up with no event, and its next one is then for this task.
@@ -245,6 +253,15 @@ impl AsFd for Io {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Makes every read, write and wait on an open descriptor fail from now on, and wakes the tasks that wait on it.
+pub(super) fn abort(fd: usize) {
+    TABLE.with_borrow_mut(|table| {
+        let entry = &mut table.entries[fd];
+        (entry.ready, entry.aborted) = (0, true);
+        entry.reader.take().into_iter().chain(entry.writer.take()).for_each(TaskId::wake);
+    });
 }
 
 /// Waits for a parked descriptor to turn readable. It may have been closed since. Only one task may call this.

@@ -3,7 +3,8 @@
 use std::{
     cell::{Cell, RefCell},
     io,
-    os::fd::{AsFd, AsRawFd},
+    os::fd::{AsFd, AsRawFd, RawFd},
+    pin::pin,
     time::Duration,
 };
 
@@ -16,7 +17,10 @@ use crate::{
     handler::Services,
     log::log,
     net, phase,
-    runtime::{self, Buffer, Counted, Event, Time},
+    runtime::{
+        self, Buffer, Counted, Event, Time,
+        memory::{Account, unless_aborted},
+    },
 };
 
 /// How many parked connections are woken or closed before other tasks get their turn.
@@ -110,15 +114,19 @@ impl Connections {
     /// The task of a connection that may have something to say. `input` is what an older worker has read from it.
     pub async fn attend(&'static self, mut connection: Connection, input: Buffer) {
         let _busy = self.count_as_busy();
-        match front::serve(self.services, &mut connection, input).await {
-            Parting::Idle => self.park(connection),
-            Parting::HandOver(input) => Box::pin(self.hand_over(connection, input)).await,
-            Parting::Close => {}
+        let account = Account::open(connection.stream.io());
+        let parting = unless_aborted(pin!(front::serve(self.services, &mut connection, input))).await;
+        if account.close().is_err() {
+            return connection.abort_for_memory();
+        }
+        match parting {
+            Some(Parting::Idle) => self.park(connection),
+            Some(Parting::HandOver(input)) => Box::pin(self.hand_over(connection, input)).await,
+            Some(Parting::Close) | None => {}
         }
     }
 
     pub fn park(&self, connection: Connection) {
-        // One that stirs with no request, as by an empty line, joins its row at the back and may never reach the front.
         if self.lot.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
         }
@@ -138,13 +146,17 @@ impl Connections {
     /// Gives whether one has been idle for `at_least` that long.
     pub fn close_longest_idle(&self, at_least: Duration) -> bool {
         let mut lot = self.lot.borrow_mut();
-        let is_due = |since: &Time| *since + at_least <= runtime::now();
-        match (lot.longest_idle_since().filter(is_due), front::h2::longest_idle_since().filter(is_due)) {
-            (None, None) => return false,
-            (Some(parked), h2) if h2.is_none_or(|h2| parked <= h2) => drop(lot.pop_longest_idle()),
-            _ => front::h2::dismiss_longest_idle(),
+        let is_due = lot.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());
+        is_due && lot.pop_longest_idle().map(Connection::dismiss).is_some()
+    }
+
+    /// Gives each parked HTTP/2 connection a task, in which it can say GOAWAY. It is for a worker that drains.
+    pub async fn wake_http2(&'static self) {
+        let parked = self.lot.borrow().select(Connection::is_http2);
+        for batch in parked.chunks(BATCH) {
+            batch.iter().for_each(|&fd| self.wake(fd));
+            runtime::yield_now().await;
         }
-        true
     }
 
     /// Has the lot looked at no later than this.
@@ -155,26 +167,34 @@ impl Connections {
         }
     }
 
+    /// Gives a connection a task, if it is still parked.
+    #[inline]
+    fn wake(&'static self, fd: RawFd) {
+        let connection = self.lot.borrow_mut().remove(fd);
+        if let Some(connection) = connection {
+            runtime::start(|| self.attend(connection, Buffer::default()));
+        }
+    }
+
     async fn wake_stirred(&'static self) {
         loop {
             for _ in 0..BATCH {
-                let fd = runtime::next_stirred().await;
-                let connection = self.lot.borrow_mut().remove(fd);
-                if let Some(connection) = connection {
-                    runtime::start(|| self.attend(connection, Buffer::default()));
-                }
+                self.wake(runtime::next_stirred().await);
             }
             runtime::yield_now().await;
         }
     }
 
-    async fn close_expired(&self) {
+    async fn close_expired(&'static self) {
         loop {
             let expiry = self.next_expiry.get();
             let moved = self.expiry_moved.wait_until(|| self.next_expiry.get() != expiry);
             future::or(runtime::sleep_until(expiry), moved).await;
             let pop = || self.lot.borrow_mut().pop_expired(runtime::now());
-            std::iter::from_fn(pop).take(BATCH).for_each(drop);
+            // An HTTP/2 connection finds in its task that it has expired, says GOAWAY and lingers.
+            for connection in std::iter::from_fn(pop).take(BATCH).filter(Connection::is_http2) {
+                runtime::start(|| self.attend(connection, Buffer::default()));
+            }
             self.next_expiry.set(self.lot.borrow().next_expiry().unwrap_or(NEVER));
             self.settled.notify();
             runtime::yield_now().await;

@@ -42,6 +42,7 @@ impl Drain {
     /// Waits until the worker may exit, and gives the number of connections that were too slow.
     pub async fn run(&'static self) -> usize {
         phase::draining().await;
+        runtime::spawn(self.connections.wake_http2());
         runtime::spawn(self.retire());
         let ended = || self.connections.is_drained() || runtime::poll_until(self.deadline.get()).is_ready();
         self.connections.settled.wait_until(ended).await;

@@ -111,7 +111,7 @@ impl Connections {
     /// An idle TLS connection stays until it has a request, since a relay costs two more descriptors. But if its
     /// listener is gone it goes at once, for the new worker to keep or close before a request crosses the close.
     pub fn moves_while_idle(&self, connection: &Connection) -> bool {
-        connection.stream.plain().is_some() || self.is_abandoned(connection.listener)
+        !connection.is_http2() && (connection.stream.plain().is_some() || self.is_abandoned(connection.listener))
     }
 
     /// Passes a connection on. For a TLS connection this lasts as long as its relay does.

@@ -55,10 +55,11 @@ impl Lot {
         if self.slots.len() <= index {
             self.slots.resize_with(index + 1, Slot::default);
         }
-        let (expiry, newest) = (connection.since + self.timeouts[row], self.slots[row].older);
-        self.slots[index] = Slot { connection: Some(connection), older: newest, newer: row as u32 };
-        self.slots[newest as usize].newer = index as u32;
-        self.slots[row].older = index as u32;
+        let (expiry, older) = (connection.since + self.timeouts[row], self.older_neighbour(index, &connection));
+        let newer = self.slots[older].newer;
+        self.slots[index] = Slot { connection: Some(connection), older: older as u32, newer };
+        self.slots[older].newer = index as u32;
+        self.slots[newer as usize].older = index as u32;
         self.counts[row] += 1;
         expiry
     }
@@ -100,6 +101,19 @@ impl Lot {
 
     pub fn shorten_timeouts(&mut self, limit: Duration) {
         self.timeouts = self.timeouts.map(|timeout| timeout.min(limit));
+    }
+
+    /// The slot behind which a connection joins its row. That is the newest one, unless the connection woke with no
+    /// request, as for a PING. Then it goes back to the place that it left, if that neighbour is still there.
+    #[inline]
+    fn older_neighbour(&self, index: usize, connection: &Connection) -> usize {
+        let (row, former) = (row_of(connection) as usize, self.slots[index].older as usize);
+        let is_older = |slot: usize| match &self.slots[slot].connection {
+            Some(other) => row_of(other) as usize == row && other.since <= connection.since,
+            None => slot == row,
+        };
+        let newest = self.slots[row].older as usize;
+        if is_older(newest) || !is_older(former) { newest } else { former }
     }
 
     fn take(&mut self, index: usize) -> Option<Connection> {

@@ -58,6 +58,7 @@ async fn live(Boot { plan, channel, listeners, logs, greeting, torn_at }: Boot) 
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     plan.private_files.add_logs(&logs);
     log::start(&plan.config.log, logs, &torn_at)?;
+    runtime::memory::set_limit(plan.config.server.max_buffer_memory);
     master::connect(channel)?;
     plan.tls.warm_up();
     let connections = Connections::start(Services::start(plan))?;

@@ -38,8 +38,8 @@ pub trait Conversation {
 pub enum Fault<E> {
     Server(io::Error),
     Caller(E),
-    /// HTTP/2 cannot carry the head. Any client can bring that about, so it counts against no server.
-    Unsendable(http::Error),
+    /// The head is longer than an HTTP/2 server takes. Any client can bring that about, so it counts against no server.
+    Unsendable,
 }
 
 /// How an exchange fails in the end.
@@ -176,10 +176,10 @@ impl Upstream {
             let (step, error) = match attempt.run(head, conversation).await {
                 Ok(()) => return Ok(()),
                 Err((_, Fault::Caller(error))) => return Err(Unanswered::Caller(error)),
-                Err((_, Fault::Unsendable(error))) => {
+                Err((_, Fault::Unsendable)) => {
                     log!(
                         Info,
-                        "refused a request from {} with 400: HTTP/2 cannot carry it: {error}",
+                        "refused a request from {} with 400: HTTP/2 cannot carry it: its head is longer than {attempt} takes",
                         request.client.ip
                     );
                     return Err(Unanswered::Upstream(Status::BAD_REQUEST));

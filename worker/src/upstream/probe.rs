@@ -72,7 +72,7 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     let mut fetch = Fetch::new(None, MAX_BODY);
     link.carry(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
         Fault::Server(error) => error,
-        Fault::Unsendable(error) => io::Error::other(error),
+        Fault::Unsendable => io::Error::other("the head of the check is longer than it takes"),
     })?;
     match fetch.response.map(|response| response.status) {
         Some(status) if !(Status::OK..Status::BAD_REQUEST).contains(&status) => {

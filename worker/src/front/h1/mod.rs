@@ -15,7 +15,7 @@ use crate::{
     dispatch,
     handler::Services,
     http::{
-        Affinity, Refusal, Request, Status,
+        Refusal, Request, Status,
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
     },
@@ -43,7 +43,6 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, mut
             Err(NoRequest::Retired) => return Parting::HandOver(input),
             // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
             Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
-                connection.affinity = Affinity::shared();
                 return Box::pin(h2::serve(services, connection, input)).await;
             }
             Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(services, connection, refusal, input)).await,

@@ -1,232 +1,226 @@
-//! HTTP/2 towards clients: a connection from its preface to its GOAWAY. The `h2` crate does the framing, and has no
-//! clock, so every timeout is here.
+//! HTTP/2 towards clients: a connection's task starts a task for each stream, and keeps the connection's timeouts.
 
-mod exchange;
-mod idle;
-mod streams;
+mod reply;
+mod request;
+mod shutdown;
 
-use std::{
-    future::poll_fn,
-    io,
-    pin::pin,
-    rc::Rc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{future::poll_fn, io, pin::pin, rc::Rc, task::Poll, time::Duration};
 
-use h2::Reason;
-use idle::Idle;
-pub use idle::{dismiss_longest_idle, longest_idle_since};
-use streams::Streams;
+use shutdown::Shutdown;
 
-use super::{Connection, Parting, linger};
+use super::{Affinity, Connection, Parting, Stage, linger};
 use crate::{
-    body::{H2_SEND_BUFFER, H2_SMALL_FRAME_BUDGET, H2Data, h2_error},
+    body::{Disconnect, Driver, H2Stream, Session},
     handler::Services,
-    http::h2::header_list_size,
+    http::h2::{ConnectionError, ErrorCode, Role, StreamError},
     log::log,
-    net::Transport,
-    phase::{self, Phase},
-    runtime::{self, Buffer, Time},
+    phase::{self, Hold, Phase},
+    runtime::{
+        self, Buffer, Time,
+        memory::{self, Usage},
+    },
 };
 
-const MAX_STREAMS: usize = 128;
-/// A reset frees a stream's place at once, but its handler may go on for a while. New streams wait at this many.
-const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
-/// How much of request bodies may wait for a slow upstream, for one stream and for all.
-const STREAM_WINDOW: u32 = 512 << 10;
-const CONNECTION_WINDOW: u32 = 4 << 20;
-/// At a stop, how long an idle client has to confirm the GOAWAY.
-const IDLE_AT_STOP: Duration = Duration::from_secs(1);
+/// With priorities, the kernel queues only this much that it has not sent, so that an urgent response can overtake.
+const MAX_UNSENT: u32 = 16 << 10;
 
-/// Why a connection ends.
+const SLOW_HEAD: ConnectionError = ConnectionError::excess("a head took longer than server.header_timeout");
+
+/// What a connection keeps between its turns.
+pub struct State {
+    session: Rc<Session>,
+    limits_unsent: bool,
+    /// Holds a reload back for as long as requests may begin on this connection.
+    hold: Option<Hold>,
+}
+
+/// Why a connection's task ends.
 enum End {
-    /// Either side has said GOAWAY and all streams are done, or the client has closed.
-    Closed,
-    /// It has been idle for too long.
+    /// The connection has no stream, and can be parked.
+    Idle,
+    /// It has had no stream for too long.
     Expired,
-    /// It is idle, and its place is needed.
-    Dismissed,
-    SlowHead,
-    Pushed,
-    /// The client takes nothing.
-    Stalled,
-    ResetFlood,
-    Failed(io::Error),
+    /// The final GOAWAY has left, and all streams are done.
+    Drained,
+    Disconnect(Disconnect),
 }
 
-struct Session<'a> {
-    server: &'static conf::Server,
-    transport: &'a Transport<'a>,
-    h2: h2::server::Connection<&'a Transport<'a>, H2Data>,
-    streams: &'a Rc<Streams>,
-    accepted: Time,
-    /// When it first said GOAWAY.
-    leaving_since: Option<Time>,
-    idle: Idle,
+impl From<Disconnect> for End {
+    fn from(cause: Disconnect) -> Self {
+        Self::Disconnect(cause)
+    }
 }
 
-/// `input` is what has been read already. The connection is never parked: its state lives in `h2`.
-pub async fn serve(services: &'static Services, connection: &Connection, input: Buffer) -> Parting {
-    let server = &services.plan.config.server;
-    let transport = Transport::to_client(&connection.stream, input);
-    let streams = Streams::new(services, connection);
-    let handshake = async { settings(server).handshake(&transport).await.map_err(h2_error) };
-    let h2 = match Box::pin(runtime::before(connection.since + server.header_timeout, handshake)).await {
-        Ok(h2) => h2,
-        Err(error) => {
-            report(
-                &if error.kind() == io::ErrorKind::TimedOut { End::SlowHead } else { End::Failed(error) },
-                connection,
-            );
-            return Parting::Close;
+struct Task<'a> {
+    services: &'static Services,
+    connection: &'a Connection,
+    state: &'a mut State,
+    driver: Driver<'a>,
+    /// When the connection was accepted, or its last stream ended. PINGs and the like do not change it.
+    idle_since: Time,
+    had_streams: bool,
+    shutdown: Option<Shutdown>,
+}
+
+/// Serves a connection until it is idle or ends. `input` is what has been read already.
+pub async fn serve(services: &'static Services, connection: &mut Connection, input: Buffer) -> Parting {
+    let config = &services.plan.config;
+    let mut state = match connection.h2.take() {
+        Some(state) => state,
+        // HTTP/2 state cannot be handed over, so a retired worker must not create any.
+        None if phase::is_retired() => return Parting::HandOver(input),
+        None => {
+            connection.affinity = Affinity::shared();
+            let session = Session::new(Role::Server, config.server.max_header_size);
+            Box::new(State { session, limits_unsent: false, hold: Some(phase::hold()) })
         }
     };
-    let (accepted, idle) = (connection.since, Idle::new(&connection.stream));
-    let end = Session { server, transport: &transport, h2, streams: &streams, accepted, leaving_since: None, idle }
-        .run()
-        .await;
-    report(&end, connection);
-    // The rest is sent as far as it goes at once, or with patience if it holds responses.
-    if transport.poll_send().is_pending() && matches!(end, End::Closed) {
-        let _ = poll_fn(|_| poll_sent(&transport, &streams)).await;
+    let session = Rc::clone(&state.session);
+    let mut task = Task {
+        services,
+        connection,
+        state: &mut state,
+        driver: Driver::new(&session, &connection.stream, input, config.defaults.timeouts.send),
+        idle_since: connection.since,
+        had_streams: false,
+        shutdown: None,
+    };
+    let mut phase_changes = pin!(phase::watch());
+    let end = poll_fn(|context| match task.run_turn() {
+        Ok(()) => phase_changes.as_mut().poll(context).map(|()| unreachable!("the watch never ends")),
+        Err(end) => Poll::Ready(end),
+    });
+    match end.await {
+        End::Idle => {}
+        end => return Box::pin(task.close(end)).await,
     }
-    match end {
-        End::Stalled => drop(connection.stream.reset_on_close()),
-        End::Dismissed | End::SlowHead | End::ResetFlood => {}
-        _ => Box::pin(linger(&connection.stream, Buffer::default())).await,
+    let idle_since = task.idle_since;
+    drop(task);
+    session.protocol_mut().shrink();
+    if session.protocol().has_been_used() {
+        connection.stage = Stage::Served;
     }
-    // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
-    if streams.running() > 0 {
-        let _ = connection.stream.shutdown();
-        poll_fn(|context| streams.poll_none_running(context)).await;
-    }
-    Parting::Close
+    (connection.since, connection.h2) = (idle_since, Some(state));
+    Parting::Idle
 }
 
-fn settings(server: &conf::Server) -> h2::server::Builder {
-    let mut builder = h2::server::Builder::new();
-    builder
-        .max_concurrent_streams(MAX_STREAMS as u32)
-        .max_pending_accept_reset_streams(MAX_HANDLERS)
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .data_frame_budget(H2_SMALL_FRAME_BUDGET)
-        .max_send_buffer_size(H2_SEND_BUFFER)
-        .max_header_list_size(header_list_size(server.max_header_size));
-    builder
-}
-
-fn report(end: &End, connection: &Connection) {
-    let client = connection.ip();
-    match end {
-        End::Closed | End::Expired | End::Dismissed => {}
-        End::SlowHead => log!(Info, "closed a connection from {client}: a head took longer than server.header_timeout"),
-        End::Pushed => log!(Info, "closed a connection from {client}: it sent an HTTP/2 PUSH_PROMISE"),
-        End::Stalled => log!(Info, "closed a connection from {client}: it took nothing for timeouts.send"),
-        End::ResetFlood => log!(Info, "closed a connection from {client}: it resets its HTTP/2 streams without pause"),
-        End::Failed(error) if error.kind() == io::ErrorKind::InvalidData => {
-            log!(Info, "closed a connection from {client}: HTTP/2 {error}");
-        }
-        End::Failed(error) => log!(Debug, "lost the connection to {client}: {error}"),
+/// Says GOAWAY on a parked connection that is about to be closed, so that a crossing request is sent again.
+pub fn say_goaway(connection: &Connection) {
+    if let Some(state) = &connection.h2 {
+        let mut driver = Driver::new(&state.session, &connection.stream, Buffer::default(), Duration::MAX);
+        driver.close(Some(ErrorCode::NO_ERROR), StreamError::Closed);
     }
 }
 
-/// Ready once all output has been sent.
-fn poll_sent(transport: &Transport<'_>, streams: &Streams) -> Poll<Result<(), End>> {
-    if let Poll::Ready(sent) = transport.poll_send() {
-        return Poll::Ready(sent.map_err(End::Failed));
-    }
-    let since = transport.stalled_since().unwrap_or_else(runtime::now);
-    runtime::poll_until(since + streams.send_timeout()).map(|()| Err(End::Stalled))
-}
-
-impl Session<'_> {
-    async fn run(&mut self) -> End {
-        let mut phase_changes = pin!(phase::watch());
-        let end = poll_fn(|context| {
-            let _ = phase_changes.as_mut().poll(context);
-            self.poll_turn(context).map_or_else(Poll::Ready, |()| Poll::Pending)
-        });
-        let end = end.await;
-        let reason = match end {
-            End::Closed | End::Stalled | End::Failed(_) => return end,
-            End::Expired | End::Dismissed => Reason::NO_ERROR,
-            End::Pushed => Reason::PROTOCOL_ERROR,
-            End::SlowHead | End::ResetFlood => Reason::ENHANCE_YOUR_CALM,
-        };
-        // It names the last stream that was taken, so a client knows to send any later one again.
-        self.h2.abrupt_shutdown(reason);
-        let _ = futures_lite::future::poll_once(poll_fn(|context| self.h2.poll_closed(context))).await;
-        end
-    }
-
+impl Task<'_> {
     /// Does all that can be done now.
-    fn poll_turn(&mut self, context: &mut Context<'_>) -> Result<(), End> {
-        if self.idle.is_dismissed() {
-            return Err(End::Dismissed);
+    fn run_turn(&mut self) -> Result<(), End> {
+        if self.state.hold.is_some() && phase::is_retired() {
+            self.state.session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
         }
-        let started = self.streams.started();
-        if let Poll::Ready(closed) = self.poll_streams(context) {
-            return Err(closed.map_or_else(|error| End::Failed(h2_error(error)), |()| End::Closed));
+        self.state.session.protocol_mut().set_short_of_memory(memory::usage() == Usage::NearLimit);
+        self.driver.receive()?;
+        self.start_streams()?;
+        self.shut_down_if_due();
+        let is_sent = self.driver.send()?.is_ready();
+        let server = &self.services.plan.config.server;
+        if self.driver.partial_head_since().is_some_and(|since| is_over(since, server.header_timeout)) {
+            return Err(Disconnect::Violation(SLOW_HEAD).into());
         }
-        if self.transport.has_pushed() {
-            return Err(End::Pushed);
+        if self.state.session.protocol().stream_count() > 0 {
+            self.had_streams = true;
+        } else if is_sent {
+            self.check_idle()?;
         }
-        if self.streams.is_flooded() {
-            return Err(End::ResetFlood);
-        }
-        if poll_sent(self.transport, self.streams)?.is_pending() {
-            // `h2` may have stopped reading, so the client is not to blame for what has not come.
-            self.idle.leave();
-            return Ok(());
-        }
-        if self.transport.head_open_since().is_some_and(|since| is_over(since, self.server.header_timeout)) {
-            return Err(End::SlowHead);
-        }
-        if self.streams.started() > started {
-            self.idle.leave();
-        }
-        if self.streams.poll_none_running(context).is_ready() && self.has_expired(context) {
-            return Err(End::Expired);
-        }
+        self.driver.wait();
         Ok(())
     }
 
-    /// Reads and writes frames, and starts a task for each new stream. Ready once the connection is over.
-    fn poll_streams(&mut self, context: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+    /// Polls each new stream's handler in place. Most finish at once, and only the others stay as tasks.
+    fn start_streams(&mut self) -> Result<(), Disconnect> {
+        let (services, listener, session) = (self.services, self.connection.listener, &self.state.session);
+        if !self.state.limits_unsent && session.protocol().has_priorities() {
+            self.state.limits_unsent = true;
+            self.connection.stream.limit_unsent(MAX_UNSENT);
+        }
         loop {
-            // A new client gets its first request in, since not all of them would try again.
-            if phase::current() != Phase::Serving && self.streams.started() > 0 {
-                self.h2.graceful_shutdown();
-                self.leaving_since.get_or_insert_with(runtime::now);
-            }
-            if self.streams.running() >= MAX_HANDLERS || self.streams.is_flooded() {
-                return self.h2.poll_closed(context);
-            }
-            let Some((request, mut respond)) = ready!(self.h2.poll_accept(context)?) else {
-                return Poll::Ready(Ok(()));
-            };
-            // By never confirming the GOAWAY, a client could go on under access rules that a reload has replaced.
-            if self.leaving_since.is_some_and(|since| runtime::now() >= since + self.server.header_timeout) {
-                respond.send_reset(Reason::REFUSED_STREAM);
-            } else {
-                runtime::start(|| self.streams.answer(request, respond));
+            let Some(mut incoming) = session.protocol_mut().accept() else { return Ok(()) };
+            incoming.request.client = self.connection.client();
+            self.had_streams = true;
+            let stream = H2Stream::new(session, incoming.id);
+            runtime::start(|| request::answer(services, listener, stream, incoming));
+            if session.is_batch_full() {
+                let _ = self.driver.send()?;
             }
         }
     }
 
-    /// For a connection with nothing in hand. PINGs and the like do not make it any younger.
-    fn has_expired(&mut self, context: &Context<'_>) -> bool {
-        let (since, limit) = match self.streams.started() {
-            0 => (self.accepted, self.server.header_timeout),
-            _ => (self.idle.enter(context), self.server.keepalive_timeout),
+    /// A relayed connection ends after its first requests too, so that the old worker which relays it can exit.
+    fn shut_down_if_due(&mut self) {
+        let session = &self.state.session;
+        if phase::current() != Phase::Serving || self.connection.relayed.is_some() && self.had_streams {
+            self.shutdown.get_or_insert_with(Shutdown::begin).advance(session);
+        }
+        if !session.protocol().takes_streams() {
+            self.state.hold = None;
+        }
+    }
+
+    /// For a connection with no stream and no output.
+    fn check_idle(&mut self) -> Result<(), End> {
+        let (server, protocol) = (&self.services.plan.config.server, || self.state.session.protocol());
+        if std::mem::take(&mut self.had_streams) {
+            self.idle_since = runtime::now();
+        }
+        let limit = if protocol().has_been_used() { server.keepalive_timeout } else { server.header_timeout };
+        // With no shutdown under way, only a client's own imitation of our PING can have brought the final GOAWAY.
+        if self.shutdown.map_or(!protocol().takes_streams(), |shutdown| shutdown.is_complete(&self.state.session)) {
+            Err(End::Drained)
+        } else if runtime::now() < self.idle_since + limit && self.shutdown.is_none() && self.driver.is_at_rest() {
+            Err(End::Idle)
+        } else if self.driver.partial_head_since().is_none() && is_over(self.idle_since, limit) {
+            Err(End::Expired)
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn close(&mut self, end: End) -> Parting {
+        let (client, socket) = (self.connection.ip(), &self.connection.stream);
+        let (goaway, lingers) = match end {
+            End::Idle | End::Expired => (Some(ErrorCode::NO_ERROR), true),
+            End::Drained => (None, true),
+            End::Disconnect(Disconnect::Closed) => (None, false),
+            End::Disconnect(Disconnect::Violation(ConnectionError { code, reason })) => {
+                log!(Info, kind = reason, "closed a connection from {client}: {reason}");
+                // A client that floods gets no more time.
+                (Some(code), code != ErrorCode::ENHANCE_YOUR_CALM)
+            }
+            End::Disconnect(Disconnect::Stalled) => {
+                log!(Info, "closed a connection from {client}: it took nothing for timeouts.send");
+                let _ = socket.reset_on_close();
+                (None, false)
+            }
+            End::Disconnect(Disconnect::Failed(error)) => {
+                match error.kind() {
+                    io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client}: {error}"),
+                    _ => log!(Debug, "lost the connection to {client}: {error}"),
+                }
+                (None, false)
+            }
         };
-        is_over(since, if phase::current() == Phase::Stopping { limit.min(IDLE_AT_STOP) } else { limit })
+        self.driver.close(goaway, StreamError::Closed);
+        self.state.hold = None;
+        if lingers {
+            linger(socket, Buffer::default()).await;
+        }
+        // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
+        self.driver.streams_released().await;
+        Parting::Close
     }
 }
 
-/// If it is not, the task is woken once it is.
+/// If it is not, the running task is woken once it is.
 fn is_over(since: Time, limit: Duration) -> bool {
     runtime::poll_until(since + limit).is_ready()
 }

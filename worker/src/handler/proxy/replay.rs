@@ -5,6 +5,7 @@ use std::{io, mem};
 use crate::{
     body::{Piece, Source},
     http::Fields,
+    runtime::Charge,
 };
 
 const MAX_RECORDED: usize = 64 << 10;
@@ -13,6 +14,7 @@ const MAX_RECORDED: usize = 64 << 10;
 #[derive(Default)]
 pub struct Recording {
     bytes: Vec<u8>,
+    charge: Charge,
     trailers: Option<Fields>,
 }
 
@@ -40,6 +42,7 @@ impl<S: Source> Source for Replay<'_, S> {
             (None, _) => {}
             (Some(Piece::Bytes(bytes)), Some(recording)) if recording.bytes.len() + bytes.len() <= MAX_RECORDED => {
                 recording.bytes.extend_from_slice(bytes);
+                recording.charge.set(recording.bytes.capacity());
             }
             (Some(_), recording) => *recording = None,
         }

@@ -30,11 +30,14 @@ use super::{
 use crate::{
     metrics,
     net::Stream,
-    runtime::{Interest, Io},
+    runtime::{Charge, Interest, Io},
 };
 
 /// A record with the fatal alert `unrecognized_name` (RFC 6066 section 3). rustls has no call that sends it.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
+
+/// About the memory of a handshake, apart from what the client sends, which rustls holds both raw and parsed.
+const HANDSHAKE_SIZE: usize = 16 << 10;
 
 /// What a client's certificate has proved.
 pub struct Certified {
@@ -117,7 +120,8 @@ impl Tls {
 
     async fn handshake(&self, io: &Io, listener: &Listener) -> io::Result<Box<Session>> {
         let mut boundary = Boundary::default();
-        let hello = read_hello(io, &mut boundary).await?;
+        let mut charge = Charge::new(HANDSHAKE_SIZE);
+        let hello = read_hello(io, &mut boundary, &mut charge).await?;
         let site = self.site_for(hello.client_hello().server_name(), io, listener)?;
         let config = site.config(&hello.client_hello());
         // A client that has given up while it stood in the queue is not worth a signature.
@@ -162,12 +166,13 @@ fn has_local_peer(io: &Io) -> bool {
     SockRef::from(io).peer_addr().is_ok_and(|peer| peer.as_socket().is_none_or(|peer| is_local(peer.ip())))
 }
 
-async fn read_hello(io: &Io, boundary: &mut Boundary) -> io::Result<server::Accepted> {
+async fn read_hello(io: &Io, boundary: &mut Boundary, charge: &mut Charge) -> io::Result<server::Accepted> {
     let mut reader = server::Acceptor::default();
     loop {
         let mut read = |_: std::os::fd::BorrowedFd<'_>| reader.read_tls(&mut boundary.watching(Inlet(io)));
-        if poll_fn(|_| io.poll_transfer(Interest::Read, &mut read)).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        match poll_fn(|_| io.poll_transfer(Interest::Read, &mut read)).await? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => charge.add(2 * count),
         }
         if let Some(hello) = reader.accept().map_err(|(error, alert)| reject(io, &error, alert))? {
             return Ok(hello);

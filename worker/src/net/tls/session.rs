@@ -20,13 +20,15 @@ use super::{
 };
 use crate::{
     net::stream::receive,
-    runtime::{self, Buffer, Interest, Io},
+    runtime::{self, Buffer, Charge, Interest, Io},
 };
 
 /// With the 16 KiB of a record that was begun before, what one read opens still fits a pooled buffer.
 const READ_SIZE: usize = 46 << 10;
 /// What rustls keeps for its input at the least.
 const RESTING_SIZE: usize = 4 << 10;
+/// The most that rustls seals ahead of the socket.
+const MAX_UNSENT: usize = 64 << 10;
 /// How often `has_input` reads on while only tickets and the like come.
 const MAX_LOOKS: usize = 8;
 
@@ -51,6 +53,8 @@ struct State {
     /// What the peer has done wrong. It is told once all that came before has been read.
     failure: Option<Box<rustls::Error>>,
     ending: Ending,
+    /// For the sealed records that the socket has not taken.
+    unsent: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,13 +71,28 @@ impl Session {
     /// Takes the handshake to its end, but for the last flight. `boundary` has seen what `tls` has read so far.
     pub(super) async fn negotiate(io: &Io, tls: Connection, boundary: Boundary) -> io::Result<Box<Self>> {
         let (socket, ending) = (Outlet::of(io).0, Ending::Abrupt);
-        let state = RefCell::new(State { tls, socket, boundary, swollen: true, failure: None, ending });
+        let state = RefCell::new(State {
+            tls,
+            socket,
+            boundary,
+            swollen: true,
+            failure: None,
+            ending,
+            unsent: Charge::default(),
+        });
         let mut session = Box::new(Self { state, certified: None });
+        let mut received = Charge::default();
         while session.state.get_mut().tls.is_handshaking() {
             poll_fn(|_| session.poll_flush(io)).await?;
             let state = session.state.get_mut();
-            if poll_fn(|_| io.poll_transfer(Interest::Read, |_| state.take_in(Inlet(io)))).await? == 0 {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed during the TLS handshake"));
+            match poll_fn(|_| io.poll_transfer(Interest::Read, |_| state.take_in(Inlet(io)))).await? {
+                0 => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::UnexpectedEof,
+                        "the peer closed during the TLS handshake",
+                    ));
+                }
+                count => received.add(count),
             }
             match state.tls {
                 Connection::Server(_) => pace::step(pace::Step::Later, || state.open()).await,
@@ -112,6 +131,11 @@ impl Session {
     pub fn holds_input(&self) -> bool {
         let state = self.state.borrow();
         state.has_news() || !state.boundary.is_between_records()
+    }
+
+    /// Whether a read would give something without the socket.
+    pub fn has_news(&self) -> bool {
+        self.state.borrow().has_news()
     }
 
     /// Whether bytes, a close or an error wait to be read. Tickets and key updates are taken in, and do not count.
@@ -271,7 +295,9 @@ impl State {
     }
 
     fn send(&mut self, more: bool) -> io::Result<usize> {
-        let sent = self.tls.write_tls(&mut Outlet(self.socket, more))?;
+        let sent = self.tls.write_tls(&mut Outlet(self.socket, more));
+        self.unsent.set(if self.tls.wants_write() { MAX_UNSENT } else { 0 });
+        let sent = sent?;
         if self.ending == Ending::Shutting && !self.tls.wants_write() {
             self.ending = Ending::Shut;
             shutdown(self.socket, Shutdown::Write)?;

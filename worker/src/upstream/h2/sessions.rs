@@ -8,8 +8,9 @@ use std::{
 
 use conf::{Keepalive, Protocol};
 
-use super::session::{Lease, MAX_STREAMS, Session};
+use super::session::{Lease, Session};
 use crate::{
+    http::h2::MAX_STREAMS,
     runtime::{Counted, Event},
     upstream::link::Link,
 };

@@ -1,0 +1,66 @@
+//! The task of one stream.
+
+use std::pin::pin;
+
+use conf::{ListenAddress, Listener};
+
+use super::reply::H2Reply;
+use crate::{
+    body::{H2Source, H2Stream},
+    dispatch,
+    front::skip,
+    handler::Services,
+    http::{
+        Name, Refusal, Request,
+        h2::{ErrorCode, Flaw, Incoming},
+    },
+    runtime::{Charge, memory::unless_aborted},
+};
+
+/// About what the task of a stream takes. Unlike that of a connection, `server.max_connections` does not bound it.
+const TASK_SIZE: usize = 10 << 10;
+
+pub async fn answer(
+    services: &'static Services,
+    listener: &'static Listener,
+    stream: H2Stream,
+    mut incoming: Incoming,
+) {
+    let request = &mut incoming.request;
+    let _charge = Charge::new(TASK_SIZE);
+    if matches!(listener.address, ListenAddress::Unix(_)) {
+        replace_socket_path(request);
+    }
+    let is_malformed = matches!(incoming.flaw, Some(Flaw::Malformed(_)));
+    let mut body = H2Source::new(&stream, incoming.has_body);
+    let mut reply = H2Reply::new(&stream, request, is_malformed);
+    let verdict = match incoming.flaw {
+        None => request.check(),
+        Some(Flaw::Malformed(reason)) => Err(Refusal::bad_request(reason)),
+        Some(Flaw::Refused(refusal)) => Err(refusal),
+    };
+    match verdict {
+        // A stream that was reset in the packet that opened it is not worth an app's time.
+        Ok(()) if stream.error().is_some() => return,
+        Ok(()) => unless_aborted(pin!(dispatch::serve(services, listener, request, &mut body, &mut reply))).await,
+        Err(refusal) => {
+            unless_aborted(Box::pin(dispatch::refuse(services, refusal, request, &mut reply)).as_mut()).await
+        }
+    };
+    stream.reset_code.set(match reply.is_finished() {
+        true => ErrorCode::NO_ERROR,
+        false if is_malformed => ErrorCode::PROTOCOL_ERROR,
+        false => ErrorCode::INTERNAL_ERROR,
+    });
+    if reply.is_finished() && !body.has_ended() {
+        // RFC 9113 section 8.1 allows a reset at once, but curl 7.88 would then discard the response.
+        unless_aborted(Box::pin(skip(&mut body)).as_mut()).await;
+    }
+}
+
+/// gRPC clients name a unix socket's path as the authority. It names no site, so the request is one to this machine.
+fn replace_socket_path(request: &mut Request) {
+    if request.fields.get(Name::Host).is_some_and(|host| host.iter().any(|byte| b"%/@".contains(byte))) {
+        request.fields.set(Name::Host, "localhost");
+    }
+}

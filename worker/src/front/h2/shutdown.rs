@@ -1,0 +1,65 @@
+//! The graceful end of a connection whose worker drains (RFC 9113 section 6.8).
+
+use std::time::Duration;
+
+use crate::{
+    body::Session,
+    http::h2::ErrorCode,
+    phase::{self, Phase},
+    runtime::{self, Time},
+};
+
+/// A new client gets this long to send its first request, since not all would try again after a GOAWAY.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
+/// How long a client has to answer the PING behind the first GOAWAY.
+const PING_GRACE: Duration = Duration::from_secs(1);
+/// A client that has not answered may have a request on its way. For this long it gets REFUSED_STREAM, which tells it to
+/// try again, and not a close.
+const REFUSAL_TIME: Duration = Duration::from_secs(5);
+
+/// What the shutdown waits for, and until when.
+#[derive(Clone, Copy)]
+pub enum Shutdown {
+    AwaitsFirstRequest(Time),
+    AwaitsPing(Time),
+    /// The final GOAWAY has been sent, at this time.
+    Refuses(Time),
+}
+
+impl Shutdown {
+    pub fn begin() -> Self {
+        Self::AwaitsFirstRequest(runtime::now() + FIRST_REQUEST_GRACE)
+    }
+
+    /// Takes the steps that are due, and has the running task woken for the next. The last is the final GOAWAY.
+    pub fn advance(&mut self, session: &Session) {
+        if session.protocol().takes_streams() {
+            self.say_goaway(session);
+        }
+        if !session.protocol().takes_streams() && !matches!(self, Self::Refuses(_)) {
+            *self = Self::Refuses(runtime::now());
+        }
+    }
+
+    /// Whether a connection with no stream may close now. If not, the running task is woken once it may.
+    pub fn is_complete(self, session: &Session) -> bool {
+        let Self::Refuses(since) = self else { return false };
+        session.protocol().is_shutdown_confirmed()
+            || phase::current() == Phase::Stopping
+            || runtime::poll_until(since + REFUSAL_TIME).is_ready()
+    }
+
+    fn say_goaway(&mut self, session: &Session) {
+        if let Self::AwaitsFirstRequest(deadline) = *self
+            && (session.protocol().has_been_used() || runtime::poll_until(deadline).is_ready())
+        {
+            session.write(|protocol, out| protocol.announce_shutdown(out));
+            *self = Self::AwaitsPing(runtime::now() + PING_GRACE);
+        }
+        if let Self::AwaitsPing(deadline) = *self
+            && runtime::poll_until(deadline).is_ready()
+        {
+            session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The memory that clients make a worker hold, and its limit, `server.max_buffer_memory`.
+//!
+//! Whatever holds bytes for a connection holds a `Charge` too. A charge goes to the account of the running task, and
+//! each client connection has an account. Past half the limit, buffers get small and compression is skipped. Near the
+//! limit, HTTP/2 connections take fewer streams at a time. Past it, the executor aborts the connections that hold the
+//! most and have been stalled longest, before it runs another task.
+
+use std::{
+    cell::{Cell, RefCell},
+    cmp::Reverse,
+    future::poll_fn,
+    marker::PhantomData,
+    os::fd::{AsFd, AsRawFd},
+    pin::Pin,
+    task::Poll,
+    time::Duration,
+};
+
+use super::{Io, Time, now, reactor};
+
+/// One connection gets small buffers once it holds this much, so that its streams cannot each pin a large one.
+const FAIR_SHARE: usize = 512 << 10;
+/// A connection has made progress once it has moved this much.
+const PROGRESS: usize = 16 << 10;
+/// Connections that have been stalled for longer are ranked by their size alone.
+const LONG_STALL: Duration = Duration::from_secs(1);
+/// Aborting frees this fraction of the limit, so that it need not scan all accounts again soon.
+const HEADROOM: usize = 16;
+
+thread_local! {
+    static LEDGER: Ledger = const {
+        Ledger {
+            limit: Cell::new(usize::MAX),
+            total: Cell::new(0),
+            current: Cell::new(AccountId::NONE),
+            accounts: RefCell::new(Vec::new()),
+        }
+    };
+}
+
+struct Ledger {
+    limit: Cell<usize>,
+    total: Cell<usize>,
+    /// The account of the running task.
+    current: Cell<AccountId>,
+    /// By descriptor.
+    accounts: RefCell<Vec<Balance>>,
+}
+
+/// The descriptor of a client connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct AccountId(u32);
+
+impl AccountId {
+    /// For tasks that serve no one connection. What they hold counts towards the total, but they are never aborted.
+    pub(super) const NONE: Self = Self(u32::MAX);
+}
+
+#[derive(Clone, Copy, Default)]
+struct Balance {
+    held: usize,
+    state: State,
+    progressed_at: Time,
+    /// The bytes that it has moved since then.
+    moved: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    /// No task serves the connection.
+    #[default]
+    Closed,
+    Open,
+    Aborted,
+}
+
+impl Ledger {
+    #[inline]
+    fn with_balance<T>(&self, account: AccountId, call: impl FnOnce(&mut Balance) -> T) -> Option<T> {
+        self.accounts.borrow_mut().get_mut(account.0 as usize).map(call)
+    }
+}
+
+pub fn set_limit(bytes: usize) {
+    LEDGER.with(|ledger| ledger.limit.set(bytes));
+}
+
+/// How much of the limit is in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    Low,
+    OverQuarter,
+    OverHalf,
+    /// Over seven eighths.
+    NearLimit,
+}
+
+#[inline]
+pub fn usage() -> Usage {
+    match LEDGER.with(|ledger| (ledger.total.get(), ledger.limit.get() / 8)) {
+        (total, eighth) if total <= 2 * eighth => Usage::Low,
+        (total, eighth) if total <= 4 * eighth => Usage::OverQuarter,
+        (total, eighth) if total <= 7 * eighth => Usage::OverHalf,
+        _ => Usage::NearLimit,
+    }
+}
+
+/// How much the connection of the running task holds.
+#[inline]
+pub fn held() -> usize {
+    LEDGER.with(|ledger| ledger.with_balance(ledger.current.get(), |balance| balance.held)).unwrap_or_default()
+}
+
+#[inline]
+pub(super) fn wants_small_buffers() -> bool {
+    usage() >= Usage::OverHalf || held() > FAIR_SHARE
+}
+
+/// Makes `account` that of the running task, and returns the one that was.
+#[inline]
+pub(super) fn switch_to(account: AccountId) -> AccountId {
+    LEDGER.with(|ledger| ledger.current.replace(account))
+}
+
+#[inline]
+pub(super) fn current() -> AccountId {
+    LEDGER.with(|ledger| ledger.current.get())
+}
+
+#[inline]
+pub(super) fn is_over_limit() -> bool {
+    LEDGER.with(|ledger| ledger.total.get() > ledger.limit.get())
+}
+
+/// Aborts the connections that must go to get below the limit. The caller must then poll their tasks.
+#[cold]
+pub(super) fn abort_largest_stalled() {
+    LEDGER.with(|ledger| {
+        let mut accounts = ledger.accounts.borrow_mut();
+        let is_holder = |(balance, _): &(&mut Balance, usize)| balance.state == State::Open && balance.held > 0;
+        let mut holders: Vec<_> = accounts.iter_mut().zip(0..).filter(is_holder).collect();
+        holders.sort_by_cached_key(|(balance, _)| {
+            let stall = (now() - balance.progressed_at).min(LONG_STALL);
+            Reverse(balance.held as u128 * (1 + stall.as_millis()))
+        });
+        let mut excess = ledger.total.get() - (ledger.limit.get() - ledger.limit.get() / HEADROOM);
+        for (balance, fd) in holders {
+            balance.state = State::Aborted;
+            reactor::abort(fd);
+            let Some(rest @ 1..) = excess.checked_sub(balance.held) else { break };
+            excess = rest;
+        }
+    });
+}
+
+pub(super) fn is_aborted(account: AccountId) -> bool {
+    LEDGER.with(|ledger| ledger.with_balance(account, |balance| balance.state)) == Some(State::Aborted)
+}
+
+/// Runs the work of a connection, or of one of its streams. Once the connection is aborted, the work gets one more poll
+/// in which it can notice that and write its log line. If it still waits then, it is dropped, and the result is `None`.
+#[inline]
+pub fn unless_aborted<F: Future>(mut work: Pin<&mut F>) -> impl Future<Output = Option<F::Output>> {
+    poll_fn(move |context| match work.as_mut().poll(context) {
+        Poll::Pending if is_aborted(current()) => Poll::Ready(None),
+        poll => poll.map(Some),
+    })
+}
+
+/// Notes that the running task has moved so many bytes.
+#[inline]
+pub(super) fn note_moved(bytes: usize) {
+    LEDGER.with(|ledger| {
+        ledger.with_balance(ledger.current.get(), |balance| {
+            balance.moved += bytes;
+            if balance.moved >= PROGRESS {
+                (balance.moved, balance.progressed_at) = (0, now());
+            }
+        })
+    });
+}
+
+/// A connection's account. It is that of the task which opens it, and of the tasks that this one runs with `start`.
+#[must_use]
+pub struct Account(AccountId);
+
+impl Account {
+    pub fn open(socket: &Io) -> Self {
+        let index = socket.as_fd().as_raw_fd() as usize;
+        LEDGER.with(|ledger| {
+            let mut accounts = ledger.accounts.borrow_mut();
+            if accounts.len() <= index {
+                accounts.resize(index + 1, Balance::default());
+            }
+            accounts[index] = Balance { state: State::Open, progressed_at: now(), moved: 0, ..accounts[index] };
+            ledger.current.set(AccountId(index as u32));
+        });
+        Self(AccountId(index as u32))
+    }
+
+    /// Must be called before the socket is closed or passed on. Fails if the connection has been aborted.
+    pub fn close(self) -> Result<(), Aborted> {
+        let close = |balance: &mut Balance| {
+            if balance.state == State::Aborted {
+                return Err(Aborted);
+            }
+            balance.state = State::Closed;
+            Ok(())
+        };
+        LEDGER.with(|ledger| ledger.with_balance(self.0, close)).unwrap_or(Ok(()))
+    }
+}
+
+/// The connection was cut off to free memory.
+pub struct Aborted;
+
+/// Counts some bytes against the account of the task that made it, until it is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    account: AccountId,
+    bytes: u32,
+    /// The ledger belongs to the loop's thread.
+    not_send: PhantomData<*const ()>,
+}
+
+impl Default for Charge {
+    #[inline]
+    fn default() -> Self {
+        Self { account: current(), bytes: 0, not_send: PhantomData }
+    }
+}
+
+impl Charge {
+    #[inline]
+    pub fn new(bytes: usize) -> Self {
+        let mut charge = Self::default();
+        charge.set(bytes);
+        charge
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        let bytes = bytes.try_into().unwrap_or(u32::MAX);
+        if bytes != self.bytes {
+            self.change_to(bytes);
+        }
+    }
+
+    pub fn add(&mut self, bytes: usize) {
+        self.set(self.bytes as usize + bytes);
+    }
+
+    fn change_to(&mut self, bytes: u32) {
+        let (old, new) = (std::mem::replace(&mut self.bytes, bytes) as usize, bytes as usize);
+        // The ledger may be gone already when a thread ends.
+        let _ = LEDGER.try_with(|ledger| {
+            ledger.total.update(|total| total - old + new);
+            ledger.with_balance(self.account, |balance| balance.held = balance.held - old + new);
+        });
+    }
+}
+
+impl Drop for Charge {
+    #[inline]
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
