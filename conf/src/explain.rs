@@ -45,7 +45,11 @@ impl Written {
 
     /// A whole value and a table replace each other, while a key of a table replaces only its like. Letter case does
     /// not count in header names, extensions and status classes, nor does what stands before an extension.
+    /// `deny` lists add up.
     fn replaces(&self, old: &Self) -> bool {
+        if self.setting == "deny" {
+            return [self, old].iter().any(|each| each.value.trim_matches('"').eq_ignore_ascii_case("false"));
+        }
         let (Some(new), Some(old)) = (&self.inner, &old.inner) else { return true };
         new.trim_start_matches(['*', '.']).eq_ignore_ascii_case(old.trim_start_matches(['*', '.']))
     }

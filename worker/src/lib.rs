@@ -39,6 +39,8 @@ mod upstream;
 
 mod filter;
 
+mod guard;
+
 mod handler;
 
 mod dispatch;

@@ -1,12 +1,30 @@
-//! The settings that decide who gets in: `basic_auth`, `forward_auth` and `rate_limit`.
+//! The settings that decide who gets in: `allow`, `deny`, `basic_auth`, `forward_auth` and `rate_limit`.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{action, settings::Position, upstreams::Upstreams};
 use crate::{
-    BasicAuth, ForwardAuth, Part, Placeholder, RateLimit, Settings, keys,
+    BasicAuth, ForwardAuth, Networks, Part, Placeholder, RateLimit, Settings, keys,
     read::{Endpoint, MAX_DURATION, Node, Place},
 };
+
+pub(super) fn networks(node: Node) -> Option<Arc<Networks>> {
+    Some(Arc::new(node.list(Node::network)?.into()))
+}
+
+/// Adds a list to the inherited `lists`, which only `false` lifts.
+pub(super) fn deny(node: Node, lists: &mut Vec<Arc<Networks>>) {
+    if node.is_false() {
+        return lists.clear();
+    }
+    match networks(node) {
+        Some(list) if !list.is_empty() => lists.push(list),
+        Some(_) if !lists.is_empty() => {
+            node.warn("`deny` lists add up, so the inherited ones still hold", "to lift them, write `deny = false`");
+        }
+        _ => {}
+    }
+}
 
 pub(super) fn basic_auth(node: Node, inherited: Option<&BasicAuth>) -> Option<Arc<BasicAuth>> {
     let fields = node.fields(&keys::BASIC_AUTH);

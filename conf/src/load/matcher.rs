@@ -29,7 +29,11 @@ impl Patterns {
         all.extend(route.get("prefix").map(|node| node.non_empty_list(prefix).map(Matcher::Prefix)));
         all.extend(route.get("ext").map(|node| node.non_empty_list(ext).map(Matcher::Ext)));
         all.extend(route.get("methods").map(|node| methods(node).map(Matcher::Methods)));
-        all.extend(route.get("client").map(|node| node.non_empty_list(Node::network).map(Matcher::Client)));
+        all.extend(
+            route
+                .get("client")
+                .map(|node| node.non_empty_list(Node::network).map(|list| Matcher::Client(Box::new(list.into())))),
+        );
         all.extend(route.get("regex").map(|node| self.list(node).map(Matcher::Regex)));
         for key in ["header", "query"] {
             match route.get(key).map(Node::entries) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod action;
+mod guards;
 mod health_host;
 mod hide;
 mod listeners;
@@ -75,7 +76,7 @@ impl Loader {
         let defaults = self.defaults(main, access_log);
 
         let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
-        let sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
+        let mut sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
         if sites.is_empty() && !incomplete && main.well_spelled {
             let (message, hint) = ("there is no site to serve", "add a [[site]] with a [[site.route]]");
             match main.get("include") {
@@ -86,6 +87,7 @@ impl Loader {
 
         let mut upstreams = self.upstreams.finish();
         health_host::fill_in(&mut upstreams, &sites);
+        guards::map_sites(main.node.context, &mut sites, &upstreams);
         if !upstreams.is_empty() {
             server::check_temp_dir(&server, server_fields);
         }

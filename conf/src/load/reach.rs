@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::{Matcher, Pattern, Route, read::Context};
+use super::guards::literal_start;
+use crate::{Action, Matcher, Pattern, Route, Settings, read::Context};
 
 /// How many routes with further conditions are remembered for one path. This keeps the check linear.
 const MAX_CANDIDATES: usize = 32;
@@ -17,8 +18,8 @@ enum Region<'a> {
     Under(&'a str),
 }
 
-/// Warns of each route of a site that no request can reach.
-pub(super) fn check(context: &Context, routes: &[Route]) {
+/// Warns of each route of a site that no request can reach. That is an error if it leaves a guard without effect.
+pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
     let mut earlier: HashMap<Region, Vec<&Route>> = HashMap::default();
     for route in routes {
         let regions = regions(route);
@@ -26,7 +27,27 @@ pub(super) fn check(context: &Context, routes: &[Route]) {
             let mut candidates = enclosing(region).filter_map(|outer| earlier.get(&outer)).flatten();
             candidates.find(|first| is_implied(first, route, region)).copied()
         };
-        match regions.iter().map(taken_by).collect::<Option<Vec<_>>>().as_deref() {
+        let takers: Vec<_> = regions.iter().map(taken_by).collect();
+        let is_unreachable = takers.iter().all(Option::is_some);
+        let opens = |first: &&&Route| leaves_open(first, route) && (is_unreachable || !first.lifts_guard);
+        if let Some(first) = takers.iter().flatten().find(opens) {
+            let place = context.sources.locate(first.origin);
+            let message = match is_unreachable {
+                true => "this route can never match, so its guard would not hold",
+                false => "one of this route's paths can never match, so its guard would not hold there",
+            };
+            context.error(
+                route.origin,
+                message,
+                format!("the route at {place} takes those requests first; move this one above it"),
+            );
+            continue;
+        }
+        match takers.into_iter().collect::<Option<Vec<_>>>().as_deref() {
+            Some([]) if route.guards_more_than(site) => {
+                let message = "this route can never match, so its guard would not hold";
+                context.error(route.origin, message, "its `path` fails its other matchers");
+            }
             Some([]) => context.warn(route.origin, "this route can never match", "its `path` fails its other matchers"),
             Some([first, ..]) => {
                 let place = context.sources.locate(first.origin);
@@ -49,6 +70,24 @@ pub(super) fn check(context: &Context, routes: &[Route]) {
     }
 }
 
+/// Whether `first` serves requests that `route` is meant to guard.
+fn leaves_open(first: &Route, route: &Route) -> bool {
+    !first.blocks() && !matches!(first.action, Action::Redirect { .. }) && route.guards_more_than(&first.settings)
+}
+
+/// Whether a pattern that matches a path also matches every path that starts with it. It errs towards no.
+fn is_open_ended(pattern: &str) -> bool {
+    let body = [".*$", "(.*)$"].iter().find_map(|end| pattern.strip_suffix(end)).unwrap_or(pattern);
+    !body.ends_with('\\') && !["$", r"\b", r"\B", r"\z", r"\<", r"\>", "(?-"].iter().any(|anchor| body.contains(anchor))
+}
+
+/// The directory that an anchored pattern's matches lie in.
+fn directory_of(pattern: &str) -> Option<&str> {
+    let start = literal_start(pattern)?;
+    let directory = &start[..start.iter().rposition(|&byte| byte == b'/')?];
+    pattern.get(1..=directory.len()).filter(|text| text.as_bytes() == directory)
+}
+
 /// Where the paths that a route matches lie.
 fn regions(route: &Route) -> Vec<Region<'_>> {
     match route.matchers.as_slice() {
@@ -61,6 +100,9 @@ fn regions(route: &Route) -> Vec<Region<'_>> {
             regions.collect()
         }
         [Matcher::Prefix(prefixes), ..] => prefixes.iter().map(|prefix| Region::Under(prefix)).collect(),
+        [.., Matcher::Regex(patterns)] if let [pattern] = &patterns[..] => {
+            vec![Region::Under(directory_of(pattern.as_str()).unwrap_or_default())]
+        }
         _ => vec![Region::Under("")],
     }
 }
@@ -82,6 +124,12 @@ fn is_implied(first: &Route, route: &Route, region: Region) -> bool {
         (Matcher::Prefix(_), _) | (Matcher::Ext(_) | Matcher::Regex(_), Region::Exactly(_)) => holds(matcher, path),
         // Only a script's extension holds with a slash after it, and then whatever follows.
         (Matcher::Ext(_), _) if holds(matcher, &format!("{path}/")) => true,
+        (Matcher::Regex(patterns), _)
+            if patterns.iter().all(|pattern| is_open_ended(pattern.as_str()))
+                && holds(matcher, if path.is_empty() { "/" } else { path }) =>
+        {
+            true
+        }
         _ => route.matchers.iter().any(|own| is_narrower(own, matcher)),
     })
 }

@@ -25,7 +25,12 @@ pub(super) fn server(fields: Fields) -> Server {
         max_header_size: fields.read("max_header_size", |node| node.size_within(1 << 10..=1 << 20)) as usize,
         drain_timeout: fields.read("drain_timeout", Node::duration),
         stop_timeout: fields.read("stop_timeout", Node::duration),
-        trusted_proxies: fields.get("trusted_proxies").and_then(|node| node.list(Node::network)).unwrap_or_default(),
+        trusted_proxies: fields
+            .get("trusted_proxies")
+            .and_then(|node| node.list(Node::network))
+            .unwrap_or_default()
+            .into(),
+        trusted_headers: trusted_headers(fields),
         temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(std::env::temp_dir),
         max_spool: fields.read("max_spool", Node::size),
         max_buffer_memory: fields.read("max_buffer_memory", |node| node.size_within(8 << 20..=1 << 40)) as usize,
@@ -41,6 +46,16 @@ pub(super) fn check_temp_dir(server: &Server, fields: Fields) {
             "create it, or set server.temp_dir to another",
         );
     }
+}
+
+fn trusted_headers(server: Fields) -> Vec<String> {
+    let Some(node) = server.get("trusted_headers") else {
+        return ["X-Forwarded-For", "X-Forwarded-Proto"].map(String::from).into();
+    };
+    if server.get("trusted_proxies").is_none() {
+        node.at_key().warn("without `trusted_proxies`, no peer is believed", "list the networks of your proxies there");
+    }
+    node.list(|name| name.header_name(name.text()?.trim())).unwrap_or_default()
 }
 
 fn workers(node: Node) -> Option<Option<usize>> {

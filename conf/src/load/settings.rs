@@ -94,8 +94,8 @@ impl Loader {
             "accel_redirect" => {
                 to.accel_redirect = on.and_then(|on| self.accel_redirect(on, to.accel_redirect.as_ref()))
             }
-            "allow" => to.allow = on.and_then(|on| on.list(Node::network)),
-            "deny" => to.deny = on.and_then(|on| on.list(Node::network)).unwrap_or_default(),
+            "allow" => to.allow = on.and_then(access::networks),
+            "deny" => access::deny(node, &mut to.deny),
             "basic_auth" => to.basic_auth = on.and_then(|on| access::basic_auth(on, to.basic_auth.as_deref())),
             "forward_auth" => {
                 to.forward_auth =

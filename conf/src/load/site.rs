@@ -1,7 +1,7 @@
 //! `[[site]]` and `[[site.route]]`.
 
 use super::{
-    Loader, access, action, hide,
+    Loader, access, action, guards, hide,
     listeners::{self, Listen},
     matcher, reach,
     settings::{Layer, Position},
@@ -33,7 +33,7 @@ impl Loader {
         for (number, &node) in nodes.iter().enumerate() {
             routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));
         }
-        reach::check(node.context, &routes);
+        reach::check(node.context, &routes, &layer.settings);
 
         let tls = fields.get("tls").and_then(|tls| site_tls(tls.fields(&keys::SITE_TLS)));
         let https_redirect = https_port(&addresses).filter(|_| tls.is_some());
@@ -47,6 +47,7 @@ impl Loader {
             https_redirect,
             shortlist: Shortlist::new(&routes),
             routes,
+            guards: None,
             settings: layer.settings,
             identity_headers,
             origin: node.origin,
@@ -76,8 +77,15 @@ impl Loader {
         }
         let rewrite = action::rewrite(fields, groups);
         let action = self.action(fields, groups)?;
-        Some(Route { matchers: matchers?, rewrite, action, settings, origin: node.origin })
-            .filter(|_| fields.well_spelled)
+        Some(Route {
+            matchers: matchers?,
+            rewrite,
+            action,
+            settings,
+            lifts_guard: guards::lifts_guard(fields),
+            origin: node.origin,
+        })
+        .filter(|_| fields.well_spelled)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{FileRef, Origin, Route, Settings, Shortlist};
+use super::{FileRef, GuardMap, Origin, Route, Settings, Shortlist};
 
 /// One address to accept connections on.
 #[derive(Debug)]
@@ -111,6 +111,8 @@ pub struct Site {
     /// In file order.
     pub routes: Vec<Route>,
     pub(crate) shortlist: Shortlist,
+    /// Present if its routes differ in their guards.
+    pub guards: Option<Box<GuardMap>>,
     /// What holds for a request that finds no route.
     pub settings: Arc<Settings>,
     /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.

@@ -1,7 +1,9 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
+mod guards;
 mod hide;
 mod listener;
+mod networks;
 mod pattern;
 mod regex_index;
 mod route;
@@ -11,8 +13,10 @@ mod shortlist;
 mod template;
 mod upstream;
 
+pub use guards::*;
 pub use hide::Hide;
 pub use listener::*;
+pub use networks::*;
 pub use pattern::Expression;
 pub use route::*;
 pub use server::*;

@@ -2,9 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use ipnet::IpNet;
-
-use super::{Expression, Origin, Settings, Template};
+use super::{Expression, Networks, Origin, Settings, Template};
 
 /// A `[[site.route]]`.
 #[derive(Debug)]
@@ -17,6 +15,8 @@ pub struct Route {
     pub action: Action,
     /// Merged from `[defaults]`, the site and the route.
     pub settings: Arc<Settings>,
+    /// Whether it sets some access rule to `false`.
+    pub(crate) lifts_guard: bool,
     /// Its `[[site.route]]` line.
     pub origin: Origin,
 }
@@ -40,7 +40,7 @@ pub enum Matcher {
     /// In upper case. `GET` brings `HEAD` with it.
     Methods(Vec<String>),
     /// The client's network.
-    Client(Vec<IpNet>),
+    Client(Box<Networks>),
     /// A pattern for the decoded path, whose groups become `{1}` to `{9}`.
     Regex(Vec<Pattern>),
     /// A header's name, and patterns for its value.
@@ -52,6 +52,11 @@ pub enum Matcher {
 impl Matcher {
     /// `/a.php/more` runs `/a.php`, so a `path` or `ext` that ends like this must match with PATH_INFO too.
     pub(crate) const SCRIPT: &str = ".php";
+
+    /// Whether it looks at the path.
+    pub fn reads_path(&self) -> bool {
+        matches!(self, Self::Path(_) | Self::Prefix(_) | Self::Ext(_) | Self::Regex(_))
+    }
 
     /// What it says of a decoded path, if the path is all that it looks at.
     #[inline]

@@ -2,9 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use ipnet::IpNet;
-
-use super::{FileRef, Origin, Template};
+use super::{FileRef, Networks, Origin, Template};
 
 /// What holds for the whole server.
 #[derive(Debug)]
@@ -36,7 +34,9 @@ pub struct Server {
     /// The same at a stop.
     pub stop_timeout: Duration,
     /// Networks whose forwarding headers are believed.
-    pub trusted_proxies: Vec<IpNet>,
+    pub trusted_proxies: Networks,
+    /// The headers that those networks are believed about.
+    pub trusted_headers: Vec<String>,
     /// Where spool files go.
     pub temp_dir: PathBuf,
     /// The total size of one worker's spool files.

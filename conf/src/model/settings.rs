@@ -3,9 +3,8 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use ipnet::IpNet;
 
-use super::{FileRef, Hide, Template};
+use super::{FileRef, Hide, Networks, Template};
 
 /// The settings in force at one place. Routes that add none share those of their site.
 #[derive(Debug, Clone)]
@@ -47,9 +46,9 @@ pub struct Settings {
     /// Where an app may point `X-Accel-Redirect`.
     pub accel_redirect: Option<AccelRedirect>,
     /// If present, only these networks get in.
-    pub allow: Option<Vec<IpNet>>,
-    /// These networks never get in.
-    pub deny: Vec<IpNet>,
+    pub allow: Option<Arc<Networks>>,
+    /// These networks never get in: one list from each level that has one, outermost first.
+    pub deny: Vec<Arc<Networks>>,
     /// Passwords to ask for.
     pub basic_auth: Option<Arc<BasicAuth>>,
     /// A service to ask about each request.

@@ -149,6 +149,40 @@ fn a_route_that_can_never_match_is_a_warning() {
 }
 
 #[test]
+fn a_guard_that_can_never_match_is_an_error() {
+    let shadowed = [
+        " | prefix = '/a'; allow = []",
+        " | prefix = '/a'; deny = '::1'",
+        "prefix = '/a' | path = '/a/b'; basic_auth.file = 'users'",
+        "prefix = '/a' | prefix = ['/a/b', '/c']; forward_auth.url = 'http://auth'",
+        "prefix = '/a' | regex = '^/a/b.*c'; rate_limit.rate = '1/s'",
+        "regex = '^/(.*)$' | prefix = '/a'; allow = []",
+        "regex = '^/a/' | prefix = '/a/b'; allow = []",
+        "path = '/a'; ext = 'js'; allow = []",
+    ];
+    refuses(routes, &shadowed.map(|case| (case, "its guard would not hold")));
+    let open_first = "[[site]]\n[[site.route]]\nroot = 'public'\n[[site.route]]\nprefix = '/a'\nrespond = 403";
+    refuses(str::to_owned, &[(open_first, "main.toml:2 takes those requests first")]);
+    for parts in ["regex = '^/$' | prefix = '/a'; allow = []", "prefix = '/a' | regex = '^/a'; allow = []"] {
+        load(&routes(parts));
+    }
+}
+
+#[test]
+fn a_route_that_blocks_the_front_controller_is_a_warning() {
+    let config = "[[site]]\n[[site.route]]\next = 'php'\nrespond = 404\n[[site.route]]\nroot = 'public'\nphp = ':1'";
+    warns(str::to_owned, &[(config, "every request that goes to that `front_controller`")]);
+}
+
+#[test]
+fn routes_share_the_address_lists_that_they_inherit() {
+    let config = load(&format!("[defaults]\ndeny = '::1'\nallow = '::2'\n{}", answering("deny = '::3'")));
+    let (outer, inner) = (&config.defaults, &config.sites[0].routes[0].settings);
+    assert!(inner.deny.len() == 2 && std::sync::Arc::ptr_eq(&outer.deny[0], &inner.deny[0]));
+    assert!(std::sync::Arc::ptr_eq(outer.allow.as_ref().unwrap(), inner.allow.as_ref().unwrap()));
+}
+
+#[test]
 fn a_route_that_can_match_is_no_warning() {
     for parts in [
         "prefix = '/a/b' | prefix = '/a' | ",

@@ -70,8 +70,8 @@ fn false_lifts_what_was_inherited() {
         site.lines().map(|line| format!("{} = false", line.split(['.', ' ']).next().unwrap())).collect();
     let config = layers("index = []", site, &lifted.join("\n"));
     assert_eq!(
-        (config.sites[0].settings.allow.as_deref(), config.sites[0].settings.max_rate),
-        (Some(&[][..]), Some(1 << 20))
+        (config.sites[0].settings.allow.as_ref().map(|list| list.len()), config.sites[0].settings.max_rate),
+        (Some(0), Some(1 << 20))
     );
     assert_eq!(format!("{:?}", config.sites[0].routes[0].settings), format!("{:?}", config.defaults));
 }

@@ -70,6 +70,41 @@ fn the_service_judges_what_was_routed_whatever_the_client_spells_or_claims() {
 }
 
 #[test]
+fn a_login_leads_back_to_the_url_as_the_client_spelled_it() {
+    let service = App::listen()
+        .answer(|asked| reply(302, &[&format!("Location: {}", asked.header("x-forwarded-uri").unwrap())], ""));
+    let (_app, server) = guarded(service.address(), "");
+    for (target, expected) in
+        [("/queues/%2F/a%2Bb?c=%2f", None), ("/a//%7e", None), ("//\\a.test/", Some("/%5Ca.test/"))]
+    {
+        assert_eq!(server.get(target).header("location"), Some(expected.unwrap_or(target)));
+    }
+}
+
+#[test]
+fn no_spelling_gets_past_a_rule_of_the_service() {
+    let service = App::listen().answer(|asked| {
+        reply(if asked.header("x-forwarded-uri").unwrap().starts_with("/admin/") { 403 } else { 200 }, &[], "")
+    });
+    let (app, server) = guarded(service.address(), "");
+    for target in ["/%61dmin/x", "//admin/x", "/admin%2Fx", "/%2Fadmin/x", "/admin;a/x", "/a/..;/admin/x", "/admin%5Cx"]
+    {
+        assert_eq!(server.get(target).status, 403, "{target}");
+    }
+    assert_eq!(app.connections(), 0);
+    assert_eq!(server.get("/queues/%2F/a%2Bb").status, 200);
+    assert_eq!(app.last_request().target, "/queues/%2F/a%2Bb");
+}
+
+#[test]
+fn a_copied_header_reaches_the_app_though_a_client_could_not_send_it() {
+    let service = answering(200, &["X-Forwarded-User: ann"]);
+    let (app, server) = guarded(service.address(), "copy_headers = 'X-Forwarded-User'");
+    server.ask("GET /", &["X-Forwarded-User: root"], "");
+    assert_eq!(app.last_request().all("x-forwarded-user"), ["ann"]);
+}
+
+#[test]
 fn the_app_gets_the_identity_from_the_service_and_never_from_the_client() {
     let service = answering(200, &["Remote-User: ann", "Remote-Groups: a", "Remote-Groups: b", "X-Other: 1"]);
     let (app, server) = guarded(service.address(), "copy_headers = ['Remote-User', 'Remote-Groups', 'Remote-Email']");

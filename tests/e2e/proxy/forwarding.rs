@@ -68,12 +68,43 @@ fn a_client_cannot_slip_a_claim_past_in_another_spelling_or_have_ours_dropped() 
 #[test]
 fn what_a_trusted_peer_says_is_kept_and_it_joins_the_chain() {
     let app = App::listen().saying("ok");
-    let server = Server::proxying(&app, TRUSTING);
+    let headers = "trusted_headers = ['X-Forwarded-For', 'X-Forwarded-Proto', 'x-forwarded-host', 'X-Request-Id']";
+    let server = Server::proxying(&app, &format!("{TRUSTING}\n{headers}"));
     server.ask("GET /", &CLAIMS, "");
     let request = app.last_request();
     assert_eq!(forwarded(&request), ["203.0.113.7, 127.0.0.1", "https", "public.test", "203.0.113.7"]);
     assert_eq!(request.header("x-request-id"), Some("given-id"));
     assert!(server.wait_access("GET /").starts_with("203.0.113.7 "));
+}
+
+#[test]
+fn a_trusted_peer_is_believed_only_about_trusted_headers() {
+    let app = App::listen().saying("ok");
+    let names = "X-Forwarded-Host X-Forwarded-Port X-Forwarded-User X-Original-URL X-Original-Method Forwarded X-Real-IP \
+                 X-Request-Id True-Client-IP Client-Cert X-SSL-Client-Verify X-Sendfile-Type X_Forwarded_Port x.ssl.cert";
+    let headers: Vec<_> = names.split(' ').map(|name| format!("{name}: forged")).collect();
+    let headers: Vec<_> = headers.iter().map(String::as_str).chain([CLAIMS[0], CLAIMS[1]]).collect();
+    Server::proxying(&app, TRUSTING).ask("GET /", &headers, "");
+    let request = app.last_request();
+    assert_eq!(forwarded(&request), ["203.0.113.7, 127.0.0.1", "https", "localhost", "203.0.113.7"]);
+    assert!(!request.head.contains("forged"), "{request:?}");
+
+    Server::proxying(&app, &format!("{TRUSTING}\ntrusted_headers = 'X-Forwarded-Port'")).ask("GET /", &headers, "");
+    let request = app.last_request();
+    assert_eq!(forwarded(&request), ["127.0.0.1", "http", "localhost", "127.0.0.1"]);
+    assert_eq!((request.header("x-forwarded-port"), request.head.matches("forged").count()), (Some("forged"), 1));
+}
+
+#[test]
+fn x_real_ip_or_forwarded_names_the_client_if_it_is_trusted() {
+    let app = App::listen().saying("ok");
+    let headers = [CLAIMS[0], CLAIMS[3], "Forwarded: for=192.0.2.9, For=\"[2001:db8::1]:80\";proto=https"];
+    for (trusted, expected) in [("X-Real-IP", ["http", "203.0.113.8"]), ("Forwarded", ["https", "2001:db8::1"])] {
+        Server::proxying(&app, &format!("{TRUSTING}\ntrusted_headers = '{trusted}'")).ask("GET /", &headers, "");
+        let request = app.last_request();
+        let [_, scheme, _, client] = forwarded(&request);
+        assert_eq!([scheme, client], expected);
+    }
 }
 
 #[test]
@@ -155,6 +186,18 @@ fn a_proxy_header_names_the_client_for_the_whole_connection_however_it_is_split(
             }
         }
     }
+}
+
+#[test]
+fn only_trusted_proxies_may_send_a_proxy_header() {
+    let server = Server::start(&format!("[server]\ntrusted_proxies = '127.0.0.2'\n{BEHIND_BALANCER}"));
+    let bytes = [b"PROXY TCP4 10.0.0.1 10.0.0.2 9 80\r\n".to_vec(), request("GET /", &[], "")].concat();
+    let [mut balancer, mut stranger] = ["127.0.0.2", "127.0.0.3"].map(|ip| Conn::open_from(ip, &server.address()));
+    balancer.send(&bytes);
+    assert_eq!(balancer.read_response().header("x-client"), Some("10.0.0.1"));
+    stranger.send(&bytes);
+    stranger.expect_close();
+    assert!(server.wait_error("not in server.trusted_proxies").contains("127.0.0.3"));
 }
 
 #[test]

@@ -157,7 +157,7 @@ fn a_plain_listener_gives_only_the_redirect_and_acme_tokens() {
     for line in
         ["GET /.well-known/acme-challenge/", "GET /.well-known/acme-challenge/..;/x", &token.replace("GET", "PUT")]
     {
-        assert_eq!(ask(line, "http"), 403, "{line}");
+        assert_eq!([ask(line, "http"), ask(line, "https")], [308, 403], "{line}");
     }
     reload(config("https_redirect = false", files));
     assert_eq!([ask("GET /", "http"), ask("GET /", "https"), ask(token, "http")], [403, 403, 200]);

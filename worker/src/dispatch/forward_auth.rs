@@ -4,6 +4,7 @@ use conf::{ForwardAuth, Settings};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
+    guard,
     handler::{Failure, Services, proxy},
     http::{Field, Fields, Method, Name, Request, Response, Status, template, via},
     log::log,
@@ -16,6 +17,8 @@ const MAX_PAGE: usize = 256 << 10;
 /// What a path cannot hold as it is (RFC 3986 section 3.3).
 const NOT_IN_PATH: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?').add(b'\\');
+/// The same for a path that has its escapes already.
+const NOT_IN_SPELLING: &AsciiSet = &NOT_IN_PATH.remove(b'%');
 
 /// These are about the resource or the body, and the service is asked about neither.
 const WITHHELD: [Name; 9] = [
@@ -31,13 +34,33 @@ const WITHHELD: [Name; 9] = [
 ];
 
 /// Lets the request in only on a 2xx, and then gives it the fields that the service vouches for.
+///
+/// The service is asked about the URL as the client spelled it, so that a login leads back there. If routes or apps read
+/// that path in other ways, or it leads to the guarded path `alias`, the service must agree to each of those too.
 pub async fn admit(
     services: &Services,
     auth: &ForwardAuth,
     settings: &Settings,
+    alias: Option<&[u8]>,
     request: &mut Request,
 ) -> Result<(), Failure> {
-    let (mut answer, page) = ask(services, auth, settings, request).await?;
+    // A URL that starts with two slashes, or a slash and a backslash, would lead a browser to another host.
+    let spelled =
+        format!("/{}", percent_encode(request.uri.path().trim_start_matches('/').as_bytes(), NOT_IN_SPELLING));
+    let (mut answer, mut page) = ask(services, auth, settings, request, &spelled).await?;
+    for path in other_paths(request, alias).iter().filter(|&path| *path != spelled) {
+        if !is_success(&answer) {
+            break;
+        }
+        match ask(services, auth, settings, request, path).await? {
+            (other, _) if is_success(&other) => {
+                let cookies = other.fields.iter().filter(|field| field.known == Name::SetCookie);
+                let is_new = |cookie: &Field<'_>| answer.fields.all(Name::SetCookie).all(|old| old != cookie.value);
+                answer.fields.append(&cookies.filter(is_new).collect());
+            }
+            refusal => (answer, page) = refusal,
+        }
+    }
     let cookies: Fields = answer.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
     match (answer.status, &auth.sign_in, page) {
         (Status(200..300), ..) => {
@@ -45,7 +68,9 @@ pub async fn admit(
             let vouched = answer.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
             vouched.for_each(|field| request.fields.push_field(field));
             // A service renews its session this way.
-            request.cookies_to_set = cookies.has(Name::SetCookie).then(|| Box::new(cookies));
+            if cookies.has(Name::SetCookie) {
+                request.cookies_to_set.get_or_insert_default().append(&cookies);
+            }
             Ok(())
         }
         (Status::UNAUTHORIZED, Some(sign_in), _) => {
@@ -62,6 +87,21 @@ pub async fn admit(
             Err(answer.into())
         }
     }
+}
+
+fn is_success(answer: &Response) -> bool {
+    (200..300).contains(&answer.status.0)
+}
+
+/// The path as routes see it, as apps may read it, and `alias`, each encoded again.
+fn other_paths(request: &Request, alias: Option<&[u8]>) -> Vec<String> {
+    let readings = guard::readings(&request.uri);
+    // The client's own spelling stands for the reading that keeps `%2F`.
+    let readings = readings.iter().map(Vec::as_slice).filter(|path| !path.windows(3).any(|it| it == b"%2F"));
+    let paths = [request.uri.decoded()].into_iter().chain(readings).chain(alias);
+    let mut paths: Vec<_> = paths.map(|path| percent_encode(path, NOT_IN_PATH).to_string()).collect();
+    paths.dedup();
+    paths
 }
 
 /// Drops what the client has sent under these names, in any spelling that an app might take for them.
@@ -81,8 +121,9 @@ async fn ask(
     auth: &ForwardAuth,
     settings: &Settings,
     request: &Request,
+    path: &str,
 ) -> Result<(Response, Option<Vec<u8>>), Status> {
-    let fields = question(auth, request);
+    let fields = question(auth, request, path);
     let head = Head { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
     let mut fetch = Fetch::new(Some(request), MAX_PAGE);
     let upstream = &services.upstreams.all[auth.upstream];
@@ -92,16 +133,15 @@ async fn ask(
         .map_err(|Unanswered::Upstream(status)| status)?;
     let answer = fetch.response.ok_or(Status::BAD_GATEWAY)?;
     // The log's upstream is whoever has answered the client.
-    request.upstream.borrow_mut().take_if(|_| (200..300).contains(&answer.status.0));
+    request.upstream.borrow_mut().take_if(|_| is_success(&answer));
     Ok((answer, fetch.body))
 }
 
-/// The service decides by these, so they hold what the request was routed by, in that one spelling. Not even a
-/// trusted peer's word is kept, since it may just have passed the client's on.
-fn question(auth: &ForwardAuth, request: &Request) -> Fields {
+/// The service decides by these, so they hold what the request was routed by. Not even a trusted peer's word is kept,
+/// since it may just have passed the client's on.
+fn question(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
     let host = request.port().map_or_else(|| request.host().into(), |port| format!("{}:{port}", request.host()));
-    let path = percent_encode(request.uri.decoded(), NOT_IN_PATH);
-    let uri = request.uri.query().map_or_else(|| path.to_string(), |query| format!("{path}?{query}"));
+    let uri = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let (method, scheme, client) = (request.method.as_str(), request.client.scheme(), request.client.ip.to_string());
     let url = format!("{scheme}://{host}{uri}");
     let facts: [(&str, &str); _] = [

@@ -1,6 +1,7 @@
 //! The one pipeline that every request goes through: client, site, route, access rules, limits, rewrite, handler,
 //! error page, log.
 
+mod acme;
 mod basic_auth;
 mod choice;
 mod client;
@@ -9,13 +10,17 @@ mod rate_limit;
 mod route;
 mod trailers;
 
-use conf::{Listener, Route};
+use conf::{AccessRules, Listener, Route};
 
 use self::trailers::Screened;
-pub use self::{choice::Choice, route::mismatch};
+pub use self::{
+    choice::{Choice, pass_alias},
+    route::mismatch,
+};
 use crate::{
     body::{Reply, Source},
     filter::{Filtered, Limited},
+    guard::{self, Alias},
     handler::{self, Failure, Services, error_page},
     http::{Refusal, Request, Response, Status},
     log::{self, Entry, log},
@@ -43,20 +48,31 @@ pub async fn serve(
 ) {
     let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
     let mut passage = Passage::new(services);
-    let route = passage.admit(listener, request).await;
-    let mut body = Limited::new(body, passage.choice.settings.max_body);
-    let mut reply = Filtered::new(reply, request, passage.choice.settings);
-    let outcome = match route {
-        Ok(route) => {
-            let mut body = Screened { source: &mut body, choice: &passage.choice };
-            handler::run(services, route, request, &mut body, &mut reply).await
-        }
-        Err(failure) => Err(failure),
-    };
-    if let Err(failure) = outcome {
-        Box::pin(passage.fail(failure, request, &mut reply)).await;
+    let mut route = passage.admit(listener, request).await;
+    // A turn ends early if the request reaches something that another route guards. Each such route comes up once.
+    loop {
+        let alias = {
+            let mut body = Limited::new(body, passage.choice.settings.max_body);
+            let mut reply = Filtered::new(reply, request, passage.choice.settings);
+            let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
+                Ok(route) => {
+                    let mut body = Screened { source: &mut body, choice: &passage.choice };
+                    handler::run(services, route, request, &mut body, &mut reply).await
+                }
+                Err(failure) => Err(failure),
+            };
+            match outcome {
+                Err(Failure::Guarded(alias)) => alias,
+                outcome => {
+                    if let Err(failure) = outcome {
+                        Box::pin(passage.fail(failure, request, &mut reply)).await;
+                    }
+                    return passage.record(request, body.received, &reply);
+                }
+            }
+        };
+        route = Box::pin(passage.admit_alias(&alias, request)).await;
     }
-    passage.record(request, body.received, &reply);
 }
 
 /// Answers a request whose head the front could not take. `request` holds what could be made of it.
@@ -74,25 +90,44 @@ impl Passage {
 
     /// Finds the route, if the request may take it.
     async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, Failure> {
-        let plan = self.services.plan;
-        self.choice.make(plan, listener, request)?;
-        let settings = self.choice.settings;
-        if let Some(limit) = &settings.rate_limit {
+        self.choice.make(self.services.plan, listener, request)?;
+        self.apply(self.choice.rules(), None, request).await?;
+        self.choice.enter(request)
+    }
+
+    /// Applies the guards of an alias, and returns the request's own route again if it passes.
+    async fn admit_alias(&self, alias: &Alias, request: &mut Request) -> Result<&'static Route, Failure> {
+        guard::check_address(request.client.ip, alias.rules)?;
+        self.apply(alias.rules, Some(&alias.path), request).await?;
+        pass_alias(alias, request)?;
+        Ok(self.choice.route.ok_or(Status::NOT_FOUND)?)
+    }
+
+    /// Applies the rules that come after `allow` and `deny`. `alias` is the path that they guard, if not the request's.
+    async fn apply(
+        &self,
+        rules: AccessRules<'static>,
+        alias: Option<&[u8]>,
+        request: &mut Request,
+    ) -> Result<(), Failure> {
+        let (plan, settings) = (self.services.plan, self.choice.settings);
+        if let Some(limit) = rules.rate_limit {
             rate_limit::admit(&self.services.limiter, limit, request).await?;
         }
-        if let Some(auth) = &settings.basic_auth {
+        if let Some(auth) = rules.basic_auth {
             Box::pin(basic_auth::admit(plan, auth, request)).await?;
         }
-        if let Some(auth) = &settings.forward_auth {
-            Box::pin(forward_auth::admit(self.services, auth, settings, request)).await?;
+        if let Some(auth) = rules.forward_auth {
+            Box::pin(forward_auth::admit(self.services, auth, settings, alias, request)).await?;
         }
-        self.choice.enter(request)
+        Ok(())
     }
 
     async fn fail(&self, failure: Failure, request: &Request, reply: &mut Filtered<'_, impl Reply>) {
         let client = request.client.ip;
         let (response, reason) = match failure {
             Failure::Page(response) => (*response, None),
+            Failure::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
             Failure::Answered(answer) => {
                 let _charge = Charge::new(answer.1.capacity());
                 reply.mark_as_failure(answer.0.status, None);

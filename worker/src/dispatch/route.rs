@@ -1,17 +1,17 @@
 //! Whether a request takes a route, and what the route makes of its path.
 
-use conf::{Action, ListenAddress, Listener, Matcher, Otherwise, Part, Placeholder, Rewrite, Route, Site, Template};
+use conf::{Action, ListenAddress, Listener, Matcher, Part, Placeholder, Rewrite, Route, Site, Template};
 
-use super::client;
-use crate::http::{Method, Refusal, Request, Uri, template};
-
-/// Certificate authorities fetch this over plain HTTP (RFC 8555 section 8.3).
-const ACME_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
+use super::acme;
+use crate::{
+    guard,
+    http::{Refusal, Request, Uri, template},
+};
 
 /// Where `https_redirect` sends this request.
 pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Option<String> {
     let port = site.https_redirect.filter(|_| !request.client.https)?;
-    if request.uri.decoded().starts_with(ACME_CHALLENGES) {
+    if acme::is_challenge(request) {
         return None;
     }
     let host = request.host();
@@ -27,37 +27,10 @@ pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Op
     Some(format!("https://{host}{port}{}", request.uri.as_str()))
 }
 
-/// Whether the request is for an ACME token and nothing else, and the route would not answer it with a page or an app
-/// that is meant for others.
-pub fn answers_acme_challenge(route: &Route, request: &Request) -> bool {
-    let is_token = |token: &[u8]| {
-        !token.is_empty() && token.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
-    };
-    let is_for_them = route.matchers.iter().any(|matcher| match matcher {
-        Matcher::Prefix(prefixes) => prefixes.iter().all(|prefix| prefix.starts_with("/.well-known")),
-        _ => false,
-    });
-    let only_files = matches!(route.action, Action::Files { otherwise: Otherwise::NotFound, .. });
-    matches!(request.method, Method::Get | Method::Head)
-        && request.uri.decoded().strip_prefix(ACME_CHALLENGES).is_some_and(is_token)
-        && (is_for_them || only_files && route.rewrite.is_none())
-}
-
 /// The first of the route's matchers that does not hold.
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
-    route.matchers.iter().find(|matcher| !match matcher {
-        Matcher::Path(_) | Matcher::Prefix(_) | Matcher::Ext(_) | Matcher::Regex(_) => {
-            matcher.takes_path(request.uri.decoded()) == Some(true)
-        }
-        Matcher::Methods(methods) => methods.iter().any(|method| method.eq_ignore_ascii_case(request.method.as_str())),
-        Matcher::Client(networks) => client::contains(networks, request.client.ip),
-        Matcher::Header(name, patterns) => {
-            request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
-        }
-        Matcher::Query(name, patterns) => {
-            request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
-        }
-    })
+    let (method, path) = (request.method.as_str(), request.uri.decoded());
+    route.matchers.iter().find(|matcher| !guard::holds(matcher, request, method, path))
 }
 
 /// Notes the groups of the route's `regex` in the request.

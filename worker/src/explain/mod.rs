@@ -8,15 +8,16 @@ mod recorder;
 
 use std::fmt::{Display, Write};
 
-use conf::{Config, Settings, Site};
+use conf::{AccessRules, Config, Route, Site};
 pub use question::Question;
 
 use self::recorder::Recorder;
 use crate::{
     Plan,
     body::Reply,
-    dispatch::{Choice, mismatch},
+    dispatch::{Choice, mismatch, pass_alias},
     filter::Filtered,
+    guard::{self, Alias},
     handler::{Failure, Services},
     http::{Fields, Request, Response},
     runtime,
@@ -52,18 +53,22 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
         text.settings(config, site, &choice);
     }
     text.0.push('\n');
-    let route = chosen.and_then(|()| {
-        text.conditions(choice.settings);
+    let mut route = chosen.and_then(|()| {
+        text.conditions(choice.rules());
         choice.enter(&mut request)
     });
     if let Some(target) = &request.rewritten {
         text.line("rewrite", target.as_str());
+    }
+    if let Ok(own) = route {
+        route = pass_aliases(services, own, &mut request, &mut text).await.map(|()| own);
     }
     let mut recorder = Recorder::default();
     let mut reply = Filtered::new(&mut recorder, &request, choice.settings);
     let outcome = async { action::tell(services, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
         Err(Failure::Page(response)) => Some(*response),
+        Err(Failure::Answered(answer)) => Some(answer.0),
         Err(Failure::Refused(refusal)) => {
             text.line("refused", refusal.reason);
             Some(Response::new(refusal.status, None))
@@ -79,6 +84,26 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
         text.fields(&response.fields);
     }
     Ok(text.0)
+}
+
+/// Runs the action on trial until it meets no further alias with guards.
+async fn pass_aliases(
+    services: &'static Services,
+    route: &'static Route,
+    request: &mut Request,
+    text: &mut Text,
+) -> Result<(), Failure> {
+    loop {
+        let trial = async {
+            guard::check_request(request)?;
+            action::tell(services, route, request, &mut Recorder::default(), &mut Text::default()).await
+        };
+        let Err(Failure::Guarded(alias)) = trial.await else { return Ok(()) };
+        text.alias(&services.plan.config, &alias);
+        guard::check_address(request.client.ip, alias.rules)?;
+        text.conditions(alias.rules);
+        pass_alias(&alias, request)?;
+    }
 }
 
 /// The width of the first column.
@@ -125,15 +150,25 @@ impl Text {
         }
     }
 
+    fn alias(&mut self, config: &Config, alias: &Alias) {
+        let path = String::from_utf8_lossy(&alias.path);
+        match alias.route {
+            Some(route) => {
+                self.line("guard", format_args!("{}  the request also reaches {path:?}", config.locate(route.origin)))
+            }
+            None => self.line("guard", format_args!("the request also reaches {path:?}, which no route matches")),
+        }
+    }
+
     /// The steps whose outcome only a running server knows.
-    fn conditions(&mut self, settings: &Settings) {
-        if settings.rate_limit.is_some() {
+    fn conditions(&mut self, rules: AccessRules<'_>) {
+        if rules.rate_limit.is_some() {
             self.line("if", "the client is within rate_limit; else 429");
         }
-        if let Some(auth) = &settings.basic_auth {
+        if let Some(auth) = rules.basic_auth {
             self.line("if", format_args!("it gives a password from {}; else 401", auth.file.path.display()));
         }
-        if let Some(auth) = &settings.forward_auth {
+        if let Some(auth) = rules.forward_auth {
             self.line("if", format_args!("{}{} answers 2xx; else its answer is sent", auth.authority, auth.target));
         }
     }

@@ -117,8 +117,9 @@ impl Connection {
     }
 
     /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
-    async fn greet(&mut self, tls: &Tls) -> io::Result<()> {
+    async fn greet(&mut self, tls: &Tls, server: &conf::Server) -> io::Result<()> {
         if self.listener.proxy_protocol {
+            proxy_protocol::check_sender(self.peer, &server.trusted_proxies)?;
             self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
         }
         if self.listener.tls {
@@ -143,7 +144,10 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, inp
             return Parting::HandOver(input);
         }
         let deadline = connection.since + services.plan.config.server.header_timeout;
-        if let Err(error) = Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls))).await {
+        if let Err(error) =
+            Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls, &services.plan.config.server)))
+                .await
+        {
             let (client, address) = (connection.ip(), &connection.listener.address);
             match error.kind() {
                 io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),

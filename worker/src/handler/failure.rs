@@ -4,6 +4,7 @@ use std::io;
 
 use crate::{
     filter::TOO_LARGE,
+    guard::Alias,
     http::{Name, Refusal, Response, Status},
 };
 
@@ -16,6 +17,8 @@ pub enum Failure {
     Answered(Box<(Response, Vec<u8>)>),
     /// The request is at fault, and both the page and the error log say why.
     Refused(Refusal),
+    /// The request has yet to pass the guards of this alias. Nothing has been read or sent, so it can be run again.
+    Guarded(Box<Alias>),
     /// The connection to the client has failed.
     Client(io::Error),
 }
@@ -49,6 +52,12 @@ impl From<Response> for Failure {
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         Response::new(status, None).into()
+    }
+}
+
+impl From<Box<Alias>> for Failure {
+    fn from(alias: Box<Alias>) -> Self {
+        Self::Guarded(alias)
     }
 }
 

@@ -15,6 +15,7 @@ macro_rules! byte_set {
 
 pub mod address;
 mod affinity;
+mod claims;
 pub mod coding;
 pub mod conditional;
 pub mod date;

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use conf::{Route, Site};
+
 use super::{Affinity, Fields, Name, Refusal, Status, Uri, upgrade};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub struct Client {
     pub local_ip: Option<IpAddr>,
     /// Whether the peer is one of `server.trusted_proxies`.
     pub trusted: bool,
+    /// `server.trusted_headers` for a trusted peer, and else empty.
+    pub trusted_headers: &'static [String],
     /// The peer, or whom a trusted peer speaks for.
     pub ip: IpAddr,
     /// Whether the client used TLS, to us or to a trusted peer.
@@ -99,12 +103,18 @@ impl Client {
             socket: None,
             local_ip: None,
             trusted: false,
+            trusted_headers: &[],
             ip: peer,
             https,
             client_ca: None,
             subject: None,
             affinity: Affinity::default(),
         }
+    }
+
+    /// Whether the peer is believed about the header of this name.
+    pub fn believes(&self, name: impl AsRef<[u8]>) -> bool {
+        self.trusted_headers.iter().any(|trusted| trusted.as_bytes().eq_ignore_ascii_case(name.as_ref()))
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -133,6 +143,10 @@ pub struct Request {
     /// The length of the body, if it is known. With no body it is zero.
     pub length: Option<u64>,
     pub client: Client,
+    pub site: Option<&'static Site>,
+    pub route: Option<&'static Route>,
+    /// The routes of its aliases whose guards it has passed. See `guard`.
+    pub passed_routes: Vec<&'static Route>,
     /// What the route has made of `uri`.
     pub rewritten: Option<Uri>,
     /// The groups of the route's `regex`, from the first on, as ranges of the decoded path.
@@ -155,6 +169,9 @@ impl Request {
             fields,
             length: Some(0),
             client: Client::new(Ipv4Addr::LOCALHOST.into(), false),
+            site: None,
+            route: None,
+            passed_routes: Vec::new(),
             rewritten: None,
             captures: Vec::new(),
             user: None,
@@ -233,7 +250,10 @@ impl Request {
 
     /// The id that a trusted peer gave the request, or else 32 hex digits that are unique but no secret.
     pub fn id(&self) -> &[u8] {
-        let given = self.fields.get(Name::XRequestId).filter(|id| self.client.trusted && !id.is_empty());
+        let given = self
+            .fields
+            .get(Name::XRequestId)
+            .filter(|id| !id.is_empty() && self.client.believes(Name::XRequestId.as_str()));
         given.unwrap_or_else(|| {
             self.id.get_or_init(|| {
                 let mut id = [0; 32];

@@ -2,6 +2,7 @@
 
 use std::{future::poll_fn, io, net::SocketAddr, os::fd::AsRawFd};
 
+use conf::{Networks, is_private};
 use nix::sys::socket::{MsgFlags, recv};
 use proxy_header::{Error, ParseConfig, ProxyHeader};
 
@@ -9,6 +10,18 @@ use crate::runtime::{Interest, Io};
 
 /// Version 2 allows 64 KiB, but balancers send a few hundred bytes.
 const MAX_HEADER: usize = 8 << 10;
+
+/// Fails unless the peer may name a client: it is one of `trusted`, or if that is empty, on loopback or a private
+/// network. A peer on a unix socket has no address, and always may.
+pub fn check_sender(peer: Option<SocketAddr>, trusted: &Networks) -> io::Result<()> {
+    match peer.map(|peer| peer.ip().to_canonical()) {
+        Some(ip) if !(trusted.contains(ip) || trusted.is_empty() && is_private(ip)) => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it is not in server.trusted_proxies, so it may not send a PROXY header",
+        )),
+        _ => Ok(()),
+    }
+}
 
 /// Reads the header and not a byte more. Gives `None` for a connection of the balancer's own, such as a health check.
 pub async fn read(socket: &Io) -> io::Result<Option<SocketAddr>> {
@@ -31,4 +44,16 @@ pub async fn read(socket: &Io) -> io::Result<Option<SocketAddr>> {
         })
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_trusted_proxies_only_private_peers_may_send_the_header() {
+        let may_send = |peer: &str| check_sender(Some(peer.parse().unwrap()), &Networks::default()).is_ok();
+        assert!(["127.0.0.2:1", "10.1.1.1:1", "[::ffff:192.168.0.1]:1", "[fd00::1]:1"].into_iter().all(may_send));
+        assert!(!["192.0.2.1:1", "172.32.0.1:1", "[2001:db8::1]:1"].into_iter().any(may_send));
+    }
 }

@@ -6,6 +6,7 @@ use super::{Ask, Failure, Outcome, failure, is_hidden, page::Page};
 use crate::{
     body::{Piece, Reply},
     fs::{Directory, Kind, MAX_ITEMS, Order, Progress, Reading, SortKey, on_disk},
+    guard,
     http::{Method, Name, Request, Response, Status, Uri, coding::weighted},
     runtime::{self, Counted, Event},
 };
@@ -43,10 +44,14 @@ impl Ask<'_> {
     /// The path ends with a slash.
     pub(super) async fn list(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
         let order = order(self.request.target());
-        let Some((directory, _held)) = self.read(order).await.map_err(|error| failure(self.root, self.path, &error))?
+        let Some((mut directory, _held)) =
+            self.read(order).await.map_err(|error| failure(self.root, self.path, &error))?
         else {
             return Ok(Outcome::Missing);
         };
+        if guard::may_hide_entries(self.request) {
+            self.drop_guarded(&mut directory).await;
+        }
         let page =
             Page { directory: &directory, path: self.request.uri.decoded(), order, json: wants_json(self.request) };
         let response = Response::new(Status::OK, None)
@@ -69,6 +74,23 @@ impl Ask<'_> {
         reply.send(Piece::Bytes(page.end().as_bytes())).await?;
         reply.finish(None).await?;
         Ok(Outcome::Served)
+    }
+
+    /// Removes the entries that the request has not passed the guards of.
+    async fn drop_guarded(self, directory: &mut Directory) {
+        let mut kept = 0;
+        for index in 0..directory.items.len() {
+            let item = &directory.items[index];
+            let slash = if item.length.is_none() { &b"/"[..] } else { b"" };
+            if !guard::hides_entry(self.request, &[self.path, directory.name(item), slash].concat()) {
+                directory.items.swap(kept, index);
+                kept += 1;
+            }
+            if (index + 1) % ROWS_PER_TURN == 0 {
+                runtime::yield_now().await;
+            }
+        }
+        directory.items.truncate(kept);
     }
 
     async fn read(self, order: Order) -> io::Result<Option<(Directory, Counted<'static>)>> {

@@ -19,6 +19,7 @@ use super::{Failure, Services};
 use crate::{
     body::Reply,
     fs::{Entry, Found, Kind, Root},
+    guard,
     http::{Fields, Method, Name, Request, Response, Status},
     log::log,
     net::is_overload,
@@ -72,6 +73,7 @@ pub async fn run(
         _ if !reads(request) => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
         Otherwise::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
+            guard::check_fallback(request, fallback.as_bytes())?;
             let ask = Ask { services, root, path: fallback.as_bytes(), request, role: Role::Fallback };
             match Box::pin(ask.answer(reply)).await? {
                 Outcome::Served => Ok(Outcome::Served),
@@ -151,7 +153,10 @@ impl Ask<'_> {
         match self.index(&directory).await? {
             None if !self.root.settings.listing => return Ok(Outcome::Missing),
             _ if needs_slash => add_slash(self.request, reply).await?,
-            Some((path, entry)) => Ask { path: &path, ..self }.send(entry, reply).await?,
+            Some((path, entry)) => {
+                guard::check_index(self.request, &path)?;
+                Ask { path: &path, ..self }.send(entry, reply).await?;
+            }
             None => return Box::pin(Ask { path: &directory, ..self }.list(reply)).await,
         }
         Ok(Outcome::Served)

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     body::{Reply, Source},
     fs::Kind,
+    guard,
     http::{Request, Status},
 };
 
@@ -51,15 +52,19 @@ pub async fn script_or_file<'a>(
     reply: &mut impl Reply,
 ) -> Result<Option<Script<'a>>, Failure> {
     let (path, tree) = (files::path(route, request), Tree { services, php, settings: &route.settings });
+    let guarded = |script: Script<'a>| -> Result<_, Failure> {
+        guard::check_script(request, &script.path, script.path_info)?;
+        Ok(Some(script))
+    };
     if let Some(script) = tree.named(path).await? {
-        return Ok(Some(script));
+        return guarded(script);
     }
     if let Some(script) = tree.index(path).await? {
         if files::lacks_slash(path, request) {
             files::add_slash(request, reply).await?;
             return Ok(None);
         }
-        return Ok(Some(script));
+        return guarded(script);
     }
     if files::serve(services, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(None);
@@ -68,7 +73,7 @@ pub async fn script_or_file<'a>(
     let is_remote = php.names_front_controller && route.settings.php_root.is_some();
     match &php.front_controller {
         Some(path) if is_remote || tree.kind(path.as_bytes()).await? == Kind::File => {
-            Ok(Some(Script { path: path.clone().into(), path_info: b"" }))
+            guarded(Script { path: path.clone().into(), path_info: b"" })
         }
         _ => Err(Status::NOT_FOUND.into()),
     }

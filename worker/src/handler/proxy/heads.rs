@@ -19,19 +19,6 @@ const REPLACED: [Name; 7] = [
     Name::XRequestId,
 ];
 
-/// Apps believe these too, so only a trusted peer may send them.
-const OTHER_CLAIMS: [&str; 9] = [
-    "Forwarded",
-    "X-Forwarded-Port",
-    "X-Forwarded-Prefix",
-    "X-Forwarded-Protocol",
-    "X-Forwarded-Scheme",
-    "X-Forwarded-Server",
-    "X-Forwarded-Ssl",
-    "X-Original-URL",
-    "X-Rewrite-URL",
-];
-
 /// The fields that the upstream gets.
 pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_>) -> Fields {
     let mut fields = without_claims(request, request.client.trusted);
@@ -64,7 +51,12 @@ pub fn without_claims(request: &Request, trusted: bool) -> Fields {
     let mut fields = Fields::default();
     fields.append(&request.fields);
     fields.remove_hop_by_hop();
-    fields.retain(|field| !is_replaced(field, trusted));
+    // A header with one of these names comes from `forward_auth`, since the client's own is dropped before routing.
+    let identities = request.site.map_or(&[][..], |site| &site.identity_headers);
+    let is_believed = |field: Field<'_>| {
+        trusted && request.client.believes(field.name) || identities.iter().any(|name| field.is(name))
+    };
+    fields.retain(|field| !is_replaced(field, is_believed(field)));
     fields
 }
 
@@ -77,14 +69,14 @@ pub fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
         let field = Field::new(&dashed, b"");
         return field.known.is_among(&Name::HOP_BY_HOP) || is_replaced(field, false);
     }
-    let may_be_claim = !trusted && matches!(field.known, Name::Forwarded | Name::Other);
-    field.known.is_among(&REPLACED) || may_be_claim && OTHER_CLAIMS.iter().any(|claim| field.is(claim))
+    field.known.is_among(&REPLACED) || !trusted && field.is_claim()
 }
 
-/// Says who asked, and how. A trusted peer's word is kept.
+/// Says who asked, and how. A trusted peer's word is kept for `server.trusted_headers`.
 fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
-    let claimed = |name| request.fields.all(name).filter(|value| client.trusted && !value.is_empty());
+    let claimed =
+        |name: Name| request.fields.all(name).filter(move |value| !value.is_empty() && client.believes(name.as_str()));
     fields.push_with(Name::XForwardedFor, |chain| {
         for hops in claimed(Name::XForwardedFor) {
             chain.extend_from_slice(hops);

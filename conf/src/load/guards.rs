@@ -1,0 +1,215 @@
+//! Builds each site's [`GuardMap`], and warns of guards that cover more than they seem to.
+
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+
+use foldhash::HashMap;
+use regex_syntax::{
+    ParserBuilder,
+    hir::{HirKind, Look},
+};
+
+use crate::{
+    AccessRules, Action, Address, Backend, GuardMap, Matcher, Mount, Otherwise, Rewrite, Route, RouteScope, Site,
+    Upstream,
+    read::{Context, Fields},
+};
+
+const GUARD_KEYS: [&str; 5] = ["allow", "deny", "rate_limit", "basic_auth", "forward_auth"];
+
+/// Whether a route says `false` to some guard, which shows that it is meant as an exception.
+pub(super) fn lifts_guard(route: Fields) -> bool {
+    GUARD_KEYS.iter().any(|key| route.get(key).is_some_and(|node| node.is_false()))
+}
+
+/// Gives a map to each site that needs one.
+pub(super) fn map_sites(context: &Context, sites: &mut [Site], upstreams: &[Upstream]) {
+    // Upstreams that share a server are one app.
+    let mut first_users = HashMap::<&Address, usize>::default();
+    let mut apps = Vec::with_capacity(upstreams.len());
+    for (index, upstream) in upstreams.iter().enumerate() {
+        let app = upstream.servers.iter().find_map(|server| first_users.get(&server.address).copied()).unwrap_or(index);
+        first_users.extend(upstream.servers.iter().map(|server| (&server.address, app)));
+        apps.push(app);
+    }
+    for site in sites.iter_mut().filter(|site| routes_differ(site)) {
+        site.guards = Some(Box::new(map(&site.routes, &apps)));
+        site.routes.iter().for_each(|route| check_stand_in(context, site, route));
+    }
+}
+
+fn routes_differ(site: &Site) -> bool {
+    let lifts = |route: &Route| !AccessRules::of(&site.settings).without(&route.settings).is_empty();
+    site.routes.iter().any(|route| route.guards_more_than(&site.settings) || lifts(route))
+}
+
+/// What a route serves from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Source {
+    /// The real path, with no final slash.
+    Dir(Vec<u8>),
+    App(usize),
+}
+
+fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
+    let mut scopes: Vec<_> = routes.iter().map(scope).collect();
+    let is_guarded = |route: &Route| {
+        (route.blocks() || !AccessRules::of(&route.settings).is_empty())
+            && route.matchers.iter().any(Matcher::reads_path)
+    };
+    let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
+    let (sources, used) = sources(routes, apps);
+
+    // Each backend with each prefix under which it may be served. The empty one is for routes that strip nothing.
+    // The flag tells whether the prefix matters to routes that serve all of the same backend themselves.
+    let mut doors: BTreeMap<(usize, &str), bool> = (0..sources.len()).map(|id| ((id, ""), true)).collect();
+    let has_rewrite = routes.iter().any(|route| matches!(route.rewrite, Some(Rewrite::To(_))));
+    for (route, ids) in routes.iter().zip(&used).filter(|(it, _)| matches!(it.rewrite, Some(Rewrite::StripPrefix))) {
+        let Some(Matcher::Prefix(prefixes)) = route.matchers.iter().find(|it| matches!(it, Matcher::Prefix(_))) else {
+            continue;
+        };
+        for prefix in prefixes.iter().filter(|prefix| !prefix.is_empty()) {
+            let matters = guarded.iter().any(|&it| guards_part_of(&routes[it], &scopes[it], prefix, has_rewrite));
+            doors.extend(ids.iter().flatten().map(|&id| ((id, prefix.as_str()), matters)));
+        }
+    }
+    let backend = |(id, source)| {
+        let mounts = doors.iter().filter_map(|(&(other, prefix), &matters)| {
+            mount(source, &sources[other], other, prefix).filter(|mount| matters || !mount.subtree.is_empty())
+        });
+        Arc::new(Backend { id, mounts: mounts.collect() })
+    };
+    let backends: Vec<_> = sources.iter().enumerate().map(backend).collect();
+    for (scope, ids) in scopes.iter_mut().zip(used) {
+        [scope.dir, scope.app] = ids.map(|id| id.map(|id| backends[id].clone()));
+    }
+    GuardMap {
+        has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
+        has_methods: routes.iter().flat_map(|route| &route.matchers).any(|it| matches!(it, Matcher::Methods(_))),
+        routes: scopes,
+        guarded,
+    }
+}
+
+/// A route's scope, with its backends still to be filled in.
+fn scope(route: &Route) -> RouteScope {
+    let serves = matches!(route.action, Action::Files { .. } | Action::Php(_) | Action::Proxy(_));
+    RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dir: None, app: None }
+}
+
+/// Each source once, and for each route the indices of its directory and its app among them.
+fn sources(routes: &[Route], apps: &[usize]) -> (Vec<Source>, Vec<[Option<usize>; 2]>) {
+    let (mut sources, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
+    let mut id_of = |source: Source| {
+        *ids.entry(source.clone()).or_insert_with(|| {
+            sources.push(source);
+            sources.len() - 1
+        })
+    };
+    let mut used = Vec::with_capacity(routes.len());
+    for route in routes {
+        let (root, upstream) = match &route.action {
+            Action::Files { root, otherwise: Otherwise::Proxy(upstream) } => (Some(root), Some(upstream)),
+            Action::Files { root, .. } => (Some(root), None),
+            Action::Php(php) => (Some(&php.root), None),
+            Action::Proxy(upstream) => (None, Some(upstream)),
+            _ => (None, None),
+        };
+        let dir = root.map(|root| Source::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
+        let app = upstream.and_then(|&upstream| apps.get(upstream)).map(|&app| Source::App(app));
+        used.push([dir, app].map(|source| source.map(&mut id_of)));
+    }
+    (sources, used)
+}
+
+/// Whether a guarded route may cover some URLs under `prefix` and not others, in a way that a request under another
+/// prefix would not meet by itself. Leaving out the other prefixes keeps a site with thousands of them cheap.
+fn guards_part_of(route: &Route, scope: &RouteScope, prefix: &str, site_has_rewrite: bool) -> bool {
+    let (prefix, starts) = (prefix.as_bytes(), &scope.starts);
+    let picks = |matcher: &Matcher| match matcher {
+        Matcher::Path(_) | Matcher::Regex(_) => true,
+        Matcher::Ext(_) => site_has_rewrite || !starts.is_empty(),
+        _ => false,
+    };
+    starts.iter().any(|start| start.len() > prefix.len() && start[..prefix.len()].eq_ignore_ascii_case(prefix))
+        || route.matchers.iter().any(picks)
+            && (starts.is_empty() || starts.iter().any(|start| prefix.starts_with(start)))
+}
+
+fn real_path(root: &Path) -> Vec<u8> {
+    let path = root.canonicalize().unwrap_or_else(|_| root.into());
+    let path = path.as_os_str().as_bytes();
+    path.strip_suffix(b"/").unwrap_or(path).into()
+}
+
+/// How paths in `source` become URLs of the routes that serve `other` under `prefix`, if the two overlap.
+fn mount(source: &Source, other: &Source, id: usize, prefix: &str) -> Option<Mount> {
+    fn below<'a>(inner: &'a [u8], outer: &[u8]) -> Option<&'a [u8]> {
+        inner.strip_prefix(outer).filter(|rest| rest.starts_with(b"/"))
+    }
+    let (subtree, above): (&[u8], &[u8]) = match (source, other) {
+        _ if source == other => (b"", b""),
+        (Source::Dir(own), Source::Dir(other)) => match below(other, own) {
+            Some(subtree) => (subtree, b""),
+            None => (b"", below(own, other)?),
+        },
+        _ => return None,
+    };
+    Some(Mount {
+        backend: id,
+        subtree: subtree.into(),
+        url: [prefix.as_bytes(), above].concat().into(),
+        stripped: prefix.len(),
+    })
+}
+
+fn selects_by_type(route: &Route) -> bool {
+    let is_type = |matcher: &Matcher| matches!(matcher, Matcher::Ext(_) | Matcher::Regex(_));
+    let is_general =
+        |matcher: &Matcher| is_type(matcher) || matches!(matcher, Matcher::Prefix(_) | Matcher::Methods(_));
+    !route.lifts_guard && route.matchers.iter().any(is_type) && route.matchers.iter().all(is_general)
+}
+
+fn starts(route: &Route) -> Vec<Box<[u8]>> {
+    let texts = route.matchers.iter().flat_map(|matcher| match matcher {
+        Matcher::Path(list) | Matcher::Prefix(list) => {
+            list.iter().filter(|path| !path.is_empty()).map(|path| path.as_bytes().to_vec()).collect()
+        }
+        Matcher::Regex(list) => list.iter().filter_map(|pattern| literal_start(pattern.as_str())).collect(),
+        _ => Vec::new(),
+    });
+    texts.map(|text| text.strip_suffix(b"/").unwrap_or(&text).into()).collect()
+}
+
+/// The plain text after a pattern's `^`.
+pub(super) fn literal_start(pattern: &str) -> Option<Vec<u8>> {
+    let parsed = ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern).ok()?;
+    let HirKind::Concat(parts) = parsed.kind() else { return None };
+    match parts.first_chunk()?.each_ref().map(|part| part.kind()) {
+        [HirKind::Look(Look::Start), HirKind::Literal(text)] => Some(text.0.to_vec()),
+        _ => None,
+    }
+}
+
+/// Warns if a route above blocks the front controller or fallback, which then answers no request at all.
+fn check_stand_in(context: &Context, site: &Site, route: &Route) {
+    let (key, path) = match &route.action {
+        _ if route.rewrite.is_some() => return,
+        Action::Files { otherwise: Otherwise::File(path), .. } => ("fallback", path),
+        Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
+        _ => return,
+    };
+    let takes =
+        |other: &&Route| other.matchers.iter().all(|matcher| matcher.takes_path(path.as_bytes()) != Some(false));
+    let is_certain = |other: &Route| other.matchers.iter().all(Matcher::reads_path);
+    if let Some(first) = site.candidates(path.as_bytes()).find(takes)
+        && first.blocks()
+        && is_certain(first)
+        && site.routes.element_offset(first) < site.routes.element_offset(route)
+    {
+        context.warn(
+            first.origin,
+            format!("this route covers {path}, so it also refuses every request that goes to that `{key}`"),
+            "leave that file out of its matchers; `entry_points` limits which scripts run",
+        );
+    }
+}
