@@ -8,6 +8,7 @@ mod tests;
 mod write;
 
 pub use decoder::{Decoded, Decoder};
+pub(super) use lenient::{is_token, judge_field};
 pub(super) use parse::fields;
 pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
 pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};

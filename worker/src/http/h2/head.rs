@@ -6,7 +6,7 @@ use super::{
 };
 use crate::http::{
     Field, Fields, Method, Name, Refusal, Request, Response, Status, Uri, Version,
-    h1::{MAX_FIELDS, content_length},
+    h1::{MAX_FIELDS, content_length, is_token, judge_field},
 };
 
 /// The fields that HTTP/2 forbids (section 8.2.2). `TE` is allowed only as `trailers`.
@@ -76,11 +76,11 @@ impl HeadBuilder {
         match value_class {
             ValueClass::Valid => {}
             ValueClass::Padded => (value, self.has_padded_value) = (value.trim_ascii(), true),
-            ValueClass::Invalid => return self.malform("a field value holds a control character"),
+            ValueClass::Invalid => return self.push_irregular(name, value),
         }
         match name_class {
             NameClass::Regular(known) => self.push_regular(Field { known, name, value }),
-            NameClass::Invalid => self.malform("a field name is not valid"),
+            NameClass::Invalid => self.push_irregular(name, value),
             _ if self.has_regular_field => self.malform("a pseudo-field follows a regular field"),
             NameClass::Method if self.method.is_none() => self.set_method(value),
             NameClass::Path if self.target.is_none() => self.set_target(value),
@@ -154,6 +154,17 @@ impl HeadBuilder {
         }
     }
 
+    /// A field that breaks the grammar is kept, dropped or refused as in HTTP/1. Upper case is refused only here.
+    #[cold]
+    fn push_irregular(&mut self, name: &[u8], value: &[u8]) {
+        match judge_field(name, value) {
+            _ if name.iter().any(u8::is_ascii_uppercase) => self.malform("a field name is not in lower case"),
+            Ok(true) => self.push_regular(Field::new(name, value.trim_ascii())),
+            Ok(false) => self.has_regular_field = true,
+            Err(refusal) => self.malform(refusal.reason),
+        }
+    }
+
     #[inline]
     fn store(&mut self, field: Field<'_>) {
         self.count += 1;
@@ -190,21 +201,16 @@ impl HeadBuilder {
     }
 
     fn set_method(&mut self, token: &[u8]) {
-        let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
         match str::from_utf8(token) {
             Ok(_) if !self.admit(token.len()) => {}
-            Ok(text) if !text.is_empty() && token.iter().all(is_token) => self.method = Some(Method::of(text)),
+            Ok(text) if is_token(token) => self.method = Some(Method::of(text)),
             _ => self.malform("the :method is not valid"),
         }
     }
 
     fn set_target(&mut self, target: &[u8]) {
         self.size += target.len();
-        let parsed = match str::from_utf8(target) {
-            _ if self.size > self.limit => Err(Refusal::URL_TOO_LONG),
-            Ok(target) => Uri::parse(target),
-            Err(_) => Err(Refusal::bad_request("the URL is not UTF-8")),
-        };
+        let parsed = if self.size > self.limit { Err(Refusal::URL_TOO_LONG) } else { Uri::from_client(target) };
         self.target = Some(parsed.unwrap_or_else(|refusal| {
             // Section 8.3.1.
             if !target.starts_with(b"/") || target.iter().any(u8::is_ascii_whitespace) {
