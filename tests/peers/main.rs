@@ -12,6 +12,7 @@ mod observers;
 mod php;
 mod privileges;
 mod proxy;
+mod released;
 mod stalls;
 mod terminal;
 mod tls;
