@@ -52,7 +52,7 @@ pub static FILE_CACHE: Table = Table { name: "`file_cache`", takes_settings: fal
 pub static LOG: Table = Table { name: "[log]", takes_settings: false, keys: &[
     preset("access", OrFalse(&Text), "stdout", "The access log: a path, `stdout`, `stderr` or `false`"),
     preset("format", Text, "combined", "The form of access lines: `combined`, `json`, or text with placeholders"),
-    key("redact_query", TEXTS, "Query parameters whose values stay out of the logs"),
+    key("redact_query", OrFalse(&TEXTS), "Query parameters whose values stay out of the logs, beside `token`, `password` and the like; `false` for none"),
     preset("error", Text, "stderr", "The error log: a path, `stdout` or `stderr`"),
     preset("level", Choice(&["error", "warn", "info", "debug"]), "info",
         "The least severe level in the error log: `error`, `warn`, `info` or `debug`"),
