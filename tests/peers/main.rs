@@ -8,6 +8,7 @@ mod container;
 mod files;
 mod htpasswd;
 mod http2;
+mod nginx;
 mod observers;
 mod php;
 mod privileges;
