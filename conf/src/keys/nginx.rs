@@ -54,7 +54,11 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `tries` in [upstream.NAME]"),
     (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
     (&["ssl_protocols", "ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
-    (&["proxy_http_version", "proxy_redirect", "resolver"], NOT_NEEDED),
+    (&["proxy_http_version", "resolver"], NOT_NEEDED),
+    (
+        &["proxy_redirect", "proxy_cookie_path", "proxy_cookie_domain"],
+        "this is the default; `rewrite_location = false` turns it off",
+    ),
     (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "stream", "mail"], "Turnpike has nothing"),
 ];
 

@@ -119,7 +119,7 @@ pub static RESPOND: Table = Table { name: "`respond`", takes_settings: false, ke
 
 pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, keys: &[
     key("request_headers", HEADERS, "Headers for the upstream, by name: a string or list sets one, `false` removes it"),
-    key("response_headers", HEADERS, "The same for responses, whatever their status"),
+    key("response_headers", HEADERS, "The same for responses, whatever their status. `Set-Cookie`, `Vary`, `Link` and `Server-Timing` are added to"),
     preset("max_body", OrFalse(&Size), "100MiB", "A longer request body gets 413; `false` is no limit"),
     key("timeouts", Shape::Table(&TIMEOUTS), "Limits on inactivity, not on totals"),
     preset("buffer_request", Flag, "true", "Takes the whole body before the upstream is asked. Off for HTTP/2 upstreams"),
@@ -127,6 +127,7 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
         "Spools what a slow client has not taken yet, to free the upstream. Without it, on for `php` and off for `proxy`"),
     key("php_root", OrFalse(&Either(&[Text, Shape::Table(&PHP_ROOT)])),
         "The directory as php-fpm sees it, in a container or chroot. Without it, `root` with its links resolved"),
+    preset("rewrite_location", Flag, "true", "Turns an app's own scheme, host and paths into the public ones in `Location`, `Link`, cookies and the like"),
     preset("compress", Flag, "false", "Compresses text types on the fly, with zstd, brotli or gzip"),
     preset("precompressed", Flag, "true", "Serves `.br`, `.zst` and `.gz` files that lie beside the original"),
     preset("index", OrFalse(&TEXTS), "index.html", "The file names that answer for a directory, in order"),

@@ -23,6 +23,8 @@ pub struct Settings {
     pub buffer_response: Option<bool>,
     /// Where php-fpm has the files of `root`, if not under their real path.
     pub php_root: Option<PhpRoot>,
+    /// Whether to turn an app's own address into the public one in its response headers.
+    pub rewrite_location: bool,
     /// Whether to compress text on the fly.
     pub compress: bool,
     /// Whether to serve `.br`, `.zst` and `.gz` files that lie beside the original.

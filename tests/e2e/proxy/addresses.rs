@@ -73,6 +73,7 @@ fn each_header_that_holds_the_apps_address_gets_the_prefix() {
         ("Location: http://$APP/login#a", "http://site.test/app/login#a"),
         ("Content-Location: /a.json", "/app/a.json"),
         ("Refresh: 5; URL='http://$APP/a'", "5; URL='http://site.test/app/a'"),
+        ("WWW-Authenticate: Bearer realm=\"http://$APP/a\",b=c", "Bearer realm=\"http://site.test/app/a\",b=c"),
         ("Refresh: 0;/a?b=c", "0;/app/a?b=c"),
         (
             "Link: </a,b>; title=\"</c>\", <//x.test/>, </d>; rel=e",
@@ -103,6 +104,8 @@ fn an_address_that_is_public_already_or_not_the_apps_stays() {
     ];
     let unchanged = |line: &'static str| (line, line.split_once(": ").unwrap().1);
     assert_rewrites(&Server::proxying(&app, STRIP), "/app/page", &lines.map(unchanged));
+    let server = Server::proxying(&app, &format!("{STRIP}\nrewrite_location = false"));
+    assert_rewrites(&server, "/app/page", &["Location: /login", "Location: http://site.test/a"].map(unchanged));
 }
 
 #[test]

@@ -59,6 +59,7 @@ impl Uri {
     }
 
     /// Percent-encodes the bytes of a target that are not UTF-8, such as a query in Latin-1.
+    #[inline]
     pub fn escape_non_utf8(target: &[u8]) -> Cow<'_, str> {
         if let Ok(text) = str::from_utf8(target) {
             return text.into();

@@ -11,12 +11,13 @@ use crate::{
     upstream::Server,
 };
 
-const WITH_URLS: [Name; 5] = [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::SetCookie];
+const WITH_URLS: [Name; 6] =
+    [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::SetCookie, Name::WwwAuthenticate];
 
 /// Rewrites the `fields` of a response. `sent` are those of the request that `server` got.
 #[inline]
 pub fn make_public(forwarding: Forwarding<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
-    if fields.has_any(&WITH_URLS) {
+    if fields.has_any(&WITH_URLS) && forwarding.route.settings.rewrite_location {
         Addresses::new(forwarding, server, sent).rewrite(fields);
     }
 }
@@ -62,6 +63,7 @@ impl<'a> Addresses<'a> {
             Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
             Name::Refresh => self.refresh(str::from_utf8(field.value).ok()?),
             Name::Link => self.links(str::from_utf8(field.value).ok()?),
+            Name::WwwAuthenticate => self.challenge(str::from_utf8(field.value).ok()?),
             Name::SetCookie if self.mount.is_some() || self.host != self.request.authority() => {
                 self.cookie(str::from_utf8(field.value).ok()?)
             }
@@ -156,6 +158,13 @@ impl<'a> Addresses<'a> {
             }
         }
         (copied > 0).then(|| rewritten + &value[copied..])
+    }
+
+    /// A container registry names its token service in the realm of a `Bearer` challenge.
+    fn challenge(&self, value: &str) -> Option<String> {
+        const START: &str = "Bearer realm=\"";
+        let (url, rest) = value.strip_prefix(START)?.split_once('"').filter(|(url, _)| url.contains("://"))?;
+        Some(format!("{START}{}\"{rest}", self.url(url)?))
     }
 
     /// A browser would never send back a cookie with the app's `Path` or `Domain`. `Path=/` covers any prefix.

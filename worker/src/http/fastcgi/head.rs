@@ -3,7 +3,7 @@
 use httparse::Status::{Complete, Partial};
 
 use crate::http::{
-    Fields, Name, Phrase, Refusal, Response, Status,
+    Field, Fields, Name, Phrase, Refusal, Response, Status,
     h1::{
         self,
         lenient::{self, Sender},
@@ -34,14 +34,20 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     Ok(Some((Response { status, fields, length: declared, phrase }, length)))
 }
 
+/// Some scripts start with a status line, which then stands for a missing `Status`.
 #[cold]
 fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str> {
     let mut rest = output;
-    match lenient::fields(&mut rest, Sender::App) {
-        Ok(fields) => Ok(fields.map(|fields| (output.len() - rest.len(), fields))),
-        Err(Refusal::TOO_MANY_FIELDS) => Err(Refusal::TOO_MANY_FIELDS.reason),
-        Err(_) => Err("the output does not start with a valid head"),
+    let status_line = if output.starts_with(b"HTTP/1.") { lenient::status_line(&mut rest)? } else { None };
+    let fields = lenient::fields(&mut rest, Sender::App).map_err(|refusal| match refusal {
+        Refusal::TOO_MANY_FIELDS => refusal.reason,
+        _ => "the output does not start with a valid head",
+    })?;
+    let Some(mut fields) = fields else { return Ok(None) };
+    if let Some((_, code)) = status_line {
+        fields.push_field(Field::new(b"Status", code.to_string().as_bytes()));
     }
+    Ok(Some((output.len() - rest.len(), fields)))
 }
 
 fn final_status(line: &[u8]) -> Option<(Status, Option<Phrase>)> {
@@ -55,7 +61,12 @@ mod tests {
 
     #[test]
     fn the_status_is_given_or_follows_from_a_location() {
-        for (head, status) in [("A: b\n\n", 200), ("Location: /\r\n\r\n", 302), ("status: 201\nLocation: /\n\n", 201)] {
+        for (head, status) in [
+            ("A: b\n\n", 200),
+            ("HTTP/1.1 404 No\n\n", 404),
+            ("Location: /\r\n\r\n", 302),
+            ("status: 201\nLocation: /\n\n", 201),
+        ] {
             let (response, length) = parse_head(format!("{head}body").as_bytes(), 100).unwrap().unwrap();
             assert_eq!((response.status.0, length, response.fields.named("Status").count()), (status, head.len(), 0));
         }

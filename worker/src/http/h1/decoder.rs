@@ -2,6 +2,7 @@
 
 use super::{
     Framing, HeadScanner,
+    lenient::{self, Sender},
     parse::{MAX_FIELDS, fields},
 };
 use crate::http::{Fields, Name};
@@ -125,15 +126,22 @@ impl Decoder {
 
     fn trailers(&mut self, input: &[u8]) -> Result<Decoded, &'static str> {
         let mut lines = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let (length, lines) = match httparse::parse_headers(input, &mut lines).map_err(|_| "a trailer is not valid")? {
-            httparse::Status::Complete(parsed) => parsed,
-            httparse::Status::Partial if input.len() < MAX_TRAILERS => return Ok(Decoded::Incomplete),
-            httparse::Status::Partial => return Err("the trailers are too long"),
+        let parsed = match httparse::parse_headers(input, &mut lines) {
+            Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(lines))),
+            Ok(httparse::Status::Partial) => None,
+            // Trailers neither frame nor route, so a client's get the same repairs as an app's.
+            Err(_) => {
+                let mut rest = input;
+                let trailers = lenient::fields(&mut rest, Sender::App).map_err(|_| "a trailer is not valid")?;
+                trailers.map(|trailers| (input.len() - rest.len(), trailers))
+            }
+        };
+        let Some((length, mut trailers)) = parsed else {
+            return if input.len() < MAX_TRAILERS { Ok(Decoded::Incomplete) } else { Err("the trailers are too long") };
         };
         if !memchr::memchr_iter(b'\n', &input[..length]).all(|line_end| input[..line_end].ends_with(b"\r")) {
             return Err("a trailer line does not end in CRLF");
         }
-        let mut trailers = fields(lines);
         trailers.remove_hop_by_hop();
         trailers.remove(Name::Host);
         self.trailers = Some(Box::new(trailers));

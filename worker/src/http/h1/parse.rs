@@ -123,7 +123,11 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
         return if input.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
     };
     let status = if code >= 100 { Status(code) } else { return Err("the status is below 100") };
-    let declared = framing(version, &fields).map_err(|refusal| refusal.reason)?;
+    let declared = match framing(version, &fields) {
+        Ok(declared) => declared,
+        Err(_) if is_identity(&fields) => Framing::Close,
+        Err(refusal) => return Err(refusal.reason),
+    };
     let framing = match status {
         Status::SWITCHING_PROTOCOLS => Framing::Close,
         _ if to_head || !status.allows_body() => Framing::Length(0),
@@ -186,6 +190,13 @@ fn framing(version: Version, fields: &Fields) -> Result<Framing, Refusal> {
         (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(Framing::Chunked),
         _ => Err(refuse_codings(fields)),
     }
+}
+
+/// Whether the only framing is RFC 2616's `Transfer-Encoding: identity`, which in a response means none.
+#[cold]
+fn is_identity(fields: &Fields) -> bool {
+    let codings: Vec<_> = fields.all(Name::TransferEncoding).collect();
+    !fields.has(Name::ContentLength) && matches!(codings[..], [coding] if coding.eq_ignore_ascii_case(b"identity"))
 }
 
 /// RFC 9112 section 6.1: 501 for a coding that we do not know. A malformed list gets 400, and so does one that has

@@ -154,11 +154,13 @@ impl HeadBuilder {
         }
     }
 
-    /// A field that breaks the grammar is kept, dropped or refused as in HTTP/1. Upper case is refused only here.
+    /// A field that breaks the grammar is kept, dropped or refused as in HTTP/1. Only here is a name refused for upper
+    /// case or for a byte that is not ASCII (section 8.2.1).
     #[cold]
     fn push_irregular(&mut self, name: &[u8], value: &[u8]) {
         match judge_field(name, value) {
             _ if name.iter().any(u8::is_ascii_uppercase) => self.malform("a field name is not in lower case"),
+            _ if !name.is_ascii() => self.malform("a field name is not ASCII"),
             Ok(true) => self.push_regular(Field::new(name, value.trim_ascii())),
             Ok(false) => self.has_regular_field = true,
             Err(refusal) => self.malform(refusal.reason),
