@@ -52,6 +52,9 @@ fn matches(node: Node) -> Option<Vec<PathBuf>> {
         return node.refuse("a pattern cannot start in a directory whose name is not UTF-8", "name each file");
     };
     let pattern = Path::new(&Pattern::escape(base)).join(text);
+    if let Ok(normal) = Pattern::new(&pattern.components().collect::<PathBuf>().to_string_lossy()) {
+        node.context.add_include_pattern(normal);
+    }
     let found = match glob::glob(&pattern.to_string_lossy()) {
         Ok(found) => found,
         Err(error) => return node.refuse(format!("`{text}` is not a valid pattern: {}", error.msg), ""),

@@ -100,7 +100,7 @@ impl Loader {
             sites,
             upstreams,
             defaults: defaults.settings,
-            private_files: Vec::new(),
+            private_files: Default::default(),
             sources: Default::default(),
             written: self.written,
         }

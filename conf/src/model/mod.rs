@@ -5,6 +5,7 @@ mod hide;
 mod listener;
 mod networks;
 mod pattern;
+mod private;
 mod regex_index;
 mod route;
 mod server;
@@ -18,6 +19,7 @@ pub use hide::Hide;
 pub use listener::*;
 pub use networks::*;
 pub use pattern::Expression;
+pub use private::*;
 pub use route::*;
 pub use server::*;
 pub use settings::*;
@@ -40,8 +42,8 @@ pub struct Config {
     pub upstreams: Vec<Upstream>,
     /// `[defaults]`, which hold for a request that finds no site.
     pub defaults: std::sync::Arc<Settings>,
-    /// The config files and the files that they name, but for error pages. No client may be sent one of them.
-    pub private_files: Vec<std::path::PathBuf>,
+    /// The server's own files.
+    pub private_files: PrivatePaths,
     pub(crate) sources: crate::source::Sources,
     /// The settings as the files have them, sorted by scope.
     pub(crate) written: Vec<crate::explain::Written>,

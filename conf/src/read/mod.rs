@@ -9,7 +9,6 @@ mod units;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
     path::{self, Path, PathBuf},
 };
 
@@ -21,7 +20,7 @@ pub(crate) use template::Place;
 pub(crate) use units::MAX_DURATION;
 pub use units::size_text;
 
-use crate::{Diagnostic, Origin, Report, document::Value, report::Severity, source::Sources};
+use crate::{Diagnostic, Origin, PrivatePaths, Report, document::Value, report::Severity, source::Sources};
 
 /// What is wrong with a value, and how to mend it. The hint may be empty.
 #[derive(Debug)]
@@ -42,7 +41,7 @@ pub(crate) struct Context {
     /// Where relative paths start. Absolute.
     pub base: PathBuf,
     pub sources: Sources,
-    private_files: RefCell<BTreeSet<PathBuf>>,
+    private_files: RefCell<PrivatePaths>,
     report: RefCell<Report>,
     errors: Cell<usize>,
 }
@@ -80,11 +79,15 @@ impl Context {
 
     /// Notes a file that no client may be sent. A relative path starts at the working directory.
     pub fn add_private_file(&self, path: &Path) {
-        self.private_files.borrow_mut().insert(path::absolute(path).unwrap_or_else(|_| path.into()));
+        self.private_files.borrow_mut().files.insert(path::absolute(path).unwrap_or_else(|_| path.into()));
     }
 
-    pub fn take_private_files(&self) -> Vec<PathBuf> {
-        self.private_files.take().into_iter().collect()
+    pub fn add_include_pattern(&self, pattern: glob::Pattern) {
+        self.private_files.borrow_mut().includes.0.push(pattern);
+    }
+
+    pub fn take_private_files(&self) -> PrivatePaths {
+        self.private_files.take()
     }
 
     pub fn error_count(&self) -> usize {

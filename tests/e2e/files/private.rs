@@ -83,7 +83,7 @@ fn rotated_logs_and_backups_are_missing_but_not_their_namesakes() {
     fs::rename(server.path("visits.log"), server.path("pub/archived")).unwrap();
     assert_missing(&server, "pub/archived");
     for name in "visits.log.1 visits.log-20260101.gz error.log.2.gz turnpike.toml~ #turnpike.toml# .turnpike.toml.swp \
-        sites/more.toml.dpkg-old site.key.bak users.old"
+        sites/more.toml.dpkg-old sites/new.toml site.key.bak users.old"
         .split(' ')
     {
         server.write(name, "secret");
@@ -91,7 +91,7 @@ fn rotated_logs_and_backups_are_missing_but_not_their_namesakes() {
     }
     symlink("../users.old", server.path("pub/link")).unwrap();
     assert_missing(&server, "pub/link");
-    for name in ["users.html", "site.css", "pub/users", "pub/turnpike.toml", "pub/visits.log.1"] {
+    for name in ["users.html", "sites/a/b.toml", "site.css", "pub/users", "pub/turnpike.toml", "pub/visits.log.1"] {
         server.write(name, "public");
         assert_eq!(server.get(&format!("/{name}")).text(), "public", "{name}");
     }

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use conf::Config;
+use conf::{Config, IncludePatterns};
 use foldhash::{HashMap, HashSet};
 use nix::{
     fcntl::{OFlag, open},
@@ -44,6 +44,7 @@ pub struct PrivateFiles {
     paths: Vec<PrivatePath>,
     /// Indices into `paths`, by the first word of the file's name, which a copy shares.
     by_word: HashMap<Vec<u8>, Vec<usize>>,
+    includes: IncludePatterns,
     inodes: Mutex<Inodes>,
 }
 
@@ -76,7 +77,7 @@ impl PrivateFiles {
     pub fn new(config: &Config) -> Self {
         // These hold the logs if they are redirected to files.
         let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(Path::new);
-        let named = config.private_files.iter().map(PathBuf::as_path);
+        let named = config.private_files.files.iter().map(PathBuf::as_path);
         let targets = named.clone().chain(streams).filter_map(|path| path.canonicalize().ok());
         let unique: HashSet<_> = targets.filter(|path| path.is_file()).chain(named.map(PathBuf::from)).collect();
         let paths: Vec<_> = unique.into_iter().map(PrivatePath::new).collect();
@@ -85,7 +86,7 @@ impl PrivateFiles {
         for (index, private) in paths.iter().enumerate() {
             by_word.entry(first_word(&private.path)).or_default().push(index);
         }
-        let files = Self { paths, by_word, inodes: Mutex::default() };
+        let files = Self { paths, by_word, includes: config.private_files.includes.clone(), inodes: Mutex::default() };
         (0..files.paths.len()).for_each(|index| files.look_up(index));
         files
     }
@@ -127,8 +128,12 @@ impl PrivateFiles {
         }
     }
 
-    /// Whether `file` lies in a private file's directory, under its name or that of a copy. For the pool.
+    /// Whether `file` is an include, or lies in a private file's directory under its name or that of a copy. For the
+    /// pool.
     pub(super) fn has_name(&self, file: &Path, device: u64) -> bool {
+        if self.includes.matches(file) {
+            return true;
+        }
         let Some(indices) = self.by_word.get(&first_word(file)) else { return false };
         let directory_of = |path: &Path| Some(identity_of(&path.parent()?.metadata().ok()?));
         let directory = LazyCell::new(|| directory_of(file));

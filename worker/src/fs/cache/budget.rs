@@ -5,6 +5,7 @@ use std::{cell::Cell, time::Duration};
 use crate::runtime::{Time, now};
 
 /// A leaky bucket. Work is priced in time, and a second's worth drains each second.
+#[derive(Debug)]
 pub(super) struct Budget {
     /// How much may be spent at once.
     burst: Duration,

@@ -5,12 +5,12 @@ mod budget;
 mod encoded;
 mod reread;
 mod shelf;
+mod tail;
 
 use std::{
     borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
     io,
-    ops::Range,
     rc::Rc,
     time::Duration,
 };
@@ -43,11 +43,6 @@ const MAX_IDLE: Duration = Duration::from_secs(10);
 const LEAD_SHARE: u32 = 8;
 /// How long a writer is given to go on with a file that it has changed in place.
 const RESTLESS: Duration = Duration::from_secs(10);
-/// The longest tail of a response that is copied. It exceeds what Linux lets a socket's buffers grow to.
-const MAX_TAIL: u64 = 16 << 20;
-/// A worker copies 32 MiB of tails a second, which takes under 1% of a core, and 256 MiB in a burst.
-const TAIL_BYTES_PER_SECOND: u64 = 32 << 20;
-const TAIL_BURST: Duration = Duration::from_secs(8);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 /// Names an entry.
@@ -101,6 +96,8 @@ pub struct Entry {
     read_at: Cell<Time>,
     /// Until then each request checks it, since it was written over the version before and may be half done.
     restless_until: Time,
+    /// Limits how many of its responses get a copied tail.
+    tails: Budget,
     siblings: Cell<Option<encoded::Siblings>>,
     /// For bytes that we have compressed.
     charge: OnceCell<Counted<'static>>,
@@ -120,6 +117,7 @@ impl Entry {
             expires: Cell::default(),
             read_at: Cell::new(now()),
             restless_until,
+            tails: Budget::new(tail::FILE_BURST),
             siblings: Cell::new(None),
             charge: OnceCell::new(),
         })
@@ -176,7 +174,7 @@ impl Cache {
             limits,
             private,
             rereads: Budget::new(Duration::from_secs(1)),
-            tails: Budget::new(TAIL_BURST),
+            tails: Budget::new(tail::WORKER_BURST),
             held: RefCell::new(Shelf::new(limits.size)),
             open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
@@ -195,13 +193,6 @@ impl Cache {
     /// Waits for the pool only if neither the cache nor the kernel's memory has the answer.
     pub async fn get(&'static self, root: Root, path: &[u8]) -> io::Result<Found> {
         self.find(Key { root, path, form: Form::Plain }).await
-    }
-
-    /// The end of `part` that a response should copy rather than `sendfile`. It is empty once the budget is spent.
-    pub fn claim_tail(&self, part: &Range<u64>) -> Range<u64> {
-        let length = (part.end - part.start).min(MAX_TAIL);
-        let cost = Duration::from_micros(length * 1_000_000 / TAIL_BYTES_PER_SECOND);
-        if self.tails.try_spend(cost) { part.end - length..part.end } else { part.end..part.end }
     }
 
     pub fn held_bytes(&self) -> u64 {

@@ -40,7 +40,7 @@ impl Ask<'_> {
         let sent = if asked.has_any(&CONDITIONS) && reads(self.request) {
             Box::pin(self.send_on_conditions(&entry, response, reply)).await?
         } else {
-            self.send_one(response, content, 0..content.len(), reply).await
+            self.send_one(response, &entry, 0..content.len(), reply).await
         };
         sent.map_err(|error| self.cut_off(error))
     }
@@ -161,12 +161,12 @@ impl Ask<'_> {
         let wanted =
             asked.get(Name::Range).filter(|_| self.request.method == Method::Get && validators.allow_range(asked));
         Ok(match wanted.map_or(Selection::Whole, |wanted| range::select(wanted, length)) {
-            Selection::Whole => self.send_one(response, content, 0..length, reply).await,
+            Selection::Whole => self.send_one(response, entry, 0..length, reply).await,
             Selection::Unsatisfiable => {
                 let status = Status::RANGE_NOT_SATISFIABLE;
                 return Err(Failure::page_with(status, Name::ContentRange, format!("bytes */{length}")));
             }
-            Selection::Parts(parts) => self.send_parts(response, content, &parts, reply).await,
+            Selection::Parts(parts) => self.send_parts(response, entry, &parts, reply).await,
         })
     }
 
@@ -182,13 +182,13 @@ impl Ask<'_> {
     async fn send_one(
         &self,
         response: Response,
-        content: &Content,
+        entry: &Entry,
         part: Range<u64>,
         reply: &mut impl Reply,
     ) -> io::Result<()> {
         reply.start(response)?;
         if !part.is_empty() {
-            let piece = self.piece(content, part, reply);
+            let piece = self.piece(entry, part, reply);
             reply.send(piece).await?;
         }
         reply.finish(None).await
@@ -198,15 +198,16 @@ impl Ask<'_> {
     async fn send_parts(
         &self,
         mut response: Response,
-        content: &Content,
+        entry: &Entry,
         parts: &[Range<u64>],
         reply: &mut impl Reply,
     ) -> io::Result<()> {
+        let content = &entry.version.content;
         let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
         (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));
         if let [part] = parts {
             let response = response.with(Name::ContentRange, range::describe(part, content.len()));
-            return self.send_one(response, content, part.clone(), reply).await;
+            return self.send_one(response, entry, part.clone(), reply).await;
         }
         let boundary = format!("{:032x}", fastrand::u128(..));
         let content_type = String::from_utf8_lossy(response.fields.get(Name::ContentType).unwrap_or_default());
@@ -220,21 +221,21 @@ impl Ask<'_> {
         reply.start(response)?;
         for (head, part) in heads.iter().zip(parts) {
             reply.send(Piece::Bytes(head.as_bytes())).await?;
-            let piece = self.piece(content, part.clone(), reply);
+            let piece = self.piece(entry, part.clone(), reply);
             reply.send(piece).await?;
         }
         reply.send(Piece::Bytes(end.as_bytes())).await?;
         reply.finish(None).await
     }
 
-    fn piece<'c>(&self, content: &'c Content, part: Range<u64>, reply: &impl Reply) -> Piece<'c> {
-        match content {
+    fn piece<'c>(&self, entry: &'c Entry, part: Range<u64>, reply: &impl Reply) -> Piece<'c> {
+        match &entry.version.content {
             Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
             Content::Open(whole) => {
                 // Other replies copy every byte anyway.
                 let may_sendfile =
                     self.request.method != Method::Head && (reply.splices() || self.root.settings.max_rate.is_some());
-                let tail = if may_sendfile { self.services.files.claim_tail(&part) } else { part.end..part.end };
+                let tail = if may_sendfile { self.services.files.claim_tail(entry, &part) } else { part.end..part.end };
                 Piece::File(Extent {
                     file: whole.file.with_tail(tail),
                     offset: part.start,
