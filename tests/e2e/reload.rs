@@ -132,6 +132,28 @@ fn a_request_that_is_pipelined_behind_one_in_hand_gets_the_new_config() {
 }
 
 #[test]
+fn a_connection_that_moves_meets_the_new_rules_for_proxy_headers() {
+    let config = |server: &str, on: bool| {
+        let site = format!("[[site]]\nlisten = {{ address = '$ADDR', proxy_protocol = {on} }}");
+        format!("[server]\n{server}\n{site}\n[[site.route]]\nrespond = 200\nallow = '10.0.0.1'")
+    };
+    for (new_config, status) in [
+        (config("trusted_proxies = '127.0.0.1'", true), Some(200)),
+        (config("trusted_proxies = '127.0.0.2'", true), None),
+        (config("", false), Some(403)),
+    ] {
+        let server = started(Setup::new(), &config("", true));
+        let (old, mut client) = (server.workers(), server.connect());
+        client.send("PROXY TCP4 10.0.0.1 10.0.0.9 5000 80\r\n");
+        assert_eq!(client.get("/").status, 200);
+        server.reload(&new_config);
+        wait_gone(&old);
+        _ = client.try_send(request("GET /", &[], ""));
+        assert_eq!(client.has_more().then(|| client.read_response().status), status);
+    }
+}
+
+#[test]
 fn new_connections_spread_evenly_after_the_worker_count_shrinks_and_grows() {
     let server = started(Setup::new(), &saying("ok", 4));
     for workers in [3, 5] {

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use super::{CA, OK, SITE, connect, setup};
 use crate::{
-    harness::{App, Authority, Conn, Server, TlsConn, h2::H2Conn, noise, reply, request},
+    harness::{App, Authority, Conn, Server, Signal, TlsConn, h2::H2Conn, noise, reply, request},
     reload::wait_gone,
 };
 
@@ -174,4 +174,26 @@ fn an_idle_connection_stays_if_its_listener_widens_and_closes_if_it_goes() {
     let mut conn = idle(&server);
     server.reload("[[site]]\nlisten = 'unix:web.sock'\n[[site.route]]\nrespond = 200");
     conn.expect_close();
+}
+
+#[test]
+fn a_full_worker_relays_all_its_connections_at_once() {
+    let server = setup().ulimit("-n 128").start(&format!("{SITE}{OK}"));
+    let mut clients: Vec<_> = (0..100).map(|_| idle(&server)).collect();
+    server.reload(&format!("{SITE}{NEW}"));
+    clients.iter_mut().for_each(|client| client.send_request("POST /", &[], "once"));
+    clients.into_iter().for_each(|mut client| assert_eq!(client.read_response().text(), "new"));
+}
+
+#[test]
+fn a_stop_does_not_bring_the_old_config_back() {
+    let server = setup().start(&format!("{SITE}{OK}"));
+    let mut conn = idle(&server);
+    let request = request("GET /", &[], "");
+    conn.send(&request[..1]);
+    server.reload(&format!("{SITE}{NEW}"));
+    server.signal(Signal::SIGTERM);
+    server.wait_error("stopping");
+    _ = conn.try_send(&request[1..]);
+    assert!(!conn.has_more() || conn.read_response().text() == "new");
 }

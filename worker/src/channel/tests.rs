@@ -83,7 +83,8 @@ fn optional_messages_give_way_to_control_messages() {
 #[test]
 fn a_queue_that_overflows_fails_the_channel() {
     let (mut worker, _master) = pair();
-    let descriptors = vec![Rc::new(marked(1)); MAX_DESCRIPTORS];
+    let descriptor = Rc::new(marked(1));
+    let descriptors = vec![descriptor; MAX_DESCRIPTORS];
     let taken = (0..100).take_while(|_| worker.send_shared(&ToMaster::Pong, descriptors.clone()).is_ok()).count();
     assert_eq!(taken * MAX_DESCRIPTORS, MAX_QUEUED_DESCRIPTORS);
     assert_eq!(worker.receive().unwrap_err().to_string(), NOT_READING);

@@ -42,7 +42,7 @@ impl Connection {
         let (socket, (server_name, chain)) = (SockRef::from(self.stream.io()), self.stream.client_identity());
         Relay {
             local: socket.local_addr().ok().and_then(|address| address.as_socket()),
-            remote: socket.peer_addr().ok().and_then(|address| address.as_socket()),
+            remote: socket.peer_addr().map_or(self.peer, |address| address.as_socket()),
             server_name,
             http2: self.stream.alpn() == Some(H2),
             certificates: chain.into_iter().map(Bytes).collect(),

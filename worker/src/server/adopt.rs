@@ -1,6 +1,7 @@
 //! A new worker's side of a reload: it takes connections from older workers, and places them under its own config.
 
 use std::{
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::OwnedFd,
     time::Duration,
@@ -15,7 +16,7 @@ use crate::{
     front::{Connection, Relayed, Stage},
     log::log,
     master,
-    net::Stream,
+    net::{Stream, proxy_protocol},
     phase,
     runtime::{self, Buffer, Interest},
 };
@@ -46,7 +47,7 @@ impl Connections {
         });
     }
 
-    /// The connection is closed if its listener is gone, or now speaks another protocol.
+    /// The connection is closed if its listener is gone, now speaks another protocol, or no longer takes its sender.
     fn adopt(&'static self, handed: Handed, socket: OwnedFd) {
         let listeners = &self.services.plan.config.listeners;
         let local = || match &handed.relay {
@@ -57,7 +58,8 @@ impl Connections {
         let Some(listener) = named.or_else(|| covering(listeners, local()?)).filter(|ours| fits(ours, &handed)) else {
             return;
         };
-        let Handed { peer, stage, input, relay, .. } = handed;
+        let Ok(peer) = self.client_address(listener, &handed, &socket) else { return };
+        let Handed { stage, input, relay, .. } = handed;
         let mut connection = Connection::new(Stream::new(socket), listener, peer, stage);
         connection.relayed = relay.map(|relay| Relayed::new(*relay));
         if input.0.is_empty() && connection.relayed.is_none() {
@@ -73,6 +75,23 @@ impl Connections {
             drop(busy);
             self.attend(connection, buffer).await;
         });
+    }
+
+    /// A PROXY header that an older worker has believed counts only if this worker would believe it too.
+    fn client_address(&self, listener: &Listener, handed: &Handed, socket: &OwnedFd) -> io::Result<Option<SocketAddr>> {
+        if handed.stage == Stage::Accepted {
+            return Ok(handed.peer);
+        }
+        let sender = match &handed.relay {
+            Some(relay) => relay.remote,
+            None => SockRef::from(socket).peer_addr()?.as_socket(),
+        };
+        if !listener.proxy_protocol {
+            return Ok(sender);
+        }
+        proxy_protocol::check_sender(sender, &self.services.plan.config.server.trusted_proxies)
+            .inspect_err(|error| log!(Info, "closed a connection to {} at a reload: {error}", listener.address))?;
+        Ok(handed.peer)
     }
 }
 
