@@ -129,6 +129,11 @@ fn nextcloud_runs_its_entry_points_and_no_other_script() {
         assert_eq!(script(target), "index.php", "{target}");
         assert_eq!(site.get(&format!("/{target}")).param("front_controller_active"), Some("true"));
     }
+    // The rules that hide files must not catch Nextcloud's own URLs.
+    for target in ["index.php/.well-known/webfinger", "index.php/apps/a/config", "apps/a/data/a.js", "settings/admin"] {
+        assert_eq!(script(target), "index.php", "{target}");
+    }
+    assert_eq!(script("remote.php/dav/files/ann/config/package.json"), "remote.php");
     let stored = site.ask("PUT /remote.php/dav/files/ann/.notes%20a.php", &[], noise(300_000));
     assert!(stored.param("PATH_INFO") == Some("/dav/files/ann/.notes a.php") && stored.body == noise(300_000));
     let photo = site.get("/remote.php/dav/files/ann/a.png?v=1");

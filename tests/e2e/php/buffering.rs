@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::{reach, site};
-use crate::harness::{App, Cgi, noise};
+use crate::harness::{App, Cgi, h2::H2Conn, noise};
 
 /// More than the sockets between a script and its client hold.
 const LARGE: usize = 24 << 20;
@@ -24,6 +24,19 @@ fn a_client_cannot_hold_a_script_by_asking_for_an_upgrade() {
     script.send(download(""));
     script.expect_close();
     assert!(client.read_response().body == noise(LARGE));
+}
+
+#[test]
+fn a_stalled_http2_stream_holds_no_script() {
+    let app = App::listen();
+    let server = site(&app, "");
+    let mut client = H2Conn::client(server.connect(), &[]);
+    let stream = client.open("GET /", &[], true);
+    let mut script = app.accept();
+    Cgi::read(&mut script);
+    script.send(download(""));
+    script.expect_close();
+    assert!(client.read_message(stream).body == noise(LARGE));
 }
 
 #[test]
