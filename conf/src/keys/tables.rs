@@ -40,7 +40,7 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
         "The headers that `trusted_proxies` are believed about. Without it, `X-Forwarded-For` and `X-Forwarded-Proto`"),
     key("temp_dir", Text, "Where spool files go. Without it, the system's directory for temporary files"),
     preset("max_buffer_memory", Size, "256MiB", "The memory that one worker holds for heads, bodies and compressors"),
-    preset("max_spool", Size, "4GiB", "The total size of one worker's spool files"),
+    preset("max_spool", Size, "4GiB", "The total size of one worker's spool files. An upload that does not fit is streamed"),
     preset("sandbox", Flag, "true", "Landlock keeps workers from writing outside `temp_dir` and from executing anything"),
 ]};
 
@@ -120,7 +120,7 @@ pub static RESPOND: Table = Table { name: "`respond`", takes_settings: false, ke
 pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, keys: &[
     key("request_headers", HEADERS, "Headers for the upstream, by name: a string or list sets one, `false` removes it"),
     key("response_headers", HEADERS, "The same for responses, whatever their status. `Set-Cookie`, `Vary`, `Link` and `Server-Timing` are added to"),
-    preset("max_body", OrFalse(&Size), "100MiB", "A longer request body gets 413; `false` is no limit"),
+    preset("max_body", OrFalse(&Size), "100MiB", "A longer request body or gRPC message gets 413; `false` is no limit"),
     key("timeouts", Shape::Table(&TIMEOUTS), "Limits on inactivity, not on totals"),
     preset("buffer_request", Flag, "true", "Takes the whole body before the upstream is asked. Off for HTTP/2 upstreams"),
     key("buffer_response", Flag,
@@ -157,7 +157,7 @@ pub static TIMEOUTS: Table = Table { name: "`timeouts`", takes_settings: false, 
     preset("send", Duration, "60s", "Writing to the client"),
     preset("connect", Duration, "5s", "Connecting to an upstream"),
     preset("upstream", Duration, "60s", "Reading from or writing to an upstream"),
-    preset("tunnel", Duration, "1h", "An upgraded connection, such as a WebSocket"),
+    preset("tunnel", Duration, "1h", "An upgraded connection, such as a WebSocket, or a gRPC call"),
 ]};
 
 pub static PHP_ROOT: Table = Table { name: "`php_root`", takes_settings: false, keys: &[
@@ -212,7 +212,7 @@ pub static UPSTREAM_SERVER: Table = Table { name: "an upstream's server", takes_
 
 pub static HEALTH: Table = Table { name: "`health`", takes_settings: false, keys: &[
     key("path", Text, "The path and query to GET"),
-    key("host", Text, "The Host to send. Without it, the server's own address"),
+    key("host", Text, "The Host to send. Without it, a host of the first site that uses the upstream, else the server's own address"),
     preset("every", Duration, "2s", "The time between checks of one server"),
     preset("timeout", Duration, "1s", "How long one check may take"),
     preset("fails", Integer, "2", "Failed checks in a row that take a server out"),
