@@ -3,12 +3,11 @@
 use std::{
     future::poll_fn,
     io::{self, Write},
-    net::IpAddr,
     rc::Rc,
     sync::Arc,
 };
 
-use conf::Listener;
+use conf::{Listener, is_private};
 use rustls::{
     CipherSuite, HandshakeKind, ServerConfig,
     crypto::CryptoProvider,
@@ -159,11 +158,7 @@ impl Tls {
 
 /// Whether the peer is on a unix socket, on loopback or in a private network.
 fn has_local_peer(io: &Io) -> bool {
-    let is_local = |address: IpAddr| match address.to_canonical() {
-        IpAddr::V4(address) => address.is_loopback() || address.is_private(),
-        IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
-    };
-    SockRef::from(io).peer_addr().is_ok_and(|peer| peer.as_socket().is_none_or(|peer| is_local(peer.ip())))
+    SockRef::from(io).peer_addr().is_ok_and(|peer| peer.as_socket().is_none_or(|peer| is_private(peer.ip())))
 }
 
 async fn read_hello(io: &Io, boundary: &mut Boundary, charge: &mut Charge) -> io::Result<server::Accepted> {
