@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use conf::{Config, Diagnostic, Report, Symlinks};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
-use worker::Plan;
+use worker::Prepared;
 
 use crate::{
     child::{Account, rights, sandbox},
@@ -23,7 +23,7 @@ pub enum Source {
 
 /// A config that has passed every check.
 pub struct Loaded {
-    pub plan: Plan,
+    pub plan: Prepared,
     /// Whom the workers become.
     pub account: Option<Account>,
     /// Whether the workers will lack the sandbox that the config asks for.
@@ -51,7 +51,7 @@ impl Source {
             report.push(config.warning(conf::Origin::default(), message).hint(hint));
         }
         let as_worker = || account.as_ref().map(Account::borrow_rights).transpose();
-        match Plan::new(config, &mut report, as_worker) {
+        match Prepared::new(config, &mut report, as_worker) {
             Some(plan) => Ok(Loaded { plan, account, sandbox_missing, warnings: report.to_string() }),
             None => Err(report),
         }

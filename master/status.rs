@@ -1,6 +1,6 @@
 //! The output of `turnpike status`.
 
-use worker::metrics::{Histogram, Totals, Traffic, WorkerTotals};
+use ipc::metrics::{Histogram, Totals, Traffic, WorkerTotals};
 
 pub fn render(totals: &Totals) -> String {
     let sections = [summary(totals), workers(totals), sites(totals), upstreams(totals), servers(totals)];

@@ -14,14 +14,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ipc::{Channel, ToMaster, ToWorker};
 use nix::sys::signal::{SigSet, Signal};
-use worker::{
-    Boot,
-    channel::{Channel, ToMaster, ToWorker},
-};
+use worker::Boot;
+
+use crate::{daemon::SIGNALS, logs, source::Loaded, supervisor::Pid, sys, title};
 
 pub use self::account::Account;
-use crate::{daemon::SIGNALS, logs, source::Loaded, supervisor::Pid, sys, title};
 
 /// The master's end of the channel to a worker.
 pub type Link = Channel<ToWorker, ToMaster>;
@@ -62,7 +61,7 @@ impl Child<'_> {
             _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
             return 1;
         }
-        worker::run(Boot { plan: &loaded.plan, channel, listeners, logs, greeting: self.greeting.clone(), torn_at })
+        worker::run(Boot { prepared: &loaded.plan, channel, listeners, logs, greeting: self.greeting.clone(), torn_at })
     }
 }
 

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result};
 use conf::Level;
+use ipc::ToWorker;
 use nix::{
     sys::signal::{Signal, kill},
     unistd,
 };
 use sd_notify::NotifyState;
-use worker::channel::ToWorker;
 
 use super::{Daemon, links::Needs, now};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use worker::{channel::ToWorker, metrics::Snapshot};
+use ipc::{ToWorker, metrics::Snapshot};
 
 use super::{Daemon, now};
 use crate::{

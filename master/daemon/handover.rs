@@ -11,7 +11,7 @@ use std::{
 };
 
 use conf::Level;
-use worker::channel::{Handed, MAX_DESCRIPTORS, ToWorker};
+use ipc::{Handed, MAX_DESCRIPTORS, ToWorker};
 
 use super::{Daemon, now};
 use crate::supervisor::{Pid, Time};

@@ -1,6 +1,6 @@
 //! The master's side of `rate_limit`: it keeps the count for the whole server, and leases tokens to the workers.
 
-use worker::channel::{LeaseRequest, Spent, ToWorker};
+use ipc::{LeaseRequest, ToWorker, Usage};
 
 use super::{Daemon, now};
 use crate::supervisor::Pid;
@@ -15,7 +15,7 @@ impl Daemon {
             let lease = table.lease(request, workers, now);
             let passed = u64::from(request.used) + u64::from(lease.tokens);
             if passed > 0 {
-                spent.push(Spent { key: lease.key, micros: passed.saturating_mul(request.rate.interval_us) });
+                spent.push(Usage { key: lease.key, micros: passed.saturating_mul(request.rate.interval_us) });
                 if table.available(lease.key, request.rate, now) == 0 {
                     exhausted.push((lease.key, lease.paid_at_us));
                 }
@@ -27,15 +27,15 @@ impl Daemon {
             self.links.spread_optional(pid, |needs| needs.confirms, &ToWorker::Exhausted(exhausted));
         }
         if !spent.is_empty() {
-            self.links.spread_optional(pid, |needs| !needs.confirms, &ToWorker::Spent(spent));
+            self.links.spread_optional(pid, |needs| !needs.confirms, &ToWorker::Usage(spent));
         }
         self.links.send(pid, &ToWorker::Leases(leases), Vec::new());
     }
 
     /// Books what a worker of the first release has let through.
-    pub(super) fn charge(&mut self, pid: Pid, batch: Vec<Spent>) {
+    pub(super) fn charge(&mut self, pid: Pid, batch: Vec<Usage>) {
         let now = now().as_micros() as u64;
         batch.iter().for_each(|&spent| self.shared.debts.charge(spent, now));
-        self.links.spread_optional(pid, |_| true, &ToWorker::Spent(batch));
+        self.links.spread_optional(pid, |_| true, &ToWorker::Usage(batch));
     }
 }

@@ -8,9 +8,9 @@ use std::{
     rc::Rc,
 };
 
+use ipc::{Backlog, ToMaster, ToWorker};
 use nix::poll::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
-use worker::channel::{Backlog, ToMaster, ToWorker};
 
 use crate::{child::Link, supervisor::Pid, sys, upgrade::Bequest};
 

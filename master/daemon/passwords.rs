@@ -14,11 +14,12 @@ use std::{
 };
 
 use conf::Level;
+use ipc::ToWorker;
 use nix::{
     fcntl::{FcntlArg, SealFlag, fcntl},
     sys::memfd::{MFdFlags, memfd_create},
 };
-use worker::{PasswordFiles, Passwords, channel::ToWorker};
+use worker::{PasswordFiles, Passwords};
 
 use super::{Daemon, now};
 use crate::supervisor::{Pid, Time};

@@ -2,7 +2,7 @@
 
 use std::{io::ErrorKind, os::fd::OwnedFd};
 
-use worker::channel::{ToMaster, ToWorker};
+use ipc::{ToMaster, ToWorker};
 
 use super::{Daemon, now};
 use crate::{
@@ -65,11 +65,11 @@ impl Daemon {
                 self.links.send(pid, &ToWorker::SpoolFile, file.into_iter().collect());
             }
             ToMaster::Resolved(resolved) => self.shared.names.record(resolved),
-            ToMaster::Verdict(verdict) => {
+            ToMaster::HealthUpdate(verdict) => {
                 self.shared.verdicts.record(verdict.clone());
-                self.links.spread(pid, &ToWorker::Verdicts(vec![verdict]));
+                self.links.spread(pid, &ToWorker::HealthUpdates(vec![verdict]));
             }
-            ToMaster::Spent(spent) => self.charge(pid, spent),
+            ToMaster::Usage(spent) => self.charge(pid, spent),
             ToMaster::WantLeases(requests) => self.grant_leases(pid, &requests),
         }
     }

@@ -7,10 +7,10 @@ use std::{
 };
 
 use conf::Config;
-use serde::{Deserialize, Serialize};
-use worker::metrics::{
+use ipc::metrics::{
     ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::supervisor::{Pid, Supervisor, Time, Worker};
 

@@ -6,8 +6,8 @@ mod tickets;
 mod verdicts;
 
 use conf::Config;
+use ipc::{ToWorker, gcra::Gcra};
 use serde::{Deserialize, Serialize};
-use worker::{channel::ToWorker, gcra::Gcra};
 
 use self::{ledger::Ledger, names::Names, tickets::TicketKeys, verdicts::Verdicts};
 use crate::supervisor::Time;
@@ -33,8 +33,8 @@ impl Shared {
             (self.verdicts.under(config, &self.names), self.debts.outstanding(now.as_micros() as u64));
         keys.into_iter()
             .chain(self.names.all().chunks(BATCH).map(|batch| ToWorker::Resolved(batch.into())))
-            .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::Verdicts(batch.into())))
-            .chain(debts.chunks(BATCH).map(|batch| ToWorker::Spent(batch.into())))
+            .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::HealthUpdates(batch.into())))
+            .chain(debts.chunks(BATCH).map(|batch| ToWorker::Usage(batch.into())))
             .collect()
     }
 

@@ -6,8 +6,8 @@ use std::{
 };
 
 use conf::{Address, Config, Upstream};
+use ipc::Resolved;
 use serde::{Deserialize, Serialize};
-use worker::channel::Resolved;
 
 /// By host name, with port zero.
 #[derive(Default, Serialize, Deserialize)]

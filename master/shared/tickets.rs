@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use ipc::ToWorker;
 use serde::{Deserialize, Serialize};
-use worker::channel::ToWorker;
 
 use crate::supervisor::Time;
 

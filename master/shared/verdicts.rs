@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use conf::Config;
+use ipc::HealthUpdate;
 use serde::{Deserialize, Serialize};
-use worker::channel::Verdict;
 
 use super::names::Names;
 
@@ -14,10 +14,10 @@ const MAX_PER_UPSTREAM: usize = 1024;
 
 /// By upstream, oldest first.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Verdicts(BTreeMap<String, Vec<Verdict>>);
+pub struct Verdicts(BTreeMap<String, Vec<HealthUpdate>>);
 
 impl Verdicts {
-    pub fn record(&mut self, verdict: Verdict) {
+    pub fn record(&mut self, verdict: HealthUpdate) {
         let known = self.0.entry(verdict.upstream.clone()).or_default();
         known.retain(|earlier| earlier.server != verdict.server);
         if known.len() == MAX_PER_UPSTREAM {
@@ -28,7 +28,7 @@ impl Verdicts {
 
     /// Those that hold under `config`: on upstreams that have checks, and on addresses that these still have. No
     /// check would ever lift any other.
-    pub fn under(&self, config: &Config, names: &Names) -> Vec<Verdict> {
+    pub fn under(&self, config: &Config, names: &Names) -> Vec<HealthUpdate> {
         let current = |upstream: &conf::Upstream| {
             let (verdicts, servers) = (self.0.get(&upstream.name)?, names.servers_of(upstream));
             Some(verdicts.iter().filter(move |it| servers.as_ref().is_none_or(|servers| servers.contains(&it.server))))

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use conf::Level;
-use worker::metrics::WorkerState;
+use ipc::metrics::WorkerState;
 
 use super::{Action, Job, Outcome, Pid, Slot, Supervisor, Terms, Time};
 

@@ -9,12 +9,15 @@ mod workers;
 use std::{collections::VecDeque, mem, time::Duration};
 
 use conf::Level;
+use ipc::{ToWorker, metrics::WorkerState};
 use serde::{Deserialize, Serialize};
-use worker::{channel::ToWorker, metrics::WorkerState};
 
-use self::jobs::Running;
+use self::{
+    jobs::Running,
+    workers::{GRACE, PING_EVERY, Slot},
+};
+
 pub use self::workers::Worker;
-use self::workers::{GRACE, PING_EVERY, Slot};
 
 /// A reading of CLOCK_MONOTONIC, which keeps its meaning across an upgrade.
 pub type Time = Duration;

@@ -1,4 +1,4 @@
-use worker::metrics::WorkerState::{Draining, Serving, Starting};
+use ipc::metrics::WorkerState::{Draining, Serving, Starting};
 
 use super::{jobs::*, *};
 

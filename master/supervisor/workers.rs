@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use conf::Level;
+use ipc::{ToWorker, metrics::WorkerState};
 use serde::{Deserialize, Serialize};
-use worker::{channel::ToWorker, metrics::WorkerState};
 
 use super::{Action, Pid, Supervisor, Time, jobs::STEP_TIMEOUT};
 

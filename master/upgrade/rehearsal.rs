@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use ipc::ToMaster;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
@@ -18,7 +19,6 @@ use nix::{
     },
     unistd,
 };
-use worker::channel::ToMaster;
 
 use super::{State, cannot_run, memory_file, restore, save};
 use crate::{

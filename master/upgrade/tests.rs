@@ -3,12 +3,9 @@
 
 use std::{fs, os::unix::net::UnixStream};
 
+use ipc::{ToMaster, ToWorker, metrics::Totals};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use worker::{
-    channel::{ToMaster, ToWorker},
-    metrics::Totals,
-};
 
 use super::*;
 use crate::{child::Link, control::Request, supervisor::Outcome};

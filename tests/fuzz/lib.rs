@@ -4,20 +4,28 @@
 // These modules are linted in the worker, where their callers are.
 #![allow(dead_code, unused_imports, clippy::all)]
 
-#[path = "../../worker/src/channel/mod.rs"]
-pub mod channel;
-#[path = "../../worker/src/http/fastcgi/tests/peer.rs"]
+#[path = "../../worker/src/proto/fastcgi/codec/tests/peer.rs"]
 pub mod fastcgi_peer;
-#[path = "../../worker/src/http/h1/tests/properties.rs"]
+#[path = "../../worker/src/proto/h1/codec/tests/properties.rs"]
 pub mod h1_properties;
-#[path = "../../worker/src/http/mod.rs"]
-pub mod http;
-#[path = "../../worker/src/metrics/mod.rs"]
-pub mod metrics;
+#[macro_use]
+#[path = "../../worker/src/message/mod.rs"]
+pub mod message;
 
-#[path = "../../worker/src/sys"]
-mod sys {
-    pub mod rights;
+#[path = "../../worker/src/proto"]
+pub mod proto {
+    pub mod fastcgi {
+        pub mod codec;
+        pub use codec::*;
+    }
+    pub mod h1 {
+        pub mod codec;
+        pub use codec::*;
+    }
+    pub mod h2 {
+        pub mod codec;
+        pub use codec::*;
+    }
 }
 
 #[warn(unused, clippy::all)]

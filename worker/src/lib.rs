@@ -1,49 +1,46 @@
 //! Turnpike's worker: event loop, HTTP, files and upstreams.
 //!
-//! The modules are layers. Each imports only from those that are declared above it.
+//! The modules are layers, from the lowest to the highest. `tests/layers.rs` lists what each may import.
 
 #[allow(unsafe_code)]
 mod sys;
 
 mod runtime;
 
-mod http;
-
-pub mod metrics;
-
-pub mod channel;
-
-pub mod gcra;
-
-mod master;
-
-mod limiter;
-
-mod phase;
-
-pub mod log;
-
-mod preload;
-
 mod net;
 
 mod fs;
 
-mod body;
+#[macro_use]
+mod message;
 
-mod password;
+mod metrics;
 
-mod plan;
+pub mod log;
+
+mod master;
+
+mod phase;
+
+mod tls;
+
+mod prepare;
+
+mod proto;
+
+mod cluster;
 
 mod upstream;
 
 mod filter;
 
-mod guard;
+mod access;
+
+mod context;
 
 mod handler;
 
-mod dispatch;
+mod pipeline;
 
 mod explain;
 
@@ -52,6 +49,5 @@ mod front;
 mod server;
 
 pub use explain::{Question, explain};
-pub use password::{Findings, PasswordFiles, Passwords};
-pub use plan::Plan;
+pub use prepare::{Findings, PasswordFiles, Passwords, Prepared};
 pub use server::{Boot, run};

@@ -5,12 +5,12 @@
 use fastrand::Rng;
 use turnpike_fuzz::{
     fastcgi_peer::{Streams, read_answer, read_request},
-    http::{
-        Fields, Name, Response, Status, date,
+    input,
+    message::{Fields, Name, Response, Status, date},
+    proto::{
         fastcgi::{Params, parse_head, write_request},
         h1::{self, Framing, HeadScanner},
     },
-    input,
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use turnpike_fuzz::{h1_properties::*, http::h1::salvage_request, input};
+use turnpike_fuzz::{h1_properties::*, input, proto::h1::salvage_request};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (wire, mut random) = (input::stretched(input), input::choices(input));

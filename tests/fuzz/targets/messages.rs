@@ -10,11 +10,11 @@ use std::{
 };
 
 use fastrand::Rng;
-use turnpike_fuzz::{
-    channel::{Channel, ToMaster, ToWorker},
-    input,
+use ipc::{
+    Channel, ToMaster, ToWorker,
     metrics::{Histogram, Traffic},
 };
+use turnpike_fuzz::input;
 
 type Master = Channel<ToWorker, ToMaster>;
 

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use turnpike_fuzz::{
-    http::{Fields, Method, Name, Request, Uri, Version, address},
     input,
+    message::{Fields, Method, Name, Request, Uri, Version, address},
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

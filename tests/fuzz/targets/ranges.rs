@@ -5,13 +5,13 @@
 use std::ops::Range;
 
 use turnpike_fuzz::{
-    http::{
+    input,
+    message::{
         Field, Fields, Name, Status,
         coding::{Accepted, Coding, weighted},
         conditional::Validators,
         range::{Selection, select},
     },
-    input,
 };
 
 const TAG: &str = "\"tag\"";

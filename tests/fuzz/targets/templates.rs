@@ -9,8 +9,8 @@ use conf::{Action, Part, Placeholder, Template};
 use fastrand::Rng;
 use percent_encoding::percent_decode_str;
 use turnpike_fuzz::{
-    http::{Field, Fields, Method, Name, Request, Uri, Version, template},
     input,
+    message::{Field, Fields, Method, Name, Request, Uri, Version, template},
 };
 
 /// Every value of a harmless request. No template holds it.

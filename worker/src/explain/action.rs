@@ -6,51 +6,51 @@ use conf::{Action, Otherwise, Route};
 
 use super::Text;
 use crate::{
-    body::Reply,
+    context::Worker,
     fs::Reason,
     handler::{
-        Failure, Services, files, fixed, php,
+        Failure, files, fixed, php,
         proxy::{Forwarding, request_fields},
     },
-    http::{Request, Status},
+    message::{Reply, Request, Status},
 };
 
 pub async fn tell(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     request: &Request,
     reply: &mut impl Reply,
     text: &mut Text,
 ) -> Result<(), Failure> {
-    let forwarding = |upstream: &usize| Forwarding::new(services, *upstream, route, request);
+    let forwarding = |upstream: &usize| Forwarding::new(worker, *upstream, route, request);
     let path = files::path(route, request);
     match &route.action {
         Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await?,
         Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await?,
         Action::Files { root, otherwise } => {
-            if !text.file(services, route, root, path, request).await?
+            if !text.file(worker, route, root, path, request).await?
                 && let Otherwise::File(fallback) = otherwise
                 && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
             {
-                text.file(services, route, root, fallback.as_bytes(), request).await?;
+                text.file(worker, route, root, fallback.as_bytes(), request).await?;
             }
-            let outcome = files::run(services, route, root, otherwise, request, reply).await?;
+            let outcome = files::run(worker, route, root, otherwise, request, reply).await?;
             if let (files::Outcome::Missing, Otherwise::Proxy(upstream)) = (outcome, otherwise) {
                 text.proxied(forwarding(upstream));
             }
         }
         Action::Proxy(upstream) => text.proxied(forwarding(upstream)),
-        Action::Php(php) => match php::script_or_file(services, route, php, request, reply).await {
+        Action::Php(php) => match php::script_or_file(worker, route, php, request, reply).await {
             Ok(Some(script)) => {
                 let fields = request_fields(forwarding(&php.upstream));
-                let root = php::document_root(services, route, php).await?;
+                let root = php::document_root(worker, route, php).await?;
                 text.upstream(forwarding(&php.upstream));
                 for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
                     text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
                 }
             }
             outcome => {
-                text.file(services, route, &php.root, path, request).await?;
+                text.file(worker, route, &php.root, path, request).await?;
                 outcome?;
             }
         },
@@ -64,13 +64,13 @@ impl Text {
     /// Says what is at `path`, and whether that is anything.
     async fn file(
         &mut self,
-        services: &'static Services,
+        worker: &'static Worker,
         route: &'static Route,
         root: &'static Path,
         path: &[u8],
         request: &Request,
     ) -> Result<bool, Failure> {
-        let survey = files::survey(services, root, path, request, &route.settings).await?;
+        let survey = files::survey(worker, root, path, request, &route.settings).await?;
         let is_served = matches!(survey, files::Survey::File(_) | files::Survey::Listing);
         let (file, remark) = match survey {
             files::Survey::File(file) => (file, ""),

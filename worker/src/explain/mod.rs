@@ -9,63 +9,64 @@ mod recorder;
 use std::fmt::{Display, Write};
 
 use conf::{AccessRules, Config, Route, Site};
-pub use question::Question;
 
 use self::recorder::Recorder;
 use crate::{
-    Plan,
-    body::Reply,
-    dispatch::{Choice, mismatch, pass_alias},
+    access::guard::{self, Alias},
+    context::Worker,
     filter::Filtered,
-    guard::{self, Alias},
-    handler::{Failure, Services},
-    http::{Fields, Request, Response},
+    handler::Failure,
+    message::{Fields, Reply, Request, Response},
+    pipeline::{RouteMatch, mismatch, pass_alias},
+    prepare::Prepared,
     runtime,
 };
 
+pub use question::Question;
+
 /// What the server would do with a request. An error says what is wrong with the question.
-pub fn explain(plan: &'static Plan, question: Question) -> Result<String, String> {
-    let told = runtime::block_on(1, async move { tell(Services::new(plan), &question).await });
-    let mask = |text: String| plan.config.secrets().mask(&text).into_owned();
+pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String, String> {
+    let told = runtime::block_on(1, async move { tell(Worker::new(prepared), &question).await });
+    let mask = |text: String| prepared.config.secrets().mask(&text).into_owned();
     told.map_err(|error| error.to_string())?.map(mask).map_err(mask)
 }
 
-async fn tell(services: &'static Services, question: &Question) -> Result<String, String> {
-    let (plan, config, mut text) = (services.plan, &services.plan.config, Text::default());
-    let (listener, mut request) = match question.arrive(plan)? {
+async fn tell(worker: &'static Worker, question: &Question) -> Result<String, String> {
+    let (prepared, config, mut text) = (worker.prepared, &worker.prepared.config, Text::default());
+    let (listener, mut request) = match question.arrive(prepared)? {
         Ok(arrival) => arrival,
         Err(refusal) => return Ok(format!("{:LABEL$}{}: {}\n", "answer", refusal.status, refusal.reason)),
     };
-    let mut choice = Choice::new(config);
-    let chosen = choice.make(plan, listener, &mut request);
+    let mut route_match = RouteMatch::new(config);
+    let chosen = route_match.make(prepared, listener, &mut request);
     let (method, path) = (request.method.as_str(), String::from_utf8_lossy(request.uri.decoded()));
     text.line(
         "request",
         format_args!("{method} {path:?} for the host {:?}, from {}", request.host(), request.client.ip),
     );
     text.line("listener", format_args!("{}  {}", config.locate(listener.origin), listener.address));
-    if let Some(site) = choice.site {
+    if let Some(site) = route_match.site {
         text.line("site", format_args!("{}  {}", config.locate(site.origin), site.name));
         // A redirect to HTTPS comes before any route is tried.
-        if chosen.is_ok() || choice.route.is_some() {
+        if chosen.is_ok() || route_match.route.is_some() {
             text.routes(config, site, &request);
         }
-        text.settings(config, site, &choice);
+        text.settings(config, site, &route_match);
     }
     text.0.push('\n');
     let mut route = chosen.and_then(|()| {
-        text.conditions(choice.rules());
-        choice.enter(&mut request)
+        text.conditions(route_match.rules());
+        route_match.enter(&mut request)
     });
     if let Some(target) = &request.rewritten {
         text.line("rewrite", target.as_str());
     }
     if let Ok(own) = route {
-        route = pass_aliases(services, own, &mut request, &mut text).await.map(|()| own);
+        route = pass_aliases(worker, own, &mut request, &mut text).await.map(|()| own);
     }
     let mut recorder = Recorder::default();
-    let mut reply = Filtered::new(&mut recorder, &request, choice.settings);
-    let outcome = async { action::tell(services, route?, &request, &mut reply, &mut text).await }.await;
+    let mut reply = Filtered::new(&mut recorder, &request, route_match.settings);
+    let outcome = async { action::tell(worker, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
         Err(Failure::Page(response)) => Some(*response),
         Err(Failure::Answered(answer)) => Some(answer.0),
@@ -76,7 +77,7 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
         _ => None,
     };
     if let Some(response) = response {
-        reply.mark_as_failure(response.status, choice.route);
+        reply.mark_as_failure(response.status, route_match.route);
         drop(reply.start(response));
     }
     if let Some(response) = recorder.response {
@@ -88,7 +89,7 @@ async fn tell(services: &'static Services, question: &Question) -> Result<String
 
 /// Runs the action on trial until it meets no further alias with guards.
 async fn pass_aliases(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     request: &mut Request,
     text: &mut Text,
@@ -96,10 +97,10 @@ async fn pass_aliases(
     loop {
         let trial = async {
             guard::check_request(request)?;
-            action::tell(services, route, request, &mut Recorder::default(), &mut Text::default()).await
+            action::tell(worker, route, request, &mut Recorder::default(), &mut Text::default()).await
         };
         let Err(Failure::Guarded(alias)) = trial.await else { return Ok(()) };
-        text.alias(&services.plan.config, &alias);
+        text.alias(&worker.prepared.config, &alias);
         guard::check_address(request.client.ip, alias.rules)?;
         text.conditions(alias.rules);
         pass_alias(&alias, request)?;
@@ -137,9 +138,10 @@ impl Text {
     }
 
     /// Those that the config sets come first.
-    fn settings(&mut self, config: &Config, site: &Site, choice: &Choice<'_>) {
+    fn settings(&mut self, config: &Config, site: &Site, route_match: &RouteMatch<'_>) {
         let Some(index) = config.sites.element_offset(site) else { return };
-        let mut all = config.settings_in_force(index, choice.route.and_then(|route| site.routes.element_offset(route)));
+        let mut all =
+            config.settings_in_force(index, route_match.route.and_then(|route| site.routes.element_offset(route)));
         all.sort_by_key(|setting| setting.origin.is_none());
         let place = |origin: Option<_>| origin.map_or("default".into(), |origin| config.locate(origin).to_string());
         let width = all.iter().map(|setting| place(setting.origin).chars().count()).max().unwrap_or(0);

@@ -6,8 +6,9 @@ use conf::{Config, ListenAddress, Listener};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::{
-    Plan,
-    http::{Client, Refusal, Request, h1::parse_request},
+    message::{Client, Refusal, Request},
+    prepare::Prepared,
+    proto::h1::parse_request,
 };
 
 /// A request, as the operator describes it.
@@ -26,18 +27,18 @@ type Arrival = Result<(&'static Listener, Request), Refusal>;
 
 impl Question {
     /// The head goes through the server's own parser, which may refuse it.
-    pub(super) fn arrive(&self, plan: &'static Plan) -> Result<Arrival, String> {
+    pub(super) fn arrive(&self, prepared: &'static Prepared) -> Result<Arrival, String> {
         let (tls, authority, target) = self.split_url()?;
         let head = self.head(authority, target)?;
-        let mut request = match parse_request(head.as_bytes(), plan.config.server.max_header_size) {
+        let mut request = match parse_request(head.as_bytes(), prepared.config.server.max_header_size) {
             Ok(parsed) => parsed.ok_or("the method is missing")?.0,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let listener = listener(&plan.config, tls, authority, &request.host())?;
+        let listener = listener(&prepared.config, tls, authority, &request.host())?;
         request.client = Client::new(self.client.to_canonical(), tls);
         // Over TLS the client is taken to have the certificate that the site asks for.
         let site = listener.hosts.find(&request.host()).filter(|_| listener.tls);
-        request.client.client_ca = site.and_then(|site| plan.tls.client_ca(site));
+        request.client.client_ca = site.and_then(|site| prepared.tls.client_ca(site));
         Ok(Ok((listener, request)))
     }
 

@@ -2,10 +2,7 @@
 
 use std::{io, time::Duration};
 
-use crate::{
-    body::{Piece, Reply, Sink},
-    http::{Fields, Response},
-};
+use crate::message::{Fields, Piece, Reply, Response, Sink};
 
 #[derive(Default)]
 pub struct Recorder {

@@ -4,12 +4,12 @@ use std::io;
 
 use super::{encoder::Encoder, headers};
 use crate::{
-    http::{
+    log::log,
+    message::{
         Fields, Name, Request, Response, Status,
         coding::{Accepted, Coding},
         etag, mime,
     },
-    log::log,
     runtime::{
         self, Buffer, Charge, Lane,
         memory::{self, Usage},

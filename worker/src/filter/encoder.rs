@@ -8,7 +8,7 @@ use std::{
 use flate2::{Compression, write::GzEncoder};
 use zstd::stream::raw::CParameter;
 
-use crate::http::coding::Coding;
+use crate::message::coding::Coding;
 
 /// A stream looks back 128 KiB, which keeps each encoder's memory near a megabyte at most.
 const STREAM_WINDOW_BITS: u32 = 17;

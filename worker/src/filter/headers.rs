@@ -2,7 +2,7 @@
 
 use conf::HeaderRule;
 
-use crate::http::{Field, Fields, Name, Request, template};
+use crate::message::{Field, Fields, Name, Request, template};
 
 /// Response fields whose lines each stand for themselves, so that a rule adds to them. Replacing them would lose the
 /// app's session cookie, or let a cache give one client's variant to another.

@@ -2,10 +2,7 @@
 
 use std::io;
 
-use crate::{
-    body::{Piece, Source},
-    http::{Fields, Refusal, Status, grpc::MessageScanner},
-};
+use crate::message::{Fields, Piece, Refusal, Source, Status, grpc::MessageScanner};
 
 pub const TOO_LARGE: Refusal = Refusal::new(Status::CONTENT_TOO_LARGE, "the body is longer than max_body");
 

@@ -9,9 +9,8 @@ use super::{
     shape::{Outlet, Shaper},
 };
 use crate::{
-    body::{Piece, Reply, Sink},
     fs::Extent,
-    http::{Fields, Method, Name, Request, Response, Status},
+    message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status},
 };
 
 /// A long file is passed on in steps, so that the log shows how far a download got that was broken off.

@@ -6,8 +6,7 @@ use conf::Settings;
 
 use super::{compress::Compressor, pace::Pace};
 use crate::{
-    body::{Piece, Sink},
-    http::{Method, Request, Response, Status},
+    message::{Method, Piece, Request, Response, Sink, Status},
     runtime::{self, Charge},
 };
 

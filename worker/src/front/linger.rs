@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use crate::{
-    body::Source,
+    message::Source,
     net::Stream,
     phase::{self, Phase},
     runtime::{self, Buffer},

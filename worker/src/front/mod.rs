@@ -15,20 +15,21 @@ use std::{
 
 use conf::Listener;
 use linger::{linger, skip};
+
+use crate::{
+    context::Worker,
+    log::log,
+    message::{Affinity, Client, Refusal},
+    net::{Stream, proxy_protocol},
+    phase,
+    prepare::Tls,
+    runtime::{self, Buffer, Interest, Time},
+    tls::H2,
+};
+
 pub use relay::{Relayed, relay};
 
-pub use crate::channel::Stage;
-use crate::{
-    handler::Services,
-    http::{Affinity, Client, Refusal},
-    log::log,
-    net::{
-        Stream, proxy_protocol,
-        tls::{H2, Tls},
-    },
-    phase,
-    runtime::{self, Buffer, Interest, Time},
-};
+pub use ipc::Stage;
 
 const NOT_TLS: Refusal = Refusal::bad_request("plain HTTP was sent to a port that speaks TLS; use https://");
 
@@ -51,7 +52,7 @@ pub struct Connection {
 
 /// How a connection's turn ends.
 #[derive(Debug)]
-pub enum Parting {
+pub enum Next {
     /// It stands between two requests, and all that it has sent is answered.
     Idle,
     /// This worker is retired, so a new one must serve it. The buffer holds what has been read and not parsed.
@@ -117,7 +118,7 @@ impl Connection {
     }
 
     /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
-    async fn greet(&mut self, tls: &Tls, server: &conf::Server) -> io::Result<()> {
+    async fn handshake(&mut self, tls: &Tls, server: &conf::Server) -> io::Result<()> {
         if self.listener.proxy_protocol {
             proxy_protocol::check_sender(self.peer, &server.trusted_proxies)?;
             self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
@@ -135,18 +136,20 @@ impl Connection {
 }
 
 /// Serves a connection for as long as it has something to say. `input` is what an older worker has read from it.
-pub async fn serve(services: &'static Services, connection: &mut Connection, input: Buffer) -> Parting {
+pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: Buffer) -> Next {
     if connection.stage == Stage::Accepted && (connection.listener.proxy_protocol || connection.listener.tls) {
         if !connection.stream.has_input() {
-            return Parting::Idle;
+            return Next::Idle;
         }
         if phase::is_retired() {
-            return Parting::HandOver(input);
+            return Next::HandOver(input);
         }
-        let deadline = connection.since + services.plan.config.server.header_timeout;
-        if let Err(error) =
-            Box::pin(runtime::before(deadline, connection.greet(&services.plan.tls, &services.plan.config.server)))
-                .await
+        let deadline = connection.since + worker.prepared.config.server.header_timeout;
+        if let Err(error) = Box::pin(runtime::before(
+            deadline,
+            connection.handshake(&worker.prepared.tls, &worker.prepared.config.server),
+        ))
+        .await
         {
             let (client, address) = (connection.ip(), &connection.listener.address);
             match error.kind() {
@@ -157,14 +160,14 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, inp
                 ),
                 _ => {}
             }
-            return Parting::Close;
+            return Next::Close;
         }
         if connection.listener.tls && connection.stream.plain().is_some() {
-            return Box::pin(h1::turn_away(services, connection, NOT_TLS)).await;
+            return Box::pin(h1::turn_away(worker, connection, NOT_TLS)).await;
         }
     }
     if connection.is_http2() || connection.stage == Stage::Greeted && connection.chose_http2() {
-        return h2::serve(services, connection, input).await;
+        return h2::serve(worker, connection, input).await;
     }
-    h1::serve(services, connection, input).await
+    h1::serve(worker, connection, input).await
 }

@@ -10,17 +10,16 @@ use std::{
 };
 
 use futures_lite::future;
+use ipc::{Bytes, Relay};
 use rustls::pki_types::CertificateDer;
 use socket2::SockRef;
 
 use super::{Connection, linger};
 use crate::{
-    channel::{Bytes, Relay},
-    net::{
-        Stream,
-        tls::{Certified, H2, Tls},
-    },
+    net::Stream,
+    prepare::Tls,
     runtime::{self, Buffer, Interest, Time},
+    tls::{Certified, H2},
 };
 
 /// The new worker's view of a relayed connection.

@@ -4,7 +4,7 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, time::SystemTime};
 
 use xxhash_rust::xxh3::{Xxh3Default as Hasher, xxh3_128};
 
-use super::Stamp;
+use super::FileMeta;
 
 /// Up to this length, all of a file's bytes are hashed. Its first request waits for that.
 const MAX_HASHED: u64 = 16 << 20;
@@ -24,11 +24,11 @@ pub(super) struct Digest {
 }
 
 impl Digest {
-    /// Hashes as many bytes as `stamp` has.
-    pub(super) fn of(file: &File, stamp: &Stamp, is_local: bool) -> io::Result<Self> {
-        let is_whole = hashed_length(stamp, is_local) == stamp.length;
-        let whole = is_whole.then(|| hash(file, std::iter::once(0..stamp.length))).transpose()?;
-        Ok(Self { ends: hash_ends(file, stamp.length)?, whole })
+    /// Hashes as many bytes as `meta` has.
+    pub(super) fn of(file: &File, meta: &FileMeta, is_local: bool) -> io::Result<Self> {
+        let is_whole = hashed_length(meta, is_local) == meta.length;
+        let whole = is_whole.then(|| hash(file, std::iter::once(0..meta.length))).transpose()?;
+        Ok(Self { ends: hash_ends(file, meta.length)?, whole })
     }
 
     /// Whether it covers every byte of the file.
@@ -38,27 +38,27 @@ impl Digest {
 
     /// What the entity tag is made of. A strong tag must differ whenever the bytes do (RFC 9110 section 8.8.1), so
     /// the inode and its change time stand in for bytes that were not hashed. Any program can set the other times.
-    pub(super) fn identity(&self, stamp: &Stamp, is_settled: bool) -> u128 {
+    pub(super) fn identity(&self, meta: &FileMeta, is_settled: bool) -> u128 {
         self.whole.unwrap_or_else(|| {
             // Another write in the same second would leave the same stamp, so such a tag is used for one load only.
             let nonce =
-                if stamp.has_whole_seconds() && !is_settled { SystemTime::now() } else { SystemTime::UNIX_EPOCH };
+                if meta.has_whole_seconds() && !is_settled { SystemTime::now() } else { SystemTime::UNIX_EPOCH };
             let nonce = nonce.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-            let (length, inode, (seconds, nanoseconds)) = (stamp.length, stamp.identity.1, stamp.changed);
-            let rest = format!("{length} {inode} {} {seconds} {nanoseconds} {nonce}", stamp.modified.0);
+            let (length, inode, (seconds, nanoseconds)) = (meta.length, meta.identity.1, meta.changed);
+            let rest = format!("{length} {inode} {} {seconds} {nanoseconds} {nonce}", meta.modified.0);
             xxh3_128(&[&self.ends.to_le_bytes(), rest.as_bytes()].concat())
         })
     }
 }
 
 /// How many bytes of a file its digest covers.
-pub(super) fn hashed_length(stamp: &Stamp, is_local: bool) -> u64 {
-    let most = match stamp.date() {
+pub(super) fn hashed_length(meta: &FileMeta, is_local: bool) -> u64 {
+    let most = match meta.date() {
         None => MAX_HASHED_UNDATED,
         Some(_) if is_local => MAX_HASHED,
         Some(_) => MAX_HASHED_REMOTE,
     };
-    if stamp.length <= most { stamp.length } else { 2 * SAMPLE }
+    if meta.length <= most { meta.length } else { 2 * SAMPLE }
 }
 
 /// Of the start and the end of the first `length` bytes.

@@ -13,7 +13,7 @@ use nix::{
     sys::stat::{FileStat, fstatat},
 };
 
-use super::{File, Kind, PrivateFiles, Root, Stamp, hide};
+use super::{File, FileMeta, Kind, PrivateFiles, Root, hide};
 use crate::runtime::Lane;
 
 /// How long a directory may keep a disk thread before other jobs get their turn.
@@ -74,7 +74,7 @@ impl Reading {
     /// `path` ends with a slash. For the pool.
     pub fn open(root: Root, path: Vec<u8>, private: &'static PrivateFiles) -> io::Result<Option<Box<Self>>> {
         let Some(opened) = root.open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)? else { return Ok(None) };
-        private.refresh(Stamp::of(&opened)?.identity.0);
+        private.refresh(FileMeta::of(&opened)?.identity.0);
         let base = std::fs::File::from(opened.try_clone()?).into();
         let entries = Some(Dir::from_fd(opened)?.into_iter());
         Ok(Some(Box::new(Self { root, private, path, entries, base, found: Directory::default() })))
@@ -114,10 +114,10 @@ impl Reading {
     fn describe(&self, entry: &Entry, path: &[u8]) -> io::Result<(Kind, u64, i64)> {
         match fstatat(self.base.as_std(), entry.file_name(), AtFlags::AT_SYMLINK_NOFOLLOW) {
             Ok(link) if link.st_mode & libc::S_IFMT == libc::S_IFLNK => {
-                let stamp = self.root.stamp(path)?;
+                let meta = self.root.meta(path)?;
                 let kind =
-                    if hide::is_withheld(self.root, path, &stamp, self.private) { Kind::Missing } else { stamp.kind };
-                Ok((kind, stamp.length, stamp.modified.0))
+                    if hide::is_withheld(self.root, path, &meta, self.private) { Kind::Missing } else { meta.kind };
+                Ok((kind, meta.length, meta.modified.0))
             }
             Ok(file) if Kind::of_mode(file.st_mode) == Kind::File && self.is_withheld(path, &file) => {
                 Ok((Kind::Missing, 0, 0))

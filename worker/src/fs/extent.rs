@@ -187,13 +187,13 @@ impl Extent {
         if shared.ahead_of(self.offset) > 0 {
             return Some(shared);
         }
-        let count = self.skim(Buffer::default().back(SCRATCH), Cold::Stop);
+        let count = self.prefetch(Buffer::default().back(SCRATCH), Cold::Stop);
         runtime::spend(count as usize);
         (count > 0).then(|| self.note_warm(count))
     }
 
     /// Reads the next window and keeps none of it. Gives the count of bytes up to the first that could not be read.
-    fn skim(&self, scratch: &mut Vec<u8>, cold: Cold) -> u64 {
+    fn prefetch(&self, scratch: &mut Vec<u8>, cold: Cold) -> u64 {
         let (mut count, window) = (0, self.length.min(WINDOW));
         while count < window
             && let Ok(read @ 1..) =
@@ -220,7 +220,7 @@ impl Extent {
                 return Err(shrunk());
             }
             let warms = !is_restless && extent.file.is_local();
-            let warmed = warms.then(|| extent.skim(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
+            let warmed = warms.then(|| extent.prefetch(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
             extent.file.verify(extent.ends_response(bytes.len()))?;
             Ok((bytes, warmed.unwrap_or(0)))
         };

@@ -16,7 +16,7 @@ use std::{
 use nix::sys::statfs::fstatfs;
 
 use super::{
-    Stamp,
+    FileMeta,
     digest::{Digest, hash_ends},
 };
 use crate::runtime::{self, Lane, Time};
@@ -55,12 +55,12 @@ struct Shared {
 struct Watch {
     /// Where the file was opened.
     path: PathBuf,
-    stamp: Stamp,
+    meta: FileMeta,
     /// Whether any later write is sure to change the stamp.
     is_settled: bool,
     digest: Digest,
     /// The latest stamp under which the promised bytes were found.
-    verified: Mutex<Stamp>,
+    verified: Mutex<FileMeta>,
     /// The turn in which it was last found unchanged.
     seen: AtomicU64,
     /// Until when another write is likely.
@@ -73,16 +73,16 @@ impl File {
         file: std::fs::File,
         path: PathBuf,
         is_local: bool,
-        stamp: Stamp,
+        meta: FileMeta,
         is_settled: bool,
         digest: Digest,
     ) -> Self {
         let watch = Some(Watch {
             path,
-            stamp,
+            meta,
             is_settled,
             digest,
-            verified: Mutex::new(stamp),
+            verified: Mutex::new(meta),
             seen: AtomicU64::new(0),
             restless_until: OnceLock::new(),
         });
@@ -104,7 +104,7 @@ impl File {
         let Some(watch) = self.shared.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else {
             return true;
         };
-        let is_unchanged = Stamp::cached(self.as_std()).is_ok_and(|stamp| stamp == watch.stamp);
+        let is_unchanged = FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == watch.meta);
         if is_unchanged {
             watch.seen.store(turn, Relaxed);
         }
@@ -128,13 +128,13 @@ impl File {
 
     /// Whether it is known to hold the promised bytes, whatever else has changed.
     pub(super) fn is_verified(&self) -> bool {
-        let has_stamp_of = |watch: &Watch| Stamp::cached(self.as_std()).is_ok_and(|it| it == *lock(&watch.verified));
+        let has_stamp_of = |watch: &Watch| FileMeta::cached(self.as_std()).is_ok_and(|it| it == *lock(&watch.verified));
         self.is_unchanged() || self.shared.watch.as_ref().is_some_and(has_stamp_of)
     }
 
     /// Whether the stamp proves that nothing has been written since the file was opened. It always asks the kernel.
     pub(super) fn is_untouched(&self) -> bool {
-        let has_stamp_of = |watch: &Watch| Stamp::cached(self.as_std()).is_ok_and(|stamp| stamp == watch.stamp);
+        let has_stamp_of = |watch: &Watch| FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == watch.meta);
         self.shared.watch.as_ref().is_none_or(|watch| watch.is_settled && has_stamp_of(watch))
     }
 
@@ -142,20 +142,20 @@ impl File {
     /// completed, and takes none of the shortcuts of the earlier ones. For the pool.
     pub(super) fn verify(&self, is_last: bool) -> io::Result<()> {
         let Some(watch) = &self.shared.watch else { return Ok(()) };
-        let (file, promised) = (self.as_std(), &watch.stamp);
-        let (stamp, verified) = (Stamp::of(file)?, *lock(&watch.verified));
-        let must_hash = is_last && (!watch.is_settled || stamp.length > promised.length);
-        if stamp == verified && !must_hash {
+        let (file, promised) = (self.as_std(), &watch.meta);
+        let (meta, verified) = (FileMeta::of(file)?, *lock(&watch.verified));
+        let must_hash = is_last && (!watch.is_settled || meta.length > promised.length);
+        if meta == verified && !must_hash {
             return Ok(());
         }
         let has_digest = || Digest::of(file, promised, self.is_local()).map(|digest| digest == watch.digest);
-        let is_there = match stamp.length.cmp(&promised.length) {
+        let is_there = match meta.length.cmp(&promised.length) {
             Ordering::Less => return Err(shrunk()),
-            Ordering::Equal if stamp.modified != promised.modified => false,
+            Ordering::Equal if meta.modified != promised.modified => false,
             // A rename, a `chmod` and an overwrite by `cp -p` all move just the change time. Where no hash can tell
             // them apart, the change counts as an overwrite unless something else explains it.
             Ordering::Equal => {
-                let is_explained = || stamp == verified || stamp.metadata != verified.metadata || watch.is_moved();
+                let is_explained = || meta == verified || meta.metadata != verified.metadata || watch.is_moved();
                 (watch.digest.is_whole() || is_explained()) && has_digest()?
             }
             Ordering::Greater if is_last => has_digest()?,
@@ -165,7 +165,7 @@ impl File {
         if !is_there {
             return Err(io::Error::other("the file has been overwritten"));
         }
-        *lock(&watch.verified) = stamp;
+        *lock(&watch.verified) = meta;
         Ok(())
     }
 
@@ -193,7 +193,7 @@ impl File {
 impl Watch {
     /// Whether the path no longer leads to the file. For the pool.
     fn is_moved(&self) -> bool {
-        !self.path.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.stamp.identity)
+        !self.path.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.meta.identity)
     }
 }
 

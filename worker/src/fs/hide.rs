@@ -9,10 +9,10 @@ use std::{
 };
 
 use super::{
-    Kind, PrivateFiles, Root, Stamp,
+    FileMeta, Kind, PrivateFiles, Root,
     backup::{adds_no_word, is_backup_suffix, strip_prefix, trim_editor_prefix},
 };
-use crate::http::{coding::Coding, mime};
+use crate::message::{coding::Coding, mime};
 
 /// What PHP is written in, with the `.phar` that it is packed in.
 const PHP_EXTENSIONS: [&str; 6] = ["php", "phps", "phpt", "pht", "phtml", "phar"];
@@ -29,20 +29,20 @@ pub enum Reason {
     Private,
 }
 
-/// Why the regular file at `path`, which has `stamp`, is not sent. For the pool.
-pub fn withheld(root: Root, path: &[u8], stamp: &Stamp, private: &PrivateFiles) -> Option<Reason> {
+/// Why the regular file at `path`, which has `meta`, is not sent. For the pool.
+pub fn withheld(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> Option<Reason> {
     let file = root.join(path);
     // A link is judged by its target's name too. Links to directories leave the last name as it is.
     let target = file.is_symlink().then(|| file.canonicalize().ok()).flatten();
-    let by_name = [&file].into_iter().chain(&target).find_map(|file| by_name(root, file, stamp.identity.0, private));
+    let by_name = [&file].into_iter().chain(&target).find_map(|file| by_name(root, file, meta.identity.0, private));
     by_name.or_else(|| {
-        private.refresh(stamp.identity.0);
-        private.has_inode(&file, stamp.identity).then_some(Reason::Private)
+        private.refresh(meta.identity.0);
+        private.has_inode(&file, meta.identity).then_some(Reason::Private)
     })
 }
 
-pub(super) fn is_withheld(root: Root, path: &[u8], stamp: &Stamp, private: &PrivateFiles) -> bool {
-    stamp.kind == Kind::File && withheld(root, path, stamp, private).is_some()
+pub(super) fn is_withheld(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> bool {
+    meta.kind == Kind::File && withheld(root, path, meta, private).is_some()
 }
 
 /// The part of `withheld` that goes by the name of `file`, which lies on `device`. For the pool.

@@ -4,30 +4,28 @@ mod backup;
 mod cache;
 mod digest;
 mod directory;
-mod error_pages;
 mod extent;
 mod file;
 mod hide;
+mod meta;
 mod private;
 mod real_path;
 mod root;
 mod spool;
-mod stamp;
 mod version;
 
 use std::io;
 
 pub use cache::{Cache, Entry, Found};
 pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKey};
-pub use error_pages::ErrorPages;
 pub use extent::{Extent, is_read_error};
 pub use file::File;
 pub use hide::{Reason, is_php_name, withheld};
+pub use meta::{FileMeta, Kind};
 pub use private::PrivateFiles;
 pub use real_path::RealPaths;
 pub use root::Root;
-pub use spool::{Spool, SpoolClaim, SpoolSpace, Stash};
-pub use stamp::{Kind, Stamp};
+pub use spool::{MemoryBuffer, Spool, SpoolClaim, SpoolSpace};
 pub use version::{Content, Version};
 
 use crate::runtime::{Lane, offload};

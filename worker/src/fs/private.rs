@@ -25,7 +25,7 @@ use nix::{
 };
 
 use super::{
-    Kind, Stamp,
+    FileMeta, Kind,
     backup::{is_copy_of, words},
     file::is_local,
 };
@@ -93,9 +93,9 @@ impl PrivateFiles {
 
     /// Adds the logs that the master has opened, which need not have existed at load. A worker calls it as it starts.
     pub fn add_logs(&self, logs: &[OwnedFd]) {
-        for stamp in logs.iter().filter_map(|log| Stamp::cached(log).ok()).filter(|stamp| stamp.kind == Kind::File) {
-            let born = self.inodes().known.get(&stamp.identity).and_then(|inode| inode.born);
-            self.add(stamp.identity, Inode { born, path: None });
+        for meta in logs.iter().filter_map(|log| FileMeta::cached(log).ok()).filter(|meta| meta.kind == Kind::File) {
+            let born = self.inodes().known.get(&meta.identity).and_then(|inode| inode.born);
+            self.add(meta.identity, Inode { born, path: None });
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
 use foldhash::HashMap;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-use super::{Stamp, on_disk, root::CACHED};
+use super::{FileMeta, on_disk, root::CACHED};
 
 /// Remembers the last answer for each directory. Only paths from the config are keys, which bounds its size.
 #[derive(Default)]
@@ -41,6 +41,6 @@ fn is_real_path(real: &Path, dir: &Path) -> bool {
     if real == dir {
         return !dir.components().any(|part| part == Component::ParentDir);
     }
-    let stamps = open(dir, ResolveFlag::empty()).map(|linked| (Stamp::cached(direct), Stamp::cached(linked)));
+    let stamps = open(dir, ResolveFlag::empty()).map(|linked| (FileMeta::cached(direct), FileMeta::cached(linked)));
     matches!(stamps, Some((Ok(direct), Ok(linked))) if direct.is_same_file(&linked))
 }

@@ -18,7 +18,7 @@ use nix::{
     sys::stat::Mode,
 };
 
-use super::{Stamp, on_disk};
+use super::{FileMeta, on_disk};
 
 /// Fails with EAGAIN rather than ask a disk or a server.
 pub(super) const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
@@ -39,16 +39,16 @@ impl Root {
     }
 
     /// What is at `path`. It takes a trip to the pool only if the kernel has to look.
-    pub async fn look(self, path: &[u8]) -> io::Result<Stamp> {
-        if let Some(stamp) = self.glance(path) {
-            return Ok(stamp);
+    pub async fn look(self, path: &[u8]) -> io::Result<FileMeta> {
+        if let Some(meta) = self.stat_cached(path) {
+            return Ok(meta);
         }
         let path = path.to_vec();
-        Box::pin(on_disk(move || self.stamp(&path))).await
+        Box::pin(on_disk(move || self.meta(&path))).await
     }
 
     /// What is at `path`, if the kernel knows. Any other way to open it than O_PATH would call the file system.
-    pub(super) fn glance(self, path: &[u8]) -> Option<Stamp> {
+    pub(super) fn stat_cached(self, path: &[u8]) -> Option<FileMeta> {
         let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED);
         let opened = match self.settings.symlinks {
             Symlinks::Follow => openat2(AT_FDCWD, &self.join(path), how),
@@ -56,14 +56,14 @@ impl Root {
                 .and_then(|dir| openat2(dir, &relative(path), how.resolve(CACHED | ResolveFlag::RESOLVE_BENEATH))),
         };
         match opened {
-            Ok(file) => Stamp::cached(file).ok(),
-            Err(error) => is_missing(error).then_some(Stamp::MISSING),
+            Ok(file) => FileMeta::cached(file).ok(),
+            Err(error) => is_missing(error).then_some(FileMeta::MISSING),
         }
     }
 
     /// What is at `path`. For the pool.
-    pub(super) fn stamp(self, path: &[u8]) -> io::Result<Stamp> {
-        self.open(path, OFlag::O_PATH)?.map_or(Ok(Stamp::MISSING), Stamp::of)
+    pub(super) fn meta(self, path: &[u8]) -> io::Result<FileMeta> {
+        self.open(path, OFlag::O_PATH)?.map_or(Ok(FileMeta::MISSING), FileMeta::of)
     }
 
     /// Gives `None` for what is missing, or lies where `symlinks` forbids. For the pool.

@@ -18,6 +18,8 @@ use std::{
     time::Duration,
 };
 
+use ipc::ToMaster;
+
 use super::{
     Extent, File,
     extent::{read_error, sendfile_error},
@@ -25,7 +27,6 @@ use super::{
     on_disk,
 };
 use crate::{
-    channel::ToMaster,
     master,
     net::{check_headroom, making_room, writable, yielding_room},
     runtime::{self, Charge, Counted, Event, Interest, Io},
@@ -81,7 +82,7 @@ impl SpoolSpace {
     /// Has the master make a file. The sandbox keeps a worker out of a `temp_dir` that was made after it started.
     async fn file_from_master(&self) -> Option<File> {
         let _waiting = Counted::new(&self.waiting, 1);
-        master::tell(&ToMaster::WantSpoolFile);
+        master::send(&ToMaster::WantSpoolFile);
         let answer = async { Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
         let file = runtime::within(MASTER_TIMEOUT, answer).await.ok()??;
         Some(std::fs::File::from(file).into())
@@ -102,14 +103,14 @@ impl SpoolSpace {
 }
 
 /// The bytes of a body that wait in memory. They count against the worker's total for as long as it lives.
-pub struct Stash {
+pub struct MemoryBuffer {
     space: &'static SpoolSpace,
     bytes: Vec<u8>,
     counted: usize,
     charge: Charge,
 }
 
-impl Stash {
+impl MemoryBuffer {
     pub fn new(space: &'static SpoolSpace) -> Self {
         Self { space, bytes: Vec::new(), counted: 0, charge: Charge::default() }
     }
@@ -136,7 +137,7 @@ impl Stash {
     }
 }
 
-impl Deref for Stash {
+impl Deref for MemoryBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -144,7 +145,7 @@ impl Deref for Stash {
     }
 }
 
-impl Drop for Stash {
+impl Drop for MemoryBuffer {
     fn drop(&mut self) {
         self.space.stashed.update(|stashed| stashed - self.counted);
     }
@@ -191,7 +192,7 @@ impl Spool {
 
     /// Moves the bytes of `stash` to the end of the file, and gives their place. After a failure they are still in
     /// `stash`, and the spool takes no more.
-    pub async fn append(&mut self, stash: &mut Stash) -> io::Result<Extent> {
+    pub async fn append(&mut self, stash: &mut MemoryBuffer) -> io::Result<Extent> {
         let (SpoolClaim { space, bytes: claimed }, length) = (&*self.claim, stash.len() as u64);
         let full = || io::Error::new(io::ErrorKind::QuotaExceeded, "the spool files have reached server.max_spool");
         space.free.set(space.free.get().checked_sub(length).ok_or_else(full)?);

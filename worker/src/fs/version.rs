@@ -12,12 +12,12 @@ use nix::fcntl::OFlag;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    Extent, File, Kind, PrivateFiles, Root, Stamp,
+    Extent, File, FileMeta, Kind, PrivateFiles, Root,
     digest::Digest,
     file::{is_local, shrunk},
     hide::is_withheld,
 };
-use crate::http::conditional::Validators;
+use crate::message::conditional::Validators;
 
 /// A file up to this length is kept in memory. For longer ones `sendfile` is cheaper than a copy.
 const MAX_HELD: u64 = 64 << 10;
@@ -43,7 +43,7 @@ impl Content {
 pub struct Version {
     pub content: Content,
     pub validators: Validators,
-    pub(super) stamp: Stamp,
+    pub(super) meta: FileMeta,
     /// Whether the path is sure to have this version for as long as it has this stamp.
     pub(super) is_settled: bool,
     /// Whether the kernel sees every change, as it does not on a file system that other machines write to.
@@ -59,11 +59,11 @@ pub(super) enum Loaded {
 }
 
 /// A file that is private or hidden is missing. For the pool.
-pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Option<Stamp>) -> io::Result<Loaded> {
+pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Option<FileMeta>) -> io::Result<Loaded> {
     let mut tries = 0;
     loop {
         // Opening a device can set it off, and opening a FIFO waits for a writer: so look first.
-        let seen = root.stamp(path)?;
+        let seen = root.meta(path)?;
         match seen.kind {
             Kind::File if !is_withheld(root, path, &seen, private) => {}
             Kind::Directory => return Ok(Loaded::Directory),
@@ -73,15 +73,15 @@ pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Optio
         let Some(file) = root.open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)? else {
             return Ok(Loaded::Missing);
         };
-        let (stamp, file) = (Stamp::current(&file)?, std::fs::File::from(file));
-        if stamp.kind != Kind::File || !stamp.is_same_file(&seen) && is_withheld(root, path, &stamp, private) {
+        let (meta, file) = (FileMeta::current(&file)?, std::fs::File::from(file));
+        if meta.kind != Kind::File || !meta.is_same_file(&seen) && is_withheld(root, path, &meta, private) {
             return Ok(Loaded::Missing);
         }
-        if Some(stamp) == known {
+        if Some(meta) == known {
             return Ok(Loaded::Unchanged);
         }
         tries += 1;
-        match read(file, root.join(path), stamp) {
+        match read(file, root.join(path), meta) {
             Ok((version, steady)) if steady || tries == TRIES => return Ok(Loaded::File(version)),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
             Err(_) if tries == TRIES => return Err(shrunk()),
@@ -91,22 +91,22 @@ pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Optio
 }
 
 /// Also tells whether the file kept its stamp meanwhile.
-fn read(file: std::fs::File, path: PathBuf, stamp: Stamp) -> io::Result<(Version, bool)> {
-    let (is_local, is_settled) = (is_local(&file), stamp.is_settled());
-    let (content, hash, steady) = if stamp.length <= MAX_HELD {
-        let mut bytes = Vec::with_capacity(stamp.length as usize);
-        (&file).take(stamp.length).read_to_end(&mut bytes)?;
+fn read(file: std::fs::File, path: PathBuf, meta: FileMeta) -> io::Result<(Version, bool)> {
+    let (is_local, is_settled) = (is_local(&file), meta.is_settled());
+    let (content, hash, steady) = if meta.length <= MAX_HELD {
+        let mut bytes = Vec::with_capacity(meta.length as usize);
+        (&file).take(meta.length).read_to_end(&mut bytes)?;
         let hash = xxh3_128(&bytes);
-        (Content::Held(bytes.into()), hash, Stamp::cached(&file)? == stamp)
+        (Content::Held(bytes.into()), hash, FileMeta::cached(&file)? == meta)
     } else {
-        let digest = Digest::of(&file, &stamp, is_local)?;
-        let steady = Stamp::cached(&file)? == stamp;
-        let file = File::watched(file, path, is_local, stamp, is_settled, digest);
-        (Content::Open(Extent { file, offset: 0, length: stamp.length }), digest.identity(&stamp, is_settled), steady)
+        let digest = Digest::of(&file, &meta, is_local)?;
+        let steady = FileMeta::cached(&file)? == meta;
+        let file = File::watched(file, path, is_local, meta, is_settled, digest);
+        (Content::Open(Extent { file, offset: 0, length: meta.length }), digest.identity(&meta, is_settled), steady)
     };
     let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&hash.to_le_bytes()[..12])).into();
     // A date in the future is brought back to now (RFC 9110 section 8.8.2.1).
-    let modified = stamp.date().map(|date| date.min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()));
+    let modified = meta.date().map(|date| date.min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()));
     let is_settled = steady && is_settled;
-    Ok((Version { content, validators: Validators { tag, modified }, stamp, is_settled, is_local }, steady))
+    Ok((Version { content, validators: Validators { tag, modified }, meta, is_settled, is_local }, steady))
 }

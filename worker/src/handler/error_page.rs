@@ -5,9 +5,8 @@ use std::{io, os::unix::ffi::OsStrExt};
 use conf::Settings;
 
 use crate::{
-    Plan,
-    body::Reply,
-    http::{Name, Response, html::Escaped, mime},
+    message::{Name, Reply, Response, html::Escaped, mime},
+    prepare::Prepared,
 };
 
 const STYLE: &str = ":root{color-scheme:light dark}\
@@ -15,7 +14,7 @@ const STYLE: &str = ":root{color-scheme:light dark}\
 
 /// `reason` is a sentence of our own, with nothing of the request in it.
 pub async fn send(
-    plan: &Plan,
+    prepared: &Prepared,
     settings: &Settings,
     response: Response,
     reason: Option<&str>,
@@ -23,7 +22,7 @@ pub async fn send(
 ) -> io::Result<()> {
     let status = response.status;
     if let Some(page) = settings.error_pages.iter().find(|page| page.statuses.contains(&status.0))
-        && let Some(bytes) = plan.error_pages.get(&page.file.path)
+        && let Some(bytes) = prepared.error_pages.get(&page.file.path)
     {
         let content_type = mime::of_path(page.file.path.as_os_str().as_bytes(), settings);
         return reply.whole(response.with(Name::ContentType, content_type.as_bytes()), bytes).await;

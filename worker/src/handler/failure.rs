@@ -3,9 +3,9 @@
 use std::io;
 
 use crate::{
+    access::guard::Alias,
     filter::TOO_LARGE,
-    guard::Alias,
-    http::{Name, Refusal, Response, Status},
+    message::{Name, Refusal, Response, Status},
 };
 
 /// Once a response has started, each of these just cuts it off.

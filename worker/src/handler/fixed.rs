@@ -3,10 +3,7 @@
 use conf::Template;
 
 use super::Failure;
-use crate::{
-    body::Reply,
-    http::{Name, Request, Response, Status, template},
-};
+use crate::message::{Name, Reply, Request, Response, Status, template};
 
 pub async fn redirect(to: &Template, status: Status, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
     let location = template::url(to, request, request.target())?;

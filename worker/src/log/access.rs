@@ -10,7 +10,7 @@ use super::{
     stamp,
 };
 use crate::{
-    http::{Name, Request, Status, address, template},
+    message::{Name, Request, Status, address, template},
     runtime,
 };
 

@@ -23,7 +23,7 @@ impl Listener {
     }
 
     /// Waits until a connection may be queued.
-    pub fn knocked(&self) -> impl Future<Output = io::Result<()>> {
+    pub fn readable(&self) -> impl Future<Output = io::Result<()>> {
         self.0.until(Interest::Read)
     }
 

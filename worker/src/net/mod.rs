@@ -1,12 +1,11 @@
-//! Sockets, TLS, and the pipes that splice between them.
+//! Sockets, and the pipes that splice between them.
 
 mod listener;
 mod pipe;
 pub mod proxy_protocol;
 mod send_timer;
 mod shortage;
-mod stream;
-pub mod tls;
+pub mod stream;
 
 pub use listener::Listener;
 pub use pipe::Pipe;

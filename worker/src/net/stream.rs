@@ -17,10 +17,10 @@ use nix::{
 };
 use socket2::{SockAddr, SockRef, Socket, Type};
 
-use super::tls::{Certified, Session};
 use crate::{
     runtime::{self, Buffer, Interest, Io},
     sys,
+    tls::{Certified, Session},
 };
 
 /// The least room that a read is given.
@@ -111,7 +111,7 @@ impl Stream {
         self.tls.as_ref().map(|tls| tls.client_identity()).unwrap_or_default()
     }
 
-    pub(super) fn secure(&mut self, session: Box<Session>) {
+    pub fn secure(&mut self, session: Box<Session>) {
         self.tls = Some(session);
     }
 
@@ -231,14 +231,14 @@ impl Stream {
 }
 
 /// Appends what the socket holds to `bytes`, as far as its spare capacity goes.
-pub(super) fn receive(io: &Io, bytes: &mut Vec<u8>) -> io::Result<usize> {
+pub fn receive(io: &Io, bytes: &mut Vec<u8>) -> io::Result<usize> {
     let received = sys::socket::recv(io.as_fd(), bytes)?;
     note_read(io, received, bytes.len() < bytes.capacity());
     Ok(received)
 }
 
 /// A short read has drained the socket (epoll(7)). But a close that came with the data has had its event.
-pub(super) fn note_read(io: &Io, received: usize, is_short: bool) {
+pub fn note_read(io: &Io, received: usize, is_short: bool) {
     if received > 0 && is_short && !io.is(Interest::PeerDone) {
         io.exhausted(Interest::Read);
     }

@@ -12,14 +12,14 @@ use foldhash::HashMap;
 use super::{Event, spawn};
 
 /// The jobs under way. Its owner bounds their number.
-pub struct Flights<K, T>(Rc<RefCell<HashMap<K, Rc<Flight<T>>>>>);
+pub struct SingleFlight<K, T>(Rc<RefCell<HashMap<K, Rc<Flight<T>>>>>);
 
 pub struct Flight<T> {
     outcome: OnceCell<io::Result<T>>,
     landed: Event,
 }
 
-impl<K: Clone + Eq + Hash + 'static, T: 'static> Flights<K, T> {
+impl<K: Clone + Eq + Hash + 'static, T: 'static> SingleFlight<K, T> {
     pub fn new() -> Self {
         Self(Rc::default())
     }

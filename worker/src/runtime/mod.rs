@@ -23,11 +23,11 @@ pub use clock::{Time, now, unix_time};
 pub use counted::Counted;
 pub use event::Event;
 pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, yield_now};
-pub use flight::{Flight, Flights};
+pub use flight::{Flight, SingleFlight};
 pub use load::{busy_time, lag};
 pub use memory::Charge;
 pub use offload::{Lane, offload};
-pub use reactor::{Interest, Io, next_stirred};
+pub use reactor::{Interest, Io, next_readable};
 pub use timer::{before, poll_until, sleep, sleep_until, within};
 
 /// Turns the loop on this thread until `main` ends. Other tasks are not waited for.

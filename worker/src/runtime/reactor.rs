@@ -22,7 +22,7 @@ const EVENTS_PER_TURN: usize = 512;
 
 thread_local! {
     static TABLE: RefCell<Table> =
-        const { RefCell::new(Table { epoll: None, entries: Vec::new(), stirred: VecDeque::new(), watcher: None }) };
+        const { RefCell::new(Table { epoll: None, entries: Vec::new(), readable: VecDeque::new(), watcher: None }) };
 }
 
 /// What a task may wait for on a descriptor.
@@ -44,7 +44,7 @@ struct Table {
     /// By descriptor.
     entries: Vec<Entry>,
     /// Parked descriptors that have turned readable, and the task that takes them.
-    stirred: VecDeque<RawFd>,
+    readable: VecDeque<RawFd>,
     watcher: Option<TaskId>,
 }
 
@@ -100,7 +100,7 @@ impl Table {
         }
         if read && entry.parked {
             entry.parked = false;
-            self.stirred.push_back(fd as RawFd);
+            self.readable.push_back(fd as RawFd);
             self.watcher.take().into_iter().for_each(TaskId::wake);
         } else if read && let Some(reader) = entry.reader.take() {
             reader.wake();
@@ -221,13 +221,13 @@ impl Io {
         Poll::Ready(Ok(moved))
     }
 
-    /// Has `next_stirred` name this descriptor once it is readable, so that no task need wait for it.
+    /// Has `next_readable` name this descriptor once it is readable, so that no task need wait for it.
     pub fn park(&self) -> io::Result<()> {
         TABLE.with_borrow_mut(|table| {
             let entry = table.register(self)?;
             entry.parked = entry.ready & Interest::Read as u8 == 0;
             if !entry.parked {
-                table.stirred.push_back(self.0.as_raw_fd());
+                table.readable.push_back(self.0.as_raw_fd());
                 table.watcher.take().into_iter().for_each(TaskId::wake);
             }
             Ok(())
@@ -265,9 +265,9 @@ pub(super) fn abort(fd: usize) {
 }
 
 /// Waits for a parked descriptor to turn readable. It may have been closed since. Only one task may call this.
-pub fn next_stirred() -> impl Future<Output = RawFd> {
+pub fn next_readable() -> impl Future<Output = RawFd> {
     poll_fn(|_| {
-        TABLE.with_borrow_mut(|table| match table.stirred.pop_front() {
+        TABLE.with_borrow_mut(|table| match table.readable.pop_front() {
             Some(fd) => Poll::Ready(fd),
             None => {
                 table.watcher = Some(TaskId::current());

@@ -84,7 +84,7 @@ fn take_some(
                 metrics::accepted_connection();
                 accepted();
                 let connection = Connection::new(stream, listener, peer, Stage::Accepted);
-                runtime::start(|| connections.attend(connection, Buffer::default()));
+                runtime::start(|| connections.serve(connection, Buffer::default()));
             }
             Err(error) if net::is_shortage(&error) => {
                 if !socket.has_queue() {
@@ -117,7 +117,7 @@ async fn rest(queue: Queue, connections: &Connections, news: impl Future<Output 
 }
 
 async fn knock(socket: &Listener, listener: &conf::Listener) {
-    if let Err(error) = socket.knocked().await {
+    if let Err(error) = socket.readable().await {
         log!(Error, "cannot wait on {}: {error}", listener.address);
         runtime::sleep(PAUSE).await;
     }

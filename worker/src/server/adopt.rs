@@ -8,11 +8,11 @@ use std::{
 };
 
 use conf::{ListenAddress, Listener};
+use ipc::{Handed, ToMaster};
 use socket2::SockRef;
 
 use super::{Connections, connections::MIN_IDLE};
 use crate::{
-    channel::{Handed, ToMaster},
     front::{Connection, Relayed, Stage},
     log::log,
     master,
@@ -31,10 +31,10 @@ impl Connections {
         let taken = sockets.len().min(offered).min(self.capacity.max(self.max).saturating_sub(self.count()));
         handed.into_iter().zip(sockets).take(taken).for_each(|(handed, socket)| self.adopt(handed, socket));
         if taken == offered {
-            return master::tell(&ToMaster::Adopted(taken));
+            return master::send(&ToMaster::Adopted(taken));
         }
         runtime::spawn(async move {
-            self.services.release_descriptors();
+            self.worker.release_descriptors();
             phase::wanting_room(runtime::sleep(FULL_PAUSE)).await;
             // A worker that took some may have room again. Others get their chance before any connection closes.
             if taken == 0 && (0..offered).take_while(|_| self.close_longest_idle(MIN_IDLE)).count() > 0 {
@@ -43,13 +43,13 @@ impl Connections {
                     "the new workers have no room for all connections, so idle ones close; raise the limit on open files"
                 );
             }
-            master::tell(&ToMaster::Adopted(taken));
+            master::send(&ToMaster::Adopted(taken));
         });
     }
 
     /// The connection is closed if its listener is gone, now speaks another protocol, or no longer takes its sender.
     fn adopt(&'static self, handed: Handed, socket: OwnedFd) {
-        let listeners = &self.services.plan.config.listeners;
+        let listeners = &self.worker.prepared.config.listeners;
         let local = || match &handed.relay {
             Some(relay) => relay.local,
             None => SockRef::from(&socket).local_addr().ok()?.as_socket(),
@@ -69,11 +69,11 @@ impl Connections {
         }
         let busy = self.count_as_busy();
         runtime::spawn(async move {
-            connection.recheck_certificate(&self.services.plan.tls).await;
+            connection.recheck_certificate(&self.worker.prepared.tls).await;
             let mut buffer = Buffer::default();
             buffer.push(&input.0);
             drop(busy);
-            self.attend(connection, buffer).await;
+            self.serve(connection, buffer).await;
         });
     }
 
@@ -89,7 +89,7 @@ impl Connections {
         if !listener.proxy_protocol {
             return Ok(sender);
         }
-        proxy_protocol::check_sender(sender, &self.services.plan.config.server.trusted_proxies)
+        proxy_protocol::check_sender(sender, &self.worker.prepared.config.server.trusted_proxies)
             .inspect_err(|error| log!(Info, "closed a connection to {} at a reload: {error}", listener.address))?;
         Ok(handed.peer)
     }

@@ -11,10 +11,10 @@ use std::{
 use futures_lite::future;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::{handover::Handover, lot::Lot};
+use super::{handover::Handover, idle_list::IdleList};
 use crate::{
-    front::{self, Connection, Parting},
-    handler::Services,
+    context::Worker,
+    front::{self, Connection, Next},
     log::log,
     net, phase,
     runtime::{
@@ -34,11 +34,11 @@ const OVERBOOKED_TIMEOUT: Duration = Duration::from_secs(1);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
 pub struct Connections {
-    pub services: &'static Services,
+    pub worker: &'static Worker,
     pub max: usize,
     /// How many connections the limit on open files has room for, which is the default of `max`.
     pub capacity: usize,
-    pub lot: RefCell<Lot>,
+    pub idle_list: RefCell<IdleList>,
     busy: Cell<usize>,
     acceptors: Cell<usize>,
     /// No parked connection expires before this.
@@ -52,16 +52,16 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn start(services: &'static Services) -> io::Result<&'static Self> {
-        let server = &services.plan.config.server;
+    pub fn start(worker: &'static Worker) -> io::Result<&'static Self> {
+        let server = &worker.prepared.config.server;
         // The rest is for upstreams, files and logs.
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
         let capacity = open_files - (open_files / 8).max(24).min(open_files / 2);
         let connections: &Self = Box::leak(Box::new(Self {
-            services,
+            worker,
             max: server.max_connections.unwrap_or(capacity),
             capacity,
-            lot: RefCell::new(Lot::new(server)),
+            idle_list: RefCell::new(IdleList::new(server)),
             busy: Cell::new(0),
             acceptors: Cell::new(0),
             next_expiry: Cell::new(NEVER),
@@ -77,13 +77,13 @@ impl Connections {
     }
 
     pub fn count(&self) -> usize {
-        self.busy.get() + self.lot.borrow().len() + self.handover.len()
+        self.busy.get() + self.idle_list.borrow().len() + self.handover.len()
     }
 
     /// For the metrics.
     pub fn by_state(&self) -> [(&'static str, usize); 3] {
-        let lot = self.lot.borrow();
-        [("new", lot.unserved()), ("active", self.busy.get()), ("idle", lot.len() - lot.unserved())]
+        let idle_list = self.idle_list.borrow();
+        [("new", idle_list.unserved()), ("active", self.busy.get()), ("idle", idle_list.len() - idle_list.unserved())]
     }
 
     pub fn is_full(&self) -> bool {
@@ -112,47 +112,47 @@ impl Connections {
     }
 
     /// The task of a connection that may have something to say. `input` is what an older worker has read from it.
-    pub async fn attend(&'static self, mut connection: Connection, input: Buffer) {
+    pub async fn serve(&'static self, mut connection: Connection, input: Buffer) {
         let _busy = self.count_as_busy();
         let account = Account::open(connection.stream.io());
-        let parting = unless_aborted(pin!(front::serve(self.services, &mut connection, input))).await;
+        let next = unless_aborted(pin!(front::serve(self.worker, &mut connection, input))).await;
         if account.close().is_err() {
             return connection.abort_for_memory();
         }
-        match parting {
-            Some(Parting::Idle) => self.park(connection),
-            Some(Parting::HandOver(input)) => Box::pin(self.hand_over(connection, input)).await,
-            Some(Parting::Close) | None => {}
+        match next {
+            Some(Next::Idle) => self.park(connection),
+            Some(Next::HandOver(input)) => Box::pin(self.hand_over(connection, input)).await,
+            Some(Next::Close) | None => {}
         }
     }
 
     pub fn park(&self, connection: Connection) {
-        if self.lot.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
+        if self.idle_list.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
         }
         if phase::is_retired() && self.moves_while_idle(&connection) {
             self.handover.add_parked(connection.stream.io().as_fd().as_raw_fd());
         }
-        let expiry = self.lot.borrow_mut().insert(connection);
+        let expiry = self.idle_list.borrow_mut().insert(connection);
         self.expire_by(expiry);
     }
 
     /// For when descriptors have run out. Gives whether a connection has been closed.
     pub fn make_room(&self) -> bool {
-        self.services.release_descriptors();
+        self.worker.release_descriptors();
         self.close_longest_idle(MIN_IDLE)
     }
 
     /// Gives whether one has been idle for `at_least` that long.
     pub fn close_longest_idle(&self, at_least: Duration) -> bool {
-        let mut lot = self.lot.borrow_mut();
-        let is_due = lot.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());
-        is_due && lot.pop_longest_idle().map(Connection::dismiss).is_some()
+        let mut idle_list = self.idle_list.borrow_mut();
+        let is_due = idle_list.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());
+        is_due && idle_list.pop_longest_idle().map(Connection::dismiss).is_some()
     }
 
     /// Gives each parked HTTP/2 connection a task, in which it can say GOAWAY. It is for a worker that drains.
     pub async fn wake_http2(&'static self) {
-        let parked = self.lot.borrow().select(Connection::is_http2);
+        let parked = self.idle_list.borrow().select(Connection::is_http2);
         for batch in parked.chunks(BATCH) {
             batch.iter().for_each(|&fd| self.wake(fd));
             runtime::yield_now().await;
@@ -170,16 +170,16 @@ impl Connections {
     /// Gives a connection a task, if it is still parked.
     #[inline]
     fn wake(&'static self, fd: RawFd) {
-        let connection = self.lot.borrow_mut().remove(fd);
+        let connection = self.idle_list.borrow_mut().remove(fd);
         if let Some(connection) = connection {
-            runtime::start(|| self.attend(connection, Buffer::default()));
+            runtime::start(|| self.serve(connection, Buffer::default()));
         }
     }
 
     async fn wake_stirred(&'static self) {
         loop {
             for _ in 0..BATCH {
-                self.wake(runtime::next_stirred().await);
+                self.wake(runtime::next_readable().await);
             }
             runtime::yield_now().await;
         }
@@ -190,12 +190,12 @@ impl Connections {
             let expiry = self.next_expiry.get();
             let moved = self.expiry_moved.wait_until(|| self.next_expiry.get() != expiry);
             future::or(runtime::sleep_until(expiry), moved).await;
-            let pop = || self.lot.borrow_mut().pop_expired(runtime::now());
+            let pop = || self.idle_list.borrow_mut().pop_expired(runtime::now());
             // An HTTP/2 connection finds in its task that it has expired, says GOAWAY and lingers.
             for connection in std::iter::from_fn(pop).take(BATCH).filter(Connection::is_http2) {
-                runtime::start(|| self.attend(connection, Buffer::default()));
+                runtime::start(|| self.serve(connection, Buffer::default()));
             }
-            self.next_expiry.set(self.lot.borrow().next_expiry().unwrap_or(NEVER));
+            self.next_expiry.set(self.idle_list.borrow().next_expiry().unwrap_or(NEVER));
             self.settled.notify();
             runtime::yield_now().await;
         }
@@ -205,7 +205,7 @@ impl Connections {
 impl net::Reclaim for Connections {
     /// Other requests usually end soon, so a client loses its idle connection only for one that has waited.
     fn reclaim(&self, waited: Duration, needed: usize) {
-        self.services.release_descriptors();
+        self.worker.release_descriptors();
         for _ in (0..needed).take_while(|_| waited >= MIN_IDLE && !net::has_descriptors(needed)) {
             log!(Warn, "requests wait for descriptors, and idle connections close; raise the limit on open files");
             if !self.close_longest_idle(MIN_IDLE) {

@@ -32,10 +32,10 @@ impl Drain {
         self.deadline.set(self.deadline.get().min(runtime::now() + timeout));
         phase::advance(next);
         if phase::current() == Phase::Stopping {
-            connections.lot.borrow_mut().shorten_timeouts(IDLE_AT_STOP);
+            connections.idle_list.borrow_mut().shorten_timeouts(IDLE_AT_STOP);
             connections.expire_by(runtime::now());
         }
-        connections.services.release_descriptors();
+        connections.worker.release_descriptors();
         connections.settled.notify();
     }
 
@@ -48,7 +48,7 @@ impl Drain {
         self.connections.settled.wait_until(ended).await;
         // An exit would abort the scripts that work on after their response.
         let overdue = self.connections.settled.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
-        futures_lite::future::or(self.connections.services.upstreams.background_ended(), overdue).await;
+        futures_lite::future::or(self.connections.worker.upstreams.background_ended(), overdue).await;
         self.connections.count()
     }
 

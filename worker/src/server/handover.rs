@@ -12,11 +12,11 @@ use std::{
 };
 
 use futures_lite::future;
+use ipc::{Bytes, Handed, ToMaster};
 use socket2::{Domain, Socket, Type};
 
 use super::Connections;
 use crate::{
-    channel::{Bytes, Handed, ToMaster},
     front::{self, Connection},
     log::log,
     master,
@@ -88,7 +88,7 @@ impl Handover {
             }
         }
         let offered = handed.len();
-        master::tell_with(&ToMaster::HandOver(handed), descriptors);
+        master::send_with(&ToMaster::HandOver(handed), descriptors);
         self.unconfirmed.update(|count| count + 1);
         future::or(self.changed.wait_until(|| self.unconfirmed.get() == 0), runtime::sleep(CONFIRM_TIMEOUT)).await;
         let taken = if self.unconfirmed.get() == 0 { self.taken.get().min(offered) } else { offered };
@@ -102,7 +102,7 @@ impl Connections {
     pub async fn hand_over_all(&'static self, deadline: Time) {
         let handover = &self.handover;
         handover.close_relays_at.set(runtime::now() + (deadline - runtime::now()) / 2);
-        handover.parked.replace(self.lot.borrow().select(|connection| self.moves_while_idle(connection)));
+        handover.parked.replace(self.idle_list.borrow().select(|connection| self.moves_while_idle(connection)));
         future::or(phase::until(|| phase::current() == Phase::Stopping), self.send_batches()).await;
         handover.outbox.take();
         self.settled.notify();
@@ -130,7 +130,7 @@ impl Connections {
         };
         let relay = connection.describe_relay(self.handover.close_relays_at.get());
         self.handover.push_handed(Handed { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
-        let send_timeout = self.services.plan.config.defaults.timeouts.send;
+        let send_timeout = self.worker.prepared.config.defaults.timeouts.send;
         front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout).await;
     }
 
@@ -140,7 +140,7 @@ impl Connections {
             handover.changed.wait_until(|| handover.len() + handover.parked.borrow().len() > 0).await;
             for _ in handover.len()..BATCH {
                 let Some(fd) = handover.parked.borrow_mut().pop() else { break };
-                let Some(connection) = self.lot.borrow_mut().remove(fd) else { continue };
+                let Some(connection) = self.idle_list.borrow_mut().remove(fd) else { continue };
                 let busy = self.count_as_busy();
                 runtime::start(|| async move {
                     self.hand_over(connection, Buffer::default()).await;

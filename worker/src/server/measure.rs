@@ -1,28 +1,28 @@
 //! Gathers this worker's counters for the master.
 
+use ipc::{ToMaster, metrics::Snapshot};
+
 use super::Connections;
 use crate::{
-    channel::ToMaster,
-    master,
-    metrics::{self, Snapshot},
+    master, metrics,
     runtime::{self, Lane},
 };
 
 pub fn report(connections: &Connections) {
-    master::tell(&ToMaster::Snapshot(snapshot(connections)));
+    master::send(&ToMaster::Snapshot(snapshot(connections)));
 }
 
 /// Bounds what a crash can lose on a server that nobody scrapes.
 pub fn report_news(connections: &Connections) {
     if metrics::has_news() {
-        master::tell(&ToMaster::Counted(snapshot(connections)));
+        master::send(&ToMaster::Counted(snapshot(connections)));
     }
 }
 
 fn snapshot(connections: &Connections) -> Box<Snapshot> {
-    let services = connections.services;
-    let mut snapshot = metrics::take_snapshot(&services.plan.config);
-    let upstreams = services.upstreams.all.iter();
+    let worker = connections.worker;
+    let mut snapshot = metrics::take_snapshot(&worker.prepared.config);
+    let upstreams = worker.upstreams.all.iter();
     snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.health())).collect();
     let vitals = &mut snapshot.vitals;
     vitals.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
@@ -30,7 +30,7 @@ fn snapshot(connections: &Connections) -> Box<Snapshot> {
     vitals.work.busy_us = runtime::busy_time().as_micros() as u64;
     vitals.lag_us = runtime::lag().as_micros() as u64;
     vitals.queued = Lane::ALL.map(|lane| (lane.name().into(), lane.queued() as u64)).into();
-    (vitals.work.cache_hits, vitals.work.cache_misses) = (services.files.hits.get(), services.files.misses.get());
-    vitals.cache_bytes = services.files.held_bytes();
+    (vitals.work.cache_hits, vitals.work.cache_misses) = (worker.files.hits.get(), worker.files.misses.get());
+    vitals.cache_bytes = worker.files.held_bytes();
     Box::new(snapshot)
 }

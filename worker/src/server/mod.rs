@@ -4,32 +4,32 @@ mod accept;
 mod adopt;
 mod churn;
 mod connections;
+mod control;
 mod drain;
 mod handover;
-mod lot;
+mod idle_list;
 mod measure;
-mod orders;
 mod passwords;
 
 use std::{io, os::fd::OwnedFd};
 
 use connections::Connections;
 use futures_lite::future;
+use ipc::{ToMaster, ToWorker};
 
 use crate::{
-    Plan,
-    channel::{ToMaster, ToWorker},
-    handler::Services,
+    context::Worker,
     log::{self, log},
     master,
     net::Listener,
+    prepare::Prepared,
     runtime::{self, spawn},
 };
 
 /// What a worker is forked with.
 pub struct Boot {
     /// What it runs on.
-    pub plan: &'static Plan,
+    pub prepared: &'static Prepared,
     /// Its end of the socket pair to the master.
     pub channel: OwnedFd,
     /// Non-blocking listening sockets, each with its index into `Config::listeners`.
@@ -44,7 +44,7 @@ pub struct Boot {
 
 /// Serves until the worker has drained, and gives its exit status. The caller must exit without running destructors.
 pub fn run(boot: Boot) -> i32 {
-    match runtime::block_on(boot.plan.config.server.offload_threads, live(boot)).flatten() {
+    match runtime::block_on(boot.prepared.config.server.offload_threads, live(boot)).flatten() {
         Ok(()) => 0,
         Err(error) => {
             eprint!("{}", log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
@@ -53,26 +53,26 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn live(Boot { plan, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
+async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
     // Or else each worker would make the same request ids as the one it was forked beside.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
-    plan.private_files.add_logs(&logs);
-    log::start(&plan.config.log, logs, &torn_at)?;
-    runtime::memory::set_limit(plan.config.server.max_buffer_memory);
+    prepared.private_files.add_logs(&logs);
+    log::start(&prepared.config.log, logs, &torn_at)?;
+    runtime::memory::set_limit(prepared.config.server.max_buffer_memory);
     master::connect(channel)?;
-    plan.tls.warm_up();
-    let connections = Connections::start(Services::start(plan))?;
+    prepared.tls.warm_up();
+    let connections = Connections::start(Worker::start(prepared))?;
     let drain = drain::Drain::new(connections);
     // What the master knows must hold from the first request on.
-    greeting.into_iter().for_each(|order| orders::obey(order, Vec::new(), connections, drain));
+    greeting.into_iter().for_each(|order| control::handle(order, Vec::new(), connections, drain));
     while let Some((order, descriptors)) = master::waiting() {
-        orders::obey(order, descriptors, connections, drain);
+        control::handle(order, descriptors, connections, drain);
     }
-    spawn(orders::listen(connections, drain));
+    spawn(control::listen(connections, drain));
     for (index, socket) in listeners {
-        spawn(accept::run(Listener::new(socket), &plan.config.listeners[index], connections));
+        spawn(accept::run(Listener::new(socket), &prepared.config.listeners[index], connections));
     }
-    master::tell(&ToMaster::Ready);
+    master::send(&ToMaster::Ready);
 
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");

@@ -8,12 +8,12 @@ use std::{
     sync::Arc,
 };
 
+use ipc::ToMaster;
+
 use crate::{
-    Plan,
-    channel::ToMaster,
     log::log,
     master,
-    password::Passwords,
+    prepare::{Passwords, Prepared},
     runtime::{self, Lane},
 };
 
@@ -24,17 +24,17 @@ const MAX_ON_LOOP: u64 = 64 << 10;
 ///
 /// If the text cannot be read, for example because the worker had no descriptor left to receive it, nobody gets in
 /// until the master has sent it again.
-pub fn update(plan: &'static Plan, path: PathBuf, text: Option<OwnedFd>) {
+pub fn update(prepared: &'static Prepared, path: PathBuf, text: Option<OwnedFd>) {
     runtime::spawn(async move {
         let passwords = parse(&path, text).await.unwrap_or_else(|error| {
             log!(Error, "cannot take in the changed password file {}, so nobody gets in: {error}", path.display());
             Passwords::default()
         });
         let version = passwords.version();
-        let old = plan.passwords.replace(&path, Arc::new(passwords));
+        let old = prepared.passwords.replace(&path, Arc::new(passwords));
         // Freeing a large table takes too long for the loop.
         Lane::Cpu.detach(move || drop(old));
-        master::tell(&ToMaster::PasswordsInForce { path, version });
+        master::send(&ToMaster::PasswordsInForce { path, version });
     });
 }
 

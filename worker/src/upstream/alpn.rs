@@ -2,7 +2,8 @@
 
 use conf::{Protocol, Timeouts};
 
-use super::{Upstream, h2::Speaks, link::Link};
+use super::{h2::Speaks, link::Link};
+use crate::cluster::Upstream;
 
 impl Upstream {
     /// If ALPN has not told yet, it connects to find out. Where no server can be reached the answer is yes, so that a
@@ -12,7 +13,7 @@ impl Upstream {
             return matches!(self.config.protocol, Protocol::H2c);
         }
         if self.speaks().is_none() {
-            Box::pin(self.sound_out(timeouts)).await;
+            Box::pin(self.probe_alpn(timeouts)).await;
         }
         self.speaks() != Some(Speaks::H1)
     }
@@ -22,7 +23,7 @@ impl Upstream {
     }
 
     /// Pools the connection that it makes. A failure is left for the request itself to meet and report.
-    async fn sound_out(&self, timeouts: &Timeouts) {
+    async fn probe_alpn(&self, timeouts: &Timeouts) {
         self.wait_for_names(timeouts, |_| true).await;
         let mut servers = self.servers();
         servers.sort_by_key(|server| server.rank());

@@ -6,9 +6,9 @@
 use std::{cell::Cell, io, rc::Rc, time::Duration};
 
 use crate::{
-    http::fastcgi::{Decoded, Decoder},
     log::log,
     net::Stream,
+    proto::fastcgi::{Decoded, Decoder},
     runtime::{self, Buffer, Counted, Event},
 };
 
@@ -20,13 +20,13 @@ const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 /// The scripts of one upstream that are being read to their end.
 #[derive(Default)]
-pub(super) struct Background {
+pub struct Background {
     running: Cell<usize>,
     ended: Event,
 }
 
 /// The connection to a script whose response is complete.
-pub(super) struct RunningScript {
+pub struct RunningScript {
     pub stream: Stream,
     pub input: Buffer,
     pub decoder: Decoder,

@@ -4,11 +4,11 @@ use std::{cell::Cell, fmt, io, rc::Rc, time::Duration};
 
 use conf::Timeouts;
 
-use super::{Answer, Head, Server, Upstream, link::Link, pool::Pool, tries::Tries};
+use super::{Head, UpstreamResponse, link::Link, pool::Pool};
 use crate::{
-    body::Sink,
-    http::{Request, Response, Status, UpstreamNote},
+    cluster::{Server, Upstream, tries::Tries},
     log::log,
+    message::{Request, Response, Sink, Status, UpstreamNote},
     metrics::Cause,
     net,
     runtime::{self, Time},
@@ -18,19 +18,19 @@ use crate::{
 const MAX_REFUSALS: u32 = 3;
 
 /// The caller's part of an exchange, the same over every protocol.
-pub trait Conversation {
+pub trait Exchange {
     /// What can go wrong on the caller's own side.
     type Error;
 
     /// Sends the body, and takes the answer. The head has been put into `sink` already.
-    async fn hold(
+    async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl Answer,
+        answer: &mut impl UpstreamResponse,
     ) -> Result<(), Fault<Self::Error>>;
 
-    /// Whether `hold` could start over: the whole body is still at hand, and none of the answer has been passed on.
+    /// Whether `run` could start over: the whole body is still at hand, and none of the answer has been passed on.
     fn can_repeat(&self) -> bool;
 }
 
@@ -43,7 +43,7 @@ pub enum Fault<E> {
 }
 
 /// How an exchange fails in the end.
-pub enum Unanswered<E> {
+pub enum UpstreamError<E> {
     /// No server gave a whole answer. The log says why, and the client should get this status.
     Upstream(Status),
     Caller(E),
@@ -156,33 +156,33 @@ impl Upstream {
     ///
     /// A request that was never sent goes on to another server. One that a server may have seen does so only if it is
     /// idempotent and the conversation can repeat it.
-    pub async fn exchange<C: Conversation>(
+    pub async fn exchange<C: Exchange>(
         &self,
         head: &Head<'_>,
         request: &Request,
         timeouts: &Timeouts,
-        conversation: &mut C,
-    ) -> Result<(), Unanswered<C::Error>> {
+        exchange: &mut C,
+    ) -> Result<(), UpstreamError<C::Error>> {
         if self.unresolved.get() > 0 {
             Box::pin(self.wait_for_names(timeouts, |server| !server.config.backup)).await;
         }
         let (mut tries, mut status) = (Tries::new(self.config, timeouts), None);
         loop {
             let Some(server) = self.pinned_server(request, &tries).or_else(|| self.pick(request, &tries)) else {
-                return Err(Unanswered::Upstream(status.unwrap_or_else(|| self.has_no_server())));
+                return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server())));
             };
             let private_pool = self.private_pool(request, head, &server);
             let attempt = Attempt { private_pool, ..Attempt::new(self, &server, timeouts) };
-            let (step, error) = match attempt.run(head, conversation).await {
+            let (step, error) = match attempt.run(head, exchange).await {
                 Ok(()) => return Ok(()),
-                Err((_, Fault::Caller(error))) => return Err(Unanswered::Caller(error)),
+                Err((_, Fault::Caller(error))) => return Err(UpstreamError::Caller(error)),
                 Err((_, Fault::Unsendable)) => {
                     log!(
                         Info,
                         "refused a request from {} with 400: HTTP/2 cannot carry it: its head is longer than {attempt} takes",
                         request.client.ip
                     );
-                    return Err(Unanswered::Upstream(Status::BAD_REQUEST));
+                    return Err(UpstreamError::Upstream(Status::BAD_REQUEST));
                 }
                 Err((step, Fault::Server(error))) => (step, error),
             };
@@ -193,8 +193,8 @@ impl Upstream {
                 tries.connect_failed(server, waited, error.kind() == io::ErrorKind::TimedOut);
             } else {
                 tries.exchange_failed(server);
-                if !(tries.remain() && may_repeat(head, conversation)) {
-                    return Err(Unanswered::Upstream(failure));
+                if !(tries.remain() && may_repeat(head, exchange)) {
+                    return Err(UpstreamError::Upstream(failure));
                 }
             }
             status = Some(failure);
@@ -216,7 +216,7 @@ impl Upstream {
 }
 
 impl Attempt<'_> {
-    async fn run<C: Conversation>(&self, head: &Head<'_>, conversation: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
+    async fn run<C: Exchange>(&self, head: &Head<'_>, exchange: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
         let _busy = self.server.occupy();
         let mut pooled = Link::reuse(self, head);
         let mut refusals = 0;
@@ -229,10 +229,10 @@ impl Attempt<'_> {
                     .map_err(|error| (Step::Connect, Fault::Server(error)))?,
             };
             self.upstream.meter().connected(reused);
-            match link.carry(head, self, conversation).await {
+            match link.send_request(head, self, exchange).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
-                Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, conversation) => {}
-                Err(Fault::Server(error)) if is_refusal(&error) && conversation.can_repeat() => {
+                Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, exchange) => {}
+                Err(Fault::Server(error)) if is_refusal(&error) && exchange.can_repeat() => {
                     refusals += 1;
                     if refusals > MAX_REFUSALS {
                         return Err((Step::Connect, Fault::Server(error)));
@@ -244,8 +244,8 @@ impl Attempt<'_> {
     }
 }
 
-fn may_repeat(head: &Head<'_>, conversation: &impl Conversation) -> bool {
-    head.method.is_idempotent() && conversation.can_repeat()
+fn may_repeat(head: &Head<'_>, exchange: &impl Exchange) -> bool {
+    head.method.is_idempotent() && exchange.can_repeat()
 }
 
 /// Whether the server has said that it did not act on the request. The kernel's ECONNREFUSED proves no such thing: an

@@ -3,26 +3,25 @@
 //! The connection is never kept. A child of php-fpm serves one connection until it closes, so each idle one in each
 //! worker's pool would take a child away from all other requests.
 
-use std::{io, mem, time::Duration};
+use std::{io, mem};
 
-use super::{Answer, Attempt, Conversation, Fault, Head, background::RunningScript};
+use super::{Attempt, Exchange, Fault, Head, UpstreamResponse, background::RunningScript};
 use crate::{
-    body::{H1Sink, Piece, Sink, Source, invalid},
-    http::{
-        Fields, Method, Response,
-        fastcgi::{Decoded, Decoder, MAX_CONTENT, Params, parse_head, stdin_header, write_request},
-        h1::{Framing, HeadScanner},
-    },
     log::log,
+    message::{Method, Piece, Response, Source, invalid},
     net::Stream,
+    proto::{
+        fastcgi::{Decoded, Decoder, Params, Stdin, parse_head, write_request},
+        h1::{Framing, H1Sink, HeadScanner},
+    },
     runtime::Buffer,
 };
 
-pub async fn carry<C: Conversation>(
+pub async fn send_request<C: Exchange>(
     stream: Stream,
     head: &Head<'_>,
     attempt: &Attempt<'_>,
-    conversation: &mut C,
+    exchange: &mut C,
 ) -> Result<(), Fault<C::Error>> {
     let mut wire = H1Sink::new(&stream, attempt.timeouts.upstream);
     wire.framing = Some(Framing::Close);
@@ -37,7 +36,7 @@ pub async fn carry<C: Conversation>(
         owed: None,
     };
     let mut stdin = Stdin { wire, is_finished: false };
-    let outcome = conversation.hold(attempt, &mut stdin, &mut answer).await;
+    let outcome = exchange.run(attempt, &mut stdin, &mut answer).await;
 
     // A client that leaves aborts the script, but not once the script has written its whole response.
     let is_complete = outcome.is_ok() || answer.owed == Some(0);
@@ -80,57 +79,6 @@ fn ping(head: &Head<'_>) -> Params {
     params.set("SCRIPT_FILENAME", path);
     params.set("QUERY_STRING", query);
     params
-}
-
-/// Cuts the body into records. What it writes them to adds no framing of its own.
-struct Stdin<'a> {
-    wire: H1Sink<'a>,
-    is_finished: bool,
-}
-
-impl Stdin<'_> {
-    async fn record(&mut self, content: Piece<'_>) -> io::Result<()> {
-        self.wire.output.push(&stdin_header(content.len() as usize));
-        self.wire.send(content).await
-    }
-}
-
-impl Sink for Stdin<'_> {
-    fn set_timeout(&mut self, timeout: Duration) {
-        self.wire.set_timeout(timeout);
-    }
-
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
-        match piece {
-            Piece::Bytes(bytes) => {
-                for content in bytes.chunks(MAX_CONTENT) {
-                    self.record(Piece::Bytes(content)).await?;
-                }
-            }
-            Piece::File(mut extent) => {
-                while extent.length > 0 {
-                    self.record(Piece::File(extent.split_front(MAX_CONTENT as u64))).await?;
-                }
-            }
-            Piece::Pipe(_) => unreachable!("only a sink that splices gets pipes"),
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
-        self.wire.flush()
-    }
-
-    fn watch_delivery(&self, progressed: impl Fn()) -> impl Future<Output = ()> {
-        self.wire.watch_delivery(progressed)
-    }
-
-    async fn finish(&mut self, _: Option<Fields>) -> io::Result<()> {
-        self.wire.output.push(&stdin_header(0));
-        self.wire.flush().await?;
-        self.is_finished = true;
-        Ok(())
-    }
 }
 
 /// Gives standard output, and logs standard error on the way.
@@ -181,9 +129,9 @@ struct Output<'a> {
     owed: Option<u64>,
 }
 
-impl Answer for Output<'_> {
+impl UpstreamResponse for Output<'_> {
     async fn head(&mut self) -> io::Result<Response> {
-        let limit = self.records.attempt.upstream.plan.config.server.max_header_size;
+        let limit = self.records.attempt.upstream.prepared.config.server.max_header_size;
         loop {
             self.early.push(self.records.stdout(true).await?.ok_or_else(|| invalid("the output ends in its head"))?);
             if self.scanner.is_due(&self.early, limit)

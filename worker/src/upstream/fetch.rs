@@ -2,10 +2,9 @@
 
 use std::{convert::Infallible, io};
 
-use super::{Answer, Attempt, Conversation, Fault};
+use super::{Attempt, Exchange, Fault, UpstreamResponse};
 use crate::{
-    body::{Piece, Sink},
-    http::{Request, Response},
+    message::{Piece, Request, Response, Sink},
     runtime,
 };
 
@@ -13,7 +12,7 @@ pub struct Fetch<'a> {
     /// The client's request that this one is made for.
     occasion: Option<&'a Request>,
     max_body: usize,
-    /// The final head, once `hold` has succeeded.
+    /// The final head, once `run` has succeeded.
     pub response: Option<Response>,
     /// `None` if it is longer than `max_body`.
     pub body: Option<Vec<u8>>,
@@ -24,7 +23,12 @@ impl<'a> Fetch<'a> {
         Self { occasion, max_body, response: None, body: None }
     }
 
-    async fn run(&mut self, attempt: &Attempt<'_>, sink: &mut impl Sink, answer: &mut impl Answer) -> io::Result<()> {
+    async fn run(
+        &mut self,
+        attempt: &Attempt<'_>,
+        sink: &mut impl Sink,
+        answer: &mut impl UpstreamResponse,
+    ) -> io::Result<()> {
         sink.finish(None).await?;
         let mut response = answer.head().await?;
         while response.status.is_interim() {
@@ -44,15 +48,15 @@ impl<'a> Fetch<'a> {
     }
 }
 
-impl Conversation for Fetch<'_> {
+impl Exchange for Fetch<'_> {
     type Error = Infallible;
 
     /// The whole answer must come within `timeouts.upstream`.
-    async fn hold(
+    async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl Answer,
+        answer: &mut impl UpstreamResponse,
     ) -> Result<(), Fault<Infallible>> {
         runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, answer)).await.map_err(Fault::Server)
     }

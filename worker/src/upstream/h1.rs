@@ -2,22 +2,19 @@
 
 use std::{io, time::Duration};
 
-use super::{Answer, Attempt, Conversation, Fault, Head};
+use super::{Attempt, Exchange, Fault, Head, UpstreamResponse};
 use crate::{
-    body::{H1Sink, H1Source, Piece, Source, invalid},
-    http::{
-        Fields, Method, Response,
-        h1::{Framing, HeadScanner, parse_response, write_request},
-    },
+    message::{Fields, Method, Piece, Response, Source, invalid},
     net::Stream,
+    proto::h1::{Framing, H1Sink, H1Source, HeadScanner, parse_response, write_request},
     runtime::Buffer,
 };
 
-pub async fn carry<C: Conversation>(
+pub async fn send_request<C: Exchange>(
     stream: Stream,
     head: &Head<'_>,
     attempt: &Attempt<'_>,
-    conversation: &mut C,
+    exchange: &mut C,
 ) -> Result<(), Fault<C::Error>> {
     let mut sink = H1Sink::new(&stream, attempt.timeouts.upstream);
     sink.framing = head.declares_body().then_some(Framing::of_request(head.length));
@@ -27,12 +24,12 @@ pub async fn carry<C: Conversation>(
     let mut answer = H1Answer {
         source: H1Source::new(&stream, &mut input, Framing::Close),
         scanner: HeadScanner::default(),
-        max_head: attempt.upstream.plan.config.server.max_header_size,
+        max_head: attempt.upstream.prepared.config.server.max_header_size,
         to_head: *head.method == Method::Head,
         keeps_alive: false,
         idle_timeout: None,
     };
-    conversation.hold(attempt, &mut sink, &mut answer).await?;
+    exchange.run(attempt, &mut sink, &mut answer).await?;
 
     let is_clean =
         answer.keeps_alive && sink.is_finished() && answer.source.has_ended() && answer.source.input.is_empty();
@@ -53,7 +50,7 @@ struct H1Answer<'a> {
     idle_timeout: Option<Duration>,
 }
 
-impl Answer for H1Answer<'_> {
+impl UpstreamResponse for H1Answer<'_> {
     async fn head(&mut self) -> io::Result<Response> {
         loop {
             let input = &mut *self.source.input;

@@ -1,18 +1,20 @@
-//! A connection to a server, whatever it speaks. Each protocol turns a `Head` into a sink and an `Answer`.
+//! A connection to a server, whatever it speaks. Each protocol turns a `Head` into a sink and an `UpstreamResponse`.
 
 use std::{io, time::Duration};
 
 use conf::Protocol;
 
 use super::{
-    Attempt, Conversation, Fault, Server, Upstream, fastcgi, h1,
+    Attempt, Exchange, Fault, fastcgi, h1,
     h2::{self, Lease, Speaks},
 };
 use crate::{
-    body::{Source, invalid},
-    http::{Fields, Method, Name, Response, fastcgi::Params, grpc},
-    net::{Stream, tls::H2},
+    cluster::{Server, Upstream},
+    message::{Fields, Method, Name, Response, Source, grpc, invalid},
+    net::Stream,
+    proto::fastcgi::Params,
     runtime,
+    tls::H2,
 };
 
 /// The most 1xx heads before a final one.
@@ -50,7 +52,7 @@ impl Head<'_> {
 }
 
 /// What a server says in return: heads, and after the final one its body.
-pub trait Answer: Source {
+pub trait UpstreamResponse: Source {
     /// The next head. Like `next`, it has no timeout, and dropping the future loses nothing.
     async fn head(&mut self) -> io::Result<Response>;
 }
@@ -94,28 +96,28 @@ impl Link {
     /// A connection of its own. The caller bounds the wait.
     pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
         let mut stream = Stream::connect(&server.endpoint).await?;
-        if let Some(connector) = upstream.plan.tls.upstream(upstream.index) {
+        if let Some(connector) = upstream.prepared.tls.upstream(upstream.index) {
             stream = Box::pin(connector.handshake(stream, &server.host(), offer_h2)).await?;
         }
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
-            true => Lease::open(stream, upstream.plan.config.server.max_header_size).await.map(Self::H2),
+            true => Lease::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),
             false if matches!(upstream.config.protocol, Protocol::FastCgi) => Ok(Self::FastCgi(stream)),
             false => Ok(Self::H1(stream)),
         }
     }
 
-    /// Sends the head, and has `conversation` do the rest. Goes back to the pool if it is fit for another request.
-    pub async fn carry<C: Conversation>(
+    /// Sends the head, and has `exchange` do the rest. Goes back to the pool if it is fit for another request.
+    pub async fn send_request<C: Exchange>(
         self,
         head: &Head<'_>,
         attempt: &Attempt<'_>,
-        conversation: &mut C,
+        exchange: &mut C,
     ) -> Result<(), Fault<C::Error>> {
         attempt.is_grpc.set(matches!(self, Self::H2(_)) && grpc::is_call(head.method, head.fields));
         match self {
-            Self::H1(stream) => h1::carry(stream, head, attempt, conversation).await,
-            Self::H2(lease) => Box::pin(h2::carry(lease, head, attempt, conversation)).await,
-            Self::FastCgi(stream) => Box::pin(fastcgi::carry(stream, head, attempt, conversation)).await,
+            Self::H1(stream) => h1::send_request(stream, head, attempt, exchange).await,
+            Self::H2(lease) => Box::pin(h2::send_request(lease, head, attempt, exchange)).await,
+            Self::FastCgi(stream) => Box::pin(fastcgi::send_request(stream, head, attempt, exchange)).await,
         }
     }
 }

@@ -7,8 +7,11 @@ use std::{cell::RefCell, net::IpAddr, rc::Rc};
 
 use conf::Keepalive;
 
-use super::{Head, Server, Upstream, pool::Pool, tries::Tries};
-use crate::http::{Name, Request};
+use super::{Head, pool::Pool};
+use crate::{
+    cluster::{Server, Upstream, tries::Tries},
+    message::{Name, Request},
+};
 
 /// The `Authorization` schemes that tie a login to its connection.
 const SCHEMES: [&[u8]; 4] = [b"NTLM", b"Negotiate", b"Nego2", b"Kerberos"];
@@ -58,7 +61,7 @@ impl Upstream {
                     pins.remove(0);
                 }
                 // The client believes that it is logged in for as long as its own connection is open.
-                let idle = self.config.keepalive.idle.max(self.plan.config.server.keepalive_timeout);
+                let idle = self.config.keepalive.idle.max(self.prepared.config.server.keepalive_timeout);
                 let pool = Pool::new(Keepalive { idle, max: MAX_IDLE });
                 pins.push(Pin { upstream: self.index, client, server: Rc::clone(server), pool: Rc::clone(&pool) });
                 Some(pool)

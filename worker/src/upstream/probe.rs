@@ -3,13 +3,15 @@
 use std::{io, rc::Rc};
 
 use conf::{Health, Timeouts};
+use ipc::{HealthUpdate, ToMaster};
 
-use super::{Attempt, Fault, Fetch, Head, Server, Upstream, link::Link};
+use super::{Attempt, Fault, Fetch, Head, link::Link};
 use crate::{
-    channel::{ToMaster, Verdict},
-    http::{Fields, Method, Name, Status},
+    cluster::{Server, Upstream},
     log::log,
-    master, net,
+    master,
+    message::{Fields, Method, Name, Status},
+    net,
     phase::{self, Phase},
     runtime,
 };
@@ -54,7 +56,7 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
             let is_first_pass = error.is_none() && !server.health.has_verdict();
             if is_first_pass || against >= if server.health.passes_checks() { health.fails } else { health.passes } {
                 against = 0;
-                pronounce(&attempt, error);
+                publish(&attempt, error);
             }
         }
         runtime::sleep_until(next).await;
@@ -70,7 +72,7 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
     let link = Link::connect(attempt.upstream, attempt.server, true).await?;
     let mut fetch = Fetch::new(None, MAX_BODY);
-    link.carry(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
+    link.send_request(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
         Fault::Server(error) => error,
         Fault::Unsendable => io::Error::other("the head of the check is longer than it takes"),
     })?;
@@ -82,7 +84,7 @@ async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
     }
 }
 
-fn pronounce(attempt: &Attempt<'_>, error: Option<String>) {
+fn publish(attempt: &Attempt<'_>, error: Option<String>) {
     let initial = !attempt.server.health.has_verdict();
     match &error {
         None if initial => {}
@@ -91,7 +93,7 @@ fn pronounce(attempt: &Attempt<'_>, error: Option<String>) {
             log!(Warn, "{attempt} fails its health check, and gets no requests if others can serve: {error}")
         }
     }
-    let verdict = Verdict {
+    let update = HealthUpdate {
         upstream: attempt.upstream.config.name.clone(),
         server: attempt.server.label.to_string(),
         healthy: error.is_none(),
@@ -99,6 +101,6 @@ fn pronounce(attempt: &Attempt<'_>, error: Option<String>) {
         initial,
         since_ms: runtime::now().as_micros() / 1000,
     };
-    attempt.upstream.learn(&verdict);
-    master::tell(&ToMaster::Verdict(verdict));
+    attempt.upstream.learn(&update);
+    master::send(&ToMaster::HealthUpdate(update));
 }

@@ -4,13 +4,10 @@ use std::{cell::Cell, io, time::Duration};
 
 use super::super::linger::MAX_SKIPPED;
 use crate::{
-    body::{H1Sink, H1Source, Piece, Reply, Sink, Source},
-    http::{
-        Fields, Method, Request, Response, Status, Version, date,
-        h1::{Decoder, Framing, STATUS_LINE_START, write_response},
-    },
+    message::{Fields, Method, Piece, Reply, Request, Response, Sink, Source, Status, Version, date},
     net::Stream,
     phase::{self, Phase},
+    proto::h1::{Decoder, Framing, H1Sink, H1Source, STATUS_LINE_START, write_response},
     runtime::{self, Buffer, Interest},
 };
 

@@ -10,16 +10,15 @@ use std::{
 
 use exchange::{H1Reply, RequestBody};
 
-use super::{Connection, Parting, Stage, h2, linger, skip};
+use super::{Connection, Next, Stage, h2, linger, skip};
 use crate::{
-    dispatch,
-    handler::Services,
-    http::{
-        Refusal, Request, Status,
+    context::Worker,
+    message::{Refusal, Request, Status},
+    phase, pipeline,
+    proto::{
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
     },
-    phase,
     runtime::{self, Buffer, Time},
 };
 
@@ -34,18 +33,18 @@ enum NoRequest {
     Refused(Refusal),
 }
 
-pub async fn serve(services: &'static Services, connection: &mut Connection, mut input: Buffer) -> Parting {
+pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut input: Buffer) -> Next {
     loop {
-        let mut request = match read_head(services, connection, &mut input).await {
+        let mut request = match read_head(worker, connection, &mut input).await {
             Ok(request) => request,
-            Err(NoRequest::Idle) => return Parting::Idle,
-            Err(NoRequest::Closed) => return Parting::Close,
-            Err(NoRequest::Retired) => return Parting::HandOver(input),
+            Err(NoRequest::Idle) => return Next::Idle,
+            Err(NoRequest::Closed) => return Next::Close,
+            Err(NoRequest::Retired) => return Next::HandOver(input),
             // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
             Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
-                return Box::pin(h2::serve(services, connection, input)).await;
+                return Box::pin(h2::serve(worker, connection, input)).await;
             }
-            Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(services, connection, refusal, input)).await,
+            Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(worker, connection, refusal, input)).await,
         };
         request.client = connection.client();
         connection.stage = Stage::Served;
@@ -57,30 +56,30 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, mut
         let is_pipelined = request.length.is_some_and(|length| input.len() as u64 > length);
         let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
         let keep_alive = !asked_to_close
-            && !services.plan.config.server.keepalive_timeout.is_zero()
+            && !worker.prepared.config.server.keepalive_timeout.is_zero()
             && !ends_relay(connection, is_pipelined);
         let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
         reply.is_pipelined = is_pipelined;
         if request.length.is_none() {
             reply.preview_chunks(&body);
         }
-        dispatch::serve(services, connection.listener, &mut request, &mut body, &mut reply).await;
+        pipeline::serve(worker, connection.listener, &mut request, &mut body, &mut reply).await;
         connection.affinity = std::mem::take(&mut request.client.affinity);
 
         if !reply.is_finished() {
             Box::pin(reply.cut_off()).await;
-            return Parting::Close;
+            return Next::Close;
         }
         if !reply.keeps_alive() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
             // A relay takes a close with no shutdown before it for a response that was cut off.
             if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
                 Box::pin(linger(stream, input)).await;
             }
-            return Parting::Close;
+            return Next::Close;
         }
         connection.since = runtime::now();
         if input.is_empty() && !connection.stream.may_have_input() {
-            return Parting::Idle;
+            return Next::Idle;
         }
     }
 }
@@ -93,11 +92,11 @@ fn ends_relay(connection: &Connection, is_pipelined: bool) -> bool {
 }
 
 fn read_head(
-    services: &Services,
+    worker: &Worker,
     connection: &Connection,
     input: &mut Buffer,
 ) -> impl Future<Output = Result<Request, NoRequest>> {
-    let server = &services.plan.config.server;
+    let server = &worker.prepared.config.server;
     let start = if connection.stage == Stage::Served { runtime::now() } else { connection.since };
     let mut scanner = HeadScanner::default();
     poll_fn(move |_| {
@@ -130,11 +129,11 @@ fn read_head(
 }
 
 /// Refuses a connection's first request, whatever it is.
-pub async fn turn_away(services: &'static Services, connection: &Connection, refusal: Refusal) -> Parting {
+pub async fn turn_away(worker: &'static Worker, connection: &Connection, refusal: Refusal) -> Next {
     let mut input = Buffer::default();
     match connection.stream.read(&mut input).await {
-        Ok(1..) => refuse(services, connection, refusal, input).await,
-        _ => Parting::Close,
+        Ok(1..) => refuse(worker, connection, refusal, input).await,
+        _ => Next::Close,
     }
 }
 
@@ -144,16 +143,16 @@ fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
 }
 
 /// Nobody can tell where the next request would start, so the connection ends.
-async fn refuse(services: &'static Services, connection: &Connection, refusal: Refusal, input: Buffer) -> Parting {
+async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refusal, input: Buffer) -> Next {
     let mut request = salvage_request(&input);
     request.client = connection.client();
     let body_read = Cell::new(false);
     let mut reply = H1Reply::new(&connection.stream, &request, false, &body_read);
-    dispatch::refuse(services, refusal, &request, &mut reply).await;
+    pipeline::refuse(worker, refusal, &request, &mut reply).await;
     match refusal {
         // A client that trickles gets no more time.
         TOO_SLOW => drop(connection.stream.shutdown()),
         _ => linger(&connection.stream, input).await,
     }
-    Parting::Close
+    Next::Close
 }

@@ -8,13 +8,12 @@ use std::{future::poll_fn, io, pin::pin, rc::Rc, task::Poll, time::Duration};
 
 use shutdown::Shutdown;
 
-use super::{Affinity, Connection, Parting, Stage, linger};
+use super::{Affinity, Connection, Next, Stage, linger};
 use crate::{
-    body::{Disconnect, Driver, H2Stream, Session},
-    handler::Services,
-    http::h2::{ConnectionError, ErrorCode, Role, StreamError},
+    context::Worker,
     log::log,
     phase::{self, Hold, Phase},
+    proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Role, Session, StreamError},
     runtime::{
         self, Buffer, Time,
         memory::{self, Usage},
@@ -52,7 +51,7 @@ impl From<Disconnect> for End {
 }
 
 struct Task<'a> {
-    services: &'static Services,
+    worker: &'static Worker,
     connection: &'a Connection,
     state: &'a mut State,
     driver: Driver<'a>,
@@ -63,12 +62,12 @@ struct Task<'a> {
 }
 
 /// Serves a connection until it is idle or ends. `input` is what has been read already.
-pub async fn serve(services: &'static Services, connection: &mut Connection, input: Buffer) -> Parting {
-    let config = &services.plan.config;
+pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: Buffer) -> Next {
+    let config = &worker.prepared.config;
     let mut state = match connection.h2.take() {
         Some(state) => state,
         // HTTP/2 state cannot be handed over, so a retired worker must not create any.
-        None if phase::is_retired() => return Parting::HandOver(input),
+        None if phase::is_retired() => return Next::HandOver(input),
         None => {
             connection.affinity = Affinity::shared();
             let session = Session::new(Role::Server, config.server.max_header_size);
@@ -77,7 +76,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, inp
     };
     let session = Rc::clone(&state.session);
     let mut task = Task {
-        services,
+        worker,
         connection,
         state: &mut state,
         driver: Driver::new(&session, &connection.stream, input, config.defaults.timeouts.send),
@@ -101,7 +100,7 @@ pub async fn serve(services: &'static Services, connection: &mut Connection, inp
         connection.stage = Stage::Served;
     }
     (connection.since, connection.h2) = (idle_since, Some(state));
-    Parting::Idle
+    Next::Idle
 }
 
 /// Says GOAWAY on a parked connection that is about to be closed, so that a crossing request is sent again.
@@ -123,7 +122,7 @@ impl Task<'_> {
         self.start_streams()?;
         self.shut_down_if_due();
         let is_sent = self.driver.send()?.is_ready();
-        let server = &self.services.plan.config.server;
+        let server = &self.worker.prepared.config.server;
         if self.driver.partial_head_since().is_some_and(|since| is_over(since, server.header_timeout)) {
             return Err(Disconnect::Violation(SLOW_HEAD).into());
         }
@@ -138,7 +137,7 @@ impl Task<'_> {
 
     /// Polls each new stream's handler in place. Most finish at once, and only the others stay as tasks.
     fn start_streams(&mut self) -> Result<(), Disconnect> {
-        let (services, listener, session) = (self.services, self.connection.listener, &self.state.session);
+        let (worker, listener, session) = (self.worker, self.connection.listener, &self.state.session);
         if !self.state.limits_unsent && session.protocol().has_priorities() {
             self.state.limits_unsent = true;
             self.connection.stream.limit_unsent(MAX_UNSENT);
@@ -148,7 +147,7 @@ impl Task<'_> {
             incoming.request.client = self.connection.client();
             self.had_streams = true;
             let stream = H2Stream::new(session, incoming.id);
-            runtime::start(|| request::answer(services, listener, stream, incoming));
+            runtime::start(|| request::answer(worker, listener, stream, incoming));
             if session.is_batch_full() {
                 let _ = self.driver.send()?;
             }
@@ -168,7 +167,7 @@ impl Task<'_> {
 
     /// For a connection with no stream and no output.
     fn check_idle(&mut self) -> Result<(), End> {
-        let (server, protocol) = (&self.services.plan.config.server, || self.state.session.protocol());
+        let (server, protocol) = (&self.worker.prepared.config.server, || self.state.session.protocol());
         if std::mem::take(&mut self.had_streams) {
             self.idle_since = runtime::now();
         }
@@ -185,7 +184,7 @@ impl Task<'_> {
         }
     }
 
-    async fn close(&mut self, end: End) -> Parting {
+    async fn close(&mut self, end: End) -> Next {
         let (client, socket) = (self.connection.ip(), &self.connection.stream);
         let (goaway, lingers) = match end {
             End::Idle | End::Expired => (Some(ErrorCode::NO_ERROR), true),
@@ -216,7 +215,7 @@ impl Task<'_> {
         }
         // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
         self.driver.streams_released().await;
-        Parting::Close
+        Next::Close
     }
 }
 

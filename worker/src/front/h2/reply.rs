@@ -3,8 +3,8 @@
 use std::{io, time::Duration};
 
 use crate::{
-    body::{H2Sink, H2Stream, Piece, Reply, Sink},
-    http::{Fields, Method, Request, Response},
+    message::{Fields, Method, Piece, Reply, Request, Response, Sink},
+    proto::h2::{H2Sink, H2Stream},
 };
 
 /// No window holds heads back, so those beyond this many are dropped.

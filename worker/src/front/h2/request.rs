@@ -6,26 +6,18 @@ use conf::{ListenAddress, Listener};
 
 use super::reply::H2Reply;
 use crate::{
-    body::{H2Source, H2Stream},
-    dispatch,
+    context::Worker,
     front::skip,
-    handler::Services,
-    http::{
-        Name, Refusal, Request,
-        h2::{ErrorCode, Flaw, Incoming},
-    },
+    message::{Name, Refusal, Request},
+    pipeline,
+    proto::h2::{ErrorCode, Flaw, H2Source, H2Stream, Incoming},
     runtime::{Charge, memory::unless_aborted},
 };
 
 /// About what the task of a stream takes. Unlike that of a connection, `server.max_connections` does not bound it.
 const TASK_SIZE: usize = 10 << 10;
 
-pub async fn answer(
-    services: &'static Services,
-    listener: &'static Listener,
-    stream: H2Stream,
-    mut incoming: Incoming,
-) {
+pub async fn answer(worker: &'static Worker, listener: &'static Listener, stream: H2Stream, mut incoming: Incoming) {
     let request = &mut incoming.request;
     let _charge = Charge::new(TASK_SIZE);
     if matches!(listener.address, ListenAddress::Unix(_)) {
@@ -42,10 +34,8 @@ pub async fn answer(
     match verdict {
         // A stream that was reset in the packet that opened it is not worth an app's time.
         Ok(()) if stream.error().is_some() => return,
-        Ok(()) => unless_aborted(pin!(dispatch::serve(services, listener, request, &mut body, &mut reply))).await,
-        Err(refusal) => {
-            unless_aborted(Box::pin(dispatch::refuse(services, refusal, request, &mut reply)).as_mut()).await
-        }
+        Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
+        Err(refusal) => unless_aborted(Box::pin(pipeline::refuse(worker, refusal, request, &mut reply)).as_mut()).await,
     };
     stream.reset_code.set(match reply.is_finished() {
         true => ErrorCode::NO_ERROR,

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    body::Session,
-    http::h2::ErrorCode,
     phase::{self, Phase},
+    proto::h2::{ErrorCode, Session},
     runtime::{self, Time},
 };
 

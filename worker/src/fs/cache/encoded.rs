@@ -4,8 +4,8 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
-    fs::{Content, Kind, Root, Stamp, Version, on_disk},
-    http::{
+    fs::{Content, FileMeta, Kind, Root, Version, on_disk},
+    message::{
         coding::{Accepted, Coding},
         conditional::Validators,
     },
@@ -36,9 +36,9 @@ impl Entry {
     }
 
     /// Whether a precompressed file with this stamp must have been made from an earlier version.
-    fn outdates(&self, sibling: &Stamp) -> bool {
+    fn outdates(&self, sibling: &FileMeta) -> bool {
         let (seconds, nanoseconds) = sibling.modified;
-        (seconds.saturating_add(MAX_SIBLING_LAG_SECONDS), nanoseconds) < self.version.stamp.modified
+        (seconds.saturating_add(MAX_SIBLING_LAG_SECONDS), nanoseconds) < self.version.meta.modified
     }
 }
 
@@ -57,7 +57,7 @@ impl Cache {
         loop {
             let coding = accepted.best(offered.into_iter().flatten())?;
             if let Ok(Found::File(entry)) = self.find(Key { root, path, form: Form::Sibling(coding) }).await
-                && !plain.outdates(&entry.version.stamp)
+                && !plain.outdates(&entry.version.meta)
             {
                 return Some(entry);
             }
@@ -89,11 +89,11 @@ impl Cache {
             return Some(entry);
         }
         let validators = Validators { tag: format!("{stem}.{}\"", coding.token()).into(), ..*validators };
-        let (owned, content, stamp) = (key.owned(), content.clone(), plain.version.stamp);
+        let (owned, content, meta) = (key.owned(), content.clone(), plain.version.meta);
         let job = async move {
             let content = Content::Held(self.compress(content, move |bytes| encode(coding, bytes)).await?);
             let charge = Counted::new(&self.compressed_alive, content.len() as usize);
-            let entry = self.keep(owned, Version { content, validators, stamp, is_settled: true, is_local: true });
+            let entry = self.keep(owned, Version { content, validators, meta, is_settled: true, is_local: true });
             entry.charge.get_or_init(|| charge);
             Ok(Found::File(entry))
         };
@@ -129,14 +129,13 @@ impl Cache {
             return known.present;
         }
         let paths = Coding::BY_SIZE.map(|coding| [path, coding.suffix().as_bytes()].concat());
-        let seen = paths.each_ref().map(|path| root.glance(path));
+        let seen = paths.each_ref().map(|path| root.stat_cached(path));
         let (entry, check_every) = (Rc::clone(plain), self.limits.check_every);
         let is_seen = seen.iter().all(Option::is_some);
         let look = async move {
-            let ask = move || Ok(paths.map(|path| root.stamp(&path).ok()));
+            let ask = move || Ok(paths.map(|path| root.meta(&path).ok()));
             let stamps = if is_seen { seen } else { on_disk(ask).await.unwrap_or(seen) };
-            let present =
-                stamps.map(|stamp| stamp.is_some_and(|stamp| stamp.kind == Kind::File && !entry.outdates(&stamp)));
+            let present = stamps.map(|meta| meta.is_some_and(|meta| meta.kind == Kind::File && !entry.outdates(&meta)));
             entry.siblings.set(Some(Siblings { present, due: now() + check_every }));
             present
         };

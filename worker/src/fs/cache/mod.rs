@@ -3,8 +3,8 @@
 
 mod budget;
 mod encoded;
+mod lru;
 mod reread;
-mod shelf;
 mod tail;
 
 use std::{
@@ -17,18 +17,18 @@ use std::{
 
 use budget::Budget;
 use conf::FileCache;
+use lru::Lru;
 use nix::sys::resource::{Resource, getrlimit};
-use shelf::Shelf;
 
 use super::{
     Content, Kind, PrivateFiles, Root, Version, on_disk,
     version::{Loaded, load},
 };
 use crate::{
-    http::{Fields, coding::Coding},
+    message::{Fields, coding::Coding},
     net::{is_overload, making_room},
     phase::{self, Phase},
-    runtime::{self, Counted, Flight, Flights, Time, now, spawn},
+    runtime::{self, Counted, Flight, SingleFlight, Time, now, spawn},
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
@@ -151,16 +151,16 @@ pub struct Cache {
     rereads: Budget,
     tails: Budget,
     /// Bounded in bytes.
-    held: RefCell<Shelf>,
+    held: RefCell<Lru>,
     /// Bounded in descriptors.
-    open: RefCell<Shelf>,
+    open: RefCell<Lru>,
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
     compressing: Cell<usize>,
     /// The length of the compressed ones, whether they are still kept or only being sent.
     compressed_alive: Cell<usize>,
     /// The pool's queues bound their number.
-    flights: Flights<OwnedKey, Found>,
+    flights: SingleFlight<OwnedKey, Found>,
 }
 
 impl Cache {
@@ -175,12 +175,12 @@ impl Cache {
             private,
             rereads: Budget::new(Duration::from_secs(1)),
             tails: Budget::new(tail::WORKER_BURST),
-            held: RefCell::new(Shelf::new(limits.size)),
-            open: RefCell::new(Shelf::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
+            held: RefCell::new(Lru::new(limits.size)),
+            open: RefCell::new(Lru::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
             compressing: Cell::new(0),
             compressed_alive: Cell::new(0),
-            flights: Flights::new(),
+            flights: SingleFlight::new(),
         }
     }
 
@@ -203,8 +203,8 @@ impl Cache {
     pub fn release(&self) {
         while self.open.borrow_mut().drop_front_if(|_| true) {}
         if phase::current() != Phase::Serving {
-            spawn(self.held.replace(Shelf::new(0)).dismantle());
-            self.open.replace(Shelf::new(0));
+            spawn(self.held.replace(Lru::new(0)).dismantle());
+            self.open.replace(Lru::new(0));
         }
     }
 
@@ -219,20 +219,18 @@ impl Cache {
             kept = None;
         }
         let is_remote = kept.as_ref().is_some_and(|entry| !entry.version.is_local);
-        let seen = if is_remote { None } else { key.root.glance(&key.file_path()) };
+        let seen = if is_remote { None } else { key.root.stat_cached(&key.file_path()) };
         match (seen, &kept) {
-            (Some(stamp), _) if stamp.kind != Kind::File => {
+            (Some(meta), _) if meta.kind != Kind::File => {
                 self.remove(key);
-                return Ok(if stamp.kind == Kind::Directory { Found::Directory } else { Found::Missing });
+                return Ok(if meta.kind == Kind::Directory { Found::Directory } else { Found::Missing });
             }
-            (Some(stamp), Some(entry)) if entry.version.stamp == stamp && entry.version.is_settled => {
+            (Some(meta), Some(entry)) if entry.version.meta == meta && entry.version.is_settled => {
                 self.renew(key, entry, Duration::ZERO);
                 return Ok(Found::File(self.hit(Rc::clone(entry))));
             }
             // Only the pool can tell, and it may be busy with a slow disk. So the entry serves on until it has.
-            (_, Some(entry))
-                if seen.is_none_or(|stamp| stamp == entry.version.stamp) && now() < entry.expires.get() =>
-            {
+            (_, Some(entry)) if seen.is_none_or(|meta| meta == entry.version.meta) && now() < entry.expires.get() => {
                 entry.due.set(NEVER);
                 let (entry, flight) =
                     (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), kept.clone())));
@@ -256,7 +254,7 @@ impl Cache {
     async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> io::Result<Found> {
         let attempt = || {
             let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
-            let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.stamp);
+            let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.meta);
             on_disk(move || load(root, &path, private, known))
         };
         let found = match (making_room(attempt).await?, kept) {
@@ -303,8 +301,8 @@ impl Cache {
 
     fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
         let restless_until = match self.kept(key.borrowed()) {
-            Some(old) if old.version.stamp == version.stamp => old.restless_until,
-            Some(old) if old.version.stamp.is_same_file(&version.stamp) => now() + RESTLESS,
+            Some(old) if old.version.meta == version.meta => old.restless_until,
+            Some(old) if old.version.meta.is_same_file(&version.meta) => now() + RESTLESS,
             _ => Time::default(),
         };
         if let Content::Open(extent) = &version.content {

@@ -39,14 +39,14 @@ impl Cache {
         if elapsed < INTERVAL || !version.is_local || !version.is_settled {
             return false;
         }
-        let length = hashed_length(&version.stamp, version.is_local);
+        let length = hashed_length(&version.meta, version.is_local);
         let cost = COST_PER_FILE + Duration::from_millis(length / BYTES_PER_MILLISECOND);
         // If more files are in use than the budget covers, each still gets its share of a second such budget.
         let count = self.held.borrow().len() + self.open.borrow().len();
         if !self.rereads.try_spend(cost) && elapsed < cost.saturating_mul(count as u32) {
             return false;
         }
-        let changed = Duration::from_secs(version.stamp.changed.0.try_into().unwrap_or(0));
+        let changed = Duration::from_secs(version.meta.changed.0.try_into().unwrap_or(0));
         let was_dirty = runtime::unix_time() < changed + WRITEBACK + elapsed;
         let waits =
             was_dirty && now() > entry.expires.get() + IDLE && length <= MAX_AWAITED && Lane::Disk.queued() == 0;

@@ -2,12 +2,11 @@
 
 use std::{cell::Cell, io, time::Duration};
 
-use super::{Ask, Failure, Outcome, failure, is_hidden, page::Page};
+use super::{Failure, FileRequest, Outcome, failure, is_hidden, page::Page};
 use crate::{
-    body::{Piece, Reply},
+    access::guard,
     fs::{Directory, Kind, MAX_ITEMS, Order, Progress, Reading, SortKey, on_disk},
-    guard,
-    http::{Method, Name, Request, Response, Status, Uri, coding::weighted},
+    message::{Method, Name, Piece, Reply, Request, Response, Status, Uri, coding::weighted},
     runtime::{self, Counted, Event},
 };
 
@@ -40,7 +39,7 @@ impl Listings {
     }
 }
 
-impl Ask<'_> {
+impl FileRequest<'_> {
     /// The path ends with a slash.
     pub(super) async fn list(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
         let order = order(self.request.target());
@@ -94,11 +93,11 @@ impl Ask<'_> {
     }
 
     async fn read(self, order: Order) -> io::Result<Option<(Directory, Counted<'static>)>> {
-        let (listings, root, path) = (&self.services.listings, self.root, self.path.to_vec());
+        let (listings, root, path) = (&self.worker.listings, self.root, self.path.to_vec());
         if root.look(&path).await?.kind != Kind::Directory {
             return Ok(None);
         }
-        let private = &self.services.plan.private_files;
+        let private = &self.worker.prepared.private_files;
         let patience = root.settings.timeouts.send;
         let _open = listings.wait_for(&listings.open, MAX_OPEN, patience).await?;
         let slice = move |reading: Box<Reading>| reading.advance(order, |path| !is_hidden(path, root.settings));

@@ -10,20 +10,21 @@ mod survey;
 use std::{io, path::Path, rc::Rc};
 
 use conf::{Otherwise, Rewrite, Route, Settings};
-pub use fallback::stands_in;
 use hidden::{is_dotfile, is_hidden, matches_pattern};
-pub use listing::Listings;
-pub use survey::{Survey, survey};
 
-use super::{Failure, Services};
+use super::Failure;
 use crate::{
-    body::Reply,
+    access::guard,
+    context::Worker,
     fs::{Entry, Found, Kind, Root},
-    guard,
-    http::{Fields, Method, Name, Request, Response, Status},
     log::log,
+    message::{Fields, Method, Name, Reply, Request, Response, Status},
     net::is_overload,
 };
+
+pub use fallback::stands_in;
+pub use listing::Listings;
+pub use survey::{Survey, survey};
 
 /// What has come of a request for a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,8 +37,8 @@ pub enum Outcome {
 
 /// A request, and the file that it asks for.
 #[derive(Clone, Copy)]
-struct Ask<'a> {
-    services: &'static Services,
+struct FileRequest<'a> {
+    worker: &'static Worker,
     root: Root,
     path: &'a [u8],
     request: &'a Request,
@@ -57,7 +58,7 @@ enum Role<'a> {
 
 /// Answers for a route with `root`. Gives `Missing` only if the route has an upstream to go on to.
 pub async fn run(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     root: &'static Path,
     otherwise: &Otherwise,
@@ -65,7 +66,7 @@ pub async fn run(
     reply: &mut impl Reply,
 ) -> Result<Outcome, Failure> {
     let path = path(route, request);
-    if serve(services, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
+    if serve(worker, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(Outcome::Served);
     }
     match otherwise {
@@ -74,7 +75,7 @@ pub async fn run(
         Otherwise::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
             guard::check_fallback(request, fallback.as_bytes())?;
-            let ask = Ask { services, root, path: fallback.as_bytes(), request, role: Role::Fallback };
+            let ask = FileRequest { worker, root, path: fallback.as_bytes(), request, role: Role::Fallback };
             match Box::pin(ask.answer(reply)).await? {
                 Outcome::Served => Ok(Outcome::Served),
                 Outcome::Missing => Err(Status::NOT_FOUND.into()),
@@ -97,7 +98,7 @@ pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
 ///
 /// With the fields of an app's response, it answers any method, with a file only, and adds them to its own.
 pub async fn serve(
-    services: &'static Services,
+    worker: &'static Worker,
     root: &'static Path,
     path: &[u8],
     request: &Request,
@@ -109,8 +110,8 @@ pub async fn serve(
         return Ok(Outcome::Missing);
     }
     let role = from_app.map_or(Role::Named, Role::Delegated);
-    let ask = Ask { services, root: Root { dir: root, settings }, path, request, role };
-    match services.files.fresh(ask.root, path) {
+    let ask = FileRequest { worker, root: Root { dir: root, settings }, path, request, role };
+    match worker.files.fresh(ask.root, path) {
         Some(entry) => ask.send(entry, reply).await.map(|()| Outcome::Served),
         None => Box::pin(ask.answer(reply)).await,
     }
@@ -119,7 +120,7 @@ pub async fn serve(
 /// What is at `path`, by the same rules for dotfiles, hidden directories and symbolic links. The last name is not
 /// matched against `hide`, since a script that may not be sent may still run. It opens and keeps nothing.
 pub async fn kind(
-    services: &'static Services,
+    worker: &'static Worker,
     root: &'static Path,
     path: &[u8],
     settings: &'static Settings,
@@ -128,12 +129,12 @@ pub async fn kind(
     let directory = &path[..memchr::memrchr(b'/', path).unwrap_or(0)];
     match is_dotfile(path, settings) || matches_pattern(directory, settings) {
         true => Ok(Kind::Missing),
-        false if services.files.fresh(root, path).is_some() => Ok(Kind::File),
-        false => root.look(path).await.map(|stamp| stamp.kind).map_err(|error| failure(root, path, &error)),
+        false if worker.files.fresh(root, path).is_some() => Ok(Kind::File),
+        false => root.look(path).await.map(|meta| meta.kind).map_err(|error| failure(root, path, &error)),
     }
 }
 
-impl Ask<'_> {
+impl FileRequest<'_> {
     async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
         // What this hides never enters the cache, so a hit needs no such check.
         if matches_pattern(self.path, self.root.settings) {
@@ -155,9 +156,9 @@ impl Ask<'_> {
             _ if needs_slash => add_slash(self.request, reply).await?,
             Some((path, entry)) => {
                 guard::check_index(self.request, &path)?;
-                Ask { path: &path, ..self }.send(entry, reply).await?;
+                FileRequest { path: &path, ..self }.send(entry, reply).await?;
             }
-            None => return Box::pin(Ask { path: &directory, ..self }.list(reply)).await,
+            None => return Box::pin(FileRequest { path: &directory, ..self }.list(reply)).await,
         }
         Ok(Outcome::Served)
     }
@@ -173,10 +174,10 @@ impl Ask<'_> {
     }
 
     async fn find(self, path: &[u8]) -> Result<Found, Failure> {
-        match self.services.files.fresh(self.root, path) {
+        match self.worker.files.fresh(self.root, path) {
             Some(entry) => Ok(Found::File(entry)),
             None => {
-                let found = Box::pin(self.services.files.get(self.root, path)).await;
+                let found = Box::pin(self.worker.files.get(self.root, path)).await;
                 found.map_err(|error| failure(self.root, path, &error))
             }
         }

@@ -7,7 +7,7 @@ use percent_encoding::percent_encode;
 
 use crate::{
     fs::{Directory, Item, Order, SortKey},
-    http::{html::Escaped, template::COMPONENT},
+    message::{html::Escaped, template::COMPONENT},
 };
 
 const STYLE: &str = include_str!("listing.css");

@@ -7,26 +7,25 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Ask, Failure, Role, reads};
+use super::{Failure, FileRequest, Role, reads};
 use crate::{
-    body::{Piece, Reply},
     filter::{compress, encoder, headers},
     fs::{Content, Entry, Extent, is_read_error},
-    http::{
-        Fields, Method, Name, Response, Status,
+    log::log,
+    message::{
+        Fields, Method, Name, Piece, Reply, Response, Status,
         coding::{Accepted, Coding},
         conditional::CONDITIONS,
         mime,
         range::{self, Selection},
     },
-    log::log,
 };
 
 /// What an app says of these is not about the file.
 const OURS_ALONE: [Name; 6] =
     [Name::XAccelRedirect, Name::ContentLength, Name::ContentRange, Name::AcceptRanges, Name::ETag, Name::LastModified];
 
-impl Ask<'_> {
+impl FileRequest<'_> {
     pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), Failure> {
         let (asked, settings) = (&self.request.fields, self.root.settings);
         if asked.has(Name::AcceptEncoding)
@@ -47,7 +46,7 @@ impl Ask<'_> {
 
     /// Ranges are always of the file itself, since clients that resume or seek count its bytes.
     async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
-        let (files, settings) = (&self.services.files, self.root.settings);
+        let (files, settings) = (&self.worker.files, self.root.settings);
         let is_apps_choice = matches!(self.role, Role::Delegated(fields) if fields.has(Name::ContentEncoding));
         let is_coded = || self.head_of(plain).has(Name::ContentEncoding);
         if is_apps_choice || self.request.fields.has(Name::Range) || is_coded() {
@@ -235,7 +234,7 @@ impl Ask<'_> {
                 // Other replies copy every byte anyway.
                 let may_sendfile =
                     self.request.method != Method::Head && (reply.splices() || self.root.settings.max_rate.is_some());
-                let tail = if may_sendfile { self.services.files.claim_tail(entry, &part) } else { part.end..part.end };
+                let tail = if may_sendfile { self.worker.files.claim_tail(entry, &part) } else { part.end..part.end };
                 Piece::File(Extent {
                     file: whole.file.with_tail(tail),
                     offset: part.start,

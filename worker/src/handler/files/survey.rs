@@ -4,10 +4,10 @@ use std::{io, path::Path};
 
 use conf::Settings;
 
-use super::{Ask, Failure, Role, Services, failure, hidden};
+use super::{Failure, FileRequest, Role, Worker, failure, hidden};
 use crate::{
     fs::{Kind, Reason, Root, on_disk, withheld},
-    http::Request,
+    message::Request,
 };
 
 pub enum Survey {
@@ -21,18 +21,18 @@ pub enum Survey {
 }
 
 pub async fn survey(
-    services: &'static Services,
+    worker: &'static Worker,
     root: &'static Path,
     path: &[u8],
     request: &Request,
     settings: &'static Settings,
 ) -> Result<Survey, Failure> {
-    let ask = Ask { services, root: Root { dir: root, settings }, path, request, role: Role::Named };
-    Ok(match super::kind(services, root, path, settings).await? {
+    let ask = FileRequest { worker, root: Root { dir: root, settings }, path, request, role: Role::Named };
+    Ok(match super::kind(worker, root, path, settings).await? {
         _ if hidden::is_dotfile(path, settings) => Survey::Dotfile,
         _ if hidden::matches_pattern(path, settings) => Survey::Withheld(Reason::Pattern),
         Kind::Missing => Survey::Missing,
-        Kind::File => match reason_to_withhold(services, ask.root, path).await {
+        Kind::File => match reason_to_withhold(worker, ask.root, path).await {
             Ok(reason) => reason.map_or_else(|| Survey::File(path.into()), Survey::Withheld),
             Err(error) => return Err(failure(ask.root, path, &error)),
         },
@@ -44,7 +44,7 @@ pub async fn survey(
     })
 }
 
-async fn reason_to_withhold(services: &'static Services, root: Root, path: &[u8]) -> io::Result<Option<Reason>> {
-    let (stamp, path, private) = (root.look(path).await?, path.to_vec(), &services.plan.private_files);
-    on_disk(move || Ok(withheld(root, &path, &stamp, private))).await
+async fn reason_to_withhold(worker: &'static Worker, root: Root, path: &[u8]) -> io::Result<Option<Reason>> {
+    let (meta, path, private) = (root.look(path).await?, path.to_vec(), &worker.prepared.private_files);
+    on_disk(move || Ok(withheld(root, &path, &meta, private))).await
 }

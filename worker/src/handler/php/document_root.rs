@@ -8,10 +8,11 @@ use std::{
 use conf::{Php, PhpRoot, Route};
 
 use crate::{
+    context::Worker,
     fs::Root,
-    handler::{Failure, Services, files},
-    http::Status,
+    handler::{Failure, files},
     log::log,
+    message::Status,
 };
 
 /// `php_root`, or else `root` with its links resolved.
@@ -19,13 +20,13 @@ use crate::{
 /// OPcache and PHP's realpath cache go by the script's path, so a new release must have a new one. php-fpm also
 /// refuses a path with `..` in it.
 pub async fn document_root(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     php: &'static Php,
 ) -> Result<Rc<Path>, Failure> {
     let real_path = async |dir: &'static Path| {
         let root = Root { dir, settings: &route.settings };
-        services.real_paths.get(dir).await.map_err(|error| files::failure(root, b"", &error))
+        worker.real_paths.get(dir).await.map_err(|error| files::failure(root, b"", &error))
     };
     match &route.settings.php_root {
         None => real_path(&php.root).await,

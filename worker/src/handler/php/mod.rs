@@ -4,20 +4,20 @@ mod document_root;
 mod params;
 
 use conf::{Php, Route, Settings};
-pub use document_root::document_root;
-pub use params::params;
 
 use super::{
-    Failure, Services,
+    Failure,
     files::{self, Outcome},
     proxy::Forwarding,
 };
 use crate::{
-    body::{Reply, Source},
+    access::guard,
+    context::Worker,
     fs::Kind,
-    guard,
-    http::{Request, Status},
+    message::{Reply, Request, Source, Status},
 };
+pub use document_root::document_root;
+pub use params::params;
 
 const INDEX: &str = "index.php";
 
@@ -30,28 +30,28 @@ pub struct Script<'a> {
 }
 
 pub async fn run(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     php: &'static Php,
     request: &Request,
     body: &mut impl Source,
     reply: &mut impl Reply,
 ) -> Result<(), Failure> {
-    let Some(script) = script_or_file(services, route, php, request, reply).await? else { return Ok(()) };
-    let root = document_root(services, route, php).await?;
+    let Some(script) = script_or_file(worker, route, php, request, reply).await? else { return Ok(()) };
+    let root = document_root(worker, route, php).await?;
     let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
-    Box::pin(Forwarding::new(services, php.upstream, route, request).run_with(params, body, reply)).await
+    Box::pin(Forwarding::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
 }
 
 /// The script to run, or `None` once a file or a redirect has answered.
 pub async fn script_or_file<'a>(
-    services: &'static Services,
+    worker: &'static Worker,
     route: &'static Route,
     php: &'static Php,
     request: &'a Request,
     reply: &mut impl Reply,
 ) -> Result<Option<Script<'a>>, Failure> {
-    let (path, tree) = (files::path(route, request), Tree { services, php, settings: &route.settings });
+    let (path, tree) = (files::path(route, request), Tree { worker, php, settings: &route.settings });
     let guarded = |script: Script<'a>| -> Result<_, Failure> {
         guard::check_script(request, &script.path, script.path_info)?;
         Ok(Some(script))
@@ -66,7 +66,7 @@ pub async fn script_or_file<'a>(
         }
         return guarded(script);
     }
-    if files::serve(services, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
+    if files::serve(worker, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(None);
     }
     // A container may hold the code while `root` has only the static files.
@@ -82,7 +82,7 @@ pub async fn script_or_file<'a>(
 /// The files of an application.
 #[derive(Clone, Copy)]
 struct Tree {
-    services: &'static Services,
+    worker: &'static Worker,
     php: &'static Php,
     settings: &'static Settings,
 }
@@ -123,6 +123,6 @@ impl Tree {
     }
 
     fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, Failure>> {
-        files::kind(self.services, &self.php.root, path, self.settings)
+        files::kind(self.worker, &self.php.root, path, self.settings)
     }
 }

@@ -12,7 +12,8 @@ use nix::sys::socket::{SockaddrStorage, getsockname};
 use super::Script;
 use crate::{
     handler::Failure,
-    http::{Fields, Refusal, Request, Status, fastcgi::Params, template},
+    message::{Fields, Refusal, Request, Status, template},
+    proto::fastcgi::Params,
 };
 
 const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");

@@ -3,8 +3,8 @@
 use super::Forwarding;
 use crate::{
     handler::Failure,
-    http::{Fields, Name, Status},
     log::log,
+    message::{Fields, Name, Status},
 };
 
 /// Each names a file to send, in the dialect of nginx, Apache, lighttpd or LiteSpeed.

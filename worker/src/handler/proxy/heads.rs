@@ -5,7 +5,7 @@ use conf::{Protocol, Route};
 use super::{Forwarding, mount::Mount};
 use crate::{
     filter::headers,
-    http::{Field, Fields, Name, Request, address, etag, via},
+    message::{Field, Fields, Name, Request, address, etag, via},
 };
 
 /// We write these ourselves.

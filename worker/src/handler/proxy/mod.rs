@@ -1,42 +1,43 @@
 //! `proxy`: passes a request to an upstream, and its answer back.
 
 mod accel;
-mod backlog;
 mod heads;
 mod mount;
-mod pump;
 mod relay;
 mod replay;
+mod response_buffer;
 mod upload;
 mod urls;
 
-use backlog::Backlog;
 use conf::{Protocol, Route};
-pub use heads::{is_replaced, request_fields, without_claims};
-pub use mount::page_redirect;
 use relay::Relay;
+use response_buffer::ResponseBuffer;
 use upload::Upload;
 
-use super::{Failure, Services, files};
+use super::{Failure, files};
 use crate::{
-    body::{Reply, Source},
-    http::{Fields, Name, Request, Response, Status, Uri, fastcgi::Params},
+    cluster::Upstream,
+    context::Worker,
     log::log,
-    upstream::{Head, Unanswered, Upstream},
+    message::{Fields, Name, Reply, Request, Response, Source, Status, Uri},
+    proto::fastcgi::Params,
+    upstream::{Head, UpstreamError},
 };
+pub use heads::{is_replaced, request_fields, without_claims};
+pub use mount::page_redirect;
 
 /// One request on its way to one upstream.
 #[derive(Clone, Copy)]
 pub struct Forwarding<'a> {
-    pub services: &'static Services,
+    pub worker: &'static Worker,
     pub upstream: &'static Upstream,
     pub route: &'static Route,
     pub request: &'a Request,
 }
 
 impl<'a> Forwarding<'a> {
-    pub fn new(services: &'static Services, upstream: usize, route: &'static Route, request: &'a Request) -> Self {
-        Self { services, upstream: &services.upstreams.all[upstream], route, request }
+    pub fn new(worker: &'static Worker, upstream: usize, route: &'static Route, request: &'a Request) -> Self {
+        Self { worker, upstream: &worker.upstreams.all[upstream], route, request }
     }
 
     pub fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> impl Future<Output = Result<(), Failure>> {
@@ -74,9 +75,12 @@ impl<'a> Forwarding<'a> {
         let diverted = match self.route.buffers_response() && !may_upgrade() {
             false => self.relay(&head, &mut upload, body, reply).await?,
             true => {
-                let backlog = Backlog::new(self.services);
-                Box::pin(backlog.between(async { self.relay(&head, &mut upload, body, &mut &backlog).await }, reply))
-                    .await?
+                let response_buffer = ResponseBuffer::new(self.worker);
+                Box::pin(
+                    response_buffer
+                        .between(async { self.relay(&head, &mut upload, body, &mut &response_buffer).await }, reply),
+                )
+                .await?
             }
         };
         match diverted {
@@ -89,13 +93,13 @@ impl<'a> Forwarding<'a> {
     async fn upload(self, body: &mut impl Source) -> Result<Upload, Failure> {
         let settings = &*self.route.settings;
         if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
-            Upload::take_whole(body, self.services, settings).await
+            Upload::take_whole(body, self.worker, settings).await
         } else if self.upstream.may_speak_h2(&settings.timeouts).await {
             Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })
         } else if !settings.buffer_request {
             Ok(Upload::Streamed { begun: false, recording: None })
         } else {
-            Upload::buffer(body, self.request.length, self.services, settings).await
+            Upload::buffer(body, self.request.length, self.worker, settings).await
         }
     }
 
@@ -112,14 +116,14 @@ impl<'a> Forwarding<'a> {
         let mut relay = Relay::new(*self, head.fields, upload, body, reply);
         match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
             Ok(()) => Ok(relay.into_diverted()),
-            Err(Unanswered::Upstream(status)) => Err(status.into()),
-            Err(Unanswered::Caller(failure)) => Err(failure),
+            Err(UpstreamError::Upstream(status)) => Err(status.into()),
+            Err(UpstreamError::Caller(failure)) => Err(failure),
         }
     }
 
     /// `accel_redirect`: answers with the file that the app's head names.
     async fn send_file(self, Response { mut fields, .. }: Response, reply: &mut impl Reply) -> Result<(), Failure> {
-        let Self { services, upstream, route, request } = self;
+        let Self { worker, upstream, route, request } = self;
         let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
         // Many apps leave a file's name as it is.
         let uri = Uri::parse(&target.replace(' ', "%20").replace('#', "%23")).ok();
@@ -134,7 +138,7 @@ impl<'a> Forwarding<'a> {
         };
         fields.remove(Name::XAccelRedirect);
         let path = &uri.decoded()[accel.prefix.len()..];
-        match files::serve(services, &accel.root, path, request, &route.settings, Some(&fields), reply).await? {
+        match files::serve(worker, &accel.root, path, request, &route.settings, Some(&fields), reply).await? {
             files::Outcome::Served => Ok(()),
             files::Outcome::Missing => Err(Status::NOT_FOUND.into()),
         }

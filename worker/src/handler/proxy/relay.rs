@@ -12,20 +12,16 @@ use std::{
 use conf::Action;
 use futures_lite::future;
 
-use super::{
-    Forwarding, accel, mount,
-    pump::{Activity, Broke, never, pump},
-    upload::Upload,
-    urls,
-};
+use super::{Forwarding, accel, mount, upload::Upload, urls};
 use crate::{
-    body::{Reply, Sink, Source, invalid},
     fs::is_read_error,
     handler::Failure,
-    http::{Fields, Name, Refusal, Response, Status, Version, upgrade},
     log::log,
-    net, runtime,
-    upstream::{Answer, Attempt, Conversation, Fault, MAX_INTERIM, too_many_interim},
+    message::{Fields, Name, Refusal, Reply, Response, Sink, Source, Status, Version, invalid, upgrade},
+    net,
+    proto::raw::{Activity, PumpError, pump, tunnel},
+    runtime,
+    upstream::{Attempt, Exchange, Fault, MAX_INTERIM, UpstreamResponse, too_many_interim},
 };
 
 /// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
@@ -73,14 +69,14 @@ impl<'a, S, R> Relay<'a, S, R> {
     }
 }
 
-impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
+impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
     type Error = Failure;
 
-    async fn hold(
+    async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl Answer,
+        answer: &mut impl UpstreamResponse,
     ) -> Result<(), Fault<Failure>> {
         if attempt.is_grpc() && self.download.forwarding.request.version == Version::Http2 {
             self.body.limit_per_message();
@@ -94,18 +90,18 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
                     activity.touch();
                     true
                 }
-                Err(Broke::Source(error)) if attempt.is_grpc() && error.kind() == io::ErrorKind::TimedOut => {
+                Err(PumpError::Source(error)) if attempt.is_grpc() && error.kind() == io::ErrorKind::TimedOut => {
                     return Err(Fault::Caller(SILENT_CALL.into()));
                 }
-                Err(Broke::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
-                Err(Broke::Sink(error)) if is_read_error(&error) => {
+                Err(PumpError::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
+                Err(PumpError::Sink(error)) if is_read_error(&error) => {
                     log!(Error, "cannot read a request body from its spool file (server.temp_dir): {error}");
                     return Err(Fault::Caller(Status::SERVICE_UNAVAILABLE.into()));
                 }
                 // The server would wait for the rest in vain.
-                Err(Broke::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
+                Err(PumpError::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
-                Err(Broke::Sink(_)) => false,
+                Err(PumpError::Sink(_)) => false,
             };
             activity.uploading.set(false);
             if is_upgraded.get() {
@@ -130,7 +126,16 @@ impl<S: Source, R: Reply> Conversation for Relay<'_, S, R> {
             }
         };
         if ending == Ending::Upgraded {
-            Box::pin(tunnel(self.body, self.download.reply, answer, sink, attempt)).await;
+            Box::pin(tunnel(
+                self.body,
+                self.download.reply,
+                answer,
+                sink,
+                attempt,
+                attempt.timeouts.tunnel,
+                attempt.upstream.meter(),
+            ))
+            .await;
         }
         Ok(())
     }
@@ -144,7 +149,7 @@ impl<R: Reply> Download<'_, R> {
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
-        answer: &mut impl Answer,
+        answer: &mut impl UpstreamResponse,
         activity: &Activity,
     ) -> Result<Ending, Fault<Failure>> {
         let stalls = || {
@@ -202,8 +207,8 @@ impl<R: Reply> Download<'_, R> {
         if ending == Ending::Done {
             let pumped = pump(answer, self.reply, activity, |bytes| meter.received(bytes), stalls, R::abandoned).await;
             pumped.map_err(|broke| match broke {
-                Broke::Source(error) => Fault::Server(error),
-                Broke::Sink(error) => lost(error),
+                PumpError::Source(error) => Fault::Server(error),
+                PumpError::Sink(error) => lost(error),
             })?;
         }
         Ok(ending)
@@ -213,7 +218,7 @@ impl<R: Reply> Download<'_, R> {
     async fn final_head(
         &mut self,
         attempt: &Attempt<'_>,
-        answer: &mut impl Answer,
+        answer: &mut impl UpstreamResponse,
         activity: &Activity,
         stalls: impl Fn() -> Poll<io::Error>,
     ) -> Result<Response, Fault<Failure>> {
@@ -235,45 +240,6 @@ impl<R: Reply> Download<'_, R> {
             activity.touch();
         }
         Err(Fault::Server(too_many_interim()))
-    }
-}
-
-/// Carries bytes both ways until both sides have closed, or one fails. A close of one direction is passed on.
-async fn tunnel(
-    from_client: &mut impl Source,
-    to_client: &mut impl Reply,
-    from_server: &mut impl Source,
-    to_server: &mut impl Sink,
-    attempt: &Attempt<'_>,
-) {
-    from_client.upgrade();
-    to_server.upgrade();
-    let activity = Activity::new();
-    let stalls = || activity.stalls(attempt.timeouts.tunnel);
-    let meter = attempt.upstream.meter();
-    let up = async {
-        match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
-            // The server is still there, and must not go on with a tunnel that has lost one direction.
-            Err(Broke::Sink(error)) if error.kind() == io::ErrorKind::TimedOut => Err(error),
-            // What either side has sent before it went is still to be delivered.
-            Ok(()) | Err(Broke::Sink(_)) => Ok(()),
-            Err(Broke::Source(error)) => to_server.flush().await.and(Err(error)),
-        }
-    };
-    let down = async {
-        let pumped =
-            pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
-        pumped.map_err(|(Broke::Source(error) | Broke::Sink(error))| error)
-    };
-    match future::try_zip(runtime::uncharged(pin!(up)), down).await {
-        Ok(_) => {}
-        Err(error) if error.kind() != io::ErrorKind::TimedOut => {
-            log!(Debug, "a tunnel to {attempt} has ended: {error}")
-        }
-        Err(_) if stalls().is_ready() => log!(Info, "closed a tunnel to {attempt}: it was silent for timeouts.tunnel"),
-        Err(_) => {
-            log!(Info, "closed a tunnel to {attempt}: a side took nothing for timeouts.send or timeouts.upstream")
-        }
     }
 }
 

@@ -3,8 +3,7 @@
 use std::{io, mem};
 
 use crate::{
-    body::{Piece, Source},
-    http::Fields,
+    message::{Fields, Piece, Source},
     runtime::Charge,
 };
 

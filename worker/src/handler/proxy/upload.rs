@@ -4,16 +4,14 @@ use std::{io, time::Duration};
 
 use conf::{Protocol, Settings};
 
-use super::{
-    pump::{self, Activity, Broke},
-    replay::{Recording, Replay},
-};
+use super::replay::{Recording, Replay};
 use crate::{
-    body::{Piece, Sink, Source},
-    fs::{Spool, Stash},
-    handler::{Failure, Services},
-    http::{Fields, Request, Status},
+    context::Worker,
+    fs::{MemoryBuffer, Spool},
+    handler::Failure,
     log::log,
+    message::{Fields, Piece, Request, Sink, Source, Status},
+    proto::raw::{Activity, PumpError, never, pump},
     runtime,
     upstream::Attempt,
 };
@@ -39,7 +37,7 @@ pub enum Upload {
 
 /// What has been read of a body: the bytes in `spool`, and then those in `memory`.
 pub struct Buffered {
-    memory: Stash,
+    memory: MemoryBuffer,
     spool: Option<Spool>,
     trailers: Option<Fields>,
 }
@@ -50,25 +48,25 @@ impl Upload {
     pub async fn buffer(
         body: &mut impl Source,
         length: Option<u64>,
-        services: &'static Services,
+        worker: &'static Worker,
         settings: &Settings,
     ) -> Result<Self, Failure> {
-        let (space, timeout) = (&services.spool_space, settings.timeouts.body);
+        let (space, timeout) = (&worker.spool_space, settings.timeouts.body);
         if length.is_some_and(|length| length > MAX_IN_MEMORY as u64 && !space.has_room_for(length)) {
             log!(Info, "{NO_ROOM}, so it is streamed");
             return Ok(Self::Streamed { begun: false, recording: None });
         }
-        let mut buffered = Box::new(Buffered { memory: Stash::new(space), spool: None, trailers: None });
+        let mut buffered = Box::new(Buffered { memory: MemoryBuffer::new(space), spool: None, trailers: None });
         while let Some(Piece::Bytes(bytes)) =
             runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
         {
             buffered.memory.push(bytes);
-            if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(services, timeout).await? {
+            if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(worker, timeout).await? {
                 log!(Info, "{NO_ROOM}, so its rest is not buffered");
                 return Ok(Self::Partial { start: buffered, begun: false });
             }
         }
-        if buffered.spool.is_some() && buffered.spill(services, timeout).await? {
+        if buffered.spool.is_some() && buffered.spill(worker, timeout).await? {
             drop(buffered.memory.take());
         }
         buffered.trailers = body.trailers().filter(|trailers| !trailers.as_lines().is_empty());
@@ -78,10 +76,10 @@ impl Upload {
     /// Reads a body of unknown length for an upstream that must be told it, and so cannot take a stream.
     pub async fn take_whole(
         body: &mut impl Source,
-        services: &'static Services,
+        worker: &'static Worker,
         settings: &Settings,
     ) -> Result<Self, Failure> {
-        let upload = Self::buffer(body, None, services, settings).await?;
+        let upload = Self::buffer(body, None, worker, settings).await?;
         if !matches!(upload, Self::Whole(_)) {
             log!(Error, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
             return Err(Status::SERVICE_UNAVAILABLE.into());
@@ -109,29 +107,28 @@ impl Upload {
         sink: &mut impl Sink,
         activity: &Activity,
         attempt: &Attempt<'_>,
-    ) -> Result<(), Broke> {
+    ) -> Result<(), PumpError> {
         let count = |bytes| attempt.upstream.meter().sent(bytes);
         let stalls = || activity.stalls(attempt.silence_limit(attempt.timeouts.body));
         match self {
-            Self::None => sink.finish(None).await.map_err(Broke::Sink),
+            Self::None => sink.finish(None).await.map_err(PumpError::Sink),
             Self::Whole(whole) => {
                 let send = async {
                     whole.send(sink).await?;
                     sink.finish(whole.trailers.clone()).await
                 };
-                Box::pin(send).await.map(|()| count(whole.len())).map_err(Broke::Sink)
+                Box::pin(send).await.map(|()| count(whole.len())).map_err(PumpError::Sink)
             }
             Self::Streamed { begun, recording } => {
                 *begun = true;
-                Box::pin(pump::pump(&mut Replay::new(body, recording), sink, activity, count, stalls, pump::never))
-                    .await
+                Box::pin(pump(&mut Replay::new(body, recording), sink, activity, count, stalls, never)).await
             }
             Self::Partial { start, begun } => {
-                Box::pin(start.send(sink)).await.map_err(Broke::Sink)?;
+                Box::pin(start.send(sink)).await.map_err(PumpError::Sink)?;
                 count(start.len());
                 activity.touch();
                 *begun = true;
-                Box::pin(pump::pump(body, sink, activity, count, stalls, pump::never)).await
+                Box::pin(pump(body, sink, activity, count, stalls, never)).await
             }
         }
     }
@@ -143,11 +140,11 @@ impl Buffered {
     }
 
     /// Moves `memory` to the spool file. Gives `false`, and leaves it there, if `max_spool` has no room.
-    async fn spill(&mut self, services: &'static Services, timeout: Duration) -> Result<bool, Failure> {
-        if !services.spool_space.has_room_for(self.memory.len() as u64) {
+    async fn spill(&mut self, worker: &'static Worker, timeout: Duration) -> Result<bool, Failure> {
+        if !worker.spool_space.has_room_for(self.memory.len() as u64) {
             return Ok(false);
         }
-        let spool = self.spool.get_or_insert_with(|| Spool::new(&services.spool_space, timeout));
+        let spool = self.spool.get_or_insert_with(|| Spool::new(&worker.spool_space, timeout));
         runtime::within(timeout, spool.append(&mut self.memory)).await.map(|_| true).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::TimedOut { " (timeouts.body)" } else { "" };
             log!(Error, "cannot spool a request body: {error}{hint}");

@@ -7,8 +7,8 @@ use super::{
     mount::{Mount, strip_segments},
 };
 use crate::{
-    http::{Field, Fields, Name, Request, Uri},
-    upstream::Server,
+    cluster::Server,
+    message::{Field, Fields, Name, Request, Uri},
 };
 
 const WITH_URLS: [Name; 6] =

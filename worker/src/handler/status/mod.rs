@@ -1,28 +1,24 @@
 //! `metrics = true` and `status = true`: the whole server's figures, for Prometheus and for a browser.
 
-mod inquiry;
 mod page;
 mod prometheus;
 
 use std::rc::Rc;
 
-use inquiry::Answer;
-pub use inquiry::Inquiry;
-
 use super::Failure;
 use crate::{
-    body::{Piece, Reply},
-    http::{Method, Name, Request, Response, Status},
     log::log,
+    master::{StatsClient, stats::Answer},
+    message::{Method, Name, Piece, Reply, Request, Response, Status},
     runtime,
 };
 
 /// So much text is rendered in one turn of the loop.
 const CHUNK: usize = 32 << 10;
 
-pub async fn metrics(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
     only_get(request)?;
-    let answer = ask(inquiry).await?;
+    let answer = ask(stats).await?;
     reply.start(head("text/plain; version=0.0.4; charset=utf-8"))?;
     let mut blocks = prometheus::blocks(&answer.totals).filter(|block| !block.is_empty()).peekable();
     while blocks.peek().is_some() {
@@ -37,11 +33,11 @@ pub async fn metrics(inquiry: &Inquiry, request: &Request, reply: &mut impl Repl
 }
 
 /// The page asks its own URL for the figures, so it needs no second route and no knowledge of its path.
-pub async fn page(inquiry: &Inquiry, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
     only_get(request)?;
     let head = |content_type| head(content_type).with(Name::Vary, "Accept");
     if request.fields.lists(Name::Accept, "application/json") {
-        let answer = ask(inquiry).await?;
+        let answer = ask(stats).await?;
         return Ok(reply.whole(head("application/json"), answer.json.as_bytes()).await?);
     }
     let mut response = head("text/html; charset=utf-8");
@@ -56,8 +52,8 @@ fn only_get(request: &Request) -> Result<(), Failure> {
     }
 }
 
-async fn ask(inquiry: &Inquiry) -> Result<Rc<Answer>, Status> {
-    inquiry.answer().await.map_err(|error| {
+async fn ask(stats: &StatsClient) -> Result<Rc<Answer>, Status> {
+    stats.answer().await.map_err(|error| {
         log!(Warn, "the master has not answered with the metrics: {error}");
         Status::SERVICE_UNAVAILABLE
     })

@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ipc::metrics::Histogram;
 
-use crate::{http::Field, metrics::Histogram};
+use crate::message::Field;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");

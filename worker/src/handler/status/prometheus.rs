@@ -6,7 +6,7 @@ use std::{
     iter::once,
 };
 
-use crate::metrics::{Histogram, Totals, Traffic, Vitals, WorkerState};
+use ipc::metrics::{Histogram, Totals, Traffic, Vitals, WorkerState};
 
 type Blocks<'a> = Box<dyn Iterator<Item = String> + 'a>;
 

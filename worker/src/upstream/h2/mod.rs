@@ -6,21 +6,22 @@ mod sessions;
 use std::io;
 
 use conf::Protocol;
+
+use super::{Attempt, Exchange, Fault, Head, UpstreamResponse};
+use crate::{
+    message::{Fields, Piece, Response, Sink, Source},
+    proto::h2::{H2Sink, H2Source, H2Stream, RequestHead},
+};
+
 pub use session::Lease;
 pub use sessions::{Sessions, Speaks};
 
-use super::{Answer, Attempt, Conversation, Fault, Head};
-use crate::{
-    body::{H2Sink, H2Source, H2Stream, Piece, Sink, Source},
-    http::{Fields, Response, h2::RequestHead},
-};
-
 /// A server's error is `ConnectionRefused` if it has certainly not acted on the request.
-pub async fn carry<C: Conversation>(
+pub async fn send_request<C: Exchange>(
     lease: Lease,
     head: &Head<'_>,
     attempt: &Attempt<'_>,
-    conversation: &mut C,
+    exchange: &mut C,
 ) -> Result<(), Fault<C::Error>> {
     let request = RequestHead {
         method: head.method,
@@ -37,7 +38,7 @@ pub async fn carry<C: Conversation>(
     let mut sink = H2Sink::after_head(&stream, head.length);
     sink.set_timeout(attempt.timeouts.upstream);
     let mut answer = H2Answer { stream: &stream, source: H2Source::new(&stream, true) };
-    let outcome = conversation.hold(attempt, &mut sink, &mut answer).await;
+    let outcome = exchange.run(attempt, &mut sink, &mut answer).await;
     drop(answer);
     drop((stream, lease));
     attempt.server.sessions.trim();
@@ -49,7 +50,7 @@ struct H2Answer<'a> {
     source: H2Source<'a>,
 }
 
-impl Answer for H2Answer<'_> {
+impl UpstreamResponse for H2Answer<'_> {
     async fn head(&mut self) -> io::Result<Response> {
         Ok(self.stream.response().await?)
     }

@@ -11,9 +11,8 @@ use std::{
 };
 
 use crate::{
-    body::{self, Disconnect, Driver, H2Stream},
-    http::h2::{ErrorCode, RequestHead, Role, StreamError},
     net::Stream,
+    proto::h2::{self, Disconnect, Driver, ErrorCode, H2Stream, RequestHead, Role, StreamError},
     runtime::{self, Buffer, Event, Time},
 };
 
@@ -21,7 +20,7 @@ use crate::{
 const DEFAULT_SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Session {
-    shared: Rc<body::Session>,
+    shared: Rc<h2::Session>,
     leases: Cell<usize>,
     /// How long it stays open with no lease. `None` if it is to get no more.
     keep_for: Cell<Option<Duration>>,
@@ -117,7 +116,7 @@ impl Lease {
     /// SETTINGS, since a stream past its limit would be refused. The caller bounds the wait.
     pub async fn open(socket: Stream, max_head: usize) -> io::Result<Self> {
         let lease = Self::new(Rc::new(Session {
-            shared: body::Session::new(Role::Client, max_head),
+            shared: h2::Session::new(Role::Client, max_head),
             leases: Cell::new(0),
             keep_for: Cell::new(None),
             released_at: Cell::default(),

@@ -10,7 +10,7 @@ use conf::{Keepalive, Protocol};
 
 use super::session::{Lease, Session};
 use crate::{
-    http::h2::MAX_STREAMS,
+    proto::h2::MAX_STREAMS,
     runtime::{Counted, Event},
     upstream::link::Link,
 };

@@ -1,0 +1,10 @@
+//! Counters: what one worker has counted, and the sum that the master makes of them.
+//!
+//! A worker counts by index, and hands its counts over by name whenever the master asks. These types travel between
+//! releases, so they only grow, and every field has a default.
+
+mod counts;
+mod totals;
+
+pub use counts::{Histogram, Traffic, UpstreamTraffic, Work};
+pub use totals::*;

@@ -1,0 +1,125 @@
+//! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
+
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+
+use aws_lc_rs::{hmac, rand::SystemRandom};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use conf::BasicAuth;
+use hashlink::LruCache;
+
+use crate::{
+    handler::Failure,
+    log::log,
+    message::{Name, Refusal, Request, Status},
+    prepare::{Passwords, Prepared},
+    runtime::{self, Flight, Lane, SingleFlight, Time},
+};
+
+const REMEMBER_FOR: Duration = Duration::from_secs(60);
+const MAX_ATTEMPTS: usize = 4;
+const MAX_REMEMBERED: usize = 4096;
+/// Different passwords that may wait for the pool.
+const MAX_CHECKS: usize = 128;
+/// `htpasswd` takes neither a name nor a password that is longer. The time of SHA-crypt grows with its square.
+const MAX_LENGTH: usize = 256;
+
+const BUSY: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "too many passwords wait for basic_auth to check them");
+
+thread_local! {
+    static CHECKS: RefCell<Checks> = RefCell::new(Checks::new());
+}
+
+/// Stands for a file's contents, a user and a password, under a key that only this worker has.
+type Tag = [u8; 32];
+
+struct Checks {
+    key: hmac::Key,
+    /// Until when each is taken without a check.
+    passed: LruCache<Tag, Time>,
+    /// Requests with the same password share one check.
+    running: SingleFlight<Tag, bool>,
+}
+
+#[derive(Clone)]
+struct Credentials {
+    user: Vec<u8>,
+    password: Vec<u8>,
+}
+
+/// Sets `request.user`, or fails.
+pub async fn admit(prepared: &'static Prepared, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
+    let credentials = Credentials::of(request).ok_or_else(|| challenge(auth))?;
+    let user = String::from_utf8_lossy(&credentials.user).into_owned();
+    // A file may change while a check waits for the pool, and then the check says nothing about the new contents.
+    for _ in 0..MAX_ATTEMPTS {
+        let passwords = prepared.passwords.get(&auth.file.path);
+        let version = passwords.version();
+        if !verify(passwords, &credentials).await? {
+            log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
+            return Err(challenge(auth));
+        }
+        if prepared.passwords.get(&auth.file.path).version() == version {
+            request.user = Some(user);
+            return Ok(());
+        }
+    }
+    Err(BUSY.into())
+}
+
+async fn verify(passwords: Arc<Passwords>, credentials: &Credentials) -> Result<bool, Refusal> {
+    let tag = CHECKS.with_borrow(|checks| checks.tag(&passwords, credentials));
+    if CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
+        return Ok(true);
+    }
+    let check = CHECKS.with_borrow(|checks| checks.join(tag, passwords, credentials.clone())).ok_or(BUSY)?;
+    check.outcome().await.map_err(|_| BUSY)
+}
+
+fn challenge(auth: &BasicAuth) -> Failure {
+    let realm = auth.realm.replace('\\', r"\\").replace('"', "\\\"");
+    Failure::page_with(Status::UNAUTHORIZED, Name::WwwAuthenticate, format!("Basic realm=\"{realm}\""))
+}
+
+impl Credentials {
+    /// Of two `Authorization` fields, an app might believe the one that was not checked.
+    fn of(request: &Request) -> Option<Self> {
+        let mut fields = request.fields.all(Name::Authorization);
+        let (Some(field), None) = (fields.next(), fields.next()) else { return None };
+        let (scheme, token) = str::from_utf8(field).ok()?.split_once(' ')?;
+        let mut user = BASE64_STANDARD_NO_PAD.decode(token.trim().trim_end_matches('=')).ok()?;
+        let password = user.split_off(user.iter().position(|&byte| byte == b':')? + 1);
+        user.pop();
+        let is_fit = scheme.eq_ignore_ascii_case("basic") && user.len().max(password.len()) <= MAX_LENGTH;
+        is_fit.then_some(Self { user, password })
+    }
+}
+
+impl Checks {
+    fn new() -> Self {
+        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("Linux has random numbers");
+        Self { key, passed: LruCache::new(MAX_REMEMBERED), running: SingleFlight::new() }
+    }
+
+    fn tag(&self, passwords: &Passwords, Credentials { user, password }: &Credentials) -> Tag {
+        // The version has a fixed length and a user holds no colon, so the parts cannot run into each other.
+        let text = [&passwords.version().to_be_bytes()[..], user, b":", password].concat();
+        hmac::sign(&self.key, &text).as_ref().try_into().expect("SHA-256 gives 32 bytes")
+    }
+
+    fn remembers(&mut self, tag: &Tag) -> bool {
+        self.passed.get(tag).is_some_and(|&until| runtime::now() < until)
+    }
+
+    /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
+    fn join(&self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
+        let check = async move {
+            let verify = move || passwords.verify(&credentials.user, &credentials.password);
+            let passed = runtime::offload(Lane::Passwords, verify).await?;
+            if passed {
+                CHECKS.with_borrow_mut(|checks| checks.passed.insert(tag, runtime::now() + REMEMBER_FOR));
+            }
+            Ok(passed)
+        };
+        (self.running.besides(&tag) < MAX_CHECKS).then(|| self.running.join(tag, check))
+    }
+}

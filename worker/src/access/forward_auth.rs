@@ -1,0 +1,166 @@
+//! `forward_auth`: asks a service whether a request may come in, and who has sent it.
+
+use conf::{ForwardAuth, Settings};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::{
+    access::guard,
+    context::Worker,
+    handler::{Failure, proxy},
+    log::log,
+    message::{Field, Fields, Method, Name, Request, Response, Status, template, via},
+    upstream::{Fetch, Head, UpstreamError},
+};
+
+/// The longest page of the service that is passed on. The client gets our own in place of a longer one.
+const MAX_PAGE: usize = 256 << 10;
+
+/// What a path cannot hold as it is (RFC 3986 section 3.3).
+const NOT_IN_PATH: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?').add(b'\\');
+/// The same for a path that has its escapes already.
+const NOT_IN_SPELLING: &AsciiSet = &NOT_IN_PATH.remove(b'%');
+
+/// These are about the resource or the body, and the service is asked about neither.
+const WITHHELD: [Name; 9] = [
+    Name::AcceptEncoding,
+    Name::ContentEncoding,
+    Name::ContentType,
+    Name::IfMatch,
+    Name::IfModifiedSince,
+    Name::IfNoneMatch,
+    Name::IfRange,
+    Name::IfUnmodifiedSince,
+    Name::Range,
+];
+
+/// Lets the request in only on a 2xx, and then gives it the fields that the service vouches for.
+///
+/// The service is asked about the URL as the client spelled it, so that a login leads back there. If routes or apps read
+/// that path in other ways, or it leads to the guarded path `alias`, the service must agree to each of those too.
+pub async fn admit(
+    worker: &Worker,
+    auth: &ForwardAuth,
+    settings: &Settings,
+    alias: Option<&[u8]>,
+    request: &mut Request,
+) -> Result<(), Failure> {
+    // A URL that starts with two slashes, or a slash and a backslash, would lead a browser to another host.
+    let spelled =
+        format!("/{}", percent_encode(request.uri.path().trim_start_matches('/').as_bytes(), NOT_IN_SPELLING));
+    let (mut answer, mut page) = ask(worker, auth, settings, request, &spelled).await?;
+    for path in other_paths(request, alias).iter().filter(|&path| *path != spelled) {
+        if !is_success(&answer) {
+            break;
+        }
+        match ask(worker, auth, settings, request, path).await? {
+            (other, _) if is_success(&other) => {
+                let cookies = other.fields.iter().filter(|field| field.known == Name::SetCookie);
+                let is_new = |cookie: &Field<'_>| answer.fields.all(Name::SetCookie).all(|old| old != cookie.value);
+                answer.fields.append(&cookies.filter(is_new).collect());
+            }
+            refusal => (answer, page) = refusal,
+        }
+    }
+    let cookies: Fields = answer.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
+    match (answer.status, &auth.sign_in, page) {
+        (Status(200..300), ..) => {
+            strip_headers(&auth.copy_headers, &mut request.fields);
+            let vouched = answer.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
+            vouched.for_each(|field| request.fields.push_field(field));
+            // A service renews its session this way.
+            if cookies.has(Name::SetCookie) {
+                request.cookies_to_set.get_or_insert_default().append(&cookies);
+            }
+            Ok(())
+        }
+        (Status::UNAUTHORIZED, Some(sign_in), _) => {
+            let redirect = Response::of(Status::FOUND, cookies, None);
+            Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)?).into())
+        }
+        (Status::SWITCHING_PROTOCOLS, ..) => {
+            log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);
+            Err(Status::BAD_GATEWAY.into())
+        }
+        (_, _, Some(page)) => Err(Failure::Answered(Box::new((answer, page)))),
+        (_, _, None) => {
+            answer.fields.retain(|field| !matches!(field.known, Name::ContentType | Name::ContentEncoding));
+            Err(answer.into())
+        }
+    }
+}
+
+fn is_success(answer: &Response) -> bool {
+    (200..300).contains(&answer.status.0)
+}
+
+/// The path as routes see it, as apps may read it, and `alias`, each encoded again.
+fn other_paths(request: &Request, alias: Option<&[u8]>) -> Vec<String> {
+    let readings = guard::readings(&request.uri);
+    // The client's own spelling stands for the reading that keeps `%2F`.
+    let readings = readings.iter().map(Vec::as_slice).filter(|path| !path.windows(3).any(|it| it == b"%2F"));
+    let paths = [request.uri.decoded()].into_iter().chain(readings).chain(alias);
+    let mut paths: Vec<_> = paths.map(|path| percent_encode(path, NOT_IN_PATH).to_string()).collect();
+    paths.dedup();
+    paths
+}
+
+/// Drops what the client has sent under these names, in any spelling that an app might take for them.
+pub fn strip_headers(names: &[String], fields: &mut Fields) {
+    let is_one = |field: Field<'_>| names.iter().any(|name| field.is_like(name));
+    fields.retain(|field| !is_one(field));
+    // Or else `Connection: Remote-User` would have the proxy drop the true field.
+    if fields.has(Name::Connection) {
+        let options = fields.list(Name::Connection).filter(|option| !is_one(Field::new(option, b"")));
+        let options = options.collect::<Vec<_>>().join(&b", "[..]);
+        fields.set(Name::Connection, options);
+    }
+}
+
+async fn ask(
+    worker: &Worker,
+    auth: &ForwardAuth,
+    settings: &Settings,
+    request: &Request,
+    path: &str,
+) -> Result<(Response, Option<Vec<u8>>), Status> {
+    let fields = question(auth, request, path);
+    let head = Head { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
+    let mut fetch = Fetch::new(Some(request), MAX_PAGE);
+    let upstream = &worker.upstreams.all[auth.upstream];
+    upstream
+        .exchange(&head, request, &settings.timeouts, &mut fetch)
+        .await
+        .map_err(|UpstreamError::Upstream(status)| status)?;
+    let answer = fetch.response.ok_or(Status::BAD_GATEWAY)?;
+    // The log's upstream is whoever has answered the client.
+    request.upstream.borrow_mut().take_if(|_| is_success(&answer));
+    Ok((answer, fetch.body))
+}
+
+/// The service decides by these, so they hold what the request was routed by. Not even a trusted peer's word is kept,
+/// since it may just have passed the client's on.
+fn question(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
+    let host = request.port().map_or_else(|| request.host().into(), |port| format!("{}:{port}", request.host()));
+    let uri = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+    let (method, scheme, client) = (request.method.as_str(), request.client.scheme(), request.client.ip.to_string());
+    let url = format!("{scheme}://{host}{uri}");
+    let facts: [(&str, &str); _] = [
+        ("Host", &auth.authority),
+        ("X-Forwarded-Method", method),
+        ("X-Forwarded-Proto", scheme),
+        ("X-Forwarded-Host", &host),
+        ("X-Forwarded-Uri", &uri),
+        ("X-Forwarded-For", &client),
+        ("X-Real-IP", &client),
+        ("X-Original-Method", method),
+        ("X-Original-URI", &uri),
+        ("X-Original-URL", &url),
+    ];
+    let mut fields = proxy::without_claims(request, false);
+    fields.retain(|field| !WITHHELD.contains(&field.known) && !facts.iter().any(|(name, _)| field.is_like(name)));
+    facts.iter().for_each(|(name, value)| fields.push_field(Field::new(name.as_bytes(), value.as_bytes())));
+    fields.push(Name::XRequestId, request.id());
+    via::add(&mut fields, request.version);
+    fields
+}

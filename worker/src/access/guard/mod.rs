@@ -1,0 +1,165 @@
+//! Finds the guards that a request must pass besides those of its own route.
+//!
+//! An *alias* is another URL for what a request reaches: the index file of its directory, its script without
+//! PATH_INFO, the same file under another route's `root`, or a spelling that an app takes for the same path. If an
+//! alias belongs to a route with guards that the request has not passed, these functions return that route.
+//! `dispatch` then applies its guards and runs the handler again, so a handler must ask before it reads the body or
+//! starts a response.
+
+mod matching;
+mod search;
+mod spelling;
+
+use conf::{AccessRules, Action, Matcher, Route};
+
+use self::search::{Search, Via};
+use crate::message::Request;
+
+pub use self::{
+    matching::{check_address, holds},
+    spelling::readings,
+};
+
+/// The endings of precompressed files.
+const SIBLINGS: [&[u8]; 3] = [b".gz", b".br", b".zst"];
+/// Frameworks take the method from these in place of the real one, and from the parameter `_method`.
+const METHOD_OVERRIDES: [&str; 3] = ["X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"];
+/// Each costs a pass over the routes, so a request with more of them finds no route.
+const MAX_OVERRIDES: usize = 3;
+/// The same goes for a path whose readings add up to more bytes than this.
+const MAX_READING_BYTES: usize = 64 << 10;
+const PHP_INDEX: &[u8] = b"index.php";
+
+/// A URL whose guards a request has yet to pass.
+#[derive(Debug)]
+pub struct Alias {
+    /// Its decoded path.
+    pub path: Vec<u8>,
+    /// The route that takes it. `None` if there is none, so that it gets 404.
+    pub route: Option<&'static Route>,
+    /// Those rules of the route that are still to be applied.
+    pub rules: AccessRules<'static>,
+}
+
+/// Fails with the first alias that has guards left.
+pub type Checked = Result<(), Box<Alias>>;
+
+/// Checks the aliases that can be told without looking at files. `dispatch` calls it before the handler runs.
+#[inline]
+pub fn check_request(request: &Request) -> Checked {
+    Search::new(request).map_or(Ok(()), |search| check_target(&search))
+}
+
+/// Checks the index file that answers for a directory. Like all paths here, `path` is relative to the route's `root`.
+#[inline]
+pub fn check_index(request: &Request, path: &[u8]) -> Checked {
+    Search::new(request).map_or(Ok(()), |search| search.file(path, Via::Name))
+}
+
+/// Checks the file that answers in place of a missing one.
+#[inline]
+pub fn check_fallback(request: &Request, path: &[u8]) -> Checked {
+    Search::new(request).map_or(Ok(()), |search| search.file(path, Via::StandIn))
+}
+
+/// Checks the script that is about to run.
+pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> Checked {
+    let Some(search) = Search::new(request) else { return Ok(()) };
+    let (target, (directory, name)) = (request.target().decoded(), split_name(script));
+    if path_info.is_empty() {
+        return search.file(script, if target == script || target == directory { Via::Name } else { Via::StandIn });
+    }
+    search.file(script, if search.is_rewritten() { Via::StandIn } else { Via::PathInfo })?;
+    let is_front_controller = matches!(&search.route.action, Action::Php(php)
+        if php.front_controller.as_ref().is_some_and(|front| front.as_bytes() == script));
+    if is_front_controller || name == PHP_INDEX {
+        // Frameworks route `/index.php/admin` as they do `/admin`.
+        let path = [directory, &path_info[1..]].concat();
+        search.app_path(&path, Via::Name)?;
+        search.loose_spellings(&path)?;
+    }
+    if is_front_controller { Ok(()) } else { check_directory_of_index(&search, script) }
+}
+
+/// Whether a listing for this request has to ask `hides_entry`.
+pub fn may_hide_entries(request: &Request) -> bool {
+    Search::new(request).is_some()
+}
+
+/// Whether a listing leaves out an entry, because the request would be refused it or asked to log in. The path of a
+/// directory ends with a slash.
+pub fn hides_entry(request: &Request, path: &[u8]) -> bool {
+    Search::new(request).is_some_and(|search| check_file(&search.for_listing(), path).is_err())
+}
+
+fn check_target(search: &Search<'_>) -> Checked {
+    let request = search.request;
+    search.enclosing_directory()?;
+    check_paths(search)?;
+    if !search.runs_app() || !search.map.has_methods {
+        return Ok(());
+    }
+    let overrides = request.fields.iter().filter(|field| METHOD_OVERRIDES.iter().any(|name| field.is_like(name)));
+    let methods = overrides.flat_map(|field| field.value.split(|&byte| byte == b',').map(<[u8]>::to_vec));
+    for (count, method) in methods.chain(request.target().parameter("_method")).enumerate() {
+        if count == MAX_OVERRIDES {
+            return Err(search.no_route(request.uri.decoded()));
+        }
+        let method = String::from_utf8_lossy(method.trim_ascii());
+        let search = search.with_method(&method);
+        search.own_path()?;
+        check_paths(&search)?;
+    }
+    Ok(())
+}
+
+fn check_paths(search: &Search<'_>) -> Checked {
+    let target = search.request.target();
+    if search.scope.dir.is_some() {
+        check_file(search, target.decoded())?;
+    }
+    if !search.runs_app() {
+        return Ok(());
+    }
+    search.app_path(target.decoded(), Via::Name)?;
+    // A route with `path` names its URLs letter by letter.
+    if search.is_rewritten() || !matches!(search.route.matchers.first(), Some(Matcher::Path(_))) {
+        search.loose_spellings(target.decoded())?;
+        let readings = readings(target);
+        if readings.iter().map(Vec::len).sum::<usize>() > MAX_READING_BYTES {
+            return Err(search.no_route(search.request.uri.decoded()));
+        }
+        for path in readings {
+            search.app_path(&path, Via::Spelling)?;
+            search.loose_spellings(&path)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_file(search: &Search<'_>, path: &[u8]) -> Checked {
+    search.file(path, Via::Name)?;
+    if let Some(directory @ [_, ..]) = path.strip_suffix(b"/") {
+        return search.file(directory, Via::Name);
+    }
+    let original = SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending));
+    original.map_or(Ok(()), |original| search.file(original, Via::Name))?;
+    check_directory_of_index(search, original.unwrap_or(path))
+}
+
+/// A guard on the `path` of a directory covers its index file too.
+fn check_directory_of_index(search: &Search<'_>, path: &[u8]) -> Checked {
+    let (directory, name) = split_name(path);
+    let is_index = search.route.settings.index.iter().any(|index| index.as_bytes() == name)
+        || name == PHP_INDEX && matches!(search.route.action, Action::Php(_));
+    if !is_index {
+        return Ok(());
+    }
+    search.file(directory, Via::Directory)?;
+    search.file(&directory[..directory.len().saturating_sub(1)], Via::Directory)
+}
+
+/// The directory with its final slash, and the name in it.
+fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
+    path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1))
+}

@@ -1,0 +1,269 @@
+//! Routes an alias, and decides whether the guards of the route that takes it apply to the request.
+
+use std::{borrow::Cow, ptr};
+
+use conf::{AccessRules, Action, Backend, GuardMap, Matcher, Mount, Rewrite, Route, RouteScope, Site};
+
+use super::{Alias, Checked, check_address, holds, matching::holds_in_any_case};
+use crate::message::Request;
+
+/// How a request comes to an alias. This decides whether its route can be an exception to the alias's guards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    /// The alias is a plain second name for the same thing.
+    Name,
+    /// The alias is the directory form of the path. Only a route that names the directory guards it this way, so
+    /// that a pattern such as `/$` does not close every file.
+    Directory,
+    /// The alias is a fallback or front controller, which any missing path leads to.
+    StandIn,
+    /// The alias is a script, and the client was free to choose what follows it.
+    PathInfo,
+    /// An app may read the request as the alias, so the request may have matched its route only by a trick.
+    Spelling,
+}
+
+/// A routed request on a site that has a `GuardMap`.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub request: &'a Request,
+    pub route: &'static Route,
+    pub scope: &'static RouteScope,
+    pub map: &'static GuardMap,
+    site: &'static Site,
+    method: &'a str,
+    /// Whether aliases are matched in any letter case.
+    any_case: bool,
+    /// A listing shows an entry that only has a rate limit.
+    is_listing: bool,
+}
+
+impl<'a> Search<'a> {
+    #[inline]
+    pub fn new(request: &'a Request) -> Option<Self> {
+        let site = request.site?;
+        let (map, route) = (site.guards.as_deref()?, request.route?);
+        let scope = &map.routes[site.routes.element_offset(route)?];
+        Some(Self {
+            request,
+            route,
+            scope,
+            site,
+            map,
+            method: request.method.as_str(),
+            any_case: false,
+            is_listing: false,
+        })
+    }
+
+    pub fn for_listing(self) -> Self {
+        Self { is_listing: true, ..self }
+    }
+
+    pub fn with_method(self, method: &'a str) -> Self {
+        Self { method, ..self }
+    }
+
+    pub fn runs_app(&self) -> bool {
+        self.scope.app.is_some() || matches!(self.route.action, Action::Php(_))
+    }
+
+    pub fn is_rewritten(&self) -> bool {
+        matches!(self.route.rewrite, Some(Rewrite::To(_)))
+    }
+
+    /// Checks every URL of a path under the route's `root`.
+    pub fn file(&self, path: &[u8], via: Via) -> Checked {
+        self.scope.dir.as_ref().map_or(Ok(()), |dir| self.backend_path(dir, path, via))
+    }
+
+    /// Checks every URL of a path in the route's app. A PHP app is known by its `root`.
+    pub fn app_path(&self, path: &[u8], via: Via) -> Checked {
+        self.scope.app.as_ref().or(self.scope.dir.as_ref()).map_or(Ok(()), |app| self.backend_path(app, path, via))
+    }
+
+    /// Checks an app's path in any letter case, and with its final slash added or dropped.
+    pub fn loose_spellings(&self, path: &[u8]) -> Checked {
+        let (toggled, via) = match path.strip_suffix(b"/") {
+            Some(bare) => (Cow::from(bare), Via::Name),
+            None => ([path, b"/"].concat().into(), Via::Directory),
+        };
+        self.app_path(&toggled, via)?;
+        if self.map.has_capitals || path.iter().any(u8::is_ascii_uppercase) {
+            let search = Self { any_case: true, ..*self };
+            search.app_path(path, Via::Name)?;
+            search.app_path(&toggled, via)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the request's own path, which another method may lead to another route.
+    pub fn own_path(&self) -> Checked {
+        let path = self.request.uri.decoded();
+        self.matching(path).next().map_or(Ok(()), |route| self.require(route, path))
+    }
+
+    /// Checks the guarded directory that the request lies in, if its route only picks files by type.
+    pub fn enclosing_directory(&self) -> Checked {
+        let path = self.request.uri.decoded();
+        self.guard_below(self.route, path).map_or(Ok(()), |route| self.require(route, path))
+    }
+
+    pub fn no_route(&self, url: &[u8]) -> Box<Alias> {
+        Box::new(Alias { path: url.into(), route: None, rules: self.unpassed(AccessRules::of(&self.site.settings)) })
+    }
+
+    fn backend_path(&self, backend: &Backend, path: &[u8], via: Via) -> Checked {
+        let own_url = self.own_prefix().map(|prefix| join(prefix, path));
+        if let Some(url) = own_url.as_deref().filter(|&url| self.any_case || url != self.request.uri.decoded()) {
+            self.url(url, via, None)?;
+        }
+        // A trick in the path can only mislead the matchers of the request's own route.
+        let via = match via {
+            Via::Spelling => Via::Name,
+            Via::PathInfo => Via::StandIn,
+            other => other,
+        };
+        for mount in &backend.mounts {
+            if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mount.subtree) {
+                let url = join(&mount.url, rest);
+                if own_url.as_ref() != Some(&url) {
+                    self.url(&url, via, Some(mount))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What the route has taken off the start of the path. `None` if it has rewritten the whole path.
+    fn own_prefix(&self) -> Option<&'a [u8]> {
+        let (whole, rest) = (self.request.uri.decoded(), self.request.target().decoded());
+        (!self.is_rewritten()).then(|| whole.strip_suffix(rest).unwrap_or(whole))
+    }
+
+    /// Checks one alias. It comes from `mount`, or else from the request's own route.
+    fn url(&self, url: &[u8], via: Via, mount: Option<&Mount>) -> Checked {
+        let is_guarded = || self.map.guarded.iter().any(|&index| self.takes(&self.site.routes[index], url));
+        if url.is_empty() || self.any_case && !is_guarded() {
+            return Ok(());
+        }
+        let Some(first) = self.matching(url).next() else {
+            return if via == Via::Spelling { Err(self.no_route(url)) } else { Ok(()) };
+        };
+        for other in [first].into_iter().chain(self.guard_below(first, url)) {
+            let applies = other.guards_more_than(&self.route.settings)
+                && (via != Via::Directory || self.names_directory(other))
+                && mount.is_none_or(|mount| self.serves(mount, url) && !guards_only_door(other, mount))
+                && !self.is_exception_to(other, url, via, mount);
+            if applies {
+                self.require(other, url)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn names_directory(&self, route: &Route) -> bool {
+        matches!(route.matchers.first(), Some(Matcher::Path(_)))
+            || self.map.routes[self.index(route)].starts.iter().any(|start| !start.is_empty())
+    }
+
+    /// Whether the request's route stands above `other` in order to open a part of what `other` covers.
+    fn is_exception_to(&self, other: &Route, url: &[u8], via: Via, mount: Option<&Mount>) -> bool {
+        let starts = &self.scope.starts;
+        let is_deliberate = match via {
+            Via::Name | Via::Directory => true,
+            Via::StandIn => !starts.is_empty(),
+            Via::PathInfo => starts.iter().any(|start| start.starts_with(url)),
+            Via::Spelling => false,
+        };
+        let overrides =
+            || mount.is_none_or(|mount| mount.subtree.is_empty()) && self.takes(other, self.request.uri.decoded());
+        is_deliberate
+            && self.index(self.route) < self.index(other)
+            && (!other.guards_more_than(&self.site.settings) || overrides())
+    }
+
+    /// Whether `url` really leads to the mount's backend, or would if no route blocked it.
+    fn serves(&self, mount: &Mount, url: &[u8]) -> bool {
+        let Some(route) = self.matching(url).find(|route| !route.blocks()) else {
+            return false;
+        };
+        let RouteScope { dir, app, .. } = &self.map.routes[self.index(route)];
+        let maps_alike = match route.rewrite {
+            None => mount.stripped == 0,
+            Some(Rewrite::StripPrefix) => mount.stripped > 0,
+            Some(Rewrite::To(_)) => false,
+        };
+        maps_alike && dir.iter().chain(app).any(|backend| backend.id == mount.backend)
+    }
+
+    /// The guarded route that would take `url` if routes such as `first` did not pick it by its type.
+    fn guard_below(&self, first: &Route, url: &[u8]) -> Option<&'static Route> {
+        let scope = |route: &Route| &self.map.routes[self.index(route)];
+        if !scope(first).selects_by_type {
+            return None;
+        }
+        let depth = |route: &Route| {
+            let fits = |start: &[u8]| url.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
+            scope(route).starts.iter().filter(|start| fits(start)).map(|start| start.len()).max().unwrap_or(0)
+        };
+        let has_guard = |route: &Route| route.guards_more_than(&self.site.settings);
+        let is_deeper = |route: &Route| depth(route) > depth(first);
+        let mut below = self.matching(url).filter(|route| self.index(route) > self.index(first));
+        below
+            .find(|route| !scope(route).selects_by_type || is_deeper(route))
+            .filter(|it| has_guard(it) && is_deeper(it))
+    }
+
+    /// Fails if `route` blocks, or has rules that the request has yet to pass.
+    fn require(&self, route: &'static Route, url: &[u8]) -> Checked {
+        if ptr::eq(route, self.route) {
+            return Ok(());
+        }
+        let rules = self.unpassed(AccessRules::of(&route.settings));
+        let is_pending = route.blocks()
+            || rules.has_login()
+            || rules.rate_limit.is_some() && !self.is_listing
+            || check_address(self.request.client.ip, rules).is_err();
+        if is_pending { Err(Box::new(Alias { path: url.into(), route: Some(route), rules })) } else { Ok(()) }
+    }
+
+    fn unpassed(&self, rules: AccessRules<'static>) -> AccessRules<'static> {
+        self.request
+            .passed_routes
+            .iter()
+            .chain([&self.route])
+            .fold(rules, |rules, route| rules.without(&route.settings))
+    }
+
+    /// The routes that take `url`, in file order.
+    fn matching(&self, url: &[u8]) -> impl Iterator<Item = &'static Route> {
+        // The site's index of paths heeds letter case.
+        let indexed = (!self.any_case).then(|| self.site.candidates(url)).into_iter().flatten();
+        let all = if self.any_case { &self.site.routes[..] } else { &[] };
+        indexed.chain(all).filter(move |route| self.takes(route, url))
+    }
+
+    fn takes(&self, route: &Route, url: &[u8]) -> bool {
+        let holds = if self.any_case { holds_in_any_case } else { holds };
+        route.matchers.iter().all(|matcher| holds(matcher, self.request, self.method, url))
+    }
+
+    fn index(&self, route: &Route) -> usize {
+        self.site.routes.element_offset(route).expect("the route is one of the site's")
+    }
+}
+
+/// Whether `route` guards a whole stripped prefix that leads to all of the request's backend. That guard is about one
+/// of two entrances, such as a listing for staff beside the public files, and would otherwise close both.
+fn guards_only_door(route: &Route, mount: &Mount) -> bool {
+    let takes_all = |matcher: &Matcher| match matcher {
+        Matcher::Prefix(_) => matcher.takes_path(&mount.url[..mount.stripped]) == Some(true),
+        other => !other.reads_path(),
+    };
+    mount.stripped > 0 && mount.subtree.is_empty() && route.matchers.iter().all(takes_all)
+}
+
+fn join<'a>(prefix: &[u8], path: &'a [u8]) -> Cow<'a, [u8]> {
+    if prefix.is_empty() { path.into() } else { [prefix, path].concat().into() }
+}

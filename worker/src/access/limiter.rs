@@ -1,0 +1,230 @@
+//! A worker's side of `rate_limit`. It leases tokens from the master, which keeps the count for the whole server.
+//!
+//! A request passes at once if the worker holds a token for its key. It also does, on credit, if the master has
+//! confirmed all that the worker has passed for that key, and the key had plenty left. Otherwise it waits for a lease.
+//! So a key gets its burst, and at most one more from each worker but the one that took the last token.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use futures_lite::future;
+use ipc::{
+    Lease, LeaseRequest, Rate, ToMaster, Usage,
+    gcra::{Gcra, LEASE_TIME, MAX_KEYS},
+};
+
+use crate::{
+    master,
+    runtime::{self, Event, Time},
+};
+
+/// The pause between two messages to the master while no request waits.
+const PAUSE: Duration = Duration::from_millis(5);
+/// Keys in one message, so that no loop spends long on one.
+const BATCH: usize = 512;
+/// After this long without an answer from the master, each worker passes its share of a limit by itself.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Limiter {
+    workers: u32,
+    /// What the master has last said of each key, and what has passed on credit since.
+    known: RefCell<Gcra>,
+    /// The keys in recent use. A task runs `sync` while there are any.
+    accounts: RefCell<HashMap<u64, Account>>,
+    syncing: Cell<bool>,
+    /// When the message was sent that the master has yet to answer. There is at most one.
+    asked_at: Cell<Option<Time>>,
+    answered: Event,
+    /// Whether the next message should leave without a pause.
+    is_urgent: Cell<bool>,
+    urged: Event,
+}
+
+struct Account {
+    rate: Rate,
+    tokens: u32,
+    /// When `tokens` go back to the master. `None` before the first lease.
+    expires: Option<Time>,
+    /// Requests that have passed on credit and that the master has not been told of, and when the first did.
+    used: u32,
+    used_at: Time,
+    waiting: u32,
+    /// Whether the key is in the message that the master has yet to answer.
+    asked: bool,
+}
+
+/// A request passes, or else may come back after this time.
+type Decision = Result<(), Duration>;
+
+impl Limiter {
+    pub fn new(workers: usize) -> Self {
+        Self {
+            workers: workers as u32,
+            known: RefCell::default(),
+            accounts: RefCell::default(),
+            syncing: Cell::new(false),
+            asked_at: Cell::new(None),
+            answered: Event::default(),
+            is_urgent: Cell::new(false),
+            urged: Event::default(),
+        }
+    }
+
+    /// Decides on a request. `None` means that the caller must use `wait`.
+    pub fn try_admit(&'static self, key: u64, rate: Rate) -> Option<Decision> {
+        if let Some(decision) = self.decide_by_lease(key, rate) {
+            return Some(decision);
+        }
+        let is_stalled = self.asked_at.get().is_some_and(|since| runtime::now() >= since + PATIENCE);
+        if is_stalled || self.accounts.borrow().len() >= MAX_KEYS {
+            return Some(self.pass_on_credit(key, rate, self.workers));
+        }
+        let is_confirmed = self.accounts.borrow().get(&key).is_none_or(Account::is_confirmed);
+        let available = self.known.borrow_mut().available(key, rate, runtime::now().as_micros());
+        (is_confirmed && available >= self.workers.min(rate.burst)).then(|| self.pass_on_credit(key, rate, 1))
+    }
+
+    /// Decides on a request once the master has answered, or has failed to in time.
+    pub async fn wait(&'static self, key: u64, rate: Rate) -> Decision {
+        self.update(key, rate, |account| account.waiting += 1);
+        let _waiting = Waiting { limiter: self, key };
+        let leased = self.answered.wait_for(|| {
+            let decision = self.decide_by_lease(key, rate);
+            if decision.is_none() && !self.is_urgent.replace(true) {
+                self.urged.notify();
+            }
+            decision
+        });
+        let alone = async {
+            runtime::sleep(PATIENCE).await;
+            self.pass_on_credit(key, rate, self.workers)
+        };
+        future::or(leased, alone).await
+    }
+
+    /// Takes the master's answer.
+    pub fn on_leases(&self, leases: &[Lease]) {
+        let now = runtime::now();
+        for &Lease { key, tokens, paid_at_us } in leases {
+            self.known.borrow_mut().set(key, paid_at_us, now.as_micros());
+            if let Some(account) = self.accounts.borrow_mut().get_mut(&key) {
+                account.tokens += tokens;
+                (account.expires, account.asked) = (Some(now + Duration::from_micros(LEASE_TIME)), false);
+            }
+        }
+        self.asked_at.set(None);
+        self.answered.notify();
+    }
+
+    /// Takes note of keys that other workers have used up.
+    pub fn on_exhausted(&self, keys: &[(u64, u64)]) {
+        let mut known = self.known.borrow_mut();
+        keys.iter().for_each(|&(key, paid_at)| known.set(key, paid_at, runtime::now().as_micros()));
+    }
+
+    /// Takes note of debts from before this worker's start, or from workers that do not lease.
+    pub fn on_spent(&self, batch: &[Usage]) {
+        let mut known = self.known.borrow_mut();
+        batch.iter().for_each(|&spent| known.charge(spent, runtime::now().as_micros()));
+    }
+
+    /// Passes a request for which there is a token, and refuses one whose key is known to be exhausted.
+    fn decide_by_lease(&self, key: u64, rate: Rate) -> Option<Decision> {
+        if let Some(account) = self.accounts.borrow_mut().get_mut(&key).filter(|account| account.tokens > 0) {
+            account.tokens -= 1;
+            return Some(Ok(()));
+        }
+        let wait = self.known.borrow_mut().wait(key, rate, runtime::now().as_micros());
+        (wait > 0).then_some(Err(Duration::from_micros(wait)))
+    }
+
+    /// Passes a request without a token. In this worker's table it counts `weight` times, until the master answers.
+    fn pass_on_credit(&'static self, key: u64, rate: Rate, weight: u32) -> Decision {
+        if let Some(decision) = self.decide_by_lease(key, rate) {
+            return decision;
+        }
+        let now = runtime::now();
+        self.known.borrow_mut().charge(Usage { key, micros: rate.interval_us * u64::from(weight) }, now.as_micros());
+        if self.accounts.borrow().len() < MAX_KEYS {
+            self.update(key, rate, |account| {
+                account.used_at = if account.used == 0 { now } else { account.used_at };
+                account.used = account.used.saturating_add(1);
+            });
+        }
+        Ok(())
+    }
+
+    fn update(&'static self, key: u64, rate: Rate, change: impl FnOnce(&mut Account)) {
+        let new =
+            Account { rate, tokens: 0, expires: None, used: 0, used_at: Time::default(), waiting: 0, asked: false };
+        change(self.accounts.borrow_mut().entry(key).or_insert(new));
+        if !self.syncing.replace(true) {
+            runtime::spawn(self.sync());
+        }
+    }
+
+    /// Sends the master one message at a time, until no key is in use.
+    async fn sync(&self) {
+        while !self.accounts.borrow().is_empty() {
+            let requests = self.collect_requests();
+            self.is_urgent.set(requests.len() == BATCH);
+            if !requests.is_empty() {
+                master::send(&ToMaster::WantLeases(requests));
+                self.asked_at.set(Some(runtime::now()));
+                self.answered.wait_until(|| self.asked_at.get().is_none()).await;
+            }
+            future::or(self.urged.wait_until(|| self.is_urgent.get()), runtime::sleep(PAUSE)).await;
+        }
+        self.syncing.set(false);
+    }
+
+    /// What the master needs to hear. Accounts that have nothing left to settle are closed.
+    fn collect_requests(&self) -> Vec<LeaseRequest> {
+        let mut requests = Vec::new();
+        self.accounts.borrow_mut().retain(|&key, account| {
+            if requests.len() < BATCH {
+                requests.extend(account.next_request(key));
+            }
+            !(account.is_confirmed() && account.tokens == 0 && account.has_expired())
+        });
+        requests
+    }
+}
+
+impl Account {
+    fn is_confirmed(&self) -> bool {
+        self.used == 0 && self.waiting == 0 && !self.asked
+    }
+
+    fn has_expired(&self) -> bool {
+        self.expires.is_none_or(|expires| expires <= runtime::now())
+    }
+
+    fn next_request(&mut self, key: u64) -> Option<LeaseRequest> {
+        let returned = if self.has_expired() { self.tokens.saturating_sub(self.waiting) } else { 0 };
+        self.tokens -= returned;
+        let (used, wanted) = (std::mem::take(&mut self.used), self.waiting.saturating_sub(self.tokens));
+        self.asked = used > 0 || wanted > 0 || returned > 0;
+        // A key that comes again within the time of its lease is likely to go on.
+        let prefetch = self.expires.is_some() && returned == 0;
+        let (rate, used_at_us) = (self.rate, self.used_at.as_micros());
+        self.asked.then_some(LeaseRequest { key, rate, used, used_at_us, returned, wanted, prefetch })
+    }
+}
+
+/// Counts a request as waiting until it is decided or cancelled.
+struct Waiting<'a> {
+    limiter: &'a Limiter,
+    key: u64,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(account) = self.limiter.accounts.borrow_mut().get_mut(&self.key) {
+            account.waiting -= 1;
+        }
+    }
+}

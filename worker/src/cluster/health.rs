@@ -1,0 +1,132 @@
+//! Whether a server should get requests: by how it has answered this worker, and by the active checks.
+
+use std::cell::{Cell, RefCell};
+
+use ipc::{
+    HealthUpdate,
+    metrics::{ServerHealth, ServerState},
+};
+
+use crate::runtime::{Time, now};
+
+/// The weight of a server at full strength is its configured one times this.
+pub const FULL_SHARE: i64 = 1000;
+
+pub struct Health {
+    config: &'static conf::Upstream,
+    /// In a row.
+    failures: Cell<u32>,
+    /// When a server that has failed gets its next request.
+    resting_until: Cell<Time>,
+    passes_checks: Cell<bool>,
+    /// Whether the checks have reached a verdict. Until then, it counts as passing them.
+    has_verdict: Cell<bool>,
+    /// Why it fails its checks.
+    check_error: RefCell<Option<String>>,
+    recovered: Cell<Option<Time>>,
+    /// When the latest request or check ended, and why it failed if it did.
+    observed: Cell<Option<Time>>,
+    last_error: RefCell<Option<String>>,
+}
+
+impl Health {
+    pub fn new(config: &'static conf::Upstream) -> Self {
+        Self {
+            config,
+            failures: Cell::new(0),
+            resting_until: Cell::default(),
+            passes_checks: Cell::new(true),
+            has_verdict: Cell::new(false),
+            check_error: RefCell::default(),
+            recovered: Cell::new(None),
+            observed: Cell::new(None),
+            last_error: RefCell::default(),
+        }
+    }
+
+    pub fn passes_checks(&self) -> bool {
+        self.passes_checks.get()
+    }
+
+    pub fn has_verdict(&self) -> bool {
+        self.has_verdict.get()
+    }
+
+    /// Whether it has reached `max_fails`, and not answered since.
+    pub fn is_failing(&self) -> bool {
+        self.config.max_fails > 0 && self.failures.get() >= self.config.max_fails
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.is_failing() && now() < self.resting_until.get()
+    }
+
+    /// Out of `FULL_SHARE`. It grows over `slow_start`.
+    pub fn share(&self) -> i64 {
+        match self.recovered.get().map(|recovered| now() - recovered) {
+            Some(age) if age < self.config.slow_start => {
+                (age.div_duration_f64(self.config.slow_start) * FULL_SHARE as f64).max(10.0) as i64
+            }
+            _ => FULL_SHARE,
+        }
+    }
+
+    /// A failing server gets one request for each `fail_timeout`, to show that it is back.
+    pub fn picked(&self) {
+        if self.is_failing() {
+            self.resting_until.set(now() + self.config.fail_timeout);
+        }
+    }
+
+    /// Gives whether this brings it back.
+    pub fn answered(&self) -> bool {
+        let was_failing = self.is_failing();
+        if was_failing {
+            self.recovered.set(Some(now()));
+        }
+        self.failures.set(0);
+        self.observe(None);
+        was_failing
+    }
+
+    /// Gives whether this takes it out.
+    pub fn failed(&self, error: String) -> bool {
+        self.observe(Some(error));
+        self.failures.set(self.failures.get().saturating_add(1));
+        self.resting_until.set(now() + self.config.fail_timeout);
+        self.failures.get() == self.config.max_fails
+    }
+
+    /// Notes the outcome of a request or a check, for the status.
+    pub fn observe(&self, error: Option<String>) {
+        self.observed.set(Some(now()));
+        self.last_error.replace(error);
+    }
+
+    pub fn learn(&self, update: &HealthUpdate) {
+        self.passes_checks.set(update.healthy);
+        self.has_verdict.set(true);
+        self.check_error.replace(update.error.clone());
+        self.observe(update.error.clone());
+        if update.healthy {
+            self.failures.set(0);
+        }
+        if update.healthy && !update.initial {
+            self.recovered.set(Some(Time::from_micros(update.since_ms.saturating_mul(1000))));
+        }
+    }
+
+    /// Its entry in the status, less the address and the requests in flight.
+    pub fn report(&self) -> ServerHealth {
+        let up = self.passes_checks() && !self.is_failing();
+        let last_error = self.last_error.borrow().clone().or_else(|| self.check_error.borrow().clone());
+        let state = match (self.observed.get(), &last_error) {
+            _ if !up => ServerState::Down,
+            (None, _) => ServerState::Unknown,
+            (Some(_), Some(_)) => ServerState::Failing,
+            (Some(_), None) => ServerState::Up,
+        };
+        let observed_us = self.observed.get().map_or(0, Time::as_micros);
+        ServerHealth { up, state, last_error, observed_us, ..ServerHealth::default() }
+    }
+}

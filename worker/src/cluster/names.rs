@@ -1,0 +1,242 @@
+//! Keeps the addresses of the upstreams' host names up to date.
+//!
+//! Each name is looked up once, however many upstreams use it. A few tasks work through the names as they fall due,
+//! so thousands of them cannot overflow the offload pool. A name that a request waits for goes ahead of the others.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeSet, VecDeque},
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use conf::{Address, Config, Timeouts};
+use foldhash::HashMap;
+use futures_lite::future;
+use ipc::{
+    Resolved, ToMaster,
+    metrics::{ServerHealth, ServerState},
+};
+use socket2::{Domain, Socket, Type};
+
+use super::{Server, Upstream};
+use crate::{
+    log::log,
+    master,
+    net::Endpoint,
+    phase::{self, Phase},
+    runtime::{self, Event, Lane, Time},
+};
+
+/// A name with no address, or with one that takes no connection, is looked up this often, whatever `resolve_every` says.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+const MAX_ADDRESSES: usize = 256;
+/// How many lookups may run at once that no request has asked for. The lane's other threads are kept for requests.
+const BACKGROUND_TASKS: usize = 4;
+
+/// The host names of all upstreams, and the schedule of their lookups.
+#[derive(Default)]
+pub struct Resolver {
+    hosts: Vec<Host>,
+    by_name: HashMap<&'static str, usize>,
+    /// Indices into `hosts`, by the time of their next lookup. Those that are urgent or running are not in it.
+    schedule: RefCell<BTreeSet<(Time, usize)>>,
+    urgent: RefCell<VecDeque<usize>>,
+    changed: Event,
+}
+
+#[derive(Default)]
+struct Host {
+    name: &'static str,
+    users: Vec<User>,
+    /// The shortest `resolve_every` of its users.
+    every: Duration,
+    /// The last good answer, with port zero.
+    addresses: RefCell<Vec<SocketAddr>>,
+    /// Why the last lookup failed, if it did.
+    error: RefCell<Option<String>>,
+    /// Whether it has an answer, or its first lookup has failed.
+    is_settled: Cell<bool>,
+    looked_up: Cell<Time>,
+    /// Its key in the schedule.
+    due: Cell<Time>,
+}
+
+/// An entry of an upstream's `servers` that names a host.
+struct User {
+    upstream: usize,
+    entry: usize,
+    port: u16,
+}
+
+impl Resolver {
+    pub fn new(config: &'static Config) -> Self {
+        let mut resolver = Self::default();
+        for (index, upstream) in config.upstreams.iter().enumerate() {
+            for (entry, server) in upstream.servers.iter().enumerate() {
+                let Address::Name(name, port) = &server.address else { continue };
+                let host = *resolver.by_name.entry(name).or_insert_with(|| {
+                    resolver.hosts.push(Host { name, every: Duration::MAX, ..Host::default() });
+                    resolver.hosts.len() - 1
+                });
+                let host = &mut resolver.hosts[host];
+                host.every = host.every.min(upstream.resolve_every);
+                host.users.push(User { upstream: index, entry, port: *port });
+            }
+        }
+        resolver.schedule.replace((0..resolver.hosts.len()).map(|index| (Time::default(), index)).collect());
+        resolver
+    }
+
+    /// Spawns the tasks that look names up, and that pass the answers to `upstreams`.
+    pub fn start(&'static self, upstreams: &'static [Upstream]) {
+        for number in 0..self.hosts.len().min(Lane::NAME_THREADS) {
+            runtime::spawn(async move {
+                loop {
+                    let index = self.changed.wait_for(|| self.next(number < BACKGROUND_TASKS)).await;
+                    let host = &self.hosts[index];
+                    host.refresh(upstreams).await;
+                    let is_known = !host.addresses.borrow().is_empty();
+                    host.due.set(runtime::now() + if is_known { host.every } else { host.every.min(RETRY_EVERY) });
+                    self.schedule.borrow_mut().insert((host.due.get(), index));
+                    self.changed.notify();
+                }
+            });
+        }
+    }
+
+    /// Takes an earlier worker's answer, which serves until this worker has one of its own.
+    pub fn inherit(&self, Resolved { host, addresses }: Resolved, upstreams: &[Upstream]) {
+        if let Some(&index) = self.by_name.get(host.as_str()) {
+            self.hosts[index].set_addresses(addresses, upstreams);
+            self.hosts[index].settle(upstreams);
+        }
+    }
+
+    /// The next name to look up. With `background`, the task is also woken when one falls due.
+    fn next(&self, background: bool) -> Option<usize> {
+        self.urgent.borrow_mut().pop_front().or_else(|| {
+            let mut schedule = self.schedule.borrow_mut();
+            schedule.first().filter(|(due, _)| background && runtime::poll_until(*due).is_ready())?;
+            schedule.pop_first().map(|(_, index)| index)
+        })
+    }
+
+    /// Moves a name ahead of the schedule, unless its lookup is urgent or running already.
+    fn expedite(&self, index: usize) {
+        if self.schedule.borrow_mut().remove(&(self.hosts[index].due.get(), index)) {
+            self.urgent.borrow_mut().push_back(index);
+            self.changed.notify();
+        }
+    }
+
+    fn find(&self, server: &conf::UpstreamServer) -> Option<(usize, &Host)> {
+        let Address::Name(name, _) = &server.address else { return None };
+        self.by_name.get(name.as_str()).map(|&index| (index, &self.hosts[index]))
+    }
+}
+
+impl Host {
+    /// Looks the name up. The last good answer stays when that fails.
+    async fn refresh(&self, upstreams: &[Upstream]) {
+        let name = self.name;
+        match runtime::offload(Lane::Names, move || look_up(name)).await.flatten() {
+            Ok(addresses) => {
+                self.error.take();
+                if addresses != *self.addresses.borrow() {
+                    if phase::current() == Phase::Serving {
+                        master::send(&ToMaster::Resolved(Resolved { host: name.into(), addresses: addresses.clone() }));
+                    }
+                    self.set_addresses(addresses, upstreams);
+                }
+            }
+            Err(error) if self.error.replace(Some(error.to_string())).is_none() => {
+                let outlook = match self.addresses.borrow().is_empty() {
+                    true => "it gets no requests until it does",
+                    false => "its last addresses stay in use",
+                };
+                let upstream = &upstreams[self.users[0].upstream].config.name;
+                log!(Warn, "upstream {upstream}: {name} does not resolve, and {outlook}: {error}");
+            }
+            Err(_) => {}
+        }
+        self.looked_up.set(runtime::now());
+        self.settle(upstreams);
+    }
+
+    fn set_addresses(&self, addresses: Vec<SocketAddr>, upstreams: &[Upstream]) {
+        for &User { upstream, entry, port } in &self.users {
+            let endpoints = addresses.iter().copied().map(|mut address| {
+                address.set_port(port);
+                Endpoint::Tcp(address)
+            });
+            upstreams[upstream].set_addresses(entry, endpoints.collect());
+        }
+        self.addresses.replace(addresses);
+    }
+
+    /// Releases the requests that wait for the first lookup.
+    fn settle(&self, upstreams: &[Upstream]) {
+        if !self.is_settled.replace(true) {
+            for upstream in self.users.iter().map(|user| &upstreams[user.upstream]) {
+                upstream.unresolved.update(|count| count - 1);
+                upstream.resolved.notify();
+            }
+        }
+    }
+}
+
+impl Upstream {
+    /// Waits until there is a server that is `wanted`, or each name has had its first lookup. The wait is as long as
+    /// all tries to connect may take, or as one if there is some other server to fall back on.
+    pub async fn wait_for_names(&self, timeouts: &Timeouts, wanted: impl Fn(&Server) -> bool) {
+        let pending = self.config.servers.iter().filter_map(|server| self.resolver.find(server));
+        pending.filter(|(_, host)| !host.is_settled.get()).for_each(|(index, _)| self.resolver.expedite(index));
+        let is_ready = || self.unresolved.get() == 0 || self.servers.borrow().iter().any(|server| wanted(server));
+        let tries = if self.servers.borrow().is_empty() { self.config.tries } else { 1 };
+        future::or(self.resolved.wait_until(is_ready), runtime::sleep(timeouts.connect * tries)).await;
+    }
+
+    /// Looks up the name of a server that took no connection, since the app may have moved.
+    pub fn look_up_again(&self, server: &Server) {
+        if let Some((index, host)) = self.resolver.find(server.config)
+            && host.looked_up.get() + RETRY_EVERY <= runtime::now()
+        {
+            self.resolver.expedite(index);
+        }
+    }
+
+    /// A status entry for each name that has failed to resolve and has no earlier answer.
+    pub fn unresolvable(&self) -> impl Iterator<Item = ServerHealth> {
+        self.config.servers.iter().filter_map(|server| {
+            let (_, host) = self.resolver.find(server).filter(|(_, host)| host.addresses.borrow().is_empty())?;
+            Some(ServerHealth {
+                last_error: Some(host.error.borrow().clone()?),
+                address: server.address.to_string(),
+                state: ServerState::Down,
+                ..ServerHealth::default()
+            })
+        })
+    }
+}
+
+/// The sorted addresses of a name. It blocks. Those with no route are left out, unless all are such.
+fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<_> = (name, 0).to_socket_addrs()?.collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    if addresses.len() > 1 && addresses.iter().any(has_route) {
+        addresses.retain(has_route);
+    }
+    addresses.truncate(MAX_ADDRESSES);
+    Ok(addresses)
+}
+
+/// Connecting a UDP socket consults the routing table and sends nothing.
+fn has_route(address: &SocketAddr) -> bool {
+    let socket = Socket::new(Domain::for_address(*address), Type::DGRAM, None);
+    let error = socket.and_then(|socket| socket.connect(&(*address).into())).err();
+    let unroutable = [libc::ENETUNREACH, libc::EHOSTUNREACH, libc::EAFNOSUPPORT, libc::EADDRNOTAVAIL];
+    !error.and_then(|error| error.raw_os_error()).is_some_and(|code| unroutable.contains(&code))
+}

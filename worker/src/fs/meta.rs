@@ -1,0 +1,104 @@
+//! What tells one version of a file from the next without reading it.
+
+use std::{io, os::fd::AsFd, time::SystemTime};
+
+use crate::sys;
+
+/// What a path leads to. Whatever is neither a regular file nor a directory is missing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Directory,
+    Missing,
+}
+
+impl Kind {
+    pub(super) fn of_mode(mode: libc::mode_t) -> Self {
+        match mode & libc::S_IFMT {
+            libc::S_IFREG => Self::File,
+            libc::S_IFDIR => Self::Directory,
+            _ => Self::Missing,
+        }
+    }
+}
+
+/// A file's identity, length and times.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileMeta {
+    pub kind: Kind,
+    pub length: u64,
+    /// Seconds since 1970, and nanoseconds.
+    pub modified: (i64, u32),
+    /// The same for the last change of any kind, which no program can set.
+    pub(super) changed: (i64, u32),
+    /// The device and the inode.
+    pub(super) identity: (u64, u64),
+    /// The link count, mode, owner and group. A change to one moves `changed` and leaves the bytes alone.
+    pub(super) metadata: (u32, u16, u32, u32),
+}
+
+impl FileMeta {
+    pub(super) const MISSING: Self = Self {
+        kind: Kind::Missing,
+        length: 0,
+        modified: (0, 0),
+        changed: (0, 0),
+        identity: (0, 0),
+        metadata: (0, 0, 0, 0),
+    };
+
+    /// For the pool.
+    pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
+        sys::file::attributes(file).map(Self::new)
+    }
+
+    /// Like `of`, but bypasses the attribute cache of a network file system. For the pool.
+    pub(super) fn current(file: impl AsFd) -> io::Result<Self> {
+        sys::file::current_attributes(file).map(Self::new)
+    }
+
+    /// For the loop.
+    pub(super) fn cached(file: impl AsFd) -> io::Result<Self> {
+        sys::file::cached_attributes(file).map(Self::new)
+    }
+
+    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    /// In seconds since 1970. Reproducible builds give all versions one date, which validates nothing: the start of
+    /// 1970 or 1980, or npm's day in 1985.
+    pub(super) fn date(&self) -> Option<u64> {
+        const EARLY_1980: u64 = 315_705_600;
+        const NPM: u64 = 499_162_500;
+        u64::try_from(self.modified.0).ok().filter(|&seconds| seconds > EARLY_1980 && seconds != NPM)
+    }
+
+    /// File times move in ticks. Until the tick of the last change is over, another change could leave the same stamp.
+    pub(super) fn is_settled(&self) -> bool {
+        // The kernel's clock ticks at least every 10 ms, and FAT rounds to two seconds.
+        let longest_tick_ms = if self.has_whole_seconds() { 2020 } else { 20 };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i128;
+        now.abs_diff(i128::from(self.changed.0) * 1000 + i128::from(self.changed.1 / 1_000_000)) > longest_tick_ms
+    }
+
+    /// Whether the file system seems to store no fractions of a second.
+    pub(super) fn has_whole_seconds(&self) -> bool {
+        self.changed.1 == 0
+    }
+
+    fn new(attributes: libc::statx) -> Self {
+        let kind = Kind::of_mode(attributes.stx_mode.into());
+        if kind == Kind::Missing {
+            return Self::MISSING;
+        }
+        Self {
+            kind,
+            length: attributes.stx_size,
+            modified: (attributes.stx_mtime.tv_sec, attributes.stx_mtime.tv_nsec),
+            changed: (attributes.stx_ctime.tv_sec, attributes.stx_ctime.tv_nsec),
+            identity: (libc::makedev(attributes.stx_dev_major, attributes.stx_dev_minor), attributes.stx_ino),
+            metadata: (attributes.stx_nlink, attributes.stx_mode, attributes.stx_uid, attributes.stx_gid),
+        }
+    }
+}

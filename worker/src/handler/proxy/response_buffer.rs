@@ -1,0 +1,204 @@
+//! `buffer_response`: holds what a slow client has not taken yet, so that the app is free sooner.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    io,
+    pin::pin,
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_lite::future;
+
+use crate::{
+    context::Worker,
+    fs::{Extent, MemoryBuffer, Spool, SpoolClaim},
+    handler::Failure,
+    log::log,
+    message::{Fields, Name, Piece, Reply, Response, Sink},
+    runtime::{self, Event},
+};
+
+/// A response that gets no spool file only slows down, so it does not wait long for a descriptor.
+const DESCRIPTOR_WAIT: Duration = Duration::from_millis(20);
+/// Past this, what waits goes to a spool file. A worker that holds many bodies spools sooner.
+const MAX_IN_MEMORY: usize = 256 << 10;
+/// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
+const MAX_FILE: u64 = 64 << 20;
+/// How far the app may run ahead of one client.
+const MAX_AHEAD: u64 = 1 << 30;
+
+/// The relay writes to it as its reply, while `between` empties it into the real one.
+pub struct ResponseBuffer {
+    worker: &'static Worker,
+    /// In order. They all come before `newest`.
+    items: RefCell<VecDeque<Item>>,
+    newest: RefCell<MemoryBuffer>,
+    /// It and `newest` are taken out while one is written to the other.
+    spool: Cell<Option<Spool>>,
+    /// The app is held to the client's pace if it asks for that, or once there is no room to spool.
+    cannot_spool: Cell<bool>,
+    closed: Cell<bool>,
+    changed: Event,
+}
+
+enum Item {
+    Interim(Response),
+    Start(Response),
+    Bytes(MemoryBuffer),
+    /// The claim keeps the space counted against `max_spool`.
+    File(Extent, Rc<SpoolClaim>),
+    Finish(Option<Fields>),
+}
+
+impl ResponseBuffer {
+    pub fn new(worker: &'static Worker) -> Self {
+        Self {
+            worker,
+            items: RefCell::default(),
+            newest: RefCell::new(MemoryBuffer::new(&worker.spool_space)),
+            spool: Cell::new(None),
+            cannot_spool: Cell::new(false),
+            closed: Cell::new(false),
+            changed: Event::default(),
+        }
+    }
+
+    /// Runs `fill`, and delivers all that it has written, even if it fails.
+    pub async fn between<T>(
+        &self,
+        fill: impl Future<Output = Result<T, Failure>>,
+        reply: &mut impl Reply,
+    ) -> Result<T, Failure> {
+        let fill = async {
+            let outcome = fill.await;
+            self.closed.set(true);
+            self.changed.notify();
+            Ok(outcome)
+        };
+        future::try_zip(runtime::uncharged(pin!(fill)), self.deliver(reply)).await?.0
+    }
+
+    async fn deliver(&self, reply: &mut impl Reply) -> io::Result<()> {
+        loop {
+            let mut next = pin!(self.changed.wait_for(|| self.take().map(Some).or(self.closed.get().then_some(None))));
+            let item = match future::poll_once(&mut next).await {
+                Some(item) => item,
+                None => {
+                    reply.flush().await?;
+                    let abandoned = async {
+                        reply.abandoned().await;
+                        Err(io::ErrorKind::ConnectionAborted)
+                    };
+                    future::or(async { Ok(next.await) }, abandoned).await?
+                }
+            };
+            match item {
+                None => return Ok(()),
+                Some(Item::Interim(response)) => reply.interim(response).await?,
+                Some(Item::Start(response)) => reply.start(response)?,
+                Some(Item::Bytes(bytes)) => reply.send(Piece::Bytes(&bytes)).await?,
+                Some(Item::File(extent, _claim)) => reply.send(Piece::File(extent)).await?,
+                Some(Item::Finish(trailers)) => return reply.finish(trailers).await,
+            }
+        }
+    }
+
+    fn take(&self) -> Option<Item> {
+        let item = self.items.borrow_mut().pop_front().or_else(|| self.take_newest())?;
+        self.changed.notify();
+        Some(item)
+    }
+
+    fn take_newest(&self) -> Option<Item> {
+        Some(self.newest.borrow_mut().take()).filter(|bytes| !bytes.is_empty()).map(Item::Bytes)
+    }
+
+    fn push(&self, item: Item) {
+        let mut items = self.items.borrow_mut();
+        match (items.back_mut(), item) {
+            // So the queue stays short, however small the steps in which a file grows.
+            (Some(Item::File(last, claim)), Item::File(next, same)) if Rc::ptr_eq(claim, &same) => {
+                last.length += next.length;
+            }
+            (_, item) => items.push_back(item),
+        }
+        self.changed.notify();
+    }
+
+    /// The bytes in spool files that the client has not been offered yet.
+    fn spooled(&self) -> u64 {
+        self.items.borrow().iter().map(|item| if let Item::File(extent, _) = item { extent.length } else { 0 }).sum()
+    }
+
+    /// Moves `newest` to the spool file, or leaves it where it is.
+    async fn spill(&self) -> io::Result<()> {
+        self.worker.spool_space.admit_response(self.newest.borrow().len() as u64)?;
+        let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
+        let mut spool = spool.unwrap_or_else(|| Spool::new(&self.worker.spool_space, DESCRIPTOR_WAIT));
+        let mut bytes = self.newest.borrow_mut().take();
+        let appended = spool.append(&mut bytes).await;
+        self.newest.replace(bytes);
+        self.changed.notify();
+        self.push(Item::File(appended?, spool.claim()));
+        self.spool.set(Some(spool));
+        Ok(())
+    }
+}
+
+impl Sink for &ResponseBuffer {
+    fn set_timeout(&mut self, _: Duration) {}
+
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+        let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
+        self.newest.borrow_mut().push(bytes);
+        self.changed.notify();
+        let has_room = || !self.newest.borrow().is_full(MAX_IN_MEMORY);
+        if !has_room() {
+            // A client that keeps up takes it meanwhile, which spares the disk.
+            runtime::yield_now().await;
+            // The app goes on as soon as one file has been taken, so it does not wait long enough to time out.
+            self.changed.wait_until(|| self.spooled() < MAX_AHEAD).await;
+        }
+        if !has_room()
+            && !self.cannot_spool.get()
+            && let Err(error) = self.spill().await
+        {
+            log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
+            self.cannot_spool.set(true);
+        }
+        self.changed.wait_until(has_room).await;
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+        self.items.borrow_mut().extend(self.take_newest());
+        self.push(Item::Finish(trailers));
+        Ok(())
+    }
+}
+
+impl Reply for &ResponseBuffer {
+    async fn interim(&mut self, response: Response) -> io::Result<()> {
+        self.push(Item::Interim(response));
+        Ok(())
+    }
+
+    fn start(&mut self, response: Response) -> io::Result<()> {
+        if response.fields.lists(Name::XAccelBuffering, "no") {
+            self.cannot_spool.set(true);
+        }
+        self.push(Item::Start(response));
+        Ok(())
+    }
+
+    /// `deliver` watches the client.
+    async fn abandoned(&mut self) {
+        std::future::pending().await
+    }
+}

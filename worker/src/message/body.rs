@@ -1,0 +1,118 @@
+//! The one request abstraction: where a body comes from, and where one goes.
+//!
+//! A handler gets a `Source` and a `Reply` from the front, and an upstream offers a `Sink` and a `Source` in return.
+//! They are borrowed apart, so one task can run both directions at once.
+
+use std::{io, time::Duration};
+
+use crate::{
+    fs::{Extent, Spool},
+    message::{Fields, Response},
+    net::Pipe,
+};
+
+/// Some of a body, never empty, in the form in which it is cheapest to move.
+pub enum Piece<'a> {
+    Bytes(&'a [u8]),
+    /// Only for a sink that `splices`.
+    Pipe(Pipe),
+    /// Every sink takes it, and picks `sendfile` or reads.
+    File(Extent),
+}
+
+impl Piece<'_> {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Pipe(pipe) => pipe.len() as u64,
+            Self::File(extent) => extent.length,
+        }
+    }
+}
+
+/// A body that arrives.
+///
+/// It has no timeout of its own: the reader sets one, since traffic in the other direction may count as activity.
+pub trait Source {
+    /// The next piece, or `None` from the end on. It is a pipe only if `splice` allows. Dropping the future loses nothing.
+    ///
+    /// A body that is cut off gives `UnexpectedEof`, and one that breaks its protocol `InvalidData`.
+    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>>;
+
+    /// The fields that followed the end.
+    fn trailers(&mut self) -> Option<Fields> {
+        None
+    }
+
+    /// After a 101, goes on with whatever the peer sends until it closes.
+    fn upgrade(&mut self) {}
+
+    /// Says that the body is a gRPC stream, so that a limit on its length holds for each message and not for their sum.
+    fn limit_per_message(&mut self) {}
+}
+
+/// A body that leaves. If it is dropped before `finish`, the peer can tell that the body is cut off.
+pub trait Sink {
+    /// How long the peer may take nothing before a call fails with `TimedOut`.
+    fn set_timeout(&mut self, timeout: Duration);
+
+    /// Whether it takes pipes.
+    fn splices(&self) -> bool {
+        false
+    }
+
+    /// Sends a piece, or keeps it until there is more. Waits while the peer is behind.
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()>;
+
+    /// Sends a whole spool file.
+    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+        send_as_extent(spool, self).await
+    }
+
+    /// Sends all that it keeps, the head included.
+    async fn flush(&mut self) -> io::Result<()>;
+
+    /// Ends the body and flushes. After a 101, that closes this direction.
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()>;
+
+    /// After `finish`, calls `progressed` now and then while the peer is still taking bytes that the kernel holds for
+    /// it. Ends once none are left, or at once if the sink cannot tell.
+    async fn watch_delivery(&self, _progressed: impl Fn()) {}
+
+    /// After a 101 has been received, takes whatever is to be sent until the next `finish`.
+    fn upgrade(&mut self) {}
+}
+
+/// The way back to the client: any interim heads, one final head, then its body.
+pub trait Reply: Sink {
+    /// Sends a 1xx head at once, if the client knows of such.
+    async fn interim(&mut self, response: Response) -> io::Result<()>;
+
+    /// Sets the final head, which leaves with the first bytes. Where no body may follow, pieces are ignored.
+    fn start(&mut self, response: Response) -> io::Result<()>;
+
+    /// Ends once the client is known to have gone. It is for the time while a handler has nothing to send.
+    async fn abandoned(&mut self);
+
+    /// A whole response from memory.
+    async fn whole(&mut self, mut response: Response, body: &[u8]) -> io::Result<()> {
+        response.length = Some(body.len() as u64);
+        self.start(response)?;
+        if !body.is_empty() {
+            self.send(Piece::Bytes(body)).await?;
+        }
+        self.finish(None).await
+    }
+}
+
+pub async fn send_as_extent(spool: &Spool, sink: &mut (impl Sink + ?Sized)) -> io::Result<()> {
+    match spool.extent() {
+        Some(extent) => sink.send(Piece::File(extent)).await,
+        None => Ok(()),
+    }
+}
+
+/// The error for bytes that break their protocol.
+pub fn invalid(reason: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
+}

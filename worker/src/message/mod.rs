@@ -1,0 +1,45 @@
+//! HTTP messages, whatever version carries them, and the traits through which their bodies move.
+
+/// A table of the bytes for which a test holds, made at compile time.
+macro_rules! byte_set {
+    (|$byte:ident| $test:expr) => {{
+        let (mut table, mut index) = ([false; 256], 0);
+        while index < table.len() {
+            let $byte = index as u8;
+            table[index] = $test;
+            index += 1;
+        }
+        table
+    }};
+}
+
+pub mod address;
+mod affinity;
+#[cfg(not(feature = "codecs-only"))]
+mod body;
+mod claims;
+pub mod coding;
+pub mod conditional;
+pub mod date;
+pub mod etag;
+mod fields;
+pub mod grpc;
+pub mod html;
+pub mod mime;
+mod name;
+pub mod range;
+mod request;
+mod response;
+pub mod template;
+pub mod upgrade;
+mod uri;
+pub mod via;
+
+pub use affinity::Affinity;
+#[cfg(not(feature = "codecs-only"))]
+pub use body::{Piece, Reply, Sink, Source, invalid, send_as_extent};
+pub use fields::{Field, Fields};
+pub use name::Name;
+pub use request::{Client, Method, Request, UpstreamNote, Version};
+pub use response::{Phrase, Refusal, Response, Status};
+pub use uri::Uri;

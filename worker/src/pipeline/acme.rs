@@ -1,0 +1,40 @@
+//! Recognises a certificate authority's HTTP-01 request (RFC 8555 section 8.3), which carries no credentials.
+
+use conf::{Action, Matcher, Otherwise, Rewrite, Route};
+
+use crate::message::{Method, Request};
+
+const CHALLENGES: &str = "/.well-known/acme-challenge/";
+
+/// Whether the request is a GET or HEAD of one token, with no escape, query or body that an app could read otherwise.
+pub fn is_challenge(request: &Request) -> bool {
+    let is_token = |token: &str| {
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    request.uri.as_str().strip_prefix(CHALLENGES).is_some_and(is_token)
+        && matches!(request.method, Method::Get | Method::Head)
+        && !request.has_body()
+}
+
+/// Whether the request is a challenge, and the route would not answer it with a page or an app that is meant for others.
+pub fn is_answered_by(route: &Route, request: &Request) -> bool {
+    let is_for_challenges = || {
+        route.matchers.iter().any(|matcher| match matcher {
+            Matcher::Path(paths) | Matcher::Prefix(paths) => paths.iter().any(|path| path.starts_with("/.well-known")),
+            Matcher::Regex(patterns) => patterns.iter().any(|pattern| pattern.as_str().contains("acme-challenge")),
+            _ => false,
+        })
+    };
+    is_challenge(request)
+        && match &route.action {
+            Action::Files { otherwise: Otherwise::NotFound, .. } => match &route.rewrite {
+                None => true,
+                Some(Rewrite::StripPrefix) => is_for_challenges(),
+                // A fixed target would be the same file for every token.
+                Some(Rewrite::To(to)) => to.parts.len() > 1 && is_for_challenges(),
+            },
+            Action::Files { otherwise: Otherwise::File(_), .. } | Action::Status | Action::Metrics => false,
+            Action::Php(php) => php.front_controller.is_none() && is_for_challenges(),
+            _ => is_for_challenges(),
+        }
+}

@@ -1,0 +1,169 @@
+//! The one pipeline that every request goes through: client, site, route, access rules, limits, rewrite, handler,
+//! error page, log.
+
+mod acme;
+mod client;
+mod route;
+mod route_match;
+mod trailers;
+
+use conf::{AccessRules, Listener, Route};
+
+use self::trailers::TrailerFilter;
+use crate::{
+    access::{
+        basic_auth, forward_auth,
+        guard::{self, Alias},
+        rate_limit,
+    },
+    context::Worker,
+    filter::{Filtered, Limited},
+    handler::{self, Failure, error_page},
+    log::{self, Entry, log},
+    message::{Refusal, Reply, Request, Response, Source, Status},
+    metrics,
+    runtime::{self, Charge, Time},
+};
+
+pub use self::{
+    route::mismatch,
+    route_match::{RouteMatch, pass_alias},
+};
+
+/// A proxied head is held as it came, as it goes on, and in the buffer that sends it.
+const HEAD_COPIES: usize = 3;
+
+/// How far a request has come.
+struct RequestContext {
+    worker: &'static Worker,
+    started: Time,
+    route_match: RouteMatch<'static>,
+}
+
+/// Answers a request. If `reply` is not finished afterwards, the response is cut off.
+pub async fn serve(
+    worker: &'static Worker,
+    listener: &'static Listener,
+    request: &mut Request,
+    body: &mut impl Source,
+    reply: &mut impl Reply,
+) {
+    let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
+    let mut context = RequestContext::new(worker);
+    let mut route = context.admit(listener, request).await;
+    // A turn ends early if the request reaches something that another route guards. Each such route comes up once.
+    loop {
+        let alias = {
+            let mut body = Limited::new(body, context.route_match.settings.max_body);
+            let mut reply = Filtered::new(reply, request, context.route_match.settings);
+            let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
+                Ok(route) => {
+                    let mut body = TrailerFilter { source: &mut body, route_match: &context.route_match };
+                    handler::run(worker, route, request, &mut body, &mut reply).await
+                }
+                Err(failure) => Err(failure),
+            };
+            match outcome {
+                Err(Failure::Guarded(alias)) => alias,
+                outcome => {
+                    if let Err(failure) = outcome {
+                        Box::pin(context.fail(failure, request, &mut reply)).await;
+                    }
+                    return context.record(request, body.received, &reply);
+                }
+            }
+        };
+        route = Box::pin(context.admit_alias(&alias, request)).await;
+    }
+}
+
+/// Answers a request whose head the front could not take. `request` holds what could be made of it.
+pub async fn refuse(worker: &'static Worker, refusal: Refusal, request: &Request, reply: &mut impl Reply) {
+    let context = RequestContext::new(worker);
+    let mut reply = Filtered::new(reply, request, context.route_match.settings);
+    context.fail(refusal.into(), request, &mut reply).await;
+    context.record(request, 0, &reply);
+}
+
+impl RequestContext {
+    fn new(worker: &'static Worker) -> Self {
+        Self { worker, started: runtime::now(), route_match: RouteMatch::new(&worker.prepared.config) }
+    }
+
+    /// Finds the route, if the request may take it.
+    async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, Failure> {
+        self.route_match.make(self.worker.prepared, listener, request)?;
+        self.apply(self.route_match.rules(), None, request).await?;
+        self.route_match.enter(request)
+    }
+
+    /// Applies the guards of an alias, and returns the request's own route again if it passes.
+    async fn admit_alias(&self, alias: &Alias, request: &mut Request) -> Result<&'static Route, Failure> {
+        guard::check_address(request.client.ip, alias.rules)?;
+        self.apply(alias.rules, Some(&alias.path), request).await?;
+        pass_alias(alias, request)?;
+        Ok(self.route_match.route.ok_or(Status::NOT_FOUND)?)
+    }
+
+    /// Applies the rules that come after `allow` and `deny`. `alias` is the path that they guard, if not the request's.
+    async fn apply(
+        &self,
+        rules: AccessRules<'static>,
+        alias: Option<&[u8]>,
+        request: &mut Request,
+    ) -> Result<(), Failure> {
+        let (prepared, settings) = (self.worker.prepared, self.route_match.settings);
+        if let Some(limit) = rules.rate_limit {
+            rate_limit::admit(&self.worker.limiter, limit, request).await?;
+        }
+        if let Some(auth) = rules.basic_auth {
+            Box::pin(basic_auth::admit(prepared, auth, request)).await?;
+        }
+        if let Some(auth) = rules.forward_auth {
+            Box::pin(forward_auth::admit(self.worker, auth, settings, alias, request)).await?;
+        }
+        Ok(())
+    }
+
+    async fn fail(&self, failure: Failure, request: &Request, reply: &mut Filtered<'_, impl Reply>) {
+        let client = request.client.ip;
+        let (response, reason) = match failure {
+            Failure::Page(response) => (*response, None),
+            Failure::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
+            Failure::Answered(answer) => {
+                let _charge = Charge::new(answer.1.capacity());
+                reply.mark_as_failure(answer.0.status, None);
+                return drop(reply.whole(answer.0, &answer.1).await);
+            }
+            Failure::Refused(Refusal { status, reason }) => {
+                log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
+                (Response::new(status, None), Some(reason))
+            }
+            Failure::Client(error) if error.kind() == std::io::ErrorKind::TimedOut => {
+                return log!(Info, "{client} took nothing of its response for timeouts.send");
+            }
+            Failure::Client(error) => return log!(Debug, "lost the connection to {client}: {error}"),
+        };
+        if reply.status.is_none() {
+            reply.mark_as_failure(response.status, self.route_match.route);
+            // A client that is gone by now needs no page.
+            let _ = match response.status < Status::BAD_REQUEST {
+                true => reply.whole(response, b"").await,
+                false => {
+                    error_page::send(self.worker.prepared, self.route_match.settings, response, reason, reply).await
+                }
+            };
+        }
+    }
+
+    fn record(&self, request: &Request, received: u64, reply: &Filtered<'_, impl Reply>) {
+        let status = reply.status.unwrap_or(Status::CLIENT_GONE);
+        let (sent, duration) = (reply.sent, runtime::now() - self.started);
+        let index = self.route_match.site.and_then(|site| self.worker.prepared.config.sites.element_offset(site));
+        metrics::request(index, status, received, sent, duration);
+        if let Some(target) = self.route_match.settings.access_log {
+            let site = self.route_match.site.map_or("", |site| &site.name);
+            log::access(target, &Entry { request, site, status, received, sent, duration });
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The steps of the pipeline that need only the config and the request, which `explain` therefore takes too.
+
+use conf::{AccessRules, Action, Config, Listener, Matcher, Otherwise, Route, Settings, Site};
+
+use super::{acme, client, route};
+use crate::{
+    access::{forward_auth, guard},
+    filter::TOO_LARGE,
+    handler::{Failure, proxy},
+    log::log,
+    message::{Method, Name, Refusal, Request, Response, Status, via},
+    prepare::Prepared,
+};
+
+const UNKNOWN_HOST: Refusal =
+    Refusal::new(Status::MISDIRECTED_REQUEST, "no site on this address has the host in its hosts");
+const OTHER_CLIENT_CA: Refusal =
+    Refusal::new(Status::MISDIRECTED_REQUEST, "the TLS handshake was made for a site with another tls.client_ca");
+const NO_CERTIFICATE: Refusal =
+    Refusal::new(Status::FORBIDDEN, "the site has a tls.client_ca, so it is served only over its own TLS");
+const NOT_LOCAL: Refusal = Refusal::new(
+    Status::FORBIDDEN,
+    "a status or metrics route with no allow, basic_auth or forward_auth answers only loopback and private networks",
+);
+
+/// Where a request belongs, as far as it has come.
+pub struct RouteMatch<'a> {
+    pub site: Option<&'a Site>,
+    pub route: Option<&'a Route>,
+    /// The nearest so far.
+    pub settings: &'a Settings,
+    /// Whether the route answers an ACME challenge, which the site's access rules let through.
+    is_challenge: bool,
+}
+
+impl RouteMatch<'static> {
+    pub fn new(config: &'static Config) -> Self {
+        Self { site: None, route: None, settings: &config.defaults, is_challenge: false }
+    }
+
+    /// Finds the site and the route, and applies `allow` and `deny`. That there is no route is no failure yet: only
+    /// a client that the site lets in may learn it.
+    pub fn make(
+        &mut self,
+        prepared: &'static Prepared,
+        listener: &Listener,
+        request: &mut Request,
+    ) -> Result<(), Failure> {
+        let config = &prepared.config;
+        client::identify(request, &config.server);
+        let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
+        let site = &config.sites[index];
+        (self.site, self.settings) = (Some(site), &site.settings);
+        let meets_client_ca = prepared.tls.client_ca(index) == request.client.client_ca;
+        if !meets_client_ca && listener.tls {
+            return Err(OTHER_CLIENT_CA.into());
+        }
+        if via::shows_loop(&request.fields) {
+            return Err(refuse_loop(site, request));
+        }
+        if request.uri.is_asterisk() {
+            return Err(Response::new(Status::OK, Some(0)).into());
+        }
+        if let Some(location) = route::https_location(site, listener, request) {
+            return Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
+        }
+        if !site.identity_headers.is_empty() {
+            forward_auth::strip_headers(&site.identity_headers, &mut request.fields);
+        }
+        self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
+        (request.site, request.route) = (self.site, self.route);
+        self.is_challenge = self.route.is_some_and(|route| acme::is_answered_by(route, request));
+        if !meets_client_ca && !self.is_challenge {
+            return Err(NO_CERTIFICATE.into());
+        }
+        if let Some(route) = self.route {
+            self.settings = &route.settings;
+            route::capture(route, request);
+        }
+        guard::check_address(request.client.ip, self.rules())?;
+        let is_status = |route: &&Route| matches!(route.action, Action::Status | Action::Metrics);
+        if self.route.filter(is_status).is_some_and(|route| is_public(site, route)) && !client::is_local(request) {
+            return Err(NOT_LOCAL.into());
+        }
+        Ok(())
+    }
+
+    /// The access rules that the request has to pass.
+    #[inline]
+    pub fn rules(&self) -> AccessRules<'static> {
+        let rules = AccessRules::of(self.settings);
+        match self.site.filter(|_| self.is_challenge) {
+            Some(site) => AccessRules { rate_limit: rules.rate_limit, ..rules.without(&site.settings) },
+            None => rules,
+        }
+    }
+
+    /// Readies a request that has been let in for its route's action.
+    pub fn enter(&self, request: &mut Request) -> Result<&'static Route, Failure> {
+        let route = self.route.ok_or(Status::NOT_FOUND)?;
+        if let Method::Other(method) = &request.method
+            && is_refused_trace(route, method)
+        {
+            let allowed = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
+            return Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, allowed));
+        }
+        if request.length.zip(self.settings.max_body).is_some_and(|(length, limit)| length > limit) {
+            return Err(TOO_LARGE.into());
+        }
+        request.rewritten = route::rewrite(route, request)?;
+        if request.rewritten.is_some()
+            && let Some(redirect) = proxy::page_redirect(route, request)
+        {
+            return Err(redirect.into());
+        }
+        Ok(route)
+    }
+}
+
+#[cold]
+fn refuse_loop(site: &Site, request: &Request) -> Failure {
+    log!(
+        Error,
+        "site {}: by its Via, {} {} has passed Turnpike {} times: a proxy or forward_auth address leads back to this server",
+        site.name,
+        request.method.as_str(),
+        request.uri.path(),
+        via::MAX_PASSES
+    );
+    Failure::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
+}
+
+/// Whether nothing says who may use the route. `deny` and `rate_limit` only say who may not.
+fn is_public(site: &Site, route: &Route) -> bool {
+    let rules = AccessRules::of(&route.settings);
+    let picks_clients = route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Client(_)));
+    let has_client_ca = site.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    rules.allow.is_none() && !rules.has_login() && !picks_clients && !has_client_ca
+}
+
+/// An app answers TRACE, or IIS's TRACK, with the request as it got it, which holds the secrets of `request_headers`.
+/// So only a route that lists the method in `methods` takes it. Files and status pages send a 405 of their own.
+fn is_refused_trace(route: &Route, method: &str) -> bool {
+    ["TRACE", "TRACK"].iter().any(|trace| trace.eq_ignore_ascii_case(method))
+        && !route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Methods(_)))
+        && !matches!(
+            route.action,
+            Action::Files { otherwise: Otherwise::NotFound | Otherwise::File(_), .. }
+                | Action::Status
+                | Action::Metrics
+        )
+}
+
+/// Ends the check of an alias whose rules the request has passed: its route may still block it.
+pub fn pass_alias(alias: &guard::Alias, request: &mut Request) -> Result<(), Failure> {
+    let route = alias.route.ok_or(Status::NOT_FOUND)?;
+    match &route.action {
+        Action::Respond { status, body: None } if route.blocks() => Err(Status(*status).into()),
+        Action::Respond { status, body: Some(body) } if route.blocks() => {
+            let head = Response::new(Status(*status), None).with(Name::ContentType, "text/plain; charset=utf-8");
+            Err(Failure::Answered(Box::new((head, body.clone().into()))))
+        }
+        _ => {
+            request.passed_routes.push(route);
+            Ok(())
+        }
+    }
+}

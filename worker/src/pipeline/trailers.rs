@@ -1,0 +1,47 @@
+//! Some apps read trailers as headers, so a client may claim nothing in them that it could not claim in the head.
+
+use std::io;
+
+use super::RouteMatch;
+use crate::{
+    handler::proxy,
+    message::{Field, Fields, Name, Piece, Source},
+};
+
+/// A request's body, less the trailers that say who has sent it.
+pub struct TrailerFilter<'a, S> {
+    pub source: &'a mut S,
+    pub route_match: &'a RouteMatch<'a>,
+}
+
+impl<S> TrailerFilter<'_, S> {
+    /// Nothing checks credentials that come this late, and a trusted peer may just have passed the client's trailers on.
+    fn is_claim(&self, field: Field<'_>) -> bool {
+        let RouteMatch { site, settings, .. } = self.route_match;
+        let identities = site.iter().flat_map(|site| &site.identity_headers);
+        let rules = settings.request_headers.iter().map(|rule| &rule.name);
+        matches!(field.known, Name::Authorization | Name::Cookie)
+            || proxy::is_replaced(field, false)
+            || identities.chain(rules).any(|name| field.is_like(name))
+    }
+}
+
+impl<S: Source> Source for TrailerFilter<'_, S> {
+    fn next(&mut self, splice: bool) -> impl Future<Output = io::Result<Option<Piece<'_>>>> {
+        self.source.next(splice)
+    }
+
+    fn trailers(&mut self) -> Option<Fields> {
+        let mut trailers = self.source.trailers()?;
+        trailers.retain(|field| !self.is_claim(field));
+        Some(trailers)
+    }
+
+    fn upgrade(&mut self) {
+        self.source.upgrade();
+    }
+
+    fn limit_per_message(&mut self) {
+        self.source.limit_per_message();
+    }
+}

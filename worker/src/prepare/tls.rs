@@ -1,0 +1,250 @@
+//! Reads and checks the certificates and keys that a config names. The master does this, before it forks.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use conf::{Config, FileRef, ListenAddress, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
+use rustls::{
+    NamedGroup, RootCertStore, SupportedCipherSuite,
+    client::WebPkiServerVerifier,
+    crypto::{CryptoProvider, aws_lc_rs::default_provider},
+    pki_types::CertificateDer,
+    sign::CertifiedKey,
+};
+
+use super::pem::{self, Fault};
+use crate::tls::{
+    Connector,
+    acceptor::{Acceptor, ClientCa},
+    certificate::{self, Certificate},
+    client_verifier::ClientVerifier,
+    connector::Trust,
+};
+
+/// A message names at most so many hosts.
+const MAX_NAMED: usize = 8;
+
+/// All that a config's handshakes need.
+pub struct Tls {
+    /// By site.
+    pub(crate) sites: Vec<Option<Acceptor>>,
+    /// For each TLS listener, the site whose certificate a local client gets that sends no name.
+    pub(crate) fallbacks: HashMap<ListenAddress, usize>,
+    /// By upstream.
+    upstreams: Vec<Option<Connector>>,
+}
+
+impl Tls {
+    /// Adds what is wrong to `report`. After an error, the outcome is not to be used.
+    pub fn load(config: &Config, report: &mut Report) -> Self {
+        let mut provider = default_provider();
+        // As safe as the others, and the cheapest.
+        provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
+        // It costs several times what the other curves do.
+        provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+        let mut loader = Loader { config, report, provider: Arc::new(provider), known: Known::default() };
+        let sites = config.sites.iter().map(|site| loader.acceptor(site)).collect();
+        let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
+
+        let demands = |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
+            Some((listener.address.clone(), listener.hosts.sites().into_iter().min_by_key(demands)?))
+        });
+        Self { sites, fallbacks: fallbacks.collect(), upstreams }
+    }
+
+    /// aws-lc spends some 30 ms on gathering entropy at its first use in a process. A worker gets that over with
+    /// before it has clients to keep waiting.
+    pub fn warm_up(&self) {
+        if self.sites.iter().any(Option::is_some) || self.upstreams.iter().any(Option::is_some) {
+            // Should it fail, so does each handshake, and says so.
+            let _ = aws_lc_rs::rand::fill(&mut [0]);
+        }
+    }
+
+    /// For an `https://` upstream, by its index in the config.
+    pub fn upstream(&self, index: usize) -> Option<&Connector> {
+        self.upstreams[index].as_ref()
+    }
+
+    /// A number for the `client_ca` of the site with this index. Sites that trust the same authorities share it.
+    pub fn client_ca(&self, site: usize) -> Option<u32> {
+        Some(self.sites[site].as_ref()?.client_ca.as_ref()?.id)
+    }
+}
+
+fn is_aes_128(suite: &SupportedCipherSuite) -> bool {
+    suite.suite().as_str().is_some_and(|name| name.contains("AES_128"))
+}
+
+struct Loader<'a> {
+    config: &'a Config,
+    report: &'a mut Report,
+    provider: Arc<CryptoProvider>,
+    known: Known<'a>,
+}
+
+/// What has been read already. `None` is a fault that has been reported.
+#[derive(Default)]
+struct Known<'a> {
+    identities: HashMap<(&'a Path, &'a Path), Option<Arc<CertifiedKey>>>,
+    client_cas: HashMap<&'a Path, Option<Arc<ClientCa>>>,
+    /// With no path, the system's.
+    trusts: HashMap<Option<&'a Path>, Option<Trust>>,
+}
+
+impl<'a> Loader<'a> {
+    fn acceptor(&mut self, site: &'a Site) -> Option<Acceptor> {
+        let tls = site.tls.as_ref()?;
+        let identity = self.identity(&tls.cert, &tls.key);
+        let client_ca = match &tls.client_ca {
+            Some(file) => Some(self.client_ca(file)?),
+            None => None,
+        };
+        self.check_hosts(site, &tls.cert, identity.as_ref()?);
+        Some(Acceptor::new(self.provider.clone(), identity?, client_ca))
+    }
+
+    fn connector(&mut self, upstream: &'a Upstream) -> Option<Connector> {
+        let Protocol::Https(tls) = &upstream.protocol else { return None };
+        let UpstreamTls { ca, name, identity, verify } = &**tls;
+        let trust = verify.then(|| self.trust(ca.as_ref(), &upstream.name));
+        let identity = identity.as_ref().map(|(cert, key)| self.identity(cert, key));
+        if matches!(trust, Some(None)) || matches!(identity, Some(None)) {
+            return None;
+        }
+        Some(Connector::new(self.provider.clone(), trust.flatten(), identity.flatten(), name.clone()))
+    }
+
+    fn identity(&mut self, cert: &'a FileRef, key: &'a FileRef) -> Option<Arc<CertifiedKey>> {
+        let paths = (cert.path.as_path(), key.path.as_path());
+        if !self.known.identities.contains_key(&paths) {
+            let identity = self.read_identity(cert, key);
+            self.known.identities.insert(paths, identity);
+        }
+        self.known.identities[&paths].clone()
+    }
+
+    fn read_identity(&mut self, cert: &FileRef, key: &FileRef) -> Option<Arc<CertifiedKey>> {
+        let signer = pem::key(&key.path).and_then(|der| {
+            let hint = "use RSA with 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519";
+            let unfit = |_| Fault("holds a key that is damaged or of an unsupported kind".into(), hint);
+            self.provider.key_provider.load_private_key(der).map_err(unfit)
+        });
+        let (chain, signer) = (self.certificates(cert), self.sound(key, signer));
+        let (mut chain, signer) = (chain?, signer?);
+        let public_key = signer.public_key().expect("aws-lc derives it from any key");
+        let fits = |der: &CertificateDer<'_>| Certificate::parse(der).is_some_and(|it| it.public_key() == &*public_key);
+        let mismatch = format!("holds a key that does not match the certificate in {}", cert.path.display());
+        let own =
+            chain.iter().position(fits).ok_or(Fault(mismatch, "after a renewal, both files must be the new ones"));
+        // Clients need the server's own certificate first, wherever the file has it.
+        chain[..=self.sound(key, own)?].rotate_right(1);
+        if let Some(fault) = Certificate::parse(&chain[0])?.untimely() {
+            let message = format!("the certificate in {} {fault}", cert.path.display());
+            self.report.push(self.config.warning(cert.origin, message));
+        }
+        Some(Arc::new(CertifiedKey::new(chain, signer)))
+    }
+
+    fn check_hosts(&mut self, site: &Site, cert: &FileRef, identity: &CertifiedKey) {
+        let names = Certificate::parse(&identity.cert[0]).map(|own| own.hosts()).unwrap_or_default();
+        let missing: Vec<_> = site.hosts.iter().filter(|host| !certificate::covers(&names, host)).cloned().collect();
+        if !missing.is_empty() {
+            let message = format!("the certificate in {} does not cover {}", cert.path.display(), some_of(&missing));
+            let hint = match names.is_empty() {
+                true => "it has no subjectAltName, and clients ignore the common name".into(),
+                false => format!("it is for {}", some_of(&names)),
+            };
+            self.report.push(self.config.warning(cert.origin, message).hint(hint));
+        }
+    }
+
+    fn client_ca(&mut self, file: &'a FileRef) -> Option<Arc<ClientCa>> {
+        if !self.known.client_cas.contains_key(&*file.path) {
+            let client_ca = self.read_client_ca(file);
+            self.known.client_cas.insert(&file.path, client_ca);
+        }
+        self.known.client_cas[&*file.path].clone()
+    }
+
+    fn read_client_ca(&mut self, file: &FileRef) -> Option<Arc<ClientCa>> {
+        let mut authorities = self.certificates(file)?;
+        authorities.sort_by(|one, other| one[..].cmp(other));
+        authorities.dedup();
+        let all: Vec<u8> = authorities.iter().flat_map(|der| der.iter().copied()).collect();
+        let digest = digest(&SHA256, &all).as_ref().to_vec();
+        if let Some(same) = self.known.client_cas.values().flatten().find(|known| known.digest == digest) {
+            return Some(same.clone());
+        }
+        for authority in authorities.iter().filter_map(|der| Certificate::parse(der)) {
+            if let Some(fault) = authority.untimely() {
+                let message = format!("the authority {} in {} {fault}", authority.subject(), file.path.display());
+                let hint = "its clients get in only while it is valid";
+                self.report.push(self.config.warning(file.origin, message).hint(hint));
+            }
+        }
+        let verifier = ClientVerifier::new(authorities, &self.provider).ok_or_else(no_authority);
+        let verifier = Arc::new(self.sound(file, verifier)?);
+        Some(Arc::new(ClientCa { id: self.known.client_cas.len() as u32, digest, verifier }))
+    }
+
+    fn trust(&mut self, ca: Option<&'a FileRef>, upstream: &str) -> Option<Trust> {
+        let path = ca.map(|ca| ca.path.as_path());
+        if !self.known.trusts.contains_key(&path) {
+            let trust = self.read_trust(ca, upstream);
+            self.known.trusts.insert(path, trust);
+        }
+        self.known.trusts[&path].clone()
+    }
+
+    fn read_trust(&mut self, ca: Option<&FileRef>, upstream: &str) -> Option<Trust> {
+        let provider = self.provider.clone();
+        let verifier = |authorities| WebPkiServerVerifier::builder_with_provider(roots(authorities), provider).build();
+        if let Some(ca) = ca {
+            let pinned = self.certificates(ca)?;
+            let authorities = self.sound(ca, verifier(pinned.clone()).map_err(|_| no_authority()))?;
+            return Some(Trust { authorities, pinned: pinned.into() });
+        }
+        let Ok(authorities) = verifier(rustls_native_certs::load_native_certs().certs) else {
+            let message = format!("this system has no trusted certificates to verify the upstream `{upstream}` with");
+            let hint = "install the package ca-certificates, or set the upstream's `tls.ca`";
+            self.report.push(self.config.error(Origin::default(), message).hint(hint));
+            return None;
+        };
+        Some(Trust { authorities, pinned: Arc::default() })
+    }
+
+    fn certificates(&mut self, file: &FileRef) -> Option<Vec<CertificateDer<'static>>> {
+        let all = pem::certificates(&file.path).and_then(|all| {
+            match all.iter().position(|der| Certificate::parse(der).is_none()) {
+                Some(at) => Err(Fault(format!("is damaged: certificate {} in it is not X.509", at + 1), "")),
+                None => Ok(all),
+            }
+        });
+        self.sound(file, all)
+    }
+
+    /// Reports a fault of `file`.
+    fn sound<T>(&mut self, file: &FileRef, outcome: Result<T, Fault>) -> Option<T> {
+        let error = |words| self.config.error(file.origin, format!("{} {words}", file.path.display()));
+        outcome.map_err(|Fault(words, hint)| self.report.push(error(words).hint(hint))).ok()
+    }
+}
+
+fn roots(authorities: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities);
+    Arc::new(roots)
+}
+
+fn no_authority() -> Fault {
+    Fault("holds no certificate that can serve as an authority".into(), "")
+}
+
+fn some_of(hosts: &[String]) -> String {
+    match hosts.split_at_checked(MAX_NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => hosts.join(", "),
+    }
+}

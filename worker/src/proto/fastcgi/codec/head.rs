@@ -1,0 +1,89 @@
+//! The head of a script's output (RFC 3875 section 6).
+
+use httparse::Status::{Complete, Partial};
+
+use crate::{
+    message::{Field, Fields, Name, Phrase, Refusal, Response, Status, upgrade},
+    proto::h1::{
+        self,
+        lenient::{self, Sender},
+    },
+};
+
+/// The response at the start of `output` and the length of its head, or `None` if more must be read.
+pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
+    let mut lines = [httparse::EMPTY_HEADER; h1::MAX_FIELDS];
+    let output = &output[..output.len().min(limit)];
+    let parsed = match httparse::parse_headers(output, &mut lines) {
+        Ok(Complete((length, lines))) => Some((length, h1::fields(lines))),
+        Ok(Partial) => None,
+        Err(_) => parse_odd_head(output)?,
+    };
+    let Some((length, mut fields)) = parsed else {
+        return if output.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
+    };
+    let (status, phrase) = match fields.named("Status").next() {
+        Some(line) => final_status(line).ok_or("the Status is not from 200 to 999")?,
+        None if fields.has(Name::Location) => (Status::FOUND, None),
+        None => (Status::OK, None),
+    };
+    let declared = h1::content_length(&fields).map_err(|refusal| refusal.reason)?;
+    upgrade::remove_other_hop_by_hop(status, &mut fields);
+    fields.retain(|field| !field.is("Status"));
+    Ok(Some((Response { status, fields, length: declared, phrase }, length)))
+}
+
+/// Some scripts start with a status line, which then stands for a missing `Status`.
+#[cold]
+fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str> {
+    let mut rest = output;
+    let status_line = if output.starts_with(b"HTTP/1.") { lenient::status_line(&mut rest)? } else { None };
+    let fields = lenient::fields(&mut rest, Sender::App).map_err(|refusal| match refusal {
+        Refusal::TOO_MANY_FIELDS => refusal.reason,
+        _ => "the output does not start with a valid head",
+    })?;
+    let Some(mut fields) = fields else { return Ok(None) };
+    if let Some((_, code)) = status_line {
+        fields.push_field(Field::new(b"Status", code.to_string().as_bytes()));
+    }
+    Ok(Some((output.len() - rest.len(), fields)))
+}
+
+fn final_status(line: &[u8]) -> Option<(Status, Option<Phrase>)> {
+    let status = Status(lenient::status_code(line)?);
+    (status >= Status::OK).then(|| (status, Phrase::custom(status, &line["200".len()..])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_is_given_or_follows_from_a_location() {
+        for (head, status) in [
+            ("A: b\n\n", 200),
+            ("HTTP/1.1 404 No\n\n", 404),
+            ("Location: /\r\n\r\n", 302),
+            ("status: 201\nLocation: /\n\n", 201),
+        ] {
+            let (response, length) = parse_head(format!("{head}body").as_bytes(), 100).unwrap().unwrap();
+            assert_eq!((response.status.0, length, response.fields.named("Status").count()), (status, head.len(), 0));
+        }
+    }
+
+    #[test]
+    fn an_empty_head_is_seen_when_it_comes_byte_by_byte() {
+        let mut scanner = h1::HeadScanner::default();
+        assert!(scanner.is_due(b"\r", 100) && parse_head(b"\r", 100) == Ok(None));
+        assert!(scanner.is_due(b"\r\n", 100));
+    }
+
+    #[test]
+    fn a_doubtful_head_is_refused() {
+        let long = format!("A: {}", "b".repeat(100));
+        for head in ["Status: 101\n\n", "Status: 2000\n\n", "Status:\n\n", "Content-Length: -1\n\n", "<html>\n", &long]
+        {
+            assert!(parse_head(head.as_bytes(), 100).is_err(), "{head}");
+        }
+    }
+}

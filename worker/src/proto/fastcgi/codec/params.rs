@@ -1,0 +1,49 @@
+//! The variables of a request (RFC 3875 section 4.1).
+
+use super::MAX_CONTENT;
+use crate::message::{Fields, Name};
+
+/// The most that the two lengths of a pair take.
+const LENGTHS: usize = 8;
+
+/// Each name stands once.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Params(Vec<(Vec<u8>, Vec<u8>)>);
+
+impl Params {
+    /// One variable for each field name. The lines of a name are joined.
+    pub fn of_fields(fields: &Fields) -> Self {
+        let mut params = Self::default();
+        for field in fields.iter() {
+            let prefix: &[u8] = if field.known == Name::ContentType { b"" } else { b"HTTP_" };
+            let letters = field.name.iter().map(|&byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() });
+            let value = params.value_of(prefix.iter().copied().chain(letters).collect());
+            if !value.is_empty() {
+                value.extend_from_slice(if field.known == Name::Cookie { b"; " } else { b", " });
+            }
+            value.extend_from_slice(field.value);
+        }
+        params
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Vec<u8>>) {
+        *self.value_of(name.into()) = value.into();
+    }
+
+    /// Whether each pair fits one record. php-fpm reads no pair that goes on in the next.
+    pub fn fit_records(&self) -> bool {
+        self.iter().all(|(name, value)| LENGTHS + name.len() + value.len() <= MAX_CONTENT)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.iter().map(|(name, value)| (&name[..], &value[..]))
+    }
+
+    fn value_of(&mut self, name: Vec<u8>) -> &mut Vec<u8> {
+        let index = self.0.iter().position(|pair| pair.0 == name).unwrap_or_else(|| {
+            self.0.push((name, Vec::new()));
+            self.0.len() - 1
+        });
+        &mut self.0[index].1
+    }
+}

@@ -1,0 +1,254 @@
+//! Bodies over HTTP/1, towards clients and upstreams alike.
+
+use std::{
+    future::poll_fn,
+    io::{self, IoSlice},
+    time::Duration,
+};
+
+use crate::{
+    fs::{Extent, Spool},
+    message::{Fields, Piece, Sink, Source, invalid, send_as_extent},
+    net::{self, Pipe, SendTimer, Stream, timed_write},
+    proto::h1::{Decoded, Decoder, Framing, write_chunk_size},
+    runtime::Buffer,
+};
+
+/// Less than this is cheaper to copy than to splice.
+const MIN_SPLICED: u64 = 32 << 10;
+/// Up to this much is gathered in one buffer. More is sent from where it lies.
+const MAX_GATHERED: usize = 8 << 10;
+/// Where nothing can follow a piece, copying it pays only up to this length.
+const MAX_LAST_GATHERED: usize = 2 << 10;
+/// How much of a file is read for one write, where `sendfile` cannot be used.
+const FILE_READ: usize = 64 << 10;
+
+/// Reads one body, and leaves what follows it in the connection's input.
+pub struct H1Source<'a> {
+    pub stream: &'a Stream,
+    pub input: &'a mut Buffer,
+    decoder: Decoder,
+}
+
+impl<'a> H1Source<'a> {
+    pub fn new(stream: &'a Stream, input: &'a mut Buffer, framing: Framing) -> Self {
+        Self { stream, input, decoder: Decoder::new(framing) }
+    }
+
+    /// Starts on another body.
+    pub fn reframe(&mut self, framing: Framing) {
+        self.decoder = Decoder::new(framing);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.decoder.remaining() == Some(0)
+    }
+
+    /// The next bytes in a pipe, where that is possible and pays.
+    async fn splice(&mut self) -> io::Result<Option<Pipe>> {
+        let (Some(socket), Some(remaining @ MIN_SPLICED..)) = (self.stream.plain(), self.decoder.remaining()) else {
+            return Ok(None);
+        };
+        self.input.shrink();
+        let pipe = poll_fn(|_| Pipe::poll_fill(socket, remaining)).await?.filter(|pipe| pipe.len() > 0);
+        self.decoder.bypass(pipe.as_ref().map_or(0, Pipe::len));
+        Ok(pipe)
+    }
+}
+
+impl Source for H1Source<'_> {
+    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+        loop {
+            match self.decoder.decode(self.input).map_err(invalid)? {
+                Decoded::Data(count) => return Ok(Some(Piece::Bytes(self.input.take(count)))),
+                Decoded::Skip(count) => self.input.consume(count),
+                Decoded::End => {
+                    self.input.shrink();
+                    return Ok(None);
+                }
+                Decoded::Incomplete => {
+                    if splice && let Some(pipe) = self.splice().await? {
+                        return Ok(Some(Piece::Pipe(pipe)));
+                    }
+                    match self.stream.read(self.input).await? {
+                        0 if self.decoder.ends_at_close() => self.reframe(Framing::Length(0)),
+                        0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body was cut off")),
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+
+    fn trailers(&mut self) -> Option<Fields> {
+        self.decoder.take_trailers()
+    }
+
+    fn upgrade(&mut self) {
+        self.reframe(Framing::Close);
+    }
+}
+
+/// Writes one message.
+pub struct H1Sink<'a> {
+    pub stream: &'a Stream,
+    /// What has not been sent yet. Heads are written straight into it.
+    pub output: Buffer,
+    /// A length counts down. With `None`, pieces are ignored.
+    pub framing: Option<Framing>,
+    /// Whether a close follows the message, and can share its last packet.
+    pub is_last: bool,
+    timeout: Duration,
+    finished: bool,
+}
+
+impl<'a> H1Sink<'a> {
+    pub fn new(stream: &'a Stream, timeout: Duration) -> Self {
+        Self { stream, output: Buffer::default(), framing: None, is_last: false, timeout, finished: false }
+    }
+
+    /// Whether the whole message has been sent.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Sends the output, then `bytes` from where they lie, then `suffix`.
+    async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> io::Result<()> {
+        while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
+            let mut timer = SendTimer::default();
+            let write = poll_fn(|_| {
+                let parts = [IoSlice::new(&self.output), IoSlice::new(bytes), IoSlice::new(suffix)];
+                let poll = match self.stream.holds_output() {
+                    true => self.stream.poll_push().map_ok(|()| 0),
+                    false => {
+                        self.stream.poll_write(if bytes.len() + suffix.len() == 0 { &parts[..1] } else { &parts }, more)
+                    }
+                };
+                if poll.is_pending() {
+                    self.output.shrink();
+                }
+                timer.watch(self.stream.io(), self.timeout, poll)
+            });
+            let sent = write.await?;
+            let beyond_output = sent.saturating_sub(self.output.len());
+            self.output.consume(sent);
+            suffix = &suffix[beyond_output.saturating_sub(bytes.len())..];
+            bytes = bytes.get(beyond_output..).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    async fn write_file(&mut self, mut extent: Extent) -> io::Result<()> {
+        if let Some(socket) = self.stream.plain()
+            && extent.length > MAX_GATHERED as u64
+        {
+            self.write(b"", b"", true).await?;
+            self.output.shrink();
+            extent.sendfile(socket, self.timeout).await?;
+        }
+        while extent.length > 0 {
+            let room = FILE_READ.saturating_sub(self.output.len());
+            extent.read(&mut self.output, room).await?;
+            if self.output.len() > MAX_GATHERED {
+                self.write(b"", b"", false).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sink for H1Sink<'_> {
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    fn splices(&self) -> bool {
+        self.stream.plain().is_some()
+    }
+
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+        let mut suffix: &[u8] = b"";
+        match &mut self.framing {
+            None => return Ok(()),
+            Some(_) if piece.len() == 0 => return Ok(()),
+            Some(Framing::Length(left)) => {
+                *left = left.checked_sub(piece.len()).ok_or_else(|| invalid("the body is longer than its length"))?;
+            }
+            Some(Framing::Chunked) => {
+                write_chunk_size(self.output.back(0), piece.len());
+                suffix = b"\r\n";
+            }
+            Some(Framing::Close) => {}
+        }
+        let ends = self.framing == Some(Framing::Length(0));
+        let most = if ends { MAX_LAST_GATHERED } else { MAX_GATHERED };
+        match piece {
+            Piece::Bytes(bytes) if self.output.len() + bytes.len() <= most => self.output.push(bytes),
+            Piece::Bytes(bytes) => return self.write(bytes, suffix, ends && self.is_last).await,
+            Piece::Pipe(pipe) => {
+                self.write(b"", b"", true).await?;
+                self.output.shrink();
+                pipe.drain(self.stream.io(), self.timeout).await?;
+            }
+            Piece::File(extent) => Box::pin(self.write_file(extent)).await?,
+        }
+        if !suffix.is_empty() {
+            self.output.push(suffix);
+        }
+        Ok(())
+    }
+
+    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+        let Some(socket) = self.stream.plain().filter(|_| self.framing == Some(Framing::Length(spool.len()))) else {
+            return send_as_extent(spool, self).await;
+        };
+        self.write(b"", b"", true).await?;
+        self.output.shrink();
+        // That transfer takes two more descriptors, and the requests that hold the others may be waiting too.
+        if net::is_short() || !net::has_descriptors(2) {
+            return send_as_extent(spool, self).await;
+        }
+        spool.sendfile(socket, self.timeout).await?;
+        self.framing = Some(Framing::Length(0));
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.write(b"", b"", false).await?;
+        self.output.shrink();
+        Ok(())
+    }
+
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+        match self.framing {
+            Some(Framing::Length(1..)) => return Err(invalid("the body is shorter than its length")),
+            Some(Framing::Chunked) => {
+                for part in [b"0\r\n", trailers.unwrap_or_default().as_lines(), b"\r\n"] {
+                    self.output.push(part);
+                }
+            }
+            _ => {}
+        }
+        self.write(b"", b"", self.is_last).await?;
+        self.output.shrink();
+        if self.framing == Some(Framing::Close) {
+            self.stream.shutdown()?;
+            timed_write(self.stream.io(), self.timeout, || self.stream.poll_flush()).await?;
+        }
+        self.finished = true;
+        Ok(())
+    }
+
+    async fn watch_delivery(&self, progressed: impl Fn()) {
+        let mut timer = SendTimer::default();
+        while !timer.is_drained() {
+            if poll_fn(|_| timer.poll_sample(self.stream.io(), self.timeout)).await {
+                progressed();
+            }
+        }
+    }
+
+    fn upgrade(&mut self) {
+        (self.framing, self.finished) = (Some(Framing::Close), false);
+    }
+}

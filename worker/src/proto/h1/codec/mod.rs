@@ -1,0 +1,39 @@
+//! The HTTP/1 wire format, by RFC 9112.
+
+mod decoder;
+pub(crate) mod lenient;
+mod parse;
+use crate::message::{Fields, Name, Version};
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use decoder::{Decoded, Decoder};
+pub(crate) use lenient::{is_token, judge_field};
+pub(crate) use parse::fields;
+pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
+pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};
+
+/// How the end of a body is found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    /// After so many bytes.
+    Length(u64),
+    /// At the last chunk.
+    Chunked,
+    /// When the sender closes.
+    Close,
+}
+
+impl Framing {
+    /// The framing of a request body, whose end is never a close.
+    pub fn of_request(length: Option<u64>) -> Self {
+        length.map_or(Self::Chunked, Self::Length)
+    }
+}
+
+/// Whether a connection stays open after a message with these fields (RFC 9112 section 9.3).
+pub fn keeps_alive(version: Version, fields: &Fields) -> bool {
+    let says = |option| fields.lists(Name::Connection, option);
+    !says("close") && (version != Version::Http10 || says("keep-alive"))
+}

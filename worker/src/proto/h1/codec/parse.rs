@@ -1,0 +1,243 @@
+//! Reads heads. Whatever two parsers might frame differently is refused.
+
+use std::mem::MaybeUninit;
+
+use httparse::Status::{Complete, Partial};
+
+use super::{
+    Framing, keeps_alive,
+    lenient::{self, Sender},
+};
+use crate::message::{Field, Fields, Method, Name, Phrase, Refusal, Request, Response, Status, Uri, Version, upgrade};
+
+/// The most field lines in a head or in trailers.
+pub const MAX_FIELDS: usize = 256;
+
+/// Says when a growing head is worth parsing, so that one that trickles in is not parsed for each byte.
+#[derive(Default)]
+pub struct HeadScanner {
+    scanned: usize,
+}
+
+impl HeadScanner {
+    /// True for the first bytes, which mostly are a whole head, and after that once an empty line or `limit` is reached.
+    pub fn is_due(&mut self, input: &[u8], limit: usize) -> bool {
+        // The second byte may end a head that is only an empty line.
+        let (first, unseen) = (self.scanned < 2, &input[self.scanned.saturating_sub(2)..]);
+        self.scanned = input.len();
+        let ends_head = |line_end: usize| matches!(unseen[line_end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]);
+        !input.is_empty() && (first || input.len() >= limit || memchr::memchr_iter(b'\n', unseen).any(ends_head))
+    }
+}
+
+/// The request at the start of `input` and the length of its head, or `None` if more must be read.
+pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(Request, usize)>, Refusal> {
+    let input = &input[..input.len().min(limit)];
+    let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    let mut head = httparse::Request::new(&mut []);
+    let length = match head.parse_with_uninit_headers(input, &mut lines) {
+        Ok(Complete(length)) => length,
+        Ok(Partial) if input.len() < limit => return Ok(None),
+        Ok(Partial) if head.version.is_some() => return Err(Refusal::HEAD_TOO_LONG),
+        Ok(Partial) => return Err(Refusal::URL_TOO_LONG),
+        Err(_) if head.method.is_some() => return parse_odd_request(input, limit),
+        Err(_) if input.starts_with(&[0x16, 0x03]) => {
+            return Err(Refusal::bad_request("a TLS handshake came to a port for plain HTTP"));
+        }
+        Err(_) => return Err(lenient::BAD_FIRST_LINE),
+    };
+    let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
+    request(method, target, version(head.version), fields(head.headers), length)
+}
+
+#[cold]
+fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(Request, usize)>, Refusal> {
+    let mut rest = input;
+    let incomplete = |refusal| if input.len() < limit { Ok(None) } else { Err(refusal) };
+    let Some(line) = lenient::request_line(&mut rest)? else { return incomplete(Refusal::URL_TOO_LONG) };
+    let Some(fields) = lenient::fields(&mut rest, Sender::Client)? else { return incomplete(Refusal::HEAD_TOO_LONG) };
+    request(line.method, &Uri::escape_non_utf8(line.target), line.version, fields, input.len() - rest.len())
+}
+
+#[inline(always)]
+fn request(
+    method: &str,
+    target: &str,
+    version: Version,
+    mut fields: Fields,
+    length: usize,
+) -> Result<Option<(Request, usize)>, Refusal> {
+    let method = Method::of(method);
+    if method.as_str() == "CONNECT" {
+        return Err(Refusal::NO_FORWARD_PROXY);
+    }
+    let uri = match target.starts_with(['/', '*']) {
+        true => Uri::parse(target).or_else(|_| Uri::from_client(target.as_bytes()))?,
+        false => absolute_form(target, version, &mut fields)?,
+    };
+    let mut request = Request::new(method, version, uri, fields);
+    request.length = match framing(version, &request.fields)? {
+        Framing::Length(length) => Some(length),
+        Framing::Chunked => None,
+        Framing::Close => Some(0),
+    };
+    request.check()?;
+    Ok(Some((request, length)))
+}
+
+/// What the log can show of a head that was refused.
+pub fn salvage_request(input: &[u8]) -> Request {
+    let line = input[..input.len().min(1024)].split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    let line = String::from_utf8_lossy(line);
+    let mut words = line.split(' ').filter(|word| !word.is_empty());
+    let mut word = || words.next().unwrap_or("-");
+    let (method, uri) = (Method::of(word()), Uri::unreadable(word()));
+    let version = if word() == "HTTP/1.0" { Version::Http10 } else { Version::Http11 };
+    Request::new(method, version, uri, Fields::default())
+}
+
+/// A response head, with what its hop-by-hop fields said.
+#[derive(Debug)]
+pub struct ResponseHead {
+    pub response: Response,
+    pub framing: Framing,
+    /// Whether the connection may be used again, and for how many idle seconds if the server says.
+    pub keeps_alive: bool,
+    pub idle_seconds: Option<u64>,
+    /// The bytes that the head took.
+    pub length: usize,
+}
+
+/// The response at the start of `input`, or `None` if more must be read.
+pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Option<ResponseHead>, &'static str> {
+    let input = &input[..input.len().min(limit)];
+    let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    let mut head = httparse::Response::new(&mut []);
+    let parser = httparse::ParserConfig::default();
+    let parsed = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
+        Ok(Complete(length)) => Some((version(head.version), head.code.unwrap_or(0), fields(head.headers), length)),
+        Ok(Partial) => None,
+        Err(_) => parse_odd_response(input)?,
+    };
+    let Some((version, code, mut fields, length)) = parsed else {
+        return if input.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
+    };
+    let status = if code >= 100 { Status(code) } else { return Err("the status is below 100") };
+    let declared = match framing(version, &fields) {
+        Ok(declared) => declared,
+        Err(_) if is_identity(&fields) => Framing::Close,
+        Err(refusal) => return Err(refusal.reason),
+    };
+    let framing = match status {
+        Status::SWITCHING_PROTOCOLS => Framing::Close,
+        _ if to_head || !status.allows_body() => Framing::Length(0),
+        _ => declared,
+    };
+    let keeps_alive = framing != Framing::Close && keeps_alive(version, &fields);
+    let idle_seconds = fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?));
+    match fields.has(Name::Upgrade) {
+        true => upgrade::remove_other_hop_by_hop(status, &mut fields),
+        false => fields.remove_hop_by_hop(),
+    }
+    let phrase = if status == Status::OK && head.reason == Some("OK") { None } else { phrase(status, input) };
+    let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
+    let response = Response { status, fields, length: declared, phrase };
+    Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
+}
+
+/// Gives the version, the status code, the fields and the length of the head.
+#[cold]
+fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usize)>, &'static str> {
+    let mut rest = input;
+    let Some((version, code)) = lenient::status_line(&mut rest)? else { return Ok(None) };
+    let fields = lenient::fields(&mut rest, Sender::App).map_err(|refusal| refusal.reason)?;
+    Ok(fields.map(|fields| (version, code, fields, input.len() - rest.len())))
+}
+
+/// Takes the phrase from the status line itself, because httparse drops one that is not ASCII.
+fn phrase(status: Status, head: &[u8]) -> Option<Phrase> {
+    let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
+    let from_code = line.get("HTTP/1.1".len()..)?.trim_ascii_start();
+    Phrase::custom(status, from_code.get("200".len()..)?)
+}
+
+/// The one length that all Content-Length fields agree on (RFC 9110 section 8.6).
+pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
+    if !fields.has(Name::ContentLength) {
+        return Ok(None);
+    }
+    let members = fields.all(Name::ContentLength).flat_map(|value| value.split(|&byte| byte == b','));
+    members.map(|member| number(member.trim_ascii())).try_fold(None, |earlier, length| match length {
+        None => Err(Refusal::bad_request("Content-Length is not a number")),
+        _ if earlier.is_some() && earlier != length => Err(Refusal::bad_request("the Content-Length fields differ")),
+        _ => Ok(length),
+    })
+}
+
+/// RFC 9112 section 6.3. `Close` stands for a message that declares nothing.
+fn framing(version: Version, fields: &Fields) -> Result<Framing, Refusal> {
+    if !fields.has(Name::TransferEncoding) {
+        return Ok(content_length(fields)?.map_or(Framing::Close, Framing::Length));
+    }
+    if fields.has(Name::ContentLength) {
+        return Err(Refusal::bad_request("the head has both Content-Length and Transfer-Encoding"));
+    }
+    if version == Version::Http10 {
+        return Err(Refusal::bad_request("HTTP/1.0 has no Transfer-Encoding"));
+    }
+    let mut codings = fields.all(Name::TransferEncoding);
+    match (codings.next(), codings.next()) {
+        (Some(coding), None) if coding.eq_ignore_ascii_case(b"chunked") => Ok(Framing::Chunked),
+        _ => Err(refuse_codings(fields)),
+    }
+}
+
+/// Whether the only framing is RFC 2616's `Transfer-Encoding: identity`, which in a response means none.
+#[cold]
+fn is_identity(fields: &Fields) -> bool {
+    let codings: Vec<_> = fields.all(Name::TransferEncoding).collect();
+    !fields.has(Name::ContentLength) && matches!(codings[..], [coding] if coding.eq_ignore_ascii_case(b"identity"))
+}
+
+/// RFC 9112 section 6.1: 501 for a coding that we do not know. A malformed list gets 400, and so does one that has
+/// `chunked` before its end (section 6.3).
+#[cold]
+fn refuse_codings(fields: &Fields) -> Refusal {
+    let codings: Vec<_> = fields.list(Name::TransferEncoding).collect();
+    let is_unknown = |coding: &&[u8]| lenient::is_token(coding) && !coding.eq_ignore_ascii_case(b"chunked");
+    let before_chunked = match &codings[..] {
+        [rest @ .., last] if last.eq_ignore_ascii_case(b"chunked") => rest,
+        all => all,
+    };
+    match !before_chunked.is_empty() && before_chunked.iter().all(is_unknown) {
+        true => Refusal::new(Status::NOT_IMPLEMENTED, "the Transfer-Encoding has a coding other than chunked"),
+        false => Refusal::bad_request("the Transfer-Encoding is not just chunked"),
+    }
+}
+
+/// RFC 9112 section 3.2.2: the URL's authority takes the place of a Host, which must be there all the same.
+fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<Uri, Refusal> {
+    let is_http = |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    let Some((_, rest)) = target.split_once("://").filter(is_http) else {
+        return Err(Refusal::bad_request("the target is neither a path nor an http URL"));
+    };
+    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if fields.all(Name::Host).count() == 1 || version == Version::Http10 && !fields.has(Name::Host) {
+        fields.set(Name::Host, authority);
+    }
+    Uri::from_client(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).as_bytes())
+}
+
+pub fn fields(lines: &[httparse::Header<'_>]) -> Fields {
+    lines.iter().map(|line| Field::new(line.name.as_bytes(), line.value)).collect()
+}
+
+fn version(minor: Option<u8>) -> Version {
+    if minor == Some(0) { Version::Http10 } else { Version::Http11 }
+}
+
+/// Digits only: `str::parse` would take a sign.
+fn number(digits: &[u8]) -> Option<u64> {
+    let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, add).filter(|&number| !digits.is_empty() && i64::try_from(number).is_ok())
+}

@@ -1,0 +1,209 @@
+//! Header blocks that arrive: joining their frames, and what a whole block means for its stream.
+
+use super::{
+    Connection, Expecting, Incoming, Owner, Role,
+    receive::{AFTER_END, Call, WRONG_LENGTH},
+};
+use crate::{
+    message::Response,
+    proto::h2::{
+        ConnectionError, ErrorCode, MAX_STREAMS, StreamId,
+        codec::{head::HeadBuilder, priority::Priority},
+        hpack::DecodeError,
+    },
+};
+
+/// A reset frees a stream's place at once, but its handler may go on for a while. Both kinds count towards this.
+const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
+const MAX_HANDLERS_SHORT_OF_MEMORY: usize = 16;
+/// A few bytes of HPACK can name a large head. So each head in hand may take `FREE_HEAD`, and beyond that they share
+/// `SHARED_HEAD_BUDGET`.
+const FREE_HEAD: usize = 2 << 10;
+const SHARED_HEAD_BUDGET: usize = 224 << 10;
+/// A header block may have this many frames, and one more for each KiB of it.
+const MIN_BLOCK_FRAMES: usize = 16;
+/// The most 1xx heads before a final one.
+const MAX_INTERIM: u8 = 100;
+
+const BLOCK_TOO_LARGE: ConnectionError = ConnectionError::excess("a head is far longer than server.max_header_size");
+
+/// A header block whose last frame has not come.
+pub struct PartialBlock {
+    stream: StreamId,
+    ends_stream: bool,
+    bytes: Vec<u8>,
+    frames: usize,
+}
+
+impl<O: Owner> Connection<O> {
+    /// The memory that a header block holds while it is not whole.
+    pub fn partial_block_size(&self) -> usize {
+        self.partial_block.as_ref().map_or(0, |block| block.bytes.capacity())
+    }
+
+    /// While this is set, the connection takes fewer streams at a time.
+    pub fn set_short_of_memory(&mut self, is_short: bool) {
+        self.is_short_of_memory = is_short;
+    }
+
+    /// Whether the streams in hand leave no room for another.
+    pub(super) fn is_crowded(&self) -> bool {
+        let max_handlers = if self.is_short_of_memory { MAX_HANDLERS_SHORT_OF_MEMORY } else { MAX_HANDLERS };
+        self.head_cost >= SHARED_HEAD_BUDGET || self.streams.len() >= max_handlers
+    }
+
+    #[inline]
+    pub(super) fn on_headers(
+        &mut self,
+        stream: StreamId,
+        fragment: &[u8],
+        ends_stream: bool,
+        ends_block: bool,
+        call: &mut Call<'_>,
+    ) -> Result<(), ConnectionError> {
+        if ends_block {
+            return self.on_block(stream, fragment, ends_stream, call);
+        }
+        self.partial_block = Some(Box::new(PartialBlock { stream, ends_stream, bytes: fragment.into(), frames: 1 }));
+        Ok(())
+    }
+
+    pub(super) fn on_continuation(
+        &mut self,
+        stream: StreamId,
+        fragment: &[u8],
+        ends_block: bool,
+        call: &mut Call<'_>,
+    ) -> Result<(), ConnectionError> {
+        let block = self.partial_block.take().filter(|block| block.stream == stream);
+        let mut block = block.ok_or(ConnectionError::protocol("an HTTP/2 CONTINUATION continues nothing"))?;
+        block.frames += 1;
+        block.bytes.extend_from_slice(fragment);
+        if block.bytes.len() > self.max_header_list() {
+            return Err(BLOCK_TOO_LARGE);
+        }
+        if block.frames > MIN_BLOCK_FRAMES + (block.bytes.len() >> 10) {
+            return Err(ConnectionError::excess("a head comes in too many HTTP/2 frames"));
+        }
+        if ends_block {
+            return self.on_block(stream, &block.bytes, block.ends_stream, call);
+        }
+        self.partial_block = Some(block);
+        Ok(())
+    }
+
+    /// Decodes the block whatever becomes of its stream, because it may change the dynamic table (section 4.3).
+    fn on_block(&mut self, id: StreamId, block: &[u8], ends: bool, call: &mut Call<'_>) -> Result<(), ConnectionError> {
+        let (mut head, limit) = (HeadBuilder::new(self.max_head), self.max_header_list());
+        call.decoded += self.decoder.decode(block, limit, |header| head.push(header)).map_err(|error| match error {
+            DecodeError::Invalid => ConnectionError::new(ErrorCode::COMPRESSION_ERROR, "a head is not valid HPACK"),
+            DecodeError::TooLarge => BLOCK_TOO_LARGE,
+        })?;
+        if self.role == Role::Server && id > self.last_id && !id.is_multiple_of(2) {
+            return self.on_request(id, head, ends, call);
+        }
+        self.check_not_idle(id)?;
+        let outcome = match self.streams.get(id).filter(|stream| !stream.is_closed()).map(|stream| stream.expecting) {
+            Some(Expecting::Response { to_head, interim }) => self.on_response(id, head, ends, to_head, interim),
+            Some(Expecting::Body { left }) => self.on_trailers(id, head, ends, left),
+            Some(Expecting::Nothing) => Err(AFTER_END),
+            None if self.skipped.contains(&id) => {
+                return Err(ConnectionError::protocol("a new HTTP/2 stream has a lower id than an earlier one"));
+            }
+            None if id <= self.last_reset => return self.spend_idle_frame(call.now),
+            None => return Err(AFTER_END),
+        };
+        self.earn_idle_frames(0);
+        outcome.or_else(|error| self.stream_error(id, error, call))
+    }
+
+    #[inline]
+    fn on_request(
+        &mut self,
+        id: StreamId,
+        head: HeadBuilder,
+        ends: bool,
+        call: &mut Call<'_>,
+    ) -> Result<(), ConnectionError> {
+        if id > self.last_id + 2 {
+            self.skipped = self.last_id + 1..id;
+        }
+        self.last_id = id;
+        let open = || self.streams.iter().filter(|stream| !stream.is_closed()).count();
+        if self.takes_no_streams || self.is_crowded() || self.streams.len() >= MAX_STREAMS && open() >= MAX_STREAMS {
+            return self.stream_error(id, ConnectionError::new(ErrorCode::REFUSED_STREAM, "there is no room"), call);
+        }
+        let updated = self.early_priority.filter(|(stream, _)| *stream == id).map(|(_, priority)| priority);
+        let (priority, cost) = (updated.or(head.priority), head.size().saturating_sub(FREE_HEAD));
+        let (request, flaw) = head.into_request(ends);
+        let expecting = if ends { Expecting::Nothing } else { Expecting::Body { left: request.length } };
+        self.add_stream(id, expecting, priority.unwrap_or(Priority::UNSIGNALLED), cost);
+        self.incoming.push_back(Incoming { id, request, flaw, has_body: !ends });
+        self.has_priorities |= priority.is_some();
+        self.last_accepted = id;
+        self.earn_idle_frames(0);
+        Ok(())
+    }
+
+    fn on_response(
+        &mut self,
+        id: StreamId,
+        head: HeadBuilder,
+        ends: bool,
+        to_head: bool,
+        interim: u8,
+    ) -> Result<(), ConnectionError> {
+        let Response { status, fields, length: declared, .. } =
+            head.into_response().map_err(ConnectionError::protocol)?;
+        let has_body = !to_head && status.allows_body();
+        let stream = self.stream(id);
+        stream.expecting = match (status.is_interim(), ends) {
+            (true, true) => return Err(ConnectionError::protocol("an interim response ends the stream")),
+            (true, false) if interim == MAX_INTERIM => {
+                return Err(ConnectionError::excess("it sends more than 100 interim responses"));
+            }
+            (true, false) => Expecting::Response { to_head, interim: interim + 1 },
+            (false, true) if has_body && declared.is_some_and(|length| length > 0) => return Err(WRONG_LENGTH),
+            (false, true) => Expecting::Nothing,
+            (false, false) => Expecting::Body { left: if has_body { declared } else { Some(0) } },
+        };
+        let length = match ends {
+            _ if !has_body => declared,
+            true => Some(0),
+            // A length of zero would end the response at its head, before any trailers.
+            false => declared.filter(|&length| length > 0),
+        };
+        stream.responses.push_back(Response::of(status, fields, length));
+        stream.report_buffered();
+        stream.owner.wake();
+        Ok(())
+    }
+
+    fn on_trailers(
+        &mut self,
+        id: StreamId,
+        head: HeadBuilder,
+        ends: bool,
+        left: Option<u64>,
+    ) -> Result<(), ConnectionError> {
+        // An upstream's heads are not budgeted, since one slow client would then fail the streams of others.
+        let cost = if self.role == Role::Server { head.size().saturating_sub(FREE_HEAD) } else { 0 };
+        let trailers = head.into_trailers().map_err(ConnectionError::protocol)?;
+        if !ends {
+            return Err(ConnectionError::protocol("trailers do not end the stream"));
+        }
+        if left.is_some_and(|left| left > 0) {
+            return Err(WRONG_LENGTH);
+        }
+        if cost > 0 && self.head_cost >= SHARED_HEAD_BUDGET {
+            return Err(ConnectionError::excess("the heads and trailers of its streams are too long together"));
+        }
+        self.head_cost += cost;
+        let stream = self.stream(id);
+        (stream.trailers, stream.expecting) = (Some(trailers), Expecting::Nothing);
+        stream.head_cost += cost;
+        stream.report_buffered();
+        stream.owner.wake();
+        Ok(())
+    }
+}

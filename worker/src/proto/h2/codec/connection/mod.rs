@@ -1,0 +1,341 @@
+//! The state of a connection, in either role.
+//!
+//! The caller feeds bytes to `receive`, and sends whatever the methods append to `out`. Time is an argument, counted
+//! from any fixed point. Each stream has an `Owner`, who is woken when the stream changes and must `release` it.
+
+mod blocks;
+mod budget;
+mod heads;
+mod receive;
+mod send;
+mod stream;
+
+use std::{collections::VecDeque, mem, ops::Range, time::Duration};
+
+use blocks::PartialBlock;
+use budget::Budget;
+use stream::{Expecting, ReceiveWindow, Stream, Streams};
+
+use super::{
+    ErrorCode, Flaw, MAX_STREAMS, PREFACE, StreamId,
+    frame::{self, MAX_U31, kind, setting},
+    hpack::{Decoder, Encoder},
+    priority::Priority,
+};
+use crate::message::{Fields, Request, Response};
+
+pub use heads::RequestHead;
+pub use receive::Pause;
+pub use send::Wait;
+pub use stream::{Owner, StreamError};
+
+/// The size of every window before a setting or a WINDOW_UPDATE changes it.
+const DEFAULT_WINDOW: u32 = 65_535;
+/// How many streams a client may reset, or make us reset. Each stream that finishes earns one more.
+const RESET_BURST: u32 = 1000;
+/// How many frames that do no work a peer may send. Heads and data in either direction earn more.
+const IDLE_FRAME_BURST: u32 = 2000;
+const MAX_IDLE_FRAMES: u32 = 100_000;
+/// The payload of the PING that follows the first GOAWAY.
+const DRAIN_PING: [u8; 8] = *b"draining";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Towards a client.
+    Server,
+    /// Towards an upstream.
+    Client,
+}
+
+impl Role {
+    /// How many received bytes may wait, for one stream and for all. An upstream connection is shared, so its window
+    /// covers that of every stream, and no slow client holds up another.
+    const fn windows(self) -> (u32, u32) {
+        match self {
+            Self::Server => (512 << 10, 4 << 20),
+            Self::Client => (256 << 10, (256 << 10) * MAX_STREAMS as u32),
+        }
+    }
+}
+
+/// A stream that a client has opened.
+pub struct Incoming {
+    pub id: StreamId,
+    pub request: Request,
+    pub flaw: Option<Flaw>,
+    pub has_body: bool,
+}
+
+/// What `read` finds on a stream.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Body {
+    /// It has put bytes into the caller's buffer.
+    Bytes,
+    Pending,
+    /// With the trailers, if there are any.
+    End(Option<Fields>),
+}
+
+/// How far the peer's side of the handshake has come.
+#[derive(PartialEq, Eq)]
+enum Handshake {
+    AwaitsPreface,
+    AwaitsSettings,
+    Done,
+}
+
+pub struct Connection<O> {
+    role: Role,
+    handshake: Handshake,
+    /// `server.max_header_size`.
+    max_head: usize,
+    decoder: Decoder,
+    encoder: Encoder,
+    streams: Streams<O>,
+    incoming: VecDeque<Incoming>,
+
+    /// The highest id that the client has used.
+    last_id: StreamId,
+    /// The highest id that we have handed to an owner. A server's GOAWAY names it.
+    last_accepted: StreamId,
+    /// The highest id that we have reset. Frames that crossed a reset are ignored, for this stream and older ones.
+    last_reset: StreamId,
+    /// The ids that the client has skipped last.
+    skipped: Range<StreamId>,
+    /// Set by our final GOAWAY as a server, and by the peer's GOAWAY as a client.
+    takes_no_streams: bool,
+    is_shutdown_confirmed: bool,
+
+    receive_window: ReceiveWindow,
+    partial_block: Option<Box<PartialBlock>>,
+    /// When the first bytes came of a frame that is not whole yet, or of its header block.
+    partial_since: Option<Duration>,
+    /// The sum of the streams' `head_cost`.
+    head_cost: usize,
+    /// Since when a new stream has waited for others to end, with none ending.
+    crowded_since: Option<Duration>,
+    is_short_of_memory: bool,
+    resets: Budget,
+    idle_frames: Budget,
+
+    send_window: i64,
+    peer_initial_window: u32,
+    peer_max_streams: u32,
+    peer_max_header_list: u32,
+    /// How many streams wait to send.
+    waiting: usize,
+    next_turn: u64,
+    /// A PRIORITY_UPDATE that has come before its request. Only the latest is kept.
+    early_priority: Option<(StreamId, Priority)>,
+    has_priorities: bool,
+}
+
+impl<O: Owner> Connection<O> {
+    /// Writes our side of the handshake.
+    pub fn new(role: Role, max_head: usize, now: Duration, out: &mut Vec<u8>) -> Self {
+        let (stream_window, connection_window) = role.windows();
+        let connection = Self {
+            role,
+            handshake: if role == Role::Server { Handshake::AwaitsPreface } else { Handshake::AwaitsSettings },
+            max_head,
+            decoder: Decoder::default(),
+            encoder: Encoder::default(),
+            streams: Streams::new(),
+            incoming: VecDeque::new(),
+            last_id: 0,
+            last_accepted: 0,
+            last_reset: 0,
+            skipped: 0..0,
+            takes_no_streams: false,
+            is_shutdown_confirmed: false,
+            receive_window: ReceiveWindow::new(connection_window),
+            partial_block: None,
+            partial_since: None,
+            head_cost: 0,
+            crowded_since: None,
+            is_short_of_memory: false,
+            resets: Budget::new(RESET_BURST, RESET_BURST, now),
+            idle_frames: Budget::new(IDLE_FRAME_BURST, MAX_IDLE_FRAMES, now),
+            send_window: DEFAULT_WINDOW.into(),
+            peer_initial_window: DEFAULT_WINDOW,
+            peer_max_streams: u32::MAX,
+            peer_max_header_list: u32::MAX,
+            waiting: 0,
+            next_turn: 0,
+            early_priority: None,
+            has_priorities: false,
+        };
+        let for_role: &[_] = match role {
+            Role::Server => {
+                &[(setting::MAX_CONCURRENT_STREAMS, MAX_STREAMS as u32), (setting::NO_RFC7540_PRIORITIES, 1)]
+            }
+            Role::Client => &[(setting::ENABLE_PUSH, 0)],
+        };
+        let max_list = connection.max_header_list().try_into().unwrap_or(u32::MAX);
+        let for_both = [(setting::INITIAL_WINDOW_SIZE, stream_window), (setting::MAX_HEADER_LIST_SIZE, max_list)];
+        let pairs = for_role.iter().chain(&for_both);
+        let settings: Vec<_> =
+            pairs.flat_map(|(id, value)| id.to_be_bytes().into_iter().chain(value.to_be_bytes())).collect();
+        if role == Role::Client {
+            out.extend_from_slice(PREFACE);
+        }
+        frame::write(out, kind::SETTINGS, 0, 0, &settings);
+        frame::write(out, kind::WINDOW_UPDATE, 0, 0, &(connection_window - DEFAULT_WINDOW).to_be_bytes());
+        connection
+    }
+
+    /// How many streams have not been released.
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Whether the client has opened any stream yet.
+    pub fn has_been_used(&self) -> bool {
+        self.last_id > 0
+    }
+
+    pub fn takes_streams(&self) -> bool {
+        !self.takes_no_streams
+    }
+
+    /// How many streams the server allows at once. It is zero until its SETTINGS have come.
+    pub fn stream_limit(&self) -> usize {
+        if self.handshake == Handshake::Done { MAX_STREAMS.min(self.peer_max_streams as usize) } else { 0 }
+    }
+
+    /// Whether the client has sent a signal of RFC 9218.
+    pub fn has_priorities(&self) -> bool {
+        self.has_priorities
+    }
+
+    /// The next new stream. The caller becomes its owner.
+    #[inline]
+    pub fn accept(&mut self) -> Option<Incoming> {
+        self.incoming.pop_front()
+    }
+
+    /// # Panics
+    ///
+    /// This and all other methods that take a stream's id panic if the stream has been released.
+    pub fn owner(&mut self, id: StreamId) -> &mut O {
+        &mut self.stream(id).owner
+    }
+
+    pub fn error(&mut self, id: StreamId) -> Option<StreamError> {
+        self.stream(id).error
+    }
+
+    /// The next head that the server has sent on a stream.
+    pub fn next_response(&mut self, id: StreamId) -> Result<Option<Response>, StreamError> {
+        let stream = self.stream(id);
+        stream.responses.pop_front().map_or_else(|| stream.error.map_or(Ok(None), Err), |response| Ok(Some(response)))
+    }
+
+    /// Replaces `buffer` with the bytes that have come. The call also says that the bytes of the last one have been
+    /// passed on, so only then does the peer's window open for them. What came before an error is read before it.
+    pub fn read(&mut self, id: StreamId, buffer: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<Body, StreamError> {
+        let stream = self.streams.get(id).expect("the stream has an owner");
+        *buffer = mem::take(&mut stream.inbox);
+        let passed_on = mem::replace(&mut stream.lent, buffer.len() as u32);
+        stream.report_buffered();
+        self.receive_window.release(passed_on, 0, out);
+        if stream.expecting != Expecting::Nothing && stream.error.is_none() {
+            stream.receive_window.release(passed_on, id, out);
+        }
+        match stream.expecting {
+            _ if !buffer.is_empty() => Ok(Body::Bytes),
+            Expecting::Nothing => Ok(Body::End(stream.trailers.take())),
+            _ => stream.error.map_or(Ok(Body::Pending), Err),
+        }
+    }
+
+    /// Forgets a stream, and resets it with `code` if it has not closed.
+    pub fn release(&mut self, id: StreamId, code: ErrorCode, out: &mut Vec<u8>) {
+        let stream = self.streams.remove(id).expect("the stream has an owner");
+        if !stream.is_closed() {
+            self.write_reset(id, code, out);
+        } else if stream.error.is_none() {
+            self.resets.earn(1);
+        }
+        self.receive_window.release(stream.lent + stream.inbox.len() as u32, 0, out);
+        self.waiting -= usize::from(stream.waiting > 0);
+        self.head_cost -= stream.head_cost;
+        self.crowded_since = None;
+    }
+
+    /// Starts a graceful shutdown (RFC 9113 section 6.8): a GOAWAY that still allows every stream, and a PING. When the
+    /// PING is answered, all requests that crossed the GOAWAY have come, and the final one is sent.
+    pub fn announce_shutdown(&mut self, out: &mut Vec<u8>) {
+        write_goaway(MAX_U31, ErrorCode::NO_ERROR, out);
+        frame::write(out, kind::PING, 0, 0, &DRAIN_PING);
+    }
+
+    /// Whether the client has answered that PING, and so knows of the GOAWAY.
+    pub fn is_shutdown_confirmed(&self) -> bool {
+        self.is_shutdown_confirmed
+    }
+
+    /// Sends the final GOAWAY. Later streams are refused, and the client knows that it may send them again.
+    pub fn go_away(&mut self, code: ErrorCode, out: &mut Vec<u8>) {
+        self.takes_no_streams = true;
+        write_goaway(self.last_accepted, code, out);
+    }
+
+    /// Fails all streams that have not closed, because the connection has ended.
+    pub fn fail(&mut self, error: StreamError) {
+        self.takes_no_streams = true;
+        self.streams.iter_mut().for_each(|stream| stream.fail(error));
+        for incoming in mem::take(&mut self.incoming) {
+            self.release(incoming.id, ErrorCode::CANCEL, &mut Vec::new());
+        }
+    }
+
+    /// Frees all but the tables, for a connection with no stream.
+    pub fn shrink(&mut self) {
+        self.streams.shrink();
+        self.incoming = VecDeque::new();
+    }
+
+    /// A header list past this size ends the connection. It is well above `max_head`, so that a head that is merely too
+    /// long gets an error page and harms no other stream.
+    fn max_header_list(&self) -> usize {
+        self.max_head.saturating_mul(2).saturating_add(64 << 10)
+    }
+
+    #[inline]
+    fn stream(&mut self, id: StreamId) -> &mut Stream<O> {
+        self.streams.get(id).expect("the stream has an owner")
+    }
+
+    #[inline]
+    fn add_stream(&mut self, id: StreamId, expecting: Expecting, priority: Priority, head_cost: usize) {
+        self.next_turn += 1;
+        self.head_cost += head_cost;
+        self.streams.push(Stream {
+            id,
+            owner: O::default(),
+            error: None,
+            expecting,
+            receive_window: ReceiveWindow::new(self.role.windows().0),
+            responses: VecDeque::new(),
+            inbox: Vec::new(),
+            lent: 0,
+            trailers: None,
+            head_cost,
+            has_sent_end: false,
+            send_window: self.peer_initial_window.into(),
+            priority,
+            turn: self.next_turn,
+            waiting: 0,
+        });
+    }
+
+    fn write_reset(&mut self, id: StreamId, code: ErrorCode, out: &mut Vec<u8>) {
+        self.last_reset = self.last_reset.max(id);
+        frame::write(out, kind::RST_STREAM, 0, id, &code.0.to_be_bytes());
+    }
+}
+
+fn write_goaway(last_stream: StreamId, code: ErrorCode, out: &mut Vec<u8>) {
+    frame::write(out, kind::GOAWAY, 0, 0, [last_stream.to_be_bytes(), code.0.to_be_bytes()].as_flattened());
+}

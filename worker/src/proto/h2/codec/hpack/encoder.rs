@@ -1,0 +1,158 @@
+//! Encodes header blocks.
+
+use std::sync::LazyLock;
+
+use super::{
+    TABLE_SIZE, huffman,
+    table::{DynamicTable, Entry, FIRST_DYNAMIC, STATIC},
+};
+use crate::message::{Field, Name};
+
+/// The encoder searches its table linearly, so it forgets all but the newest entries. The peer need not know.
+const MAX_ENTRIES: usize = 32;
+/// A field gets an entry only if it takes at most this fraction of the table.
+const MAX_SHARE_OF_TABLE: usize = 4;
+/// Huffman coding saves about a quarter. For shorter strings that is not worth its time.
+const MIN_HUFFMAN_LEN: usize = 64;
+
+/// By `Name`, its index in the static table, or zero.
+static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(|| {
+    let mut indices = [0; _];
+    for (index, (name, _)) in (1..).zip(STATIC) {
+        indices[Name::of(name.as_bytes()) as usize] = index;
+    }
+    indices
+});
+
+/// Whether a field may go into the dynamic table (RFC 7541 section 6.2).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Indexing {
+    /// Its value is likely to come again.
+    Incremental,
+    Without,
+    /// It is a secret, which later hops must not index either (section 7.1.3).
+    Never,
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    /// Each entry has its `fingerprint`.
+    table: DynamicTable<u32>,
+    /// The smallest size that the table has had since the last block, if it has changed.
+    resized_to: Option<usize>,
+}
+
+impl Encoder {
+    /// Follows the peer's SETTINGS_HEADER_TABLE_SIZE.
+    pub fn limit_table(&mut self, size: usize) {
+        let size = size.min(TABLE_SIZE);
+        if size != self.table.max_size() {
+            self.table.set_max_size(size);
+            self.resized_to = Some(self.resized_to.map_or(size, |smallest| smallest.min(size)));
+        }
+    }
+
+    /// Must come first in each block, to signal changes of the table's size (section 4.2).
+    pub fn begin_block(&mut self, out: &mut Vec<u8>) {
+        if let Some(smallest) = self.resized_to.take() {
+            if smallest < self.table.max_size() {
+                integer(out, 0x20, 5, smallest);
+            }
+            integer(out, 0x20, 5, self.table.max_size());
+        }
+    }
+
+    pub fn status(&mut self, out: &mut Vec<u8>, code: u16) {
+        match code {
+            200 => out.push(0x88),
+            code => self.pseudo_field(out, ":status", itoa::Buffer::new().format(code)),
+        }
+    }
+
+    /// Writes a pseudo-field whose usual values are in the static table.
+    pub fn pseudo_field(&mut self, out: &mut Vec<u8>, name: &str, value: &str) {
+        if let Some(index) = STATIC[..14].iter().position(|entry| *entry == (name, value)) {
+            return out.push(0x80 | (index as u8 + 1));
+        }
+        self.field(
+            out,
+            Field { known: Name::Other, name: name.as_bytes(), value: value.as_bytes() },
+            Indexing::Without,
+        );
+    }
+
+    /// Writes a field, with its name in lower case.
+    pub fn field(&mut self, out: &mut Vec<u8>, field: Field<'_>, indexing: Indexing) {
+        let fits = || (field.name.len() + field.value.len()) * MAX_SHARE_OF_TABLE <= self.table.max_size();
+        match indexing {
+            Indexing::Incremental if fits() => match self.find(field) {
+                Some(index) => integer(out, 0x80, 7, index),
+                None => self.add(out, field),
+            },
+            Indexing::Incremental | Indexing::Without => literal(out, 0x00, 4, field),
+            Indexing::Never => literal(out, 0x10, 4, field),
+        }
+    }
+
+    fn find(&self, field: Field<'_>) -> Option<usize> {
+        let fingerprint = fingerprint(field);
+        let is_same =
+            |(name, value): (&[u8], &[u8])| value == field.value && (field.known != Name::Other || field.is(name));
+        let mut entries = self.table.entries().iter();
+        Some(FIRST_DYNAMIC + entries.position(|entry| entry.meta == fingerprint && is_same(entry.name_and_value()))?)
+    }
+
+    #[inline(never)]
+    fn add(&mut self, out: &mut Vec<u8>, field: Field<'_>) {
+        literal(out, 0x40, 6, field);
+        if self.table.entries().len() == MAX_ENTRIES {
+            self.table.evict_oldest();
+        }
+        self.table.insert(Entry::new(field.name, field.value, fingerprint(field), true));
+    }
+}
+
+/// Tells most fields apart with one comparison. It holds the whole `Name`, so known names need no other.
+fn fingerprint(Field { known, name, value }: Field<'_>) -> u32 {
+    u32::from_le_bytes([known as u8, name.len() as u8, value.len() as u8, value.last().copied().unwrap_or_default()])
+}
+
+fn literal(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, field: Field<'_>) {
+    let name_index = match field.known {
+        Name::Other => STATIC.iter().position(|(name, _)| field.is(name)).map_or(0, |index| index + 1),
+        known => STATIC_INDEX[known as usize].into(),
+    };
+    integer(out, pattern, prefix_bits, name_index);
+    if name_index == 0 {
+        integer(out, 0x00, 7, field.name.len());
+        out.extend(field.name.iter().map(u8::to_ascii_lowercase));
+    }
+    string(out, field.value);
+}
+
+/// Section 5.2.
+fn string(out: &mut Vec<u8>, text: &[u8]) {
+    if text.len() >= MIN_HUFFMAN_LEN
+        && let length = huffman::encoded_len(text)
+        && length < text.len()
+    {
+        integer(out, 0x80, 7, length);
+        return huffman::encode(text, out);
+    }
+    integer(out, 0x00, 7, text.len());
+    out.extend_from_slice(text);
+}
+
+/// Section 5.1. `pattern` is the bits above the prefix.
+#[inline]
+fn integer(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, value: usize) {
+    let mask = (1 << prefix_bits) - 1;
+    out.push(pattern | value.min(mask) as u8);
+    if let Some(mut rest) = value.checked_sub(mask) {
+        while rest >= 0x80 {
+            out.push(0x80 | rest as u8);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+}

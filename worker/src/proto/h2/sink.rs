@@ -1,0 +1,194 @@
+//! A message that leaves over HTTP/2. Its frames go straight into the connection's output.
+
+use std::{
+    future::poll_fn,
+    io,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use super::H2Stream;
+use crate::{
+    fs::Extent,
+    message::{Fields, Piece, Response, Sink, date, invalid},
+    proto::h2::{Wait, frame::HEADER_LEN},
+    runtime::{self, Buffer, Charge, Counted, Time},
+};
+
+/// A send timeout starts anew only after this many bytes, so a window that opens by a byte now and then does not count.
+const REAL_PROGRESS: usize = 1 << 10;
+/// How many streams of a connection may have a frame read by the pool at once.
+const MAX_FILE_READS: usize = 16;
+
+pub struct H2Sink<'a> {
+    stream: &'a H2Stream,
+    /// A declared length counts down.
+    left: Option<u64>,
+    has_ended: bool,
+    /// Where the stream's last frame starts in the connection's output, if that frame may end the stream.
+    last_frame: Option<u64>,
+    timeout: Duration,
+    /// Since when it has waited with no real progress, and what it has sent since.
+    stall: Option<(Time, usize)>,
+}
+
+impl<'a> H2Sink<'a> {
+    /// For a response, whose head is yet to come.
+    pub fn new(stream: &'a H2Stream) -> Self {
+        Self { stream, left: None, has_ended: false, last_frame: None, timeout: Duration::ZERO, stall: None }
+    }
+
+    /// For the body of a request whose head has been sent. With a length of zero, the head has ended the stream.
+    pub fn after_head(stream: &'a H2Stream, length: Option<u64>) -> Self {
+        Self { left: length, has_ended: length == Some(0), ..Self::new(stream) }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Sends a head. `length` is that of the body which follows, and `ends` says that nothing does.
+    pub fn send_head(&mut self, response: &Response, length: Option<u64>, ends: bool) -> io::Result<()> {
+        let H2Stream { session, id, .. } = self.stream;
+        let date = date::at(runtime::unix_time().as_secs());
+        self.last_frame = Some(session.position());
+        session.write(|protocol, out| protocol.send_response(*id, response, &date, ends, out))?;
+        (self.left, self.has_ended) = (length, ends);
+        Ok(())
+    }
+
+    fn poll_bytes(&mut self, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
+        let H2Stream { session, id, .. } = self.stream;
+        while !bytes.is_empty() {
+            let wanted = bytes.len() as u64;
+            let (frame, rest) = bytes.split_at(ready!(self.poll_room(wanted))?);
+            self.last_frame = Some(session.position());
+            session.write(|protocol, out| protocol.send_data(*id, frame, wanted, out));
+            self.note_sent(frame.len());
+            *bytes = rest;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Reads only when there is room to send, and where the bytes are in memory, straight into the output.
+    async fn send_file(&mut self, mut extent: Extent) -> io::Result<()> {
+        while extent.length > 0 {
+            let room = poll_fn(|_| self.poll_room(extent.length)).await?;
+            if !self.send_warm(&mut extent, room) {
+                Box::pin(self.send_cold(&mut extent)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends one frame, unless the read would have to wait.
+    fn send_warm(&mut self, extent: &mut Extent, room: usize) -> bool {
+        let H2Stream { session, id, .. } = self.stream;
+        let (position, wanted) = (session.position(), extent.length);
+        let count = session.write(|protocol, out| {
+            let start = out.len();
+            out.extend_from_slice(&[0; HEADER_LEN]);
+            out.reserve(room);
+            let count = extent.try_read(out, room);
+            match count {
+                0 => out.truncate(start),
+                _ => out[start..][..HEADER_LEN].copy_from_slice(&protocol.data_header(*id, count, wanted)),
+            }
+            count
+        });
+        if count > 0 {
+            self.last_frame = Some(position);
+            self.note_sent(count);
+        }
+        count > 0
+    }
+
+    /// Has the pool read one frame, and sends it. Streams whose bytes are in memory go on meanwhile.
+    async fn send_cold(&mut self, extent: &mut Extent) -> io::Result<()> {
+        let session = &*self.stream.session;
+        session.file_read_ended.wait_until(|| session.file_reads.get() < MAX_FILE_READS).await;
+        let _reading = Counted::new(&session.file_reads, 1).notifying(&session.file_read_ended);
+        let room = poll_fn(|_| self.poll_room(extent.length)).await?;
+        let _charge = Charge::new(room);
+        let mut buffer = Buffer::default();
+        extent.read(&mut buffer, room).await?;
+        let frame = std::mem::take(&mut buffer).to_vec();
+        let mut rest = &frame[..];
+        poll_fn(|_| self.poll_bytes(&mut rest)).await
+    }
+
+    /// How many of `wanted` bytes fit into the next frame.
+    #[inline]
+    fn poll_room(&mut self, wanted: u64) -> Poll<io::Result<usize>> {
+        let H2Stream { session, id, .. } = self.stream;
+        let room = session.protocol_mut().room(*id, wanted, session.space())?;
+        room.map_or_else(|wait| self.poll_timeout(wait).map(Err), |room| Poll::Ready(Ok(room)))
+    }
+
+    /// A stream that waits for the connection does not time out while other streams get on.
+    fn poll_timeout(&mut self, wait: Wait) -> Poll<io::Error> {
+        let session = &self.stream.session;
+        session.wake_driver();
+        let mut since = self.stall.get_or_insert((runtime::now(), 0)).0.max(session.drained_at.get());
+        if wait == Wait::Connection {
+            since = since.max(session.progressed_at.get());
+        }
+        match runtime::poll_until(since + self.timeout) {
+            Poll::Ready(()) => Poll::Ready(io::ErrorKind::TimedOut.into()),
+            Poll::Pending => self.stream.pending(),
+        }
+    }
+
+    #[inline]
+    fn note_sent(&mut self, count: usize) {
+        match &mut self.stall {
+            Some((_, sent)) if *sent + count < REAL_PROGRESS => *sent += count,
+            _ => {
+                self.stall = None;
+                self.stream.session.progressed_at.set(runtime::now());
+            }
+        }
+    }
+}
+
+impl Sink for H2Sink<'_> {
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+        self.stream.session.send_timeout.update(|longest| longest.max(timeout));
+    }
+
+    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+        if let Some(left) = &mut self.left {
+            *left = left.checked_sub(piece.len()).ok_or_else(|| invalid("the body is longer than its length"))?;
+        }
+        // The time between two pieces is not the peer's.
+        self.stall = None;
+        match piece {
+            Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,
+            Piece::File(extent) => self.send_file(extent).await,
+            Piece::Pipe(_) => unreachable!("this sink does not splice"),
+        }
+    }
+
+    /// It keeps nothing: the driver sends the output in this turn.
+    async fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+        if self.left.is_some_and(|left| left > 0) {
+            return Err(invalid("the body is shorter than its length"));
+        }
+        let H2Stream { session, id, .. } = self.stream;
+        match trailers.filter(|trailers| !trailers.as_lines().is_empty()) {
+            _ if self.has_ended => {}
+            Some(trailers) => session.write(|protocol, out| protocol.send_trailers(*id, &trailers, out))?,
+            None => {
+                let unsent = self.last_frame.and_then(|position| position.checked_sub(session.sent.get()));
+                session.write(|protocol, out| protocol.send_end(*id, unsent.map(|start| start as usize), out))?;
+            }
+        }
+        self.has_ended = true;
+        Ok(())
+    }
+}

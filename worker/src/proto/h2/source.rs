@@ -1,0 +1,51 @@
+//! A body that arrives over HTTP/2.
+
+use std::{future::poll_fn, io, task::Poll};
+
+use super::H2Stream;
+use crate::{
+    message::{Fields, Piece, Source},
+    proto::h2::Body,
+};
+
+/// The peer's window opens only for what the reader has passed on. Frames that come meanwhile are joined.
+pub struct H2Source<'a> {
+    stream: &'a H2Stream,
+    lent: Vec<u8>,
+    has_ended: bool,
+    trailers: Option<Fields>,
+}
+
+impl<'a> H2Source<'a> {
+    pub fn new(stream: &'a H2Stream, has_body: bool) -> Self {
+        Self { stream, lent: Vec::new(), has_ended: !has_body, trailers: None }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Fills `lent`, unless the body has ended.
+    fn poll_fill(&mut self) -> Poll<io::Result<()>> {
+        let H2Stream { session, id, .. } = self.stream;
+        match session.write(|protocol, out| protocol.read(*id, &mut self.lent, out))? {
+            Body::Bytes => {}
+            Body::Pending => return self.stream.pending(),
+            Body::End(trailers) => (self.has_ended, self.trailers) = (true, trailers),
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Source for H2Source<'_> {
+    async fn next(&mut self, _splice: bool) -> io::Result<Option<Piece<'_>>> {
+        if !self.has_ended {
+            poll_fn(|_| self.poll_fill()).await?;
+        }
+        Ok((!self.has_ended).then_some(Piece::Bytes(&self.lent)))
+    }
+
+    fn trailers(&mut self) -> Option<Fields> {
+        self.trailers.take()
+    }
+}

@@ -1,0 +1,78 @@
+//! Moves a body from a source to a sink, at the pace of the slower.
+
+use std::{cell::Cell, future::poll_fn, io, pin::pin, task::Poll, time::Duration};
+
+use futures_lite::future;
+
+use crate::{
+    message::{Sink, Source},
+    runtime::{self, Time},
+};
+
+/// The side of a pump that has failed.
+pub enum PumpError {
+    Source(io::Error),
+    Sink(io::Error),
+}
+
+/// When an exchange last got somewhere. Both directions share it, since one may be silent while the other is busy.
+pub struct Activity {
+    last: Cell<Time>,
+    /// The server may keep silent for as long as it is still being sent the request.
+    pub uploading: Cell<bool>,
+}
+
+impl Activity {
+    pub fn new() -> Self {
+        Self { last: Cell::new(runtime::now()), uploading: Cell::new(false) }
+    }
+
+    pub fn touch(&self) {
+        self.last.set(runtime::now());
+    }
+
+    /// Ends with `TimedOut` once nothing has happened for `limit`.
+    pub fn stalls(&self, limit: Duration) -> Poll<io::Error> {
+        runtime::poll_until(self.last.get() + limit).map(|()| io::ErrorKind::TimedOut.into())
+    }
+}
+
+/// Pumps until the source ends, and finishes the sink. Whatever has arrived is sent before any wait.
+///
+/// `count` is told each piece's length. While the source keeps it waiting, `stalls` may give up on the source, and
+/// `abandoned` on the sink.
+pub async fn pump<K: Sink>(
+    source: &mut impl Source,
+    sink: &mut K,
+    activity: &Activity,
+    count: impl Fn(u64),
+    stalls: impl Fn() -> Poll<io::Error>,
+    abandoned: impl AsyncFn(&mut K),
+) -> Result<(), PumpError> {
+    loop {
+        let mut next = pin!(source.next(sink.splices()));
+        let piece = match future::poll_once(&mut next).await {
+            Some(piece) => piece.map_err(PumpError::Source)?,
+            None => {
+                sink.flush().await.map_err(PumpError::Sink)?;
+                let piece = async { future::or(next, poll_fn(|_| stalls().map(Err))).await.map_err(PumpError::Source) };
+                future::or(piece, async {
+                    abandoned(sink).await;
+                    Err(PumpError::Sink(io::ErrorKind::ConnectionAborted.into()))
+                })
+                .await?
+            }
+        };
+        let Some(piece) = piece else { break };
+        count(piece.len());
+        activity.touch();
+        sink.send(piece).await.map_err(PumpError::Sink)?;
+        activity.touch();
+    }
+    sink.finish(source.trailers()).await.map_err(PumpError::Sink)
+}
+
+/// For a sink whose peer cannot be watched.
+pub async fn never<K>(_: &mut K) {
+    std::future::pending().await
+}

@@ -1,0 +1,53 @@
+//! The two-way connection that follows a 101 response.
+
+use std::{fmt, io, pin::pin, time::Duration};
+
+use futures_lite::future;
+
+use super::{Activity, PumpError, never, pump};
+use crate::{
+    log::log,
+    message::{Reply, Sink, Source},
+    metrics::UpstreamMeter,
+    runtime,
+};
+
+/// Carries bytes both ways until both sides have closed, or one fails. A close of one direction is passed on.
+pub async fn tunnel(
+    from_client: &mut impl Source,
+    to_client: &mut impl Reply,
+    from_server: &mut impl Source,
+    to_server: &mut impl Sink,
+    server: &impl fmt::Display,
+    timeout: Duration,
+    meter: UpstreamMeter,
+) {
+    from_client.upgrade();
+    to_server.upgrade();
+    let activity = Activity::new();
+    let stalls = || activity.stalls(timeout);
+    let up = async {
+        match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
+            // The server is still there, and must not go on with a tunnel that has lost one direction.
+            Err(PumpError::Sink(error)) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+            // What either side has sent before it went is still to be delivered.
+            Ok(()) | Err(PumpError::Sink(_)) => Ok(()),
+            Err(PumpError::Source(error)) => to_server.flush().await.and(Err(error)),
+        }
+    };
+    let down = async {
+        let pumped =
+            pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
+        pumped.map_err(|(PumpError::Source(error) | PumpError::Sink(error))| error)
+    };
+    match future::try_zip(runtime::uncharged(pin!(up)), down).await {
+        Ok(_) => {}
+        Err(error) if error.kind() != io::ErrorKind::TimedOut => {
+            log!(Debug, "a tunnel to {server} has ended: {error}")
+        }
+        Err(_) if stalls().is_ready() => log!(Info, "closed a tunnel to {server}: it was silent for timeouts.tunnel"),
+        Err(_) => {
+            log!(Info, "closed a tunnel to {server}: a side took nothing for timeouts.send or timeouts.upstream")
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Session tickets, sealed with keys that the master gives to every worker.
+
+use std::cell::RefCell;
+
+use aws_lc_rs::{
+    aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    hmac, rand,
+};
+use rustls::server::ProducesTickets;
+
+/// In seconds. The master keeps a key for at least this long after its last use.
+const LIFETIME: u32 = 12 * 60 * 60;
+const SALT_SIZE: usize = 24;
+
+thread_local! {
+    /// Newest first.
+    static KEYS: RefCell<Vec<hmac::Key>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The first key seals from now on, and all of them open.
+pub fn set_keys(keys: &[[u8; 32]]) {
+    KEYS.set(keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key)).collect());
+}
+
+/// A ticket is a random salt, then the sealed session.
+#[derive(Debug)]
+pub(crate) struct Ticketer {
+    /// The digest of the site's `client_ca`, or empty. A resumed session shows no certificate, so a ticket must
+    /// open only under the rules by which it was earned.
+    pub rules: Vec<u8>,
+}
+
+impl ProducesTickets for Ticketer {
+    fn enabled(&self) -> bool {
+        KEYS.with_borrow(|keys| !keys.is_empty())
+    }
+
+    fn lifetime(&self) -> u32 {
+        LIFETIME
+    }
+
+    fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
+        let mut salt = [0; SALT_SIZE];
+        rand::fill(&mut salt).ok()?;
+        let (key, nonce) = KEYS.with_borrow(|keys| derive(keys.first()?, &salt))?;
+        let mut sealed = session.to_vec();
+        key.seal_in_place_append_tag(nonce, Aad::from(&self.rules), &mut sealed).ok()?;
+        Some([&salt, &sealed[..]].concat())
+    }
+
+    fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
+        let (salt, sealed) = ticket.split_at_checked(SALT_SIZE)?;
+        let open = |key: &hmac::Key| {
+            let (key, nonce) = derive(key, salt)?;
+            key.open_in_place(nonce, Aad::from(&self.rules), &mut sealed.to_vec()).ok().map(|session| session.to_vec())
+        };
+        KEYS.with_borrow(|keys| keys.iter().find_map(open))
+    }
+}
+
+/// Each ticket has a key of its own, so no number of workers and tickets can repeat a nonce.
+fn derive(key: &hmac::Key, salt: &[u8]) -> Option<(LessSafeKey, Nonce)> {
+    let key = UnboundKey::new(&AES_256_GCM, hmac::sign(key, salt).as_ref()).ok()?;
+    Some((LessSafeKey::new(key), Nonce::assume_unique_for_key([0; NONCE_LEN])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_opens_while_its_key_is_kept() {
+        let ticketer = Ticketer { rules: Vec::new() };
+        assert!(!ticketer.enabled());
+        set_keys(&[[1; 32]]);
+        let old = ticketer.encrypt(b"session").unwrap();
+        set_keys(&[[2; 32], [1; 32]]);
+        let new = ticketer.encrypt(b"session").unwrap();
+        assert_eq!(ticketer.decrypt(&old).unwrap(), b"session");
+        set_keys(&[[3; 32], [2; 32]]);
+        assert_eq!(ticketer.decrypt(&old), None);
+        assert_eq!(ticketer.decrypt(&new).unwrap(), b"session");
+    }
+
+    #[test]
+    fn a_ticket_that_is_changed_cut_or_from_other_rules_does_not_open() {
+        set_keys(&[[1; 32]]);
+        let ticketer = Ticketer { rules: vec![7] };
+        let ticket = ticketer.encrypt(b"session").unwrap();
+        assert_eq!(Ticketer { rules: Vec::new() }.decrypt(&ticket), None);
+        for at in 0..ticket.len() {
+            let mut changed = ticket.clone();
+            changed[at] ^= 1;
+            assert_eq!((ticketer.decrypt(&changed), ticketer.decrypt(&ticket[..at])), (None, None));
+        }
+    }
+}
