@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Connection, DRAIN_PING, Expecting, Handshake, Owner, Role, StreamError};
 use crate::proto::h2::{
-    ConnectionError, ErrorCode, PREFACE, StreamId,
+    ConnectionError, ErrorCode, MAX_STREAMS, PREFACE, StreamId,
     codec::priority::Priority,
     frame::{self, Frame, MAX_PAYLOAD, MAX_U31, flag, kind, setting},
     may_be_preface,
@@ -63,9 +63,19 @@ impl<O: Owner> Connection<O> {
     pub fn can_resume(&self, pause: Pause, out_len: usize) -> bool {
         match pause {
             Pause::NeedsInput => false,
-            Pause::OutputFull => out_len < MAX_OUTPUT,
+            Pause::OutputFull => out_len < self.max_output(),
             Pause::Crowded(_) => !self.is_crowded(),
             Pause::Yielded => true,
+        }
+    }
+
+    /// A client's output also holds the heads of its own requests. If those stopped it from reading, it would deadlock
+    /// with a server that does not read while its responses wait.
+    #[inline]
+    fn max_output(&self) -> usize {
+        match self.role {
+            Role::Server => MAX_OUTPUT,
+            Role::Client => self.max_head.saturating_mul(MAX_STREAMS).saturating_add(MAX_OUTPUT),
         }
     }
 
@@ -78,7 +88,7 @@ impl<O: Owner> Connection<O> {
             (*input, self.handshake) = (rest, Handshake::AwaitsSettings);
         }
         while let Some((frame, length)) = frame::parse(input)? {
-            if call.out.len() >= MAX_OUTPUT {
+            if call.out.len() >= self.max_output() {
                 return Ok(Pause::OutputFull);
             }
             if call.decoded >= MAX_DECODED_PER_CALL {
@@ -277,6 +287,10 @@ impl<O: Owner> Connection<O> {
             ErrorCode::REFUSED_STREAM if is_unanswered => StreamError::Unprocessed,
             code => StreamError::Reset(code),
         });
+        // A reset after the whole response wastes no work. gRPC clients send one when a call ends before their side has.
+        if self.role == Role::Server && stream.has_sent_end {
+            return self.spend_idle_frame(call.now);
+        }
         self.spend_reset(call.now)
     }
 
