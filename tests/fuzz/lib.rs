@@ -8,6 +8,8 @@
 pub mod fastcgi_peer;
 #[path = "../../worker/src/proto/h1/codec/tests/properties.rs"]
 pub mod h1_properties;
+#[path = "../../worker/src/proto/h2/codec/tests/properties/mod.rs"]
+pub mod h2_properties;
 #[macro_use]
 #[path = "../../worker/src/message/mod.rs"]
 pub mod message;
@@ -30,3 +32,6 @@ pub mod proto {
 
 #[warn(unused, clippy::all)]
 pub mod input;
+#[cfg(feature = "libfuzzer")]
+#[warn(unused, clippy::all)]
+pub mod oracle;

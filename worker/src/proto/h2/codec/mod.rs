@@ -5,6 +5,8 @@ pub mod frame;
 mod head;
 pub mod hpack;
 mod priority;
+#[cfg(test)]
+mod tests;
 
 pub use connection::{Body, Connection, Incoming, Owner, Pause, RequestHead, Role, StreamError, Wait};
 pub use frame::{ConnectionError, ErrorCode, StreamId};
