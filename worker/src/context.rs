@@ -1,49 +1,76 @@
 //! The state that all requests of a worker share.
 
+use std::cell::Cell;
+
 use crate::{
-    access::Limiter,
+    access::{Limiter, basic_auth::PasswordChecks},
     cluster::Upstreams,
     fs::{Cache, RealPaths, SpoolSpace},
     handler::files::Listings,
-    master::StatsClient,
-    net::Pipe,
+    lifecycle::Lifecycle,
+    master::MasterLink,
+    net::{DescriptorQueue, Pipe},
     prepare::Prepared,
+    runtime::Counted,
+    stats::StatsClient,
+    tls::HandshakeQueue,
 };
 
-/// What all requests of a worker share.
+/// All of a worker's state, apart from its client connections, the runtime, the logs and the counters.
+///
+/// Modules below this one are handed the parts that they use.
 pub struct Worker {
     pub prepared: &'static Prepared,
+    pub lifecycle: &'static Lifecycle,
+    pub master: &'static MasterLink,
+    pub descriptors: &'static DescriptorQueue,
+    pub handshakes: HandshakeQueue,
     pub upstreams: Upstreams,
     pub stats: StatsClient,
     pub files: Cache,
     pub limiter: Limiter,
+    pub password_checks: PasswordChecks,
     pub listings: Listings,
     pub real_paths: RealPaths,
     pub spool_space: SpoolSpace,
+    /// How many listeners and handovers have connections that this worker has no room for.
+    backlogs: Cell<usize>,
 }
 
 impl Worker {
-    pub fn start(prepared: &'static Prepared) -> &'static Self {
-        let worker = Self::new(prepared);
-        worker.upstreams.start();
-        worker
-    }
-
-    /// With no name looked up.
-    pub fn new(prepared: &'static Prepared) -> &'static Self {
+    /// Builds the state. No name is looked up until `Upstreams::start` is called.
+    pub fn new(prepared: &'static Prepared, master: &'static MasterLink) -> &'static Self {
+        let server = &prepared.config.server;
+        let (lifecycle, descriptors) = (&*Box::leak(Box::default()), &*Box::leak(Box::default()));
         Box::leak(Box::new(Self {
             prepared,
-            upstreams: Upstreams::new(prepared),
-            stats: StatsClient::default(),
-            files: Cache::new(prepared.config.server.file_cache, &prepared.private_files),
-            limiter: Limiter::new(prepared.workers),
+            lifecycle,
+            master,
+            descriptors,
+            handshakes: HandshakeQueue::default(),
+            upstreams: Upstreams::new(prepared, lifecycle, master, descriptors),
+            stats: StatsClient::new(master),
+            files: Cache::new(server.file_cache, &prepared.private_files, descriptors),
+            limiter: Limiter::new(prepared.workers, master),
+            password_checks: PasswordChecks::new(&prepared.passwords),
             listings: Listings::default(),
             real_paths: RealPaths::default(),
-            spool_space: SpoolSpace::new(&prepared.config.server),
+            spool_space: SpoolSpace::new(server, master, descriptors),
+            backlogs: Cell::new(0),
         }))
     }
 
-    /// Closes the descriptors that are only kept in case they are of use again.
+    /// Whether new connections are waiting for room. Keep-alive connections should then close after their response.
+    pub fn has_backlog(&self) -> bool {
+        self.backlogs.get() > 0
+    }
+
+    /// Makes `has_backlog` true until the guard is dropped.
+    pub fn note_backlog(&self) -> Counted<'_> {
+        Counted::new(&self.backlogs, 1)
+    }
+
+    /// Closes the descriptors that are only kept for reuse.
     pub fn release_descriptors(&self) {
         Pipe::close_spare();
         self.files.release();

@@ -7,6 +7,12 @@ mod sys;
 
 mod runtime;
 
+mod lifecycle;
+
+mod master;
+
+mod tls;
+
 mod net;
 
 mod fs;
@@ -18,11 +24,7 @@ mod metrics;
 
 pub mod log;
 
-mod master;
-
-mod phase;
-
-mod tls;
+mod stats;
 
 mod prepare;
 

@@ -8,20 +8,28 @@ mod tests;
 
 use std::{
     collections::VecDeque,
-    io::{self, ErrorKind, IoSlice},
+    io::{self, ErrorKind, IoSlice, IoSliceMut},
     marker::PhantomData,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     rc::Rc,
 };
 
-use nix::{
-    errno::Errno,
-    sys::socket::{ControlMessage, MsgFlags, sendmsg},
+use rustix::{
+    cmsg_space,
+    io::Errno,
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
+        SendFlags, recvmsg, sendmsg,
+    },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::rights::{self, MAX_DESCRIPTORS};
+/// The most descriptors that the kernel passes in one message (SCM_MAX_FD in unix(7)).
+pub const MAX_DESCRIPTORS: usize = 253;
 
+/// Room for one SCM_RIGHTS control message, the only kind that a socket without SO_PASS* options gets.
+const CONTROL_SIZE: usize = cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 /// Changes only with the framing. Messages grow without it.
 const VERSION: u8 = 1;
 const HEADER: usize = 6;
@@ -134,20 +142,22 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     /// Writes what is queued. `WouldBlock` means that some is left, and to call again when the socket is writable.
     pub fn flush(&mut self) -> io::Result<()> {
         while let Some(frame) = self.output.front_mut() {
-            let numbers: Vec<_> = frame.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-            let rights = [ControlMessage::ScmRights(&numbers)];
-            let control = if numbers.is_empty() { &[][..] } else { &rights };
+            let descriptors: Vec<_> = frame.descriptors.iter().map(AsFd::as_fd).collect();
+            let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !descriptors.is_empty() {
+                control.push(SendAncillaryMessage::ScmRights(&descriptors));
+            }
             let data = [IoSlice::new(&frame.bytes[frame.sent..])];
-            let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-            match sendmsg::<()>(self.socket.as_raw_fd(), &data, control, flags, None) {
+            match sendmsg(&self.socket, &data, &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                 Ok(sent) => frame.sent += sent,
                 // This user has more descriptors in flight than RLIMIT_NOFILE, and no event tells when that ends.
                 // The message goes without its own, just as if the receiver had no room for them.
-                Err(Errno::ETOOMANYREFS) => frame.bytes[1] = 0,
-                Err(Errno::EINTR) => continue,
+                Err(Errno::TOOMANYREFS) => frame.bytes[1] = 0,
+                Err(Errno::INTR) => continue,
                 Err(errno) => return Err(errno.into()),
             }
-            self.queued_descriptors -= numbers.len();
+            self.queued_descriptors -= descriptors.len();
             frame.descriptors.clear();
             if frame.sent == frame.bytes.len() {
                 self.queued_bytes -= frame.sent;
@@ -207,7 +217,16 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
             self.input = Vec::new();
         }
         let mut buffer = [0; READ_SIZE];
-        let (read, descriptors) = rights::receive(self.socket.as_fd(), &mut buffer)?;
+        let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let received = recvmsg(&self.socket, &mut [IoSliceMut::new(&mut buffer)], &mut control, flags)?;
+        // The kernel closes the descriptors that this process has no room for, which may be all of them.
+        let descriptors = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => Some(descriptors.collect()),
+            _ => received.flags.contains(ReturnFlags::CTRUNC).then(Vec::new),
+        };
+        let read = received.bytes;
         if read == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }

@@ -4,9 +4,6 @@ mod channel;
 pub mod gcra;
 mod message;
 pub mod metrics;
-#[allow(unsafe_code)]
-mod rights;
 
-pub use channel::{Backlog, Channel};
+pub use channel::{Backlog, Channel, MAX_DESCRIPTORS};
 pub use message::*;
-pub use rights::MAX_DESCRIPTORS;

@@ -1,6 +1,11 @@
 //! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::{LazyCell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use aws_lc_rs::{hmac, rand::SystemRandom};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
@@ -11,7 +16,7 @@ use crate::{
     handler::Failure,
     log::log,
     message::{Name, Refusal, Request, Status},
-    prepare::{Passwords, Prepared},
+    prepare::{PasswordFiles, Passwords},
     runtime::{self, Flight, Lane, SingleFlight, Time},
 };
 
@@ -25,17 +30,16 @@ const MAX_LENGTH: usize = 256;
 
 const BUSY: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "too many passwords wait for basic_auth to check them");
 
-thread_local! {
-    static CHECKS: RefCell<Checks> = RefCell::new(Checks::new());
-}
-
 /// Stands for a file's contents, a user and a password, under a key that only this worker has.
 type Tag = [u8; 32];
 
-struct Checks {
-    key: hmac::Key,
+/// The password checks of one worker: those that are running, and those that have passed lately.
+pub struct PasswordChecks {
+    files: &'static PasswordFiles,
+    /// Made at the first check, since aws-lc is slow to start.
+    key: LazyCell<hmac::Key>,
     /// Until when each is taken without a check.
-    passed: LruCache<Tag, Time>,
+    passed: RefCell<LruCache<Tag, Time>>,
     /// Requests with the same password share one check.
     running: SingleFlight<Tag, bool>,
 }
@@ -47,32 +51,23 @@ struct Credentials {
 }
 
 /// Sets `request.user`, or fails.
-pub async fn admit(prepared: &'static Prepared, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
+pub async fn admit(checks: &'static PasswordChecks, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
     let credentials = Credentials::of(request).ok_or_else(|| challenge(auth))?;
     let user = String::from_utf8_lossy(&credentials.user).into_owned();
     // A file may change while a check waits for the pool, and then the check says nothing about the new contents.
     for _ in 0..MAX_ATTEMPTS {
-        let passwords = prepared.passwords.get(&auth.file.path);
+        let passwords = checks.files.get(&auth.file.path);
         let version = passwords.version();
-        if !verify(passwords, &credentials).await? {
+        if !checks.verify(passwords, &credentials).await? {
             log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
             return Err(challenge(auth));
         }
-        if prepared.passwords.get(&auth.file.path).version() == version {
+        if checks.files.get(&auth.file.path).version() == version {
             request.user = Some(user);
             return Ok(());
         }
     }
     Err(BUSY.into())
-}
-
-async fn verify(passwords: Arc<Passwords>, credentials: &Credentials) -> Result<bool, Refusal> {
-    let tag = CHECKS.with_borrow(|checks| checks.tag(&passwords, credentials));
-    if CHECKS.with_borrow_mut(|checks| checks.remembers(&tag)) {
-        return Ok(true);
-    }
-    let check = CHECKS.with_borrow(|checks| checks.join(tag, passwords, credentials.clone())).ok_or(BUSY)?;
-    check.outcome().await.map_err(|_| BUSY)
 }
 
 fn challenge(auth: &BasicAuth) -> Failure {
@@ -94,10 +89,24 @@ impl Credentials {
     }
 }
 
-impl Checks {
-    fn new() -> Self {
-        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("Linux has random numbers");
-        Self { key, passed: LruCache::new(MAX_REMEMBERED), running: SingleFlight::new() }
+impl PasswordChecks {
+    pub fn new(files: &'static PasswordFiles) -> Self {
+        let generate =
+            || hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).expect("Linux has random numbers");
+        Self {
+            files,
+            key: LazyCell::new(generate),
+            passed: LruCache::new(MAX_REMEMBERED).into(),
+            running: SingleFlight::new(),
+        }
+    }
+
+    async fn verify(&'static self, passwords: Arc<Passwords>, credentials: &Credentials) -> Result<bool, Refusal> {
+        let tag = self.tag(&passwords, credentials);
+        if self.remembers(&tag) {
+            return Ok(true);
+        }
+        self.join(tag, passwords, credentials.clone()).ok_or(BUSY)?.outcome().await.map_err(|_| BUSY)
     }
 
     fn tag(&self, passwords: &Passwords, Credentials { user, password }: &Credentials) -> Tag {
@@ -106,17 +115,17 @@ impl Checks {
         hmac::sign(&self.key, &text).as_ref().try_into().expect("SHA-256 gives 32 bytes")
     }
 
-    fn remembers(&mut self, tag: &Tag) -> bool {
-        self.passed.get(tag).is_some_and(|&until| runtime::now() < until)
+    fn remembers(&self, tag: &Tag) -> bool {
+        self.passed.borrow_mut().get(tag).is_some_and(|&until| runtime::now() < until)
     }
 
     /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
-    fn join(&self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
+    fn join(&'static self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
         let check = async move {
             let verify = move || passwords.verify(&credentials.user, &credentials.password);
             let passed = runtime::offload(Lane::Passwords, verify).await?;
             if passed {
-                CHECKS.with_borrow_mut(|checks| checks.passed.insert(tag, runtime::now() + REMEMBER_FOR));
+                self.passed.borrow_mut().insert(tag, runtime::now() + REMEMBER_FOR);
             }
             Ok(passed)
         };

@@ -17,7 +17,7 @@ use ipc::{
 };
 
 use crate::{
-    master,
+    master::MasterLink,
     runtime::{self, Event, Time},
 };
 
@@ -29,6 +29,7 @@ const BATCH: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Limiter {
+    master: &'static MasterLink,
     workers: u32,
     /// What the master has last said of each key, and what has passed on credit since.
     known: RefCell<Gcra>,
@@ -60,8 +61,9 @@ struct Account {
 type Decision = Result<(), Duration>;
 
 impl Limiter {
-    pub fn new(workers: usize) -> Self {
+    pub fn new(workers: usize, master: &'static MasterLink) -> Self {
         Self {
+            master,
             workers: workers as u32,
             known: RefCell::default(),
             accounts: RefCell::default(),
@@ -172,7 +174,7 @@ impl Limiter {
             let requests = self.collect_requests();
             self.is_urgent.set(requests.len() == BATCH);
             if !requests.is_empty() {
-                master::send(&ToMaster::WantLeases(requests));
+                self.master.send(&ToMaster::WantLeases(requests));
                 self.asked_at.set(Some(runtime::now()));
                 self.answered.wait_until(|| self.asked_at.get().is_none()).await;
             }

@@ -14,16 +14,19 @@ use std::{
 use conf::Address;
 use foldhash::HashMap;
 use ipc::{HealthUpdate, Resolved, metrics::ServerHealth};
-pub use server::Server;
 
 use crate::{
     cluster::names::Resolver,
+    lifecycle::Lifecycle,
+    master::MasterLink,
     metrics::{self, UpstreamMeter},
-    net::Endpoint,
+    net::{DescriptorQueue, Endpoint},
     prepare::Prepared,
     runtime::{self, Event},
     upstream::{background::Background, probe},
 };
+
+pub use server::Server;
 
 /// All upstreams of a config, by their index in it.
 pub struct Upstreams {
@@ -35,10 +38,18 @@ pub struct Upstreams {
 }
 
 impl Upstreams {
-    pub fn new(prepared: &'static Prepared) -> Self {
+    pub fn new(
+        prepared: &'static Prepared,
+        lifecycle: &'static Lifecycle,
+        master: &'static MasterLink,
+        descriptors: &'static DescriptorQueue,
+    ) -> Self {
         let resolver = Rc::new(Resolver::new(&prepared.config));
         let configs = prepared.config.upstreams.iter().enumerate();
-        let all = configs.clone().map(|(index, _)| Upstream::new(prepared, index, Rc::clone(&resolver))).collect();
+        let all = configs
+            .clone()
+            .map(|(index, _)| Upstream::new(prepared, index, Rc::clone(&resolver), lifecycle, master, descriptors))
+            .collect();
         let checked = configs.filter(|(_, config)| config.health.is_some());
         let checked = checked.map(|(index, config)| (config.name.as_str(), index)).collect();
         Self { all, resolver, checked, probing: Cell::new(false) }
@@ -91,6 +102,9 @@ impl Upstreams {
 pub struct Upstream {
     pub config: &'static conf::Upstream,
     pub prepared: &'static Prepared,
+    pub lifecycle: &'static Lifecycle,
+    pub master: &'static MasterLink,
+    pub descriptors: &'static DescriptorQueue,
     pub index: usize,
     pub background: Rc<Background>,
     pub servers: RefCell<Vec<Rc<Server>>>,
@@ -106,7 +120,14 @@ pub struct Upstream {
 impl Upstream {
     const MAX_EARLY_UPDATES: usize = 1024;
 
-    fn new(prepared: &'static Prepared, index: usize, resolver: Rc<Resolver>) -> Self {
+    fn new(
+        prepared: &'static Prepared,
+        index: usize,
+        resolver: Rc<Resolver>,
+        lifecycle: &'static Lifecycle,
+        master: &'static MasterLink,
+        descriptors: &'static DescriptorQueue,
+    ) -> Self {
         let config = &prepared.config.upstreams[index];
         let servers = config.servers.iter().enumerate().filter_map(|(entry, server)| match &server.address {
             Address::Ip(address) => Some(Server::new(config, entry, Endpoint::Tcp(*address))),
@@ -117,6 +138,9 @@ impl Upstream {
         Self {
             config,
             prepared,
+            lifecycle,
+            master,
+            descriptors,
             index,
             background: Rc::default(),
             resolver,

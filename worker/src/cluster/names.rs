@@ -22,10 +22,9 @@ use socket2::{Domain, Socket, Type};
 
 use super::{Server, Upstream};
 use crate::{
+    lifecycle::Phase,
     log::log,
-    master,
     net::Endpoint,
-    phase::{self, Phase},
     runtime::{self, Event, Lane, Time},
 };
 
@@ -145,8 +144,9 @@ impl Host {
             Ok(addresses) => {
                 self.error.take();
                 if addresses != *self.addresses.borrow() {
-                    if phase::current() == Phase::Serving {
-                        master::send(&ToMaster::Resolved(Resolved { host: name.into(), addresses: addresses.clone() }));
+                    let Upstream { lifecycle, master, .. } = &upstreams[self.users[0].upstream];
+                    if lifecycle.phase() == Phase::Serving {
+                        master.send(&ToMaster::Resolved(Resolved { host: name.into(), addresses: addresses.clone() }));
                     }
                     self.set_addresses(addresses, upstreams);
                 }

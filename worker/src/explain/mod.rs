@@ -16,6 +16,7 @@ use crate::{
     context::Worker,
     filter::Filtered,
     handler::Failure,
+    master::MasterLink,
     message::{Fields, Reply, Request, Response},
     pipeline::{RouteMatch, mismatch, pass_alias},
     prepare::Prepared,
@@ -26,7 +27,10 @@ pub use question::Question;
 
 /// What the server would do with a request. An error says what is wrong with the question.
 pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String, String> {
-    let told = runtime::block_on(1, async move { tell(Worker::new(prepared), &question).await });
+    let told = runtime::block_on(1, async move {
+        let master = MasterLink::detached().map_err(|error| error.to_string())?;
+        tell(Worker::new(prepared, master), &question).await
+    });
     let mask = |text: String| prepared.config.secrets().mask(&text).into_owned();
     told.map_err(|error| error.to_string())?.map(mask).map_err(mask)
 }

@@ -3,9 +3,9 @@
 use std::{io, time::Duration};
 
 use crate::{
+    lifecycle::{Lifecycle, Phase},
     message::Source,
     net::Stream,
-    phase::{self, Phase},
     runtime::{self, Buffer},
 };
 
@@ -30,7 +30,7 @@ pub async fn skip(body: &mut impl Source) -> io::Result<()> {
 
 /// Closing with unread input sends a reset, which can destroy a response that the client has not read yet. So stop
 /// sending first, and read on for a while (RFC 9112 section 9.6).
-pub async fn linger(stream: &Stream, mut input: Buffer) {
+pub async fn linger(stream: &Stream, mut input: Buffer, lifecycle: &Lifecycle) {
     let end = runtime::now() + LINGER;
     let mut heard_at = runtime::now();
     if stream.shutdown().is_err() {
@@ -38,7 +38,7 @@ pub async fn linger(stream: &Stream, mut input: Buffer) {
     }
     while runtime::now() < end.min(heard_at + LINGER_IDLE) {
         input.clear();
-        let patience = if phase::current() == Phase::Stopping { LINGER_AT_STOP } else { LINGER_IDLE };
+        let patience = if lifecycle.phase() == Phase::Stopping { LINGER_AT_STOP } else { LINGER_IDLE };
         match runtime::within(patience, stream.read(&mut input)).await {
             Ok(1..) => heard_at = runtime::now(),
             Err(error) if error.kind() == io::ErrorKind::TimedOut && !stream.is_delivered() => {}

@@ -20,9 +20,8 @@ use crate::{
     context::Worker,
     log::log,
     message::{Affinity, Client, Refusal},
+    metrics,
     net::{Stream, proxy_protocol},
-    phase,
-    prepare::Tls,
     runtime::{self, Buffer, Interest, Time},
     tls::H2,
 };
@@ -102,13 +101,14 @@ impl Connection {
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
         client.affinity = self.affinity.clone();
         client.socket = Some(self.stream.io().as_fd().as_raw_fd());
-        let mut certified = self.stream.certified();
+        let mut verified_client = self.stream.verified_client();
         if let Some(relayed) = &self.relayed {
             client.local_ip = relayed.relay.local.map(|address| address.ip().to_canonical());
-            certified = relayed.certified.as_ref();
+            verified_client = relayed.verified_client.as_ref();
         }
-        if let Some(certified) = certified {
-            (client.client_ca, client.subject) = (Some(certified.client_ca), Some(certified.subject.clone()));
+        if let Some(verified_client) = verified_client {
+            (client.client_ca, client.subject) =
+                (Some(verified_client.client_ca), Some(verified_client.subject.clone()));
         }
         client
     }
@@ -118,16 +118,22 @@ impl Connection {
     }
 
     /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
-    async fn handshake(&mut self, tls: &Tls, server: &conf::Server) -> io::Result<()> {
+    async fn handshake(&mut self, worker: &Worker) -> io::Result<()> {
         if self.listener.proxy_protocol {
-            proxy_protocol::check_sender(self.peer, &server.trusted_proxies)?;
+            proxy_protocol::check_sender(self.peer, &worker.prepared.config.server.trusted_proxies)?;
             self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
         }
         if self.listener.tls {
             let first = poll_fn(|_| self.stream.io().poll_call(Interest::Read, |_| self.stream.peek())).await?;
             // A method starts with a capital letter, and no TLS record does.
             if !first.is_some_and(|byte| byte.is_ascii_uppercase()) {
-                tls.accept(&mut self.stream, self.listener).await?;
+                let session = worker.prepared.tls.accept(&worker.handshakes, self.stream.io(), self.listener).await;
+                match &session {
+                    Ok(session) => metrics::handshake(session.is_resumed()),
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => metrics::failed_handshake(),
+                    Err(_) => {}
+                }
+                self.stream.set_tls(session?);
             }
         }
         self.stage = Stage::Greeted;
@@ -141,16 +147,11 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
         if !connection.stream.has_input() {
             return Next::Idle;
         }
-        if phase::is_retired() {
+        if worker.lifecycle.is_retired() {
             return Next::HandOver(input);
         }
         let deadline = connection.since + worker.prepared.config.server.header_timeout;
-        if let Err(error) = Box::pin(runtime::before(
-            deadline,
-            connection.handshake(&worker.prepared.tls, &worker.prepared.config.server),
-        ))
-        .await
-        {
+        if let Err(error) = Box::pin(runtime::before(deadline, connection.handshake(worker))).await {
             let (client, address) = (connection.ip(), &connection.listener.address);
             match error.kind() {
                 io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),

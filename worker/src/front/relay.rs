@@ -16,22 +16,23 @@ use socket2::SockRef;
 
 use super::{Connection, linger};
 use crate::{
+    context::Worker,
+    lifecycle::Lifecycle,
     net::Stream,
-    prepare::Tls,
     runtime::{self, Buffer, Interest, Time},
-    tls::{Certified, H2},
+    tls::{H2, VerifiedClient},
 };
 
 /// The new worker's view of a relayed connection.
 pub struct Relayed {
     pub relay: Relay,
     /// What the client's certificate proves under this worker's config.
-    pub(super) certified: Option<Certified>,
+    pub(super) verified_client: Option<VerifiedClient>,
 }
 
 impl Relayed {
     pub fn new(relay: Relay) -> Box<Self> {
-        Box::new(Self { relay, certified: None })
+        Box::new(Self { relay, verified_client: None })
     }
 }
 
@@ -50,18 +51,22 @@ impl Connection {
     }
 
     /// Checks the certificate of a relayed client against this worker's `client_ca`. Until then it has none.
-    pub async fn recheck_certificate(&mut self, tls: &Tls) {
-        let Some(Relayed { relay, certified }) = self.relayed.as_deref_mut() else { return };
+    pub async fn recheck_certificate(&mut self, worker: &Worker) {
+        let Some(Relayed { relay, verified_client }) = self.relayed.as_deref_mut() else { return };
         let chain: Vec<_> = relay.certificates.iter().map(|der| CertificateDer::from(&der.0[..])).collect();
         let local = relay.local.map(|address| address.ip());
-        *certified = tls.recheck(self.listener, relay.server_name.as_deref(), local, &chain).await;
+        *verified_client = worker
+            .prepared
+            .tls
+            .recheck(&worker.handshakes, self.listener, relay.server_name.as_deref(), local, &chain)
+            .await;
     }
 }
 
 /// Copies bytes both ways, `input` first, until the new worker or the client has closed.
 ///
 /// The new worker's timeouts end the relay. Once that worker has closed, the client has `send_timeout` for the rest.
-pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout: Duration) {
+pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout: Duration, lifecycle: &Lifecycle) {
     let client_done = Cell::new(false);
     let up = pin!(async {
         let closed = async { worker.io().until(Interest::Broken).await.and(Err(io::ErrorKind::BrokenPipe.into())) };
@@ -87,7 +92,7 @@ pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout
     let lost = async { client.io().until(Interest::Broken).await.and(Err(io::ErrorKind::ConnectionReset.into())) };
     match future::or(future::try_zip(runtime::uncharged(up), down), future::or(stalled, lost)).await {
         Ok(_) if client.is_delivered() => {}
-        Ok(_) => linger(client, Buffer::default()).await,
+        Ok(_) => linger(client, Buffer::default(), lifecycle).await,
         Err(_) => drop(client.reset_on_close()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{io, os::fd::AsFd, time::SystemTime};
 
-use crate::sys;
+use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
 
 /// What a path leads to. Whatever is neither a regular file nor a directory is missing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,17 +49,17 @@ impl FileMeta {
 
     /// For the pool.
     pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
-        sys::file::attributes(file).map(Self::new)
+        Self::statx(file, AtFlags::STATX_SYNC_AS_STAT)
     }
 
     /// Like `of`, but bypasses the attribute cache of a network file system. For the pool.
     pub(super) fn current(file: impl AsFd) -> io::Result<Self> {
-        sys::file::current_attributes(file).map(Self::new)
+        Self::statx(file, AtFlags::STATX_FORCE_SYNC)
     }
 
     /// For the loop.
     pub(super) fn cached(file: impl AsFd) -> io::Result<Self> {
-        sys::file::cached_attributes(file).map(Self::new)
+        Self::statx(file, AtFlags::STATX_DONT_SYNC)
     }
 
     pub(super) fn is_same_file(&self, other: &Self) -> bool {
@@ -87,7 +87,11 @@ impl FileMeta {
         self.changed.1 == 0
     }
 
-    fn new(attributes: libc::statx) -> Self {
+    fn statx(file: impl AsFd, sync: AtFlags) -> io::Result<Self> {
+        Ok(Self::new(&statx(file, c"", AtFlags::EMPTY_PATH | sync, StatxFlags::BASIC_STATS)?))
+    }
+
+    fn new(attributes: &Statx) -> Self {
         let kind = Kind::of_mode(attributes.stx_mode.into());
         if kind == Kind::Missing {
             return Self::MISSING;

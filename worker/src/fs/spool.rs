@@ -27,8 +27,8 @@ use super::{
     on_disk,
 };
 use crate::{
-    master,
-    net::{check_headroom, making_room, writable, yielding_room},
+    master::MasterLink,
+    net::{DescriptorQueue, check_headroom, has_descriptors, writable},
     runtime::{self, Charge, Counted, Event, Interest, Io},
     sys::whole_file::WholeFile,
 };
@@ -42,6 +42,8 @@ const MASTER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Where this worker's spool files go, how much they may still grow, and how much memory stands in for them.
 pub struct SpoolSpace {
     directory: &'static Path,
+    master: &'static MasterLink,
+    descriptors: &'static DescriptorQueue,
     free: Cell<u64>,
     /// The part of `max_spool` that responses leave free.
     reserved_for_uploads: u64,
@@ -53,8 +55,14 @@ pub struct SpoolSpace {
 }
 
 impl SpoolSpace {
-    pub fn new(server: &'static conf::Server) -> Self {
+    pub fn new(
+        server: &'static conf::Server,
+        master: &'static MasterLink,
+        descriptors: &'static DescriptorQueue,
+    ) -> Self {
         Self {
+            master,
+            descriptors,
             directory: &server.temp_dir,
             free: Cell::new(server.max_spool),
             reserved_for_uploads: server.max_spool / 4,
@@ -82,7 +90,7 @@ impl SpoolSpace {
     /// Has the master make a file. The sandbox keeps a worker out of a `temp_dir` that was made after it started.
     async fn file_from_master(&self) -> Option<File> {
         let _waiting = Counted::new(&self.waiting, 1);
-        master::send(&ToMaster::WantSpoolFile);
+        self.master.send(&ToMaster::WantSpoolFile);
         let answer = async { Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
         let file = runtime::within(MASTER_TIMEOUT, answer).await.ok()??;
         Some(std::fs::File::from(file).into())
@@ -203,7 +211,7 @@ impl Spool {
         let write = |file: Option<File>| {
             let lent = &lent;
             // Only the first write needs a descriptor.
-            yielding_room(if file.is_some() { Duration::ZERO } else { max_wait }, move || {
+            space.descriptors.open_low_priority(if file.is_some() { Duration::ZERO } else { max_wait }, move || {
                 let (file, bytes) = (file.clone(), Arc::clone(lent));
                 on_disk(move || {
                     let create = || tempfile::tempfile_in(directory).and_then(|file| check_headroom().map(|()| file));
@@ -232,12 +240,19 @@ impl Spool {
         Ok(Extent { file, offset, length })
     }
 
+    /// Whether the two descriptors that `sendfile` needs are free. Waiting for them could deadlock, since the requests
+    /// that hold the others may be waiting too.
+    pub fn can_sendfile(&self) -> bool {
+        !self.claim.space.descriptors.has_waiters() && has_descriptors(2)
+    }
+
     /// Sends the whole file to a plain socket, waiting at most `timeout` at a time for the peer.
     pub async fn sendfile(&self, socket: &Io, timeout: Duration) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
+        let descriptors = self.claim.space.descriptors;
         // The spool's own descriptor outlives this copy, so closing the copy frees nothing and cannot block.
-        let copy = making_room(|| ready(file.as_std().try_clone())).await?;
-        let mut transfer = WholeFile::new(copy, making_room(|| ready(socket.as_fd().try_clone_to_owned())).await?);
+        let copy = descriptors.open(|| ready(file.as_std().try_clone())).await?;
+        let mut transfer = WholeFile::new(copy, descriptors.open(|| ready(socket.as_fd().try_clone_to_owned())).await?);
         loop {
             writable(socket, timeout).await?;
             // Noted beforehand, since the event that says there is room again may come before the pool is back.

@@ -5,13 +5,10 @@ mod pipe;
 pub mod proxy_protocol;
 mod send_timer;
 mod shortage;
-pub mod stream;
+mod stream;
 
 pub use listener::Listener;
 pub use pipe::Pipe;
 pub use send_timer::{SendTimer, timed_write, writable};
-pub use shortage::{
-    Reclaim, check_headroom, has_descriptors, is_overload, is_short, is_shortage, making_room, on_shortage,
-    yielding_room,
-};
+pub use shortage::{Demand, DescriptorQueue, check_headroom, has_descriptors, is_overload, is_shortage};
 pub use stream::{Endpoint, Stream};

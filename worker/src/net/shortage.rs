@@ -1,7 +1,9 @@
-//! Running out of descriptors: how it shows, and the queue in which requests wait for one.
+//! Running out of descriptors: the errors that show it, and the queue in which requests wait for one.
+//!
+//! The queue closes nothing itself. It posts a [`Demand`], and the task that owns the idle connections answers it.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     future::poll_fn,
     io,
@@ -13,34 +15,14 @@ use std::{
 use futures_lite::future;
 use smallvec::SmallVec;
 
-use crate::runtime::{self, Time};
+use crate::runtime::{self, Event, Time};
 
-/// No event tells when a descriptor is free again, so the first in the queue looks this often.
-const PAUSE: Duration = Duration::from_millis(5);
+/// No event tells when a descriptor is free again, so the head of the queue polls at this interval.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// The most descriptors that one call opens, as for a socket pair.
 const PER_CALL: usize = 2;
-/// What `check_headroom` keeps free.
+/// How many descriptors `check_headroom` keeps free.
 const HEADROOM: usize = 6;
-
-thread_local! {
-    static QUEUE: Queue = Queue::default();
-}
-
-/// The owner of the descriptors that can be closed, which belong to layers that this one cannot see.
-pub trait Reclaim {
-    /// Closes what can be spared for a request that has `waited` so long for `needed` descriptors.
-    fn reclaim(&self, waited: Duration, needed: usize);
-    /// How long a request may wait.
-    fn patience(&self) -> Duration;
-}
-
-#[derive(Default)]
-struct Queue {
-    owner: OnceCell<&'static dyn Reclaim>,
-    /// By order of arrival. There is at most one for each request.
-    waiters: RefCell<BTreeMap<u64, Waker>>,
-    arrivals: Cell<u64>,
-}
 
 /// Whether a call failed because this process or machine is short of descriptors or memory.
 pub fn is_shortage(error: &io::Error) -> bool {
@@ -52,133 +34,159 @@ pub fn is_overload(error: &io::Error) -> bool {
     is_shortage(error) || error.kind() == io::ErrorKind::ResourceBusy
 }
 
-/// Until this is called, a shortage is an error at once.
-pub fn on_shortage(owner: &'static dyn Reclaim) {
-    QUEUE.with(|queue| _ = queue.owner.set(owner));
-}
-
-/// Whether requests are waiting for descriptors.
-pub fn is_short() -> bool {
-    QUEUE.with(|queue| !queue.waiters.borrow().is_empty())
-}
-
-/// Whether this process could open so many more descriptors.
+/// Whether this process could open `count` more descriptors.
 pub fn has_descriptors(count: usize) -> bool {
     let copies = (0..count).map(|_| io::stderr().as_fd().try_clone_to_owned());
     !copies.collect::<io::Result<SmallVec<[_; HEADROOM]>>>().is_err_and(|error| is_shortage(&error))
 }
 
-/// Runs `open`, which needs a descriptor. If there is none, it waits in line for one and tries again.
-///
-/// Put any timeout inside `open`, so that the wait does not count against it.
-pub async fn making_room<T, F: Future<Output = io::Result<T>>>(mut open: impl FnMut() -> F) -> io::Result<T> {
-    let mut ticket = None;
-    loop {
-        if ticket.is_some() || is_short() {
-            Box::pin(ticket.get_or_insert_with(Ticket::new).wait()).await;
-        }
-        match open().await {
-            Err(error) if is_shortage(&error) && !ticket.get_or_insert_with(Ticket::new).has_expired() => {}
-            outcome => return outcome,
-        }
-    }
-}
-
-/// Runs `open` for a request that holds its descriptor while it waits for another, as an upload does with its spool
-/// file. If such requests could take the last descriptors, none of them could go on. So they stay out of the queue and
-/// let it go first, and `open` must call `check_headroom`. It tries for `max_wait` at most.
-pub async fn yielding_room<T, F: Future<Output = io::Result<T>>>(
-    max_wait: Duration,
-    mut open: impl FnMut() -> F,
-) -> io::Result<T> {
-    let (ticket, mut pause) = (Ticket::new(), PAUSE);
-    loop {
-        let is_last = ticket.has_expired() || runtime::now() >= ticket.since + max_wait;
-        if is_last || !is_short() {
-            match open().await {
-                Err(error) if is_shortage(&error) && !is_last => ticket.reclaim(HEADROOM + 1),
-                outcome => return outcome,
-            }
-        }
-        runtime::sleep(pause).await;
-        pause = (pause * 2).min(50 * PAUSE);
-    }
-}
-
-/// Fails with a shortage unless a few descriptors are free. Any thread may call it.
+/// Fails with EMFILE unless a few descriptors are free. Any thread may call it.
 pub fn check_headroom() -> io::Result<()> {
     if has_descriptors(HEADROOM) { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EMFILE)) }
 }
 
-/// A request's place in the order of arrival, which it keeps over its tries.
+/// A call for descriptors to be closed.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    /// How many must be free.
+    pub needed: usize,
+    /// The longest time that a request has waited for them.
+    pub waited: Duration,
+}
+
+/// The requests that wait for a descriptor, in order of arrival.
+#[derive(Default)]
+pub struct DescriptorQueue {
+    /// By ticket number. Each request has at most one entry.
+    waiters: RefCell<BTreeMap<u64, Waker>>,
+    next_ticket: Cell<u64>,
+    /// How long a request may wait. Until it is set, a shortage is an error at once.
+    timeout: Cell<Duration>,
+    timeout_changed: Event,
+    demand: Cell<Option<Demand>>,
+    demand_changed: Event,
+}
+
+/// A request's position in the order of arrival, which it keeps across its attempts.
+#[derive(Clone, Copy)]
 struct Ticket {
     number: u64,
     since: Time,
-    deadline: Time,
-    has_waited: bool,
 }
 
-impl Ticket {
-    fn new() -> Self {
-        QUEUE.with(|queue| {
-            let (since, patience) =
-                (runtime::now(), queue.owner.get().map_or(Duration::ZERO, |owner| owner.patience()));
-            let number = queue.arrivals.replace(queue.arrivals.get() + 1);
-            Self { number, since, deadline: since + patience, has_waited: false }
-        })
+impl DescriptorQueue {
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.borrow().is_empty()
     }
 
-    fn has_expired(&self) -> bool {
-        runtime::now() >= self.deadline
+    /// Sets how long a request may wait. It also applies to the requests that are waiting.
+    pub fn set_timeout(&self, timeout: Duration) {
+        if self.timeout.replace(timeout) != timeout {
+            self.timeout_changed.notify();
+        }
     }
 
-    fn reclaim(&self, needed: usize) {
-        QUEUE
-            .with(|queue| queue.owner.get().copied())
-            .inspect(|owner| owner.reclaim(runtime::now() - self.since, needed));
+    /// Waits for a demand. The caller should close what it can spare before it yields. Only one task may call this.
+    pub async fn next_demand(&self) -> Demand {
+        let demand = self.demand_changed.wait_for(|| self.demand.take()).await;
+        self.demand_changed.notify();
+        demand
     }
 
-    /// Ends when all who came earlier have had their turn and descriptors are free, or at the deadline.
-    async fn wait(&mut self) {
-        // A try that follows a wait may have failed for want of memory, which `has_descriptors` does not see.
-        let is_retry = std::mem::replace(&mut self.has_waited, true);
-        let waiter = Waiter(self.number);
+    /// Runs `open`, which needs a descriptor. If there is none, waits in the queue and tries again.
+    ///
+    /// Put any timeout inside `open`, so that the wait does not count against it.
+    pub async fn open<T, F: Future<Output = io::Result<T>>>(&self, mut open: impl FnMut() -> F) -> io::Result<T> {
+        let (mut ticket, mut has_waited) = (None, false);
+        loop {
+            if ticket.is_some() || self.has_waiters() {
+                Box::pin(self.wait(*ticket.get_or_insert_with(|| self.ticket()), has_waited)).await;
+                has_waited = true;
+            }
+            match open().await {
+                Err(error)
+                    if is_shortage(&error) && !self.has_expired(*ticket.get_or_insert_with(|| self.ticket())) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Runs `open` for a request that will hold the descriptor while it waits for another, as an upload holds its spool
+    /// file. Such requests would deadlock if they took the last descriptors. So they stay out of the queue and let it
+    /// go first, and `open` must call `check_headroom`. Tries for at most `max_wait`.
+    pub async fn open_low_priority<T, F: Future<Output = io::Result<T>>>(
+        &self,
+        max_wait: Duration,
+        mut open: impl FnMut() -> F,
+    ) -> io::Result<T> {
+        let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
+        loop {
+            let is_last = self.has_expired(ticket) || runtime::now() >= ticket.since + max_wait;
+            if is_last || !self.has_waiters() {
+                match open().await {
+                    Err(error) if is_shortage(&error) && !is_last => self.post_demand(ticket, HEADROOM + 1),
+                    outcome => return outcome,
+                }
+            }
+            runtime::sleep(pause).await;
+            pause = (pause * 2).min(50 * POLL_INTERVAL);
+        }
+    }
+
+    fn ticket(&self) -> Ticket {
+        Ticket { number: self.next_ticket.replace(self.next_ticket.get() + 1), since: runtime::now() }
+    }
+
+    fn has_expired(&self, ticket: Ticket) -> bool {
+        runtime::now() >= ticket.since + self.timeout.get()
+    }
+
+    fn post_demand(&self, ticket: Ticket, needed: usize) {
+        let (open, waited) = (self.demand.get().unwrap_or_default(), runtime::now() - ticket.since);
+        self.demand.set(Some(Demand { needed: needed.max(open.needed), waited: waited.max(open.waited) }));
+        self.demand_changed.notify();
+    }
+
+    /// Waits until all earlier tickets have had their turn and descriptors are free, or until the timeout.
+    async fn wait(&self, ticket: Ticket, has_waited: bool) {
+        let waiter = Waiter { queue: self, number: ticket.number };
         let turn = async {
             poll_fn(|context| waiter.poll_first(context.waker())).await;
-            if is_retry {
-                runtime::sleep(PAUSE).await;
+            // An attempt that followed a wait may have failed for lack of memory, which `has_descriptors` does not see.
+            if has_waited {
+                runtime::sleep(POLL_INTERVAL).await;
             }
             while !has_descriptors(PER_CALL) {
-                self.reclaim(PER_CALL);
+                self.post_demand(ticket, PER_CALL);
+                self.demand_changed.wait_until(|| self.demand.get().is_none()).await;
                 if !has_descriptors(PER_CALL) {
-                    runtime::sleep(PAUSE).await;
+                    runtime::sleep(POLL_INTERVAL).await;
                 }
             }
         };
-        future::or(runtime::sleep_until(self.deadline), turn).await;
+        let is_overdue = || runtime::poll_until(ticket.since + self.timeout.get()).is_ready();
+        future::or(self.timeout_changed.wait_until(is_overdue), turn).await;
     }
 }
 
 /// An entry in the queue. Dropping it wakes the next.
-struct Waiter(u64);
+struct Waiter<'a> {
+    queue: &'a DescriptorQueue,
+    number: u64,
+}
 
-impl Waiter {
+impl Waiter<'_> {
     fn poll_first(&self, waker: &Waker) -> Poll<()> {
-        QUEUE.with(|queue| {
-            let mut waiters = queue.waiters.borrow_mut();
-            waiters.insert(self.0, waker.clone());
-            if waiters.keys().next() == Some(&self.0) { Poll::Ready(()) } else { Poll::Pending }
-        })
+        let mut waiters = self.queue.waiters.borrow_mut();
+        waiters.insert(self.number, waker.clone());
+        if waiters.keys().next() == Some(&self.number) { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
-impl Drop for Waiter {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        // The queue may be gone already when a thread ends.
-        let _ = QUEUE.try_with(|queue| {
-            let mut waiters = queue.waiters.borrow_mut();
-            waiters.remove(&self.0);
-            waiters.values().take(1).for_each(Waker::wake_by_ref);
-        });
+        let mut waiters = self.queue.waiters.borrow_mut();
+        waiters.remove(&self.number);
+        waiters.values().take(1).for_each(Waker::wake_by_ref);
     }
 }

@@ -20,7 +20,7 @@ use socket2::{SockAddr, SockRef, Socket, Type};
 use crate::{
     runtime::{self, Buffer, Interest, Io},
     sys,
-    tls::{Certified, Session},
+    tls::{TlsSession, VerifiedClient},
 };
 
 /// The least room that a read is given.
@@ -47,7 +47,7 @@ impl fmt::Display for Endpoint {
 /// It is used through shared references, so that one task can read and write at the same time.
 pub struct Stream {
     /// It stands first, since it still uses the socket as it is dropped.
-    tls: Option<Box<Session>>,
+    tls: Option<Box<TlsSession>>,
     io: Io,
 }
 
@@ -102,8 +102,8 @@ impl Stream {
     }
 
     /// What a client's certificate has proved.
-    pub fn certified(&self) -> Option<&Certified> {
-        self.tls.as_ref()?.certified.as_deref()
+    pub fn verified_client(&self) -> Option<&VerifiedClient> {
+        self.tls.as_ref()?.verified_client.as_deref()
     }
 
     /// The name that the client sent in the handshake (SNI), and its certificate chain in DER.
@@ -111,7 +111,8 @@ impl Stream {
         self.tls.as_ref().map(|tls| tls.client_identity()).unwrap_or_default()
     }
 
-    pub fn secure(&mut self, session: Box<Session>) {
+    /// Encrypts the stream from now on, with a session whose handshake was made on its socket.
+    pub fn set_tls(&mut self, session: Box<TlsSession>) {
         self.tls = Some(session);
     }
 
@@ -156,7 +157,7 @@ impl Stream {
     /// Under TLS that takes a close_notify, and a close without one gives `UnexpectedEof`.
     pub fn poll_read(&self, input: &mut Buffer) -> Poll<io::Result<usize>> {
         let poll = match &self.tls {
-            None => self.io.poll_transfer(Interest::Read, |_| receive(&self.io, input.back(READ_ROOM))),
+            None => self.io.poll_transfer(Interest::Read, |_| self.io.recv(input.back(READ_ROOM))),
             Some(tls) => tls.poll_read(&self.io, input),
         };
         if poll.is_pending() {
@@ -227,19 +228,5 @@ impl Stream {
 
     fn socket(&self) -> SockRef<'_> {
         SockRef::from(&self.io)
-    }
-}
-
-/// Appends what the socket holds to `bytes`, as far as its spare capacity goes.
-pub fn receive(io: &Io, bytes: &mut Vec<u8>) -> io::Result<usize> {
-    let received = sys::socket::recv(io.as_fd(), bytes)?;
-    note_read(io, received, bytes.len() < bytes.capacity());
-    Ok(received)
-}
-
-/// A short read has drained the socket (epoll(7)). But a close that came with the data has had its event.
-pub fn note_read(io: &Io, received: usize, is_short: bool) {
-    if received > 0 && is_short && !io.is(Interest::PeerDone) {
-        io.exhausted(Interest::Read);
     }
 }

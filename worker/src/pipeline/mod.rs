@@ -112,12 +112,12 @@ impl RequestContext {
         alias: Option<&[u8]>,
         request: &mut Request,
     ) -> Result<(), Failure> {
-        let (prepared, settings) = (self.worker.prepared, self.route_match.settings);
+        let settings = self.route_match.settings;
         if let Some(limit) = rules.rate_limit {
             rate_limit::admit(&self.worker.limiter, limit, request).await?;
         }
         if let Some(auth) = rules.basic_auth {
-            Box::pin(basic_auth::admit(prepared, auth, request)).await?;
+            Box::pin(basic_auth::admit(&self.worker.password_checks, auth, request)).await?;
         }
         if let Some(auth) = rules.forward_auth {
             Box::pin(forward_auth::admit(self.worker, auth, settings, alias, request)).await?;

@@ -10,12 +10,12 @@ use std::{io, thread};
 
 use conf::{Config, Report};
 
+use crate::{fs::PrivateFiles, tls::Tls};
+
 pub use self::{
     error_pages::ErrorPages,
     passwords::{Findings, PasswordFiles, Passwords},
-    tls::Tls,
 };
-use crate::fs::PrivateFiles;
 
 /// A config, with the files that it names read and checked.
 pub struct Prepared {
@@ -37,7 +37,7 @@ impl Prepared {
     pub fn new<G>(config: Config, report: &mut Report, as_worker: impl Fn() -> io::Result<G>) -> Option<Self> {
         // This heeds the affinity mask and the cgroup's quota.
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
-        let tls = Tls::load(&config, report);
+        let tls = tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
         let private_files = PrivateFiles::new(&config);
         let error_pages = ErrorPages::load(&config, report, as_worker);

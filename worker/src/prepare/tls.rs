@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use conf::{Config, FileRef, ListenAddress, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
+use conf::{Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
 use rustls::{
     NamedGroup, RootCertStore, SupportedCipherSuite,
     client::WebPkiServerVerifier,
@@ -14,63 +14,30 @@ use rustls::{
 
 use super::pem::{self, Fault};
 use crate::tls::{
-    Connector,
-    acceptor::{Acceptor, ClientCa},
+    Acceptor, ClientCa, ClientVerifier, Connector, Tls, Trust,
     certificate::{self, Certificate},
-    client_verifier::ClientVerifier,
-    connector::Trust,
 };
 
 /// A message names at most so many hosts.
 const MAX_NAMED: usize = 8;
 
-/// All that a config's handshakes need.
-pub struct Tls {
-    /// By site.
-    pub(crate) sites: Vec<Option<Acceptor>>,
-    /// For each TLS listener, the site whose certificate a local client gets that sends no name.
-    pub(crate) fallbacks: HashMap<ListenAddress, usize>,
-    /// By upstream.
-    upstreams: Vec<Option<Connector>>,
-}
+/// Adds what is wrong to `report`. After an error, the outcome is not to be used.
+pub fn load(config: &Config, report: &mut Report) -> Tls {
+    let mut provider = default_provider();
+    // As safe as the others, and the cheapest.
+    provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
+    // It costs several times what the other curves do.
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    let mut loader = Loader { config, report, provider: Arc::new(provider), known: Known::default() };
+    let tls = Tls::default();
+    let sites = (0..config.sites.len()).map(|index| loader.acceptor(index, &tls)).collect();
+    let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
 
-impl Tls {
-    /// Adds what is wrong to `report`. After an error, the outcome is not to be used.
-    pub fn load(config: &Config, report: &mut Report) -> Self {
-        let mut provider = default_provider();
-        // As safe as the others, and the cheapest.
-        provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
-        // It costs several times what the other curves do.
-        provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
-        let mut loader = Loader { config, report, provider: Arc::new(provider), known: Known::default() };
-        let sites = config.sites.iter().map(|site| loader.acceptor(site)).collect();
-        let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
-
-        let demands = |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
-        let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
-            Some((listener.address.clone(), listener.hosts.sites().into_iter().min_by_key(demands)?))
-        });
-        Self { sites, fallbacks: fallbacks.collect(), upstreams }
-    }
-
-    /// aws-lc spends some 30 ms on gathering entropy at its first use in a process. A worker gets that over with
-    /// before it has clients to keep waiting.
-    pub fn warm_up(&self) {
-        if self.sites.iter().any(Option::is_some) || self.upstreams.iter().any(Option::is_some) {
-            // Should it fail, so does each handshake, and says so.
-            let _ = aws_lc_rs::rand::fill(&mut [0]);
-        }
-    }
-
-    /// For an `https://` upstream, by its index in the config.
-    pub fn upstream(&self, index: usize) -> Option<&Connector> {
-        self.upstreams[index].as_ref()
-    }
-
-    /// A number for the `client_ca` of the site with this index. Sites that trust the same authorities share it.
-    pub fn client_ca(&self, site: usize) -> Option<u32> {
-        Some(self.sites[site].as_ref()?.client_ca.as_ref()?.id)
-    }
+    let demands = |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
+        Some((listener.address.clone(), listener.hosts.sites().into_iter().min_by_key(demands)?))
+    });
+    Tls { sites, fallbacks: fallbacks.collect(), upstreams, ..tls }
 }
 
 fn is_aes_128(suite: &SupportedCipherSuite) -> bool {
@@ -94,7 +61,8 @@ struct Known<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn acceptor(&mut self, site: &'a Site) -> Option<Acceptor> {
+    fn acceptor(&mut self, index: usize, shared: &Tls) -> Option<Acceptor> {
+        let site = &self.config.sites[index];
         let tls = site.tls.as_ref()?;
         let identity = self.identity(&tls.cert, &tls.key);
         let client_ca = match &tls.client_ca {
@@ -102,7 +70,8 @@ impl<'a> Loader<'a> {
             None => None,
         };
         self.check_hosts(site, &tls.cert, identity.as_ref()?);
-        Some(Acceptor::new(self.provider.clone(), identity?, client_ca))
+        shared.certificates.set(index, identity?);
+        Some(Acceptor::new(self.provider.clone(), shared, index, client_ca))
     }
 
     fn connector(&mut self, upstream: &'a Upstream) -> Option<Connector> {

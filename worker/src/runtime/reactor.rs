@@ -15,6 +15,10 @@ use nix::{
     errno::Errno,
     sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
 };
+use rustix::{
+    buffer::spare_capacity,
+    net::{RecvFlags, recv},
+};
 
 use super::executor::{TaskId, poll_budget, spend};
 
@@ -219,6 +223,21 @@ impl Io {
         let moved = ready!(self.poll_call(interest, call))?;
         spend(moved);
         Poll::Ready(Ok(moved))
+    }
+
+    /// Appends what a socket has received to `bytes`, as far as its spare capacity goes.
+    pub fn recv(&self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        let (received, _) = recv(self, spare_capacity(bytes), RecvFlags::empty())?;
+        self.note_read(received, bytes.len() < bytes.capacity());
+        Ok(received)
+    }
+
+    /// Records a read from a socket. A short read has drained it (epoll(7)), so the next waits for an event. The
+    /// exception is a close that came with the data, whose event has already been reported.
+    pub fn note_read(&self, received: usize, is_short: bool) {
+        if received > 0 && is_short && !self.is(Interest::PeerDone) {
+            self.exhausted(Interest::Read);
+        }
     }
 
     /// Has `next_readable` name this descriptor once it is readable, so that no task need wait for it.

@@ -7,10 +7,10 @@ use futures_lite::FutureExt;
 use super::{Connections, churn::Churn, connections::MIN_IDLE};
 use crate::{
     front::{Connection, Stage},
+    lifecycle::Phase,
     log::log,
     metrics,
     net::{self, Listener},
-    phase::{self, Phase},
     runtime::{self, Buffer},
 };
 
@@ -30,17 +30,17 @@ enum Queue {
 }
 
 pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
-    let _busy = connections.hold_exit();
+    let (lifecycle, _busy) = (connections.worker.lifecycle, connections.hold_exit());
     // What is queued on a listener that closes can only be answered under this config, so the reload waits for it.
-    let _hold = phase::hold();
+    let _hold = lifecycle.hold();
     let mut churn = Churn::new(&socket);
-    while phase::current() == Phase::Serving {
+    while lifecycle.phase() == Phase::Serving {
         churn.review(runtime::now(), connections.count());
         let queue = take_some(&socket, listener, connections, || churn.accepted());
-        rest(queue, connections, knock(&socket, listener).or(phase::draining()).or(churn.due())).await;
+        rest(queue, connections, knock(&socket, listener).or(lifecycle.draining()).or(churn.due())).await;
     }
     let all_in = churn.end(runtime::now());
-    let closes = phase::current() == Phase::Stopping || connections.is_abandoned(listener);
+    let closes = lifecycle.phase() == Phase::Stopping || connections.is_abandoned(listener);
     while closes && runtime::now() < all_in {
         let queue = take_some(&socket, listener, connections, || ());
         rest(queue, connections, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
@@ -75,7 +75,7 @@ fn take_some(
             }
         }
         // Requests that have begun get the next free descriptors.
-        if net::is_short() {
+        if connections.worker.descriptors.has_waiters() {
             return if socket.has_queue() { Queue::Stuck } else { Queue::Empty };
         }
         match socket.accept() {
@@ -109,10 +109,15 @@ async fn rest(queue: Queue, connections: &Connections, news: impl Future<Output 
         Queue::NotEmpty => runtime::yield_now().await,
         Queue::Full => {
             let room = connections.settled.wait_until(|| !connections.is_full());
-            phase::wanting_room(runtime::sleep(PAUSE).or(room)).await;
+            let backlog = connections.worker.note_backlog();
+            runtime::sleep(PAUSE).or(room).await;
+            drop(backlog);
             runtime::yield_now().await;
         }
-        Queue::Stuck => phase::wanting_room(runtime::sleep(PAUSE)).await,
+        Queue::Stuck => {
+            let _backlog = connections.worker.note_backlog();
+            runtime::sleep(PAUSE).await;
+        }
     }
 }
 

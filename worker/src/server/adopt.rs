@@ -15,9 +15,7 @@ use super::{Connections, connections::MIN_IDLE};
 use crate::{
     front::{Connection, Relayed, Stage},
     log::log,
-    master,
     net::{Stream, proxy_protocol},
-    phase,
     runtime::{self, Buffer, Interest},
 };
 
@@ -31,11 +29,13 @@ impl Connections {
         let taken = sockets.len().min(offered).min(self.capacity.max(self.max).saturating_sub(self.count()));
         handed.into_iter().zip(sockets).take(taken).for_each(|(handed, socket)| self.adopt(handed, socket));
         if taken == offered {
-            return master::send(&ToMaster::Adopted(taken));
+            return self.worker.master.send(&ToMaster::Adopted(taken));
         }
         runtime::spawn(async move {
             self.worker.release_descriptors();
-            phase::wanting_room(runtime::sleep(FULL_PAUSE)).await;
+            let backlog = self.worker.note_backlog();
+            runtime::sleep(FULL_PAUSE).await;
+            drop(backlog);
             // A worker that took some may have room again. Others get their chance before any connection closes.
             if taken == 0 && (0..offered).take_while(|_| self.close_longest_idle(MIN_IDLE)).count() > 0 {
                 log!(
@@ -43,7 +43,7 @@ impl Connections {
                     "the new workers have no room for all connections, so idle ones close; raise the limit on open files"
                 );
             }
-            master::send(&ToMaster::Adopted(taken));
+            self.worker.master.send(&ToMaster::Adopted(taken));
         });
     }
 
@@ -69,7 +69,7 @@ impl Connections {
         }
         let busy = self.count_as_busy();
         runtime::spawn(async move {
-            connection.recheck_certificate(&self.worker.prepared.tls).await;
+            connection.recheck_certificate(self.worker).await;
             let mut buffer = Buffer::default();
             buffer.push(&input.0);
             drop(busy);

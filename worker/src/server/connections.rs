@@ -16,7 +16,7 @@ use crate::{
     context::Worker,
     front::{self, Connection, Next},
     log::log,
-    net, phase,
+    net::{self, Demand},
     runtime::{
         self, Buffer, Counted, Event, Time,
         memory::{Account, unless_aborted},
@@ -70,7 +70,8 @@ impl Connections {
             abandoned: RefCell::default(),
             settled: Event::default(),
         }));
-        net::on_shortage(connections);
+        worker.descriptors.set_timeout(DESCRIPTOR_TIMEOUT);
+        runtime::spawn(connections.free_descriptors());
         runtime::spawn(connections.wake_stirred());
         runtime::spawn(connections.close_expired());
         Ok(connections)
@@ -130,7 +131,7 @@ impl Connections {
         if self.idle_list.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
         }
-        if phase::is_retired() && self.moves_while_idle(&connection) {
+        if self.worker.lifecycle.is_retired() && self.moves_while_idle(&connection) {
             self.handover.add_parked(connection.stream.io().as_fd().as_raw_fd());
         }
         let expiry = self.idle_list.borrow_mut().insert(connection);
@@ -200,22 +201,21 @@ impl Connections {
             runtime::yield_now().await;
         }
     }
-}
 
-impl net::Reclaim for Connections {
-    /// Other requests usually end soon, so a client loses its idle connection only for one that has waited.
-    fn reclaim(&self, waited: Duration, needed: usize) {
-        self.worker.release_descriptors();
-        for _ in (0..needed).take_while(|_| waited >= MIN_IDLE && !net::has_descriptors(needed)) {
-            log!(Warn, "requests wait for descriptors, and idle connections close; raise the limit on open files");
-            if !self.close_longest_idle(MIN_IDLE) {
-                break;
+    /// Answers the demands of requests that wait for a descriptor.
+    async fn free_descriptors(&self) {
+        loop {
+            let Demand { needed, waited } = self.worker.descriptors.next_demand().await;
+            let is_overbooked = self.max > self.capacity && self.count() > self.capacity;
+            self.worker.descriptors.set_timeout(if is_overbooked { OVERBOOKED_TIMEOUT } else { DESCRIPTOR_TIMEOUT });
+            self.worker.release_descriptors();
+            // Other requests usually end soon, so a client loses its idle connection only for a request that has waited.
+            for _ in (0..needed).take_while(|_| waited >= MIN_IDLE && !net::has_descriptors(needed)) {
+                log!(Warn, "requests wait for descriptors, and idle connections close; raise the limit on open files");
+                if !self.close_longest_idle(MIN_IDLE) {
+                    break;
+                }
             }
         }
-    }
-
-    fn patience(&self) -> Duration {
-        let is_overbooked = self.max > self.capacity && self.count() > self.capacity;
-        if is_overbooked { OVERBOOKED_TIMEOUT } else { DESCRIPTOR_TIMEOUT }
     }
 }

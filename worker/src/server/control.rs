@@ -6,14 +6,13 @@ use ipc::{ToMaster, ToWorker};
 
 use super::{Connections, drain::Drain, measure, passwords};
 use crate::{
+    lifecycle::Phase,
     log::{self, log},
-    master,
-    phase::{self, Phase},
-    runtime, tls,
+    runtime,
 };
 
 pub async fn listen(connections: &'static Connections, drain: &'static Drain) {
-    while let Ok((order, descriptors)) = master::listen().await {
+    while let Ok((order, descriptors)) = connections.worker.master.receive().await {
         handle(order, descriptors, connections, drain);
     }
     log!(Error, "the master is gone, so this worker stops");
@@ -21,6 +20,7 @@ pub async fn listen(connections: &'static Connections, drain: &'static Drain) {
 }
 
 pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Connections, drain: &Drain) {
+    let worker = connections.worker;
     match order {
         ToWorker::Drain { timeout_ms, hand_over } => {
             drain
@@ -31,30 +31,27 @@ pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static 
         ToWorker::Taken(count) => connections.handover.confirm(count),
         ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
-        ToWorker::Passwords(path) => {
-            passwords::update(connections.worker.prepared, path, descriptors.into_iter().next())
-        }
+        ToWorker::Passwords(path) => passwords::update(worker, path, descriptors.into_iter().next()),
         ToWorker::Measure => measure::report(connections),
-        ToWorker::Totals(json) => connections.worker.stats.on_totals(json),
+        ToWorker::Totals(json) => worker.stats.on_totals(json),
 
-        ToWorker::SpoolFile => connections.worker.spool_space.receive_file(descriptors.into_iter().next()),
-        ToWorker::Resolved(names) => names.into_iter().for_each(|name| connections.worker.upstreams.inherit(name)),
-        ToWorker::Probe => connections.worker.upstreams.probe(),
-        ToWorker::HealthUpdates(updates) => {
-            updates.into_iter().for_each(|update| connections.worker.upstreams.learn(update))
-        }
+        ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
+        ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.inherit(name)),
+        ToWorker::Probe => worker.upstreams.probe(),
+        ToWorker::HealthUpdates(updates) => updates.into_iter().for_each(|update| worker.upstreams.learn(update)),
 
-        ToWorker::Usage(batch) => connections.worker.limiter.on_spent(&batch),
-        ToWorker::Leases(leases) => connections.worker.limiter.on_leases(&leases),
-        ToWorker::Exhausted(keys) => connections.worker.limiter.on_exhausted(&keys),
+        ToWorker::Usage(batch) => worker.limiter.on_spent(&batch),
+        ToWorker::Leases(leases) => worker.limiter.on_leases(&leases),
+        ToWorker::Exhausted(keys) => worker.limiter.on_exhausted(&keys),
 
-        ToWorker::TicketKeys(keys) => tls::tickets::set_keys(&keys),
+        ToWorker::TicketKeys(keys) => worker.prepared.tls.ticket_keys.set(&keys),
     }
 }
 
 /// The master ends a reload at this answer, so after an order to hand over it waits for the worker to retire.
 async fn pong(connections: &Connections) {
-    phase::until(|| phase::current() != Phase::HandingOver || phase::is_retired()).await;
-    master::send(&ToMaster::Pong);
+    let lifecycle = connections.worker.lifecycle;
+    lifecycle.until(|| lifecycle.phase() != Phase::HandingOver || lifecycle.is_retired()).await;
+    connections.worker.master.send(&ToMaster::Pong);
     measure::report_news(connections);
 }

@@ -6,7 +6,7 @@ use futures_lite::future;
 
 use super::Connections;
 use crate::{
-    phase::{self, Phase},
+    lifecycle::{Lifecycle, MAX_HOLD, Phase},
     runtime::{self, Time},
 };
 
@@ -18,30 +18,36 @@ const IDLE_AT_STOP: Duration = Duration::from_millis(500);
 
 pub struct Drain {
     connections: &'static Connections,
+    lifecycle: &'static Lifecycle,
     deadline: Cell<Time>,
 }
 
 impl Drain {
     pub fn new(connections: &'static Connections) -> &'static Self {
-        Box::leak(Box::new(Self { connections, deadline: Cell::new(Time::from_micros(u64::MAX)) }))
+        Box::leak(Box::new(Self {
+            connections,
+            lifecycle: connections.worker.lifecycle,
+            deadline: Cell::new(Time::from_micros(u64::MAX)),
+        }))
     }
 
     /// A stop may follow a reload, and then shortens the time.
     pub fn begin(&self, next: Phase, timeout: Duration) {
         let connections = self.connections;
         self.deadline.set(self.deadline.get().min(runtime::now() + timeout));
-        phase::advance(next);
-        if phase::current() == Phase::Stopping {
+        self.lifecycle.advance(next);
+        if self.lifecycle.phase() == Phase::Stopping {
             connections.idle_list.borrow_mut().shorten_timeouts(IDLE_AT_STOP);
             connections.expire_by(runtime::now());
         }
         connections.worker.release_descriptors();
+        connections.worker.files.disable();
         connections.settled.notify();
     }
 
     /// Waits until the worker may exit, and gives the number of connections that were too slow.
     pub async fn run(&'static self) -> usize {
-        phase::draining().await;
+        self.lifecycle.draining().await;
         runtime::spawn(self.connections.wake_http2());
         runtime::spawn(self.retire());
         let ended = || self.connections.is_drained() || runtime::poll_until(self.deadline.get()).is_ready();
@@ -54,10 +60,10 @@ impl Drain {
 
     /// Retires the worker once nothing holds it back, and then hands its connections over.
     async fn retire(&self) {
-        let released = phase::until(|| !phase::is_held() || phase::current() == Phase::Stopping);
-        future::or(released, runtime::sleep(phase::MAX_HOLD)).await;
-        if phase::current() == Phase::HandingOver {
-            phase::retire();
+        let released = self.lifecycle.until(|| !self.lifecycle.is_held() || self.lifecycle.phase() == Phase::Stopping);
+        future::or(released, runtime::sleep(MAX_HOLD)).await;
+        if self.lifecycle.phase() == Phase::HandingOver {
+            self.lifecycle.retire();
             self.connections.hand_over_all(self.deadline.get()).await;
         }
     }

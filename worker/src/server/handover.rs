@@ -18,10 +18,10 @@ use socket2::{Domain, Socket, Type};
 use super::Connections;
 use crate::{
     front::{self, Connection},
+    lifecycle::Phase,
     log::log,
-    master,
-    net::{self, Stream},
-    phase::{self, Phase},
+    master::MasterLink,
+    net::Stream,
     runtime::{self, Buffer, Event, Time},
 };
 
@@ -76,7 +76,7 @@ impl Handover {
     }
 
     /// Offers the front of the outbox to the master. Returns whether the master took all of it.
-    async fn send_batch(&self) -> bool {
+    async fn send_batch(&self, master: &MasterLink) -> bool {
         let (mut handed, mut descriptors, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (next, socket) in self.outbox.borrow().iter().take(BATCH) {
             handed.push(next.clone());
@@ -88,7 +88,7 @@ impl Handover {
             }
         }
         let offered = handed.len();
-        master::send_with(&ToMaster::HandOver(handed), descriptors);
+        master.send_with(&ToMaster::HandOver(handed), descriptors);
         self.unconfirmed.update(|count| count + 1);
         future::or(self.changed.wait_until(|| self.unconfirmed.get() == 0), runtime::sleep(CONFIRM_TIMEOUT)).await;
         let taken = if self.unconfirmed.get() == 0 { self.taken.get().min(offered) } else { offered };
@@ -103,7 +103,8 @@ impl Connections {
         let handover = &self.handover;
         handover.close_relays_at.set(runtime::now() + (deadline - runtime::now()) / 2);
         handover.parked.replace(self.idle_list.borrow().select(|connection| self.moves_while_idle(connection)));
-        future::or(phase::until(|| phase::current() == Phase::Stopping), self.send_batches()).await;
+        let lifecycle = self.worker.lifecycle;
+        future::or(lifecycle.until(|| lifecycle.phase() == Phase::Stopping), self.send_batches()).await;
         handover.outbox.take();
         self.settled.notify();
     }
@@ -116,22 +117,22 @@ impl Connections {
 
     /// Passes a connection on. For a TLS connection this lasts as long as its relay does.
     pub async fn hand_over(&self, connection: Connection, input: Buffer) {
-        if phase::current() == Phase::Stopping {
+        if self.worker.lifecycle.phase() == Phase::Stopping {
             return;
         }
         if connection.stream.plain().is_some() {
             return self.handover.push(connection, &input);
         }
         let pair = || ready(Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None));
-        let (ours, theirs) = match net::making_room(pair).await {
-            Ok(_) if phase::current() == Phase::Stopping => return,
+        let (ours, theirs) = match self.worker.descriptors.open(pair).await {
+            Ok(_) if self.worker.lifecycle.phase() == Phase::Stopping => return,
             Ok(pair) => pair,
             Err(error) => return log!(Warn, "cannot relay a TLS connection to a new worker: {error}"),
         };
         let relay = connection.describe_relay(self.handover.close_relays_at.get());
         self.handover.push_handed(Handed { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
         let send_timeout = self.worker.prepared.config.defaults.timeouts.send;
-        front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout).await;
+        front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout, self.worker.lifecycle).await;
     }
 
     async fn send_batches(&'static self) {
@@ -149,7 +150,7 @@ impl Connections {
             }
             if handover.len() == 0 {
                 runtime::yield_now().await;
-            } else if !handover.send_batch().await {
+            } else if !handover.send_batch(self.worker.master).await {
                 runtime::sleep(RETRY_PAUSE).await;
             }
             self.settled.notify();

@@ -4,18 +4,18 @@ use ipc::{ToMaster, metrics::Snapshot};
 
 use super::Connections;
 use crate::{
-    master, metrics,
+    metrics,
     runtime::{self, Lane},
 };
 
 pub fn report(connections: &Connections) {
-    master::send(&ToMaster::Snapshot(snapshot(connections)));
+    connections.worker.master.send(&ToMaster::Snapshot(snapshot(connections)));
 }
 
 /// Bounds what a crash can lose on a server that nobody scrapes.
 pub fn report_news(connections: &Connections) {
     if metrics::has_news() {
-        master::send(&ToMaster::Counted(snapshot(connections)));
+        connections.worker.master.send(&ToMaster::Counted(snapshot(connections)));
     }
 }
 

@@ -20,7 +20,7 @@ use ipc::{ToMaster, ToWorker};
 use crate::{
     context::Worker,
     log::{self, log},
-    master,
+    master::MasterLink,
     net::Listener,
     prepare::Prepared,
     runtime::{self, spawn},
@@ -59,20 +59,22 @@ async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Bo
     prepared.private_files.add_logs(&logs);
     log::start(&prepared.config.log, logs, &torn_at)?;
     runtime::memory::set_limit(prepared.config.server.max_buffer_memory);
-    master::connect(channel)?;
+    let master = MasterLink::connect(channel)?;
     prepared.tls.warm_up();
-    let connections = Connections::start(Worker::start(prepared))?;
+    let worker = Worker::new(prepared, master);
+    worker.upstreams.start();
+    let connections = Connections::start(worker)?;
     let drain = drain::Drain::new(connections);
     // What the master knows must hold from the first request on.
     greeting.into_iter().for_each(|order| control::handle(order, Vec::new(), connections, drain));
-    while let Some((order, descriptors)) = master::waiting() {
+    while let Some((order, descriptors)) = master.try_receive() {
         control::handle(order, descriptors, connections, drain);
     }
     spawn(control::listen(connections, drain));
     for (index, socket) in listeners {
         spawn(accept::run(Listener::new(socket), &prepared.config.listeners[index], connections));
     }
-    master::send(&ToMaster::Ready);
+    master.send(&ToMaster::Ready);
 
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
@@ -82,6 +84,6 @@ async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Bo
     log::close(drain::LAST_WORDS).await;
     measure::report(connections);
     // Nothing is left to do about a master that does not listen.
-    future::or(master::flushed(), runtime::sleep(drain::LAST_WORDS)).await;
+    future::or(master.flushed(), runtime::sleep(drain::LAST_WORDS)).await;
     Ok(())
 }

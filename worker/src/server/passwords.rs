@@ -11,9 +11,9 @@ use std::{
 use ipc::ToMaster;
 
 use crate::{
+    context::Worker,
     log::log,
-    master,
-    prepare::{Passwords, Prepared},
+    prepare::Passwords,
     runtime::{self, Lane},
 };
 
@@ -24,17 +24,17 @@ const MAX_ON_LOOP: u64 = 64 << 10;
 ///
 /// If the text cannot be read, for example because the worker had no descriptor left to receive it, nobody gets in
 /// until the master has sent it again.
-pub fn update(prepared: &'static Prepared, path: PathBuf, text: Option<OwnedFd>) {
+pub fn update(worker: &'static Worker, path: PathBuf, text: Option<OwnedFd>) {
     runtime::spawn(async move {
         let passwords = parse(&path, text).await.unwrap_or_else(|error| {
             log!(Error, "cannot take in the changed password file {}, so nobody gets in: {error}", path.display());
             Passwords::default()
         });
         let version = passwords.version();
-        let old = prepared.passwords.replace(&path, Arc::new(passwords));
+        let old = worker.prepared.passwords.replace(&path, Arc::new(passwords));
         // Freeing a large table takes too long for the loop.
         Lane::Cpu.detach(move || drop(old));
-        master::send(&ToMaster::PasswordsInForce { path, version });
+        worker.master.send(&ToMaster::PasswordsInForce { path, version });
     });
 }
 

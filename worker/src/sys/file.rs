@@ -1,8 +1,9 @@
-//! Reading files and their attributes, with the flags that keep a call from waiting for a disk.
+//! Reads from a file with preadv2(2), which has a flag against waiting for the disk.
+//!
+//! The safe wrapper in rustix takes only initialized memory, and zeroing it would slow every read down.
 
 use std::{
     io,
-    mem::MaybeUninit,
     os::fd::{AsFd, AsRawFd},
 };
 
@@ -27,28 +28,4 @@ pub fn read_at(file: impl AsFd, offset: u64, bytes: &mut Vec<u8>, most: usize, c
     // SAFETY: preadv2(2) returns how many bytes of `part` it has written.
     unsafe { bytes.set_len(bytes.len() + count) };
     Ok(count)
-}
-
-/// The attributes that the kernel has in memory. It asks no file server for newer ones.
-pub fn cached_attributes(file: impl AsFd) -> io::Result<libc::statx> {
-    statx(file, libc::AT_STATX_DONT_SYNC)
-}
-
-/// The attributes as stat(2) gives them, which may take a trip to a file server.
-pub fn attributes(file: impl AsFd) -> io::Result<libc::statx> {
-    statx(file, libc::AT_STATX_SYNC_AS_STAT)
-}
-
-/// The attributes as a file server has them now, whatever the kernel has cached.
-pub fn current_attributes(file: impl AsFd) -> io::Result<libc::statx> {
-    statx(file, libc::AT_STATX_FORCE_SYNC)
-}
-
-fn statx(file: impl AsFd, sync: libc::c_int) -> io::Result<libc::statx> {
-    let mut attributes = MaybeUninit::uninit();
-    let (fd, flags) = (file.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | sync);
-    // SAFETY: the path is a C string, and `attributes` has room for a `statx`.
-    Errno::result(unsafe { libc::statx(fd, c"".as_ptr(), flags, libc::STATX_BASIC_STATS, attributes.as_mut_ptr()) })?;
-    // SAFETY: on success, statx(2) has written the whole structure.
-    Ok(unsafe { attributes.assume_init() })
 }

@@ -6,15 +6,6 @@ use std::{
 };
 
 use nix::errno::Errno;
-use socket2::SockRef;
-
-/// Appends what the socket holds to `bytes`, as far as its spare capacity goes.
-pub fn recv(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>) -> io::Result<usize> {
-    let received = SockRef::from(&socket).recv(bytes.spare_capacity_mut())?;
-    // SAFETY: without MSG_TRUNC, recv(2) returns how many bytes of the spare capacity it has written.
-    unsafe { bytes.set_len(bytes.len() + received) };
-    Ok(received)
-}
 
 /// How many bytes the kernel still keeps for the peer (SIOCOUTQ in tcp(7)).
 pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<libc::c_int> {

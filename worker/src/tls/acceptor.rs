@@ -15,23 +15,19 @@ use rustls::{
     server::{
         self, AcceptedAlert, ClientHello, NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier,
     },
-    sign::{CertifiedKey, SingleCertAndKey},
 };
 use socket2::SockRef;
 
 use super::{
-    H2, HTTP_1_1, Session,
+    H2, HTTP_1_1, HandshakeQueue, Tls, TlsSession,
     certificate::{self, Certificate},
-    explain, pace,
+    error,
+    queue::Step,
+    store::SiteCertificate,
     tickets::Ticketer,
     wire::{Boundary, Inlet, Outlet},
 };
-use crate::{
-    metrics,
-    net::Stream,
-    prepare::Tls,
-    runtime::{Charge, Interest, Io},
-};
+use crate::runtime::{Charge, Interest, Io};
 
 /// A record with the fatal alert `unrecognized_name` (RFC 6066 section 3). rustls has no call that sends it.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
@@ -40,39 +36,39 @@ const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 const HANDSHAKE_SIZE: usize = 16 << 10;
 
 /// What a client's certificate has proved.
-pub struct Certified {
+pub struct VerifiedClient {
     /// The `client_ca` that it was checked against, as `Tls::client_ca` names it.
     pub client_ca: u32,
     pub subject: Rc<str>,
 }
 
 /// One `client_ca`, however many sites and files hold it.
-pub(crate) struct ClientCa {
+pub struct ClientCa {
     pub id: u32,
     pub digest: Vec<u8>,
     pub verifier: Arc<dyn ClientCertVerifier>,
 }
 
 /// One site's side of the handshake.
-pub(crate) struct Acceptor {
+pub struct Acceptor {
     in_our_order: Arc<ServerConfig>,
     in_client_order: Arc<ServerConfig>,
     pub client_ca: Option<Arc<ClientCa>>,
 }
 
 impl Acceptor {
-    pub fn new(provider: Arc<CryptoProvider>, identity: Arc<CertifiedKey>, client_ca: Option<Arc<ClientCa>>) -> Self {
+    pub fn new(provider: Arc<CryptoProvider>, tls: &Tls, site: usize, client_ca: Option<Arc<ClientCa>>) -> Self {
         let verifier = client_ca.as_ref().map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.verifier.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .expect("the provider has suites for both versions")
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+            .with_cert_resolver(Arc::new(SiteCertificate { store: Arc::clone(&tls.certificates), site }));
         config.alpn_protocols = [H2, HTTP_1_1, b"http/1.0"].map(Vec::from).into();
         // The next connection is likely to reach another worker.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         let rules = client_ca.as_ref().map(|ca| ca.digest.clone()).unwrap_or_default();
-        config.ticketer = Arc::new(Ticketer { rules });
+        config.ticketer = Arc::new(Ticketer { keys: Arc::clone(&tls.ticket_keys), rules });
         let in_client_order = Arc::new(config.clone());
         config.ignore_client_order = true;
         Self { in_our_order: Arc::new(config), in_client_order, client_ca }
@@ -93,7 +89,7 @@ impl Acceptor {
 }
 
 impl ClientCa {
-    fn certify(&self, negotiated: &rustls::CommonState) -> Result<Certified, rustls::Error> {
+    fn certify(&self, negotiated: &rustls::CommonState) -> Result<VerifiedClient, rustls::Error> {
         let chain = negotiated.peer_certificates().and_then(<[_]>::split_first);
         let (own, issuers) = chain.ok_or(rustls::Error::NoCertificatesPresented)?;
         // Each resumption earns a new ticket, so a session could otherwise outlive its certificate for ever.
@@ -101,24 +97,13 @@ impl ClientCa {
             self.verifier.verify_client_cert(own, issuers, UnixTime::now())?;
         }
         let own = Certificate::parse(own).ok_or(rustls::CertificateError::BadEncoding)?;
-        Ok(Certified { client_ca: self.id, subject: own.subject().into() })
+        Ok(VerifiedClient { client_ca: self.id, subject: own.subject().into() })
     }
 }
 
 impl Tls {
     /// Makes the handshake with a client of `listener`. The caller bounds the wait.
-    pub async fn accept(&self, stream: &mut Stream, listener: &Listener) -> io::Result<()> {
-        let mut session = self.handshake(stream.io(), listener).await.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                metrics::failed_handshake();
-            }
-        })?;
-        metrics::handshake(session.negotiated().handshake_kind() == Some(HandshakeKind::Resumed));
-        stream.secure(session);
-        Ok(())
-    }
-
-    async fn handshake(&self, io: &Io, listener: &Listener) -> io::Result<Box<Session>> {
+    pub async fn accept(&self, queue: &HandshakeQueue, io: &Io, listener: &Listener) -> io::Result<Box<TlsSession>> {
         let mut boundary = Boundary::default();
         let mut charge = Charge::new(HANDSHAKE_SIZE);
         let hello = read_hello(io, &mut boundary, &mut charge).await?;
@@ -126,13 +111,13 @@ impl Tls {
         let config = site.config(&hello.client_hello());
         // A client that has given up while it stood in the queue is not worth a signature.
         let answer = || (!io.is(Interest::Broken) && !io.is(Interest::PeerDone)).then(|| hello.into_connection(config));
-        let tls = pace::step(pace::Step::First, answer).await.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let tls = queue.run(Step::First, answer).await.ok_or(io::ErrorKind::UnexpectedEof)?;
         let tls = tls.map_err(|(error, alert)| reject(io, &error, alert))?;
 
-        let mut session = Session::negotiate(io, tls.into(), boundary).await?;
+        let mut session = TlsSession::negotiate(io, tls.into(), boundary, Some(queue)).await?;
         if let Some(client_ca) = &site.client_ca {
-            let certified = client_ca.certify(session.negotiated()).map_err(|error| explain::failure(&error))?;
-            session.certified = Some(Box::new(certified));
+            let verified_client = client_ca.certify(session.negotiated()).map_err(|error| error::failure(&error))?;
+            session.verified_client = Some(Box::new(verified_client));
         }
         session.establish(io).await?;
         Ok(session)
@@ -151,7 +136,7 @@ impl Tls {
         let Some(site) = site else {
             // The alert is a courtesy.
             let _ = Outlet::of(io).write(&UNRECOGNIZED_NAME);
-            return Err(explain::unknown_name(name));
+            return Err(error::unknown_name(name));
         };
         Ok(self.sites[site].as_ref().expect("a site on a TLS listener has a certificate"))
     }
@@ -179,5 +164,5 @@ async fn read_hello(io: &Io, boundary: &mut Boundary, charge: &mut Charge) -> io
 fn reject(io: &Io, error: &rustls::Error, mut alert: AcceptedAlert) -> io::Error {
     // The alert is a courtesy.
     let _ = alert.write(&mut Outlet::of(io));
-    explain::failure(error)
+    error::failure(error)
 }

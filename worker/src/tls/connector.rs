@@ -14,8 +14,8 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{H2, HTTP_1_1, Session, certificate::Certificate, explain, wire::Boundary};
-use crate::net::Stream;
+use super::{H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::Boundary};
+use crate::runtime::Io;
 
 /// One upstream's side of the handshake.
 pub struct Connector {
@@ -26,7 +26,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub(crate) fn new(
+    pub fn new(
         provider: Arc<CryptoProvider>,
         trust: Option<Trust>,
         identity: Option<Arc<CertifiedKey>>,
@@ -46,7 +46,7 @@ impl Connector {
     }
 
     /// `name` is the server's host name or IP address, and counts unless `tls.name` is set. The caller bounds the wait.
-    pub async fn handshake(&self, mut stream: Stream, name: &str, offer_h2: bool) -> io::Result<Stream> {
+    pub async fn handshake(&self, io: &Io, name: &str, offer_h2: bool) -> io::Result<Box<TlsSession>> {
         let name = self.name.as_deref().unwrap_or(name);
         let name = match ServerName::try_from(name.trim_matches(['[', ']'])) {
             Ok(name) => name.to_owned(),
@@ -59,17 +59,16 @@ impl Connector {
         };
         let protocols = offer_h2.then_some(H2).into_iter().chain([HTTP_1_1]).map(Vec::from).collect();
         let tls = ClientConnection::new_with_alpn(self.config.clone(), name, protocols);
-        let tls = tls.map_err(|error| explain::failure(&error))?;
-        let session = Session::negotiate(stream.io(), tls.into(), Boundary::default()).await?;
-        session.establish(stream.io()).await?;
-        stream.secure(session);
-        Ok(stream)
+        let tls = tls.map_err(|error| error::failure(&error))?;
+        let session = TlsSession::negotiate(io, tls.into(), Boundary::default(), None).await?;
+        session.establish(io).await?;
+        Ok(session)
     }
 }
 
 /// Whom an upstream's certificate may come from.
 #[derive(Debug, Clone)]
-pub(crate) struct Trust {
+pub struct Trust {
     pub authorities: Arc<WebPkiServerVerifier>,
     /// The certificates in `tls.ca`, which a server may also show as its own. `openssl req -x509` marks a self-signed
     /// one as an authority, and webpki would refuse it for that.

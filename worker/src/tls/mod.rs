@@ -1,20 +1,62 @@
-//! TLS 1.2 and 1.3 over rustls, towards clients and upstreams.
+//! TLS 1.2 and 1.3 over rustls, towards clients and upstreams. `prepare` reads the certificates and keys.
 
-pub mod acceptor;
+mod acceptor;
 pub mod certificate;
-pub mod client_verifier;
-pub mod connector;
-pub mod explain;
-mod pace;
+mod client_verifier;
+mod connector;
+mod error;
+mod queue;
 mod recheck;
 mod session;
-pub mod tickets;
+mod store;
+mod tickets;
 mod wire;
 
-pub use acceptor::Certified;
-pub use connector::Connector;
-pub(crate) use session::Session;
+use std::{collections::HashMap, sync::Arc};
 
-/// The name of HTTP/2 in ALPN.
+pub use acceptor::{Acceptor, ClientCa, VerifiedClient};
+pub use client_verifier::ClientVerifier;
+use conf::ListenAddress;
+pub use connector::{Connector, Trust};
+pub use queue::HandshakeQueue;
+pub use session::TlsSession;
+pub use store::CertificateStore;
+pub use tickets::TicketKeys;
+
+/// The ALPN name of HTTP/2.
 pub const H2: &[u8] = b"h2";
 const HTTP_1_1: &[u8] = b"http/1.1";
+
+/// Everything that the handshakes of one config need.
+#[derive(Default)]
+pub struct Tls {
+    /// By index into `Config::sites`.
+    pub sites: Vec<Option<Acceptor>>,
+    /// For each TLS listener, the site whose certificate goes to a local client that sends no server name (SNI).
+    pub fallbacks: HashMap<ListenAddress, usize>,
+    /// By index into `Config::upstreams`.
+    pub upstreams: Vec<Option<Connector>>,
+    pub certificates: Arc<CertificateStore>,
+    pub ticket_keys: Arc<TicketKeys>,
+}
+
+impl Tls {
+    /// aws-lc spends some 30 ms on gathering entropy at its first use in a process. A worker gets that over with
+    /// before it has clients to keep waiting.
+    pub fn warm_up(&self) {
+        if self.sites.iter().any(Option::is_some) || self.upstreams.iter().any(Option::is_some) {
+            // Should it fail, so does each handshake, and says so.
+            let _ = aws_lc_rs::rand::fill(&mut [0]);
+        }
+    }
+
+    /// For an `https://` upstream, by its index in the config.
+    pub fn upstream(&self, index: usize) -> Option<&Connector> {
+        self.upstreams[index].as_ref()
+    }
+
+    /// A number for the `client_ca` of the site with this index. Sites that trust the same authorities share it.
+    pub fn client_ca(&self, site: usize) -> Option<u32> {
+        Some(self.sites[site].as_ref()?.client_ca.as_ref()?.id)
+    }
+}

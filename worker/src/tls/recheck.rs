@@ -6,28 +6,28 @@ use conf::Listener;
 use rustls::pki_types::{CertificateDer, UnixTime};
 
 use super::{
-    Certified,
+    HandshakeQueue, Tls, VerifiedClient,
     certificate::{self, Certificate},
-    pace,
+    queue::Step,
 };
-use crate::prepare::Tls;
 
 impl Tls {
     /// What `chain` would prove in a handshake for `name` today. `None` if that site asks for no certificate, or would
     /// refuse this one. A client that sent no name is placed by `local`, the address that it connected to.
     pub async fn recheck(
         &self,
+        queue: &HandshakeQueue,
         listener: &Listener,
         name: Option<&str>,
         local: Option<IpAddr>,
         chain: &[CertificateDer<'_>],
-    ) -> Option<Certified> {
+    ) -> Option<VerifiedClient> {
         let (own, issuers) = chain.split_first()?;
         let host = name.map(|name| name.trim_end_matches('.').into()).or_else(|| local.map(certificate::as_host));
         let site = listener.hosts.find(&host.unwrap_or_default()).or(self.fallbacks.get(&listener.address).copied())?;
         let client_ca = self.sites[site].as_ref()?.client_ca.as_ref()?;
         let verify = || client_ca.verifier.verify_client_cert(own, issuers, UnixTime::now());
-        pace::step(pace::Step::Later, verify).await.ok()?;
-        Some(Certified { client_ca: client_ca.id, subject: Certificate::parse(own)?.subject().into() })
+        queue.run(Step::Later, verify).await.ok()?;
+        Some(VerifiedClient { client_ca: client_ca.id, subject: Certificate::parse(own)?.subject().into() })
     }
 }

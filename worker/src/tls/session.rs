@@ -15,13 +15,11 @@ use nix::sys::socket::{Shutdown, shutdown};
 use rustls::Connection;
 
 use super::{
-    Certified, H2, HTTP_1_1, explain, pace,
+    H2, HTTP_1_1, HandshakeQueue, VerifiedClient, error,
+    queue::Step,
     wire::{Boundary, Inlet, Outlet},
 };
-use crate::{
-    net::stream::receive,
-    runtime::{self, Buffer, Charge, Interest, Io},
-};
+use crate::runtime::{self, Buffer, Charge, Interest, Io};
 
 /// With the 16 KiB of a record that was begun before, what one read opens still fits a pooled buffer.
 const READ_SIZE: usize = 46 << 10;
@@ -38,10 +36,10 @@ thread_local! {
 }
 
 /// It must be dropped before its socket, to which it sends a last alert.
-pub struct Session {
+pub struct TlsSession {
     state: RefCell<State>,
     /// What a client's certificate has proved.
-    pub certified: Option<Box<Certified>>,
+    pub verified_client: Option<Box<VerifiedClient>>,
 }
 
 struct State {
@@ -67,9 +65,15 @@ enum Ending {
     Shut,
 }
 
-impl Session {
+impl TlsSession {
     /// Takes the handshake to its end, but for the last flight. `boundary` has seen what `tls` has read so far.
-    pub(crate) async fn negotiate(io: &Io, tls: Connection, boundary: Boundary) -> io::Result<Box<Self>> {
+    /// With a `queue`, the costly steps wait in it.
+    pub(super) async fn negotiate(
+        io: &Io,
+        tls: Connection,
+        boundary: Boundary,
+        queue: Option<&HandshakeQueue>,
+    ) -> io::Result<Box<Self>> {
         let (socket, ending) = (Outlet::of(io).0, Ending::Abrupt);
         let state = RefCell::new(State {
             tls,
@@ -80,7 +84,7 @@ impl Session {
             ending,
             unsent: Charge::default(),
         });
-        let mut session = Box::new(Self { state, certified: None });
+        let mut session = Box::new(Self { state, verified_client: None });
         let mut received = Charge::default();
         while session.state.get_mut().tls.is_handshaking() {
             poll_fn(|_| session.poll_flush(io)).await?;
@@ -94,26 +98,30 @@ impl Session {
                 }
                 count => received.add(count),
             }
-            match state.tls {
-                Connection::Server(_) => pace::step(pace::Step::Later, || state.open()).await,
-                Connection::Client(_) => state.open(),
+            match queue {
+                Some(queue) => queue.run(Step::Later, || state.open()).await,
+                None => state.open(),
             }
             if let Some(failure) = state.failure.as_ref().filter(|_| state.tls.is_handshaking()) {
-                return Err(explain::failure(failure));
+                return Err(error::failure(failure));
             }
         }
         Ok(session)
     }
 
     /// Sends the last flight of the handshake.
-    pub(crate) async fn establish(&self, io: &Io) -> io::Result<()> {
+    pub(super) async fn establish(&self, io: &Io) -> io::Result<()> {
         self.state.borrow_mut().ending = Ending::Open;
         self.state.borrow_mut().rest();
         poll_fn(|_| self.poll_flush(io)).await
     }
 
-    pub(crate) fn negotiated(&mut self) -> &rustls::CommonState {
+    pub(super) fn negotiated(&mut self) -> &rustls::CommonState {
         &self.state.get_mut().tls
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.state.borrow().tls.handshake_kind() == Some(rustls::HandshakeKind::Resumed)
     }
 
     pub fn alpn(&self) -> Option<&'static [u8]> {
@@ -158,13 +166,13 @@ impl Session {
         let mut ended = state.give_out(input);
         while input.len() == before && !ended {
             if let Some(failure) = &state.failure {
-                return Poll::Ready(Err(explain::failure(failure)));
+                return Poll::Ready(Err(error::failure(failure)));
             }
             ended = ready!(ARRIVED.with_borrow_mut(|arrived| {
                 arrived.clear();
-                match ready!(io.poll_transfer(Interest::Read, |_| receive(io, arrived)))? {
+                match ready!(io.poll_transfer(Interest::Read, |_| io.recv(arrived)))? {
                     // Anyone on the path can forge a bare close, and so cut a message short (RFC 9112 section 9.8).
-                    0 => Poll::Ready(Err(explain::truncation())),
+                    0 => Poll::Ready(Err(error::truncation())),
                     _ => Poll::Ready(state.open_all(arrived, input)),
                 }
             }))?;
@@ -220,7 +228,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for TlsSession {
     fn drop(&mut self) {
         let state = self.state.get_mut();
         match state.ending {

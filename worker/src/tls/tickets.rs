@@ -1,6 +1,6 @@
 //! Session tickets, sealed with keys that the master gives to every worker.
 
-use std::cell::RefCell;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use aws_lc_rs::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
@@ -12,19 +12,26 @@ use rustls::server::ProducesTickets;
 const LIFETIME: u32 = 12 * 60 * 60;
 const SALT_SIZE: usize = 24;
 
-thread_local! {
-    /// Newest first.
-    static KEYS: RefCell<Vec<hmac::Key>> = const { RefCell::new(Vec::new()) };
-}
+/// The ticket keys of all sites, newest first.
+#[derive(Debug, Default)]
+pub struct TicketKeys(RwLock<Vec<hmac::Key>>);
 
-/// The first key seals from now on, and all of them open.
-pub fn set_keys(keys: &[[u8; 32]]) {
-    KEYS.set(keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key)).collect());
+impl TicketKeys {
+    /// Replaces the keys. The first encrypts new tickets, and all of them decrypt.
+    pub fn set(&self, keys: &[[u8; 32]]) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
+            keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key)).collect();
+    }
+
+    fn get(&self) -> RwLockReadGuard<'_, Vec<hmac::Key>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// A ticket is a random salt, then the sealed session.
 #[derive(Debug)]
-pub(crate) struct Ticketer {
+pub(super) struct Ticketer {
+    pub keys: Arc<TicketKeys>,
     /// The digest of the site's `client_ca`, or empty. A resumed session shows no certificate, so a ticket must
     /// open only under the rules by which it was earned.
     pub rules: Vec<u8>,
@@ -32,7 +39,7 @@ pub(crate) struct Ticketer {
 
 impl ProducesTickets for Ticketer {
     fn enabled(&self) -> bool {
-        KEYS.with_borrow(|keys| !keys.is_empty())
+        !self.keys.get().is_empty()
     }
 
     fn lifetime(&self) -> u32 {
@@ -42,7 +49,7 @@ impl ProducesTickets for Ticketer {
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
         let mut salt = [0; SALT_SIZE];
         rand::fill(&mut salt).ok()?;
-        let (key, nonce) = KEYS.with_borrow(|keys| derive(keys.first()?, &salt))?;
+        let (key, nonce) = derive(self.keys.get().first()?, &salt)?;
         let mut sealed = session.to_vec();
         key.seal_in_place_append_tag(nonce, Aad::from(&self.rules), &mut sealed).ok()?;
         Some([&salt, &sealed[..]].concat())
@@ -54,7 +61,7 @@ impl ProducesTickets for Ticketer {
             let (key, nonce) = derive(key, salt)?;
             key.open_in_place(nonce, Aad::from(&self.rules), &mut sealed.to_vec()).ok().map(|session| session.to_vec())
         };
-        KEYS.with_borrow(|keys| keys.iter().find_map(open))
+        self.keys.get().iter().find_map(open)
     }
 }
 
@@ -70,24 +77,24 @@ mod tests {
 
     #[test]
     fn a_ticket_opens_while_its_key_is_kept() {
-        let ticketer = Ticketer { rules: Vec::new() };
+        let ticketer = Ticketer { keys: Arc::default(), rules: Vec::new() };
         assert!(!ticketer.enabled());
-        set_keys(&[[1; 32]]);
+        ticketer.keys.set(&[[1; 32]]);
         let old = ticketer.encrypt(b"session").unwrap();
-        set_keys(&[[2; 32], [1; 32]]);
+        ticketer.keys.set(&[[2; 32], [1; 32]]);
         let new = ticketer.encrypt(b"session").unwrap();
         assert_eq!(ticketer.decrypt(&old).unwrap(), b"session");
-        set_keys(&[[3; 32], [2; 32]]);
+        ticketer.keys.set(&[[3; 32], [2; 32]]);
         assert_eq!(ticketer.decrypt(&old), None);
         assert_eq!(ticketer.decrypt(&new).unwrap(), b"session");
     }
 
     #[test]
     fn a_ticket_that_is_changed_cut_or_from_other_rules_does_not_open() {
-        set_keys(&[[1; 32]]);
-        let ticketer = Ticketer { rules: vec![7] };
+        let ticketer = Ticketer { keys: Arc::default(), rules: vec![7] };
+        ticketer.keys.set(&[[1; 32]]);
         let ticket = ticketer.encrypt(b"session").unwrap();
-        assert_eq!(Ticketer { rules: Vec::new() }.decrypt(&ticket), None);
+        assert_eq!(Ticketer { keys: Arc::clone(&ticketer.keys), rules: Vec::new() }.decrypt(&ticket), None);
         for at in 0..ticket.len() {
             let mut changed = ticket.clone();
             changed[at] ^= 1;

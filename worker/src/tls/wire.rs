@@ -10,10 +10,7 @@ use nix::{
     sys::socket::{MsgFlags, recv, send, sendmsg},
 };
 
-use crate::{
-    net::stream::note_read,
-    runtime::{Interest, Io},
-};
+use crate::runtime::{Interest, Io};
 
 /// Sends with one call. With the flag, a last short packet waits for what follows.
 pub struct Outlet(pub RawFd, pub bool);
@@ -52,7 +49,7 @@ impl Read for Inlet<'_> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         match recv(self.0.as_fd().as_raw_fd(), room, MsgFlags::empty()) {
             Ok(received) => {
-                note_read(self.0, received, received < room.len());
+                self.0.note_read(received, received < room.len());
                 Ok(received)
             }
             Err(error) => {

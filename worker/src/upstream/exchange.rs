@@ -224,7 +224,7 @@ impl Attempt<'_> {
             let reused = pooled.is_some();
             let link = match pooled.take() {
                 Some(link) => link,
-                None => Box::pin(net::making_room(|| Link::open(self, head)))
+                None => Box::pin(self.upstream.descriptors.open(|| Link::open(self, head)))
                     .await
                     .map_err(|error| (Step::Connect, Fault::Server(error)))?,
             };

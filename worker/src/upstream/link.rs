@@ -97,7 +97,7 @@ impl Link {
     pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
         let mut stream = Stream::connect(&server.endpoint).await?;
         if let Some(connector) = upstream.prepared.tls.upstream(upstream.index) {
-            stream = Box::pin(connector.handshake(stream, &server.host(), offer_h2)).await?;
+            stream.set_tls(Box::pin(connector.handshake(stream.io(), &server.host(), offer_h2)).await?);
         }
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
             true => Lease::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),

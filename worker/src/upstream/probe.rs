@@ -8,12 +8,10 @@ use ipc::{HealthUpdate, ToMaster};
 use super::{Attempt, Fault, Fetch, Head, link::Link};
 use crate::{
     cluster::{Server, Upstream},
+    lifecycle::Phase,
     log::log,
-    master,
     message::{Fields, Method, Name, Status},
-    net,
-    phase::{self, Phase},
-    runtime,
+    net, runtime,
 };
 
 /// More of an answer than this is not read.
@@ -41,7 +39,7 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
     let timeouts = Timeouts { body: limit, send: limit, connect: limit, upstream: limit, tunnel: limit };
     // Checks in a row that speak against the standing verdict.
     let mut against = 0;
-    while phase::current() == Phase::Serving && !server.is_gone.get() {
+    while upstream.lifecycle.phase() == Phase::Serving && !server.is_gone.get() {
         let next = runtime::now() + health.every;
         let attempt = Attempt::new(upstream, &server, &timeouts);
         let outcome = runtime::within(limit, check(&attempt, health)).await;
@@ -102,5 +100,5 @@ fn publish(attempt: &Attempt<'_>, error: Option<String>) {
         since_ms: runtime::now().as_micros() / 1000,
     };
     attempt.upstream.learn(&update);
-    master::send(&ToMaster::HealthUpdate(update));
+    attempt.upstream.master.send(&ToMaster::HealthUpdate(update));
 }

@@ -4,9 +4,10 @@ use std::{cell::Cell, io, time::Duration};
 
 use super::super::linger::MAX_SKIPPED;
 use crate::{
+    context::Worker,
+    lifecycle::Phase,
     message::{Fields, Method, Piece, Reply, Request, Response, Sink, Source, Status, Version, date},
     net::Stream,
-    phase::{self, Phase},
     proto::h1::{Decoder, Framing, H1Sink, H1Source, STATUS_LINE_START, write_response},
     runtime::{self, Buffer, Interest},
 };
@@ -43,6 +44,7 @@ impl Source for RequestBody<'_> {
 }
 
 pub struct H1Reply<'a> {
+    worker: &'a Worker,
     sink: H1Sink<'a>,
     version: Version,
     is_head: bool,
@@ -60,8 +62,15 @@ pub struct H1Reply<'a> {
 }
 
 impl<'a> H1Reply<'a> {
-    pub fn new(stream: &'a Stream, request: &Request, keep_alive: bool, body_read: &'a Cell<bool>) -> Self {
+    pub fn new(
+        worker: &'a Worker,
+        stream: &'a Stream,
+        request: &Request,
+        keep_alive: bool,
+        body_read: &'a Cell<bool>,
+    ) -> Self {
         Self {
+            worker,
             sink: H1Sink::new(stream, Duration::ZERO),
             version: request.version,
             is_head: request.method == Method::Head,
@@ -117,8 +126,8 @@ impl<'a> H1Reply<'a> {
     fn may_stay_open(&self) -> bool {
         let request_ends = self.body_read.get() || self.body_is_short && !self.awaits_continue;
         request_ends
-            && match phase::current() {
-                Phase::Serving => !phase::wants_room(),
+            && match self.worker.lifecycle.phase() {
+                Phase::Serving => !self.worker.has_backlog(),
                 // A TLS connection cannot move, and would need a relay for its next request.
                 Phase::HandingOver => self.sink.stream.plain().is_some() || self.is_pipelined,
                 Phase::Stopping => false,

@@ -14,7 +14,7 @@ use super::{Connection, Next, Stage, h2, linger, skip};
 use crate::{
     context::Worker,
     message::{Refusal, Request, Status},
-    phase, pipeline,
+    pipeline,
     proto::{
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
@@ -58,7 +58,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
         let keep_alive = !asked_to_close
             && !worker.prepared.config.server.keepalive_timeout.is_zero()
             && !ends_relay(connection, is_pipelined);
-        let mut reply = H1Reply::new(stream, &request, keep_alive, &body_read);
+        let mut reply = H1Reply::new(worker, stream, &request, keep_alive, &body_read);
         reply.is_pipelined = is_pipelined;
         if request.length.is_none() {
             reply.preview_chunks(&body);
@@ -73,7 +73,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
         if !reply.keeps_alive() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
             // A relay takes a close with no shutdown before it for a response that was cut off.
             if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
-                Box::pin(linger(stream, input)).await;
+                Box::pin(linger(stream, input, worker.lifecycle)).await;
             }
             return Next::Close;
         }
@@ -103,7 +103,7 @@ fn read_head(
         loop {
             // RFC 9112 section 2.2: empty lines before a request are ignored.
             input.consume(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
-            if !input.is_empty() && phase::is_retired() {
+            if !input.is_empty() && worker.lifecycle.is_retired() {
                 return Poll::Ready(Err(NoRequest::Retired));
             }
             if scanner.is_due(input, server.max_header_size)
@@ -147,12 +147,12 @@ async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refus
     let mut request = salvage_request(&input);
     request.client = connection.client();
     let body_read = Cell::new(false);
-    let mut reply = H1Reply::new(&connection.stream, &request, false, &body_read);
+    let mut reply = H1Reply::new(worker, &connection.stream, &request, false, &body_read);
     pipeline::refuse(worker, refusal, &request, &mut reply).await;
     match refusal {
         // A client that trickles gets no more time.
         TOO_SLOW => drop(connection.stream.shutdown()),
-        _ => linger(&connection.stream, input).await,
+        _ => linger(&connection.stream, input, worker.lifecycle).await,
     }
     Next::Close
 }

@@ -11,8 +11,8 @@ use shutdown::Shutdown;
 use super::{Affinity, Connection, Next, Stage, linger};
 use crate::{
     context::Worker,
+    lifecycle::{Hold, Phase},
     log::log,
-    phase::{self, Hold, Phase},
     proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Role, Session, StreamError},
     runtime::{
         self, Buffer, Time,
@@ -67,11 +67,11 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
     let mut state = match connection.h2.take() {
         Some(state) => state,
         // HTTP/2 state cannot be handed over, so a retired worker must not create any.
-        None if phase::is_retired() => return Next::HandOver(input),
+        None if worker.lifecycle.is_retired() => return Next::HandOver(input),
         None => {
             connection.affinity = Affinity::shared();
             let session = Session::new(Role::Server, config.server.max_header_size);
-            Box::new(State { session, limits_unsent: false, hold: Some(phase::hold()) })
+            Box::new(State { session, limits_unsent: false, hold: Some(worker.lifecycle.hold()) })
         }
     };
     let session = Rc::clone(&state.session);
@@ -84,7 +84,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
         had_streams: false,
         shutdown: None,
     };
-    let mut phase_changes = pin!(phase::watch());
+    let mut phase_changes = pin!(worker.lifecycle.watch());
     let end = poll_fn(|context| match task.run_turn() {
         Ok(()) => phase_changes.as_mut().poll(context).map(|()| unreachable!("the watch never ends")),
         Err(end) => Poll::Ready(end),
@@ -114,7 +114,7 @@ pub fn say_goaway(connection: &Connection) {
 impl Task<'_> {
     /// Does all that can be done now.
     fn run_turn(&mut self) -> Result<(), End> {
-        if self.state.hold.is_some() && phase::is_retired() {
+        if self.state.hold.is_some() && self.worker.lifecycle.is_retired() {
             self.state.session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
         }
         self.state.session.protocol_mut().set_short_of_memory(memory::usage() == Usage::NearLimit);
@@ -157,7 +157,7 @@ impl Task<'_> {
     /// A relayed connection ends after its first requests too, so that the old worker which relays it can exit.
     fn shut_down_if_due(&mut self) {
         let session = &self.state.session;
-        if phase::current() != Phase::Serving || self.connection.relayed.is_some() && self.had_streams {
+        if self.worker.lifecycle.phase() != Phase::Serving || self.connection.relayed.is_some() && self.had_streams {
             self.shutdown.get_or_insert_with(Shutdown::begin).advance(session);
         }
         if !session.protocol().takes_streams() {
@@ -173,7 +173,9 @@ impl Task<'_> {
         }
         let limit = if protocol().has_been_used() { server.keepalive_timeout } else { server.header_timeout };
         // With no shutdown under way, only a client's own imitation of our PING can have brought the final GOAWAY.
-        if self.shutdown.map_or(!protocol().takes_streams(), |shutdown| shutdown.is_complete(&self.state.session)) {
+        if self.shutdown.map_or(!protocol().takes_streams(), |shutdown| {
+            shutdown.is_complete(&self.state.session, self.worker.lifecycle.phase())
+        }) {
             Err(End::Drained)
         } else if runtime::now() < self.idle_since + limit && self.shutdown.is_none() && self.driver.is_at_rest() {
             Err(End::Idle)
@@ -211,7 +213,7 @@ impl Task<'_> {
         self.driver.close(goaway, StreamError::Closed);
         self.state.hold = None;
         if lingers {
-            linger(socket, Buffer::default()).await;
+            linger(socket, Buffer::default(), self.worker.lifecycle).await;
         }
         // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
         self.driver.streams_released().await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    phase::{self, Phase},
+    lifecycle::Phase,
     proto::h2::{ErrorCode, Session},
     runtime::{self, Time},
 };
@@ -41,10 +41,10 @@ impl Shutdown {
     }
 
     /// Whether a connection with no stream may close now. If not, the running task is woken once it may.
-    pub fn is_complete(self, session: &Session) -> bool {
+    pub fn is_complete(self, session: &Session, phase: Phase) -> bool {
         let Self::Refuses(since) = self else { return false };
         session.protocol().is_shutdown_confirmed()
-            || phase::current() == Phase::Stopping
+            || phase == Phase::Stopping
             || runtime::poll_until(since + REFUSAL_TIME).is_ready()
     }
 

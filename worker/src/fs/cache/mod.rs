@@ -26,8 +26,7 @@ use super::{
 };
 use crate::{
     message::{Fields, coding::Coding},
-    net::{is_overload, making_room},
-    phase::{self, Phase},
+    net::{DescriptorQueue, is_overload},
     runtime::{self, Counted, Flight, SingleFlight, Time, now, spawn},
 };
 
@@ -148,6 +147,7 @@ pub struct Cache {
     pub misses: Cell<u64>,
     limits: FileCache,
     private: &'static PrivateFiles,
+    descriptors: &'static DescriptorQueue,
     rereads: Budget,
     tails: Budget,
     /// Bounded in bytes.
@@ -165,7 +165,11 @@ pub struct Cache {
 
 impl Cache {
     /// With no limits it keeps nothing.
-    pub fn new(limits: Option<FileCache>, private: &'static PrivateFiles) -> Self {
+    pub fn new(
+        limits: Option<FileCache>,
+        private: &'static PrivateFiles,
+        descriptors: &'static DescriptorQueue,
+    ) -> Self {
         let open_files = limits.and(getrlimit(Resource::RLIMIT_NOFILE).ok()).map_or(0, |(soft, _)| soft);
         let limits = limits.unwrap_or(FileCache { size: 0, check_every: Duration::ZERO });
         Self {
@@ -173,6 +177,7 @@ impl Cache {
             misses: Cell::new(0),
             limits,
             private,
+            descriptors,
             rereads: Budget::new(Duration::from_secs(1)),
             tails: Budget::new(tail::WORKER_BURST),
             held: RefCell::new(Lru::new(limits.size)),
@@ -199,13 +204,15 @@ impl Cache {
         self.held.borrow().used()
     }
 
-    /// Closes the descriptors that no response is using. A draining worker gives up its bytes too.
+    /// Closes the descriptors that no response is using.
     pub fn release(&self) {
         while self.open.borrow_mut().drop_front_if(|_| true) {}
-        if phase::current() != Phase::Serving {
-            spawn(self.held.replace(Lru::new(0)).dismantle());
-            self.open.replace(Lru::new(0));
-        }
+    }
+
+    /// Empties the cache and keeps nothing from now on. A draining worker calls this, to leave the memory to new workers.
+    pub fn disable(&self) {
+        spawn(self.held.replace(Lru::new(0)).dismantle());
+        self.open.replace(Lru::new(0));
     }
 
     async fn find(&'static self, key: Key<&[u8]>) -> io::Result<Found> {
@@ -257,7 +264,7 @@ impl Cache {
             let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.meta);
             on_disk(move || load(root, &path, private, known))
         };
-        let found = match (making_room(attempt).await?, kept) {
+        let found = match (self.descriptors.open(attempt).await?, kept) {
             (Loaded::Unchanged, Some(entry)) => {
                 self.renew(key.borrowed(), &entry, self.lead());
                 return Ok(Found::File(entry));

@@ -8,9 +8,9 @@ use std::rc::Rc;
 use super::Failure;
 use crate::{
     log::log,
-    master::{StatsClient, stats::Answer},
     message::{Method, Name, Piece, Reply, Request, Response, Status},
     runtime,
+    stats::{Answer, StatsClient},
 };
 
 /// So much text is rendered in one turn of the loop.

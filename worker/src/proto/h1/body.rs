@@ -9,7 +9,7 @@ use std::{
 use crate::{
     fs::{Extent, Spool},
     message::{Fields, Piece, Sink, Source, invalid, send_as_extent},
-    net::{self, Pipe, SendTimer, Stream, timed_write},
+    net::{Pipe, SendTimer, Stream, timed_write},
     proto::h1::{Decoded, Decoder, Framing, write_chunk_size},
     runtime::Buffer,
 };
@@ -204,8 +204,7 @@ impl Sink for H1Sink<'_> {
         };
         self.write(b"", b"", true).await?;
         self.output.shrink();
-        // That transfer takes two more descriptors, and the requests that hold the others may be waiting too.
-        if net::is_short() || !net::has_descriptors(2) {
+        if !spool.can_sendfile() {
             return send_as_extent(spool, self).await;
         }
         spool.sendfile(socket, self.timeout).await?;

@@ -11,7 +11,7 @@ use ipc::{ToMaster, metrics::Totals};
 
 use crate::{
     log::log,
-    master,
+    master::MasterLink,
     runtime::{self, Event, Lane, Time},
 };
 
@@ -29,8 +29,8 @@ pub struct Answer {
     pub totals: Totals,
 }
 
-#[derive(Default)]
 pub struct StatsClient {
+    master: &'static MasterLink,
     /// The number of the latest question.
     asked: Cell<u64>,
     next_question: Cell<Time>,
@@ -40,6 +40,16 @@ pub struct StatsClient {
 }
 
 impl StatsClient {
+    pub fn new(master: &'static MasterLink) -> Self {
+        Self {
+            master,
+            asked: Cell::new(0),
+            next_question: Cell::default(),
+            answer: RefCell::default(),
+            answered: Event::default(),
+        }
+    }
+
     /// The answer to a question that is asked after this call, and so counts every request that ended before it.
     pub async fn answer(&self) -> io::Result<Rc<Answer>> {
         let earlier = self.asked.get();
@@ -50,7 +60,7 @@ impl StatsClient {
             while runtime::poll_until(self.next_question.get()).is_ready() {
                 self.asked.set(self.asked.get() + 1);
                 self.next_question.set(runtime::now() + REPEAT_AFTER);
-                master::send(&ToMaster::WantTotals);
+                self.master.send(&ToMaster::WantTotals);
             }
             None
         };

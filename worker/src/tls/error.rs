@@ -49,10 +49,14 @@ fn certificate_fault(fault: &CertificateError) -> String {
         CertificateError::NotValidForNameContext { .. } => return format!("{fault} (the upstream's tls.name)"),
         CertificateError::Other(other) if other.0.is::<Rejection>() => &other.to_string(),
         // rustls passes these on from webpki as they are.
-        CertificateError::Other(other) => match other.to_string().as_str() {
-            "CaUsedAsEndEntity" => "is self-signed or an authority's own, and is not trusted as such",
-            "UnsupportedCertVersion" => "is of X.509 version 1; issue it again with at least one extension",
-            other => return format!("the peer's certificate is not valid: {other}"),
+        CertificateError::Other(other) => match other.0.downcast_ref() {
+            Some(webpki::Error::CaUsedAsEndEntity) => {
+                "is self-signed or an authority's own, and is not trusted as such"
+            }
+            Some(webpki::Error::UnsupportedCertVersion) => {
+                "is of X.509 version 1; issue it again with at least one extension"
+            }
+            _ => return format!("the peer's certificate is not valid: {other}"),
         },
         other => return format!("the peer's certificate is not valid: {other}"),
     };
