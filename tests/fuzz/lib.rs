@@ -13,6 +13,8 @@ pub mod h2_properties;
 #[macro_use]
 #[path = "../../worker/src/message/mod.rs"]
 pub mod message;
+#[path = "../../worker/src/mime.rs"]
+mod mime;
 
 #[path = "../../worker/src/proto"]
 pub mod proto {

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use crate::{
     access::{Limiter, basic_auth::PasswordChecks},
     cluster::Upstreams,
-    fs::{Cache, RealPaths, SpoolSpace},
-    handler::files::Listings,
+    file_cache::Cache,
+    fs::{Listings, RealPaths, SpoolSpace},
     lifecycle::Lifecycle,
     master::MasterLink,
     net::{DescriptorQueue, Pipe},

@@ -15,6 +15,8 @@ mod tls;
 
 mod net;
 
+mod mime;
+
 mod fs;
 
 #[macro_use]
@@ -35,6 +37,8 @@ mod cluster;
 mod upstream;
 
 mod filter;
+
+mod file_cache;
 
 mod access;
 

@@ -79,7 +79,7 @@ fn the_layers_import_one_way() {
             .iter()
             .filter(|import| !layers[..=rank].contains(layer_of.get(import.as_str()).unwrap_or(&import.as_str())));
         // These modules still import upwards.
-        let pending = ["fs", "cluster", "access", "context"].contains(&first_name(name));
+        let pending = ["cluster", "access"].contains(&first_name(name));
         faults.extend(upward.filter(|_| !pending).map(|import| format!("{name} imports {import}")));
     }
     assert!(faults.is_empty(), "against the order of lib.rs: {faults:#?}");

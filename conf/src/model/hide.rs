@@ -3,7 +3,7 @@
 use glob::{MatchOptions, Pattern};
 
 /// The rules of `hide` in force at one place.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hide {
     /// Whether the built-in rule holds, for PHP source and its backups.
     pub php_source: bool,

@@ -8,8 +8,9 @@ use crate::{
     message::{
         Fields, Name, Request, Response, Status,
         coding::{Accepted, Coding},
-        etag, mime,
+        etag,
     },
+    mime,
     runtime::{
         self, Buffer, Charge, Lane,
         memory::{self, Usage},

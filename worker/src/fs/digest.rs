@@ -52,7 +52,7 @@ impl Digest {
 }
 
 /// How many bytes of a file its digest covers.
-pub(super) fn hashed_length(meta: &FileMeta, is_local: bool) -> u64 {
+pub fn hashed_length(meta: &FileMeta, is_local: bool) -> u64 {
     let most = match meta.date() {
         None => MAX_HASHED_UNDATED,
         Some(_) if is_local => MAX_HASHED,

@@ -120,7 +120,7 @@ impl Extent {
     }
 
     /// All its bytes. For the pool.
-    pub(super) fn read_whole(&self) -> io::Result<Vec<u8>> {
+    pub fn read_whole(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.file.as_std().read_exact_at(&mut bytes, self.offset)?;
         self.file.verify(true)?;

@@ -99,7 +99,7 @@ impl File {
     }
 
     /// Whether it still has its stamp. It asks the kernel once in a turn.
-    pub(super) fn is_unchanged(&self) -> bool {
+    pub fn is_unchanged(&self) -> bool {
         let turn = runtime::now().as_micros();
         let Some(watch) = self.shared.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else {
             return true;
@@ -111,7 +111,7 @@ impl File {
         is_unchanged
     }
 
-    pub(super) fn expect_writes(&self, until: Time) {
+    pub fn expect_writes(&self, until: Time) {
         if let Some(watch) = &self.shared.watch {
             watch.restless_until.get_or_init(|| until);
         }

@@ -12,7 +12,7 @@ use super::{
     FileMeta, Kind, PrivateFiles, Root,
     backup::{adds_no_word, is_backup_suffix, strip_prefix, trim_editor_prefix},
 };
-use crate::message::{coding::Coding, mime};
+use crate::mime;
 
 /// What PHP is written in, with the `.phar` that it is packed in.
 const PHP_EXTENSIONS: [&str; 6] = ["php", "phps", "phpt", "pht", "phtml", "phar"];
@@ -77,7 +77,7 @@ pub fn is_php_name(name: &[u8]) -> bool {
 
 /// Whether `suffix` is that of a precompressed file.
 fn is_coded(suffix: &[u8]) -> bool {
-    Coding::BY_SIZE.iter().any(|coding| suffix.eq_ignore_ascii_case(coding.suffix().as_bytes()))
+    mime::COMPRESSED_SUFFIXES.iter().any(|known| suffix.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// The scripts beside `file` that it would be a backup of: `db.php` for `db.bak`, and `db.inc` for `db.inc.txt`.

@@ -30,7 +30,7 @@ pub struct FileMeta {
     /// Seconds since 1970, and nanoseconds.
     pub modified: (i64, u32),
     /// The same for the last change of any kind, which no program can set.
-    pub(super) changed: (i64, u32),
+    pub changed: (i64, u32),
     /// The device and the inode.
     pub(super) identity: (u64, u64),
     /// The link count, mode, owner and group. A change to one moves `changed` and leaves the bytes alone.
@@ -62,7 +62,7 @@ impl FileMeta {
         Self::statx(file, AtFlags::STATX_DONT_SYNC)
     }
 
-    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+    pub fn is_same_file(&self, other: &Self) -> bool {
         self.identity == other.identity
     }
 

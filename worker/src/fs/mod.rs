@@ -1,12 +1,12 @@
 //! Files, used so that no disk can hold up the loop.
 
 mod backup;
-mod cache;
 mod digest;
 mod directory;
 mod extent;
 mod file;
 mod hide;
+mod listings;
 mod meta;
 mod private;
 mod real_path;
@@ -16,17 +16,18 @@ mod version;
 
 use std::io;
 
-pub use cache::{Cache, Entry, Found};
-pub use directory::{Directory, Item, MAX_ITEMS, Order, Progress, Reading, SortKey};
+pub use digest::hashed_length;
+pub use directory::{Directory, Item, Order, SortKey};
 pub use extent::{Extent, is_read_error};
 pub use file::File;
 pub use hide::{Reason, is_php_name, withheld};
+pub use listings::Listings;
 pub use meta::{FileMeta, Kind};
 pub use private::PrivateFiles;
 pub use real_path::RealPaths;
 pub use root::Root;
 pub use spool::{MemoryBuffer, Spool, SpoolClaim, SpoolSpace};
-pub use version::{Content, Version};
+pub use version::{Content, Loaded, Version, load};
 
 use crate::runtime::{Lane, offload};
 

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use conf::{Config, IncludePatterns};
+use conf::IncludePatterns;
 use foldhash::{HashMap, HashSet};
 use nix::{
     fcntl::{OFlag, open},
@@ -73,20 +73,15 @@ struct Inode {
 }
 
 impl PrivateFiles {
-    /// Looks up the files that `config` names. This blocks, and is for the master.
-    pub fn new(config: &Config) -> Self {
-        // These hold the logs if they are redirected to files.
-        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(Path::new);
-        let named = config.private_files.files.iter().map(PathBuf::as_path);
-        let targets = named.clone().chain(streams).filter_map(|path| path.canonicalize().ok());
-        let unique: HashSet<_> = targets.filter(|path| path.is_file()).chain(named.map(PathBuf::from)).collect();
-        let paths: Vec<_> = unique.into_iter().map(PrivatePath::new).collect();
+    /// Looks up the inodes of `paths`. This blocks, so only `prepare` calls it.
+    pub fn new(paths: HashSet<PathBuf>, includes: IncludePatterns) -> Self {
+        let paths: Vec<_> = paths.into_iter().map(PrivatePath::new).collect();
 
         let mut by_word = HashMap::<_, Vec<_>>::default();
         for (index, private) in paths.iter().enumerate() {
             by_word.entry(first_word(&private.path)).or_default().push(index);
         }
-        let files = Self { paths, by_word, includes: config.private_files.includes.clone(), inodes: Mutex::default() };
+        let files = Self { paths, by_word, includes, inodes: Mutex::default() };
         (0..files.paths.len()).for_each(|index| files.look_up(index));
         files
     }

@@ -8,7 +8,6 @@ use std::{
     io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    ptr,
 };
 
 use conf::{Settings, Symlinks};
@@ -23,7 +22,8 @@ use super::{FileMeta, on_disk};
 /// Fails with EAGAIN rather than ask a disk or a server.
 pub(super) const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
 
-/// A directory, with the settings that it is served under. Roots are equal if both are the same values in memory.
+/// A directory, with the settings that it is served under. Two roots are equal if they lead to the same files: if
+/// they agree on the directory, `symlinks` and `hide`.
 ///
 /// Paths under it are empty or start with a slash, and hold no dot segment.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,7 @@ impl Root {
     }
 
     /// What is at `path`, if the kernel knows. Any other way to open it than O_PATH would call the file system.
-    pub(super) fn stat_cached(self, path: &[u8]) -> Option<FileMeta> {
+    pub fn stat_cached(self, path: &[u8]) -> Option<FileMeta> {
         let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED);
         let opened = match self.settings.symlinks {
             Symlinks::Follow => openat2(AT_FDCWD, &self.join(path), how),
@@ -62,7 +62,7 @@ impl Root {
     }
 
     /// What is at `path`. For the pool.
-    pub(super) fn meta(self, path: &[u8]) -> io::Result<FileMeta> {
+    pub fn meta(self, path: &[u8]) -> io::Result<FileMeta> {
         self.open(path, OFlag::O_PATH)?.map_or(Ok(FileMeta::MISSING), FileMeta::of)
     }
 
@@ -97,7 +97,8 @@ impl Root {
 
 impl PartialEq for Root {
     fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.dir, other.dir) && ptr::eq(self.settings, other.settings)
+        let (ours, theirs) = (self.settings, other.settings);
+        self.dir.as_os_str() == other.dir.as_os_str() && ours.symlinks == theirs.symlinks && ours.hide == theirs.hide
     }
 }
 
@@ -105,7 +106,7 @@ impl Eq for Root {}
 
 impl Hash for Root {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_usize(ptr::from_ref(self.dir).addr());
+        state.write(self.dir.as_os_str().as_bytes());
     }
 }
 

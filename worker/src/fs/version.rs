@@ -1,4 +1,4 @@
-//! One version of a file, as the pool loads it: its bytes or its descriptor, and its validators.
+//! One version of a file, as the pool loads it: its bytes or its descriptor, with its hash and date.
 
 use std::{
     io::{self, Read},
@@ -7,7 +7,6 @@ use std::{
     time::SystemTime,
 };
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nix::fcntl::OFlag;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -17,7 +16,6 @@ use super::{
     file::{is_local, shrunk},
     hide::is_withheld,
 };
-use crate::message::conditional::Validators;
 
 /// A file up to this length is kept in memory. For longer ones `sendfile` is cheaper than a copy.
 const MAX_HELD: u64 = 64 << 10;
@@ -42,15 +40,18 @@ impl Content {
 #[derive(Debug)]
 pub struct Version {
     pub content: Content,
-    pub validators: Validators,
-    pub(super) meta: FileMeta,
+    /// Differs between versions with different content.
+    pub hash: u128,
+    /// The time of the last change in seconds since 1970, unless the file has a placeholder date.
+    pub modified: Option<u64>,
+    pub meta: FileMeta,
     /// Whether the path is sure to have this version for as long as it has this stamp.
-    pub(super) is_settled: bool,
+    pub is_settled: bool,
     /// Whether the kernel sees every change, as it does not on a file system that other machines write to.
-    pub(super) is_local: bool,
+    pub is_local: bool,
 }
 
-pub(super) enum Loaded {
+pub enum Loaded {
     File(Version),
     /// The path still has the stamp that the caller knows.
     Unchanged,
@@ -59,7 +60,7 @@ pub(super) enum Loaded {
 }
 
 /// A file that is private or hidden is missing. For the pool.
-pub(super) fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Option<FileMeta>) -> io::Result<Loaded> {
+pub fn load(root: Root, path: &[u8], private: &PrivateFiles, known: Option<FileMeta>) -> io::Result<Loaded> {
     let mut tries = 0;
     loop {
         // Opening a device can set it off, and opening a FIFO waits for a writer: so look first.
@@ -104,9 +105,8 @@ fn read(file: std::fs::File, path: PathBuf, meta: FileMeta) -> io::Result<(Versi
         let file = File::watched(file, path, is_local, meta, is_settled, digest);
         (Content::Open(Extent { file, offset: 0, length: meta.length }), digest.identity(&meta, is_settled), steady)
     };
-    let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(&hash.to_le_bytes()[..12])).into();
-    // A date in the future is brought back to now (RFC 9110 section 8.8.2.1).
+    // A date in the future is brought back to now.
     let modified = meta.date().map(|date| date.min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()));
     let is_settled = steady && is_settled;
-    Ok((Version { content, validators: Validators { tag, modified }, meta, is_settled, is_local }, steady))
+    Ok((Version { content, hash, modified, meta, is_settled, is_local }, steady))
 }

@@ -5,7 +5,8 @@ use std::{io, os::unix::ffi::OsStrExt};
 use conf::Settings;
 
 use crate::{
-    message::{Name, Reply, Response, html::Escaped, mime},
+    message::{Name, Reply, Response, html::Escaped},
+    mime,
     prepare::Prepared,
 };
 

@@ -1,6 +1,7 @@
 //! Content codings, and which of them a client takes (RFC 9110 section 12.5.3).
 
 use super::{Fields, Name};
+use crate::mime::COMPRESSED_SUFFIXES;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Coding {
@@ -21,7 +22,7 @@ impl Coding {
 
     /// What ends the name of a file in this coding.
     pub fn suffix(self) -> &'static str {
-        [".zst", ".br", ".gz"][self as usize]
+        COMPRESSED_SUFFIXES[self as usize]
     }
 }
 

@@ -25,7 +25,6 @@ pub mod etag;
 mod fields;
 pub mod grpc;
 pub mod html;
-pub mod mime;
 mod name;
 pub mod range;
 mod request;

@@ -4,6 +4,7 @@ mod error_pages;
 mod passwords;
 mod pem;
 mod preload;
+mod private_files;
 mod tls;
 
 use std::{io, thread};
@@ -39,7 +40,7 @@ impl Prepared {
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
-        let private_files = PrivateFiles::new(&config);
+        let private_files = private_files::find(&config);
         let error_pages = ErrorPages::load(&config, report, as_worker);
         (!report.has_errors()).then_some(Self { config, error_pages, private_files, workers, tls, passwords })
     }

@@ -5,7 +5,8 @@ use conf::Settings;
 use super::hidden::is_hidden;
 use crate::{
     fs::is_php_name,
-    message::{Name, Request, coding::weighted, mime},
+    message::{Name, Request, coding::weighted},
+    mime,
 };
 
 /// Whether the file at `fallback` stands in for `path`, which is missing.

@@ -16,14 +16,14 @@ use super::Failure;
 use crate::{
     access::guard,
     context::Worker,
-    fs::{Entry, Found, Kind, Root},
+    file_cache::{Entry, Found},
+    fs::{Kind, Root},
     log::log,
     message::{Fields, Method, Name, Reply, Request, Response, Status},
     net::is_overload,
 };
 
 pub use fallback::stands_in;
-pub use listing::Listings;
 pub use survey::{Survey, survey};
 
 /// What has come of a request for a file.

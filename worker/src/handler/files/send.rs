@@ -1,24 +1,20 @@
 //! Sends a file that has been found: in which coding, on which conditions, and which parts of it.
 
-use std::{
-    io,
-    ops::Range,
-    rc::Rc,
-    time::{Duration, SystemTime},
-};
+use std::{io, ops::Range, rc::Rc};
 
 use super::{Failure, FileRequest, Role, reads};
 use crate::{
-    filter::{compress, encoder, headers},
-    fs::{Content, Entry, Extent, is_read_error},
+    file_cache::Entry,
+    filter::{compress, headers},
+    fs::{Content, Extent, is_read_error},
     log::log,
     message::{
         Fields, Method, Name, Piece, Reply, Response, Status,
         coding::{Accepted, Coding},
         conditional::CONDITIONS,
-        mime,
         range::{self, Selection},
     },
+    mime,
 };
 
 /// What an app says of these is not about the file.
@@ -48,7 +44,7 @@ impl FileRequest<'_> {
     async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
         let (files, settings) = (&self.worker.files, self.root.settings);
         let is_apps_choice = matches!(self.role, Role::Delegated(fields) if fields.has(Name::ContentEncoding));
-        let is_coded = || self.head_of(plain).has(Name::ContentEncoding);
+        let is_coded = || plain.head(self.path, settings).has(Name::ContentEncoding);
         if is_apps_choice || self.request.fields.has(Name::Range) || is_coded() {
             return None;
         }
@@ -61,7 +57,7 @@ impl FileRequest<'_> {
             return Some(sibling);
         }
         let coding = accepted.best(Coding::BY_SIZE).filter(|_| settings.compress && self.is_compressible(plain))?;
-        files.compressed(self.root, self.path, plain, coding, encoder::whole).await
+        files.compressed(self.root, self.path, plain, coding).await
     }
 
     /// By the head as it will leave, since `response_headers` may name a coding, a type or `no-transform`.
@@ -73,7 +69,7 @@ impl FileRequest<'_> {
 
     fn fields(&self, entry: &Entry) -> Fields {
         let mut fields = Fields::default();
-        fields.append(self.head_of(entry));
+        fields.append(&entry.head(self.path, self.root.settings));
         match self.role {
             Role::Named => {}
             Role::Fallback => {
@@ -102,42 +98,6 @@ impl FileRequest<'_> {
         from_app.iter().filter(|field| !OURS_ALONE.contains(&field.known)).for_each(|field| fields.push_field(field));
     }
 
-    fn head_of<'e>(&self, entry: &'e Entry) -> &'e Fields {
-        // The clone has no spare room.
-        entry.head.get_or_init(|| self.head(entry).clone())
-    }
-
-    #[cold]
-    fn head(&self, entry: &Entry) -> Fields {
-        let (settings, validators) = (self.root.settings, &entry.version.validators);
-        let content_type = mime::of_path(self.path, settings);
-        let mut head = Fields::default();
-        head.push(Name::ContentType, content_type.as_bytes());
-        head.push(Name::ETag, validators.tag.as_bytes());
-        if let Some(seconds) = validators.modified {
-            head.push(
-                Name::LastModified,
-                httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)),
-            );
-        }
-        match entry.coding {
-            Some(coding) => head.push(Name::ContentEncoding, coding.token()),
-            None => head.push(Name::AcceptRanges, "bytes"),
-        }
-        let is_gzipped = mime::is_gzipped(self.path, content_type.as_bytes());
-        if is_gzipped {
-            head.push(Name::ContentEncoding, Coding::Gzip.token());
-        }
-        let may_be_encoded = !is_gzipped && (settings.precompressed || settings.compress);
-        if entry.coding.is_some() || may_be_encoded && mime::is_compressible(content_type.as_bytes()) {
-            head.push(Name::Vary, Name::AcceptEncoding.as_str());
-        }
-        if let Some(cache_control) = &settings.cache_control {
-            head.push(Name::CacheControl, cache_control);
-        }
-        head
-    }
-
     /// The outer error is a refusal, and the inner one a failure to send.
     async fn send_on_conditions(
         &self,
@@ -145,7 +105,7 @@ impl FileRequest<'_> {
         mut response: Response,
         reply: &mut impl Reply,
     ) -> Result<io::Result<()>, Failure> {
-        let (asked, content, validators) = (&self.request.fields, &entry.version.content, &entry.version.validators);
+        let (asked, content, validators) = (&self.request.fields, &entry.version.content, &entry.validators);
         match validators.refusal(asked) {
             Some(Status::NOT_MODIFIED) => {
                 // RFC 9110 section 15.4.5.

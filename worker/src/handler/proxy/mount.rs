@@ -3,7 +3,10 @@
 use conf::{Action, Otherwise, Part, Placeholder, Rewrite, Route, Template};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use crate::message::{Method, Name, Request, Response, Status, mime};
+use crate::{
+    message::{Method, Name, Request, Response, Status},
+    mime,
+};
 
 /// What cannot stand for itself in a path, or would end one within a `Link`, `Set-Cookie` or list.
 const ESCAPED: &AsciiSet = &CONTROLS

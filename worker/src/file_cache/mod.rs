@@ -3,6 +3,7 @@
 
 mod budget;
 mod encoded;
+mod head;
 mod lru;
 mod reread;
 mod tail;
@@ -17,15 +18,13 @@ use std::{
 
 use budget::Budget;
 use conf::FileCache;
+use head::Heads;
 use lru::Lru;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::{
-    Content, Kind, PrivateFiles, Root, Version, on_disk,
-    version::{Loaded, load},
-};
 use crate::{
-    message::{Fields, coding::Coding},
+    fs::{Content, Kind, Loaded, PrivateFiles, Root, Version, load, on_disk},
+    message::{coding::Coding, conditional::Validators},
     net::{DescriptorQueue, is_overload},
     runtime::{self, Counted, Flight, SingleFlight, Time, now, spawn},
 };
@@ -85,8 +84,8 @@ impl<P: AsRef<[u8]>> Key<P> {
 pub struct Entry {
     pub version: Version,
     pub coding: Option<Coding>,
-    /// The fields of its responses, for the handler to format once.
-    pub head: OnceCell<Fields>,
+    pub validators: Validators,
+    heads: Heads,
     /// When it must next be checked against its path.
     due: Cell<Time>,
     /// When `check_every` has passed since the last check.
@@ -109,9 +108,10 @@ impl Entry {
             Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
         };
         Rc::new(Self {
+            validators: head::validators(&version, form),
             version,
             coding,
-            head: OnceCell::new(),
+            heads: Heads::default(),
             due: Cell::default(),
             expires: Cell::default(),
             read_at: Cell::new(now()),

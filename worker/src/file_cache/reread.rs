@@ -8,11 +8,7 @@ use futures_lite::future;
 
 use super::{Cache, Entry, Key, NEVER, OwnedKey};
 use crate::{
-    fs::{
-        digest::hashed_length,
-        on_disk,
-        version::{Loaded, load},
-    },
+    fs::{Loaded, hashed_length, load, on_disk},
     runtime::{self, Event, Lane, now, spawn},
 };
 
@@ -70,8 +66,8 @@ impl Cache {
     /// An entry outlives a read that fails. The check of its stamp deals with a file that has become unreadable.
     async fn reread(&'static self, key: OwnedKey, entry: Rc<Entry>) {
         let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
-        let tag = entry.version.validators.tag.clone();
-        let is_same = move |loaded| matches!(loaded, Loaded::File(version) if version.validators.tag == tag);
+        let hash = entry.version.hash;
+        let is_same = move |loaded| matches!(loaded, Loaded::File(version) if version.hash == hash);
         let outcome = on_disk(move || load(root, &path, private, None).map(is_same)).await;
         entry.read_at.set(now());
         if outcome.is_ok_and(|is_same| !is_same) && self.holds(key.borrowed(), &entry) {

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use conf::Settings;
 
-use super::coding::Coding;
+/// The suffixes of precompressed files: Zstandard, Brotli and gzip.
+pub const COMPRESSED_SUFFIXES: [&str; 3] = [".zst", ".br", ".gz"];
 
 /// Formats that are a gzipped form of their type, and that clients read only if told so by `Content-Encoding`.
 const GZIPPED: [(&str, &str); 2] = [("svgz", "image/svg+xml"), ("x3dz", "model/x3d+xml")];
@@ -70,7 +71,7 @@ pub fn is_gzipped(path: &[u8], content_type: &[u8]) -> bool {
 
 /// Whether the path names a page, a document or an asset of a page, or the precompressed form of one.
 pub fn is_web_content(path: &[u8]) -> bool {
-    let plain = Coding::BY_SIZE.iter().find_map(|coding| path.strip_suffix(coding.suffix().as_bytes()));
+    let plain = COMPRESSED_SUFFIXES.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes()));
     let extension = extension(plain.unwrap_or(path));
     let is_media =
         |media_type: &str| ["image/", "audio/", "video/", "font/"].iter().any(|it| media_type.starts_with(it));

@@ -4,11 +4,9 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
+    filter::encoder,
     fs::{Content, FileMeta, Kind, Root, Version, on_disk},
-    message::{
-        coding::{Accepted, Coding},
-        conditional::Validators,
-    },
+    message::coding::{Accepted, Coding},
     runtime::{Counted, Lane, Time, now, offload, spawn},
 };
 
@@ -65,35 +63,29 @@ impl Cache {
         }
     }
 
-    /// `plain` as `encode` compresses it, once for each version. `None` if that could not be kept or made.
+    /// Returns `plain` compressed, which is done once for each version. `None` if that could not be kept or made.
     pub async fn compressed(
         &'static self,
         root: Root,
         path: &[u8],
         plain: &Entry,
         coding: Coding,
-        encode: fn(Coding, &[u8]) -> io::Result<Vec<u8>>,
     ) -> Option<Rc<Entry>> {
-        let Version { content, validators, .. } = &plain.version;
+        let Version { ref content, hash, modified, meta, .. } = plain.version;
         if content.len() > MAX_COMPRESSED.min(self.limits.size / 4) {
             return None;
         }
         let key = Key { root, path, form: Form::Compressed(coding) };
-        let stem = validators.tag.trim_end_matches('"');
-        let is_current = |entry: &Rc<Entry>| {
-            let theirs = &entry.version.validators;
-            theirs.tag.starts_with(stem) && theirs.modified == validators.modified
-        };
+        let is_current = |entry: &Rc<Entry>| (entry.version.hash, entry.version.modified) == (hash, modified);
         if let Some(entry) = self.kept(key).filter(is_current) {
             self.renew(key, &entry, Duration::ZERO);
             return Some(entry);
         }
-        let validators = Validators { tag: format!("{stem}.{}\"", coding.token()).into(), ..*validators };
-        let (owned, content, meta) = (key.owned(), content.clone(), plain.version.meta);
+        let (owned, content) = (key.owned(), content.clone());
         let job = async move {
-            let content = Content::Held(self.compress(content, move |bytes| encode(coding, bytes)).await?);
+            let content = Content::Held(self.compress(content, coding).await?);
             let charge = Counted::new(&self.compressed_alive, content.len() as usize);
-            let entry = self.keep(owned, Version { content, validators, meta, is_settled: true, is_local: true });
+            let entry = self.keep(owned, Version { content, hash, modified, meta, is_settled: true, is_local: true });
             entry.charge.get_or_init(|| charge);
             Ok(Found::File(entry))
         };
@@ -103,11 +95,7 @@ impl Cache {
         }
     }
 
-    async fn compress(
-        &'static self,
-        content: Content,
-        encode: impl FnOnce(&[u8]) -> io::Result<Vec<u8>> + Send + 'static,
-    ) -> io::Result<Arc<[u8]>> {
+    async fn compress(&'static self, content: Content, coding: Coding) -> io::Result<Arc<[u8]>> {
         let length = content.len();
         if self.compressing.get() as u64 + length > MAX_COMPRESSING
             || self.compressed_alive.get() as u64 / MAX_ALIVE >= self.limits.size
@@ -119,7 +107,7 @@ impl Cache {
             Content::Held(bytes) => bytes,
             Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
         };
-        offload(Lane::Cpu, move || encode(&bytes).map(Arc::from)).await?
+        offload(Lane::Cpu, move || encoder::whole(coding, &bytes).map(Arc::from)).await?
     }
 
     /// Only a client that takes a coding pays for the look, and only the first waits for the pool.

@@ -1,0 +1,79 @@
+//! Bounds the descriptors and memory that a worker's directory listings take.
+
+use std::{cell::Cell, io, time::Duration};
+
+use super::{
+    Kind, PrivateFiles, Root,
+    directory::{Directory, MAX_ITEMS, Order, Progress, Reading},
+    on_disk,
+};
+use crate::runtime::{self, Counted, Event};
+
+/// The directories that are being read, each with its descriptors.
+const MAX_OPEN: usize = 64;
+/// Only so many of them may go past `LARGE` entries at a time, which bounds their memory.
+const MAX_READING: usize = 2;
+const LARGE: usize = 4096;
+/// The entries that a worker holds for all the listings that it is sending.
+const MAX_HELD: usize = 2 * MAX_ITEMS;
+/// The entries of each listing that do not count towards `MAX_HELD`, so that small listings always work.
+const ALWAYS_HELD: usize = 256;
+
+/// What one worker's listings have in use.
+#[derive(Default)]
+pub struct Listings {
+    open: Cell<usize>,
+    reading: Cell<usize>,
+    held: Cell<usize>,
+    freed: Event,
+}
+
+impl Listings {
+    fn claim<'a>(&'a self, count: &'a Cell<usize>, amount: usize, most: usize) -> Option<Counted<'a>> {
+        (count.get() + amount <= most).then(|| Counted::new(count, amount).notifying(&self.freed))
+    }
+
+    async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Counted<'a>> {
+        let turn = async { Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
+        runtime::within(timeout, turn).await.map_err(|_| busy())
+    }
+
+    /// Reads the directory at `path`, which ends with a slash, in the offload pool. Waits at most `timeout` for its turn.
+    ///
+    /// Returns `None` if there is no such directory. The entries count towards the bound until the guard is dropped.
+    pub async fn read(
+        &self,
+        root: Root,
+        path: Vec<u8>,
+        private: &'static PrivateFiles,
+        order: Order,
+        timeout: Duration,
+        is_shown: impl Fn(&[u8]) -> bool + Copy + Send + 'static,
+    ) -> io::Result<Option<(Directory, Counted<'_>)>> {
+        if root.look(&path).await?.kind != Kind::Directory {
+            return Ok(None);
+        }
+        let _open = self.wait_for(&self.open, MAX_OPEN, timeout).await?;
+        let slice = move |reading: Box<Reading>| reading.advance(order, is_shown);
+        let mut progress =
+            on_disk(move || Reading::open(root, path, private)?.map_or(Ok(Progress::Missing), slice)).await?;
+        let mut turn = None;
+        let directory = loop {
+            let reading = match progress {
+                Progress::Partial(reading) => reading,
+                Progress::Done(directory) => break directory,
+                Progress::Missing => return Ok(None),
+            };
+            if turn.is_none() && reading.count() > LARGE {
+                turn = Some(self.wait_for(&self.reading, MAX_READING, timeout).await?);
+            }
+            progress = on_disk(move || slice(reading)).await?;
+        };
+        let held = self.claim(&self.held, directory.items.len().saturating_sub(ALWAYS_HELD), MAX_HELD);
+        Ok(Some((directory, held.ok_or_else(busy)?)))
+    }
+}
+
+fn busy() -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, "too many large listings are under way")
+}
