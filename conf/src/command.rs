@@ -7,10 +7,13 @@ use std::{
 };
 
 use crate::{
-    Action, Address, Config, ListenAddress, Origin, Otherwise, Report, Symlinks,
-    document::{Data, Entry, Files, Value},
+    document::{Data, Entry, Value},
+    files::Files,
     load,
+    model::{Action, Address, Config, ListenAddress, Otherwise, Symlinks},
     read::Context,
+    report::Report,
+    source::Origin,
 };
 
 /// A config that serves the files in `dir`, with listings, and sees every change at once.
@@ -40,7 +43,7 @@ pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Rep
     let site = site(listen, table([("proxy", text("app"))]));
     let (config, mut report) = build(Context::new(Path::new(""))?, table([("upstream", upstream), ("site", site)]))?;
     let listener = &config.listeners[0].address;
-    let Some(own) = config.upstreams[0].servers.iter().find(|server| leads_to(&server.address, listener)) else {
+    let Some(own) = config.upstreams[0].servers.iter().find(|server| connects_to(&server.address, listener)) else {
         return Ok((config, report));
     };
     let message = format!("{} is where this proxy itself would listen; give --listen another address", own.address);
@@ -49,7 +52,7 @@ pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Rep
 }
 
 /// Whether a connection to `address` would reach `listener`, as far as that shows without a look-up.
-fn leads_to(address: &Address, listener: &ListenAddress) -> bool {
+fn connects_to(address: &Address, listener: &ListenAddress) -> bool {
     let target: SocketAddr = match address {
         Address::Ip(address) => *address,
         Address::Name(host, port) if host == "localhost" => (Ipv4Addr::LOCALHOST, *port).into(),

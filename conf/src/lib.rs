@@ -1,11 +1,12 @@
 //! Turnpike's configuration: TOML in, a validated and immutable [`Config`] out.
 //!
-//! `document` turns files into a tree of values that know their place. `keys` lists what may stand in that tree,
-//! `read` makes sense of single values, and `load` builds the `model` from them, with every fault in one [`Report`].
+//! `files` parses the config files into the value trees of `document`. `keys` lists the keys that may appear there,
+//! `read` parses single values, and `load` builds the `model` from them. Every error goes into one [`Report`].
 
 mod command;
 mod document;
 mod explain;
+mod files;
 mod keys;
 mod lint;
 mod load;
@@ -14,6 +15,7 @@ mod read;
 mod report;
 mod secrets;
 mod source;
+mod url;
 
 pub use command::{proxy, serve};
 pub use explain::SettingInForce;
@@ -23,4 +25,5 @@ pub use model::*;
 pub use read::size_text;
 pub use report::{Diagnostic, Report};
 pub use secrets::Secrets;
-pub use source::Location;
+pub use source::{Location, Origin};
+pub use url::{split_authority, split_scheme};

@@ -2,7 +2,10 @@
 
 use std::io::ErrorKind;
 
-use crate::{Action, Config, Diagnostic, Otherwise, Route};
+use crate::{
+    model::{Action, Config, Otherwise, Route},
+    report::Diagnostic,
+};
 
 impl Config {
     /// Warnings for sites that answer nothing, and for routes that name a missing file.

@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use crate::{
-    Config, Origin, Secrets,
-    source::{Source, Sources},
+    secrets::Secrets,
+    source::{Origin, SourceFile, SourceFiles},
 };
 
 /// How many errors, and how many warnings, a report prints before it only counts them.
@@ -28,12 +28,12 @@ pub struct Diagnostic {
     message: String,
     hint: Option<String>,
     origin: Origin,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<SourceFile>>,
     secrets: Arc<Secrets>,
 }
 
 impl Diagnostic {
-    pub(crate) fn new(severity: Severity, sources: &Sources, origin: Origin, message: String) -> Self {
+    pub(crate) fn new(severity: Severity, sources: &SourceFiles, origin: Origin, message: String) -> Self {
         let message = sources.secrets.mask_with_parts(&message, sources.written(origin));
         let secrets = Arc::clone(&sources.secrets);
         Self { severity, message, hint: None, origin, source: sources.get(origin).cloned(), secrets }
@@ -52,7 +52,7 @@ impl Diagnostic {
     }
 
     /// Hands the renderer one line, so that the cost does not grow with the file.
-    fn quote<'a>(&self, source: &'a Source, group: Group<'a>) -> Group<'a> {
+    fn quote<'a>(&self, source: &'a SourceFile, group: Group<'a>) -> Group<'a> {
         let (number, offset, line) = source.line_at(self.origin.start as usize);
         let within = |at: u32| line.floor_char_boundary((at as usize).saturating_sub(offset));
         let span = within(self.origin.start)..within(self.origin.end);
@@ -138,15 +138,3 @@ impl fmt::Display for Report {
 }
 
 impl std::error::Error for Report {}
-
-impl Config {
-    /// An error that points at a value of this config.
-    pub fn error(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(Severity::Error, &self.sources, origin, message.into())
-    }
-
-    /// A warning that points at a value of this config.
-    pub fn warning(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(Severity::Warning, &self.sources, origin, message.into())
-    }
-}

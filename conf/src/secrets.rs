@@ -6,7 +6,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, sync::OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::read::encode_url;
+use crate::url;
 
 /// A shorter value, such as a count or `/`, would be found all over a message.
 const MIN_MASKED: usize = 4;
@@ -28,7 +28,7 @@ impl Secrets {
         let value = value.trim();
         let as_path = value.trim_start_matches("./").trim_end_matches('/');
         let quoted = format!("{value:?}");
-        let encoded = encode_url(value).unwrap_or_default();
+        let encoded = url::encode(value).unwrap_or_default();
         let is_flag = ["true", "false"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
         for spelling in [value, as_path, &quoted[1..quoted.len() - 1], &encoded] {
             if spelling.len() >= MIN_MASKED && !is_flag && !self.spellings.contains_key(spelling) {

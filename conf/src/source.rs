@@ -5,17 +5,26 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use crate::{Config, Origin, Secrets};
+use crate::secrets::Secrets;
+
+/// Where a value stands in the config files. The default is no place: a built-in value, or the command line.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// Counted from one.
+    pub(crate) file: u32,
+    pub(crate) start: u32,
+    pub(crate) end: u32,
+}
 
 /// One config file.
-pub(crate) struct Source {
+pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
     /// Built for the first message, so a sound config does not pay for it.
     line_starts: OnceLock<Vec<usize>>,
 }
 
-impl Source {
+impl SourceFile {
     /// The line that holds a byte: its number, its offset, and its text.
     pub fn line_at(&self, offset: usize) -> (usize, usize, &str) {
         let starts = self.line_starts.get_or_init(|| {
@@ -29,7 +38,7 @@ impl Source {
     }
 }
 
-impl fmt::Debug for Source {
+impl fmt::Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
@@ -37,18 +46,18 @@ impl fmt::Debug for Source {
 
 /// The files of one config, in the order in which they were read.
 #[derive(Debug, Default)]
-pub(crate) struct Sources {
-    files: Vec<Arc<Source>>,
+pub(crate) struct SourceFiles {
+    files: Vec<Arc<SourceFile>>,
     /// Every variable that they use.
     pub secrets: Arc<Secrets>,
     /// Those of them that a running server keeps out of its log.
     pub log_secrets: Secrets,
 }
 
-impl Sources {
+impl SourceFiles {
     /// Adds a file, and returns it with its number for [`Origin`].
-    pub fn add(&mut self, name: String, text: String) -> (u32, Arc<Source>) {
-        let source = Arc::new(Source { name, text, line_starts: OnceLock::new() });
+    pub fn add(&mut self, name: String, text: String) -> (u32, Arc<SourceFile>) {
+        let source = Arc::new(SourceFile { name, text, line_starts: OnceLock::new() });
         self.files.push(source.clone());
         (self.files.len() as u32, source)
     }
@@ -65,7 +74,7 @@ impl Sources {
         self.get(origin).and_then(|source| source.text.get(origin.start as usize..origin.end as usize)).unwrap_or("")
     }
 
-    pub fn get(&self, origin: Origin) -> Option<&Arc<Source>> {
+    pub fn get(&self, origin: Origin) -> Option<&Arc<SourceFile>> {
         self.files.get((origin.file as usize).checked_sub(1)?)
     }
 
@@ -84,17 +93,5 @@ impl fmt::Display for Location<'_> {
             Some((file, line)) => f.pad(&format!("{file}:{line}")),
             None => f.pad("the command line"),
         }
-    }
-}
-
-impl Config {
-    /// The values of the environment variables that the config uses.
-    pub fn secrets(&self) -> &Secrets {
-        &self.sources.secrets
-    }
-
-    /// The file and line of a value.
-    pub fn locate(&self, origin: Origin) -> Location<'_> {
-        self.sources.locate(origin)
     }
 }

@@ -11,9 +11,9 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a 
     let distance = |candidate: &str| {
         let candidate = candidate.to_ascii_lowercase().replace('-', "_");
         let (short, long) = if word.len() < candidate.len() { (&word, &candidate) } else { (&candidate, &word) };
-        let slips = (long.len() - short.len() <= allowed).then(|| strsim::osa_distance(short, long));
+        let typos = (long.len() - short.len() <= allowed).then(|| strsim::osa_distance(short, long));
         let is_part = short.len() >= 3 && (long.starts_with(short.as_str()) || long.ends_with(&format!("_{short}")));
-        slips.filter(|&slips| slips <= allowed).or(is_part.then_some(long.len()))
+        typos.filter(|&typos| typos <= allowed).or(is_part.then_some(long.len()))
     };
     let (_, nearest) = candidates.filter_map(|candidate| Some((distance(candidate)?, candidate))).min()?;
     Some(format!("did you mean `{nearest}`?"))
@@ -26,19 +26,19 @@ pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
     }
     let advice = nginx::directive(key).map(|ours| format!("in place of nginx's `{key}`, {ours}"));
     let nearest = || did_you_mean(key, table.all_keys().map(|key| key.name));
-    let hints: Vec<_> = nearest().into_iter().chain(home(key, table)).collect();
-    advice.unwrap_or_else(|| if hints.is_empty() { listing(table) } else { hints.join("\n") })
+    let hints: Vec<_> = nearest().into_iter().chain(right_table(key, table)).collect();
+    advice.unwrap_or_else(|| if hints.is_empty() { list_keys(table) } else { hints.join("\n") })
 }
 
 /// The keys of a table.
-pub(crate) fn listing(table: &Table) -> String {
+pub(crate) fn list_keys(table: &Table) -> String {
     let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
     let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
     format!("the keys of {} are {}{settings}", table.name, names.join(", "))
 }
 
 /// Where a key that stands in the wrong table belongs.
-fn home(key: &str, table: &Table) -> Option<String> {
+fn right_table(key: &str, table: &Table) -> Option<String> {
     if SETTINGS.key(key).is_some() {
         return Some(format!("`{key}` belongs in [defaults], [[site]] or [[site.route]]"));
     }
@@ -46,15 +46,15 @@ fn home(key: &str, table: &Table) -> Option<String> {
         return Some(format!("`{key}` belongs at the top level, and a key there goes above the first [table]"));
     }
     // Several tables may have it. The likeliest is one under this table, then one with a heading of its own.
-    let homes = below(&MAIN).into_iter().filter(|other| other.key(key).is_some());
+    let homes = descendants(&MAIN).into_iter().filter(|other| other.key(key).is_some());
     let is_child =
         |other: &Table| table.keys.iter().filter_map(|key| key.shape.table()).any(|child| ptr::eq(child, other));
-    let home = homes.min_by_key(|other| (!is_child(other), !other.name.starts_with('[')))?;
-    Some(format!("`{key}` belongs in {}", home.name))
+    let right_table = homes.min_by_key(|other| (!is_child(other), !other.name.starts_with('[')))?;
+    Some(format!("`{key}` belongs in {}", right_table.name))
 }
 
 /// All the tables under one.
-fn below(table: &Table) -> Vec<&'static Table> {
+fn descendants(table: &Table) -> Vec<&'static Table> {
     let children = table.keys.iter().filter_map(|key| key.shape.table());
-    children.flat_map(|child| [child].into_iter().chain(below(child))).collect()
+    children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
 }

@@ -9,7 +9,7 @@ mod tables;
 
 use std::borrow::Cow;
 
-pub(crate) use hints::{did_you_mean, hint_for_unknown, listing};
+pub(crate) use hints::{did_you_mean, hint_for_unknown, list_keys};
 pub(crate) use nginx::variable as nginx_variable;
 pub use schema::schema;
 pub(crate) use tables::*;
@@ -30,7 +30,7 @@ pub(crate) struct Key {
     pub shape: Shape,
     /// As text, which every reader takes.
     pub default: Option<Data>,
-    pub meaning: &'static str,
+    pub description: &'static str,
 }
 
 /// The form of a value, as far as an editor can check it.
@@ -73,10 +73,10 @@ impl Shape {
     }
 }
 
-const fn key(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
-    Key { name, shape, default: None, meaning }
+const fn key(name: &'static str, shape: Shape, description: &'static str) -> Key {
+    Key { name, shape, default: None, description }
 }
 
-const fn preset(name: &'static str, shape: Shape, default: &'static str, meaning: &'static str) -> Key {
-    Key { name, shape, default: Some(Data::Text(Cow::Borrowed(default))), meaning }
+const fn key_with_default(name: &'static str, shape: Shape, default: &'static str, description: &'static str) -> Key {
+    Key { name, shape, default: Some(Data::Text(Cow::Borrowed(default))), description }
 }

@@ -33,7 +33,7 @@ fn definition(name: &str) -> Value {
 
 fn property(key: &Key) -> Value {
     let mut property = shape(key.shape);
-    property["description"] = json!(key.meaning);
+    property["description"] = json!(key.description);
     if let Some(default) = key.typed_default() {
         property["default"] = default;
     }

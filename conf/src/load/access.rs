@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{action, settings::Position, upstreams::Upstreams};
+use super::{action, inherit::LayerScope, upstream_table::UpstreamTable};
 use crate::{
-    BasicAuth, ForwardAuth, Networks, Part, Placeholder, RateLimit, Settings, keys,
-    read::{Endpoint, MAX_DURATION, Node, Place},
+    keys,
+    model::{BasicAuth, ForwardAuth, Networks, Part, Placeholder, RateLimit, Settings},
+    read::{Endpoint, MAX_DURATION, Node, TemplateUse},
 };
 
 pub(super) fn networks(node: Node) -> Option<Arc<Networks>> {
@@ -14,9 +15,6 @@ pub(super) fn networks(node: Node) -> Option<Arc<Networks>> {
 
 /// Adds a list to the inherited `lists`, which only `false` lifts.
 pub(super) fn deny(node: Node, lists: &mut Vec<Arc<Networks>>) {
-    if node.is_false() {
-        return lists.clear();
-    }
     match networks(node) {
         Some(list) if !list.is_empty() => lists.push(list),
         Some(_) if !lists.is_empty() => {
@@ -39,7 +37,7 @@ pub(super) fn basic_auth(node: Node, inherited: Option<&BasicAuth>) -> Option<Ar
 pub(super) fn forward_auth(
     node: Node,
     inherited: Option<&ForwardAuth>,
-    upstreams: &mut Upstreams,
+    upstreams: &mut UpstreamTable,
 ) -> Option<Arc<ForwardAuth>> {
     let fields = node.fields(&keys::FORWARD_AUTH);
     let copy_headers = match fields.get("copy_headers") {
@@ -72,13 +70,13 @@ pub(super) fn rate_limit(
     node: Node,
     inherited: Option<&RateLimit>,
     burst: &mut Option<u32>,
-    position: Position,
+    position: LayerScope,
 ) -> Option<Arc<RateLimit>> {
     let fields = node.fields(&keys::RATE_LIMIT);
     *burst = fields.get("burst").and_then(|node| node.integer(1..=1_000_000)).or(*burst);
     let key = match inherited.filter(|_| fields.get("key").is_none()) {
         Some(old) => old.key.clone(),
-        None => fields.read("key", |node| node.template(Place::Value, position.groups)),
+        None => fields.read("key", |node| node.template(TemplateUse::Value, position.groups)),
     };
     if let Some(node) = fields.get("key").filter(|_| key.parts.contains(&Part::Request(Placeholder::User))) {
         node.error(
@@ -89,7 +87,7 @@ pub(super) fn rate_limit(
     let (interval, count) = fields.merge("rate", inherited.map(|old| (old.interval, old.burst)), Node::rate)?;
     let burst = burst.unwrap_or(count);
     if interval * burst > MAX_DURATION {
-        return node.refuse(format!("at this rate a `burst` of {burst} takes more than 365 days to come back"), "");
+        return node.reject(format!("at this rate a `burst` of {burst} takes more than 365 days to come back"), "");
     }
     Some(Arc::new(RateLimit { id: (position.id)(), interval, burst, key }))
 }

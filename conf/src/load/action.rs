@@ -2,16 +2,17 @@
 
 use std::{fs, path::Path, sync::Arc};
 
-use super::{Loader, tables::header_value};
+use super::{Loader, maps::header_value};
 use crate::{
-    Action, Otherwise, Part, Php, Rewrite, Template, keys,
-    read::{Fields, Node, Place, is_token},
+    keys,
+    model::{Action, Otherwise, Part, Php, Rewrite, Template},
+    read::{Node, TableReader, TemplateUse, is_token},
 };
 
 const ACTIONS: [&str; 7] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status"];
 
 impl Loader {
-    pub(super) fn action(&mut self, route: Fields, groups: usize) -> Option<Action> {
+    pub(super) fn action(&mut self, route: TableReader, groups: usize) -> Option<Action> {
         let is_action = |node: &Node| match node.key {
             "metrics" | "status" => !node.is_false(),
             key => ACTIONS.contains(&key),
@@ -29,7 +30,7 @@ impl Loader {
         let joins = has("proxy") || has("php");
         let mut actions = given.iter().filter(|node| !(joins && node.key == "root"));
         let Some(&first) = actions.next() else {
-            if route.well_spelled {
+            if route.all_keys_known {
                 route.node.error("this route has no action", format!("give it one of {}", ACTIONS.join(", ")));
             }
             return None;
@@ -57,7 +58,7 @@ impl Loader {
         Some(Action::Files { root: self.root(root)?, otherwise })
     }
 
-    fn proxy(&mut self, route: Fields, node: Node, groups: usize) -> Option<Action> {
+    fn proxy(&mut self, route: TableReader, node: Node, groups: usize) -> Option<Action> {
         let keeps_prefix = route.get("prefix").is_some_and(|prefix| !prefix.is("/"))
             && route.get("strip_prefix").or(route.get("rewrite")).is_none();
         if keeps_prefix && node.scalar().is_some_and(|text| text.ends_with('/')) {
@@ -72,7 +73,7 @@ impl Loader {
         })
     }
 
-    fn php(&mut self, route: Fields, node: Node, groups: usize) -> Option<Php> {
+    fn php(&mut self, route: TableReader, node: Node, groups: usize) -> Option<Php> {
         if route.get("root").is_none() {
             route.forbid(&["php"], "`root`, the directory of the scripts");
         }
@@ -127,7 +128,7 @@ fn file_under_root(node: Node) -> Option<String> {
 fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
     let value = header_value(entry, groups);
     if !is_token(entry.key) {
-        return entry.at_key().refuse(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
+        return entry.at_key().reject(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
     }
     Some((entry.key.into(), value?))
 }
@@ -143,11 +144,11 @@ fn redirect(node: Node, groups: usize) -> Option<Action> {
 
 /// Where a redirect leads.
 pub(super) fn location(node: Node, groups: usize) -> Option<Template> {
-    let to = node.template(Place::Url, groups)?;
+    let to = node.template(TemplateUse::Url, groups)?;
     // A browser would take `example.com/x` for a path beside the current one.
     let is_clear =
         |text: &str| text.starts_with(['/', '.', '?']) || text.contains("://") || text.starts_with("mailto:");
-    if !starts_well(&to, is_clear) {
+    if !has_valid_start(&to, is_clear) {
         return node.expected("a URL or a path", "start it with https://, with `/` or with a placeholder");
     }
     Some(to)
@@ -165,14 +166,14 @@ fn respond(node: Node) -> Option<Action> {
     let body = fields.get("body").and_then(|node| match node.text()? {
         // RFC 9110 sections 15.3.5, 15.3.6 and 15.4.5.
         body if !body.is_empty() && matches!(status, 204 | 205 | 304) => {
-            node.refuse(format!("a response with status {status} cannot have a body"), "")
+            node.reject(format!("a response with status {status} cannot have a body"), "")
         }
         body => Some(body.into()),
     });
     Some(Action::Respond { status, body })
 }
 
-pub(super) fn rewrite(route: Fields, groups: usize) -> Option<Rewrite> {
+pub(super) fn rewrite(route: TableReader, groups: usize) -> Option<Rewrite> {
     let strips = route.read("strip_prefix", Node::flag);
     if strips && route.get("prefix").is_none() {
         route.forbid(&["strip_prefix"], "`prefix`");
@@ -182,20 +183,20 @@ pub(super) fn rewrite(route: Fields, groups: usize) -> Option<Rewrite> {
         let hint = "`rewrite` replaces the whole path; a `regex` group can keep its end";
         node.at_key().error("a route cannot have both `strip_prefix` and `rewrite`", hint);
     }
-    let to = node.template(Place::Url, groups)?;
-    if !starts_well(&to, |text| text.starts_with('/')) {
+    let to = node.template(TemplateUse::Url, groups)?;
+    if !has_valid_start(&to, |text| text.starts_with('/')) {
         let hint = "the pattern goes in `regex`, and `redirect` sends the client to another URL";
-        return node.refuse("`rewrite` must start with `/` or a placeholder", hint);
+        return node.reject("`rewrite` must start with `/` or a placeholder", hint);
     }
     let text = node.text()?.trim();
     let path = text.split('?').next().unwrap_or(text);
     if text.contains('#') || path.split('/').any(|segment| matches!(segment, "." | "..")) {
-        return node.refuse("`rewrite` cannot have `#`, or `.` or `..` as a segment", "");
+        return node.reject("`rewrite` cannot have `#`, or `.` or `..` as a segment", "");
     }
     Some(Rewrite::To(to))
 }
 
 /// Whether a template starts with a placeholder, or with text that passes `test`.
-fn starts_well(template: &Template, test: impl Fn(&str) -> bool) -> bool {
+fn has_valid_start(template: &Template, test: impl Fn(&str) -> bool) -> bool {
     template.parts.first().is_some_and(|first| if let Part::Text(text) = first { test(text) } else { true })
 }

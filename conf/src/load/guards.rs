@@ -3,21 +3,19 @@
 use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use foldhash::HashMap;
-use regex_syntax::{
-    ParserBuilder,
-    hir::{HirKind, Look},
-};
 
 use crate::{
-    AccessRules, Action, Address, Backend, GuardMap, Matcher, Mount, Otherwise, Rewrite, Route, RouteScope, Site,
-    Upstream,
-    read::{Context, Fields},
+    model::{
+        AccessRules, Action, Address, Backend, GuardMap, Matcher, Mount, Otherwise, Rewrite, Route, RouteScope, Site,
+        Upstream,
+    },
+    read::{Context, TableReader},
 };
 
 const GUARD_KEYS: [&str; 5] = ["allow", "deny", "rate_limit", "basic_auth", "forward_auth"];
 
 /// Whether a route says `false` to some guard, which shows that it is meant as an exception.
-pub(super) fn lifts_guard(route: Fields) -> bool {
+pub(super) fn lifts_guard(route: TableReader) -> bool {
     GUARD_KEYS.iter().any(|key| route.get(key).is_some_and(|node| node.is_false()))
 }
 
@@ -33,7 +31,7 @@ pub(super) fn map_sites(context: &Context, sites: &mut [Site], upstreams: &[Upst
     }
     for site in sites.iter_mut().filter(|site| routes_differ(site)) {
         site.guards = Some(Box::new(map(&site.routes, &apps)));
-        site.routes.iter().for_each(|route| check_stand_in(context, site, route));
+        site.routes.iter().for_each(|route| warn_if_fallback_blocked(context, site, route));
     }
 }
 
@@ -44,7 +42,7 @@ fn routes_differ(site: &Site) -> bool {
 
 /// What a route serves from.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Source {
+enum ResourceKey {
     /// The real path, with no final slash.
     Dir(Vec<u8>),
     App(usize),
@@ -57,11 +55,11 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
             && route.matchers.iter().any(Matcher::reads_path)
     };
     let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
-    let (sources, used) = sources(routes, apps);
+    let (resources, used) = resources(routes, apps);
 
     // Each backend with each prefix under which it may be served. The empty one is for routes that strip nothing.
     // The flag tells whether the prefix matters to routes that serve all of the same backend themselves.
-    let mut doors: BTreeMap<(usize, &str), bool> = (0..sources.len()).map(|id| ((id, ""), true)).collect();
+    let mut entrances: BTreeMap<(usize, &str), bool> = (0..resources.len()).map(|id| ((id, ""), true)).collect();
     let has_rewrite = routes.iter().any(|route| matches!(route.rewrite, Some(Rewrite::To(_))));
     for (route, ids) in routes.iter().zip(&used).filter(|(it, _)| matches!(it.rewrite, Some(Rewrite::StripPrefix))) {
         let Some(Matcher::Prefix(prefixes)) = route.matchers.iter().find(|it| matches!(it, Matcher::Prefix(_))) else {
@@ -69,16 +67,16 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
         };
         for prefix in prefixes.iter().filter(|prefix| !prefix.is_empty()) {
             let matters = guarded.iter().any(|&it| guards_part_of(&routes[it], &scopes[it], prefix, has_rewrite));
-            doors.extend(ids.iter().flatten().map(|&id| ((id, prefix.as_str()), matters)));
+            entrances.extend(ids.iter().flatten().map(|&id| ((id, prefix.as_str()), matters)));
         }
     }
-    let backend = |(id, source)| {
-        let mounts = doors.iter().filter_map(|(&(other, prefix), &matters)| {
-            mount(source, &sources[other], other, prefix).filter(|mount| matters || !mount.subtree.is_empty())
+    let backend = |(id, resource)| {
+        let mounts = entrances.iter().filter_map(|(&(other, prefix), &matters)| {
+            mount(resource, &resources[other], other, prefix).filter(|mount| matters || !mount.subtree.is_empty())
         });
         Arc::new(Backend { id, mounts: mounts.collect() })
     };
-    let backends: Vec<_> = sources.iter().enumerate().map(backend).collect();
+    let backends: Vec<_> = resources.iter().enumerate().map(backend).collect();
     for (scope, ids) in scopes.iter_mut().zip(used) {
         [scope.dir, scope.app] = ids.map(|id| id.map(|id| backends[id].clone()));
     }
@@ -97,12 +95,12 @@ fn scope(route: &Route) -> RouteScope {
 }
 
 /// Each source once, and for each route the indices of its directory and its app among them.
-fn sources(routes: &[Route], apps: &[usize]) -> (Vec<Source>, Vec<[Option<usize>; 2]>) {
-    let (mut sources, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
-    let mut id_of = |source: Source| {
-        *ids.entry(source.clone()).or_insert_with(|| {
-            sources.push(source);
-            sources.len() - 1
+fn resources(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option<usize>; 2]>) {
+    let (mut resources, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
+    let mut id_of = |resource: ResourceKey| {
+        *ids.entry(resource.clone()).or_insert_with(|| {
+            resources.push(resource);
+            resources.len() - 1
         })
     };
     let mut used = Vec::with_capacity(routes.len());
@@ -114,11 +112,11 @@ fn sources(routes: &[Route], apps: &[usize]) -> (Vec<Source>, Vec<[Option<usize>
             Action::Proxy(upstream) => (None, Some(upstream)),
             _ => (None, None),
         };
-        let dir = root.map(|root| Source::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
-        let app = upstream.and_then(|&upstream| apps.get(upstream)).map(|&app| Source::App(app));
-        used.push([dir, app].map(|source| source.map(&mut id_of)));
+        let dir = root.map(|root| ResourceKey::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
+        let app = upstream.and_then(|&upstream| apps.get(upstream)).map(|&app| ResourceKey::App(app));
+        used.push([dir, app].map(|resource| resource.map(&mut id_of)));
     }
-    (sources, used)
+    (resources, used)
 }
 
 /// Whether a guarded route may cover some URLs under `prefix` and not others, in a way that a request under another
@@ -141,14 +139,14 @@ fn real_path(root: &Path) -> Vec<u8> {
     path.strip_suffix(b"/").unwrap_or(path).into()
 }
 
-/// How paths in `source` become URLs of the routes that serve `other` under `prefix`, if the two overlap.
-fn mount(source: &Source, other: &Source, id: usize, prefix: &str) -> Option<Mount> {
+/// How paths in `resource` become URLs of the routes that serve `other` under `prefix`, if the two overlap.
+fn mount(resource: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> Option<Mount> {
     fn below<'a>(inner: &'a [u8], outer: &[u8]) -> Option<&'a [u8]> {
         inner.strip_prefix(outer).filter(|rest| rest.starts_with(b"/"))
     }
-    let (subtree, above): (&[u8], &[u8]) = match (source, other) {
-        _ if source == other => (b"", b""),
-        (Source::Dir(own), Source::Dir(other)) => match below(other, own) {
+    let (subtree, above): (&[u8], &[u8]) = match (resource, other) {
+        _ if resource == other => (b"", b""),
+        (ResourceKey::Dir(own), ResourceKey::Dir(other)) => match below(other, own) {
             Some(subtree) => (subtree, b""),
             None => (b"", below(own, other)?),
         },
@@ -174,24 +172,14 @@ fn starts(route: &Route) -> Vec<Box<[u8]>> {
         Matcher::Path(list) | Matcher::Prefix(list) => {
             list.iter().filter(|path| !path.is_empty()).map(|path| path.as_bytes().to_vec()).collect()
         }
-        Matcher::Regex(list) => list.iter().filter_map(|pattern| literal_start(pattern.as_str())).collect(),
+        Matcher::Regex(list) => list.iter().filter_map(|pattern| pattern.literal_start()).collect(),
         _ => Vec::new(),
     });
     texts.map(|text| text.strip_suffix(b"/").unwrap_or(&text).into()).collect()
 }
 
-/// The plain text after a pattern's `^`.
-pub(super) fn literal_start(pattern: &str) -> Option<Vec<u8>> {
-    let parsed = ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern).ok()?;
-    let HirKind::Concat(parts) = parsed.kind() else { return None };
-    match parts.first_chunk()?.each_ref().map(|part| part.kind()) {
-        [HirKind::Look(Look::Start), HirKind::Literal(text)] => Some(text.0.to_vec()),
-        _ => None,
-    }
-}
-
 /// Warns if a route above blocks the front controller or fallback, which then answers no request at all.
-fn check_stand_in(context: &Context, site: &Site, route: &Route) {
+fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
     let (key, path) = match &route.action {
         _ if route.rewrite.is_some() => return,
         Action::Files { otherwise: Otherwise::File(path), .. } => ("fallback", path),

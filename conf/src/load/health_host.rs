@@ -1,7 +1,7 @@
 //! The default of `health.host`. Many apps refuse a `Host` that is not their site's, so a check sends what a request
 //! to that site would.
 
-use crate::{Action, Otherwise, Part, Placeholder, Route, Site, Upstream};
+use crate::model::{Action, Otherwise, Part, Placeholder, Route, Site, Upstream};
 
 /// Gives each health check with no `host` that of the first site whose routes use its upstream. A site with only
 /// wildcards stands in, as `www`, where no other has a host.

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use glob::Pattern;
 
-use crate::{Hide, Settings, read::Node};
+use crate::{
+    model::{Hide, Settings},
+    read::Node,
+};
 
 /// Adds to the inherited rules, so that a list of one's own never exposes PHP source. Only `false` lifts them.
-pub(super) fn merge(node: Node, hide: &mut Hide) -> Option<()> {
-    if node.is_false() {
-        *hide = Hide::default();
-        return Some(());
-    }
+pub(super) fn append(node: Node, hide: &mut Hide) -> Option<()> {
     if node.items().next().is_none() {
         node.warn("an empty `hide` changes nothing, since lists add up", "to hide nothing, write `false`");
     }
@@ -34,6 +33,6 @@ fn pattern(node: Node) -> Option<Pattern> {
     }
     match Pattern::new(text) {
         Ok(pattern) => Some(pattern),
-        Err(error) => node.refuse(format!("`{text}` is not a valid pattern: {}", error.msg), ""),
+        Err(error) => node.reject(format!("`{text}` is not a valid pattern: {}", error.msg), ""),
     }
 }

@@ -8,12 +8,14 @@ use std::{
 use foldhash::HashMap;
 
 use crate::{
-    Hosts, ListenAddress, Listener, Origin, keys,
-    read::{Context, Fields, Node},
+    keys,
+    model::{Hosts, ListenAddress, Listener},
+    read::{Context, Node, TableReader},
+    source::Origin,
 };
 
 /// One address of one site.
-pub(super) struct Listen {
+pub(super) struct SiteAddress {
     pub address: ListenAddress,
     pub tls: bool,
     proxy_protocol: bool,
@@ -21,17 +23,17 @@ pub(super) struct Listen {
 }
 
 /// The addresses of a site, plain ones first.
-pub(super) fn addresses(site: Fields) -> Vec<Listen> {
+pub(super) fn addresses(site: TableReader) -> Vec<SiteAddress> {
     let (plain, secure, tls) = (site.get("listen"), site.get("listen_tls"), site.get("tls"));
     if plain.is_none() && secure.is_none() {
         let origin = site.node.origin;
-        let any = |port, tls| Listen { address: ListenAddress::Any(port), tls, proxy_protocol: false, origin };
+        let any = |port, tls| SiteAddress { address: ListenAddress::Any(port), tls, proxy_protocol: false, origin };
         return [any(80, false)].into_iter().chain(tls.map(|_| any(443, true))).collect();
     }
     let (plain, secure): (Vec<_>, Vec<_>) =
         (plain.into_iter().flat_map(Node::items).collect(), secure.into_iter().flat_map(Node::items).collect());
     match (secure.first(), tls) {
-        _ if !site.well_spelled => {}
+        _ if !site.all_keys_known => {}
         (None, _) if plain.is_empty() => site.node.error("this site listens nowhere", "give `listen` an address"),
         (Some(first), None) => {
             first.error("`listen_tls` needs `tls`", r#"add tls = { cert = "site.crt", key = "site.key" }"#);
@@ -46,11 +48,11 @@ pub(super) fn addresses(site: Fields) -> Vec<Listen> {
     all.filter_map(|(node, tls)| listen(node, tls)).collect()
 }
 
-fn listen(node: Node, tls: bool) -> Option<Listen> {
+fn listen(node: Node, tls: bool) -> Option<SiteAddress> {
     let fields = node.fields_or_shorthand(&keys::LISTEN);
     let proxy_protocol = fields.read("proxy_protocol", Node::flag);
     let address = fields.main("address")?;
-    Some(Listen { address: address.listen_address()?, tls, proxy_protocol, origin: address.origin })
+    Some(SiteAddress { address: address.listen_address()?, tls, proxy_protocol, origin: address.origin })
 }
 
 #[derive(Default)]
@@ -63,7 +65,7 @@ pub(super) struct Listeners {
 
 impl Listeners {
     /// Puts the next site on its addresses. With `hosts` of `None` it is their default.
-    pub fn add_site(&mut self, site: Node, addresses: &[Listen], hosts: Option<&[(String, Origin)]>) {
+    pub fn add_site(&mut self, site: Node, addresses: &[SiteAddress], hosts: Option<&[(String, Origin)]>) {
         let (context, index) = (site.context, self.sites.len());
         self.sites.push(site.origin);
         // A clash is told once, on however many listeners the two sites meet.
@@ -107,8 +109,8 @@ impl Listeners {
     }
 
     /// The listener for an address, new or known, unless the address clashes with another.
-    fn listener(&mut self, context: &Context, listen: &Listen) -> Option<usize> {
-        let Listen { ref address, tls, proxy_protocol, origin } = *listen;
+    fn listener(&mut self, context: &Context, listen: &SiteAddress) -> Option<usize> {
+        let SiteAddress { ref address, tls, proxy_protocol, origin } = *listen;
         let clash = |other: &Listener, message: String, advice: &str| {
             context.error(
                 origin,

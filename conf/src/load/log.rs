@@ -3,12 +3,13 @@
 use foldhash::HashMap;
 
 use crate::{
-    Level, Log, LogFormat, LogTarget, Origin, Part,
-    read::{Fields, Node, Place},
+    model::{Level, Log, LogFormat, LogTarget, Part},
+    read::{Node, TableReader, TemplateUse},
+    source::Origin,
 };
 
 /// Query parameters that carry credentials in common apps, OAuth and signed URLs.
-const USUAL_SECRETS: [&str; 21] = [
+const DEFAULT_REDACTED: [&str; 21] = [
     "access_token",
     "api_key",
     "api_token",
@@ -33,7 +34,7 @@ const USUAL_SECRETS: [&str; 21] = [
 ];
 
 /// The log with its targets still to come, and the index of the access log.
-pub(super) fn log(fields: Fields, targets: &mut LogTargets) -> (Log, Option<usize>) {
+pub(super) fn log(fields: TableReader, targets: &mut LogTargets) -> (Log, Option<usize>) {
     let levels = [("error", Level::Error), ("warn", Level::Warn), ("info", Level::Info), ("debug", Level::Debug)];
     let log = Log {
         targets: Vec::new(),
@@ -54,14 +55,14 @@ fn redacted_names(node: Option<Node>) -> Vec<String> {
         return Vec::new();
     }
     let added = node.and_then(|node| node.list(Node::non_empty_line)).unwrap_or_default();
-    USUAL_SECRETS.into_iter().chain(added).map(String::from).collect()
+    DEFAULT_REDACTED.into_iter().chain(added).map(String::from).collect()
 }
 
 fn format(node: Node) -> Option<LogFormat> {
     if node.is("combined") || node.is("json") {
         return Some(if node.is("json") { LogFormat::Json } else { LogFormat::Combined });
     }
-    let template = node.template(Place::Log, 9)?;
+    let template = node.template(TemplateUse::Log, 9)?;
     if template.parts.iter().all(|part| matches!(part, Part::Text(_))) {
         let hint = r#"placeholders stand in braces: "{client_ip} {method} {uri} {status}""#;
         return node.expected(r#""combined", "json" or text with placeholders"#, hint);

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    Expression, Matcher, Pattern, keys,
-    read::{Fault, Fields, Node, is_token},
+    keys,
+    model::{LazyRegex, Matcher, Pattern},
+    read::{Node, TableReader, ValueError, is_token},
 };
 
 /// So many of a config's patterns stay compiled from the load on. Workers compile the others as they need them.
@@ -23,7 +24,7 @@ pub(super) struct Patterns(HashMap<String, Pattern>);
 
 impl Patterns {
     /// A route's matchers, the cheap ones first.
-    pub fn matchers(&mut self, route: Fields) -> Option<Vec<Matcher>> {
+    pub fn matchers(&mut self, route: TableReader) -> Option<Vec<Matcher>> {
         let mut all = Vec::new();
         all.extend(route.get("path").map(|node| node.non_empty_list(path).map(Matcher::Path)));
         all.extend(route.get("prefix").map(|node| node.non_empty_list(prefix).map(Matcher::Prefix)));
@@ -67,8 +68,8 @@ impl Patterns {
     }
 }
 
-fn compile(pattern: &str, defer: bool) -> Result<Expression, Fault> {
-    Expression::new(pattern, defer).map_err(|error| {
+fn compile(pattern: &str, defer: bool) -> Result<LazyRegex, ValueError> {
+    LazyRegex::new(pattern, defer).map_err(|error| {
         // The lines before the last draw the pattern, which the report quotes anyway.
         let text = error.to_string();
         let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -81,7 +82,7 @@ fn compile(pattern: &str, defer: bool) -> Result<Expression, Fault> {
         } else {
             ""
         };
-        Fault::new(format!("invalid regex: {cause}"), hint)
+        ValueError::new(format!("invalid regex: {cause}"), hint)
     })
 }
 
@@ -116,7 +117,7 @@ fn ext(node: Node) -> Option<String> {
 pub(super) fn extension(at: Node, text: &str) -> Option<String> {
     let ext = text.strip_prefix("*.").or(text.strip_prefix('.')).unwrap_or(text);
     if ext.is_empty() || ext.contains(['/', '*', '|', ',', ' ']) {
-        return at.refuse(format!("`{text}` is not a file extension"), r#"write each by itself, such as "css""#);
+        return at.reject(format!("`{text}` is not a file extension"), r#"write each by itself, such as "css""#);
     }
     Some(ext.to_ascii_lowercase())
 }
@@ -124,7 +125,7 @@ pub(super) fn extension(at: Node, text: &str) -> Option<String> {
 fn methods(node: Node) -> Option<Vec<String>> {
     let mut methods = node.non_empty_list(|item| match item.line()? {
         method if is_token(method) && !method.contains(['|', '*']) => Some(self::method(item, method)),
-        other => item.refuse(format!("`{other}` is not a method"), r#"write a list: ["GET", "POST"]"#),
+        other => item.reject(format!("`{other}` is not a method"), r#"write a list: ["GET", "POST"]"#),
     })?;
     let has = |method: &str| methods.iter().any(|each| each == method);
     if has("GET") && !has("HEAD") {

@@ -5,29 +5,32 @@ mod action;
 mod guards;
 mod health_host;
 mod hide;
+mod inherit;
 mod listeners;
 mod log;
+mod maps;
 mod matcher;
 mod php_root;
-mod reach;
 mod server;
 mod settings;
 mod site;
-mod tables;
+mod unreachable;
 mod upstream;
-mod upstreams;
+mod upstream_table;
 
 use std::{path::Path, sync::Arc};
 
 use foldhash::HashSet;
 
-use self::{listeners::Listeners, log::LogTargets, matcher::Patterns, settings::Merged, upstreams::Upstreams};
+use self::{
+    inherit::LayerCache, listeners::Listeners, log::LogTargets, matcher::Patterns, upstream_table::UpstreamTable,
+};
 use crate::{
-    Config, Report,
-    document::Files,
-    explain::Written,
+    files::Files,
     keys,
-    read::{Context, Fields, Node},
+    model::{Config, WrittenSetting},
+    read::{Context, Node, TableReader},
+    report::Report,
 };
 
 /// Loads a config file and those that it includes. Either way the report holds every warning.
@@ -56,11 +59,11 @@ pub(crate) fn build(context: Context, files: &Files) -> Result<(Config, Report),
 #[derive(Default)]
 struct Loader {
     log_targets: LogTargets,
-    upstreams: Upstreams,
+    upstreams: UpstreamTable,
     listeners: Listeners,
     patterns: Patterns,
-    merged: Merged,
-    written: Vec<Written>,
+    layers: LayerCache,
+    written: Vec<WrittenSetting>,
     site_names: HashSet<String>,
     /// The file cache tells roots by their address, so routes with the same one share their files.
     roots: HashSet<Arc<Path>>,
@@ -68,16 +71,16 @@ struct Loader {
 
 impl Loader {
     /// The result is whole only if no error was reported.
-    fn config(mut self, main: Fields, files: &[Fields], incomplete: bool) -> Config {
+    fn config(mut self, main: TableReader, files: &[TableReader], incomplete: bool) -> Config {
         let server_fields = main.table("server", &keys::SERVER);
         let server = server::server(server_fields);
         let (log, access_log) = log::log(main.table("log", &keys::LOG), &mut self.log_targets);
-        self.upstreams = Upstreams::named(files, incomplete);
+        self.upstreams = UpstreamTable::named(files, incomplete);
         let defaults = self.defaults(main, access_log);
 
         let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
         let mut sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
-        if sites.is_empty() && !incomplete && main.well_spelled {
+        if sites.is_empty() && !incomplete && main.all_keys_known {
             let (message, hint) = ("there is no site to serve", "add a [[site]] with a [[site.route]]");
             match main.get("include") {
                 Some(include) => include.warn(message, hint),

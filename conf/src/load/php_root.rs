@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{PhpRoot, keys, read::Node};
+use crate::{keys, model::PhpRoot, read::Node};
 
 /// Reads a path, or a table whose keys override those of an inherited table.
 pub(super) fn read(node: Node, inherited: Option<&PhpRoot>) -> Option<PhpRoot> {

@@ -1,13 +1,14 @@
 //! `[server]`.
 
 use crate::{
-    FileCache, FileRef, Server, keys,
-    read::{Fields, Node},
+    keys,
+    model::{FileCache, FileRef, Server},
+    read::{Node, TableReader},
 };
 
 const MAX_WORKERS: usize = 1024;
 
-pub(super) fn server(fields: Fields) -> Server {
+pub(super) fn server(fields: TableReader) -> Server {
     let cache_is_off = fields.get("file_cache").is_some_and(Node::is_false);
     Server {
         workers: fields.read("workers", workers),
@@ -20,7 +21,7 @@ pub(super) fn server(fields: Fields) -> Server {
         max_connections: fields.get("max_connections").and_then(|node| node.integer(1..=10_000_000)),
         offload_threads: fields.read("offload_threads", |node| node.integer(1..=256)),
         file_cache: (!cache_is_off).then(|| file_cache(fields.table("file_cache", &keys::FILE_CACHE))),
-        header_timeout: fields.read("header_timeout", Node::period),
+        header_timeout: fields.read("header_timeout", Node::positive_duration),
         keepalive_timeout: fields.read("keepalive_timeout", Node::duration),
         max_header_size: fields.read("max_header_size", |node| node.size_within(1 << 10..=1 << 20)) as usize,
         drain_timeout: fields.read("drain_timeout", Node::duration),
@@ -39,7 +40,7 @@ pub(super) fn server(fields: Fields) -> Server {
 }
 
 /// Or else the first sign would be a 503 for some large upload.
-pub(super) fn check_temp_dir(server: &Server, fields: Fields) {
+pub(super) fn check_temp_dir(server: &Server, fields: TableReader) {
     if !server.temp_dir.is_dir() {
         fields.get("temp_dir").unwrap_or(fields.node).warn(
             format!("{} is not a directory, so large uploads will get 503", server.temp_dir.display()),
@@ -48,7 +49,7 @@ pub(super) fn check_temp_dir(server: &Server, fields: Fields) {
     }
 }
 
-fn trusted_headers(server: Fields) -> Vec<String> {
+fn trusted_headers(server: TableReader) -> Vec<String> {
     let Some(node) = server.get("trusted_headers") else {
         return ["X-Forwarded-For", "X-Forwarded-Proto"].map(String::from).into();
     };
@@ -66,6 +67,6 @@ fn workers(node: Node) -> Option<Option<usize>> {
     }
 }
 
-fn file_cache(fields: Fields) -> FileCache {
+fn file_cache(fields: TableReader) -> FileCache {
     FileCache { size: fields.read("size", Node::size), check_every: fields.read("check_every", Node::duration) }
 }

@@ -4,53 +4,33 @@ use std::{fmt::Write, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Loader, access, hide, log, php_root, tables};
+use super::{
+    Loader, access, hide,
+    inherit::{self, Layer, LayerScope, inherit},
+    log, maps, php_root,
+};
 use crate::{
-    AccelRedirect, Hide, Settings, Symlinks, Timeouts,
-    explain::{Scope, Written},
     keys,
-    read::{Fields, Node},
+    model::{AccelRedirect, Hide, Scope, Settings, Symlinks, Timeouts},
+    read::{Node, TableReader},
 };
 
-/// The settings in force at one place, and what else the places under it inherit.
-#[derive(Clone)]
-pub(super) struct Layer {
-    pub settings: Arc<Settings>,
-    /// `rate_limit.burst` if it was given. If not, it follows each new rate.
-    burst: Option<u32>,
-}
-
-/// Where a layer stands.
-#[derive(Clone, Copy)]
-pub(super) struct Position<'a> {
-    pub scope: Scope,
-    /// How many regex groups placeholders may name here.
-    pub groups: usize,
-    /// A name for the place that outlasts a reload.
-    pub id: &'a dyn Fn() -> String,
-}
-
-/// The layers made so far, by their parent and their own text: places that say the same share one `Settings`.
-/// Each entry holds its parent too, so that no other `Settings` can take the address that stands in the key.
-#[derive(Default)]
-pub(super) struct Merged(HashMap<String, (Layer, Arc<Settings>)>);
-
 impl Loader {
-    pub(super) fn defaults(&mut self, main: Fields, access_log: Option<usize>) -> Layer {
+    pub(super) fn defaults(&mut self, main: TableReader, access_log: Option<usize>) -> Layer {
         let built_in = Layer { settings: Arc::new(built_in(main.node, access_log)), burst: None };
-        let position = Position { scope: Scope::Defaults, groups: 0, id: &|| "[defaults]".into() };
+        let position = LayerScope { scope: Scope::Defaults, groups: 0, id: &|| "[defaults]".into() };
         self.layer(main.table("defaults", &keys::SETTINGS), &built_in, position)
     }
 
     /// Lays the settings in a table over those of its parent.
-    pub(super) fn layer(&mut self, fields: Fields, parent: &Layer, position: Position) -> Layer {
+    pub(super) fn layer(&mut self, fields: TableReader, parent: &Layer, position: LayerScope) -> Layer {
         let own: Vec<_> = fields.iter().filter_map(|node| Some((keys::SETTINGS.key(node.key)?.name, node))).collect();
         if own.is_empty() {
             return parent.clone();
         }
         let mut identity = format!("{:p} {}", parent.settings, position.groups);
         for &(name, node) in &own {
-            Written::record(position.scope, name, node, &mut self.written);
+            inherit::record(position.scope, name, node, &mut self.written);
             let _ = write!(identity, "\n{name} = {}", node.data);
             // Two limits that read alike still count apart.
             if name == "rate_limit" {
@@ -59,7 +39,7 @@ impl Loader {
         }
         let context = fields.node.context;
         // After an error nothing is shared, so that each place gets its own message.
-        if let Some((known, _)) = self.merged.0.get(&identity).filter(|_| context.error_count() == 0) {
+        if let Some((known, _)) = self.layers.0.get(&identity).filter(|_| context.error_count() == 0) {
             return known.clone();
         }
         let (mut settings, mut burst) = (Settings::clone(&parent.settings), parent.burst);
@@ -67,44 +47,55 @@ impl Loader {
             self.apply(node, &mut settings, &mut burst, position);
         }
         let layer = Layer { settings: Arc::new(settings), burst };
-        self.merged.0.insert(identity, (layer.clone(), parent.settings.clone()));
+        self.layers.0.insert(identity, (layer.clone(), parent.settings.clone()));
         layer
     }
 
-    fn apply(&mut self, node: Node, to: &mut Settings, burst: &mut Option<u32>, position: Position) -> Option<()> {
+    fn apply(&mut self, node: Node, to: &mut Settings, burst: &mut Option<u32>, position: LayerScope) -> Option<()> {
         let on = node.unless_false();
         match node.key {
-            "request_headers" => tables::headers(node, &mut to.request_headers, position.groups)?,
-            "response_headers" => tables::headers(node, &mut to.response_headers, position.groups)?,
+            "request_headers" => {
+                maps::headers(inherit(node, &mut to.request_headers)?, &mut to.request_headers, position.groups)?
+            }
+            "response_headers" => {
+                maps::headers(inherit(node, &mut to.response_headers)?, &mut to.response_headers, position.groups)?
+            }
             "max_body" => to.max_body = on.and_then(max_body),
             "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
             "buffer_request" => to.buffer_request = node.flag()?,
             "buffer_response" => to.buffer_response = Some(node.flag()?),
-            "php_root" => to.php_root = on.and_then(|on| php_root::read(on, to.php_root.as_ref())),
+            "php_root" => to.php_root = php_root::read(inherit(node, &mut to.php_root)?, to.php_root.as_ref()),
             "rewrite_location" => to.rewrite_location = node.flag()?,
             "compress" => to.compress = node.flag()?,
             "precompressed" => to.precompressed = node.flag()?,
             "index" => to.index = on.and_then(index).unwrap_or_default(),
             "listing" => to.listing = node.flag()?,
             "dotfiles" => to.dotfiles = node.flag()?,
-            "hide" => hide::merge(node, &mut to.hide)?,
+            "hide" => hide::append(inherit(node, &mut to.hide)?, &mut to.hide)?,
             "symlinks" => to.symlinks = symlinks(node)?,
             "cache_control" => to.cache_control = on.and_then(Node::non_empty_line).map(String::from),
-            "mime_types" => tables::mime_types(node, &mut to.mime_types)?,
-            "error_pages" => tables::error_pages(node, &mut to.error_pages)?,
+            "mime_types" => maps::mime_types(inherit(node, &mut to.mime_types)?, &mut to.mime_types)?,
+            "error_pages" => maps::error_pages(inherit(node, &mut to.error_pages)?, &mut to.error_pages)?,
             "accel_redirect" => {
-                to.accel_redirect = on.and_then(|on| self.accel_redirect(on, to.accel_redirect.as_ref()))
+                to.accel_redirect =
+                    self.accel_redirect(inherit(node, &mut to.accel_redirect)?, to.accel_redirect.as_ref())
             }
             "allow" => to.allow = on.and_then(access::networks),
-            "deny" => access::deny(node, &mut to.deny),
-            "basic_auth" => to.basic_auth = on.and_then(|on| access::basic_auth(on, to.basic_auth.as_deref())),
+            "deny" => access::deny(inherit(node, &mut to.deny)?, &mut to.deny),
+            "basic_auth" => {
+                to.basic_auth = access::basic_auth(inherit(node, &mut to.basic_auth)?, to.basic_auth.as_deref())
+            }
             "forward_auth" => {
-                to.forward_auth =
-                    on.and_then(|on| access::forward_auth(on, to.forward_auth.as_deref(), &mut self.upstreams));
+                to.forward_auth = access::forward_auth(
+                    inherit(node, &mut to.forward_auth)?,
+                    to.forward_auth.as_deref(),
+                    &mut self.upstreams,
+                );
             }
             "rate_limit" => {
-                *burst = on.and(*burst);
-                to.rate_limit = on.and_then(|on| access::rate_limit(on, to.rate_limit.as_deref(), burst, position));
+                inherit(node, burst);
+                to.rate_limit =
+                    access::rate_limit(inherit(node, &mut to.rate_limit)?, to.rate_limit.as_deref(), burst, position);
             }
             "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
             "access_log" => to.access_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
@@ -123,9 +114,9 @@ impl Loader {
 }
 
 fn built_in(node: Node, access_log: Option<usize>) -> Settings {
-    let (settings, timeouts) = (Fields::empty(node, &keys::SETTINGS), Fields::empty(node, &keys::TIMEOUTS));
+    let (settings, timeouts) = (TableReader::empty(node, &keys::SETTINGS), TableReader::empty(node, &keys::TIMEOUTS));
     let flag = |key| settings.read(key, Node::flag);
-    let timeout = |key| timeouts.read(key, Node::period);
+    let timeout = |key| timeouts.read(key, Node::positive_duration);
     Settings {
         request_headers: Vec::new(),
         response_headers: Vec::new(),
@@ -170,12 +161,12 @@ fn max_body(node: Node) -> Option<u64> {
     Some(size)
 }
 
-fn timeouts(fields: Fields, to: &mut Timeouts) {
+fn timeouts(fields: TableReader, to: &mut Timeouts) {
     let Timeouts { body, send, connect, upstream, tunnel } = to;
     for (key, slot) in
         [("body", body), ("send", send), ("connect", connect), ("upstream", upstream), ("tunnel", tunnel)]
     {
-        *slot = fields.get(key).and_then(Node::period).unwrap_or(*slot);
+        *slot = fields.get(key).and_then(Node::positive_duration).unwrap_or(*slot);
     }
 }
 

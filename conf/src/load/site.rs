@@ -2,15 +2,14 @@
 
 use super::{
     Loader, access, action, guards, hide,
-    listeners::{self, Listen},
-    matcher, reach,
-    settings::{Layer, Position},
+    inherit::{Layer, LayerScope},
+    listeners::{self, SiteAddress},
+    matcher, unreachable,
 };
 use crate::{
-    ListenAddress, Matcher, Route, Shortlist, Site, SiteTls,
-    explain::Scope,
     keys,
-    read::{Fields, Node},
+    model::{ListenAddress, Matcher, Route, RoutePrefilter, Scope, Site, SiteTls},
+    read::{Node, TableReader},
 };
 
 impl Loader {
@@ -21,19 +20,19 @@ impl Loader {
             .get("hosts")
             .map(|hosts| hosts.non_empty_list(|host| Some((host.site_host()?, host.origin))).unwrap_or_default());
         // With `hosts` or `listen` misspelled, the site would seem to clash with others.
-        let claimed = if fields.well_spelled { addresses.as_slice() } else { &[] };
+        let claimed = if fields.all_keys_known { addresses.as_slice() } else { &[] };
         self.listeners.add_site(node, claimed, hosts.as_deref());
         let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
         let name = self.unique_name(index, &hosts, &addresses);
 
-        let position = Position { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
+        let position = LayerScope { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
         let layer = self.layer(fields, defaults, position);
         let nodes: Vec<_> = fields.get("route").into_iter().flat_map(Node::items).collect();
         let mut routes = Vec::with_capacity(nodes.len());
         for (number, &node) in nodes.iter().enumerate() {
             routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));
         }
-        reach::check(node.context, &routes, &layer.settings);
+        unreachable::check(node.context, &routes, &layer.settings);
 
         let tls = fields.get("tls").and_then(|tls| site_tls(tls.fields(&keys::SITE_TLS)));
         let https_redirect = https_port(&addresses).filter(|_| tls.is_some());
@@ -45,7 +44,7 @@ impl Loader {
             hosts,
             tls,
             https_redirect,
-            shortlist: Shortlist::new(&routes),
+            prefilter: RoutePrefilter::new(&routes),
             routes,
             guards: None,
             settings: layer.settings,
@@ -55,7 +54,7 @@ impl Loader {
     }
 
     /// The first host, else the first listener; and both where two sites share a host.
-    fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[Listen]) -> String {
+    fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[SiteAddress]) -> String {
         let address = addresses.first().map(|listen| listen.address.to_string()).unwrap_or_default();
         let short = hosts.first().unwrap_or(&address);
         let names = [short.clone(), format!("{short}@{address}")];
@@ -71,7 +70,7 @@ impl Loader {
         // A faulty regex is reported once, and not again for each of its groups.
         let groups = matchers.as_deref().map_or(9, matcher::groups);
         let id = || route_id(site, matchers.as_deref().unwrap_or_default());
-        let mut settings = self.layer(fields, parent, Position { scope, groups, id: &id }).settings;
+        let mut settings = self.layer(fields, parent, LayerScope { scope, groups, id: &id }).settings;
         if fields.get("php").is_some() {
             hide::hide_scripts(&mut settings);
         }
@@ -85,7 +84,7 @@ impl Loader {
             lifts_guard: guards::lifts_guard(fields),
             origin: node.origin,
         })
-        .filter(|_| fields.well_spelled)
+        .filter(|_| fields.all_keys_known)
     }
 }
 
@@ -94,14 +93,14 @@ fn route_id(site: &str, matchers: &[Matcher]) -> String {
     matchers.iter().fold(site.into(), |id, matcher| format!("{id}\n{matcher}"))
 }
 
-fn site_tls(fields: Fields) -> Option<SiteTls> {
+fn site_tls(fields: TableReader) -> Option<SiteTls> {
     let [cert, key] = ["cert", "key"].map(|key| fields.require(key).and_then(Node::file));
     let client_ca = fields.get("client_ca").and_then(Node::file);
     Some(SiteTls { cert: cert?, key: key?, client_ca })
 }
 
 /// The port of the first TLS listener. Whatever stands before a unix socket is taken to be on the usual port.
-fn https_port(addresses: &[Listen]) -> Option<u16> {
+fn https_port(addresses: &[SiteAddress]) -> Option<u16> {
     addresses.iter().find(|listen| listen.tls).map(|listen| match listen.address {
         ListenAddress::Any(port) => port,
         ListenAddress::Tcp(address) => address.port(),

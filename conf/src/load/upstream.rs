@@ -1,8 +1,9 @@
 //! `[upstream.NAME]`.
 
 use crate::{
-    Address, Balance, Health, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls, keys,
-    read::{Fields, Node, Place, Scheme},
+    keys,
+    model::{Address, Balance, Health, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls},
+    read::{Node, Scheme, TableReader, TemplateUse},
 };
 
 /// Reads a named upstream, and the scheme that its servers are written with or that its `tls` implies.
@@ -34,10 +35,10 @@ pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
 /// The upstream for an address that stands in a route by itself.
 pub(super) fn single(at: Node, name: String, scheme: Option<Scheme>, address: Address) -> Upstream {
     let servers = vec![UpstreamServer { address, weight: 1, backup: false }];
-    upstream(name, scheme, servers, Fields::empty(at, &keys::UPSTREAM))
+    upstream(name, scheme, servers, TableReader::empty(at, &keys::UPSTREAM))
 }
 
-fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, fields: Fields) -> Upstream {
+fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, fields: TableReader) -> Upstream {
     let tls = tls(fields.table("tls", &keys::UPSTREAM_TLS));
     let is_nameless = |server: &UpstreamServer| matches!(server.address, Address::Unix(_));
     if scheme == Some(Scheme::Https) && tls.name.is_none() && servers.iter().any(is_nameless) {
@@ -58,7 +59,7 @@ fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, 
         health: fields.get("health").and_then(Node::unless_false).and_then(|node| health(node.fields(&keys::HEALTH))),
         slow_start: fields.read("slow_start", Node::duration),
         keepalive: keepalive(fields),
-        resolve_every: fields.read("resolve_every", Node::period),
+        resolve_every: fields.read("resolve_every", Node::positive_duration),
     }
 }
 
@@ -71,7 +72,7 @@ fn server(node: Node<'_>) -> Option<(UpstreamServer, Option<Scheme>, Node<'_>)> 
     Some((UpstreamServer { address: endpoint.address, weight, backup }, endpoint.scheme, node))
 }
 
-fn balance(fields: Fields) -> Balance {
+fn balance(fields: TableReader) -> Balance {
     let kinds: [(_, fn(_) -> _); 4] = [
         ("round-robin", |_| Balance::RoundRobin),
         ("least-busy", |_| Balance::LeastBusy),
@@ -79,7 +80,7 @@ fn balance(fields: Fields) -> Balance {
         ("sticky", |_| Balance::Sticky),
     ];
     // Each route that uses the upstream is checked for the groups that the key names.
-    let key = fields.read("hash", |node| node.template(Place::Value, 9));
+    let key = fields.read("hash", |node| node.template(TemplateUse::Value, 9));
     let balance = fields.read("balance", |node| node.choice(&kinds))(key);
     if !matches!(balance, Balance::Hash(_)) {
         fields.forbid(&["hash"], r#"`balance = "hash"`"#);
@@ -87,27 +88,28 @@ fn balance(fields: Fields) -> Balance {
     balance
 }
 
-fn health(fields: Fields) -> Option<Health> {
+fn health(fields: TableReader) -> Option<Health> {
     let count = |key| fields.read(key, |node| node.integer(1..=1000));
     let (fails, passes) = (count("fails"), count("passes"));
-    let (every, timeout) = (fields.read("every", Node::period), fields.read("timeout", Node::period));
+    let (every, timeout) =
+        (fields.read("every", Node::positive_duration), fields.read("timeout", Node::positive_duration));
     let host = fields.get("host").and_then(|node| node.site_host().and_then(|_| node.line())).map(String::from);
     let path = fields.require("path").and_then(|node| node.request_target(node.line()?))?;
     Some(Health { path, host, every, timeout, fails, passes })
 }
 
-fn keepalive(upstream: Fields) -> Keepalive {
+fn keepalive(upstream: TableReader) -> Keepalive {
     let is_off = upstream.get("keepalive").is_some_and(Node::is_false);
     let fields = if is_off {
-        Fields::empty(upstream.node, &keys::KEEPALIVE)
+        TableReader::empty(upstream.node, &keys::KEEPALIVE)
     } else {
         upstream.table("keepalive", &keys::KEEPALIVE)
     };
     let max = if is_off { 0 } else { fields.read("max", |node| node.integer(0..=100_000)) };
-    Keepalive { idle: fields.read("idle", Node::period), max }
+    Keepalive { idle: fields.read("idle", Node::positive_duration), max }
 }
 
-fn tls(fields: Fields) -> UpstreamTls {
+fn tls(fields: TableReader) -> UpstreamTls {
     let file = |key| fields.get(key).and_then(Node::file);
     for (one, other) in [("cert", "key"), ("key", "cert")] {
         if fields.get(other).is_none() {

@@ -4,13 +4,12 @@ use std::{
     fmt,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
-    sync::Arc,
 };
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{FileRef, GuardMap, Origin, Route, Settings, Shortlist};
+use crate::source::Origin;
 
 /// One address to accept connections on.
 #[derive(Debug)]
@@ -95,39 +94,4 @@ impl Hosts {
 fn is_local(host: &str) -> bool {
     let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     is_address || host.is_empty() || host == "localhost" || host.ends_with(".localhost")
-}
-
-/// A `[[site]]`.
-#[derive(Debug)]
-pub struct Site {
-    /// Its label in metrics and messages: the first host, else the first listener. Unique in a config.
-    pub name: String,
-    /// In lower case, with no final dot. Empty for a default site.
-    pub hosts: Vec<String>,
-    /// Its certificate.
-    pub tls: Option<SiteTls>,
-    /// The port of its first TLS listener, if its plain listeners redirect there.
-    pub https_redirect: Option<u16>,
-    /// In file order.
-    pub routes: Vec<Route>,
-    pub(crate) shortlist: Shortlist,
-    /// Present if its routes differ in their guards.
-    pub guards: Option<Box<GuardMap>>,
-    /// What holds for a request that finds no route.
-    pub settings: Arc<Settings>,
-    /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.
-    pub identity_headers: Vec<String>,
-    /// Its `[[site]]` line.
-    pub origin: Origin,
-}
-
-/// The PEM files of a site.
-#[derive(Debug)]
-pub struct SiteTls {
-    /// The certificate chain.
-    pub cert: FileRef,
-    /// The private key.
-    pub key: FileRef,
-    /// The authorities that client certificates must come from.
-    pub client_ca: Option<FileRef>,
 }

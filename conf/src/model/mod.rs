@@ -4,28 +4,40 @@ mod guards;
 mod hide;
 mod listener;
 mod networks;
+mod paths;
 mod pattern;
-mod private;
+mod prefilter;
 mod regex_index;
 mod route;
 mod server;
 mod settings;
-mod shortlist;
+mod site;
 mod template;
 mod upstream;
+mod written;
+
+use std::sync::Arc;
 
 pub use guards::*;
-pub use hide::Hide;
+pub use hide::*;
 pub use listener::*;
 pub use networks::*;
-pub use pattern::Expression;
-pub use private::*;
+pub use paths::*;
+pub use pattern::*;
+pub(crate) use prefilter::*;
 pub use route::*;
 pub use server::*;
 pub use settings::*;
-pub(crate) use shortlist::Shortlist;
+pub use site::*;
 pub use template::*;
 pub use upstream::*;
+pub(crate) use written::*;
+
+use crate::{
+    report::{Diagnostic, Severity},
+    secrets::Secrets,
+    source::{Location, Origin, SourceFiles},
+};
 
 /// Everything that one generation of workers runs on.
 #[derive(Debug)]
@@ -41,12 +53,12 @@ pub struct Config {
     /// The named upstreams, and one for each address that stands in a route by itself.
     pub upstreams: Vec<Upstream>,
     /// `[defaults]`, which hold for a request that finds no site.
-    pub defaults: std::sync::Arc<Settings>,
+    pub defaults: Arc<Settings>,
     /// The server's own files.
     pub private_files: PrivatePaths,
-    pub(crate) sources: crate::source::Sources,
+    pub(crate) sources: SourceFiles,
     /// The settings as the files have them, sorted by scope.
-    pub(crate) written: Vec<crate::explain::Written>,
+    pub(crate) written: Vec<WrittenSetting>,
 }
 
 impl Config {
@@ -59,22 +71,24 @@ impl Config {
             .chain(routes)
             .map(AsRef::as_ref)
     }
-}
 
-/// Where a value stands in the config files. The default is no place: a built-in value, or the command line.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Origin {
-    /// Counted from one.
-    pub(crate) file: u32,
-    pub(crate) start: u32,
-    pub(crate) end: u32,
-}
+    /// The values of the environment variables that the config uses.
+    pub fn secrets(&self) -> &Secrets {
+        &self.sources.secrets
+    }
 
-/// A file that the master opens at load, with the place that names it.
-#[derive(Debug, Clone)]
-pub struct FileRef {
-    /// The absolute path.
-    pub path: std::path::PathBuf,
-    /// Where to point if the file is at fault.
-    pub origin: Origin,
+    /// The file and line of a value.
+    pub fn locate(&self, origin: Origin) -> Location<'_> {
+        self.sources.locate(origin)
+    }
+
+    /// An error that points at a value of this config.
+    pub fn error(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Error, &self.sources, origin, message.into())
+    }
+
+    /// A warning that points at a value of this config.
+    pub fn warning(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Warning, &self.sources, origin, message.into())
+    }
 }

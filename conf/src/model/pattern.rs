@@ -3,6 +3,10 @@
 use std::{fmt, sync::OnceLock};
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
+use regex_syntax::{
+    ParserBuilder,
+    hir::{Hir, HirKind, Look},
+};
 
 /// The most that one compiled pattern may take.
 const MAX_BYTES: usize = 1 << 20;
@@ -12,13 +16,13 @@ const SMALL_BYTES: usize = 32 << 10;
 /// A valid pattern. It may be compiled only at its first use: a compiled one takes some 10 kB, which thousands of
 /// mostly idle sites would pay in the master and again for each generation that a worker inherits.
 #[derive(Debug)]
-pub struct Expression {
+pub struct LazyRegex {
     text: Box<str>,
     captures_len: usize,
     compiled: OnceLock<Box<Regex>>,
 }
 
-impl Expression {
+impl LazyRegex {
     /// Checks a pattern. With `defer`, a small one is compiled again when it is first used.
     pub(crate) fn new(text: &str, defer: bool) -> Result<Self, regex::Error> {
         let small = defer.then(|| compile(text, SMALL_BYTES).ok()).flatten();
@@ -50,13 +54,28 @@ impl Expression {
         self.regex().captures(text)
     }
 
+    /// Parses the pattern into its syntax tree.
+    pub(crate) fn syntax(&self) -> Option<Hir> {
+        ParserBuilder::new().unicode(false).utf8(false).build().parse(&self.text).ok()
+    }
+
+    /// Returns the literal text after a leading `^`, such as `/users/` for `^/users/(\d+)`.
+    pub(crate) fn literal_start(&self) -> Option<Vec<u8>> {
+        let syntax = self.syntax()?;
+        let HirKind::Concat(parts) = syntax.kind() else { return None };
+        match parts.first_chunk()?.each_ref().map(|part| part.kind()) {
+            [HirKind::Look(Look::Start), HirKind::Literal(text)] => Some(text.0.to_vec()),
+            _ => None,
+        }
+    }
+
     #[inline]
     fn regex(&self) -> &Regex {
         self.compiled.get_or_init(|| compile(&self.text, MAX_BYTES).expect("it was compiled at load").into())
     }
 }
 
-impl fmt::Display for Expression {
+impl fmt::Display for LazyRegex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text.fmt(f)
     }

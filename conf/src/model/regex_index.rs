@@ -5,17 +5,14 @@
 
 use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
-use regex_syntax::{
-    ParserBuilder,
-    hir::{Class, Hir, HirKind},
-};
+use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::{Matcher, Route};
+use super::{Matcher, Pattern, Route};
 
 /// Fewer patterns are tried one by one, which costs less than the search.
 const MIN_ROUTES: usize = 8;
 /// A shorter literal occurs in too many paths to be chosen for being rare among the patterns.
-const MIN_TELLING: usize = 3;
+const MIN_SELECTIVE_LENGTH: usize = 3;
 
 /// Literals in lower case, of which every match contains at least one.
 type Requirement = Vec<Vec<u8>>;
@@ -41,7 +38,7 @@ impl RegexIndex {
         let cost = |requirement: &&Requirement| {
             let shortest = requirement.iter().map(Vec::len).min().unwrap_or(0);
             let shared: usize = requirement.iter().map(|text| uses[&text[..]]).sum();
-            (shortest < MIN_TELLING, shared, usize::MAX - shortest)
+            (shortest < MIN_SELECTIVE_LENGTH, shared, usize::MAX - shortest)
         };
         let mut by_literal = HashMap::<&[u8], Vec<u32>>::default();
         for (route, patterns) in (0..).zip(&choices) {
@@ -75,17 +72,14 @@ impl RegexIndex {
     }
 }
 
-fn patterns(route: &Route) -> Option<&[super::Pattern]> {
+fn patterns(route: &Route) -> Option<&[Pattern]> {
     route.matchers.iter().find_map(|matcher| if let Matcher::Regex(list) = matcher { Some(&list[..]) } else { None })
 }
 
 /// For each of the route's patterns, its requirements. `None` unless each has some.
 fn requirements_of_route(route: &Route) -> Option<Vec<Vec<Requirement>>> {
-    let of_pattern = |text| {
-        let parsed = ParserBuilder::new().unicode(false).utf8(false).build().parse(text).ok()?;
-        Some(requirements(&parsed)).filter(|found| !found.is_empty())
-    };
-    patterns(route)?.iter().map(|pattern| of_pattern(pattern.as_str())).collect()
+    let of_pattern = |pattern: &Pattern| Some(requirements(&pattern.syntax()?)).filter(|found| !found.is_empty());
+    patterns(route)?.iter().map(of_pattern).collect()
 }
 
 /// Every match of `hir` meets all of these.

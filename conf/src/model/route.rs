@@ -1,8 +1,9 @@
 //! Routes: what they match and what they do.
 
-use std::{path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
-use super::{Expression, Networks, Origin, Settings, Template};
+use super::{LazyRegex, Networks, Settings, Template};
+use crate::source::Origin;
 
 /// A `[[site.route]]`.
 #[derive(Debug)]
@@ -76,6 +77,30 @@ impl Matcher {
     }
 }
 
+/// As it would stand in a file, such as `prefix = "/api"`.
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |text: &str| format!("{text:?}");
+        let patterns = |list: &[Pattern]| list.iter().map(|regex| format!("'{regex}'")).collect();
+        let (key, values): (String, Vec<String>) = match self {
+            Self::Path(list) => ("path".into(), list.iter().map(|path| quoted(path)).collect()),
+            Self::Prefix(list) => {
+                ("prefix".into(), list.iter().map(|path| quoted(if path.is_empty() { "/" } else { path })).collect())
+            }
+            Self::Ext(list) => ("ext".into(), list.iter().map(|ext| quoted(ext.trim_start_matches('.'))).collect()),
+            Self::Methods(list) => ("methods".into(), list.iter().map(|method| quoted(method)).collect()),
+            Self::Client(list) => ("client".into(), list.iter().map(|network| format!("\"{network}\"")).collect()),
+            Self::Regex(list) => ("regex".into(), patterns(list)),
+            Self::Header(name, list) => (format!("header.{name}"), patterns(list)),
+            Self::Query(name, list) => (format!("query.{name}"), patterns(list)),
+        };
+        match values.as_slice() {
+            [one] => write!(f, "{key} = {one}"),
+            many => write!(f, "{key} = [{}]", many.join(", ")),
+        }
+    }
+}
+
 /// Whether a path starts with these whole segments, given with no final slash.
 #[inline]
 pub fn is_under(path: &[u8], prefix: &str) -> bool {
@@ -88,7 +113,7 @@ fn has_extension(name: &[u8], extension: &str) -> bool {
 }
 
 /// Shared by all routes that have the same text, since each clone of a `Regex` grows its own search cache.
-pub type Pattern = Arc<Expression>;
+pub type Pattern = Arc<LazyRegex>;
 
 /// A change to the path.
 #[derive(Debug)]

@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use super::{FileRef, Networks, Origin, Template};
+use super::{FileRef, Networks, Template};
+use crate::{secrets::Secrets, source::Origin};
 
 /// What holds for the whole server.
 #[derive(Debug)]
@@ -72,7 +73,7 @@ pub struct Log {
     /// Query parameters whose values stay out of the logs.
     pub redact_query: Vec<String>,
     /// The variables whose values stay out of the error log: all but host names and addresses.
-    pub secrets: crate::Secrets,
+    pub secrets: Secrets,
 }
 
 /// A destination for log lines.

@@ -8,8 +8,11 @@ use std::{
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::{Context, Fault, Node};
-use crate::{Address, ListenAddress};
+use super::{Context, Node, ValueError};
+use crate::{
+    model::{Address, ListenAddress},
+    url,
+};
 
 /// `sun_path` less its final NUL; see unix(7).
 const MAX_SOCKET_PATH: usize = 107;
@@ -45,53 +48,56 @@ pub(crate) struct Endpoint<'a> {
 }
 
 impl<'a> Endpoint<'a> {
-    pub fn parse(text: &'a str, context: &Context) -> Result<Self, Fault> {
-        let (scheme, rest) = split_scheme(text)?;
+    pub fn parse(text: &'a str, context: &Context) -> Result<Self, ValueError> {
+        let (scheme, rest) = parse_scheme(text)?;
         if let Some(path) = strip_unix(rest) {
             let address = Address::Unix(context.socket_path(path)?);
             return Ok(Self { scheme, address, authority: "localhost", target: "" });
         }
-        let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (authority, target) = url::split_authority(rest);
         if authority.contains('@') {
             let hint = "send them in an Authorization header, with `request_headers`";
-            return Err(Fault::new("an address cannot hold a user and password", hint));
+            return Err(ValueError::new("an address cannot hold a user and password", hint));
         }
-        let fault = |why: &str| Fault::new(format!("`{text}` is not an address: {why}"), UPSTREAM_FORMS);
+        let error = |why: &str| ValueError::new(format!("`{text}` is not an address: {why}"), UPSTREAM_FORMS);
         let (host, port) = split_port(authority);
         let port = match (port, scheme) {
-            (Some(port), _) => parse_port(port).ok_or_else(|| fault("a port is a number from 1 to 65535"))?,
+            (Some(port), _) => parse_port(port).ok_or_else(|| error("a port is a number from 1 to 65535"))?,
             (None, Some(Scheme::Https)) => 443,
             (None, Some(_)) => 80,
-            (None, None) if authority.is_empty() && !target.is_empty() => return Err(fault("a socket needs `unix:`")),
-            (None, None) => return Err(fault("it has no port")),
+            (None, None) if authority.is_empty() && !target.is_empty() => return Err(error("a socket needs `unix:`")),
+            (None, None) => return Err(error("it has no port")),
         };
         let address = match parse_ip(host) {
             Some(ip) => Address::Ip(SocketAddr::new(ip, port)),
             None if host.is_empty() && scheme.is_none() => Address::Ip((Ipv4Addr::LOCALHOST, port).into()),
             // A final dot stays: it keeps the resolver from trying its search domains.
             None if is_host_name(host) => Address::Name(host.to_ascii_lowercase(), port),
-            None => return Err(fault("its host is neither a name nor an IP address (IPv6 goes in brackets)")),
+            None => return Err(error("its host is neither a name nor an IP address (IPv6 goes in brackets)")),
         };
         Ok(Self { scheme, address, authority, target })
     }
 
     /// Refuses a path: requests keep their own.
-    pub fn without_path(self) -> Result<Self, Fault> {
+    pub fn without_path(self) -> Result<Self, ValueError> {
         if matches!(self.target, "" | "/") {
             return Ok(self);
         }
         let path = self.target.trim_end_matches('/');
         let hint = format!(r#"drop it; a route can change the path with rewrite = "{path}{{path}}""#);
-        Err(Fault::new(format!("an upstream's address cannot have a path, and this one has `{}`", self.target), hint))
+        Err(ValueError::new(
+            format!("an upstream's address cannot have a path, and this one has `{}`", self.target),
+            hint,
+        ))
     }
 }
 
 impl Context {
-    fn socket_path(&self, path: &str) -> Result<PathBuf, Fault> {
+    fn socket_path(&self, path: &str) -> Result<PathBuf, ValueError> {
         let path = self.resolve(path)?;
         if path.as_os_str().len() > MAX_SOCKET_PATH {
             let message = format!("{} is too long for a unix socket", path.display());
-            return Err(Fault::new(message, format!("the kernel takes {MAX_SOCKET_PATH} bytes at most")));
+            return Err(ValueError::new(message, format!("the kernel takes {MAX_SOCKET_PATH} bytes at most")));
         }
         Ok(path)
     }
@@ -121,7 +127,7 @@ impl<'a> Node<'a> {
         let forms =
             r#"write a port from 1 to 65535, or such as "127.0.0.1:8080", "[::1]:8080" or "unix:/run/web.sock""#;
         let hint = if text.ends_with(" ssl") { "addresses for TLS go in `listen_tls`" } else { forms };
-        address.or_else(|| self.refuse(format!("`{text}` is not an address to listen on"), hint))
+        address.or_else(|| self.reject(format!("`{text}` is not an address to listen on"), hint))
     }
 
     /// An entry of `hosts`, in the form that requests are looked up by.
@@ -144,7 +150,7 @@ impl<'a> Node<'a> {
             _ if !host.is_ascii() => "write its ASCII form (xn--...), which is what browsers send",
             _ => r#"write such as "example.com" or "*.example.com""#,
         };
-        self.refuse(format!("`{text}` is not a host name"), hint)
+        self.reject(format!("`{text}` is not a host name"), hint)
     }
 
     /// A name that a certificate can be issued for.
@@ -165,7 +171,7 @@ impl<'a> Node<'a> {
             } else {
                 forms
             };
-            return self.refuse(format!("`{text}` is not an IP address or network"), hint);
+            return self.reject(format!("`{text}` is not an IP address or network"), hint);
         };
         // Clients on IPv4 are known by their IPv4 address, so `::ffff:192.0.2.7` would never match.
         let unmapped = match (network, network.addr().to_canonical()) {
@@ -178,8 +184,8 @@ impl<'a> Node<'a> {
     }
 }
 
-fn split_scheme(text: &str) -> Result<(Option<Scheme>, &str), Fault> {
-    let Some((name, rest)) = text.split_once("://") else { return Ok((None, text)) };
+fn parse_scheme(text: &str) -> Result<(Option<Scheme>, &str), ValueError> {
+    let Some((name, rest)) = url::split_scheme(text) else { return Ok((None, text)) };
     match name.to_ascii_lowercase().as_str() {
         "http" => Ok((Some(Scheme::Http), rest)),
         "https" => Ok((Some(Scheme::Https), rest)),
@@ -192,7 +198,7 @@ fn split_scheme(text: &str) -> Result<(Option<Scheme>, &str), Fault> {
                 "fcgi" | "fastcgi" => "give the address, with no scheme, to `php`",
                 _ => "the schemes are http://, https:// and h2c://",
             };
-            Err(Fault::new(format!("unknown scheme `{name}://`"), hint))
+            Err(ValueError::new(format!("unknown scheme `{name}://`"), hint))
         }
     }
 }

@@ -2,28 +2,28 @@
 
 use super::Node;
 use crate::{
-    Origin,
     document::{Data, Entry},
     keys::{self, Table},
     report::MAX_SHOWN,
+    source::Origin,
 };
 
 /// A table whose keys have been checked against its entry in [`keys`].
 #[derive(Clone, Copy)]
-pub(crate) struct Fields<'a> {
+pub(crate) struct TableReader<'a> {
     pub node: Node<'a>,
     /// Whether all its keys are known. If not, one that seems to be missing is likely just misspelled.
-    pub well_spelled: bool,
+    pub all_keys_known: bool,
     table: &'static Table,
     entries: &'a [Entry],
 }
 
 impl<'a> Node<'a> {
     /// Opens a table and reports its unknown keys. A value that is no table is reported, and reads as an empty one.
-    pub fn fields(self, table: &'static Table) -> Fields<'a> {
-        let mut fields = Fields { node: self, well_spelled: self.is_table(), table, entries: &[] };
+    pub fn fields(self, table: &'static Table) -> TableReader<'a> {
+        let mut fields = TableReader { node: self, all_keys_known: self.is_table(), table, entries: &[] };
         let Data::Table(entries) = self.data else {
-            self.expected::<()>("a table", keys::listing(table));
+            self.expected::<()>("a table", keys::list_keys(table));
             return fields;
         };
         fields.entries = entries;
@@ -31,18 +31,18 @@ impl<'a> Node<'a> {
             let shown = self.context.error_count() < MAX_SHOWN;
             let hint = if shown { keys::hint_for_unknown(&entry.key, table) } else { String::new() };
             self.context.error(entry.origin, format!("unknown key `{}` in {}", entry.key, table.name), hint);
-            fields.well_spelled = false;
+            fields.all_keys_known = false;
         }
         fields
     }
 
     /// Opens a table that may be written as the value of its [main key](Fields::main) alone.
-    pub fn fields_or_shorthand(self, table: &'static Table) -> Fields<'a> {
-        if self.is_table() { self.fields(table) } else { Fields::empty(self, table) }
+    pub fn fields_or_shorthand(self, table: &'static Table) -> TableReader<'a> {
+        if self.is_table() { self.fields(table) } else { TableReader::empty(self, table) }
     }
 }
 
-impl<'a> Fields<'a> {
+impl<'a> TableReader<'a> {
     pub fn get(&self, key: &str) -> Option<Node<'a>> {
         debug_assert!(self.table.key(key).is_some(), "`{key}` is not listed for {}", self.table.name);
         self.entries.iter().find(|entry| entry.key == key).map(|entry| self.at(entry))
@@ -59,9 +59,9 @@ impl<'a> Fields<'a> {
 
     pub fn require(&self, key: &str) -> Option<Node<'a>> {
         let node = self.get(key);
-        if node.is_none() && self.well_spelled {
-            let meaning = self.table.key(key).map_or("", |key| key.meaning);
-            self.node.error(format!("{} needs `{key}`", self.table.name), format!("`{key}`: {meaning}"));
+        if node.is_none() && self.all_keys_known {
+            let description = self.table.key(key).map_or("", |key| key.description);
+            self.node.error(format!("{} needs `{key}`", self.table.name), format!("`{key}`: {description}"));
         }
         node
     }
@@ -94,12 +94,12 @@ impl<'a> Fields<'a> {
 
     /// A table that has only its defaults.
     pub fn empty(node: Node<'a>, table: &'static Table) -> Self {
-        Self { node, well_spelled: true, table, entries: &[] }
+        Self { node, all_keys_known: true, table, entries: &[] }
     }
 
     /// Reports each of `keys` that is there although it only works beside something that is not.
     pub fn forbid(&self, keys: &[&str], needs: &str) {
-        for node in keys.iter().filter_map(|key| self.get(key)).filter(|_| self.well_spelled) {
+        for node in keys.iter().filter_map(|key| self.get(key)).filter(|_| self.all_keys_known) {
             node.at_key().error(format!("`{}` works only with {needs}", node.key), "");
         }
     }

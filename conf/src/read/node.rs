@@ -2,11 +2,12 @@
 
 use std::{fmt::Display, ops::RangeInclusive, path::PathBuf, str::FromStr};
 
-use super::{Context, Fault};
+use super::{Context, ValueError};
 use crate::{
-    FileRef, Origin,
-    document::{Data, Entry},
+    document::{Data, Entry, Value},
     keys,
+    model::FileRef,
+    source::Origin,
 };
 
 /// A value with the key that it stands under.
@@ -22,13 +23,13 @@ pub(crate) struct Node<'a> {
 impl<'a> Node<'a> {
     /// Reports an error at the value.
     pub fn error(self, message: impl Into<String>, hint: impl Into<String>) {
-        if !matches!(self.data, Data::Faulty) {
+        if !matches!(self.data, Data::Invalid) {
             self.context.error(self.origin, message, hint);
         }
     }
 
     /// The same, as the outcome of a reader.
-    pub fn refuse<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
+    pub fn reject<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
         self.error(message, hint);
         None
     }
@@ -44,12 +45,12 @@ impl<'a> Node<'a> {
             Data::Table(_) => "a table".into(),
             scalar => scalar.to_string(),
         };
-        self.refuse(format!("`{}` must be {what}, not {found}", self.key), hint)
+        self.reject(format!("`{}` must be {what}, not {found}", self.key), hint)
     }
 
     /// Reports the fault, if it is one, at the value.
-    pub fn check<T>(self, result: Result<T, Fault>) -> Option<T> {
-        result.map_err(|fault| self.error(fault.message, fault.hint)).ok()
+    pub fn check<T>(self, result: Result<T, ValueError>) -> Option<T> {
+        result.map_err(|error| self.error(error.message, error.hint)).ok()
     }
 
     /// The same value, for messages that point at its key.
@@ -145,7 +146,7 @@ impl<'a> Node<'a> {
 
     pub fn non_empty_list<T>(self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         if self.items().next().is_none() {
-            return self.refuse(format!("`{}` is an empty list", self.key), "give it at least one value");
+            return self.reject(format!("`{}` is an empty list", self.key), "give it at least one value");
         }
         self.list(read)
     }
@@ -160,16 +161,8 @@ impl<'a> Node<'a> {
 }
 
 impl Context {
-    /// Makes a path absolute. Symbolic links stay, because deploys swap them while we run.
-    pub fn resolve(&self, path: &str) -> Result<PathBuf, Fault> {
-        if path.is_empty() {
-            Err(Fault::new("this path is empty", r#"the config file's own directory is ".""#))
-        } else if path.contains('\0') {
-            Err(Fault::new("a path cannot hold a NUL", ""))
-        } else if path.starts_with("~/") {
-            Err(Fault::new("`~` is not expanded in paths", "write ${HOME} in its place"))
-        } else {
-            Ok(self.base.join(path).components().collect())
-        }
+    /// Wraps a value for reading. `key` names it in messages.
+    pub fn node<'a>(&'a self, key: &'a str, value: &'a Value) -> Node<'a> {
+        Node { context: self, key, key_origin: value.origin, origin: value.origin, data: &value.data }
     }
 }

@@ -1,8 +1,7 @@
 //! Text that lands in an HTTP message: header names and values, and the parts of a URL.
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-use super::{Fault, Node};
+use super::{Node, ValueError};
+use crate::url;
 
 /// Headers that frame a message or steer one connection (RFC 9110 section 7.6.1, RFC 9112 section 6).
 const FRAMING: [&str; 8] =
@@ -14,22 +13,15 @@ pub(crate) const INVISIBLE: [char; 5] = ['\u{a0}', '\u{200b}', '\u{202f}', '\u{2
 /// PATH_MAX.
 const MAX_PATH: usize = 4096;
 
-/// What no part of a URL may hold (RFC 3986 section 2), besides all that is not ASCII.
-const NOT_IN_URL: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
-
 /// RFC 9110 section 5.6.2.
 pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 
-/// Encodes what a URL cannot hold, and leaves what is encoded already.
-pub(crate) fn encode_url(text: &str) -> Result<String, Fault> {
-    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
-    if !text.split('%').skip(1).all(is_escape) {
-        return Err(Fault::new("a `%` in a URL needs two hexadecimal digits after it", "a percent sign is %25"));
-    }
-    Ok(utf8_percent_encode(text, NOT_IN_URL).to_string())
+/// [`url::encode`], with the error to report for a malformed escape.
+pub(super) fn encode_url(text: &str) -> Result<String, ValueError> {
+    url::encode(text)
+        .ok_or_else(|| ValueError::new("a `%` in a URL needs two hexadecimal digits after it", "a percent sign is %25"))
 }
 
 impl<'a> Node<'a> {
@@ -41,7 +33,7 @@ impl<'a> Node<'a> {
             self.warn(message, "if it came with pasted text, type the value again");
         }
         match text.chars().find(|&each| each.is_control() && each != '\t') {
-            Some(control) => self.refuse(format!("`{}` holds the control character {control:?}", self.key), ""),
+            Some(control) => self.reject(format!("`{}` holds the control character {control:?}", self.key), ""),
             None => Some(text.trim_matches([' ', '\t'])),
         }
     }
@@ -49,13 +41,13 @@ impl<'a> Node<'a> {
     pub fn non_empty_line(self) -> Option<&'a str> {
         Some(self.line()?)
             .filter(|text| !text.is_empty())
-            .or_else(|| self.refuse(format!("`{}` is empty", self.key), ""))
+            .or_else(|| self.reject(format!("`{}` is empty", self.key), ""))
     }
 
     /// Checks the name of a header that is only looked at.
     pub fn header_name(self, name: &str) -> Option<String> {
         if !is_token(name) {
-            return self.refuse(format!("`{name}` is not a header name"), "a name has no spaces and no colon");
+            return self.reject(format!("`{name}` is not a header name"), "a name has no spaces and no colon");
         }
         Some(name.into())
     }
@@ -64,7 +56,7 @@ impl<'a> Node<'a> {
     pub fn settable_header_name(self, name: &str) -> Option<String> {
         if FRAMING.iter().any(|framing| framing.eq_ignore_ascii_case(name)) {
             let hint = "Turnpike sets it for each connection; WebSockets and keep-alive need no setting";
-            return self.refuse(format!("`{name}` frames the message, so it cannot be changed"), hint);
+            return self.reject(format!("`{name}` frames the message, so it cannot be changed"), hint);
         }
         self.header_name(name)
     }
@@ -72,7 +64,7 @@ impl<'a> Node<'a> {
     /// Checks a path and query that we will send, and encodes what needs it.
     pub fn request_target(self, target: &str) -> Option<String> {
         if !target.starts_with('/') || target.contains('#') {
-            return self.refuse(format!("`{target}` is not a path to request"), "it starts with `/` and has no `#`");
+            return self.reject(format!("`{target}` is not a path to request"), "it starts with `/` and has no `#`");
         }
         self.check(encode_url(target))
     }
@@ -81,7 +73,7 @@ impl<'a> Node<'a> {
     pub fn normal_path(self) -> Option<&'a str> {
         let path = self.line()?;
         if !path.starts_with('/') {
-            return self.refuse(format!("`{}` must start with `/`", self.key), format!(r#"write "/{path}""#));
+            return self.reject(format!("`{}` must start with `/`", self.key), format!(r#"write "/{path}""#));
         }
         self.normal(path)
     }
@@ -94,11 +86,11 @@ impl<'a> Node<'a> {
 
     fn normal(self, path: &'a str) -> Option<&'a str> {
         if path.len() > MAX_PATH {
-            return self.refuse(format!("`{}` may have {MAX_PATH} bytes at most", self.key), "");
+            return self.reject(format!("`{}` may have {MAX_PATH} bytes at most", self.key), "");
         }
         if path.contains("//") || path.split('/').any(|segment| matches!(segment, "." | "..")) {
             let hint = "a request's path has none by the time that it is matched";
-            return self.refuse(format!("`{}` cannot have `//`, `.` or `..` in it", self.key), hint);
+            return self.reject(format!("`{}` cannot have `//`, `.` or `..` in it", self.key), hint);
         }
         Some(path)
     }

@@ -2,8 +2,11 @@
 //!
 //! Only a name in braces is a placeholder, so JSON needs no escapes. A name in double braces is that name in braces.
 
-use super::{Fault, Node, is_token, syntax::encode_url};
-use crate::{LogPlaceholder, Part, Placeholder, Template, keys};
+use super::{Node, ValueError, is_token, syntax::encode_url};
+use crate::{
+    keys,
+    model::{LogPlaceholder, Part, Placeholder, Template},
+};
 
 const REQUEST: [(&str, Placeholder); 10] = [
     ("scheme", Placeholder::Scheme),
@@ -33,7 +36,7 @@ const OUTCOME: [(&str, LogPlaceholder); 10] = [
 
 /// Where a template lands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum TemplateUse {
     /// A header value, a FastCGI variable or a key.
     Value,
     Url,
@@ -42,16 +45,16 @@ pub(crate) enum Place {
 
 impl Node<'_> {
     /// Reads a template for a place where a regex gives `groups` groups.
-    pub fn template(self, place: Place, groups: usize) -> Option<Template> {
+    pub fn template(self, usage: TemplateUse, groups: usize) -> Option<Template> {
         let text = self.line()?;
         if let Some((variable, placeholder)) = keys::nginx_variable(text, groups) {
             self.warn(format!("`{variable}` is plain text here"), format!("the placeholder is {placeholder}"));
-        } else if let Some(name) = dollar_name(text).filter(|_| place == Place::Log) {
+        } else if let Some(name) = dollar_name(text).filter(|_| usage == TemplateUse::Log) {
             self.warn(format!("`${name}` is plain text here"), "placeholders stand in braces, and none has this name");
         }
         let mut parts = self.check(parse(text))?;
         for part in &mut parts {
-            self.check(fit(part, place, groups))?;
+            self.check(validate(part, usage, groups))?;
         }
         Some(Template { parts })
     }
@@ -65,7 +68,7 @@ impl Template {
     }
 }
 
-fn parse(mut rest: &str) -> Result<Vec<Part>, Fault> {
+fn parse(mut rest: &str) -> Result<Vec<Part>, ValueError> {
     let (mut parts, mut text) = (Vec::new(), String::new());
     while let Some((before, after)) = rest.split_once('{') {
         text.push_str(before);
@@ -77,8 +80,8 @@ fn parse(mut rest: &str) -> Result<Vec<Part>, Fault> {
             parts.extend((!text.is_empty()).then(|| Part::Text(std::mem::take(&mut text))));
             parts.push(placeholder(name)?);
             tail
-        } else if let Some(name) = half_written(after) {
-            return Err(Fault::new(format!("the placeholder `{name}` is malformed"), format!("write {{{name}}}")));
+        } else if let Some(name) = malformed_name(after) {
+            return Err(ValueError::new(format!("the placeholder `{name}` is malformed"), format!("write {{{name}}}")));
         } else {
             text.push('{');
             after
@@ -107,12 +110,12 @@ fn escaped(after: &str) -> Option<(&str, &str)> {
 }
 
 /// A placeholder's name after a brace, with spaces around it or no closing brace. A colon makes it an object's key.
-fn half_written(after: &str) -> Option<&str> {
+fn malformed_name(after: &str) -> Option<&str> {
     let (name, tail) = split_name(after.trim_start());
     (placeholder(name).is_ok() && !tail.trim_start().starts_with([':', '=', ','])).then_some(name)
 }
 
-fn placeholder(name: &str) -> Result<Part, Fault> {
+fn placeholder(name: &str) -> Result<Part, ValueError> {
     let lower = name.to_ascii_lowercase();
     let field = |prefix: &str| lower.starts_with(prefix).then(|| &name[prefix.len()..]).filter(|rest| !rest.is_empty());
     if let Some((_, known)) = REQUEST.iter().find(|known| known.0 == lower) {
@@ -131,20 +134,20 @@ fn placeholder(name: &str) -> Result<Part, Fault> {
             .map(|(_, ours)| format!("did you mean `{ours}`?"))
             .or_else(|| keys::did_you_mean(&lower, names.chain(["header.NAME", "cookie.NAME"])))
             .unwrap_or_else(|| format!("for the text itself, write {{{{{name}}}}}"));
-        Err(Fault::new(format!("unknown placeholder `{{{name}}}`"), hint))
+        Err(ValueError::new(format!("unknown placeholder `{{{name}}}`"), hint))
     }
 }
 
-fn fit(part: &mut Part, place: Place, groups: usize) -> Result<(), Fault> {
+fn validate(part: &mut Part, usage: TemplateUse, groups: usize) -> Result<(), ValueError> {
     match part {
-        Part::Text(text) if place == Place::Url => *text = encode_url(text)?,
-        Part::Outcome(outcome) if place != Place::Log => {
+        Part::Text(text) if usage == TemplateUse::Url => *text = encode_url(text)?,
+        Part::Outcome(outcome) if usage != TemplateUse::Log => {
             let name = OUTCOME.iter().find(|known| known.1 == *outcome).map_or("", |known| known.0);
-            return Err(Fault::new(format!("`{{{name}}}` works only in `log.format`"), ""));
+            return Err(ValueError::new(format!("`{{{name}}}` works only in `log.format`"), ""));
         }
         Part::Request(Placeholder::Capture(group)) if *group > groups => {
             let hint = "groups are the parts in parentheses of each `regex` of the same route";
-            return Err(Fault::new(format!("there is no group for `{{{group}}}`"), hint));
+            return Err(ValueError::new(format!("there is no group for `{{{group}}}`"), hint));
         }
         _ => {}
     }

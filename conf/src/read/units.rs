@@ -49,7 +49,7 @@ impl Node<'_> {
         let text = self.scalar().unwrap_or_default().trim().to_ascii_lowercase();
         if parse_decimal(&text).is_some() {
             let hint = format!(r#"write "{text}s" for seconds, or "{text}ms" for milliseconds"#);
-            return self.refuse(format!("`{}` needs a unit", self.key), hint);
+            return self.reject(format!("`{}` needs a unit", self.key), hint);
         }
         match humantime::parse_duration(&text) {
             Ok(duration) if duration <= MAX_DURATION => Some(duration),
@@ -59,7 +59,7 @@ impl Node<'_> {
     }
 
     /// A duration for which zero would mean that nothing can succeed, or that a loop spins.
-    pub fn period(self) -> Option<Duration> {
+    pub fn positive_duration(self) -> Option<Duration> {
         let duration = self.duration()?;
         if duration < Duration::from_millis(1) {
             return self.expected("at least 1ms", r#"zero does not turn it off; write a long one, such as "24h""#);

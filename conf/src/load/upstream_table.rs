@@ -4,14 +4,15 @@ use foldhash::HashMap;
 
 use super::upstream;
 use crate::{
-    Address, Balance, Origin, Protocol, Upstream,
     document::Data,
     keys,
-    read::{Endpoint, Fields, Node, Scheme},
+    model::{Address, Balance, Protocol, Upstream},
+    read::{Endpoint, Node, Scheme, TableReader},
     report::MAX_SHOWN,
+    source::Origin,
 };
 
-struct Known {
+struct UpstreamEntry {
     upstream: Upstream,
     origin: Origin,
     scheme: Option<Scheme>,
@@ -20,17 +21,17 @@ struct Known {
 }
 
 #[derive(Default)]
-pub(super) struct Upstreams {
-    list: Vec<Known>,
+pub(super) struct UpstreamTable {
+    list: Vec<UpstreamEntry>,
     /// Names and addresses cannot clash, because only an address has a colon.
     by_name: HashMap<String, usize>,
     /// Whether a file that may have named more of them could not be read.
     incomplete: bool,
 }
 
-impl Upstreams {
+impl UpstreamTable {
     /// Reads the named upstreams of all files.
-    pub fn named(files: &[Fields], incomplete: bool) -> Self {
+    pub fn named(files: &[TableReader], incomplete: bool) -> Self {
         let mut all = Self { incomplete, ..Self::default() };
         for node in files.iter().filter_map(|file| file.get("upstream")).filter_map(tables).flatten() {
             let (name, at) = (node.key, node.at_key());
@@ -56,23 +57,23 @@ impl Upstreams {
 
     pub fn for_proxy(&mut self, node: Node, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
-        self.claim(node, index, false, groups)
+        self.record_use(node, index, false, groups)
     }
 
     pub fn for_php(&mut self, node: Node, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
         if let Some(scheme) = self.list[index].scheme {
-            return node.refuse(
+            return node.reject(
                 format!("`php` speaks FastCGI, not {scheme}"),
                 "write the address with no scheme and no `tls`",
             );
         }
-        self.claim(node, index, true, groups)
+        self.record_use(node, index, true, groups)
     }
 
     pub fn for_url(&mut self, node: Node, url: &Endpoint) -> Option<usize> {
         let index = self.at_endpoint(node, url)?;
-        self.claim(node, index, false, 9)
+        self.record_use(node, index, false, 9)
     }
 
     pub fn finish(self) -> Vec<Upstream> {
@@ -97,7 +98,7 @@ impl Upstreams {
         let names = self.by_name.keys().map(String::as_str).filter(|name| !name.contains(':'));
         let nearest = (node.context.error_count() < MAX_SHOWN).then(|| keys::did_you_mean(text, names)).flatten();
         let hint = nearest.unwrap_or_else(|| format!(r#"add an [upstream.NAME], or give a port: "{text}:8080""#));
-        node.refuse(format!("`{text}` is neither an upstream nor an address"), hint)
+        node.reject(format!("`{text}` is neither an upstream nor an address"), hint)
     }
 
     fn at_endpoint(&mut self, node: Node, endpoint: &Endpoint) -> Option<usize> {
@@ -108,7 +109,7 @@ impl Upstreams {
             let spoken = self.list[index].scheme.unwrap_or(Scheme::Http);
             if spoken != scheme {
                 let message = format!("the servers of the upstream `{}` speak {spoken}", endpoint.authority);
-                return node.refuse(message, "the scheme before each of its `servers` says how they are reached");
+                return node.reject(message, "the scheme before each of its `servers` says how they are reached");
             }
             return Some(index);
         }
@@ -124,13 +125,13 @@ impl Upstreams {
 
     fn add(&mut self, upstream: Upstream, scheme: Option<Scheme>, origin: Origin) -> usize {
         self.by_name.insert(upstream.name.clone(), self.list.len());
-        self.list.push(Known { upstream, origin, scheme, first_use: None });
+        self.list.push(UpstreamEntry { upstream, origin, scheme, first_use: None });
         self.list.len() - 1
     }
 
     /// Notes a use, and checks that it agrees with the upstream and with the uses before it.
-    fn claim(&mut self, node: Node, index: usize, fastcgi: bool, groups: usize) -> Option<usize> {
-        let Known { upstream, first_use, .. } = &mut self.list[index];
+    fn record_use(&mut self, node: Node, index: usize, fastcgi: bool, groups: usize) -> Option<usize> {
+        let UpstreamEntry { upstream, first_use, .. } = &mut self.list[index];
         if let Balance::Hash(key) = &upstream.balance
             && key.groups_needed() > groups
         {
@@ -139,12 +140,12 @@ impl Upstreams {
                 upstream.name,
                 key.groups_needed()
             );
-            return node.refuse(message, "groups are the parts in parentheses of the route's `regex`");
+            return node.reject(message, "groups are the parts in parentheses of the route's `regex`");
         }
         match *first_use {
             Some(other) if fastcgi != matches!(upstream.protocol, Protocol::FastCgi) => {
                 let hint = format!("the other use is at {}", node.context.sources.locate(other));
-                return node.refuse(format!("`{}` cannot speak both HTTP and FastCGI", upstream.name), hint);
+                return node.reject(format!("`{}` cannot speak both HTTP and FastCGI", upstream.name), hint);
             }
             Some(_) => {}
             None => *first_use = Some(node.origin),

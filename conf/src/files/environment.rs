@@ -2,13 +2,13 @@
 
 use std::env::{self, VarError};
 
-use crate::read::Fault;
+use crate::read::ValueError;
 
 const ESCAPE_HINT: &str = "write ${NAME} or ${NAME:-default}, or $${ for a literal ${";
 
 /// Fills in the variables, and tells `note` the name and value of each that the environment gave. What they hold is
 /// not searched for more of them.
-pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result<String, Fault> {
+pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result<String, ValueError> {
     let mut expanded = String::with_capacity(rest.len());
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
@@ -17,7 +17,7 @@ pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result
             expanded.push('{');
             continue;
         }
-        let end = closing_brace(after).ok_or_else(|| Fault::new("`${` is never closed", ESCAPE_HINT))?;
+        let end = closing_brace(after).ok_or_else(|| ValueError::new("`${` is never closed", ESCAPE_HINT))?;
         expanded.push_str(&variable(&after[..end], &mut note)?);
         rest = &after[end + 1..];
     }
@@ -34,24 +34,27 @@ fn closing_brace(text: &str) -> Option<usize> {
     })
 }
 
-fn variable(inside: &str, note: impl FnOnce(&str, &str)) -> Result<String, Fault> {
+fn variable(inside: &str, note: impl FnOnce(&str, &str)) -> Result<String, ValueError> {
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-    let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
-    if !starts_well || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+    let has_valid_start = name.starts_with(|first: char| !first.is_ascii_digit());
+    if !has_valid_start || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         let hint = match name.parse::<u8>() {
             Ok(group) => format!("a group of the route's regex is {{{group}}}, with no $"),
             Err(_) => ESCAPE_HINT.into(),
         };
-        return Err(Fault::new(format!("`{name}` is not the name of an environment variable"), hint));
+        return Err(ValueError::new(format!("`{name}` is not the name of an environment variable"), hint));
     }
     if default.is_some_and(|default| default.contains("${")) {
-        return Err(Fault::new(format!("the default for `{name}` names another variable"), "a default is plain text"));
+        return Err(ValueError::new(
+            format!("the default for `{name}` names another variable"),
+            "a default is plain text",
+        ));
     }
     match (env::var(name), default) {
         // As in the shell, `:-` also stands in for an empty value.
         (Ok(value), Some(default)) if value.is_empty() => Ok(default.into()),
         // `root = "${DIR}/"` would serve `/`, and an empty pattern would take any key.
-        (Ok(value), None) if value.trim().is_empty() => Err(Fault::new(
+        (Ok(value), None) if value.trim().is_empty() => Err(ValueError::new(
             format!("the environment variable `{name}` is empty"),
             format!("set it, or write ${{{name}:-}} if it may be empty"),
         )),
@@ -60,12 +63,12 @@ fn variable(inside: &str, note: impl FnOnce(&str, &str)) -> Result<String, Fault
             Ok(value)
         }
         (Err(VarError::NotPresent), Some(default)) => Ok(default.into()),
-        (Err(VarError::NotPresent), None) => Err(Fault::new(
+        (Err(VarError::NotPresent), None) => Err(ValueError::new(
             format!("the environment variable `{name}` is not set"),
             format!("set it, or give a default: ${{{name}:-value}}"),
         )),
         (Err(VarError::NotUnicode(_)), _) => {
-            Err(Fault::new(format!("the environment variable `{name}` is not UTF-8"), ""))
+            Err(ValueError::new(format!("the environment variable `{name}` is not UTF-8"), ""))
         }
     }
 }

@@ -7,6 +7,8 @@ use std::{
 
 use glob::{MatchOptions, Pattern};
 
+use crate::source::Origin;
+
 /// The config files and the files that they name, but for error pages.
 #[derive(Debug, Clone, Default)]
 pub struct PrivatePaths {
@@ -26,4 +28,13 @@ impl IncludePatterns {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         self.0.iter().any(|pattern| pattern.matches_path_with(path, options))
     }
+}
+
+/// A file that the master opens at load, with the place that names it.
+#[derive(Debug, Clone)]
+pub struct FileRef {
+    /// The absolute path.
+    pub path: PathBuf,
+    /// Where to point if the file is at fault.
+    pub origin: Origin,
 }

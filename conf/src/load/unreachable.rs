@@ -2,8 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::guards::literal_start;
-use crate::{Action, Matcher, Pattern, Route, Settings, read::Context};
+use crate::{
+    model::{Action, Matcher, Pattern, Route, Settings},
+    read::Context,
+};
 
 /// How many routes with further conditions are remembered for one path. This keeps the check linear.
 const MAX_CANDIDATES: usize = 32;
@@ -82,10 +84,10 @@ fn is_open_ended(pattern: &str) -> bool {
 }
 
 /// The directory that an anchored pattern's matches lie in.
-fn directory_of(pattern: &str) -> Option<&str> {
-    let start = literal_start(pattern)?;
+fn directory_of(pattern: &Pattern) -> Option<&str> {
+    let start = pattern.literal_start()?;
     let directory = &start[..start.iter().rposition(|&byte| byte == b'/')?];
-    pattern.get(1..=directory.len()).filter(|text| text.as_bytes() == directory)
+    pattern.as_str().get(1..=directory.len()).filter(|text| text.as_bytes() == directory)
 }
 
 /// Where the paths that a route matches lie.
@@ -101,7 +103,7 @@ fn regions(route: &Route) -> Vec<Region<'_>> {
         }
         [Matcher::Prefix(prefixes), ..] => prefixes.iter().map(|prefix| Region::Under(prefix)).collect(),
         [.., Matcher::Regex(patterns)] if let [pattern] = &patterns[..] => {
-            vec![Region::Under(directory_of(pattern.as_str()).unwrap_or_default())]
+            vec![Region::Under(directory_of(pattern).unwrap_or_default())]
         }
         _ => vec![Region::Under("")],
     }

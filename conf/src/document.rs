@@ -1,14 +1,8 @@
 //! Config files as trees of values that know their place, with environment variables filled in.
 
-mod environment;
-mod file;
-mod include;
-
 use std::{borrow::Cow, fmt};
 
-pub(crate) use file::Files;
-
-use crate::Origin;
+use crate::source::Origin;
 
 /// A value and its place.
 #[derive(Debug)]
@@ -27,7 +21,7 @@ pub(crate) enum Data {
     /// In file order.
     Table(Vec<Entry>),
     /// A value whose fault has been reported already.
-    Faulty,
+    Invalid,
 }
 
 /// A key of a table, with its place and its value.
@@ -53,7 +47,7 @@ impl fmt::Display for Data {
                 let pairs: Vec<_> = entries.iter().map(|each| format!("{} = {}", each.key, each.value.data)).collect();
                 write!(f, "{{ {} }}", pairs.join(", "))
             }
-            Self::Faulty => f.write_str("?"),
+            Self::Invalid => f.write_str("?"),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashSet;
 use glob::Pattern;
 
-use crate::{Origin, read::Node};
+use crate::{read::Node, source::Origin};
 
 /// Each file with the pattern that found it: patterns in their order, and their matches in name order.
 pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
@@ -20,7 +20,7 @@ pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
     let mut known: HashSet<_> = paths.iter().map(|(path, _)| path.clone()).collect();
     known.extend(main_path.file_name().map(|name| main.context.base.join(name)));
     for pattern in include.into_iter().flat_map(Node::items) {
-        for path in overlooked(pattern).into_iter().flatten().filter(|path| known.insert(path.clone())) {
+        for path in unmatched_configs(pattern).into_iter().flatten().filter(|path| known.insert(path.clone())) {
             let message = format!("{} is not included: no pattern matches its name", path.display());
             pattern.warn(message, "rename it so that it matches, or end its name in .disabled");
         }
@@ -29,7 +29,7 @@ pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
 }
 
 /// The files beside a pattern's matches whose names look like those of config files.
-fn overlooked(node: Node) -> Option<Vec<PathBuf>> {
+fn unmatched_configs(node: Node) -> Option<Vec<PathBuf>> {
     let pattern = node.context.base.join(node.scalar()?);
     pattern.file_name()?.to_str().filter(|name| name.starts_with("*."))?;
     let is_like_config = |path: &PathBuf| {
@@ -49,7 +49,7 @@ fn matches(node: Node) -> Option<Vec<PathBuf>> {
         return Some(vec![node.path()?]);
     }
     let Some(base) = node.context.base.to_str() else {
-        return node.refuse("a pattern cannot start in a directory whose name is not UTF-8", "name each file");
+        return node.reject("a pattern cannot start in a directory whose name is not UTF-8", "name each file");
     };
     let pattern = Path::new(&Pattern::escape(base)).join(text);
     if let Ok(normal) = Pattern::new(&pattern.components().collect::<PathBuf>().to_string_lossy()) {
@@ -57,11 +57,11 @@ fn matches(node: Node) -> Option<Vec<PathBuf>> {
     }
     let found = match glob::glob(&pattern.to_string_lossy()) {
         Ok(found) => found,
-        Err(error) => return node.refuse(format!("`{text}` is not a valid pattern: {}", error.msg), ""),
+        Err(error) => return node.reject(format!("`{text}` is not a valid pattern: {}", error.msg), ""),
     };
     let mut paths = match found.collect::<Result<Vec<_>, _>>() {
         Ok(paths) => paths,
-        Err(error) => return node.refuse(format!("cannot list {}: {}", error.path().display(), error.error()), ""),
+        Err(error) => return node.reject(format!("cannot list {}: {}", error.path().display(), error.error()), ""),
     };
     // As in the shell, a wildcard passes over hidden files, such as an editor's lock files.
     paths.retain(|path| !path.is_dir() && (!is_hidden(path) || is_hidden(&pattern)));

@@ -1,13 +1,6 @@
 //! From a file on disk to its tree of values.
 
-use std::{
-    cell::RefCell,
-    fs::{self, File},
-    io::{self, Read},
-    ops::Range,
-    os::unix::fs::MetadataExt,
-    path::Path,
-};
+use std::{cell::RefCell, ops::Range, path::Path};
 
 use foldhash::HashSet;
 use toml::{
@@ -15,15 +8,12 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Data, Entry, Value, environment, include};
+use super::environment;
 use crate::{
-    Origin,
+    document::{Data, Entry, Value},
     read::{Context, INVISIBLE},
-    source::Source,
+    source::{Origin, SourceFile},
 };
-
-/// For all the files of a config together.
-const MAX_BYTES: u64 = 16 << 20;
 
 /// Tables and lists within each other. The deepest that a key needs is 7.
 const MAX_DEPTH: usize = 16;
@@ -31,74 +21,8 @@ const MAX_DEPTH: usize = 16;
 /// Keys whose values are host names and addresses, which every client or upstream learns anyway.
 const ADDRESS_KEYS: [&str; 7] = ["hosts", "listen", "listen_tls", "address", "servers", "proxy", "php"];
 
-/// The main file and those that it includes.
-#[derive(Default)]
-pub(crate) struct Files {
-    pub main: Option<Value>,
-    pub included: Vec<Value>,
-    /// Whether some file could not be read or parsed, so that what seems to be missing may not be.
-    pub incomplete: bool,
-    bytes: u64,
-    /// Devices and inodes: a file counts once, however many patterns match it.
-    seen: HashSet<(u64, u64)>,
-}
-
-impl From<Value> for Files {
-    fn from(main: Value) -> Self {
-        Self { main: Some(main), ..Self::default() }
-    }
-}
-
-impl Files {
-    pub fn read(context: &mut Context, path: &Path) -> Self {
-        let mut files = Self::default();
-        let Some(main) = files.parse(context, path, Origin::default()) else { return files };
-        let errors = context.error_count();
-        let paths = include::paths(context.node("", &main), path);
-        files.incomplete = context.error_count() > errors;
-        for (path, origin) in paths {
-            if files.bytes <= MAX_BYTES {
-                let included = files.parse(context, &path, origin);
-                files.included.extend(included);
-            }
-        }
-        files.main = Some(main);
-        files
-    }
-
-    fn parse(&mut self, context: &mut Context, path: &Path, named_at: Origin) -> Option<Value> {
-        context.add_private_file(path);
-        let value = match self.bytes_of(path) {
-            Ok(bytes) => parse(context, path, &bytes?),
-            Err(error) => {
-                context.error(named_at, format!("cannot read {}: {error}", path.display()), "");
-                None
-            }
-        };
-        self.incomplete |= value.is_none();
-        value
-    }
-
-    /// `None` for a file that was read before.
-    fn bytes_of(&mut self, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        // Opening a FIFO would hang the master on a reload.
-        let metadata = fs::metadata(path)?;
-        if !metadata.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        if !self.seen.insert((metadata.dev(), metadata.ino())) {
-            return Ok(None);
-        }
-        let mut bytes = Vec::new();
-        self.bytes += File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64;
-        if self.bytes > MAX_BYTES {
-            return Err(io::Error::other(format!("a config may have {} MiB in all its files", MAX_BYTES >> 20)));
-        }
-        Ok(Some(bytes))
-    }
-}
-
-fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
+/// Parses the bytes of one file. Returns `None` after reporting an encoding or syntax error.
+pub(super) fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<Value> {
     let name = path.display().to_string();
     if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]) {
         context.error(Origin::default(), format!("{name} looks like UTF-16, and TOML is UTF-8"), "save it as UTF-8");
@@ -137,7 +61,7 @@ struct Variable {
 struct Parser<'a> {
     context: &'a Context,
     file: u32,
-    source: &'a Source,
+    source: &'a SourceFile,
     variables: RefCell<HashSet<Variable>>,
 }
 
@@ -177,9 +101,9 @@ impl Parser<'_> {
 
     fn value(&self, key: &str, value: Spanned<DeValue>, depth: usize) -> Value {
         let origin = self.origin(value.span());
-        let faulty = |message: &str, hint: &str| {
+        let invalid = |message: &str, hint: &str| {
             self.context.error(origin, message, hint);
-            Data::Faulty
+            Data::Invalid
         };
         let note = |name: &str, value: &str| {
             let variable = Variable { name: name.into(), value: value.into(), is_address: ADDRESS_KEYS.contains(&key) };
@@ -188,19 +112,19 @@ impl Parser<'_> {
         let data = match value.into_inner() {
             deep if depth > MAX_DEPTH => {
                 discard(deep);
-                faulty(&format!("values may be nested {MAX_DEPTH} deep at most"), "")
+                invalid(&format!("values may be nested {MAX_DEPTH} deep at most"), "")
             }
             DeValue::String(text) => match environment::expand(&text, note) {
                 Ok(text) => Data::Text(text.into()),
-                Err(fault) => faulty(&fault.message, &fault.hint),
+                Err(error) => invalid(&error.message, &error.hint),
             },
             DeValue::Integer(integer) => match i64::from_str_radix(integer.as_str(), integer.radix()) {
                 Ok(integer) => Data::Number(integer.to_string()),
-                Err(_) => faulty("this number is too large", ""),
+                Err(_) => invalid("this number is too large", ""),
             },
             DeValue::Float(float) => Data::Number(float.as_str().into()),
             DeValue::Boolean(flag) => Data::Bool(flag),
-            DeValue::Datetime(_) => faulty("no key takes a date or a time of day", "if it is text, put it in quotes"),
+            DeValue::Datetime(_) => invalid("no key takes a date or a time of day", "if it is text, put it in quotes"),
             DeValue::Array(items) => {
                 Data::List(items.into_iter().map(|item| self.value(key, item, depth + 1)).collect())
             }

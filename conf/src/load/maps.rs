@@ -4,20 +4,16 @@ use foldhash::{HashMap, HashSet};
 
 use super::matcher::extension;
 use crate::{
-    ErrorPage, HeaderRule, Template,
     document::Data,
-    read::{Node, Place, is_token},
+    model::{ErrorPage, HeaderRule, Template},
+    read::{Node, TemplateUse, is_token},
 };
 
 /// For one table of headers.
 const MAX_HEADERS: usize = 100;
 
 /// The entries to merge, where `false` for the whole table drops all that was inherited.
-fn entries<'a, T: Default>(node: Node<'a>, inherited: &mut T) -> Option<Vec<Node<'a>>> {
-    if node.is_false() {
-        *inherited = T::default();
-        return Some(Vec::new());
-    }
+fn entries(node: Node<'_>) -> Option<Vec<Node<'_>>> {
     let mut seen = HashSet::default();
     let is_new = |entry: &Node| {
         let is_new = seen.insert(entry.key.to_ascii_lowercase());
@@ -31,9 +27,9 @@ fn entries<'a, T: Default>(node: Node<'a>, inherited: &mut T) -> Option<Vec<Node
 }
 
 pub(super) fn headers(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) -> Option<()> {
-    let entries = entries(node, rules)?;
+    let entries = entries(node)?;
     if entries.len() > MAX_HEADERS {
-        return node.at_key().refuse(format!("`{}` may have {MAX_HEADERS} headers at most", node.key), "");
+        return node.at_key().reject(format!("`{}` may have {MAX_HEADERS} headers at most", node.key), "");
     }
     for rule in entries.into_iter().filter_map(|entry| header(entry, node.key, groups)) {
         match rules.iter_mut().find(|old| old.name.eq_ignore_ascii_case(&rule.name)) {
@@ -52,11 +48,11 @@ fn header(entry: Node, table: &str, groups: usize) -> Option<HeaderRule> {
         _ => entry.list(|item| header_value(item, groups))?,
     };
     if name.eq_ignore_ascii_case("host") && values.len() != 1 {
-        return entry.refuse("a request has exactly one Host", "give it one value");
+        return entry.reject("a request has exactly one Host", "give it one value");
     }
     let is_removed = values.iter().all(|value| value.parts.is_empty());
     if table == "response_headers" && name.eq_ignore_ascii_case("date") && is_removed {
-        return entry.refuse("`Date` cannot be removed", "Turnpike adds it to each response that has none");
+        return entry.reject("`Date` cannot be removed", "Turnpike adds it to each response that has none");
     }
     Some(HeaderRule { name, values })
 }
@@ -64,12 +60,12 @@ fn header(entry: Node, table: &str, groups: usize) -> Option<HeaderRule> {
 pub(super) fn header_value(node: Node, groups: usize) -> Option<Template> {
     match node.data {
         Data::Bool(flag) => node.expected("a string", format!(r#"to send the word, write "{flag}""#)),
-        _ => node.template(Place::Value, groups),
+        _ => node.template(TemplateUse::Value, groups),
     }
 }
 
 pub(super) fn mime_types(node: Node, types: &mut HashMap<String, String>) -> Option<()> {
-    for entry in entries(node, types)? {
+    for entry in entries(node)? {
         let Some(ext) = extension(entry.at_key(), entry.key) else { continue };
         match entry.unless_false().and_then(media_type) {
             Some(media_type) => types.insert(ext, media_type),
@@ -89,7 +85,7 @@ fn media_type(node: Node) -> Option<String> {
 }
 
 pub(super) fn error_pages(node: Node, pages: &mut Vec<ErrorPage>) -> Option<()> {
-    for entry in entries(node, pages)? {
+    for entry in entries(node)? {
         let statuses = match (entry.key.to_ascii_lowercase().as_str(), entry.key.parse()) {
             ("4xx", _) => 400..=499,
             ("5xx", _) => 500..=599,
