@@ -16,27 +16,27 @@ use crate::{
     source::Origin,
 };
 
-/// A config that serves the files in `dir`, with listings, and sees every change at once.
+/// Builds a config that serves the files in `dir` with listings, and revalidates its cache on every request.
 pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Report), Report> {
     let context = Context::new(Path::new(""))?;
     let root = context.base.join(dir).components().collect::<PathBuf>().into();
     if let Err(error) = fs::read_dir(&root) {
         context.error(Origin::default(), format!("cannot serve {}: {error}", dir.display()), "");
     }
-    // The directory goes in afterwards, since its name need not be text.
+    // The directory is set after loading, because its name may not be valid UTF-8.
     let symlinks = text(if symlinks == Symlinks::Inside { "inside" } else { "follow" });
     let route = table([("root", text("/")), ("listing", text("true")), ("symlinks", symlinks)]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
     config.sites[0].routes[0].action = Action::Files { root, otherwise: Otherwise::NotFound };
-    // By DNS rebinding, any web page could otherwise read the directory through the user's browser.
+    // Accept only local host names. Otherwise any web page could read the directory by DNS rebinding.
     for listener in &mut config.listeners {
         listener.hosts.local_only = matches!(listener.address, ListenAddress::Tcp(own) if own.ip().is_loopback());
     }
     Ok((config, report))
 }
 
-/// A config that passes every request to one of these addresses.
+/// Builds a config that proxies every request to one of these addresses.
 pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Report> {
     let servers = value(Data::List(upstreams.iter().map(|address| text(address)).collect()));
     let upstream = table([("app", table([("servers", servers)]))]);
@@ -51,7 +51,7 @@ pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Rep
     Err(report)
 }
 
-/// Whether a connection to `address` would reach `listener`, as far as that shows without a look-up.
+/// Whether a connection to `address` would reach `listener`, as far as that is known without a DNS lookup.
 fn connects_to(address: &Address, listener: &ListenAddress) -> bool {
     let target: SocketAddr = match address {
         Address::Ip(address) => *address,

@@ -1,30 +1,31 @@
-//! Config files as trees of values that know their place, with environment variables filled in.
+//! The value tree of a config file. Environment variables are expanded, and each value has its position.
 
 use std::{borrow::Cow, fmt};
 
 use crate::source::Origin;
 
-/// A value and its place.
+/// A TOML value and its position in the file.
 #[derive(Debug)]
 pub(crate) struct Value {
     pub origin: Origin,
     pub data: Data,
 }
 
+/// The content of a [`Value`].
 #[derive(Debug)]
 pub(crate) enum Data {
     Text(Cow<'static, str>),
-    /// In decimal. It stays text because a number may also come in a string, from the environment.
+    /// A number in decimal. It is kept as text, because an environment variable supplies numbers as strings.
     Number(String),
     Bool(bool),
     List(Vec<Value>),
-    /// In file order.
+    /// A table's entries, in file order.
     Table(Vec<Entry>),
-    /// A value whose fault has been reported already.
+    /// A value for which an error has already been reported.
     Invalid,
 }
 
-/// A key of a table, with its place and its value.
+/// A key of a table, with its position and its value.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub key: String,
@@ -32,7 +33,7 @@ pub(crate) struct Entry {
     pub value: Value,
 }
 
-/// Much as it would stand in a file.
+/// Formats the value as inline TOML.
 impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

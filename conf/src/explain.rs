@@ -1,4 +1,4 @@
-//! Putting a loaded config back into words, for `turnpike explain`.
+//! Lists the effective settings of a site or route, for `turnpike explain`.
 
 use crate::{
     keys::{Key, SETTINGS, Shape},
@@ -6,20 +6,20 @@ use crate::{
     source::Origin,
 };
 
-/// A setting that holds at some place.
+/// The effective value of one setting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SettingInForce {
-    /// Such as `compress`, `timeouts.send` or `response_headers.X-Frame-Options`.
+    /// The dotted key, such as `compress`, `timeouts.send` or `response_headers.X-Frame-Options`.
     pub key: String,
-    /// As it would stand in a file, with environment variables as they are written.
+    /// The value as TOML, with environment variables not expanded.
     pub value: String,
-    /// Where it was set. `None` for a built-in default.
+    /// Where the value was set, or `None` for a built-in default.
     pub origin: Option<Origin>,
 }
 
 impl Config {
-    /// The settings that hold for a route, or for a site's requests that find no route, in the order of the
-    /// reference. Those that have no default and are set nowhere are left out.
+    /// Returns the effective settings of a route, or of a site's requests that match no route, in the order of the
+    /// reference. Unset settings that have no default are left out.
     pub fn settings_in_force(&self, site: usize, route: Option<usize>) -> Vec<SettingInForce> {
         let scope = |route: Option<usize>| Scope::Site(site as u32, route.map(|route| route as u32));
         let scopes = [Some(Scope::Defaults), Some(scope(None)), route.map(|_| scope(route))];
@@ -34,12 +34,12 @@ impl Config {
             }
             all.extend(merged.iter().map(|set| in_force(setting, set.subkey.as_deref(), &set.value, Some(set.origin))));
             all.extend(defaults(setting, &merged));
-            // This default follows from the action.
+            // The default of `buffer_response` depends on the route's action.
             if setting.name == "buffer_response" && merged.is_empty() {
                 let buffers = route.is_some_and(|route| self.sites[site].routes[route].buffers_response());
                 all.push(in_force(setting, None, &buffers.to_string(), None));
             }
-            // This default follows from the rate.
+            // The default of `burst` depends on the rate.
             if let Some(limit) = settings.rate_limit.as_ref().filter(|_| setting.name == "rate_limit")
                 && merged.iter().all(|set| set.subkey.as_deref() != Some("burst"))
             {
@@ -55,7 +55,7 @@ impl Config {
     }
 }
 
-/// The built-in values of a setting that nothing in `merged` replaces.
+/// Returns the built-in defaults of a setting that no record in `merged` overrides.
 fn defaults(setting: &Key, merged: &[&WrittenSetting]) -> Vec<SettingInForce> {
     let default = |key: &Key, subkey| Some(in_force(setting, subkey, &key.typed_default()?.to_string(), None));
     let is_on = matches!(setting.shape, Shape::Table(_)) || merged.iter().any(|set| set.subkey.is_some());

@@ -1,4 +1,4 @@
-//! Warnings about a valid config that can hardly be what its author meant.
+//! Warnings about a config that is valid but probably a mistake.
 
 use std::io::ErrorKind;
 
@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl Config {
-    /// Warnings for sites that answer nothing, and for routes that name a missing file.
+    /// Returns warnings for sites that have no route, and for routes whose `fallback` file is missing.
     pub fn lints(&self) -> Vec<Diagnostic> {
         let empty = self.sites.iter().filter(|site| site.routes.is_empty()).map(|site| {
             self.warning(site.origin, "this site has no route, so it answers every request with 404")
@@ -18,7 +18,7 @@ impl Config {
         empty.chain(routes.filter_map(|route| self.missing_fallback(route))).collect()
     }
 
-    /// A root that is missing has its own warning.
+    /// Warns if a route's `fallback` file is missing. A missing root is skipped, because the loader warns of that.
     fn missing_fallback(&self, route: &Route) -> Option<Diagnostic> {
         let Action::Files { root, otherwise: Otherwise::File(fallback) } = &route.action else { return None };
         let file = root.join(fallback.trim_start_matches('/'));

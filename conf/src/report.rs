@@ -12,7 +12,7 @@ use crate::{
 /// How many errors, and how many warnings, a report prints before it only counts them.
 pub(crate) const MAX_SHOWN: usize = 200;
 
-/// A longer line is not quoted.
+/// A source line longer than this is not quoted in a message.
 const MAX_QUOTED_LINE: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,19 +39,19 @@ impl Diagnostic {
         Self { severity, message, hint: None, origin, source: sources.get(origin).cloned(), secrets }
     }
 
-    /// Adds advice on how to mend it.
+    /// Adds a hint on how to fix the problem.
     #[must_use]
     pub fn hint(self, hint: impl Into<String>) -> Self {
         let hint = self.secrets.mask(&hint.into()).into_owned();
         Self { hint: Some(hint).filter(|hint| !hint.is_empty()), ..self }
     }
 
-    /// Whether it keeps the config from running.
+    /// Whether this is an error, which keeps the config from running.
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 
-    /// Hands the renderer one line, so that the cost does not grow with the file.
+    /// Adds the quoted source line. The renderer gets only that line, so the cost does not grow with the file.
     fn quote<'a>(&self, source: &'a SourceFile, group: Group<'a>) -> Group<'a> {
         let (number, offset, line) = source.line_at(self.origin.start as usize);
         let within = |at: u32| line.floor_char_boundary((at as usize).saturating_sub(offset));
@@ -77,12 +77,12 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// All that is wrong with a config. It displays with no final newline.
+/// The errors and warnings about a config. It displays with no final newline.
 #[derive(Debug, Clone, Default)]
 pub struct Report(Vec<Diagnostic>);
 
 impl Report {
-    /// Whether it holds neither errors nor warnings.
+    /// Whether the report has neither errors nor warnings.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -97,7 +97,7 @@ impl Report {
         self.0.push(diagnostic);
     }
 
-    /// The errors and warnings in file order, and last those that have no place.
+    /// Iterates over the diagnostics in file order. Those without a position come last.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         let mut sorted: Vec<_> = self.0.iter().collect();
         sorted.sort_by_key(|each| (each.source.is_none(), each.origin.file, each.origin.start));

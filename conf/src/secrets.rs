@@ -8,22 +8,22 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 use crate::url;
 
-/// A shorter value, such as a count or `/`, would be found all over a message.
+/// Values shorter than this are not masked: a count or `/` would match all over a message.
 const MIN_MASKED: usize = 4;
-/// A shorter value is masked only as a whole word.
+/// Values shorter than this are masked only as whole words.
 const MIN_MASKED_ANYWHERE: usize = 8;
 
-/// The values that came from the environment.
+/// The values of the environment variables that a config uses, for masking them in messages.
 #[derive(Default, Clone)]
 pub struct Secrets {
     /// Each spelling of a value, with the `${NAME}` that it came from.
     spellings: BTreeMap<String, String>,
-    /// Built for the first message. It has the spellings in their order, and beside it stand their replacements.
+    /// An automaton over the spellings, and the replacement for each. It is built for the first message.
     finder: OnceLock<(AhoCorasick, Vec<String>)>,
 }
 
 impl Secrets {
-    /// Notes a variable's value, in the spellings that the loader's readers give it.
+    /// Records a variable's value, in each spelling that the value readers may turn it into.
     pub(crate) fn add(&mut self, name: &str, value: &str) {
         let value = value.trim();
         let as_path = value.trim_start_matches("./").trim_end_matches('/');
@@ -38,7 +38,7 @@ impl Secrets {
         }
     }
 
-    /// `text` with `${NAME}` for each value in it, in any letter case.
+    /// Replaces each known value in `text` with its `${NAME}`, ignoring letter case.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if self.spellings.is_empty() {
             return text.into();
@@ -62,7 +62,8 @@ impl Secrets {
         masked.into()
     }
 
-    /// The same for a message about a value that is `written` so, which may also quote just a part of a variable.
+    /// Like [`mask`](Self::mask), but also masks quoted parts of the variables that the config text `written` refers
+    /// to.
     pub(crate) fn mask_with_parts(&self, text: &str, written: &str) -> String {
         let mut masked = self.mask(text).into_owned();
         let used = self.spellings.iter().filter(|(_, name)| written.contains(name.trim_end_matches('}')));

@@ -7,25 +7,25 @@ use std::{
 
 use crate::secrets::Secrets;
 
-/// Where a value stands in the config files. The default is no place: a built-in value, or the command line.
+/// The position of a value in the config files. The default means no position: a built-in value, or the command line.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Origin {
-    /// Counted from one.
+    /// The file's number, starting at one.
     pub(crate) file: u32,
     pub(crate) start: u32,
     pub(crate) end: u32,
 }
 
-/// One config file.
+/// The name and text of one config file.
 pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
-    /// Built for the first message, so a sound config does not pay for it.
+    /// The offset of each line. It is built for the first message, so a config without errors does not pay for it.
     line_starts: OnceLock<Vec<usize>>,
 }
 
 impl SourceFile {
-    /// The line that holds a byte: its number, its offset, and its text.
+    /// Returns the number, start offset and text of the line that contains `offset`.
     pub fn line_at(&self, offset: usize) -> (usize, usize, &str) {
         let starts = self.line_starts.get_or_init(|| {
             let later = self.text.match_indices('\n').map(|(at, _)| at + 1).filter(|&at| at < self.text.len());
@@ -48,9 +48,9 @@ impl fmt::Debug for SourceFile {
 #[derive(Debug, Default)]
 pub(crate) struct SourceFiles {
     files: Vec<Arc<SourceFile>>,
-    /// Every variable that they use.
+    /// Every environment variable that the files use.
     pub secrets: Arc<Secrets>,
-    /// Those of them that a running server keeps out of its log.
+    /// The variables that a running server masks in its error log.
     pub log_secrets: Secrets,
 }
 
@@ -69,7 +69,7 @@ impl SourceFiles {
         }
     }
 
-    /// The text that a file has at `origin`.
+    /// Returns the source text at `origin`.
     pub fn written(&self, origin: Origin) -> &str {
         self.get(origin).and_then(|source| source.text.get(origin.start as usize..origin.end as usize)).unwrap_or("")
     }
@@ -83,7 +83,7 @@ impl SourceFiles {
     }
 }
 
-/// A place that displays as `file:line`.
+/// A position that displays as `file:line`.
 #[derive(Debug, Clone, Copy)]
 pub struct Location<'a>(Option<(&'a str, usize)>);
 

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-/// What no part of a URL may hold (RFC 3986 section 2), besides all that is not ASCII.
+/// The ASCII characters that no part of a URL may hold (RFC 3986 section 2).
 const NOT_IN_URL: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
 

@@ -1,4 +1,4 @@
-//! `${NAME}` and `${NAME:-default}` in strings.
+//! Expands `${NAME}` and `${NAME:-default}` in strings.
 
 use std::env::{self, VarError};
 
@@ -6,8 +6,8 @@ use crate::read::ValueError;
 
 const ESCAPE_HINT: &str = "write ${NAME} or ${NAME:-default}, or $${ for a literal ${";
 
-/// Fills in the variables, and tells `note` the name and value of each that the environment gave. What they hold is
-/// not searched for more of them.
+/// Expands the variables in a string, and calls `note` with the name and value of each that the environment supplied.
+/// Values are not expanded recursively.
 pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result<String, ValueError> {
     let mut expanded = String::with_capacity(rest.len());
     while let Some((before, after)) = rest.split_once("${") {
@@ -25,7 +25,7 @@ pub(super) fn expand(mut rest: &str, mut note: impl FnMut(&str, &str)) -> Result
     Ok(expanded)
 }
 
-/// Braces nest, since a default may hold a placeholder.
+/// Finds the `}` that closes a variable. Braces nest, because a default may contain a placeholder.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 1;
     text.bytes().position(|byte| {
@@ -51,9 +51,9 @@ fn variable(inside: &str, note: impl FnOnce(&str, &str)) -> Result<String, Value
         ));
     }
     match (env::var(name), default) {
-        // As in the shell, `:-` also stands in for an empty value.
+        // As in the shell, the default also applies if the variable is empty.
         (Ok(value), Some(default)) if value.is_empty() => Ok(default.into()),
-        // `root = "${DIR}/"` would serve `/`, and an empty pattern would take any key.
+        // An empty value is dangerous: `root = "${DIR}/"` would serve `/`, and an empty regex matches any API key.
         (Ok(value), None) if value.trim().is_empty() => Err(ValueError::new(
             format!("the environment variable `{name}` is empty"),
             format!("set it, or write ${{{name}:-}} if it may be empty"),

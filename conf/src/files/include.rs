@@ -1,4 +1,4 @@
-//! The files that `include` names.
+//! Expands the glob patterns of `include` into file paths.
 
 use std::{
     fs,
@@ -10,7 +10,7 @@ use glob::Pattern;
 
 use crate::{read::Node, source::Origin};
 
-/// Each file with the pattern that found it: patterns in their order, and their matches in name order.
+/// Returns each included file with the position of its pattern: patterns in their order, and matches sorted by name.
 pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
     let include = main.entries().into_iter().flatten().find(|entry| entry.key == "include");
     let mut paths = Vec::new();
@@ -28,7 +28,7 @@ pub(super) fn paths(main: Node, main_path: &Path) -> Vec<(PathBuf, Origin)> {
     paths
 }
 
-/// The files beside a pattern's matches whose names look like those of config files.
+/// Lists the files in a pattern's directory whose names look like config files, so that unmatched ones get a warning.
 fn unmatched_configs(node: Node) -> Option<Vec<PathBuf>> {
     let pattern = node.context.base.join(node.scalar()?);
     pattern.file_name()?.to_str().filter(|name| name.starts_with("*."))?;
@@ -63,7 +63,7 @@ fn matches(node: Node) -> Option<Vec<PathBuf>> {
         Ok(paths) => paths,
         Err(error) => return node.reject(format!("cannot list {}: {}", error.path().display(), error.error()), ""),
     };
-    // As in the shell, a wildcard passes over hidden files, such as an editor's lock files.
+    // As in the shell, a wildcard skips hidden files, such as an editor's lock files.
     paths.retain(|path| !path.is_dir() && (!is_hidden(path) || is_hidden(&pattern)));
     paths.sort();
     Some(paths)

@@ -15,18 +15,18 @@ use foldhash::HashSet;
 
 use crate::{document::Value, read::Context, source::Origin};
 
-/// For all the files of a config together.
+/// The size limit for all files of a config together.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// The main file and those that it includes.
+/// The parsed main file and the files that it includes.
 #[derive(Default)]
 pub(crate) struct Files {
     pub main: Option<Value>,
     pub included: Vec<Value>,
-    /// Whether some file could not be read or parsed, so that what seems to be missing may not be.
+    /// Whether a file could not be read or parsed. If so, a missing site or upstream is not reported.
     pub incomplete: bool,
     bytes: u64,
-    /// Devices and inodes: a file counts once, however many patterns match it.
+    /// The device and inode of each file read, so that a file is loaded once however many patterns match it.
     seen: HashSet<(u64, u64)>,
 }
 
@@ -66,7 +66,7 @@ impl Files {
         value
     }
 
-    /// `None` for a file that was read before.
+    /// Reads a file. Returns `None` if the file has already been read.
     fn bytes_of(&mut self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         // Opening a FIFO would hang the master on a reload.
         let metadata = fs::metadata(path)?;

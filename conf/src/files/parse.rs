@@ -1,4 +1,4 @@
-//! From a file on disk to its tree of values.
+//! Parses one config file into a value tree, with hints for common syntax errors.
 
 use std::{cell::RefCell, ops::Range, path::Path};
 
@@ -15,10 +15,10 @@ use crate::{
     source::{Origin, SourceFile},
 };
 
-/// Tables and lists within each other. The deepest that a key needs is 7.
+/// The limit on nested tables and lists. The deepest valid key is at depth 7.
 const MAX_DEPTH: usize = 16;
 
-/// Keys whose values are host names and addresses, which every client or upstream learns anyway.
+/// Keys whose values are host names and addresses. These are not secret, so the error log does not mask them.
 const ADDRESS_KEYS: [&str; 7] = ["hosts", "listen", "listen_tls", "address", "servers", "proxy", "php"];
 
 /// Parses the bytes of one file. Returns `None` after reporting an encoding or syntax error.
@@ -28,7 +28,7 @@ pub(super) fn parse(context: &mut Context, path: &Path, bytes: &[u8]) -> Option<
         context.error(Origin::default(), format!("{name} looks like UTF-16, and TOML is UTF-8"), "save it as UTF-8");
         return None;
     }
-    // With CRLF gone, a multi-line string is the same wherever the file was saved.
+    // CRLF becomes LF, so that a multi-line string is the same on whichever system the file was saved.
     let text = String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let (file, source) = context.sources.add(name, text);
     let parser = Parser { context, file, source: &source, variables: RefCell::default() };
@@ -58,6 +58,7 @@ struct Variable {
     is_address: bool,
 }
 
+/// Converts the TOML parser's output for one file into a value tree.
 struct Parser<'a> {
     context: &'a Context,
     file: u32,
@@ -70,7 +71,7 @@ impl Parser<'_> {
         Origin { file: self.file, start: span.start as u32, end: span.end as u32 }
     }
 
-    /// Reports the first syntax error of each line: the others tend to follow from it.
+    /// Reports the first syntax error of each line. Later errors on a line are usually caused by the first.
     fn report(&self, errors: Vec<toml::de::Error>) {
         let text = &self.source.text;
         if text.trim().contains('\n') && !text.lines().any(looks_like_toml) {
@@ -134,7 +135,7 @@ impl Parser<'_> {
     }
 }
 
-/// Drops a value without recursion: dotted keys within inline tables can nest it thousands deep.
+/// Drops a value without recursion. Dotted keys in inline tables can nest thousands deep, and overflow the stack.
 fn discard(value: DeValue) {
     let mut pending = vec![value];
     while let Some(value) = pending.pop() {

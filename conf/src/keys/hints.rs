@@ -1,10 +1,10 @@
-//! What to suggest for a word that we do not know.
+//! Hints for unknown keys and misspelled values.
 
 use std::ptr;
 
 use super::{INCLUDED, MAIN, SETTINGS, Table, nginx};
 
-/// Suggests the candidate that is a few slips of the hand away from `word`.
+/// Suggests the candidate with the smallest edit distance from `word`, if one is close.
 pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
     let word = word.to_ascii_lowercase().replace('-', "_");
     let allowed = (word.len() / 3).max(1);
@@ -19,7 +19,7 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a 
     Some(format!("did you mean `{nearest}`?"))
 }
 
-/// The best advice on a key that `table` does not have.
+/// Returns the most useful hint for a key that `table` does not have.
 pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
     if ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
         return format!("`{key}` belongs in the main file; an included one holds sites and upstreams");
@@ -30,14 +30,14 @@ pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
     advice.unwrap_or_else(|| if hints.is_empty() { list_keys(table) } else { hints.join("\n") })
 }
 
-/// The keys of a table.
+/// Returns a hint that lists the keys of a table.
 pub(crate) fn list_keys(table: &Table) -> String {
     let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
     let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
     format!("the keys of {} are {}{settings}", table.name, names.join(", "))
 }
 
-/// Where a key that stands in the wrong table belongs.
+/// Returns a hint that names the table in which a misplaced key belongs.
 fn right_table(key: &str, table: &Table) -> Option<String> {
     if SETTINGS.key(key).is_some() {
         return Some(format!("`{key}` belongs in [defaults], [[site]] or [[site.route]]"));
@@ -45,7 +45,7 @@ fn right_table(key: &str, table: &Table) -> Option<String> {
     if MAIN.key(key).is_some() {
         return Some(format!("`{key}` belongs at the top level, and a key there goes above the first [table]"));
     }
-    // Several tables may have it. The likeliest is one under this table, then one with a heading of its own.
+    // Several tables may have the key. Prefer a child of this table, then a table with its own `[heading]`.
     let homes = descendants(&MAIN).into_iter().filter(|other| other.key(key).is_some());
     let is_child =
         |other: &Table| table.keys.iter().filter_map(|key| key.shape.table()).any(|child| ptr::eq(child, other));
@@ -53,7 +53,7 @@ fn right_table(key: &str, table: &Table) -> Option<String> {
     Some(format!("`{key}` belongs in {}", right_table.name))
 }
 
-/// All the tables under one.
+/// Returns all tables nested under `table`, at any depth.
 fn descendants(table: &Table) -> Vec<&'static Table> {
     let children = table.keys.iter().filter_map(|key| key.shape.table());
     children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()

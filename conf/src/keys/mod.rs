@@ -1,5 +1,4 @@
-//! Every key of the config, once. The loader takes its known keys and its defaults from here, and so do the hints
-//! and the JSON Schema.
+//! The definition of every config key. The loader, the hints and the JSON Schema all take keys and defaults from here.
 
 mod hints;
 mod nginx;
@@ -16,24 +15,25 @@ pub(crate) use tables::*;
 
 use crate::document::Data;
 
-/// A table with a fixed set of keys.
+/// The definition of a config table with a fixed set of keys.
 pub(crate) struct Table {
-    /// How messages speak of it.
+    /// The table's name in error messages, such as `[server]`.
     pub name: &'static str,
     pub keys: &'static [Key],
-    /// Whether the keys of [`SETTINGS`] may stand in it too.
+    /// Whether the table also accepts the keys of [`SETTINGS`].
     pub takes_settings: bool,
 }
 
+/// The definition of one config key.
 pub(crate) struct Key {
     pub name: &'static str,
     pub shape: Shape,
-    /// As text, which every reader takes.
+    /// The default is stored as text, which every value reader accepts.
     pub default: Option<Data>,
     pub description: &'static str,
 }
 
-/// The form of a value, as far as an editor can check it.
+/// The type of a value, as the JSON Schema describes it.
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {
     Flag,
@@ -42,7 +42,7 @@ pub(crate) enum Shape {
     Duration,
     Text,
     Choice(&'static [&'static str]),
-    /// A list, or one value in its place.
+    /// A list, or a single value that counts as a list of one.
     List(&'static Shape),
     /// A table whose keys the operator chooses.
     Map(&'static Shape),
@@ -62,7 +62,7 @@ impl Table {
 }
 
 impl Shape {
-    /// The table that a value of this shape may be or hold.
+    /// Returns the table definition that this shape is or contains.
     pub fn table(self) -> Option<&'static Table> {
         match self {
             Self::Table(table) => Some(table),

@@ -1,4 +1,4 @@
-//! nginx's best-known names, and what stands for them here.
+//! Maps well-known nginx directives and variables to their Turnpike equivalents, for hints.
 
 const NOT_NEEDED: &str = "nothing is needed";
 
@@ -95,12 +95,13 @@ const VARIABLES: &[(&str, &str)] = &[
     ("ssl_client_s_dn", "{client_subject}"),
 ];
 
-/// What to do in place of a directive.
+/// Returns what to use instead of an nginx directive.
 pub(super) fn directive(name: &str) -> Option<&'static str> {
     DIRECTIVES.iter().find(|(theirs, _)| theirs.contains(&name)).map(|(_, ours)| *ours)
 }
 
-/// The first of nginx's variables in a text, with our placeholder for it. `$1` counts only if there is such a group.
+/// Finds the first nginx variable in `text`, and returns it with the equivalent placeholder. `$1` counts only if the
+/// route's regex has that group.
 pub(crate) fn variable(text: &str, groups: usize) -> Option<(String, String)> {
     text.split('$').skip(1).find_map(|after| {
         let name = after.split(|each: char| !each.is_ascii_alphanumeric() && each != '_').next()?;
@@ -126,7 +127,7 @@ mod tests {
         let quoted = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
         let listed: Vec<_> = quoted.filter_map(|directive| directive.split(' ').next()).collect();
         for name in &listed {
-            // The second kind is a key of ours too.
+            // A directive with the same name as one of our keys gets the "belongs in" hint.
             let hint = hint_for_unknown(name, &SITE_TLS);
             assert!(hint.contains("in place of nginx's") || hint.contains("` belongs "), "{name}: {hint}");
         }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{Key, MAIN, SETTINGS, Shape, Table};
 use crate::document::Data;
 
-/// The JSON Schema (draft 7, which TOML editors read) of a config file, main or included.
+/// Returns the JSON Schema of a main or included config file. It uses draft 7, which TOML editors support.
 pub fn schema() -> String {
     let mut schema = table(&MAIN);
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
@@ -59,7 +59,7 @@ fn shape(of: Shape) -> Value {
 }
 
 impl Key {
-    /// The default as an operator would write it. For these types JSON and TOML agree.
+    /// Returns the default as a typed value. JSON and TOML spell these types alike.
     pub fn typed_default(&self) -> Option<Value> {
         let Some(Data::Text(text)) = &self.default else { return None };
         Some(text.parse().unwrap_or_else(|_| json!(text)))

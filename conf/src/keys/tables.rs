@@ -1,4 +1,4 @@
-//! The tables of the config, with the form, default and meaning of each key.
+//! The definitions of the config's tables, with the type, default and description of each key.
 
 use super::{
     Shape::{self, Choice, Duration, Either, Flag, Integer, List, Map, OrFalse, Size, Text},

@@ -1,4 +1,4 @@
-//! The settings that decide who gets in: `allow`, `deny`, `basic_auth`, `forward_auth` and `rate_limit`.
+//! Loads the access rules: `allow`, `deny`, `basic_auth`, `forward_auth` and `rate_limit`.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -13,7 +13,7 @@ pub(super) fn networks(node: Node) -> Option<Arc<Networks>> {
     Some(Arc::new(node.list(Node::network)?.into()))
 }
 
-/// Adds a list to the inherited `lists`, which only `false` lifts.
+/// Appends a `deny` list to the inherited `lists`.
 pub(super) fn deny(node: Node, lists: &mut Vec<Arc<Networks>>) {
     match networks(node) {
         Some(list) if !list.is_empty() => lists.push(list),
@@ -58,14 +58,15 @@ pub(super) fn forward_auth(
     Some(Arc::new(ForwardAuth { upstream, authority, target, copy_headers: copy_headers?, sign_in }))
 }
 
-/// All `copy_headers` in these settings, but for the two that carry the client's own credentials.
+/// Collects all `copy_headers` in these settings, except `Authorization` and `Cookie`, which clients must be able to
+/// send.
 pub(super) fn identity_headers<'a>(settings: impl Iterator<Item = &'a Arc<Settings>>) -> Vec<String> {
     let names = settings.filter_map(|settings| settings.forward_auth.as_ref()).flat_map(|auth| &auth.copy_headers);
     let names: BTreeSet<_> = names.map(|name| name.to_ascii_lowercase()).collect();
     names.into_iter().filter(|name| name != "authorization" && name != "cookie").collect()
 }
 
-/// `burst` is the one that was given further up, and becomes the one given here.
+/// Reads `rate_limit`. `burst` holds the inherited explicit burst, and is updated if this table sets one.
 pub(super) fn rate_limit(
     node: Node,
     inherited: Option<&RateLimit>,

@@ -1,4 +1,4 @@
-//! What a route does with a request.
+//! Loads a route's action, and its `rewrite` or `strip_prefix`.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -26,7 +26,7 @@ impl Loader {
             route.forbid(&["fallback"], "`root`, and neither `proxy` nor `php`");
         }
 
-        // `root` is part of the action that `proxy` or `php` makes.
+        // Beside `proxy` or `php`, `root` is part of that action and not a second one.
         let joins = has("proxy") || has("php");
         let mut actions = given.iter().filter(|node| !(joins && node.key == "root"));
         let Some(&first) = actions.next() else {
@@ -95,7 +95,7 @@ impl Loader {
         })
     }
 
-    /// A directory of files. That it is missing is only a warning, since a deploy may bring it later.
+    /// Reads a document root. A missing directory is only a warning, because a deploy may create it later.
     pub(super) fn root(&mut self, node: Node) -> Option<Arc<Path>> {
         let path = Arc::<Path>::from(node.path()?);
         if let Some(known) = self.roots.get(&path) {
@@ -142,10 +142,10 @@ fn redirect(node: Node, groups: usize) -> Option<Action> {
     Some(Action::Redirect { to: location(fields.main("to")?, groups)?, status })
 }
 
-/// Where a redirect leads.
+/// Reads the target URL of a redirect.
 pub(super) fn location(node: Node, groups: usize) -> Option<Template> {
     let to = node.template(TemplateUse::Url, groups)?;
-    // A browser would take `example.com/x` for a path beside the current one.
+    // A browser would treat `example.com/x` as a relative path.
     let is_clear =
         |text: &str| text.starts_with(['/', '.', '?']) || text.contains("://") || text.starts_with("mailto:");
     if !has_valid_start(&to, is_clear) {
@@ -164,7 +164,7 @@ fn respond(node: Node) -> Option<Action> {
     let fields = node.fields(&keys::RESPOND);
     let status = fields.read("status", |node| node.integer(200..=599));
     let body = fields.get("body").and_then(|node| match node.text()? {
-        // RFC 9110 sections 15.3.5, 15.3.6 and 15.4.5.
+        // These statuses forbid a body (RFC 9110 sections 15.3.5, 15.3.6 and 15.4.5).
         body if !body.is_empty() && matches!(status, 204 | 205 | 304) => {
             node.reject(format!("a response with status {status} cannot have a body"), "")
         }

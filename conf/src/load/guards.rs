@@ -14,14 +14,14 @@ use crate::{
 
 const GUARD_KEYS: [&str; 5] = ["allow", "deny", "rate_limit", "basic_auth", "forward_auth"];
 
-/// Whether a route says `false` to some guard, which shows that it is meant as an exception.
+/// Whether a route sets an access rule to `false`, which marks it as a deliberate exception.
 pub(super) fn lifts_guard(route: TableReader) -> bool {
     GUARD_KEYS.iter().any(|key| route.get(key).is_some_and(|node| node.is_false()))
 }
 
-/// Gives a map to each site that needs one.
+/// Builds a [`GuardMap`] for each site whose routes differ in their guards.
 pub(super) fn map_sites(context: &Context, sites: &mut [Site], upstreams: &[Upstream]) {
-    // Upstreams that share a server are one app.
+    // Upstreams that share a server count as one app.
     let mut first_users = HashMap::<&Address, usize>::default();
     let mut apps = Vec::with_capacity(upstreams.len());
     for (index, upstream) in upstreams.iter().enumerate() {
@@ -40,10 +40,10 @@ fn routes_differ(site: &Site) -> bool {
     site.routes.iter().any(|route| route.guards_more_than(&site.settings) || lifts(route))
 }
 
-/// What a route serves from.
+/// Identifies a [`Resource`] while the map is built.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ResourceKey {
-    /// The real path, with no final slash.
+    /// A directory's real path, with no final slash.
     Dir(Vec<u8>),
     App(usize),
 }
@@ -57,8 +57,8 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
     let (resources, used) = resources(routes, apps);
 
-    // Each backend with each prefix under which it may be served. The empty one is for routes that strip nothing.
-    // The flag tells whether the prefix matters to routes that serve all of the same backend themselves.
+    // An entrance is a resource and a prefix under which it is served; routes that strip nothing use the empty prefix.
+    // The flag says whether a guard covers only part of that prefix, so that routes on the same resource must check it.
     let mut entrances: BTreeMap<(usize, &str), bool> = (0..resources.len()).map(|id| ((id, ""), true)).collect();
     let has_rewrite = routes.iter().any(|route| matches!(route.rewrite, Some(Rewrite::To(_))));
     for (route, ids) in routes.iter().zip(&used).filter(|(it, _)| matches!(it.rewrite, Some(Rewrite::StripPrefix))) {
@@ -88,13 +88,13 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     }
 }
 
-/// A route's scope, with its backends still to be filled in.
+/// Builds a route's scope, with `dir` and `app` still unset.
 fn scope(route: &Route) -> RouteScope {
     let serves = matches!(route.action, Action::Files { .. } | Action::Php(_) | Action::Proxy(_));
     RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dir: None, app: None }
 }
 
-/// Each source once, and for each route the indices of its directory and its app among them.
+/// Returns the distinct resources, and for each route the indices of its directory and its app among them.
 fn resources(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option<usize>; 2]>) {
     let (mut resources, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
     let mut id_of = |resource: ResourceKey| {
@@ -119,8 +119,8 @@ fn resources(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option
     (resources, used)
 }
 
-/// Whether a guarded route may cover some URLs under `prefix` and not others, in a way that a request under another
-/// prefix would not meet by itself. Leaving out the other prefixes keeps a site with thousands of them cheap.
+/// Whether a guarded route may cover only some URLs under `prefix`, by a rule that a request under another prefix would
+/// not trigger. Only such prefixes need a mapping, which keeps a site with thousands of prefixes cheap.
 fn guards_part_of(route: &Route, scope: &RouteScope, prefix: &str, site_has_rewrite: bool) -> bool {
     let (prefix, starts) = (prefix.as_bytes(), &scope.starts);
     let picks = |matcher: &Matcher| match matcher {
@@ -139,7 +139,7 @@ fn real_path(root: &Path) -> Vec<u8> {
     path.strip_suffix(b"/").unwrap_or(path).into()
 }
 
-/// How paths in `resource` become URLs of the routes that serve `other` under `prefix`, if the two overlap.
+/// Returns the mapping from paths in `resource` to the URLs under `prefix` that serve `other`, if the two overlap.
 fn mount(resource: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> Option<Mount> {
     fn below<'a>(inner: &'a [u8], outer: &[u8]) -> Option<&'a [u8]> {
         inner.strip_prefix(outer).filter(|rest| rest.starts_with(b"/"))
@@ -178,7 +178,7 @@ fn starts(route: &Route) -> Vec<Box<[u8]>> {
     texts.map(|text| text.strip_suffix(b"/").unwrap_or(&text).into()).collect()
 }
 
-/// Warns if a route above blocks the front controller or fallback, which then answers no request at all.
+/// Warns if an earlier route blocks the front controller or fallback file, which then can answer no request.
 fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
     let (key, path) = match &route.action {
         _ if route.rewrite.is_some() => return,

@@ -1,10 +1,9 @@
-//! The default of `health.host`. Many apps refuse a `Host` that is not their site's, so a check sends what a request
-//! to that site would.
+//! The default of `health.host`. Many apps reject an unknown `Host`, so a health check sends its site's host name.
 
 use crate::model::{Action, Otherwise, Part, Placeholder, Route, Site, Upstream};
 
-/// Gives each health check with no `host` that of the first site whose routes use its upstream. A site with only
-/// wildcards stands in, as `www`, where no other has a host.
+/// Sets each missing `health.host` to the host of the first site that uses the upstream. If those sites have only
+/// wildcard hosts, `www` replaces the `*`.
 pub(super) fn fill_in(upstreams: &mut [Upstream], sites: &[Site]) {
     let exact = sites.iter().map(|site| (site, site.hosts.iter().find(|host| !host.contains('*')).cloned()));
     let wild = sites.iter().map(|site| (site, site.hosts.first().map(|host| host.replace('*', "www"))));
@@ -27,8 +26,8 @@ fn upstream_of(route: &Route) -> Option<usize> {
     }
 }
 
-/// The `Host` that the upstream gets for a request to `site_host`, after the route's `request_headers`. `None` where
-/// those make it from something that only a request has.
+/// Returns the `Host` that the upstream gets for a request to `site_host`, after the route's `request_headers`. Returns
+/// `None` if that header depends on the individual request.
 fn host_sent(route: &Route, site_host: Option<&str>) -> Option<String> {
     let Some(rule) = route.settings.request_headers.iter().rfind(|rule| rule.name.eq_ignore_ascii_case("host")) else {
         return site_host.map(String::from);

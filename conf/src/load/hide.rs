@@ -1,4 +1,4 @@
-//! `hide`.
+//! Loads the `hide` setting.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::{
     read::Node,
 };
 
-/// Adds to the inherited rules, so that a list of one's own never exposes PHP source. Only `false` lifts them.
+/// Appends the patterns to the inherited rules.
 pub(super) fn append(node: Node, hide: &mut Hide) -> Option<()> {
     if node.items().next().is_none() {
         node.warn("an empty `hide` changes nothing, since lists add up", "to hide nothing, write `false`");
@@ -18,7 +18,7 @@ pub(super) fn append(node: Node, hide: &mut Hide) -> Option<()> {
     Some(())
 }
 
-/// For a route with `php`, where a script that may not run must not be sent instead.
+/// Hides `*.php` on a `php` route, so that a script which may not run is not served as source instead.
 pub(super) fn hide_scripts(settings: &mut Arc<Settings>) {
     if !settings.hide.php_source {
         Arc::make_mut(settings).hide.patterns.push(Pattern::new("*.php").expect("the pattern is valid"));

@@ -12,26 +12,26 @@ use crate::{
     read::Node,
 };
 
-/// The settings in force at one place, and what else the places under it inherit.
+/// The effective settings of `[defaults]`, a site or a route, with the other state that inner tables inherit.
 #[derive(Clone)]
 pub(super) struct Layer {
     pub settings: Arc<Settings>,
-    /// `rate_limit.burst` if it was given. If not, it follows each new rate.
+    /// `rate_limit.burst`, if it was set explicitly. Otherwise the burst is derived from each new rate.
     pub burst: Option<u32>,
 }
 
-/// Where a layer stands.
+/// Identifies the table that a layer is read from.
 #[derive(Clone, Copy)]
 pub(super) struct LayerScope<'a> {
     pub scope: Scope,
-    /// How many regex groups placeholders may name here.
+    /// The number of regex groups that placeholders may refer to.
     pub groups: usize,
-    /// A name for the place that outlasts a reload.
+    /// Returns a name for the table that is stable across reloads, for `RateLimit::id`.
     pub id: &'a dyn Fn() -> String,
 }
 
-/// The layers made so far, by their parent and their own text: places that say the same share one `Settings`.
-/// Each entry holds its parent too, so that no other `Settings` can take the address that stands in the key.
+/// The layers built so far, keyed by the parent's address and the layer's own text, so that identical tables share one
+/// `Settings`. Each entry keeps its parent alive, so the address in the key cannot be reused.
 #[derive(Default)]
 pub(super) struct LayerCache(pub HashMap<String, (Layer, Arc<Settings>)>);
 
@@ -69,7 +69,7 @@ pub(super) fn record(scope: Scope, setting: &'static str, node: Node, records: &
     }
 }
 
-/// A value much as it stands in its file, with no variable filled in.
+/// Formats a value as TOML, with environment variables not expanded.
 fn as_written(node: Node) -> String {
     let written = node.context.sources.written(node.origin);
     match node.data {

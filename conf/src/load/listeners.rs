@@ -1,4 +1,4 @@
-//! Gathering the sites' addresses into listeners, and finding where they clash.
+//! Groups the sites' addresses into listeners, and reports conflicts between them.
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +14,7 @@ use crate::{
     source::Origin,
 };
 
-/// One address of one site.
+/// One entry of a site's `listen` or `listen_tls`.
 pub(super) struct SiteAddress {
     pub address: ListenAddress,
     pub tls: bool,
@@ -22,7 +22,7 @@ pub(super) struct SiteAddress {
     origin: Origin,
 }
 
-/// The addresses of a site, plain ones first.
+/// Reads the addresses of a site, plain ones first.
 pub(super) fn addresses(site: TableReader) -> Vec<SiteAddress> {
     let (plain, secure, tls) = (site.get("listen"), site.get("listen_tls"), site.get("tls"));
     if plain.is_none() && secure.is_none() {
@@ -55,20 +55,21 @@ fn listen(node: Node, tls: bool) -> Option<SiteAddress> {
     Some(SiteAddress { address: address.listen_address()?, tls, proxy_protocol, origin: address.origin })
 }
 
+/// The listeners of the sites that have been loaded so far.
 #[derive(Default)]
 pub(super) struct Listeners {
     list: Vec<Listener>,
     by_address: HashMap<ListenAddress, usize>,
-    /// The line of each site, by its index.
+    /// The position of each site in the files, by site index.
     sites: Vec<Origin>,
 }
 
 impl Listeners {
-    /// Puts the next site on its addresses. With `hosts` of `None` it is their default.
+    /// Registers the next site on its addresses. A site without `hosts` becomes their default site.
     pub fn add_site(&mut self, site: Node, addresses: &[SiteAddress], hosts: Option<&[(String, Origin)]>) {
         let (context, index) = (site.context, self.sites.len());
         self.sites.push(site.origin);
-        // A clash is told once, on however many listeners the two sites meet.
+        // Each conflict is reported once, however many listeners the two sites share.
         let mut clashes = BTreeMap::new();
         for listen in addresses {
             let Some(listener) = self.listener(context, listen) else { continue };
@@ -108,7 +109,7 @@ impl Listeners {
         }
     }
 
-    /// The listener for an address, new or known, unless the address clashes with another.
+    /// Returns the index of the listener for an address, and creates it if needed. Returns `None` on a conflict.
     fn listener(&mut self, context: &Context, listen: &SiteAddress) -> Option<usize> {
         let SiteAddress { ref address, tls, proxy_protocol, origin } = *listen;
         let clash = |other: &Listener, message: String, advice: &str| {
@@ -144,7 +145,7 @@ impl Listeners {
     }
 }
 
-/// The other addresses that would compete with this one for the same connections.
+/// Returns the other addresses that would compete with this one for the same connections.
 fn overlapping(address: &ListenAddress) -> Vec<ListenAddress> {
     match *address {
         ListenAddress::Any(port) => vec![

@@ -1,4 +1,4 @@
-//! `[log]`, and the places that logs go to.
+//! Loads `[log]`, and collects the destinations of all logs.
 
 use foldhash::HashMap;
 
@@ -33,7 +33,7 @@ const DEFAULT_REDACTED: [&str; 21] = [
     "x-goog-signature",
 ];
 
-/// The log with its targets still to come, and the index of the access log.
+/// Reads `[log]`. Returns it with `targets` still empty, and the target index of the access log.
 pub(super) fn log(fields: TableReader, targets: &mut LogTargets) -> (Log, Option<usize>) {
     let levels = [("error", Level::Error), ("warn", Level::Warn), ("info", Level::Info), ("debug", Level::Debug)];
     let log = Log {
@@ -49,7 +49,7 @@ pub(super) fn log(fields: TableReader, targets: &mut LogTargets) -> (Log, Option
     (log, access.map(|target| targets.index(target)))
 }
 
-/// A list adds to the usual names. `false` and an empty list turn redaction off.
+/// Reads `redact_query`. A list adds to the default names; `false` or an empty list turns redaction off.
 fn redacted_names(node: Option<Node>) -> Vec<String> {
     if node.is_some_and(|node| node.is_false() || node.items().next().is_none()) {
         return Vec::new();
@@ -71,7 +71,7 @@ fn format(node: Node) -> Option<LogFormat> {
 }
 
 pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
-    // Under systemd these are sockets, which cannot be opened by their names in /dev.
+    // Under systemd the standard streams are sockets, which cannot be opened through /dev.
     let target = if node.is("stdout") || node.is("/dev/stdout") {
         Some(LogTarget::Stdout)
     } else if node.is("stderr") || node.is("/dev/stderr") {
@@ -95,7 +95,7 @@ impl LogTargets {
         self.0.entry(target).or_insert((next, origin)).0
     }
 
-    /// `log` with its targets.
+    /// Returns `log` with its `targets` and `origins` filled in.
     pub fn finish(self, log: Log) -> Log {
         let mut named: Vec<_> = self.0.into_iter().collect();
         named.sort_unstable_by_key(|(_, (index, _))| *index);

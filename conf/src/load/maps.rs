@@ -1,4 +1,4 @@
-//! The settings whose keys the operator chooses: headers, MIME types and error pages.
+//! Loads the settings whose keys the operator chooses: headers, MIME types and error pages.
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,10 +9,10 @@ use crate::{
     read::{Node, TemplateUse, is_token},
 };
 
-/// For one table of headers.
+/// The most entries in one `request_headers` or `response_headers` table.
 const MAX_HEADERS: usize = 100;
 
-/// The entries to merge, where `false` for the whole table drops all that was inherited.
+/// Returns a table's entries, and reports keys that differ only in letter case.
 fn entries(node: Node<'_>) -> Option<Vec<Node<'_>>> {
     let mut seen = HashSet::default();
     let is_new = |entry: &Node| {
@@ -42,7 +42,7 @@ pub(super) fn headers(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) ->
 
 fn header(entry: Node, table: &str, groups: usize) -> Option<HeaderRule> {
     let name = entry.at_key().settable_header_name(entry.key)?;
-    // Only the boolean removes a header: "false" is a fine value for one.
+    // Only the boolean `false` removes a header. The string "false" is a valid header value.
     let values = match entry.data {
         Data::Bool(false) => Vec::new(),
         _ => entry.list(|item| header_value(item, groups))?,
@@ -75,7 +75,7 @@ pub(super) fn mime_types(node: Node, types: &mut HashMap<String, String>) -> Opt
     Some(())
 }
 
-/// RFC 9110 section 8.3.1.
+/// Reads a media type (RFC 9110 section 8.3.1).
 fn media_type(node: Node) -> Option<String> {
     let text = node.line()?;
     match text.split(';').next().and_then(|essence| essence.trim_end().split_once('/')) {

@@ -1,4 +1,4 @@
-//! What a route matches.
+//! Loads a route's matchers.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use crate::{
     read::{Node, TableReader, ValueError, is_token},
 };
 
-/// So many of a config's patterns stay compiled from the load on. Workers compile the others as they need them.
+/// The number of patterns that stay compiled after the load. Workers compile the rest on first use.
 const MAX_PRECOMPILED: usize = 256;
 
-/// RFC 9110, PATCH, QUERY, WebDAV and its extensions, and the usual methods of caches.
+/// The known methods: those of RFC 9110, PATCH, QUERY, WebDAV and its extensions, and the usual ones of caches.
 const METHODS: &str = "GET HEAD POST PUT DELETE CONNECT OPTIONS TRACE PATCH QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK \
     UNLOCK REPORT SEARCH MKCALENDAR ACL LINK UNLINK BIND UNBIND REBIND MERGE M-SEARCH LIST PURGE BAN";
 
@@ -23,7 +23,7 @@ const METHODS: &str = "GET HEAD POST PUT DELETE CONNECT OPTIONS TRACE PATCH QUER
 pub(super) struct Patterns(HashMap<String, Pattern>);
 
 impl Patterns {
-    /// A route's matchers, the cheap ones first.
+    /// Reads a route's matchers, and orders them cheapest first.
     pub fn matchers(&mut self, route: TableReader) -> Option<Vec<Matcher>> {
         let mut all = Vec::new();
         all.extend(route.get("path").map(|node| node.non_empty_list(path).map(Matcher::Path)));
@@ -70,7 +70,7 @@ impl Patterns {
 
 fn compile(pattern: &str, defer: bool) -> Result<LazyRegex, ValueError> {
     LazyRegex::new(pattern, defer).map_err(|error| {
-        // The lines before the last draw the pattern, which the report quotes anyway.
+        // The last line holds the cause. The others repeat the pattern, which the report quotes anyway.
         let text = error.to_string();
         let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
         let hint = if cause.contains("look-around") {
@@ -86,7 +86,7 @@ fn compile(pattern: &str, defer: bool) -> Result<LazyRegex, ValueError> {
     })
 }
 
-/// How many groups every pattern of the route's `regex` has.
+/// Returns the smallest number of capture groups among the patterns of the route's `regex`.
 pub(super) fn groups(matchers: &[Matcher]) -> usize {
     let patterns = matchers.iter().filter_map(|each| if let Matcher::Regex(list) = each { Some(list) } else { None });
     patterns.flatten().map(|regex| regex.captures_len() - 1).min().unwrap_or(0)
@@ -113,7 +113,7 @@ fn ext(node: Node) -> Option<String> {
     extension(node, node.line()?).map(|ext| format!(".{ext}"))
 }
 
-/// An extension in lower case and without its dot, from `css`, `.css` or `*.css`.
+/// Normalizes `css`, `.css` or `*.css` to an extension in lower case without the dot.
 pub(super) fn extension(at: Node, text: &str) -> Option<String> {
     let ext = text.strip_prefix("*.").or(text.strip_prefix('.')).unwrap_or(text);
     if ext.is_empty() || ext.contains(['/', '*', '|', ',', ' ']) {
@@ -134,7 +134,7 @@ fn methods(node: Node) -> Option<Vec<String>> {
     Some(methods)
 }
 
-/// In upper case. Any token is a method, so one that looks like a slip is only warned of.
+/// Returns the method in upper case. Any token is a valid method, so a likely typo is only a warning.
 fn method(node: Node, text: &str) -> String {
     let method = text.to_ascii_uppercase();
     if !METHODS.split(' ').any(|known| known == method) {

@@ -1,4 +1,4 @@
-//! From trees of values to a [`Config`].
+//! Builds a [`Config`] from the value trees.
 
 mod access;
 mod action;
@@ -33,7 +33,7 @@ use crate::{
     report::Report,
 };
 
-/// Loads a config file and those that it includes. Either way the report holds every warning.
+/// Loads a config file and its includes. On success the report holds the warnings, and on failure the errors too.
 pub fn load(path: &Path) -> Result<(Config, Report), Report> {
     let mut context = Context::new(path.parent().unwrap_or(path))?;
     let files = Files::read(&mut context, path);
@@ -55,7 +55,7 @@ pub(crate) fn build(context: Context, files: &Files) -> Result<(Config, Report),
     }
 }
 
-/// What the sites of one config share while they load.
+/// The state that is shared while the sites of one config load.
 #[derive(Default)]
 struct Loader {
     log_targets: LogTargets,
@@ -65,12 +65,13 @@ struct Loader {
     layers: LayerCache,
     written: Vec<WrittenSetting>,
     site_names: HashSet<String>,
-    /// The file cache tells roots by their address, so routes with the same one share their files.
+    /// Interned roots. The file cache identifies a root by its pointer, so routes with the same root share cached
+    /// files.
     roots: HashSet<Arc<Path>>,
 }
 
 impl Loader {
-    /// The result is whole only if no error was reported.
+    /// Builds the config. The result is complete only if no error was reported.
     fn config(mut self, main: TableReader, files: &[TableReader], incomplete: bool) -> Config {
         let server_fields = main.table("server", &keys::SERVER);
         let server = server::server(server_fields);

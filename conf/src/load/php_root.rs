@@ -1,4 +1,4 @@
-//! `php_root`: where php-fpm has the files of `root`.
+//! Loads `php_root`, the path under which php-fpm sees the files of `root`.
 
 use std::{
     path::{Component, Path, PathBuf},
@@ -22,7 +22,8 @@ pub(super) fn read(node: Node, inherited: Option<&PhpRoot>) -> Option<PhpRoot> {
     Some(PhpRoot::Mapped { from: from?, to: to? })
 }
 
-/// The path belongs to another view of the file system, so it is neither looked up nor joined to the config's directory.
+/// Reads a path in php-fpm's view of the file system. It is neither checked on disk nor joined to the config's
+/// directory.
 fn path_in_pool(node: Node) -> Option<Arc<Path>> {
     let path = Path::new(node.non_empty_line()?);
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {

@@ -1,4 +1,4 @@
-//! `[server]`.
+//! Loads `[server]`.
 
 use crate::{
     keys,
@@ -39,7 +39,7 @@ pub(super) fn server(fields: TableReader) -> Server {
     }
 }
 
-/// Or else the first sign would be a 503 for some large upload.
+/// Warns if `temp_dir` is not a directory. Otherwise the first symptom would be a 503 for a large upload.
 pub(super) fn check_temp_dir(server: &Server, fields: TableReader) {
     if !server.temp_dir.is_dir() {
         fields.get("temp_dir").unwrap_or(fields.node).warn(

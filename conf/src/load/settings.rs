@@ -1,4 +1,4 @@
-//! Merging settings from `[defaults]` to a site to a route.
+//! Loads the settings of `[defaults]`, a site or a route.
 
 use std::{fmt::Write, sync::Arc};
 
@@ -22,7 +22,7 @@ impl Loader {
         self.layer(main.table("defaults", &keys::SETTINGS), &built_in, position)
     }
 
-    /// Lays the settings in a table over those of its parent.
+    /// Applies the settings in a table on top of those of its parent.
     pub(super) fn layer(&mut self, fields: TableReader, parent: &Layer, position: LayerScope) -> Layer {
         let own: Vec<_> = fields.iter().filter_map(|node| Some((keys::SETTINGS.key(node.key)?.name, node))).collect();
         if own.is_empty() {
@@ -32,13 +32,13 @@ impl Loader {
         for &(name, node) in &own {
             inherit::record(position.scope, name, node, &mut self.written);
             let _ = write!(identity, "\n{name} = {}", node.data);
-            // Two limits that read alike still count apart.
+            // Two rate limits with the same text still have separate counters, so they must not be shared.
             if name == "rate_limit" {
                 let _ = write!(identity, " {:?}", position.scope);
             }
         }
         let context = fields.node.context;
-        // After an error nothing is shared, so that each place gets its own message.
+        // After an error the cache is bypassed, so that each table reports its own errors.
         if let Some((known, _)) = self.layers.0.get(&identity).filter(|_| context.error_count() == 0) {
             return known.clone();
         }

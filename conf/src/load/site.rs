@@ -1,4 +1,4 @@
-//! `[[site]]` and `[[site.route]]`.
+//! Loads `[[site]]` and `[[site.route]]`.
 
 use super::{
     Loader, access, action, guards, hide,
@@ -19,7 +19,7 @@ impl Loader {
         let hosts = fields
             .get("hosts")
             .map(|hosts| hosts.non_empty_list(|host| Some((host.site_host()?, host.origin))).unwrap_or_default());
-        // With `hosts` or `listen` misspelled, the site would seem to clash with others.
+        // A site with an unknown key gets no listener: a misspelled `hosts` or `listen` would cause false conflicts.
         let claimed = if fields.all_keys_known { addresses.as_slice() } else { &[] };
         self.listeners.add_site(node, claimed, hosts.as_deref());
         let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
@@ -53,7 +53,7 @@ impl Loader {
         }
     }
 
-    /// The first host, else the first listener; and both where two sites share a host.
+    /// Names a site by its first host, else its first listener. Both are used if two sites share a host.
     fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[SiteAddress]) -> String {
         let address = addresses.first().map(|listen| listen.address.to_string()).unwrap_or_default();
         let short = hosts.first().unwrap_or(&address);
@@ -67,7 +67,7 @@ impl Loader {
     fn route(&mut self, node: Node, site: &str, parent: &Layer, scope: Scope) -> Option<Route> {
         let fields = node.fields(&keys::ROUTE);
         let matchers = self.patterns.matchers(fields);
-        // A faulty regex is reported once, and not again for each of its groups.
+        // After an invalid regex all nine groups are allowed, so that its placeholders cause no further errors.
         let groups = matchers.as_deref().map_or(9, matcher::groups);
         let id = || route_id(site, matchers.as_deref().unwrap_or_default());
         let mut settings = self.layer(fields, parent, LayerScope { scope, groups, id: &id }).settings;
@@ -88,7 +88,7 @@ impl Loader {
     }
 }
 
-/// Names a route by what it matches, which stays the same when routes are added above it.
+/// Identifies a route by its matchers, which stay the same when routes are added above it.
 fn route_id(site: &str, matchers: &[Matcher]) -> String {
     matchers.iter().fold(site.into(), |id, matcher| format!("{id}\n{matcher}"))
 }
@@ -99,7 +99,7 @@ fn site_tls(fields: TableReader) -> Option<SiteTls> {
     Some(SiteTls { cert: cert?, key: key?, client_ca })
 }
 
-/// The port of the first TLS listener. Whatever stands before a unix socket is taken to be on the usual port.
+/// Returns the port of the first TLS listener. A proxy in front of a unix socket is assumed to use port 443.
 fn https_port(addresses: &[SiteAddress]) -> Option<u16> {
     addresses.iter().find(|listen| listen.tls).map(|listen| match listen.address {
         ListenAddress::Any(port) => port,

@@ -1,4 +1,4 @@
-//! Finding routes that can never match. It may miss one, but it never blames a route that can.
+//! Finds routes that can never match. The check may miss one, but it has no false positives.
 
 use foldhash::HashMap;
 
@@ -7,20 +7,20 @@ use crate::{
     read::Context,
 };
 
-/// How many routes with further conditions are remembered for one path. This keeps the check linear.
+/// The most routes with further matchers that are remembered for one region. The bound keeps the check linear.
 const MAX_CANDIDATES: usize = 32;
 
-/// Lists are compared only if that takes no more steps than this.
+/// Two lists are compared only if the product of their lengths is at most this.
 const MAX_COMPARISONS: usize = 4096;
 
-/// A set of paths.
+/// A set of request paths: one exact path, or all paths under a prefix.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Region<'a> {
     Exactly(&'a str),
     Under(&'a str),
 }
 
-/// Warns of each route of a site that no request can reach. That is an error if it leaves a guard without effect.
+/// Warns of each route that no request can reach. Reports an error instead if that makes a guard ineffective.
 pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
     let mut earlier: HashMap<Region, Vec<&Route>> = HashMap::default();
     for route in routes {
@@ -77,20 +77,20 @@ fn leaves_open(first: &Route, route: &Route) -> bool {
     !first.blocks() && !matches!(first.action, Action::Redirect { .. }) && route.guards_more_than(&first.settings)
 }
 
-/// Whether a pattern that matches a path also matches every path that starts with it. It errs towards no.
+/// Whether a pattern that matches a path also matches every path that starts with it. Returns false if in doubt.
 fn is_open_ended(pattern: &str) -> bool {
     let body = [".*$", "(.*)$"].iter().find_map(|end| pattern.strip_suffix(end)).unwrap_or(pattern);
     !body.ends_with('\\') && !["$", r"\b", r"\B", r"\z", r"\<", r"\>", "(?-"].iter().any(|anchor| body.contains(anchor))
 }
 
-/// The directory that an anchored pattern's matches lie in.
+/// Returns the directory that contains every match of an anchored pattern.
 fn directory_of(pattern: &Pattern) -> Option<&str> {
     let start = pattern.literal_start()?;
     let directory = &start[..start.iter().rposition(|&byte| byte == b'/')?];
     pattern.as_str().get(1..=directory.len()).filter(|text| text.as_bytes() == directory)
 }
 
-/// Where the paths that a route matches lie.
+/// Returns regions that together contain every path that the route matches.
 fn regions(route: &Route) -> Vec<Region<'_>> {
     match route.matchers.as_slice() {
         [Matcher::Path(paths), others @ ..] => {
@@ -109,22 +109,22 @@ fn regions(route: &Route) -> Vec<Region<'_>> {
     }
 }
 
-/// A region, and all those that hold it.
+/// Returns a region and all regions that contain it.
 fn enclosing(region: Region<'_>) -> impl Iterator<Item = Region<'_>> {
     let (Region::Exactly(path) | Region::Under(path)) = region;
     let parents = path.match_indices('/').map(|(slash, _)| Region::Under(&path[..slash]));
     parents.chain([Region::Under(path), region])
 }
 
-/// Whether `first`, which was found by `region`, matches all that `route` matches there.
+/// Whether `first`, an earlier route that covers `region`, matches every request that `route` matches there.
 fn is_implied(first: &Route, route: &Route, region: Region) -> bool {
     let (Region::Exactly(path) | Region::Under(path)) = region;
     let holds = |matcher: &Matcher, path: &str| matcher.takes_path(path.as_bytes()) == Some(true);
     first.matchers.iter().enumerate().all(|(index, matcher)| match (matcher, region) {
-        // This is what it was found by.
+        // `first` was looked up by this matcher, so it is known to cover the region.
         (Matcher::Path(_) | Matcher::Prefix(_), _) if index == 0 => true,
         (Matcher::Prefix(_), _) | (Matcher::Ext(_) | Matcher::Regex(_), Region::Exactly(_)) => holds(matcher, path),
-        // Only a script's extension holds with a slash after it, and then whatever follows.
+        // Only `.php` matches with a slash after it (PATH_INFO), and it then matches whatever follows.
         (Matcher::Ext(_), _) if holds(matcher, &format!("{path}/")) => true,
         (Matcher::Regex(patterns), _)
             if patterns.iter().all(|pattern| is_open_ended(pattern.as_str()))

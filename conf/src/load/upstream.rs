@@ -1,4 +1,4 @@
-//! `[upstream.NAME]`.
+//! Loads `[upstream.NAME]`.
 
 use crate::{
     keys,
@@ -6,7 +6,7 @@ use crate::{
     read::{Node, Scheme, TableReader, TemplateUse},
 };
 
-/// Reads a named upstream, and the scheme that its servers are written with or that its `tls` implies.
+/// Reads a named upstream. Also returns the scheme that its servers are written with, or that its `tls` implies.
 pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
     let fields = node.fields(&keys::UPSTREAM);
     let listed = fields.require("servers").and_then(|servers| servers.non_empty_list(server)).unwrap_or_default();
@@ -32,7 +32,7 @@ pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
     (upstream(node.key.into(), scheme, servers, fields), scheme)
 }
 
-/// The upstream for an address that stands in a route by itself.
+/// Builds the upstream for an address that is written directly in a route.
 pub(super) fn single(at: Node, name: String, scheme: Option<Scheme>, address: Address) -> Upstream {
     let servers = vec![UpstreamServer { address, weight: 1, backup: false }];
     upstream(name, scheme, servers, TableReader::empty(at, &keys::UPSTREAM))
@@ -79,7 +79,7 @@ fn balance(fields: TableReader) -> Balance {
         ("hash", Balance::Hash),
         ("sticky", |_| Balance::Sticky),
     ];
-    // Each route that uses the upstream is checked for the groups that the key names.
+    // All nine groups are allowed here. `UpstreamTable::record_use` checks them against each route's regex.
     let key = fields.read("hash", |node| node.template(TemplateUse::Value, 9));
     let balance = fields.read("balance", |node| node.choice(&kinds))(key);
     if !matches!(balance, Balance::Hash(_)) {

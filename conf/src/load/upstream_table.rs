@@ -1,4 +1,4 @@
-//! Finding the upstream that a route means, by its name or by an address.
+//! Resolves a route's reference to an upstream, by name or by address.
 
 use foldhash::HashMap;
 
@@ -12,20 +12,22 @@ use crate::{
     source::Origin,
 };
 
+/// An upstream, with what is needed to check references to it.
 struct UpstreamEntry {
     upstream: Upstream,
     origin: Origin,
     scheme: Option<Scheme>,
-    /// The first place that uses it, which settles whether it speaks FastCGI.
+    /// The first reference to the upstream, which decides whether it speaks HTTP or FastCGI.
     first_use: Option<Origin>,
 }
 
+/// The upstreams found so far.
 #[derive(Default)]
 pub(super) struct UpstreamTable {
     list: Vec<UpstreamEntry>,
-    /// Names and addresses cannot clash, because only an address has a colon.
+    /// Indices into `list`, by name or address. The two cannot collide, because only an address has a colon.
     by_name: HashMap<String, usize>,
-    /// Whether a file that may have named more of them could not be read.
+    /// Whether some upstreams may be missing because of an earlier error. Unknown names are then not reported.
     incomplete: bool,
 }
 
@@ -129,7 +131,7 @@ impl UpstreamTable {
         self.list.len() - 1
     }
 
-    /// Notes a use, and checks that it agrees with the upstream and with the uses before it.
+    /// Records a reference to an upstream, and checks it against the upstream's hash key and earlier references.
     fn record_use(&mut self, node: Node, index: usize, fastcgi: bool, groups: usize) -> Option<usize> {
         let UpstreamEntry { upstream, first_use, .. } = &mut self.list[index];
         if let Balance::Hash(key) = &upstream.balance

@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use super::{Action, BasicAuth, ForwardAuth, Networks, RateLimit, Route, Settings};
 
-/// The access rules of one place, or those of them that a request has yet to pass.
+/// The access rules of a site or route, or the subset that a request has yet to pass.
 #[derive(Debug, Clone, Copy)]
 pub struct AccessRules<'a> {
-    /// `allow`.
+    /// The networks of `allow`.
     pub allow: Option<&'a Arc<Networks>>,
     /// The `deny` lists, outermost first.
     pub deny: &'a [Arc<Networks>],
-    /// `rate_limit`.
+    /// The rate limit.
     pub rate_limit: Option<&'a Arc<RateLimit>>,
-    /// `basic_auth`.
+    /// The password check.
     pub basic_auth: Option<&'a Arc<BasicAuth>>,
-    /// `forward_auth`.
+    /// The check by an external service.
     pub forward_auth: Option<&'a Arc<ForwardAuth>>,
 }
 
 impl<'a> AccessRules<'a> {
-    /// All rules in these settings.
+    /// Returns all access rules in these settings.
     #[inline]
     pub fn of(settings: &'a Settings) -> Self {
         Self {
@@ -32,7 +32,7 @@ impl<'a> AccessRules<'a> {
         }
     }
 
-    /// Leaves out the rules that `other` has too, because both inherit them from one place.
+    /// Removes the rules that `other` shares, which are those that both inherit from the same table.
     #[must_use]
     pub fn without(self, other: &Settings) -> Self {
         fn unshared<'a, T>(own: Option<&'a Arc<T>>, other: &Option<Arc<T>>) -> Option<&'a Arc<T>> {
@@ -60,25 +60,26 @@ impl<'a> AccessRules<'a> {
 }
 
 impl Route {
-    /// Whether it answers every request with an error status, which makes it a guard too.
+    /// Whether the route answers every request with an error status. Such a route is a guard too.
     pub fn blocks(&self) -> bool {
         matches!(self.action, Action::Respond { status: 400.., .. })
     }
 
-    /// Whether it blocks, or has an access rule that `other` lacks.
+    /// Whether the route blocks, or has an access rule that `other` lacks.
     pub fn guards_more_than(&self, other: &Settings) -> bool {
         self.blocks() || !AccessRules::of(&self.settings).without(other).is_empty()
     }
 }
 
-/// What a site knows about its routes for guarding aliases. Only a site whose routes differ in their guards has one.
+/// The data by which a worker applies a route's guard to other URLs of the same file, script or app. Only a site whose
+/// routes differ in their guards has one.
 #[derive(Debug)]
 pub struct GuardMap {
-    /// One for each of `Site::routes`.
+    /// The scope of each route, indexed like `Site::routes`.
     pub routes: Vec<RouteScope>,
-    /// The indices of the routes that have a guard and look at the path.
+    /// The indices of the routes that have a guard and match on the path.
     pub guarded: Vec<usize>,
-    /// Whether the `path` or `prefix` of such a route has a capital letter.
+    /// Whether the `path` or `prefix` of a guarded route has a capital letter.
     pub has_capitals: bool,
     /// Whether any route has `methods`.
     pub has_methods: bool,
@@ -87,35 +88,35 @@ pub struct GuardMap {
 /// Which URLs a route covers, and what it serves them from.
 #[derive(Debug)]
 pub struct RouteScope {
-    /// The text that its paths start with, with no final slash: from `path`, `prefix` or an anchored `regex`.
+    /// The literal prefixes of the route's paths, with no final slash, from `path`, `prefix` or an anchored `regex`.
     pub starts: Vec<Box<[u8]>>,
-    /// Whether it picks files by `ext` or `regex` alone, and lifts no guard. Such a route does not open a guarded
-    /// directory that is listed below it.
+    /// Whether the route selects files by `ext` or `regex` alone, and lifts no guard. Such a route does not bypass the
+    /// guard of a directory that a later route covers.
     pub selects_by_type: bool,
-    /// Its `root`.
+    /// The directory of the route's `root`.
     pub dir: Option<Arc<Backend>>,
-    /// Its `proxy`.
+    /// The app behind the route's `proxy`.
     pub app: Option<Arc<Backend>>,
 }
 
 /// A directory or an app, shared by all routes of a site that use it.
 #[derive(Debug)]
 pub struct Backend {
-    /// Tells it from the site's other backends.
+    /// Identifies the resource within its site.
     pub id: usize,
-    /// Every way in which the site's routes map URLs onto it, or onto a part of it.
+    /// Every way in which the site's routes map URLs onto the resource, or onto a part of it.
     pub mounts: Vec<Mount>,
 }
 
-/// Turns a path in a backend into a URL: `subtree` is taken off its start, and `url` is put there.
+/// Maps a path in a [`Resource`] to a URL, by replacing the prefix `subtree` with `url`.
 #[derive(Debug)]
 pub struct Mount {
-    /// The backend of the routes that serve such URLs. It may be a directory above or below the one that is mapped.
+    /// The `Resource::id` of the routes that serve such URLs. It may be a directory above or below the mapped one.
     pub backend: usize,
-    /// The part of the mapped backend that these URLs reach. Empty for all of it.
+    /// The part of the mapped resource that these URLs reach. Empty means all of it.
     pub subtree: Box<[u8]>,
-    /// The URL of that part.
+    /// The URL path of `subtree`.
     pub url: Box<[u8]>,
-    /// How much of `url` those routes drop by `strip_prefix`.
+    /// The number of leading bytes of `url` that those routes remove by `strip_prefix`.
     pub stripped: usize,
 }

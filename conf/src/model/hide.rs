@@ -1,11 +1,11 @@
-//! `hide`: the names that count as missing under a root.
+//! The `hide` setting: file names that are treated as missing.
 
 use glob::{MatchOptions, Pattern};
 
-/// The rules of `hide` in force at one place.
+/// The effective `hide` rules of a site or route.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hide {
-    /// Whether the built-in rule holds, for PHP source and its backups.
+    /// Whether the built-in rule applies, which hides PHP source and its backup copies.
     pub php_source: bool,
     /// The operator's patterns, each for one name with no slash.
     pub patterns: Vec<Pattern>,

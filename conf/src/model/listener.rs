@@ -1,4 +1,4 @@
-//! Listeners, and the sites that are found on them by host name.
+//! Listeners, and the lookup of a site by host name.
 
 use std::{
     fmt,
@@ -14,7 +14,7 @@ use crate::source::Origin;
 /// One address to accept connections on.
 #[derive(Debug)]
 pub struct Listener {
-    /// What to bind.
+    /// The address to bind.
     pub address: ListenAddress,
     /// Whether connections start with a TLS handshake.
     pub tls: bool,
@@ -22,7 +22,7 @@ pub struct Listener {
     pub proxy_protocol: bool,
     /// The sites on this address.
     pub hosts: Hosts,
-    /// The first place that names it.
+    /// The first position in the files that names this address.
     pub origin: Origin,
 }
 
@@ -47,14 +47,14 @@ impl fmt::Display for ListenAddress {
     }
 }
 
-/// Most stand in the table itself. With many sites, each pointer on the way to a route is a cache miss.
+/// A host name, stored inline if it is short. With many sites, each pointer on the way to a route is a cache miss.
 type HostName = SmallVec<[u8; 32]>;
 
-/// Host names to indices into `Config::sites`.
+/// Maps the host names of one listener to indices into `Config::sites`.
 #[derive(Debug, Default)]
 pub struct Hosts {
     pub(crate) exact: HashMap<HostName, usize>,
-    /// Keyed by what follows `*.`.
+    /// The wildcard hosts, keyed by the text after `*.`.
     pub(crate) wildcard: HashMap<HostName, usize>,
     pub(crate) default: Option<usize>,
     /// Whether the default site takes only `localhost` and IP addresses.
@@ -62,8 +62,8 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    /// The site for a host in lower case, with no port and no final dot: its exact name, else the longest
-    /// wildcard, else the default site.
+    /// Finds the site for a host: by exact name, else by the longest wildcard, else the default site. `host` must be in
+    /// lower case, with no port and no final dot.
     pub fn find(&self, host: &str) -> Option<usize> {
         let by_wildcard = || {
             if self.wildcard.is_empty() {
@@ -75,12 +75,12 @@ impl Hosts {
         self.exact.get(host.as_bytes()).or_else(by_wildcard).copied().or(default)
     }
 
-    /// The default site, if no other makes the host matter.
+    /// Returns the default site if it takes every host, so that the caller can skip the lookup.
     pub fn only(&self) -> Option<usize> {
         self.default.filter(|_| self.exact.is_empty() && self.wildcard.is_empty() && !self.local_only)
     }
 
-    /// Every site on the listener, in file order.
+    /// Returns every site on the listener, in file order.
     pub fn sites(&self) -> Vec<usize> {
         let mut sites: Vec<_> =
             self.exact.values().chain(self.wildcard.values()).chain(&self.default).copied().collect();
@@ -90,7 +90,7 @@ impl Hosts {
     }
 }
 
-/// Whether a host is one that no DNS server can point at this machine. An HTTP/1.0 client may send none.
+/// Whether a host is safe from DNS rebinding: an IP address, `localhost`, or empty, as from an HTTP/1.0 client.
 fn is_local(host: &str) -> bool {
     let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     is_address || host.is_empty() || host == "localhost" || host.ends_with(".localhost")

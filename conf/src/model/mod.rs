@@ -39,30 +39,30 @@ use crate::{
     source::{Location, Origin, SourceFiles},
 };
 
-/// Everything that one generation of workers runs on.
+/// The complete, immutable config of one generation of workers.
 #[derive(Debug)]
 pub struct Config {
-    /// `[server]`.
+    /// The `[server]` table.
     pub server: Server,
-    /// `[log]`.
+    /// The `[log]` table.
     pub log: Log,
-    /// Each address that some site listens on, once.
+    /// One listener for each distinct address of the sites.
     pub listeners: Vec<Listener>,
     /// The sites, in file order.
     pub sites: Vec<Site>,
-    /// The named upstreams, and one for each address that stands in a route by itself.
+    /// The named upstreams, and one for each address that is written directly in a route.
     pub upstreams: Vec<Upstream>,
-    /// `[defaults]`, which hold for a request that finds no site.
+    /// The settings of `[defaults]`, which apply to a request that matches no site.
     pub defaults: Arc<Settings>,
-    /// The server's own files.
+    /// The server's own files, which are never served.
     pub private_files: PrivatePaths,
     pub(crate) sources: SourceFiles,
-    /// The settings as the files have them, sorted by scope.
+    /// The settings as they are written in the files, sorted by scope.
     pub(crate) written: Vec<WrittenSetting>,
 }
 
 impl Config {
-    /// The settings of `[defaults]`, of each site and of each route.
+    /// Iterates over the settings of `[defaults]`, of each site and of each route.
     pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
         let routes = self.sites.iter().flat_map(|site| &site.routes).map(|route| &route.settings);
         [&self.defaults]
@@ -77,17 +77,17 @@ impl Config {
         &self.sources.secrets
     }
 
-    /// The file and line of a value.
+    /// Returns the file name and line of a position.
     pub fn locate(&self, origin: Origin) -> Location<'_> {
         self.sources.locate(origin)
     }
 
-    /// An error that points at a value of this config.
+    /// Creates an error that points at a value of this config.
     pub fn error(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(Severity::Error, &self.sources, origin, message.into())
     }
 
-    /// A warning that points at a value of this config.
+    /// Creates a warning that points at a value of this config.
     pub fn warning(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(Severity::Warning, &self.sources, origin, message.into())
     }

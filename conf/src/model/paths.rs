@@ -9,7 +9,7 @@ use glob::{MatchOptions, Pattern};
 
 use crate::source::Origin;
 
-/// The config files and the files that they name, but for error pages.
+/// The config files and the files that they name, except error pages.
 #[derive(Debug, Clone, Default)]
 pub struct PrivatePaths {
     /// Absolute paths. A log or pid file may not exist yet.
@@ -18,23 +18,23 @@ pub struct PrivatePaths {
     pub includes: IncludePatterns,
 }
 
-/// Absolute patterns, which also match the files that only the next reload will read.
+/// Absolute glob patterns. They also match files that were added after the load.
 #[derive(Debug, Clone, Default)]
 pub struct IncludePatterns(pub(crate) Vec<Pattern>);
 
 impl IncludePatterns {
-    /// Compares the text of the path, and follows no link.
+    /// Whether a pattern matches `path`. Symbolic links are not resolved.
     pub fn matches(&self, path: &Path) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         self.0.iter().any(|pattern| pattern.matches_path_with(path, options))
     }
 }
 
-/// A file that the master opens at load, with the place that names it.
+/// A file that the master opens at load, with the position of the setting that names it.
 #[derive(Debug, Clone)]
 pub struct FileRef {
     /// The absolute path.
     pub path: PathBuf,
-    /// Where to point if the file is at fault.
+    /// The position that an error about the file points at.
     pub origin: Origin,
 }

@@ -8,13 +8,13 @@ use regex_syntax::{
     hir::{Hir, HirKind, Look},
 };
 
-/// The most that one compiled pattern may take.
+/// The memory limit of one compiled pattern.
 const MAX_BYTES: usize = 1 << 20;
 /// A pattern up to this size compiles fast enough for a worker to do so on its loop.
 const SMALL_BYTES: usize = 32 << 10;
 
-/// A valid pattern. It may be compiled only at its first use: a compiled one takes some 10 kB, which thousands of
-/// mostly idle sites would pay in the master and again for each generation that a worker inherits.
+/// A validated regex that may be compiled only on first use. A compiled regex takes about 10 kB, which thousands of
+/// mostly idle sites would cost in the master, and again for each generation that a worker inherits.
 #[derive(Debug)]
 pub struct LazyRegex {
     text: Box<str>,
@@ -23,7 +23,7 @@ pub struct LazyRegex {
 }
 
 impl LazyRegex {
-    /// Checks a pattern. With `defer`, a small one is compiled again when it is first used.
+    /// Validates a pattern. With `defer`, a small pattern is dropped after the check and compiled again on first use.
     pub(crate) fn new(text: &str, defer: bool) -> Result<Self, regex::Error> {
         let small = defer.then(|| compile(text, SMALL_BYTES).ok()).flatten();
         let (captures_len, compiled) = match small {
@@ -33,23 +33,23 @@ impl LazyRegex {
         Ok(Self { text: text.into(), captures_len, compiled })
     }
 
-    /// As the config has it.
+    /// Returns the pattern as it is written in the config.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// The number of its groups, with the whole match as one.
+    /// Returns the number of capture groups, counting the whole match as one.
     pub fn captures_len(&self) -> usize {
         self.captures_len
     }
 
-    /// Whether it is found in `text`.
+    /// Whether the pattern matches anywhere in `text`.
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> bool {
         self.regex().is_match(text)
     }
 
-    /// The groups of its first match in `text`.
+    /// Returns the capture groups of the first match in `text`.
     pub fn captures<'a>(&self, text: &'a [u8]) -> Option<Captures<'a>> {
         self.regex().captures(text)
     }
@@ -81,7 +81,8 @@ impl fmt::Display for LazyRegex {
     }
 }
 
-/// `.` takes any byte, so that neither `%0A` nor `%FF` in a path gets past a pattern such as `^/admin/.*$`.
+/// Compiles a pattern. `.` matches any byte, so that `%0A` or `%FF` in a path cannot evade a pattern like
+/// `^/admin/.*$`.
 fn compile(text: &str, max_bytes: usize) -> Result<Regex, regex::Error> {
     RegexBuilder::new(text).unicode(false).dot_matches_new_line(true).size_limit(max_bytes).build()
 }

@@ -1,29 +1,30 @@
-//! Which of a site's routes a path may take.
+//! A prefilter that rules out most of a site's routes for a path, before their matchers run.
 //!
-//! A route's matchers lie several pointers away from it, so with many sites each route that is tried costs some cache
-//! misses. Clues lie side by side in the site, and rule out most routes without touching them. A site with
-//! many regex routes also has a [`RegexIndex`], which stands in for their clues.
+//! A route's matchers are several pointers away from it, so with many sites each route that is tried costs cache
+//! misses. The prefilter's hints are stored contiguously in the site. A site with many regex routes also has a
+//! [`RegexIndex`], which replaces the hints of those routes.
 
 use smallvec::SmallVec;
 
 use super::{Matcher, Route, regex_index::RegexIndex};
 
+/// Selects the routes of one site that are worth trying for a path.
 #[derive(Debug)]
 pub(crate) struct RoutePrefilter {
-    /// Clues with the index of their route, in the routes' order. A route can match only if one of its clues holds.
+    /// Each hint with the index of its route, in route order. A route can match only if one of its hints does.
     hints: SmallVec<[(u32, Hint); 32]>,
     regexes: Option<Box<RegexIndex>>,
 }
 
-/// What can be told of a path from the length and the [`tail`] of a text.
+/// A cheap test that a path must pass to start or end with some text. It holds the text's length and its [`tail`].
 #[derive(Debug, Clone, Copy)]
 enum Hint {
     Starts(u16, u32),
-    /// In any letter case.
+    /// Unlike `Starts`, this ignores letter case.
     Ends(u16, u32),
 }
 
-/// The bits in which ASCII letters of the two cases differ.
+/// The bit of each byte in which upper- and lower-case ASCII letters differ.
 const CASE_BITS: u32 = 0x2020_2020;
 
 impl RoutePrefilter {
@@ -49,7 +50,7 @@ impl RoutePrefilter {
     }
 }
 
-/// One for each item of the matcher's list, if each has one.
+/// Returns a hint for each item of the matcher's list, or `None` if some item has none.
 fn hints(matcher: &Matcher) -> Option<Vec<Hint>> {
     match matcher {
         Matcher::Path(paths) | Matcher::Prefix(paths) => {
@@ -84,7 +85,7 @@ impl Hint {
     }
 }
 
-/// The last four bytes. The paths of one site tend to start alike, and to differ in these.
+/// Packs the last four bytes of `text`. The paths of one site tend to start alike and to differ at the end.
 #[inline]
 fn tail(text: &[u8]) -> u32 {
     match text.last_chunk() {

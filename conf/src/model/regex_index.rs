@@ -9,14 +9,15 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::{Matcher, Pattern, Route};
 
-/// Fewer patterns are tried one by one, which costs less than the search.
+/// With fewer regex routes than this, trying each one is cheaper than the index.
 const MIN_ROUTES: usize = 8;
-/// A shorter literal occurs in too many paths to be chosen for being rare among the patterns.
+/// A literal shorter than this occurs in too many paths, so it is chosen only as a last resort.
 const MIN_SELECTIVE_LENGTH: usize = 3;
 
-/// Literals in lower case, of which every match contains at least one.
+/// A set of lower-case literals, of which every match of a pattern contains at least one.
 type Requirement = Vec<Vec<u8>>;
 
+/// An Aho-Corasick automaton over the required literals of one site's regex routes.
 #[derive(Debug)]
 pub(super) struct RegexIndex {
     automaton: AhoCorasick,
@@ -27,7 +28,7 @@ pub(super) struct RegexIndex {
 }
 
 impl RegexIndex {
-    /// `None` if too few routes would gain.
+    /// Builds the index. Returns `None` if the site has too few regex routes.
     pub fn new(routes: &[Route]) -> Option<Self> {
         if routes.iter().filter_map(patterns).count() < MIN_ROUTES {
             return None;
@@ -54,9 +55,9 @@ impl RegexIndex {
         self.covered[route as usize]
     }
 
-    /// The covered routes that may match `path`, last first.
+    /// Returns the covered routes that may match `path`, in descending order.
     pub fn search(&self, path: &[u8]) -> Vec<u32> {
-        // A bit for each literal, so that a path which repeats one does not repeat its routes.
+        // A bit set of the literals found, so that a path which repeats a literal adds its routes only once.
         let mut seen = smallvec::SmallVec::<[u64; 32]>::from_elem(0, self.routes.len().div_ceil(64));
         let mut routes = Vec::new();
         for literal in self.automaton.find_overlapping_iter(path).map(|found| found.pattern().as_usize()) {
@@ -76,13 +77,13 @@ fn patterns(route: &Route) -> Option<&[Pattern]> {
     route.matchers.iter().find_map(|matcher| if let Matcher::Regex(list) = matcher { Some(&list[..]) } else { None })
 }
 
-/// For each of the route's patterns, its requirements. `None` unless each has some.
+/// Returns the requirements of each of the route's patterns, or `None` if a pattern has none.
 fn requirements_of_route(route: &Route) -> Option<Vec<Vec<Requirement>>> {
     let of_pattern = |pattern: &Pattern| Some(requirements(&pattern.syntax()?)).filter(|found| !found.is_empty());
     patterns(route)?.iter().map(of_pattern).collect()
 }
 
-/// Every match of `hir` meets all of these.
+/// Returns requirements that every match of `hir` meets.
 fn requirements(hir: &Hir) -> Vec<Requirement> {
     match hir.kind() {
         HirKind::Capture(group) => requirements(&group.sub),
@@ -103,7 +104,8 @@ fn requirements(hir: &Hir) -> Vec<Requirement> {
     }
 }
 
-/// In lower case, the one text that `hir` matches if letter case is ignored. `(?i)` makes a class of each letter.
+/// Returns, in lower case, the only text that `hir` matches apart from letter case. `(?i)` turns each letter into a
+/// class.
 fn literal(hir: &Hir) -> Option<Vec<u8>> {
     match hir.kind() {
         HirKind::Literal(text) => Some(text.0.to_ascii_lowercase()),

@@ -5,48 +5,49 @@ use std::{fmt, path::Path, sync::Arc};
 use super::{LazyRegex, Networks, Settings, Template};
 use crate::source::Origin;
 
-/// A `[[site.route]]`.
+/// One `[[site.route]]`: the conditions on a request, and the action for requests that meet them.
 #[derive(Debug)]
 pub struct Route {
-    /// All must hold. The cheap ones come first.
+    /// The conditions, which must all match. The cheapest come first.
     pub matchers: Vec<Matcher>,
-    /// What happens to the path before the action runs.
+    /// The change to the path before the action runs.
     pub rewrite: Option<Rewrite>,
-    /// What answers.
+    /// The action that produces the response.
     pub action: Action,
-    /// Merged from `[defaults]`, the site and the route.
+    /// The effective settings, merged from `[defaults]`, the site and the route.
     pub settings: Arc<Settings>,
-    /// Whether it sets some access rule to `false`.
+    /// Whether the route sets an access rule to `false`.
     pub(crate) lifts_guard: bool,
-    /// Its `[[site.route]]` line.
+    /// The position of the `[[site.route]]` line.
     pub origin: Origin,
 }
 
 impl Route {
-    /// `buffer_response`. It is on by default for `php`, where each slow client would hold a whole process.
+    /// Returns the effective `buffer_response`. It defaults to on for `php`, where a slow client would occupy a
+    /// process.
     pub fn buffers_response(&self) -> bool {
         self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_)))
     }
 }
 
-/// One condition on a request. Of a list, any will do.
+/// One condition on a request. A matcher with a list matches if any item does.
 #[derive(Debug)]
 pub enum Matcher {
-    /// The whole decoded path.
+    /// Matches the whole decoded path.
     Path(Vec<String>),
-    /// Whole leading segments, with no final slash: `/` is the empty string.
+    /// Matches whole leading segments. A prefix has no final slash, so `/` is the empty string.
     Prefix(Vec<String>),
-    /// The end of the last segment, in lower case and with its dot.
+    /// Matches the end of the last segment. An extension is in lower case and includes its dot.
     Ext(Vec<String>),
-    /// In upper case. `GET` brings `HEAD` with it.
+    /// Matches the method, in upper case. The loader adds `HEAD` to a list that has `GET`.
     Methods(Vec<String>),
-    /// The client's network.
+    /// Matches the client's address.
     Client(Box<Networks>),
-    /// A pattern for the decoded path, whose groups become `{1}` to `{9}`.
+    /// Matches the decoded path by a regex, whose groups become `{1}` to `{9}`.
     Regex(Vec<Pattern>),
-    /// A header's name, and patterns for its value.
+    /// Matches the value of the named header.
     Header(String, Vec<Pattern>),
-    /// A query parameter's name, and patterns for its decoded value.
+    /// Matches the decoded value of the named query parameter.
     Query(String, Vec<Pattern>),
 }
 
@@ -54,12 +55,12 @@ impl Matcher {
     /// `/a.php/more` runs `/a.php`, so a `path` or `ext` that ends like this must match with PATH_INFO too.
     pub(crate) const SCRIPT: &str = ".php";
 
-    /// Whether it looks at the path.
+    /// Whether the matcher tests the path.
     pub fn reads_path(&self) -> bool {
         matches!(self, Self::Path(_) | Self::Prefix(_) | Self::Ext(_) | Self::Regex(_))
     }
 
-    /// What it says of a decoded path, if the path is all that it looks at.
+    /// Tests a decoded path. Returns `None` if the matcher tests something other than the path.
     #[inline]
     pub fn takes_path(&self, path: &[u8]) -> Option<bool> {
         Some(match self {
@@ -77,7 +78,7 @@ impl Matcher {
     }
 }
 
-/// As it would stand in a file, such as `prefix = "/api"`.
+/// Formats the matcher as TOML, such as `prefix = "/api"`.
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| format!("{text:?}");
@@ -101,7 +102,7 @@ impl fmt::Display for Matcher {
     }
 }
 
-/// Whether a path starts with these whole segments, given with no final slash.
+/// Whether `path` starts with the whole segments of `prefix`, which has no final slash.
 #[inline]
 pub fn is_under(path: &[u8], prefix: &str) -> bool {
     matches!(path.strip_prefix(prefix.as_bytes()), Some([] | [b'/', ..]))
@@ -112,10 +113,10 @@ fn has_extension(name: &[u8], extension: &str) -> bool {
     name.len().checked_sub(extension.len()).is_some_and(|dot| name[dot..].eq_ignore_ascii_case(extension.as_bytes()))
 }
 
-/// Shared by all routes that have the same text, since each clone of a `Regex` grows its own search cache.
+/// A regex that all routes with the same text share, because each clone of a `Regex` grows its own search cache.
 pub type Pattern = Arc<LazyRegex>;
 
-/// A change to the path.
+/// A change to the request's path.
 #[derive(Debug)]
 pub enum Rewrite {
     /// Drops the `prefix` that matched.
@@ -124,48 +125,48 @@ pub enum Rewrite {
     To(Template),
 }
 
-/// What answers a request.
+/// What a route does with a request.
 #[derive(Debug)]
 pub enum Action {
-    /// `root`, with what answers for a missing file.
+    /// `root`: serves static files.
     Files {
-        /// The directory.
+        /// The document root.
         root: Arc<Path>,
-        /// What comes after it.
+        /// What to do if the file does not exist.
         otherwise: Otherwise,
     },
-    /// `proxy`, as an index into `Config::upstreams`.
+    /// `proxy`: passes the request to the upstream with this index in `Config::upstreams`.
     Proxy(usize),
-    /// `php`.
+    /// `php`: runs scripts over FastCGI, and serves other files.
     Php(Php),
-    /// `redirect`.
+    /// `redirect`: answers with a redirect.
     Redirect {
-        /// The Location.
+        /// The value of the `Location` header.
         to: Template,
         /// 301, 302, 303, 307 or 308.
         status: u16,
     },
-    /// `respond`. An error status with no body gets the error page.
+    /// `respond`: answers with a fixed response. An error status with no body gets the error page.
     Respond {
-        /// From 200 to 599.
+        /// The status, from 200 to 599.
         status: u16,
-        /// Plain text, sent as it is.
+        /// The body, as plain text with no placeholders.
         body: Option<String>,
     },
-    /// `metrics = true`.
+    /// `metrics = true`: answers with the Prometheus metrics.
     Metrics,
-    /// `status = true`.
+    /// `status = true`: answers with the status page.
     Status,
 }
 
-/// What answers where `root` has no file.
+/// What a `root` route does with a request for a file that does not exist.
 #[derive(Debug)]
 pub enum Otherwise {
-    /// 404.
+    /// Answers 404.
     NotFound,
-    /// `fallback`: this path under the root, which starts with a slash and has no dot segments.
+    /// `fallback`: serves this path under the root. It starts with a slash and has no dot segments.
     File(String),
-    /// `proxy`, as an index into `Config::upstreams`.
+    /// `proxy`: passes the request to the upstream with this index in `Config::upstreams`.
     Proxy(usize),
 }
 
@@ -174,14 +175,14 @@ pub enum Otherwise {
 pub struct Php {
     /// The document root.
     pub root: Arc<Path>,
-    /// An index into `Config::upstreams`.
+    /// The FastCGI upstream, as an index into `Config::upstreams`.
     pub upstream: usize,
     /// The script for paths that name no file. With `None` they get 404.
     pub front_controller: Option<String>,
     /// Whether the route sets `front_controller` itself. With `php_root`, that script need not exist under `root`.
     pub names_front_controller: bool,
-    /// The scripts that may run: paths, or directories as whole leading segments. Empty lets all run.
+    /// The scripts that may run, as paths or directory prefixes. An empty list allows all.
     pub entry_points: Vec<String>,
-    /// `php_params`.
+    /// The extra FastCGI variables of `php_params`.
     pub params: Vec<(String, Template)>,
 }

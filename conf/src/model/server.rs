@@ -1,30 +1,30 @@
-//! `[server]` and `[log]`.
+//! The `[server]` and `[log]` tables.
 
 use std::{path::PathBuf, time::Duration};
 
 use super::{FileRef, Networks, Template};
 use crate::{secrets::Secrets, source::Origin};
 
-/// What holds for the whole server.
+/// The `[server]` table: settings for the whole server.
 #[derive(Debug)]
 pub struct Server {
-    /// `None` is one for each core.
+    /// The number of workers. `None` means one for each core.
     pub workers: Option<usize>,
-    /// Whom workers run as.
+    /// The name or id of the user that workers run as.
     pub user: Option<String>,
-    /// Where `user` stands.
+    /// The position of `user` in the files.
     pub user_origin: Origin,
     /// Where the master writes its process id.
     pub pid_file: Option<FileRef>,
-    /// `None` is one for each config file, in the runtime directory.
+    /// The control socket's path. `None` means a path in the runtime directory, derived from the config file's.
     pub control_socket: Option<FileRef>,
-    /// Per worker. `None` follows from RLIMIT_NOFILE.
+    /// The most client connections per worker. `None` derives the limit from RLIMIT_NOFILE.
     pub max_connections: Option<usize>,
     /// Disk threads per worker.
     pub offload_threads: usize,
-    /// `None` turns the cache off.
+    /// The file cache's settings. `None` turns the cache off.
     pub file_cache: Option<FileCache>,
-    /// For a whole request head, TLS handshake included.
+    /// The time limit for a whole request head, including the TLS handshake.
     pub header_timeout: Duration,
     /// How long a connection may idle between requests.
     pub keepalive_timeout: Duration,
@@ -32,35 +32,35 @@ pub struct Server {
     pub max_header_size: usize,
     /// How long an old worker may finish its work after a reload.
     pub drain_timeout: Duration,
-    /// The same at a stop.
+    /// How long a worker may finish its work at a stop.
     pub stop_timeout: Duration,
-    /// Networks whose forwarding headers are believed.
+    /// The networks whose forwarding headers are trusted.
     pub trusted_proxies: Networks,
-    /// The headers that those networks are believed about.
+    /// The headers that are accepted from `trusted_proxies`.
     pub trusted_headers: Vec<String>,
     /// Where spool files go.
     pub temp_dir: PathBuf,
-    /// The total size of one worker's spool files.
+    /// The limit on the total size of one worker's spool files.
     pub max_spool: u64,
-    /// The memory that one worker holds for heads, bodies and compressors.
+    /// The limit on the memory that one worker holds for heads, bodies and compressors.
     pub max_buffer_memory: usize,
     /// Whether Landlock confines the workers.
     pub sandbox: bool,
 }
 
-/// The per-worker cache of static files.
+/// The settings of each worker's cache of static files.
 #[derive(Debug, Clone, Copy)]
 pub struct FileCache {
-    /// Its bound in bytes.
+    /// The cache's size limit in bytes.
     pub size: u64,
-    /// How often an entry is checked against its path. Zero is on every request.
+    /// How often an entry is revalidated against the disk. Zero means on every request.
     pub check_every: Duration,
 }
 
-/// Where log lines go, and what they hold.
+/// The `[log]` table, and the destinations of all logs.
 #[derive(Debug)]
 pub struct Log {
-    /// Each destination that any log names, once.
+    /// The distinct destinations of all logs.
     pub targets: Vec<LogTarget>,
     /// Where each of `targets` is first named.
     pub origins: Vec<Origin>,
@@ -68,11 +68,11 @@ pub struct Log {
     pub error: usize,
     /// The least severe level that is written.
     pub level: Level,
-    /// The form of access lines.
+    /// The format of the access log.
     pub format: LogFormat,
     /// Query parameters whose values stay out of the logs.
     pub redact_query: Vec<String>,
-    /// The variables whose values stay out of the error log: all but host names and addresses.
+    /// The environment variables that are masked in the error log: all except host names and addresses.
     pub secrets: Secrets,
 }
 
@@ -90,23 +90,23 @@ pub enum LogTarget {
 /// The severity of a line in the error log, most severe first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// Something failed that the operator must mend.
+    /// A failure that the operator must fix.
     Error,
     /// Something failed that the server worked around, or a limit was reached.
     Warn,
     /// Starts, reloads, changes of health and refused requests.
     Info,
-    /// What single connections do.
+    /// Details of single connections.
     Debug,
 }
 
-/// The form of access lines.
+/// The format of the access log.
 #[derive(Debug)]
 pub enum LogFormat {
     /// The NCSA combined format.
     Combined,
     /// One JSON object a line.
     Json,
-    /// The operator's own.
+    /// A custom format with placeholders.
     Template(Template),
 }

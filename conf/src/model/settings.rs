@@ -1,4 +1,4 @@
-//! The settings that may stand in `[defaults]`, a site or a route.
+//! The settings that may be written in `[defaults]`, a site or a route.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -6,22 +6,22 @@ use foldhash::HashMap;
 
 use super::{FileRef, Hide, Networks, Template};
 
-/// The settings in force at one place. Routes that add none share those of their site.
+/// The effective settings of a site or route. A route that sets none shares those of its site.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// Changes to what an upstream is sent.
+    /// Changes to the headers of requests to an upstream.
     pub request_headers: Vec<HeaderRule>,
-    /// Changes to every response.
+    /// Changes to the headers of every response.
     pub response_headers: Vec<HeaderRule>,
-    /// The longest request body.
+    /// The size limit of a request body. `None` means no limit.
     pub max_body: Option<u64>,
-    /// How long each wait may be.
+    /// The inactivity timeouts.
     pub timeouts: Timeouts,
-    /// Whether to take the whole body before the upstream is asked.
+    /// Whether to read the whole request body before contacting the upstream.
     pub buffer_request: bool,
     /// Whether to spool what a slow client has not taken yet. See `Route::buffers_response` for the default.
     pub buffer_response: Option<bool>,
-    /// Where php-fpm has the files of `root`, if not under their real path.
+    /// The path under which php-fpm sees `root`, if it differs from the real path.
     pub php_root: Option<PhpRoot>,
     /// Whether to turn an app's own address into the public one in its response headers.
     pub rewrite_location: bool,
@@ -29,70 +29,70 @@ pub struct Settings {
     pub compress: bool,
     /// Whether to serve `.br`, `.zst` and `.gz` files that lie beside the original.
     pub precompressed: bool,
-    /// The file names that answer for a directory, in order.
+    /// The index file names of a directory, in the order in which they are tried.
     pub index: Vec<String>,
     /// Whether a directory with no index is listed.
     pub listing: bool,
     /// Whether names that start with a dot are served.
     pub dotfiles: bool,
-    /// The names that count as missing.
+    /// The file names that are treated as missing.
     pub hide: Hide,
     /// Which symbolic links are followed.
     pub symlinks: Symlinks,
     /// Cache-Control for files that were found.
     pub cache_control: Option<String>,
-    /// Types by extension (lower case, no dot), over the built-in table.
+    /// MIME types by extension (lower case, no dot). They override the built-in table.
     pub mime_types: HashMap<String, String>,
     /// Files that replace the built-in error bodies. Exact statuses come before classes.
     pub error_pages: Vec<ErrorPage>,
     /// Where an app may point `X-Accel-Redirect`.
     pub accel_redirect: Option<AccelRedirect>,
-    /// If present, only these networks get in.
+    /// If present, only clients in these networks are allowed.
     pub allow: Option<Arc<Networks>>,
-    /// These networks never get in: one list from each level that has one, outermost first.
+    /// The denied networks: one list from each level that has one, outermost first.
     pub deny: Vec<Arc<Networks>>,
-    /// Passwords to ask for.
+    /// HTTP Basic authentication.
     pub basic_auth: Option<Arc<BasicAuth>>,
-    /// A service to ask about each request.
+    /// An external service that authorizes each request.
     pub forward_auth: Option<Arc<ForwardAuth>>,
-    /// How many requests a client may send.
+    /// The limit on the request rate.
     pub rate_limit: Option<Arc<RateLimit>>,
-    /// Bytes a second for one response.
+    /// The bandwidth limit of one response, in bytes per second.
     pub max_rate: Option<u64>,
-    /// An index into `Log::targets`.
+    /// The access log, as an index into `Log::targets`. `None` turns it off.
     pub access_log: Option<usize>,
 }
 
 /// Sets or removes one header.
 #[derive(Debug, Clone)]
 pub struct HeaderRule {
-    /// A token, spelled as in the config. Never a header that frames the message.
+    /// The header's name, spelled as in the config. The loader rejects framing headers.
     pub name: String,
-    /// One line for each. None removes the header.
+    /// The values, each sent as its own header line. An empty list removes the header.
     pub values: Vec<Template>,
 }
 
-/// Limits on inactivity.
+/// Inactivity timeouts. None of them limits a total duration.
 #[derive(Debug, Clone, Copy)]
 pub struct Timeouts {
-    /// Reading a request body.
+    /// The timeout for reading a request body.
     pub body: Duration,
-    /// Writing to the client.
+    /// The timeout for writing to the client.
     pub send: Duration,
-    /// Connecting to an upstream.
+    /// The timeout for connecting to an upstream.
     pub connect: Duration,
-    /// Reading from or writing to an upstream.
+    /// The timeout for reading from or writing to an upstream.
     pub upstream: Duration,
-    /// An upgraded connection, such as a WebSocket.
+    /// The idle timeout of an upgraded connection, such as a WebSocket.
     pub tunnel: Duration,
 }
 
 /// Which symbolic links are followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Symlinks {
-    /// All.
+    /// Follows all links.
     Follow,
-    /// Those that stay under the root.
+    /// Follows only links whose target is under the root.
     Inside,
 }
 
@@ -101,11 +101,11 @@ pub enum Symlinks {
 pub struct ErrorPage {
     /// One status, or a class such as 500 to 599.
     pub statuses: std::ops::RangeInclusive<u16>,
-    /// The file.
+    /// The file that holds the page.
     pub file: FileRef,
 }
 
-/// `php_root`. Its paths are absolute.
+/// The `php_root` setting: how php-fpm sees the files of `root`. All paths are absolute.
 #[derive(Debug, Clone)]
 pub enum PhpRoot {
     /// The path of `root` as php-fpm sees it.
@@ -119,7 +119,7 @@ pub enum PhpRoot {
     },
 }
 
-/// Lets an app have a file sent in its place.
+/// The `accel_redirect` setting, which lets an app answer with `X-Accel-Redirect` to have a file served.
 #[derive(Debug, Clone)]
 pub struct AccelRedirect {
     /// The leading segments that the app's path must have, with no final slash.
@@ -128,16 +128,16 @@ pub struct AccelRedirect {
     pub root: Arc<Path>,
 }
 
-/// `basic_auth`.
+/// The `basic_auth` setting: HTTP Basic authentication against a password file.
 #[derive(Debug)]
 pub struct BasicAuth {
-    /// Shown by the browser. Holds no control characters.
+    /// The realm that the browser shows. It has no control characters.
     pub realm: String,
     /// An htpasswd file.
     pub file: FileRef,
 }
 
-/// `forward_auth`.
+/// The `forward_auth` setting: an external service that authorizes each request, like nginx's `auth_request`.
 #[derive(Debug)]
 pub struct ForwardAuth {
     /// The service, as an index into `Config::upstreams`.
@@ -146,21 +146,21 @@ pub struct ForwardAuth {
     pub authority: String,
     /// The path and query of the URL.
     pub target: String,
-    /// Headers of the service's answer that go on to the app.
+    /// The headers of the service's response that are copied into the request to the app.
     pub copy_headers: Vec<String>,
-    /// Where a client goes that the service answers with 401.
+    /// The URL to redirect the client to if the service answers 401.
     pub sign_in: Option<Template>,
 }
 
-/// `rate_limit`. All routes that inherit one limit count together.
+/// The `rate_limit` setting. All routes that inherit one limit share its counters.
 #[derive(Debug)]
 pub struct RateLimit {
-    /// Names the limit across workers and reloads, by the place where it stands and not by its line.
+    /// Identifies the limit across workers and reloads, by its site and route and not by its line number.
     pub id: String,
-    /// The time that one request uses up: a second over the rate.
+    /// The time between two requests at the configured rate (the GCRA emission interval).
     pub interval: Duration,
     /// How many requests may come at once.
     pub burst: u32,
-    /// What is counted apart.
+    /// The key that requests are counted by, such as `{client_ip}`.
     pub key: Template,
 }

@@ -1,31 +1,31 @@
-//! `[[site]]`.
+//! Sites, which other servers call virtual hosts.
 
 use std::sync::Arc;
 
 use super::{FileRef, GuardMap, Route, RoutePrefilter, Settings};
 use crate::source::Origin;
 
-/// A `[[site]]`.
+/// One `[[site]]`: a virtual host with its routes.
 #[derive(Debug)]
 pub struct Site {
-    /// Its label in metrics and messages: the first host, else the first listener. Unique in a config.
+    /// The site's unique label in metrics and messages: its first host, else its first listener.
     pub name: String,
-    /// In lower case, with no final dot. Empty for a default site.
+    /// The host names, in lower case and with no final dot. Empty for a default site.
     pub hosts: Vec<String>,
-    /// Its certificate.
+    /// The site's certificate and key.
     pub tls: Option<SiteTls>,
-    /// The port of its first TLS listener, if its plain listeners redirect there.
+    /// The port of the site's first TLS listener, if its plain listeners redirect there.
     pub https_redirect: Option<u16>,
-    /// In file order.
+    /// The routes, in file order.
     pub routes: Vec<Route>,
     pub(crate) prefilter: RoutePrefilter,
-    /// Present if its routes differ in their guards.
+    /// Present if the routes differ in their guards.
     pub guards: Option<Box<GuardMap>>,
-    /// What holds for a request that finds no route.
+    /// The settings for a request that matches no route.
     pub settings: Arc<Settings>,
     /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.
     pub identity_headers: Vec<String>,
-    /// Its `[[site]]` line.
+    /// The position of the `[[site]]` line.
     pub origin: Origin,
 }
 

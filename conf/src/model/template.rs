@@ -3,22 +3,22 @@
 /// Text whose placeholders are filled in for each request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Template {
-    /// In order.
+    /// The literal text and placeholders, in order.
     pub parts: Vec<Part>,
 }
 
 /// A piece of a template.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Part {
-    /// The operator's own text, checked at load to be fit for the place where it lands.
+    /// Literal text, which the loader has validated for the template's use.
     Text(String),
-    /// A fact of the request.
+    /// A placeholder for a property of the request.
     Request(Placeholder),
-    /// A fact of the outcome. Only log formats have these.
+    /// A placeholder for a property of the finished exchange. Only log formats have these.
     Outcome(LogPlaceholder),
 }
 
-/// A fact of the request.
+/// A placeholder for a property of the request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Placeholder {
     /// `{scheme}`.
@@ -45,20 +45,20 @@ pub enum Placeholder {
     Header(String),
     /// `{cookie.NAME}`.
     Cookie(String),
-    /// `{1}` to `{9}`.
+    /// `{1}` to `{9}`: a capture group of the route's regex.
     Capture(usize),
 }
 
-/// A fact of the outcome.
+/// A placeholder for a property of the finished exchange, for access logs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LogPlaceholder {
-    /// `{time}`, by RFC 3339.
+    /// `{time}`, in RFC 3339 format.
     Time,
     /// `{status}`.
     Status,
-    /// `{bytes_sent}`, of the body.
+    /// `{bytes_sent}`: the length of the response body.
     BytesSent,
-    /// `{bytes_received}`, of the body.
+    /// `{bytes_received}`: the length of the request body.
     BytesReceived,
     /// `{duration}`, in seconds.
     Duration,
@@ -70,6 +70,6 @@ pub enum LogPlaceholder {
     Upstream,
     /// `{upstream_status}`.
     UpstreamStatus,
-    /// `{upstream_duration}`: seconds until its head came.
+    /// `{upstream_duration}`: the seconds until the upstream's response head arrived.
     UpstreamDuration,
 }

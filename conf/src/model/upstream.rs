@@ -1,37 +1,37 @@
-//! `[upstream.NAME]`.
+//! Upstreams: groups of backend servers.
 
 use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 use super::{FileRef, Template};
 
-/// A group of servers that answer alike.
+/// A group of interchangeable backend servers.
 #[derive(Debug)]
 pub struct Upstream {
-    /// Its name, or for an address that stands in a route by itself, that address. Unique in a config.
+    /// The unique name. For an address that is written directly in a route, this is the address.
     pub name: String,
-    /// What all its servers speak.
+    /// The protocol that all the servers speak.
     pub protocol: Protocol,
-    /// At least one.
+    /// The servers. There is at least one.
     pub servers: Vec<UpstreamServer>,
-    /// How a server is picked.
+    /// The load-balancing method.
     pub balance: Balance,
-    /// Servers tried for one request. At least one.
+    /// The most servers that are tried for one request. At least one.
     pub tries: u32,
-    /// Failures in a row that take a server out. Zero turns passive health off.
+    /// The consecutive failures after which a server is ejected. Zero turns passive health checks off.
     pub max_fails: u32,
-    /// For how long.
+    /// How long an ejected server gets no requests.
     pub fail_timeout: Duration,
-    /// Active checks.
+    /// The active health check.
     pub health: Option<Health>,
     /// The time over which a recovered server's share grows.
     pub slow_start: Duration,
-    /// The pool of idle connections.
+    /// The limits of the pool of idle connections.
     pub keepalive: Keepalive,
-    /// How often names are looked up again.
+    /// How often host names are resolved again.
     pub resolve_every: Duration,
 }
 
-/// What an upstream speaks.
+/// The protocol of an upstream.
 #[derive(Debug)]
 pub enum Protocol {
     /// HTTP/1.1.
@@ -47,11 +47,11 @@ pub enum Protocol {
 /// One entry of `servers`.
 #[derive(Debug)]
 pub struct UpstreamServer {
-    /// Where it is.
+    /// The server's address.
     pub address: Address,
-    /// At least one.
+    /// The server's relative share of the requests. At least one.
     pub weight: u32,
-    /// Whether it serves only while no other can.
+    /// Whether the server is used only while no other is available.
     pub backup: bool,
 }
 
@@ -76,20 +76,20 @@ impl fmt::Display for Address {
     }
 }
 
-/// How a server is picked.
+/// A load-balancing method.
 #[derive(Debug)]
 pub enum Balance {
-    /// In turn, by weight.
+    /// Weighted round-robin.
     RoundRobin,
-    /// The fewest requests in flight for its weight.
+    /// Picks the server with the fewest requests in flight for its weight.
     LeastBusy,
-    /// By a consistent hash of this key.
+    /// Picks a server by a consistent hash of this key.
     Hash(Template),
-    /// By a cookie that the first response sets.
+    /// Picks a server by a cookie that the first response sets.
     Sticky,
 }
 
-/// Active health checks.
+/// The settings of an upstream's active health check.
 #[derive(Debug)]
 pub struct Health {
     /// The path and query to GET.
@@ -100,29 +100,29 @@ pub struct Health {
     pub every: Duration,
     /// How long one check may take.
     pub timeout: Duration,
-    /// Failed checks in a row that take a server out.
+    /// The consecutive failed checks after which a server is marked down.
     pub fails: u32,
-    /// Passed checks in a row that bring it back.
+    /// The consecutive passed checks after which a server is marked up again.
     pub passes: u32,
 }
 
-/// Idle connections, per worker and server.
+/// The limits on idle upstream connections, per worker and server.
 #[derive(Debug, Clone, Copy)]
 pub struct Keepalive {
-    /// How long one is kept.
+    /// How long an idle connection is kept.
     pub idle: Duration,
-    /// How many are kept. Zero closes each after its request.
+    /// How many idle connections are kept. Zero closes each connection after its request.
     pub max: usize,
 }
 
-/// How an `https://` upstream is verified, and how we present ourselves.
+/// The TLS settings for an `https://` upstream.
 #[derive(Debug)]
 pub struct UpstreamTls {
     /// Authorities to trust in place of the system's.
     pub ca: Option<FileRef>,
     /// The name to send and verify, if not the server's own.
     pub name: Option<String>,
-    /// Our certificate chain and key.
+    /// The client certificate chain and its key.
     pub identity: Option<(FileRef, FileRef)>,
     /// Whether the server's certificate is checked.
     pub verify: bool,

@@ -1,4 +1,4 @@
-//! Addresses to listen on and to connect to, host names and networks.
+//! Reads listen addresses, upstream addresses, host names and networks.
 
 use std::{
     fmt,
@@ -14,12 +14,12 @@ use crate::{
     url,
 };
 
-/// `sun_path` less its final NUL; see unix(7).
+/// The size of `sun_path` without its final NUL; see unix(7).
 const MAX_SOCKET_PATH: usize = 107;
 
 const UPSTREAM_FORMS: &str = r#"write such as "127.0.0.1:3000", "https://example.com" or "unix:/run/app.sock""#;
 
-/// What an address says about its protocol.
+/// The URL scheme of an upstream address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scheme {
     Http,
@@ -37,13 +37,13 @@ impl fmt::Display for Scheme {
     }
 }
 
-/// An address to connect to, taken apart.
+/// A parsed upstream address or URL.
 pub(crate) struct Endpoint<'a> {
     pub scheme: Option<Scheme>,
     pub address: Address,
     /// The host and port as written.
     pub authority: &'a str,
-    /// The path and query that follow them.
+    /// The path and query after the authority.
     pub target: &'a str,
 }
 
@@ -71,14 +71,14 @@ impl<'a> Endpoint<'a> {
         let address = match parse_ip(host) {
             Some(ip) => Address::Ip(SocketAddr::new(ip, port)),
             None if host.is_empty() && scheme.is_none() => Address::Ip((Ipv4Addr::LOCALHOST, port).into()),
-            // A final dot stays: it keeps the resolver from trying its search domains.
+            // A final dot is kept, because it stops the resolver from trying its search domains.
             None if is_host_name(host) => Address::Name(host.to_ascii_lowercase(), port),
             None => return Err(error("its host is neither a name nor an IP address (IPv6 goes in brackets)")),
         };
         Ok(Self { scheme, address, authority, target })
     }
 
-    /// Refuses a path: requests keep their own.
+    /// Rejects an address that has a path, because a proxied request keeps its own path.
     pub fn without_path(self) -> Result<Self, ValueError> {
         if matches!(self.target, "" | "/") {
             return Ok(self);
@@ -130,7 +130,7 @@ impl<'a> Node<'a> {
         address.or_else(|| self.reject(format!("`{text}` is not an address to listen on"), hint))
     }
 
-    /// An entry of `hosts`, in the form that requests are looked up by.
+    /// Reads an entry of `hosts`, and normalizes it for the host lookup.
     pub fn site_host(self) -> Option<String> {
         let text = self.text()?.trim();
         let host = match text.rsplit_once(':') {
@@ -153,7 +153,7 @@ impl<'a> Node<'a> {
         self.reject(format!("`{text}` is not a host name"), hint)
     }
 
-    /// A name that a certificate can be issued for.
+    /// Reads a TLS server name: a host name or an IP address.
     pub fn server_name(self) -> Option<String> {
         let text = self.text()?.trim();
         if is_host_name(text) || text.parse::<IpAddr>().is_ok() {
@@ -173,7 +173,8 @@ impl<'a> Node<'a> {
             };
             return self.reject(format!("`{text}` is not an IP address or network"), hint);
         };
-        // Clients on IPv4 are known by their IPv4 address, so `::ffff:192.0.2.7` would never match.
+        // IPv4 clients are matched by their IPv4 address, so an IPv4-mapped network like `::ffff:192.0.2.7` is
+        // converted.
         let unmapped = match (network, network.addr().to_canonical()) {
             (IpNet::V6(v6), IpAddr::V4(ip)) => {
                 v6.prefix_len().checked_sub(96).and_then(|len| Ipv4Net::new(ip, len).ok())
@@ -207,7 +208,7 @@ fn strip_unix(text: &str) -> Option<&str> {
     text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix")).map(|(_, path)| path)
 }
 
-/// A number alone is a port.
+/// Splits `host:port`. A bare number is a port.
 fn split_port(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
@@ -227,7 +228,7 @@ fn parse_ip(host: &str) -> Option<IpAddr> {
     }
 }
 
-/// RFC 1123 section 2.1, with the underscores that container names have.
+/// Whether `host` is a valid host name (RFC 1123 section 2.1). Underscores are allowed, for container names.
 fn is_host_name(host: &str) -> bool {
     let host = host.strip_suffix('.').unwrap_or(host);
     let is_label = |label: &str| {

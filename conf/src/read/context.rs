@@ -11,7 +11,7 @@ use crate::{
     source::{Origin, SourceFiles},
 };
 
-/// What is wrong with a value, and how to mend it. The hint may be empty.
+/// An invalid value's error message, and a hint on how to fix it. The hint may be empty.
 #[derive(Debug)]
 pub(crate) struct ValueError {
     pub message: String,
@@ -24,10 +24,10 @@ impl ValueError {
     }
 }
 
-/// What all readers share.
+/// The state that all value readers share during one load.
 #[derive(Default)]
 pub(crate) struct Context {
-    /// Where relative paths start. Absolute.
+    /// The absolute directory that relative paths are resolved against.
     pub base: PathBuf,
     pub sources: SourceFiles,
     private_files: RefCell<PrivatePaths>,
@@ -36,7 +36,8 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// A context whose relative paths start at `base`, or an error if there is no working directory to find it from.
+    /// Creates a context whose relative paths start at `base`. Fails if `base` is relative and the working directory is
+    /// gone.
     pub fn new(base: &Path) -> Result<Self, Report> {
         let mut context = Self::default();
         match path::absolute(Path::new(".").join(base)) {
@@ -62,7 +63,7 @@ impl Context {
         self.report.borrow_mut().push(Diagnostic::new(severity, &self.sources, origin, error.message).hint(error.hint));
     }
 
-    /// Notes a file that no client may be sent. A relative path starts at the working directory.
+    /// Records a file that must never be served. A relative path starts at the working directory.
     pub fn add_private_file(&self, path: &Path) {
         self.private_files.borrow_mut().files.insert(path::absolute(path).unwrap_or_else(|_| path.into()));
     }
@@ -83,7 +84,7 @@ impl Context {
         self.report.take()
     }
 
-    /// Makes a path absolute. Symbolic links stay, because deploys swap them while we run.
+    /// Makes a path absolute. Symbolic links are not resolved, because deploys swap them while the server runs.
     pub fn resolve(&self, path: &str) -> Result<PathBuf, ValueError> {
         if path.is_empty() {
             Err(ValueError::new("this path is empty", r#"the config file's own directory is ".""#))

@@ -1,4 +1,4 @@
-//! A table with a fixed set of keys.
+//! Reads a table that has a fixed set of keys.
 
 use super::Node;
 use crate::{
@@ -8,18 +8,18 @@ use crate::{
     source::Origin,
 };
 
-/// A table whose keys have been checked against its entry in [`keys`].
+/// Reads the keys of one table, which have been checked against its definition in [`keys`].
 #[derive(Clone, Copy)]
 pub(crate) struct TableReader<'a> {
     pub node: Node<'a>,
-    /// Whether all its keys are known. If not, one that seems to be missing is likely just misspelled.
+    /// Whether the table has no unknown key. If it has one, a missing key is probably misspelled, and is not reported.
     pub all_keys_known: bool,
     table: &'static Table,
     entries: &'a [Entry],
 }
 
 impl<'a> Node<'a> {
-    /// Opens a table and reports its unknown keys. A value that is no table is reported, and reads as an empty one.
+    /// Opens a table and reports its unknown keys. A value that is not a table is reported, and read as an empty table.
     pub fn fields(self, table: &'static Table) -> TableReader<'a> {
         let mut fields = TableReader { node: self, all_keys_known: self.is_table(), table, entries: &[] };
         let Data::Table(entries) = self.data else {
@@ -36,7 +36,7 @@ impl<'a> Node<'a> {
         fields
     }
 
-    /// Opens a table that may be written as the value of its [main key](Fields::main) alone.
+    /// Opens a table that may be abbreviated to the value of its [main key](TableReader::main).
     pub fn fields_or_shorthand(self, table: &'static Table) -> TableReader<'a> {
         if self.is_table() { self.fields(table) } else { TableReader::empty(self, table) }
     }
@@ -48,7 +48,7 @@ impl<'a> TableReader<'a> {
         self.entries.iter().find(|entry| entry.key == key).map(|entry| self.at(entry))
     }
 
-    /// Every known key that is there, in file order.
+    /// Iterates over the known keys that are present, in file order.
     pub fn iter(&self) -> impl Iterator<Item = Node<'a>> {
         self.entries.iter().filter(|entry| self.table.key(&entry.key).is_some()).map(|entry| self.at(entry))
     }
@@ -66,7 +66,7 @@ impl<'a> TableReader<'a> {
         node
     }
 
-    /// The key that a shorthand stands for.
+    /// Returns the required `key`, or the value itself if the table was abbreviated to it.
     pub fn main(&self, key: &str) -> Option<Node<'a>> {
         if self.node.is_table() { self.require(key) } else { Some(self.node) }
     }
@@ -76,7 +76,7 @@ impl<'a> TableReader<'a> {
         if inherited.is_some() && self.get(key).is_none() { inherited } else { self.require(key).and_then(read) }
     }
 
-    /// Reads a key, or else its default from [`keys`].
+    /// Reads a key. If it is missing or invalid, reads its default from [`keys`] instead.
     pub fn read<T>(&self, key: &str, read: impl Fn(Node<'a>) -> Option<T>) -> T {
         self.get(key).and_then(&read).unwrap_or_else(|| {
             let listed = self.table.key(key).and_then(|key| Some((key.name, key.default.as_ref()?)));
@@ -87,17 +87,17 @@ impl<'a> TableReader<'a> {
         })
     }
 
-    /// Opens a table under this one. One that is missing reads as empty, and so gives its defaults.
+    /// Opens a nested table. A missing table is read as empty, so its keys have their defaults.
     pub fn table(&self, key: &str, table: &'static Table) -> Self {
         self.get(key).map_or(Self::empty(self.node, table), |node| node.fields(table))
     }
 
-    /// A table that has only its defaults.
+    /// Returns an empty table, whose keys all have their defaults.
     pub fn empty(node: Node<'a>, table: &'static Table) -> Self {
         Self { node, all_keys_known: true, table, entries: &[] }
     }
 
-    /// Reports each of `keys` that is there although it only works beside something that is not.
+    /// Reports each of `keys` that is present, as working only with `needs`, which the caller has found absent.
     pub fn forbid(&self, keys: &[&str], needs: &str) {
         for node in keys.iter().filter_map(|key| self.get(key)).filter(|_| self.all_keys_known) {
             node.at_key().error(format!("`{}` works only with {needs}", node.key), "");

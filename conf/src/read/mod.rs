@@ -1,4 +1,5 @@
-//! Reading single values. A reader that gives `None` has reported why, so loading goes on and finds every fault.
+//! Readers for single config values. A reader that returns `None` has already reported the error, so loading continues
+//! and one run finds every error.
 
 mod address;
 mod context;

@@ -1,4 +1,4 @@
-//! One value, and its readers for the plain types.
+//! [`Node`], and its readers for the basic types.
 
 use std::{fmt::Display, ops::RangeInclusive, path::PathBuf, str::FromStr};
 
@@ -10,7 +10,7 @@ use crate::{
     source::Origin,
 };
 
-/// A value with the key that it stands under.
+/// A config value with its key, its position, and the context that errors are reported to.
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
     pub context: &'a Context,
@@ -28,7 +28,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The same, as the outcome of a reader.
+    /// Reports an error at the value, and returns `None`.
     pub fn reject<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
         self.error(message, hint);
         None
@@ -38,7 +38,7 @@ impl<'a> Node<'a> {
         self.context.warn(self.origin, message, hint);
     }
 
-    /// Refuses a value for not being what its key takes.
+    /// Reports that the value must be `what`, and returns `None`.
     pub fn expected<T>(self, what: &str, hint: impl Into<String>) -> Option<T> {
         let found = match self.data {
             Data::List(_) => "a list".into(),
@@ -48,17 +48,17 @@ impl<'a> Node<'a> {
         self.reject(format!("`{}` must be {what}, not {found}", self.key), hint)
     }
 
-    /// Reports the fault, if it is one, at the value.
+    /// Unwraps `result`, or reports its error at the value.
     pub fn check<T>(self, result: Result<T, ValueError>) -> Option<T> {
         result.map_err(|error| self.error(error.message, error.hint)).ok()
     }
 
-    /// The same value, for messages that point at its key.
+    /// Returns a node whose errors point at the key instead of the value.
     pub fn at_key(self) -> Self {
         Self { origin: self.key_origin, ..self }
     }
 
-    /// A string or a number as text, with no complaint about anything else.
+    /// Returns a string or number as text. Reports no error for other types.
     pub fn scalar(self) -> Option<&'a str> {
         match self.data {
             Data::Text(text) => Some(text),
@@ -75,17 +75,17 @@ impl<'a> Node<'a> {
         matches!(self.data, Data::Table(_))
     }
 
-    /// Whether it is this word, in any letter case.
+    /// Whether the value is `word`, in any letter case.
     pub fn is(self, word: &str) -> bool {
         self.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case(word))
     }
 
-    /// Whether it is `false`, which an environment variable can only give as a string.
+    /// Whether the value is `false`, or the string "false", which is all that an environment variable can supply.
     pub fn is_false(self) -> bool {
         matches!(self.data, Data::Bool(false)) || self.is("false")
     }
 
-    /// For a key that `false` turns off.
+    /// Returns the node, or `None` if its value is `false`.
     pub fn unless_false(self) -> Option<Self> {
         (!self.is_false()).then_some(self)
     }
@@ -103,7 +103,7 @@ impl<'a> Node<'a> {
         integer.or_else(|| self.expected(&format!("a whole number from {} to {}", range.start(), range.end()), ""))
     }
 
-    /// One of some words, in any letter case, and with `_` for `-`.
+    /// Reads one of a fixed set of words. Letter case is ignored, and `_` may replace `-`.
     pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
         let word = self.scalar().unwrap_or_default().trim().to_ascii_lowercase().replace('_', "-");
         choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).or_else(|| {
@@ -117,17 +117,17 @@ impl<'a> Node<'a> {
         self.check(self.context.resolve(self.text()?))
     }
 
-    /// A file that the server reads or writes for itself. It is added to `Config::private_files`.
+    /// Reads the path of a file that the server uses itself, and adds it to `Config::private_files`.
     pub fn file(self) -> Option<FileRef> {
         self.public_file().inspect(|file| self.context.add_private_file(&file.path))
     }
 
-    /// A file whose content is meant for clients.
+    /// Reads the path of a file whose content is meant for clients.
     pub fn public_file(self) -> Option<FileRef> {
         Some(FileRef { path: self.path()?, origin: self.origin })
     }
 
-    /// The items of a list. Any other value is a list of one.
+    /// Iterates over the items of a list. Any other value counts as a list of one.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let (many, one) = match self.data {
             Data::List(items) => (items.as_slice(), None),
@@ -136,7 +136,7 @@ impl<'a> Node<'a> {
         many.iter().map(move |item| Self { origin: item.origin, data: &item.data, ..self }).chain(one)
     }
 
-    /// Reads every item, even after one has failed.
+    /// Reads a list. Continues after an invalid item, so that all errors are reported.
     pub fn list<T>(self, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let count = self.items().count();
         let mut list = Vec::with_capacity(count);
@@ -151,7 +151,7 @@ impl<'a> Node<'a> {
         self.list(read)
     }
 
-    /// The values of a table, in file order.
+    /// Iterates over the entries of a table, in file order.
     pub fn entries(self) -> Option<impl Iterator<Item = Self> + Clone> {
         let Data::Table(entries) = self.data else { return self.expected("a table", "") };
         let at =

@@ -1,19 +1,19 @@
-//! Text that lands in an HTTP message: header names and values, and the parts of a URL.
+//! Reads text that goes into an HTTP message: header names and values, and the parts of a URL.
 
 use super::{Node, ValueError};
 use crate::url;
 
-/// Headers that frame a message or steer one connection (RFC 9110 section 7.6.1, RFC 9112 section 6).
+/// The framing and hop-by-hop headers (RFC 9110 section 7.6.1, RFC 9112 section 6).
 const FRAMING: [&str; 8] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
 
-/// Spaces that come along with text from a web page or a word processor, and look like a plain one or like nothing.
+/// No-break and zero-width spaces, which get pasted in from web pages and word processors.
 pub(crate) const INVISIBLE: [char; 5] = ['\u{a0}', '\u{200b}', '\u{202f}', '\u{2060}', '\u{feff}'];
 
-/// PATH_MAX.
+/// Linux's PATH_MAX.
 const MAX_PATH: usize = 4096;
 
-/// RFC 9110 section 5.6.2.
+/// Whether `text` is an HTTP token (RFC 9110 section 5.6.2).
 pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
@@ -25,7 +25,7 @@ pub(super) fn encode_url(text: &str) -> Result<String, ValueError> {
 }
 
 impl<'a> Node<'a> {
-    /// Text for one line of a message or a log.
+    /// Reads a single line of text, and rejects control characters.
     pub fn line(self) -> Option<&'a str> {
         let text = self.text()?;
         if let Some(space) = text.chars().find(|each| INVISIBLE.contains(each)) {
@@ -44,7 +44,7 @@ impl<'a> Node<'a> {
             .or_else(|| self.reject(format!("`{}` is empty", self.key), ""))
     }
 
-    /// Checks the name of a header that is only looked at.
+    /// Validates the name of a header that is only read.
     pub fn header_name(self, name: &str) -> Option<String> {
         if !is_token(name) {
             return self.reject(format!("`{name}` is not a header name"), "a name has no spaces and no colon");
@@ -61,7 +61,7 @@ impl<'a> Node<'a> {
         self.header_name(name)
     }
 
-    /// Checks a path and query that we will send, and encodes what needs it.
+    /// Validates and percent-encodes the path and query of a request that the server sends.
     pub fn request_target(self, target: &str) -> Option<String> {
         if !target.starts_with('/') || target.contains('#') {
             return self.reject(format!("`{target}` is not a path to request"), "it starts with `/` and has no `#`");
@@ -69,7 +69,7 @@ impl<'a> Node<'a> {
         self.check(encode_url(target))
     }
 
-    /// A path in the form that matching sees: decoded, with no dot segments and no repeated slashes.
+    /// Reads a path in the form that routes are matched against: decoded, with no dot segments and no repeated slashes.
     pub fn normal_path(self) -> Option<&'a str> {
         let path = self.line()?;
         if !path.starts_with('/') {
@@ -78,7 +78,7 @@ impl<'a> Node<'a> {
         self.normal(path)
     }
 
-    /// The same for a file under `root`, where the first slash may be left out.
+    /// Reads the normalized path of a file under `root`. The leading slash is optional.
     pub fn path_under_root(self) -> Option<String> {
         let path = self.normal(self.non_empty_line()?)?;
         Some(format!("/{}", path.trim_start_matches('/')))

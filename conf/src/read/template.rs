@@ -1,6 +1,6 @@
-//! Text with placeholders.
+//! Parses templates: text with placeholders.
 //!
-//! Only a name in braces is a placeholder, so JSON needs no escapes. A name in double braces is that name in braces.
+//! Only a name in braces is a placeholder, so JSON needs no escapes. `{{name}}` is the literal text `{name}`.
 
 use super::{Node, ValueError, is_token, syntax::encode_url};
 use crate::{
@@ -34,17 +34,17 @@ const OUTCOME: [(&str, LogPlaceholder); 10] = [
     ("upstream_duration", LogPlaceholder::UpstreamDuration),
 ];
 
-/// Where a template lands.
+/// What a template is used for, which decides how it is encoded and which placeholders it may have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TemplateUse {
-    /// A header value, a FastCGI variable or a key.
+    /// A header value, a FastCGI variable, or the key of a hash or rate limit.
     Value,
     Url,
     Log,
 }
 
 impl Node<'_> {
-    /// Reads a template for a place where a regex gives `groups` groups.
+    /// Reads a template that may refer to `groups` capture groups.
     pub fn template(self, usage: TemplateUse, groups: usize) -> Option<Template> {
         let text = self.line()?;
         if let Some((variable, placeholder)) = keys::nginx_variable(text, groups) {
@@ -61,7 +61,7 @@ impl Node<'_> {
 }
 
 impl Template {
-    /// The highest of `{1}` to `{9}` in it, or zero.
+    /// Returns the highest capture group that the template refers to, or zero.
     pub(crate) fn groups_needed(&self) -> usize {
         let group = |part: &Part| if let Part::Request(Placeholder::Capture(group)) = part { *group } else { 0 };
         self.parts.iter().map(group).max().unwrap_or(0)
@@ -93,7 +93,7 @@ fn parse(mut rest: &str) -> Result<Vec<Part>, ValueError> {
     Ok(parts)
 }
 
-/// The first name that follows a `$`, as a variable's would.
+/// Finds the first `$name` in `text`, which is probably meant as a variable.
 fn dollar_name(text: &str) -> Option<&str> {
     let after = text.split('$').skip(1).find(|after| after.starts_with(|first: char| first.is_ascii_alphabetic()))?;
     after.split(|each: char| !each.is_ascii_alphanumeric() && each != '_').next()
@@ -103,13 +103,13 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(text.find(|each: char| !is_token(each.encode_utf8(&mut [0; 4]))).unwrap_or(text.len()))
 }
 
-/// The name and the rest, if `{name}}` follows a brace.
+/// Parses `{name}}` after an opening brace. Returns the name and the remaining text.
 fn escaped(after: &str) -> Option<(&str, &str)> {
     let (name, tail) = split_name(after.strip_prefix('{')?);
     Some((name, tail.strip_prefix("}}")?)).filter(|_| !name.is_empty())
 }
 
-/// A placeholder's name after a brace, with spaces around it or no closing brace. A colon makes it an object's key.
+/// Finds a known placeholder that has spaces around it or no closing brace. A name before a colon is an object's key.
 fn malformed_name(after: &str) -> Option<&str> {
     let (name, tail) = split_name(after.trim_start());
     (placeholder(name).is_ok() && !tail.trim_start().starts_with([':', '=', ','])).then_some(name)

@@ -1,15 +1,15 @@
-//! Sizes, durations and rates.
+//! Reads sizes, durations and rates.
 
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::Node;
 
-/// 1,024 TiB, far from where sums of sizes would overflow.
+/// The largest size, 1,024 TiB. Sums of such sizes cannot overflow.
 const MAX_SIZE: u64 = 1 << 50;
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_RATE: f64 = 1e6;
 
-/// A size in the unit that fits it, such as `1.5 KiB`. `gap` stands before the unit.
+/// Formats a size in a suitable unit, such as `1.5 KiB`. `gap` separates the number from the unit.
 pub fn size_text(bytes: u64, gap: &str) -> String {
     match bytes.checked_ilog(1024) {
         None | Some(0) => format!("{bytes}{gap}B"),
@@ -29,7 +29,7 @@ impl Node<'_> {
         self.bytes(self.scalar(), range)
     }
 
-    /// Bytes a second, with or without `/s`.
+    /// Reads a number of bytes per second, with or without `/s`.
     pub fn byte_rate(self) -> Option<u64> {
         let text = self.scalar().map(|text| text.trim().to_ascii_lowercase());
         self.bytes(text.as_deref().map(|text| text.strip_suffix("/s").unwrap_or(text)), 1..=MAX_SIZE)
@@ -43,9 +43,9 @@ impl Node<'_> {
         }
     }
 
-    /// A duration that may be zero.
+    /// Reads a duration that may be zero.
     pub fn duration(self) -> Option<Duration> {
-        // Lower case also keeps `1M` from meaning a month.
+        // Converting to lower case also keeps humantime from reading `1M` as a month.
         let text = self.scalar().unwrap_or_default().trim().to_ascii_lowercase();
         if parse_decimal(&text).is_some() {
             let hint = format!(r#"write "{text}s" for seconds, or "{text}ms" for milliseconds"#);
@@ -58,7 +58,7 @@ impl Node<'_> {
         }
     }
 
-    /// A duration for which zero would mean that nothing can succeed, or that a loop spins.
+    /// Reads a duration of at least 1 ms, for keys where zero would time everything out or make a loop spin.
     pub fn positive_duration(self) -> Option<Duration> {
         let duration = self.duration()?;
         if duration < Duration::from_millis(1) {
@@ -67,7 +67,8 @@ impl Node<'_> {
         Some(duration)
     }
 
-    /// A rate: the time between two requests, and its count rounded down, from one to a million.
+    /// Reads a rate like `100/m`. Returns the time between two requests, and the count as an integer from 1 to a
+    /// million.
     pub fn rate(self) -> Option<(Duration, u32)> {
         let text = self.scalar().unwrap_or_default().to_ascii_lowercase();
         let Some((count, period)) = parse_rate(&text) else {
@@ -81,7 +82,7 @@ impl Node<'_> {
     }
 }
 
-/// Digits with at most one point: none of the signs, exponents and names that `f64` would also take.
+/// Parses digits with at most one point. Rejects the signs, exponents and `inf` that `f64::from_str` accepts.
 fn parse_decimal(text: &str) -> Option<f64> {
     text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?
 }
@@ -100,7 +101,7 @@ fn parse_size(text: &str) -> Option<u64> {
     if shift == 0 && number.contains('.') {
         return None;
     }
-    // Exact up to MAX_SIZE, and saturating above it.
+    // The result is exact up to MAX_SIZE, and the cast saturates.
     Some((parse_decimal(number.trim_end())? * (1u64 << shift) as f64) as u64)
 }
 

@@ -45,7 +45,7 @@ fn faults_on_the_command_line_name_the_argument_and_no_file() {
     assert!(report.contains("`eighty` is not an address to listen on") && !report.contains("-->"), "{report}");
 }
 
-/// The master hands both to other threads.
+/// Checks at compile time that these types can be shared between threads.
 const _: fn() = || {
     fn shared<T: Send + Sync>() {}
     shared::<(Config, Report)>();

@@ -1,4 +1,4 @@
-//! The loader, tried on files as operators write them.
+//! Tests of the loader, on files as operators write them.
 
 mod commands;
 mod files;
@@ -49,7 +49,7 @@ impl Dir {
         config
     }
 
-    /// The report on a config that must fail, with this directory's name taken out.
+    /// Loads a config that must fail. Returns the report with this directory's name removed.
     #[track_caller]
     fn errors(&self, main: impl AsRef<[u8]>) -> String {
         let report = self.try_load(main).map(drop).expect_err("the config loaded");
@@ -87,7 +87,7 @@ fn refuses(wrap: impl Fn(&str) -> String, cases: &[(&str, &str)]) {
     }
 }
 
-/// The same for one warning and no error.
+/// Like `refuses`, but expects exactly one warning and no error.
 #[track_caller]
 fn warns(wrap: impl Fn(&str) -> String, cases: &[(&str, &str)]) {
     for (case, words) in cases {

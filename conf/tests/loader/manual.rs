@@ -1,4 +1,4 @@
-//! Holds the schema, the loader and the manual together.
+//! Checks that the schema, the loader and the manual agree.
 
 use serde_json::Value;
 

@@ -8,7 +8,7 @@ fn only_route(lines: &str) -> Route {
     load(&route(lines)).sites.remove(0).routes.remove(0)
 }
 
-/// A site with one route for each part between bars.
+/// Builds a site with one route for each `|`-separated part.
 fn routes(parts: &str) -> String {
     let each = |part: &str| format!("[[site.route]]\nrespond = 200\n{}\n", part.replace(';', "\n"));
     format!("[[site]]\n{}", parts.split('|').map(each).collect::<String>())

@@ -4,7 +4,7 @@ use crate::{load, refuses, warns};
 
 const TLS: &str = "tls = { cert = 'a.crt', key = 'a.key' }";
 
-/// A config with one site for each part between bars.
+/// Builds a config with one site for each `|`-separated part.
 fn sites(parts: &str) -> String {
     parts.split('|').map(|part| format!("[[site]]\n{}\n", part.replace("TLS", TLS).replace(';', "\n"))).collect()
 }
