@@ -10,7 +10,7 @@ use crate::{
     document::{Data, Entry, Value},
     files::Files,
     load,
-    model::{Action, Address, Config, ListenAddress, Otherwise, Symlinks},
+    model::{Action, Address, Config, IfMissing, ListenAddress, Symlinks},
     read::Context,
     report::Report,
     source::Origin,
@@ -28,7 +28,7 @@ pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Re
     let route = table([("root", text("/")), ("listing", text("true")), ("symlinks", symlinks)]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
-    config.sites[0].routes[0].action = Action::Files { root, otherwise: Otherwise::NotFound };
+    config.sites[0].routes[0].action = Action::Files { root, if_missing: IfMissing::NotFound };
     // Accept only local host names. Otherwise any web page could read the directory by DNS rebinding.
     for listener in &mut config.listeners {
         listener.hosts.local_only = matches!(listener.address, ListenAddress::Tcp(own) if own.ip().is_loopback());

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use crate::{
-    model::{Action, Config, Otherwise, Route},
+    model::{Action, Config, IfMissing, Route},
     report::Diagnostic,
 };
 
@@ -20,7 +20,7 @@ impl Config {
 
     /// Warns if a route's `fallback` file is missing. A missing root is skipped, because the loader warns of that.
     fn missing_fallback(&self, route: &Route) -> Option<Diagnostic> {
-        let Action::Files { root, otherwise: Otherwise::File(fallback) } = &route.action else { return None };
+        let Action::Files { root, if_missing: IfMissing::File(fallback) } = &route.action else { return None };
         let file = root.join(fallback.trim_start_matches('/'));
         let is_missing =
             file.metadata().is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory));

@@ -95,7 +95,7 @@ impl Daemon {
         };
         let (pid, link) = child.fork()?;
         let log_files = generation.log_files().map(|(_, path)| path.clone()).collect();
-        let password_files = generation.loaded.plan.passwords.versions();
+        let password_files = generation.loaded.plan.password_versions();
         self.links.insert(
             pid,
             link,

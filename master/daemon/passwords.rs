@@ -9,7 +9,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -19,7 +18,7 @@ use nix::{
     fcntl::{FcntlArg, SealFlag, fcntl},
     sys::memfd::{MFdFlags, memfd_create},
 };
-use worker::{PasswordFiles, Passwords};
+use worker::Prepared;
 
 use super::{Daemon, now};
 use crate::supervisor::{Pid, Time};
@@ -79,7 +78,7 @@ impl Watched {
         if self.was_postponed {
             return None;
         }
-        let text = PasswordFiles::read_text(path);
+        let text = Prepared::read_password_file(path);
         self.meta = meta.filter(|meta| text.is_ok() && !meta.is_younger_than(TIMESTAMP_STEP));
         Some(text)
     }
@@ -121,7 +120,7 @@ impl Daemon {
         let Some(read) = watched.poll(path, !behind(watched.version).is_empty()) else { return };
         // A file that cannot be read counts as empty, so nobody gets in.
         let text = read.as_deref().unwrap_or_default();
-        let version = Passwords::version_of(text);
+        let version = Prepared::password_version(text);
         let outdated = behind(Some(version));
         let is_news = watched.version.replace(version).map_or(!outdated.is_empty(), |old| old != version);
         if let Err(error) = self.send_passwords(path, text, &outdated) {
@@ -149,11 +148,9 @@ impl Daemon {
 
     /// Updates the master's own copy, which a worker that is forked later starts with. Logs the change if it `is_news`.
     fn adopt_passwords(&mut self, path: &Path, read: &io::Result<Vec<u8>>, is_news: bool) {
-        let (passwords, findings) = Passwords::parse(path, read.as_deref().unwrap_or_default());
-        let passwords = Arc::new(passwords);
-        for generation in self.current.iter().chain(self.prepared.iter().map(|(generation, _)| generation)) {
-            generation.loaded.plan.passwords.replace(path, passwords.clone());
-        }
+        let generations = self.current.iter().chain(self.prepared.iter().map(|(generation, _)| generation));
+        let configs = generations.map(|generation| &generation.loaded.plan);
+        let findings = Prepared::replace_passwords(configs, path, read.as_deref().unwrap_or_default());
         let path = path.display();
         match read {
             _ if !is_news => {}

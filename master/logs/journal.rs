@@ -11,12 +11,12 @@ use std::{
 };
 
 use conf::Level;
+use ipc::log::error_line;
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::socket::{MsgFlags, send},
 };
-use worker::log::error_line;
 
 const MAX_QUEUED_LINES: usize = 4096;
 

@@ -24,7 +24,7 @@ mod message;
 
 mod metrics;
 
-pub mod log;
+mod log;
 
 mod stats;
 
@@ -55,5 +55,5 @@ mod front;
 mod server;
 
 pub use explain::{Question, explain};
-pub use prepare::{Findings, PasswordFiles, Passwords, Prepared};
+pub use prepare::Prepared;
 pub use server::{Boot, run};

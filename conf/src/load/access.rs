@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{action, inherit::LayerScope, upstream_table::UpstreamTable};
 use crate::{
     keys,
-    model::{BasicAuth, ForwardAuth, Networks, Part, Placeholder, RateLimit, Settings},
+    model::{BasicAuth, ForwardAuth, Networks, Placeholder, RateLimit, Settings, TemplatePart},
     read::{Endpoint, MAX_DURATION, Node, TemplateUse},
 };
 
@@ -79,7 +79,7 @@ pub(super) fn rate_limit(
         Some(old) => old.key.clone(),
         None => fields.read("key", |node| node.template(TemplateUse::Value, position.groups)),
     };
-    if let Some(node) = fields.get("key").filter(|_| key.parts.contains(&Part::Request(Placeholder::User))) {
+    if let Some(node) = fields.get("key").filter(|_| key.parts.contains(&TemplatePart::Request(Placeholder::User))) {
         node.error(
             "`rate_limit` counts before `basic_auth` has found the user",
             "count by `{client_ip}`, which also slows down guessing",

@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::Arc};
 use super::{Loader, maps::header_value};
 use crate::{
     keys,
-    model::{Action, Otherwise, Part, Php, Rewrite, Template},
+    model::{Action, IfMissing, Php, Rewrite, Template, TemplatePart},
     read::{Node, TableReader, TemplateUse, is_token},
 };
 
@@ -54,8 +54,8 @@ impl Loader {
     }
 
     fn files(&mut self, root: Node, fallback: Option<Node>) -> Option<Action> {
-        let otherwise = fallback.and_then(file_under_root).map_or(Otherwise::NotFound, Otherwise::File);
-        Some(Action::Files { root: self.root(root)?, otherwise })
+        let if_missing = fallback.and_then(file_under_root).map_or(IfMissing::NotFound, IfMissing::File);
+        Some(Action::Files { root: self.root(root)?, if_missing })
     }
 
     fn proxy(&mut self, route: TableReader, node: Node, groups: usize) -> Option<Action> {
@@ -68,7 +68,7 @@ impl Loader {
         let root = route.get("root").map(|root| self.root(root));
         let upstream = self.upstreams.for_proxy(node, groups)?;
         Some(match root {
-            Some(root) => Action::Files { root: root?, otherwise: Otherwise::Proxy(upstream) },
+            Some(root) => Action::Files { root: root?, if_missing: IfMissing::Proxy(upstream) },
             None => Action::Proxy(upstream),
         })
     }
@@ -198,5 +198,5 @@ pub(super) fn rewrite(route: TableReader, groups: usize) -> Option<Rewrite> {
 
 /// Whether a template starts with a placeholder, or with text that passes `test`.
 fn has_valid_start(template: &Template, test: impl Fn(&str) -> bool) -> bool {
-    template.parts.first().is_some_and(|first| if let Part::Text(text) = first { test(text) } else { true })
+    template.parts.first().is_some_and(|first| if let TemplatePart::Text(text) = first { test(text) } else { true })
 }

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use crate::{
     model::{
-        AccessRules, Action, Address, Backend, GuardMap, Matcher, Mount, Otherwise, Rewrite, Route, RouteScope, Site,
-        Upstream,
+        AccessRules, Action, Address, GuardMap, IfMissing, Matcher, Resource, Rewrite, Route, RouteScope, Site,
+        Upstream, UrlMapping,
     },
     read::{Context, TableReader},
 };
@@ -55,11 +55,11 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
             && route.matchers.iter().any(Matcher::reads_path)
     };
     let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
-    let (resources, used) = resources(routes, apps);
+    let (keys, used) = resource_keys(routes, apps);
 
     // An entrance is a resource and a prefix under which it is served; routes that strip nothing use the empty prefix.
     // The flag says whether a guard covers only part of that prefix, so that routes on the same resource must check it.
-    let mut entrances: BTreeMap<(usize, &str), bool> = (0..resources.len()).map(|id| ((id, ""), true)).collect();
+    let mut entrances: BTreeMap<(usize, &str), bool> = (0..keys.len()).map(|id| ((id, ""), true)).collect();
     let has_rewrite = routes.iter().any(|route| matches!(route.rewrite, Some(Rewrite::To(_))));
     for (route, ids) in routes.iter().zip(&used).filter(|(it, _)| matches!(it.rewrite, Some(Rewrite::StripPrefix))) {
         let Some(Matcher::Prefix(prefixes)) = route.matchers.iter().find(|it| matches!(it, Matcher::Prefix(_))) else {
@@ -70,15 +70,15 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
             entrances.extend(ids.iter().flatten().map(|&id| ((id, prefix.as_str()), matters)));
         }
     }
-    let backend = |(id, resource)| {
-        let mounts = entrances.iter().filter_map(|(&(other, prefix), &matters)| {
-            mount(resource, &resources[other], other, prefix).filter(|mount| matters || !mount.subtree.is_empty())
+    let resource = |(id, key)| {
+        let mappings = entrances.iter().filter_map(|(&(other, prefix), &matters)| {
+            mapping(key, &keys[other], other, prefix).filter(|mapping| matters || !mapping.subtree.is_empty())
         });
-        Arc::new(Backend { id, mounts: mounts.collect() })
+        Arc::new(Resource { id, mappings: mappings.collect() })
     };
-    let backends: Vec<_> = resources.iter().enumerate().map(backend).collect();
+    let resources: Vec<_> = keys.iter().enumerate().map(resource).collect();
     for (scope, ids) in scopes.iter_mut().zip(used) {
-        [scope.dir, scope.app] = ids.map(|id| id.map(|id| backends[id].clone()));
+        [scope.dir, scope.app] = ids.map(|id| id.map(|id| resources[id].clone()));
     }
     GuardMap {
         has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
@@ -95,18 +95,18 @@ fn scope(route: &Route) -> RouteScope {
 }
 
 /// Returns the distinct resources, and for each route the indices of its directory and its app among them.
-fn resources(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option<usize>; 2]>) {
-    let (mut resources, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
-    let mut id_of = |resource: ResourceKey| {
-        *ids.entry(resource.clone()).or_insert_with(|| {
-            resources.push(resource);
-            resources.len() - 1
+fn resource_keys(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option<usize>; 2]>) {
+    let (mut keys, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
+    let mut id_of = |key: ResourceKey| {
+        *ids.entry(key.clone()).or_insert_with(|| {
+            keys.push(key);
+            keys.len() - 1
         })
     };
     let mut used = Vec::with_capacity(routes.len());
     for route in routes {
         let (root, upstream) = match &route.action {
-            Action::Files { root, otherwise: Otherwise::Proxy(upstream) } => (Some(root), Some(upstream)),
+            Action::Files { root, if_missing: IfMissing::Proxy(upstream) } => (Some(root), Some(upstream)),
             Action::Files { root, .. } => (Some(root), None),
             Action::Php(php) => (Some(&php.root), None),
             Action::Proxy(upstream) => (None, Some(upstream)),
@@ -114,9 +114,9 @@ fn resources(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option
         };
         let dir = root.map(|root| ResourceKey::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
         let app = upstream.and_then(|&upstream| apps.get(upstream)).map(|&app| ResourceKey::App(app));
-        used.push([dir, app].map(|resource| resource.map(&mut id_of)));
+        used.push([dir, app].map(|key| key.map(&mut id_of)));
     }
-    (resources, used)
+    (keys, used)
 }
 
 /// Whether a guarded route may cover only some URLs under `prefix`, by a rule that a request under another prefix would
@@ -139,21 +139,21 @@ fn real_path(root: &Path) -> Vec<u8> {
     path.strip_suffix(b"/").unwrap_or(path).into()
 }
 
-/// Returns the mapping from paths in `resource` to the URLs under `prefix` that serve `other`, if the two overlap.
-fn mount(resource: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> Option<Mount> {
+/// Returns the mapping from paths in `key` to the URLs under `prefix` that serve `other`, if the two overlap.
+fn mapping(key: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> Option<UrlMapping> {
     fn below<'a>(inner: &'a [u8], outer: &[u8]) -> Option<&'a [u8]> {
         inner.strip_prefix(outer).filter(|rest| rest.starts_with(b"/"))
     }
-    let (subtree, above): (&[u8], &[u8]) = match (resource, other) {
-        _ if resource == other => (b"", b""),
+    let (subtree, above): (&[u8], &[u8]) = match (key, other) {
+        _ if key == other => (b"", b""),
         (ResourceKey::Dir(own), ResourceKey::Dir(other)) => match below(other, own) {
             Some(subtree) => (subtree, b""),
             None => (b"", below(own, other)?),
         },
         _ => return None,
     };
-    Some(Mount {
-        backend: id,
+    Some(UrlMapping {
+        resource: id,
         subtree: subtree.into(),
         url: [prefix.as_bytes(), above].concat().into(),
         stripped: prefix.len(),
@@ -182,12 +182,12 @@ fn starts(route: &Route) -> Vec<Box<[u8]>> {
 fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
     let (key, path) = match &route.action {
         _ if route.rewrite.is_some() => return,
-        Action::Files { otherwise: Otherwise::File(path), .. } => ("fallback", path),
+        Action::Files { if_missing: IfMissing::File(path), .. } => ("fallback", path),
         Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
         _ => return,
     };
     let takes =
-        |other: &&Route| other.matchers.iter().all(|matcher| matcher.takes_path(path.as_bytes()) != Some(false));
+        |other: &&Route| other.matchers.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));
     let is_certain = |other: &Route| other.matchers.iter().all(Matcher::reads_path);
     if let Some(first) = site.candidates(path.as_bytes()).find(takes)
         && first.blocks()

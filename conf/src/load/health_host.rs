@@ -1,6 +1,6 @@
 //! The default of `health.host`. Many apps reject an unknown `Host`, so a health check sends its site's host name.
 
-use crate::model::{Action, Otherwise, Part, Placeholder, Route, Site, Upstream};
+use crate::model::{Action, IfMissing, Placeholder, Route, Site, TemplatePart, Upstream};
 
 /// Sets each missing `health.host` to the host of the first site that uses the upstream. If those sites have only
 /// wildcard hosts, `www` replaces the `*`.
@@ -20,7 +20,7 @@ pub(super) fn fill_in(upstreams: &mut [Upstream], sites: &[Site]) {
 
 fn upstream_of(route: &Route) -> Option<usize> {
     match &route.action {
-        Action::Proxy(index) | Action::Files { otherwise: Otherwise::Proxy(index), .. } => Some(*index),
+        Action::Proxy(index) | Action::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
         Action::Php(php) => Some(php.upstream),
         _ => None,
     }
@@ -33,8 +33,8 @@ fn host_sent(route: &Route, site_host: Option<&str>) -> Option<String> {
         return site_host.map(String::from);
     };
     let parts = rule.values.first()?.parts.iter().map(|part| match part {
-        Part::Text(text) => Some(text.as_str()),
-        Part::Request(Placeholder::Host) => site_host,
+        TemplatePart::Text(text) => Some(text.as_str()),
+        TemplatePart::Request(Placeholder::Host) => site_host,
         _ => None,
     });
     parts.collect()

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::{
-    model::{Level, Log, LogFormat, LogTarget, Part},
+    model::{Level, Log, LogFormat, LogTarget, TemplatePart},
     read::{Node, TableReader, TemplateUse},
     source::Origin,
 };
@@ -63,7 +63,7 @@ fn format(node: Node) -> Option<LogFormat> {
         return Some(if node.is("json") { LogFormat::Json } else { LogFormat::Combined });
     }
     let template = node.template(TemplateUse::Log, 9)?;
-    if template.parts.iter().all(|part| matches!(part, Part::Text(_))) {
+    if template.parts.iter().all(|part| matches!(part, TemplatePart::Text(_))) {
         let hint = r#"placeholders stand in braces: "{client_ip} {method} {uri} {status}""#;
         return node.expected(r#""combined", "json" or text with placeholders"#, hint);
     }

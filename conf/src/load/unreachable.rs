@@ -94,7 +94,7 @@ fn directory_of(pattern: &Pattern) -> Option<&str> {
 fn regions(route: &Route) -> Vec<Region<'_>> {
     match route.matchers.as_slice() {
         [Matcher::Path(paths), others @ ..] => {
-            let passes = |path: &str| others.iter().all(|matcher| matcher.takes_path(path.as_bytes()) != Some(false));
+            let passes = |path: &str| others.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));
             let regions = paths.iter().filter_map(|path| match path.ends_with(Matcher::SCRIPT) {
                 true => Some(Region::Under(path)),
                 false => passes(path).then_some(Region::Exactly(path)),
@@ -119,7 +119,7 @@ fn enclosing(region: Region<'_>) -> impl Iterator<Item = Region<'_>> {
 /// Whether `first`, an earlier route that covers `region`, matches every request that `route` matches there.
 fn is_implied(first: &Route, route: &Route, region: Region) -> bool {
     let (Region::Exactly(path) | Region::Under(path)) = region;
-    let holds = |matcher: &Matcher, path: &str| matcher.takes_path(path.as_bytes()) == Some(true);
+    let holds = |matcher: &Matcher, path: &str| matcher.matches_path(path.as_bytes()) == Some(true);
     first.matchers.iter().enumerate().all(|(index, matcher)| match (matcher, region) {
         // `first` was looked up by this matcher, so it is known to cover the region.
         (Matcher::Path(_) | Matcher::Prefix(_), _) if index == 0 => true,

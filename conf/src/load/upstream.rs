@@ -2,7 +2,7 @@
 
 use crate::{
     keys,
-    model::{Address, Balance, Health, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls},
+    model::{Address, Balance, HealthCheck, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls},
     read::{Node, Scheme, TableReader, TemplateUse},
 };
 
@@ -88,14 +88,14 @@ fn balance(fields: TableReader) -> Balance {
     balance
 }
 
-fn health(fields: TableReader) -> Option<Health> {
+fn health(fields: TableReader) -> Option<HealthCheck> {
     let count = |key| fields.read(key, |node| node.integer(1..=1000));
     let (fails, passes) = (count("fails"), count("passes"));
     let (every, timeout) =
         (fields.read("every", Node::positive_duration), fields.read("timeout", Node::positive_duration));
     let host = fields.get("host").and_then(|node| node.site_host().and_then(|_| node.line())).map(String::from);
     let path = fields.require("path").and_then(|node| node.request_target(node.line()?))?;
-    Some(Health { path, host, every, timeout, fails, passes })
+    Some(HealthCheck { path, host, every, timeout, fails, passes })
 }
 
 fn keepalive(upstream: TableReader) -> Keepalive {

@@ -94,25 +94,25 @@ pub struct RouteScope {
     /// guard of a directory that a later route covers.
     pub selects_by_type: bool,
     /// The directory of the route's `root`.
-    pub dir: Option<Arc<Backend>>,
+    pub dir: Option<Arc<Resource>>,
     /// The app behind the route's `proxy`.
-    pub app: Option<Arc<Backend>>,
+    pub app: Option<Arc<Resource>>,
 }
 
 /// A directory or an app, shared by all routes of a site that use it.
 #[derive(Debug)]
-pub struct Backend {
+pub struct Resource {
     /// Identifies the resource within its site.
     pub id: usize,
     /// Every way in which the site's routes map URLs onto the resource, or onto a part of it.
-    pub mounts: Vec<Mount>,
+    pub mappings: Vec<UrlMapping>,
 }
 
 /// Maps a path in a [`Resource`] to a URL, by replacing the prefix `subtree` with `url`.
 #[derive(Debug)]
-pub struct Mount {
+pub struct UrlMapping {
     /// The `Resource::id` of the routes that serve such URLs. It may be a directory above or below the mapped one.
-    pub backend: usize,
+    pub resource: usize,
     /// The part of the mapped resource that these URLs reach. Empty means all of it.
     pub subtree: Box<[u8]>,
     /// The URL path of `subtree`.

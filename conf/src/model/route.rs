@@ -62,7 +62,7 @@ impl Matcher {
 
     /// Tests a decoded path. Returns `None` if the matcher tests something other than the path.
     #[inline]
-    pub fn takes_path(&self, path: &[u8]) -> Option<bool> {
+    pub fn matches_path(&self, path: &[u8]) -> Option<bool> {
         Some(match self {
             Self::Path(paths) => paths
                 .iter()
@@ -133,7 +133,7 @@ pub enum Action {
         /// The document root.
         root: Arc<Path>,
         /// What to do if the file does not exist.
-        otherwise: Otherwise,
+        if_missing: IfMissing,
     },
     /// `proxy`: passes the request to the upstream with this index in `Config::upstreams`.
     Proxy(usize),
@@ -161,7 +161,7 @@ pub enum Action {
 
 /// What a `root` route does with a request for a file that does not exist.
 #[derive(Debug)]
-pub enum Otherwise {
+pub enum IfMissing {
     /// Answers 404.
     NotFound,
     /// `fallback`: serves this path under the root. It starts with a slash and has no dot segments.

@@ -22,7 +22,7 @@ pub struct Upstream {
     /// How long an ejected server gets no requests.
     pub fail_timeout: Duration,
     /// The active health check.
-    pub health: Option<Health>,
+    pub health: Option<HealthCheck>,
     /// The time over which a recovered server's share grows.
     pub slow_start: Duration,
     /// The limits of the pool of idle connections.
@@ -91,7 +91,7 @@ pub enum Balance {
 
 /// The settings of an upstream's active health check.
 #[derive(Debug)]
-pub struct Health {
+pub struct HealthCheck {
     /// The path and query to GET.
     pub path: String,
     /// The Host to send, if not the server's own address.

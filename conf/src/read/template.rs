@@ -5,7 +5,7 @@
 use super::{Node, ValueError, is_token, syntax::encode_url};
 use crate::{
     keys,
-    model::{LogPlaceholder, Part, Placeholder, Template},
+    model::{LogPlaceholder, Placeholder, Template, TemplatePart},
 };
 
 const REQUEST: [(&str, Placeholder); 10] = [
@@ -63,12 +63,14 @@ impl Node<'_> {
 impl Template {
     /// Returns the highest capture group that the template refers to, or zero.
     pub(crate) fn groups_needed(&self) -> usize {
-        let group = |part: &Part| if let Part::Request(Placeholder::Capture(group)) = part { *group } else { 0 };
+        let group = |part: &TemplatePart| {
+            if let TemplatePart::Request(Placeholder::Capture(group)) = part { *group } else { 0 }
+        };
         self.parts.iter().map(group).max().unwrap_or(0)
     }
 }
 
-fn parse(mut rest: &str) -> Result<Vec<Part>, ValueError> {
+fn parse(mut rest: &str) -> Result<Vec<TemplatePart>, ValueError> {
     let (mut parts, mut text) = (Vec::new(), String::new());
     while let Some((before, after)) = rest.split_once('{') {
         text.push_str(before);
@@ -77,7 +79,7 @@ fn parse(mut rest: &str) -> Result<Vec<Part>, ValueError> {
             text.extend(["{", name, "}"]);
             tail
         } else if let Some(tail) = tail.strip_prefix('}').filter(|_| !name.is_empty()) {
-            parts.extend((!text.is_empty()).then(|| Part::Text(std::mem::take(&mut text))));
+            parts.extend((!text.is_empty()).then(|| TemplatePart::Text(std::mem::take(&mut text))));
             parts.push(placeholder(name)?);
             tail
         } else if let Some(name) = malformed_name(after) {
@@ -88,7 +90,7 @@ fn parse(mut rest: &str) -> Result<Vec<Part>, ValueError> {
         };
     }
     text.push_str(rest);
-    parts.extend((!text.is_empty()).then_some(Part::Text(text)));
+    parts.extend((!text.is_empty()).then_some(TemplatePart::Text(text)));
     parts.shrink_to_fit();
     Ok(parts)
 }
@@ -115,19 +117,19 @@ fn malformed_name(after: &str) -> Option<&str> {
     (placeholder(name).is_ok() && !tail.trim_start().starts_with([':', '=', ','])).then_some(name)
 }
 
-fn placeholder(name: &str) -> Result<Part, ValueError> {
+fn placeholder(name: &str) -> Result<TemplatePart, ValueError> {
     let lower = name.to_ascii_lowercase();
     let field = |prefix: &str| lower.starts_with(prefix).then(|| &name[prefix.len()..]).filter(|rest| !rest.is_empty());
     if let Some((_, known)) = REQUEST.iter().find(|known| known.0 == lower) {
-        Ok(Part::Request(known.clone()))
+        Ok(TemplatePart::Request(known.clone()))
     } else if let Some((_, known)) = OUTCOME.iter().find(|known| known.0 == lower) {
-        Ok(Part::Outcome(*known))
+        Ok(TemplatePart::Outcome(*known))
     } else if let Some(header) = field("header.") {
-        Ok(Part::Request(Placeholder::Header(header.into())))
+        Ok(TemplatePart::Request(Placeholder::Header(header.into())))
     } else if let Some(cookie) = field("cookie.") {
-        Ok(Part::Request(Placeholder::Cookie(cookie.into())))
+        Ok(TemplatePart::Request(Placeholder::Cookie(cookie.into())))
     } else if let [digit @ b'1'..=b'9'] = name.as_bytes() {
-        Ok(Part::Request(Placeholder::Capture((digit - b'0').into())))
+        Ok(TemplatePart::Request(Placeholder::Capture((digit - b'0').into())))
     } else {
         let names = REQUEST.iter().map(|known| known.0).chain(OUTCOME.iter().map(|known| known.0));
         let hint = keys::nginx_variable(&format!("${lower}"), 0)
@@ -138,14 +140,14 @@ fn placeholder(name: &str) -> Result<Part, ValueError> {
     }
 }
 
-fn validate(part: &mut Part, usage: TemplateUse, groups: usize) -> Result<(), ValueError> {
+fn validate(part: &mut TemplatePart, usage: TemplateUse, groups: usize) -> Result<(), ValueError> {
     match part {
-        Part::Text(text) if usage == TemplateUse::Url => *text = encode_url(text)?,
-        Part::Outcome(outcome) if usage != TemplateUse::Log => {
+        TemplatePart::Text(text) if usage == TemplateUse::Url => *text = encode_url(text)?,
+        TemplatePart::Outcome(outcome) if usage != TemplateUse::Log => {
             let name = OUTCOME.iter().find(|known| known.1 == *outcome).map_or("", |known| known.0);
             return Err(ValueError::new(format!("`{{{name}}}` works only in `log.format`"), ""));
         }
-        Part::Request(Placeholder::Capture(group)) if *group > groups => {
+        TemplatePart::Request(Placeholder::Capture(group)) if *group > groups => {
             let hint = "groups are the parts in parentheses of each `regex` of the same route";
             return Err(ValueError::new(format!("there is no group for `{{{group}}}`"), hint));
         }

@@ -1,6 +1,6 @@
 //! Matchers, actions, and routes that cannot match.
 
-use turnpike_conf::{Action, Matcher, Otherwise, Rewrite, Route};
+use turnpike_conf::{Action, IfMissing, Matcher, Rewrite, Route};
 
 use crate::{Dir, answering, load, refuses, route, warns};
 
@@ -69,11 +69,11 @@ fn faulty_matchers_are_refused() {
 #[test]
 fn root_joins_a_fallback_an_upstream_or_php() {
     let action = |lines: &str| only_route(&format!("root = 'public'\n{lines}")).action;
-    assert!(matches!(action("metrics = false"), Action::Files { otherwise: Otherwise::NotFound, .. }));
+    assert!(matches!(action("metrics = false"), Action::Files { if_missing: IfMissing::NotFound, .. }));
     assert!(
-        matches!(action("fallback = 'a.html'"), Action::Files { otherwise: Otherwise::File(f), .. } if f == "/a.html")
+        matches!(action("fallback = 'a.html'"), Action::Files { if_missing: IfMissing::File(f), .. } if f == "/a.html")
     );
-    assert!(matches!(action("proxy = ':1'"), Action::Files { otherwise: Otherwise::Proxy(0), .. }));
+    assert!(matches!(action("proxy = ':1'"), Action::Files { if_missing: IfMissing::Proxy(0), .. }));
     assert!(matches!(action("php = ':1'"), Action::Php(php) if php.front_controller.as_deref() == Some("/index.php")));
     let lines = "php = ':1'\nfront_controller = false\nentry_points = ['a.php', '/b/']\nphp_params.HTTPS = 'on'";
     let Action::Php(php) = action(lines) else { panic!() };
@@ -267,7 +267,7 @@ fn of_a_thousand_unanchored_patterns_only_the_one_that_matches_is_tried() {
         let patterns: Vec<_> = (1000..2000).map(|n| shape.replace('#', &n.to_string()[1..])).collect();
         let config = regex_site(&patterns);
         let tried: Vec<_> = config.sites[0].candidates(path.as_bytes()).collect();
-        assert!(tried.len() == 1 && tried[0].matchers[0].takes_path(path.as_bytes()) == Some(true), "{shape}");
+        assert!(tried.len() == 1 && tried[0].matchers[0].matches_path(path.as_bytes()) == Some(true), "{shape}");
         assert_eq!(config.sites[0].candidates(b"/a-long-shared-part/index.html").count(), 0);
     }
 }
@@ -286,7 +286,7 @@ fn every_matching_regex_route_is_a_candidate_in_file_order() {
         let config = regex_site(&(0..40).map(|_| join(&pieces, 5)).collect::<Vec<_>>());
         for _ in 0..200 {
             let path = join(&["a", "b", "A", "B", "/", "é", "\u{212a}", "k"], 9);
-            let matches = |route: &&turnpike_conf::Route| route.matchers[0].takes_path(path.as_bytes()) == Some(true);
+            let matches = |route: &&turnpike_conf::Route| route.matchers[0].matches_path(path.as_bytes()) == Some(true);
             let all: Vec<_> = config.sites[0].routes.iter().filter(matches).map(|route| route.origin).collect();
             let found = config.sites[0].candidates(path.as_bytes()).filter(matches).map(|route| route.origin);
             assert_eq!(found.collect::<Vec<_>>(), all, "{path}");

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use turnpike_conf::{Config, Part, Settings};
+use turnpike_conf::{Config, Settings, TemplatePart};
 
 use crate::{answering, load, refuses};
 
@@ -29,7 +29,7 @@ fn headers_merge_by_name_in_any_letter_case() {
         "response_headers = { b = ['two', 3], D = 'false' }",
         "response_headers.c = false",
     );
-    let text = |part: &Part| if let Part::Text(text) = part { text.clone() } else { panic!() };
+    let text = |part: &TemplatePart| if let TemplatePart::Text(text) = part { text.clone() } else { panic!() };
     let rules = settings.response_headers.iter().map(|rule| {
         format!("{}={}", rule.name, rule.values.iter().map(|value| text(&value.parts[0])).collect::<Vec<_>>().join(","))
     });

@@ -1,9 +1,8 @@
 //! Placeholders and braces.
 
 use turnpike_conf::{
-    Action, LogFormat, LogPlaceholder,
-    Part::{self, Outcome, Request},
-    Placeholder,
+    Action, LogFormat, LogPlaceholder, Placeholder,
+    TemplatePart::{self, Outcome, Request},
 };
 
 use crate::{answering, load, refuses, route, warns, with_site};
@@ -12,12 +11,12 @@ fn header(value: &str) -> String {
     answering(&format!("regex = '(a)(b)'\nresponse_headers.X = '{value}'"))
 }
 
-fn parts(value: &str) -> Vec<Part> {
+fn parts(value: &str) -> Vec<TemplatePart> {
     load(&header(value)).sites[0].routes[0].settings.response_headers[0].values[0].parts.clone()
 }
 
-fn text(text: &str) -> Part {
-    Part::Text(text.into())
+fn text(text: &str) -> TemplatePart {
+    TemplatePart::Text(text.into())
 }
 
 #[test]

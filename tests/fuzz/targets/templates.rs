@@ -5,7 +5,7 @@
 
 use std::{cell::RefCell, collections::HashMap, io::Write};
 
-use conf::{Action, Part, Placeholder, Template};
+use conf::{Action, Placeholder, Template, TemplatePart};
 use fastrand::Rng;
 use percent_encoding::percent_decode_str;
 use turnpike_fuzz::{
@@ -56,13 +56,13 @@ fn load_url(source: &str) -> Option<Template> {
 fn load_value(source: &str) -> Option<Template> {
     let config = load("response_headers.X", source, "respond = 204")?;
     let template = config.sites[0].routes[0].settings.response_headers.first()?.values.first()?.clone();
-    let spell = |part: &Part| match part {
-        Part::Text(text) => text.clone(),
-        Part::Request(Placeholder::Header(name)) => format!("header.{name}"),
-        Part::Request(Placeholder::Cookie(name)) => format!("cookie.{name}"),
-        Part::Request(Placeholder::Capture(group @ 1..=2)) => group.to_string(),
-        Part::Request(other) => format!("{other:?}"),
-        Part::Outcome(_) => panic!("only a log knows the outcome"),
+    let spell = |part: &TemplatePart| match part {
+        TemplatePart::Text(text) => text.clone(),
+        TemplatePart::Request(Placeholder::Header(name)) => format!("header.{name}"),
+        TemplatePart::Request(Placeholder::Cookie(name)) => format!("cookie.{name}"),
+        TemplatePart::Request(Placeholder::Capture(group @ 1..=2)) => group.to_string(),
+        TemplatePart::Request(other) => format!("{other:?}"),
+        TemplatePart::Outcome(_) => panic!("only a log knows the outcome"),
     };
     let plain = |text: &str| text.replace(['{', '}', '_'], "").to_ascii_lowercase();
     assert_eq!(plain(&template.parts.iter().map(spell).collect::<String>()), plain(source.trim_matches([' ', '\t'])));
@@ -109,16 +109,19 @@ fn check_url(to: &Template, request: &Request) {
     harmless.captures = vec![1..3, 1..3];
     for part in &to.parts {
         match part {
-            Part::Request(Placeholder::Header(name)) => {
+            TemplatePart::Request(Placeholder::Header(name)) => {
                 harmless.fields.retain(|field| !field.is(name));
                 harmless.fields.push_field(Field::new(name.as_bytes(), MARK.as_bytes()));
             }
-            Part::Request(Placeholder::Cookie(name)) => harmless.fields.push(Name::Cookie, format!("{name}={MARK}")),
+            TemplatePart::Request(Placeholder::Cookie(name)) => {
+                harmless.fields.push(Name::Cookie, format!("{name}={MARK}"))
+            }
             _ => {}
         }
     }
-    let has =
-        |wanted: fn(&Placeholder) -> bool| to.parts.iter().any(|it| matches!(it, Part::Request(it) if wanted(it)));
+    let has = |wanted: fn(&Placeholder) -> bool| {
+        to.parts.iter().any(|it| matches!(it, TemplatePart::Request(it) if wanted(it)))
+    };
     // Two fields that are one would make the harmless request's values differ.
     if has(|it| matches!(it, Placeholder::Header(name) if name.eq_ignore_ascii_case("cookie"))) {
         return;
@@ -145,8 +148,8 @@ fn check_url(to: &Template, request: &Request) {
     assert!(fits(url.fragment, model.fragment), "{story}");
     assert!(climbs(url.path) <= climbs(model.path), "{story}");
     if !has(|it| matches!(it, Placeholder::Path | Placeholder::Uri)) {
-        let slashes = |part: &Part| match part {
-            Part::Request(group @ Placeholder::Capture(_)) => {
+        let slashes = |part: &TemplatePart| match part {
+            TemplatePart::Request(group @ Placeholder::Capture(_)) => {
                 template::value(group, request, &request.uri).iter().filter(|&&byte| byte == b'/').count()
             }
             _ => 0,

@@ -2,8 +2,11 @@
 
 mod channel;
 pub mod gcra;
+pub mod log;
 mod message;
 pub mod metrics;
+mod time;
 
 pub use channel::{Backlog, Channel, MAX_DESCRIPTORS};
 pub use message::*;
+pub use time::Time;

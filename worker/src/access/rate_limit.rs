@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
-use conf::{Part, Placeholder, RateLimit};
+use conf::{Placeholder, RateLimit, TemplatePart};
 use ipc::Rate;
 
 use crate::{
@@ -42,7 +42,7 @@ fn key(limit: &RateLimit, request: &Request) -> u64 {
     add(&(limit.interval.as_micros() as u64).to_le_bytes());
     let mut is_known = None;
     for part in &limit.key.parts {
-        let Part::Request(placeholder) = part else { continue };
+        let TemplatePart::Request(placeholder) = part else { continue };
         let has_value = match placeholder {
             Placeholder::ClientIp => add(&network(request.client.ip)),
             // Another spelling of a path must not start another count.
@@ -77,7 +77,7 @@ mod tests {
     /// After an upgrade, the master holds debts under the keys of the release before.
     #[test]
     fn a_key_never_changes() {
-        let by_client = Template { parts: vec![Part::Request(Placeholder::ClientIp)] };
+        let by_client = Template { parts: vec![TemplatePart::Request(Placeholder::ClientIp)] };
         let limit = RateLimit { id: "a".into(), interval: Duration::from_secs(1), burst: 1, key: by_client };
         let request = Request::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
         assert_eq!(key(&limit, &request), 0x21d2_4730_fe9f_6fbe);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use conf::{Action, Otherwise, Route};
+use conf::{Action, IfMissing, Route};
 
 use super::Text;
 use crate::{
@@ -27,15 +27,15 @@ pub async fn tell(
     match &route.action {
         Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await?,
         Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await?,
-        Action::Files { root, otherwise } => {
+        Action::Files { root, if_missing } => {
             if !text.file(worker, route, root, path, request).await?
-                && let Otherwise::File(fallback) = otherwise
+                && let IfMissing::File(fallback) = if_missing
                 && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
             {
                 text.file(worker, route, root, fallback.as_bytes(), request).await?;
             }
-            let outcome = files::run(worker, route, root, otherwise, request, reply).await?;
-            if let (files::Outcome::Missing, Otherwise::Proxy(upstream)) = (outcome, otherwise) {
+            let outcome = files::run(worker, route, root, if_missing, request, reply).await?;
+            if let (files::Outcome::Missing, IfMissing::Proxy(upstream)) = (outcome, if_missing) {
                 text.proxied(forwarding(upstream));
             }
         }

@@ -44,13 +44,13 @@ impl Question {
 
     fn split_url(&self) -> Result<(bool, &str, &str), String> {
         let url = self.url.trim().split('#').next().unwrap_or_default();
-        let (scheme, rest) = url.split_once("://").filter(|(it, _)| !it.contains(['/', '?'])).unwrap_or(("http", url));
+        let (scheme, rest) = conf::split_scheme(url).unwrap_or(("http", url));
         let tls = match scheme.to_ascii_lowercase().as_str() {
             "http" | "ws" => false,
             "https" | "wss" => true,
             _ => return Err(format!("{url} is neither an http nor an https URL")),
         };
-        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (authority, target) = conf::split_authority(rest);
         let authority = authority.rsplit('@').next().filter(|host| !host.is_empty()).unwrap_or("localhost");
         Ok((tls, authority, target))
     }

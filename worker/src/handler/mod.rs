@@ -8,7 +8,7 @@ pub mod php;
 pub mod proxy;
 mod status;
 
-use conf::{Action, Otherwise, Route};
+use conf::{Action, IfMissing, Route};
 use proxy::Forwarding;
 
 use crate::{
@@ -28,9 +28,9 @@ pub async fn run(
     reply: &mut impl Reply,
 ) -> Result<(), Failure> {
     let upstream = match &route.action {
-        Action::Files { root, otherwise } => {
-            match (files::run(worker, route, root, otherwise, request, reply).await?, otherwise) {
-                (files::Outcome::Missing, Otherwise::Proxy(upstream)) => upstream,
+        Action::Files { root, if_missing } => {
+            match (files::run(worker, route, root, if_missing, request, reply).await?, if_missing) {
+                (files::Outcome::Missing, IfMissing::Proxy(upstream)) => upstream,
                 _ => return Ok(()),
             }
         }

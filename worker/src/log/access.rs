@@ -2,10 +2,11 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use conf::{LogFormat, LogPlaceholder, Part, Placeholder};
+use conf::{LogFormat, LogPlaceholder, Placeholder, TemplatePart};
+use ipc::log::CUT;
 
 use super::{
-    escape::{self, CUT, Escape},
+    escape::{self, Escape},
     redact::redact,
     stamp,
 };
@@ -28,8 +29,8 @@ pub struct Entry<'a> {
 }
 
 /// The `json` format is a template too.
-static JSON: LazyLock<Vec<Part>> = LazyLock::new(|| {
-    use {LogPlaceholder::*, Part::*, Placeholder::*};
+static JSON: LazyLock<Vec<TemplatePart>> = LazyLock::new(|| {
+    use {LogPlaceholder::*, Placeholder::*, TemplatePart::*};
     let fields = [
         (r#"{"time":""#, Outcome(Time)),
         (r#"","client_ip":""#, Request(ClientIp)),
@@ -111,16 +112,16 @@ impl Line<'_> {
         self.put("\"");
     }
 
-    fn template(&mut self, parts: &[Part]) {
+    fn template(&mut self, parts: &[TemplatePart]) {
         let opens_object = |text: &str| text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-        if matches!(parts.first(), Some(Part::Text(text)) if opens_object(text)) {
+        if matches!(parts.first(), Some(TemplatePart::Text(text)) if opens_object(text)) {
             self.escape = Escape::Json;
         }
         for part in parts {
             match part {
-                Part::Text(text) => self.put(text),
-                Part::Request(placeholder) => self.of_request(placeholder),
-                Part::Outcome(placeholder) => self.of_outcome(*placeholder),
+                TemplatePart::Text(text) => self.put(text),
+                TemplatePart::Request(placeholder) => self.of_request(placeholder),
+                TemplatePart::Outcome(placeholder) => self.of_outcome(*placeholder),
             }
         }
     }

@@ -10,46 +10,15 @@ use std::{
 
 use conf::Level;
 use foldhash::HashMap;
-use jiff::Timestamp;
+use ipc::log::error_line;
 
-use super::{
-    escape::{CUT, is_unsafe},
-    logs,
-    redact::redact,
-    stamp,
-    write::PIPE_BUF,
-};
+use super::{logs, redact::redact};
 use crate::runtime::{self, Event, Time};
 
 /// In one window a call site may write this many lines, and this many in a row that say the same.
 const LINES_PER_WINDOW: u64 = 100;
 const SAME_IN_A_ROW: u64 = 10;
 const WINDOW: Duration = Duration::from_secs(10);
-
-/// One line of the error log: time, level, process id and message. It fits one atomic write to a pipe.
-pub fn error_line(level: Level, message: fmt::Arguments<'_>) -> String {
-    let time = Timestamp::now().to_zoned_datetime(stamp::zone().clone());
-    let level = match level {
-        Level::Error => "error",
-        Level::Warn => "warn",
-        Level::Info => "info",
-        Level::Debug => "debug",
-    };
-    let mut line = format!("{} {level} [{}] ", time.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z"), std::process::id());
-    for character in message.to_string().chars() {
-        if is_unsafe(character) {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-        if line.len() >= PIPE_BUF {
-            line.truncate(line.floor_char_boundary(PIPE_BUF - CUT.len() - 1));
-            line.push_str(CUT);
-            break;
-        }
-    }
-    line + "\n"
-}
 
 pub fn is_enabled(level: Level) -> bool {
     level <= logs().map_or(Level::Info, |logs| logs.config.level)
@@ -157,19 +126,5 @@ impl Floods {
 
     fn next_end(&self) -> Option<Time> {
         self.sites.borrow().values().filter(|window| window.left_out.is_some()).map(|window| window.end).min()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_message_stays_one_line_that_fits_a_pipe() {
-        let line = error_line(Level::Warn, format_args!("a\r\nb\x1b[0m größe\u{2028}"));
-        assert!(line.ends_with("] a\\r\\nb\\u{1b}[0m größe\\u{2028}\n"), "{line}");
-        for length in PIPE_BUF / 2 - 40..PIPE_BUF / 2 {
-            assert!(error_line(Level::Warn, format_args!("{}", "ö".repeat(length))).len() <= PIPE_BUF);
-        }
     }
 }

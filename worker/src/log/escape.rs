@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use ipc::log::is_unsafe;
+
 use super::stamp;
 
-/// Ends a value that was too long for its line.
-pub const CUT: &str = "...";
 const HEX: &[u8; 16] = b"0123456789ABCDEF";
 
 /// Where a value lands.
@@ -59,11 +59,6 @@ fn json(line: &mut Vec<u8>, text: &str) {
             _ => line.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
         }
     }
-}
-
-/// Controls, and what ends a line in Unicode or turns the direction of the text after it.
-pub fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[inline]

@@ -12,7 +12,6 @@ mod write;
 use std::{cell::OnceCell, io, os::fd::OwnedFd, time::Duration};
 
 pub(crate) use access::Entry;
-pub use error::error_line;
 pub(crate) use error::{is_enabled, report};
 use targets::Targets;
 
@@ -44,7 +43,7 @@ struct Logs {
 
 /// Takes one descriptor for each of the config's targets. It may read the disk, so it comes before any client.
 pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<()> {
-    stamp::zone();
+    ipc::log::zone();
     let targets = Targets::new(config, descriptors, torn_at)?;
     let logs: &Logs = Box::leak(Box::new(Logs { config, targets, floods: error::Floods::default() }));
     LOGS.with(|cell| *cell.get_or_init(|| logs));

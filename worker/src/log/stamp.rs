@@ -1,8 +1,9 @@
 //! The local time in access lines, formatted once a second.
 
-use std::{cell::RefCell, env, fs, sync::OnceLock, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
-use jiff::{Timestamp, tz::TimeZone};
+use ipc::log::zone;
+use jiff::Timestamp;
 
 thread_local! {
     static LATEST: RefCell<Second> = const {
@@ -15,14 +16,6 @@ struct Second {
     combined: String,
     civil: String,
     offset: String,
-}
-
-/// The system's time zone with all its rules. Only the first call reads the disk.
-pub fn zone() -> &'static TimeZone {
-    static ZONE: OnceLock<TimeZone> = OnceLock::new();
-    // jiff indexes the whole zoneinfo directory to find a zone by its name, and keeps that index.
-    let local = || TimeZone::tzif("localtime", &fs::read("/etc/localtime").ok()?).ok();
-    ZONE.get_or_init(|| env::var_os("TZ").is_none().then(local).flatten().unwrap_or_else(TimeZone::system))
 }
 
 /// As in `06/Nov/1994:08:49:37 +0100`.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use conf::{Part, Placeholder, Template};
+use conf::{Placeholder, Template, TemplatePart};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::{Name, Refusal, Request, Uri};
@@ -46,14 +46,14 @@ pub fn text(template: &Template, request: &Request) -> Vec<u8> {
     let mut text = Vec::new();
     for part in &template.parts {
         match part {
-            Part::Text(own) => text.extend_from_slice(own.as_bytes()),
-            Part::Request(placeholder) => {
+            TemplatePart::Text(own) => text.extend_from_slice(own.as_bytes()),
+            TemplatePart::Request(placeholder) => {
                 value(placeholder, request, &request.uri).iter().for_each(|&byte| match byte {
                     ..b' ' | 0x7f if byte != b'\t' => text.extend(percent_encoding::percent_encode_byte(byte).bytes()),
                     _ => text.push(byte),
                 })
             }
-            Part::Outcome(_) => {}
+            TemplatePart::Outcome(_) => {}
         }
     }
     text
@@ -66,11 +66,11 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
     let (mut url, mut outline, mut path_start) = (String::new(), String::new(), None);
     for (index, part) in template.parts.iter().enumerate() {
         match part {
-            Part::Text(text) => {
+            TemplatePart::Text(text) => {
                 url += text;
                 outline += text;
             }
-            Part::Request(placeholder) => {
+            TemplatePart::Request(placeholder) => {
                 let slot = Slot::between(&outline, placeholder, &template.parts[index + 1..]);
                 let in_segment = !(slot.opens_path || url.is_empty() || url.ends_with('/'));
                 let value = match placeholder {
@@ -84,7 +84,7 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
                 url.extend(percent_encode(&value, slot.escapes));
                 outline.push('x');
             }
-            Part::Outcome(_) => {}
+            TemplatePart::Outcome(_) => {}
         }
     }
     // The value that opens the path may have no slash, an escaped one, or be empty and leave its place to the next.
@@ -153,11 +153,11 @@ struct Slot {
 }
 
 impl Slot {
-    fn between(outline: &str, placeholder: &Placeholder, rest: &[Part]) -> Self {
+    fn between(outline: &str, placeholder: &Placeholder, rest: &[TemplatePart]) -> Self {
         let place = Place::after(outline);
         let next = rest.iter().find_map(|part| match part {
-            Part::Text(text) => text.chars().next(),
-            part => matches!(part, Part::Request(Placeholder::Path | Placeholder::Uri)).then_some('/'),
+            TemplatePart::Text(text) => text.chars().next(),
+            part => matches!(part, TemplatePart::Request(Placeholder::Path | Placeholder::Uri)).then_some('/'),
         });
         // In `https://example.com{1}`, the value `.evil.test` must not become part of the host.
         let host_is_whole = || {

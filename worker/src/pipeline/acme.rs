@@ -1,6 +1,6 @@
 //! Recognises a certificate authority's HTTP-01 request (RFC 8555 section 8.3), which carries no credentials.
 
-use conf::{Action, Matcher, Otherwise, Rewrite, Route};
+use conf::{Action, IfMissing, Matcher, Rewrite, Route};
 
 use crate::message::{Method, Request};
 
@@ -27,13 +27,13 @@ pub fn is_answered_by(route: &Route, request: &Request) -> bool {
     };
     is_challenge(request)
         && match &route.action {
-            Action::Files { otherwise: Otherwise::NotFound, .. } => match &route.rewrite {
+            Action::Files { if_missing: IfMissing::NotFound, .. } => match &route.rewrite {
                 None => true,
                 Some(Rewrite::StripPrefix) => is_for_challenges(),
                 // A fixed target would be the same file for every token.
                 Some(Rewrite::To(to)) => to.parts.len() > 1 && is_for_challenges(),
             },
-            Action::Files { otherwise: Otherwise::File(_), .. } | Action::Status | Action::Metrics => false,
+            Action::Files { if_missing: IfMissing::File(_), .. } | Action::Status | Action::Metrics => false,
             Action::Php(php) => php.front_controller.is_none() && is_for_challenges(),
             _ => is_for_challenges(),
         }

@@ -1,6 +1,6 @@
 //! Whether a request takes a route, and what the route makes of its path.
 
-use conf::{Action, ListenAddress, Listener, Matcher, Part, Placeholder, Rewrite, Route, Site, Template};
+use conf::{Action, ListenAddress, Listener, Matcher, Placeholder, Rewrite, Route, Site, Template, TemplatePart};
 
 use super::acme;
 use crate::{
@@ -65,8 +65,8 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
             let url = template::url(to, request, &request.uri)?;
             let slash = if url.starts_with('/') { "" } else { "/" };
             let sets_query = to.parts.iter().any(|part| match part {
-                Part::Text(text) => text.contains('?'),
-                part => *part == Part::Request(Placeholder::Uri),
+                TemplatePart::Text(text) => text.contains('?'),
+                part => *part == TemplatePart::Request(Placeholder::Uri),
             });
             match request.uri.query() {
                 Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}")).map(Some),
@@ -79,10 +79,10 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
 /// Whether a value that is no path brings a slash into one. An upstream gets it as `%2F`, but files are found by the
 /// decoded path, where it would start a directory.
 fn adds_slash(to: &Template, request: &Request) -> bool {
-    let mut path = to.parts.iter().take_while(|part| !matches!(part, Part::Text(text) if text.contains('?')));
+    let mut path = to.parts.iter().take_while(|part| !matches!(part, TemplatePart::Text(text) if text.contains('?')));
     path.any(|part| match part {
-        Part::Request(Placeholder::Path | Placeholder::Uri | Placeholder::Capture(_)) => false,
-        Part::Request(other) => template::value(other, request, &request.uri).contains(&b'/'),
+        TemplatePart::Request(Placeholder::Path | Placeholder::Uri | Placeholder::Capture(_)) => false,
+        TemplatePart::Request(other) => template::value(other, request, &request.uri).contains(&b'/'),
         _ => false,
     })
 }

@@ -1,6 +1,6 @@
 //! The steps of the pipeline that need only the config and the request, which `explain` therefore takes too.
 
-use conf::{AccessRules, Action, Config, Listener, Matcher, Otherwise, Route, Settings, Site};
+use conf::{AccessRules, Action, Config, IfMissing, Listener, Matcher, Route, Settings, Site};
 
 use super::{acme, client, route};
 use crate::{
@@ -145,7 +145,7 @@ fn is_refused_trace(route: &Route, method: &str) -> bool {
         && !route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Methods(_)))
         && !matches!(
             route.action,
-            Action::Files { otherwise: Otherwise::NotFound | Otherwise::File(_), .. }
+            Action::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. }
                 | Action::Status
                 | Action::Metrics
         )

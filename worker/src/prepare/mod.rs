@@ -7,7 +7,12 @@ mod preload;
 mod private_files;
 mod tls;
 
-use std::{io, thread};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
 
 use conf::{Config, Report};
 
@@ -28,7 +33,7 @@ pub struct Prepared {
     pub(crate) error_pages: ErrorPages,
     pub(crate) private_files: PrivateFiles,
     /// The password files, which change while workers run.
-    pub passwords: PasswordFiles,
+    pub(crate) passwords: PasswordFiles,
 }
 
 impl Prepared {
@@ -43,5 +48,28 @@ impl Prepared {
         let private_files = private_files::find(&config);
         let error_pages = ErrorPages::load(&config, report, as_worker);
         (!report.has_errors()).then_some(Self { config, error_pages, private_files, workers, tls, passwords })
+    }
+
+    /// Returns the path of each password file, with the version that is in force.
+    pub fn password_versions(&self) -> Vec<(PathBuf, u64)> {
+        self.passwords.versions()
+    }
+
+    /// Reads a password file. This blocks, so only the master calls it.
+    pub fn read_password_file(path: &Path) -> io::Result<Vec<u8>> {
+        PasswordFiles::read_text(path)
+    }
+
+    /// Returns the version by which workers report a password file with this text.
+    pub fn password_version(text: &[u8]) -> u64 {
+        Passwords::version_of(text)
+    }
+
+    /// Parses the new text of a password file, and puts it in force in each of `configs` that names the file.
+    pub fn replace_passwords<'a>(configs: impl Iterator<Item = &'a Self>, path: &Path, text: &[u8]) -> Findings {
+        let (passwords, findings) = Passwords::parse(path, text);
+        let passwords = Arc::new(passwords);
+        configs.for_each(|prepared| drop(prepared.passwords.replace(path, passwords.clone())));
+        findings
     }
 }

@@ -47,7 +47,7 @@ pub fn run(boot: Boot) -> i32 {
     match runtime::block_on(boot.prepared.config.server.offload_threads, live(boot)).flatten() {
         Ok(()) => 0,
         Err(error) => {
-            eprint!("{}", log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
+            eprint!("{}", ipc::log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
             1
         }
     }

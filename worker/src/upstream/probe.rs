@@ -2,7 +2,7 @@
 
 use std::{io, rc::Rc};
 
-use conf::{Health, Timeouts};
+use conf::{HealthCheck, Timeouts};
 use ipc::{HealthUpdate, ToMaster};
 
 use super::{Attempt, Fault, Fetch, Head, link::Link};
@@ -20,7 +20,7 @@ const MAX_BODY: usize = 64 << 10;
 const STARTS_PER_TURN: usize = 32;
 
 /// Keeps one task checking each server that the upstream has.
-pub async fn run(upstream: &'static Upstream, health: &'static Health) {
+pub async fn run(upstream: &'static Upstream, health: &'static HealthCheck) {
     let unwatched = || {
         let mut servers = upstream.servers();
         servers.retain(|server| !server.is_watched.replace(true));
@@ -34,7 +34,7 @@ pub async fn run(upstream: &'static Upstream, health: &'static Health) {
     }
 }
 
-async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
+async fn watch(upstream: &Upstream, server: Rc<Server>, health: &HealthCheck) {
     let limit = health.timeout;
     let timeouts = Timeouts { body: limit, send: limit, connect: limit, upstream: limit, tunnel: limit };
     // Checks in a row that speak against the standing verdict.
@@ -62,7 +62,7 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &Health) {
 }
 
 /// Uses a new connection, since a server that takes none is not healthy. Any 2xx or 3xx passes.
-async fn check(attempt: &Attempt<'_>, health: &Health) -> io::Result<()> {
+async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> io::Result<()> {
     let mut fields = Fields::default();
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| attempt.server.authority()));
     fields.push(Name::UserAgent, "turnpike-health");

@@ -23,7 +23,7 @@ pub fn check_address(client: IpAddr, rules: AccessRules<'_>) -> Result<(), Refus
 pub fn holds(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
     match matcher {
         Matcher::Path(_) | Matcher::Prefix(_) | Matcher::Ext(_) | Matcher::Regex(_) => {
-            matcher.takes_path(path) == Some(true)
+            matcher.matches_path(path) == Some(true)
         }
         Matcher::Methods(methods) => methods.iter().any(|listed| listed.eq_ignore_ascii_case(method)),
         Matcher::Client(networks) => networks.contains(request.client.ip),
@@ -44,7 +44,7 @@ pub fn holds_in_any_case(matcher: &Matcher, request: &Request, method: &str, pat
     let is_alike = match matcher {
         Matcher::Path(paths) => paths.iter().any(|wanted| matches!(rest_after(wanted), Some([]))),
         Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| matches!(rest_after(prefix), Some([] | [b'/', ..]))),
-        Matcher::Regex(_) => matcher.takes_path(&path.to_ascii_lowercase()) == Some(true),
+        Matcher::Regex(_) => matcher.matches_path(&path.to_ascii_lowercase()) == Some(true),
         _ => false,
     };
     is_alike || holds(matcher, request, method, path)

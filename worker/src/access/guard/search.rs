@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ptr};
 
-use conf::{AccessRules, Action, Backend, GuardMap, Matcher, Mount, Rewrite, Route, RouteScope, Site};
+use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
 use super::{Alias, Checked, check_address, holds, matching::holds_in_any_case};
 use crate::message::Request;
@@ -113,7 +113,7 @@ impl<'a> Search<'a> {
         Box::new(Alias { path: url.into(), route: None, rules: self.unpassed(AccessRules::of(&self.site.settings)) })
     }
 
-    fn backend_path(&self, backend: &Backend, path: &[u8], via: Via) -> Checked {
+    fn backend_path(&self, resource: &Resource, path: &[u8], via: Via) -> Checked {
         let own_url = self.own_prefix().map(|prefix| join(prefix, path));
         if let Some(url) = own_url.as_deref().filter(|&url| self.any_case || url != self.request.uri.decoded()) {
             self.url(url, via, None)?;
@@ -124,11 +124,11 @@ impl<'a> Search<'a> {
             Via::PathInfo => Via::StandIn,
             other => other,
         };
-        for mount in &backend.mounts {
-            if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mount.subtree) {
-                let url = join(&mount.url, rest);
+        for mapping in &resource.mappings {
+            if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mapping.subtree) {
+                let url = join(&mapping.url, rest);
                 if own_url.as_ref() != Some(&url) {
-                    self.url(&url, via, Some(mount))?;
+                    self.url(&url, via, Some(mapping))?;
                 }
             }
         }
@@ -141,8 +141,8 @@ impl<'a> Search<'a> {
         (!self.is_rewritten()).then(|| whole.strip_suffix(rest).unwrap_or(whole))
     }
 
-    /// Checks one alias. It comes from `mount`, or else from the request's own route.
-    fn url(&self, url: &[u8], via: Via, mount: Option<&Mount>) -> Checked {
+    /// Checks one alias. It comes from `mapping`, or else from the request's own route.
+    fn url(&self, url: &[u8], via: Via, mapping: Option<&UrlMapping>) -> Checked {
         let is_guarded = || self.map.guarded.iter().any(|&index| self.takes(&self.site.routes[index], url));
         if url.is_empty() || self.any_case && !is_guarded() {
             return Ok(());
@@ -153,8 +153,8 @@ impl<'a> Search<'a> {
         for other in [first].into_iter().chain(self.guard_below(first, url)) {
             let applies = other.guards_more_than(&self.route.settings)
                 && (via != Via::Directory || self.names_directory(other))
-                && mount.is_none_or(|mount| self.serves(mount, url) && !guards_only_door(other, mount))
-                && !self.is_exception_to(other, url, via, mount);
+                && mapping.is_none_or(|mapping| self.serves(mapping, url) && !guards_only_door(other, mapping))
+                && !self.is_exception_to(other, url, via, mapping);
             if applies {
                 self.require(other, url)?;
             }
@@ -168,7 +168,7 @@ impl<'a> Search<'a> {
     }
 
     /// Whether the request's route stands above `other` in order to open a part of what `other` covers.
-    fn is_exception_to(&self, other: &Route, url: &[u8], via: Via, mount: Option<&Mount>) -> bool {
+    fn is_exception_to(&self, other: &Route, url: &[u8], via: Via, mapping: Option<&UrlMapping>) -> bool {
         let starts = &self.scope.starts;
         let is_deliberate = match via {
             Via::Name | Via::Directory => true,
@@ -176,25 +176,26 @@ impl<'a> Search<'a> {
             Via::PathInfo => starts.iter().any(|start| start.starts_with(url)),
             Via::Spelling => false,
         };
-        let overrides =
-            || mount.is_none_or(|mount| mount.subtree.is_empty()) && self.takes(other, self.request.uri.decoded());
+        let overrides = || {
+            mapping.is_none_or(|mapping| mapping.subtree.is_empty()) && self.takes(other, self.request.uri.decoded())
+        };
         is_deliberate
             && self.index(self.route) < self.index(other)
             && (!other.guards_more_than(&self.site.settings) || overrides())
     }
 
     /// Whether `url` really leads to the mount's backend, or would if no route blocked it.
-    fn serves(&self, mount: &Mount, url: &[u8]) -> bool {
+    fn serves(&self, mapping: &UrlMapping, url: &[u8]) -> bool {
         let Some(route) = self.matching(url).find(|route| !route.blocks()) else {
             return false;
         };
         let RouteScope { dir, app, .. } = &self.map.routes[self.index(route)];
         let maps_alike = match route.rewrite {
-            None => mount.stripped == 0,
-            Some(Rewrite::StripPrefix) => mount.stripped > 0,
+            None => mapping.stripped == 0,
+            Some(Rewrite::StripPrefix) => mapping.stripped > 0,
             Some(Rewrite::To(_)) => false,
         };
-        maps_alike && dir.iter().chain(app).any(|backend| backend.id == mount.backend)
+        maps_alike && dir.iter().chain(app).any(|resource| resource.id == mapping.resource)
     }
 
     /// The guarded route that would take `url` if routes such as `first` did not pick it by its type.
@@ -256,12 +257,12 @@ impl<'a> Search<'a> {
 
 /// Whether `route` guards a whole stripped prefix that leads to all of the request's backend. That guard is about one
 /// of two entrances, such as a listing for staff beside the public files, and would otherwise close both.
-fn guards_only_door(route: &Route, mount: &Mount) -> bool {
+fn guards_only_door(route: &Route, mapping: &UrlMapping) -> bool {
     let takes_all = |matcher: &Matcher| match matcher {
-        Matcher::Prefix(_) => matcher.takes_path(&mount.url[..mount.stripped]) == Some(true),
+        Matcher::Prefix(_) => matcher.matches_path(&mapping.url[..mapping.stripped]) == Some(true),
         other => !other.reads_path(),
     };
-    mount.stripped > 0 && mount.subtree.is_empty() && route.matchers.iter().all(takes_all)
+    mapping.stripped > 0 && mapping.subtree.is_empty() && route.matchers.iter().all(takes_all)
 }
 
 fn join<'a>(prefix: &[u8], path: &'a [u8]) -> Cow<'a, [u8]> {

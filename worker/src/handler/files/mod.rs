@@ -9,7 +9,7 @@ mod survey;
 
 use std::{io, path::Path, rc::Rc};
 
-use conf::{Otherwise, Rewrite, Route, Settings};
+use conf::{IfMissing, Rewrite, Route, Settings};
 use hidden::{is_dotfile, is_hidden, matches_pattern};
 
 use super::Failure;
@@ -61,7 +61,7 @@ pub async fn run(
     worker: &'static Worker,
     route: &'static Route,
     root: &'static Path,
-    otherwise: &Otherwise,
+    if_missing: &IfMissing,
     request: &Request,
     reply: &mut impl Reply,
 ) -> Result<Outcome, Failure> {
@@ -69,10 +69,10 @@ pub async fn run(
     if serve(worker, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(Outcome::Served);
     }
-    match otherwise {
-        Otherwise::Proxy(_) => Ok(Outcome::Missing),
+    match if_missing {
+        IfMissing::Proxy(_) => Ok(Outcome::Missing),
         _ if !reads(request) => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
-        Otherwise::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
+        IfMissing::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
             guard::check_fallback(request, fallback.as_bytes())?;
             let ask = FileRequest { worker, root, path: fallback.as_bytes(), request, role: Role::Fallback };

@@ -1,6 +1,6 @@
 //! Where an app's paths lie among the site's, on a route with `strip_prefix` or `rewrite`.
 
-use conf::{Action, Otherwise, Part, Placeholder, Rewrite, Route, Template};
+use conf::{Action, IfMissing, Placeholder, Rewrite, Route, Template, TemplatePart};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
@@ -63,10 +63,10 @@ pub fn strip_segments<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
 
 /// The part of the client's path that the template's path ends with.
 fn kept_tail<'a>(template: &Template, request: &'a Request) -> Option<&'a [u8]> {
-    let is_before_query = |part: &&Part| !matches!(part, Part::Text(text) if text.starts_with('?'));
+    let is_before_query = |part: &&TemplatePart| !matches!(part, TemplatePart::Text(text) if text.starts_with('?'));
     match template.parts.iter().take_while(is_before_query).last()? {
-        Part::Request(Placeholder::Path | Placeholder::Uri) => Some(request.uri.decoded()),
-        Part::Request(Placeholder::Capture(number)) => {
+        TemplatePart::Request(Placeholder::Path | Placeholder::Uri) => Some(request.uri.decoded()),
+        TemplatePart::Request(Placeholder::Capture(number)) => {
             request.uri.decoded().get(request.captures.get(number.checked_sub(1)?)?.clone())
         }
         _ => None,
@@ -75,7 +75,7 @@ fn kept_tail<'a>(template: &Template, request: &'a Request) -> Option<&'a [u8]> 
 
 /// The `slash_redirect` for a browser that navigates to a page, which the app need not be asked for.
 pub fn page_redirect(route: &Route, request: &Request) -> Option<Response> {
-    let may_proxy = matches!(route.action, Action::Proxy(_) | Action::Files { otherwise: Otherwise::Proxy(_), .. });
+    let may_proxy = matches!(route.action, Action::Proxy(_) | Action::Files { if_missing: IfMissing::Proxy(_), .. });
     let redirect = may_proxy.then(|| slash_redirect(route, request))??;
     request.fields.list(Name::Accept).any(is_page).then_some(redirect)
 }
@@ -101,7 +101,7 @@ fn slash_redirect(route: &Route, request: &Request) -> Option<Response> {
     let public = Mount::of(route, request)?.public;
     // A pattern may take `/app` and not `/app/`.
     let with_slash = [request.uri.decoded(), b"/"].concat();
-    if route.matchers.iter().any(|matcher| matcher.takes_path(&with_slash) == Some(false)) {
+    if route.matchers.iter().any(|matcher| matcher.matches_path(&with_slash) == Some(false)) {
         return None;
     }
     let query = &request.uri.as_str()[request.uri.path().len()..];

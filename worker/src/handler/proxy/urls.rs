@@ -75,14 +75,13 @@ impl<'a> Addresses<'a> {
         if url.starts_with('/') && !names_host(url) {
             return self.path(url).filter(|path| !names_host(path));
         }
-        let (scheme, rest) = url.split_once("//")?;
-        let https = match scheme.to_ascii_lowercase().as_str() {
-            "" => self.request.client.https,
-            "http:" => false,
-            "https:" => true,
-            _ => return None,
+        let (https, rest) = match conf::split_scheme(url) {
+            None => (self.request.client.https, url.strip_prefix("//")?),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            Some(_) => return None,
         };
-        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (authority, path) = conf::split_authority(rest);
         let public = self.request.authority();
         let origin = if public.is_empty() {
             return None;

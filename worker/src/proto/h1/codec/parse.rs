@@ -218,10 +218,10 @@ fn refuse_codings(fields: &Fields) -> Refusal {
 /// RFC 9112 section 3.2.2: the URL's authority takes the place of a Host, which must be there all the same.
 fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<Uri, Refusal> {
     let is_http = |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
-    let Some((_, rest)) = target.split_once("://").filter(is_http) else {
+    let Some((_, rest)) = conf::split_scheme(target).filter(is_http) else {
         return Err(Refusal::bad_request("the target is neither a path nor an http URL"));
     };
-    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (authority, rest) = conf::split_authority(rest);
     if fields.all(Name::Host).count() == 1 || version == Version::Http10 && !fields.has(Name::Host) {
         fields.set(Name::Host, authority);
     }
