@@ -19,6 +19,7 @@ const FIRST_WINDOW: i64 = 65_535;
 pub mod code {
     pub const DATA: u8 = 0;
     pub const HEADERS: u8 = 1;
+    pub const PRIORITY: u8 = 2;
     pub const RST_STREAM: u8 = 3;
     pub const SETTINGS: u8 = 4;
     pub const PUSH_PROMISE: u8 = 5;
@@ -26,6 +27,7 @@ pub mod code {
     pub const GOAWAY: u8 = 7;
     pub const WINDOW_UPDATE: u8 = 8;
     pub const CONTINUATION: u8 = 9;
+    pub const PRIORITY_UPDATE: u8 = 16;
 
     pub const END_STREAM: u8 = 1;
     pub const ACK: u8 = 1;
@@ -39,6 +41,7 @@ pub mod code {
     pub const NO_ERROR: u32 = 0;
     pub const PROTOCOL_ERROR: u32 = 1;
     pub const INTERNAL_ERROR: u32 = 2;
+    pub const FLOW_CONTROL_ERROR: u32 = 3;
     pub const REFUSED_STREAM: u32 = 7;
     pub const CANCEL: u32 = 8;
     pub const ENHANCE_YOUR_CALM: u32 = 11;
@@ -209,6 +212,15 @@ impl H2Conn {
     /// The events that have been read but not taken.
     pub fn unread(&self) -> &VecDeque<(u32, Event)> {
         &self.events
+    }
+
+    /// The next event, on whichever stream it comes.
+    #[track_caller]
+    pub fn any_event(&mut self) -> (u32, Event) {
+        while self.events.is_empty() {
+            assert!(self.read_frame(), "closed where an event was due");
+        }
+        self.events.pop_front().unwrap()
     }
 
     /// The next event on a stream, or `None` once the connection has closed.

@@ -1,6 +1,6 @@
 //! Timeouts and bounds towards clients.
 
-use super::{HELLO, connect};
+use super::{HELLO, OK, beside_a_normal_client, connect};
 use crate::harness::{
     App, Server, Setup,
     h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
@@ -25,10 +25,13 @@ fn a_preface_that_does_not_end_closes_the_connection_after_header_timeout() {
 #[test]
 fn a_head_that_does_not_end_closes_the_connection_after_header_timeout() {
     let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
-    let mut client = connect(&server);
-    assert_eq!(client.get("/").text(), "hello");
-    client.send(&head_frames(3, &request_fields("GET /", &[]), true)[..12]);
-    assert_eq!(client.read_to_close(), Some((1, ENHANCE_YOUR_CALM)));
+    beside_a_normal_client(&server, 2, || {
+        let (mut client, mut silent) = (connect(&server), connect(&server));
+        assert_eq!(client.get("/").text(), "hello");
+        client.send(&head_frames(3, &request_fields("GET /", &[]), true)[..12]);
+        assert_eq!(client.read_to_close(), Some((1, ENHANCE_YOUR_CALM)));
+        assert_eq!(silent.read_to_close(), Some((0, NO_ERROR)));
+    });
     server.wait_error("a head took longer than server.header_timeout");
 }
 
@@ -68,15 +71,16 @@ fn a_window_that_never_opens_resets_the_stream_after_the_send_timeout() {
 
 #[test]
 fn a_client_that_never_reads_costs_bounded_memory_and_is_closed_after_the_send_timeout() {
-    let server =
-        Setup::new().file("www/a", vec![0; 8 << 20]).start("[[site.route]]\nroot = 'www'\ntimeouts.send = '500ms'");
+    let server = Setup::new()
+        .file("www/a", vec![0; 8 << 20])
+        .start(&format!("{OK}[[site.route]]\nroot = 'www'\ntimeouts.send = '500ms'"));
     assert_eq!(connect(&server).get("/a").status, 200);
-    let (worker, mut client) = (server.worker(), H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 1 << 30)]));
-    let before = worker.peak_rss();
-    client.grant(0, 1 << 30);
-    (0..128).for_each(|_| _ = client.open("GET /a", &[], true));
-    server.wait_error("it took nothing for timeouts.send");
-    assert!(worker.peak_rss() < before + (2 << 20), "{} bytes more", worker.peak_rss() - before);
+    beside_a_normal_client(&server, 5, || {
+        let mut client = H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 1 << 30)]);
+        client.grant(0, 1 << 30);
+        (0..128).for_each(|_| _ = client.open("GET /a", &[], true));
+        server.wait_error("it took nothing for timeouts.send");
+    });
 }
 
 #[test]
