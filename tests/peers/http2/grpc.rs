@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::{certified, start};
+use super::behind_proxy;
 use crate::{
-    harness::{BINARY, Conn, Group, Server, free_address, wait_until},
+    harness::{BINARY, Group, Server},
     tls::shell,
 };
 
@@ -13,16 +13,11 @@ const PYTHON: &str = "/usr/bin/python3";
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/http2/grpc_peer.py");
 
 fn proxied(scheme: &str) -> (Group, Server) {
-    let (setup, address) = (certified(), free_address());
-    let mut command = Command::new(PYTHON);
-    command.args([PEER, "serve", &address]).args((scheme == "https").then_some("tls"));
-    let mut app = Group::spawn(command.current_dir(setup.dir()));
-    wait_until("the app to listen", || {
-        assert_eq!(app.exit_status(), None, "the app exited as it started");
-        Conn::try_open(&address).is_ok()
-    });
-    let trust = if scheme == "https" { "tls = { ca = 'site.crt', name = 'localhost' }" } else { "" };
-    (app, start(setup, &format!("proxy = 'app'\n[upstream.app]\nservers = '{scheme}://{address}'\n{trust}")))
+    behind_proxy(scheme, |address| {
+        let mut command = Command::new(PYTHON);
+        command.args([PEER, "serve", address]).args((scheme == "https").then_some("tls"));
+        command
+    })
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! HTTP/2 with other people's clients, servers and test suite.
 
+mod chromium;
 mod clients;
 mod conformance;
 mod grpc;
+mod node;
+mod slow_link;
+
+use std::process::Command;
 
 use crate::{
-    harness::{Server, Setup, free_address},
+    harness::{Conn, Group, Server, Setup, free_address, wait_until},
     tls::self_sign,
 };
 
@@ -21,4 +26,16 @@ fn start(setup: Setup, routes: &str) -> Server {
         "[[site]]\nlisten = '$ADDR'\nlisten_tls = '$TLS'\nhttps_redirect = false
         tls = {{ cert = 'site.crt', key = 'site.key' }}\n[[site.route]]\n{routes}"
     ))
+}
+
+/// Starts an app on the address that `command` is given, and a site with one route to it. `scheme` is `h2c` or `https`.
+fn behind_proxy(scheme: &str, command: impl FnOnce(&str) -> Command) -> (Group, Server) {
+    let (setup, address) = (certified(), free_address());
+    let mut app = Group::spawn(command(&address).current_dir(setup.dir()));
+    wait_until("the app to listen", || {
+        assert_eq!(app.exit_status(), None, "the app exited as it started");
+        Conn::try_open(&address).is_ok()
+    });
+    let trust = if scheme == "https" { "tls = { ca = 'site.crt', name = 'localhost' }" } else { "" };
+    (app, start(setup, &format!("proxy = 'app'\n[upstream.app]\nservers = '{scheme}://{address}'\n{trust}")))
 }

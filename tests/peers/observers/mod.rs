@@ -1,6 +1,6 @@
 //! The programs that read our logs and metrics: GoAccess, Prometheus's parser and Chromium.
 
-mod browser;
+pub mod browser;
 mod status_page;
 
 use std::process::Command;
