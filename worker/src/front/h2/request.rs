@@ -15,36 +15,47 @@ use crate::{
 };
 
 /// About what the task of a stream takes. Unlike that of a connection, `server.max_connections` does not bound it.
-const TASK_SIZE: usize = 10 << 10;
+const TASK_SIZE: usize = 6 << 10;
 
-pub async fn answer(worker: &'static Worker, listener: &'static Listener, stream: H2Stream, mut incoming: Incoming) {
-    let request = &mut incoming.request;
-    let _charge = Charge::new(TASK_SIZE);
-    if matches!(listener.address, ListenAddress::Unix(_)) {
-        replace_socket_path(request);
-    }
-    let is_malformed = matches!(incoming.flaw, Some(Flaw::Malformed(_)));
-    let mut body = H2Source::new(&stream, incoming.has_body);
-    let mut reply = H2Reply::new(&stream, request, is_malformed);
-    let verdict = match incoming.flaw {
-        None => request.check(),
-        Some(Flaw::Malformed(reason)) => Err(Refusal::bad_request(reason)),
-        Some(Flaw::Refused(refusal)) => Err(refusal),
-    };
-    match verdict {
-        // A stream that was reset in the packet that opened it is not worth an app's time.
-        Ok(()) if stream.error().is_some() => return,
-        Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
-        Err(refusal) => unless_aborted(Box::pin(pipeline::refuse(worker, refusal, request, &mut reply)).as_mut()).await,
-    };
-    stream.reset_code.set(match reply.is_finished() {
-        true => ErrorCode::NO_ERROR,
-        false if is_malformed => ErrorCode::PROTOCOL_ERROR,
-        false => ErrorCode::INTERNAL_ERROR,
-    });
-    if reply.is_finished() && !body.has_ended() {
-        // RFC 9113 section 8.1 allows a reset at once, but curl 7.88 would then discard the response.
-        unless_aborted(Box::pin(skip(&mut body)).as_mut()).await;
+/// An `async fn` would hold its large argument twice, in every stream's task.
+#[expect(clippy::manual_async_fn)]
+pub fn answer(
+    worker: &'static Worker,
+    listener: &'static Listener,
+    stream: H2Stream,
+    mut incoming: Incoming,
+) -> impl Future<Output = ()> {
+    async move {
+        let request = &mut incoming.request;
+        let _charge = Charge::new(TASK_SIZE);
+        if matches!(listener.address, ListenAddress::Unix(_)) {
+            replace_socket_path(request);
+        }
+        let is_malformed = matches!(incoming.flaw, Some(Flaw::Malformed(_)));
+        let mut body = H2Source::new(&stream, incoming.has_body);
+        let mut reply = H2Reply::new(&stream, request, is_malformed);
+        let verdict = match incoming.flaw {
+            None => request.check(),
+            Some(Flaw::Malformed(reason)) => Err(Refusal::bad_request(reason)),
+            Some(Flaw::Refused(refusal)) => Err(refusal),
+        };
+        match verdict {
+            // A stream that was reset in the packet that opened it is not worth an app's time.
+            Ok(()) if stream.error().is_some() => return,
+            Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
+            Err(refusal) => {
+                unless_aborted(Box::pin(pipeline::refuse(worker, refusal, request, &mut reply)).as_mut()).await
+            }
+        };
+        stream.reset_code.set(match reply.is_finished() {
+            true => ErrorCode::NO_ERROR,
+            false if is_malformed => ErrorCode::PROTOCOL_ERROR,
+            false => ErrorCode::INTERNAL_ERROR,
+        });
+        if reply.is_finished() && !body.has_ended() {
+            // RFC 9113 section 8.1 allows a reset at once, but curl 7.88 would then discard the response.
+            unless_aborted(Box::pin(skip(&mut body)).as_mut()).await;
+        }
     }
 }
 

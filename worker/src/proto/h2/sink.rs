@@ -18,7 +18,7 @@ use crate::{
 /// A send timeout starts anew only after this many bytes, so a window that opens by a byte now and then does not count.
 const REAL_PROGRESS: usize = 1 << 10;
 /// How many streams of a connection may have a frame read by the pool at once.
-const MAX_FILE_READS: usize = 16;
+const MAX_FILE_READS: usize = 8;
 
 pub struct H2Sink<'a> {
     stream: &'a H2Stream,

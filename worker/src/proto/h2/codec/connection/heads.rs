@@ -59,7 +59,7 @@ impl<O: Owner> Connection<O> {
             encode_fields(encoder, out, head.fields, Role::Client);
             // gRPC servers take its absence for a proxy that would drop their trailers.
             encode_known(encoder, out, Name::Te, b"trailers", Indexing::Incremental);
-            encode_length(encoder, out, head.length);
+            encode_length(encoder, out, head.length, Role::Client);
         })?;
         Ok(id)
     }
@@ -81,7 +81,7 @@ impl<O: Owner> Connection<O> {
             if !fields.has(Name::Date) && !status.is_interim() {
                 encode_known(encoder, out, Name::Date, date, Indexing::Incremental);
             }
-            encode_length(encoder, out, length.filter(|_| status.allows_body() && !is_trailers_only));
+            encode_length(encoder, out, length.filter(|_| status.allows_body() && !is_trailers_only), Role::Server);
         })
     }
 
@@ -126,14 +126,14 @@ fn encode_fields(encoder: &mut Encoder, out: &mut Vec<u8>, fields: &Fields, role
     }
 }
 
-fn encode_length(encoder: &mut Encoder, out: &mut Vec<u8>, length: Option<u64>) {
+fn encode_length(encoder: &mut Encoder, out: &mut Vec<u8>, length: Option<u64>, role: Role) {
     if let Some(length) = length {
         encode_known(
             encoder,
             out,
             Name::ContentLength,
             itoa::Buffer::new().format(length).as_bytes(),
-            Indexing::Without,
+            indexing(Name::ContentLength, role),
         );
     }
 }
@@ -149,7 +149,7 @@ fn indexing(name: Name, role: Role) -> Indexing {
     match (name, role) {
         (Authorization | Cookie | SetCookie, _) => Indexing::Never,
         (Accept | AcceptEncoding | UserAgent | Via | XForwardedHost | XForwardedProto, _) => Indexing::Incremental,
-        (_, Role::Client) | (ContentRange | ETag | LastModified | Location | XRequestId, _) => Indexing::Without,
+        (_, Role::Client) | (ContentRange | Location | XRequestId, _) => Indexing::Without,
         (_, Role::Server) => Indexing::Incremental,
     }
 }

@@ -211,7 +211,11 @@ impl<O: Owner> Connection<O> {
     /// The next new stream. The caller becomes its owner.
     #[inline]
     pub fn accept(&mut self) -> Option<Incoming> {
-        self.incoming.pop_front()
+        let next = self.incoming.pop_front();
+        if next.is_none() {
+            self.incoming = VecDeque::new();
+        }
+        next
     }
 
     /// # Panics
@@ -293,7 +297,6 @@ impl<O: Owner> Connection<O> {
     /// Frees all but the tables, for a connection with no stream.
     pub fn shrink(&mut self) {
         self.streams.shrink();
-        self.incoming = VecDeque::new();
     }
 
     /// A header list past this size ends the connection. It is well above `max_head`, so that a head that is merely too

@@ -11,9 +11,6 @@ use crate::{
     },
 };
 
-/// How many streams an idle connection keeps room for.
-const IDLE_CAPACITY: usize = 2;
-
 /// Whoever reads and writes a stream.
 pub trait Owner: Default {
     /// The stream has something new for its owner: a head, bytes, room to send, or an error.
@@ -182,7 +179,7 @@ impl<O> Streams<O> {
     }
 
     pub fn shrink(&mut self) {
-        self.0.shrink_to(IDLE_CAPACITY);
+        self.0.shrink_to_fit();
     }
 
     #[inline]

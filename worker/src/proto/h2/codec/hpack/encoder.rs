@@ -1,6 +1,8 @@
 //! Encodes header blocks.
 
-use std::sync::LazyLock;
+use std::{hash::BuildHasher, sync::LazyLock};
+
+use foldhash::fast::FixedState;
 
 use super::{
     TABLE_SIZE, huffman,
@@ -13,7 +15,7 @@ const MAX_ENTRIES: usize = 32;
 /// A field gets an entry only if it takes at most this fraction of the table.
 const MAX_SHARE_OF_TABLE: usize = 4;
 /// Huffman coding saves about a quarter. For shorter strings that is not worth its time.
-const MIN_HUFFMAN_LEN: usize = 64;
+const MIN_HUFFMAN_LEN: usize = 256;
 
 /// By `Name`, its index in the static table, or zero.
 static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(|| {
@@ -24,10 +26,18 @@ static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(||
     indices
 });
 
+/// The static table's names that are no `Name`, with their indices.
+static OTHER_STATIC_NAMES: LazyLock<Vec<(usize, &str)>> = LazyLock::new(|| {
+    let names = (1..).zip(STATIC.map(|(name, _)| name));
+    let mut others: Vec<_> = names.filter(|(_, name)| Name::of(name.as_bytes()) == Name::Other).collect();
+    others.dedup_by_key(|(_, name)| *name);
+    others
+});
+
 /// Whether a field may go into the dynamic table (RFC 7541 section 6.2).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Indexing {
-    /// Its value is likely to come again.
+    /// It gets an entry once it has come twice, so that values which never repeat evict nothing.
     Incremental,
     Without,
     /// It is a secret, which later hops must not index either (section 7.1.3).
@@ -38,6 +48,8 @@ pub enum Indexing {
 pub struct Encoder {
     /// Each entry has its `fingerprint`.
     table: DynamicTable<u32>,
+    /// Hashes of fields that have come once, each in the slot that its low bits name.
+    seen: [u16; 32],
     /// The smallest size that the table has had since the last block, if it has changed.
     resized_to: Option<usize>,
 }
@@ -87,7 +99,8 @@ impl Encoder {
         match indexing {
             Indexing::Incremental if fits() => match self.find(field) {
                 Some(index) => integer(out, 0x80, 7, index),
-                None => self.add(out, field),
+                None if self.has_seen(field) => self.add(out, field),
+                None => literal(out, 0x00, 4, field),
             },
             Indexing::Incremental | Indexing::Without => literal(out, 0x00, 4, field),
             Indexing::Never => literal(out, 0x10, 4, field),
@@ -100,6 +113,13 @@ impl Encoder {
             |(name, value): (&[u8], &[u8])| value == field.value && (field.known != Name::Other || field.is(name));
         let mut entries = self.table.entries().iter();
         Some(FIRST_DYNAMIC + entries.position(|entry| entry.meta == fingerprint && is_same(entry.name_and_value()))?)
+    }
+
+    /// Notes the field, and returns whether it has come lately. A wrong answer only costs bytes.
+    fn has_seen(&mut self, field: Field<'_>) -> bool {
+        let hash = FixedState::default().hash_one((fingerprint(field), field.value));
+        let (slot, tag) = (hash as usize % self.seen.len(), (hash >> 48) as u16);
+        std::mem::replace(&mut self.seen[slot], tag) == tag
     }
 
     #[inline(never)]
@@ -119,7 +139,7 @@ fn fingerprint(Field { known, name, value }: Field<'_>) -> u32 {
 
 fn literal(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, field: Field<'_>) {
     let name_index = match field.known {
-        Name::Other => STATIC.iter().position(|(name, _)| field.is(name)).map_or(0, |index| index + 1),
+        Name::Other => OTHER_STATIC_NAMES.iter().find(|(_, name)| field.is(name)).map_or(0, |(index, _)| *index),
         known => STATIC_INDEX[known as usize].into(),
     };
     integer(out, pattern, prefix_bits, name_index);
