@@ -22,7 +22,19 @@ pub fn unix_time() -> Duration {
     UNIX_TIME.get()
 }
 
+/// Updates the time for a new turn.
 pub(super) fn read() {
+    #[cfg(test)]
+    if super::testing::is_clock_frozen() {
+        // Tasks tell one turn from the next by its time, so even a frozen clock must tick.
+        return advance(Duration::from_micros(1));
+    }
     NOW.set(Time::exact());
     UNIX_TIME.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+}
+
+#[cfg(test)]
+pub(super) fn advance(span: Duration) {
+    NOW.set(now() + span);
+    UNIX_TIME.set(unix_time() + span);
 }

@@ -13,6 +13,8 @@ mod load;
 pub mod memory;
 mod offload;
 mod reactor;
+#[cfg(test)]
+pub mod testing;
 mod timer;
 mod wheel;
 
