@@ -13,9 +13,8 @@ use conf::BasicAuth;
 use hashlink::LruCache;
 
 use crate::{
-    handler::Failure,
     log::log,
-    message::{Name, Refusal, Request, Status},
+    message::{Name, Refusal, Request, RequestError, Status},
     prepare::{PasswordFiles, Passwords},
     runtime::{self, Flight, Lane, SingleFlight, Time},
 };
@@ -51,7 +50,11 @@ struct Credentials {
 }
 
 /// Sets `request.user`, or fails.
-pub async fn admit(checks: &'static PasswordChecks, auth: &BasicAuth, request: &mut Request) -> Result<(), Failure> {
+pub async fn admit(
+    checks: &'static PasswordChecks,
+    auth: &BasicAuth,
+    request: &mut Request,
+) -> Result<(), RequestError> {
     let credentials = Credentials::of(request).ok_or_else(|| challenge(auth))?;
     let user = String::from_utf8_lossy(&credentials.user).into_owned();
     // A file may change while a check waits for the pool, and then the check says nothing about the new contents.
@@ -70,9 +73,9 @@ pub async fn admit(checks: &'static PasswordChecks, auth: &BasicAuth, request: &
     Err(BUSY.into())
 }
 
-fn challenge(auth: &BasicAuth) -> Failure {
+fn challenge(auth: &BasicAuth) -> RequestError {
     let realm = auth.realm.replace('\\', r"\\").replace('"', "\\\"");
-    Failure::page_with(Status::UNAUTHORIZED, Name::WwwAuthenticate, format!("Basic realm=\"{realm}\""))
+    RequestError::page_with(Status::UNAUTHORIZED, Name::WwwAuthenticate, format!("Basic realm=\"{realm}\""))
 }
 
 impl Credentials {

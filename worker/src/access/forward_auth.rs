@@ -5,10 +5,9 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
     access::guard,
-    context::Worker,
-    handler::{Failure, proxy},
+    cluster::Upstreams,
     log::log,
-    message::{Field, Fields, Method, Name, Request, Response, Status, template, via},
+    message::{Field, Fields, Method, Name, Request, RequestError, Response, Status, template, via},
     upstream::{Fetch, Head, UpstreamError},
 };
 
@@ -39,21 +38,21 @@ const WITHHELD: [Name; 9] = [
 /// The service is asked about the URL as the client spelled it, so that a login leads back there. If routes or apps read
 /// that path in other ways, or it leads to the guarded path `alias`, the service must agree to each of those too.
 pub async fn admit(
-    worker: &Worker,
+    upstreams: &Upstreams,
     auth: &ForwardAuth,
     settings: &Settings,
     alias: Option<&[u8]>,
     request: &mut Request,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     // A URL that starts with two slashes, or a slash and a backslash, would lead a browser to another host.
     let spelled =
         format!("/{}", percent_encode(request.uri.path().trim_start_matches('/').as_bytes(), NOT_IN_SPELLING));
-    let (mut answer, mut page) = ask(worker, auth, settings, request, &spelled).await?;
+    let (mut answer, mut page) = ask(upstreams, auth, settings, request, &spelled).await?;
     for path in other_paths(request, alias).iter().filter(|&path| *path != spelled) {
         if !is_success(&answer) {
             break;
         }
-        match ask(worker, auth, settings, request, path).await? {
+        match ask(upstreams, auth, settings, request, path).await? {
             (other, _) if is_success(&other) => {
                 let cookies = other.fields.iter().filter(|field| field.known == Name::SetCookie);
                 let is_new = |cookie: &Field<'_>| answer.fields.all(Name::SetCookie).all(|old| old != cookie.value);
@@ -82,7 +81,7 @@ pub async fn admit(
             log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);
             Err(Status::BAD_GATEWAY.into())
         }
-        (_, _, Some(page)) => Err(Failure::Answered(Box::new((answer, page)))),
+        (_, _, Some(page)) => Err(RequestError::Verbatim(Box::new((answer, page)))),
         (_, _, None) => {
             answer.fields.retain(|field| !matches!(field.known, Name::ContentType | Name::ContentEncoding));
             Err(answer.into())
@@ -118,7 +117,7 @@ pub fn strip_headers(names: &[String], fields: &mut Fields) {
 }
 
 async fn ask(
-    worker: &Worker,
+    upstreams: &Upstreams,
     auth: &ForwardAuth,
     settings: &Settings,
     request: &Request,
@@ -127,7 +126,7 @@ async fn ask(
     let fields = question(auth, request, path);
     let head = Head { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
     let mut fetch = Fetch::new(Some(request), MAX_PAGE);
-    let upstream = &worker.upstreams.all[auth.upstream];
+    let upstream = &upstreams.all[auth.upstream];
     upstream
         .exchange(&head, request, &settings.timeouts, &mut fetch)
         .await
@@ -157,7 +156,7 @@ fn question(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
         ("X-Original-URI", &uri),
         ("X-Original-URL", &url),
     ];
-    let mut fields = proxy::without_claims(request, false);
+    let mut fields = request.forwardable_fields(false);
     fields.retain(|field| !WITHHELD.contains(&field.known) && !facts.iter().any(|(name, _)| field.is_like(name)));
     facts.iter().for_each(|(name, value)| fields.push_field(Field::new(name.as_bytes(), value.as_bytes())));
     fields.push(Name::XRequestId, request.id());

@@ -8,13 +8,12 @@ use ipc::Rate;
 
 use crate::{
     access::Limiter,
-    handler::Failure,
     log::log,
-    message::{Name, Request, Status, template},
+    message::{Name, Request, RequestError, Status, template},
 };
 
 /// Counts the request, or refuses it.
-pub async fn admit(limiter: &'static Limiter, limit: &RateLimit, request: &Request) -> Result<(), Failure> {
+pub async fn admit(limiter: &'static Limiter, limit: &RateLimit, request: &Request) -> Result<(), RequestError> {
     let (key, rate) =
         (key(limit, request), Rate { interval_us: limit.interval.as_micros().max(1) as u64, burst: limit.burst });
     let decision = match limiter.try_admit(key, rate) {
@@ -24,10 +23,10 @@ pub async fn admit(limiter: &'static Limiter, limit: &RateLimit, request: &Reque
     decision.map_err(|wait| refusal(request, wait))
 }
 
-fn refusal(request: &Request, wait: Duration) -> Failure {
+fn refusal(request: &Request, wait: Duration) -> RequestError {
     log!(Info, "refused a request from {} with 429: it is past its rate_limit", request.client.ip);
     let seconds = wait.as_micros().div_ceil(1_000_000);
-    Failure::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
+    RequestError::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
 }
 
 /// The same in every process and release. A new rate gives new keys, so that mending a harsh one frees its clients.

@@ -9,10 +9,10 @@ use crate::{
     context::Worker,
     fs::Reason,
     handler::{
-        Failure, files, fixed, php,
+        files, fixed, php,
         proxy::{Forwarding, request_fields},
     },
-    message::{Reply, Request, Status},
+    message::{Reply, Request, RequestError, Status},
 };
 
 pub async fn tell(
@@ -21,7 +21,7 @@ pub async fn tell(
     request: &Request,
     reply: &mut impl Reply,
     text: &mut Text,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let forwarding = |upstream: &usize| Forwarding::new(worker, *upstream, route, request);
     let path = files::path(route, request);
     match &route.action {
@@ -69,7 +69,7 @@ impl Text {
         root: &'static Path,
         path: &[u8],
         request: &Request,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, RequestError> {
         let survey = files::survey(worker, root, path, request, &route.settings).await?;
         let is_served = matches!(survey, files::Survey::File(_) | files::Survey::Listing);
         let (file, remark) = match survey {

@@ -12,12 +12,11 @@ use conf::{AccessRules, Config, Route, Site};
 
 use self::recorder::Recorder;
 use crate::{
-    access::guard::{self, Alias},
+    access::guard,
     context::Worker,
     filter::Filtered,
-    handler::Failure,
     master::MasterLink,
-    message::{Fields, Reply, Request, Response},
+    message::{Alias, Fields, Reply, Request, RequestError, Response},
     pipeline::{RouteMatch, mismatch, pass_alias},
     prepare::Prepared,
     runtime,
@@ -72,9 +71,9 @@ async fn tell(worker: &'static Worker, question: &Question) -> Result<String, St
     let mut reply = Filtered::new(&mut recorder, &request, route_match.settings);
     let outcome = async { action::tell(worker, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
-        Err(Failure::Page(response)) => Some(*response),
-        Err(Failure::Answered(answer)) => Some(answer.0),
-        Err(Failure::Refused(refusal)) => {
+        Err(RequestError::Page(response)) => Some(*response),
+        Err(RequestError::Verbatim(answer)) => Some(answer.0),
+        Err(RequestError::Refused(refusal)) => {
             text.line("refused", refusal.reason);
             Some(Response::new(refusal.status, None))
         }
@@ -97,13 +96,13 @@ async fn pass_aliases(
     route: &'static Route,
     request: &mut Request,
     text: &mut Text,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     loop {
         let trial = async {
             guard::check_request(request)?;
             action::tell(worker, route, request, &mut Recorder::default(), &mut Text::default()).await
         };
-        let Err(Failure::Guarded(alias)) = trial.await else { return Ok(()) };
+        let Err(RequestError::Guarded(alias)) = trial.await else { return Ok(()) };
         text.alias(&worker.prepared.config, &alias);
         guard::check_address(request.client.ip, alias.rules)?;
         text.conditions(alias.rules);

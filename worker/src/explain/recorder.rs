@@ -1,40 +1,40 @@
 //! A client that takes a response's head and leaves.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
-use crate::message::{Fields, Piece, Reply, Response, Sink};
+use crate::message::{Fields, Piece, Reply, Response, Sink, TransferError, TransferResult};
 
 #[derive(Default)]
 pub struct Recorder {
     pub response: Option<Response>,
 }
 
-fn gone() -> io::Result<()> {
-    Err(io::ErrorKind::ConnectionAborted.into())
+fn gone() -> TransferResult {
+    Err(TransferError::abandoned())
 }
 
 impl Sink for Recorder {
     fn set_timeout(&mut self, _: Duration) {}
 
-    async fn send(&mut self, _: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, _: Piece<'_>) -> TransferResult {
         gone()
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn flush(&mut self) -> TransferResult {
         gone()
     }
 
-    async fn finish(&mut self, _: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, _: Option<Fields>) -> TransferResult {
         gone()
     }
 }
 
 impl Reply for Recorder {
-    async fn interim(&mut self, _: Response) -> io::Result<()> {
+    async fn interim(&mut self, _: Response) -> TransferResult {
         Ok(())
     }
 
-    fn start(&mut self, response: Response) -> io::Result<()> {
+    fn start(&mut self, response: Response) -> TransferResult {
         self.response = Some(response);
         gone()
     }

@@ -6,7 +6,7 @@ use super::{encoder::Encoder, headers};
 use crate::{
     log::log,
     message::{
-        Fields, Name, Request, Response, Status,
+        Fault, Fields, Name, Request, Response, Status, TransferError, TransferResult,
         coding::{Accepted, Coding},
         etag,
     },
@@ -84,13 +84,13 @@ impl Compressor {
     }
 
     /// Compresses the input. If the future is dropped, the stream is broken and later calls fail.
-    pub async fn run(&mut self, is_last: bool) -> io::Result<Vec<u8>> {
+    pub async fn run(&mut self, is_last: bool) -> TransferResult<Vec<u8>> {
         if self.input.is_empty() && !is_last {
             return Ok(Vec::new());
         }
         let (coding, encoder, input) = (self.coding, self.encoder.take(), std::mem::take(&mut self.input));
         if std::mem::replace(&mut self.has_started, true) && encoder.is_none() {
-            return Err(io::Error::other("the compression was interrupted"));
+            return Err(TransferError::new(Fault::Other, "the compression was interrupted"));
         }
         let job = move |input: &[u8]| -> io::Result<_> {
             let mut encoder = encoder.map_or_else(|| Encoder::for_stream(coding), Ok)?;

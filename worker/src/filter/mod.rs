@@ -8,5 +8,5 @@ mod request_body;
 mod response;
 mod shape;
 
-pub use request_body::{Limited, TOO_LARGE};
+pub use request_body::Limited;
 pub use response::Filtered;

@@ -1,10 +1,6 @@
 //! Counts a request's body, and holds it to `max_body`.
 
-use std::io;
-
-use crate::message::{Fields, Piece, Refusal, Source, Status, grpc::MessageScanner};
-
-pub const TOO_LARGE: Refusal = Refusal::new(Status::CONTENT_TOO_LARGE, "the body is longer than max_body");
+use crate::message::{Fault, Fields, Piece, Refusal, Source, TransferError, TransferResult, grpc::MessageScanner};
 
 /// Fails with `FileTooLarge` past the limit.
 pub struct Limited<'a, S> {
@@ -22,7 +18,7 @@ impl<'a, S> Limited<'a, S> {
 }
 
 impl<S: Source> Source for Limited<'_, S> {
-    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
         let piece = self.source.next(splice).await?;
         self.received += piece.as_ref().map_or(0, Piece::len);
         let longest_message = match (&mut self.messages, &piece) {
@@ -34,7 +30,7 @@ impl<S: Source> Source for Limited<'_, S> {
             self.messages = None;
         }
         if longest_message.map_or(self.received, u64::from) > self.limit {
-            Err(io::ErrorKind::FileTooLarge.into())
+            Err(TransferError::new(Fault::TooLarge, Refusal::BODY_TOO_LONG.reason))
         } else {
             Ok(piece)
         }

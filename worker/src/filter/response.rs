@@ -1,6 +1,6 @@
 //! The reply that handlers see: it applies the route's settings, and notes what was sent for the log.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use conf::{Action, Route, Settings};
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     fs::Extent,
-    message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status},
+    message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status, TransferResult},
 };
 
 /// A long file is passed on in steps, so that the log shows how far a download got that was broken off.
@@ -48,7 +48,7 @@ impl<'a, R: Reply> Filtered<'a, R> {
         };
     }
 
-    async fn send_in_steps(&mut self, mut extent: Extent) -> io::Result<()> {
+    async fn send_in_steps(&mut self, mut extent: Extent) -> TransferResult {
         while extent.length > 0 {
             let step = extent.split_front(COUNTED_STEP);
             let length = step.length;
@@ -59,7 +59,7 @@ impl<'a, R: Reply> Filtered<'a, R> {
     }
 
     /// Passes on what the shaper holds back.
-    async fn drain(&mut self, is_last: bool) -> io::Result<()> {
+    async fn drain(&mut self, is_last: bool) -> TransferResult {
         match &mut self.shaper {
             Some(shaper) => {
                 Box::pin(shaper.drain(is_last, &mut Outlet { sink: self.reply, sent: &mut self.sent })).await
@@ -80,7 +80,7 @@ impl<R: Reply> Sink for Filtered<'_, R> {
         !may_shape && self.reply.splices()
     }
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         if self.request.method == Method::Head && self.status != Some(Status::SWITCHING_PROTOCOLS) {
             return Ok(());
         }
@@ -96,23 +96,23 @@ impl<R: Reply> Sink for Filtered<'_, R> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn flush(&mut self) -> TransferResult {
         self.drain(false).await?;
         self.reply.flush().await
     }
 
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         self.drain(true).await?;
         self.reply.finish(trailers).await
     }
 }
 
 impl<R: Reply> Reply for Filtered<'_, R> {
-    fn interim(&mut self, response: Response) -> impl Future<Output = io::Result<()>> {
+    fn interim(&mut self, response: Response) -> impl Future<Output = TransferResult> {
         self.reply.interim(response)
     }
 
-    fn start(&mut self, mut response: Response) -> io::Result<()> {
+    fn start(&mut self, mut response: Response) -> TransferResult {
         if response.fields.has_any(&PROXY_INSTRUCTIONS) && !self.request.client.trusted {
             response.fields.retain(|field| !field.known.is_among(&PROXY_INSTRUCTIONS));
         }

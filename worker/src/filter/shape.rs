@@ -1,12 +1,10 @@
 //! The way of a body that is compressed, held to a rate, or both.
 
-use std::io;
-
 use conf::Settings;
 
 use super::{compress::Compressor, pace::Pace};
 use crate::{
-    message::{Method, Piece, Request, Response, Sink, Status},
+    message::{Fault, Method, Piece, Request, Response, Sink, Status, TransferError, TransferResult},
     runtime::{self, Charge},
 };
 
@@ -35,7 +33,7 @@ impl Shaper {
         has_work.then(|| Box::new(Self { compressor, pace }))
     }
 
-    pub async fn send(&mut self, mut piece: Piece<'_>, mut outlet: Outlet<'_, impl Sink>) -> io::Result<()> {
+    pub async fn send(&mut self, mut piece: Piece<'_>, mut outlet: Outlet<'_, impl Sink>) -> TransferResult {
         while let Some(compressor) = &mut self.compressor {
             let room = compressor.room();
             match &mut piece {
@@ -43,7 +41,7 @@ impl Shaper {
                 Piece::Bytes(bytes) => compressor.input.push(take(bytes, room)),
                 Piece::File(extent) if extent.length == 0 => return Ok(()),
                 Piece::File(extent) => drop(extent.read(&mut compressor.input, room).await?),
-                Piece::Pipe(_) => return Err(io::Error::other("bytes in a pipe cannot be compressed")),
+                Piece::Pipe(_) => return Err(TransferError::new(Fault::Other, "bytes in a pipe cannot be compressed")),
             }
             if compressor.room() == 0 {
                 self.drain(false, &mut outlet).await?;
@@ -53,7 +51,7 @@ impl Shaper {
     }
 
     /// Passes on what the compressor holds, and with `is_last` ends its stream.
-    pub async fn drain(&mut self, is_last: bool, outlet: &mut Outlet<'_, impl Sink>) -> io::Result<()> {
+    pub async fn drain(&mut self, is_last: bool, outlet: &mut Outlet<'_, impl Sink>) -> TransferResult {
         let Some(compressor) = &mut self.compressor else { return Ok(()) };
         let output = compressor.run(is_last).await?;
         if is_last {
@@ -63,7 +61,7 @@ impl Shaper {
         self.pass(Piece::Bytes(&output), outlet).await
     }
 
-    async fn pass(&mut self, piece: Piece<'_>, outlet: &mut Outlet<'_, impl Sink>) -> io::Result<()> {
+    async fn pass(&mut self, piece: Piece<'_>, outlet: &mut Outlet<'_, impl Sink>) -> TransferResult {
         let most = self.pace.as_ref().map_or(u64::MAX, Pace::slice);
         let mut rest = Some(piece).filter(|piece| piece.len() > 0);
         while let Some(mut piece) = rest.take() {

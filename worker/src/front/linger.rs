@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use crate::{
     lifecycle::{Lifecycle, Phase},
-    message::Source,
+    message::{Fault, Source, TransferError, TransferResult},
     net::Stream,
     runtime::{self, Buffer},
 };
@@ -19,11 +19,13 @@ const SKIP_TIME: Duration = Duration::from_secs(5);
 pub const MAX_SKIPPED: u64 = 64 << 10;
 
 /// Reads and drops a body that no handler wants, if it ends soon.
-pub async fn skip(body: &mut impl Source) -> io::Result<()> {
+pub async fn skip(body: &mut impl Source) -> TransferResult {
     let deadline = runtime::now() + SKIP_TIME;
     let mut left = MAX_SKIPPED;
     while let Some(piece) = runtime::before(deadline, body.next(false)).await? {
-        left = left.checked_sub(piece.len()).ok_or_else(|| io::Error::other("the body is too long to skip"))?;
+        left = left
+            .checked_sub(piece.len())
+            .ok_or_else(|| TransferError::new(Fault::Other, "the body is too long to skip"))?;
     }
     Ok(())
 }

@@ -9,8 +9,6 @@
 //! references have left the socket, and one more check of the file covers the whole response.
 
 use std::{
-    error::Error,
-    fmt,
     future::poll_fn,
     io,
     os::{
@@ -58,7 +56,7 @@ impl Extent {
     }
 
     /// Moves up to `most` of its bytes to `buffer`, and at least one if there is any. Dropping the future loses nothing.
-    pub async fn read(&mut self, buffer: &mut Buffer, most: usize) -> io::Result<usize> {
+    pub async fn read(&mut self, buffer: &mut Buffer, most: usize) -> Result<usize, ExtentError> {
         let most = self.length.min(most as u64) as usize;
         if most == 0 {
             return Ok(0);
@@ -91,7 +89,7 @@ impl Extent {
 
     /// Sends its bytes to a plain socket, waiting at most `timeout` at a time for the peer. On a file system where
     /// `sendfile` may wait even for warm bytes, or for a restless file, it stops and leaves the rest to `read`.
-    pub async fn sendfile(&mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
+    pub async fn sendfile(&mut self, socket: &Io, timeout: Duration) -> Result<(), ExtentError> {
         let mut warm = self.file.warm().clone();
         while self.length > 0 && self.file.known_local() != Some(false) && !self.file.is_restless() {
             // The wait comes first, since it may outlast the warmth.
@@ -112,7 +110,9 @@ impl Extent {
                 continue;
             }
             match self.send_some(socket.as_fd(), count) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.exhausted(Interest::Write),
+                Err(ExtentError::Socket(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                    socket.exhausted(Interest::Write)
+                }
                 outcome => outcome?,
             }
         }
@@ -128,25 +128,25 @@ impl Extent {
     }
 
     /// Waits for budget, and fails if the bytes are no longer those of the version that was promised.
-    async fn take_turn(&self) -> io::Result<()> {
+    async fn take_turn(&self) -> Result<(), ExtentError> {
         poll_fn(|_| runtime::poll_budget()).await;
         if self.file.is_verified() {
             return Ok(());
         }
         let file = self.file.clone();
-        Box::pin(on_disk(move || file.verify(false))).await.map_err(read_error)
+        Box::pin(on_disk(move || file.verify(false))).await.map_err(ExtentError::File)
     }
 
-    fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> io::Result<()> {
+    fn send_some(&mut self, socket: BorrowedFd<'_>, count: u64) -> Result<(), ExtentError> {
         let sent = sendfile64(socket, self.file.as_std(), Some(&mut (self.offset as i64)), count as usize)
             .map_err(|errno| sendfile_error(errno.into()))?;
         runtime::spend(sent);
         self.advance(sent as u64);
-        if sent == 0 { Err(read_error(shrunk())) } else { Ok(()) }
+        if sent == 0 { Err(ExtentError::File(shrunk())) } else { Ok(()) }
     }
 
     /// Copies bytes to the socket. Those that it does not take are read again later, so a slow client holds no buffer.
-    async fn copy_some(&mut self, socket: &Io) -> io::Result<()> {
+    async fn copy_some(&mut self, socket: &Io) -> Result<(), ExtentError> {
         let mut buffer = Buffer::default();
         self.clone().read(&mut buffer, SCRATCH).await?;
         match SockRef::from(&socket.as_fd()).send_with_flags(&buffer, libc::MSG_NOSIGNAL) {
@@ -212,7 +212,7 @@ impl Extent {
     }
 
     /// Has the pool read from one to `most` bytes, and warm the next window where that is of use.
-    async fn fetch(&self, most: usize) -> io::Result<(Vec<u8>, Warm)> {
+    async fn fetch(&self, most: usize) -> Result<(Vec<u8>, Warm), ExtentError> {
         let (extent, is_restless) = (self.clone(), self.file.is_restless());
         let job = move || {
             let mut bytes = Vec::with_capacity(most);
@@ -224,37 +224,30 @@ impl Extent {
             extent.file.verify(extent.ends_response(bytes.len()))?;
             Ok((bytes, warmed.unwrap_or(0)))
         };
-        let (bytes, warmed) = on_disk(job).await.map_err(read_error)?;
+        let (bytes, warmed) = on_disk(job).await.map_err(ExtentError::File)?;
         Ok((bytes, self.note_warm(warmed)))
     }
 }
 
-/// Marks an error as the file's, since a sink passes it on among those of its peer.
+/// Which end has failed while an extent was read or sent.
 #[derive(Debug)]
-struct ReadError(io::Error);
+pub enum ExtentError {
+    File(io::Error),
+    /// The socket has failed, or this worker lacks the resources to write to it.
+    Socket(io::Error),
+}
 
-impl fmt::Display for ReadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+impl From<io::Error> for ExtentError {
+    fn from(error: io::Error) -> Self {
+        Self::Socket(error)
     }
 }
 
-impl Error for ReadError {}
-
-pub(super) fn read_error(cause: io::Error) -> io::Error {
-    io::Error::other(ReadError(cause))
-}
-
-/// Marks the errors of sendfile(2) that come from the file system. All others are the socket's.
-pub(super) fn sendfile_error(error: io::Error) -> io::Error {
+/// Tells the errors of sendfile(2) that come from the file system from those of the socket.
+pub(super) fn sendfile_error(error: io::Error) -> ExtentError {
     use libc::{EBADMSG, EINVAL, EIO, ENODATA, ENXIO, EREMOTEIO, ESTALE, EUCLEAN};
     match error.raw_os_error() {
-        Some(EIO | EBADMSG | EINVAL | ENODATA | ENXIO | EREMOTEIO | ESTALE | EUCLEAN) => read_error(error),
-        _ => error,
+        Some(EIO | EBADMSG | EINVAL | ENODATA | ENXIO | EREMOTEIO | ESTALE | EUCLEAN) => ExtentError::File(error),
+        _ => ExtentError::Socket(error),
     }
-}
-
-/// Whether the sending of an extent failed for its file, and not for the peer.
-pub fn is_read_error(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|cause| cause.is::<ReadError>())
 }

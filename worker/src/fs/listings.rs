@@ -34,7 +34,7 @@ impl Listings {
     }
 
     async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Counted<'a>> {
-        let turn = async { Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
+        let turn = async { io::Result::Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
         runtime::within(timeout, turn).await.map_err(|_| busy())
     }
 

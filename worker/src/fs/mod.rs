@@ -18,7 +18,7 @@ use std::io;
 
 pub use digest::hashed_length;
 pub use directory::{Directory, Item, Order, SortKey};
-pub use extent::{Extent, is_read_error};
+pub use extent::{Extent, ExtentError};
 pub use file::File;
 pub use hide::{Reason, is_php_name, withheld};
 pub use listings::Listings;

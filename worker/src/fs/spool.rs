@@ -20,12 +20,7 @@ use std::{
 
 use ipc::ToMaster;
 
-use super::{
-    Extent, File,
-    extent::{read_error, sendfile_error},
-    file::shrunk,
-    on_disk,
-};
+use super::{Extent, ExtentError, File, extent::sendfile_error, file::shrunk, on_disk};
 use crate::{
     master::MasterLink,
     net::{DescriptorQueue, check_headroom, has_descriptors, writable},
@@ -91,7 +86,8 @@ impl SpoolSpace {
     async fn file_from_master(&self) -> Option<File> {
         let _waiting = Counted::new(&self.waiting, 1);
         self.master.send(&ToMaster::WantSpoolFile);
-        let answer = async { Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
+        let answer =
+            async { io::Result::Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
         let file = runtime::within(MASTER_TIMEOUT, answer).await.ok()??;
         Some(std::fs::File::from(file).into())
     }
@@ -247,7 +243,7 @@ impl Spool {
     }
 
     /// Sends the whole file to a plain socket, waiting at most `timeout` at a time for the peer.
-    pub async fn sendfile(&self, socket: &Io, timeout: Duration) -> io::Result<()> {
+    pub async fn sendfile(&self, socket: &Io, timeout: Duration) -> Result<(), ExtentError> {
         let Some(file) = &self.file else { return Ok(()) };
         let descriptors = self.claim.space.descriptors;
         // The spool's own descriptor outlives this copy, so closing the copy frees nothing and cannot block.
@@ -262,7 +258,7 @@ impl Spool {
             if let Poll::Ready(outcome) = progress {
                 socket.assume(Interest::Write);
                 outcome.map_err(sendfile_error)?;
-                return if transfer.sent() < self.length { Err(read_error(shrunk())) } else { Ok(()) };
+                return if transfer.sent() < self.length { Err(ExtentError::File(shrunk())) } else { Ok(()) };
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The body of an error that Turnpike answers itself: the operator's page, or a plain one of our own.
 
-use std::{io, os::unix::ffi::OsStrExt};
+use std::os::unix::ffi::OsStrExt;
 
 use conf::Settings;
 
 use crate::{
-    message::{Name, Reply, Response, html::Escaped},
+    message::{Name, Reply, Response, TransferResult, html::Escaped},
     mime,
     prepare::Prepared,
 };
@@ -20,7 +20,7 @@ pub async fn send(
     response: Response,
     reason: Option<&str>,
     reply: &mut impl Reply,
-) -> io::Result<()> {
+) -> TransferResult {
     let status = response.status;
     if let Some(page) = settings.error_pages.iter().find(|page| page.statuses.contains(&status.0))
         && let Some(bytes) = prepared.error_pages.get(&page.file.path)

@@ -2,15 +2,19 @@
 
 use conf::Template;
 
-use super::Failure;
-use crate::message::{Name, Reply, Request, Response, Status, template};
+use crate::message::{Name, Reply, Request, RequestError, Response, Status, template};
 
-pub async fn redirect(to: &Template, status: Status, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn redirect(
+    to: &Template,
+    status: Status,
+    request: &Request,
+    reply: &mut impl Reply,
+) -> Result<(), RequestError> {
     let location = template::url(to, request, request.target())?;
     Ok(reply.whole(Response::new(status, None).with(Name::Location, location), b"").await?)
 }
 
-pub async fn respond(status: Status, body: Option<&str>, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn respond(status: Status, body: Option<&str>, reply: &mut impl Reply) -> Result<(), RequestError> {
     let response = Response::new(status, None);
     match body {
         None if status >= Status::BAD_REQUEST => Err(status.into()),

@@ -1,7 +1,7 @@
 //! What answers a request: one handler for each action, written once for all protocols.
 
 pub mod error_page;
-mod failure;
+
 pub mod files;
 pub mod fixed;
 pub mod php;
@@ -13,10 +13,8 @@ use proxy::Forwarding;
 
 use crate::{
     context::Worker,
-    message::{Reply, Request, Source, Status},
+    message::{Reply, Request, RequestError, Source, Status},
 };
-
-pub use failure::Failure;
 
 /// Runs the route's action. Files and the proxy live in the connection's task, whose memory is reused. The rarer
 /// handlers with much state are boxed, to keep that task small.
@@ -26,7 +24,7 @@ pub async fn run(
     request: &Request,
     body: &mut impl Source,
     reply: &mut impl Reply,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let upstream = match &route.action {
         Action::Files { root, if_missing } => {
             match (files::run(worker, route, root, if_missing, request, reply).await?, if_missing) {

@@ -3,8 +3,9 @@
 //! A handler gets a `Source` and a `Reply` from the front, and an upstream offers a `Sink` and a `Source` in return.
 //! They are borrowed apart, so one task can run both directions at once.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
+use super::TransferResult;
 use crate::{
     fs::{Extent, Spool},
     message::{Fields, Response},
@@ -37,7 +38,7 @@ pub trait Source {
     /// The next piece, or `None` from the end on. It is a pipe only if `splice` allows. Dropping the future loses nothing.
     ///
     /// A body that is cut off gives `UnexpectedEof`, and one that breaks its protocol `InvalidData`.
-    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>>;
+    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>>;
 
     /// The fields that followed the end.
     fn trailers(&mut self) -> Option<Fields> {
@@ -62,18 +63,18 @@ pub trait Sink {
     }
 
     /// Sends a piece, or keeps it until there is more. Waits while the peer is behind.
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()>;
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult;
 
     /// Sends a whole spool file.
-    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+    async fn send_spool(&mut self, spool: &Spool) -> TransferResult {
         send_as_extent(spool, self).await
     }
 
     /// Sends all that it keeps, the head included.
-    async fn flush(&mut self) -> io::Result<()>;
+    async fn flush(&mut self) -> TransferResult;
 
     /// Ends the body and flushes. After a 101, that closes this direction.
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()>;
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult;
 
     /// After `finish`, calls `progressed` now and then while the peer is still taking bytes that the kernel holds for
     /// it. Ends once none are left, or at once if the sink cannot tell.
@@ -86,16 +87,16 @@ pub trait Sink {
 /// The way back to the client: any interim heads, one final head, then its body.
 pub trait Reply: Sink {
     /// Sends a 1xx head at once, if the client knows of such.
-    async fn interim(&mut self, response: Response) -> io::Result<()>;
+    async fn interim(&mut self, response: Response) -> TransferResult;
 
     /// Sets the final head, which leaves with the first bytes. Where no body may follow, pieces are ignored.
-    fn start(&mut self, response: Response) -> io::Result<()>;
+    fn start(&mut self, response: Response) -> TransferResult;
 
     /// Ends once the client is known to have gone. It is for the time while a handler has nothing to send.
     async fn abandoned(&mut self);
 
     /// A whole response from memory.
-    async fn whole(&mut self, mut response: Response, body: &[u8]) -> io::Result<()> {
+    async fn whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
         response.length = Some(body.len() as u64);
         self.start(response)?;
         if !body.is_empty() {
@@ -105,14 +106,9 @@ pub trait Reply: Sink {
     }
 }
 
-pub async fn send_as_extent(spool: &Spool, sink: &mut (impl Sink + ?Sized)) -> io::Result<()> {
+pub async fn send_as_extent(spool: &Spool, sink: &mut (impl Sink + ?Sized)) -> TransferResult {
     match spool.extent() {
         Some(extent) => sink.send(Piece::File(extent)).await,
         None => Ok(()),
     }
-}
-
-/// The error for bytes that break their protocol.
-pub fn invalid(reason: &'static str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, reason)
 }

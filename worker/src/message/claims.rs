@@ -1,6 +1,6 @@
 //! The request headers by which a proxy tells an app about the client, and which a client must not be able to set.
 
-use super::{Field, Name};
+use super::{Field, Fields, Name, Request};
 
 /// Headers that name the client's address.
 const ADDRESS_CLAIMS: [&str; 13] = [
@@ -41,10 +41,50 @@ const OTHER_CLAIMS: [&str; 14] = [
 /// Every name that starts like this is a claim.
 const CLAIM_PREFIXES: [&str; 5] = ["X-Forwarded-", "X-Original-", "X-SSL-", "SSL-Client-", "X-Amzn-Mtls-"];
 
+/// We write these ourselves.
+const REPLACED: [Name; 7] = [
+    Name::Expect,
+    Name::Proxy,
+    Name::XForwardedFor,
+    Name::XForwardedHost,
+    Name::XForwardedProto,
+    Name::XRealIp,
+    Name::XRequestId,
+];
+
+impl Request {
+    /// Copies the fields that may go on to an upstream: all but the hop-by-hop ones and the client's claims.
+    /// `keep_trusted` keeps the claims that `server.trusted_headers` lists.
+    pub fn forwardable_fields(&self, keep_trusted: bool) -> Fields {
+        let mut fields = Fields::default();
+        fields.append(&self.fields);
+        fields.remove_hop_by_hop();
+        // A header with one of these names comes from `forward_auth`, since the client's own is dropped before routing.
+        let identities = self.site.map_or(&[][..], |site| &site.identity_headers);
+        let is_believed = |field: Field<'_>| {
+            keep_trusted && self.client.believes(field.name) || identities.iter().any(|name| field.is(name))
+        };
+        fields.retain(|field| !field.is_withheld(is_believed(field)));
+        fields
+    }
+}
+
 impl Field<'_> {
+    /// Whether this request field is kept from the app. A claim passes only if it `is_believed`.
+    pub fn is_withheld(&self, is_believed: bool) -> bool {
+        let is_like_dash = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
+        if self.known == Name::Other && self.name.iter().any(is_like_dash) {
+            // CGI, WSGI and Rack map all these spellings to one variable.
+            let dashed: Vec<_> = self.name.iter().map(|byte| if is_like_dash(byte) { b'-' } else { *byte }).collect();
+            let field = Field::new(&dashed, b"");
+            return field.known.is_among(&Name::HOP_BY_HOP) || field.is_withheld(false);
+        }
+        self.known.is_among(&REPLACED) || !is_believed && self.is_claim()
+    }
+
     /// Whether apps take this header for a proxy's word. Those that Turnpike writes itself are not included.
     #[inline]
-    pub fn is_claim(&self) -> bool {
+    fn is_claim(&self) -> bool {
         let starts_with = |prefix: &&str| {
             self.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
         };

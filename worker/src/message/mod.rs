@@ -21,6 +21,8 @@ mod claims;
 pub mod coding;
 pub mod conditional;
 pub mod date;
+#[cfg(not(feature = "codecs-only"))]
+mod error;
 pub mod etag;
 mod fields;
 pub mod grpc;
@@ -28,6 +30,8 @@ pub mod html;
 mod name;
 pub mod range;
 mod request;
+#[cfg(not(feature = "codecs-only"))]
+mod request_error;
 mod response;
 pub mod template;
 pub mod upgrade;
@@ -36,9 +40,13 @@ pub mod via;
 
 pub use affinity::Affinity;
 #[cfg(not(feature = "codecs-only"))]
-pub use body::{Piece, Reply, Sink, Source, invalid, send_as_extent};
+pub use body::{Piece, Reply, Sink, Source, send_as_extent};
+#[cfg(not(feature = "codecs-only"))]
+pub use error::{Fault, TransferError, TransferResult};
 pub use fields::{Field, Fields};
 pub use name::Name;
 pub use request::{Client, Method, Request, UpstreamNote, Version};
+#[cfg(not(feature = "codecs-only"))]
+pub use request_error::{Alias, RequestError};
 pub use response::{Phrase, Refusal, Response, Status};
 pub use uri::Uri;

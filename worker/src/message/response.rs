@@ -122,6 +122,7 @@ impl Refusal {
     pub const HEAD_TOO_LONG: Self =
         Self::new(Status::FIELDS_TOO_LARGE, "the head is longer than server.max_header_size");
     pub const URL_TOO_LONG: Self = Self::new(Status::URI_TOO_LONG, "the URL is longer than server.max_header_size");
+    pub const BODY_TOO_LONG: Self = Self::new(Status::CONTENT_TOO_LARGE, "the body is longer than max_body");
     pub const TOO_MANY_FIELDS: Self = Self::new(Status::FIELDS_TOO_LARGE, "the head has more than 256 fields");
     pub const NO_FORWARD_PROXY: Self = Self::new(Status::NOT_IMPLEMENTED, "this server is no forward proxy");
 

@@ -11,16 +11,12 @@ use conf::{AccessRules, Listener, Route};
 
 use self::trailers::TrailerFilter;
 use crate::{
-    access::{
-        basic_auth, forward_auth,
-        guard::{self, Alias},
-        rate_limit,
-    },
+    access::{basic_auth, forward_auth, guard, rate_limit},
     context::Worker,
     filter::{Filtered, Limited},
-    handler::{self, Failure, error_page},
+    handler::{self, error_page},
     log::{self, Entry, log},
-    message::{Refusal, Reply, Request, Response, Source, Status},
+    message::{Alias, Refusal, Reply, Request, RequestError, Response, Source, Status},
     metrics,
     runtime::{self, Charge, Time},
 };
@@ -64,7 +60,7 @@ pub async fn serve(
                 Err(failure) => Err(failure),
             };
             match outcome {
-                Err(Failure::Guarded(alias)) => alias,
+                Err(RequestError::Guarded(alias)) => alias,
                 outcome => {
                     if let Err(failure) = outcome {
                         Box::pin(context.fail(failure, request, &mut reply)).await;
@@ -91,14 +87,14 @@ impl RequestContext {
     }
 
     /// Finds the route, if the request may take it.
-    async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, Failure> {
+    async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, RequestError> {
         self.route_match.make(self.worker.prepared, listener, request)?;
         self.apply(self.route_match.rules(), None, request).await?;
         self.route_match.enter(request)
     }
 
     /// Applies the guards of an alias, and returns the request's own route again if it passes.
-    async fn admit_alias(&self, alias: &Alias, request: &mut Request) -> Result<&'static Route, Failure> {
+    async fn admit_alias(&self, alias: &Alias, request: &mut Request) -> Result<&'static Route, RequestError> {
         guard::check_address(request.client.ip, alias.rules)?;
         self.apply(alias.rules, Some(&alias.path), request).await?;
         pass_alias(alias, request)?;
@@ -111,7 +107,7 @@ impl RequestContext {
         rules: AccessRules<'static>,
         alias: Option<&[u8]>,
         request: &mut Request,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         let settings = self.route_match.settings;
         if let Some(limit) = rules.rate_limit {
             rate_limit::admit(&self.worker.limiter, limit, request).await?;
@@ -120,29 +116,29 @@ impl RequestContext {
             Box::pin(basic_auth::admit(&self.worker.password_checks, auth, request)).await?;
         }
         if let Some(auth) = rules.forward_auth {
-            Box::pin(forward_auth::admit(self.worker, auth, settings, alias, request)).await?;
+            Box::pin(forward_auth::admit(&self.worker.upstreams, auth, settings, alias, request)).await?;
         }
         Ok(())
     }
 
-    async fn fail(&self, failure: Failure, request: &Request, reply: &mut Filtered<'_, impl Reply>) {
+    async fn fail(&self, failure: RequestError, request: &Request, reply: &mut Filtered<'_, impl Reply>) {
         let client = request.client.ip;
         let (response, reason) = match failure {
-            Failure::Page(response) => (*response, None),
-            Failure::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
-            Failure::Answered(answer) => {
+            RequestError::Page(response) => (*response, None),
+            RequestError::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
+            RequestError::Verbatim(answer) => {
                 let _charge = Charge::new(answer.1.capacity());
                 reply.mark_as_failure(answer.0.status, None);
                 return drop(reply.whole(answer.0, &answer.1).await);
             }
-            Failure::Refused(Refusal { status, reason }) => {
+            RequestError::Refused(Refusal { status, reason }) => {
                 log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
                 (Response::new(status, None), Some(reason))
             }
-            Failure::Client(error) if error.kind() == std::io::ErrorKind::TimedOut => {
+            RequestError::Client(error) if error.is_timeout() => {
                 return log!(Info, "{client} took nothing of its response for timeouts.send");
             }
-            Failure::Client(error) => return log!(Debug, "lost the connection to {client}: {error}"),
+            RequestError::Client(error) => return log!(Debug, "lost the connection to {client}: {error}"),
         };
         if reply.status.is_none() {
             reply.mark_as_failure(response.status, self.route_match.route);

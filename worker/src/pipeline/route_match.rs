@@ -5,10 +5,9 @@ use conf::{AccessRules, Action, Config, IfMissing, Listener, Matcher, Route, Set
 use super::{acme, client, route};
 use crate::{
     access::{forward_auth, guard},
-    filter::TOO_LARGE,
-    handler::{Failure, proxy},
+    handler::proxy,
     log::log,
-    message::{Method, Name, Refusal, Request, Response, Status, via},
+    message::{Alias, Method, Name, Refusal, Request, RequestError, Response, Status, via},
     prepare::Prepared,
 };
 
@@ -45,7 +44,7 @@ impl RouteMatch<'static> {
         prepared: &'static Prepared,
         listener: &Listener,
         request: &mut Request,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         let config = &prepared.config;
         client::identify(request, &config.server);
         let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
@@ -62,7 +61,7 @@ impl RouteMatch<'static> {
             return Err(Response::new(Status::OK, Some(0)).into());
         }
         if let Some(location) = route::https_location(site, listener, request) {
-            return Err(Failure::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
+            return Err(RequestError::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
         }
         if !site.identity_headers.is_empty() {
             forward_auth::strip_headers(&site.identity_headers, &mut request.fields);
@@ -96,16 +95,16 @@ impl RouteMatch<'static> {
     }
 
     /// Readies a request that has been let in for its route's action.
-    pub fn enter(&self, request: &mut Request) -> Result<&'static Route, Failure> {
+    pub fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
         if let Method::Other(method) = &request.method
             && is_refused_trace(route, method)
         {
             let allowed = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
-            return Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, allowed));
+            return Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, allowed));
         }
         if request.length.zip(self.settings.max_body).is_some_and(|(length, limit)| length > limit) {
-            return Err(TOO_LARGE.into());
+            return Err(Refusal::BODY_TOO_LONG.into());
         }
         request.rewritten = route::rewrite(route, request)?;
         if request.rewritten.is_some()
@@ -118,7 +117,7 @@ impl RouteMatch<'static> {
 }
 
 #[cold]
-fn refuse_loop(site: &Site, request: &Request) -> Failure {
+fn refuse_loop(site: &Site, request: &Request) -> RequestError {
     log!(
         Error,
         "site {}: by its Via, {} {} has passed Turnpike {} times: a proxy or forward_auth address leads back to this server",
@@ -127,7 +126,7 @@ fn refuse_loop(site: &Site, request: &Request) -> Failure {
         request.uri.path(),
         via::MAX_PASSES
     );
-    Failure::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
+    RequestError::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
 }
 
 /// Whether nothing says who may use the route. `deny` and `rate_limit` only say who may not.
@@ -152,13 +151,13 @@ fn is_refused_trace(route: &Route, method: &str) -> bool {
 }
 
 /// Ends the check of an alias whose rules the request has passed: its route may still block it.
-pub fn pass_alias(alias: &guard::Alias, request: &mut Request) -> Result<(), Failure> {
+pub fn pass_alias(alias: &Alias, request: &mut Request) -> Result<(), RequestError> {
     let route = alias.route.ok_or(Status::NOT_FOUND)?;
     match &route.action {
         Action::Respond { status, body: None } if route.blocks() => Err(Status(*status).into()),
         Action::Respond { status, body: Some(body) } if route.blocks() => {
             let head = Response::new(Status(*status), None).with(Name::ContentType, "text/plain; charset=utf-8");
-            Err(Failure::Answered(Box::new((head, body.clone().into()))))
+            Err(RequestError::Verbatim(Box::new((head, body.clone().into()))))
         }
         _ => {
             request.passed_routes.push(route);

@@ -1,12 +1,7 @@
 //! Some apps read trailers as headers, so a client may claim nothing in them that it could not claim in the head.
 
-use std::io;
-
 use super::RouteMatch;
-use crate::{
-    handler::proxy,
-    message::{Field, Fields, Name, Piece, Source},
-};
+use crate::message::{Field, Fields, Name, Piece, Source, TransferResult};
 
 /// A request's body, less the trailers that say who has sent it.
 pub struct TrailerFilter<'a, S> {
@@ -21,13 +16,13 @@ impl<S> TrailerFilter<'_, S> {
         let identities = site.iter().flat_map(|site| &site.identity_headers);
         let rules = settings.request_headers.iter().map(|rule| &rule.name);
         matches!(field.known, Name::Authorization | Name::Cookie)
-            || proxy::is_replaced(field, false)
+            || field.is_withheld(false)
             || identities.chain(rules).any(|name| field.is_like(name))
     }
 }
 
 impl<S: Source> Source for TrailerFilter<'_, S> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = io::Result<Option<Piece<'_>>>> {
+    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
         self.source.next(splice)
     }
 

@@ -34,12 +34,21 @@ pub fn sleep(span: Duration) -> impl Future<Output = ()> {
 }
 
 /// Fails with `TimedOut` unless `work` ends by `deadline`.
-pub fn before<T>(deadline: Time, work: impl Future<Output = io::Result<T>>) -> impl Future<Output = io::Result<T>> {
-    future::or(work, poll_fn(move |_| poll_until(deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))))
+pub fn before<T, E: From<io::Error>>(
+    deadline: Time,
+    work: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Result<T, E>> {
+    future::or(
+        work,
+        poll_fn(move |_| poll_until(deadline).map(|()| Err(io::Error::from(io::ErrorKind::TimedOut).into()))),
+    )
 }
 
 /// Fails with `TimedOut` unless `work` ends within `limit`.
-pub fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> impl Future<Output = io::Result<T>> {
+pub fn within<T, E: From<io::Error>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Result<T, E>> {
     before(now() + limit, work)
 }
 

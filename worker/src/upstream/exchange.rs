@@ -1,6 +1,6 @@
 //! Takes one request to an upstream: picks a server, and another where that is safe.
 
-use std::{cell::Cell, fmt, io, rc::Rc, time::Duration};
+use std::{cell::Cell, fmt, rc::Rc, time::Duration};
 
 use conf::Timeouts;
 
@@ -8,9 +8,8 @@ use super::{Head, UpstreamResponse, link::Link, pool::Pool};
 use crate::{
     cluster::{Server, Upstream, tries::Tries},
     log::log,
-    message::{Request, Response, Sink, Status, UpstreamNote},
+    message::{Request, Response, Sink, Status, TransferError, UpstreamNote},
     metrics::Cause,
-    net,
     runtime::{self, Time},
 };
 
@@ -28,15 +27,15 @@ pub trait Exchange {
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
         answer: &mut impl UpstreamResponse,
-    ) -> Result<(), Fault<Self::Error>>;
+    ) -> Result<(), AttemptError<Self::Error>>;
 
     /// Whether `run` could start over: the whole body is still at hand, and none of the answer has been passed on.
     fn can_repeat(&self) -> bool;
 }
 
 /// Which side has failed.
-pub enum Fault<E> {
-    Server(io::Error),
+pub enum AttemptError<E> {
+    Server(TransferError),
     Caller(E),
     /// The head is longer than an HTTP/2 server takes. Any client can bring that about, so it counts against no server.
     Unsendable,
@@ -109,7 +108,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Logs a failure, holds it against the server, and gives the status for it.
-    fn failed(&self, request: &Request, step: Step, error: &io::Error) -> Status {
+    fn failed(&self, request: &Request, step: Step, error: &TransferError) -> Status {
         self.note(request);
         let silence = if self.is_grpc() { "timeouts.tunnel or timeouts.upstream" } else { "timeouts.upstream" };
         let (what, setting) = match step {
@@ -117,7 +116,7 @@ impl<'a> Attempt<'a> {
             Step::Exchange if self.answered.get().is_none() => ("no answer", silence),
             Step::Exchange => ("the answer broke off", silence),
         };
-        let timed_out = error.kind() == io::ErrorKind::TimedOut;
+        let timed_out = error.is_timeout();
         self.upstream.meter().failed(match step {
             Step::Connect => Cause::Connect,
             Step::Exchange if timed_out => Cause::Timeout,
@@ -125,7 +124,7 @@ impl<'a> Attempt<'a> {
         });
         let hint = if timed_out { format!(" ({setting})") } else { String::new() };
         log!(Error, "{self}: {what}: {error}{hint}, for {} {}", request.method.as_str(), request.uri.path());
-        if net::is_overload(error) {
+        if error.is_local() {
             return Status::SERVICE_UNAVAILABLE;
         }
         if self.answered.get().is_none() && self.server.health.failed(format!("{what}: {error}{hint}")) {
@@ -175,8 +174,8 @@ impl Upstream {
             let attempt = Attempt { private_pool, ..Attempt::new(self, &server, timeouts) };
             let (step, error) = match attempt.run(head, exchange).await {
                 Ok(()) => return Ok(()),
-                Err((_, Fault::Caller(error))) => return Err(UpstreamError::Caller(error)),
-                Err((_, Fault::Unsendable)) => {
+                Err((_, AttemptError::Caller(error))) => return Err(UpstreamError::Caller(error)),
+                Err((_, AttemptError::Unsendable)) => {
                     log!(
                         Info,
                         "refused a request from {} with 400: HTTP/2 cannot carry it: its head is longer than {attempt} takes",
@@ -184,13 +183,13 @@ impl Upstream {
                     );
                     return Err(UpstreamError::Upstream(Status::BAD_REQUEST));
                 }
-                Err((step, Fault::Server(error))) => (step, error),
+                Err((step, AttemptError::Server(error))) => (step, error),
             };
             let failure = attempt.failed(request, step, &error);
             let waited = runtime::now() - attempt.started;
             if step == Step::Connect {
                 self.look_up_again(&server);
-                tries.connect_failed(server, waited, error.kind() == io::ErrorKind::TimedOut);
+                tries.connect_failed(server, waited, error.is_timeout());
             } else {
                 tries.exchange_failed(server);
                 if !(tries.remain() && may_repeat(head, exchange)) {
@@ -216,7 +215,7 @@ impl Upstream {
 }
 
 impl Attempt<'_> {
-    async fn run<C: Exchange>(&self, head: &Head<'_>, exchange: &mut C) -> Result<(), (Step, Fault<C::Error>)> {
+    async fn run<C: Exchange>(&self, head: &Head<'_>, exchange: &mut C) -> Result<(), (Step, AttemptError<C::Error>)> {
         let _busy = self.server.occupy();
         let mut pooled = Link::reuse(self, head);
         let mut refusals = 0;
@@ -226,16 +225,16 @@ impl Attempt<'_> {
                 Some(link) => link,
                 None => Box::pin(self.upstream.descriptors.open(|| Link::open(self, head)))
                     .await
-                    .map_err(|error| (Step::Connect, Fault::Server(error)))?,
+                    .map_err(|error| (Step::Connect, AttemptError::Server(error.into())))?,
             };
             self.upstream.meter().connected(reused);
             match link.send_request(head, self, exchange).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
-                Err(Fault::Server(error)) if reused && is_close(&error) && may_repeat(head, exchange) => {}
-                Err(Fault::Server(error)) if is_refusal(&error) && exchange.can_repeat() => {
+                Err(AttemptError::Server(error)) if reused && error.is_close() && may_repeat(head, exchange) => {}
+                Err(AttemptError::Server(error)) if error.is_safe_to_retry() && exchange.can_repeat() => {
                     refusals += 1;
                     if refusals > MAX_REFUSALS {
-                        return Err((Step::Connect, Fault::Server(error)));
+                        return Err((Step::Connect, AttemptError::Server(error)));
                     }
                 }
                 outcome => return outcome.map_err(|fault| (Step::Exchange, fault)),
@@ -246,14 +245,4 @@ impl Attempt<'_> {
 
 fn may_repeat(head: &Head<'_>, exchange: &impl Exchange) -> bool {
     head.method.is_idempotent() && exchange.can_repeat()
-}
-
-/// Whether the server has said that it did not act on the request. The kernel's ECONNREFUSED proves no such thing: an
-/// open connection ends with it too, if its peer stops answering after an ICMP "port unreachable".
-fn is_refusal(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::ConnectionRefused && error.raw_os_error().is_none()
-}
-
-fn is_close(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
 }

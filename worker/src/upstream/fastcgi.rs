@@ -3,12 +3,12 @@
 //! The connection is never kept. A child of php-fpm serves one connection until it closes, so each idle one in each
 //! worker's pool would take a child away from all other requests.
 
-use std::{io, mem};
+use std::mem;
 
-use super::{Attempt, Exchange, Fault, Head, UpstreamResponse, background::RunningScript};
+use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse, background::RunningScript};
 use crate::{
     log::log,
-    message::{Method, Piece, Response, Source, invalid},
+    message::{Fault, Method, Piece, Response, Source, TransferError, TransferResult},
     net::Stream,
     proto::{
         fastcgi::{Decoded, Decoder, Params, Stdin, parse_head, write_request},
@@ -22,7 +22,7 @@ pub async fn send_request<C: Exchange>(
     head: &Head<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
-) -> Result<(), Fault<C::Error>> {
+) -> Result<(), AttemptError<C::Error>> {
     let mut wire = H1Sink::new(&stream, attempt.timeouts.upstream);
     wire.framing = Some(Framing::Close);
     match head.params {
@@ -98,9 +98,9 @@ impl Records<'_> {
     }
 
     /// `None` at the end of the request, or, unless it `may_wait`, of what has been read.
-    async fn stdout(&mut self, may_wait: bool) -> io::Result<Option<&[u8]>> {
+    async fn stdout(&mut self, may_wait: bool) -> TransferResult<Option<&[u8]>> {
         loop {
-            match self.decoder.decode(&self.input).map_err(invalid)? {
+            match self.decoder.decode(&self.input).map_err(TransferError::malformed)? {
                 Decoded::Stdout(count) => return Ok(Some(self.input.take(count))),
                 Decoded::Stderr(count) => {
                     let message = String::from_utf8_lossy(self.input.take(count));
@@ -110,7 +110,7 @@ impl Records<'_> {
                 Decoded::Skip(count) => self.input.consume(count),
                 Decoded::Incomplete if may_wait => {
                     if self.stream.read(&mut self.input).await? == 0 {
-                        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+                        return Err(TransferError::new(Fault::CutOff, "it closed the connection"));
                     }
                 }
                 Decoded::Incomplete | Decoded::End => return Ok(None),
@@ -130,12 +130,17 @@ struct Output<'a> {
 }
 
 impl UpstreamResponse for Output<'_> {
-    async fn head(&mut self) -> io::Result<Response> {
+    async fn head(&mut self) -> TransferResult<Response> {
         let limit = self.records.attempt.upstream.prepared.config.server.max_header_size;
         loop {
-            self.early.push(self.records.stdout(true).await?.ok_or_else(|| invalid("the output ends in its head"))?);
+            self.early.push(
+                self.records
+                    .stdout(true)
+                    .await?
+                    .ok_or_else(|| TransferError::malformed("the output ends in its head"))?,
+            );
             if self.scanner.is_due(&self.early, limit)
-                && let Some((response, length)) = parse_head(&self.early, limit).map_err(invalid)?
+                && let Some((response, length)) = parse_head(&self.early, limit).map_err(TransferError::malformed)?
             {
                 self.early.consume(length);
                 let has_body = *self.records.head.method != Method::Head && response.status.allows_body();
@@ -147,7 +152,7 @@ impl UpstreamResponse for Output<'_> {
 }
 
 impl Source for Output<'_> {
-    async fn next(&mut self, _: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, _: bool) -> TransferResult<Option<Piece<'_>>> {
         if self.owed == Some(0) {
             while self.records.stdout(false).await?.is_some() {}
             return Ok(None);
@@ -161,7 +166,7 @@ impl Source for Output<'_> {
         };
         match (bytes, &mut self.owed) {
             (bytes, None) => Ok(bytes.map(Piece::Bytes)),
-            (None, Some(_)) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body is shorter than its length")),
+            (None, Some(_)) => Err(TransferError::new(Fault::CutOff, "the body is shorter than its length")),
             (Some(bytes), Some(owed)) => {
                 let count = (bytes.len() as u64).min(*owed);
                 *owed -= count;

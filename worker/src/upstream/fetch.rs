@@ -1,10 +1,10 @@
 //! The conversation of a request of our own, which has no body and wants a short answer.
 
-use std::{convert::Infallible, io};
+use std::convert::Infallible;
 
-use super::{Attempt, Exchange, Fault, UpstreamResponse};
+use super::{Attempt, AttemptError, Exchange, UpstreamResponse};
 use crate::{
-    message::{Piece, Request, Response, Sink},
+    message::{Piece, Request, Response, Sink, TransferResult},
     runtime,
 };
 
@@ -28,7 +28,7 @@ impl<'a> Fetch<'a> {
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
         answer: &mut impl UpstreamResponse,
-    ) -> io::Result<()> {
+    ) -> TransferResult {
         sink.finish(None).await?;
         let mut response = answer.head().await?;
         while response.status.is_interim() {
@@ -57,8 +57,8 @@ impl Exchange for Fetch<'_> {
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
         answer: &mut impl UpstreamResponse,
-    ) -> Result<(), Fault<Infallible>> {
-        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, answer)).await.map_err(Fault::Server)
+    ) -> Result<(), AttemptError<Infallible>> {
+        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, answer)).await.map_err(AttemptError::Server)
     }
 
     fn can_repeat(&self) -> bool {

@@ -1,10 +1,10 @@
 //! One request and its answer over HTTP/1.1.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
-use super::{Attempt, Exchange, Fault, Head, UpstreamResponse};
+use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
 use crate::{
-    message::{Fields, Method, Piece, Response, Source, invalid},
+    message::{Fault, Fields, Method, Piece, Response, Source, TransferError, TransferResult},
     net::Stream,
     proto::h1::{Framing, H1Sink, H1Source, HeadScanner, parse_response, write_request},
     runtime::Buffer,
@@ -15,7 +15,7 @@ pub async fn send_request<C: Exchange>(
     head: &Head<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
-) -> Result<(), Fault<C::Error>> {
+) -> Result<(), AttemptError<C::Error>> {
     let mut sink = H1Sink::new(&stream, attempt.timeouts.upstream);
     sink.framing = head.declares_body().then_some(Framing::of_request(head.length));
     write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
@@ -51,11 +51,12 @@ struct H1Answer<'a> {
 }
 
 impl UpstreamResponse for H1Answer<'_> {
-    async fn head(&mut self) -> io::Result<Response> {
+    async fn head(&mut self) -> TransferResult<Response> {
         loop {
             let input = &mut *self.source.input;
             if self.scanner.is_due(input, self.max_head)
-                && let Some(head) = parse_response(input, self.max_head, self.to_head).map_err(invalid)?
+                && let Some(head) =
+                    parse_response(input, self.max_head, self.to_head).map_err(TransferError::malformed)?
             {
                 input.consume(head.length);
                 self.scanner = HeadScanner::default();
@@ -65,14 +66,14 @@ impl UpstreamResponse for H1Answer<'_> {
                 return Ok(head.response);
             }
             if self.source.stream.read(input).await? == 0 {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+                return Err(TransferError::new(Fault::CutOff, "it closed the connection"));
             }
         }
     }
 }
 
 impl Source for H1Answer<'_> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = io::Result<Option<Piece<'_>>>> {
+    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
         self.source.next(splice)
     }
 

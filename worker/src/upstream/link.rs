@@ -5,12 +5,12 @@ use std::{io, time::Duration};
 use conf::Protocol;
 
 use super::{
-    Attempt, Exchange, Fault, fastcgi, h1,
+    Attempt, AttemptError, Exchange, fastcgi, h1,
     h2::{self, Lease, Speaks},
 };
 use crate::{
     cluster::{Server, Upstream},
-    message::{Fields, Method, Name, Response, Source, grpc, invalid},
+    message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
     net::Stream,
     proto::fastcgi::Params,
     runtime,
@@ -20,8 +20,8 @@ use crate::{
 /// The most 1xx heads before a final one.
 pub const MAX_INTERIM: usize = 100;
 
-pub fn too_many_interim() -> io::Error {
-    invalid("it sends more than 100 interim responses")
+pub fn too_many_interim() -> TransferError {
+    TransferError::malformed("it sends more than 100 interim responses")
 }
 
 /// A request as an upstream gets it.
@@ -54,7 +54,7 @@ impl Head<'_> {
 /// What a server says in return: heads, and after the final one its body.
 pub trait UpstreamResponse: Source {
     /// The next head. Like `next`, it has no timeout, and dropping the future loses nothing.
-    async fn head(&mut self) -> io::Result<Response>;
+    async fn head(&mut self) -> TransferResult<Response>;
 }
 
 pub(super) enum Link {
@@ -112,7 +112,7 @@ impl Link {
         head: &Head<'_>,
         attempt: &Attempt<'_>,
         exchange: &mut C,
-    ) -> Result<(), Fault<C::Error>> {
+    ) -> Result<(), AttemptError<C::Error>> {
         attempt.is_grpc.set(matches!(self, Self::H2(_)) && grpc::is_call(head.method, head.fields));
         match self {
             Self::H1(stream) => h1::send_request(stream, head, attempt, exchange).await,

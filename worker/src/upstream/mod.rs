@@ -12,6 +12,6 @@ mod pinned;
 pub mod pool;
 pub mod probe;
 
-pub use exchange::{Attempt, Exchange, Fault, UpstreamError};
+pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
 pub use fetch::Fetch;
 pub use link::{Head, MAX_INTERIM, UpstreamResponse, too_many_interim};

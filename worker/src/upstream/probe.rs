@@ -1,17 +1,17 @@
 //! Active health checks. One worker runs them, and the master relays its verdicts to the others.
 
-use std::{io, rc::Rc};
+use std::rc::Rc;
 
 use conf::{HealthCheck, Timeouts};
 use ipc::{HealthUpdate, ToMaster};
 
-use super::{Attempt, Fault, Fetch, Head, link::Link};
+use super::{Attempt, AttemptError, Fetch, Head, link::Link};
 use crate::{
     cluster::{Server, Upstream},
     lifecycle::Phase,
     log::log,
-    message::{Fields, Method, Name, Status},
-    net, runtime,
+    message::{Fault, Fields, Method, Name, Status, TransferError, TransferResult},
+    runtime,
 };
 
 /// More of an answer than this is not read.
@@ -43,9 +43,9 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &HealthCheck) {
         let next = runtime::now() + health.every;
         let attempt = Attempt::new(upstream, &server, &timeouts);
         let outcome = runtime::within(limit, check(&attempt, health)).await;
-        if !outcome.as_ref().is_err_and(net::is_shortage) {
+        if !outcome.as_ref().is_err_and(TransferError::is_local) {
             let error = outcome.err().map(|error| {
-                let hint = if error.kind() == io::ErrorKind::TimedOut { " (health.timeout)" } else { "" };
+                let hint = if error.is_timeout() { " (health.timeout)" } else { "" };
                 format!("{error}{hint}")
             });
             server.health.observe(error.clone());
@@ -62,7 +62,7 @@ async fn watch(upstream: &Upstream, server: Rc<Server>, health: &HealthCheck) {
 }
 
 /// Uses a new connection, since a server that takes none is not healthy. Any 2xx or 3xx passes.
-async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> io::Result<()> {
+async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
     let mut fields = Fields::default();
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| attempt.server.authority()));
     fields.push(Name::UserAgent, "turnpike-health");
@@ -71,12 +71,12 @@ async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> io::Result<()> {
     let link = Link::connect(attempt.upstream, attempt.server, true).await?;
     let mut fetch = Fetch::new(None, MAX_BODY);
     link.send_request(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
-        Fault::Server(error) => error,
-        Fault::Unsendable => io::Error::other("the head of the check is longer than it takes"),
+        AttemptError::Server(error) => error,
+        AttemptError::Unsendable => TransferError::new(Fault::Other, "the head of the check is longer than it takes"),
     })?;
     match fetch.response.map(|response| response.status) {
         Some(status) if !(Status::OK..Status::BAD_REQUEST).contains(&status) => {
-            Err(io::Error::other(format!("it answers {status}")))
+            Err(TransferError::new(Fault::Other, format!("it answers {status}")))
         }
         _ => Ok(()),
     }

@@ -10,10 +10,10 @@ mod matching;
 mod search;
 mod spelling;
 
-use conf::{AccessRules, Action, Matcher, Route};
+use conf::{Action, Matcher};
 
 use self::search::{Search, Via};
-use crate::message::Request;
+use crate::message::{Alias, Request};
 
 pub use self::{
     matching::{check_address, holds},
@@ -29,17 +29,6 @@ const MAX_OVERRIDES: usize = 3;
 /// The same goes for a path whose readings add up to more bytes than this.
 const MAX_READING_BYTES: usize = 64 << 10;
 const PHP_INDEX: &[u8] = b"index.php";
-
-/// A URL whose guards a request has yet to pass.
-#[derive(Debug)]
-pub struct Alias {
-    /// Its decoded path.
-    pub path: Vec<u8>,
-    /// The route that takes it. `None` if there is none, so that it gets 404.
-    pub route: Option<&'static Route>,
-    /// Those rules of the route that are still to be applied.
-    pub rules: AccessRules<'static>,
-}
 
 /// Fails with the first alias that has guards left.
 pub type Checked = Result<(), Box<Alias>>;

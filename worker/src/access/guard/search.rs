@@ -4,8 +4,8 @@ use std::{borrow::Cow, ptr};
 
 use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
-use super::{Alias, Checked, check_address, holds, matching::holds_in_any_case};
-use crate::message::Request;
+use super::{Checked, check_address, holds, matching::holds_in_any_case};
+use crate::message::{Alias, Request};
 
 /// How a request comes to an alias. This decides whether its route can be an exception to the alias's guards.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,12 +1,12 @@
 //! The body source and the reply of one HTTP/1 request.
 
-use std::{cell::Cell, io, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use super::super::linger::MAX_SKIPPED;
 use crate::{
     context::Worker,
     lifecycle::Phase,
-    message::{Fields, Method, Piece, Reply, Request, Response, Sink, Source, Status, Version, date},
+    message::{Fields, Method, Piece, Reply, Request, Response, Sink, Source, Status, TransferResult, Version, date},
     net::Stream,
     proto::h1::{Decoder, Framing, H1Sink, H1Source, STATUS_LINE_START, write_response},
     runtime::{self, Buffer, Interest},
@@ -28,7 +28,7 @@ impl<'a> RequestBody<'a> {
 }
 
 impl Source for RequestBody<'_> {
-    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
         let piece = self.source.next(splice).await?;
         self.read.set(piece.is_none());
         Ok(piece)
@@ -136,7 +136,7 @@ impl<'a> H1Reply<'a> {
 
     /// A client that has gone and one that has only shut its sending side look alike, until a byte is sent: the
     /// first answers it with a reset. So send early what is bound to come next, if anything is.
-    async fn probe(&mut self) -> io::Result<()> {
+    async fn probe(&mut self) -> TransferResult {
         self.sink.stream.io().until(Interest::PeerDone).await?;
         runtime::sleep(PROBE_AFTER).await;
         let certain = match (self.status, self.sink.framing) {
@@ -162,22 +162,22 @@ impl Sink for H1Reply<'_> {
         self.sink.splices()
     }
 
-    fn send(&mut self, piece: Piece<'_>) -> impl Future<Output = io::Result<()>> {
+    fn send(&mut self, piece: Piece<'_>) -> impl Future<Output = TransferResult> {
         self.sent_ahead = false;
         self.sink.send(piece)
     }
 
-    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
+    fn flush(&mut self) -> impl Future<Output = TransferResult> {
         self.sink.flush()
     }
 
-    fn finish(&mut self, trailers: Option<Fields>) -> impl Future<Output = io::Result<()>> {
+    fn finish(&mut self, trailers: Option<Fields>) -> impl Future<Output = TransferResult> {
         self.sink.finish(trailers)
     }
 }
 
 impl Reply for H1Reply<'_> {
-    async fn interim(&mut self, response: Response) -> io::Result<()> {
+    async fn interim(&mut self, response: Response) -> TransferResult {
         if self.version == Version::Http10 {
             return Ok(());
         }
@@ -186,7 +186,7 @@ impl Reply for H1Reply<'_> {
         self.sink.flush().await
     }
 
-    fn start(&mut self, response: Response) -> io::Result<()> {
+    fn start(&mut self, response: Response) -> TransferResult {
         let upgrades = response.status == Status::SWITCHING_PROTOCOLS;
         let framing = match response.length {
             _ if upgrades => Some(Framing::Close),
@@ -215,7 +215,8 @@ impl Reply for H1Reply<'_> {
     }
 
     async fn abandoned(&mut self) {
-        let broken = self.sink.stream.io().until(Interest::Broken);
+        let io = self.sink.stream.io();
+        let broken = async { Ok(io.until(Interest::Broken).await?) };
         // A failure to wait or to send means the same.
         let _ = futures_lite::future::or(broken, self.probe()).await;
     }

@@ -1,9 +1,9 @@
 //! The reply to one HTTP/2 request.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use crate::{
-    message::{Fields, Method, Piece, Reply, Request, Response, Sink},
+    message::{Fields, Method, Piece, Reply, Request, Response, Sink, TransferResult},
     proto::h2::{H2Sink, H2Stream},
 };
 
@@ -36,21 +36,21 @@ impl Sink for H2Reply<'_> {
         self.sink.set_timeout(timeout);
     }
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         if self.has_body { self.sink.send(piece).await } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
+    fn flush(&mut self) -> impl Future<Output = TransferResult> {
         self.sink.flush()
     }
 
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         if self.is_malformed { Ok(()) } else { self.sink.finish(trailers).await }
     }
 }
 
 impl Reply for H2Reply<'_> {
-    async fn interim(&mut self, response: Response) -> io::Result<()> {
+    async fn interim(&mut self, response: Response) -> TransferResult {
         if self.interim == MAX_INTERIM {
             return Ok(());
         }
@@ -58,7 +58,7 @@ impl Reply for H2Reply<'_> {
         self.sink.send_head(&response, None, false)
     }
 
-    fn start(&mut self, response: Response) -> io::Result<()> {
+    fn start(&mut self, response: Response) -> TransferResult {
         let length = if self.is_head || !response.status.allows_body() { Some(0) } else { response.length };
         self.has_body = length != Some(0);
         self.sink.send_head(&response, length, !self.has_body && !self.is_malformed)

@@ -1,10 +1,10 @@
 //! `listing`: the pool reads and sorts a directory, and the loop writes it out a few rows at a time.
 
-use super::{Failure, FileRequest, Outcome, failure, is_hidden, page::Page};
+use super::{FileRequest, Outcome, failure, is_hidden, page::Page};
 use crate::{
     access::guard,
     fs::{Directory, Order, SortKey},
-    message::{Method, Name, Piece, Reply, Request, Response, Status, Uri, coding::weighted},
+    message::{Method, Name, Piece, Reply, Request, RequestError, Response, Status, Uri, coding::weighted},
     runtime,
 };
 
@@ -12,7 +12,7 @@ const ROWS_PER_TURN: usize = 256;
 
 impl FileRequest<'_> {
     /// The path ends with a slash.
-    pub(super) async fn list(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+    pub(super) async fn list(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         let order = order(self.request.target());
         let (root, private) = (self.root, &self.worker.prepared.private_files);
         let is_shown = move |path: &[u8]| !is_hidden(path, root.settings);

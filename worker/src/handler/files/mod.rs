@@ -12,14 +12,13 @@ use std::{io, path::Path, rc::Rc};
 use conf::{IfMissing, Rewrite, Route, Settings};
 use hidden::{is_dotfile, is_hidden, matches_pattern};
 
-use super::Failure;
 use crate::{
     access::guard,
     context::Worker,
     file_cache::{Entry, Found},
     fs::{Kind, Root},
     log::log,
-    message::{Fields, Method, Name, Reply, Request, Response, Status},
+    message::{Fields, Method, Name, Reply, Request, RequestError, Response, Status, TransferResult},
     net::is_overload,
 };
 
@@ -64,14 +63,14 @@ pub async fn run(
     if_missing: &IfMissing,
     request: &Request,
     reply: &mut impl Reply,
-) -> Result<Outcome, Failure> {
+) -> Result<Outcome, RequestError> {
     let path = path(route, request);
     if serve(worker, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
         return Ok(Outcome::Served);
     }
     match if_missing {
         IfMissing::Proxy(_) => Ok(Outcome::Missing),
-        _ if !reads(request) => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
+        _ if !reads(request) => Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
         IfMissing::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
             guard::check_fallback(request, fallback.as_bytes())?;
@@ -105,7 +104,7 @@ pub async fn serve(
     settings: &'static Settings,
     from_app: Option<&Fields>,
     reply: &mut impl Reply,
-) -> Result<Outcome, Failure> {
+) -> Result<Outcome, RequestError> {
     if from_app.is_none() && !reads(request) || is_dotfile(path, settings) {
         return Ok(Outcome::Missing);
     }
@@ -124,7 +123,7 @@ pub async fn kind(
     root: &'static Path,
     path: &[u8],
     settings: &'static Settings,
-) -> Result<Kind, Failure> {
+) -> Result<Kind, RequestError> {
     let root = Root { dir: root, settings };
     let directory = &path[..memchr::memrchr(b'/', path).unwrap_or(0)];
     match is_dotfile(path, settings) || matches_pattern(directory, settings) {
@@ -135,7 +134,7 @@ pub async fn kind(
 }
 
 impl FileRequest<'_> {
-    async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+    async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         // What this hides never enters the cache, so a hit needs no such check.
         if matches_pattern(self.path, self.root.settings) {
             return Ok(Outcome::Missing);
@@ -148,7 +147,7 @@ impl FileRequest<'_> {
         }
     }
 
-    async fn directory(self, reply: &mut impl Reply) -> Result<Outcome, Failure> {
+    async fn directory(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         let directory = [self.path.strip_suffix(b"/").unwrap_or(self.path), b"/"].concat();
         let needs_slash = matches!(self.role, Role::Named) && lacks_slash(self.path, self.request);
         match self.index(&directory).await? {
@@ -163,7 +162,7 @@ impl FileRequest<'_> {
         Ok(Outcome::Served)
     }
 
-    async fn index(self, directory: &[u8]) -> Result<Option<(Vec<u8>, Rc<Entry>)>, Failure> {
+    async fn index(self, directory: &[u8]) -> Result<Option<(Vec<u8>, Rc<Entry>)>, RequestError> {
         for name in &self.root.settings.index {
             let path = [directory, name.as_bytes()].concat();
             if let Found::File(entry) = self.find(&path).await? {
@@ -173,7 +172,7 @@ impl FileRequest<'_> {
         Ok(None)
     }
 
-    async fn find(self, path: &[u8]) -> Result<Found, Failure> {
+    async fn find(self, path: &[u8]) -> Result<Found, RequestError> {
         match self.worker.files.fresh(self.root, path) {
             Some(entry) => Ok(Found::File(entry)),
             None => {
@@ -194,7 +193,7 @@ pub fn lacks_slash(directory: &[u8], request: &Request) -> bool {
 }
 
 /// Redirects with 308, which keeps the method and body of a request for a script.
-pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> io::Result<()> {
+pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferResult {
     // Browsers take what follows `//` or `/\` for a host.
     let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
     let location = format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..]);
@@ -202,7 +201,7 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> io::Result<
 }
 
 /// Logs why a file cannot be had, and picks the status.
-pub(super) fn failure(root: Root, path: &[u8], error: &io::Error) -> Failure {
+pub(super) fn failure(root: Root, path: &[u8], error: &io::Error) -> RequestError {
     let file = root.join(path);
     if error.kind() == io::ErrorKind::PermissionDenied {
         log!(Warn, "cannot read {}: {error}; the workers' user (server.user) needs access", file.display());

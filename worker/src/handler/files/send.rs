@@ -1,15 +1,15 @@
 //! Sends a file that has been found: in which coding, on which conditions, and which parts of it.
 
-use std::{io, ops::Range, rc::Rc};
+use std::{ops::Range, rc::Rc};
 
-use super::{Failure, FileRequest, Role, reads};
+use super::{FileRequest, Role, reads};
 use crate::{
     file_cache::Entry,
     filter::{compress, headers},
-    fs::{Content, Extent, is_read_error},
+    fs::{Content, Extent},
     log::log,
     message::{
-        Fields, Method, Name, Piece, Reply, Response, Status,
+        Fault, Fields, Method, Name, Piece, Reply, RequestError, Response, Status, TransferError, TransferResult,
         coding::{Accepted, Coding},
         conditional::CONDITIONS,
         range::{self, Selection},
@@ -22,7 +22,7 @@ const OURS_ALONE: [Name; 6] =
     [Name::XAccelRedirect, Name::ContentLength, Name::ContentRange, Name::AcceptRanges, Name::ETag, Name::LastModified];
 
 impl FileRequest<'_> {
-    pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), Failure> {
+    pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), RequestError> {
         let (asked, settings) = (&self.request.fields, self.root.settings);
         if asked.has(Name::AcceptEncoding)
             && (settings.compress || settings.precompressed && !entry.is_alone())
@@ -104,7 +104,7 @@ impl FileRequest<'_> {
         entry: &Entry,
         mut response: Response,
         reply: &mut impl Reply,
-    ) -> Result<io::Result<()>, Failure> {
+    ) -> Result<TransferResult, RequestError> {
         let (asked, content, validators) = (&self.request.fields, &entry.version.content, &entry.validators);
         match validators.refusal(asked) {
             Some(Status::NOT_MODIFIED) => {
@@ -123,15 +123,15 @@ impl FileRequest<'_> {
             Selection::Whole => self.send_one(response, entry, 0..length, reply).await,
             Selection::Unsatisfiable => {
                 let status = Status::RANGE_NOT_SATISFIABLE;
-                return Err(Failure::page_with(status, Name::ContentRange, format!("bytes */{length}")));
+                return Err(RequestError::page_with(status, Name::ContentRange, format!("bytes */{length}")));
             }
             Selection::Parts(parts) => self.send_parts(response, entry, &parts, reply).await,
         })
     }
 
     #[cold]
-    fn cut_off(&self, error: io::Error) -> Failure {
-        if !is_read_error(&error) {
+    fn cut_off(&self, error: TransferError) -> RequestError {
+        if error.fault() != Fault::FileRead {
             return error.into();
         }
         log!(Warn, "cut off the response with {}: {error}", self.root.join(self.path).display());
@@ -144,7 +144,7 @@ impl FileRequest<'_> {
         entry: &Entry,
         part: Range<u64>,
         reply: &mut impl Reply,
-    ) -> io::Result<()> {
+    ) -> TransferResult {
         reply.start(response)?;
         if !part.is_empty() {
             let piece = self.piece(entry, part, reply);
@@ -160,7 +160,7 @@ impl FileRequest<'_> {
         entry: &Entry,
         parts: &[Range<u64>],
         reply: &mut impl Reply,
-    ) -> io::Result<()> {
+    ) -> TransferResult {
         let content = &entry.version.content;
         let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
         (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));

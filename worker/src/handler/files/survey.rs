@@ -4,10 +4,10 @@ use std::{io, path::Path};
 
 use conf::Settings;
 
-use super::{Failure, FileRequest, Role, Worker, failure, hidden};
+use super::{FileRequest, Role, Worker, failure, hidden};
 use crate::{
     fs::{Kind, Reason, Root, on_disk, withheld},
-    message::Request,
+    message::{Request, RequestError},
 };
 
 pub enum Survey {
@@ -26,7 +26,7 @@ pub async fn survey(
     path: &[u8],
     request: &Request,
     settings: &'static Settings,
-) -> Result<Survey, Failure> {
+) -> Result<Survey, RequestError> {
     let ask = FileRequest { worker, root: Root { dir: root, settings }, path, request, role: Role::Named };
     Ok(match super::kind(worker, root, path, settings).await? {
         _ if hidden::is_dotfile(path, settings) => Survey::Dotfile,

@@ -10,9 +10,9 @@ use conf::{Php, PhpRoot, Route};
 use crate::{
     context::Worker,
     fs::Root,
-    handler::{Failure, files},
+    handler::files,
     log::log,
-    message::Status,
+    message::{RequestError, Status},
 };
 
 /// `php_root`, or else `root` with its links resolved.
@@ -23,7 +23,7 @@ pub async fn document_root(
     worker: &'static Worker,
     route: &'static Route,
     php: &'static Php,
-) -> Result<Rc<Path>, Failure> {
+) -> Result<Rc<Path>, RequestError> {
     let real_path = async |dir: &'static Path| {
         let root = Root { dir, settings: &route.settings };
         worker.real_paths.get(dir).await.map_err(|error| files::failure(root, b"", &error))

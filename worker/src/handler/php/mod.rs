@@ -6,7 +6,6 @@ mod params;
 use conf::{Php, Route, Settings};
 
 use super::{
-    Failure,
     files::{self, Outcome},
     proxy::Forwarding,
 };
@@ -14,7 +13,7 @@ use crate::{
     access::guard,
     context::Worker,
     fs::Kind,
-    message::{Reply, Request, Source, Status},
+    message::{Reply, Request, RequestError, Source, Status},
 };
 pub use document_root::document_root;
 pub use params::params;
@@ -36,7 +35,7 @@ pub async fn run(
     request: &Request,
     body: &mut impl Source,
     reply: &mut impl Reply,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let Some(script) = script_or_file(worker, route, php, request, reply).await? else { return Ok(()) };
     let root = document_root(worker, route, php).await?;
     let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
@@ -50,9 +49,9 @@ pub async fn script_or_file<'a>(
     php: &'static Php,
     request: &'a Request,
     reply: &mut impl Reply,
-) -> Result<Option<Script<'a>>, Failure> {
+) -> Result<Option<Script<'a>>, RequestError> {
     let (path, tree) = (files::path(route, request), Tree { worker, php, settings: &route.settings });
-    let guarded = |script: Script<'a>| -> Result<_, Failure> {
+    let guarded = |script: Script<'a>| -> Result<_, RequestError> {
         guard::check_script(request, &script.path, script.path_info)?;
         Ok(Some(script))
     };
@@ -90,7 +89,7 @@ struct Tree {
 impl Tree {
     /// The script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`, would go
     /// on to try the photo.
-    async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, Failure> {
+    async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, RequestError> {
         let segment_ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
         for (script, path_info) in segment_ends.map(|end| path.split_at(end)).filter(|(it, _)| it.ends_with(b".php")) {
             match self.kind(script).await? {
@@ -102,7 +101,7 @@ impl Tree {
         Ok(None)
     }
 
-    async fn index(self, path: &[u8]) -> Result<Option<Script<'static>>, Failure> {
+    async fn index(self, path: &[u8]) -> Result<Option<Script<'static>>, RequestError> {
         if self.kind(path).await? != Kind::Directory {
             return Ok(None);
         }
@@ -122,7 +121,7 @@ impl Tree {
         entry_points.is_empty() || entry_points.iter().chain(front_controller).any(covers)
     }
 
-    fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, Failure>> {
+    fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, RequestError>> {
         files::kind(self.worker, &self.php.root, path, self.settings)
     }
 }

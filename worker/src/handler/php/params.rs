@@ -11,8 +11,7 @@ use nix::sys::socket::{SockaddrStorage, getsockname};
 
 use super::Script;
 use crate::{
-    handler::Failure,
-    message::{Fields, Refusal, Request, Status, template},
+    message::{Fields, Refusal, Request, RequestError, Status, template},
     proto::fastcgi::Params,
 };
 
@@ -27,7 +26,7 @@ pub fn params(
     request: &Request,
     fields: &Fields,
     length: Option<u64>,
-) -> Result<Params, Failure> {
+) -> Result<Params, RequestError> {
     let (root, client) = (root.as_os_str().as_bytes(), &request.client);
     let name = [stripped_prefix(route, request), &script.path].concat();
     let mut params = Params::of_fields(fields);

@@ -2,9 +2,8 @@
 
 use super::Forwarding;
 use crate::{
-    handler::Failure,
     log::log,
-    message::{Fields, Name, Status},
+    message::{Fields, Name, RequestError, Status},
 };
 
 /// Each names a file to send, in the dialect of nginx, Apache, lighttpd or LiteSpeed.
@@ -16,12 +15,15 @@ const FILE_FIELDS: [Name; 5] =
 /// Without that setting, the response would be an empty 200 that shows an inner path, so it fails. A trusted proxy
 /// gets the head as it is, since it may be meant for that proxy.
 #[inline]
-pub fn asks_for_file(forwarding: Forwarding<'_>, fields: &mut Fields) -> Result<bool, Failure> {
+pub fn asks_for_file(forwarding: Forwarding<'_>, fields: &mut Fields) -> Result<bool, RequestError> {
     if fields.has_any(&FILE_FIELDS) { obey(forwarding, fields) } else { Ok(false) }
 }
 
 #[cold]
-fn obey(Forwarding { upstream, route, request, .. }: Forwarding<'_>, fields: &mut Fields) -> Result<bool, Failure> {
+fn obey(
+    Forwarding { upstream, route, request, .. }: Forwarding<'_>,
+    fields: &mut Fields,
+) -> Result<bool, RequestError> {
     let names_file = |name: Name| fields.get(name).is_some_and(|path| !path.is_empty());
     let sends_file = route.settings.accel_redirect.is_some() && names_file(Name::XAccelRedirect);
     if !sends_file && request.client.trusted {

@@ -8,20 +8,9 @@ use crate::{
     message::{Field, Fields, Name, Request, address, etag, via},
 };
 
-/// We write these ourselves.
-const REPLACED: [Name; 7] = [
-    Name::Expect,
-    Name::Proxy,
-    Name::XForwardedFor,
-    Name::XForwardedHost,
-    Name::XForwardedProto,
-    Name::XRealIp,
-    Name::XRequestId,
-];
-
 /// The fields that the upstream gets.
 pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_>) -> Fields {
-    let mut fields = without_claims(request, request.client.trusted);
+    let mut fields = request.forwardable_fields(request.client.trusted);
     if matches!(upstream.config.protocol, Protocol::FastCgi) {
         // Any other name would become the same variable as one with dashes.
         fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));
@@ -44,32 +33,6 @@ pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_
         fields.push(Name::Host, upstream.default_host());
     }
     fields
-}
-
-/// The client's fields, less those that concern its connection and those that say who it is.
-pub fn without_claims(request: &Request, trusted: bool) -> Fields {
-    let mut fields = Fields::default();
-    fields.append(&request.fields);
-    fields.remove_hop_by_hop();
-    // A header with one of these names comes from `forward_auth`, since the client's own is dropped before routing.
-    let identities = request.site.map_or(&[][..], |site| &site.identity_headers);
-    let is_believed = |field: Field<'_>| {
-        trusted && request.client.believes(field.name) || identities.iter().any(|name| field.is(name))
-    };
-    fields.retain(|field| !is_replaced(field, is_believed(field)));
-    fields
-}
-
-/// Whether a field of the client's is kept from the app.
-pub fn is_replaced(field: Field<'_>, trusted: bool) -> bool {
-    let is_like_dash = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
-    if field.known == Name::Other && field.name.iter().any(is_like_dash) {
-        // CGI and its heirs give all these spellings one name.
-        let dashed: Vec<_> = field.name.iter().map(|byte| if is_like_dash(byte) { b'-' } else { *byte }).collect();
-        let field = Field::new(&dashed, b"");
-        return field.known.is_among(&Name::HOP_BY_HOP) || is_replaced(field, false);
-    }
-    field.known.is_among(&REPLACED) || !trusted && field.is_claim()
 }
 
 /// Says who asked, and how. A trusted peer's word is kept for `server.trusted_headers`.

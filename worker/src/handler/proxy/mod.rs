@@ -14,16 +14,16 @@ use relay::Relay;
 use response_buffer::ResponseBuffer;
 use upload::Upload;
 
-use super::{Failure, files};
+use super::files;
 use crate::{
     cluster::Upstream,
     context::Worker,
     log::log,
-    message::{Fields, Name, Reply, Request, Response, Source, Status, Uri},
+    message::{Fields, Name, Reply, Request, RequestError, Response, Source, Status, Uri},
     proto::fastcgi::Params,
     upstream::{Head, UpstreamError},
 };
-pub use heads::{is_replaced, request_fields, without_claims};
+pub use heads::request_fields;
 pub use mount::page_redirect;
 
 /// One request on its way to one upstream.
@@ -40,17 +40,17 @@ impl<'a> Forwarding<'a> {
         Self { worker, upstream: &worker.upstreams.all[upstream], route, request }
     }
 
-    pub fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> impl Future<Output = Result<(), Failure>> {
+    pub fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> impl Future<Output = Result<(), RequestError>> {
         self.run_with(|_, _| Ok(None), body, reply)
     }
 
     /// For FastCGI, `params` makes the variables from the fields and the body's length.
     pub async fn run_with(
         self,
-        params: impl FnOnce(&Fields, Option<u64>) -> Result<Option<Params>, Failure>,
+        params: impl FnOnce(&Fields, Option<u64>) -> Result<Option<Params>, RequestError>,
         body: &mut impl Source,
         reply: &mut impl Reply,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         let request = self.request;
         // We answer this ourselves, so the client gets exactly one 100 whatever the app makes of it.
         if request.expects_continue() {
@@ -90,7 +90,7 @@ impl<'a> Forwarding<'a> {
     }
 
     /// HTTP/2 streams both ways, so its bodies cannot be waited for. FastCGI must know the length.
-    async fn upload(self, body: &mut impl Source) -> Result<Upload, Failure> {
+    async fn upload(self, body: &mut impl Source) -> Result<Upload, RequestError> {
         let settings = &*self.route.settings;
         if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
             Upload::take_whole(body, self.worker, settings).await
@@ -112,7 +112,7 @@ impl<'a> Forwarding<'a> {
         upload: &mut Upload,
         body: &mut impl Source,
         reply: &mut impl Reply,
-    ) -> Result<Option<Box<Response>>, Failure> {
+    ) -> Result<Option<Box<Response>>, RequestError> {
         let mut relay = Relay::new(*self, head.fields, upload, body, reply);
         match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
             Ok(()) => Ok(relay.into_diverted()),
@@ -122,7 +122,11 @@ impl<'a> Forwarding<'a> {
     }
 
     /// `accel_redirect`: answers with the file that the app's head names.
-    async fn send_file(self, Response { mut fields, .. }: Response, reply: &mut impl Reply) -> Result<(), Failure> {
+    async fn send_file(
+        self,
+        Response { mut fields, .. }: Response,
+        reply: &mut impl Reply,
+    ) -> Result<(), RequestError> {
         let Self { worker, upstream, route, request } = self;
         let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
         // Many apps leave a file's name as it is.

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     future::{pending, poll_fn},
-    io,
     pin::pin,
     task::Poll,
     time::Duration,
@@ -14,14 +13,14 @@ use futures_lite::future;
 
 use super::{Forwarding, accel, mount, upload::Upload, urls};
 use crate::{
-    fs::is_read_error,
-    handler::Failure,
     log::log,
-    message::{Fields, Name, Refusal, Reply, Response, Sink, Source, Status, Version, invalid, upgrade},
-    net,
+    message::{
+        Fault, Fields, Name, Refusal, Reply, RequestError, Response, Sink, Source, Status, TransferError, Version,
+        upgrade,
+    },
     proto::raw::{Activity, PumpError, pump, tunnel},
     runtime,
-    upstream::{Attempt, Exchange, Fault, MAX_INTERIM, UpstreamResponse, too_many_interim},
+    upstream::{Attempt, AttemptError, Exchange, MAX_INTERIM, UpstreamResponse, too_many_interim},
 };
 
 /// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
@@ -70,14 +69,14 @@ impl<'a, S, R> Relay<'a, S, R> {
 }
 
 impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
-    type Error = Failure;
+    type Error = RequestError;
 
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
         answer: &mut impl UpstreamResponse,
-    ) -> Result<(), Fault<Failure>> {
+    ) -> Result<(), AttemptError<RequestError>> {
         if attempt.is_grpc() && self.download.forwarding.request.version == Version::Http2 {
             self.body.limit_per_message();
         }
@@ -90,16 +89,18 @@ impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
                     activity.touch();
                     true
                 }
-                Err(PumpError::Source(error)) if attempt.is_grpc() && error.kind() == io::ErrorKind::TimedOut => {
-                    return Err(Fault::Caller(SILENT_CALL.into()));
+                Err(PumpError::Source(error)) if attempt.is_grpc() && error.is_timeout() => {
+                    return Err(AttemptError::Caller(SILENT_CALL.into()));
                 }
-                Err(PumpError::Source(error)) => return Err(Fault::Caller(Failure::of_request_body(error))),
-                Err(PumpError::Sink(error)) if is_read_error(&error) => {
+                Err(PumpError::Source(error)) => {
+                    return Err(AttemptError::Caller(RequestError::of_request_body(error)));
+                }
+                Err(PumpError::Sink(error)) if error.fault() == Fault::FileRead => {
                     log!(Error, "cannot read a request body from its spool file (server.temp_dir): {error}");
-                    return Err(Fault::Caller(Status::SERVICE_UNAVAILABLE.into()));
+                    return Err(AttemptError::Caller(Status::SERVICE_UNAVAILABLE.into()));
                 }
                 // The server would wait for the rest in vain.
-                Err(PumpError::Sink(error)) if net::is_overload(&error) => return Err(Fault::Server(error)),
+                Err(PumpError::Sink(error)) if error.is_local() => return Err(AttemptError::Server(error)),
                 // A server that stops reading may have answered all the same. Reading from it will tell.
                 Err(PumpError::Sink(_)) => false,
             };
@@ -151,7 +152,7 @@ impl<R: Reply> Download<'_, R> {
         attempt: &Attempt<'_>,
         answer: &mut impl UpstreamResponse,
         activity: &Activity,
-    ) -> Result<Ending, Fault<Failure>> {
+    ) -> Result<Ending, AttemptError<RequestError>> {
         let stalls = || {
             if activity.uploading.get() {
                 Poll::Pending
@@ -163,17 +164,19 @@ impl<R: Reply> Download<'_, R> {
         activity.touch();
         let Forwarding { request, route, .. } = self.forwarding;
         if response.status == Status::SWITCHING_PROTOCOLS && request.upgrade().is_none() {
-            return Err(Fault::Server(invalid("it switches protocols unasked")));
+            return Err(AttemptError::Server(TransferError::malformed("it switches protocols unasked")));
         }
         if response.status == Status::SWITCHING_PROTOCOLS
             && response.fields.list(Name::Upgrade).any(upgrade::carries_http)
         {
-            return Err(Fault::Server(invalid("it switches to a protocol that was not offered")));
+            return Err(AttemptError::Server(TransferError::malformed(
+                "it switches to a protocol that was not offered",
+            )));
         }
         let asks_for_file = accel::asks_for_file(self.forwarding, &mut response.fields);
         if !matches!(asks_for_file, Ok(false)) {
             attempt.answered(request, &mut response);
-            asks_for_file.map_err(Fault::Caller)?;
+            asks_for_file.map_err(AttemptError::Caller)?;
             self.diverted = Some(Box::new(response));
             return Ok(Ending::Done);
         }
@@ -182,7 +185,7 @@ impl<R: Reply> Download<'_, R> {
             && let Some(redirect) = mount::redirect_instead(route, request, &response)
         {
             attempt.answered(request, &mut response);
-            return Err(Fault::Caller(redirect.into()));
+            return Err(AttemptError::Caller(redirect.into()));
         }
 
         let mut first = None;
@@ -191,7 +194,7 @@ impl<R: Reply> Download<'_, R> {
                 runtime::sleep(HEAD_WAITS).await;
                 Ok(None)
             };
-            first = future::or(answer.next(false), patience).await.map_err(Fault::Server)?;
+            first = future::or(answer.next(false), patience).await.map_err(AttemptError::Server)?;
         }
         urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
         attempt.answered(request, &mut response);
@@ -207,7 +210,7 @@ impl<R: Reply> Download<'_, R> {
         if ending == Ending::Done {
             let pumped = pump(answer, self.reply, activity, |bytes| meter.received(bytes), stalls, R::abandoned).await;
             pumped.map_err(|broke| match broke {
-                PumpError::Source(error) => Fault::Server(error),
+                PumpError::Source(error) => AttemptError::Server(error),
                 PumpError::Sink(error) => lost(error),
             })?;
         }
@@ -220,13 +223,14 @@ impl<R: Reply> Download<'_, R> {
         attempt: &Attempt<'_>,
         answer: &mut impl UpstreamResponse,
         activity: &Activity,
-        stalls: impl Fn() -> Poll<io::Error>,
-    ) -> Result<Response, Fault<Failure>> {
+        stalls: impl Fn() -> Poll<TransferError>,
+    ) -> Result<Response, AttemptError<RequestError>> {
         for _ in 0..=MAX_INTERIM {
-            let head = async { future::or(answer.head(), poll_fn(|_| stalls().map(Err))).await.map_err(Fault::Server) };
+            let head =
+                async { future::or(answer.head(), poll_fn(|_| stalls().map(Err))).await.map_err(AttemptError::Server) };
             let abandoned = async {
                 self.reply.abandoned().await;
-                Err(lost(io::ErrorKind::ConnectionAborted.into()))
+                Err(lost(TransferError::abandoned()))
             };
             let mut response = future::or(head, abandoned).await?;
             match response.status {
@@ -239,10 +243,10 @@ impl<R: Reply> Download<'_, R> {
             }
             activity.touch();
         }
-        Err(Fault::Server(too_many_interim()))
+        Err(AttemptError::Server(too_many_interim()))
     }
 }
 
-fn lost(error: io::Error) -> Fault<Failure> {
-    Fault::Caller(Failure::Client(error))
+fn lost(error: TransferError) -> AttemptError<RequestError> {
+    AttemptError::Caller(RequestError::Client(error))
 }

@@ -1,9 +1,9 @@
 //! Keeps the start of a streamed body, so that a request which an HTTP/2 server turns down unread can be sent again.
 
-use std::{io, mem};
+use std::mem;
 
 use crate::{
-    message::{Fields, Piece, Source},
+    message::{Fields, Piece, Source, TransferResult},
     runtime::Charge,
 };
 
@@ -32,7 +32,7 @@ impl<'a, S> Replay<'a, S> {
 }
 
 impl<S: Source> Source for Replay<'_, S> {
-    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
         if mem::take(&mut self.at_start) {
             return Ok(self.recording.as_ref().map(|recording| Piece::Bytes(&recording.bytes)));
         }

@@ -14,9 +14,8 @@ use futures_lite::future;
 use crate::{
     context::Worker,
     fs::{Extent, MemoryBuffer, Spool, SpoolClaim},
-    handler::Failure,
     log::log,
-    message::{Fields, Name, Piece, Reply, Response, Sink},
+    message::{Fields, Name, Piece, Reply, RequestError, Response, Sink, TransferError, TransferResult},
     runtime::{self, Event},
 };
 
@@ -68,9 +67,9 @@ impl ResponseBuffer {
     /// Runs `fill`, and delivers all that it has written, even if it fails.
     pub async fn between<T>(
         &self,
-        fill: impl Future<Output = Result<T, Failure>>,
+        fill: impl Future<Output = Result<T, RequestError>>,
         reply: &mut impl Reply,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestError> {
         let fill = async {
             let outcome = fill.await;
             self.closed.set(true);
@@ -80,7 +79,7 @@ impl ResponseBuffer {
         future::try_zip(runtime::uncharged(pin!(fill)), self.deliver(reply)).await?.0
     }
 
-    async fn deliver(&self, reply: &mut impl Reply) -> io::Result<()> {
+    async fn deliver(&self, reply: &mut impl Reply) -> TransferResult {
         loop {
             let mut next = pin!(self.changed.wait_for(|| self.take().map(Some).or(self.closed.get().then_some(None))));
             let item = match future::poll_once(&mut next).await {
@@ -89,7 +88,7 @@ impl ResponseBuffer {
                     reply.flush().await?;
                     let abandoned = async {
                         reply.abandoned().await;
-                        Err(io::ErrorKind::ConnectionAborted)
+                        Err(TransferError::abandoned())
                     };
                     future::or(async { Ok(next.await) }, abandoned).await?
                 }
@@ -150,7 +149,7 @@ impl ResponseBuffer {
 impl Sink for &ResponseBuffer {
     fn set_timeout(&mut self, _: Duration) {}
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
         self.newest.borrow_mut().push(bytes);
         self.changed.notify();
@@ -172,11 +171,11 @@ impl Sink for &ResponseBuffer {
         Ok(())
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn flush(&mut self) -> TransferResult {
         Ok(())
     }
 
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         self.items.borrow_mut().extend(self.take_newest());
         self.push(Item::Finish(trailers));
         Ok(())
@@ -184,12 +183,12 @@ impl Sink for &ResponseBuffer {
 }
 
 impl Reply for &ResponseBuffer {
-    async fn interim(&mut self, response: Response) -> io::Result<()> {
+    async fn interim(&mut self, response: Response) -> TransferResult {
         self.push(Item::Interim(response));
         Ok(())
     }
 
-    fn start(&mut self, response: Response) -> io::Result<()> {
+    fn start(&mut self, response: Response) -> TransferResult {
         if response.fields.lists(Name::XAccelBuffering, "no") {
             self.cannot_spool.set(true);
         }

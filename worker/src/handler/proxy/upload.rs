@@ -8,9 +8,8 @@ use super::replay::{Recording, Replay};
 use crate::{
     context::Worker,
     fs::{MemoryBuffer, Spool},
-    handler::Failure,
     log::log,
-    message::{Fields, Piece, Request, Sink, Source, Status},
+    message::{Fields, Piece, Request, RequestError, Sink, Source, Status, TransferResult},
     proto::raw::{Activity, PumpError, never, pump},
     runtime,
     upstream::Attempt,
@@ -50,7 +49,7 @@ impl Upload {
         length: Option<u64>,
         worker: &'static Worker,
         settings: &Settings,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RequestError> {
         let (space, timeout) = (&worker.spool_space, settings.timeouts.body);
         if length.is_some_and(|length| length > MAX_IN_MEMORY as u64 && !space.has_room_for(length)) {
             log!(Info, "{NO_ROOM}, so it is streamed");
@@ -58,7 +57,7 @@ impl Upload {
         }
         let mut buffered = Box::new(Buffered { memory: MemoryBuffer::new(space), spool: None, trailers: None });
         while let Some(Piece::Bytes(bytes)) =
-            runtime::within(timeout, body.next(false)).await.map_err(Failure::of_request_body)?
+            runtime::within(timeout, body.next(false)).await.map_err(RequestError::of_request_body)?
         {
             buffered.memory.push(bytes);
             if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(worker, timeout).await? {
@@ -78,7 +77,7 @@ impl Upload {
         body: &mut impl Source,
         worker: &'static Worker,
         settings: &Settings,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RequestError> {
         let upload = Self::buffer(body, None, worker, settings).await?;
         if !matches!(upload, Self::Whole(_)) {
             log!(Error, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
@@ -140,7 +139,7 @@ impl Buffered {
     }
 
     /// Moves `memory` to the spool file. Gives `false`, and leaves it there, if `max_spool` has no room.
-    async fn spill(&mut self, worker: &'static Worker, timeout: Duration) -> Result<bool, Failure> {
+    async fn spill(&mut self, worker: &'static Worker, timeout: Duration) -> Result<bool, RequestError> {
         if !worker.spool_space.has_room_for(self.memory.len() as u64) {
             return Ok(false);
         }
@@ -152,7 +151,7 @@ impl Buffered {
         })
     }
 
-    async fn send(&self, sink: &mut impl Sink) -> io::Result<()> {
+    async fn send(&self, sink: &mut impl Sink) -> TransferResult {
         if let Some(spool) = &self.spool {
             sink.send_spool(spool).await?;
         }

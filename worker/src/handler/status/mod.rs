@@ -5,10 +5,9 @@ mod prometheus;
 
 use std::rc::Rc;
 
-use super::Failure;
 use crate::{
     log::log,
-    message::{Method, Name, Piece, Reply, Request, Response, Status},
+    message::{Method, Name, Piece, Reply, Request, RequestError, Response, Status},
     runtime,
     stats::{Answer, StatsClient},
 };
@@ -16,7 +15,7 @@ use crate::{
 /// So much text is rendered in one turn of the loop.
 const CHUNK: usize = 32 << 10;
 
-pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
     only_get(request)?;
     let answer = ask(stats).await?;
     reply.start(head("text/plain; version=0.0.4; charset=utf-8"))?;
@@ -33,7 +32,7 @@ pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Re
 }
 
 /// The page asks its own URL for the figures, so it needs no second route and no knowledge of its path.
-pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), Failure> {
+pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
     only_get(request)?;
     let head = |content_type| head(content_type).with(Name::Vary, "Accept");
     if request.fields.lists(Name::Accept, "application/json") {
@@ -45,10 +44,10 @@ pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply
     Ok(reply.whole(response, page::html().as_bytes()).await?)
 }
 
-fn only_get(request: &Request) -> Result<(), Failure> {
+fn only_get(request: &Request) -> Result<(), RequestError> {
     match request.method {
         Method::Get | Method::Head => Ok(()),
-        _ => Err(Failure::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
+        _ => Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
     }
 }
 

@@ -1,10 +1,10 @@
 //! A request's body as the script's standard input.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use super::{MAX_CONTENT, stdin_header};
 use crate::{
-    message::{Fields, Piece, Sink},
+    message::{Fields, Piece, Sink, TransferResult},
     proto::h1::H1Sink,
 };
 
@@ -15,7 +15,7 @@ pub struct Stdin<'a> {
 }
 
 impl Stdin<'_> {
-    async fn record(&mut self, content: Piece<'_>) -> io::Result<()> {
+    async fn record(&mut self, content: Piece<'_>) -> TransferResult {
         self.wire.output.push(&stdin_header(content.len() as usize));
         self.wire.send(content).await
     }
@@ -26,7 +26,7 @@ impl Sink for Stdin<'_> {
         self.wire.set_timeout(timeout);
     }
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         match piece {
             Piece::Bytes(bytes) => {
                 for content in bytes.chunks(MAX_CONTENT) {
@@ -43,7 +43,7 @@ impl Sink for Stdin<'_> {
         Ok(())
     }
 
-    fn flush(&mut self) -> impl Future<Output = io::Result<()>> {
+    fn flush(&mut self) -> impl Future<Output = TransferResult> {
         self.wire.flush()
     }
 
@@ -51,7 +51,7 @@ impl Sink for Stdin<'_> {
         self.wire.watch_delivery(progressed)
     }
 
-    async fn finish(&mut self, _: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, _: Option<Fields>) -> TransferResult {
         self.wire.output.push(&stdin_header(0));
         self.wire.flush().await?;
         self.is_finished = true;

@@ -1,14 +1,10 @@
 //! Bodies over HTTP/1, towards clients and upstreams alike.
 
-use std::{
-    future::poll_fn,
-    io::{self, IoSlice},
-    time::Duration,
-};
+use std::{future::poll_fn, io::IoSlice, time::Duration};
 
 use crate::{
     fs::{Extent, Spool},
-    message::{Fields, Piece, Sink, Source, invalid, send_as_extent},
+    message::{Fault, Fields, Piece, Sink, Source, TransferError, TransferResult, send_as_extent},
     net::{Pipe, SendTimer, Stream, timed_write},
     proto::h1::{Decoded, Decoder, Framing, write_chunk_size},
     runtime::Buffer,
@@ -45,7 +41,7 @@ impl<'a> H1Source<'a> {
     }
 
     /// The next bytes in a pipe, where that is possible and pays.
-    async fn splice(&mut self) -> io::Result<Option<Pipe>> {
+    async fn splice(&mut self) -> TransferResult<Option<Pipe>> {
         let (Some(socket), Some(remaining @ MIN_SPLICED..)) = (self.stream.plain(), self.decoder.remaining()) else {
             return Ok(None);
         };
@@ -57,9 +53,9 @@ impl<'a> H1Source<'a> {
 }
 
 impl Source for H1Source<'_> {
-    async fn next(&mut self, splice: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
         loop {
-            match self.decoder.decode(self.input).map_err(invalid)? {
+            match self.decoder.decode(self.input).map_err(TransferError::malformed)? {
                 Decoded::Data(count) => return Ok(Some(Piece::Bytes(self.input.take(count)))),
                 Decoded::Skip(count) => self.input.consume(count),
                 Decoded::End => {
@@ -72,7 +68,7 @@ impl Source for H1Source<'_> {
                     }
                     match self.stream.read(self.input).await? {
                         0 if self.decoder.ends_at_close() => self.reframe(Framing::Length(0)),
-                        0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body was cut off")),
+                        0 => return Err(TransferError::new(Fault::CutOff, "the body was cut off")),
                         _ => {}
                     }
                 }
@@ -113,7 +109,7 @@ impl<'a> H1Sink<'a> {
     }
 
     /// Sends the output, then `bytes` from where they lie, then `suffix`.
-    async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> io::Result<()> {
+    async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> TransferResult {
         while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
             let mut timer = SendTimer::default();
             let write = poll_fn(|_| {
@@ -138,7 +134,7 @@ impl<'a> H1Sink<'a> {
         Ok(())
     }
 
-    async fn write_file(&mut self, mut extent: Extent) -> io::Result<()> {
+    async fn write_file(&mut self, mut extent: Extent) -> TransferResult {
         if let Some(socket) = self.stream.plain()
             && extent.length > MAX_GATHERED as u64
         {
@@ -166,13 +162,15 @@ impl Sink for H1Sink<'_> {
         self.stream.plain().is_some()
     }
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         let mut suffix: &[u8] = b"";
         match &mut self.framing {
             None => return Ok(()),
             Some(_) if piece.len() == 0 => return Ok(()),
             Some(Framing::Length(left)) => {
-                *left = left.checked_sub(piece.len()).ok_or_else(|| invalid("the body is longer than its length"))?;
+                *left = left
+                    .checked_sub(piece.len())
+                    .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
             }
             Some(Framing::Chunked) => {
                 write_chunk_size(self.output.back(0), piece.len());
@@ -198,7 +196,7 @@ impl Sink for H1Sink<'_> {
         Ok(())
     }
 
-    async fn send_spool(&mut self, spool: &Spool) -> io::Result<()> {
+    async fn send_spool(&mut self, spool: &Spool) -> TransferResult {
         let Some(socket) = self.stream.plain().filter(|_| self.framing == Some(Framing::Length(spool.len()))) else {
             return send_as_extent(spool, self).await;
         };
@@ -212,15 +210,15 @@ impl Sink for H1Sink<'_> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn flush(&mut self) -> TransferResult {
         self.write(b"", b"", false).await?;
         self.output.shrink();
         Ok(())
     }
 
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         match self.framing {
-            Some(Framing::Length(1..)) => return Err(invalid("the body is shorter than its length")),
+            Some(Framing::Length(1..)) => return Err(TransferError::malformed("the body is shorter than its length")),
             Some(Framing::Chunked) => {
                 for part in [b"0\r\n", trailers.unwrap_or_default().as_lines(), b"\r\n"] {
                     self.output.push(part);

@@ -9,7 +9,7 @@ mod session;
 mod sink;
 mod source;
 
-use std::io;
+use crate::message::{Fault, TransferError};
 
 pub use codec::*;
 pub use driver::{Disconnect, Driver};
@@ -17,15 +17,15 @@ pub use session::{H2Stream, Session};
 pub use sink::H2Sink;
 pub use source::H2Source;
 
-impl From<StreamError> for io::Error {
+impl From<StreamError> for TransferError {
     fn from(error: StreamError) -> Self {
-        let kind = match error {
-            StreamError::Reset(_) => io::ErrorKind::ConnectionAborted,
-            StreamError::Unprocessed => io::ErrorKind::ConnectionRefused,
-            StreamError::Violation(_) => io::ErrorKind::InvalidData,
-            StreamError::Stalled => io::ErrorKind::TimedOut,
-            StreamError::Closed => io::ErrorKind::ConnectionReset,
+        let fault = match error {
+            StreamError::Reset(_) => Fault::Other,
+            StreamError::Unprocessed => Fault::Unprocessed,
+            StreamError::Violation(_) => Fault::Malformed,
+            StreamError::Stalled => Fault::TimedOut,
+            StreamError::Closed => Fault::Reset,
         };
-        Self::new(kind, error)
+        Self::new(fault, error)
     }
 }

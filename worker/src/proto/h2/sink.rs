@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    io,
     task::{Poll, ready},
     time::Duration,
 };
@@ -10,7 +9,7 @@ use std::{
 use super::H2Stream;
 use crate::{
     fs::Extent,
-    message::{Fields, Piece, Response, Sink, date, invalid},
+    message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
     proto::h2::{Wait, frame::HEADER_LEN},
     runtime::{self, Buffer, Charge, Counted, Time},
 };
@@ -48,7 +47,7 @@ impl<'a> H2Sink<'a> {
     }
 
     /// Sends a head. `length` is that of the body which follows, and `ends` says that nothing does.
-    pub fn send_head(&mut self, response: &Response, length: Option<u64>, ends: bool) -> io::Result<()> {
+    pub fn send_head(&mut self, response: &Response, length: Option<u64>, ends: bool) -> TransferResult {
         let H2Stream { session, id, .. } = self.stream;
         let date = date::at(runtime::unix_time().as_secs());
         self.last_frame = Some(session.position());
@@ -57,7 +56,7 @@ impl<'a> H2Sink<'a> {
         Ok(())
     }
 
-    fn poll_bytes(&mut self, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
+    fn poll_bytes(&mut self, bytes: &mut &[u8]) -> Poll<TransferResult> {
         let H2Stream { session, id, .. } = self.stream;
         while !bytes.is_empty() {
             let wanted = bytes.len() as u64;
@@ -71,7 +70,7 @@ impl<'a> H2Sink<'a> {
     }
 
     /// Reads only when there is room to send, and where the bytes are in memory, straight into the output.
-    async fn send_file(&mut self, mut extent: Extent) -> io::Result<()> {
+    async fn send_file(&mut self, mut extent: Extent) -> TransferResult {
         while extent.length > 0 {
             let room = poll_fn(|_| self.poll_room(extent.length)).await?;
             if !self.send_warm(&mut extent, room) {
@@ -104,7 +103,7 @@ impl<'a> H2Sink<'a> {
     }
 
     /// Has the pool read one frame, and sends it. Streams whose bytes are in memory go on meanwhile.
-    async fn send_cold(&mut self, extent: &mut Extent) -> io::Result<()> {
+    async fn send_cold(&mut self, extent: &mut Extent) -> TransferResult {
         let session = &*self.stream.session;
         session.file_read_ended.wait_until(|| session.file_reads.get() < MAX_FILE_READS).await;
         let _reading = Counted::new(&session.file_reads, 1).notifying(&session.file_read_ended);
@@ -119,14 +118,14 @@ impl<'a> H2Sink<'a> {
 
     /// How many of `wanted` bytes fit into the next frame.
     #[inline]
-    fn poll_room(&mut self, wanted: u64) -> Poll<io::Result<usize>> {
+    fn poll_room(&mut self, wanted: u64) -> Poll<TransferResult<usize>> {
         let H2Stream { session, id, .. } = self.stream;
         let room = session.protocol_mut().room(*id, wanted, session.space())?;
         room.map_or_else(|wait| self.poll_timeout(wait).map(Err), |room| Poll::Ready(Ok(room)))
     }
 
     /// A stream that waits for the connection does not time out while other streams get on.
-    fn poll_timeout(&mut self, wait: Wait) -> Poll<io::Error> {
+    fn poll_timeout(&mut self, wait: Wait) -> Poll<TransferError> {
         let session = &self.stream.session;
         session.wake_driver();
         let mut since = self.stall.get_or_insert((runtime::now(), 0)).0.max(session.drained_at.get());
@@ -134,7 +133,7 @@ impl<'a> H2Sink<'a> {
             since = since.max(session.progressed_at.get());
         }
         match runtime::poll_until(since + self.timeout) {
-            Poll::Ready(()) => Poll::Ready(io::ErrorKind::TimedOut.into()),
+            Poll::Ready(()) => Poll::Ready(TransferError::timed_out()),
             Poll::Pending => self.stream.pending(),
         }
     }
@@ -157,9 +156,11 @@ impl Sink for H2Sink<'_> {
         self.stream.session.send_timeout.update(|longest| longest.max(timeout));
     }
 
-    async fn send(&mut self, piece: Piece<'_>) -> io::Result<()> {
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
         if let Some(left) = &mut self.left {
-            *left = left.checked_sub(piece.len()).ok_or_else(|| invalid("the body is longer than its length"))?;
+            *left = left
+                .checked_sub(piece.len())
+                .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
         }
         // The time between two pieces is not the peer's.
         self.stall = None;
@@ -171,13 +172,13 @@ impl Sink for H2Sink<'_> {
     }
 
     /// It keeps nothing: the driver sends the output in this turn.
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn flush(&mut self) -> TransferResult {
         Ok(())
     }
 
-    async fn finish(&mut self, trailers: Option<Fields>) -> io::Result<()> {
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         if self.left.is_some_and(|left| left > 0) {
-            return Err(invalid("the body is shorter than its length"));
+            return Err(TransferError::malformed("the body is shorter than its length"));
         }
         let H2Stream { session, id, .. } = self.stream;
         match trailers.filter(|trailers| !trailers.as_lines().is_empty()) {

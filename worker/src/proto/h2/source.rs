@@ -1,10 +1,10 @@
 //! A body that arrives over HTTP/2.
 
-use std::{future::poll_fn, io, task::Poll};
+use std::{future::poll_fn, task::Poll};
 
 use super::H2Stream;
 use crate::{
-    message::{Fields, Piece, Source},
+    message::{Fields, Piece, Source, TransferResult},
     proto::h2::Body,
 };
 
@@ -26,7 +26,7 @@ impl<'a> H2Source<'a> {
     }
 
     /// Fills `lent`, unless the body has ended.
-    fn poll_fill(&mut self) -> Poll<io::Result<()>> {
+    fn poll_fill(&mut self) -> Poll<TransferResult> {
         let H2Stream { session, id, .. } = self.stream;
         match session.write(|protocol, out| protocol.read(*id, &mut self.lent, out))? {
             Body::Bytes => {}
@@ -38,7 +38,7 @@ impl<'a> H2Source<'a> {
 }
 
 impl Source for H2Source<'_> {
-    async fn next(&mut self, _splice: bool) -> io::Result<Option<Piece<'_>>> {
+    async fn next(&mut self, _splice: bool) -> TransferResult<Option<Piece<'_>>> {
         if !self.has_ended {
             poll_fn(|_| self.poll_fill()).await?;
         }

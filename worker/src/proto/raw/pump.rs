@@ -1,18 +1,18 @@
 //! Moves a body from a source to a sink, at the pace of the slower.
 
-use std::{cell::Cell, future::poll_fn, io, pin::pin, task::Poll, time::Duration};
+use std::{cell::Cell, future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use futures_lite::future;
 
 use crate::{
-    message::{Sink, Source},
+    message::{Sink, Source, TransferError},
     runtime::{self, Time},
 };
 
 /// The side of a pump that has failed.
 pub enum PumpError {
-    Source(io::Error),
-    Sink(io::Error),
+    Source(TransferError),
+    Sink(TransferError),
 }
 
 /// When an exchange last got somewhere. Both directions share it, since one may be silent while the other is busy.
@@ -32,8 +32,8 @@ impl Activity {
     }
 
     /// Ends with `TimedOut` once nothing has happened for `limit`.
-    pub fn stalls(&self, limit: Duration) -> Poll<io::Error> {
-        runtime::poll_until(self.last.get() + limit).map(|()| io::ErrorKind::TimedOut.into())
+    pub fn stalls(&self, limit: Duration) -> Poll<TransferError> {
+        runtime::poll_until(self.last.get() + limit).map(|()| TransferError::timed_out())
     }
 }
 
@@ -46,7 +46,7 @@ pub async fn pump<K: Sink>(
     sink: &mut K,
     activity: &Activity,
     count: impl Fn(u64),
-    stalls: impl Fn() -> Poll<io::Error>,
+    stalls: impl Fn() -> Poll<TransferError>,
     abandoned: impl AsyncFn(&mut K),
 ) -> Result<(), PumpError> {
     loop {
@@ -58,7 +58,7 @@ pub async fn pump<K: Sink>(
                 let piece = async { future::or(next, poll_fn(|_| stalls().map(Err))).await.map_err(PumpError::Source) };
                 future::or(piece, async {
                     abandoned(sink).await;
-                    Err(PumpError::Sink(io::ErrorKind::ConnectionAborted.into()))
+                    Err(PumpError::Sink(TransferError::abandoned()))
                 })
                 .await?
             }

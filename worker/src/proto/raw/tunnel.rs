@@ -1,6 +1,6 @@
 //! The two-way connection that follows a 101 response.
 
-use std::{fmt, io, pin::pin, time::Duration};
+use std::{fmt, pin::pin, time::Duration};
 
 use futures_lite::future;
 
@@ -29,7 +29,7 @@ pub async fn tunnel(
     let up = async {
         match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
             // The server is still there, and must not go on with a tunnel that has lost one direction.
-            Err(PumpError::Sink(error)) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+            Err(PumpError::Sink(error)) if error.is_timeout() => Err(error),
             // What either side has sent before it went is still to be delivered.
             Ok(()) | Err(PumpError::Sink(_)) => Ok(()),
             Err(PumpError::Source(error)) => to_server.flush().await.and(Err(error)),
@@ -42,7 +42,7 @@ pub async fn tunnel(
     };
     match future::try_zip(runtime::uncharged(pin!(up)), down).await {
         Ok(_) => {}
-        Err(error) if error.kind() != io::ErrorKind::TimedOut => {
+        Err(error) if !error.is_timeout() => {
             log!(Debug, "a tunnel to {server} has ended: {error}")
         }
         Err(_) if stalls().is_ready() => log!(Info, "closed a tunnel to {server}: it was silent for timeouts.tunnel"),

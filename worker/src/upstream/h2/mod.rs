@@ -3,26 +3,24 @@
 mod session;
 mod sessions;
 
-use std::io;
-
 use conf::Protocol;
 
-use super::{Attempt, Exchange, Fault, Head, UpstreamResponse};
+use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
 use crate::{
-    message::{Fields, Piece, Response, Sink, Source},
+    message::{Fields, Piece, Response, Sink, Source, TransferResult},
     proto::h2::{H2Sink, H2Source, H2Stream, RequestHead},
 };
 
 pub use session::Lease;
 pub use sessions::{Sessions, Speaks};
 
-/// A server's error is `ConnectionRefused` if it has certainly not acted on the request.
+/// Opens a stream with the head, and runs `exchange` on it.
 pub async fn send_request<C: Exchange>(
     lease: Lease,
     head: &Head<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
-) -> Result<(), Fault<C::Error>> {
+) -> Result<(), AttemptError<C::Error>> {
     let request = RequestHead {
         method: head.method,
         https: matches!(attempt.upstream.config.protocol, Protocol::Https(_)),
@@ -32,9 +30,9 @@ pub async fn send_request<C: Exchange>(
         has_body: head.length != Some(0),
     };
     if !lease.can_carry(&request) {
-        return Err(Fault::Unsendable);
+        return Err(AttemptError::Unsendable);
     }
-    let stream = lease.send(&request).map_err(|error| Fault::Server(error.into()))?;
+    let stream = lease.send(&request).map_err(|error| AttemptError::Server(error.into()))?;
     let mut sink = H2Sink::after_head(&stream, head.length);
     sink.set_timeout(attempt.timeouts.upstream);
     let mut answer = H2Answer { stream: &stream, source: H2Source::new(&stream, true) };
@@ -51,13 +49,13 @@ struct H2Answer<'a> {
 }
 
 impl UpstreamResponse for H2Answer<'_> {
-    async fn head(&mut self) -> io::Result<Response> {
+    async fn head(&mut self) -> TransferResult<Response> {
         Ok(self.stream.response().await?)
     }
 }
 
 impl Source for H2Answer<'_> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = io::Result<Option<Piece<'_>>>> {
+    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
         self.source.next(splice)
     }
 

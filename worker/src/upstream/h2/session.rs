@@ -84,11 +84,11 @@ impl Session {
             Ok(()) => (Some(ErrorCode::NO_ERROR), StreamError::Closed, None),
             Err(Disconnect::Closed) => (None, StreamError::Closed, Some(io::Error::other("it closed the connection"))),
             Err(Disconnect::Violation(error)) => (Some(error.code), StreamError::Violation(error.reason), None),
-            Err(Disconnect::Stalled) => (None, StreamError::Stalled, None),
+            Err(Disconnect::Stalled) => (None, StreamError::Stalled, Some(io::ErrorKind::TimedOut.into())),
             Err(Disconnect::Failed(cause)) => (None, StreamError::Closed, Some(cause)),
         };
         driver.close(goaway, error);
-        self.failure.set(Some(cause.unwrap_or_else(|| error.into())));
+        self.failure.set(Some(cause.unwrap_or_else(|| io::Error::other(error))));
         self.retire();
     }
 
