@@ -4,7 +4,7 @@ use conf::Settings;
 
 use super::{compress::Compressor, pace::Pace};
 use crate::{
-    message::{Fault, Method, Piece, Request, Response, Sink, Status, TransferError, TransferResult},
+    message::{Method, Piece, Request, Response, Sink, Status, TransferResult},
     runtime::{self, Charge},
 };
 
@@ -41,7 +41,8 @@ impl Shaper {
                 Piece::Bytes(bytes) => compressor.input.push(take(bytes, room)),
                 Piece::File(extent) if extent.length == 0 => return Ok(()),
                 Piece::File(extent) => drop(extent.read(&mut compressor.input, room).await?),
-                Piece::Pipe(_) => return Err(TransferError::new(Fault::Other, "bytes in a pipe cannot be compressed")),
+                Piece::Pipe(pipe) if pipe.len() == 0 => return Ok(()),
+                Piece::Pipe(pipe) => compressor.input.push(&pipe.take_bytes()?),
             }
             if compressor.room() == 0 {
                 self.drain(false, &mut outlet).await?;

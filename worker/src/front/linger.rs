@@ -22,9 +22,9 @@ pub const MAX_SKIPPED: u64 = 64 << 10;
 pub async fn skip(body: &mut impl Source) -> TransferResult {
     let deadline = runtime::now() + SKIP_TIME;
     let mut left = MAX_SKIPPED;
-    while let Some(piece) = runtime::before(deadline, body.next(false)).await? {
+    while let Some(bytes) = runtime::before(deadline, body.next_bytes()).await? {
         left = left
-            .checked_sub(piece.len())
+            .checked_sub(bytes.len() as u64)
             .ok_or_else(|| TransferError::new(Fault::Other, "the body is too long to skip"))?;
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::{
 /// Some of a body, never empty, in the form in which it is cheapest to move.
 pub enum Piece<'a> {
     Bytes(&'a [u8]),
-    /// Only for a sink that `splices`.
+    /// Bytes in a kernel pipe. A sink that cannot `splice` copies them out.
     Pipe(Pipe),
     /// Every sink takes it, and picks `sendfile` or reads.
     File(Extent),
@@ -35,10 +35,14 @@ impl Piece<'_> {
 ///
 /// It has no timeout of its own: the reader sets one, since traffic in the other direction may count as activity.
 pub trait Source {
-    /// The next piece, or `None` from the end on. It is a pipe only if `splice` allows. Dropping the future loses nothing.
-    ///
-    /// A body that is cut off gives `UnexpectedEof`, and one that breaks its protocol `InvalidData`.
-    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>>;
+    /// Returns the next bytes, or `None` from the end of the body on. It is cancel-safe: dropping the future loses nothing.
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>>;
+
+    /// Like `next_bytes`, for a reader that passes the body on to a `Sink`, and so can take any form of piece. `splice`
+    /// says whether a pipe would save that sink a copy.
+    async fn next_piece(&mut self, _splice: bool) -> TransferResult<Option<Piece<'_>>> {
+        Ok(self.next_bytes().await?.map(Piece::Bytes))
+    }
 
     /// The fields that followed the end.
     fn trailers(&mut self) -> Option<Fields> {
@@ -57,7 +61,7 @@ pub trait Sink {
     /// How long the peer may take nothing before a call fails with `TimedOut`.
     fn set_timeout(&mut self, timeout: Duration);
 
-    /// Whether it takes pipes.
+    /// Whether the sink can send a `Piece::Pipe` without copying it.
     fn splices(&self) -> bool {
         false
     }

@@ -71,6 +71,16 @@ impl Pipe {
         self.length
     }
 
+    /// Copies all bytes out of the pipe, for a sink that cannot splice.
+    pub fn take_bytes(&mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.length];
+        while let (Some(ends), length @ 1..) = (&self.ends, self.length) {
+            let start = bytes.len() - length;
+            self.length -= nix::unistd::read(&ends.out, &mut bytes[start..])?;
+        }
+        Ok(bytes)
+    }
+
     /// Sends all its bytes to `socket`, waiting at most `timeout` at a time.
     pub async fn drain(mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
         while let (Some(ends), length @ 1..) = (&self.ends, self.length) {

@@ -65,7 +65,7 @@ pub async fn serve(
                     if let Err(failure) = outcome {
                         Box::pin(context.fail(failure, request, &mut reply)).await;
                     }
-                    return context.record(request, body.received, &reply);
+                    return context.record(request, body.received(), &reply);
                 }
             }
         };

@@ -22,8 +22,12 @@ impl<S> TrailerFilter<'_, S> {
 }
 
 impl<S: Source> Source for TrailerFilter<'_, S> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
-        self.source.next(splice)
+    fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
+        self.source.next_bytes()
+    }
+
+    fn next_piece(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
+        self.source.next_piece(splice)
     }
 
     fn trailers(&mut self) -> Option<Fields> {

@@ -8,7 +8,7 @@ use std::mem;
 use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse, background::RunningScript};
 use crate::{
     log::log,
-    message::{Fault, Method, Piece, Response, Source, TransferError, TransferResult},
+    message::{Fault, Method, Response, Source, TransferError, TransferResult},
     net::Stream,
     proto::{
         fastcgi::{Decoded, Decoder, Params, Stdin, parse_head, write_request},
@@ -152,7 +152,7 @@ impl UpstreamResponse for Output<'_> {
 }
 
 impl Source for Output<'_> {
-    async fn next(&mut self, _: bool) -> TransferResult<Option<Piece<'_>>> {
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
         if self.owed == Some(0) {
             while self.records.stdout(false).await?.is_some() {}
             return Ok(None);
@@ -165,12 +165,12 @@ impl Source for Output<'_> {
             count => Some(self.early.take(count)),
         };
         match (bytes, &mut self.owed) {
-            (bytes, None) => Ok(bytes.map(Piece::Bytes)),
+            (bytes, None) => Ok(bytes),
             (None, Some(_)) => Err(TransferError::new(Fault::CutOff, "the body is shorter than its length")),
             (Some(bytes), Some(owed)) => {
                 let count = (bytes.len() as u64).min(*owed);
                 *owed -= count;
-                Ok(Some(Piece::Bytes(&bytes[..count as usize])))
+                Ok(Some(&bytes[..count as usize]))
             }
         }
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use super::{Attempt, AttemptError, Exchange, UpstreamResponse};
 use crate::{
-    message::{Piece, Request, Response, Sink, TransferResult},
+    message::{Request, Response, Sink, TransferResult},
     runtime,
 };
 
@@ -39,7 +39,7 @@ impl<'a> Fetch<'a> {
         }
         let mut body = Vec::new();
         while body.len() <= self.max_body
-            && let Some(Piece::Bytes(bytes)) = answer.next(false).await?
+            && let Some(bytes) = answer.next_bytes().await?
         {
             body.extend_from_slice(bytes);
         }

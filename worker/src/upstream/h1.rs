@@ -73,8 +73,12 @@ impl UpstreamResponse for H1Answer<'_> {
 }
 
 impl Source for H1Answer<'_> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
-        self.source.next(splice)
+    fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
+        self.source.next_bytes()
+    }
+
+    fn next_piece(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
+        self.source.next_piece(splice)
     }
 
     fn trailers(&mut self) -> Option<Fields> {

@@ -28,8 +28,14 @@ impl<'a> RequestBody<'a> {
 }
 
 impl Source for RequestBody<'_> {
-    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
-        let piece = self.source.next(splice).await?;
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
+        let bytes = self.source.next_bytes().await?;
+        self.read.set(bytes.is_none());
+        Ok(bytes)
+    }
+
+    async fn next_piece(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
+        let piece = self.source.next_piece(splice).await?;
         self.read.set(piece.is_none());
         Ok(piece)
     }

@@ -194,7 +194,7 @@ impl<R: Reply> Download<'_, R> {
                 runtime::sleep(HEAD_WAITS).await;
                 Ok(None)
             };
-            first = future::or(answer.next(false), patience).await.map_err(AttemptError::Server)?;
+            first = future::or(answer.next_piece(false), patience).await.map_err(AttemptError::Server)?;
         }
         urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
         attempt.answered(request, &mut response);

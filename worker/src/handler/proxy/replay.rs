@@ -32,20 +32,24 @@ impl<'a, S> Replay<'a, S> {
 }
 
 impl<S: Source> Source for Replay<'_, S> {
-    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
         if mem::take(&mut self.at_start) {
-            return Ok(self.recording.as_ref().map(|recording| Piece::Bytes(&recording.bytes)));
+            return Ok(self.recording.as_ref().map(|recording| &recording.bytes[..]));
         }
-        let piece = self.body.next(splice).await?;
-        match (&piece, &mut *self.recording) {
-            (None, _) => {}
-            (Some(Piece::Bytes(bytes)), Some(recording)) if recording.bytes.len() + bytes.len() <= MAX_RECORDED => {
-                recording.bytes.extend_from_slice(bytes);
-                recording.charge.set(recording.bytes.capacity());
-            }
-            (Some(_), recording) => *recording = None,
+        let Some(bytes) = self.body.next_bytes().await? else { return Ok(None) };
+        self.recording.take_if(|recording| recording.bytes.len() + bytes.len() > MAX_RECORDED);
+        if let Some(recording) = self.recording {
+            recording.bytes.extend_from_slice(bytes);
+            recording.charge.set(recording.bytes.capacity());
         }
-        Ok(piece)
+        Ok(Some(bytes))
+    }
+
+    async fn next_piece(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
+        match self.recording {
+            Some(_) => Ok(self.next_bytes().await?.map(Piece::Bytes)),
+            None => self.body.next_piece(splice).await,
+        }
     }
 
     fn trailers(&mut self) -> Option<Fields> {

@@ -16,7 +16,7 @@ use crate::{
     fs::{Extent, MemoryBuffer, Spool, SpoolClaim},
     log::log,
     message::{Fields, Name, Piece, Reply, RequestError, Response, Sink, TransferError, TransferResult},
-    runtime::{self, Event},
+    runtime::{self, Buffer, Event},
 };
 
 /// A response that gets no spool file only slows down, so it does not wait long for a descriptor.
@@ -27,6 +27,8 @@ const MAX_IN_MEMORY: usize = 256 << 10;
 const MAX_FILE: u64 = 64 << 20;
 /// How far the app may run ahead of one client.
 const MAX_AHEAD: u64 = 1 << 30;
+/// How much of a `Piece::File` is copied at a time.
+const FILE_READ: usize = 64 << 10;
 
 /// The relay writes to it as its reply, while `between` empties it into the real one.
 pub struct ResponseBuffer {
@@ -131,6 +133,27 @@ impl ResponseBuffer {
         self.items.borrow().iter().map(|item| if let Item::File(extent, _) = item { extent.length } else { 0 }).sum()
     }
 
+    /// Adds bytes of the body, and waits until there is room for more.
+    async fn append(&self, bytes: &[u8]) {
+        self.newest.borrow_mut().push(bytes);
+        self.changed.notify();
+        let has_room = || !self.newest.borrow().is_full(MAX_IN_MEMORY);
+        if !has_room() {
+            // A client that keeps up takes it meanwhile, which spares the disk.
+            runtime::yield_now().await;
+            // The app goes on as soon as one file has been taken, so it does not wait long enough to time out.
+            self.changed.wait_until(|| self.spooled() < MAX_AHEAD).await;
+        }
+        if !has_room()
+            && !self.cannot_spool.get()
+            && let Err(error) = self.spill().await
+        {
+            log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
+            self.cannot_spool.set(true);
+        }
+        self.changed.wait_until(has_room).await;
+    }
+
     /// Moves `newest` to the spool file, or leaves it where it is.
     async fn spill(&self) -> io::Result<()> {
         self.worker.spool_space.admit_response(self.newest.borrow().len() as u64)?;
@@ -150,24 +173,17 @@ impl Sink for &ResponseBuffer {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
-        let Piece::Bytes(bytes) = piece else { unreachable!("an upstream gives bytes to a sink that does not splice") };
-        self.newest.borrow_mut().push(bytes);
-        self.changed.notify();
-        let has_room = || !self.newest.borrow().is_full(MAX_IN_MEMORY);
-        if !has_room() {
-            // A client that keeps up takes it meanwhile, which spares the disk.
-            runtime::yield_now().await;
-            // The app goes on as soon as one file has been taken, so it does not wait long enough to time out.
-            self.changed.wait_until(|| self.spooled() < MAX_AHEAD).await;
+        match piece {
+            Piece::Bytes(bytes) => self.append(bytes).await,
+            Piece::Pipe(mut pipe) => self.append(&pipe.take_bytes()?).await,
+            Piece::File(mut extent) => {
+                while extent.length > 0 {
+                    let mut buffer = Buffer::default();
+                    Box::pin(extent.read(&mut buffer, FILE_READ)).await?;
+                    self.append(&buffer).await;
+                }
+            }
         }
-        if !has_room()
-            && !self.cannot_spool.get()
-            && let Err(error) = self.spill().await
-        {
-            log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
-            self.cannot_spool.set(true);
-        }
-        self.changed.wait_until(has_room).await;
         Ok(())
     }
 

@@ -56,8 +56,8 @@ impl Upload {
             return Ok(Self::Streamed { begun: false, recording: None });
         }
         let mut buffered = Box::new(Buffered { memory: MemoryBuffer::new(space), spool: None, trailers: None });
-        while let Some(Piece::Bytes(bytes)) =
-            runtime::within(timeout, body.next(false)).await.map_err(RequestError::of_request_body)?
+        while let Some(bytes) =
+            runtime::within(timeout, body.next_bytes()).await.map_err(RequestError::of_request_body)?
         {
             buffered.memory.push(bytes);
             if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(worker, timeout).await? {

@@ -38,7 +38,7 @@ impl Sink for Stdin<'_> {
                     self.record(Piece::File(extent.split_front(MAX_CONTENT as u64))).await?;
                 }
             }
-            Piece::Pipe(_) => unreachable!("only a sink that splices gets pipes"),
+            Piece::Pipe(mut pipe) => Box::pin(self.send(Piece::Bytes(&pipe.take_bytes()?))).await?,
         }
         Ok(())
     }

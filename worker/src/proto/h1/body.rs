@@ -53,27 +53,32 @@ impl<'a> H1Source<'a> {
 }
 
 impl Source for H1Source<'_> {
-    async fn next(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
         loop {
             match self.decoder.decode(self.input).map_err(TransferError::malformed)? {
-                Decoded::Data(count) => return Ok(Some(Piece::Bytes(self.input.take(count)))),
+                Decoded::Data(count) => return Ok(Some(self.input.take(count))),
                 Decoded::Skip(count) => self.input.consume(count),
                 Decoded::End => {
                     self.input.shrink();
                     return Ok(None);
                 }
-                Decoded::Incomplete => {
-                    if splice && let Some(pipe) = self.splice().await? {
-                        return Ok(Some(Piece::Pipe(pipe)));
-                    }
-                    match self.stream.read(self.input).await? {
-                        0 if self.decoder.ends_at_close() => self.reframe(Framing::Length(0)),
-                        0 => return Err(TransferError::new(Fault::CutOff, "the body was cut off")),
-                        _ => {}
-                    }
-                }
+                Decoded::Incomplete => match self.stream.read(self.input).await? {
+                    0 if self.decoder.ends_at_close() => self.reframe(Framing::Length(0)),
+                    0 => return Err(TransferError::new(Fault::CutOff, "the body was cut off")),
+                    _ => {}
+                },
             }
         }
+    }
+
+    async fn next_piece(&mut self, splice: bool) -> TransferResult<Option<Piece<'_>>> {
+        if splice
+            && self.input.is_empty()
+            && let Some(pipe) = self.splice().await?
+        {
+            return Ok(Some(Piece::Pipe(pipe)));
+        }
+        Ok(self.next_bytes().await?.map(Piece::Bytes))
     }
 
     fn trailers(&mut self) -> Option<Fields> {

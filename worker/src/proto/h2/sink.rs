@@ -167,7 +167,11 @@ impl Sink for H2Sink<'_> {
         match piece {
             Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,
             Piece::File(extent) => self.send_file(extent).await,
-            Piece::Pipe(_) => unreachable!("this sink does not splice"),
+            Piece::Pipe(mut pipe) => {
+                let bytes = pipe.take_bytes()?;
+                let mut rest = &bytes[..];
+                poll_fn(|_| self.poll_bytes(&mut rest)).await
+            }
         }
     }
 

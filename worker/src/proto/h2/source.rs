@@ -4,7 +4,7 @@ use std::{future::poll_fn, task::Poll};
 
 use super::H2Stream;
 use crate::{
-    message::{Fields, Piece, Source, TransferResult},
+    message::{Fields, Source, TransferResult},
     proto::h2::Body,
 };
 
@@ -38,11 +38,11 @@ impl<'a> H2Source<'a> {
 }
 
 impl Source for H2Source<'_> {
-    async fn next(&mut self, _splice: bool) -> TransferResult<Option<Piece<'_>>> {
+    async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
         if !self.has_ended {
             poll_fn(|_| self.poll_fill()).await?;
         }
-        Ok((!self.has_ended).then_some(Piece::Bytes(&self.lent)))
+        Ok((!self.has_ended).then_some(&self.lent[..]))
     }
 
     fn trailers(&mut self) -> Option<Fields> {

@@ -50,7 +50,7 @@ pub async fn pump<K: Sink>(
     abandoned: impl AsyncFn(&mut K),
 ) -> Result<(), PumpError> {
     loop {
-        let mut next = pin!(source.next(sink.splices()));
+        let mut next = pin!(source.next_piece(sink.splices()));
         let piece = match future::poll_once(&mut next).await {
             Some(piece) => piece.map_err(PumpError::Source)?,
             None => {

@@ -7,7 +7,7 @@ use conf::Protocol;
 
 use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
 use crate::{
-    message::{Fields, Piece, Response, Sink, Source, TransferResult},
+    message::{Fields, Response, Sink, Source, TransferResult},
     proto::h2::{H2Sink, H2Source, H2Stream, RequestHead},
 };
 
@@ -55,8 +55,8 @@ impl UpstreamResponse for H2Answer<'_> {
 }
 
 impl Source for H2Answer<'_> {
-    fn next(&mut self, splice: bool) -> impl Future<Output = TransferResult<Option<Piece<'_>>>> {
-        self.source.next(splice)
+    fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
+        self.source.next_bytes()
     }
 
     fn trailers(&mut self) -> Option<Fields> {
