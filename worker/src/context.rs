@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use crate::{
     access::{Limiter, basic_auth::PasswordChecks},
-    cluster::Upstreams,
     file_cache::Cache,
     fs::{Listings, RealPaths, SpoolSpace},
     lifecycle::Lifecycle,
@@ -14,6 +13,7 @@ use crate::{
     runtime::Counted,
     stats::StatsClient,
     tls::HandshakeQueue,
+    upstream::Upstreams,
 };
 
 /// All of a worker's state, apart from its client connections, the runtime, the logs and the counters.

@@ -5,10 +5,9 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
     access::guard,
-    cluster::Upstreams,
     log::log,
     message::{Field, Fields, Method, Name, Request, RequestError, Response, Status, template, via},
-    upstream::{Fetch, Head, UpstreamError},
+    upstream::{Fetch, Head, UpstreamError, Upstreams},
 };
 
 /// The longest page of the service that is passed on. The client gets our own in place of a longer one.

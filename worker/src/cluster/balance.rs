@@ -3,59 +3,43 @@
 use std::rc::Rc;
 
 use conf::Balance;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Server, Upstream, tries::Tries};
-use crate::message::{Name, Request, Response, template};
+use super::{Cluster, Server, ServerPools, tries::Tries};
 
-impl Upstream {
+impl<P: ServerPools> Cluster<P> {
     /// The best server that `tries` allows. One that fails its checks, or rests after failures, is the last resort
     /// after all others, backups included: trying it cannot be worse than a 502.
-    pub fn pick(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
+    ///
+    /// `key` is called if the algorithm needs it. It returns the hash of the key for `Balance::Hash`, and the `id` of the
+    /// wanted server for `Balance::Sticky`.
+    pub fn pick(&self, tries: &Tries<P>, key: impl FnOnce() -> Option<u64>) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
         let usable = servers.iter().filter(|server| tries.allow(server));
-        let rank = |server: &Server| (server.rank(), tries.suspect(server));
+        let rank = |server: &Server<P>| (server.rank(), tries.suspect(server));
         let best = usable.clone().map(|server| rank(server)).min()?;
         let candidates = usable.filter(|server| rank(server) == best);
         let server = match &self.config.balance {
             _ if servers.len() == 1 => servers.first(),
-            Balance::RoundRobin => in_turn(candidates),
+            Balance::RoundRobin => round_robin(candidates),
             Balance::LeastBusy => least_busy(candidates),
-            Balance::Hash(key) => by_hash(candidates, xxh3_64(&template::text(key, request))),
+            Balance::Hash(_) => by_hash(candidates, key().unwrap_or(0)),
             Balance::Sticky => {
-                let wanted = self.sticks_to(request);
-                candidates.clone().find(|server| Some(server.id) == wanted).or_else(|| in_turn(candidates))
+                let wanted = key();
+                candidates.clone().find(|server| Some(server.id) == wanted).or_else(|| round_robin(candidates))
             }
         }?;
         server.health.picked();
         Some(Rc::clone(server))
     }
-
-    /// Sets the cookie that brings the client back to this server, unless it has it.
-    pub fn stick(&self, server: &Server, request: &Request, response: &mut Response) {
-        if matches!(self.config.balance, Balance::Sticky) && self.sticks_to(request) != Some(server.id) {
-            let secure = if request.client.https { "; Secure" } else { "" };
-            let cookie = format!("{}={:016x}; Path=/; HttpOnly; SameSite=Lax{secure}", self.cookie_name(), server.id);
-            response.fields.push(Name::SetCookie, cookie);
-        }
-    }
-
-    fn sticks_to(&self, request: &Request) -> Option<u64> {
-        u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
-    }
-
-    /// Each upstream has its own, since one site may use several.
-    fn cookie_name(&self) -> String {
-        format!("turnpike_{:08x}", xxh3_64(self.config.name.as_bytes()) as u32)
-    }
 }
 
-fn weight(server: &Server) -> i64 {
+fn weight<P>(server: &Server<P>) -> i64 {
     i64::from(server.config.weight) * server.health.share()
 }
 
 /// Each candidate earns its weight, and the richest pays for all. That spreads a heavy server's turns evenly.
-fn in_turn<'a>(candidates: impl Iterator<Item = &'a Rc<Server>>) -> Option<&'a Rc<Server>> {
+fn round_robin<'a, P: ServerPools>(candidates: impl Iterator<Item = &'a Rc<Server<P>>>) -> Option<&'a Rc<Server<P>>> {
     let mut total = 0;
     let earning = candidates.inspect(|server| {
         total += weight(server);
@@ -67,15 +51,20 @@ fn in_turn<'a>(candidates: impl Iterator<Item = &'a Rc<Server>>) -> Option<&'a R
 }
 
 /// Those that are equally busy for their weight take turns.
-fn least_busy<'a>(candidates: impl Iterator<Item = &'a Rc<Server>> + Clone) -> Option<&'a Rc<Server>> {
-    let load = |server: &Server| ((server.in_flight() as i64) << 32) / weight(server);
+fn least_busy<'a, P: ServerPools>(
+    candidates: impl Iterator<Item = &'a Rc<Server<P>>> + Clone,
+) -> Option<&'a Rc<Server<P>>> {
+    let load = |server: &Server<P>| ((server.in_flight() as i64) << 32) / weight(server);
     let least = candidates.clone().map(|server| load(server)).min()?;
-    in_turn(candidates.filter(|server| load(server) == least))
+    round_robin(candidates.filter(|server| load(server) == least))
 }
 
 /// Rendezvous hashing: each server draws a number from the key, and the lowest wins. So a server that comes or goes
 /// moves only its own keys. The draws are exponential, which makes the chance to win proportional to the weight.
-fn by_hash<'a>(candidates: impl Iterator<Item = &'a Rc<Server>>, key: u64) -> Option<&'a Rc<Server>> {
+fn by_hash<'a, P: ServerPools>(
+    candidates: impl Iterator<Item = &'a Rc<Server<P>>>,
+    key: u64,
+) -> Option<&'a Rc<Server<P>>> {
     let draws = candidates.map(|server| {
         let uniform = xxh3_64_with_seed(&key.to_le_bytes(), server.id) as f64 / u64::MAX as f64;
         (-uniform.ln() / weight(server) as f64, server)

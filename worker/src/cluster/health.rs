@@ -23,6 +23,9 @@ pub struct Health {
     has_verdict: Cell<bool>,
     /// Why it fails its checks.
     check_error: RefCell<Option<String>>,
+    /// Active checks in a row whose result differs from `passes_checks`.
+    contrary_checks: Cell<u32>,
+    /// When the server last came back, which starts `slow_start`.
     recovered: Cell<Option<Time>>,
     /// When the latest request or check ended, and why it failed if it did.
     observed: Cell<Option<Time>>,
@@ -38,6 +41,7 @@ impl Health {
             passes_checks: Cell::new(true),
             has_verdict: Cell::new(false),
             check_error: RefCell::default(),
+            contrary_checks: Cell::new(0),
             recovered: Cell::new(None),
             observed: Cell::new(None),
             last_error: RefCell::default(),
@@ -79,7 +83,7 @@ impl Health {
     }
 
     /// Gives whether this brings it back.
-    pub fn answered(&self) -> bool {
+    pub fn record_success(&self) -> bool {
         let was_failing = self.is_failing();
         if was_failing {
             self.recovered.set(Some(now()));
@@ -90,7 +94,7 @@ impl Health {
     }
 
     /// Gives whether this takes it out.
-    pub fn failed(&self, error: String) -> bool {
+    pub fn record_failure(&self, error: String) -> bool {
         self.observe(Some(error));
         self.failures.set(self.failures.get().saturating_add(1));
         self.resting_until.set(now() + self.config.fail_timeout);
@@ -98,11 +102,24 @@ impl Health {
     }
 
     /// Notes the outcome of a request or a check, for the status.
-    pub fn observe(&self, error: Option<String>) {
+    fn observe(&self, error: Option<String>) {
         self.observed.set(Some(now()));
         self.last_error.replace(error);
     }
 
+    /// Records the result of an active check. Returns whether the result is to be published: after `fails` or `passes`
+    /// contrary results in a row, or as a first pass, which replaces a state from before the address last left its name.
+    pub fn record_check(&self, error: Option<String>, checks: &conf::HealthCheck) -> bool {
+        let passed = error.is_none();
+        self.observe(error);
+        let contrary = if passed == self.passes_checks() { 0 } else { self.contrary_checks.get() + 1 };
+        let needed = if self.passes_checks() { checks.fails } else { checks.passes };
+        let is_due = passed && !self.has_verdict() || contrary >= needed;
+        self.contrary_checks.set(if is_due { 0 } else { contrary });
+        is_due
+    }
+
+    /// Applies a published result of the active checks.
     pub fn learn(&self, update: &HealthUpdate) {
         self.passes_checks.set(update.healthy);
         self.has_verdict.set(true);

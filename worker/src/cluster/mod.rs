@@ -1,58 +1,47 @@
 //! The servers of each upstream: their addresses, their health, and which one gets a request.
 
 mod balance;
-pub mod health;
+mod health;
 mod names;
-pub mod server;
-pub mod tries;
+mod probe;
+mod server;
+#[cfg(test)]
+pub mod tests;
+mod tries;
 
 use std::{
     cell::{Cell, RefCell},
+    fmt,
     rc::Rc,
 };
 
-use conf::Address;
+use conf::{Address, Config};
 use foldhash::HashMap;
 use ipc::{HealthUpdate, Resolved, metrics::ServerHealth};
 
-use crate::{
-    cluster::names::Resolver,
-    lifecycle::Lifecycle,
-    master::MasterLink,
-    metrics::{self, UpstreamMeter},
-    net::{DescriptorQueue, Endpoint},
-    prepare::Prepared,
-    runtime::{self, Event},
-    upstream::{background::Background, probe},
-};
+use self::names::Resolver;
+use crate::{lifecycle::Lifecycle, master::MasterLink, net::Endpoint, runtime::Event};
 
-pub use server::Server;
+pub use server::{Server, ServerPools};
+pub use tries::Tries;
 
 /// All upstreams of a config, by their index in it.
-pub struct Upstreams {
-    pub all: Vec<Upstream>,
+pub struct Clusters<P> {
+    pub all: Vec<Cluster<P>>,
     resolver: Rc<Resolver>,
     /// The indices of those with health checks, by name.
     checked: HashMap<&'static str, usize>,
-    probing: Cell<bool>,
 }
 
-impl Upstreams {
-    pub fn new(
-        prepared: &'static Prepared,
-        lifecycle: &'static Lifecycle,
-        master: &'static MasterLink,
-        descriptors: &'static DescriptorQueue,
-    ) -> Self {
-        let resolver = Rc::new(Resolver::new(&prepared.config));
-        let configs = prepared.config.upstreams.iter().enumerate();
-        let all = configs
-            .clone()
-            .map(|(index, _)| Upstream::new(prepared, index, Rc::clone(&resolver), lifecycle, master, descriptors))
-            .collect();
+impl<P: ServerPools> Clusters<P> {
+    pub fn new(config: &'static Config, lifecycle: &'static Lifecycle, master: &'static MasterLink) -> Self {
+        let resolver = Rc::new(Resolver::new(config));
+        let configs = config.upstreams.iter().enumerate();
+        let all =
+            configs.clone().map(|(_, config)| Cluster::new(config, Rc::clone(&resolver), lifecycle, master)).collect();
         let checked = configs.filter(|(_, config)| config.health.is_some());
         let checked = checked.map(|(index, config)| (config.name.as_str(), index)).collect();
-        Self { all, resolver, checked, probing: Cell::new(false) }
+        Self { all, resolver, checked }
     }
 
     /// Starts looking names up.
@@ -65,70 +54,38 @@ impl Upstreams {
         self.resolver.inherit(resolved, &self.all);
     }
 
-    /// Makes this the worker that runs the active health checks, until it drains.
-    pub fn probe(&'static self) {
-        if !self.probing.replace(true) {
-            for upstream in &self.all {
-                if let Some(health) = &upstream.config.health {
-                    runtime::spawn(probe::run(upstream, health));
-                }
-            }
-        }
-    }
-
     /// Takes in what some worker's health checks have found.
     pub fn learn(&self, update: HealthUpdate) {
         if let Some(&index) = self.checked.get(update.upstream.as_str()) {
             self.all[index].learn(&update);
         }
     }
-
-    /// Waits for the scripts that work on after their response. No new request may begin meanwhile.
-    pub async fn background_ended(&self) {
-        for upstream in &self.all {
-            upstream.background.idle().await;
-        }
-    }
-
-    pub fn close_idle(&self) {
-        for server in self.all.iter().flat_map(Upstream::servers) {
-            server.pool.clear();
-            server.sessions.keep_idle(0);
-        }
-    }
 }
 
 /// A group of servers that answer alike. All its state is this worker's own.
-pub struct Upstream {
+pub struct Cluster<P> {
     pub config: &'static conf::Upstream,
-    pub prepared: &'static Prepared,
-    pub lifecycle: &'static Lifecycle,
-    pub master: &'static MasterLink,
-    pub descriptors: &'static DescriptorQueue,
-    pub index: usize,
-    pub background: Rc<Background>,
-    pub servers: RefCell<Vec<Rc<Server>>>,
+    lifecycle: &'static Lifecycle,
+    master: &'static MasterLink,
+    servers: RefCell<Vec<Rc<Server<P>>>>,
     resolver: Rc<Resolver>,
     /// How many of its names wait for their first look-up.
-    pub unresolved: Cell<usize>,
+    unresolved: Cell<usize>,
     /// Notified when `servers` or `unresolved` changes.
-    pub resolved: Event,
+    resolved: Event,
     /// Verdicts on addresses that this worker has not found yet.
     early_updates: RefCell<Vec<HealthUpdate>>,
 }
 
-impl Upstream {
+impl<P: ServerPools> Cluster<P> {
     const MAX_EARLY_UPDATES: usize = 1024;
 
     fn new(
-        prepared: &'static Prepared,
-        index: usize,
+        config: &'static conf::Upstream,
         resolver: Rc<Resolver>,
         lifecycle: &'static Lifecycle,
         master: &'static MasterLink,
-        descriptors: &'static DescriptorQueue,
     ) -> Self {
-        let config = &prepared.config.upstreams[index];
         let servers = config.servers.iter().enumerate().filter_map(|(entry, server)| match &server.address {
             Address::Ip(address) => Some(Server::new(config, entry, Endpoint::Tcp(*address))),
             Address::Unix(path) => Some(Server::new(config, entry, Endpoint::Unix(path.clone()))),
@@ -137,12 +94,8 @@ impl Upstream {
         let servers: Vec<_> = servers.collect();
         Self {
             config,
-            prepared,
             lifecycle,
             master,
-            descriptors,
-            index,
-            background: Rc::default(),
             resolver,
             unresolved: Cell::new(config.servers.len() - servers.len()),
             servers: RefCell::new(servers),
@@ -151,17 +104,32 @@ impl Upstream {
         }
     }
 
-    /// One for each address.
-    pub fn servers(&self) -> Vec<Rc<Server>> {
+    /// Returns the first result that `look` finds among the servers.
+    pub fn find_map<T>(&self, look: impl FnMut(&Rc<Server<P>>) -> Option<T>) -> Option<T> {
+        self.servers.borrow().iter().find_map(look)
+    }
+
+    /// Returns the servers, one for each address.
+    pub fn servers(&self) -> Vec<Rc<Server<P>>> {
         self.servers.borrow().clone()
     }
 
-    pub fn meter(&self) -> UpstreamMeter {
-        metrics::upstream(self.index)
+    /// Whether some host names are still waiting for their first lookup.
+    pub fn has_pending_names(&self) -> bool {
+        self.unresolved.get() > 0
     }
 
+    /// Names a server for the log.
+    pub fn describe(&self, server: &Server<P>) -> impl fmt::Display {
+        fmt::from_fn(|f| match (&self.config.name, &*server.label) {
+            (name, label) if name == label => write!(f, "upstream {name}"),
+            (name, label) => write!(f, "upstream {name} at {label}"),
+        })
+    }
+
+    /// Returns each server's entry for the status page.
     pub fn health(&self) -> Vec<ServerHealth> {
-        let health = |server: &Rc<Server>| ServerHealth {
+        let health = |server: &Rc<Server<P>>| ServerHealth {
             address: server.label.to_string(),
             in_flight: server.in_flight() as u64,
             ..server.health.report()
@@ -169,12 +137,7 @@ impl Upstream {
         self.servers.borrow().iter().map(health).chain(self.unresolvable()).collect()
     }
 
-    /// What to send as Host where no client has named one.
-    pub fn default_host(&self) -> String {
-        self.config.servers.first().map(|server| server::authority(&server.address)).unwrap_or_default()
-    }
-
-    pub fn learn(&self, update: &HealthUpdate) {
+    fn learn(&self, update: &HealthUpdate) {
         let servers = self.servers.borrow();
         let mut concerned = servers.iter().filter(|server| *server.label == update.server).peekable();
         let mut early = self.early_updates.borrow_mut();

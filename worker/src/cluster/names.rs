@@ -20,7 +20,7 @@ use ipc::{
 };
 use socket2::{Domain, Socket, Type};
 
-use super::{Server, Upstream};
+use super::{Cluster, Server, ServerPools};
 use crate::{
     lifecycle::Phase,
     log::log,
@@ -88,14 +88,14 @@ impl Resolver {
         resolver
     }
 
-    /// Spawns the tasks that look names up, and that pass the answers to `upstreams`.
-    pub fn start(&'static self, upstreams: &'static [Upstream]) {
+    /// Spawns the tasks that look names up, and that pass the answers to `clusters`.
+    pub fn start<P: ServerPools>(&'static self, clusters: &'static [Cluster<P>]) {
         for number in 0..self.hosts.len().min(Lane::NAME_THREADS) {
             runtime::spawn(async move {
                 loop {
                     let index = self.changed.wait_for(|| self.next(number < BACKGROUND_TASKS)).await;
                     let host = &self.hosts[index];
-                    host.refresh(upstreams).await;
+                    host.refresh(clusters).await;
                     let is_known = !host.addresses.borrow().is_empty();
                     host.due.set(runtime::now() + if is_known { host.every } else { host.every.min(RETRY_EVERY) });
                     self.schedule.borrow_mut().insert((host.due.get(), index));
@@ -106,10 +106,10 @@ impl Resolver {
     }
 
     /// Takes an earlier worker's answer, which serves until this worker has one of its own.
-    pub fn inherit(&self, Resolved { host, addresses }: Resolved, upstreams: &[Upstream]) {
+    pub fn inherit<P: ServerPools>(&self, Resolved { host, addresses }: Resolved, clusters: &[Cluster<P>]) {
         if let Some(&index) = self.by_name.get(host.as_str()) {
-            self.hosts[index].set_addresses(addresses, upstreams);
-            self.hosts[index].settle(upstreams);
+            self.hosts[index].set_addresses(addresses, clusters);
+            self.hosts[index].settle(clusters);
         }
     }
 
@@ -138,17 +138,17 @@ impl Resolver {
 
 impl Host {
     /// Looks the name up. The last good answer stays when that fails.
-    async fn refresh(&self, upstreams: &[Upstream]) {
+    async fn refresh<P: ServerPools>(&self, clusters: &[Cluster<P>]) {
         let name = self.name;
         match runtime::offload(Lane::Names, move || look_up(name)).await.flatten() {
             Ok(addresses) => {
                 self.error.take();
                 if addresses != *self.addresses.borrow() {
-                    let Upstream { lifecycle, master, .. } = &upstreams[self.users[0].upstream];
+                    let Cluster { lifecycle, master, .. } = &clusters[self.users[0].upstream];
                     if lifecycle.phase() == Phase::Serving {
                         master.send(&ToMaster::Resolved(Resolved { host: name.into(), addresses: addresses.clone() }));
                     }
-                    self.set_addresses(addresses, upstreams);
+                    self.set_addresses(addresses, clusters);
                 }
             }
             Err(error) if self.error.replace(Some(error.to_string())).is_none() => {
@@ -156,41 +156,41 @@ impl Host {
                     true => "it gets no requests until it does",
                     false => "its last addresses stay in use",
                 };
-                let upstream = &upstreams[self.users[0].upstream].config.name;
+                let upstream = &clusters[self.users[0].upstream].config.name;
                 log!(Warn, "upstream {upstream}: {name} does not resolve, and {outlook}: {error}");
             }
             Err(_) => {}
         }
         self.looked_up.set(runtime::now());
-        self.settle(upstreams);
+        self.settle(clusters);
     }
 
-    fn set_addresses(&self, addresses: Vec<SocketAddr>, upstreams: &[Upstream]) {
+    fn set_addresses<P: ServerPools>(&self, addresses: Vec<SocketAddr>, clusters: &[Cluster<P>]) {
         for &User { upstream, entry, port } in &self.users {
             let endpoints = addresses.iter().copied().map(|mut address| {
                 address.set_port(port);
                 Endpoint::Tcp(address)
             });
-            upstreams[upstream].set_addresses(entry, endpoints.collect());
+            clusters[upstream].set_addresses(entry, endpoints.collect());
         }
         self.addresses.replace(addresses);
     }
 
     /// Releases the requests that wait for the first lookup.
-    fn settle(&self, upstreams: &[Upstream]) {
+    fn settle<P: ServerPools>(&self, clusters: &[Cluster<P>]) {
         if !self.is_settled.replace(true) {
-            for upstream in self.users.iter().map(|user| &upstreams[user.upstream]) {
-                upstream.unresolved.update(|count| count - 1);
-                upstream.resolved.notify();
+            for cluster in self.users.iter().map(|user| &clusters[user.upstream]) {
+                cluster.unresolved.update(|count| count - 1);
+                cluster.resolved.notify();
             }
         }
     }
 }
 
-impl Upstream {
+impl<P: ServerPools> Cluster<P> {
     /// Waits until there is a server that is `wanted`, or each name has had its first lookup. The wait is as long as
     /// all tries to connect may take, or as one if there is some other server to fall back on.
-    pub async fn wait_for_names(&self, timeouts: &Timeouts, wanted: impl Fn(&Server) -> bool) {
+    pub async fn wait_for_names(&self, timeouts: &Timeouts, wanted: impl Fn(&Server<P>) -> bool) {
         let pending = self.config.servers.iter().filter_map(|server| self.resolver.find(server));
         pending.filter(|(_, host)| !host.is_settled.get()).for_each(|(index, _)| self.resolver.expedite(index));
         let is_ready = || self.unresolved.get() == 0 || self.servers.borrow().iter().any(|server| wanted(server));
@@ -199,7 +199,7 @@ impl Upstream {
     }
 
     /// Looks up the name of a server that took no connection, since the app may have moved.
-    pub fn look_up_again(&self, server: &Server) {
+    pub fn look_up_again(&self, server: &Server<P>) {
         if let Some((index, host)) = self.resolver.find(server.config)
             && host.looked_up.get() + RETRY_EVERY <= runtime::now()
         {

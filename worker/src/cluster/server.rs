@@ -1,40 +1,44 @@
 //! One address of an upstream.
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, io, rc::Rc};
 
 use conf::Address;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::health::Health;
 use crate::{
-    net::Endpoint,
+    net::{Endpoint, Stream},
     runtime::Counted,
-    upstream::{h2::Sessions, pool::Pool},
 };
 
-pub struct Server {
+/// The open connections that a protocol keeps to one server. A cluster only stores them.
+pub trait ServerPools: 'static {
+    fn new(upstream: &conf::Upstream) -> Self;
+}
+
+/// One address of an upstream, with its health and load as this worker sees them.
+pub struct Server<P> {
     pub endpoint: Endpoint,
     /// The endpoint as text.
     pub label: Rc<str>,
     pub config: &'static conf::UpstreamServer,
     pub health: Health,
     /// Its place in `servers`, which the addresses of one name share.
-    pub entry: usize,
+    pub(super) entry: usize,
     /// The same in every worker, release and machine, so that hashes and cookies agree.
     pub id: u64,
-    pub pool: Rc<Pool>,
-    pub sessions: Sessions,
+    pub pools: P,
     /// How far it is behind its share of requests.
-    pub credit: Cell<i64>,
+    pub(super) credit: Cell<i64>,
     /// Whether a task runs its health checks.
-    pub is_watched: Cell<bool>,
+    pub(super) is_watched: Cell<bool>,
     /// Whether its name has stopped resolving to it.
     pub is_gone: Cell<bool>,
     in_flight: Cell<usize>,
 }
 
-impl Server {
-    pub fn new(upstream: &'static conf::Upstream, entry: usize, endpoint: Endpoint) -> Rc<Self> {
+impl<P: ServerPools> Server<P> {
+    pub(super) fn new(upstream: &'static conf::Upstream, entry: usize, endpoint: Endpoint) -> Rc<Self> {
         let label: Rc<str> = endpoint.to_string().into();
         Rc::new(Self {
             id: xxh3_64(label.as_bytes()),
@@ -43,8 +47,7 @@ impl Server {
             config: &upstream.servers[entry],
             health: Health::new(upstream),
             entry,
-            pool: Pool::new(upstream.keepalive),
-            sessions: Sessions::new(upstream),
+            pools: P::new(upstream),
             credit: Cell::new(0),
             is_watched: Cell::new(false),
             is_gone: Cell::new(false),
@@ -52,12 +55,17 @@ impl Server {
         })
     }
 
+    /// Opens a new connection, bypassing the pools. Has no timeout, so the caller must set one.
+    pub fn connect(&self) -> impl Future<Output = io::Result<Stream>> {
+        Stream::connect(&self.endpoint)
+    }
+
     pub fn in_flight(&self) -> usize {
         self.in_flight.get()
     }
 
     /// Requests go to the servers of the lowest rank.
-    pub fn rank(&self) -> impl Ord + use<> {
+    pub fn rank(&self) -> impl Ord + use<P> {
         (!self.health.passes_checks(), self.health.is_resting(), self.config.backup)
     }
 
@@ -73,17 +81,5 @@ impl Server {
             Address::Name(host, _) => host.clone(),
             Address::Unix(_) => "localhost".into(),
         }
-    }
-
-    /// Its host and port, as the config has them.
-    pub fn authority(&self) -> String {
-        authority(&self.config.address)
-    }
-}
-
-pub fn authority(address: &Address) -> String {
-    match address {
-        Address::Unix(_) => "localhost".into(),
-        address => address.to_string(),
     }
 }

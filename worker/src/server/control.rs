@@ -36,9 +36,11 @@ pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static 
         ToWorker::Totals(json) => worker.stats.on_totals(json),
 
         ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
-        ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.inherit(name)),
+        ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.clusters.inherit(name)),
         ToWorker::Probe => worker.upstreams.probe(),
-        ToWorker::HealthUpdates(updates) => updates.into_iter().for_each(|update| worker.upstreams.learn(update)),
+        ToWorker::HealthUpdates(updates) => {
+            updates.into_iter().for_each(|update| worker.upstreams.clusters.learn(update))
+        }
 
         ToWorker::Usage(batch) => worker.limiter.on_spent(&batch),
         ToWorker::Leases(leases) => worker.limiter.on_leases(&leases),

@@ -23,7 +23,7 @@ fn snapshot(connections: &Connections) -> Box<Snapshot> {
     let worker = connections.worker;
     let mut snapshot = metrics::take_snapshot(&worker.prepared.config);
     let upstreams = worker.upstreams.all.iter();
-    snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.health())).collect();
+    snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.cluster.health())).collect();
     let vitals = &mut snapshot.vitals;
     vitals.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
     vitals.max_connections = connections.max as u64;

@@ -62,7 +62,7 @@ async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Bo
     let master = MasterLink::connect(channel)?;
     prepared.tls.warm_up();
     let worker = Worker::new(prepared, master);
-    worker.upstreams.start();
+    worker.upstreams.clusters.start();
     let connections = Connections::start(worker)?;
     let drain = drain::Drain::new(connections);
     // What the master knows must hold from the first request on.

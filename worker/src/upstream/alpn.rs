@@ -3,7 +3,7 @@
 use conf::{Protocol, Timeouts};
 
 use super::{h2::Speaks, link::Link};
-use crate::cluster::Upstream;
+use crate::upstream::Upstream;
 
 impl Upstream {
     /// If ALPN has not told yet, it connects to find out. Where no server can be reached the answer is yes, so that a
@@ -19,18 +19,18 @@ impl Upstream {
     }
 
     fn speaks(&self) -> Option<Speaks> {
-        self.servers.borrow().iter().map(|server| server.sessions.speaks()).find(|&it| it != Speaks::Unknown)
+        self.cluster.find_map(|server| Some(server.pools.h2.speaks()).filter(|&it| it != Speaks::Unknown))
     }
 
     /// Pools the connection that it makes. A failure is left for the request itself to meet and report.
     async fn probe_alpn(&self, timeouts: &Timeouts) {
-        self.wait_for_names(timeouts, |_| true).await;
-        let mut servers = self.servers();
+        self.cluster.wait_for_names(timeouts, |_| true).await;
+        let mut servers = self.cluster.servers();
         servers.sort_by_key(|server| server.rank());
         let up = servers.into_iter().filter(|server| !server.health.is_resting());
         for server in up.take(self.config.tries as usize).take_while(|_| self.speaks().is_none()) {
             if let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await {
-                server.pool.put(stream, None);
+                server.pools.h1.put(stream, None);
             }
         }
     }

@@ -6,11 +6,11 @@ use conf::Timeouts;
 
 use super::{Head, UpstreamResponse, link::Link, pool::Pool};
 use crate::{
-    cluster::{Server, Upstream, tries::Tries},
     log::log,
     message::{Request, Response, Sink, Status, TransferError, UpstreamNote},
     metrics::Cause,
     runtime::{self, Time},
+    upstream::{Server, Tries, Upstream},
 };
 
 /// How often a server that turns a request down unread is asked again. It may be closing each of its connections.
@@ -86,7 +86,7 @@ impl<'a> Attempt<'a> {
 
     /// Where an HTTP/1 connection goes once it is idle.
     pub(super) fn pool(&self) -> &Rc<Pool> {
-        self.private_pool.as_ref().unwrap_or(&self.server.pool)
+        self.private_pool.as_ref().unwrap_or(&self.server.pools.h1)
     }
 
     /// The conversation calls this with a final head that it passes on. The server has worked then, even if the body
@@ -96,7 +96,7 @@ impl<'a> Attempt<'a> {
         self.note(request);
         self.upstream.meter().answered(response.status, runtime::now() - self.started);
         self.upstream.stick(self.server, request, response);
-        if self.server.health.answered() {
+        if self.server.health.record_success() {
             log!(Info, "{self} answers again");
         }
     }
@@ -127,7 +127,7 @@ impl<'a> Attempt<'a> {
         if error.is_local() {
             return Status::SERVICE_UNAVAILABLE;
         }
-        if self.answered.get().is_none() && self.server.health.failed(format!("{what}: {error}{hint}")) {
+        if self.answered.get().is_none() && self.server.health.record_failure(format!("{what}: {error}{hint}")) {
             let config = self.upstream.config;
             log!(Warn, "{self} has reached max_fails, and rests for {:?} if others can serve", config.fail_timeout);
         }
@@ -137,8 +137,7 @@ impl<'a> Attempt<'a> {
 
 impl fmt::Display for Attempt<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, label) = (&self.upstream.config.name, &*self.server.label);
-        if name == label { write!(f, "upstream {name}") } else { write!(f, "upstream {name} at {label}") }
+        self.upstream.cluster.describe(self.server).fmt(f)
     }
 }
 
@@ -162,12 +161,14 @@ impl Upstream {
         timeouts: &Timeouts,
         exchange: &mut C,
     ) -> Result<(), UpstreamError<C::Error>> {
-        if self.unresolved.get() > 0 {
-            Box::pin(self.wait_for_names(timeouts, |server| !server.config.backup)).await;
+        if self.cluster.has_pending_names() {
+            Box::pin(self.cluster.wait_for_names(timeouts, |server| !server.config.backup)).await;
         }
         let (mut tries, mut status) = (Tries::new(self.config, timeouts), None);
         loop {
-            let Some(server) = self.pinned_server(request, &tries).or_else(|| self.pick(request, &tries)) else {
+            let Some(server) =
+                self.pinned_server(request, &tries).or_else(|| self.cluster.pick(&tries, || self.balance_key(request)))
+            else {
                 return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server())));
             };
             let private_pool = self.private_pool(request, head, &server);
@@ -188,7 +189,7 @@ impl Upstream {
             let failure = attempt.failed(request, step, &error);
             let waited = runtime::now() - attempt.started;
             if step == Step::Connect {
-                self.look_up_again(&server);
+                self.cluster.look_up_again(&server);
                 tries.connect_failed(server, waited, error.is_timeout());
             } else {
                 tries.exchange_failed(server);
@@ -197,16 +198,16 @@ impl Upstream {
                 }
             }
             status = Some(failure);
-            if self.unresolved.get() > 0 && tries.remain() {
-                Box::pin(self.wait_for_names(timeouts, |server| tries.allow(server))).await;
+            if self.cluster.has_pending_names() && tries.remain() {
+                Box::pin(self.cluster.wait_for_names(timeouts, |server| tries.allow(server))).await;
             }
         }
     }
 
     fn has_no_server(&self) -> Status {
-        let cause = match self.unresolved.get() {
-            0 => "no name of it resolves",
-            _ => "the lookup of its name has not ended (timeouts.connect, tries)",
+        let cause = match self.cluster.has_pending_names() {
+            false => "no name of it resolves",
+            true => "the lookup of its name has not ended (timeouts.connect, tries)",
         };
         self.meter().failed(Cause::Connect);
         log!(Error, "upstream {} has no server: {cause}", self.config.name);

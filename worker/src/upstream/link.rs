@@ -9,12 +9,12 @@ use super::{
     h2::{self, Lease, Speaks},
 };
 use crate::{
-    cluster::{Server, Upstream},
     message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
     net::Stream,
     proto::fastcgi::Params,
     runtime,
     tls::H2,
+    upstream::{Server, Upstream},
 };
 
 /// The most 1xx heads before a final one.
@@ -69,10 +69,12 @@ impl Link {
         let server = attempt.server;
         // A body may be streamed, and then cannot be sent again whatever the method.
         let has_one_chance = !head.method.is_idempotent() || head.length != Some(0);
-        match (server.sessions.speaks() == Speaks::H1 || head.needs_h1(attempt), &attempt.private_pool) {
-            (true, None) => server.pool.take(has_one_chance).map(Self::H1),
-            (true, Some(own)) => own.take(has_one_chance).or_else(|| server.pool.take(has_one_chance)).map(Self::H1),
-            (false, None) => server.sessions.lease().map(Self::H2),
+        match (server.pools.h2.speaks() == Speaks::H1 || head.needs_h1(attempt), &attempt.private_pool) {
+            (true, None) => server.pools.h1.take(has_one_chance).map(Self::H1),
+            (true, Some(own)) => {
+                own.take(has_one_chance).or_else(|| server.pools.h1.take(has_one_chance)).map(Self::H1)
+            }
+            (false, None) => server.pools.h2.lease().map(Self::H2),
             (false, Some(_)) => None,
         }
     }
@@ -90,12 +92,12 @@ impl Link {
     }
 
     pub async fn open_shared(upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
-        Box::pin(runtime::within(timeout, server.sessions.join_or(Self::connect(upstream, server, true)))).await
+        Box::pin(runtime::within(timeout, server.pools.h2.join_or(Self::connect(upstream, server, true)))).await
     }
 
     /// A connection of its own. The caller bounds the wait.
     pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
-        let mut stream = Stream::connect(&server.endpoint).await?;
+        let mut stream = server.connect().await?;
         if let Some(connector) = upstream.prepared.tls.upstream(upstream.index) {
             stream.set_tls(Box::pin(connector.handshake(stream.io(), &server.host(), offer_h2)).await?);
         }

@@ -9,8 +9,8 @@ use conf::Keepalive;
 
 use super::{Head, pool::Pool};
 use crate::{
-    cluster::{Server, Upstream, tries::Tries},
     message::{Name, Request},
+    upstream::{Server, Tries, Upstream},
 };
 
 /// The `Authorization` schemes that tie a login to its connection.

@@ -16,12 +16,11 @@ use upload::Upload;
 
 use super::files;
 use crate::{
-    cluster::Upstream,
     context::Worker,
     log::log,
     message::{Fields, Name, Reply, Request, RequestError, Response, Source, Status, Uri},
     proto::fastcgi::Params,
-    upstream::{Head, UpstreamError},
+    upstream::{Head, Upstream, UpstreamError},
 };
 pub use heads::request_fields;
 pub use mount::page_redirect;

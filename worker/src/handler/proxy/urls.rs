@@ -7,8 +7,8 @@ use super::{
     mount::{Mount, strip_segments},
 };
 use crate::{
-    cluster::Server,
     message::{Field, Fields, Name, Request, Uri},
+    upstream::{self, Server},
 };
 
 const WITH_URLS: [Name; 6] =
@@ -120,7 +120,7 @@ impl<'a> Addresses<'a> {
     /// or that host with the port that it listens on.
     fn is_inner(&self, authority: &str, https: bool) -> bool {
         let (name, port) = split_port(authority);
-        let configured = self.server.authority();
+        let configured = upstream::authority(self.server.config);
         let (address, own_port) = split_port(&self.server.label);
         let own_names = [address, split_port(&configured).0, split_port(self.host).0];
         // The public name with a default port is the site on its other listener.

@@ -39,7 +39,7 @@ pub async fn send_request<C: Exchange>(
     let outcome = exchange.run(attempt, &mut sink, &mut answer).await;
     drop(answer);
     drop((stream, lease));
-    attempt.server.sessions.trim();
+    attempt.server.pools.h2.trim();
     outcome
 }
 

@@ -1,0 +1,44 @@
+//! One active health check over HTTP or FastCGI. `cluster` schedules the checks and counts their results.
+
+use conf::{HealthCheck, Timeouts};
+
+use super::{Attempt, AttemptError, Fetch, Head, Server, Upstream, authority, link::Link};
+use crate::{
+    message::{Fault, Fields, Method, Name, Status, TransferError, TransferResult},
+    runtime,
+};
+
+/// The most of a response body that a check reads.
+const MAX_BODY: usize = 64 << 10;
+
+/// Returns why the check has failed, or `None` if this worker lacked the resources for it.
+pub async fn run(upstream: &Upstream, server: &Server, health: &HealthCheck) -> Option<Result<(), String>> {
+    let limit = health.timeout;
+    let timeouts = Timeouts { body: limit, send: limit, connect: limit, upstream: limit, tunnel: limit };
+    match runtime::within(limit, check(&Attempt::new(upstream, server, &timeouts), health)).await {
+        Err(error) if error.is_local() => None,
+        Err(error) if error.is_timeout() => Some(Err(format!("{error} (health.timeout)"))),
+        outcome => Some(outcome.map_err(|error| error.to_string())),
+    }
+}
+
+/// Uses a new connection, since a server that takes none is not healthy. Any 2xx or 3xx passes.
+async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
+    let mut fields = Fields::default();
+    fields.push(Name::Host, health.host.clone().unwrap_or_else(|| authority(attempt.server.config)));
+    fields.push(Name::UserAgent, "turnpike-health");
+    fields.push(Name::Connection, "close");
+    let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
+    let link = Link::connect(attempt.upstream, attempt.server, true).await?;
+    let mut fetch = Fetch::new(None, MAX_BODY);
+    link.send_request(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
+        AttemptError::Server(error) => error,
+        AttemptError::Unsendable => TransferError::new(Fault::Other, "the head of the check is longer than it takes"),
+    })?;
+    match fetch.response.map(|response| response.status) {
+        Some(status) if !(Status::OK..Status::BAD_REQUEST).contains(&status) => {
+            Err(TransferError::new(Fault::Other, format!("it answers {status}")))
+        }
+        _ => Ok(()),
+    }
+}
