@@ -1,76 +1,92 @@
-//! What a route's action would do. Files are really looked up, while an upstream's request is only written out.
+//! Describes what a route's action would do. Files are really looked up, but an upstream's request is only printed.
 
 use std::path::Path;
 
-use conf::{Action, IfMissing, Route};
+use conf::{IfMissing, Php, Route};
 
 use super::Text;
 use crate::{
     context::Worker,
     fs::Reason,
     handler::{
-        files, fixed, php,
+        self, Actions, files, php,
         proxy::{Forwarding, request_fields},
     },
-    message::{Reply, Request, RequestError, Status},
+    message::{Fields, Reply, Request, RequestError},
 };
 
-pub async fn tell(
+pub async fn describe(
     worker: &'static Worker,
     route: &'static Route,
     request: &Request,
     reply: &mut impl Reply,
     text: &mut Text,
 ) -> Result<(), RequestError> {
-    let forwarding = |upstream: &usize| Forwarding::new(worker, *upstream, route, request);
-    let path = files::path(route, request);
-    match &route.action {
-        Action::Redirect { to, status } => fixed::redirect(to, Status(*status), request, reply).await?,
-        Action::Respond { status, body } => fixed::respond(Status(*status), body.as_deref(), reply).await?,
-        Action::Files { root, if_missing } => {
-            if !text.file(worker, route, root, path, request).await?
-                && let IfMissing::File(fallback) = if_missing
-                && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
-            {
-                text.file(worker, route, root, fallback.as_bytes(), request).await?;
-            }
-            let outcome = files::run(worker, route, root, if_missing, request, reply).await?;
-            if let (files::Outcome::Missing, IfMissing::Proxy(upstream)) = (outcome, if_missing) {
-                text.proxied(forwarding(upstream));
-            }
-        }
-        Action::Proxy(upstream) => text.proxied(forwarding(upstream)),
-        Action::Php(php) => match php::script_or_file(worker, route, php, request, reply).await {
-            Ok(Some(script)) => {
-                let fields = request_fields(forwarding(&php.upstream));
-                let root = php::document_root(worker, route, php).await?;
-                text.upstream(forwarding(&php.upstream));
-                for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
-                    text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
-                }
-            }
-            outcome => {
-                text.file(worker, route, &php.root, path, request).await?;
-                outcome?;
-            }
-        },
-        Action::Metrics => text.line("answer", "the metrics"),
-        Action::Status => text.line("answer", "the status page"),
-    }
-    Ok(())
+    handler::run(DryRun { worker, route, request, text }, route, request, reply).await
 }
 
-impl Text {
-    /// Says what is at `path`, and whether that is anything.
-    async fn file(
+struct DryRun<'a> {
+    worker: &'static Worker,
+    route: &'static Route,
+    request: &'a Request,
+    text: &'a mut Text,
+}
+
+impl Actions for DryRun<'_> {
+    async fn files(
         &mut self,
-        worker: &'static Worker,
-        route: &'static Route,
         root: &'static Path,
-        path: &[u8],
-        request: &Request,
-    ) -> Result<bool, RequestError> {
-        let survey = files::survey(worker, root, path, request, &route.settings).await?;
+        if_missing: &IfMissing,
+        reply: &mut impl Reply,
+    ) -> Result<files::Outcome, RequestError> {
+        let Self { worker, route, request, .. } = *self;
+        let path = files::path(route, request);
+        if !self.describe_file(root, path).await?
+            && let IfMissing::File(fallback) = if_missing
+            && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
+        {
+            self.describe_file(root, fallback.as_bytes()).await?;
+        }
+        files::run(worker, route, root, if_missing, request, reply).await
+    }
+
+    async fn proxy(&mut self, upstream: usize, _: &mut impl Reply) -> Result<(), RequestError> {
+        let fields = self.describe_upstream(upstream);
+        self.text.line("", format_args!("{} {}", self.request.method.as_str(), self.request.target().as_str()));
+        self.text.fields(&fields);
+        Ok(())
+    }
+
+    async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError> {
+        let Self { worker, route, request, .. } = *self;
+        let outcome = php::script_or_file(worker, route, php, request, reply).await;
+        let Ok(Some(script)) = outcome else {
+            self.describe_file(&php.root, files::path(route, request)).await?;
+            return outcome.map(drop);
+        };
+        let root = php::document_root(worker, route, php).await?;
+        let fields = self.describe_upstream(php.upstream);
+        for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
+            self.text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
+        }
+        Ok(())
+    }
+
+    async fn metrics(&mut self, _: &mut impl Reply) -> Result<(), RequestError> {
+        self.text.line("answer", "the metrics");
+        Ok(())
+    }
+
+    async fn status_page(&mut self, _: &mut impl Reply) -> Result<(), RequestError> {
+        self.text.line("answer", "the status page");
+        Ok(())
+    }
+}
+
+impl DryRun<'_> {
+    /// Prints what is at `path`. Returns whether that would be served.
+    async fn describe_file(&mut self, root: &'static Path, path: &[u8]) -> Result<bool, RequestError> {
+        let survey = files::survey(self.worker, root, path, self.request, &self.route.settings).await?;
         let is_served = matches!(survey, files::Survey::File(_) | files::Survey::Listing);
         let (file, remark) = match survey {
             files::Survey::File(file) => (file, ""),
@@ -82,20 +98,16 @@ impl Text {
             files::Survey::Withheld(Reason::Private) => (path.into(), "is hidden as one of the server's own files"),
             files::Survey::Missing => (path.into(), "is missing"),
         };
-        self.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));
+        self.text.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));
         Ok(is_served)
     }
 
-    fn proxied(&mut self, forwarding: Forwarding<'_>) {
-        let request = forwarding.request;
-        self.upstream(forwarding);
-        self.line("", format_args!("{} {}", request.method.as_str(), request.target().as_str()));
-        self.fields(&request_fields(forwarding));
-    }
-
-    fn upstream(&mut self, forwarding: Forwarding<'_>) {
+    /// Prints the upstream's name and servers. Returns the fields that it would get.
+    fn describe_upstream(&mut self, upstream: usize) -> Fields {
+        let forwarding = Forwarding::new(self.worker, upstream, self.route, self.request);
         let conf::Upstream { name, servers, .. } = forwarding.upstream.config;
         let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
-        self.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
+        self.text.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
+        request_fields(forwarding)
     }
 }

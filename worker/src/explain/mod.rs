@@ -8,7 +8,7 @@ mod recorder;
 
 use std::fmt::{Display, Write};
 
-use conf::{AccessRules, Config, Route, Site};
+use conf::{BasicAuth, Config, ForwardAuth, RateLimit, Route, Settings, Site};
 
 use self::recorder::Recorder;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     filter::Filtered,
     master::MasterLink,
     message::{Alias, Fields, Reply, Request, RequestError, Response},
-    pipeline::{RouteMatch, mismatch, pass_alias},
+    pipeline::{AccessChecks, RouteMatch, mismatch},
     prepare::Prepared,
     runtime,
 };
@@ -26,15 +26,15 @@ pub use question::Question;
 
 /// What the server would do with a request. An error says what is wrong with the question.
 pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String, String> {
-    let told = runtime::block_on(1, async move {
+    let described = runtime::block_on(1, async move {
         let master = MasterLink::detached().map_err(|error| error.to_string())?;
-        tell(Worker::new(prepared, master), &question).await
+        describe(Worker::new(prepared, master), &question).await
     });
     let mask = |text: String| prepared.config.secrets().mask(&text).into_owned();
-    told.map_err(|error| error.to_string())?.map(mask).map_err(mask)
+    described.map_err(|error| error.to_string())?.map(mask).map_err(mask)
 }
 
-async fn tell(worker: &'static Worker, question: &Question) -> Result<String, String> {
+async fn describe(worker: &'static Worker, question: &Question) -> Result<String, String> {
     let (prepared, config, mut text) = (worker.prepared, &worker.prepared.config, Text::default());
     let (listener, mut request) = match question.arrive(prepared)? {
         Ok(arrival) => arrival,
@@ -57,19 +57,19 @@ async fn tell(worker: &'static Worker, question: &Question) -> Result<String, St
         text.settings(config, site, &route_match);
     }
     text.0.push('\n');
-    let mut route = chosen.and_then(|()| {
-        text.conditions(route_match.rules());
-        route_match.enter(&mut request)
-    });
+    let mut route = match chosen {
+        Ok(()) => route_match.admit(&mut text, &mut request).await,
+        Err(failure) => Err(failure),
+    };
     if let Some(target) = &request.rewritten {
         text.line("rewrite", target.as_str());
     }
     if let Ok(own) = route {
-        route = pass_aliases(worker, own, &mut request, &mut text).await.map(|()| own);
+        route = pass_aliases(worker, &route_match, own, &mut request, &mut text).await.map(|()| own);
     }
     let mut recorder = Recorder::default();
     let mut reply = Filtered::new(&mut recorder, &request, route_match.settings);
-    let outcome = async { action::tell(worker, route?, &request, &mut reply, &mut text).await }.await;
+    let outcome = async { action::describe(worker, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
         Err(RequestError::Page(response)) => Some(*response),
         Err(RequestError::Verbatim(answer)) => Some(answer.0),
@@ -93,6 +93,7 @@ async fn tell(worker: &'static Worker, question: &Question) -> Result<String, St
 /// Runs the action on trial until it meets no further alias with guards.
 async fn pass_aliases(
     worker: &'static Worker,
+    route_match: &RouteMatch<'static>,
     route: &'static Route,
     request: &mut Request,
     text: &mut Text,
@@ -100,13 +101,11 @@ async fn pass_aliases(
     loop {
         let trial = async {
             guard::check_request(request)?;
-            action::tell(worker, route, request, &mut Recorder::default(), &mut Text::default()).await
+            action::describe(worker, route, request, &mut Recorder::default(), &mut Text::default()).await
         };
         let Err(RequestError::Guarded(alias)) = trial.await else { return Ok(()) };
         text.alias(&worker.prepared.config, &alias);
-        guard::check_address(request.client.ip, alias.rules)?;
-        text.conditions(alias.rules);
-        pass_alias(&alias, request)?;
+        route_match.admit_alias(&mut *text, &alias, request).await?;
     }
 }
 
@@ -164,17 +163,28 @@ impl Text {
             None => self.line("guard", format_args!("the request also reaches {path:?}, which no route matches")),
         }
     }
+}
 
-    /// The steps whose outcome only a running server knows.
-    fn conditions(&mut self, rules: AccessRules<'_>) {
-        if rules.rate_limit.is_some() {
-            self.line("if", "the client is within rate_limit; else 429");
-        }
-        if let Some(auth) = rules.basic_auth {
-            self.line("if", format_args!("it gives a password from {}; else 401", auth.file.path.display()));
-        }
-        if let Some(auth) = rules.forward_auth {
-            self.line("if", format_args!("{}{} answers 2xx; else its answer is sent", auth.authority, auth.target));
-        }
+/// Describes each check as a condition, and lets the request pass.
+impl AccessChecks for &mut Text {
+    async fn rate_limit(&mut self, _: &RateLimit, _: &Request) -> Result<(), RequestError> {
+        self.line("if", "the client is within rate_limit; else 429");
+        Ok(())
+    }
+
+    async fn basic_auth(&mut self, auth: &BasicAuth, _: &mut Request) -> Result<(), RequestError> {
+        self.line("if", format_args!("it gives a password from {}; else 401", auth.file.path.display()));
+        Ok(())
+    }
+
+    async fn forward_auth(
+        &mut self,
+        auth: &ForwardAuth,
+        _: &Settings,
+        _: Option<&[u8]>,
+        _: &mut Request,
+    ) -> Result<(), RequestError> {
+        self.line("if", format_args!("{}{} answers 2xx; else its answer is sent", auth.authority, auth.target));
+        Ok(())
     }
 }

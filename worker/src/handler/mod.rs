@@ -3,12 +3,14 @@
 pub mod error_page;
 
 pub mod files;
-pub mod fixed;
+mod fixed;
 pub mod php;
 pub mod proxy;
 mod status;
 
-use conf::{Action, IfMissing, Route};
+use std::path::Path;
+
+use conf::{Action, IfMissing, Php, Route};
 use proxy::Forwarding;
 
 use crate::{
@@ -16,28 +18,76 @@ use crate::{
     message::{Reply, Request, RequestError, Source, Status},
 };
 
-/// Runs the route's action. Files and the proxy live in the connection's task, whose memory is reused. The rarer
-/// handlers with much state are boxed, to keep that task small.
+/// The actions that reach outside the process. `Handlers` runs them, and `explain` describes them.
+pub trait Actions {
+    async fn files(
+        &mut self,
+        root: &'static Path,
+        if_missing: &IfMissing,
+        reply: &mut impl Reply,
+    ) -> Result<files::Outcome, RequestError>;
+    /// `upstream` is an index into `Config::upstreams`.
+    async fn proxy(&mut self, upstream: usize, reply: &mut impl Reply) -> Result<(), RequestError>;
+    async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError>;
+    async fn metrics(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
+    async fn status_page(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
+}
+
+/// Runs the route's action. A new kind of action gets its arm here.
 pub async fn run(
-    worker: &'static Worker,
+    mut actions: impl Actions,
     route: &'static Route,
     request: &Request,
-    body: &mut impl Source,
     reply: &mut impl Reply,
 ) -> Result<(), RequestError> {
     let upstream = match &route.action {
-        Action::Files { root, if_missing } => {
-            match (files::run(worker, route, root, if_missing, request, reply).await?, if_missing) {
-                (files::Outcome::Missing, IfMissing::Proxy(upstream)) => upstream,
-                _ => return Ok(()),
-            }
-        }
+        Action::Files { root, if_missing } => match (actions.files(root, if_missing, reply).await?, if_missing) {
+            (files::Outcome::Missing, IfMissing::Proxy(upstream)) => upstream,
+            _ => return Ok(()),
+        },
         Action::Proxy(upstream) => upstream,
-        Action::Php(app) => return Box::pin(php::run(worker, route, app, request, body, reply)).await,
+        Action::Php(php) => return actions.php(php, reply).await,
         Action::Redirect { to, status } => return fixed::redirect(to, Status(*status), request, reply).await,
         Action::Respond { status, body } => return fixed::respond(Status(*status), body.as_deref(), reply).await,
-        Action::Metrics => return Box::pin(status::metrics(&worker.stats, request, reply)).await,
-        Action::Status => return Box::pin(status::page(&worker.stats, request, reply)).await,
+        Action::Metrics => return actions.metrics(reply).await,
+        Action::Status => return actions.status_page(reply).await,
     };
-    Forwarding::new(worker, *upstream, route, request).run(body, reply).await
+    actions.proxy(*upstream, reply).await
+}
+
+/// Runs actions for a client's request.
+pub struct Handlers<'a, S> {
+    pub worker: &'static Worker,
+    pub route: &'static Route,
+    pub request: &'a Request,
+    pub body: &'a mut S,
+}
+
+/// The futures of files and the proxy live in the connection's task, whose memory is reused. The rarer handlers are
+/// boxed, to keep that task small.
+impl<S: Source> Actions for Handlers<'_, S> {
+    fn files(
+        &mut self,
+        root: &'static Path,
+        if_missing: &IfMissing,
+        reply: &mut impl Reply,
+    ) -> impl Future<Output = Result<files::Outcome, RequestError>> {
+        files::run(self.worker, self.route, root, if_missing, self.request, reply)
+    }
+
+    fn proxy(&mut self, upstream: usize, reply: &mut impl Reply) -> impl Future<Output = Result<(), RequestError>> {
+        Forwarding::new(self.worker, upstream, self.route, self.request).run(self.body, reply)
+    }
+
+    async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError> {
+        Box::pin(php::run(self.worker, self.route, php, self.request, self.body, reply)).await
+    }
+
+    async fn metrics(&mut self, reply: &mut impl Reply) -> Result<(), RequestError> {
+        Box::pin(status::metrics(&self.worker.stats, self.request, reply)).await
+    }
+
+    async fn status_page(&mut self, reply: &mut impl Reply) -> Result<(), RequestError> {
+        Box::pin(status::page(&self.worker.stats, self.request, reply)).await
+    }
 }

@@ -2,29 +2,27 @@
 //! error page, log.
 
 mod acme;
+mod checks;
 mod client;
 mod route;
 mod route_match;
 mod trailers;
 
-use conf::{AccessRules, Listener, Route};
+use conf::Listener;
 
 use self::trailers::TrailerFilter;
 use crate::{
-    access::{basic_auth, forward_auth, guard, rate_limit},
+    access::guard,
     context::Worker,
     filter::{Filtered, Limited},
-    handler::{self, error_page},
+    handler::{self, Handlers, error_page},
     log::{self, Entry, log},
-    message::{Alias, Refusal, Reply, Request, RequestError, Response, Source, Status},
+    message::{Refusal, Reply, Request, RequestError, Response, Source, Status},
     metrics,
     runtime::{self, Charge, Time},
 };
 
-pub use self::{
-    route::mismatch,
-    route_match::{RouteMatch, pass_alias},
-};
+pub use self::{checks::AccessChecks, route::mismatch, route_match::RouteMatch};
 
 /// A proxied head is held as it came, as it goes on, and in the buffer that sends it.
 const HEAD_COPIES: usize = 3;
@@ -46,7 +44,10 @@ pub async fn serve(
 ) {
     let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
     let mut context = RequestContext::new(worker);
-    let mut route = context.admit(listener, request).await;
+    let mut route = match context.route_match.make(worker.prepared, listener, request) {
+        Ok(()) => context.route_match.admit(worker, request).await,
+        Err(failure) => Err(failure),
+    };
     // A turn ends early if the request reaches something that another route guards. Each such route comes up once.
     loop {
         let alias = {
@@ -55,7 +56,7 @@ pub async fn serve(
             let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
                 Ok(route) => {
                     let mut body = TrailerFilter { source: &mut body, route_match: &context.route_match };
-                    handler::run(worker, route, request, &mut body, &mut reply).await
+                    handler::run(Handlers { worker, route, request, body: &mut body }, route, request, &mut reply).await
                 }
                 Err(failure) => Err(failure),
             };
@@ -69,7 +70,7 @@ pub async fn serve(
                 }
             }
         };
-        route = Box::pin(context.admit_alias(&alias, request)).await;
+        route = Box::pin(context.route_match.admit_alias(worker, &alias, request)).await;
     }
 }
 
@@ -84,41 +85,6 @@ pub async fn refuse(worker: &'static Worker, refusal: Refusal, request: &Request
 impl RequestContext {
     fn new(worker: &'static Worker) -> Self {
         Self { worker, started: runtime::now(), route_match: RouteMatch::new(&worker.prepared.config) }
-    }
-
-    /// Finds the route, if the request may take it.
-    async fn admit(&mut self, listener: &Listener, request: &mut Request) -> Result<&'static Route, RequestError> {
-        self.route_match.make(self.worker.prepared, listener, request)?;
-        self.apply(self.route_match.rules(), None, request).await?;
-        self.route_match.enter(request)
-    }
-
-    /// Applies the guards of an alias, and returns the request's own route again if it passes.
-    async fn admit_alias(&self, alias: &Alias, request: &mut Request) -> Result<&'static Route, RequestError> {
-        guard::check_address(request.client.ip, alias.rules)?;
-        self.apply(alias.rules, Some(&alias.path), request).await?;
-        pass_alias(alias, request)?;
-        Ok(self.route_match.route.ok_or(Status::NOT_FOUND)?)
-    }
-
-    /// Applies the rules that come after `allow` and `deny`. `alias` is the path that they guard, if not the request's.
-    async fn apply(
-        &self,
-        rules: AccessRules<'static>,
-        alias: Option<&[u8]>,
-        request: &mut Request,
-    ) -> Result<(), RequestError> {
-        let settings = self.route_match.settings;
-        if let Some(limit) = rules.rate_limit {
-            rate_limit::admit(&self.worker.limiter, limit, request).await?;
-        }
-        if let Some(auth) = rules.basic_auth {
-            Box::pin(basic_auth::admit(&self.worker.password_checks, auth, request)).await?;
-        }
-        if let Some(auth) = rules.forward_auth {
-            Box::pin(forward_auth::admit(&self.worker.upstreams, auth, settings, alias, request)).await?;
-        }
-        Ok(())
     }
 
     async fn fail(&self, failure: RequestError, request: &Request, reply: &mut Filtered<'_, impl Reply>) {

@@ -7,7 +7,7 @@ use crate::{
     access::{forward_auth, guard},
     handler::proxy,
     log::log,
-    message::{Alias, Method, Name, Refusal, Request, RequestError, Response, Status, via},
+    message::{Method, Name, Refusal, Request, RequestError, Response, Status, via},
     prepare::Prepared,
 };
 
@@ -86,7 +86,7 @@ impl RouteMatch<'static> {
 
     /// The access rules that the request has to pass.
     #[inline]
-    pub fn rules(&self) -> AccessRules<'static> {
+    pub(super) fn rules(&self) -> AccessRules<'static> {
         let rules = AccessRules::of(self.settings);
         match self.site.filter(|_| self.is_challenge) {
             Some(site) => AccessRules { rate_limit: rules.rate_limit, ..rules.without(&site.settings) },
@@ -95,7 +95,7 @@ impl RouteMatch<'static> {
     }
 
     /// Readies a request that has been let in for its route's action.
-    pub fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
+    pub(super) fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
         if let Method::Other(method) = &request.method
             && is_refused_trace(route, method)
@@ -148,20 +148,4 @@ fn is_refused_trace(route: &Route, method: &str) -> bool {
                 | Action::Status
                 | Action::Metrics
         )
-}
-
-/// Ends the check of an alias whose rules the request has passed: its route may still block it.
-pub fn pass_alias(alias: &Alias, request: &mut Request) -> Result<(), RequestError> {
-    let route = alias.route.ok_or(Status::NOT_FOUND)?;
-    match &route.action {
-        Action::Respond { status, body: None } if route.blocks() => Err(Status(*status).into()),
-        Action::Respond { status, body: Some(body) } if route.blocks() => {
-            let head = Response::new(Status(*status), None).with(Name::ContentType, "text/plain; charset=utf-8");
-            Err(RequestError::Verbatim(Box::new((head, body.clone().into()))))
-        }
-        _ => {
-            request.passed_routes.push(route);
-            Ok(())
-        }
-    }
 }

@@ -1,0 +1,106 @@
+//! The order of the access checks, which is the same for a real request and for `explain`.
+
+use conf::{AccessRules, Action, BasicAuth, ForwardAuth, RateLimit, Route, Settings};
+
+use super::RouteMatch;
+use crate::{
+    access::{basic_auth, forward_auth, guard, rate_limit},
+    context::Worker,
+    message::{Alias, Name, Request, RequestError, Response, Status},
+};
+
+/// The checks whose outcome only a running server knows. A worker runs them, and `explain` describes them.
+pub trait AccessChecks {
+    async fn rate_limit(&mut self, limit: &RateLimit, request: &Request) -> Result<(), RequestError>;
+
+    async fn basic_auth(&mut self, auth: &BasicAuth, request: &mut Request) -> Result<(), RequestError>;
+
+    /// `alias` is the guarded path, if that is not the request's own.
+    async fn forward_auth(
+        &mut self,
+        auth: &ForwardAuth,
+        settings: &Settings,
+        alias: Option<&[u8]>,
+        request: &mut Request,
+    ) -> Result<(), RequestError>;
+}
+
+impl AccessChecks for &'static Worker {
+    fn rate_limit(&mut self, limit: &RateLimit, request: &Request) -> impl Future<Output = Result<(), RequestError>> {
+        rate_limit::admit(&self.limiter, limit, request)
+    }
+
+    async fn basic_auth(&mut self, auth: &BasicAuth, request: &mut Request) -> Result<(), RequestError> {
+        Box::pin(basic_auth::admit(&self.password_checks, auth, request)).await
+    }
+
+    async fn forward_auth(
+        &mut self,
+        auth: &ForwardAuth,
+        settings: &Settings,
+        alias: Option<&[u8]>,
+        request: &mut Request,
+    ) -> Result<(), RequestError> {
+        Box::pin(forward_auth::admit(&self.upstreams, auth, settings, alias, request)).await
+    }
+}
+
+impl RouteMatch<'static> {
+    /// Runs the checks that follow `allow` and `deny`. Returns the route, with the request ready for its action.
+    pub async fn admit(
+        &self,
+        checks: impl AccessChecks,
+        request: &mut Request,
+    ) -> Result<&'static Route, RequestError> {
+        self.run_checks(checks, self.rules(), None, request).await?;
+        self.enter(request)
+    }
+
+    /// Runs all checks of an alias. Returns the request's own route again if it passes.
+    pub async fn admit_alias(
+        &self,
+        checks: impl AccessChecks,
+        alias: &Alias,
+        request: &mut Request,
+    ) -> Result<&'static Route, RequestError> {
+        guard::check_address(request.client.ip, alias.rules)?;
+        self.run_checks(checks, alias.rules, Some(&alias.path), request).await?;
+        pass_alias(alias, request)?;
+        Ok(self.route.ok_or(Status::NOT_FOUND)?)
+    }
+
+    async fn run_checks(
+        &self,
+        mut checks: impl AccessChecks,
+        rules: AccessRules<'static>,
+        alias: Option<&[u8]>,
+        request: &mut Request,
+    ) -> Result<(), RequestError> {
+        if let Some(limit) = rules.rate_limit {
+            checks.rate_limit(limit, request).await?;
+        }
+        if let Some(auth) = rules.basic_auth {
+            checks.basic_auth(auth, request).await?;
+        }
+        if let Some(auth) = rules.forward_auth {
+            checks.forward_auth(auth, self.settings, alias, request).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Ends the check of an alias whose rules the request has passed: its route may still block it.
+fn pass_alias(alias: &Alias, request: &mut Request) -> Result<(), RequestError> {
+    let route = alias.route.ok_or(Status::NOT_FOUND)?;
+    match &route.action {
+        Action::Respond { status, body: None } if route.blocks() => Err(Status(*status).into()),
+        Action::Respond { status, body: Some(body) } if route.blocks() => {
+            let head = Response::new(Status(*status), None).with(Name::ContentType, "text/plain; charset=utf-8");
+            Err(RequestError::Verbatim(Box::new((head, body.clone().into()))))
+        }
+        _ => {
+            request.passed_routes.push(route);
+            Ok(())
+        }
+    }
+}
