@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use turnpike_fuzz::{
     input,
-    message::{Fields, Method, Name, Request, Uri, Version, address},
+    message::{Fields, Method, Name, RequestHead, Uri, Version, address},
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -91,7 +91,7 @@ fn check_parts(uri: &Uri, random: &mut fastrand::Rng) {
 fn check_authority(host: &[u8]) {
     let mut fields = Fields::default();
     fields.push(Name::Host, host);
-    let request = Request::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), fields);
+    let request = RequestHead::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), fields);
     if request.check().is_ok() {
         assert!(host.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-._~:[]".contains(byte)));
         let name = request.host();

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use percent_encoding::percent_decode_str;
 use turnpike_fuzz::{
     input,
-    message::{Field, Fields, Method, Name, Request, Uri, Version, template},
+    message::{Client, Field, Fields, Method, Name, Request, RequestHead, Uri, Version, template},
 };
 
 /// Every value of a harmless request. No template holds it.
@@ -80,8 +80,8 @@ fn request(lines: &[u8], random: &mut Rng) -> Option<Request> {
     fields.push_field(Field::new(b"a", value));
     fields.push(Name::Cookie, [b"a=", value].concat());
     fields.push(Name::XRequestId, value);
-    let mut request =
-        Request::new(Method::Get, Version::Http10, Uri::parse(str::from_utf8(target).ok()?).ok()?, fields);
+    let head = RequestHead::new(Method::Get, Version::Http10, Uri::parse(str::from_utf8(target).ok()?).ok()?, fields);
+    let mut request = Request::new(head, Client::new([127, 0, 0, 1].into(), false));
     request.check().ok()?;
     request.user = Some(String::from_utf8_lossy(user).into());
     request.client.subject = request.user.as_deref().map(Into::into);
@@ -110,11 +110,11 @@ fn check_url(to: &Template, request: &Request) {
     for part in &to.parts {
         match part {
             TemplatePart::Request(Placeholder::Header(name)) => {
-                harmless.fields.retain(|field| !field.is(name));
-                harmless.fields.push_field(Field::new(name.as_bytes(), MARK.as_bytes()));
+                harmless.head.fields.retain(|field| !field.is(name));
+                harmless.head.fields.push_field(Field::new(name.as_bytes(), MARK.as_bytes()));
             }
             TemplatePart::Request(Placeholder::Cookie(name)) => {
-                harmless.fields.push(Name::Cookie, format!("{name}={MARK}"))
+                harmless.head.fields.push(Name::Cookie, format!("{name}={MARK}"))
             }
             _ => {}
         }

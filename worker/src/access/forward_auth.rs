@@ -63,9 +63,9 @@ pub async fn admit(
     let cookies: Fields = answer.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
     match (answer.status, &auth.sign_in, page) {
         (Status(200..300), ..) => {
-            strip_headers(&auth.copy_headers, &mut request.fields);
+            strip_headers(&auth.copy_headers, &mut request.head.fields);
             let vouched = answer.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
-            vouched.for_each(|field| request.fields.push_field(field));
+            vouched.for_each(|field| request.head.fields.push_field(field));
             // A service renews its session this way.
             if cookies.has(Name::SetCookie) {
                 request.cookies_to_set.get_or_insert_default().append(&cookies);

@@ -71,14 +71,15 @@ mod tests {
     use conf::Template;
 
     use super::*;
-    use crate::message::{Fields, Method, Uri, Version};
+    use crate::message::{Client, Fields, Method, RequestHead, Uri, Version};
 
     /// After an upgrade, the master holds debts under the keys of the release before.
     #[test]
     fn a_key_never_changes() {
         let by_client = Template { parts: vec![TemplatePart::Request(Placeholder::ClientIp)] };
         let limit = RateLimit { id: "a".into(), interval: Duration::from_secs(1), burst: 1, key: by_client };
-        let request = Request::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
+        let head = RequestHead::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
+        let request = Request::new(head, Client::new([127, 0, 0, 1].into(), false));
         assert_eq!(key(&limit, &request), 0x21d2_4730_fe9f_6fbe);
     }
 }

@@ -30,12 +30,12 @@ impl Question {
     pub(super) fn arrive(&self, prepared: &'static Prepared) -> Result<Arrival, String> {
         let (tls, authority, target) = self.split_url()?;
         let head = self.head(authority, target)?;
-        let mut request = match parse_request(head.as_bytes(), prepared.config.server.max_header_size) {
+        let head = match parse_request(head.as_bytes(), prepared.config.server.max_header_size) {
             Ok(parsed) => parsed.ok_or("the method is missing")?.0,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let listener = listener(&prepared.config, tls, authority, &request.host())?;
-        request.client = Client::new(self.client.to_canonical(), tls);
+        let listener = listener(&prepared.config, tls, authority, &head.host())?;
+        let mut request = Request::new(head, Client::new(self.client.to_canonical(), tls));
         // Over TLS the client is taken to have the certificate that the site asks for.
         let site = listener.hosts.find(&request.host()).filter(|_| listener.tls);
         request.client.client_ca = site.and_then(|site| prepared.tls.client_ca(site));

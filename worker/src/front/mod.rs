@@ -10,7 +10,6 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroU16,
-    os::fd::{AsFd, AsRawFd},
 };
 
 use conf::Listener;
@@ -21,7 +20,7 @@ use crate::{
     log::log,
     message::{Affinity, Client, Refusal},
     metrics,
-    net::{Stream, proxy_protocol},
+    net::{LocalAddress, Stream, proxy_protocol},
     runtime::{self, Buffer, Interest, Time},
     tls::H2,
 };
@@ -100,10 +99,10 @@ impl Connection {
         let mut client = Client::new(self.ip(), self.stream.plain().is_none() || self.relayed.is_some());
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
         client.affinity = self.affinity.clone();
-        client.socket = Some(self.stream.io().as_fd().as_raw_fd());
+        client.local = LocalAddress::of(&self.stream);
         let mut verified_client = self.stream.verified_client();
         if let Some(relayed) = &self.relayed {
-            client.local_ip = relayed.relay.local.map(|address| address.ip().to_canonical());
+            client.local = relayed.relay.local.map_or(client.local, |address| LocalAddress::known(address.ip()));
             verified_client = relayed.verified_client.as_ref();
         }
         if let Some(verified_client) = verified_client {

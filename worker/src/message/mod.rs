@@ -18,6 +18,7 @@ mod affinity;
 #[cfg(not(feature = "codecs-only"))]
 mod body;
 mod claims;
+mod client;
 pub mod coding;
 pub mod conditional;
 pub mod date;
@@ -32,6 +33,7 @@ pub mod range;
 mod request;
 #[cfg(not(feature = "codecs-only"))]
 mod request_error;
+mod request_head;
 mod response;
 pub mod template;
 pub mod upgrade;
@@ -41,12 +43,14 @@ pub mod via;
 pub use affinity::Affinity;
 #[cfg(not(feature = "codecs-only"))]
 pub use body::{Piece, Reply, Sink, Source, send_as_extent};
+pub use client::Client;
 #[cfg(not(feature = "codecs-only"))]
 pub use error::{Fault, TransferError, TransferResult};
 pub use fields::{Field, Fields};
 pub use name::Name;
-pub use request::{Client, Method, Request, UpstreamNote, Version};
+pub use request::{Request, UpstreamNote};
 #[cfg(not(feature = "codecs-only"))]
 pub use request_error::{Alias, RequestError};
+pub use request_head::{Method, RequestHead, Version};
 pub use response::{Phrase, Refusal, Response, Status};
 pub use uri::Uri;

@@ -1,6 +1,7 @@
 //! Sockets, and the pipes that splice between them.
 
 mod listener;
+mod local_address;
 mod pipe;
 pub mod proxy_protocol;
 mod send_timer;
@@ -8,6 +9,7 @@ mod shortage;
 mod stream;
 
 pub use listener::Listener;
+pub use local_address::LocalAddress;
 pub use pipe::Pipe;
 pub use send_timer::{SendTimer, timed_write, writable};
 pub use shortage::{Demand, DescriptorQueue, check_headroom, has_descriptors, is_overload, is_shortage};

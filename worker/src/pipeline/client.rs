@@ -4,11 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use conf::{Networks, Server, is_private};
 
-use crate::message::{Fields, Name, Request};
+use crate::message::{Fields, Name, Request, RequestHead};
 
 /// Takes the client's address and scheme from a trusted peer.
 pub fn identify(request: &mut Request, server: &'static Server) {
-    let Request { client, fields, .. } = request;
+    let Request { client, head: RequestHead { fields, .. }, .. } = request;
     client.trusted = server.trusted_proxies.contains(client.peer);
     if !client.trusted {
         return;
@@ -42,7 +42,7 @@ pub fn identify(request: &mut Request, server: &'static Server) {
 /// A private peer may be a proxy that is not trusted. Its headers are not believed in the client's favour, but a public
 /// or unreadable address in them counts against it.
 pub fn is_local(request: &Request) -> bool {
-    let Request { client, fields, .. } = request;
+    let Request { client, head: RequestHead { fields, .. }, .. } = request;
     let named =
         fields.iter().filter(|field| field.names_client()).flat_map(|field| field.value.split(|&it| it == b','));
     let mut hops = named.map(<[u8]>::trim_ascii).chain(forwarded(fields, "for"));

@@ -64,7 +64,7 @@ impl RouteMatch<'static> {
             return Err(RequestError::page_with(Status::PERMANENT_REDIRECT, Name::Location, location));
         }
         if !site.identity_headers.is_empty() {
-            forward_auth::strip_headers(&site.identity_headers, &mut request.fields);
+            forward_auth::strip_headers(&site.identity_headers, &mut request.head.fields);
         }
         self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
         (request.site, request.route) = (self.site, self.route);

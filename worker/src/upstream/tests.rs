@@ -14,7 +14,7 @@ use super::{Fetch, Head, UpstreamError, Upstreams};
 use crate::{
     cluster::tests::{leak, load},
     master::MasterLink,
-    message::{Fields, Method, Request, Status, Uri, Version},
+    message::{Client, Fields, Method, Request, RequestHead, Status, Uri, Version},
     prepare::Prepared,
     runtime::{
         testing::{advance, run},
@@ -62,7 +62,8 @@ fn send(method: Method, tries: u32, scripts: &[Script]) -> (Status, Vec<Script>)
             Upstreams::new(prepared, leak(), MasterLink::detached().unwrap(), leak()),
             &prepared.config.defaults.timeouts,
         );
-        let request = Request::new(method, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
+        let head = RequestHead::new(method, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
+        let request = Request::new(head, Client::new([127, 0, 0, 1].into(), false));
         let head =
             Head { method: &request.method, target: "/", fields: &request.fields, length: Some(0), params: None };
         let mut fetch = Fetch::new(Some(&request), 0);

@@ -13,7 +13,7 @@ use exchange::{H1Reply, RequestBody};
 use super::{Connection, Next, Stage, h2, linger, skip};
 use crate::{
     context::Worker,
-    message::{Refusal, Request, Status},
+    message::{Refusal, Request, RequestHead, Status},
     pipeline,
     proto::{
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
@@ -36,7 +36,7 @@ enum NoRequest {
 pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut input: Buffer) -> Next {
     loop {
         let mut request = match read_head(worker, connection, &mut input).await {
-            Ok(request) => request,
+            Ok(head) => Request::new(head, connection.client()),
             Err(NoRequest::Idle) => return Next::Idle,
             Err(NoRequest::Closed) => return Next::Close,
             Err(NoRequest::Retired) => return Next::HandOver(input),
@@ -46,7 +46,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             }
             Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(worker, connection, refusal, input)).await,
         };
-        request.client = connection.client();
+
         connection.stage = Stage::Served;
         input.shrink();
 
@@ -95,7 +95,7 @@ fn read_head(
     worker: &Worker,
     connection: &Connection,
     input: &mut Buffer,
-) -> impl Future<Output = Result<Request, NoRequest>> {
+) -> impl Future<Output = Result<RequestHead, NoRequest>> {
     let server = &worker.prepared.config.server;
     let start = if connection.stage == Stage::Served { runtime::now() } else { connection.since };
     let mut scanner = HeadScanner::default();
@@ -144,8 +144,7 @@ fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
 
 /// Nobody can tell where the next request would start, so the connection ends.
 async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refusal, input: Buffer) -> Next {
-    let mut request = salvage_request(&input);
-    request.client = connection.client();
+    let request = Request::new(salvage_request(&input), connection.client());
     let body_read = Cell::new(false);
     let mut reply = H1Reply::new(worker, &connection.stream, &request, false, &body_read);
     pipeline::refuse(worker, refusal, &request, &mut reply).await;

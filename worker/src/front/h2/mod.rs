@@ -13,7 +13,8 @@ use crate::{
     context::Worker,
     lifecycle::{Hold, Phase},
     log::log,
-    proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Role, Session, StreamError},
+    message::Request,
+    proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Incoming, Role, Session, StreamError},
     runtime::{
         self, Buffer, Time,
         memory::{self, Usage},
@@ -143,11 +144,15 @@ impl Task<'_> {
             self.connection.stream.limit_unsent(MAX_UNSENT);
         }
         loop {
-            let Some(mut incoming) = session.protocol_mut().accept() else { return Ok(()) };
-            incoming.request.client = self.connection.client();
+            let Some(Incoming { id, request: head, flaw, has_body }) = session.protocol_mut().accept() else {
+                return Ok(());
+            };
+
             self.had_streams = true;
-            let stream = H2Stream::new(session, incoming.id);
-            runtime::start(|| request::answer(worker, listener, stream, incoming));
+            let stream = H2Stream::new(session, id);
+            runtime::start(|| {
+                request::answer(worker, listener, stream, Request::new(head, self.connection.client()), flaw, has_body)
+            });
             if session.is_batch_full() {
                 let _ = self.driver.send()?;
             }

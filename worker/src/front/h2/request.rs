@@ -10,7 +10,7 @@ use crate::{
     front::skip,
     message::{Name, Refusal, Request},
     pipeline,
-    proto::h2::{ErrorCode, Flaw, H2Source, H2Stream, Incoming},
+    proto::h2::{ErrorCode, Flaw, H2Source, H2Stream},
     runtime::{Charge, memory::unless_aborted},
 };
 
@@ -23,18 +23,20 @@ pub fn answer(
     worker: &'static Worker,
     listener: &'static Listener,
     stream: H2Stream,
-    mut incoming: Incoming,
+    mut request: Request,
+    flaw: Option<Flaw>,
+    has_body: bool,
 ) -> impl Future<Output = ()> {
     async move {
-        let request = &mut incoming.request;
+        let request = &mut request;
         let _charge = Charge::new(TASK_SIZE);
         if matches!(listener.address, ListenAddress::Unix(_)) {
             replace_socket_path(request);
         }
-        let is_malformed = matches!(incoming.flaw, Some(Flaw::Malformed(_)));
-        let mut body = H2Source::new(&stream, incoming.has_body);
+        let is_malformed = matches!(flaw, Some(Flaw::Malformed(_)));
+        let mut body = H2Source::new(&stream, has_body);
         let mut reply = H2Reply::new(&stream, request, is_malformed);
-        let verdict = match incoming.flaw {
+        let verdict = match flaw {
             None => request.check(),
             Some(Flaw::Malformed(reason)) => Err(Refusal::bad_request(reason)),
             Some(Flaw::Refused(refusal)) => Err(refusal),
@@ -62,6 +64,6 @@ pub fn answer(
 /// gRPC clients name a unix socket's path as the authority. It names no site, so the request is one to this machine.
 fn replace_socket_path(request: &mut Request) {
     if request.fields.get(Name::Host).is_some_and(|host| host.iter().any(|byte| b"%/@".contains(byte))) {
-        request.fields.set(Name::Host, "localhost");
+        request.head.fields.set(Name::Host, "localhost");
     }
 }

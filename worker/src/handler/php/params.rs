@@ -1,13 +1,8 @@
 //! What a script is told of its request: the variables of RFC 3875, and those that PHP applications expect beside them.
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    os::{fd::RawFd, unix::ffi::OsStrExt},
-    path::Path,
-};
+use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use conf::{Php, Rewrite, Route};
-use nix::sys::socket::{SockaddrStorage, getsockname};
 
 use super::Script;
 use crate::{
@@ -57,7 +52,7 @@ pub fn params(
     if let Some(port) = client.port.filter(|_| client.ip == client.peer) {
         params.set("REMOTE_PORT", port.to_string());
     }
-    if let Some(address) = client.local_ip.or_else(|| client.socket.and_then(own_address)) {
+    if let Some(address) = client.local.ip() {
         params.set("SERVER_ADDR", address.to_string());
     }
     if client.https {
@@ -69,16 +64,6 @@ pub fn params(
     }
     php.params.iter().for_each(|(name, value)| params.set(name, template::text(value, request)));
     if params.fit_records() { Ok(params) } else { Err(TOO_LONG.into()) }
-}
-
-/// Both ends of a unix socket are on this machine.
-fn own_address(socket: RawFd) -> Option<IpAddr> {
-    let own: SockaddrStorage = getsockname(socket).ok()?;
-    Some(match (own.as_sockaddr_in(), own.as_sockaddr_in6()) {
-        (Some(v4), _) => v4.ip().into(),
-        (_, Some(v6)) => v6.ip().to_canonical(),
-        _ => Ipv4Addr::LOCALHOST.into(),
-    })
 }
 
 /// Applications learn from SCRIPT_NAME where they are mounted, so it keeps what `strip_prefix` has dropped.

@@ -8,7 +8,7 @@ use conf::Protocol;
 use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
 use crate::{
     message::{Fields, Response, Sink, Source, TransferResult},
-    proto::h2::{H2Sink, H2Source, H2Stream, RequestHead},
+    proto::h2::{H2Sink, H2Source, H2Stream, OutgoingHead},
 };
 
 pub use session::Lease;
@@ -21,7 +21,7 @@ pub async fn send_request<C: Exchange>(
     attempt: &Attempt<'_>,
     exchange: &mut C,
 ) -> Result<(), AttemptError<C::Error>> {
-    let request = RequestHead {
+    let request = OutgoingHead {
         method: head.method,
         https: matches!(attempt.upstream.config.protocol, Protocol::Https(_)),
         target: head.target,

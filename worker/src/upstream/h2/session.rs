@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     net::Stream,
-    proto::h2::{self, Disconnect, Driver, ErrorCode, H2Stream, RequestHead, Role, StreamError},
+    proto::h2::{self, Disconnect, Driver, ErrorCode, H2Stream, OutgoingHead, Role, StreamError},
     runtime::{self, Buffer, Event, Time},
 };
 
@@ -144,12 +144,12 @@ impl Lease {
     }
 
     /// Whether the head is within the size that the server has announced.
-    pub fn can_carry(&self, head: &RequestHead<'_>) -> bool {
+    pub fn can_carry(&self, head: &OutgoingHead<'_>) -> bool {
         self.session.shared.protocol().can_carry(head)
     }
 
     /// Opens the stream. If it fails, nothing has been sent.
-    pub fn send(&self, head: &RequestHead<'_>) -> Result<H2Stream, StreamError> {
+    pub fn send(&self, head: &OutgoingHead<'_>) -> Result<H2Stream, StreamError> {
         self.sent_at.set(Some(runtime::now()));
         let shared = &self.session.shared;
         shared.write(|protocol, out| protocol.send_request(head, out)).map(|id| H2Stream::new(shared, id))

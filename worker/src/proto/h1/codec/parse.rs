@@ -8,7 +8,9 @@ use super::{
     Framing, keeps_alive,
     lenient::{self, Sender},
 };
-use crate::message::{Field, Fields, Method, Name, Phrase, Refusal, Request, Response, Status, Uri, Version, upgrade};
+use crate::message::{
+    Field, Fields, Method, Name, Phrase, Refusal, RequestHead, Response, Status, Uri, Version, upgrade,
+};
 
 /// The most field lines in a head or in trailers.
 pub const MAX_FIELDS: usize = 256;
@@ -31,7 +33,7 @@ impl HeadScanner {
 }
 
 /// The request at the start of `input` and the length of its head, or `None` if more must be read.
-pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(Request, usize)>, Refusal> {
+pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let input = &input[..input.len().min(limit)];
     let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut head = httparse::Request::new(&mut []);
@@ -51,7 +53,7 @@ pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(Request, usiz
 }
 
 #[cold]
-fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(Request, usize)>, Refusal> {
+fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let mut rest = input;
     let incomplete = |refusal| if input.len() < limit { Ok(None) } else { Err(refusal) };
     let Some(line) = lenient::request_line(&mut rest)? else { return incomplete(Refusal::URL_TOO_LONG) };
@@ -66,7 +68,7 @@ fn request(
     version: Version,
     mut fields: Fields,
     length: usize,
-) -> Result<Option<(Request, usize)>, Refusal> {
+) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let method = Method::of(method);
     if method.as_str() == "CONNECT" {
         return Err(Refusal::NO_FORWARD_PROXY);
@@ -75,7 +77,7 @@ fn request(
         true => Uri::parse(target).or_else(|_| Uri::from_client(target.as_bytes()))?,
         false => absolute_form(target, version, &mut fields)?,
     };
-    let mut request = Request::new(method, version, uri, fields);
+    let mut request = RequestHead::new(method, version, uri, fields);
     request.length = match framing(version, &request.fields)? {
         Framing::Length(length) => Some(length),
         Framing::Chunked => None,
@@ -86,14 +88,14 @@ fn request(
 }
 
 /// What the log can show of a head that was refused.
-pub fn salvage_request(input: &[u8]) -> Request {
+pub fn salvage_request(input: &[u8]) -> RequestHead {
     let line = input[..input.len().min(1024)].split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     let line = String::from_utf8_lossy(line);
     let mut words = line.split(' ').filter(|word| !word.is_empty());
     let mut word = || words.next().unwrap_or("-");
     let (method, uri) = (Method::of(word()), Uri::unreadable(word()));
     let version = if word() == "HTTP/1.0" { Version::Http10 } else { Version::Http11 };
-    Request::new(method, version, uri, Fields::default())
+    RequestHead::new(method, version, uri, Fields::default())
 }
 
 /// A response head, with what its hop-by-hop fields said.

@@ -5,7 +5,7 @@ use super::{
     priority::Priority,
 };
 use crate::{
-    message::{Field, Fields, Method, Name, Refusal, Request, Response, Status, Uri, Version},
+    message::{Field, Fields, Method, Name, Refusal, RequestHead, Response, Status, Uri, Version},
     proto::h1::{MAX_FIELDS, content_length, is_token, judge_field},
 };
 
@@ -94,8 +94,8 @@ impl HeadBuilder {
         }
     }
 
-    /// Returns the request, or with a flaw, what the log can show of it. The caller must still run `Request::check`.
-    pub fn into_request(mut self, ends_stream: bool) -> (Request, Option<Flaw>) {
+    /// Returns the request, or with a flaw, what the log can show of it. The caller must still run `RequestHead::check`.
+    pub fn into_request(mut self, ends_stream: bool) -> (RequestHead, Option<Flaw>) {
         self.join_cookie();
         let declared = content_length(&self.fields);
         if let Some(reason) = self.request_malformation(declared, ends_stream) {
@@ -104,7 +104,7 @@ impl HeadBuilder {
         let flaw = self.malformed.map(Flaw::Malformed).or(self.refusal.map(Flaw::Refused));
         let (method, target) = (self.method.unwrap_or_else(|| Method::of("-")), self.target);
         let mut request =
-            Request::new(method, Version::Http2, target.unwrap_or_else(|| Uri::unreadable("-")), self.fields);
+            RequestHead::new(method, Version::Http2, target.unwrap_or_else(|| Uri::unreadable("-")), self.fields);
         request.length = if ends_stream { Some(0) } else { declared.unwrap_or_default() };
         (request, flaw)
     }

@@ -8,7 +8,7 @@ mod priority;
 #[cfg(test)]
 mod tests;
 
-pub use connection::{Body, Connection, Incoming, Owner, Pause, RequestHead, Role, StreamError, Wait};
+pub use connection::{Body, Connection, Incoming, OutgoingHead, Owner, Pause, Role, StreamError, Wait};
 pub use frame::{ConnectionError, ErrorCode, StreamId};
 pub use head::Flaw;
 

@@ -6,7 +6,7 @@ use std::iter;
 use fastrand::Rng;
 
 use crate::{
-    message::{Fields, Name, Request, Response, date},
+    message::{Fields, Name, RequestHead, Response, date},
     proto::h1::{
         Decoded, Decoder, Framing, HeadScanner, MAX_FIELDS, parse_request, parse_response, write_chunk_size,
         write_request, write_response,
@@ -19,7 +19,7 @@ const MAX_TRAILERS: usize = 64 << 10;
 pub fn requests_do_not_depend_on_splits(wire: &[u8], limit: usize, random: &mut Rng) -> usize {
     let whole = Reader::at_once(wire, limit).requests();
     let split = Reader::split(wire, limit, random).requests();
-    let heads = |requests: &[(Request, Body)]| requests.iter().map(|it| format!("{:?}", it.0)).collect::<Vec<_>>();
+    let heads = |requests: &[(RequestHead, Body)]| requests.iter().map(|it| format!("{:?}", it.0)).collect::<Vec<_>>();
     assert_eq!(heads(&split), heads(&whole), "{}", wire.escape_ascii());
     assert!(iter::zip(&split, &whole).all(|(split, whole)| split.1 == whole.1), "{}", wire.escape_ascii());
     whole.len()
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         Self { unread: wire, arrived: 0, step: Box::new(move || random.usize(1..=most)), limit }
     }
 
-    pub fn requests(mut self) -> Vec<(Request, Body)> {
+    pub fn requests(mut self) -> Vec<(RequestHead, Body)> {
         iter::from_fn(|| self.request()).collect()
     }
 
@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
         iter::from_fn(|| self.response()).collect()
     }
 
-    fn request(&mut self) -> Option<(Request, Body)> {
+    fn request(&mut self) -> Option<(RequestHead, Body)> {
         // As the front does, skip empty lines.
         while matches!(self.unread.first()?, b'\r' | b'\n') {
             if self.arrived == 0 {

@@ -20,7 +20,7 @@ const ESCAPED: &[u8] = b"\"<>`";
 const ESCAPED_SET: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// A request as it goes to an upstream.
-pub struct RequestHead<'a> {
+pub struct OutgoingHead<'a> {
     pub method: &'a Method,
     pub https: bool,
     pub target: &'a str,
@@ -34,14 +34,14 @@ pub struct RequestHead<'a> {
 impl<O: Owner> Connection<O> {
     /// Whether the head is within the server's SETTINGS_MAX_HEADER_LIST_SIZE. A server may end the whole connection
     /// for one that is not, and with it the requests of other clients.
-    pub fn can_carry(&self, head: &RequestHead<'_>) -> bool {
+    pub fn can_carry(&self, head: &OutgoingHead<'_>) -> bool {
         const PSEUDO_AND_ADDED: usize = 5 * (FIELD_OVERHEAD + 16);
         let fields = head.fields.iter().map(|field| field.name.len() + field.value.len() + FIELD_OVERHEAD);
         fields.sum::<usize>() + escape(head.target).len() + PSEUDO_AND_ADDED <= self.peer_max_header_list as usize
     }
 
     /// Opens a stream, of which the caller becomes the owner. It must keep within `stream_limit`.
-    pub fn send_request(&mut self, head: &RequestHead<'_>, out: &mut Vec<u8>) -> Result<StreamId, StreamError> {
+    pub fn send_request(&mut self, head: &OutgoingHead<'_>, out: &mut Vec<u8>) -> Result<StreamId, StreamError> {
         if self.takes_no_streams {
             return Err(StreamError::Unprocessed);
         }

@@ -22,9 +22,9 @@ use super::{
     hpack::{Decoder, Encoder},
     priority::Priority,
 };
-use crate::message::{Fields, Request, Response};
+use crate::message::{Fields, RequestHead, Response};
 
-pub use heads::RequestHead;
+pub use heads::OutgoingHead;
 pub use receive::Pause;
 pub use send::Wait;
 pub use stream::{Owner, StreamError};
@@ -61,7 +61,7 @@ impl Role {
 /// A stream that a client has opened.
 pub struct Incoming {
     pub id: StreamId,
-    pub request: Request,
+    pub request: RequestHead,
     pub flaw: Option<Flaw>,
     pub has_body: bool,
 }

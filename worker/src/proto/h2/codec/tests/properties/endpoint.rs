@@ -11,7 +11,7 @@ use super::{
 use crate::{
     message::{Field, Fields, Method, Name, Response, Status, date},
     proto::h2::{
-        Body, Connection, ConnectionError, ErrorCode, Owner, Pause, RequestHead, Role, StreamError, StreamId,
+        Body, Connection, ConnectionError, ErrorCode, OutgoingHead, Owner, Pause, Role, StreamError, StreamId,
         frame::{self, kind, setting},
     },
 };
@@ -205,7 +205,7 @@ impl Endpoint for Ours<'_> {
         let (method, mut fields) = (&Method::of(method), fields(&message.fields));
         fields.push(Name::Host, "localhost");
         let (length, has_body) = (message.declared_length(), message.has_body());
-        let head = RequestHead { method, https: true, target, fields: &fields, length, has_body };
+        let head = OutgoingHead { method, https: true, target, fields: &fields, length, has_body };
         assert_eq!(self.connection.send_request(&head, &mut self.out), Ok(id));
         self.tasks.insert(id, Task { has_sent_head: true, has_sent_all: !has_body, ..Task::default() });
     }

@@ -1,0 +1,163 @@
+//! A request as the client sent it, in any version of HTTP.
+
+use std::{borrow::Cow, net::Ipv6Addr};
+
+use super::{Fields, Name, Refusal, Status, Uri, upgrade};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Options,
+    Other(Box<str>),
+}
+
+impl Method {
+    pub fn of(token: &str) -> Self {
+        match token {
+            "GET" => Self::Get,
+            "HEAD" => Self::Head,
+            "POST" => Self::Post,
+            "OPTIONS" => Self::Options,
+            other => Self::Other(other.into()),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Get => "GET",
+            Self::Head => "HEAD",
+            Self::Post => "POST",
+            Self::Options => "OPTIONS",
+            Self::Other(token) => token,
+        }
+    }
+
+    /// Whether sending it twice does no more than sending it once (RFC 9110 section 9.2.2).
+    pub fn is_idempotent(&self) -> bool {
+        matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE" | "TRACE")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    Http10,
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+        }
+    }
+}
+
+/// The request line and the header fields. The codecs produce it.
+#[derive(Debug)]
+pub struct RequestHead {
+    pub method: Method,
+    pub version: Version,
+    /// The target, before any rewrite.
+    pub uri: Uri,
+    /// `Host` holds the authority, wherever the client put it.
+    pub fields: Fields,
+    /// The length of the body, if it is known. With no body it is zero.
+    pub length: Option<u64>,
+}
+
+impl RequestHead {
+    /// Returns the head of a request with no body.
+    pub fn new(method: Method, version: Version, uri: Uri, fields: Fields) -> Self {
+        Self { method, version, uri, fields, length: Some(0) }
+    }
+
+    /// Applies the rules that hold in every version of HTTP.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let mut hosts = self.fields.all(Name::Host);
+        match (hosts.next(), hosts.next()) {
+            (None, _) if self.version == Version::Http10 => {}
+            (None, _) => return Err(Refusal::bad_request("the request has no Host")),
+            (Some(_), Some(_)) => return Err(Refusal::bad_request("the request has two Host fields")),
+            (Some(host), None) if !is_authority(host) => return Err(Refusal::bad_request("the Host is not valid")),
+            (Some(_), None) => {}
+        }
+        if self.uri.is_asterisk() && self.method != Method::Options {
+            return Err(Refusal::bad_request("only OPTIONS may ask for *"));
+        }
+        if self.fields.has(Name::Expect)
+            && self.fields.list(Name::Expect).any(|wish| !wish.eq_ignore_ascii_case(b"100-continue"))
+        {
+            return Err(Refusal::new(Status::EXPECTATION_FAILED, "only 100-continue can be expected"));
+        }
+        Ok(())
+    }
+
+    /// The host and port as the client spelled them. Empty for an HTTP/1.0 client that named none.
+    pub fn authority(&self) -> &str {
+        self.fields.get(Name::Host).and_then(|host| str::from_utf8(host).ok()).unwrap_or_default()
+    }
+
+    /// The host in lower case, with no port and no final dot.
+    pub fn host(&self) -> Cow<'_, str> {
+        let authority = self.authority();
+        let host = &authority[..split_port(authority.as_bytes()).0.len()];
+        let host = host.strip_suffix('.').unwrap_or(host);
+        if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+    }
+
+    /// The port, if the client has named one.
+    pub fn port(&self) -> Option<u16> {
+        str::from_utf8(split_port(self.authority().as_bytes()).1).ok()?.parse().ok()
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.length != Some(0)
+    }
+
+    /// Whether the client holds its body back until it gets a 100.
+    pub fn expects_continue(&self) -> bool {
+        self.fields.has(Name::Expect) && self.has_body() && self.version != Version::Http10
+    }
+
+    /// The protocols that the client would like to switch to and a tunnel may carry, as one field value.
+    #[inline]
+    pub fn upgrade(&self) -> Option<Vec<u8>> {
+        let asked = self.fields.has(Name::Upgrade)
+            && self.version == Version::Http11
+            && self.fields.lists(Name::Connection, "upgrade");
+        asked.then(|| upgrade::protocols(&self.fields).collect::<Vec<_>>().join(&b", "[..])).filter(|it| !it.is_empty())
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&[u8]> {
+        let mut pairs = self.fields.all(Name::Cookie).flat_map(|line| line.split(|&byte| byte == b';'));
+        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}
+
+/// The host, and what follows its colon.
+fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
+    match authority.iter().rposition(|&byte| byte == b':' || byte == b']') {
+        Some(colon) if authority[colon] == b':' => (&authority[..colon], &authority[colon + 1..]),
+        _ => (authority, &[]),
+    }
+}
+
+static IN_HOST: [bool; 256] =
+    byte_set!(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~'));
+
+/// Stricter than RFC 3986, which allows escapes and punctuation that no name in the DNS has, and that would give a
+/// host a second spelling.
+fn is_authority(authority: &[u8]) -> bool {
+    let (host, port) = split_port(authority);
+    let host_is_valid = match host {
+        [b'[', address @ .., b']'] => str::from_utf8(address).is_ok_and(|address| address.parse::<Ipv6Addr>().is_ok()),
+        [] | [b'.', ..] | [.., b'.', b'.'] => false,
+        name => name.len() <= 255 && name.iter().all(|&byte| IN_HOST[usize::from(byte)]),
+    };
+    host_is_valid && (port.len() < 5 || port.len() == 5 && port <= &b"65535"[..]) && port.iter().all(u8::is_ascii_digit)
+}
