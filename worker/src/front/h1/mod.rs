@@ -1,6 +1,8 @@
 //! HTTP/1 towards clients: one request after another, until the connection falls idle or ends.
 
-mod exchange;
+mod body;
+mod keep_alive;
+mod reply;
 
 use std::{
     cell::Cell,
@@ -8,8 +10,7 @@ use std::{
     task::{Poll, ready},
 };
 
-use exchange::{H1Reply, RequestBody};
-
+use self::{body::RequestBody, keep_alive::KeepAlive, reply::H1Reply};
 use super::{Connection, Next, Stage, h2, linger, skip};
 use crate::{
     context::Worker,
@@ -19,7 +20,7 @@ use crate::{
         h1::{HeadScanner, keeps_alive, parse_request, salvage_request},
         h2::may_be_preface,
     },
-    runtime::{self, Buffer, Time},
+    runtime::{self, Buffer},
 };
 
 const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took longer than server.header_timeout");
@@ -53,16 +54,12 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
         let stream = &connection.stream;
         let asked_to_close = !keeps_alive(request.version, &request.fields);
         let body_read = Cell::new(!request.has_body());
-        let is_pipelined = request.length.is_some_and(|length| input.len() as u64 > length);
-        let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
-        let keep_alive = !asked_to_close
-            && !worker.prepared.config.server.keepalive_timeout.is_zero()
-            && !ends_relay(connection, is_pipelined);
-        let mut reply = H1Reply::new(worker, stream, &request, keep_alive, &body_read);
-        reply.is_pipelined = is_pipelined;
-        if request.length.is_none() {
-            reply.preview_chunks(&body);
+        let mut keep_alive = KeepAlive::new(worker, connection, &request, &input, &body_read);
+        if asked_to_close {
+            keep_alive.turn_off();
         }
+        let mut body = RequestBody::new(stream, &mut input, &request, &body_read);
+        let mut reply = H1Reply::new(stream, &request, keep_alive);
         pipeline::serve(worker, connection.listener, &mut request, &mut body, &mut reply).await;
         connection.affinity = std::mem::take(&mut request.client.affinity);
 
@@ -70,7 +67,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             Box::pin(reply.cut_off()).await;
             return Next::Close;
         }
-        if !reply.keeps_alive() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
+        if !reply.keep_alive.is_on() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
             // A relay takes a close with no shutdown before it for a response that was cut off.
             if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
                 Box::pin(linger(stream, input, worker.lifecycle)).await;
@@ -82,13 +79,6 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             return Next::Idle;
         }
     }
-}
-
-/// A relayed connection closes after its response, so that the old worker can exit. A client that pipelines keeps it
-/// for a while, since a close would make it repeat the requests that follow.
-fn ends_relay(connection: &Connection, is_pipelined: bool) -> bool {
-    let close_at = connection.relayed.as_ref().map(|relayed| Time::from_micros(relayed.relay.close_at_us));
-    close_at.is_some_and(|close_at| !is_pipelined || runtime::now() >= close_at)
 }
 
 fn read_head(
@@ -146,7 +136,9 @@ fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
 async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refusal, input: Buffer) -> Next {
     let request = Request::new(salvage_request(&input), connection.client());
     let body_read = Cell::new(false);
-    let mut reply = H1Reply::new(worker, &connection.stream, &request, false, &body_read);
+    let mut reply =
+        H1Reply::new(&connection.stream, &request, KeepAlive::new(worker, connection, &request, &input, &body_read));
+    reply.keep_alive.turn_off();
     pipeline::refuse(worker, refusal, &request, &mut reply).await;
     match refusal {
         // A client that trickles gets no more time.
