@@ -7,13 +7,11 @@ pub fn write(line: &mut Vec<u8>, address: IpAddr) {
     match address.to_canonical() {
         IpAddr::V4(address) => {
             for octet in address.octets() {
-                if octet >= 100 {
-                    line.push(b'0' + octet / 100);
+                match octet {
+                    0..10 => line.extend_from_slice(&[b'0' + octet, b'.']),
+                    10..100 => line.extend_from_slice(&[b'0' + octet / 10, b'0' + octet % 10, b'.']),
+                    _ => line.extend_from_slice(&[b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.']),
                 }
-                if octet >= 10 {
-                    line.push(b'0' + octet / 10 % 10);
-                }
-                line.extend_from_slice(&[b'0' + octet % 10, b'.']);
             }
             line.pop();
         }

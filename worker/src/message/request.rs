@@ -79,11 +79,11 @@ impl Request {
             .filter(|id| !id.is_empty() && self.client.believes(Name::XRequestId.as_str()));
         given.unwrap_or_else(|| {
             self.id.get_or_init(|| {
+                // Arithmetic in place of a table of digits lets the compiler use vector instructions.
+                let random = fastrand::u128(..);
                 let mut id = [0; 32];
-                for (digits, byte) in id.as_chunks_mut().0.iter_mut().zip(fastrand::u128(..).to_le_bytes()) {
-                    *digits = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
-                }
-                id
+                id.copy_from_slice([random.to_le_bytes(), (random >> 4).to_le_bytes()].as_flattened());
+                id.map(|byte| byte & 15).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
             })
         })
     }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, mem, ops::Deref};
 
-use super::{Charge, memory};
+use super::Charge;
 
 /// The capacity of pooled memory. A buffer may grow past it, and is then not pooled.
 const CAPACITY: usize = 64 << 10;
@@ -30,7 +30,6 @@ impl Buffer {
         if self.consumed > 0 || self.bytes.capacity() < CAPACITY.max(self.bytes.len() + room) {
             self.make_room(room);
         }
-        self.charge.set(self.bytes.capacity());
         &mut self.bytes
     }
 
@@ -70,36 +69,61 @@ impl Buffer {
     /// Gives the pooled memory back if little of it is in use. For a buffer that is about to wait.
     #[inline]
     pub fn shrink(&mut self) {
-        if self.is_empty() {
-            *self = Self::default();
-        } else if self.bytes.capacity() > 2 * FEW && self.len() <= FEW {
-            self.move_into(Vec::new());
+        match self.bytes.capacity() {
+            0 => {}
+            _ if self.is_empty() => self.release(),
+            capacity if capacity > 2 * FEW && self.len() <= FEW => self.move_into(Vec::new()),
+            _ => self.update_charge(),
         }
-        self.charge.set(self.bytes.capacity());
+    }
+
+    #[inline(never)]
+    fn release(&mut self) {
+        let bytes = mem::take(&mut self.bytes);
+        self.consumed = 0;
+        self.charge.set(0);
+        if bytes.capacity() == CAPACITY {
+            give_back(bytes);
+        }
     }
 
     #[inline(never)]
     fn make_room(&mut self, room: usize) {
-        if self.bytes.capacity() == 0 {
-            // The memory goes to the account of the task that first needs it, whichever task made the buffer.
-            self.charge = Charge::default();
+        if self.bytes.capacity() == 0
+            && room <= CAPACITY
+            && let Some(charge) = Charge::unless_short(CAPACITY)
+        {
+            (self.bytes, self.charge) = (take_pooled(), charge);
+        } else {
+            self.grow(room);
         }
-        match self.bytes.capacity() {
-            CAPACITY.. => {}
-            _ if memory::wants_small_buffers() => {}
-            0 => self.bytes = take_pooled(),
-            _ => self.move_into(take_pooled()),
+    }
+
+    /// While memory is short, the buffer stays as small as its bytes and `room` allow.
+    #[inline(never)]
+    fn grow(&mut self, room: usize) {
+        if self.bytes.capacity() < CAPACITY && Charge::unless_short(0).is_some() {
+            self.move_into(take_pooled());
         }
-        if self.consumed > 0 && self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
+        if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {
             self.bytes.drain(..mem::take(&mut self.consumed));
             self.bytes.reserve(room);
+        }
+        self.update_charge();
+    }
+
+    /// The memory goes to the account of the task that needs it, whichever task made the buffer.
+    #[inline]
+    fn update_charge(&mut self) {
+        if self.charge.bytes() != self.bytes.capacity() {
+            self.charge = Charge::new(self.bytes.capacity());
         }
     }
 
     #[inline(never)]
     fn move_into(&mut self, mut bytes: Vec<u8>) {
         bytes.extend_from_slice(self);
-        *self = Self { bytes, consumed: 0, charge: Charge::default() };
+        *self = Self { charge: Charge::new(bytes.capacity()), bytes, consumed: 0 };
     }
 }
 
@@ -114,18 +138,18 @@ impl Deref for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if self.bytes.capacity() == CAPACITY {
-            give_back(mem::take(&mut self.bytes));
+        if self.bytes.capacity() != 0 {
+            self.release();
         }
     }
 }
 
-#[inline(never)]
+#[inline]
 fn take_pooled() -> Vec<u8> {
     POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY))
 }
 
-#[inline(never)]
+#[inline]
 fn give_back(mut bytes: Vec<u8>) {
     bytes.clear();
     // The pool may be gone already when a thread ends.

@@ -111,11 +111,6 @@ pub fn held() -> usize {
     LEDGER.with(|ledger| ledger.with_balance(ledger.current.get(), |balance| balance.held)).unwrap_or_default()
 }
 
-#[inline]
-pub(super) fn wants_small_buffers() -> bool {
-    usage() >= Usage::OverHalf || held() > FAIR_SHARE
-}
-
 /// Makes `account` that of the running task, and returns the one that was.
 #[inline]
 pub(super) fn switch_to(account: AccountId) -> AccountId {
@@ -238,6 +233,28 @@ impl Charge {
         charge
     }
 
+    /// For memory that only buys speed. Returns `None` if the worker is over half its limit, or the connection of the
+    /// running task is over its fair share.
+    #[inline]
+    pub(super) fn unless_short(bytes: usize) -> Option<Self> {
+        LEDGER.with(|ledger| {
+            let (account, total) = (ledger.current.get(), ledger.total.get());
+            let mut accounts = ledger.accounts.borrow_mut();
+            match accounts.get_mut(account.0 as usize) {
+                _ if total > ledger.limit.get() / 2 => return None,
+                Some(balance) if balance.held > FAIR_SHARE => return None,
+                Some(balance) => balance.held += bytes,
+                None => {}
+            }
+            ledger.total.set(total + bytes);
+            Some(Self { account, bytes: bytes as u32, not_send: PhantomData })
+        })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes as usize
+    }
+
     #[inline]
     pub fn set(&mut self, bytes: usize) {
         let bytes = bytes.try_into().unwrap_or(u32::MAX);
@@ -250,6 +267,7 @@ impl Charge {
         self.set(self.bytes as usize + bytes);
     }
 
+    #[inline]
     fn change_to(&mut self, bytes: u32) {
         let (old, new) = (std::mem::replace(&mut self.bytes, bytes) as usize, bytes as usize);
         // The ledger may be gone already when a thread ends.

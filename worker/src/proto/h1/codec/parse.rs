@@ -168,6 +168,10 @@ pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     if !fields.has(Name::ContentLength) {
         return Ok(None);
     }
+    let mut lines = fields.all(Name::ContentLength);
+    if let (Some(length), None) = (lines.next().and_then(number), lines.next()) {
+        return Ok(Some(length));
+    }
     let members = fields.all(Name::ContentLength).flat_map(|value| value.split(|&byte| byte == b','));
     members.map(|member| number(member.trim_ascii())).try_fold(None, |earlier, length| match length {
         None => Err(Refusal::bad_request("Content-Length is not a number")),
