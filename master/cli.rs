@@ -86,15 +86,15 @@ pub enum Command {
     /// Write the man pages and shell completions, for packagers
     #[command(hide = true)]
     Manuals { dir: PathBuf },
-    /// How a running master starts its successor. Every later release must accept these arguments
+    /// Take over from a running master, which runs this at an upgrade. Every later release must accept these arguments
     #[command(hide = true)]
     TakeOver {
         /// The descriptor to read the master's state from
         #[arg(default_value = "0")]
         state: RawFd,
-        /// Only show that it would work, with the state on standard input
-        #[arg(long)]
-        rehearse: bool,
+        /// Only do a dry run, with the state on standard input
+        #[arg(long = "rehearse")]
+        dry_run: bool,
     },
 }
 
@@ -113,7 +113,7 @@ pub struct Listen {
 }
 
 impl ConfigFile {
-    /// Absolute, with its symlinks left in: a reload follows them anew.
+    /// Returns the absolute path. Symbolic links are not resolved, so that each reload follows them again.
     pub fn path(&self) -> io::Result<PathBuf> {
         path::absolute(&self.config)
     }

@@ -1,18 +1,24 @@
-//! The `turnpike` program: its command line, and the master process that owns the listeners and keeps the workers.
+//! The `turnpike` program: its command line, and the master process that owns the listeners and supervises the workers.
 
+mod account;
+mod check;
 mod child;
 mod cli;
+mod config;
 mod control;
 mod daemon;
+mod error;
 mod generation;
+mod inherited_fds;
 mod listeners;
 mod logs;
 mod pid_file;
-mod places;
 mod safe_path;
+mod sandbox;
 mod shared;
+mod signals;
 mod socket_file;
-mod source;
+mod sockets;
 mod status;
 mod supervisor;
 #[allow(unsafe_code)]
@@ -31,8 +37,9 @@ use clap::Parser;
 
 use crate::{
     cli::{Cli, Command, ConfigFile},
+    config::{ConfigSource, LoadedConfig},
     control::Request,
-    source::{Loaded, Source, describe},
+    error::format_error,
     supervisor::Job,
 };
 
@@ -40,53 +47,55 @@ fn main() -> ExitCode {
     match execute(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "{}", describe(error));
+            _ = writeln!(io::stderr(), "{}", format_error(error));
             ExitCode::FAILURE
         }
     }
 }
 
 fn execute(command: Command) -> Result<()> {
-    let ask = |file: ConfigFile, request| control::ask(&file.path()?, request);
+    let send = |file: ConfigFile, request| control::send_request(&file.path()?, request);
     match command {
         Command::Serve { dir, listen } => {
-            daemon::start(Source::Serve { dir: path::absolute(dir)?, listen: listen.address })
+            daemon::start(ConfigSource::Serve { dir: path::absolute(dir)?, listen: listen.address })
         }
-        Command::Proxy { upstreams, listen } => daemon::start(Source::Proxy { upstreams, listen: listen.address }),
-        Command::Run(file) => daemon::start(Source::File(file.path()?)),
+        Command::Proxy { upstreams, listen } => {
+            daemon::start(ConfigSource::Proxy { upstreams, listen: listen.address })
+        }
+        Command::Run(file) => daemon::start(ConfigSource::File(file.path()?)),
         Command::Check(file) => check(&file),
         Command::Explain { file, method, headers, client, url } => {
-            let plan = Box::leak(Box::new(Source::File(file.path()?).load()?.plan));
+            let prepared = Box::leak(Box::new(ConfigSource::File(file.path()?).load()?.prepared));
             print(
-                &worker::explain(plan, worker::Question { method, url, headers, client })
+                &worker::explain(prepared, worker::Question { method, url, headers, client })
                     .map_err(anyhow::Error::msg)?,
             )
         }
-        Command::Reload(file) => print(&ask(file, Request::Job(Job::Reload))?),
-        Command::Reopen(file) => print(&ask(file, Request::Job(Job::Reopen))?),
-        Command::Upgrade(file) => print(&ask(file, Request::Job(Job::Upgrade))?),
-        Command::Stop(file) => print(&ask(file, Request::Stop)?),
-        Command::Status { file, json: true } => print(&ask(file, Request::Status)?),
+        Command::Reload(file) => print(&send(file, Request::Job(Job::Reload))?),
+        Command::Reopen(file) => print(&send(file, Request::Job(Job::Reopen))?),
+        Command::Upgrade(file) => print(&send(file, Request::Job(Job::Upgrade))?),
+        Command::Stop(file) => print(&send(file, Request::Stop)?),
+        Command::Status { file, json: true } => print(&send(file, Request::Status)?),
         Command::Status { file, json: false } => {
-            print(&status::render(&serde_json::from_str(&ask(file, Request::Status)?)?))
+            print(&status::render(&serde_json::from_str(&send(file, Request::Status)?)?))
         }
         Command::Schema => print(&conf::schema()),
         Command::Manuals { dir } => Ok(cli::write_manuals(&dir)?),
-        Command::TakeOver { rehearse: true, .. } => print(upgrade::rehearse()?),
-        Command::TakeOver { state, .. } => daemon::resume(upgrade::inherit(state)?),
+        Command::TakeOver { dry_run: true, .. } => print(upgrade::dry_run()?),
+        Command::TakeOver { state, .. } => daemon::take_over(upgrade::inherit(state)?),
     }
 }
 
 fn check(file: &ConfigFile) -> Result<()> {
     let path = file.path()?;
-    let Loaded { warnings, .. } = Source::File(path.clone()).load()?;
+    let LoadedConfig { warnings, .. } = ConfigSource::File(path.clone()).load()?;
     if !warnings.is_empty() {
         _ = writeln!(io::stderr(), "{warnings}");
     }
     print(&format!("{} is valid", path.display()))
 }
 
-/// Prints whole lines. A reader that leaves early, as `head` does, is no failure.
+/// Prints `text` with a final newline. EPIPE, as from `turnpike status | head`, is not an error.
 fn print(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

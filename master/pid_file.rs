@@ -1,4 +1,4 @@
-//! `server.pid_file`.
+//! Writes and removes `server.pid_file`.
 
 use std::{
     fs,
@@ -13,15 +13,16 @@ use nix::fcntl::OFlag;
 
 use crate::safe_path;
 
-/// Removed on drop, unless another server has written it since.
+/// A pid file. It is removed on drop, unless another server has overwritten it.
 pub struct PidFile(pub PathBuf);
 
 impl PidFile {
-    /// Sees to it that `path` holds this process's id, and shares the file that is `held` if it is the same.
+    /// Writes this process's id to `path` unless it is there already. Reuses `held` if that has the same path.
     pub fn write(held: Option<&Rc<Self>>, path: &Path) -> Result<Rc<Self>> {
         if !is_ours(path) {
             let file = safe_path::create(path, OFlag::O_WRONLY | OFlag::O_TRUNC, 0o666);
-            file.and_then(|mut file| file.write_all(content().as_bytes()))
+            file.map_err(anyhow::Error::new)
+                .and_then(|mut file| Ok(file.write_all(content().as_bytes())?))
                 .with_context(|| format!("server.pid_file: cannot write {}", path.display()))?;
         }
         Ok(held.filter(|held| held.0 == path).cloned().unwrap_or_else(|| Self(path.into()).into()))

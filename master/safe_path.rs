@@ -1,10 +1,12 @@
-//! Resolves the paths that the master writes to, without following a link that another user has planted.
+//! Opens the paths that the master writes to, without following a link that another user has planted.
 //!
 //! A link is trusted if root or the master's user owns it. Another user's link is followed only to a directory of that
-//! same user, as a deploy's `current` is. The walk holds each directory open, so no link can be swapped in behind it.
+//! same user, such as a deploy's `current`. The walk holds each directory open, so no link can be swapped in after it
+//! has been checked.
 
 use std::{
     ffi::{OsStr, OsString},
+    fmt,
     fs::File,
     io,
     os::fd::OwnedFd,
@@ -24,25 +26,25 @@ use nix::{
 /// The kernel's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
 
-const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+const PATH_FLAGS: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
 /// Opens `path` with `flags`, and creates it with `mode` if it is missing.
-pub fn create(path: &Path, flags: OFlag, mode: u32) -> io::Result<File> {
-    let Entry { dir, name, follow } = Walk::default().entry(root_dir()?, path).map_err(Failure::into_io)?;
-    // Opening a named pipe would otherwise wait for a reader.
+pub fn create(path: &Path, flags: OFlag, mode: u32) -> Result<File, OpenError> {
+    let Entry { dir, name, follow } = Walk::default().entry(root_dir()?, path)?;
+    // Without O_NONBLOCK, opening a FIFO would wait for a reader.
     let flags = flags | follow | OFlag::O_CREAT | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     Ok(openat(&dir, name.as_os_str(), flags, Mode::from_bits_truncate(mode))?.into())
 }
 
-/// Says which link on the way to `path` is refused, if one is. It creates nothing.
-pub fn refusal(path: &Path) -> Option<String> {
+/// Describes the link on the way to `path` that [`create`] would reject, if there is one. Creates nothing.
+pub fn find_untrusted_link(path: &Path) -> Option<String> {
     match Walk::default().entry(root_dir().ok()?, path) {
-        Err(Failure::Planted(reason)) => Some(reason),
+        Err(OpenError::UntrustedLink(reason)) => Some(reason),
         _ => None,
     }
 }
 
-/// A name in a directory, which may not exist yet.
+/// An open directory and a name in it, which may not exist yet.
 struct Entry {
     dir: OwnedFd,
     name: OsString,
@@ -50,11 +52,15 @@ struct Entry {
     follow: OFlag,
 }
 
-enum Failure {
+/// Why a path cannot be opened.
+#[derive(Debug)]
+pub enum OpenError {
     System(Errno),
-    Planted(String),
+    /// The path leads through a link that another user may have planted. The text says which.
+    UntrustedLink(String),
 }
 
+/// The state of one path resolution: how many symbolic links it has followed.
 #[derive(Default)]
 struct Walk {
     links: usize,
@@ -62,47 +68,47 @@ struct Walk {
 
 impl Walk {
     /// Resolves `path` from `start`, up to the name that is to be opened.
-    fn entry(&mut self, start: OwnedFd, path: &Path) -> Result<Entry, Failure> {
+    fn entry(&mut self, start: OwnedFd, path: &Path) -> Result<Entry, OpenError> {
         let dir = self.directory(start, path.parent().unwrap_or(path))?;
         let name = path.file_name().ok_or(Errno::EISDIR)?.to_owned();
-        let (found, facts) = match locate(&dir, &name) {
+        let (found, stat) = match open_path(&dir, &name) {
             Err(Errno::ENOENT) => return Ok(Entry { dir, name, follow: OFlag::O_NOFOLLOW }),
             located => located?,
         };
-        if is_kind(&facts, libc::S_IFREG) && facts.st_nlink > 1 && others_may_write(&fstat(&dir)?) {
+        if is_kind(&stat, libc::S_IFREG) && stat.st_nlink > 1 && others_may_write(&fstat(&dir)?) {
             let reason = "is a hard link in a directory that other users may write to";
-            return Err(Failure::Planted(format!("`{}` {reason}; remove it", name.display())));
+            return Err(OpenError::UntrustedLink(format!("`{}` {reason}; remove it", name.display())));
         }
-        if !is_kind(&facts, libc::S_IFLNK) {
+        if !is_kind(&stat, libc::S_IFLNK) {
             Ok(Entry { dir, name, follow: OFlag::O_NOFOLLOW })
         } else if is_in_proc(&found) {
             Ok(Entry { dir, name, follow: OFlag::empty() })
-        } else if is_trusted(facts.st_uid) {
+        } else if is_trusted(stat.st_uid) {
             let target = self.target(&found)?;
             self.entry(dir, &target)
         } else {
-            Err(planted(&name, &facts))
+            Err(untrusted_link(&name, &stat))
         }
     }
 
-    fn directory(&mut self, start: OwnedFd, path: &Path) -> Result<OwnedFd, Failure> {
+    fn directory(&mut self, start: OwnedFd, path: &Path) -> Result<OwnedFd, OpenError> {
         path.iter().try_fold(start, |dir, name| self.enter(dir, name))
     }
 
-    fn enter(&mut self, dir: OwnedFd, name: &OsStr) -> Result<OwnedFd, Failure> {
-        let (found, facts) = locate(&dir, name)?;
-        if !is_kind(&facts, libc::S_IFLNK) {
+    fn enter(&mut self, dir: OwnedFd, name: &OsStr) -> Result<OwnedFd, OpenError> {
+        let (found, stat) = open_path(&dir, name)?;
+        if !is_kind(&stat, libc::S_IFLNK) {
             return Ok(found);
         }
         if is_in_proc(&found) {
-            return Ok(openat(&dir, name, LOCATE, Mode::empty())?);
+            return Ok(openat(&dir, name, PATH_FLAGS, Mode::empty())?);
         }
         let target = self.target(&found)?;
         let entered = self.directory(dir, &target)?;
-        if is_trusted(facts.st_uid) || fstat(&entered)?.st_uid == facts.st_uid {
+        if is_trusted(stat.st_uid) || fstat(&entered)?.st_uid == stat.st_uid {
             Ok(entered)
         } else {
-            Err(planted(name, &facts))
+            Err(untrusted_link(name, &stat))
         }
     }
 
@@ -112,35 +118,37 @@ impl Walk {
     }
 }
 
-impl Failure {
-    fn into_io(self) -> io::Error {
+impl fmt::Display for OpenError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::System(errno) => errno.into(),
-            Self::Planted(reason) => io::Error::other(reason),
+            Self::System(errno) => io::Error::from(*errno).fmt(f),
+            Self::UntrustedLink(reason) => f.write_str(reason),
         }
     }
 }
 
-impl From<Errno> for Failure {
+impl std::error::Error for OpenError {}
+
+impl From<Errno> for OpenError {
     fn from(errno: Errno) -> Self {
         Self::System(errno)
     }
 }
 
-/// The paths of a config are absolute, so each walk starts here.
+/// Opens `/`, where each walk starts, because the paths of a config are absolute.
 fn root_dir() -> nix::Result<OwnedFd> {
-    fcntl::open("/", LOCATE, Mode::empty())
+    fcntl::open("/", PATH_FLAGS, Mode::empty())
 }
 
-/// What `name` is itself, a link too.
-fn locate(dir: &OwnedFd, name: &OsStr) -> nix::Result<(OwnedFd, FileStat)> {
-    let found = openat(dir, name, LOCATE | OFlag::O_NOFOLLOW, Mode::empty())?;
-    let facts = fstat(&found)?;
-    Ok((found, facts))
+/// Opens `name` with O_PATH, without following a symbolic link, and returns it with its metadata.
+fn open_path(dir: &OwnedFd, name: &OsStr) -> nix::Result<(OwnedFd, FileStat)> {
+    let found = openat(dir, name, PATH_FLAGS | OFlag::O_NOFOLLOW, Mode::empty())?;
+    let stat = fstat(&found)?;
+    Ok((found, stat))
 }
 
-fn is_kind(facts: &FileStat, kind: libc::mode_t) -> bool {
-    facts.st_mode & libc::S_IFMT == kind
+fn is_kind(stat: &FileStat, kind: libc::mode_t) -> bool {
+    stat.st_mode & libc::S_IFMT == kind
 }
 
 fn is_in_proc(file: &OwnedFd) -> bool {
@@ -155,7 +163,9 @@ fn others_may_write(dir: &FileStat) -> bool {
     !is_trusted(dir.st_uid) || dir.st_mode & 0o022 != 0
 }
 
-fn planted(name: &OsStr, link: &FileStat) -> Failure {
+fn untrusted_link(name: &OsStr, link: &FileStat) -> OpenError {
     let (name, owner) = (name.display(), link.st_uid);
-    Failure::Planted(format!("`{name}` is a link that another user (uid {owner}) owns; remove it, or name its target"))
+    OpenError::UntrustedLink(format!(
+        "`{name}` is a link that another user (uid {owner}) owns; remove it, or name its target"
+    ))
 }

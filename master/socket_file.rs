@@ -1,7 +1,7 @@
-//! A listening unix socket and its file, which outlives a server that was killed.
+//! A listening unix socket and its file. A server that is killed leaves that file behind.
 
 use std::{
-    fs,
+    fmt, fs,
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
@@ -13,24 +13,50 @@ use std::{
 use nix::sys::stat::{Mode, umask};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-/// The kernel lowers this to net.core.somaxconn.
+/// The listen backlog. The kernel lowers it to net.core.somaxconn.
 pub const BACKLOG: i32 = 65535;
 
-/// A non-blocking listener. Dropping it removes its file, unless another has taken that place.
+/// A non-blocking unix listener. Dropping it removes its file, unless another file has replaced that.
 pub struct SocketFile {
     pub socket: Socket,
     pub path: PathBuf,
     inode: Option<u64>,
 }
 
+/// Why the master cannot listen on an address.
+#[derive(Debug)]
+pub enum BindError {
+    /// Another program is listening there.
+    InUse,
+    /// The path of a unix socket holds another kind of file.
+    NotASocket,
+    Os(io::Error),
+}
+
+impl From<io::Error> for BindError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == ErrorKind::AddrInUse { Self::InUse } else { Self::Os(error) }
+    }
+}
+
+impl fmt::Display for BindError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InUse => f.write_str("the address is in use; stop the program that has it, or listen elsewhere"),
+            Self::NotASocket => f.write_str("a file that is not a socket is in the way"),
+            Self::Os(error) => error.fmt(f),
+        }
+    }
+}
+
 impl SocketFile {
-    /// Listens at `path` with these permissions, in place of a socket on which nobody listens.
-    pub fn bind(path: &Path, mode: u32) -> io::Result<Self> {
+    /// Listens at `path` with permissions `mode`. A stale socket file is replaced.
+    pub fn bind(path: &Path, mode: u32) -> Result<Self, BindError> {
         if is_stale(path)? {
             fs::remove_file(path)?;
         }
         let (socket, address) = (unconnected()?, SockAddr::unix(path)?);
-        // A chmod after the bind would leave a moment with other permissions.
+        // The mode is set by the umask, because a chmod after the bind would leave a window with other permissions.
         let before = umask(Mode::from_bits_truncate(!mode & 0o777));
         let bound = socket.bind(&address);
         umask(before);
@@ -40,12 +66,12 @@ impl SocketFile {
         Ok(file)
     }
 
-    /// Takes charge of a socket that is bound to `path`.
+    /// Takes ownership of a socket that is already bound to `path`.
     pub fn adopt(socket: OwnedFd, path: PathBuf) -> Self {
         Self { socket: socket.into(), inode: inode(&path), path }
     }
 
-    /// Whether its path still leads to it.
+    /// Whether the file at `path` is still this socket's.
     pub fn is_in_place(&self) -> bool {
         self.inode.is_some() && inode(&self.path) == self.inode
     }
@@ -65,18 +91,18 @@ impl Drop for SocketFile {
     }
 }
 
-/// Whether a dead socket, or a link to none, lies at `path`. Anything else that lies there is an error.
-pub fn is_stale(path: &Path) -> io::Result<bool> {
+/// Whether `path` holds a socket that nobody listens on, or a dangling link. Any other existing file is an error.
+pub fn is_stale(path: &Path) -> Result<bool, BindError> {
     match fs::metadata(path) {
         Ok(found) if found.file_type().is_socket() => {}
-        Ok(_) => return Err(io::Error::new(ErrorKind::AlreadyExists, "a file that is not a socket is in the way")),
+        Ok(_) => return Err(BindError::NotASocket),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(path.is_symlink()),
-        Err(error) => return Err(error),
+        Err(error) => return Err(error.into()),
     }
     match unconnected()?.connect(&SockAddr::unix(path)?) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(true),
-        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
-        _ => Err(io::Error::from_raw_os_error(libc::EADDRINUSE)),
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error.into()),
+        _ => Err(BindError::InUse),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The output of `turnpike status`.
+//! Formats the output of `turnpike status`.
 
 use ipc::metrics::{Histogram, Totals, Traffic, WorkerTotals};
 
@@ -94,7 +94,7 @@ fn servers(totals: &Totals) -> String {
     lines.map(|(line, error)| error.map_or_else(|| format!("{line}\n"), |error| format!("{line}  {error}\n"))).collect()
 }
 
-/// The first `left` columns are aligned to the left. With no rows, there are no heads either.
+/// Formats a table whose first `left` columns are left-aligned. Returns an empty string if there are no rows.
 fn table<const N: usize>(heads: [&str; N], left: usize, rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(rows).collect();
     let widths: [_; N] =
@@ -108,7 +108,7 @@ fn table<const N: usize>(heads: [&str; N], left: usize, rows: impl Iterator<Item
     if rows.len() > 1 { rows.iter().map(line).collect() } else { String::new() }
 }
 
-/// The bound of the bucket that holds it.
+/// Formats a percentile as the bound of the histogram bucket that contains it.
 fn percentile(histogram: &Histogram, percent: u64) -> String {
     let [under @ .., all] = histogram.cumulative();
     match under.iter().position(|&count| count * 100 >= all * percent) {

@@ -1,20 +1,17 @@
-//! The master's system calls that need `unsafe`. The master has one thread, and much here rests on that.
+//! The master's system calls that need `unsafe`. Their safety mostly relies on the master having a single thread.
 
 use std::{
-    env,
-    ffi::{CStr, OsStr},
-    io,
+    env, io,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::{ffi::OsStrExt, process::ExitStatusExt},
+        unix::ffi::OsStrExt,
     },
     panic::{self, AssertUnwindSafe},
-    path::PathBuf,
-    process::ExitStatus,
 };
 
 use nix::{
     errno::Errno,
+    fcntl::{FcntlArg, FdFlag, fcntl},
     sys::signal::{self, SigHandler, Signal},
     unistd::{self, ForkResult},
 };
@@ -22,10 +19,10 @@ use nix::{
 /// The exit status of a Rust program that has panicked.
 const PANICKED: i32 = 101;
 
-/// Runs `child` in a new process, which exits with the status that it returns. Returns the process's id.
+/// Forks, and runs `child` in the new process, which exits with the returned status. Returns the process id.
 ///
-/// The child has the standard streams and `keep` open, and nothing else. It is given `keep` to own, in order, and
-/// must use no descriptor that it has captured.
+/// Only the standard streams and `keep` stay open in the child. `child` receives ownership of `keep`, in order, and
+/// must not use any descriptor that it has captured.
 pub fn fork(keep: &[BorrowedFd<'_>], child: impl FnOnce(Vec<OwnedFd>) -> i32) -> io::Result<i32> {
     let mut sorted: Vec<_> = keep.iter().map(AsRawFd::as_raw_fd).collect();
     sorted.sort_unstable();
@@ -37,7 +34,7 @@ pub fn fork(keep: &[BorrowedFd<'_>], child: impl FnOnce(Vec<OwnedFd>) -> i32) ->
     }
     let status = panic::catch_unwind(AssertUnwindSafe(|| {
         close_all_but(&sorted).expect("closing descriptors needs close_range, from Linux 5.9");
-        // SAFETY: the former owners lie in stack frames to which this process never returns, even by a panic.
+        // SAFETY: the former owners are in stack frames to which this process never returns, even by a panic.
         child(keep.iter().map(|kept| unsafe { OwnedFd::from_raw_fd(kept.as_raw_fd()) }).collect())
     }));
     // SAFETY: `_exit` has no precondition. It skips the exit handlers, which are the master's.
@@ -56,28 +53,20 @@ fn close_all_but(sorted: &[RawFd]) -> nix::Result<()> {
     Ok(())
 }
 
-/// Collects a child that has ended, if there is one. nix's `waitpid` loses one that a real-time signal has killed.
-pub fn reap() -> Option<(i32, ExitStatus)> {
-    let mut status = 0;
-    // SAFETY: `status` is valid to write to.
-    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
-    (pid > 0).then(|| (pid, ExitStatus::from_raw(status)))
-}
-
-/// Takes over a descriptor that the binary before this one left open, and makes it close on exec again.
+/// Takes ownership of a descriptor that the previous binary left open across exec, and sets FD_CLOEXEC again.
 pub fn inherit(descriptor: RawFd) -> io::Result<OwnedFd> {
-    // SAFETY: these commands touch only the flags, and fail on a number that is not open.
+    // SAFETY: F_GETFD only reads the flags, and fails on a number that is not open.
     let flags = Errno::result(unsafe { libc::fcntl(descriptor, libc::F_GETFD) })?;
     if descriptor <= libc::STDERR_FILENO || flags & libc::FD_CLOEXEC != 0 {
         return Err(io::Error::other(format!("descriptor {descriptor} was not inherited")));
     }
-    // SAFETY: as above.
-    Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) })?;
-    // SAFETY: all that this program opens, or has taken over here, closes on exec. So this one has no owner yet.
-    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+    // SAFETY: every descriptor that this program owns has FD_CLOEXEC. This one does not, so it has no owner yet.
+    let owned = unsafe { OwnedFd::from_raw_fd(descriptor) };
+    fcntl(&owned, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(owned)
 }
 
-/// Gives the heap's free pages back to the kernel. By itself, glibc only shortens the heap's end.
+/// Returns the heap's free pages to the kernel. By itself, glibc only shrinks the top of the heap.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `malloc_trim` has no precondition.
@@ -86,23 +75,14 @@ pub fn trim_heap() {
     }
 }
 
-/// Has `signal` ignored, or gives it its default effect.
+/// Sets `signal` to be ignored, or to its default action.
 pub fn set_ignored(signal: Signal, ignored: bool) -> nix::Result<()> {
     let handler = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither disposition runs code of ours.
     unsafe { signal::signal(signal, handler) }.map(drop)
 }
 
-/// The path by which this program was started. Unlike /proc/self/exe it has its symlinks, which a deploy may swap.
-pub fn invoked_path() -> Option<PathBuf> {
-    // SAFETY: `getauxval` has no precondition.
-    let name = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const libc::c_char;
-    // SAFETY: the kernel puts a C string there, which lives as long as the process.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?;
-    Some(OsStr::from_bytes(name.to_bytes()).into())
-}
-
-/// Moves the environment to the heap, so that the process title may grow into the place where it was.
+/// Copies the environment to the heap, so that the process title can overwrite its original location.
 pub fn relocate_environment() {
     for (name, value) in env::vars_os().filter(|(name, _)| !name.is_empty() && !name.as_bytes().contains(&b'=')) {
         // SAFETY: there is no other thread to read the environment meanwhile.

@@ -1,4 +1,4 @@
-//! The command line that `ps` shows for a process.
+//! Sets the process title that `ps` shows.
 
 use std::{
     fs::{self, File},
@@ -8,8 +8,8 @@ use std::{
 
 use crate::sys;
 
-/// Overwrites the process's arguments with `title`, as far as there is room. Without /proc, where nobody could see
-/// it, it does nothing. `std::env::args` is of no use afterwards.
+/// Overwrites the process's arguments with `title`, truncated to fit. Does nothing without /proc, where no title is
+/// visible anyway. `std::env::args` is invalid afterwards.
 pub fn set(title: &str) {
     static RELOCATED: Once = Once::new();
     RELOCATED.call_once(sys::relocate_environment);
@@ -23,7 +23,7 @@ pub fn set(title: &str) {
     _ = File::options().write(true).open("/proc/self/mem").and_then(|memory| memory.write_all_at(&bytes, start));
 }
 
-/// Where the arguments and the environment start and end: fields 48 to 51 in proc_pid_stat(5).
+/// Returns the start and end addresses of the arguments and the environment: fields 48 to 51 in proc_pid_stat(5).
 fn layout() -> Option<[u64; 4]> {
     let stat = fs::read_to_string("/proc/self/stat").ok()?;
     let from_third = stat.rsplit_once(") ")?.1.split(' ');

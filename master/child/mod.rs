@@ -1,93 +1,97 @@
-//! Forking a worker: what the new process sheds before it runs the worker's loop.
+//! The master's child processes. Each has a [`Role`], which says what it inherits, how it is confined and what it runs.
+//!
+//! A child is forked without exec. It closes every other descriptor, and drops its privileges before it starts a thread.
 
-mod account;
-pub mod rights;
-pub mod sandbox;
+mod channels;
+mod worker;
 
 use std::{
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{net::UnixStream, process::ExitStatusExt},
     },
+    path::Path,
     process::ExitStatus,
-    rc::Rc,
 };
 
 use anyhow::{Context, Result};
 use ipc::{Channel, ToMaster, ToWorker};
 use nix::sys::signal::{SigSet, Signal};
-use worker::Boot;
+use rustix::process::{WaitOptions, wait};
 
-use crate::{daemon::SIGNALS, logs, source::Loaded, supervisor::Pid, sys, title};
+pub use self::{
+    channels::{ChildChannel, SavedChannel, WorkerChannels, WorkerInfo},
+    worker::{WorkerRole, spool_file},
+};
+use crate::{account::Account, sandbox, signals::SIGNALS, supervisor::Pid, sys, title};
 
-pub use self::account::Account;
+/// One kind of child process.
+pub trait Role {
+    /// Returns the title that `ps` shows.
+    fn title(&self) -> &str;
 
-/// The master's end of the channel to a worker.
-pub type Link = Channel<ToWorker, ToMaster>;
+    /// Returns the descriptors that stay open in the child, beside the standard streams and its channel.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
-/// All that a worker is forked with.
-pub struct Child<'a> {
-    pub title: String,
-    pub loaded: &'a Rc<Loaded>,
-    pub listeners: Vec<(usize, BorrowedFd<'a>)>,
-    pub logs: &'a [OwnedFd],
-    /// What it must know before it accepts a connection. It inherits these, since a socket's buffer may not hold them.
-    pub greeting: Vec<ToWorker>,
+    /// Returns the limits under which the child runs.
+    fn confinement(&self) -> Confinement<'_>;
+
+    /// Runs in the child while it still has the master's privileges, and takes over [`descriptors`](Self::descriptors)
+    /// in their order. Returns the child's main function, which gets the channel and returns the exit status.
+    fn set_up(&self, descriptors: Vec<OwnedFd>) -> impl FnOnce(OwnedFd) -> i32;
 }
 
-impl Child<'_> {
-    pub fn fork(self) -> Result<(Pid, Link)> {
-        let (ours, theirs) = UnixStream::pair()?;
-        theirs.set_nonblocking(true)?;
-        let link = Link::new(ours.into());
-
-        let mut keep: Vec<_> = self.listeners.iter().map(|&(_, socket)| socket).collect();
-        keep.extend(self.logs.iter().map(AsFd::as_fd).chain([theirs.as_fd()]));
-        Ok((sys::fork(&keep, |kept| self.run(kept))?, link))
-    }
-
-    /// `kept` holds the listeners, then the logs, then the channel.
-    fn run(&self, mut kept: Vec<OwnedFd>) -> i32 {
-        let channel = kept.pop().expect("the channel was kept");
-        let logs = kept.split_off(self.listeners.len());
-        // Only the master's user may read the logs, so this comes before `confine`.
-        let torn_at = logs.iter().map(|log| logs::torn_at(log.as_fd())).collect();
-        let listeners = self.listeners.iter().map(|&(index, _)| index).zip(kept).collect();
-        let loaded: &'static Loaded = Box::leak(Box::new(Rc::clone(self.loaded)));
-
-        title::set(&self.title);
-        if let Err(error) = confine(loaded) {
-            let mut channel = Channel::<ToMaster, ToWorker>::new(channel);
-            _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
-            return 1;
-        }
-        worker::run(Boot { prepared: &loaded.plan, channel, listeners, logs, greeting: self.greeting.clone(), torn_at })
-    }
+/// The privileges that a child keeps.
+pub struct Confinement<'a> {
+    /// The user to switch to. `None` keeps the master's.
+    pub account: Option<&'a Account>,
+    /// The only directory in which Landlock lets the child write. `None` turns the sandbox off.
+    pub writable_dir: Option<&'a Path>,
 }
 
-fn confine(loaded: &Loaded) -> Result<()> {
-    // A terminal or a service manager may signal the whole group. Only the master decides what that means.
+/// Forks a child, and returns its process id and the master's end of its channel.
+pub fn fork(role: &impl Role) -> Result<(Pid, ChildChannel)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    theirs.set_nonblocking(true)?;
+    let mut keep = role.descriptors();
+    keep.push(theirs.as_fd());
+    Ok((sys::fork(&keep, |kept| run(role, kept))?, ChildChannel::new(ours.into())))
+}
+
+/// Runs in the child. `kept` holds the role's descriptors, and then the channel.
+fn run(role: &impl Role, mut kept: Vec<OwnedFd>) -> i32 {
+    let channel = kept.pop().expect("the channel was kept");
+    let main = role.set_up(kept);
+    title::set(role.title());
+    if let Err(error) = confine(role.confinement()) {
+        let mut channel = Channel::<ToMaster, ToWorker>::new(channel);
+        _ = channel.send(&ToMaster::Failed(format!("{error:#}")), Vec::new()).and_then(|()| channel.flush());
+        return 1;
+    }
+    main(channel)
+}
+
+fn confine(Confinement { account, writable_dir }: Confinement<'_>) -> Result<()> {
+    // A terminal or a service manager may signal the whole process group. Only the master acts on these signals.
     for signal in SIGNALS.into_iter().chain([Signal::SIGXFSZ]) {
         sys::set_ignored(signal, true)?;
     }
     SigSet::empty().thread_set_mask()?;
-    loaded.account.as_ref().map_or(Ok(()), Account::assume)?;
-    let server = &loaded.plan.config.server;
-    if server.sandbox {
-        sandbox::enter(&server.temp_dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
+    account.map_or(Ok(()), Account::switch_to)?;
+    if let Some(dir) = writable_dir {
+        sandbox::enter(dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
     }
     Ok(())
 }
 
-/// Makes a spool file for a worker, with that worker's rights. Landlock admits a directory by its inode, so a worker
-/// cannot write in a `temp_dir` that was made after it started.
-pub fn spool_file(loaded: &Loaded) -> Result<OwnedFd> {
-    let _as_worker = loaded.account.as_ref().map(Account::borrow_rights).transpose()?;
-    Ok(tempfile::tempfile_in(&loaded.plan.config.server.temp_dir)?.into())
+/// Reaps one child that has exited, if there is one. An exit other than with status 0 is described for the log.
+pub fn reap() -> Option<(Pid, Result<(), String>)> {
+    // nix's `waitpid` would lose a child that a real-time signal has killed.
+    let (pid, status) = wait(WaitOptions::NOHANG).ok()??;
+    Some((pid.as_raw_nonzero().get(), describe_exit(ExitStatus::from_raw(status.as_raw()))))
 }
 
-/// How a process has ended, as the log says it.
-pub fn ending(status: ExitStatus) -> Result<(), String> {
+fn describe_exit(status: ExitStatus) -> Result<(), String> {
     match (status.code(), status.signal().map(Signal::try_from)) {
         (Some(0), _) => Ok(()),
         (Some(code), _) => Err(format!("exited with status {code}")),

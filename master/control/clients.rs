@@ -1,4 +1,4 @@
-//! The master's side of the control socket: commands that are connected, none of which it ever waits for.
+//! The master's side of the control socket. All I/O is non-blocking, so no client can stall the master.
 
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -6,66 +6,64 @@ use std::{
     time::Duration,
 };
 
+use ipc::Time;
 use nix::poll::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::{ControlSocket, Request};
-use crate::{
-    supervisor::{Outcome, Time},
-    sys,
-    upgrade::Bequest,
-};
+use crate::{inherited_fds::InheritedFds, supervisor::Outcome, sys};
 
-/// More wait in the socket's backlog.
+/// The most connections that are served at once. Others wait in the socket's backlog.
 const MAX_CLIENTS: usize = 64;
 const MAX_REQUEST: usize = 256;
-/// For a client to send its request, and to take its answer.
+/// How long a client may take to send its request, and to read its response.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// How long the socket is left alone when there is no descriptor for a client.
+/// How long accepting pauses after an error, such as running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 const UNKNOWN: &str = concat!("error: the running server, ", env!("CARGO_PKG_VERSION"), ", has no such command");
 
+/// The connections to the control socket.
 #[derive(Default)]
-pub struct Clients {
+pub struct ControlClients {
     all: Vec<Client>,
     paused_until: Option<Time>,
 }
 
 struct Client {
     socket: Socket,
-    stage: Stage,
+    state: ClientState,
 }
 
+/// How far one connection has come.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Stage {
-    Asking {
-        read: Vec<u8>,
-        deadline: Time,
-    },
-    /// Work that began before the request came does not answer it: the config may have changed since.
+enum ClientState {
+    #[serde(rename = "asking")]
+    Reading { read: Vec<u8>, deadline: Time },
+    /// Waiting for the work to begin. Work that is already running does not count, as the config may have changed
+    /// since.
     Queued(Request),
-    Begun(Request),
-    Answered {
-        unsent: Vec<u8>,
-        deadline: Time,
-    },
+    #[serde(rename = "begun")]
+    Running(Request),
+    #[serde(rename = "answered")]
+    Writing { unsent: Vec<u8>, deadline: Time },
 }
 
-/// A client on its way through an upgrade.
+/// A control connection, as saved in the upgrade state.
 #[derive(Serialize, Deserialize)]
-pub struct ClientLegacy {
+pub struct SavedClient {
     socket: RawFd,
-    stage: Stage,
+    #[serde(rename = "stage")]
+    state: ClientState,
 }
 
-impl Clients {
-    /// What to wait for before the next [`serve`](Self::serve).
+impl ControlClients {
+    /// Returns the descriptors to poll before the next [`serve`](Self::serve).
     pub fn interests<'a>(&'a self, listener: Option<&'a ControlSocket>) -> impl Iterator<Item = PollFd<'a>> {
         let listener = listener.filter(|_| self.all.len() < MAX_CLIENTS && self.paused_until.is_none());
         let clients = self.all.iter().map(|client| {
-            let writing = matches!(client.stage, Stage::Answered { .. });
+            let writing = matches!(client.state, ClientState::Writing { .. });
             PollFd::new(client.socket.as_fd(), if writing { PollFlags::POLLOUT } else { PollFlags::POLLIN })
         });
         clients.chain(listener.map(|listener| PollFd::new(listener.file.as_fd(), PollFlags::POLLIN)))
@@ -75,14 +73,16 @@ impl Clients {
         self.all.iter().filter_map(Client::deadline).chain(self.paused_until).min()
     }
 
-    /// Accepts, reads and writes what can be. Returns the new requests.
+    /// Accepts, reads and writes as far as possible without blocking. Returns the new requests.
     pub fn serve(&mut self, listener: Option<&ControlSocket>, now: Time) -> Vec<Request> {
         self.paused_until.take_if(|until| *until <= now);
         while let Some(listener) = listener.filter(|_| self.all.len() < MAX_CLIENTS && self.paused_until.is_none()) {
             match listener.file.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
                 Ok((socket, _)) => {
-                    self.all
-                        .push(Client { socket, stage: Stage::Asking { read: Vec::new(), deadline: now + TIMEOUT } });
+                    self.all.push(Client {
+                        socket,
+                        state: ClientState::Reading { read: Vec::new(), deadline: now + TIMEOUT },
+                    });
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(_) => self.paused_until = Some(now + ACCEPT_PAUSE),
@@ -96,74 +96,76 @@ impl Clients {
         requests
     }
 
-    /// Notes that work begins which will answer all who have asked for `request` so far.
+    /// Marks the clients that have queued `request` as waiting for the work that begins now.
     pub fn begin(&mut self, request: Request) {
-        for client in self.all.iter_mut().filter(|client| client.stage == Stage::Queued(request)) {
-            client.stage = Stage::Begun(request);
+        for client in self.all.iter_mut().filter(|client| client.state == ClientState::Queued(request)) {
+            client.state = ClientState::Running(request);
         }
     }
 
-    /// Answers those for whom the work on `request` was begun.
+    /// Sends `outcome` to the clients that were waiting for the work on `request`.
     pub fn answer(&mut self, request: Request, outcome: &Outcome, now: Time) {
-        for client in self.all.iter_mut().filter(|client| client.stage == Stage::Begun(request)) {
-            client.stage = answered(outcome, now);
+        for client in self.all.iter_mut().filter(|client| client.state == ClientState::Running(request)) {
+            client.state = answered(outcome, now);
         }
     }
 
-    /// Turns down every job that is waiting or under way.
-    pub fn refuse_jobs(&mut self, reason: &str, now: Time) {
+    /// Answers every queued or running job with an error.
+    pub fn reject_jobs(&mut self, reason: &str, now: Time) {
         for client in &mut self.all {
-            if let Stage::Queued(Request::Job(_)) | Stage::Begun(Request::Job(_)) = client.stage {
-                client.stage = answered(&Err(reason.into()), now);
+            if let ClientState::Queued(Request::Job(_)) | ClientState::Running(Request::Job(_)) = client.state {
+                client.state = answered(&Err(reason.into()), now);
             }
         }
     }
 
-    /// Writes the last answers, and leaves it to the end of the process to close: a client that sees the close
-    /// knows that the server is gone.
-    pub fn part(self) {
+    /// Writes the last responses. The sockets stay open until the process exits, so a client that sees the close knows
+    /// that the server is gone.
+    pub fn flush_at_exit(self) {
         for mut client in self.all {
-            if let Stage::Answered { unsent, .. } = &client.stage {
+            if let ClientState::Writing { unsent, .. } = &client.state {
                 _ = client.socket.write_all(unsent);
             }
             std::mem::forget(client);
         }
     }
 
-    /// Whether someone waits for the answer to `request`.
-    pub fn wants(&self, request: Request) -> bool {
-        self.all.iter().any(|client| [Stage::Queued(request), Stage::Begun(request)].contains(&client.stage))
-    }
-
-    pub fn legacy<'a>(&'a self, bequest: &mut Bequest<'a>) -> Vec<ClientLegacy> {
+    /// Whether a client is waiting for the response to `request`.
+    pub fn has_pending(&self, request: Request) -> bool {
         self.all
             .iter()
-            .map(|client| ClientLegacy { socket: bequest.add(&client.socket), stage: client.stage.clone() })
+            .any(|client| [ClientState::Queued(request), ClientState::Running(request)].contains(&client.state))
+    }
+
+    pub fn save<'a>(&'a self, fds: &mut InheritedFds<'a>) -> Vec<SavedClient> {
+        self.all
+            .iter()
+            .map(|client| SavedClient { socket: fds.add(&client.socket), state: client.state.clone() })
             .collect()
     }
 
-    pub fn resume(legacy: Vec<ClientLegacy>) -> io::Result<Self> {
-        let all = legacy
+    pub fn restore(saved: Vec<SavedClient>) -> io::Result<Self> {
+        let all = saved
             .into_iter()
-            .map(|ClientLegacy { socket, stage }| Ok(Client { socket: sys::inherit(socket)?.into(), stage }));
+            .map(|SavedClient { socket, state }| Ok(Client { socket: sys::inherit(socket)?.into(), state }));
         Ok(Self { all: all.collect::<io::Result<_>>()?, paused_until: None })
     }
 }
 
 impl Client {
     fn deadline(&self) -> Option<Time> {
-        match self.stage {
-            Stage::Asking { deadline, .. } | Stage::Answered { deadline, .. } => Some(deadline),
-            Stage::Queued(_) | Stage::Begun(_) => None,
+        match self.state {
+            ClientState::Reading { deadline, .. } | ClientState::Writing { deadline, .. } => Some(deadline),
+            ClientState::Queued(_) | ClientState::Running(_) => None,
         }
     }
 
-    /// Goes on until the socket would block, or the client is done with.
+    /// Reads or writes until the socket would block. Any other result means that the connection is finished.
     fn advance(&mut self, requests: &mut Vec<Request>, now: Time) -> io::Result<()> {
         let mut buffer = [0; MAX_REQUEST];
         loop {
-            match &mut self.stage {
-                Stage::Asking { read, .. } => {
+            match &mut self.state {
+                ClientState::Reading { read, .. } => {
                     let count = self.socket.read(&mut buffer[read.len()..])?;
                     read.extend_from_slice(&buffer[..count]);
                     if count > 0 && !read.contains(&b'\n') {
@@ -171,17 +173,17 @@ impl Client {
                     }
                     let request = serde_json::from_slice(read).ok();
                     requests.extend(request);
-                    self.stage = request.map_or_else(|| answered(&Err(UNKNOWN.into()), now), Stage::Queued);
+                    self.state = request.map_or_else(|| answered(&Err(UNKNOWN.into()), now), ClientState::Queued);
                 }
-                // All that can come now is the client's leaving.
-                Stage::Queued(_) | Stage::Begun(_) => return self.socket.read(&mut buffer).map(drop),
-                Stage::Answered { unsent, .. } if unsent.is_empty() => return Ok(()),
-                Stage::Answered { unsent, .. } => drop(unsent.drain(..self.socket.write(unsent)?)),
+                // The client sends nothing more, so this read only detects that it has disconnected.
+                ClientState::Queued(_) | ClientState::Running(_) => return self.socket.read(&mut buffer).map(drop),
+                ClientState::Writing { unsent, .. } if unsent.is_empty() => return Ok(()),
+                ClientState::Writing { unsent, .. } => drop(unsent.drain(..self.socket.write(unsent)?)),
             }
         }
     }
 }
 
-fn answered(outcome: &Outcome, now: Time) -> Stage {
-    Stage::Answered { unsent: format!("{}\n", serde_json::json!(outcome)).into_bytes(), deadline: now + TIMEOUT }
+fn answered(outcome: &Outcome, now: Time) -> ClientState {
+    ClientState::Writing { unsent: format!("{}\n", serde_json::json!(outcome)).into_bytes(), deadline: now + TIMEOUT }
 }

@@ -1,13 +1,13 @@
-//! Where the control socket lies.
+//! Creates and finds the control socket.
 //!
-//! A config file has names in the user's runtime directory that follow from its path alone. The socket has the first
-//! of them unless the config places it elsewhere, and the rest are links to it. So a command finds the master even
-//! when the file is broken or gone.
+//! Each config file has well-known paths in the user's runtime directory, derived from the file's path alone. The
+//! socket is at the first of them unless `server.control_socket` is set, and the others are symbolic links to it. So a
+//! command finds the master even if the config file is broken or gone.
 
 use std::{
     env,
     fs::{self, DirBuilder},
-    io::{self, ErrorKind},
+    io,
     os::{
         fd::RawFd,
         unix::{
@@ -25,39 +25,45 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    socket_file::{self, SocketFile},
+    inherited_fds::InheritedFds,
+    socket_file::{self, BindError, SocketFile},
     sys,
-    upgrade::Bequest,
 };
 
 /// The listening socket, which only its owner may use.
 pub struct ControlSocket {
     pub file: SocketFile,
-    /// The names that were, or may have been, linked to it.
+    /// The well-known paths that may be symbolic links to this socket.
     links: Vec<PathBuf>,
 }
 
-/// A [`ControlSocket`] on its way through an upgrade.
+/// A [`ControlSocket`], as saved in the upgrade state.
 #[derive(Serialize, Deserialize)]
-pub struct SocketLegacy {
+pub struct SavedControlSocket {
     socket: RawFd,
     path: PathBuf,
     links: Vec<PathBuf>,
 }
 
 impl ControlSocket {
-    /// The socket for a config: the one that is `held` if it lies in the right place, else a new one. `None` if the
-    /// config names no place and there is no runtime directory to write to.
-    pub fn succeed(held: Option<&Rc<Self>>, config_file: &Path, configured: Option<&Path>) -> Result<Option<Rc<Self>>> {
+    /// Returns the control socket for a config: `held` if it is at the right path, else a new one. Returns `None` if no
+    /// path is configured and no runtime directory is writable.
+    pub fn successor(
+        held: Option<&Rc<Self>>,
+        config_file: &Path,
+        configured: Option<&Path>,
+    ) -> Result<Option<Rc<Self>>> {
         let links = match held {
-            // A cleaner of /tmp may have removed their directory.
-            Some(held) if held.links.first().and_then(|link| link.parent()).is_none_or(claim) => held.links.clone(),
+            // The directory is created again here, in case a /tmp cleaner has removed it.
+            Some(held) if held.links.first().and_then(|link| link.parent()).is_none_or(create_private_dir) => {
+                held.links.clone()
+            }
             _ => runtime_dirs()
-                .find(|dir| claim(dir))
-                .inspect(|dir| sweep(dir))
-                .map_or(Vec::new(), |dir| names(&dir, config_file)),
+                .find(|dir| create_private_dir(dir))
+                .inspect(|dir| remove_dead_links(dir))
+                .map_or(Vec::new(), |dir| socket_paths(&dir, config_file)),
         };
-        let Some(path) = &configured.map(anchored).or(links.first().cloned()) else { return Ok(None) };
+        let Some(path) = &configured.map(with_real_parent).or(links.first().cloned()) else { return Ok(None) };
         if let Some(held) = held {
             if held.file.path == *path && held.file.is_in_place() {
                 return Ok(Some(Rc::clone(held)));
@@ -66,7 +72,7 @@ impl ControlSocket {
         }
         match SocketFile::bind(path, 0o600) {
             Ok(file) => Ok(Some(Self { file, links }.into())),
-            Err(error) if error.kind() == ErrorKind::AddrInUse => bail!(
+            Err(BindError::InUse) => bail!(
                 "the control socket {} is in use by a running server; stop that, or set server.control_socket",
                 path.display()
             ),
@@ -74,9 +80,9 @@ impl ControlSocket {
         }
     }
 
-    /// Links the config file's names to this socket, where no living server has them.
+    /// Links the well-known paths to this socket, except those that another running server uses.
     pub fn publish(&self) {
-        for link in self.links.iter().filter(|link| **link != self.file.path && !self.is_at(link)) {
+        for link in self.links.iter().filter(|link| **link != self.file.path && !self.is_target_of(link)) {
             if socket_file::is_stale(link).is_ok_and(|stale| stale) {
                 _ = fs::remove_file(link);
             }
@@ -84,21 +90,21 @@ impl ControlSocket {
         }
     }
 
-    fn is_at(&self, link: &Path) -> bool {
+    fn is_target_of(&self, link: &Path) -> bool {
         fs::read_link(link).is_ok_and(|target| target == self.file.path)
     }
 
     fn unlink(&self, link: &Path) {
-        if self.is_at(link) {
+        if self.is_target_of(link) {
             _ = fs::remove_file(link);
         }
     }
 
-    pub fn legacy<'a>(&'a self, bequest: &mut Bequest<'a>) -> SocketLegacy {
-        SocketLegacy { socket: bequest.add(&self.file), path: self.file.path.clone(), links: self.links.clone() }
+    pub fn save<'a>(&'a self, fds: &mut InheritedFds<'a>) -> SavedControlSocket {
+        SavedControlSocket { socket: fds.add(&self.file), path: self.file.path.clone(), links: self.links.clone() }
     }
 
-    pub fn resume(SocketLegacy { socket, path, links }: SocketLegacy) -> io::Result<Self> {
+    pub fn restore(SavedControlSocket { socket, path, links }: SavedControlSocket) -> io::Result<Self> {
         Ok(Self { file: SocketFile::adopt(sys::inherit(socket)?, path), links })
     }
 }
@@ -109,18 +115,19 @@ impl Drop for ControlSocket {
     }
 }
 
-/// The same place, by a path that the swap of a symlinked release directory leaves valid.
-fn anchored(path: &Path) -> PathBuf {
+/// Resolves the links in a path's directory, so that the path stays valid when a deploy swaps a `current` link.
+fn with_real_parent(path: &Path) -> PathBuf {
     let resolve = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     resolve().unwrap_or_else(|| path.into())
 }
 
-/// Every name under which this user's server for `config_file` may be found.
+/// Returns every path at which this user's server for `config_file` may be listening.
 pub(super) fn candidates(config_file: &Path) -> impl Iterator<Item = PathBuf> {
-    runtime_dirs().filter(|dir| is_private(dir)).flat_map(|dir| names(&dir, config_file))
+    runtime_dirs().filter(|dir| is_private(dir)).flat_map(|dir| socket_paths(&dir, config_file))
 }
 
-/// In order of preference. All but one are the same whatever the environment, which sudo and cron change.
+/// Returns the runtime directories in order of preference. Only one depends on the environment, which sudo and cron
+/// change.
 fn runtime_dirs() -> impl Iterator<Item = PathBuf> {
     let uid = geteuid();
     let system = uid.is_root().then(|| PathBuf::from("/run"));
@@ -129,13 +136,13 @@ fn runtime_dirs() -> impl Iterator<Item = PathBuf> {
     parents.map(|parent| parent.join("turnpike")).chain([format!("/tmp/turnpike-{uid}").into()])
 }
 
-fn claim(dir: &Path) -> bool {
+fn create_private_dir(dir: &Path) -> bool {
     _ = DirBuilder::new().mode(0o700).create(dir);
     is_private(dir) && access(dir, AccessFlags::W_OK).is_ok()
 }
 
-/// Removes the links that killed servers have left, once they lead nowhere.
-fn sweep(dir: &Path) {
+/// Removes the dangling links that killed servers have left.
+fn remove_dead_links(dir: &Path) {
     for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if path.is_symlink() && matches!(path.try_exists(), Ok(false)) {
             _ = fs::remove_file(path);
@@ -143,23 +150,23 @@ fn sweep(dir: &Path) {
     }
 }
 
-/// Whether nobody else can have put a socket there.
+/// Whether only this user can write in `dir`, so that nobody else can have put a socket there.
 fn is_private(dir: &Path) -> bool {
     fs::symlink_metadata(dir)
         .is_ok_and(|dir| dir.is_dir() && dir.uid() == geteuid().as_raw() && dir.mode() & 0o022 == 0)
 }
 
-/// One name for the path as it was typed, which survives the swap of a symlink in it, and one for where it leads,
-/// which other spellings share.
-fn names(dir: &Path, config_file: &Path) -> Vec<PathBuf> {
+/// Returns the well-known paths in `dir`. One is derived from the config path as typed, and survives the swap of a
+/// symbolic link in it. The other is derived from the real path, which all spellings share.
+fn socket_paths(dir: &Path, config_file: &Path) -> Vec<PathBuf> {
     let spellings = [Some(config_file.to_owned()), config_file.canonicalize().ok()];
-    let mut names: Vec<_> =
+    let mut socket_paths: Vec<_> =
         spellings.iter().flatten().map(|path| dir.join(format!("{:016x}.sock", hash(path)))).collect();
-    names.dedup();
-    names
+    socket_paths.dedup();
+    socket_paths
 }
 
-/// Unlike the standard library's hash, it is the same in every release.
+/// Hashes a path with XXH3, which, unlike the standard library's hash, is the same in every release.
 fn hash(path: &Path) -> u64 {
     xxh3_64(path.as_os_str().as_bytes())
 }
@@ -171,7 +178,7 @@ mod tests {
     #[test]
     fn every_release_looks_for_the_socket_under_the_same_name() {
         assert_eq!(
-            names("/run".as_ref(), "/nowhere/turnpike.toml".as_ref()),
+            socket_paths("/run".as_ref(), "/nowhere/turnpike.toml".as_ref()),
             [Path::new("/run/defe325ca07b31dc.sock")]
         );
     }

@@ -1,7 +1,7 @@
-//! Connections on their way from old workers to the current generation.
+//! Hands client connections over from old workers to the current generation.
 //!
-//! Each side confirms how many of a batch it has taken, and the sender keeps its descriptors until then. So no
-//! connection is lost where a process is short of descriptors, or the kernel refuses to have more in flight.
+//! Each receiver confirms how many connections of a batch it took, and the sender keeps its descriptors until then. So
+//! no connection is lost if a process runs out of descriptors, or the kernel refuses to have more in flight.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,71 +11,130 @@ use std::{
 };
 
 use conf::Level;
-use ipc::{Handed, MAX_DESCRIPTORS, ToWorker};
+use ipc::{Handed, MAX_DESCRIPTORS, Time, ToWorker};
 
-use super::{Daemon, now};
-use crate::supervisor::{Pid, Time};
+use crate::{
+    child::WorkerChannels,
+    logs::MasterLog,
+    supervisor::{Pid, Supervisor},
+};
 
-/// The most connections that the master holds, however many descriptors it may have.
+/// The most connections that the master holds, however high RLIMIT_NOFILE is.
 const MAX_HELD: usize = 16 * MAX_DESCRIPTORS;
-/// A message takes no more connections once their unparsed input reaches this size.
+/// A batch is closed once the unparsed input of its connections reaches this size.
 const BATCH_BYTES: usize = 128 << 10;
-/// A worker that does not wait for confirmations is not read while there is no room for a batch, but for no longer
-/// than this without progress.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// While the queue is full, the master stops reading from workers that do not wait for confirmations. This is the
+/// longest such pause without progress.
+const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 type Batch = Vec<(Handed, Rc<OwnedFd>)>;
 
+/// The connections that the master holds between an old worker and a new one.
 pub struct HandoverQueue {
-    /// Those that no worker is being offered.
+    /// The connections that have not been offered to a worker yet.
     waiting: VecDeque<(Handed, Rc<OwnedFd>)>,
     offers: BTreeMap<Pid, Offers>,
-    /// The most that may be waiting and on offer together.
+    /// The limit on waiting and offered connections together.
     capacity: usize,
     /// When the queue was last empty or got shorter.
-    moved_at: Time,
-    /// Counts batches, so that connections which come one by one are spread too.
+    last_progress: Time,
+    /// Counts batches, to rotate the first receiver. This also spreads connections that arrive one at a time.
     turn: usize,
 }
 
+/// The batches that have been sent to one new worker.
 #[derive(Default)]
 struct Offers {
-    /// Oldest first.
+    /// The batches that await confirmation, oldest first.
     unconfirmed: VecDeque<Batch>,
-    /// Whether the worker left some of the last batch. It then gets one batch at a time.
+    /// Whether the worker declined part of the last batch. It then gets one batch at a time.
     is_full: bool,
 }
 
 impl HandoverQueue {
     pub fn new(open_files: usize) -> Self {
         let capacity = (open_files / 2).min(MAX_HELD);
-        Self { waiting: VecDeque::new(), offers: BTreeMap::new(), capacity, moved_at: Time::ZERO, turn: 0 }
+        Self { waiting: VecDeque::new(), offers: BTreeMap::new(), capacity, last_progress: Time::ZERO, turn: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Until when workers that do not wait for confirmations are to be left unread.
+    /// If the queue is full, returns until when workers that do not wait for confirmations are left unread.
     pub fn congested_until(&self, now: Time) -> Option<Time> {
         let is_congested = !self.is_empty() && self.len() + MAX_DESCRIPTORS > self.capacity;
-        Some(self.moved_at + PATIENCE).filter(|&until| is_congested && now < until)
+        Some(self.last_progress + MAX_PAUSE).filter(|&until| is_congested && now < until)
     }
 
-    /// Takes a worker's answer to its oldest batch.
+    /// Handles a worker's confirmation of its oldest batch, and requeues the connections that it did not take.
     pub fn confirm(&mut self, pid: Pid, taken: usize) {
         let Some(offers) = self.offers.get_mut(&pid) else { return };
         let Some(batch) = offers.unconfirmed.pop_front() else { return };
         offers.is_full = taken < batch.len();
         batch.into_iter().skip(taken).rev().for_each(|connection| self.waiting.push_front(connection));
         if taken > 0 {
-            self.moved_at = now();
+            self.last_progress = Time::exact();
         }
     }
 
-    /// Closes what was on offer to a worker that has ended. It may have begun to serve them.
+    /// Closes the connections offered to a worker that has exited. They cannot be reused, as it may have read from
+    /// them.
     pub fn forget(&mut self, pid: Pid) {
         self.offers.remove(&pid);
+    }
+
+    /// Queues as many of an old worker's connections as fit, and confirms that number.
+    pub fn receive(
+        &mut self,
+        pid: Pid,
+        handed: Vec<Handed>,
+        descriptors: Vec<OwnedFd>,
+        channels: &mut WorkerChannels,
+        log: &mut MasterLog,
+    ) {
+        let confirms = channels.confirms(pid);
+        if self.is_empty() {
+            self.last_progress = Time::exact();
+        }
+        let offered = handed.len();
+        let room = if confirms { self.capacity } else { MAX_HELD }.saturating_sub(self.len());
+        let taken = offered.min(descriptors.len()).min(room);
+        self.waiting.extend(handed.into_iter().zip(descriptors.into_iter().map(Rc::new)).take(taken));
+        if confirms {
+            channels.send(pid, &ToWorker::Taken(taken), Vec::new());
+        } else if taken < offered {
+            let lost = offered - taken;
+            let text = format!("closed {lost} idle connections that found no room; raise the limit on open files");
+            log.write(Level::Warn, &text);
+        }
+    }
+
+    /// Offers the waiting connections evenly to the serving workers that have room.
+    pub fn distribute(&mut self, supervisor: &Supervisor, channels: &mut WorkerChannels) {
+        if supervisor.is_stopping() {
+            self.waiting.clear();
+        }
+        while !self.waiting.is_empty() {
+            let serving = supervisor.serving().map(|worker| worker.pid);
+            let mut receivers: Vec<_> =
+                serving.filter(|&pid| channels.is_flushed(pid) && self.may_offer_to(pid)).collect();
+            let Some(first) = self.turn.checked_rem(receivers.len()) else { return };
+            receivers.rotate_left(first);
+            let share = self.waiting.len().div_ceil(receivers.len()).min(MAX_DESCRIPTORS);
+            for pid in receivers {
+                let batch = self.next_batch(share);
+                if batch.is_empty() {
+                    break;
+                }
+                let (handed, descriptors) = batch.iter().cloned().unzip();
+                channels.send_shared(pid, &ToWorker::Adopt(handed), descriptors);
+                if channels.confirms(pid) {
+                    self.offers.entry(pid).or_default().unconfirmed.push_back(batch);
+                }
+                self.turn += 1;
+            }
+        }
     }
 
     fn len(&self) -> usize {
@@ -96,55 +155,5 @@ impl HandoverQueue {
             batch.push(next);
         }
         batch
-    }
-}
-
-impl Daemon {
-    /// Takes as many of an old worker's connections as there is room for.
-    pub(super) fn take_connections(&mut self, pid: Pid, handed: Vec<Handed>, descriptors: Vec<OwnedFd>) {
-        let (queue, confirms) = (&mut self.handover, self.links.confirms(pid));
-        if queue.is_empty() {
-            queue.moved_at = now();
-        }
-        let offered = handed.len();
-        let room = if confirms { queue.capacity } else { MAX_HELD }.saturating_sub(queue.len());
-        let taken = offered.min(descriptors.len()).min(room);
-        queue.waiting.extend(handed.into_iter().zip(descriptors.into_iter().map(Rc::new)).take(taken));
-        if confirms {
-            self.links.send(pid, &ToWorker::Taken(taken), Vec::new());
-        } else if taken < offered {
-            let lost = offered - taken;
-            let text = format!("closed {lost} idle connections that found no room; raise the limit on open files");
-            self.journal.log(Level::Warn, &text);
-        }
-        self.place_connections();
-    }
-
-    /// Deals the waiting connections out evenly among the serving workers that have room.
-    pub(super) fn place_connections(&mut self) {
-        let queue = &mut self.handover;
-        if self.supervisor.is_stopping() {
-            queue.waiting.clear();
-        }
-        while !queue.waiting.is_empty() {
-            let serving = self.supervisor.serving().map(|worker| worker.pid);
-            let mut takers: Vec<_> =
-                serving.filter(|&pid| self.links.keeps_up(pid) && queue.may_offer_to(pid)).collect();
-            let Some(first) = queue.turn.checked_rem(takers.len()) else { return };
-            takers.rotate_left(first);
-            let share = queue.waiting.len().div_ceil(takers.len()).min(MAX_DESCRIPTORS);
-            for pid in takers {
-                let batch = queue.next_batch(share);
-                if batch.is_empty() {
-                    break;
-                }
-                let (handed, descriptors) = batch.iter().cloned().unzip();
-                self.links.send_shared(pid, &ToWorker::Adopt(handed), descriptors);
-                if self.links.confirms(pid) {
-                    queue.offers.entry(pid).or_default().unconfirmed.push_back(batch);
-                }
-                queue.turn += 1;
-            }
-        }
     }
 }

@@ -1,41 +1,38 @@
-//! The master's side of `rate_limit`: it keeps the count for the whole server, and leases tokens to the workers.
+//! The master's side of `rate_limit`: it keeps the GCRA table for the whole server, and leases tokens to the workers.
 
-use ipc::{LeaseRequest, ToWorker, Usage};
+use ipc::{LeaseRequest, Time, ToWorker, Usage, gcra::Gcra};
 
-use super::{Daemon, now};
-use crate::supervisor::Pid;
+use crate::{child::WorkerChannels, supervisor::Pid};
 
-impl Daemon {
-    /// Answers a worker, and tells the others of keys that are now used up, so that they pass none on credit.
-    pub(super) fn grant_leases(&mut self, pid: Pid, requests: &[LeaseRequest]) {
-        let (table, now, workers) =
-            (&mut self.shared.debts, now().as_micros() as u64, self.supervisor.serving().count());
-        let (mut leases, mut exhausted, mut spent) = (Vec::new(), Vec::new(), Vec::new());
-        for request in requests {
-            let lease = table.lease(request, workers, now);
-            let passed = u64::from(request.used) + u64::from(lease.tokens);
-            if passed > 0 {
-                spent.push(Usage { key: lease.key, micros: passed.saturating_mul(request.rate.interval_us) });
-                if table.available(lease.key, request.rate, now) == 0 {
-                    exhausted.push((lease.key, lease.paid_at_us));
-                }
+/// Answers a worker's lease requests. Also tells the other workers which keys are now exhausted, so that they stop
+/// passing requests on credit.
+pub fn grant(table: &mut Gcra, channels: &mut WorkerChannels, pid: Pid, requests: &[LeaseRequest], workers: usize) {
+    let now = Time::exact().as_micros();
+    let (mut leases, mut exhausted, mut spent) = (Vec::new(), Vec::new(), Vec::new());
+    for request in requests {
+        let lease = table.lease(request, workers, now);
+        let passed = u64::from(request.used) + u64::from(lease.tokens);
+        if passed > 0 {
+            spent.push(Usage { key: lease.key, micros: passed.saturating_mul(request.rate.interval_us) });
+            if table.available(lease.key, request.rate, now) == 0 {
+                exhausted.push((lease.key, lease.paid_at_us));
             }
-            leases.push(lease);
         }
-        // The others hear first, since the answer lets the client go on to them.
-        if !exhausted.is_empty() {
-            self.links.spread_optional(pid, |needs| needs.confirms, &ToWorker::Exhausted(exhausted));
-        }
-        if !spent.is_empty() {
-            self.links.spread_optional(pid, |needs| !needs.confirms, &ToWorker::Usage(spent));
-        }
-        self.links.send(pid, &ToWorker::Leases(leases), Vec::new());
+        leases.push(lease);
     }
+    // The other workers are told first, because the answer releases a client whose next request may reach them.
+    if !exhausted.is_empty() {
+        channels.broadcast_optional(pid, |info| info.confirms, &ToWorker::Exhausted(exhausted));
+    }
+    if !spent.is_empty() {
+        channels.broadcast_optional(pid, |info| !info.confirms, &ToWorker::Usage(spent));
+    }
+    channels.send(pid, &ToWorker::Leases(leases), Vec::new());
+}
 
-    /// Books what a worker of the first release has let through.
-    pub(super) fn charge(&mut self, pid: Pid, batch: Vec<Usage>) {
-        let now = now().as_micros() as u64;
-        batch.iter().for_each(|&spent| self.shared.debts.charge(spent, now));
-        self.links.spread_optional(pid, |_| true, &ToWorker::Usage(batch));
-    }
+/// Records the usage that a worker of the first release reports, and forwards it to the other workers.
+pub fn charge(table: &mut Gcra, channels: &mut WorkerChannels, pid: Pid, batch: Vec<Usage>) {
+    let now = Time::exact().as_micros();
+    batch.iter().for_each(|&spent| table.charge(spent, now));
+    channels.broadcast_optional(pid, |_| true, &ToWorker::Usage(batch));
 }

@@ -1,116 +1,126 @@
-//! The master's loop. It turns signals, messages and commands into events for the supervisor, and never waits but
-//! in `poll`.
+//! The master's event loop. It turns signals, messages and commands into events for the supervisor, and blocks only in
+//! `poll`.
 
 mod actions;
-mod census;
 mod handover;
 mod leases;
-mod links;
+mod messages;
 mod passwords;
-mod relay;
-mod signals;
+mod reopen;
+mod stats;
 
 use std::{
     collections::{BTreeMap, VecDeque},
     env,
-    os::fd::AsFd,
+    ffi::OsStr,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{self, PathBuf},
 };
 
 use anyhow::Result;
+use ipc::{Time, metrics::Totals};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::resource::{Resource, getrlimit, setrlimit},
-    time::{ClockId, clock_gettime},
 };
 
-use self::{census::Census, handover::HandoverQueue, links::Links, passwords::PasswordWatch, signals::Signals};
-pub use self::{links::LinkLegacy, signals::SIGNALS};
+use self::{
+    handover::HandoverQueue,
+    passwords::PasswordWatch,
+    stats::{Requester, StatsCollector},
+};
 use crate::{
-    child,
-    control::{Clients, Request},
-    generation::{Generation, Presence},
-    logs::Journal,
-    shared::Shared,
-    source::{Described, Source},
-    supervisor::{Event, Job, Pid, Supervisor, Time},
-    sys,
-    upgrade::{Bequest, Rehearsal, State},
+    child::{self, WorkerChannels},
+    config::ConfigSource,
+    control::{ControlClients, Request},
+    error::FormattedError,
+    generation::Generation,
+    inherited_fds::InheritedFds,
+    logs::MasterLog,
+    shared::SharedState,
+    signals::Signals,
+    sockets::Sockets,
+    supervisor::{Event, Job, Pid, Supervisor},
+    upgrade::{DryRun, UpgradeState},
 };
 
 /// Runs a new server until it stops.
-pub fn start(source: Source) -> Result<()> {
-    let binary = sys::invoked_path().map_or_else(env::current_exe, path::absolute)?;
+pub fn start(source: ConfigSource) -> Result<()> {
+    // Unlike /proc/self/exe, the path given to execve keeps its symbolic links, which a deploy may swap.
+    let invoked = OsStr::from_bytes(rustix::param::linux_execfn().to_bytes());
+    let binary = if invoked.is_empty() { env::current_exe() } else { path::absolute(invoked) }?;
     let mut daemon = Daemon::new(source, binary)?;
-    daemon.tell(Event::Asked(Job::Start));
+    daemon.handle_event(Event::Requested(Job::Start));
     daemon.run()
 }
 
-/// Runs the server that another binary has left, until it stops.
-pub fn resume(state: State) -> Result<()> {
+/// Takes over the server from the binary before an upgrade, and runs it until it stops.
+pub fn take_over(state: UpgradeState) -> Result<()> {
     let mut daemon = Daemon {
-        supervisor: Supervisor::resume(state.supervisor, now()),
-        presence: Presence::resume(state.presence)?,
-        links: Links::resume(state.links)?,
-        clients: Clients::resume(state.clients)?,
+        supervisor: Supervisor::restore(state.supervisor, Time::exact()),
+        sockets: Sockets::restore(state.sockets)?,
+        channels: WorkerChannels::restore(state.channels)?,
+        clients: ControlClients::restore(state.clients)?,
         shared: state.shared,
         ..Daemon::new(state.source, state.binary)?
     };
-    if daemon.clients.wants(Request::Status) {
-        daemon.census.ask(None);
+    if daemon.clients.has_pending(Request::Status) {
+        daemon.stats.request(Requester::ControlSocket);
     }
     daemon.run()
 }
 
+/// All the state of the running master.
 struct Daemon {
-    source: Source,
-    /// What an upgrade executes.
+    source: ConfigSource,
+    /// The path of the binary that an upgrade executes.
     binary: PathBuf,
     supervisor: Supervisor,
-    presence: Presence,
-    /// `None` at the start and after an exec, until a generation is committed.
+    sockets: Sockets,
+    /// The serving generation. It is `None` at the start and after an exec, until one is committed.
     current: Option<Generation>,
-    prepared: Option<(Generation, Presence)>,
-    rehearsal: Option<Rehearsal>,
-    /// Whether a rehearsal has gone well, and the exec waits for connections that are passing through.
-    rehearsed: bool,
-    links: Links,
-    /// Workers that have exited, and how, while their channel may still hold connections that there is no room for.
-    ended: BTreeMap<Pid, Result<(), String>>,
+    /// The generation that a job is starting, until it is committed or discarded.
+    pending: Option<(Generation, Sockets)>,
+    dry_run: Option<DryRun>,
+    /// Whether a dry run has succeeded, and the exec is waiting for handovers in progress to finish.
+    exec_pending: bool,
+    channels: WorkerChannels,
+    /// Reaped workers with their exit status, kept while their channel may still hold connections to hand over.
+    exited: BTreeMap<Pid, Result<(), String>>,
     handover: HandoverQueue,
-    census: Census,
+    stats: StatsCollector,
     passwords: PasswordWatch,
-    shared: Shared,
-    clients: Clients,
+    shared: SharedState,
+    clients: ControlClients,
     signals: Signals,
-    journal: Journal,
+    log: MasterLog,
     exit: Option<Result<(), String>>,
 }
 
 impl Daemon {
-    fn new(source: Source, binary: PathBuf) -> Result<Self> {
+    fn new(source: ConfigSource, binary: PathBuf) -> Result<Self> {
         let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // This fails only where the hard limit is above fs.nr_open.
         _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         Ok(Self {
-            signals: Signals::new(!matches!(source, Source::File(_)))?,
-            journal: Journal::new()?,
+            signals: Signals::new(!matches!(source, ConfigSource::File(_)))?,
+            log: MasterLog::new()?,
             source,
             binary,
             supervisor: Supervisor::default(),
-            presence: Presence::default(),
+            sockets: Sockets::default(),
             current: None,
-            prepared: None,
-            rehearsal: None,
-            rehearsed: false,
-            links: Links::default(),
-            ended: BTreeMap::new(),
+            pending: None,
+            dry_run: None,
+            exec_pending: false,
+            channels: WorkerChannels::default(),
+            exited: BTreeMap::new(),
             handover: HandoverQueue::new(getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize),
-            census: Census::default(),
+            stats: StatsCollector::default(),
             passwords: PasswordWatch::default(),
-            shared: Shared::default(),
-            clients: Clients::default(),
+            shared: SharedState::default(),
+            clients: ControlClients::default(),
             exit: None,
         })
     }
@@ -124,106 +134,119 @@ impl Daemon {
             }
         };
         self.clients.begin(Request::Stop);
-        self.clients.answer(Request::Stop, &Ok("stopped".into()), now());
-        self.clients.part();
-        Ok(outcome.map_err(Described)?)
+        self.clients.answer(Request::Stop, &Ok("stopped".into()), Time::exact());
+        self.clients.flush_at_exit();
+        Ok(outcome.map_err(FormattedError)?)
     }
 
-    /// Looks at every source. There are few, and the master is rarely woken.
+    /// Services every event source, ready or not. That is cheap, because there are few and the master is rarely woken.
     fn turn(&mut self) {
         while let Some(event) = self.signals.next() {
-            self.tell(event);
+            self.handle_event(event);
         }
-        for request in self.clients.serve(self.presence.control.as_deref(), now()) {
+        for request in self.clients.serve(self.sockets.control.as_deref(), Time::exact()) {
             match request {
-                Request::Job(job) => self.tell(Event::Asked(job)),
-                Request::Stop => self.tell(Event::Stop),
-                Request::Status => self.census.ask(None),
+                Request::Job(job) => self.handle_event(Event::Requested(job)),
+                Request::Stop => self.handle_event(Event::Stop),
+                Request::Status => self.stats.request(Requester::ControlSocket),
             }
         }
         self.read_workers();
         self.reap();
-        self.tell(Event::Tick);
+        self.handle_event(Event::Tick);
         if self.supervisor.is_stopping() {
-            self.clients.refuse_jobs("error: the server is stopping", now());
+            self.clients.reject_jobs("error: the server is stopping", Time::exact());
         }
         self.rotate_ticket_keys();
-        self.poll_password_files();
-        self.take_census();
-        self.links.flush();
-        self.place_connections();
-        self.journal.flush();
-        if self.rehearsed && self.handover.is_empty() && self.ended.is_empty() && !self.links.has_output() {
-            self.rehearsed = false;
-            self.tell(Event::Rehearsed(Ok(())));
+        let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
+        let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
+        self.passwords.poll(&mut self.channels, &configs, &mut self.log);
+        let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
+        let totals = || Totals { sandbox_missing, ..self.shared.metrics.totals(&self.supervisor, Time::exact()) };
+        self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals);
+        self.channels.flush();
+        self.handover.distribute(&self.supervisor, &mut self.channels);
+        self.log.flush();
+        if self.exec_pending && self.handover.is_empty() && self.exited.is_empty() && !self.channels.has_output() {
+            self.exec_pending = false;
+            self.handle_event(Event::DryRunEnded(Ok(())));
         }
     }
 
     fn wait(&self) -> Result<()> {
         let mut interests = vec![PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
-        interests.extend(self.links.interests(|pid| self.listens_to(pid)));
-        interests.extend(self.clients.interests(self.presence.control.as_deref()));
-        interests.extend(self.journal.interest());
+        interests.extend(self.channels.interests(|pid| self.should_read(pid)));
+        interests.extend(self.clients.interests(self.sockets.control.as_deref()));
+        interests.extend(self.log.interest());
 
-        let unread = self.links.has_unread(|pid| self.listens_to(pid)).then_some(Time::ZERO);
-        let deadlines = [unread, self.clients.deadline(), self.census.deadline(), self.handover.congested_until(now())];
-        let deadline =
-            deadlines.into_iter().flatten().chain(self.password_deadline()).fold(self.supervisor.deadline(), Time::min);
-        let millis = deadline.saturating_sub(now()).as_micros().div_ceil(1000);
+        let unread = self.channels.has_unread(|pid| self.should_read(pid)).then_some(Time::ZERO);
+        let deadlines =
+            [unread, self.clients.deadline(), self.stats.deadline(), self.handover.congested_until(Time::exact())];
+        let deadline = deadlines
+            .into_iter()
+            .flatten()
+            .chain(self.passwords.deadline(&self.channels))
+            .fold(self.supervisor.deadline(), Time::min);
+        let millis = (deadline - Time::exact()).as_micros().div_ceil(1000);
         match poll(&mut interests, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
             Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Gives the supervisor an event, and carries out what follows from it.
-    fn tell(&mut self, event: Event) {
+    /// Passes an event to the supervisor, and performs the resulting actions until no event is left.
+    fn handle_event(&mut self, event: Event) {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
-            for action in self.supervisor.handle(event, now()) {
+            for action in self.supervisor.handle(event, Time::exact()) {
                 events.extend(self.perform(action));
             }
         }
     }
 
-    /// Collects every child that has ended: as a container's first process, the master also inherits strangers.
+    /// Reaps every child that has exited. As a container's PID 1, the master also inherits unrelated orphans.
     fn reap(&mut self) {
-        while let Some((pid, status)) = sys::reap() {
-            let how = child::ending(status);
-            match self.rehearsal.as_mut().and_then(|rehearsal| rehearsal.ended(pid, &how)) {
-                Some(Ok(())) => self.rehearsed = true,
-                Some(failure) => self.tell(Event::Rehearsed(failure)),
-                None => drop(self.ended.insert(pid, how)),
+        while let Some((pid, how)) = child::reap() {
+            match self.dry_run.as_mut().and_then(|dry_run| dry_run.exited(pid, &how)) {
+                Some(Ok(())) => self.exec_pending = true,
+                Some(failure) => self.handle_event(Event::DryRunEnded(failure)),
+                None => drop(self.exited.insert(pid, how)),
             }
         }
-        for (pid, how) in self.ended.clone() {
-            while self.listens_to(pid) && self.read_worker(pid) {}
-            if self.listens_to(pid) || !self.links.contains(pid) {
-                self.ended.remove(&pid);
-                self.links.remove(pid);
+        for (pid, how) in self.exited.clone() {
+            while self.should_read(pid) && self.read_worker(pid) {}
+            if self.should_read(pid) || !self.channels.contains(pid) {
+                self.exited.remove(&pid);
+                self.channels.remove(pid);
                 self.handover.forget(pid);
-                self.census.heard(pid);
-                self.shared.ledger.forget(pid);
-                self.tell(Event::Exited(pid, how));
+                self.stats.stop_waiting_for(pid);
+                self.shared.metrics.forget(pid);
+                self.handle_event(Event::Exited(pid, how));
             }
         }
     }
 
-    fn state(&self) -> (State<&Shared>, Bequest<'_>) {
-        let mut bequest = Bequest::default();
-        let state = State {
+    /// Rotates the TLS ticket keys if that is due, and sends them to the workers that use TLS.
+    fn rotate_ticket_keys(&mut self) {
+        if self.shared.tickets.rotate(Time::exact()) {
+            for pid in self.channels.pids(|info| info.ticket_keys) {
+                self.channels.send(pid, &self.shared.tickets.message(), Vec::new());
+            }
+        }
+    }
+
+    /// Returns the state to pass to the new binary at an upgrade, and the descriptors that it refers to.
+    fn state(&self) -> (UpgradeState<&SharedState>, InheritedFds<'_>) {
+        let mut fds = InheritedFds::default();
+        let state = UpgradeState {
             source: self.source.clone(),
             binary: self.binary.clone(),
-            supervisor: self.supervisor.legacy(),
-            presence: self.presence.legacy(&mut bequest),
-            links: self.links.legacy(&mut bequest),
-            clients: self.clients.legacy(&mut bequest),
+            supervisor: self.supervisor.save(),
+            sockets: self.sockets.save(&mut fds),
+            channels: self.channels.save(&mut fds),
+            clients: self.clients.save(&mut fds),
             shared: &self.shared,
         };
-        (state, bequest)
+        (state, fds)
     }
-}
-
-fn now() -> Time {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock").into()
 }

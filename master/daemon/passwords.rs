@@ -1,7 +1,7 @@
-//! Watches the password files of all living workers, and sends them each change.
+//! Watches the password files of all running workers, and sends them each change.
 //!
-//! The master reads the files because workers may lack the right to. It polls, since inotify misses a swapped symbolic
-//! link and a change on a network file system.
+//! The master reads the files because workers may lack permission. It polls, because inotify misses a swapped symbolic
+//! link and changes on a network file system.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,40 +13,41 @@ use std::{
 };
 
 use conf::Level;
-use ipc::ToWorker;
+use ipc::{Time, ToWorker};
 use nix::{
     fcntl::{FcntlArg, SealFlag, fcntl},
     sys::memfd::{MFdFlags, memfd_create},
 };
 use worker::Prepared;
 
-use super::{Daemon, now};
-use crate::supervisor::{Pid, Time};
+use crate::{child::WorkerChannels, logs::MasterLog, supervisor::Pid};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
-/// `htpasswd` rewrites a file in place, so one that is younger than this may be half written.
-const SETTLE: Duration = Duration::from_millis(50);
-/// Timestamps can be this coarse, so a file may change again within this time and keep its metadata.
+/// `htpasswd` rewrites a file in place, so a file that changed more recently than this may be half written.
+const MIN_AGE: Duration = Duration::from_millis(50);
+/// The coarsest file timestamp resolution. Within this time, a file may change again and keep its metadata.
 const TIMESTAMP_STEP: Duration = Duration::from_secs(2);
 
-/// What the master has last seen of each password file.
+/// The master's polling state for all password files.
 #[derive(Default)]
 pub struct PasswordWatch {
-    files: BTreeMap<PathBuf, Watched>,
+    files: BTreeMap<PathBuf, WatchedFile>,
     next_poll: Time,
     /// The workers that have been sent a file's text, and have not yet reported it in force.
     unconfirmed: BTreeSet<(Pid, PathBuf)>,
 }
 
+/// What the master has last seen of one password file.
 #[derive(Default)]
-struct Watched {
-    /// `None` if the file has to be read again whatever its metadata says.
+struct WatchedFile {
+    /// The metadata at the last read. `None` forces another read.
     meta: Option<FileMeta>,
-    /// `None` until the first read.
+    /// The version of the text at the last read, or `None` before the first.
     version: Option<u64>,
     was_postponed: bool,
 }
 
+/// The metadata by which a change to a file is detected.
 #[derive(PartialEq, Eq)]
 struct FileMeta {
     identity: (u64, u64),
@@ -66,15 +67,15 @@ impl FileMeta {
     }
 }
 
-impl Watched {
+impl WatchedFile {
     /// Reads the file if it may have changed, or if `is_needed`.
     fn poll(&mut self, path: &Path, is_needed: bool) -> Option<io::Result<Vec<u8>>> {
         let meta = FileMeta::of(path);
         if meta.is_some() && meta == self.meta && !is_needed {
             return None;
         }
-        // It is postponed only once, or a file that is written all the time would never be read.
-        self.was_postponed = !self.was_postponed && meta.as_ref().is_some_and(|meta| meta.is_younger_than(SETTLE));
+        // A read is postponed only once in a row, or a file that is written constantly would never be read.
+        self.was_postponed = !self.was_postponed && meta.as_ref().is_some_and(|meta| meta.is_younger_than(MIN_AGE));
         if self.was_postponed {
             return None;
         }
@@ -84,54 +85,75 @@ impl Watched {
     }
 }
 
-impl Daemon {
-    /// When `poll_password_files` next has work. A server without `basic_auth` is never woken for it.
-    pub(super) fn password_deadline(&self) -> Option<Time> {
-        self.links.needs().any(|needs| !needs.password_files.is_empty()).then_some(self.passwords.next_poll)
+impl PasswordWatch {
+    /// Returns when the next [`poll`](Self::poll) is due. A server without `basic_auth` is never woken for it.
+    pub fn deadline(&self, channels: &WorkerChannels) -> Option<Time> {
+        channels.info().any(|info| !info.password_files.is_empty()).then_some(self.next_poll)
     }
 
-    pub(super) fn poll_password_files(&mut self) {
-        if now() < self.passwords.next_poll {
+    /// Polls the files if that is due. A change goes to the workers, and into the `configs` that later workers fork with.
+    pub fn poll(&mut self, channels: &mut WorkerChannels, configs: &[&Prepared], log: &mut MasterLog) {
+        if Time::exact() < self.next_poll {
             return;
         }
-        self.passwords.next_poll = now() + POLL_EVERY;
-        let holders = self.links.password_holders();
-        self.passwords.files.retain(|path, _| holders.contains_key(path));
-        self.passwords.unconfirmed.retain(|(pid, path)| holders.get(path).is_some_and(|all| all.contains_key(pid)));
+        self.next_poll = Time::exact() + POLL_EVERY;
+        let holders = channels.password_holders();
+        self.files.retain(|path, _| holders.contains_key(path));
+        self.unconfirmed.retain(|(pid, path)| holders.get(path).is_some_and(|all| all.contains_key(pid)));
         for (path, versions) in holders {
-            self.poll_password_file(&path, &versions);
+            self.poll_file(&path, &versions, channels, configs, log);
         }
     }
 
-    /// Handles a worker's report of the version that it now uses.
-    pub(super) fn on_passwords_in_force(&mut self, pid: Pid, path: PathBuf, version: u64) {
-        self.links.set_password_version(pid, &path, version);
-        self.passwords.unconfirmed.remove(&(pid, path));
+    /// Records that a worker has put the text that it was sent in force.
+    pub fn confirm(&mut self, pid: Pid, path: PathBuf) {
+        self.unconfirmed.remove(&(pid, path));
     }
 
-    /// `versions` holds the version that each worker with this file uses.
-    fn poll_password_file(&mut self, path: &Path, versions: &BTreeMap<Pid, u64>) {
-        let PasswordWatch { files, unconfirmed, .. } = &mut self.passwords;
+    /// Polls one file. `versions` holds the version that each worker with this file uses.
+    fn poll_file(
+        &mut self,
+        path: &Path,
+        versions: &BTreeMap<Pid, u64>,
+        channels: &mut WorkerChannels,
+        configs: &[&Prepared],
+        log: &mut MasterLog,
+    ) {
+        let Self { files, unconfirmed, .. } = self;
         let behind = |latest: Option<u64>| -> Vec<Pid> {
             let outdated = versions.iter().filter(|&(_, &own)| Some(own) != latest).map(|(&pid, _)| pid);
             outdated.filter(|&pid| !unconfirmed.contains(&(pid, path.to_owned()))).collect()
         };
         let watched = files.entry(path.to_owned()).or_default();
         let Some(read) = watched.poll(path, !behind(watched.version).is_empty()) else { return };
-        // A file that cannot be read counts as empty, so nobody gets in.
+        // An unreadable file counts as empty, so it admits nobody.
         let text = read.as_deref().unwrap_or_default();
         let version = Prepared::password_version(text);
         let outdated = behind(Some(version));
-        let is_news = watched.version.replace(version).map_or(!outdated.is_empty(), |old| old != version);
-        if let Err(error) = self.send_passwords(path, text, &outdated) {
-            self.journal.log(Level::Error, &format!("cannot send {} to the workers: {error}", path.display()));
+        let has_changed = watched.version.replace(version).map_or(!outdated.is_empty(), |old| old != version);
+        if let Err(error) = self.send(path, text, &outdated, channels) {
+            log.write(Level::Error, &format!("cannot send {} to the workers: {error}", path.display()));
         }
-        if is_news || !outdated.is_empty() {
-            self.adopt_passwords(path, &read, is_news);
+        if has_changed || !outdated.is_empty() {
+            let findings = Prepared::replace_passwords(configs.iter().copied(), path, text);
+            let path = path.display();
+            match read {
+                _ if !has_changed => {}
+                Err(error) => log
+                    .write(Level::Error, &format!("cannot read the password file {path}, so nobody gets in: {error}")),
+                Ok(_) => {
+                    log.write(Level::Info, &format!("the password file {path} has changed"));
+                    for error in findings.errors {
+                        log.write(Level::Error, &format!("{error}; that user cannot get in"));
+                    }
+                    findings.warnings.iter().for_each(|warning| log.write(Level::Warn, warning));
+                }
+            }
         }
     }
 
-    fn send_passwords(&mut self, path: &Path, text: &[u8], workers: &[Pid]) -> io::Result<()> {
+    /// Sends the text to `workers` in a sealed memfd, so that no worker can change what another reads.
+    fn send(&mut self, path: &Path, text: &[u8], workers: &[Pid], channels: &mut WorkerChannels) -> io::Result<()> {
         if workers.is_empty() {
             return Ok(());
         }
@@ -140,31 +162,9 @@ impl Daemon {
         file.write_all(text)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK))?;
         for &pid in workers {
-            self.links.send(pid, &ToWorker::Passwords(path.into()), vec![file.try_clone()?.into()]);
-            self.passwords.unconfirmed.insert((pid, path.into()));
+            channels.send(pid, &ToWorker::Passwords(path.into()), vec![file.try_clone()?.into()]);
+            self.unconfirmed.insert((pid, path.into()));
         }
         Ok(())
-    }
-
-    /// Updates the master's own copy, which a worker that is forked later starts with. Logs the change if it `is_news`.
-    fn adopt_passwords(&mut self, path: &Path, read: &io::Result<Vec<u8>>, is_news: bool) {
-        let generations = self.current.iter().chain(self.prepared.iter().map(|(generation, _)| generation));
-        let configs = generations.map(|generation| &generation.loaded.plan);
-        let findings = Prepared::replace_passwords(configs, path, read.as_deref().unwrap_or_default());
-        let path = path.display();
-        match read {
-            _ if !is_news => {}
-            Err(error) => {
-                self.journal
-                    .log(Level::Error, &format!("cannot read the password file {path}, so nobody gets in: {error}"));
-            }
-            Ok(_) => {
-                self.journal.log(Level::Info, &format!("the password file {path} has changed"));
-                for error in findings.errors {
-                    self.journal.log(Level::Error, &format!("{error}; that user cannot get in"));
-                }
-                findings.warnings.iter().for_each(|warning| self.journal.log(Level::Warn, warning));
-            }
-        }
     }
 }

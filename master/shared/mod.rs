@@ -1,47 +1,50 @@
-//! What the workers have in common. The master keeps it, so it outlives them, reloads and upgrades.
+//! The state that workers have in common. The master keeps it, so it survives crashes, reloads and upgrades.
 
-mod ledger;
+mod health;
+mod metrics;
 mod names;
 mod tickets;
-mod verdicts;
 
 use conf::Config;
-use ipc::{ToWorker, gcra::Gcra};
+use ipc::{Time, ToWorker, gcra::Gcra};
 use serde::{Deserialize, Serialize};
 
-use self::{ledger::Ledger, names::Names, tickets::TicketKeys, verdicts::Verdicts};
-use crate::supervisor::Time;
+use self::{health::HealthTable, metrics::MetricsStore, names::ResolvedNames, tickets::TicketKeys};
 
-/// Entries in one message, so that a worker's loop never spends long on one.
+/// The most entries in one message, so that a worker's loop never spends long on one.
 const BATCH: usize = 1024;
 
+/// The state that all workers share through the master.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Shared {
-    pub names: Names,
-    pub verdicts: Verdicts,
-    pub debts: Gcra,
+pub struct SharedState {
+    pub names: ResolvedNames,
+    #[serde(rename = "verdicts")]
+    pub health: HealthTable,
+    #[serde(rename = "debts")]
+    pub rate_limits: Gcra,
     pub tickets: TicketKeys,
-    pub ledger: Ledger,
+    #[serde(rename = "ledger")]
+    pub metrics: MetricsStore,
 }
 
-impl Shared {
-    /// What a new worker on `config` must know, the most pressing first.
-    pub fn greeting(&self, config: &Config, now: Time) -> Vec<ToWorker> {
+impl SharedState {
+    /// Returns the messages that a new worker on `config` starts with, the most urgent first.
+    pub fn initial_messages(&self, config: &Config, now: Time) -> Vec<ToWorker> {
         let keys = has_tls(config).then(|| self.tickets.message());
-        let (verdicts, debts) =
-            (self.verdicts.under(config, &self.names), self.debts.outstanding(now.as_micros() as u64));
+        let (health, rate_limits) =
+            (self.health.valid_for(config, &self.names), self.rate_limits.outstanding(now.as_micros()));
         keys.into_iter()
             .chain(self.names.all().chunks(BATCH).map(|batch| ToWorker::Resolved(batch.into())))
-            .chain(verdicts.chunks(BATCH).map(|batch| ToWorker::HealthUpdates(batch.into())))
-            .chain(debts.chunks(BATCH).map(|batch| ToWorker::Usage(batch.into())))
+            .chain(health.chunks(BATCH).map(|batch| ToWorker::HealthUpdates(batch.into())))
+            .chain(rate_limits.chunks(BATCH).map(|batch| ToWorker::Usage(batch.into())))
             .collect()
     }
 
     /// Forgets what is known of the upstreams that `config` no longer has.
     pub fn prune_upstreams(&mut self, config: &Config) {
         self.names.prune(config);
-        self.verdicts.prune(config, &self.names);
+        self.health.prune(config, &self.names);
     }
 }
 

@@ -9,11 +9,11 @@ use conf::{Address, Config, Upstream};
 use ipc::Resolved;
 use serde::{Deserialize, Serialize};
 
-/// By host name, with port zero.
+/// The resolved addresses by host name. Their port is zero.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Names(BTreeMap<String, Vec<SocketAddr>>);
+pub struct ResolvedNames(BTreeMap<String, Vec<SocketAddr>>);
 
-impl Names {
+impl ResolvedNames {
     pub fn record(&mut self, Resolved { host, addresses }: Resolved) {
         self.0.insert(host, addresses);
     }
@@ -34,7 +34,8 @@ impl Names {
         self.0.retain(|host, _| used.contains(host));
     }
 
-    /// The addresses of an upstream, spelled as verdicts have them. `None` if one of its names has no answer.
+    /// Returns an upstream's addresses, formatted as in health updates. Returns `None` if one of its names is
+    /// unresolved.
     pub fn servers_of(&self, upstream: &Upstream) -> Option<HashSet<String>> {
         let mut servers = HashSet::new();
         for server in &upstream.servers {

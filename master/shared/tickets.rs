@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use ipc::ToWorker;
+use ipc::{Time, ToWorker};
 use serde::{Deserialize, Serialize};
 
-use crate::supervisor::Time;
-
-/// With [`KEPT`], a ticket can be read for at least twelve hours after it was made, and at most eighteen.
+/// With [`KEPT`] keys, a ticket can be decrypted for between twelve and eighteen hours.
 const ROTATE_EVERY: Duration = Duration::from_secs(6 * 3600);
 const KEPT: usize = 3;
 
+/// The current ticket keys, and when they are next rotated.
 #[derive(Default, Serialize, Deserialize)]
 pub struct TicketKeys {
-    /// Newest first.
+    /// The keys, newest first.
     keys: Vec<[u8; 32]>,
     next_rotation: Time,
 }
 
 impl TicketKeys {
-    /// Makes a new key if it is time, and tells whether it did.
+    /// Generates a new key if a rotation is due. Returns whether it did.
     pub fn rotate(&mut self, now: Time) -> bool {
         let mut key = [0; 32];
         if now < self.next_rotation || getrandom::fill(&mut key).is_err() {
@@ -43,11 +42,11 @@ mod tests {
     #[test]
     fn a_key_is_kept_for_two_rotations_and_then_forgotten() {
         let mut tickets = TicketKeys::default();
-        assert!(tickets.rotate(Time::ZERO) && !tickets.rotate(ROTATE_EVERY / 2));
+        assert!(tickets.rotate(Time::ZERO) && !tickets.rotate(Time::ZERO + ROTATE_EVERY / 2));
         let first = tickets.keys[0];
-        assert!(tickets.rotate(ROTATE_EVERY) && tickets.rotate(ROTATE_EVERY * 2));
+        assert!(tickets.rotate(Time::ZERO + ROTATE_EVERY) && tickets.rotate(Time::ZERO + ROTATE_EVERY * 2));
         assert_eq!(tickets.keys.iter().position(|key| *key == first), Some(2));
-        assert!(tickets.rotate(ROTATE_EVERY * 3));
+        assert!(tickets.rotate(Time::ZERO + ROTATE_EVERY * 3));
         assert!(!tickets.keys.contains(&first));
     }
 }

@@ -1,5 +1,5 @@
-//! What the master decides: when workers start, drain and die. Events go in and actions come out; there is no I/O
-//! here, and the time is an argument.
+//! The supervisor decides when workers start, drain and are killed. It is a pure state machine: events go in and
+//! actions come out, there is no I/O, and the time is an argument.
 
 mod jobs;
 #[cfg(test)]
@@ -9,24 +9,23 @@ mod workers;
 use std::{collections::VecDeque, mem, time::Duration};
 
 use conf::Level;
-use ipc::{ToWorker, metrics::WorkerState};
+use ipc::{Time, ToWorker, metrics::WorkerState};
 use serde::{Deserialize, Serialize};
 
 use self::{
-    jobs::Running,
-    workers::{GRACE, PING_EVERY, Slot},
+    jobs::RunningJob,
+    workers::{EXIT_GRACE, PING_INTERVAL, Slot},
 };
 
-pub use self::workers::Worker;
+pub use self::workers::WorkerProcess;
 
-/// A reading of CLOCK_MONOTONIC, which keeps its meaning across an upgrade.
-pub type Time = Duration;
 /// A process id.
 pub type Pid = i32;
-/// How a job ended: a line for the operator either way.
+/// The result of a job, with a message for the operator in both cases.
 pub type Outcome = Result<String, String>;
 
-/// Something that an operator asks for. Jobs run one at a time, and a job that is waiting is not queued twice.
+/// An operation that an operator requests. Jobs run one at a time, and a job that is already queued is not queued
+/// again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Job {
@@ -36,26 +35,26 @@ pub enum Job {
     Reopen,
 }
 
-/// What a generation's config means to the supervisor.
+/// The settings of a generation that the supervisor needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct Limits {
     pub workers: usize,
     pub drain_timeout: Duration,
     pub stop_timeout: Duration,
 }
 
-/// Something that has happened.
+/// An input to the supervisor.
 #[derive(Debug)]
 pub enum Event {
-    Asked(Job),
+    Requested(Job),
     /// Stop gracefully.
     Stop,
     /// Stop at once.
     Abort,
-    /// The [deadline](Supervisor::deadline) may have come.
+    /// The [deadline](Supervisor::deadline) may have passed.
     Tick,
-    Prepared(Result<Terms, String>),
-    Rehearsed(Result<(), String>),
+    Prepared(Result<Limits, String>),
+    DryRunEnded(Result<(), String>),
     Reopened(Result<(), String>),
     Forked {
         generation: u64,
@@ -64,115 +63,124 @@ pub enum Event {
     },
     Ready(Pid),
     Pong(Pid),
-    /// A worker says why it cannot start, or its channel is beyond use.
+    /// A worker has reported why it cannot start, or its channel has failed.
     Failed(Pid, String),
-    /// A worker has ended: cleanly, or as the text says.
+    /// A worker has exited: cleanly, or as the text describes.
     Exited(Pid, Result<(), String>),
 }
 
-/// Something to do. Where an event answers it, that event comes before any other.
+/// An output of the supervisor, for the daemon to perform. The event that answers an action is handled before any
+/// other.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// A job begins, on behalf of all who have asked for it so far.
+    /// A job begins, on behalf of all clients that have requested it so far.
     Begin(Job),
     /// Load the config and open what it names, as the next generation. Answered by `Prepared`.
     Prepare(u64),
-    /// Answered by `Forked`.
+    /// Fork a worker. Answered by `Forked`.
     Fork {
         generation: u64,
         slot: usize,
     },
-    /// The prepared generation becomes the current one.
+    /// Make the prepared generation the current one.
     Commit,
-    /// Have the binary on disk show that it can take over. Answered by `Rehearsed`, in its own time.
-    Rehearse,
-    /// Become that binary. If that fails, answered by a failed `Rehearsed`.
+    /// Start a dry run of the binary on disk. Answered later by `DryRunEnded`.
+    StartDryRun,
+    /// Execute the binary on disk. A failure is answered by `DryRunEnded` with the error.
     Exec,
-    /// Answered by `Reopened`.
+    /// Reopen the log files. Answered by `Reopened`.
     Reopen,
-    /// The job has ended. Whatever was prepared for it and not committed goes.
-    Conclude(Job, Outcome),
-    /// Close the listeners for good.
+    /// Report the job's result, and drop whatever was prepared for it but not committed.
+    Finish(Job, Outcome),
+    /// Close the listeners permanently.
     Close,
     Send(Pid, ToWorker),
     Kill(Pid),
     Log(Level, String),
-    /// Leave, with the reason if the server never started.
+    /// Exit the master, with an error if the server never started.
     Exit(Result<(), String>),
 }
 
-/// What the supervisor of an upgraded master starts from.
+/// The [`Supervisor`], as saved in the upgrade state.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Legacy {
+pub struct SavedSupervisor {
     generation: u64,
     last_generation: u64,
-    terms: Terms,
-    workers: Vec<Worker>,
+    #[serde(rename = "terms")]
+    limits: Limits,
+    workers: Vec<WorkerProcess>,
     queue: VecDeque<Job>,
 }
 
-/// The state machine.
+/// The state machine that tracks the workers and runs the jobs.
 #[derive(Default)]
 pub struct Supervisor {
     now: Time,
     /// The generation that takes new connections; zero before the first.
     generation: u64,
-    /// Failed generations use up their number too, since their workers may linger.
+    /// The highest number used so far. A failed generation uses up its number too, because its workers may linger.
     last_generation: u64,
-    terms: Terms,
+    limits: Limits,
     slots: Vec<Slot>,
-    workers: Vec<Worker>,
-    running: Option<Running>,
+    workers: Vec<WorkerProcess>,
+    running: Option<RunningJob>,
     queue: VecDeque<Job>,
     next_ping: Time,
     stopping: Option<Stopping>,
     actions: Vec<Action>,
 }
 
+/// A shutdown in progress.
 struct Stopping {
-    /// When to leave even workers that SIGKILL does not end.
+    /// When the master exits even if some worker has survived SIGKILL.
     deadline: Time,
     outcome: Result<(), String>,
 }
 
 impl Supervisor {
-    /// Carries on with the upgrade in the course of which `legacy` was left. The first action is to prepare.
-    pub fn resume(legacy: Legacy, now: Time) -> Self {
-        let Legacy { generation, last_generation, terms, workers, queue } = legacy;
-        let mut supervisor = Self { now, generation, last_generation, terms, workers, queue, ..Self::default() };
-        supervisor.next_ping = now + PING_EVERY;
-        supervisor.slots = (0..terms.workers).map(|slot| supervisor.inherited_slot(slot)).collect();
+    /// Restores the supervisor after an upgrade's exec, and continues that upgrade. Its first action is `Prepare`.
+    pub fn restore(saved: SavedSupervisor, now: Time) -> Self {
+        let SavedSupervisor { generation, last_generation, limits, workers, queue } = saved;
+        let mut supervisor = Self { now, generation, last_generation, limits, workers, queue, ..Self::default() };
+        supervisor.next_ping = now + PING_INTERVAL;
+        supervisor.slots = (0..limits.workers).map(|slot| supervisor.inherited_slot(slot)).collect();
         supervisor.prepare(Job::Upgrade);
         supervisor
     }
 
-    /// What to [`resume`](Self::resume) from.
-    pub fn legacy(&self) -> Legacy {
-        let &Self { generation, last_generation, terms, .. } = self;
-        Legacy { generation, last_generation, terms, workers: self.workers.clone(), queue: self.queue.clone() }
+    /// Returns the state for [`restore`](Self::restore).
+    pub fn save(&self) -> SavedSupervisor {
+        let &Self { generation, last_generation, limits, .. } = self;
+        SavedSupervisor {
+            generation,
+            last_generation,
+            limits,
+            workers: self.workers.clone(),
+            queue: self.queue.clone(),
+        }
     }
 
-    /// Takes one event, and returns what to do about it, in order.
+    /// Handles one event, and returns the actions to perform, in order.
     pub fn handle(&mut self, event: Event, now: Time) -> Vec<Action> {
         self.now = now;
         match event {
-            Event::Asked(job) if self.queue.contains(&job) => {}
-            Event::Asked(job) => self.queue.push_back(job),
+            Event::Requested(job) if self.queue.contains(&job) => {}
+            Event::Requested(job) => self.queue.push_back(job),
             Event::Stop if self.stopping.is_some() => {}
-            Event::Stop => self.stop(self.terms.stop_timeout, Ok(())),
+            Event::Stop => self.stop(self.limits.stop_timeout, Ok(())),
             Event::Abort => self.stop(Duration::ZERO, Ok(())),
-            Event::Tick => self.watch_workers(),
-            Event::Prepared(terms) => self.prepared(terms),
-            Event::Rehearsed(outcome) => self.rehearsed(outcome),
+            Event::Tick => self.on_tick(),
+            Event::Prepared(limits) => self.on_prepared(limits),
+            Event::DryRunEnded(outcome) => self.on_dry_run_ended(outcome),
             Event::Reopened(outcome) => self.settle(outcome.map(|()| "reopened the logs".into())),
-            Event::Forked { generation, slot, pid } => self.forked(generation, slot, pid),
-            Event::Ready(pid) => self.ready(pid),
-            Event::Pong(pid) => self.pong(pid),
-            Event::Failed(pid, reason) => self.give_up_on(pid, &format!("failed: {reason}")),
-            Event::Exited(pid, how) => self.exited(pid, how),
+            Event::Forked { generation, slot, pid } => self.on_forked(generation, slot, pid),
+            Event::Ready(pid) => self.on_ready(pid),
+            Event::Pong(pid) => self.on_pong(pid),
+            Event::Failed(pid, reason) => self.kill(pid, &format!("failed: {reason}")),
+            Event::Exited(pid, how) => self.on_exited(pid, how),
         }
         self.advance_jobs();
-        self.appoint_prober();
+        self.assign_health_checker();
         if let Some(stopping) = &self.stopping
             && (self.workers.is_empty() || stopping.deadline <= now)
         {
@@ -181,7 +189,7 @@ impl Supervisor {
         mem::take(&mut self.actions)
     }
 
-    /// When the next `Tick` is due.
+    /// Returns when the next `Tick` is due.
     pub fn deadline(&self) -> Time {
         let workers = self.workers.iter().filter_map(|worker| worker.deadline);
         let slots = self.slots.iter().filter_map(|slot| slot.refill_at);
@@ -190,30 +198,30 @@ impl Supervisor {
         workers.chain(slots).chain(job).chain(stop).fold(self.next_ping, Time::min)
     }
 
-    /// The generation that takes new connections.
+    /// Returns the generation that takes new connections.
     pub fn generation(&self) -> u64 {
         self.generation
     }
 
-    /// Every living worker, in the order of their forks.
-    pub fn workers(&self) -> &[Worker] {
+    /// Returns every running worker, in fork order.
+    pub fn workers(&self) -> &[WorkerProcess] {
         &self.workers
     }
 
-    /// The workers of the current generation that are ready.
-    pub fn serving(&self) -> impl Iterator<Item = &Worker> {
+    /// Returns the workers of the current generation that are ready.
+    pub fn serving(&self) -> impl Iterator<Item = &WorkerProcess> {
         self.workers
             .iter()
             .filter(|worker| worker.generation == self.generation && worker.state == WorkerState::Serving)
     }
 
-    /// Whether the server is on its way out.
+    /// Whether the server is shutting down.
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_some()
     }
 
     fn stop(&mut self, timeout: Duration, outcome: Result<(), String>) {
-        let mut stopping = Stopping { deadline: self.now + timeout + 2 * GRACE, outcome };
+        let mut stopping = Stopping { deadline: self.now + timeout + 2 * EXIT_GRACE, outcome };
         if let Some(earlier) = self.stopping.take() {
             stopping = Stopping { deadline: stopping.deadline.min(earlier.deadline), ..earlier };
         }

@@ -5,11 +5,11 @@ use super::{jobs::*, *};
 const DRAIN: Duration = Duration::from_secs(60);
 const STOP: Duration = Duration::from_secs(25);
 
-/// Plays the master's loop and obedient workers, which answer pings but start and end only when told.
-struct World {
+/// Simulates the master's loop and its workers. They answer pings, and get ready or exit only when a test says so.
+struct Simulation {
     supervisor: Supervisor,
     now: Time,
-    /// What the next config says, or why it fails.
+    /// The worker count of the next config, or its error.
     config: Result<usize, String>,
     forks_left: usize,
     last_pid: Pid,
@@ -17,25 +17,25 @@ struct World {
     done: Vec<Action>,
 }
 
-impl World {
+impl Simulation {
     fn new(workers: usize) -> Self {
-        let (supervisor, now, config) = (Supervisor::default(), Time::from_secs(1000), Ok(workers));
-        let mut world =
+        let (supervisor, now, config) = (Supervisor::default(), Duration::from_secs(1000).into(), Ok(workers));
+        let mut sim =
             Self { supervisor, now, config, forks_left: usize::MAX, last_pid: 0, stuck: vec![], done: vec![] };
-        world.tell(Event::Asked(Job::Start));
-        world
+        sim.handle_event(Event::Requested(Job::Start));
+        sim
     }
 
-    /// With workers 1 to `workers`, which are past their infancy.
+    /// Starts workers 1 to `workers`, and lets them run for longer than `MIN_UPTIME`.
     fn serving(workers: usize) -> Self {
-        let mut world = Self::new(workers);
-        world.all_ready();
-        world.pass(Duration::from_secs(5));
-        world.done.clear();
-        world
+        let mut sim = Self::new(workers);
+        sim.all_ready();
+        sim.pass(Duration::from_secs(5));
+        sim.done.clear();
+        sim
     }
 
-    fn tell(&mut self, event: Event) {
+    fn handle_event(&mut self, event: Event) {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
             for action in self.supervisor.handle(event, self.now) {
@@ -46,9 +46,9 @@ impl World {
     }
 
     fn answer(&mut self, action: &Action) -> Option<Event> {
-        let terms = |workers| Terms { workers, drain_timeout: DRAIN, stop_timeout: STOP };
+        let limits = |workers| Limits { workers, drain_timeout: DRAIN, stop_timeout: STOP };
         match *action {
-            Action::Prepare(_) => Some(Event::Prepared(self.config.clone().map(terms))),
+            Action::Prepare(_) => Some(Event::Prepared(self.config.clone().map(limits))),
             Action::Fork { generation, slot } => {
                 self.last_pid += 1;
                 let pid = if self.forks_left > 0 { Ok(self.last_pid) } else { Err("no memory".into()) };
@@ -65,24 +65,24 @@ impl World {
         let end = self.now + time;
         while self.supervisor.deadline() <= end && !self.exited() {
             self.now = self.now.max(self.supervisor.deadline());
-            self.tell(Event::Tick);
+            self.handle_event(Event::Tick);
         }
         self.now = end;
     }
 
     fn all_ready(&mut self) {
-        self.pids(Starting).into_iter().for_each(|pid| self.tell(Event::Ready(pid)));
+        self.pids(Starting).into_iter().for_each(|pid| self.handle_event(Event::Ready(pid)));
     }
 
     fn crash(&mut self, pid: Pid) {
-        self.tell(Event::Exited(pid, Err("crashed".into())));
+        self.handle_event(Event::Exited(pid, Err("crashed".into())));
     }
 
     fn pids(&self, state: WorkerState) -> Vec<Pid> {
         self.supervisor.workers().iter().filter(|worker| worker.state == state).map(|worker| worker.pid).collect()
     }
 
-    fn told(&self, message: ToWorker) -> Vec<Pid> {
+    fn recipients_of(&self, message: ToWorker) -> Vec<Pid> {
         let addressee = |action: &Action| match action {
             Action::Send(pid, sent) if *sent == message => Some(*pid),
             _ => None,
@@ -90,10 +90,10 @@ impl World {
         self.done.iter().filter_map(addressee).collect()
     }
 
-    /// Whether each job that has ended went well.
+    /// Returns, for each finished job, whether it succeeded.
     fn outcomes(&self) -> Vec<bool> {
         let outcome =
-            |action: &Action| if let Action::Conclude(_, outcome) = action { Some(outcome.is_ok()) } else { None };
+            |action: &Action| if let Action::Finish(_, outcome) = action { Some(outcome.is_ok()) } else { None };
         self.done.iter().filter_map(outcome).collect()
     }
 
@@ -108,222 +108,219 @@ fn drain(timeout: Duration, hand_over: bool) -> ToWorker {
 
 #[test]
 fn old_workers_drain_only_once_every_new_one_is_ready() {
-    let mut world = World::serving(2);
-    world.tell(Event::Asked(Job::Reload));
-    world.tell(Event::Ready(3));
-    assert!(world.pids(Draining).is_empty() && world.outcomes().is_empty());
-    world.tell(Event::Ready(4));
-    assert_eq!(world.told(drain(DRAIN, true)), [1, 2]);
-    assert_eq!((world.outcomes(), world.told(ToWorker::Probe)), (vec![true], vec![3]));
+    let mut sim = Simulation::serving(2);
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.handle_event(Event::Ready(3));
+    assert!(sim.pids(Draining).is_empty() && sim.outcomes().is_empty());
+    sim.handle_event(Event::Ready(4));
+    assert_eq!(sim.recipients_of(drain(DRAIN, true)), [1, 2]);
+    assert_eq!((sim.outcomes(), sim.recipients_of(ToWorker::Probe)), (vec![true], vec![3]));
 }
 
 #[test]
 fn a_config_that_fails_touches_no_worker() {
-    let mut world = World::serving(2);
-    world.config = Err("bad".into());
-    world.tell(Event::Asked(Job::Reload));
-    let failed = Action::Conclude(Job::Reload, Err("bad".into()));
-    assert_eq!(world.done, [Action::Begin(Job::Reload), Action::Prepare(2), failed]);
+    let mut sim = Simulation::serving(2);
+    sim.config = Err("bad".into());
+    sim.handle_event(Event::Requested(Job::Reload));
+    let failed = Action::Finish(Job::Reload, Err("bad".into()));
+    assert_eq!(sim.done, [Action::Begin(Job::Reload), Action::Prepare(2), failed]);
 }
 
 #[test]
 fn a_new_worker_that_dies_hangs_or_cannot_be_forked_leaves_the_old_ones_serving() {
-    type Fault = fn(&mut World);
-    let faults: [(usize, Fault); 4] = [
-        (9, |world| world.crash(4)),
-        (9, |world| world.tell(Event::Failed(4, "no such user".into()))),
-        (9, |world| world.pass(STEP_TIMEOUT)),
+    type Failure = fn(&mut Simulation);
+    let faults: [(usize, Failure); 4] = [
+        (9, |sim| sim.crash(4)),
+        (9, |sim| sim.handle_event(Event::Failed(4, "no such user".into()))),
+        (9, |sim| sim.pass(STEP_TIMEOUT)),
         (1, |_| {}),
     ];
     for (forks_left, fault) in faults {
-        let mut world = World { forks_left, ..World::serving(2) };
-        world.tell(Event::Asked(Job::Reload));
-        world.tell(Event::Ready(3));
-        fault(&mut world);
-        assert_eq!(
-            (world.outcomes(), world.pids(Serving), world.supervisor.generation()),
-            (vec![false], vec![1, 2], 1)
-        );
-        assert!(world.told(drain(DRAIN, true)).contains(&3) && !world.done.contains(&Action::Commit));
+        let mut sim = Simulation { forks_left, ..Simulation::serving(2) };
+        sim.handle_event(Event::Requested(Job::Reload));
+        sim.handle_event(Event::Ready(3));
+        fault(&mut sim);
+        assert_eq!((sim.outcomes(), sim.pids(Serving), sim.supervisor.generation()), (vec![false], vec![1, 2], 1));
+        assert!(sim.recipients_of(drain(DRAIN, true)).contains(&3) && !sim.done.contains(&Action::Commit));
     }
 }
 
 #[test]
 fn a_first_generation_that_fails_ends_the_master_with_the_reason() {
-    let mut world = World::new(2);
-    world.tell(Event::Failed(1, "no such user".into()));
-    world.crash(1);
-    assert!(!world.exited());
-    world.crash(2);
-    assert!(matches!(world.done.last(), Some(Action::Exit(Err(reason))) if reason.contains("no such user")));
+    let mut sim = Simulation::new(2);
+    sim.handle_event(Event::Failed(1, "no such user".into()));
+    sim.crash(1);
+    assert!(!sim.exited());
+    sim.crash(2);
+    assert!(matches!(sim.done.last(), Some(Action::Exit(Err(reason))) if reason.contains("no such user")));
 }
 
 #[test]
-fn a_burst_of_reloads_comes_to_two() {
-    let mut world = World::serving(1);
-    (0..50).for_each(|_| world.tell(Event::Asked(Job::Reload)));
-    (0..5).for_each(|_| world.all_ready());
-    assert_eq!((world.outcomes(), world.pids(Serving)), (vec![true, true], vec![3]));
+fn a_burst_of_reloads_is_coalesced_into_two() {
+    let mut sim = Simulation::serving(1);
+    (0..50).for_each(|_| sim.handle_event(Event::Requested(Job::Reload)));
+    (0..5).for_each(|_| sim.all_ready());
+    assert_eq!((sim.outcomes(), sim.pids(Serving)), (vec![true, true], vec![3]));
 }
 
 #[test]
 fn a_reload_ends_only_when_each_old_worker_has_confirmed_it_or_is_killed() {
     for confirms in [true, false] {
-        let mut world = World { stuck: vec![1], ..World::serving(2) };
-        world.tell(Event::Asked(Job::Reload));
-        world.all_ready();
-        world.pass(RETIRE_TIMEOUT - Duration::from_millis(1));
-        assert!(world.outcomes().is_empty());
+        let mut sim = Simulation { stuck: vec![1], ..Simulation::serving(2) };
+        sim.handle_event(Event::Requested(Job::Reload));
+        sim.all_ready();
+        sim.pass(RETIRE_TIMEOUT - Duration::from_millis(1));
+        assert!(sim.outcomes().is_empty());
         if confirms {
-            (0..2).for_each(|_| world.tell(Event::Pong(1)));
+            (0..2).for_each(|_| sim.handle_event(Event::Pong(1)));
         }
-        world.pass(Duration::from_millis(1));
-        assert_eq!((world.outcomes(), world.done.contains(&Action::Kill(1))), (vec![true], !confirms));
+        sim.pass(Duration::from_millis(1));
+        assert_eq!((sim.outcomes(), sim.done.contains(&Action::Kill(1))), (vec![true], !confirms));
     }
 }
 
 #[test]
 fn a_reopening_does_not_wait_long_for_a_stuck_worker() {
-    let mut world = World { stuck: vec![1], ..World::serving(1) };
-    world.tell(Event::Asked(Job::Reopen));
-    assert!(world.outcomes().is_empty());
-    world.pass(SETTLE_TIMEOUT);
-    assert_eq!(world.outcomes(), [true]);
+    let mut sim = Simulation { stuck: vec![1], ..Simulation::serving(1) };
+    sim.handle_event(Event::Requested(Job::Reopen));
+    assert!(sim.outcomes().is_empty());
+    sim.pass(SETTLE_TIMEOUT);
+    assert_eq!(sim.outcomes(), [true]);
 }
 
 #[test]
-fn a_dead_prober_is_replaced_at_once_and_another_probes() {
-    let mut world = World::serving(2);
-    world.crash(1);
-    assert!(world.done.contains(&Action::Fork { generation: 1, slot: 0 }));
-    world.all_ready();
-    assert_eq!(world.told(ToWorker::Probe), [2]);
+fn a_dead_health_checker_is_replaced_at_once_and_another_worker_runs_the_checks() {
+    let mut sim = Simulation::serving(2);
+    sim.crash(1);
+    assert!(sim.done.contains(&Action::Fork { generation: 1, slot: 0 }));
+    sim.all_ready();
+    assert_eq!(sim.recipients_of(ToWorker::Probe), [2]);
 }
 
 #[test]
 fn an_old_worker_that_dies_during_a_reload_is_replaced_and_then_drained() {
-    let mut world = World::serving(1);
-    world.tell(Event::Asked(Job::Reload));
-    world.crash(1);
-    world.tell(Event::Ready(2));
-    world.tell(Event::Ready(3));
-    assert_eq!((world.pids(Serving), world.pids(Draining)), (vec![2], vec![3]));
+    let mut sim = Simulation::serving(1);
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.crash(1);
+    sim.handle_event(Event::Ready(2));
+    sim.handle_event(Event::Ready(3));
+    assert_eq!((sim.pids(Serving), sim.pids(Draining)), (vec![2], vec![3]));
 }
 
 #[test]
-fn a_crash_loop_backs_off_and_a_long_life_ends_that() {
-    let mut world = World::serving(1);
+fn a_crash_loop_backs_off_and_a_long_uptime_resets_the_backoff() {
+    let mut sim = Simulation::serving(1);
     let mut pauses = Vec::new();
     for _ in 0..12 {
-        let (pid, died) = (world.last_pid, world.now);
-        world.crash(pid);
-        while world.last_pid == pid {
-            world.pass(Duration::from_millis(100));
+        let (pid, died) = (sim.last_pid, sim.now);
+        sim.crash(pid);
+        while sim.last_pid == pid {
+            sim.pass(Duration::from_millis(100));
         }
-        pauses.push((world.now - died).as_millis());
+        pauses.push((sim.now - died).as_millis());
     }
     assert_eq!(pauses, [0, 0, 0, 0, 100, 200, 400, 800, 1600, 3200, 5000, 5000]);
-    world.all_ready();
-    world.pass(Duration::from_secs(60));
-    world.crash(13);
-    assert_eq!(world.pids(Starting), [14]);
+    sim.all_ready();
+    sim.pass(Duration::from_secs(60));
+    sim.crash(13);
+    assert_eq!(sim.pids(Starting), [14]);
 }
 
 #[test]
 fn a_stuck_worker_is_killed_and_replaced_once() {
-    let mut world = World { stuck: vec![2], ..World::serving(2) };
-    world.pass(2 * PING_EVERY);
-    assert!(world.done.contains(&Action::Kill(2)) && !world.done.contains(&Action::Kill(1)));
-    world.crash(2);
-    assert_eq!(world.pids(Starting), [3]);
+    let mut sim = Simulation { stuck: vec![2], ..Simulation::serving(2) };
+    sim.pass(2 * PING_INTERVAL);
+    assert!(sim.done.contains(&Action::Kill(2)) && !sim.done.contains(&Action::Kill(1)));
+    sim.crash(2);
+    assert_eq!(sim.pids(Starting), [3]);
 }
 
 #[test]
-fn silence_while_the_whole_server_was_suspended_is_forgiven() {
-    let mut world = World { stuck: vec![1], ..World::serving(1) };
-    world.pass(PING_EVERY);
-    world.now += Duration::from_secs(600);
-    world.tell(Event::Tick);
-    assert_eq!(world.pids(Serving), [1]);
+fn a_ping_missed_while_the_whole_server_was_suspended_kills_no_worker() {
+    let mut sim = Simulation { stuck: vec![1], ..Simulation::serving(1) };
+    sim.pass(PING_INTERVAL);
+    sim.now = sim.now + Duration::from_secs(600);
+    sim.handle_event(Event::Tick);
+    assert_eq!(sim.pids(Serving), [1]);
 }
 
 #[test]
-fn a_worker_that_outstays_its_drain_is_killed_and_not_replaced() {
-    let mut world = World::serving(1);
-    world.tell(Event::Asked(Job::Reload));
-    world.all_ready();
-    world.pass(DRAIN);
-    assert!(!world.done.contains(&Action::Kill(1)));
-    world.pass(GRACE);
-    assert!(world.done.contains(&Action::Kill(1)));
-    assert_eq!(world.last_pid, 2);
+fn a_worker_that_exceeds_its_drain_timeout_is_killed_and_not_replaced() {
+    let mut sim = Simulation::serving(1);
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.all_ready();
+    sim.pass(DRAIN);
+    assert!(!sim.done.contains(&Action::Kill(1)));
+    sim.pass(EXIT_GRACE);
+    assert!(sim.done.contains(&Action::Kill(1)));
+    assert_eq!(sim.last_pid, 2);
 }
 
 #[test]
 fn old_generations_are_bounded() {
-    let mut world = World::serving(1);
+    let mut sim = Simulation::serving(1);
     for _ in 0..=MAX_OLD_GENERATIONS {
-        world.tell(Event::Asked(Job::Reload));
-        world.all_ready();
+        sim.handle_event(Event::Requested(Job::Reload));
+        sim.all_ready();
     }
-    assert_eq!(world.told(drain(Duration::ZERO, true)), [1]);
+    assert_eq!(sim.recipients_of(drain(Duration::ZERO, true)), [1]);
 }
 
 #[test]
 fn a_stop_reaches_draining_and_starting_workers_and_waits_for_them_all() {
-    let mut world = World::serving(1);
-    world.tell(Event::Asked(Job::Reload));
-    world.all_ready();
-    world.tell(Event::Asked(Job::Reload));
-    world.tell(Event::Stop);
-    assert_eq!(world.told(drain(STOP, false)), [1, 2, 3]);
-    world.tell(Event::Asked(Job::Reload));
-    world.tell(Event::Ready(3));
-    (1..=2).for_each(|pid| world.crash(pid));
-    assert!(!world.exited());
-    world.tell(Event::Exited(3, Ok(())));
-    assert_eq!((world.done.last(), world.last_pid), (Some(&Action::Exit(Ok(()))), 3));
+    let mut sim = Simulation::serving(1);
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.all_ready();
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.handle_event(Event::Stop);
+    assert_eq!(sim.recipients_of(drain(STOP, false)), [1, 2, 3]);
+    sim.handle_event(Event::Requested(Job::Reload));
+    sim.handle_event(Event::Ready(3));
+    (1..=2).for_each(|pid| sim.crash(pid));
+    assert!(!sim.exited());
+    sim.handle_event(Event::Exited(3, Ok(())));
+    assert_eq!((sim.done.last(), sim.last_pid), (Some(&Action::Exit(Ok(()))), 3));
 }
 
 #[test]
 fn a_stop_during_the_start_lets_the_first_workers_finish() {
-    let mut world = World::new(2);
-    world.tell(Event::Ready(1));
-    world.tell(Event::Stop);
-    assert_eq!(world.told(drain(STOP, false)), [1, 2]);
+    let mut sim = Simulation::new(2);
+    sim.handle_event(Event::Ready(1));
+    sim.handle_event(Event::Stop);
+    assert_eq!(sim.recipients_of(drain(STOP, false)), [1, 2]);
 }
 
 #[test]
-fn an_abort_cuts_a_stop_short_and_outlasts_no_worker() {
-    let mut world = World::serving(1);
-    world.tell(Event::Stop);
-    world.tell(Event::Abort);
-    assert_eq!(world.told(drain(Duration::ZERO, false)), [1]);
-    world.pass(2 * GRACE);
-    assert!(world.done.contains(&Action::Kill(1)) && world.exited());
+fn an_abort_cuts_a_stop_short_and_exits_even_if_a_worker_does_not() {
+    let mut sim = Simulation::serving(1);
+    sim.handle_event(Event::Stop);
+    sim.handle_event(Event::Abort);
+    assert_eq!(sim.recipients_of(drain(Duration::ZERO, false)), [1]);
+    sim.pass(2 * EXIT_GRACE);
+    assert!(sim.done.contains(&Action::Kill(1)) && sim.exited());
 }
 
 #[test]
-fn an_upgrade_executes_only_after_a_good_rehearsal() {
-    let mut world = World::serving(1);
-    world.tell(Event::Asked(Job::Upgrade));
-    world.tell(Event::Rehearsed(Err("broken".into())));
-    world.tell(Event::Asked(Job::Upgrade));
-    world.pass(STEP_TIMEOUT);
-    assert!(world.outcomes() == [false, false] && !world.done.contains(&Action::Exec));
-    world.tell(Event::Asked(Job::Upgrade));
-    world.tell(Event::Rehearsed(Ok(())));
-    assert_eq!(world.done.last(), Some(&Action::Exec));
+fn an_upgrade_executes_only_after_a_successful_dry_run() {
+    let mut sim = Simulation::serving(1);
+    sim.handle_event(Event::Requested(Job::Upgrade));
+    sim.handle_event(Event::DryRunEnded(Err("broken".into())));
+    sim.handle_event(Event::Requested(Job::Upgrade));
+    sim.pass(STEP_TIMEOUT);
+    assert!(sim.outcomes() == [false, false] && !sim.done.contains(&Action::Exec));
+    sim.handle_event(Event::Requested(Job::Upgrade));
+    sim.handle_event(Event::DryRunEnded(Ok(())));
+    assert_eq!(sim.done.last(), Some(&Action::Exec));
 }
 
 #[test]
 fn an_upgraded_supervisor_drains_the_workers_it_inherits_and_runs_the_jobs_that_waited() {
-    let mut world = World::serving(2);
-    world.tell(Event::Asked(Job::Upgrade));
-    world.tell(Event::Asked(Job::Reopen));
-    let legacy = serde_json::to_string(&world.supervisor.legacy()).unwrap();
-    world.supervisor = Supervisor::resume(serde_json::from_str(&legacy).unwrap(), world.now);
-    world.tell(Event::Tick);
-    world.all_ready();
-    assert_eq!((world.pids(Draining), world.outcomes()), (vec![1, 2], vec![true, true]));
+    let mut sim = Simulation::serving(2);
+    sim.handle_event(Event::Requested(Job::Upgrade));
+    sim.handle_event(Event::Requested(Job::Reopen));
+    let saved = serde_json::to_string(&sim.supervisor.save()).unwrap();
+    sim.supervisor = Supervisor::restore(serde_json::from_str(&saved).unwrap(), sim.now);
+    sim.handle_event(Event::Tick);
+    sim.all_ready();
+    assert_eq!((sim.pids(Draining), sim.outcomes()), (vec![1, 2], vec![true, true]));
 }

@@ -1,10 +1,10 @@
-//! Replacing the master's binary under the same process id.
+//! Replaces the master's binary, keeping its process id.
 //!
-//! The master writes its [`State`] to a memory file, leaves its sockets open, and executes `turnpike take-over FD`.
-//! The old workers remain its children, and serve until the new binary has started its own, as at a reload. Since an
-//! exec cannot be taken back, the new binary first goes through a [`Rehearsal`] in a process of its own.
+//! The master writes its [`UpgradeState`] to a memfd, leaves its sockets open, and executes `turnpike take-over FD`.
+//! The old workers remain its children, and serve until the new binary has started its own, as at a reload. An exec
+//! cannot be undone, so the new binary is first tested by a [`DryRun`] in a separate process.
 
-mod rehearsal;
+mod dry_run;
 #[cfg(test)]
 mod tests;
 
@@ -13,85 +13,72 @@ use std::{
     ffi::CString,
     fs::File,
     io::{self, Read, Seek, Write},
-    os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::RawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    fcntl::{FcntlArg, FdFlag, fcntl},
+    fcntl::FdFlag,
     sys::memfd::{MFdFlags, memfd_create},
     unistd::execv,
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::rehearsal::{Rehearsal, rehearse};
-use crate::{control::ClientLegacy, daemon::LinkLegacy, generation, shared::Shared, source::Source, supervisor, sys};
+use crate::{
+    child::SavedChannel, config::ConfigSource, control::SavedClient, inherited_fds::InheritedFds, shared::SharedState,
+    sockets::SavedSockets, supervisor::SavedSupervisor, sys,
+};
 
-/// Every later release must take over from this one. So the types in [`State`] only grow, a new field gets a
-/// default, and this changes only when an older release could not safely ignore what is new.
-/// `formats/` pins what each release has written.
+pub use self::dry_run::{DryRun, dry_run};
+
+/// The version of the state's format. Every later release must be able to take over from this one. So fields are only
+/// added to [`UpgradeState`], each with a default, and the version changes only if an older release could not safely
+/// ignore them. `formats/` pins what each release has written.
 const VERSION: u32 = 1;
 
-/// All that a master passes on. It owns `Shared` when it is read, and borrows it when it is written.
+/// Everything that a master passes to the new binary. `S` is `&SharedState` for writing, and `SharedState` for reading.
 #[derive(Serialize, Deserialize)]
-pub struct State<S = Shared> {
-    pub source: Source,
+pub struct UpgradeState<S = SharedState> {
+    pub source: ConfigSource,
     pub binary: PathBuf,
-    pub supervisor: supervisor::Legacy,
-    pub presence: generation::Legacy,
-    pub links: Vec<LinkLegacy>,
-    pub clients: Vec<ClientLegacy>,
+    pub supervisor: SavedSupervisor,
+    #[serde(rename = "presence")]
+    pub sockets: SavedSockets,
+    #[serde(rename = "links")]
+    pub channels: Vec<SavedChannel>,
+    pub clients: Vec<SavedClient>,
     pub shared: S,
 }
 
-/// The descriptors that a [`State`] names.
-#[derive(Default)]
-pub struct Bequest<'a>(Vec<BorrowedFd<'a>>);
-
-impl<'a> Bequest<'a> {
-    /// Notes that `descriptor` must stay open, and returns the number by which the new binary finds it.
-    pub fn add(&mut self, descriptor: &'a impl AsFd) -> RawFd {
-        self.0.push(descriptor.as_fd());
-        descriptor.as_fd().as_raw_fd()
-    }
-
-    fn set_flags(&self, flags: FdFlag) -> nix::Result<()> {
-        self.0.iter().try_for_each(|descriptor| fcntl(descriptor, FcntlArg::F_SETFD(flags)).map(drop))
-    }
-}
-
-/// Becomes the binary on disk. If this returns, nothing has changed.
-pub fn exec(state: &State<&Shared>, bequest: Bequest<'_>) -> Result<Infallible> {
-    let file = save(state)?;
-    let mut bequest = bequest;
-    let number = bequest.add(&file).to_string();
+/// Executes the binary on disk. Returns only on failure, and then nothing has changed.
+pub fn exec(state: &UpgradeState<&SharedState>, fds: InheritedFds<'_>) -> Result<Infallible> {
+    let file = write_state(state)?;
+    let mut fds = fds;
+    let number = fds.add(&file).to_string();
     let [binary, command, number] =
         [state.binary.as_os_str().as_bytes(), b"take-over", number.as_bytes()].map(CString::new);
     let arguments = [binary?, command?, number?];
 
-    let Err(error) = bequest.set_flags(FdFlag::empty()).and_then(|()| execv(&arguments[0], &arguments));
-    bequest.set_flags(FdFlag::FD_CLOEXEC)?;
+    let Err(error) = fds.set_flags(FdFlag::empty()).and_then(|()| execv(&arguments[0], &arguments));
+    fds.set_flags(FdFlag::FD_CLOEXEC)?;
     Err(error).with_context(|| cannot_run(&state.binary))
 }
 
-/// Reads what [`exec`] has left.
-pub fn inherit(descriptor: RawFd) -> Result<State> {
-    restore(File::from(sys::inherit(descriptor)?))
+/// Reads the state that [`exec`] has passed in `descriptor`.
+pub fn inherit(descriptor: RawFd) -> Result<UpgradeState> {
+    read_state(File::from(sys::inherit(descriptor)?))
 }
 
-/// The version on a line of its own, then JSON.
-fn save(state: &State<&Shared>) -> Result<File> {
+/// Writes the state to a memfd: the version on its own line, then JSON.
+fn write_state(state: &UpgradeState<&SharedState>) -> Result<File> {
     let mut file = memory_file()?;
     file.write_all(format!("{VERSION}\n{}", serde_json::to_string(state)?).as_bytes())?;
     file.rewind()?;
     Ok(file)
 }
 
-fn restore(from: impl Read) -> Result<State> {
+fn read_state(from: impl Read) -> Result<UpgradeState> {
     let text = io::read_to_string(from)?;
     let (version, json) = text.split_once('\n').unwrap_or_default();
     ensure!(

@@ -20,39 +20,45 @@ use nix::{
 
 const MAX_QUEUED_LINES: usize = 4096;
 
-pub struct Journal {
+/// The master's writer for the error log. It never blocks.
+pub struct MasterLog {
     file: File,
     level: Level,
     lines: VecDeque<Vec<u8>>,
     dropped: u64,
 }
 
-impl Journal {
-    /// Writes to standard error, until there is a config.
+impl MasterLog {
+    /// Creates a log that writes to standard error until it is redirected.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { file: private(io::stderr().as_fd())?, level: Level::Info, lines: VecDeque::new(), dropped: 0 })
+        Ok(Self {
+            file: reopen_nonblocking(io::stderr().as_fd())?,
+            level: Level::Info,
+            lines: VecDeque::new(),
+            dropped: 0,
+        })
     }
 
-    /// Moves to another log, if there is a descriptor to spare.
+    /// Switches to another log. Keeps the old one if no descriptor is available.
     pub fn redirect(&mut self, log: BorrowedFd<'_>, level: Level) {
         self.level = level;
-        if let Ok(file) = private(log) {
+        if let Ok(file) = reopen_nonblocking(log) {
             self.file = file;
         }
     }
 
-    /// Logs each line of `text`, less the word for its severity, which the log says in its own way.
-    pub fn log(&mut self, level: Level, text: &str) {
+    /// Logs each line of `text`. A leading `error:` or `warning:` is removed, because the line shows its level.
+    pub fn write(&mut self, level: Level, text: &str) {
         if level <= self.level {
             for line in text.lines().filter(|line| !line.is_empty()) {
                 let line = line.trim_start_matches("error: ").trim_start_matches("warning: ");
-                self.write(error_line(level, format_args!("{line}")));
+                self.write_raw(error_line(level, format_args!("{line}")));
             }
         }
     }
 
-    /// Writes one line as it is.
-    pub fn write(&mut self, line: String) {
+    /// Writes one line with no timestamp or level.
+    pub fn write_raw(&mut self, line: String) {
         if self.lines.len() < MAX_QUEUED_LINES {
             let is_torn = self.lines.is_empty() && super::torn_at(self.file.as_fd()).is_some();
             self.lines.push_back(format!("{}{}\n", if is_torn { "\n" } else { "" }, line.trim_end()).into_bytes());
@@ -62,7 +68,7 @@ impl Journal {
         self.flush();
     }
 
-    /// What to wait for before the next [`flush`](Self::flush).
+    /// Returns the descriptor to poll before the next [`flush`](Self::flush), if lines are queued.
     pub fn interest(&self) -> Option<PollFd<'_>> {
         (!self.lines.is_empty()).then(|| PollFd::new(self.file.as_fd(), PollFlags::POLLOUT))
     }
@@ -80,14 +86,15 @@ impl Journal {
             }
             if self.lines.is_empty() && self.dropped > 0 {
                 let dropped = std::mem::take(&mut self.dropped);
-                self.log(Level::Warn, &format!("the master dropped {dropped} lines that this log did not take"));
+                self.write(Level::Warn, &format!("the master dropped {dropped} lines that this log did not take"));
             }
         }
     }
 }
 
-/// O_NONBLOCK would hit every process that shares a pipe or a terminal, so these are opened anew where that is allowed.
-fn private(log: BorrowedFd<'_>) -> io::Result<File> {
+/// Duplicates a log's descriptor. A pipe or terminal is reopened through /proc instead, if that is allowed, because
+/// setting O_NONBLOCK on the shared file description would affect other processes.
+fn reopen_nonblocking(log: BorrowedFd<'_>) -> io::Result<File> {
     let shared = File::from(log.try_clone_to_owned()?);
     if !shared.metadata()?.file_type().is_fifo() && !shared.is_terminal() {
         return Ok(shared);
@@ -96,7 +103,7 @@ fn private(log: BorrowedFd<'_>) -> io::Result<File> {
     Ok(File::options().write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).unwrap_or(shared))
 }
 
-/// A pipe that polls as writable has room for PIPE_BUF bytes, which covers one that could not be opened anew.
+/// Writes without blocking, even if O_NONBLOCK is not set: a pipe that polls as writable has room for PIPE_BUF bytes.
 fn write_now(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
     if poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO)? == 0 {
         return Err(ErrorKind::WouldBlock.into());

@@ -1,4 +1,4 @@
-//! The sum of all that workers have reported. It only ever adds, so no counter goes backwards when a worker goes.
+//! Sums the metrics that workers report. It only adds, so no counter decreases when a worker exits.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -7,37 +7,42 @@ use std::{
 };
 
 use conf::Config;
-use ipc::metrics::{
-    ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
+use ipc::{
+    Time,
+    metrics::{
+        ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
+    },
 };
 use serde::{Deserialize, Serialize};
 
-use crate::supervisor::{Pid, Supervisor, Time, Worker};
+use crate::supervisor::{Pid, Supervisor, WorkerProcess};
 
+/// The server's cumulative counters, and each running worker's latest gauges.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
-    /// When the first config was committed: by the wall clock in seconds, and by the master's.
+pub struct MetricsStore {
+    /// When the first config was committed, in Unix seconds and on the monotonic clock.
     started: Option<(u64, Time)>,
     traffic: Traffic,
-    /// These have a key for each name in the running config or one that has been prepared since, and take no other.
+    /// This map and the next have a key for each name in the running config, or in one prepared since. Reports for
+    /// other names are ignored.
     sites: BTreeMap<String, Traffic>,
     upstreams: BTreeMap<String, UpstreamTraffic>,
     slots: Vec<Work>,
-    latest: BTreeMap<Pid, Latest>,
+    latest: BTreeMap<Pid, LatestReport>,
 }
 
-/// What a living worker last said of the present.
+/// The gauges and backend states in a worker's latest report.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Latest {
+struct LatestReport {
     vitals: Vitals,
     servers: BTreeMap<String, Vec<ServerHealth>>,
 }
 
-impl Ledger {
-    /// Takes on the sites and upstreams of `config`, whose first workers may report before it is committed.
-    pub fn expect(&mut self, config: &Config) {
+impl MetricsStore {
+    /// Adds the sites and upstreams of `config`, whose first workers may report before it is committed.
+    pub fn add_names(&mut self, config: &Config) {
         for name in config.sites.iter().map(|site| &*site.name).chain([""]) {
             self.sites.entry(name.into()).or_default();
         }
@@ -46,14 +51,14 @@ impl Ledger {
         }
     }
 
-    /// Keeps the sites and upstreams of `config`, and forgets the others.
-    pub fn follow(&mut self, config: &Config, now: Time) {
+    /// Drops the sites and upstreams that `config` lacks, and records the start time at the first commit.
+    pub fn on_commit(&mut self, config: &Config, now: Time) {
         self.started.get_or_insert_with(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), now));
         keep_only(&mut self.sites, config.sites.iter().map(|site| &*site.name).chain([""]));
         keep_only(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
     }
 
-    pub fn record(&mut self, worker: &Worker, Snapshot { sites, upstreams, servers, vitals }: Snapshot) {
+    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, vitals }: Snapshot) {
         for (name, traffic) in &sites {
             self.traffic.add(traffic);
             self.sites.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
@@ -64,16 +69,16 @@ impl Ledger {
         let latest = self.latest.entry(worker.pid).or_default();
         self.slots.resize(self.slots.len().max(worker.slot + 1), Work::default());
         self.slots[worker.slot] = self.slots[worker.slot].plus(vitals.work.since(latest.vitals.work));
-        *latest = Latest { vitals, servers };
+        *latest = LatestReport { vitals, servers };
     }
 
-    /// What the worker has counted stays.
+    /// Drops the gauges of a worker that has exited. Its counts stay in the sums.
     pub fn forget(&mut self, pid: Pid) {
         self.latest.remove(&pid);
     }
 
     pub fn totals(&self, supervisor: &Supervisor, now: Time) -> Totals {
-        let workers = supervisor.workers().iter().map(|&Worker { pid, slot, generation, state, .. }| {
+        let workers = supervisor.workers().iter().map(|&WorkerProcess { pid, slot, generation, state, .. }| {
             let vitals = self.latest.get(&pid).map(|latest| latest.vitals.clone()).unwrap_or_default();
             WorkerTotals { pid, slot, generation, state, vitals }
         });
@@ -85,7 +90,7 @@ impl Ledger {
             version: env!("CARGO_PKG_VERSION").into(),
             generation: supervisor.generation(),
             started,
-            uptime_ms: now.saturating_sub(since).as_millis() as u64,
+            uptime_ms: (now - since).as_millis() as u64,
             sandbox_missing: false,
             slots: self.slots.clone(),
             traffic: self.traffic.clone(),
@@ -96,7 +101,8 @@ impl Ledger {
         }
     }
 
-    /// The serving workers say which servers there are, and whether they are up. Draining ones add their requests.
+    /// Merges the workers' views of the backends. Serving workers decide which backends exist and whether they are up.
+    /// Draining workers only add their requests in flight.
     fn servers(&self, workers: &[WorkerTotals]) -> BTreeMap<String, Vec<ServerHealth>> {
         let mut sums: BTreeMap<(&String, &String), ServerHealth> = BTreeMap::new();
         for state in [WorkerState::Serving, WorkerState::Draining] {
@@ -120,7 +126,7 @@ impl Ledger {
     }
 }
 
-/// A server is down if any worker has taken it out. Otherwise the worker with the latest news of it is believed.
+/// Merges one worker's view of a backend into `sum`. It is down if any worker says so; otherwise the latest view wins.
 fn merge(sum: &mut ServerHealth, view: &ServerHealth) {
     if (!view.up, view.observed_us) > (!sum.up, sum.observed_us) {
         *sum = ServerHealth { in_flight: sum.in_flight, ..view.clone() };

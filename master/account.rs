@@ -8,7 +8,7 @@ use nix::unistd::{self, Gid, Uid, User};
 /// The kernel's overflow id, which is `nobody` wherever that user exists.
 const NOBODY: &str = "65534";
 
-/// Looked up at load, so that a fork asks no name service.
+/// A user with its groups. It is looked up at load, so that a fork makes no call to the name service.
 #[derive(Debug)]
 pub struct Account {
     pub name: String,
@@ -31,28 +31,28 @@ impl Account {
         Ok(Self { name: name.into(), uid, gid, groups })
     }
 
-    /// Whom a root master's workers become without `server.user`: `turnpike`, else `nobody`.
+    /// Returns the user that a root master's workers run as without `server.user`: `turnpike`, else `nobody`.
     ///
-    /// `None` in a user namespace that maps neither, as one with a single user does.
+    /// Returns `None` in a user namespace that maps neither, such as one with a single user.
     pub fn default_for_root() -> Option<Self> {
         let found = ["turnpike", "nobody", NOBODY].into_iter().filter_map(|name| Self::find(name).ok());
         found.filter(|account| !account.uid.is_root()).find(|account| is_mapped(account.uid))
     }
 
-    /// Has root act with this user's rights for as long as the guard lives. Any other user keeps its own.
-    pub fn borrow_rights(&self) -> io::Result<Option<impl Drop + use<>>> {
+    /// Switches root's effective ids to this user until the returned guard is dropped. Does nothing unless run as root.
+    pub fn impersonate(&self) -> io::Result<Option<impl Drop + use<>>> {
         if !unistd::geteuid().is_root() || self.uid.is_root() {
             return Ok(None);
         }
-        let own = RootRights { gid: unistd::getegid(), groups: unistd::getgroups()? };
+        let own = RootCredentials { gid: unistd::getegid(), groups: unistd::getgroups()? };
         unistd::setgroups(&self.groups)?;
         unistd::setegid(self.gid)?;
         unistd::seteuid(self.uid)?;
         Ok(Some(own))
     }
 
-    /// Becomes this user, for good.
-    pub(super) fn assume(&self) -> Result<()> {
+    /// Switches the process to this user permanently.
+    pub fn switch_to(&self) -> Result<()> {
         if unistd::geteuid() == self.uid {
             return Ok(());
         }
@@ -72,15 +72,15 @@ fn is_mapped(uid: Uid) -> bool {
     })
 }
 
-/// Takes them back when it is dropped.
-struct RootRights {
+/// A guard that restores root's effective ids and groups when it is dropped.
+struct RootCredentials {
     gid: Gid,
     groups: Vec<Gid>,
 }
 
-impl Drop for RootRights {
+impl Drop for RootCredentials {
     fn drop(&mut self) {
-        // A call fails only where the one that it undoes has failed too.
+        // Errors are ignored: each call can fail only if the call that it undoes has failed too.
         let _ = (unistd::seteuid(Uid::from_raw(0)), unistd::setegid(self.gid), unistd::setgroups(&self.groups));
     }
 }

@@ -9,17 +9,17 @@ use nix::{
     unistd::{AccessFlags, Gid, Group, faccessat, geteuid},
 };
 
-use super::Account;
+use crate::account::Account;
 
-/// Reports what the workers would be denied. `account` is `None` if they keep this process's user.
+/// Reports the paths that workers would be denied access to. `account` is `None` if they keep this process's user.
 ///
-/// A denial is an error where the master is root and gives the rights up. Otherwise it is a warning, since `check`
-/// may be run by another user than the server. What is missing is not reported here: a deploy may bring it later.
-pub fn check(config: &Config, account: Option<&Account>) -> Vec<Diagnostic> {
+/// A denial is an error if the master is root and drops privileges. Otherwise it is a warning, because `check` may run
+/// as a different user than the server. Missing paths are not reported here, since a deploy may create them later.
+pub fn permissions(config: &Config, account: Option<&Account>) -> Vec<Diagnostic> {
     let own = geteuid();
     let other = account.filter(|account| account.uid != own);
     if other.is_some() && !own.is_root() {
-        // Only root can try another user's rights.
+        // Only root can test another user's permissions.
         return Vec::new();
     }
     let denials = match as_user(other, || denials(config)) {
@@ -31,17 +31,17 @@ pub fn check(config: &Config, account: Option<&Account>) -> Vec<Diagnostic> {
         }
     };
     let user = other.map_or_else(|| own.to_string(), |account| account.name.clone());
-    let describe = |Denial { need, origin, blocker }: Denial| {
-        let message = format!("the workers' user ({user}) cannot {}", need.action());
+    let describe = |Denial { path_use, origin, blocker }: Denial| {
+        let message = format!("the workers' user ({user}) cannot {}", path_use.action());
         let diagnostic = if other.is_some() { config.error(origin, message) } else { config.warning(origin, message) };
-        diagnostic.hint(advice(&blocker, &user))
+        diagnostic.hint(hint(&blocker, &user))
     };
     denials.into_iter().map(describe).collect()
 }
 
 /// A path that workers use, and what for.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Need<'a> {
+enum PathUse<'a> {
     Root(&'a Path),
     Listing(&'a Path),
     Index(&'a Path, &'a str),
@@ -49,18 +49,19 @@ enum Need<'a> {
     TempDir(&'a Path),
 }
 
+/// A use of a path that the workers' user is denied.
 struct Denial<'a> {
-    need: Need<'a>,
+    path_use: PathUse<'a>,
     origin: Origin,
     /// The file or directory whose permissions are in the way.
     blocker: Box<Path>,
 }
 
-impl Need<'_> {
+impl PathUse<'_> {
     fn blocker(&self) -> Option<Box<Path>> {
         match *self {
             Self::Root(root) => blocker(root, AccessFlags::X_OK).filter(|_| !root.is_file()),
-            // A root that cannot be entered is reported once, as that.
+            // A root that cannot be entered is already reported as `Root`.
             Self::Listing(root) if is_denied(root, AccessFlags::X_OK) => None,
             Self::Listing(root) => blocker(root, AccessFlags::R_OK),
             Self::Index(root, name) => {
@@ -85,47 +86,47 @@ impl Need<'_> {
 }
 
 fn as_user<T>(account: Option<&Account>, run: impl FnOnce() -> T) -> io::Result<T> {
-    let _rights = account.map(Account::borrow_rights).transpose()?;
+    let _rights = account.map(Account::impersonate).transpose()?;
     Ok(run())
 }
 
 fn denials(config: &Config) -> Vec<Denial<'_>> {
     let mut seen = HashSet::new();
-    let distinct = needs(config).into_iter().filter(|(need, _)| seen.insert(need.clone()));
-    distinct.filter_map(|(need, origin)| Some(Denial { blocker: need.blocker()?, need, origin })).collect()
+    let distinct = path_uses(config).into_iter().filter(|(path_use, _)| seen.insert(path_use.clone()));
+    distinct.filter_map(|(path_use, origin)| Some(Denial { blocker: path_use.blocker()?, path_use, origin })).collect()
 }
 
-fn needs(config: &Config) -> Vec<(Need<'_>, Origin)> {
-    let mut needs = Vec::new();
+fn path_uses(config: &Config) -> Vec<(PathUse<'_>, Origin)> {
+    let mut path_uses = Vec::new();
     for route in config.sites.iter().flat_map(|site| &site.routes) {
-        let mut add = |need| needs.push((need, route.origin));
+        let mut add = |path_use| path_uses.push((path_use, route.origin));
         let settings = &route.settings;
         match &route.action {
             Action::Files { root, .. } => {
-                add(Need::Root(root));
-                settings.index.iter().for_each(|name| add(Need::Index(root, name)));
+                add(PathUse::Root(root));
+                settings.index.iter().for_each(|name| add(PathUse::Index(root, name)));
                 if settings.listing {
-                    add(Need::Listing(root));
+                    add(PathUse::Listing(root));
                 }
             }
-            Action::Php(php) => add(Need::Root(&php.root)),
+            Action::Php(php) => add(PathUse::Root(&php.root)),
             _ => {}
         }
-        settings.accel_redirect.iter().for_each(|accel| add(Need::Root(&accel.root)));
+        settings.accel_redirect.iter().for_each(|accel| add(PathUse::Root(&accel.root)));
     }
     let server = &config.server;
     for upstream_server in config.upstreams.iter().flat_map(|upstream| &upstream.servers) {
         if let Address::Unix(path) = &upstream_server.address {
-            needs.push((Need::Socket(path), server.user_origin));
+            path_uses.push((PathUse::Socket(path), server.user_origin));
         }
     }
     if !config.upstreams.is_empty() {
-        needs.push((Need::TempDir(&server.temp_dir), server.user_origin));
+        path_uses.push((PathUse::TempDir(&server.temp_dir), server.user_origin));
     }
-    needs
+    path_uses
 }
 
-/// If `access` to `path` is denied: the outermost directory above it that cannot be entered, or else `path` itself.
+/// If `access` to `path` is denied, returns the cause: the outermost parent that cannot be entered, else `path` itself.
 fn blocker(path: &Path, access: AccessFlags) -> Option<Box<Path>> {
     is_denied(path, access)
         .then(|| path.ancestors().skip(1).filter(|dir| is_denied(dir, AccessFlags::X_OK)).last().unwrap_or(path).into())
@@ -135,18 +136,18 @@ fn is_denied(path: &Path, access: AccessFlags) -> bool {
     faccessat(AT_FDCWD, path, access, AtFlags::AT_EACCESS) == Err(Errno::EACCES)
 }
 
-fn advice(blocker: &Path, user: &str) -> String {
+fn hint(blocker: &Path, user: &str) -> String {
     let otherwise = "or set server.user to a user who has access";
     let Ok(found) = fs::metadata(blocker) else { return format!("give {user} access, {otherwise}") };
     let group = Group::from_gid(Gid::from_raw(found.gid())).ok().flatten();
     let group = group.map_or_else(|| found.gid().to_string(), |group| group.name);
     let mode = found.mode() & 0o7777;
-    let facts = format!("{} has mode {mode:04o} and belongs to the group {group}", blocker.display());
+    let summary = format!("{} has mode {mode:04o} and belongs to the group {group}", blocker.display());
     let group_has_more = mode >> 3 & !mode & 0o7 != 0;
-    // Many services share `nobody`, so that user should get no group.
+    // Many services share `nobody`, so the hint must not suggest adding that user to a group.
     match (group_has_more && found.gid() != 0, user) {
-        (true, "nobody") => format!("{facts}: set server.user to a member of {group}"),
-        (true, _) => format!("{facts}: run `usermod -aG {group} {user}`, {otherwise}"),
-        (false, _) => format!("{facts}: give {user} access with chmod, chown or setfacl, {otherwise}"),
+        (true, "nobody") => format!("{summary}: set server.user to a member of {group}"),
+        (true, _) => format!("{summary}: run `usermod -aG {group} {user}`, {otherwise}"),
+        (false, _) => format!("{summary}: give {user} access with chmod, chown or setfacl, {otherwise}"),
     }
 }

@@ -1,4 +1,4 @@
-//! `server.sandbox`: what Landlock keeps a worker from doing.
+//! `server.sandbox`: confines a child process with Landlock.
 
 use std::path::Path;
 
@@ -14,9 +14,9 @@ pub fn is_missing(server: &conf::Server) -> bool {
 }
 
 /// Forbids this thread, and those that it starts, to execute anything or to write outside `temp_dir`, as far as the
-/// kernel can. Logs that are open already, or that the master opens, stay writable.
+/// kernel supports. Logs that are already open, or that the master opens later, stay writable.
 pub fn enter(temp_dir: &Path) -> Result<RulesetStatus, RulesetError> {
-    // Later versions count connecting to a unix socket as writing, which a proxy must be free to do.
+    // Later ABI versions count connecting to a unix socket as a write, and a proxy must be able to connect.
     let writing = AccessFs::from_write(ABI::V3);
     let spooling = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
     let rules = Ruleset::default().handle_access(writing | AccessFs::Execute)?.create()?;

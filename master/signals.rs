@@ -1,4 +1,4 @@
-//! Signals, read from a descriptor. They stay blocked across an upgrade, so none is lost or fatal meanwhile.
+//! The master's signal handling. Signals stay blocked across an upgrade's exec, so none is lost or fatal meanwhile.
 
 use std::{
     io::{self, IsTerminal},
@@ -15,38 +15,44 @@ use crate::{
     sys,
 };
 
-/// The signals that mean something to the master.
+/// The signals that the master acts on. Its children ignore them.
 pub const SIGNALS: [Signal; 6] =
     [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGINT];
 
+/// Reads the master's signals from a signalfd, and turns them into events.
 pub struct Signals {
     descriptor: SignalFd,
-    told_to_stop: bool,
+    stop_requested: bool,
     tied_to_terminal: bool,
 }
 
 impl Signals {
-    /// A `casual` server ends when its terminal closes, as other commands do.
-    pub fn new(casual: bool) -> nix::Result<Self> {
-        // Left ignored by our parent, it would have the kernel reap the workers unseen.
+    /// Blocks the signals and opens the signalfd. With `stops_with_terminal`, the server exits when its terminal
+    /// closes.
+    pub fn new(stops_with_terminal: bool) -> nix::Result<Self> {
+        // If SIGCHLD were inherited as ignored, the kernel would reap the workers without telling the master.
         sys::set_ignored(Signal::SIGCHLD, false)?;
         sys::set_ignored(Signal::SIGXFSZ, true)?;
         let set: SigSet = SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
         set.thread_block()?;
         let descriptor = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { descriptor, told_to_stop: false, tied_to_terminal: casual && io::stderr().is_terminal() })
+        Ok(Self {
+            descriptor,
+            stop_requested: false,
+            tied_to_terminal: stops_with_terminal && io::stderr().is_terminal(),
+        })
     }
 
-    /// What the next pending signal asks for.
+    /// Returns the event for the next pending signal.
     pub fn next(&mut self) -> Option<Event> {
         let number = self.descriptor.read_signal().ok()??.ssi_signo;
         Some(match Signal::try_from(number.cast_signed()).ok()? {
             Signal::SIGHUP if self.tied_to_terminal && !io::stderr().is_terminal() => Event::Abort,
-            Signal::SIGHUP => Event::Asked(Job::Reload),
-            Signal::SIGUSR1 => Event::Asked(Job::Reopen),
-            Signal::SIGUSR2 => Event::Asked(Job::Upgrade),
-            Signal::SIGTERM | Signal::SIGQUIT if !self.told_to_stop => {
-                self.told_to_stop = true;
+            Signal::SIGHUP => Event::Requested(Job::Reload),
+            Signal::SIGUSR1 => Event::Requested(Job::Reopen),
+            Signal::SIGUSR2 => Event::Requested(Job::Upgrade),
+            Signal::SIGTERM | Signal::SIGQUIT if !self.stop_requested => {
+                self.stop_requested = true;
                 Event::Stop
             }
             Signal::SIGTERM | Signal::SIGQUIT | Signal::SIGINT => Event::Abort,

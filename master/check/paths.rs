@@ -1,4 +1,4 @@
-//! Whether the sockets and the pid file can be made, as far as that shows without making them.
+//! Checks that the unix sockets and the pid file can be created, without creating them.
 
 use std::{
     fs::{self, FileType},
@@ -11,15 +11,16 @@ use conf::{Config, Diagnostic, ListenAddress, Origin};
 
 use crate::safe_path;
 
-pub fn check(config: &Config) -> Vec<Diagnostic> {
-    let mut faults = Vec::new();
-    let mut look = |setting: &str, path: &Path, origin: Origin, wanted: &str, fits: fn(&FileType) -> bool| {
+/// Returns an error or warning for each path at which the master could not create its file.
+pub fn paths(config: &Config) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
+    let mut check = |setting: &str, path: &Path, origin: Origin, wanted: &str, fits: fn(&FileType) -> bool| {
         let message = |cause: &str| format!("{setting}: cannot make {}: {cause}", path.display());
-        if let Some(cause) = safe_path::refusal(path) {
-            return faults.push(config.error(origin, message(&cause)));
+        if let Some(cause) = safe_path::find_untrusted_link(path) {
+            return diagnostics.push(config.error(origin, message(&cause)));
         }
         let is_missing = |dir| fs::metadata(dir).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        faults.push(match fs::metadata(path) {
+        diagnostics.push(match fs::metadata(path) {
             Ok(found) if !fits(&found.file_type()) => {
                 config.error(origin, message(&format!("a file that is not {wanted} is in the way")))
             }
@@ -38,15 +39,15 @@ pub fn check(config: &Config) -> Vec<Diagnostic> {
     };
     for listener in &config.listeners {
         if let ListenAddress::Unix(path) = &listener.address {
-            look("listen", path, listener.origin, "a socket", FileType::is_socket);
+            check("listen", path, listener.origin, "a socket", FileType::is_socket);
         }
     }
     if let Some(file) = &config.server.control_socket {
-        look("server.control_socket", &file.path, file.origin, "a socket", FileType::is_socket);
+        check("server.control_socket", &file.path, file.origin, "a socket", FileType::is_socket);
     }
     if let Some(file) = &config.server.pid_file {
-        // /dev/null will do.
-        look("server.pid_file", &file.path, file.origin, "regular", |kind| kind.is_file() || kind.is_char_device());
+        // A character device is allowed, for /dev/null.
+        check("server.pid_file", &file.path, file.origin, "regular", |kind| kind.is_file() || kind.is_char_device());
     }
-    faults
+    diagnostics
 }

@@ -1,4 +1,4 @@
-//! The command's side of the control socket.
+//! The client side of the control socket, used by `turnpike reload` and similar commands.
 
 use std::{
     io::{ErrorKind, Read, Write},
@@ -10,23 +10,23 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{Request, socket};
-use crate::{source::Described, supervisor::Outcome};
+use crate::{error::FormattedError, supervisor::Outcome};
 
-/// Longer than the master's own limits on a job, and on one that runs before it.
-const PATIENCE: Duration = Duration::from_secs(150);
+/// The read timeout. It exceeds the master's own time limit for a job plus that of a job queued before it.
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 /// Sends a request to the server that runs on `config_file`, and waits for the outcome.
-pub fn ask(config_file: &Path, request: Request) -> Result<String> {
+pub fn send_request(config_file: &Path, request: Request) -> Result<String> {
     let mut master = connect(config_file)?;
     // A stop takes as long as server.stop_timeout allows.
-    master.set_read_timeout((request != Request::Stop).then_some(PATIENCE))?;
+    master.set_read_timeout((request != Request::Stop).then_some(TIMEOUT))?;
     let mut answer = Vec::new();
     master
         .write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes())
         .and_then(|()| master.read_to_end(&mut answer))
         .context("the server did not answer")?;
     let outcome: Outcome = serde_json::from_slice(&answer).ok().context("the server went away without an answer")?;
-    Ok(outcome.map_err(Described)?)
+    Ok(outcome.map_err(FormattedError)?)
 }
 
 fn connect(config_file: &Path) -> Result<UnixStream> {
@@ -45,6 +45,6 @@ fn connect(config_file: &Path) -> Result<UnixStream> {
     let absent = format!("no server is running on {}, or another user started it", config_file.display());
     match loaded {
         Ok(_) => bail!(absent),
-        Err(report) => bail!(Described(format!("{}\nerror: {absent}", report.to_string().trim_end()))),
+        Err(report) => bail!(FormattedError(format!("{}\nerror: {absent}", report.to_string().trim_end()))),
     }
 }

@@ -1,0 +1,58 @@
+//! The role of a worker: it serves clients on the listeners, as `server.user`.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    rc::Rc,
+};
+
+use anyhow::Result;
+use ipc::ToWorker;
+use worker::Boot;
+
+use super::{Confinement, Role};
+use crate::{account::Account, config::LoadedConfig, logs};
+
+/// Everything that one worker is forked with.
+pub struct WorkerRole<'a> {
+    pub title: String,
+    pub loaded: &'a Rc<LoadedConfig>,
+    /// The sockets to accept from, each with its index in `Config::listeners`.
+    pub listeners: Vec<(usize, BorrowedFd<'a>)>,
+    pub logs: &'a [OwnedFd],
+    /// The shared state that the worker needs before its first accept. It is inherited in memory, because the
+    /// channel's socket buffer may be too small for it.
+    pub initial_messages: Vec<ToWorker>,
+}
+
+impl Role for WorkerRole<'_> {
+    fn title(&self) -> &str {
+        &self.title
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.listeners.iter().map(|&(_, socket)| socket).chain(self.logs.iter().map(AsFd::as_fd)).collect()
+    }
+
+    fn confinement(&self) -> Confinement<'_> {
+        let server = &self.loaded.config().server;
+        Confinement { account: self.loaded.account.as_ref(), writable_dir: server.sandbox.then_some(&server.temp_dir) }
+    }
+
+    fn set_up(&self, mut descriptors: Vec<OwnedFd>) -> impl FnOnce(OwnedFd) -> i32 {
+        let logs = descriptors.split_off(self.listeners.len());
+        // Only the master's user may read the logs, so this cannot wait until the main function.
+        let torn_at = logs.iter().map(|log| logs::torn_at(log.as_fd())).collect();
+        let listeners = self.listeners.iter().map(|&(index, _)| index).zip(descriptors).collect();
+        let prepared = &Box::leak(Box::new(Rc::clone(self.loaded))).prepared;
+        move |channel| {
+            worker::run(Boot { prepared, channel, listeners, logs, greeting: self.initial_messages.clone(), torn_at })
+        }
+    }
+}
+
+/// Creates a spool file for a worker, as the worker's user. Landlock identifies a directory by its inode, so a worker
+/// cannot itself write in a `temp_dir` that was created after it started.
+pub fn spool_file(loaded: &LoadedConfig) -> Result<OwnedFd> {
+    let _as_worker = loaded.account.as_ref().map(Account::impersonate).transpose()?;
+    Ok(tempfile::tempfile_in(&loaded.config().server.temp_dir)?.into())
+}

@@ -1,0 +1,83 @@
+//! Collects the counters of all workers, for `turnpike status` or for a worker that serves metrics.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use ipc::{Time, ToWorker, metrics::Totals};
+
+use crate::{
+    child::WorkerChannels,
+    control::{ControlClients, Request},
+    supervisor::Pid,
+};
+
+/// How long a round waits for a worker that is stuck.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Who has asked for the totals.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Requester {
+    ControlSocket,
+    Worker(Pid),
+}
+
+/// Runs one [`StatsRound`] at a time. Requests that arrive during a round share the next one, so nobody gets figures
+/// that are older than the request.
+#[derive(Default)]
+pub struct StatsCollector {
+    round: Option<StatsRound>,
+    queued: BTreeSet<Requester>,
+}
+
+/// One query of all workers.
+struct StatsRound {
+    requesters: BTreeSet<Requester>,
+    /// The workers that have not answered yet.
+    pending: Vec<Pid>,
+    deadline: Time,
+}
+
+impl StatsCollector {
+    pub fn request(&mut self, requester: Requester) {
+        self.queued.insert(requester);
+    }
+
+    /// Stops waiting for a worker, because it has sent its counters or has exited.
+    pub fn stop_waiting_for(&mut self, pid: Pid) {
+        if let Some(round) = &mut self.round {
+            round.pending.retain(|&pending| pending != pid);
+        }
+    }
+
+    /// Returns when the current round ends, if one is running.
+    pub fn deadline(&self) -> Option<Time> {
+        self.round.as_ref().map(|round| if round.pending.is_empty() { Time::ZERO } else { round.deadline })
+    }
+
+    /// Sends `totals` to the requesters of a round that has ended, and starts the next round.
+    pub fn advance(
+        &mut self,
+        channels: &mut WorkerChannels,
+        clients: &mut ControlClients,
+        now: Time,
+        totals: impl FnOnce() -> Totals,
+    ) {
+        if let Some(round) = self.round.take_if(|round| round.pending.is_empty() || round.deadline <= now) {
+            let json = serde_json::to_string(&totals()).expect("totals have only text for keys");
+            clients.answer(Request::Status, &Ok(json.clone()), now);
+            let message = ToWorker::Totals(json);
+            for requester in round.requesters {
+                if let Requester::Worker(pid) = requester {
+                    channels.send(pid, &message, Vec::new());
+                }
+            }
+        }
+        if self.round.is_none() && !self.queued.is_empty() {
+            clients.begin(Request::Status);
+            let pending = channels.pids(|_| true);
+            for &pid in &pending {
+                channels.send(pid, &ToWorker::Measure, Vec::new());
+            }
+            self.round = Some(StatsRound { requesters: mem::take(&mut self.queued), pending, deadline: now + TIMEOUT });
+        }
+    }
+}
