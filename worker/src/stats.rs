@@ -84,6 +84,6 @@ impl Answer {
     async fn parse(json: String) -> io::Result<Self> {
         let is_short = json.len() <= MAX_ON_LOOP;
         let parse = || Ok(Self { totals: serde_json::from_str(&json)?, json });
-        if is_short { parse() } else { runtime::offload(Lane::Cpu, parse).await? }
+        if is_short { parse() } else { runtime::offload(Lane::Cpu, parse).await.map_err(io::Error::other)? }
     }
 }

@@ -140,7 +140,7 @@ impl Host {
     /// Looks the name up. The last good answer stays when that fails.
     async fn refresh<P: ServerPools>(&self, clusters: &[Cluster<P>]) {
         let name = self.name;
-        match runtime::offload(Lane::Names, move || look_up(name)).await.flatten() {
+        match runtime::offload(Lane::Names, move || look_up(name)).await.and_then(|found| Ok(found?)) {
             Ok(addresses) => {
                 self.error.take();
                 if addresses != *self.addresses.borrow() {

@@ -1,13 +1,13 @@
 //! A file's compressed forms: those that lie beside it, and those that we make.
 
-use std::{io, rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
     filter::encoder,
     fs::{Content, FileMeta, Kind, Root, Version, on_disk},
     message::coding::{Accepted, Coding},
-    runtime::{Counted, Lane, Time, now, offload, spawn},
+    runtime::{Counted, JobError, Lane, Time, now, offload, spawn},
 };
 
 /// A longer file is compressed as it is sent, since its first client would wait too long.
@@ -95,19 +95,19 @@ impl Cache {
         }
     }
 
-    async fn compress(&'static self, content: Content, coding: Coding) -> io::Result<Arc<[u8]>> {
+    async fn compress(&'static self, content: Content, coding: Coding) -> Result<Arc<[u8]>, JobError> {
         let length = content.len();
         if self.compressing.get() as u64 + length > MAX_COMPRESSING
             || self.compressed_alive.get() as u64 / MAX_ALIVE >= self.limits.size
         {
-            return Err(io::ErrorKind::ResourceBusy.into());
+            return Err(JobError::Overloaded("too much is being compressed".into()));
         }
         let _charge = Counted::new(&self.compressing, length as usize);
         let bytes = match content {
             Content::Held(bytes) => bytes,
             Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
         };
-        offload(Lane::Cpu, move || encoder::whole(coding, &bytes).map(Arc::from)).await?
+        Ok(offload(Lane::Cpu, move || encoder::whole(coding, &bytes).map(Arc::from)).await??)
     }
 
     /// Only a client that takes a coding pays for the look, and only the first waits for the pool.

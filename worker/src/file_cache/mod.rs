@@ -11,7 +11,6 @@ mod tail;
 use std::{
     borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
-    io,
     rc::Rc,
     time::Duration,
 };
@@ -26,7 +25,7 @@ use crate::{
     fs::{Content, Kind, Loaded, PrivateFiles, Root, Version, load, on_disk},
     message::{coding::Coding, conditional::Validators},
     net::{DescriptorQueue, is_overload},
-    runtime::{self, Counted, Flight, SingleFlight, Time, now, spawn},
+    runtime::{self, Counted, Flight, JobError, SingleFlight, Time, now, spawn},
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
@@ -196,7 +195,7 @@ impl Cache {
     }
 
     /// Waits for the pool only if neither the cache nor the kernel's memory has the answer.
-    pub async fn get(&'static self, root: Root, path: &[u8]) -> io::Result<Found> {
+    pub async fn get(&'static self, root: Root, path: &[u8]) -> Result<Found, JobError> {
         self.find(Key { root, path, form: Form::Plain }).await
     }
 
@@ -215,7 +214,7 @@ impl Cache {
         self.open.replace(Lru::new(0));
     }
 
-    async fn find(&'static self, key: Key<&[u8]>) -> io::Result<Found> {
+    async fn find(&'static self, key: Key<&[u8]>) -> Result<Found, JobError> {
         let mut kept = self.kept(key).filter(|entry| entry.is_intact());
         if let Some(entry) = kept.as_ref().filter(|entry| now() < entry.due.get()) {
             return Ok(Found::File(self.hit(Rc::clone(entry))));
@@ -258,7 +257,7 @@ impl Cache {
         }
     }
 
-    async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> io::Result<Found> {
+    async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> Result<Found, JobError> {
         let attempt = || {
             let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
             let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.meta);

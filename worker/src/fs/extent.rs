@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     net,
-    runtime::{self, Buffer, Interest, Io},
+    runtime::{self, Buffer, Interest, Io, JobError},
     sys::file::{Cold, read_at},
 };
 
@@ -142,7 +142,7 @@ impl Extent {
             .map_err(|errno| sendfile_error(errno.into()))?;
         runtime::spend(sent);
         self.advance(sent as u64);
-        if sent == 0 { Err(ExtentError::File(shrunk())) } else { Ok(()) }
+        if sent == 0 { Err(ExtentError::File(shrunk().into())) } else { Ok(()) }
     }
 
     /// Copies bytes to the socket. Those that it does not take are read again later, so a slow client holds no buffer.
@@ -232,9 +232,11 @@ impl Extent {
 /// Which end has failed while an extent was read or sent.
 #[derive(Debug)]
 pub enum ExtentError {
-    File(io::Error),
-    /// The socket has failed, or this worker lacks the resources to write to it.
+    File(JobError),
+
     Socket(io::Error),
+    /// The offload pool has no capacity to send the file.
+    Overloaded(JobError),
 }
 
 impl From<io::Error> for ExtentError {
@@ -247,7 +249,9 @@ impl From<io::Error> for ExtentError {
 pub(super) fn sendfile_error(error: io::Error) -> ExtentError {
     use libc::{EBADMSG, EINVAL, EIO, ENODATA, ENXIO, EREMOTEIO, ESTALE, EUCLEAN};
     match error.raw_os_error() {
-        Some(EIO | EBADMSG | EINVAL | ENODATA | ENXIO | EREMOTEIO | ESTALE | EUCLEAN) => ExtentError::File(error),
+        Some(EIO | EBADMSG | EINVAL | ENODATA | ENXIO | EREMOTEIO | ESTALE | EUCLEAN) => {
+            ExtentError::File(error.into())
+        }
         _ => ExtentError::Socket(error),
     }
 }

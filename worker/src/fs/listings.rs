@@ -7,7 +7,7 @@ use super::{
     directory::{Directory, MAX_ITEMS, Order, Progress, Reading},
     on_disk,
 };
-use crate::runtime::{self, Counted, Event};
+use crate::runtime::{self, Counted, Event, JobError};
 
 /// The directories that are being read, each with its descriptors.
 const MAX_OPEN: usize = 64;
@@ -33,7 +33,12 @@ impl Listings {
         (count.get() + amount <= most).then(|| Counted::new(count, amount).notifying(&self.freed))
     }
 
-    async fn wait_for<'a>(&'a self, count: &'a Cell<usize>, most: usize, timeout: Duration) -> io::Result<Counted<'a>> {
+    async fn wait_for<'a>(
+        &'a self,
+        count: &'a Cell<usize>,
+        most: usize,
+        timeout: Duration,
+    ) -> Result<Counted<'a>, JobError> {
         let turn = async { io::Result::Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
         runtime::within(timeout, turn).await.map_err(|_| busy())
     }
@@ -49,7 +54,7 @@ impl Listings {
         order: Order,
         timeout: Duration,
         is_shown: impl Fn(&[u8]) -> bool + Copy + Send + 'static,
-    ) -> io::Result<Option<(Directory, Counted<'_>)>> {
+    ) -> Result<Option<(Directory, Counted<'_>)>, JobError> {
         if root.look(&path).await?.kind != Kind::Directory {
             return Ok(None);
         }
@@ -74,6 +79,6 @@ impl Listings {
     }
 }
 
-fn busy() -> io::Error {
-    io::Error::new(io::ErrorKind::ResourceBusy, "too many large listings are under way")
+fn busy() -> JobError {
+    JobError::Overloaded("too many large listings are under way".into())
 }

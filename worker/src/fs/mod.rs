@@ -29,9 +29,9 @@ pub use root::Root;
 pub use spool::{MemoryBuffer, Spool, SpoolClaim, SpoolSpace};
 pub use version::{Content, Loaded, Version, load};
 
-use crate::runtime::{Lane, offload};
+use crate::runtime::{JobError, Lane, offload};
 
 /// Runs `job` on a disk thread.
-pub async fn on_disk<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    offload(Lane::Disk, job).await?
+pub async fn on_disk<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, JobError> {
+    Ok(offload(Lane::Disk, job).await??)
 }

@@ -2,7 +2,6 @@
 
 use std::{
     cell::RefCell,
-    io,
     path::{Component, Path},
     rc::Rc,
 };
@@ -11,6 +10,7 @@ use foldhash::HashMap;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::{FileMeta, on_disk, root::CACHED};
+use crate::runtime::JobError;
 
 /// Remembers the last answer for each directory. Only paths from the config are keys, which bounds its size.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl RealPaths {
     ///
     /// The last answer is checked on every call, since a deploy may delete the old release right after it has swapped
     /// the link. The pool is asked only if that answer is wrong, or if the kernel cannot check it from memory.
-    pub async fn get(&self, dir: &'static Path) -> io::Result<Rc<Path>> {
+    pub async fn get(&self, dir: &'static Path) -> Result<Rc<Path>, JobError> {
         let last = Rc::clone(self.0.borrow_mut().entry(dir).or_insert_with(|| dir.into()));
         if is_real_path(&last, dir) {
             return Ok(last);

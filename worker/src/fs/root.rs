@@ -18,6 +18,7 @@ use nix::{
 };
 
 use super::{FileMeta, on_disk};
+use crate::runtime::JobError;
 
 /// Fails with EAGAIN rather than ask a disk or a server.
 pub(super) const CACHED: ResolveFlag = ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED);
@@ -39,7 +40,7 @@ impl Root {
     }
 
     /// What is at `path`. It takes a trip to the pool only if the kernel has to look.
-    pub async fn look(self, path: &[u8]) -> io::Result<FileMeta> {
+    pub async fn look(self, path: &[u8]) -> Result<FileMeta, JobError> {
         if let Some(meta) = self.stat_cached(path) {
             return Ok(meta);
         }

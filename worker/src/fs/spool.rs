@@ -24,7 +24,7 @@ use super::{Extent, ExtentError, File, extent::sendfile_error, file::shrunk, on_
 use crate::{
     master::MasterLink,
     net::{DescriptorQueue, check_headroom, has_descriptors, writable},
-    runtime::{self, Charge, Counted, Event, Interest, Io},
+    runtime::{self, Charge, Counted, Event, Interest, Io, JobError},
     sys::whole_file::WholeFile,
 };
 
@@ -218,14 +218,14 @@ impl Spool {
         };
         let mut written = write(self.file.clone()).await;
         if self.file.is_none()
-            && written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+            && written.as_ref().is_err_and(JobError::is_permission_denied)
             && let Some(file) = space.file_from_master().await
         {
             written = write(Some(file)).await;
         }
         stash.bytes = Arc::unwrap_or_clone(lent);
         let file = written.map_err(|error| {
-            io::Error::new(error.kind(), format!("writing in {} (server.temp_dir): {error}", directory.display()))
+            io::Error::other(format!("writing in {} (server.temp_dir): {error}", directory.display()))
         })?;
         stash.bytes.clear();
         if space.is_short_of_memory() {
@@ -253,12 +253,13 @@ impl Spool {
             writable(socket, timeout).await?;
             // Noted beforehand, since the event that says there is room again may come before the pool is back.
             socket.exhausted(Interest::Write);
-            let (progress, returned) = on_disk(move || Ok((transfer.advance(), transfer))).await?;
+            let (progress, returned) =
+                on_disk(move || Ok((transfer.advance(), transfer))).await.map_err(ExtentError::Overloaded)?;
             transfer = returned;
             if let Poll::Ready(outcome) = progress {
                 socket.assume(Interest::Write);
                 outcome.map_err(sendfile_error)?;
-                return if transfer.sent() < self.length { Err(ExtentError::File(shrunk())) } else { Ok(()) };
+                return if transfer.sent() < self.length { Err(ExtentError::File(shrunk().into())) } else { Ok(()) };
             }
         }
     }

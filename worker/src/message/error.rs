@@ -5,7 +5,7 @@
 
 use std::{fmt, io};
 
-use crate::{fs::ExtentError, net};
+use crate::{fs::ExtentError, net::Shortage, runtime::JobError};
 
 pub type TransferResult<T = ()> = Result<T, TransferError>;
 
@@ -90,10 +90,19 @@ impl From<io::Error> for TransferError {
             io::ErrorKind::UnexpectedEof => Fault::CutOff,
             io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Fault::Reset,
             io::ErrorKind::InvalidData => Fault::Malformed,
-            _ if net::is_overload(&error) => Fault::Overloaded,
+            _ if error.is_shortage() => Fault::Overloaded,
             _ => Fault::Other,
         };
         Self::new(fault, error)
+    }
+}
+
+impl From<JobError> for TransferError {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::Failed(error) => error.into(),
+            overloaded => Self::new(Fault::Overloaded, overloaded),
+        }
     }
 }
 
@@ -102,6 +111,7 @@ impl From<ExtentError> for TransferError {
         match error {
             ExtentError::File(error) => Self::new(Fault::FileRead, error),
             ExtentError::Socket(error) => error.into(),
+            ExtentError::Overloaded(error) => Self::new(Fault::Overloaded, error),
         }
     }
 }

@@ -12,5 +12,5 @@ pub use listener::Listener;
 pub use local_address::LocalAddress;
 pub use pipe::Pipe;
 pub use send_timer::{SendTimer, timed_write, writable};
-pub use shortage::{Demand, DescriptorQueue, check_headroom, has_descriptors, is_overload, is_shortage};
+pub use shortage::{Demand, DescriptorQueue, Shortage, check_headroom, has_descriptors, is_overload};
 pub use stream::{Endpoint, Stream};

@@ -15,7 +15,7 @@ use std::{
 use futures_lite::future;
 use smallvec::SmallVec;
 
-use crate::runtime::{self, Event, Time};
+use crate::runtime::{self, Event, JobError, Time};
 
 /// No event tells when a descriptor is free again, so the head of the queue polls at this interval.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -24,20 +24,33 @@ const PER_CALL: usize = 2;
 /// How many descriptors `check_headroom` keeps free.
 const HEADROOM: usize = 6;
 
-/// Whether a call failed because this process or machine is short of descriptors or memory.
-pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
+/// An error that may come from a lack of descriptors or memory.
+pub trait Shortage {
+    /// Whether a call failed because this process or machine is short of descriptors or memory.
+    fn is_shortage(&self) -> bool;
 }
 
-/// The same, or because the offload pool is full or stalled. Neither is the peer's fault.
-pub fn is_overload(error: &io::Error) -> bool {
-    is_shortage(error) || error.kind() == io::ErrorKind::ResourceBusy
+impl Shortage for io::Error {
+    fn is_shortage(&self) -> bool {
+        matches!(self.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
+    }
+}
+
+impl Shortage for JobError {
+    fn is_shortage(&self) -> bool {
+        matches!(self, Self::Failed(error) if error.is_shortage())
+    }
+}
+
+/// Whether a job failed for a shortage or a full offload pool, so that the same job may succeed later.
+pub fn is_overload(error: &JobError) -> bool {
+    matches!(error, JobError::Overloaded(_)) || error.is_shortage()
 }
 
 /// Whether this process could open `count` more descriptors.
 pub fn has_descriptors(count: usize) -> bool {
     let copies = (0..count).map(|_| io::stderr().as_fd().try_clone_to_owned());
-    !copies.collect::<io::Result<SmallVec<[_; HEADROOM]>>>().is_err_and(|error| is_shortage(&error))
+    !copies.collect::<io::Result<SmallVec<[_; HEADROOM]>>>().is_err_and(|error| error.is_shortage())
 }
 
 /// Fails with EMFILE unless a few descriptors are free. Any thread may call it.
@@ -96,7 +109,10 @@ impl DescriptorQueue {
     /// Runs `open`, which needs a descriptor. If there is none, waits in the queue and tries again.
     ///
     /// Put any timeout inside `open`, so that the wait does not count against it.
-    pub async fn open<T, F: Future<Output = io::Result<T>>>(&self, mut open: impl FnMut() -> F) -> io::Result<T> {
+    pub async fn open<T, E: Shortage, F: Future<Output = Result<T, E>>>(
+        &self,
+        mut open: impl FnMut() -> F,
+    ) -> Result<T, E> {
         let (mut ticket, mut has_waited) = (None, false);
         loop {
             if ticket.is_some() || self.has_waiters() {
@@ -105,7 +121,7 @@ impl DescriptorQueue {
             }
             match open().await {
                 Err(error)
-                    if is_shortage(&error) && !self.has_expired(*ticket.get_or_insert_with(|| self.ticket())) => {}
+                    if error.is_shortage() && !self.has_expired(*ticket.get_or_insert_with(|| self.ticket())) => {}
                 outcome => return outcome,
             }
         }
@@ -114,17 +130,17 @@ impl DescriptorQueue {
     /// Runs `open` for a request that will hold the descriptor while it waits for another, as an upload holds its spool
     /// file. Such requests would deadlock if they took the last descriptors. So they stay out of the queue and let it
     /// go first, and `open` must call `check_headroom`. Tries for at most `max_wait`.
-    pub async fn open_low_priority<T, F: Future<Output = io::Result<T>>>(
+    pub async fn open_low_priority<T, E: Shortage, F: Future<Output = Result<T, E>>>(
         &self,
         max_wait: Duration,
         mut open: impl FnMut() -> F,
-    ) -> io::Result<T> {
+    ) -> Result<T, E> {
         let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
         loop {
             let is_last = self.has_expired(ticket) || runtime::now() >= ticket.since + max_wait;
             if is_last || !self.has_waiters() {
                 match open().await {
-                    Err(error) if is_shortage(&error) && !is_last => self.post_demand(ticket, HEADROOM + 1),
+                    Err(error) if error.is_shortage() && !is_last => self.post_demand(ticket, HEADROOM + 1),
                     outcome => return outcome,
                 }
             }

@@ -3,19 +3,18 @@
 use std::{
     cell::{OnceCell, RefCell},
     hash::Hash,
-    io,
     rc::Rc,
 };
 
 use foldhash::HashMap;
 
-use super::{Event, spawn};
+use super::{Event, JobError, spawn};
 
 /// The jobs under way. Its owner bounds their number.
 pub struct SingleFlight<K, T>(Rc<RefCell<HashMap<K, Rc<Flight<T>>>>>);
 
 pub struct Flight<T> {
-    outcome: OnceCell<io::Result<T>>,
+    outcome: OnceCell<Result<T, JobError>>,
     landed: Event,
 }
 
@@ -31,7 +30,7 @@ impl<K: Clone + Eq + Hash + 'static, T: 'static> SingleFlight<K, T> {
     }
 
     /// Starts `job` unless one for this key is under way. It is a task of its own, so no waiter's end cancels it.
-    pub fn join(&self, key: K, job: impl Future<Output = io::Result<T>> + 'static) -> Rc<Flight<T>> {
+    pub fn join(&self, key: K, job: impl Future<Output = Result<T, JobError>> + 'static) -> Rc<Flight<T>> {
         if let Some(flight) = self.0.borrow().get(&key) {
             return Rc::clone(flight);
         }
@@ -51,13 +50,7 @@ impl<K: Clone + Eq + Hash + 'static, T: 'static> SingleFlight<K, T> {
 }
 
 impl<T: Clone> Flight<T> {
-    pub async fn outcome(&self) -> io::Result<T> {
-        match self.landed.wait_for(|| self.outcome.get()).await {
-            Ok(value) => Ok(value.clone()),
-            Err(error) => Err(match error.raw_os_error() {
-                Some(code) => io::Error::from_raw_os_error(code),
-                None => io::Error::new(error.kind(), error.to_string()),
-            }),
-        }
+    pub async fn outcome(&self) -> Result<T, JobError> {
+        self.landed.wait_for(|| self.outcome.get()).await.clone()
     }
 }

@@ -16,7 +16,7 @@ use std::{
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::{Interest, Io, executor::TaskId, spawn, within};
+use super::{Interest, Io, JobError, executor::TaskId, spawn, within};
 
 /// The jobs that may wait in one lane.
 const MAX_QUEUED: usize = 4096;
@@ -58,9 +58,9 @@ impl Lane {
         }
     }
 
-    fn busy(self, what: String) -> io::Error {
+    fn overloaded(self, what: String) -> JobError {
         let hint = if self == Self::Disk { " (server.offload_threads)" } else { "" };
-        io::Error::new(io::ErrorKind::ResourceBusy, what + hint)
+        JobError::Overloaded(what + hint)
     }
 
     /// How many jobs wait for a thread.
@@ -79,14 +79,14 @@ impl Lane {
     }
 }
 
-/// Runs `job` on a thread of `lane`. Fails with `ResourceBusy` if the lane's queue is full, or if the job
+/// Runs `job` on a thread of `lane`. Fails with `Overloaded` if the lane's queue is full, or if the job
 /// outlasts the lane's patience.
 ///
 /// A job is skipped if its future is dropped before its turn. An outcome that nobody takes is dropped on either thread.
 pub fn offload<T: Send + 'static>(
     lane: Lane,
     job: impl FnOnce() -> T + Send + 'static,
-) -> impl Future<Output = io::Result<T>> {
+) -> impl Future<Output = Result<T, JobError>> {
     run(lane, lane.patience(), job)
 }
 
@@ -94,7 +94,7 @@ async fn run<T: Send + 'static>(
     lane: Lane,
     patience: Option<Duration>,
     job: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<T> {
+) -> Result<T, JobError> {
     let (pool, task) = (pool(), TaskId::current());
     let outcome = Arc::new(Mutex::new(None));
     let wanted = Arc::downgrade(&outcome);
@@ -108,7 +108,7 @@ async fn run<T: Send + 'static>(
     pool.lanes[lane as usize].push(Box::new(job), MAX_QUEUED)?;
     let done = poll_fn(|_| lock(&outcome).take().map_or(Poll::Pending, |value| Poll::Ready(Ok(value))));
     let Some(limit) = patience else { return done.await };
-    let stalled = |_| lane.busy(format!("no {} thread has answered in {} s", lane.name(), limit.as_secs()));
+    let stalled = |_| lane.overloaded(format!("no {} thread has answered in {} s", lane.name(), limit.as_secs()));
     within(limit, done).await.map_err(stalled)
 }
 
@@ -176,15 +176,17 @@ struct QueueState {
 }
 
 impl Queue {
-    fn push(&'static self, job: Job, max_queued: usize) -> io::Result<()> {
+    fn push(&'static self, job: Job, max_queued: usize) -> Result<(), JobError> {
         let mut state = lock(&self.state);
         if state.jobs.len() >= max_queued {
-            return Err(self.lane.busy(format!("{max_queued} jobs wait for the {} threads already", self.lane.name())));
+            return Err(self
+                .lane
+                .overloaded(format!("{max_queued} jobs wait for the {} threads already", self.lane.name())));
         }
         if state.jobs.len() >= state.idle && state.threads < self.max_threads {
             match thread::Builder::new().name(self.lane.name().into()).spawn(|| self.serve()) {
                 Ok(_) => state.threads += 1,
-                Err(error) if state.threads == 0 => return Err(io::Error::new(io::ErrorKind::ResourceBusy, error)),
+                Err(error) if state.threads == 0 => return Err(JobError::Overloaded(error.to_string())),
                 Err(_) => {}
             }
         }
@@ -228,6 +230,6 @@ mod tests {
     fn a_job_that_never_ends_is_given_up_on_as_an_overload() {
         let (_keep, never) = mpsc::channel::<()>();
         let outcome = block_on(1, run(Lane::Cpu, Some(Duration::from_millis(1)), move || never.recv())).unwrap();
-        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::ResourceBusy);
+        assert!(matches!(outcome, Err(JobError::Overloaded(_))));
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     lifecycle::Phase,
     log::log,
     metrics,
-    net::{self, Listener},
+    net::{Listener, Shortage},
     runtime::{self, Buffer},
 };
 
@@ -86,7 +86,7 @@ fn take_some(
                 let connection = Connection::new(stream, listener, peer, Stage::Accepted);
                 runtime::start(|| connections.serve(connection, Buffer::default()));
             }
-            Err(error) if net::is_shortage(&error) => {
+            Err(error) if error.is_shortage() => {
                 if !socket.has_queue() {
                     return Queue::Empty;
                 }

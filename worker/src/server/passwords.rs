@@ -47,5 +47,5 @@ async fn parse(path: &Path, text: Option<OwnedFd>) -> io::Result<Passwords> {
         file.read_exact_at(&mut text, 0)?;
         Ok(Passwords::parse(&path, &text).0)
     };
-    if length <= MAX_ON_LOOP { job() } else { runtime::offload(Lane::Cpu, job).await? }
+    if length <= MAX_ON_LOOP { job() } else { runtime::offload(Lane::Cpu, job).await.map_err(io::Error::other)? }
 }

@@ -7,7 +7,7 @@ mod page;
 mod send;
 mod survey;
 
-use std::{io, path::Path, rc::Rc};
+use std::{path::Path, rc::Rc};
 
 use conf::{IfMissing, Rewrite, Route, Settings};
 use hidden::{is_dotfile, is_hidden, matches_pattern};
@@ -20,6 +20,7 @@ use crate::{
     log::log,
     message::{Fields, Method, Name, Reply, Request, RequestError, Response, Status, TransferResult},
     net::is_overload,
+    runtime::JobError,
 };
 
 pub use fallback::stands_in;
@@ -201,9 +202,9 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferRes
 }
 
 /// Logs why a file cannot be had, and picks the status.
-pub(super) fn failure(root: Root, path: &[u8], error: &io::Error) -> RequestError {
+pub(super) fn failure(root: Root, path: &[u8], error: &JobError) -> RequestError {
     let file = root.join(path);
-    if error.kind() == io::ErrorKind::PermissionDenied {
+    if error.is_permission_denied() {
         log!(Warn, "cannot read {}: {error}; the workers' user (server.user) needs access", file.display());
         Status::FORBIDDEN.into()
     } else if is_overload(error) {

@@ -1,6 +1,6 @@
 //! What is at a path, for `explain`.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use conf::Settings;
 
@@ -8,6 +8,7 @@ use super::{FileRequest, Role, Worker, failure, hidden};
 use crate::{
     fs::{Kind, Reason, Root, on_disk, withheld},
     message::{Request, RequestError},
+    runtime::JobError,
 };
 
 pub enum Survey {
@@ -44,7 +45,7 @@ pub async fn survey(
     })
 }
 
-async fn reason_to_withhold(worker: &'static Worker, root: Root, path: &[u8]) -> io::Result<Option<Reason>> {
+async fn reason_to_withhold(worker: &'static Worker, root: Root, path: &[u8]) -> Result<Option<Reason>, JobError> {
     let (meta, path, private) = (root.look(path).await?, path.to_vec(), &worker.prepared.private_files);
     on_disk(move || Ok(withheld(root, &path, &meta, private))).await
 }
