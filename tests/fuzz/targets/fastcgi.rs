@@ -50,7 +50,7 @@ fn head_in_pieces(output: &[u8], limit: usize, random: &mut Rng) -> Option<(Resp
     let (mut scanner, mut arrived, most) = (HeadScanner::default(), 0, (1 + output.len() / 256) << random.u8(..5));
     while arrived < output.len() {
         arrived = output.len().min(arrived + random.usize(1..=most));
-        if scanner.is_due(&output[..arrived], limit)
+        if scanner.should_parse(&output[..arrived], limit)
             && let Some(head) = parse_head(&output[..arrived], limit).ok()?
         {
             return Some(head);

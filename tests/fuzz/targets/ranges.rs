@@ -10,7 +10,7 @@ use turnpike_fuzz::{
         Field, Fields, Name, Status,
         coding::{Accepted, Coding, weighted},
         conditional::Validators,
-        range::{Selection, select},
+        range::{RangeSelection, select},
     },
 };
 
@@ -30,9 +30,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 fn check_range(value: &[u8], length: u64) {
     let parts = match select(value, length) {
-        Selection::Whole => return,
-        Selection::Unsatisfiable => Vec::new(),
-        Selection::Parts(parts) => Some(parts).filter(|parts| !parts.is_empty()).unwrap(),
+        RangeSelection::Whole => return,
+        RangeSelection::Unsatisfiable => Vec::new(),
+        RangeSelection::Parts(parts) => Some(parts).filter(|parts| !parts.is_empty()).unwrap(),
     };
     assert!(parts.len() <= 64 && parts.iter().all(|part| part.start < part.end && part.end <= length), "{parts:?}");
     assert!(parts.iter().map(|part| u128::from(part.end - part.start)).sum::<u128>() <= length.into(), "{parts:?}");
@@ -40,7 +40,7 @@ fn check_range(value: &[u8], length: u64) {
 
     if !parts.is_empty() {
         let specs: Vec<_> = parts.iter().map(|part| format!("{}-{}", part.start, part.end - 1)).collect();
-        assert_eq!(select(format!("bytes={}", specs.join(",")).as_bytes(), length), Selection::Parts(parts));
+        assert_eq!(select(format!("bytes={}", specs.join(",")).as_bytes(), length), RangeSelection::Parts(parts));
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     access::guard,
     log::log,
     message::{Field, Fields, Method, Name, Request, RequestError, Response, Status, template, via},
-    upstream::{Fetch, Head, UpstreamError, Upstreams},
+    upstream::{Subrequest, UpstreamError, UpstreamRequest, Upstreams},
 };
 
 /// The longest page of the service that is passed on. The client gets our own in place of a longer one.
@@ -46,26 +46,26 @@ pub async fn admit(
     // A URL that starts with two slashes, or a slash and a backslash, would lead a browser to another host.
     let spelled =
         format!("/{}", percent_encode(request.uri.path().trim_start_matches('/').as_bytes(), NOT_IN_SPELLING));
-    let (mut answer, mut page) = ask(upstreams, auth, settings, request, &spelled).await?;
+    let (mut response, mut page) = send_subrequest(upstreams, auth, settings, request, &spelled).await?;
     for path in other_paths(request, alias).iter().filter(|&path| *path != spelled) {
-        if !is_success(&answer) {
+        if !is_success(&response) {
             break;
         }
-        match ask(upstreams, auth, settings, request, path).await? {
+        match send_subrequest(upstreams, auth, settings, request, path).await? {
             (other, _) if is_success(&other) => {
                 let cookies = other.fields.iter().filter(|field| field.known == Name::SetCookie);
-                let is_new = |cookie: &Field<'_>| answer.fields.all(Name::SetCookie).all(|old| old != cookie.value);
-                answer.fields.append(&cookies.filter(is_new).collect());
+                let is_new = |cookie: &Field<'_>| response.fields.all(Name::SetCookie).all(|old| old != cookie.value);
+                response.fields.append(&cookies.filter(is_new).collect());
             }
-            refusal => (answer, page) = refusal,
+            refusal => (response, page) = refusal,
         }
     }
-    let cookies: Fields = answer.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
-    match (answer.status, &auth.sign_in, page) {
+    let cookies: Fields = response.fields.iter().filter(|field| field.known == Name::SetCookie).collect();
+    match (response.status, &auth.sign_in, page) {
         (Status(200..300), ..) => {
             strip_headers(&auth.copy_headers, &mut request.head.fields);
-            let vouched = answer.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
-            vouched.for_each(|field| request.head.fields.push_field(field));
+            let copied = response.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
+            copied.for_each(|field| request.head.fields.push_field(field));
             // A service renews its session this way.
             if cookies.has(Name::SetCookie) {
                 request.cookies_to_set.get_or_insert_default().append(&cookies);
@@ -80,16 +80,16 @@ pub async fn admit(
             log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);
             Err(Status::BAD_GATEWAY.into())
         }
-        (_, _, Some(page)) => Err(RequestError::Verbatim(Box::new((answer, page)))),
+        (_, _, Some(page)) => Err(RequestError::Verbatim(Box::new((response, page)))),
         (_, _, None) => {
-            answer.fields.retain(|field| !matches!(field.known, Name::ContentType | Name::ContentEncoding));
-            Err(answer.into())
+            response.fields.retain(|field| !matches!(field.known, Name::ContentType | Name::ContentEncoding));
+            Err(response.into())
         }
     }
 }
 
-fn is_success(answer: &Response) -> bool {
-    (200..300).contains(&answer.status.0)
+fn is_success(response: &Response) -> bool {
+    (200..300).contains(&response.status.0)
 }
 
 /// The path as routes see it, as apps may read it, and `alias`, each encoded again.
@@ -115,30 +115,31 @@ pub fn strip_headers(names: &[String], fields: &mut Fields) {
     }
 }
 
-async fn ask(
+async fn send_subrequest(
     upstreams: &Upstreams,
     auth: &ForwardAuth,
     settings: &Settings,
     request: &Request,
     path: &str,
 ) -> Result<(Response, Option<Vec<u8>>), Status> {
-    let fields = question(auth, request, path);
-    let head = Head { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
-    let mut fetch = Fetch::new(Some(request), MAX_PAGE);
+    let fields = subrequest_fields(auth, request, path);
+    let head =
+        UpstreamRequest { method: &Method::Get, target: &auth.target, fields: &fields, length: Some(0), params: None };
+    let mut subrequest = Subrequest::new(Some(request), MAX_PAGE);
     let upstream = &upstreams.all[auth.upstream];
     upstream
-        .exchange(&head, request, &settings.timeouts, &mut fetch)
+        .exchange(&head, request, &settings.timeouts, &mut subrequest)
         .await
         .map_err(|UpstreamError::Upstream(status)| status)?;
-    let answer = fetch.response.ok_or(Status::BAD_GATEWAY)?;
+    let response = subrequest.response.ok_or(Status::BAD_GATEWAY)?;
     // The log's upstream is whoever has answered the client.
-    request.upstream.borrow_mut().take_if(|_| is_success(&answer));
-    Ok((answer, fetch.body))
+    request.upstream.borrow_mut().take_if(|_| is_success(&response));
+    Ok((response, subrequest.body))
 }
 
 /// The service decides by these, so they hold what the request was routed by. Not even a trusted peer's word is kept,
 /// since it may just have passed the client's on.
-fn question(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
+fn subrequest_fields(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
     let host = request.port().map_or_else(|| request.host().into(), |port| format!("{}:{port}", request.host()));
     let uri = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let (method, scheme, client) = (request.method.as_str(), request.client.scheme(), request.client.ip.to_string());

@@ -26,7 +26,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 /// Keys in one message, so that no loop spends long on one.
 const BATCH: usize = 512;
 /// After this long without an answer from the master, each worker passes its share of a limit by itself.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MASTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Limiter {
     master: &'static MasterLink,
@@ -34,17 +34,17 @@ pub struct Limiter {
     /// What the master has last said of each key, and what has passed on credit since.
     known: RefCell<Gcra>,
     /// The keys in recent use. A task runs `sync` while there are any.
-    accounts: RefCell<HashMap<u64, Account>>,
+    keys_in_use: RefCell<HashMap<u64, KeyState>>,
     syncing: Cell<bool>,
     /// When the message was sent that the master has yet to answer. There is at most one.
     asked_at: Cell<Option<Time>>,
     answered: Event,
     /// Whether the next message should leave without a pause.
     is_urgent: Cell<bool>,
-    urged: Event,
+    became_urgent: Event,
 }
 
-struct Account {
+struct KeyState {
     rate: Rate,
     tokens: u32,
     /// When `tokens` go back to the master. `None` before the first lease.
@@ -66,12 +66,12 @@ impl Limiter {
             master,
             workers: workers as u32,
             known: RefCell::default(),
-            accounts: RefCell::default(),
+            keys_in_use: RefCell::default(),
             syncing: Cell::new(false),
             asked_at: Cell::new(None),
             answered: Event::default(),
             is_urgent: Cell::new(false),
-            urged: Event::default(),
+            became_urgent: Event::default(),
         }
     }
 
@@ -80,28 +80,28 @@ impl Limiter {
         if let Some(decision) = self.decide_by_lease(key, rate) {
             return Some(decision);
         }
-        let is_stalled = self.asked_at.get().is_some_and(|since| runtime::now() >= since + PATIENCE);
-        if is_stalled || self.accounts.borrow().len() >= MAX_KEYS {
+        let is_stalled = self.asked_at.get().is_some_and(|since| runtime::now() >= since + MASTER_TIMEOUT);
+        if is_stalled || self.keys_in_use.borrow().len() >= MAX_KEYS {
             return Some(self.pass_on_credit(key, rate, self.workers));
         }
-        let is_confirmed = self.accounts.borrow().get(&key).is_none_or(Account::is_confirmed);
+        let is_confirmed = self.keys_in_use.borrow().get(&key).is_none_or(KeyState::is_confirmed);
         let available = self.known.borrow_mut().available(key, rate, runtime::now().as_micros());
         (is_confirmed && available >= self.workers.min(rate.burst)).then(|| self.pass_on_credit(key, rate, 1))
     }
 
     /// Decides on a request once the master has answered, or has failed to in time.
     pub async fn wait(&'static self, key: u64, rate: Rate) -> Decision {
-        self.update(key, rate, |account| account.waiting += 1);
+        self.update(key, rate, |state| state.waiting += 1);
         let _waiting = Waiting { limiter: self, key };
         let leased = self.answered.wait_for(|| {
             let decision = self.decide_by_lease(key, rate);
             if decision.is_none() && !self.is_urgent.replace(true) {
-                self.urged.notify();
+                self.became_urgent.notify();
             }
             decision
         });
         let alone = async {
-            runtime::sleep(PATIENCE).await;
+            runtime::sleep(MASTER_TIMEOUT).await;
             self.pass_on_credit(key, rate, self.workers)
         };
         future::or(leased, alone).await
@@ -112,9 +112,9 @@ impl Limiter {
         let now = runtime::now();
         for &Lease { key, tokens, paid_at_us } in leases {
             self.known.borrow_mut().set(key, paid_at_us, now.as_micros());
-            if let Some(account) = self.accounts.borrow_mut().get_mut(&key) {
-                account.tokens += tokens;
-                (account.expires, account.asked) = (Some(now + Duration::from_micros(LEASE_TIME)), false);
+            if let Some(state) = self.keys_in_use.borrow_mut().get_mut(&key) {
+                state.tokens += tokens;
+                (state.expires, state.asked) = (Some(now + Duration::from_micros(LEASE_TIME)), false);
             }
         }
         self.asked_at.set(None);
@@ -135,8 +135,8 @@ impl Limiter {
 
     /// Passes a request for which there is a token, and refuses one whose key is known to be exhausted.
     fn decide_by_lease(&self, key: u64, rate: Rate) -> Option<Decision> {
-        if let Some(account) = self.accounts.borrow_mut().get_mut(&key).filter(|account| account.tokens > 0) {
-            account.tokens -= 1;
+        if let Some(state) = self.keys_in_use.borrow_mut().get_mut(&key).filter(|state| state.tokens > 0) {
+            state.tokens -= 1;
             return Some(Ok(()));
         }
         let wait = self.known.borrow_mut().wait(key, rate, runtime::now().as_micros());
@@ -150,19 +150,19 @@ impl Limiter {
         }
         let now = runtime::now();
         self.known.borrow_mut().charge(Usage { key, micros: rate.interval_us * u64::from(weight) }, now.as_micros());
-        if self.accounts.borrow().len() < MAX_KEYS {
-            self.update(key, rate, |account| {
-                account.used_at = if account.used == 0 { now } else { account.used_at };
-                account.used = account.used.saturating_add(1);
+        if self.keys_in_use.borrow().len() < MAX_KEYS {
+            self.update(key, rate, |state| {
+                state.used_at = if state.used == 0 { now } else { state.used_at };
+                state.used = state.used.saturating_add(1);
             });
         }
         Ok(())
     }
 
-    fn update(&'static self, key: u64, rate: Rate, change: impl FnOnce(&mut Account)) {
+    fn update(&'static self, key: u64, rate: Rate, change: impl FnOnce(&mut KeyState)) {
         let new =
-            Account { rate, tokens: 0, expires: None, used: 0, used_at: Time::default(), waiting: 0, asked: false };
-        change(self.accounts.borrow_mut().entry(key).or_insert(new));
+            KeyState { rate, tokens: 0, expires: None, used: 0, used_at: Time::default(), waiting: 0, asked: false };
+        change(self.keys_in_use.borrow_mut().entry(key).or_insert(new));
         if !self.syncing.replace(true) {
             runtime::spawn(self.sync());
         }
@@ -170,7 +170,7 @@ impl Limiter {
 
     /// Sends the master one message at a time, until no key is in use.
     async fn sync(&self) {
-        while !self.accounts.borrow().is_empty() {
+        while !self.keys_in_use.borrow().is_empty() {
             let requests = self.collect_requests();
             self.is_urgent.set(requests.len() == BATCH);
             if !requests.is_empty() {
@@ -178,7 +178,7 @@ impl Limiter {
                 self.asked_at.set(Some(runtime::now()));
                 self.answered.wait_until(|| self.asked_at.get().is_none()).await;
             }
-            future::or(self.urged.wait_until(|| self.is_urgent.get()), runtime::sleep(PAUSE)).await;
+            future::or(self.became_urgent.wait_until(|| self.is_urgent.get()), runtime::sleep(PAUSE)).await;
         }
         self.syncing.set(false);
     }
@@ -186,17 +186,17 @@ impl Limiter {
     /// What the master needs to hear. Accounts that have nothing left to settle are closed.
     fn collect_requests(&self) -> Vec<LeaseRequest> {
         let mut requests = Vec::new();
-        self.accounts.borrow_mut().retain(|&key, account| {
+        self.keys_in_use.borrow_mut().retain(|&key, state| {
             if requests.len() < BATCH {
-                requests.extend(account.next_request(key));
+                requests.extend(state.next_request(key));
             }
-            !(account.is_confirmed() && account.tokens == 0 && account.has_expired())
+            !(state.is_confirmed() && state.tokens == 0 && state.has_expired())
         });
         requests
     }
 }
 
-impl Account {
+impl KeyState {
     fn is_confirmed(&self) -> bool {
         self.used == 0 && self.waiting == 0 && !self.asked
     }
@@ -225,8 +225,8 @@ struct Waiting<'a> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if let Some(account) = self.limiter.accounts.borrow_mut().get_mut(&self.key) {
-            account.waiting -= 1;
+        if let Some(state) = self.limiter.keys_in_use.borrow_mut().get_mut(&self.key) {
+            state.waiting -= 1;
         }
     }
 }

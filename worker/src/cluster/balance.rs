@@ -16,7 +16,7 @@ impl<P: ServerPools> Cluster<P> {
     pub fn pick(&self, tries: &Tries<P>, key: impl FnOnce() -> Option<u64>) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
         let usable = servers.iter().filter(|server| tries.allow(server));
-        let rank = |server: &Server<P>| (server.rank(), tries.suspect(server));
+        let rank = |server: &Server<P>| (server.rank(), tries.is_suspect(server));
         let best = usable.clone().map(|server| rank(server)).min()?;
         let candidates = usable.filter(|server| rank(server) == best);
         let server = match &self.config.balance {
@@ -29,7 +29,7 @@ impl<P: ServerPools> Cluster<P> {
                 candidates.clone().find(|server| Some(server.id) == wanted).or_else(|| round_robin(candidates))
             }
         }?;
-        server.health.picked();
+        server.health.on_picked();
         Some(Rc::clone(server))
     }
 }
@@ -41,13 +41,13 @@ fn weight<P>(server: &Server<P>) -> i64 {
 /// Each candidate earns its weight, and the richest pays for all. That spreads a heavy server's turns evenly.
 fn round_robin<'a, P: ServerPools>(candidates: impl Iterator<Item = &'a Rc<Server<P>>>) -> Option<&'a Rc<Server<P>>> {
     let mut total = 0;
-    let earning = candidates.inspect(|server| {
+    let raised = candidates.inspect(|server| {
         total += weight(server);
-        server.credit.set(server.credit.get() + weight(server));
+        server.current_weight.set(server.current_weight.get() + weight(server));
     });
-    let richest = earning.min_by_key(|server| -server.credit.get())?;
-    richest.credit.set(richest.credit.get() - total);
-    Some(richest)
+    let best = raised.min_by_key(|server| -server.current_weight.get())?;
+    best.current_weight.set(best.current_weight.get() - total);
+    Some(best)
 }
 
 /// Those that are equally busy for their weight take turns.

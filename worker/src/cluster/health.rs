@@ -17,10 +17,10 @@ pub struct Health {
     /// In a row.
     failures: Cell<u32>,
     /// When a server that has failed gets its next request.
-    resting_until: Cell<Time>,
+    ejected_until: Cell<Time>,
     passes_checks: Cell<bool>,
     /// Whether the checks have reached a verdict. Until then, it counts as passing them.
-    has_verdict: Cell<bool>,
+    has_check_result: Cell<bool>,
     /// Why it fails its checks.
     check_error: RefCell<Option<String>>,
     /// Active checks in a row whose result differs from `passes_checks`.
@@ -37,9 +37,9 @@ impl Health {
         Self {
             config,
             failures: Cell::new(0),
-            resting_until: Cell::default(),
+            ejected_until: Cell::default(),
             passes_checks: Cell::new(true),
-            has_verdict: Cell::new(false),
+            has_check_result: Cell::new(false),
             check_error: RefCell::default(),
             contrary_checks: Cell::new(0),
             recovered: Cell::new(None),
@@ -52,8 +52,8 @@ impl Health {
         self.passes_checks.get()
     }
 
-    pub fn has_verdict(&self) -> bool {
-        self.has_verdict.get()
+    pub fn has_check_result(&self) -> bool {
+        self.has_check_result.get()
     }
 
     /// Whether it has reached `max_fails`, and not answered since.
@@ -61,8 +61,8 @@ impl Health {
         self.config.max_fails > 0 && self.failures.get() >= self.config.max_fails
     }
 
-    pub fn is_resting(&self) -> bool {
-        self.is_failing() && now() < self.resting_until.get()
+    pub fn is_ejected(&self) -> bool {
+        self.is_failing() && now() < self.ejected_until.get()
     }
 
     /// Out of `FULL_SHARE`. It grows over `slow_start`.
@@ -76,9 +76,9 @@ impl Health {
     }
 
     /// A failing server gets one request for each `fail_timeout`, to show that it is back.
-    pub fn picked(&self) {
+    pub fn on_picked(&self) {
         if self.is_failing() {
-            self.resting_until.set(now() + self.config.fail_timeout);
+            self.ejected_until.set(now() + self.config.fail_timeout);
         }
     }
 
@@ -97,7 +97,7 @@ impl Health {
     pub fn record_failure(&self, error: String) -> bool {
         self.observe(Some(error));
         self.failures.set(self.failures.get().saturating_add(1));
-        self.resting_until.set(now() + self.config.fail_timeout);
+        self.ejected_until.set(now() + self.config.fail_timeout);
         self.failures.get() == self.config.max_fails
     }
 
@@ -114,15 +114,15 @@ impl Health {
         self.observe(error);
         let contrary = if passed == self.passes_checks() { 0 } else { self.contrary_checks.get() + 1 };
         let needed = if self.passes_checks() { checks.fails } else { checks.passes };
-        let is_due = passed && !self.has_verdict() || contrary >= needed;
+        let is_due = passed && !self.has_check_result() || contrary >= needed;
         self.contrary_checks.set(if is_due { 0 } else { contrary });
         is_due
     }
 
     /// Applies a published result of the active checks.
-    pub fn learn(&self, update: &HealthUpdate) {
+    pub fn apply_update(&self, update: &HealthUpdate) {
         self.passes_checks.set(update.healthy);
-        self.has_verdict.set(true);
+        self.has_check_result.set(true);
         self.check_error.replace(update.error.clone());
         self.observe(update.error.clone());
         if update.healthy {

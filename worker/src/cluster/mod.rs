@@ -55,9 +55,9 @@ impl<P: ServerPools> Clusters<P> {
     }
 
     /// Takes in what some worker's health checks have found.
-    pub fn learn(&self, update: HealthUpdate) {
+    pub fn apply_update(&self, update: HealthUpdate) {
         if let Some(&index) = self.checked.get(update.upstream.as_str()) {
-            self.all[index].learn(&update);
+            self.all[index].apply_update(&update);
         }
     }
 }
@@ -137,7 +137,7 @@ impl<P: ServerPools> Cluster<P> {
         self.servers.borrow().iter().map(health).chain(self.unresolvable()).collect()
     }
 
-    fn learn(&self, update: &HealthUpdate) {
+    fn apply_update(&self, update: &HealthUpdate) {
         let servers = self.servers.borrow();
         let mut concerned = servers.iter().filter(|server| *server.label == update.server).peekable();
         let mut early = self.early_updates.borrow_mut();
@@ -145,19 +145,19 @@ impl<P: ServerPools> Cluster<P> {
         if concerned.peek().is_none() && early.len() < Self::MAX_EARLY_UPDATES {
             early.push(update.clone());
         }
-        concerned.for_each(|server| server.health.learn(update));
+        concerned.for_each(|server| server.health.apply_update(update));
     }
 
     /// Makes these the addresses of one entry of `servers`. Those that stay keep their state.
     fn set_addresses(&self, entry: usize, mut endpoints: Vec<Endpoint>) {
         let mut servers = self.servers.borrow_mut();
         let gone = servers.extract_if(.., |server| server.entry == entry && !endpoints.contains(&server.endpoint));
-        gone.for_each(|server| server.is_gone.set(true));
+        gone.for_each(|server| server.is_removed.set(true));
         endpoints
             .retain(|endpoint| !servers.iter().any(|server| server.entry == entry && server.endpoint == *endpoint));
         servers.extend(endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint)));
         drop(servers);
-        self.early_updates.take().iter().for_each(|update| self.learn(update));
+        self.early_updates.take().iter().for_each(|update| self.apply_update(update));
         self.resolved.notify();
     }
 }

@@ -48,7 +48,7 @@ pub struct Resolver {
 #[derive(Default)]
 struct Host {
     name: &'static str,
-    users: Vec<User>,
+    uses: Vec<HostUse>,
     /// The shortest `resolve_every` of its users.
     every: Duration,
     /// The last good answer, with port zero.
@@ -63,7 +63,7 @@ struct Host {
 }
 
 /// An entry of an upstream's `servers` that names a host.
-struct User {
+struct HostUse {
     upstream: usize,
     entry: usize,
     port: u16,
@@ -81,7 +81,7 @@ impl Resolver {
                 });
                 let host = &mut resolver.hosts[host];
                 host.every = host.every.min(upstream.resolve_every);
-                host.users.push(User { upstream: index, entry, port: *port });
+                host.uses.push(HostUse { upstream: index, entry, port: *port });
             }
         }
         resolver.schedule.replace((0..resolver.hosts.len()).map(|index| (Time::default(), index)).collect());
@@ -144,7 +144,7 @@ impl Host {
             Ok(addresses) => {
                 self.error.take();
                 if addresses != *self.addresses.borrow() {
-                    let Cluster { lifecycle, master, .. } = &clusters[self.users[0].upstream];
+                    let Cluster { lifecycle, master, .. } = &clusters[self.uses[0].upstream];
                     if lifecycle.phase() == Phase::Serving {
                         master.send(&ToMaster::Resolved(Resolved { host: name.into(), addresses: addresses.clone() }));
                     }
@@ -156,7 +156,7 @@ impl Host {
                     true => "it gets no requests until it does",
                     false => "its last addresses stay in use",
                 };
-                let upstream = &clusters[self.users[0].upstream].config.name;
+                let upstream = &clusters[self.uses[0].upstream].config.name;
                 log!(Warn, "upstream {upstream}: {name} does not resolve, and {outlook}: {error}");
             }
             Err(_) => {}
@@ -166,7 +166,7 @@ impl Host {
     }
 
     fn set_addresses<P: ServerPools>(&self, addresses: Vec<SocketAddr>, clusters: &[Cluster<P>]) {
-        for &User { upstream, entry, port } in &self.users {
+        for &HostUse { upstream, entry, port } in &self.uses {
             let endpoints = addresses.iter().copied().map(|mut address| {
                 address.set_port(port);
                 Endpoint::Tcp(address)
@@ -179,7 +179,7 @@ impl Host {
     /// Releases the requests that wait for the first lookup.
     fn settle<P: ServerPools>(&self, clusters: &[Cluster<P>]) {
         if !self.is_settled.replace(true) {
-            for cluster in self.users.iter().map(|user| &clusters[user.upstream]) {
+            for cluster in self.uses.iter().map(|user| &clusters[user.upstream]) {
                 cluster.unresolved.update(|count| count - 1);
                 cluster.resolved.notify();
             }

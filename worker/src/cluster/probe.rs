@@ -25,7 +25,7 @@ impl<P: ServerPools> Cluster<P> {
             Some(servers).filter(|servers| !servers.is_empty())
         };
         let watch = async move |server: Rc<Server<P>>| {
-            while self.lifecycle.phase() == Phase::Serving && !server.is_gone.get() {
+            while self.lifecycle.phase() == Phase::Serving && !server.is_removed.get() {
                 let next = runtime::now() + config.every;
                 if let Some(error) = check(&server).await.map(Result::err)
                     && server.health.record_check(error.clone(), config)
@@ -45,7 +45,7 @@ impl<P: ServerPools> Cluster<P> {
 
     /// Applies a change of health, and sends it to the other workers.
     fn publish(&self, server: &Server<P>, error: Option<String>) {
-        let (initial, name) = (!server.health.has_verdict(), self.describe(server));
+        let (initial, name) = (!server.health.has_check_result(), self.describe(server));
         match &error {
             None if initial => {}
             None => log!(Info, "{name} passes its health check again"),
@@ -61,7 +61,7 @@ impl<P: ServerPools> Cluster<P> {
             initial,
             since_ms: runtime::now().as_micros() / 1000,
         };
-        self.learn(&update);
+        self.apply_update(&update);
         self.master.send(&ToMaster::HealthUpdate(update));
     }
 }

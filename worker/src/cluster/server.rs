@@ -29,11 +29,11 @@ pub struct Server<P> {
     pub id: u64,
     pub pools: P,
     /// How far it is behind its share of requests.
-    pub(super) credit: Cell<i64>,
+    pub(super) current_weight: Cell<i64>,
     /// Whether a task runs its health checks.
     pub(super) is_watched: Cell<bool>,
     /// Whether its name has stopped resolving to it.
-    pub is_gone: Cell<bool>,
+    pub is_removed: Cell<bool>,
     in_flight: Cell<usize>,
 }
 
@@ -48,9 +48,9 @@ impl<P: ServerPools> Server<P> {
             health: Health::new(upstream),
             entry,
             pools: P::new(upstream),
-            credit: Cell::new(0),
+            current_weight: Cell::new(0),
             is_watched: Cell::new(false),
-            is_gone: Cell::new(false),
+            is_removed: Cell::new(false),
             in_flight: Cell::new(0),
         })
     }
@@ -66,11 +66,11 @@ impl<P: ServerPools> Server<P> {
 
     /// Requests go to the servers of the lowest rank.
     pub fn rank(&self) -> impl Ord + use<P> {
-        (!self.health.passes_checks(), self.health.is_resting(), self.config.backup)
+        (!self.health.passes_checks(), self.health.is_ejected(), self.config.backup)
     }
 
     /// Counts a request as in flight for as long as the guard lives.
-    pub fn occupy(&self) -> Counted<'_> {
+    pub fn count_in_flight(&self) -> Counted<'_> {
         Counted::new(&self.in_flight, 1)
     }
 

@@ -55,7 +55,7 @@ impl Pair {
 
     fn publish_for_a(&self, healthy: bool) {
         let (upstream, server, since_ms) = ("app".into(), self.a.label.to_string(), now().as_micros() / 1000);
-        self.cluster.learn(&HealthUpdate { upstream, server, healthy, error: None, initial: false, since_ms });
+        self.cluster.apply_update(&HealthUpdate { upstream, server, healthy, error: None, initial: false, since_ms });
     }
 }
 

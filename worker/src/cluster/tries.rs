@@ -32,7 +32,7 @@ impl<P: ServerPools> Tries<P> {
     }
 
     /// Whether another address of the same name and family was silent. A network that drops IPv6 makes all of them so.
-    pub fn suspect(&self, server: &Server<P>) -> bool {
+    pub fn is_suspect(&self, server: &Server<P>) -> bool {
         let is_ipv6 = |server: &Server<P>| matches!(server.endpoint, Endpoint::Tcp(address) if address.is_ipv6());
         let is_alike = |other: &Server<P>| other.entry == server.entry && is_ipv6(other) == is_ipv6(server);
         self.failed.iter().any(|(other, timed_out)| *timed_out && is_alike(other))

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use conf::{IfMissing, Php, Route};
 
-use super::Text;
+use super::Explanation;
 use crate::{
     context::Worker,
     fs::Reason,
     handler::{
         self, Actions, files, php,
-        proxy::{Forwarding, request_fields},
+        proxy::{ProxyRequest, request_fields},
     },
     message::{Fields, Reply, Request, RequestError},
 };
@@ -20,7 +20,7 @@ pub async fn describe(
     route: &'static Route,
     request: &Request,
     reply: &mut impl Reply,
-    text: &mut Text,
+    text: &mut Explanation,
 ) -> Result<(), RequestError> {
     handler::run(DryRun { worker, route, request, text }, route, request, reply).await
 }
@@ -29,7 +29,7 @@ struct DryRun<'a> {
     worker: &'static Worker,
     route: &'static Route,
     request: &'a Request,
-    text: &'a mut Text,
+    text: &'a mut Explanation,
 }
 
 impl Actions for DryRun<'_> {
@@ -43,7 +43,7 @@ impl Actions for DryRun<'_> {
         let path = files::path(route, request);
         if !self.describe_file(root, path).await?
             && let IfMissing::File(fallback) = if_missing
-            && files::stands_in(fallback.as_bytes(), path, request, &route.settings)
+            && files::fallback_applies(fallback.as_bytes(), path, request, &route.settings)
         {
             self.describe_file(root, fallback.as_bytes()).await?;
         }
@@ -86,17 +86,17 @@ impl Actions for DryRun<'_> {
 impl DryRun<'_> {
     /// Prints what is at `path`. Returns whether that would be served.
     async fn describe_file(&mut self, root: &'static Path, path: &[u8]) -> Result<bool, RequestError> {
-        let survey = files::survey(self.worker, root, path, self.request, &self.route.settings).await?;
-        let is_served = matches!(survey, files::Survey::File(_) | files::Survey::Listing);
-        let (file, remark) = match survey {
-            files::Survey::File(file) => (file, ""),
-            files::Survey::Listing => (path.into(), "is listed"),
-            files::Survey::NoIndex => (path.into(), "is a directory with no index"),
-            files::Survey::Dotfile => (path.into(), "is hidden by dotfiles = false"),
-            files::Survey::Withheld(Reason::PhpSource) => (path.into(), "is hidden as PHP source"),
-            files::Survey::Withheld(Reason::Pattern) => (path.into(), "is hidden by hide"),
-            files::Survey::Withheld(Reason::Private) => (path.into(), "is hidden as one of the server's own files"),
-            files::Survey::Missing => (path.into(), "is missing"),
+        let status = files::inspect(self.worker, root, path, self.request, &self.route.settings).await?;
+        let is_served = matches!(status, files::PathStatus::File(_) | files::PathStatus::Listing);
+        let (file, remark) = match status {
+            files::PathStatus::File(file) => (file, ""),
+            files::PathStatus::Listing => (path.into(), "is listed"),
+            files::PathStatus::NoIndex => (path.into(), "is a directory with no index"),
+            files::PathStatus::Dotfile => (path.into(), "is hidden by dotfiles = false"),
+            files::PathStatus::Withheld(Reason::PhpSource) => (path.into(), "is hidden as PHP source"),
+            files::PathStatus::Withheld(Reason::Pattern) => (path.into(), "is hidden by hide"),
+            files::PathStatus::Withheld(Reason::Private) => (path.into(), "is hidden as one of the server's own files"),
+            files::PathStatus::Missing => (path.into(), "is missing"),
         };
         self.text.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));
         Ok(is_served)
@@ -104,10 +104,10 @@ impl DryRun<'_> {
 
     /// Prints the upstream's name and servers. Returns the fields that it would get.
     fn describe_upstream(&mut self, upstream: usize) -> Fields {
-        let forwarding = Forwarding::new(self.worker, upstream, self.route, self.request);
-        let conf::Upstream { name, servers, .. } = forwarding.upstream.config;
+        let proxied = ProxyRequest::new(self.worker, upstream, self.route, self.request);
+        let conf::Upstream { name, servers, .. } = proxied.upstream.config;
         let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
         self.text.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
-        request_fields(forwarding)
+        request_fields(proxied)
     }
 }

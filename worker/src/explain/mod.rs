@@ -10,11 +10,11 @@ use std::fmt::{Display, Write};
 
 use conf::{BasicAuth, Config, ForwardAuth, RateLimit, Route, Settings, Site};
 
-use self::recorder::Recorder;
+use self::recorder::HeadRecorder;
 use crate::{
     access::guard,
     context::Worker,
-    filter::Filtered,
+    filter::FilteredReply,
     master::MasterLink,
     message::{Alias, Fields, Reply, Request, RequestError, Response},
     pipeline::{AccessChecks, RouteMatch, mismatch},
@@ -35,13 +35,13 @@ pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String
 }
 
 async fn describe(worker: &'static Worker, question: &Question) -> Result<String, String> {
-    let (prepared, config, mut text) = (worker.prepared, &worker.prepared.config, Text::default());
-    let (listener, mut request) = match question.arrive(prepared)? {
-        Ok(arrival) => arrival,
+    let (prepared, config, mut text) = (worker.prepared, &worker.prepared.config, Explanation::default());
+    let (listener, mut request) = match question.to_request(prepared)? {
+        Ok(parsed) => parsed,
         Err(refusal) => return Ok(format!("{:LABEL$}{}: {}\n", "answer", refusal.status, refusal.reason)),
     };
     let mut route_match = RouteMatch::new(config);
-    let chosen = route_match.make(prepared, listener, &mut request);
+    let chosen = route_match.resolve(prepared, listener, &mut request);
     let (method, path) = (request.method.as_str(), String::from_utf8_lossy(request.uri.decoded()));
     text.line(
         "request",
@@ -67,8 +67,8 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     if let Ok(own) = route {
         route = pass_aliases(worker, &route_match, own, &mut request, &mut text).await.map(|()| own);
     }
-    let mut recorder = Recorder::default();
-    let mut reply = Filtered::new(&mut recorder, &request, route_match.settings);
+    let mut recorder = HeadRecorder::default();
+    let mut reply = FilteredReply::new(&mut recorder, &request, route_match.settings);
     let outcome = async { action::describe(worker, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
         Err(RequestError::Page(response)) => Some(*response),
@@ -96,12 +96,12 @@ async fn pass_aliases(
     route_match: &RouteMatch<'static>,
     route: &'static Route,
     request: &mut Request,
-    text: &mut Text,
+    text: &mut Explanation,
 ) -> Result<(), RequestError> {
     loop {
         let trial = async {
             guard::check_request(request)?;
-            action::describe(worker, route, request, &mut Recorder::default(), &mut Text::default()).await
+            action::describe(worker, route, request, &mut HeadRecorder::default(), &mut Explanation::default()).await
         };
         let Err(RequestError::Guarded(alias)) = trial.await else { return Ok(()) };
         text.alias(&worker.prepared.config, &alias);
@@ -113,9 +113,9 @@ async fn pass_aliases(
 const LABEL: usize = 10;
 
 #[derive(Default)]
-struct Text(String);
+struct Explanation(String);
 
-impl Text {
+impl Explanation {
     fn line(&mut self, label: &str, words: impl Display) {
         // What a URL brings in must not steer the terminal.
         let words = words.to_string().replace(char::is_control, "\u{fffd}");
@@ -166,7 +166,7 @@ impl Text {
 }
 
 /// Describes each check as a condition, and lets the request pass.
-impl AccessChecks for &mut Text {
+impl AccessChecks for &mut Explanation {
     async fn rate_limit(&mut self, _: &RateLimit, _: &Request) -> Result<(), RequestError> {
         self.line("if", "the client is within rate_limit; else 429");
         Ok(())

@@ -23,11 +23,11 @@ pub struct Question {
     pub client: IpAddr,
 }
 
-type Arrival = Result<(&'static Listener, Request), Refusal>;
+type ParsedRequest = Result<(&'static Listener, Request), Refusal>;
 
 impl Question {
     /// The head goes through the server's own parser, which may refuse it.
-    pub(super) fn arrive(&self, prepared: &'static Prepared) -> Result<Arrival, String> {
+    pub(super) fn to_request(&self, prepared: &'static Prepared) -> Result<ParsedRequest, String> {
         let (tls, authority, target) = self.split_url()?;
         let head = self.head(authority, target)?;
         let head = match parse_request(head.as_bytes(), prepared.config.server.max_header_size) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::message::{Fields, Piece, Reply, Response, Sink, TransferError, TransferResult};
 
 #[derive(Default)]
-pub struct Recorder {
+pub struct HeadRecorder {
     pub response: Option<Response>,
 }
 
@@ -13,7 +13,7 @@ fn gone() -> TransferResult {
     Err(TransferError::abandoned())
 }
 
-impl Sink for Recorder {
+impl Sink for HeadRecorder {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn send(&mut self, _: Piece<'_>) -> TransferResult {
@@ -29,7 +29,7 @@ impl Sink for Recorder {
     }
 }
 
-impl Reply for Recorder {
+impl Reply for HeadRecorder {
     async fn interim(&mut self, _: Response) -> TransferResult {
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
     filter::encoder,
     fs::{Content, FileMeta, Kind, Root, Version, on_disk},
-    message::coding::{Accepted, Coding},
+    message::coding::{AcceptedCodings, Coding},
     runtime::{Counted, JobError, Lane, Time, now, offload, spawn},
 };
 
@@ -47,7 +47,7 @@ impl Cache {
         root: Root,
         path: &[u8],
         plain: &Rc<Entry>,
-        accepted: Accepted,
+        accepted: AcceptedCodings,
     ) -> Option<Rc<Entry>> {
         accepted.best(Coding::BY_SIZE)?;
         let present = self.siblings(root, path, plain).await;

@@ -7,7 +7,7 @@ use crate::{
     log::log,
     message::{
         Fault, Fields, Name, Request, Response, Status, TransferError, TransferResult,
-        coding::{Accepted, Coding},
+        coding::{AcceptedCodings, Coding},
         etag,
     },
     mime,
@@ -30,7 +30,7 @@ const COST_PER_BYTE: usize = 64;
 const MAX_HELD: usize = 8 << 20;
 
 /// Whether a body with these fields may be compressed, and is worth it.
-pub fn suits(fields: &Fields, length: Option<u64>) -> bool {
+pub fn is_worthwhile(fields: &Fields, length: Option<u64>) -> bool {
     length.is_none_or(|length| length >= MIN_LENGTH)
         && fields.get(Name::ContentType).is_some_and(mime::is_compressible)
         && !fields.has_any(&[Name::ContentEncoding, Name::ContentRange])
@@ -55,11 +55,11 @@ impl Compressor {
             confirm_weakened(request, fields);
         }
         let is_whole = response.status.allows_body() && response.status != Status::PARTIAL_CONTENT;
-        if !is_whole || !suits(fields, response.length) {
+        if !is_whole || !is_worthwhile(fields, response.length) {
             return None;
         }
         vary(fields);
-        let coding = Accepted::of(&request.fields).best(Coding::BY_SPEED)?;
+        let coding = AcceptedCodings::of(&request.fields).best(Coding::BY_SPEED)?;
         let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
         // A response that finds memory short goes out as it is. Event streams stay for hours, so they give way first.
         if memory::usage() >= if is_events { Usage::OverQuarter } else { Usage::OverHalf } || memory::held() > MAX_HELD

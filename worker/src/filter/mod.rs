@@ -3,10 +3,10 @@
 pub mod compress;
 pub mod encoder;
 pub mod headers;
-mod pace;
 mod request_body;
 mod response;
 mod shape;
+mod throttle;
 
-pub use request_body::Limited;
-pub use response::Filtered;
+pub use request_body::LimitedBody;
+pub use response::FilteredReply;

@@ -3,7 +3,7 @@
 use crate::message::{Fault, Fields, Piece, Refusal, Source, TransferError, TransferResult, grpc::MessageScanner};
 
 /// A request body that fails with `Fault::TooLarge` once it passes the limit.
-pub struct Limited<'a, S> {
+pub struct LimitedBody<'a, S> {
     source: &'a mut S,
     counter: Counter,
 }
@@ -15,7 +15,7 @@ struct Counter {
     messages: Option<MessageScanner>,
 }
 
-impl<'a, S> Limited<'a, S> {
+impl<'a, S> LimitedBody<'a, S> {
     pub fn new(source: &'a mut S, limit: Option<u64>) -> Self {
         Self { source, counter: Counter { limit: limit.unwrap_or(u64::MAX), received: 0, messages: None } }
     }
@@ -43,7 +43,7 @@ impl Counter {
     }
 }
 
-impl<S: Source> Source for Limited<'_, S> {
+impl<S: Source> Source for LimitedBody<'_, S> {
     async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
         let bytes = self.source.next_bytes().await?;
         self.counter.count(bytes.map(Piece::Bytes).as_ref()).map(|()| bytes)

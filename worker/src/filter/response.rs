@@ -6,7 +6,7 @@ use conf::{Action, Route, Settings};
 
 use super::{
     headers,
-    shape::{Outlet, Shaper},
+    shape::{CountingSink, Shaper},
 };
 use crate::{
     fs::Extent,
@@ -20,7 +20,7 @@ const COUNTED_STEP: u64 = 2 << 20;
 const PROXY_INSTRUCTIONS: [Name; 4] =
     [Name::XAccelBuffering, Name::XAccelCharset, Name::XAccelExpires, Name::XAccelLimitRate];
 
-pub struct Filtered<'a, R> {
+pub struct FilteredReply<'a, R> {
     reply: &'a mut R,
     request: &'a Request,
     settings: &'a Settings,
@@ -33,7 +33,7 @@ pub struct Filtered<'a, R> {
     pub sent: u64,
 }
 
-impl<'a, R: Reply> Filtered<'a, R> {
+impl<'a, R: Reply> FilteredReply<'a, R> {
     pub fn new(reply: &'a mut R, request: &'a Request, settings: &'a Settings) -> Self {
         reply.set_timeout(settings.timeouts.send);
         Self { reply, request, settings, shaper: None, is_no_store: false, status: None, sent: 0 }
@@ -62,14 +62,14 @@ impl<'a, R: Reply> Filtered<'a, R> {
     async fn drain(&mut self, is_last: bool) -> TransferResult {
         match &mut self.shaper {
             Some(shaper) => {
-                Box::pin(shaper.drain(is_last, &mut Outlet { sink: self.reply, sent: &mut self.sent })).await
+                Box::pin(shaper.drain(is_last, &mut CountingSink { sink: self.reply, sent: &mut self.sent })).await
             }
             None => Ok(()),
         }
     }
 }
 
-impl<R: Reply> Sink for Filtered<'_, R> {
+impl<R: Reply> Sink for FilteredReply<'_, R> {
     fn set_timeout(&mut self, timeout: Duration) {
         self.reply.set_timeout(timeout);
     }
@@ -85,7 +85,7 @@ impl<R: Reply> Sink for Filtered<'_, R> {
             return Ok(());
         }
         if let Some(shaper) = &mut self.shaper {
-            return Box::pin(shaper.send(piece, Outlet { sink: self.reply, sent: &mut self.sent })).await;
+            return Box::pin(shaper.send(piece, CountingSink { sink: self.reply, sent: &mut self.sent })).await;
         }
         let length = piece.len();
         match piece {
@@ -107,7 +107,7 @@ impl<R: Reply> Sink for Filtered<'_, R> {
     }
 }
 
-impl<R: Reply> Reply for Filtered<'_, R> {
+impl<R: Reply> Reply for FilteredReply<'_, R> {
     fn interim(&mut self, response: Response) -> impl Future<Output = TransferResult> {
         self.reply.interim(response)
     }

@@ -2,7 +2,7 @@
 
 use conf::Settings;
 
-use super::{compress::Compressor, pace::Pace};
+use super::{compress::Compressor, throttle::Throttle};
 use crate::{
     message::{Method, Piece, Request, Response, Sink, Status, TransferResult},
     runtime::{self, Charge},
@@ -10,11 +10,11 @@ use crate::{
 
 pub struct Shaper {
     compressor: Option<Compressor>,
-    pace: Option<Pace>,
+    throttle: Option<Throttle>,
 }
 
 /// Where the shaped bytes go, and their count.
-pub struct Outlet<'a, S> {
+pub struct CountingSink<'a, S> {
     pub sink: &'a mut S,
     pub sent: &'a mut u64,
 }
@@ -28,12 +28,12 @@ impl Shaper {
     /// Changes the head to match. Gives `None` if the body passes as it is.
     pub fn new(settings: &Settings, request: &Request, response: &mut Response) -> Option<Box<Self>> {
         let compressor = settings.compress.then(|| Compressor::negotiate(request, response)).flatten();
-        let pace = settings.max_rate.filter(|_| response.status != Status::SWITCHING_PROTOCOLS).map(Pace::new);
-        let has_work = request.method != Method::Head && (compressor.is_some() || pace.is_some());
-        has_work.then(|| Box::new(Self { compressor, pace }))
+        let throttle = settings.max_rate.filter(|_| response.status != Status::SWITCHING_PROTOCOLS).map(Throttle::new);
+        let has_work = request.method != Method::Head && (compressor.is_some() || throttle.is_some());
+        has_work.then(|| Box::new(Self { compressor, throttle }))
     }
 
-    pub async fn send(&mut self, mut piece: Piece<'_>, mut outlet: Outlet<'_, impl Sink>) -> TransferResult {
+    pub async fn send(&mut self, mut piece: Piece<'_>, mut out: CountingSink<'_, impl Sink>) -> TransferResult {
         while let Some(compressor) = &mut self.compressor {
             let room = compressor.room();
             match &mut piece {
@@ -45,25 +45,25 @@ impl Shaper {
                 Piece::Pipe(pipe) => compressor.input.push(&pipe.take_bytes()?),
             }
             if compressor.room() == 0 {
-                self.drain(false, &mut outlet).await?;
+                self.drain(false, &mut out).await?;
             }
         }
-        self.pass(piece, &mut outlet).await
+        self.pass(piece, &mut out).await
     }
 
     /// Passes on what the compressor holds, and with `is_last` ends its stream.
-    pub async fn drain(&mut self, is_last: bool, outlet: &mut Outlet<'_, impl Sink>) -> TransferResult {
+    pub async fn drain(&mut self, is_last: bool, out: &mut CountingSink<'_, impl Sink>) -> TransferResult {
         let Some(compressor) = &mut self.compressor else { return Ok(()) };
         let output = compressor.run(is_last).await?;
         if is_last {
             self.compressor = None;
         }
         let _charge = Charge::new(output.capacity());
-        self.pass(Piece::Bytes(&output), outlet).await
+        self.pass(Piece::Bytes(&output), out).await
     }
 
-    async fn pass(&mut self, piece: Piece<'_>, outlet: &mut Outlet<'_, impl Sink>) -> TransferResult {
-        let most = self.pace.as_ref().map_or(u64::MAX, Pace::slice);
+    async fn pass(&mut self, piece: Piece<'_>, out: &mut CountingSink<'_, impl Sink>) -> TransferResult {
+        let most = self.throttle.as_ref().map_or(u64::MAX, Throttle::slice);
         let mut rest = Some(piece).filter(|piece| piece.len() > 0);
         while let Some(mut piece) = rest.take() {
             if piece.len() > most {
@@ -75,12 +75,14 @@ impl Shaper {
                 rest = front.map(|front| std::mem::replace(&mut piece, front));
             }
             let length = piece.len();
-            if let Some(due) = self.pace.as_mut().map(|pace| pace.book(length)).filter(|&due| due > runtime::now()) {
-                outlet.sink.flush().await?;
+            if let Some(due) =
+                self.throttle.as_mut().map(|throttle| throttle.reserve(length)).filter(|&due| due > runtime::now())
+            {
+                out.sink.flush().await?;
                 runtime::sleep_until(due).await;
             }
-            outlet.sink.send(piece).await?;
-            *outlet.sent += length;
+            out.sink.send(piece).await?;
+            *out.sent += length;
         }
         Ok(())
     }

@@ -34,15 +34,15 @@ pub async fn skip(body: &mut impl Source) -> TransferResult {
 /// sending first, and read on for a while (RFC 9112 section 9.6).
 pub async fn linger(stream: &Stream, mut input: Buffer, lifecycle: &Lifecycle) {
     let end = runtime::now() + LINGER;
-    let mut heard_at = runtime::now();
+    let mut last_read = runtime::now();
     if stream.shutdown().is_err() {
         return;
     }
-    while runtime::now() < end.min(heard_at + LINGER_IDLE) {
+    while runtime::now() < end.min(last_read + LINGER_IDLE) {
         input.clear();
-        let patience = if lifecycle.phase() == Phase::Stopping { LINGER_AT_STOP } else { LINGER_IDLE };
-        match runtime::within(patience, stream.read(&mut input)).await {
-            Ok(1..) => heard_at = runtime::now(),
+        let timeout = if lifecycle.phase() == Phase::Stopping { LINGER_AT_STOP } else { LINGER_IDLE };
+        match runtime::within(timeout, stream.read(&mut input)).await {
+            Ok(1..) => last_read = runtime::now(),
             Err(error) if error.kind() == io::ErrorKind::TimedOut && !stream.is_delivered() => {}
             _ => return,
         }

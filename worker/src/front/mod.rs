@@ -163,7 +163,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
             return Next::Close;
         }
         if connection.listener.tls && connection.stream.plain().is_some() {
-            return Box::pin(h1::turn_away(worker, connection, NOT_TLS)).await;
+            return Box::pin(h1::refuse_first_request(worker, connection, NOT_TLS)).await;
         }
     }
     if connection.is_http2() || connection.stage == Stage::Greeted && connection.chose_http2() {

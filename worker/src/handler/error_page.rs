@@ -26,12 +26,12 @@ pub async fn send(
         && let Some(bytes) = prepared.error_pages.get(&page.file.path)
     {
         let content_type = mime::of_path(page.file.path.as_os_str().as_bytes(), settings);
-        return reply.whole(response.with(Name::ContentType, content_type.as_bytes()), bytes).await;
+        return reply.send_whole(response.with(Name::ContentType, content_type.as_bytes()), bytes).await;
     }
     let reason = reason.map(|reason| format!("<p>{}</p>\n", Escaped(reason))).unwrap_or_default();
     let page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta name=\"viewport\" content=\"width=device-width\">\n\
          <title>{status}</title>\n<style>{STYLE}</style>\n<h1>{status}</h1>\n{reason}"
     );
-    reply.whole(response.with(Name::ContentType, "text/html; charset=utf-8"), page.as_bytes()).await
+    reply.send_whole(response.with(Name::ContentType, "text/html; charset=utf-8"), page.as_bytes()).await
 }

@@ -11,7 +11,7 @@ mod status;
 use std::path::Path;
 
 use conf::{Action, IfMissing, Php, Route};
-use proxy::Forwarding;
+use proxy::ProxyRequest;
 
 use crate::{
     context::Worker,
@@ -76,7 +76,7 @@ impl<S: Source> Actions for Handlers<'_, S> {
     }
 
     fn proxy(&mut self, upstream: usize, reply: &mut impl Reply) -> impl Future<Output = Result<(), RequestError>> {
-        Forwarding::new(self.worker, upstream, self.route, self.request).run(self.body, reply)
+        ProxyRequest::new(self.worker, upstream, self.route, self.request).run(self.body, reply)
     }
 
     async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError> {

@@ -100,7 +100,7 @@ pub trait Reply: Sink {
     async fn abandoned(&mut self);
 
     /// A whole response from memory.
-    async fn whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
+    async fn send_whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
         response.length = Some(body.len() as u64);
         self.start(response)?;
         if !body.is_empty() {

@@ -62,7 +62,7 @@ impl Request {
         // A header with one of these names comes from `forward_auth`, since the client's own is dropped before routing.
         let identities = self.site.map_or(&[][..], |site| &site.identity_headers);
         let is_believed = |field: Field<'_>| {
-            keep_trusted && self.client.believes(field.name) || identities.iter().any(|name| field.is(name))
+            keep_trusted && self.client.trusts_header(field.name) || identities.iter().any(|name| field.is(name))
         };
         fields.retain(|field| !field.is_withheld(is_believed(field)));
         fields

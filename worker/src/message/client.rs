@@ -50,7 +50,7 @@ impl Client {
     }
 
     /// Whether the peer is believed about the header of this name.
-    pub fn believes(&self, name: impl AsRef<[u8]>) -> bool {
+    pub fn trusts_header(&self, name: impl AsRef<[u8]>) -> bool {
         self.trusted_headers.iter().any(|trusted| trusted.as_bytes().eq_ignore_ascii_case(name.as_ref()))
     }
 

@@ -28,9 +28,9 @@ impl Coding {
 
 /// The weight that a client gives each coding, in thousandths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Accepted([u16; 3]);
+pub struct AcceptedCodings([u16; 3]);
 
-impl Accepted {
+impl AcceptedCodings {
     /// A client that names no coding gets none, and nor does one that would rather have `identity`.
     pub fn of(fields: &Fields) -> Self {
         let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
@@ -91,7 +91,7 @@ mod tests {
         ] {
             let mut fields = Fields::default();
             fields.push(Name::AcceptEncoding, value);
-            assert_eq!(Accepted::of(&fields).best(Coding::BY_SIZE), best, "{value}");
+            assert_eq!(AcceptedCodings::of(&fields).best(Coding::BY_SIZE), best, "{value}");
         }
     }
 }

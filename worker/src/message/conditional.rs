@@ -19,7 +19,7 @@ pub struct Validators {
 
 impl Validators {
     /// The status that answers a GET or HEAD in place of the representation, in the order of section 13.2.2.
-    pub fn refusal(&self, fields: &Fields) -> Option<Status> {
+    pub fn evaluate(&self, fields: &Fields) -> Option<Status> {
         let compared_to = |name| Some(self.modified?.cmp(&date(fields, name)?));
         let holds = match fields.has(Name::IfMatch) {
             true => fields.list(Name::IfMatch).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),

@@ -12,7 +12,7 @@ const USUAL_FIELDS: usize = 24;
 const MAX_SPARE: usize = 512;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<BoxedStore>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
@@ -21,13 +21,13 @@ thread_local! {
 #[derive(Debug, Clone, Default)]
 pub struct Fields {
     /// Absent until the first field is added.
-    store: Option<Owned>,
+    store: Option<BoxedStore>,
     /// A set of `Name`.
     present: u64,
 }
 
 /// Boxed, since a head is moved often.
-type Owned = Box<Store>;
+type BoxedStore = Box<Store>;
 
 #[derive(Debug, Clone)]
 struct Store {
@@ -227,13 +227,13 @@ impl Fields {
 
 impl Store {
     #[inline(never)]
-    fn take() -> Owned {
+    fn take() -> BoxedStore {
         let new = || Box::new(Self { lines: Vec::with_capacity(USUAL_BYTES), spans: Vec::with_capacity(USUAL_FIELDS) });
         SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(new)
     }
 
     #[inline(never)]
-    fn give_back(mut self: Owned) {
+    fn recycle(mut self: BoxedStore) {
         if self.lines.capacity() == USUAL_BYTES {
             self.lines.clear();
             self.spans.clear();
@@ -252,7 +252,7 @@ impl Drop for Fields {
     #[inline]
     fn drop(&mut self) {
         if let Some(store) = self.store.take() {
-            store.give_back();
+            store.recycle();
         }
     }
 }

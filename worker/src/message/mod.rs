@@ -48,9 +48,9 @@ pub use client::Client;
 pub use error::{Fault, TransferError, TransferResult};
 pub use fields::{Field, Fields};
 pub use name::Name;
-pub use request::{Request, UpstreamNote};
+pub use request::{Request, UpstreamLogInfo};
 #[cfg(not(feature = "codecs-only"))]
 pub use request_error::{Alias, RequestError};
 pub use request_head::{Method, RequestHead, Version};
-pub use response::{Phrase, Refusal, Response, Status};
+pub use response::{ReasonPhrase, Refusal, Response, Status};
 pub use uri::Uri;

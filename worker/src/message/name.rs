@@ -13,8 +13,8 @@ macro_rules! names {
         impl Name {
             /// The name that this token spells, in any letter case.
             pub fn of(token: &[u8]) -> Self {
-                let (name, text) = match outline(token) {
-                    $(outline if outline == const { self::outline($text.as_bytes()) } => (Self::$variant, $text),)*
+                let (name, text) = match fingerprint(token) {
+                    $(fingerprint if fingerprint == const { self::fingerprint($text.as_bytes()) } => (Self::$variant, $text),)*
                     _ => return Self::Other,
                 };
                 if token == text.as_bytes() || token.eq_ignore_ascii_case(text.as_bytes()) { name } else { Self::Other }
@@ -137,7 +137,7 @@ impl Name {
 }
 
 /// The length, and three letters in lower case. No two names share them, so one whole comparison is enough.
-const fn outline(token: &[u8]) -> u32 {
+const fn fingerprint(token: &[u8]) -> u32 {
     let [first, .., last] = *token else { return 0 };
     u32::from_le_bytes([token.len() as u8, first, token[token.len() / 2], last]) | 0x2020_2000
 }

@@ -7,7 +7,7 @@ const MAX_PARTS: usize = 64;
 
 /// What a `Range` field comes to.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Selection {
+pub enum RangeSelection {
     Whole,
     /// At least one, none of them empty, in the client's order.
     Parts(Vec<Range<u64>>),
@@ -15,11 +15,11 @@ pub enum Selection {
 }
 
 /// A field that is malformed, in another unit, or would cost more to answer than the whole, is ignored.
-pub fn select(value: &[u8], length: u64) -> Selection {
+pub fn select(value: &[u8], length: u64) -> RangeSelection {
     match parts(value, length) {
-        Some(parts) if parts.is_empty() => Selection::Unsatisfiable,
-        Some(parts) => Selection::Parts(parts),
-        None => Selection::Whole,
+        Some(parts) if parts.is_empty() => RangeSelection::Unsatisfiable,
+        Some(parts) => RangeSelection::Parts(parts),
+        None => RangeSelection::Whole,
     }
 }
 
@@ -70,7 +70,7 @@ mod tests {
             let (count, length) = (random.usize(1..4), random.u64(..120));
             let mut number = || numbers[random.usize(..numbers.len())];
             let specs: Vec<_> = (0..count).map(|_| format!("{}-{}", number(), number())).collect();
-            if let Selection::Parts(parts) = select(format!("bytes={}", specs.join(", ")).as_bytes(), length) {
+            if let RangeSelection::Parts(parts) = select(format!("bytes={}", specs.join(", ")).as_bytes(), length) {
                 assert!(parts.iter().all(|part| part.start < part.end && part.end <= length), "{specs:?}");
                 assert!(parts.iter().map(|part| part.end - part.start).sum::<u64>() <= length, "{specs:?}");
                 selected += 1;

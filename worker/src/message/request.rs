@@ -34,13 +34,13 @@ pub struct Request {
     pub cookies_to_set: Option<Box<Fields>>,
 
     // Set while a handler runs.
-    pub upstream: RefCell<Option<UpstreamNote>>,
+    pub upstream: RefCell<Option<UpstreamLogInfo>>,
     id: OnceCell<[u8; 32]>,
 }
 
 /// The last server that a request was sent to, for the log.
 #[derive(Debug, Clone)]
-pub struct UpstreamNote {
+pub struct UpstreamLogInfo {
     pub address: Rc<str>,
     /// `None` if it gave no answer.
     pub status: Option<Status>,
@@ -76,7 +76,7 @@ impl Request {
         let given = self
             .fields
             .get(Name::XRequestId)
-            .filter(|id| !id.is_empty() && self.client.believes(Name::XRequestId.as_str()));
+            .filter(|id| !id.is_empty() && self.client.trusts_header(Name::XRequestId.as_str()));
         given.unwrap_or_else(|| {
             self.id.get_or_init(|| {
                 // Arithmetic in place of a table of digits lets the compiler use vector instructions.

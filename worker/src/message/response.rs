@@ -73,14 +73,14 @@ pub struct Response {
     /// The length of the body, or of the one that a GET would get, if it is known.
     pub length: Option<u64>,
     /// The app's reason phrase, if it differs from the standard one. Only HTTP/1 can send it.
-    pub phrase: Option<Phrase>,
+    pub phrase: Option<ReasonPhrase>,
 }
 
 /// A reason phrase (RFC 9112 section 4). It is behind a thin pointer, because few responses have one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Phrase(Box<Box<[u8]>>);
+pub struct ReasonPhrase(Box<Box<[u8]>>);
 
-impl Phrase {
+impl ReasonPhrase {
     /// Gives `None` for a text that is empty, is the standard phrase of `status`, or holds a control character.
     pub fn custom(status: Status, text: &[u8]) -> Option<Self> {
         let text = text.trim_ascii();

@@ -63,26 +63,26 @@ pub fn text(template: &Template, request: &Request) -> Vec<u8> {
 /// lands in follows from the template alone, never from a value.
 pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, Refusal> {
     // The outline is the URL with a stand-in for each value.
-    let (mut url, mut outline, mut path_start) = (String::new(), String::new(), None);
+    let (mut url, mut skeleton, mut path_start) = (String::new(), String::new(), None);
     for (index, part) in template.parts.iter().enumerate() {
         match part {
             TemplatePart::Text(text) => {
                 url += text;
-                outline += text;
+                skeleton += text;
             }
             TemplatePart::Request(placeholder) => {
-                let slot = Slot::between(&outline, placeholder, &template.parts[index + 1..]);
-                let in_segment = !(slot.opens_path || url.is_empty() || url.ends_with('/'));
+                let escaping = Escaping::between(&skeleton, placeholder, &template.parts[index + 1..]);
+                let in_segment = !(escaping.opens_path || url.is_empty() || url.ends_with('/'));
                 let value = match placeholder {
-                    Placeholder::Capture(group) if slot.in_path => spelling(*group, request, in_segment),
+                    Placeholder::Capture(group) if escaping.in_path => spelling(*group, request, in_segment),
                     _ => value(placeholder, request, uri),
                 };
-                if slot.opens_path {
+                if escaping.opens_path {
                     path_start = Some(url.len());
-                    outline += if outline.ends_with("//") { "x/" } else { "/" };
+                    skeleton += if skeleton.ends_with("//") { "x/" } else { "/" };
                 }
-                url.extend(percent_encode(&value, slot.escapes));
-                outline.push('x');
+                url.extend(percent_encode(&value, escaping.escapes));
+                skeleton.push('x');
             }
             TemplatePart::Outcome(_) => {}
         }
@@ -91,13 +91,13 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
     if let Some(start) = path_start.filter(|&start| url[start..].starts_with(|first| !"/?#".contains(first))) {
         url.insert(start, '/');
     }
-    keep_host_in_place(&mut url, &outline);
+    keep_host_in_place(&mut url, &skeleton);
     // An empty `{query}` leaves no `?` behind.
     if url.len() > 1 && url.find('?') == Some(url.len() - 1) {
         url.pop();
     }
     // No escape keeps a value from climbing out of the directory that the operator has put it in: `%2E` is a dot too.
-    if dot_segments(&url) > dot_segments(&outline) {
+    if dot_segments(&url) > dot_segments(&skeleton) {
         return Err(Refusal::bad_request("a placeholder would put a dot segment into a path"));
     }
     Ok(percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect())
@@ -118,14 +118,14 @@ fn spelling(group: usize, request: &Request, in_segment: bool) -> Cow<'_, [u8]> 
 }
 
 /// Values that are empty, or start with slashes, must not turn a segment of the path into the host.
-fn keep_host_in_place(url: &mut String, outline: &str) {
+fn keep_host_in_place(url: &mut String, skeleton: &str) {
     let Some(start) = host_start(url) else { return };
     let slashes = url[start..].bytes().take_while(|&byte| byte == b'/').count();
-    match host_start(outline) {
+    match host_start(skeleton) {
         // Only the operator's own text may announce a host.
         None => url.replace_range(start - 1..start + slashes, ""),
         // Browsers skip a third slash.
-        Some(own) if slashes > 0 && !outline[own..].starts_with('/') => url.insert_str(start, "localhost"),
+        Some(own) if slashes > 0 && !skeleton[own..].starts_with('/') => url.insert_str(start, "localhost"),
         Some(_) => {}
     }
 }
@@ -145,40 +145,40 @@ fn dot_segments(url: &str) -> usize {
 }
 
 /// How a placeholder is filled in.
-struct Slot {
+struct Escaping {
     escapes: &'static AsciiSet,
     opens_path: bool,
     /// There a group keeps the client's spelling, as `{path}` does, so that a `%2F` does not become a slash.
     in_path: bool,
 }
 
-impl Slot {
-    fn between(outline: &str, placeholder: &Placeholder, rest: &[TemplatePart]) -> Self {
-        let place = Place::after(outline);
+impl Escaping {
+    fn between(skeleton: &str, placeholder: &Placeholder, rest: &[TemplatePart]) -> Self {
+        let url_part = UrlPart::after(skeleton);
         let next = rest.iter().find_map(|part| match part {
             TemplatePart::Text(text) => text.chars().next(),
             part => matches!(part, TemplatePart::Request(Placeholder::Path | Placeholder::Uri)).then_some('/'),
         });
         // In `https://example.com{1}`, the value `.evil.test` must not become part of the host.
         let host_is_whole = || {
-            outline.ends_with(|last: char| last.is_ascii_alphanumeric() || last == ']')
+            skeleton.ends_with(|last: char| last.is_ascii_alphanumeric() || last == ']')
                 && matches!(next, None | Some('/' | '?' | '#'))
         };
-        let opens_path = match (place, placeholder) {
-            (Place::Start | Place::Host, Placeholder::Path | Placeholder::Uri) => true,
-            (Place::Host, _) => host_is_whole(),
+        let opens_path = match (url_part, placeholder) {
+            (UrlPart::Start | UrlPart::Host, Placeholder::Path | Placeholder::Uri) => true,
+            (UrlPart::Host, _) => host_is_whole(),
             _ => false,
         };
-        let place = if opens_path { Place::Path } else { place };
-        let in_path = matches!(place, Place::Path) || matches!(place, Place::Start) && next != Some(':');
-        let escapes = match (place, placeholder) {
-            (Place::Start | Place::Host, Placeholder::Host) => ENCODED,
-            (Place::Start, Placeholder::Capture(_)) if in_path => const { &ENCODED.add(b':') },
-            (Place::Path, Placeholder::Capture(_)) => ENCODED,
-            (Place::Path, Placeholder::Uri) if matches!(next, None | Some('&' | '#')) => ENCODED,
-            (Place::Path, Placeholder::Path | Placeholder::Uri) => const { &ENCODED.add(b'?') },
-            (Place::Query, Placeholder::Query) if outline.ends_with(['?', '&', '#']) => ENCODED,
-            (Place::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
+        let url_part = if opens_path { UrlPart::Path } else { url_part };
+        let in_path = matches!(url_part, UrlPart::Path) || matches!(url_part, UrlPart::Start) && next != Some(':');
+        let escapes = match (url_part, placeholder) {
+            (UrlPart::Start | UrlPart::Host, Placeholder::Host) => ENCODED,
+            (UrlPart::Start, Placeholder::Capture(_)) if in_path => const { &ENCODED.add(b':') },
+            (UrlPart::Path, Placeholder::Capture(_)) => ENCODED,
+            (UrlPart::Path, Placeholder::Uri) if matches!(next, None | Some('&' | '#')) => ENCODED,
+            (UrlPart::Path, Placeholder::Path | Placeholder::Uri) => const { &ENCODED.add(b'?') },
+            (UrlPart::Query, Placeholder::Query) if skeleton.ends_with(['?', '&', '#']) => ENCODED,
+            (UrlPart::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
             _ => COMPONENT,
         };
         Self { escapes, opens_path, in_path }
@@ -187,7 +187,7 @@ impl Slot {
 
 /// The part of a URL that comes next.
 #[derive(Clone, Copy)]
-enum Place {
+enum UrlPart {
     Start,
     Host,
     Path,
@@ -195,10 +195,10 @@ enum Place {
     Query,
 }
 
-impl Place {
-    fn after(outline: &str) -> Self {
-        match outline.split_once('/') {
-            _ if outline.contains(['?', '#']) => Self::Query,
+impl UrlPart {
+    fn after(skeleton: &str) -> Self {
+        match skeleton.split_once('/') {
+            _ if skeleton.contains(['?', '#']) => Self::Query,
             None => Self::Start,
             Some((_, rest)) if rest.strip_prefix('/').is_some_and(|host| !host.contains('/')) => Self::Host,
             Some(_) => Self::Path,

@@ -44,7 +44,7 @@ impl Uri {
         }
         match rest {
             [] | [b'?', ..] => Ok(Self { text: target.into(), path_end, other_spellings: None }),
-            _ => Self::respell(target),
+            _ => Self::normalize(target),
         }
     }
 
@@ -69,7 +69,7 @@ impl Uri {
     }
 
     #[cold]
-    fn respell(target: &str) -> Result<Self, Refusal> {
+    fn normalize(target: &str) -> Result<Self, Refusal> {
         let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
         if path.contains("%00") {
             return Err(Refusal::bad_request("the path holds a NUL"));

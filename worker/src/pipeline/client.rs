@@ -14,7 +14,7 @@ pub fn identify(request: &mut Request, server: &'static Server) {
         return;
     }
     client.trusted_headers = &server.trusted_headers;
-    let states = |name: Name| fields.has(name) && client.believes(name.as_str());
+    let states = |name: Name| fields.has(name) && client.trusts_header(name.as_str());
     let ip = if states(Name::XForwardedFor) {
         last_untrusted(fields.list(Name::XForwardedFor), &server.trusted_proxies)
     } else if states(Name::XRealIp) {

@@ -14,7 +14,7 @@ use self::trailers::TrailerFilter;
 use crate::{
     access::guard,
     context::Worker,
-    filter::{Filtered, Limited},
+    filter::{FilteredReply, LimitedBody},
     handler::{self, Handlers, error_page},
     log::{self, Entry, log},
     message::{Refusal, Reply, Request, RequestError, Response, Source, Status},
@@ -44,15 +44,15 @@ pub async fn serve(
 ) {
     let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
     let mut context = RequestContext::new(worker);
-    let mut route = match context.route_match.make(worker.prepared, listener, request) {
+    let mut route = match context.route_match.resolve(worker.prepared, listener, request) {
         Ok(()) => context.route_match.admit(worker, request).await,
         Err(failure) => Err(failure),
     };
     // A turn ends early if the request reaches something that another route guards. Each such route comes up once.
     loop {
         let alias = {
-            let mut body = Limited::new(body, context.route_match.settings.max_body);
-            let mut reply = Filtered::new(reply, request, context.route_match.settings);
+            let mut body = LimitedBody::new(body, context.route_match.settings.max_body);
+            let mut reply = FilteredReply::new(reply, request, context.route_match.settings);
             let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
                 Ok(route) => {
                     let mut body = TrailerFilter { source: &mut body, route_match: &context.route_match };
@@ -77,7 +77,7 @@ pub async fn serve(
 /// Answers a request whose head the front could not take. `request` holds what could be made of it.
 pub async fn refuse(worker: &'static Worker, refusal: Refusal, request: &Request, reply: &mut impl Reply) {
     let context = RequestContext::new(worker);
-    let mut reply = Filtered::new(reply, request, context.route_match.settings);
+    let mut reply = FilteredReply::new(reply, request, context.route_match.settings);
     context.fail(refusal.into(), request, &mut reply).await;
     context.record(request, 0, &reply);
 }
@@ -87,7 +87,7 @@ impl RequestContext {
         Self { worker, started: runtime::now(), route_match: RouteMatch::new(&worker.prepared.config) }
     }
 
-    async fn fail(&self, failure: RequestError, request: &Request, reply: &mut Filtered<'_, impl Reply>) {
+    async fn fail(&self, failure: RequestError, request: &Request, reply: &mut FilteredReply<'_, impl Reply>) {
         let client = request.client.ip;
         let (response, reason) = match failure {
             RequestError::Page(response) => (*response, None),
@@ -95,7 +95,7 @@ impl RequestContext {
             RequestError::Verbatim(answer) => {
                 let _charge = Charge::new(answer.1.capacity());
                 reply.mark_as_failure(answer.0.status, None);
-                return drop(reply.whole(answer.0, &answer.1).await);
+                return drop(reply.send_whole(answer.0, &answer.1).await);
             }
             RequestError::Refused(Refusal { status, reason }) => {
                 log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
@@ -110,7 +110,7 @@ impl RequestContext {
             reply.mark_as_failure(response.status, self.route_match.route);
             // A client that is gone by now needs no page.
             let _ = match response.status < Status::BAD_REQUEST {
-                true => reply.whole(response, b"").await,
+                true => reply.send_whole(response, b"").await,
                 false => {
                     error_page::send(self.worker.prepared, self.route_match.settings, response, reason, reply).await
                 }
@@ -118,7 +118,7 @@ impl RequestContext {
         }
     }
 
-    fn record(&self, request: &Request, received: u64, reply: &Filtered<'_, impl Reply>) {
+    fn record(&self, request: &Request, received: u64, reply: &FilteredReply<'_, impl Reply>) {
         let status = reply.status.unwrap_or(Status::CLIENT_GONE);
         let (sent, duration) = (reply.sent, runtime::now() - self.started);
         let index = self.route_match.site.and_then(|site| self.worker.prepared.config.sites.element_offset(site));

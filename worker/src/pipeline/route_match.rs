@@ -39,7 +39,7 @@ impl RouteMatch<'static> {
 
     /// Finds the site and the route, and applies `allow` and `deny`. That there is no route is no failure yet: only
     /// a client that the site lets in may learn it.
-    pub fn make(
+    pub fn resolve(
         &mut self,
         prepared: &'static Prepared,
         listener: &Listener,

@@ -39,7 +39,7 @@ pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static 
         ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.clusters.inherit(name)),
         ToWorker::Probe => worker.upstreams.probe(),
         ToWorker::HealthUpdates(updates) => {
-            updates.into_iter().for_each(|update| worker.upstreams.clusters.learn(update))
+            updates.into_iter().for_each(|update| worker.upstreams.clusters.apply_update(update))
         }
 
         ToWorker::Usage(batch) => worker.limiter.on_spent(&batch),

@@ -2,7 +2,7 @@
 
 use conf::{Protocol, Timeouts};
 
-use super::{h2::Speaks, link::Link};
+use super::{connection::UpstreamConnection, h2::Speaks};
 use crate::upstream::Upstream;
 
 impl Upstream {
@@ -27,9 +27,11 @@ impl Upstream {
         self.cluster.wait_for_names(timeouts, |_| true).await;
         let mut servers = self.cluster.servers();
         servers.sort_by_key(|server| server.rank());
-        let up = servers.into_iter().filter(|server| !server.health.is_resting());
+        let up = servers.into_iter().filter(|server| !server.health.is_ejected());
         for server in up.take(self.config.tries as usize).take_while(|_| self.speaks().is_none()) {
-            if let Ok(Link::H1(stream)) = Link::open_shared(self, &server, timeouts.connect).await {
+            if let Ok(UpstreamConnection::H1(stream)) =
+                UpstreamConnection::open_shared(self, &server, timeouts.connect).await
+            {
                 server.pools.h1.put(stream, None);
             }
         }

@@ -20,7 +20,7 @@ const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 /// The scripts of one upstream that are being read to their end.
 #[derive(Default)]
-pub struct Background {
+pub struct BackgroundScripts {
     running: Cell<usize>,
     ended: Event,
 }
@@ -38,7 +38,7 @@ pub struct RunningScript {
     pub request: String,
 }
 
-impl Background {
+impl BackgroundScripts {
     /// Reads the script's remaining records in a task of its own.
     pub fn follow(self: &Rc<Self>, mut script: RunningScript) {
         let background = Rc::clone(self);

@@ -4,10 +4,10 @@ use std::{cell::Cell, fmt, rc::Rc, time::Duration};
 
 use conf::Timeouts;
 
-use super::{Head, UpstreamResponse, link::Link, pool::Pool};
+use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, pool::Pool};
 use crate::{
     log::log,
-    message::{Request, Response, Sink, Status, TransferError, UpstreamNote},
+    message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
     metrics::Cause,
     runtime::{self, Time},
     upstream::{Server, Tries, Upstream},
@@ -26,7 +26,7 @@ pub trait Exchange {
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<Self::Error>>;
 
     /// Whether `run` could start over: the whole body is still at hand, and none of the answer has been passed on.
@@ -58,7 +58,7 @@ pub struct Attempt<'a> {
     pub(super) is_grpc: Cell<bool>,
     started: Time,
     /// The final head's status, and when it came.
-    answered: Cell<Option<(Status, Time)>>,
+    final_head: Cell<Option<(Status, Time)>>,
 }
 
 impl<'a> Attempt<'a> {
@@ -70,7 +70,7 @@ impl<'a> Attempt<'a> {
             private_pool: None,
             is_grpc: Cell::new(false),
             started: runtime::now(),
-            answered: Cell::new(None),
+            final_head: Cell::new(None),
         }
     }
 
@@ -80,7 +80,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// How long a peer may keep silent, where `usual` holds for an ordinary request. A gRPC stream is a tunnel in this.
-    pub fn silence_limit(&self, usual: Duration) -> Duration {
+    pub fn idle_limit(&self, usual: Duration) -> Duration {
         if self.is_grpc() { self.timeouts.tunnel } else { usual }
     }
 
@@ -91,8 +91,8 @@ impl<'a> Attempt<'a> {
 
     /// The conversation calls this with a final head that it passes on. The server has worked then, even if the body
     /// goes on for hours.
-    pub fn answered(&self, request: &Request, response: &mut Response) {
-        self.answered.set(Some((response.status, runtime::now())));
+    pub fn on_response(&self, request: &Request, response: &mut Response) {
+        self.final_head.set(Some((response.status, runtime::now())));
         self.note(request);
         self.upstream.meter().answered(response.status, runtime::now() - self.started);
         self.upstream.stick(self.server, request, response);
@@ -102,18 +102,18 @@ impl<'a> Attempt<'a> {
     }
 
     fn note(&self, request: &Request) {
-        let (status, time) = self.answered.get().unzip();
+        let (status, time) = self.final_head.get().unzip();
         let duration = time.unwrap_or_else(runtime::now) - self.started;
-        request.upstream.replace(Some(UpstreamNote { address: Rc::clone(&self.server.label), status, duration }));
+        request.upstream.replace(Some(UpstreamLogInfo { address: Rc::clone(&self.server.label), status, duration }));
     }
 
     /// Logs a failure, holds it against the server, and gives the status for it.
-    fn failed(&self, request: &Request, step: Step, error: &TransferError) -> Status {
+    fn on_failure(&self, request: &Request, step: Step, error: &TransferError) -> Status {
         self.note(request);
         let silence = if self.is_grpc() { "timeouts.tunnel or timeouts.upstream" } else { "timeouts.upstream" };
         let (what, setting) = match step {
             Step::Connect => ("cannot connect", "timeouts.connect"),
-            Step::Exchange if self.answered.get().is_none() => ("no answer", silence),
+            Step::Exchange if self.final_head.get().is_none() => ("no answer", silence),
             Step::Exchange => ("the answer broke off", silence),
         };
         let timed_out = error.is_timeout();
@@ -127,7 +127,7 @@ impl<'a> Attempt<'a> {
         if error.is_local() {
             return Status::SERVICE_UNAVAILABLE;
         }
-        if self.answered.get().is_none() && self.server.health.record_failure(format!("{what}: {error}{hint}")) {
+        if self.final_head.get().is_none() && self.server.health.record_failure(format!("{what}: {error}{hint}")) {
             let config = self.upstream.config;
             log!(Warn, "{self} has reached max_fails, and rests for {:?} if others can serve", config.fail_timeout);
         }
@@ -156,7 +156,7 @@ impl Upstream {
     /// idempotent and the conversation can repeat it.
     pub async fn exchange<C: Exchange>(
         &self,
-        head: &Head<'_>,
+        head: &UpstreamRequest<'_>,
         request: &Request,
         timeouts: &Timeouts,
         exchange: &mut C,
@@ -186,7 +186,7 @@ impl Upstream {
                 }
                 Err((step, AttemptError::Server(error))) => (step, error),
             };
-            let failure = attempt.failed(request, step, &error);
+            let failure = attempt.on_failure(request, step, &error);
             let waited = runtime::now() - attempt.started;
             if step == Step::Connect {
                 self.cluster.look_up_again(&server);
@@ -216,20 +216,24 @@ impl Upstream {
 }
 
 impl Attempt<'_> {
-    async fn run<C: Exchange>(&self, head: &Head<'_>, exchange: &mut C) -> Result<(), (Step, AttemptError<C::Error>)> {
-        let _busy = self.server.occupy();
-        let mut pooled = Link::reuse(self, head);
+    async fn run<C: Exchange>(
+        &self,
+        head: &UpstreamRequest<'_>,
+        exchange: &mut C,
+    ) -> Result<(), (Step, AttemptError<C::Error>)> {
+        let _busy = self.server.count_in_flight();
+        let mut pooled = UpstreamConnection::reuse(self, head);
         let mut refusals = 0;
         loop {
             let reused = pooled.is_some();
-            let link = match pooled.take() {
-                Some(link) => link,
-                None => Box::pin(self.upstream.descriptors.open(|| Link::open(self, head)))
+            let connection = match pooled.take() {
+                Some(connection) => connection,
+                None => Box::pin(self.upstream.descriptors.open(|| UpstreamConnection::open(self, head)))
                     .await
                     .map_err(|error| (Step::Connect, AttemptError::Server(error.into())))?,
             };
             self.upstream.meter().connected(reused);
-            match link.send_request(head, self, exchange).await {
+            match connection.send_request(head, self, exchange).await {
                 // The server closed a pooled connection as the request went out, which is no fault of its own.
                 Err(AttemptError::Server(error)) if reused && error.is_close() && may_repeat(head, exchange) => {}
                 Err(AttemptError::Server(error)) if error.is_safe_to_retry() && exchange.can_repeat() => {
@@ -244,6 +248,6 @@ impl Attempt<'_> {
     }
 }
 
-fn may_repeat(head: &Head<'_>, exchange: &impl Exchange) -> bool {
+fn may_repeat(head: &UpstreamRequest<'_>, exchange: &impl Exchange) -> bool {
     head.method.is_idempotent() && exchange.can_repeat()
 }

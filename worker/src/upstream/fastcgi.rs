@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse, background::RunningScript};
+use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse, background::RunningScript};
 use crate::{
     log::log,
     message::{Fault, Method, Response, Source, TransferError, TransferResult},
@@ -19,7 +19,7 @@ use crate::{
 
 pub async fn send_request<C: Exchange>(
     stream: Stream,
-    head: &Head<'_>,
+    head: &UpstreamRequest<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
 ) -> Result<(), AttemptError<C::Error>> {
@@ -29,23 +29,23 @@ pub async fn send_request<C: Exchange>(
         Some(params) => write_request(wire.output.back(0), params),
         None => write_request(wire.output.back(0), &ping(head)),
     }
-    let mut answer = Output {
+    let mut stdout = Stdout {
         records: Records { stream: &stream, input: Buffer::default(), decoder: Decoder::default(), head, attempt },
-        early: Buffer::default(),
+        buffered: Buffer::default(),
         scanner: HeadScanner::default(),
-        owed: None,
+        remaining: None,
     };
     let mut stdin = Stdin { wire, is_finished: false };
-    let outcome = exchange.run(attempt, &mut stdin, &mut answer).await;
+    let outcome = exchange.run(attempt, &mut stdin, &mut stdout).await;
 
     // A client that leaves aborts the script, but not once the script has written its whole response.
-    let is_complete = outcome.is_ok() || answer.owed == Some(0);
-    if is_complete && answer.records.may_go_on().await {
+    let is_complete = outcome.is_ok() || stdout.remaining == Some(0);
+    if is_complete && stdout.records.is_still_running().await {
         if !stdin.is_finished {
             // The script would wait forever for the rest of the body. If this fails, so does the next read.
             let _ = stream.shutdown();
         }
-        let Records { input, decoder, .. } = answer.records;
+        let Records { input, decoder, .. } = stdout.records;
         drop(stdin);
         let (timeout, server, request) = (attempt.timeouts.upstream, attempt.to_string(), request_line(head));
         attempt.upstream.background.follow(RunningScript { stream, input, decoder, timeout, server, request });
@@ -54,12 +54,12 @@ pub async fn send_request<C: Exchange>(
 }
 
 /// The method and path, for the log. The query is left out, since it may hold secrets.
-fn request_line(head: &Head<'_>) -> String {
+fn request_line(head: &UpstreamRequest<'_>) -> String {
     format!("{} {}", head.method.as_str(), head.target.split('?').next().unwrap_or_default())
 }
 
 /// Explains the message with which php-fpm reports a script that it cannot find.
-fn hint(message: &str, head: &Head<'_>) -> String {
+fn hint(message: &str, head: &UpstreamRequest<'_>) -> String {
     let script = head.params.and_then(|params| params.iter().find(|(name, _)| *name == b"SCRIPT_FILENAME"));
     match script.filter(|_| message.contains("Primary script unknown")) {
         Some((_, path)) => format!(
@@ -71,7 +71,7 @@ fn hint(message: &str, head: &Head<'_>) -> String {
 }
 
 /// A health check names a script, or the `ping.path` of php-fpm.
-fn ping(head: &Head<'_>) -> Params {
+fn ping(head: &UpstreamRequest<'_>) -> Params {
     let (path, query) = head.target.split_once('?').unwrap_or((head.target, ""));
     let mut params = Params::of_fields(head.fields);
     params.set("REQUEST_METHOD", head.method.as_str());
@@ -86,13 +86,13 @@ struct Records<'a> {
     stream: &'a Stream,
     input: Buffer,
     decoder: Decoder,
-    head: &'a Head<'a>,
+    head: &'a UpstreamRequest<'a>,
     attempt: &'a Attempt<'a>,
 }
 
 impl Records<'_> {
     /// Discards the output that has been read, without waiting. Gives whether `END_REQUEST` is still to come.
-    async fn may_go_on(&mut self) -> bool {
+    async fn is_still_running(&mut self) -> bool {
         while let Ok(Some(_)) = self.stdout(false).await {}
         self.decoder.decode(&self.input) == Ok(Decoded::Incomplete)
     }
@@ -120,56 +120,56 @@ impl Records<'_> {
 }
 
 /// Takes standard output apart into a head and a body.
-struct Output<'a> {
+struct Stdout<'a> {
     records: Records<'a>,
     /// The head so far, and then what came of the body with it.
-    early: Buffer,
+    buffered: Buffer,
     scanner: HeadScanner,
     /// What is left of a declared length. A script may write more, or go on working, and the client waits for neither.
-    owed: Option<u64>,
+    remaining: Option<u64>,
 }
 
-impl UpstreamResponse for Output<'_> {
+impl UpstreamResponse for Stdout<'_> {
     async fn head(&mut self) -> TransferResult<Response> {
         let limit = self.records.attempt.upstream.prepared.config.server.max_header_size;
         loop {
-            self.early.push(
+            self.buffered.push(
                 self.records
                     .stdout(true)
                     .await?
                     .ok_or_else(|| TransferError::malformed("the output ends in its head"))?,
             );
-            if self.scanner.is_due(&self.early, limit)
-                && let Some((response, length)) = parse_head(&self.early, limit).map_err(TransferError::malformed)?
+            if self.scanner.should_parse(&self.buffered, limit)
+                && let Some((response, length)) = parse_head(&self.buffered, limit).map_err(TransferError::malformed)?
             {
-                self.early.consume(length);
+                self.buffered.consume(length);
                 let has_body = *self.records.head.method != Method::Head && response.status.allows_body();
-                self.owed = if has_body { response.length } else { Some(0) };
+                self.remaining = if has_body { response.length } else { Some(0) };
                 return Ok(response);
             }
         }
     }
 }
 
-impl Source for Output<'_> {
+impl Source for Stdout<'_> {
     async fn next_bytes(&mut self) -> TransferResult<Option<&[u8]>> {
-        if self.owed == Some(0) {
+        if self.remaining == Some(0) {
             while self.records.stdout(false).await?.is_some() {}
             return Ok(None);
         }
-        let bytes = match self.early.len() {
+        let bytes = match self.buffered.len() {
             0 => {
-                drop(mem::take(&mut self.early));
+                drop(mem::take(&mut self.buffered));
                 self.records.stdout(true).await?
             }
-            count => Some(self.early.take(count)),
+            count => Some(self.buffered.take(count)),
         };
-        match (bytes, &mut self.owed) {
+        match (bytes, &mut self.remaining) {
             (bytes, None) => Ok(bytes),
             (None, Some(_)) => Err(TransferError::new(Fault::CutOff, "the body is shorter than its length")),
-            (Some(bytes), Some(owed)) => {
-                let count = (bytes.len() as u64).min(*owed);
-                *owed -= count;
+            (Some(bytes), Some(remaining)) => {
+                let count = (bytes.len() as u64).min(*remaining);
+                *remaining -= count;
                 Ok(Some(&bytes[..count as usize]))
             }
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
+use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse};
 use crate::{
     message::{Fault, Fields, Method, Piece, Response, Source, TransferError, TransferResult},
     net::Stream,
@@ -12,7 +12,7 @@ use crate::{
 
 pub async fn send_request<C: Exchange>(
     stream: Stream,
-    head: &Head<'_>,
+    head: &UpstreamRequest<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
 ) -> Result<(), AttemptError<C::Error>> {
@@ -21,7 +21,7 @@ pub async fn send_request<C: Exchange>(
     write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
 
     let mut input = Buffer::default();
-    let mut answer = H1Answer {
+    let mut response = H1Response {
         source: H1Source::new(&stream, &mut input, Framing::Close),
         scanner: HeadScanner::default(),
         max_head: attempt.upstream.prepared.config.server.max_header_size,
@@ -29,11 +29,11 @@ pub async fn send_request<C: Exchange>(
         keeps_alive: false,
         idle_timeout: None,
     };
-    exchange.run(attempt, &mut sink, &mut answer).await?;
+    exchange.run(attempt, &mut sink, &mut response).await?;
 
     let is_clean =
-        answer.keeps_alive && sink.is_finished() && answer.source.has_ended() && answer.source.input.is_empty();
-    let idle_timeout = answer.idle_timeout;
+        response.keeps_alive && sink.is_finished() && response.source.has_ended() && response.source.input.is_empty();
+    let idle_timeout = response.idle_timeout;
     drop(sink);
     if is_clean {
         attempt.pool().put(stream, idle_timeout);
@@ -41,7 +41,7 @@ pub async fn send_request<C: Exchange>(
     Ok(())
 }
 
-struct H1Answer<'a> {
+struct H1Response<'a> {
     source: H1Source<'a>,
     scanner: HeadScanner,
     max_head: usize,
@@ -50,11 +50,11 @@ struct H1Answer<'a> {
     idle_timeout: Option<Duration>,
 }
 
-impl UpstreamResponse for H1Answer<'_> {
+impl UpstreamResponse for H1Response<'_> {
     async fn head(&mut self) -> TransferResult<Response> {
         loop {
             let input = &mut *self.source.input;
-            if self.scanner.is_due(input, self.max_head)
+            if self.scanner.should_parse(input, self.max_head)
                 && let Some(head) =
                     parse_response(input, self.max_head, self.to_head).map_err(TransferError::malformed)?
             {
@@ -72,7 +72,7 @@ impl UpstreamResponse for H1Answer<'_> {
     }
 }
 
-impl Source for H1Answer<'_> {
+impl Source for H1Response<'_> {
     fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
         self.source.next_bytes()
     }

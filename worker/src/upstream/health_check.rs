@@ -2,7 +2,9 @@
 
 use conf::{HealthCheck, Timeouts};
 
-use super::{Attempt, AttemptError, Fetch, Head, Server, Upstream, authority, link::Link};
+use super::{
+    Attempt, AttemptError, Server, Subrequest, Upstream, UpstreamRequest, authority, connection::UpstreamConnection,
+};
 use crate::{
     message::{Fault, Fields, Method, Name, Status, TransferError, TransferResult},
     runtime,
@@ -28,14 +30,15 @@ async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| authority(attempt.server.config)));
     fields.push(Name::UserAgent, "turnpike-health");
     fields.push(Name::Connection, "close");
-    let head = Head { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
-    let link = Link::connect(attempt.upstream, attempt.server, true).await?;
-    let mut fetch = Fetch::new(None, MAX_BODY);
-    link.send_request(&head, attempt, &mut fetch).await.map_err(|fault| match fault {
+    let head =
+        UpstreamRequest { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
+    let connection = UpstreamConnection::connect(attempt.upstream, attempt.server, true).await?;
+    let mut subrequest = Subrequest::new(None, MAX_BODY);
+    connection.send_request(&head, attempt, &mut subrequest).await.map_err(|fault| match fault {
         AttemptError::Server(error) => error,
         AttemptError::Unsendable => TransferError::new(Fault::Other, "the head of the check is longer than it takes"),
     })?;
-    match fetch.response.map(|response| response.status) {
+    match subrequest.response.map(|response| response.status) {
         Some(status) if !(Status::OK..Status::BAD_REQUEST).contains(&status) => {
             Err(TransferError::new(Fault::Other, format!("it answers {status}")))
         }

@@ -2,16 +2,16 @@
 
 mod alpn;
 mod background;
+mod connection;
 mod exchange;
 mod fastcgi;
-mod fetch;
 mod h1;
 mod h2;
 mod health_check;
-mod link;
 mod pinned;
 mod pool;
 mod sticky;
+mod subrequest;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +19,7 @@ use std::{cell::Cell, rc::Rc};
 
 use conf::Address;
 
-use self::{background::Background, h2::Sessions, pool::Pool};
+use self::{background::BackgroundScripts, h2::Sessions, pool::Pool};
 use crate::{
     cluster::{self, Cluster, Clusters, ServerPools},
     lifecycle::Lifecycle,
@@ -30,9 +30,9 @@ use crate::{
     runtime,
 };
 
+pub use connection::{MAX_INTERIM, UpstreamRequest, UpstreamResponse, too_many_interim};
 pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
-pub use fetch::Fetch;
-pub use link::{Head, MAX_INTERIM, UpstreamResponse, too_many_interim};
+pub use subrequest::Subrequest;
 
 pub type Server = cluster::Server<Pools>;
 type Tries = cluster::Tries<Pools>;
@@ -65,7 +65,7 @@ pub struct Upstream {
     descriptors: &'static DescriptorQueue,
     /// Its index in `Config::upstreams`.
     index: usize,
-    background: Rc<Background>,
+    background: Rc<BackgroundScripts>,
 }
 
 impl Upstreams {

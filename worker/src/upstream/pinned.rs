@@ -7,7 +7,7 @@ use std::{cell::RefCell, net::IpAddr, rc::Rc};
 
 use conf::Keepalive;
 
-use super::{Head, pool::Pool};
+use super::{UpstreamRequest, pool::Pool};
 use crate::{
     message::{Name, Request},
     upstream::{Server, Tries, Upstream},
@@ -43,13 +43,19 @@ impl Upstream {
     /// The server to which the request's client has an idle connection of its own.
     pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
         let pins = request.client.affinity.get::<Pins>()?.0.borrow();
-        let is_usable = |server: &Server| !server.is_gone.get() && server.health.passes_checks() && tries.allow(server);
+        let is_usable =
+            |server: &Server| !server.is_removed.get() && server.health.passes_checks() && tries.allow(server);
         let mut own = pins.iter().rev().filter(|pin| pin.upstream == self.index && pin.client == request.client.ip);
         own.find(|pin| !pin.pool.is_empty() && is_usable(&pin.server)).map(|pin| Rc::clone(&pin.server))
     }
 
     /// The client's own pool for `server`, if the request logs in or a connection waits there.
-    pub(super) fn private_pool(&self, request: &Request, head: &Head<'_>, server: &Rc<Server>) -> Option<Rc<Pool>> {
+    pub(super) fn private_pool(
+        &self,
+        request: &Request,
+        head: &UpstreamRequest<'_>,
+        server: &Rc<Server>,
+    ) -> Option<Rc<Pool>> {
         let (affinity, client) = (&request.client.affinity, request.client.ip);
         let logs_in = head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(ties_login);
         let pins: &Pins = if logs_in { affinity.get_or_default() } else { affinity.get() }?;

@@ -37,10 +37,10 @@ impl Pool {
     }
 
     /// A connection on which the server has said nothing since its last answer. Epoll knows that as of the start of
-    /// this turn. For a request that cannot be sent twice, `make_sure` asks the kernel too.
-    pub fn take(&self, make_sure: bool) -> Option<Stream> {
+    /// this turn. For a request that cannot be sent twice, `ask_kernel` asks the kernel too.
+    pub fn take(&self, ask_kernel: bool) -> Option<Stream> {
         let mut idle = self.idle.borrow_mut();
-        let is_quiet = |stream: &Stream| !((make_sure || stream.may_have_input()) && stream.has_input());
+        let is_quiet = |stream: &Stream| !((ask_kernel || stream.may_have_input()) && stream.has_input());
         let mut newest_first = std::iter::from_fn(|| idle.pop_back());
         newest_first.find(|(stream, expiry)| runtime::now() < *expiry && is_quiet(stream)).map(|(stream, _)| stream)
     }

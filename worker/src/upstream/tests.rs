@@ -10,7 +10,7 @@ use std::{
 
 use futures_lite::future;
 
-use super::{Fetch, Head, UpstreamError, Upstreams};
+use super::{Subrequest, UpstreamError, UpstreamRequest, Upstreams};
 use crate::{
     cluster::tests::{leak, load},
     master::MasterLink,
@@ -64,9 +64,14 @@ fn send(method: Method, tries: u32, scripts: &[Script]) -> (Status, Vec<Script>)
         );
         let head = RequestHead::new(method, Version::Http11, Uri::parse("/").unwrap(), Fields::default());
         let request = Request::new(head, Client::new([127, 0, 0, 1].into(), false));
-        let head =
-            Head { method: &request.method, target: "/", fields: &request.fields, length: Some(0), params: None };
-        let mut fetch = Fetch::new(Some(&request), 0);
+        let head = UpstreamRequest {
+            method: &request.method,
+            target: "/",
+            fields: &request.fields,
+            length: Some(0),
+            params: None,
+        };
+        let mut subrequest = Subrequest::new(Some(&request), 0);
         let time_out_once = async {
             while !seen.lock().unwrap().contains(&Hangs) {
                 yield_now().await;
@@ -74,11 +79,15 @@ fn send(method: Method, tries: u32, scripts: &[Script]) -> (Status, Vec<Script>)
             advance(timeouts.upstream + Duration::from_secs(1)).await;
             future::pending().await
         };
-        let status =
-            match future::or(upstreams.all[0].exchange(&head, &request, timeouts, &mut fetch), time_out_once).await {
-                Ok(()) => fetch.response.unwrap().status,
-                Err(UpstreamError::Upstream(status)) => status,
-            };
+        let status = match future::or(
+            upstreams.all[0].exchange(&head, &request, timeouts, &mut subrequest),
+            time_out_once,
+        )
+        .await
+        {
+            Ok(()) => subrequest.response.unwrap().status,
+            Err(UpstreamError::Upstream(status)) => status,
+        };
         (status, seen.lock().unwrap().clone())
     })
 }

@@ -12,7 +12,7 @@ mod spelling;
 
 use conf::{Action, Matcher};
 
-use self::search::{Search, Via};
+use self::search::{AliasKind, AliasSearch};
 use crate::message::{Alias, Request};
 
 pub use self::{
@@ -31,40 +31,41 @@ const MAX_READING_BYTES: usize = 64 << 10;
 const PHP_INDEX: &[u8] = b"index.php";
 
 /// Fails with the first alias that has guards left.
-pub type Checked = Result<(), Box<Alias>>;
+pub type GuardResult = Result<(), Box<Alias>>;
 
 /// Checks the aliases that can be told without looking at files. `dispatch` calls it before the handler runs.
 #[inline]
-pub fn check_request(request: &Request) -> Checked {
-    Search::new(request).map_or(Ok(()), |search| check_target(&search))
+pub fn check_request(request: &Request) -> GuardResult {
+    AliasSearch::new(request).map_or(Ok(()), |search| check_target(&search))
 }
 
 /// Checks the index file that answers for a directory. Like all paths here, `path` is relative to the route's `root`.
 #[inline]
-pub fn check_index(request: &Request, path: &[u8]) -> Checked {
-    Search::new(request).map_or(Ok(()), |search| search.file(path, Via::Name))
+pub fn check_index(request: &Request, path: &[u8]) -> GuardResult {
+    AliasSearch::new(request).map_or(Ok(()), |search| search.file(path, AliasKind::Name))
 }
 
 /// Checks the file that answers in place of a missing one.
 #[inline]
-pub fn check_fallback(request: &Request, path: &[u8]) -> Checked {
-    Search::new(request).map_or(Ok(()), |search| search.file(path, Via::StandIn))
+pub fn check_fallback(request: &Request, path: &[u8]) -> GuardResult {
+    AliasSearch::new(request).map_or(Ok(()), |search| search.file(path, AliasKind::Fallback))
 }
 
 /// Checks the script that is about to run.
-pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> Checked {
-    let Some(search) = Search::new(request) else { return Ok(()) };
+pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> GuardResult {
+    let Some(search) = AliasSearch::new(request) else { return Ok(()) };
     let (target, (directory, name)) = (request.target().decoded(), split_name(script));
     if path_info.is_empty() {
-        return search.file(script, if target == script || target == directory { Via::Name } else { Via::StandIn });
+        return search
+            .file(script, if target == script || target == directory { AliasKind::Name } else { AliasKind::Fallback });
     }
-    search.file(script, if search.is_rewritten() { Via::StandIn } else { Via::PathInfo })?;
+    search.file(script, if search.is_rewritten() { AliasKind::Fallback } else { AliasKind::PathInfo })?;
     let is_front_controller = matches!(&search.route.action, Action::Php(php)
         if php.front_controller.as_ref().is_some_and(|front| front.as_bytes() == script));
     if is_front_controller || name == PHP_INDEX {
         // Frameworks route `/index.php/admin` as they do `/admin`.
         let path = [directory, &path_info[1..]].concat();
-        search.app_path(&path, Via::Name)?;
+        search.app_path(&path, AliasKind::Name)?;
         search.loose_spellings(&path)?;
     }
     if is_front_controller { Ok(()) } else { check_directory_of_index(&search, script) }
@@ -72,16 +73,16 @@ pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> Check
 
 /// Whether a listing for this request has to ask `hides_entry`.
 pub fn may_hide_entries(request: &Request) -> bool {
-    Search::new(request).is_some()
+    AliasSearch::new(request).is_some()
 }
 
 /// Whether a listing leaves out an entry, because the request would be refused it or asked to log in. The path of a
 /// directory ends with a slash.
 pub fn hides_entry(request: &Request, path: &[u8]) -> bool {
-    Search::new(request).is_some_and(|search| check_file(&search.for_listing(), path).is_err())
+    AliasSearch::new(request).is_some_and(|search| check_file(&search.for_listing(), path).is_err())
 }
 
-fn check_target(search: &Search<'_>) -> Checked {
+fn check_target(search: &AliasSearch<'_>) -> GuardResult {
     let request = search.request;
     search.enclosing_directory()?;
     check_paths(search)?;
@@ -102,7 +103,7 @@ fn check_target(search: &Search<'_>) -> Checked {
     Ok(())
 }
 
-fn check_paths(search: &Search<'_>) -> Checked {
+fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
     let target = search.request.target();
     if search.scope.dir.is_some() {
         check_file(search, target.decoded())?;
@@ -110,7 +111,7 @@ fn check_paths(search: &Search<'_>) -> Checked {
     if !search.runs_app() {
         return Ok(());
     }
-    search.app_path(target.decoded(), Via::Name)?;
+    search.app_path(target.decoded(), AliasKind::Name)?;
     // A route with `path` names its URLs letter by letter.
     if search.is_rewritten() || !matches!(search.route.matchers.first(), Some(Matcher::Path(_))) {
         search.loose_spellings(target.decoded())?;
@@ -119,33 +120,33 @@ fn check_paths(search: &Search<'_>) -> Checked {
             return Err(search.no_route(search.request.uri.decoded()));
         }
         for path in readings {
-            search.app_path(&path, Via::Spelling)?;
+            search.app_path(&path, AliasKind::Spelling)?;
             search.loose_spellings(&path)?;
         }
     }
     Ok(())
 }
 
-fn check_file(search: &Search<'_>, path: &[u8]) -> Checked {
-    search.file(path, Via::Name)?;
+fn check_file(search: &AliasSearch<'_>, path: &[u8]) -> GuardResult {
+    search.file(path, AliasKind::Name)?;
     if let Some(directory @ [_, ..]) = path.strip_suffix(b"/") {
-        return search.file(directory, Via::Name);
+        return search.file(directory, AliasKind::Name);
     }
     let original = SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending));
-    original.map_or(Ok(()), |original| search.file(original, Via::Name))?;
+    original.map_or(Ok(()), |original| search.file(original, AliasKind::Name))?;
     check_directory_of_index(search, original.unwrap_or(path))
 }
 
 /// A guard on the `path` of a directory covers its index file too.
-fn check_directory_of_index(search: &Search<'_>, path: &[u8]) -> Checked {
+fn check_directory_of_index(search: &AliasSearch<'_>, path: &[u8]) -> GuardResult {
     let (directory, name) = split_name(path);
     let is_index = search.route.settings.index.iter().any(|index| index.as_bytes() == name)
         || name == PHP_INDEX && matches!(search.route.action, Action::Php(_));
     if !is_index {
         return Ok(());
     }
-    search.file(directory, Via::Directory)?;
-    search.file(&directory[..directory.len().saturating_sub(1)], Via::Directory)
+    search.file(directory, AliasKind::Directory)?;
+    search.file(&directory[..directory.len().saturating_sub(1)], AliasKind::Directory)
 }
 
 /// The directory with its final slash, and the name in it.

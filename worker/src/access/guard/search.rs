@@ -4,19 +4,19 @@ use std::{borrow::Cow, ptr};
 
 use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
-use super::{Checked, check_address, holds, matching::holds_in_any_case};
+use super::{GuardResult, check_address, holds, matching::holds_in_any_case};
 use crate::message::{Alias, Request};
 
 /// How a request comes to an alias. This decides whether its route can be an exception to the alias's guards.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Via {
+pub enum AliasKind {
     /// The alias is a plain second name for the same thing.
     Name,
     /// The alias is the directory form of the path. Only a route that names the directory guards it this way, so
     /// that a pattern such as `/$` does not close every file.
     Directory,
     /// The alias is a fallback or front controller, which any missing path leads to.
-    StandIn,
+    Fallback,
     /// The alias is a script, and the client was free to choose what follows it.
     PathInfo,
     /// An app may read the request as the alias, so the request may have matched its route only by a trick.
@@ -25,7 +25,7 @@ pub enum Via {
 
 /// A routed request on a site that has a `GuardMap`.
 #[derive(Clone, Copy)]
-pub struct Search<'a> {
+pub struct AliasSearch<'a> {
     pub request: &'a Request,
     pub route: &'static Route,
     pub scope: &'static RouteScope,
@@ -38,7 +38,7 @@ pub struct Search<'a> {
     is_listing: bool,
 }
 
-impl<'a> Search<'a> {
+impl<'a> AliasSearch<'a> {
     #[inline]
     pub fn new(request: &'a Request) -> Option<Self> {
         let site = request.site?;
@@ -73,38 +73,38 @@ impl<'a> Search<'a> {
     }
 
     /// Checks every URL of a path under the route's `root`.
-    pub fn file(&self, path: &[u8], via: Via) -> Checked {
-        self.scope.dir.as_ref().map_or(Ok(()), |dir| self.backend_path(dir, path, via))
+    pub fn file(&self, path: &[u8], kind: AliasKind) -> GuardResult {
+        self.scope.dir.as_ref().map_or(Ok(()), |dir| self.backend_path(dir, path, kind))
     }
 
     /// Checks every URL of a path in the route's app. A PHP app is known by its `root`.
-    pub fn app_path(&self, path: &[u8], via: Via) -> Checked {
-        self.scope.app.as_ref().or(self.scope.dir.as_ref()).map_or(Ok(()), |app| self.backend_path(app, path, via))
+    pub fn app_path(&self, path: &[u8], kind: AliasKind) -> GuardResult {
+        self.scope.app.as_ref().or(self.scope.dir.as_ref()).map_or(Ok(()), |app| self.backend_path(app, path, kind))
     }
 
     /// Checks an app's path in any letter case, and with its final slash added or dropped.
-    pub fn loose_spellings(&self, path: &[u8]) -> Checked {
-        let (toggled, via) = match path.strip_suffix(b"/") {
-            Some(bare) => (Cow::from(bare), Via::Name),
-            None => ([path, b"/"].concat().into(), Via::Directory),
+    pub fn loose_spellings(&self, path: &[u8]) -> GuardResult {
+        let (toggled, kind) = match path.strip_suffix(b"/") {
+            Some(bare) => (Cow::from(bare), AliasKind::Name),
+            None => ([path, b"/"].concat().into(), AliasKind::Directory),
         };
-        self.app_path(&toggled, via)?;
+        self.app_path(&toggled, kind)?;
         if self.map.has_capitals || path.iter().any(u8::is_ascii_uppercase) {
             let search = Self { any_case: true, ..*self };
-            search.app_path(path, Via::Name)?;
-            search.app_path(&toggled, via)?;
+            search.app_path(path, AliasKind::Name)?;
+            search.app_path(&toggled, kind)?;
         }
         Ok(())
     }
 
     /// Checks the request's own path, which another method may lead to another route.
-    pub fn own_path(&self) -> Checked {
+    pub fn own_path(&self) -> GuardResult {
         let path = self.request.uri.decoded();
         self.matching(path).next().map_or(Ok(()), |route| self.require(route, path))
     }
 
     /// Checks the guarded directory that the request lies in, if its route only picks files by type.
-    pub fn enclosing_directory(&self) -> Checked {
+    pub fn enclosing_directory(&self) -> GuardResult {
         let path = self.request.uri.decoded();
         self.guard_below(self.route, path).map_or(Ok(()), |route| self.require(route, path))
     }
@@ -113,22 +113,22 @@ impl<'a> Search<'a> {
         Box::new(Alias { path: url.into(), route: None, rules: self.unpassed(AccessRules::of(&self.site.settings)) })
     }
 
-    fn backend_path(&self, resource: &Resource, path: &[u8], via: Via) -> Checked {
+    fn backend_path(&self, resource: &Resource, path: &[u8], kind: AliasKind) -> GuardResult {
         let own_url = self.own_prefix().map(|prefix| join(prefix, path));
         if let Some(url) = own_url.as_deref().filter(|&url| self.any_case || url != self.request.uri.decoded()) {
-            self.url(url, via, None)?;
+            self.url(url, kind, None)?;
         }
         // A trick in the path can only mislead the matchers of the request's own route.
-        let via = match via {
-            Via::Spelling => Via::Name,
-            Via::PathInfo => Via::StandIn,
+        let kind = match kind {
+            AliasKind::Spelling => AliasKind::Name,
+            AliasKind::PathInfo => AliasKind::Fallback,
             other => other,
         };
         for mapping in &resource.mappings {
             if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mapping.subtree) {
                 let url = join(&mapping.url, rest);
                 if own_url.as_ref() != Some(&url) {
-                    self.url(&url, via, Some(mapping))?;
+                    self.url(&url, kind, Some(mapping))?;
                 }
             }
         }
@@ -142,19 +142,19 @@ impl<'a> Search<'a> {
     }
 
     /// Checks one alias. It comes from `mapping`, or else from the request's own route.
-    fn url(&self, url: &[u8], via: Via, mapping: Option<&UrlMapping>) -> Checked {
+    fn url(&self, url: &[u8], kind: AliasKind, mapping: Option<&UrlMapping>) -> GuardResult {
         let is_guarded = || self.map.guarded.iter().any(|&index| self.takes(&self.site.routes[index], url));
         if url.is_empty() || self.any_case && !is_guarded() {
             return Ok(());
         }
         let Some(first) = self.matching(url).next() else {
-            return if via == Via::Spelling { Err(self.no_route(url)) } else { Ok(()) };
+            return if kind == AliasKind::Spelling { Err(self.no_route(url)) } else { Ok(()) };
         };
         for other in [first].into_iter().chain(self.guard_below(first, url)) {
             let applies = other.guards_more_than(&self.route.settings)
-                && (via != Via::Directory || self.names_directory(other))
-                && mapping.is_none_or(|mapping| self.serves(mapping, url) && !guards_only_door(other, mapping))
-                && !self.is_exception_to(other, url, via, mapping);
+                && (kind != AliasKind::Directory || self.names_directory(other))
+                && mapping.is_none_or(|mapping| self.serves(mapping, url) && !guards_one_entrance(other, mapping))
+                && !self.is_exception_to(other, url, kind, mapping);
             if applies {
                 self.require(other, url)?;
             }
@@ -168,13 +168,13 @@ impl<'a> Search<'a> {
     }
 
     /// Whether the request's route stands above `other` in order to open a part of what `other` covers.
-    fn is_exception_to(&self, other: &Route, url: &[u8], via: Via, mapping: Option<&UrlMapping>) -> bool {
+    fn is_exception_to(&self, other: &Route, url: &[u8], kind: AliasKind, mapping: Option<&UrlMapping>) -> bool {
         let starts = &self.scope.starts;
-        let is_deliberate = match via {
-            Via::Name | Via::Directory => true,
-            Via::StandIn => !starts.is_empty(),
-            Via::PathInfo => starts.iter().any(|start| start.starts_with(url)),
-            Via::Spelling => false,
+        let is_deliberate = match kind {
+            AliasKind::Name | AliasKind::Directory => true,
+            AliasKind::Fallback => !starts.is_empty(),
+            AliasKind::PathInfo => starts.iter().any(|start| start.starts_with(url)),
+            AliasKind::Spelling => false,
         };
         let overrides = || {
             mapping.is_none_or(|mapping| mapping.subtree.is_empty()) && self.takes(other, self.request.uri.decoded())
@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
     }
 
     /// Fails if `route` blocks, or has rules that the request has yet to pass.
-    fn require(&self, route: &'static Route, url: &[u8]) -> Checked {
+    fn require(&self, route: &'static Route, url: &[u8]) -> GuardResult {
         if ptr::eq(route, self.route) {
             return Ok(());
         }
@@ -257,7 +257,7 @@ impl<'a> Search<'a> {
 
 /// Whether `route` guards a whole stripped prefix that leads to all of the request's backend. That guard is about one
 /// of two entrances, such as a listing for staff beside the public files, and would otherwise close both.
-fn guards_only_door(route: &Route, mapping: &UrlMapping) -> bool {
+fn guards_one_entrance(route: &Route, mapping: &UrlMapping) -> bool {
     let takes_all = |matcher: &Matcher| match matcher {
         Matcher::Prefix(_) => matcher.matches_path(&mapping.url[..mapping.stripped]) == Some(true),
         other => !other.reads_path(),

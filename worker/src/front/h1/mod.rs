@@ -96,7 +96,7 @@ fn read_head(
             if !input.is_empty() && worker.lifecycle.is_retired() {
                 return Poll::Ready(Err(NoRequest::Retired));
             }
-            if scanner.is_due(input, server.max_header_size)
+            if scanner.should_parse(input, server.max_header_size)
                 && let Some((request, length)) =
                     parse_request(input, server.max_header_size).map_err(NoRequest::Refused)?
             {
@@ -119,7 +119,7 @@ fn read_head(
 }
 
 /// Refuses a connection's first request, whatever it is.
-pub async fn turn_away(worker: &'static Worker, connection: &Connection, refusal: Refusal) -> Next {
+pub async fn refuse_first_request(worker: &'static Worker, connection: &Connection, refusal: Refusal) -> Next {
     let mut input = Buffer::default();
     match connection.stream.read(&mut input).await {
         Ok(1..) => refuse(worker, connection, refusal, input).await,

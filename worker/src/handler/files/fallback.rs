@@ -12,7 +12,7 @@ use crate::{
 /// Whether the file at `fallback` stands in for `path`, which is missing.
 ///
 /// A page is of no use to a client that wants a script or an image, and a 200 would hide the broken link.
-pub fn stands_in(fallback: &[u8], path: &[u8], request: &Request, settings: &Settings) -> bool {
+pub fn fallback_applies(fallback: &[u8], path: &[u8], request: &Request, settings: &Settings) -> bool {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     if is_hidden(path, settings) || settings.hide.php_source && is_php_name(name) {
         return false;

@@ -1,6 +1,6 @@
 //! `listing`: the pool reads and sorts a directory, and the loop writes it out a few rows at a time.
 
-use super::{FileRequest, Outcome, failure, is_hidden, page::Page};
+use super::{FileRequest, Outcome, failure, is_hidden, page::ListingPage};
 use crate::{
     access::guard,
     fs::{Directory, Order, SortKey},
@@ -24,8 +24,12 @@ impl FileRequest<'_> {
         if guard::may_hide_entries(self.request) {
             self.drop_guarded(&mut directory).await;
         }
-        let page =
-            Page { directory: &directory, path: self.request.uri.decoded(), order, json: wants_json(self.request) };
+        let page = ListingPage {
+            directory: &directory,
+            path: self.request.uri.decoded(),
+            order,
+            json: wants_json(self.request),
+        };
         let response = Response::new(Status::OK, None)
             .with(Name::ContentType, page.content_type())
             .with(Name::Vary, Name::Accept.as_str())
@@ -33,7 +37,7 @@ impl FileRequest<'_> {
         let (mut text, count) = (page.start(), directory.items.len());
         if count <= ROWS_PER_TURN {
             page.write_rows(&mut text, 0..count);
-            reply.whole(response, (text + page.end()).as_bytes()).await?;
+            reply.send_whole(response, (text + page.end()).as_bytes()).await?;
             return Ok(Outcome::Served);
         }
         reply.start(response)?;

@@ -2,10 +2,10 @@
 
 mod fallback;
 mod hidden;
+mod inspect;
 mod listing;
 mod page;
 mod send;
-mod survey;
 
 use std::{path::Path, rc::Rc};
 
@@ -23,8 +23,8 @@ use crate::{
     runtime::JobError,
 };
 
-pub use fallback::stands_in;
-pub use survey::{Survey, survey};
+pub use fallback::fallback_applies;
+pub use inspect::{PathStatus, inspect};
 
 /// What has come of a request for a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,12 +42,12 @@ struct FileRequest<'a> {
     root: Root,
     path: &'a [u8],
     request: &'a Request,
-    role: Role<'a>,
+    role: FileRole<'a>,
 }
 
 /// Why a file is sent.
 #[derive(Clone, Copy)]
-enum Role<'a> {
+enum FileRole<'a> {
     /// The client has named it.
     Named,
     /// It stands in for one that is missing.
@@ -71,12 +71,15 @@ pub async fn run(
     }
     match if_missing {
         IfMissing::Proxy(_) => Ok(Outcome::Missing),
-        _ if !reads(request) => Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
-        IfMissing::File(fallback) if stands_in(fallback.as_bytes(), path, request, &route.settings) => {
+        _ if !is_get_or_head(request) => {
+            Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD"))
+        }
+        IfMissing::File(fallback) if fallback_applies(fallback.as_bytes(), path, request, &route.settings) => {
             let root = Root { dir: root, settings: &route.settings };
             guard::check_fallback(request, fallback.as_bytes())?;
-            let ask = FileRequest { worker, root, path: fallback.as_bytes(), request, role: Role::Fallback };
-            match Box::pin(ask.answer(reply)).await? {
+            let file_request =
+                FileRequest { worker, root, path: fallback.as_bytes(), request, role: FileRole::Fallback };
+            match Box::pin(file_request.answer(reply)).await? {
                 Outcome::Served => Ok(Outcome::Served),
                 Outcome::Missing => Err(Status::NOT_FOUND.into()),
             }
@@ -106,14 +109,14 @@ pub async fn serve(
     from_app: Option<&Fields>,
     reply: &mut impl Reply,
 ) -> Result<Outcome, RequestError> {
-    if from_app.is_none() && !reads(request) || is_dotfile(path, settings) {
+    if from_app.is_none() && !is_get_or_head(request) || is_dotfile(path, settings) {
         return Ok(Outcome::Missing);
     }
-    let role = from_app.map_or(Role::Named, Role::Delegated);
-    let ask = FileRequest { worker, root: Root { dir: root, settings }, path, request, role };
-    match worker.files.fresh(ask.root, path) {
-        Some(entry) => ask.send(entry, reply).await.map(|()| Outcome::Served),
-        None => Box::pin(ask.answer(reply)).await,
+    let role = from_app.map_or(FileRole::Named, FileRole::Delegated);
+    let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role };
+    match worker.files.fresh(file_request.root, path) {
+        Some(entry) => file_request.send(entry, reply).await.map(|()| Outcome::Served),
+        None => Box::pin(file_request.answer(reply)).await,
     }
 }
 
@@ -143,14 +146,14 @@ impl FileRequest<'_> {
         let found = if self.path.ends_with(b"/") { Found::Directory } else { self.find(self.path).await? };
         match (found, self.role) {
             (Found::File(entry), _) => self.send(entry, reply).await.map(|()| Outcome::Served),
-            (Found::Directory, Role::Named | Role::Fallback) => self.directory(reply).await,
+            (Found::Directory, FileRole::Named | FileRole::Fallback) => self.directory(reply).await,
             _ => Ok(Outcome::Missing),
         }
     }
 
     async fn directory(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         let directory = [self.path.strip_suffix(b"/").unwrap_or(self.path), b"/"].concat();
-        let needs_slash = matches!(self.role, Role::Named) && lacks_slash(self.path, self.request);
+        let needs_slash = matches!(self.role, FileRole::Named) && lacks_slash(self.path, self.request);
         match self.index(&directory).await? {
             None if !self.root.settings.listing => return Ok(Outcome::Missing),
             _ if needs_slash => add_slash(self.request, reply).await?,
@@ -184,7 +187,7 @@ impl FileRequest<'_> {
     }
 }
 
-fn reads(request: &Request) -> bool {
+fn is_get_or_head(request: &Request) -> bool {
     matches!(request.method, Method::Get | Method::Head)
 }
 
@@ -198,7 +201,7 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferRes
     // Browsers take what follows `//` or `/\` for a host.
     let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
     let location = format!("/{path}/{}", &request.uri.as_str()[request.uri.path().len()..]);
-    reply.whole(Response::new(Status::PERMANENT_REDIRECT, None).with(Name::Location, location), b"").await
+    reply.send_whole(Response::new(Status::PERMANENT_REDIRECT, None).with(Name::Location, location), b"").await
 }
 
 /// Logs why a file cannot be had, and picks the status.

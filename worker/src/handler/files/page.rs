@@ -12,7 +12,7 @@ use crate::{
 
 const STYLE: &str = include_str!("listing.css");
 
-pub struct Page<'a> {
+pub struct ListingPage<'a> {
     pub directory: &'a Directory,
     /// As the client knows it.
     pub path: &'a [u8],
@@ -20,7 +20,7 @@ pub struct Page<'a> {
     pub json: bool,
 }
 
-impl Page<'_> {
+impl ListingPage<'_> {
     pub fn content_type(&self) -> &'static str {
         if self.json { "application/json" } else { "text/html; charset=utf-8" }
     }
@@ -37,7 +37,7 @@ impl Page<'_> {
              <meta name=\"viewport\" content=\"width=device-width\">\n<title>Index of {}</title>\n\
              <style>\n{STYLE}</style>\n<h1>{}</h1>\n<table>\n<thead><tr>{}\n<tbody>\n{up}",
             Escaped(&path),
-            trail(&path),
+            breadcrumbs(&path),
             columns.map(|(key, title)| self.heading(key, title)).concat(),
         )
     }
@@ -83,7 +83,7 @@ impl Page<'_> {
 }
 
 /// The path, with each directory above this one as a link.
-fn trail(path: &str) -> String {
+fn breadcrumbs(path: &str) -> String {
     let segments: Vec<_> = path.split_inclusive('/').collect();
     let link = |(index, segment): (usize, &&str)| match segments.len() - 1 - index {
         0 => Escaped(segment).to_string(),

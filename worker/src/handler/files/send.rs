@@ -2,7 +2,7 @@
 
 use std::{ops::Range, rc::Rc};
 
-use super::{FileRequest, Role, reads};
+use super::{FileRequest, FileRole, is_get_or_head};
 use crate::{
     file_cache::Entry,
     filter::{compress, headers},
@@ -10,21 +10,21 @@ use crate::{
     log::log,
     message::{
         Fault, Fields, Method, Name, Piece, Reply, RequestError, Response, Status, TransferError, TransferResult,
-        coding::{Accepted, Coding},
+        coding::{AcceptedCodings, Coding},
         conditional::CONDITIONS,
-        range::{self, Selection},
+        range::{self, RangeSelection},
     },
     mime,
 };
 
 /// What an app says of these is not about the file.
-const OURS_ALONE: [Name; 6] =
+const SET_FROM_FILE: [Name; 6] =
     [Name::XAccelRedirect, Name::ContentLength, Name::ContentRange, Name::AcceptRanges, Name::ETag, Name::LastModified];
 
 impl FileRequest<'_> {
     pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), RequestError> {
-        let (asked, settings) = (&self.request.fields, self.root.settings);
-        if asked.has(Name::AcceptEncoding)
+        let (request_fields, settings) = (&self.request.fields, self.root.settings);
+        if request_fields.has(Name::AcceptEncoding)
             && (settings.compress || settings.precompressed && !entry.is_alone())
             && let Some(encoded) = Box::pin(self.encoded(&entry)).await
         {
@@ -32,7 +32,7 @@ impl FileRequest<'_> {
         }
         let content = &entry.version.content;
         let response = Response::of(Status::OK, self.fields(&entry), Some(content.len()));
-        let sent = if asked.has_any(&CONDITIONS) && reads(self.request) {
+        let sent = if request_fields.has_any(&CONDITIONS) && is_get_or_head(self.request) {
             Box::pin(self.send_on_conditions(&entry, response, reply)).await?
         } else {
             self.send_one(response, &entry, 0..content.len(), reply).await
@@ -43,15 +43,15 @@ impl FileRequest<'_> {
     /// Ranges are always of the file itself, since clients that resume or seek count its bytes.
     async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
         let (files, settings) = (&self.worker.files, self.root.settings);
-        let is_apps_choice = matches!(self.role, Role::Delegated(fields) if fields.has(Name::ContentEncoding));
+        let is_apps_choice = matches!(self.role, FileRole::Delegated(fields) if fields.has(Name::ContentEncoding));
         let is_coded = || plain.head(self.path, settings).has(Name::ContentEncoding);
         if is_apps_choice || self.request.fields.has(Name::Range) || is_coded() {
             return None;
         }
-        let accepted = Accepted::of(&self.request.fields);
+        let accepted = AcceptedCodings::of(&self.request.fields);
         // An app has authorized one file. Its neighbour with `.gz` in the name may be another user's.
         if settings.precompressed
-            && !matches!(self.role, Role::Delegated(_))
+            && !matches!(self.role, FileRole::Delegated(_))
             && let Some(sibling) = files.sibling(self.root, self.path, plain, accepted).await
         {
             return Some(sibling);
@@ -64,22 +64,22 @@ impl FileRequest<'_> {
     fn is_compressible(&self, plain: &Entry) -> bool {
         let mut fields = self.fields(plain);
         headers::apply_to_response(&self.root.settings.response_headers, self.request, &mut fields);
-        compress::suits(&fields, Some(plain.version.content.len()))
+        compress::is_worthwhile(&fields, Some(plain.version.content.len()))
     }
 
     fn fields(&self, entry: &Entry) -> Fields {
         let mut fields = Fields::default();
         fields.append(&entry.head(self.path, self.root.settings));
         match self.role {
-            Role::Named => {}
-            Role::Fallback => {
+            FileRole::Named => {}
+            FileRole::Fallback => {
                 // The URL may get a file of its own with the next deploy, and the page names that deploy's assets.
                 fields.set(Name::CacheControl, "no-cache");
                 if mime::is_asset(self.request.target().decoded()) {
                     fields.push(Name::Vary, Name::Accept.as_str());
                 }
             }
-            Role::Delegated(from_app) => self.add_app_fields(entry, from_app, &mut fields),
+            FileRole::Delegated(from_app) => self.add_app_fields(entry, from_app, &mut fields),
         }
         fields
     }
@@ -95,7 +95,10 @@ impl FileRequest<'_> {
         if entry.coding.is_none() && (has_other_type || from_app.has(Name::ContentEncoding)) {
             fields.remove(Name::ContentEncoding);
         }
-        from_app.iter().filter(|field| !OURS_ALONE.contains(&field.known)).for_each(|field| fields.push_field(field));
+        from_app
+            .iter()
+            .filter(|field| !SET_FROM_FILE.contains(&field.known))
+            .for_each(|field| fields.push_field(field));
     }
 
     /// The outer error is a refusal, and the inner one a failure to send.
@@ -105,27 +108,28 @@ impl FileRequest<'_> {
         mut response: Response,
         reply: &mut impl Reply,
     ) -> Result<TransferResult, RequestError> {
-        let (asked, content, validators) = (&self.request.fields, &entry.version.content, &entry.validators);
-        match validators.refusal(asked) {
+        let (request_fields, content, validators) = (&self.request.fields, &entry.version.content, &entry.validators);
+        match validators.evaluate(request_fields) {
             Some(Status::NOT_MODIFIED) => {
                 // RFC 9110 section 15.4.5.
                 let describes_body = [Name::ContentType, Name::ContentEncoding, Name::AcceptRanges, Name::LastModified];
                 response.fields.retain(|field| !describes_body.contains(&field.known));
-                return Ok(reply.whole(Response { status: Status::NOT_MODIFIED, ..response }, b"").await);
+                return Ok(reply.send_whole(Response { status: Status::NOT_MODIFIED, ..response }, b"").await);
             }
             Some(status) => return Err(status.into()),
             None => {}
         }
         let length = content.len();
-        let wanted =
-            asked.get(Name::Range).filter(|_| self.request.method == Method::Get && validators.allow_range(asked));
-        Ok(match wanted.map_or(Selection::Whole, |wanted| range::select(wanted, length)) {
-            Selection::Whole => self.send_one(response, entry, 0..length, reply).await,
-            Selection::Unsatisfiable => {
+        let wanted = request_fields
+            .get(Name::Range)
+            .filter(|_| self.request.method == Method::Get && validators.allow_range(request_fields));
+        Ok(match wanted.map_or(RangeSelection::Whole, |wanted| range::select(wanted, length)) {
+            RangeSelection::Whole => self.send_one(response, entry, 0..length, reply).await,
+            RangeSelection::Unsatisfiable => {
                 let status = Status::RANGE_NOT_SATISFIABLE;
                 return Err(RequestError::page_with(status, Name::ContentRange, format!("bytes */{length}")));
             }
-            Selection::Parts(parts) => self.send_parts(response, entry, &parts, reply).await,
+            RangeSelection::Parts(parts) => self.send_parts(response, entry, &parts, reply).await,
         })
     }
 

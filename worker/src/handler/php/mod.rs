@@ -7,7 +7,7 @@ use conf::{Php, Route, Settings};
 
 use super::{
     files::{self, Outcome},
-    proxy::Forwarding,
+    proxy::ProxyRequest,
 };
 use crate::{
     access::guard,
@@ -39,7 +39,7 @@ pub async fn run(
     let Some(script) = script_or_file(worker, route, php, request, reply).await? else { return Ok(()) };
     let root = document_root(worker, route, php).await?;
     let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
-    Box::pin(Forwarding::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
+    Box::pin(ProxyRequest::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
 }
 
 /// The script to run, or `None` once a file or a redirect has answered.
@@ -50,15 +50,15 @@ pub async fn script_or_file<'a>(
     request: &'a Request,
     reply: &mut impl Reply,
 ) -> Result<Option<Script<'a>>, RequestError> {
-    let (path, tree) = (files::path(route, request), Tree { worker, php, settings: &route.settings });
+    let (path, app) = (files::path(route, request), AppFiles { worker, php, settings: &route.settings });
     let guarded = |script: Script<'a>| -> Result<_, RequestError> {
         guard::check_script(request, &script.path, script.path_info)?;
         Ok(Some(script))
     };
-    if let Some(script) = tree.named(path).await? {
+    if let Some(script) = app.named(path).await? {
         return guarded(script);
     }
-    if let Some(script) = tree.index(path).await? {
+    if let Some(script) = app.index(path).await? {
         if files::lacks_slash(path, request) {
             files::add_slash(request, reply).await?;
             return Ok(None);
@@ -71,7 +71,7 @@ pub async fn script_or_file<'a>(
     // A container may hold the code while `root` has only the static files.
     let is_remote = php.names_front_controller && route.settings.php_root.is_some();
     match &php.front_controller {
-        Some(path) if is_remote || tree.kind(path.as_bytes()).await? == Kind::File => {
+        Some(path) if is_remote || app.kind(path.as_bytes()).await? == Kind::File => {
             guarded(Script { path: path.clone().into(), path_info: b"" })
         }
         _ => Err(Status::NOT_FOUND.into()),
@@ -80,13 +80,13 @@ pub async fn script_or_file<'a>(
 
 /// The files of an application.
 #[derive(Clone, Copy)]
-struct Tree {
+struct AppFiles {
     worker: &'static Worker,
     php: &'static Php,
     settings: &'static Settings,
 }
 
-impl Tree {
+impl AppFiles {
     /// The script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`, would go
     /// on to try the photo.
     async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, RequestError> {

@@ -1,6 +1,6 @@
 //! The response headers by which an app asks its proxy to send a file in its place.
 
-use super::Forwarding;
+use super::ProxyRequest;
 use crate::{
     log::log,
     message::{Fields, Name, RequestError, Status},
@@ -15,13 +15,13 @@ const FILE_FIELDS: [Name; 5] =
 /// Without that setting, the response would be an empty 200 that shows an inner path, so it fails. A trusted proxy
 /// gets the head as it is, since it may be meant for that proxy.
 #[inline]
-pub fn asks_for_file(forwarding: Forwarding<'_>, fields: &mut Fields) -> Result<bool, RequestError> {
-    if fields.has_any(&FILE_FIELDS) { obey(forwarding, fields) } else { Ok(false) }
+pub fn asks_for_file(proxied: ProxyRequest<'_>, fields: &mut Fields) -> Result<bool, RequestError> {
+    if fields.has_any(&FILE_FIELDS) { handle_file_fields(proxied, fields) } else { Ok(false) }
 }
 
 #[cold]
-fn obey(
-    Forwarding { upstream, route, request, .. }: Forwarding<'_>,
+fn handle_file_fields(
+    ProxyRequest { upstream, route, request, .. }: ProxyRequest<'_>,
     fields: &mut Fields,
 ) -> Result<bool, RequestError> {
     let names_file = |name: Name| fields.get(name).is_some_and(|path| !path.is_empty());

@@ -2,14 +2,14 @@
 
 use conf::{Protocol, Route};
 
-use super::{Forwarding, mount::Mount};
+use super::{ProxyRequest, mount::Mount};
 use crate::{
     filter::headers,
     message::{Field, Fields, Name, Request, address, etag, via},
 };
 
 /// The fields that the upstream gets.
-pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_>) -> Fields {
+pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyRequest<'_>) -> Fields {
     let mut fields = request.forwardable_fields(request.client.trusted);
     if matches!(upstream.config.protocol, Protocol::FastCgi) {
         // Any other name would become the same variable as one with dashes.
@@ -38,8 +38,9 @@ pub fn request_fields(Forwarding { upstream, route, request, .. }: Forwarding<'_
 /// Says who asked, and how. A trusted peer's word is kept for `server.trusted_headers`.
 fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
-    let claimed =
-        |name: Name| request.fields.all(name).filter(move |value| !value.is_empty() && client.believes(name.as_str()));
+    let claimed = |name: Name| {
+        request.fields.all(name).filter(move |value| !value.is_empty() && client.trusts_header(name.as_str()))
+    };
     fields.push_with(Name::XForwardedFor, |chain| {
         for hops in claimed(Name::XForwardedFor) {
             chain.extend_from_slice(hops);

@@ -1,16 +1,16 @@
 //! `proxy`: passes a request to an upstream, and its answer back.
 
 mod accel;
+mod exchange;
 mod heads;
 mod mount;
-mod relay;
 mod replay;
 mod response_buffer;
 mod upload;
 mod urls;
 
 use conf::{Protocol, Route};
-use relay::Relay;
+use exchange::ProxyExchange;
 use response_buffer::ResponseBuffer;
 use upload::Upload;
 
@@ -20,21 +20,21 @@ use crate::{
     log::log,
     message::{Fields, Name, Reply, Request, RequestError, Response, Source, Status, Uri},
     proto::fastcgi::Params,
-    upstream::{Head, Upstream, UpstreamError},
+    upstream::{Upstream, UpstreamError, UpstreamRequest},
 };
 pub use heads::request_fields;
 pub use mount::page_redirect;
 
 /// One request on its way to one upstream.
 #[derive(Clone, Copy)]
-pub struct Forwarding<'a> {
+pub struct ProxyRequest<'a> {
     pub worker: &'static Worker,
     pub upstream: &'static Upstream,
     pub route: &'static Route,
     pub request: &'a Request,
 }
 
-impl<'a> Forwarding<'a> {
+impl<'a> ProxyRequest<'a> {
     pub fn new(worker: &'static Worker, upstream: usize, route: &'static Route, request: &'a Request) -> Self {
         Self { worker, upstream: &worker.upstreams.all[upstream], route, request }
     }
@@ -62,7 +62,7 @@ impl<'a> Forwarding<'a> {
         let fields = heads::request_fields(self);
         let length = upload.length(request, &self.upstream.config.protocol);
         let params = params(&fields, length)?;
-        let head = Head {
+        let head = UpstreamRequest {
             method: &request.method,
             target: request.target().as_str(),
             fields: &fields,
@@ -71,18 +71,18 @@ impl<'a> Forwarding<'a> {
         };
         // FastCGI cannot switch protocols, whatever the client asks for.
         let may_upgrade = || request.upgrade().is_some() && params.is_none();
-        let diverted = match self.route.buffers_response() && !may_upgrade() {
-            false => self.relay(&head, &mut upload, body, reply).await?,
+        let accel_head = match self.route.buffers_response() && !may_upgrade() {
+            false => self.exchange(&head, &mut upload, body, reply).await?,
             true => {
                 let response_buffer = ResponseBuffer::new(self.worker);
                 Box::pin(
                     response_buffer
-                        .between(async { self.relay(&head, &mut upload, body, &mut &response_buffer).await }, reply),
+                        .run(async { self.exchange(&head, &mut upload, body, &mut &response_buffer).await }, reply),
                 )
                 .await?
             }
         };
-        match diverted {
+        match accel_head {
             Some(response) => Box::pin(self.send_file(*response, reply)).await,
             None => Ok(()),
         }
@@ -105,16 +105,16 @@ impl<'a> Forwarding<'a> {
     /// Gives the app's head if that asks for a file to be sent instead.
     ///
     /// With `self` by value, the compiler builds this large future on the stack and copies it twice.
-    async fn relay(
+    async fn exchange(
         &self,
-        head: &Head<'_>,
+        head: &UpstreamRequest<'_>,
         upload: &mut Upload,
         body: &mut impl Source,
         reply: &mut impl Reply,
     ) -> Result<Option<Box<Response>>, RequestError> {
-        let mut relay = Relay::new(*self, head.fields, upload, body, reply);
-        match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut relay).await {
-            Ok(()) => Ok(relay.into_diverted()),
+        let mut exchange = ProxyExchange::new(*self, head.fields, upload, body, reply);
+        match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut exchange).await {
+            Ok(()) => Ok(exchange.into_accel_head()),
             Err(UpstreamError::Upstream(status)) => Err(status.into()),
             Err(UpstreamError::Caller(failure)) => Err(failure),
         }

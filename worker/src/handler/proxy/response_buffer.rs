@@ -30,11 +30,11 @@ const MAX_AHEAD: u64 = 1 << 30;
 /// How much of a `Piece::File` is copied at a time.
 const FILE_READ: usize = 64 << 10;
 
-/// The relay writes to it as its reply, while `between` empties it into the real one.
+/// The relay writes to it as its reply, while `run` empties it into the real one.
 pub struct ResponseBuffer {
     worker: &'static Worker,
     /// In order. They all come before `newest`.
-    items: RefCell<VecDeque<Item>>,
+    items: RefCell<VecDeque<Queued>>,
     newest: RefCell<MemoryBuffer>,
     /// It and `newest` are taken out while one is written to the other.
     spool: Cell<Option<Spool>>,
@@ -44,7 +44,7 @@ pub struct ResponseBuffer {
     changed: Event,
 }
 
-enum Item {
+enum Queued {
     Interim(Response),
     Start(Response),
     Bytes(MemoryBuffer),
@@ -67,7 +67,7 @@ impl ResponseBuffer {
     }
 
     /// Runs `fill`, and delivers all that it has written, even if it fails.
-    pub async fn between<T>(
+    pub async fn run<T>(
         &self,
         fill: impl Future<Output = Result<T, RequestError>>,
         reply: &mut impl Reply,
@@ -97,30 +97,30 @@ impl ResponseBuffer {
             };
             match item {
                 None => return Ok(()),
-                Some(Item::Interim(response)) => reply.interim(response).await?,
-                Some(Item::Start(response)) => reply.start(response)?,
-                Some(Item::Bytes(bytes)) => reply.send(Piece::Bytes(&bytes)).await?,
-                Some(Item::File(extent, _claim)) => reply.send(Piece::File(extent)).await?,
-                Some(Item::Finish(trailers)) => return reply.finish(trailers).await,
+                Some(Queued::Interim(response)) => reply.interim(response).await?,
+                Some(Queued::Start(response)) => reply.start(response)?,
+                Some(Queued::Bytes(bytes)) => reply.send(Piece::Bytes(&bytes)).await?,
+                Some(Queued::File(extent, _claim)) => reply.send(Piece::File(extent)).await?,
+                Some(Queued::Finish(trailers)) => return reply.finish(trailers).await,
             }
         }
     }
 
-    fn take(&self) -> Option<Item> {
+    fn take(&self) -> Option<Queued> {
         let item = self.items.borrow_mut().pop_front().or_else(|| self.take_newest())?;
         self.changed.notify();
         Some(item)
     }
 
-    fn take_newest(&self) -> Option<Item> {
-        Some(self.newest.borrow_mut().take()).filter(|bytes| !bytes.is_empty()).map(Item::Bytes)
+    fn take_newest(&self) -> Option<Queued> {
+        Some(self.newest.borrow_mut().take()).filter(|bytes| !bytes.is_empty()).map(Queued::Bytes)
     }
 
-    fn push(&self, item: Item) {
+    fn push(&self, item: Queued) {
         let mut items = self.items.borrow_mut();
         match (items.back_mut(), item) {
             // So the queue stays short, however small the steps in which a file grows.
-            (Some(Item::File(last, claim)), Item::File(next, same)) if Rc::ptr_eq(claim, &same) => {
+            (Some(Queued::File(last, claim)), Queued::File(next, same)) if Rc::ptr_eq(claim, &same) => {
                 last.length += next.length;
             }
             (_, item) => items.push_back(item),
@@ -130,7 +130,7 @@ impl ResponseBuffer {
 
     /// The bytes in spool files that the client has not been offered yet.
     fn spooled(&self) -> u64 {
-        self.items.borrow().iter().map(|item| if let Item::File(extent, _) = item { extent.length } else { 0 }).sum()
+        self.items.borrow().iter().map(|item| if let Queued::File(extent, _) = item { extent.length } else { 0 }).sum()
     }
 
     /// Adds bytes of the body, and waits until there is room for more.
@@ -163,7 +163,7 @@ impl ResponseBuffer {
         let appended = spool.append(&mut bytes).await;
         self.newest.replace(bytes);
         self.changed.notify();
-        self.push(Item::File(appended?, spool.claim()));
+        self.push(Queued::File(appended?, spool.claim()));
         self.spool.set(Some(spool));
         Ok(())
     }
@@ -193,14 +193,14 @@ impl Sink for &ResponseBuffer {
 
     async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
         self.items.borrow_mut().extend(self.take_newest());
-        self.push(Item::Finish(trailers));
+        self.push(Queued::Finish(trailers));
         Ok(())
     }
 }
 
 impl Reply for &ResponseBuffer {
     async fn interim(&mut self, response: Response) -> TransferResult {
-        self.push(Item::Interim(response));
+        self.push(Queued::Interim(response));
         Ok(())
     }
 
@@ -208,7 +208,7 @@ impl Reply for &ResponseBuffer {
         if response.fields.lists(Name::XAccelBuffering, "no") {
             self.cannot_spool.set(true);
         }
-        self.push(Item::Start(response));
+        self.push(Queued::Start(response));
         Ok(())
     }
 

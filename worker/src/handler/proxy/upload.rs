@@ -108,7 +108,7 @@ impl Upload {
         attempt: &Attempt<'_>,
     ) -> Result<(), PumpError> {
         let count = |bytes| attempt.upstream.meter().sent(bytes);
-        let stalls = || activity.stalls(attempt.silence_limit(attempt.timeouts.body));
+        let poll_timeout = || activity.poll_timeout(attempt.idle_limit(attempt.timeouts.body));
         match self {
             Self::None => sink.finish(None).await.map_err(PumpError::Sink),
             Self::Whole(whole) => {
@@ -120,14 +120,14 @@ impl Upload {
             }
             Self::Streamed { begun, recording } => {
                 *begun = true;
-                Box::pin(pump(&mut Replay::new(body, recording), sink, activity, count, stalls, never)).await
+                Box::pin(pump(&mut Replay::new(body, recording), sink, activity, count, poll_timeout, never)).await
             }
             Self::Partial { start, begun } => {
                 Box::pin(start.send(sink)).await.map_err(PumpError::Sink)?;
                 count(start.len());
                 activity.touch();
                 *begun = true;
-                Box::pin(pump(body, sink, activity, count, stalls, never)).await
+                Box::pin(pump(body, sink, activity, count, poll_timeout, never)).await
             }
         }
     }

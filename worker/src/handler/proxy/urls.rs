@@ -3,7 +3,7 @@
 use conf::Protocol;
 
 use super::{
-    Forwarding,
+    ProxyRequest,
     mount::{Mount, strip_segments},
 };
 use crate::{
@@ -16,14 +16,14 @@ const WITH_URLS: [Name; 6] =
 
 /// Rewrites the `fields` of a response. `sent` are those of the request that `server` got.
 #[inline]
-pub fn make_public(forwarding: Forwarding<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
-    if fields.has_any(&WITH_URLS) && forwarding.route.settings.rewrite_location {
-        Addresses::new(forwarding, server, sent).rewrite(fields);
+pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
+    if fields.has_any(&WITH_URLS) && proxied.route.settings.rewrite_location {
+        UrlRewriter::new(proxied, server, sent).rewrite(fields);
     }
 }
 
 /// How the app and the client each see one site.
-struct Addresses<'a> {
+struct UrlRewriter<'a> {
     request: &'a Request,
     server: &'a Server,
     /// The `Host` that the app got.
@@ -33,8 +33,12 @@ struct Addresses<'a> {
     mount: Option<Mount>,
 }
 
-impl<'a> Addresses<'a> {
-    fn new(Forwarding { upstream, route, request, .. }: Forwarding<'a>, server: &'a Server, sent: &'a Fields) -> Self {
+impl<'a> UrlRewriter<'a> {
+    fn new(
+        ProxyRequest { upstream, route, request, .. }: ProxyRequest<'a>,
+        server: &'a Server,
+        sent: &'a Fields,
+    ) -> Self {
         let text = |value: Option<&'a [u8]>| str::from_utf8(value?).ok();
         // A script is told its public path, in REQUEST_URI and SCRIPT_NAME.
         let mount = Mount::of(route, request).filter(|_| !matches!(upstream.config.protocol, Protocol::FastCgi));

@@ -16,8 +16,8 @@ use crate::{
 const CHUNK: usize = 32 << 10;
 
 pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
-    only_get(request)?;
-    let answer = ask(stats).await?;
+    require_get(request)?;
+    let answer = fetch_totals(stats).await?;
     reply.start(head("text/plain; version=0.0.4; charset=utf-8"))?;
     let mut blocks = prometheus::blocks(&answer.totals).filter(|block| !block.is_empty()).peekable();
     while blocks.peek().is_some() {
@@ -33,25 +33,25 @@ pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Re
 
 /// The page asks its own URL for the figures, so it needs no second route and no knowledge of its path.
 pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
-    only_get(request)?;
+    require_get(request)?;
     let head = |content_type| head(content_type).with(Name::Vary, "Accept");
     if request.fields.lists(Name::Accept, "application/json") {
-        let answer = ask(stats).await?;
-        return Ok(reply.whole(head("application/json"), answer.json.as_bytes()).await?);
+        let answer = fetch_totals(stats).await?;
+        return Ok(reply.send_whole(head("application/json"), answer.json.as_bytes()).await?);
     }
     let mut response = head("text/html; charset=utf-8");
     response.fields.push_field(page::policy());
-    Ok(reply.whole(response, page::html().as_bytes()).await?)
+    Ok(reply.send_whole(response, page::html().as_bytes()).await?)
 }
 
-fn only_get(request: &Request) -> Result<(), RequestError> {
+fn require_get(request: &Request) -> Result<(), RequestError> {
     match request.method {
         Method::Get | Method::Head => Ok(()),
         _ => Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD")),
     }
 }
 
-async fn ask(stats: &StatsClient) -> Result<Rc<Answer>, Status> {
+async fn fetch_totals(stats: &StatsClient) -> Result<Rc<Answer>, Status> {
     stats.answer().await.map_err(|error| {
         log!(Warn, "the master has not answered with the metrics: {error}");
         Status::SERVICE_UNAVAILABLE

@@ -32,21 +32,21 @@ impl Activity {
     }
 
     /// Ends with `TimedOut` once nothing has happened for `limit`.
-    pub fn stalls(&self, limit: Duration) -> Poll<TransferError> {
+    pub fn poll_timeout(&self, limit: Duration) -> Poll<TransferError> {
         runtime::poll_until(self.last.get() + limit).map(|()| TransferError::timed_out())
     }
 }
 
 /// Pumps until the source ends, and finishes the sink. Whatever has arrived is sent before any wait.
 ///
-/// `count` is told each piece's length. While the source keeps it waiting, `stalls` may give up on the source, and
+/// `count` is told each piece's length. While the source keeps it waiting, `poll_timeout` may give up on the source, and
 /// `abandoned` on the sink.
 pub async fn pump<K: Sink>(
     source: &mut impl Source,
     sink: &mut K,
     activity: &Activity,
     count: impl Fn(u64),
-    stalls: impl Fn() -> Poll<TransferError>,
+    poll_timeout: impl Fn() -> Poll<TransferError>,
     abandoned: impl AsyncFn(&mut K),
 ) -> Result<(), PumpError> {
     loop {
@@ -55,7 +55,8 @@ pub async fn pump<K: Sink>(
             Some(piece) => piece.map_err(PumpError::Source)?,
             None => {
                 sink.flush().await.map_err(PumpError::Sink)?;
-                let piece = async { future::or(next, poll_fn(|_| stalls().map(Err))).await.map_err(PumpError::Source) };
+                let piece =
+                    async { future::or(next, poll_fn(|_| poll_timeout().map(Err))).await.map_err(PumpError::Source) };
                 future::or(piece, async {
                     abandoned(sink).await;
                     Err(PumpError::Sink(TransferError::abandoned()))

@@ -25,9 +25,9 @@ pub async fn tunnel(
     from_client.upgrade();
     to_server.upgrade();
     let activity = Activity::new();
-    let stalls = || activity.stalls(timeout);
+    let poll_timeout = || activity.poll_timeout(timeout);
     let up = async {
-        match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), stalls, never).await {
+        match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), poll_timeout, never).await {
             // The server is still there, and must not go on with a tunnel that has lost one direction.
             Err(PumpError::Sink(error)) if error.is_timeout() => Err(error),
             // What either side has sent before it went is still to be delivered.
@@ -37,7 +37,8 @@ pub async fn tunnel(
     };
     let down = async {
         let pumped =
-            pump(from_server, to_client, &activity, |bytes| meter.received(bytes), stalls, Reply::abandoned).await;
+            pump(from_server, to_client, &activity, |bytes| meter.received(bytes), poll_timeout, Reply::abandoned)
+                .await;
         pumped.map_err(|(PumpError::Source(error) | PumpError::Sink(error))| error)
     };
     match future::try_zip(runtime::uncharged(pin!(up)), down).await {
@@ -45,7 +46,9 @@ pub async fn tunnel(
         Err(error) if !error.is_timeout() => {
             log!(Debug, "a tunnel to {server} has ended: {error}")
         }
-        Err(_) if stalls().is_ready() => log!(Info, "closed a tunnel to {server}: it was silent for timeouts.tunnel"),
+        Err(_) if poll_timeout().is_ready() => {
+            log!(Info, "closed a tunnel to {server}: it was silent for timeouts.tunnel")
+        }
         Err(_) => {
             log!(Info, "closed a tunnel to {server}: a side took nothing for timeouts.send or timeouts.upstream")
         }

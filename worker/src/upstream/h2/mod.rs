@@ -5,7 +5,7 @@ mod sessions;
 
 use conf::Protocol;
 
-use super::{Attempt, AttemptError, Exchange, Head, UpstreamResponse};
+use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse};
 use crate::{
     message::{Fields, Response, Sink, Source, TransferResult},
     proto::h2::{H2Sink, H2Source, H2Stream, OutgoingHead},
@@ -17,7 +17,7 @@ pub use sessions::{Sessions, Speaks};
 /// Opens a stream with the head, and runs `exchange` on it.
 pub async fn send_request<C: Exchange>(
     lease: Lease,
-    head: &Head<'_>,
+    head: &UpstreamRequest<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
 ) -> Result<(), AttemptError<C::Error>> {
@@ -35,26 +35,26 @@ pub async fn send_request<C: Exchange>(
     let stream = lease.send(&request).map_err(|error| AttemptError::Server(error.into()))?;
     let mut sink = H2Sink::after_head(&stream, head.length);
     sink.set_timeout(attempt.timeouts.upstream);
-    let mut answer = H2Answer { stream: &stream, source: H2Source::new(&stream, true) };
-    let outcome = exchange.run(attempt, &mut sink, &mut answer).await;
-    drop(answer);
+    let mut response = H2Response { stream: &stream, source: H2Source::new(&stream, true) };
+    let outcome = exchange.run(attempt, &mut sink, &mut response).await;
+    drop(response);
     drop((stream, lease));
     attempt.server.pools.h2.trim();
     outcome
 }
 
-struct H2Answer<'a> {
+struct H2Response<'a> {
     stream: &'a H2Stream,
     source: H2Source<'a>,
 }
 
-impl UpstreamResponse for H2Answer<'_> {
+impl UpstreamResponse for H2Response<'_> {
     async fn head(&mut self) -> TransferResult<Response> {
         Ok(self.stream.response().await?)
     }
 }
 
-impl Source for H2Answer<'_> {
+impl Source for H2Response<'_> {
     fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
         self.source.next_bytes()
     }

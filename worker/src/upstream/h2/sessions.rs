@@ -12,7 +12,7 @@ use super::session::{Lease, Session};
 use crate::{
     proto::h2::MAX_STREAMS,
     runtime::{Counted, Event},
-    upstream::link::Link,
+    upstream::connection::UpstreamConnection,
 };
 
 /// What a server spoke on its latest connection.
@@ -65,8 +65,8 @@ impl Sessions {
     /// Runs `connect`, unless the connections that others are making will have room. The caller bounds the wait.
     pub(in crate::upstream) async fn join_or(
         &self,
-        connect: impl Future<Output = io::Result<Link>>,
-    ) -> io::Result<Link> {
+        connect: impl Future<Output = io::Result<UpstreamConnection>>,
+    ) -> io::Result<UpstreamConnection> {
         // One that leaves frees nothing, and if each woke all the others, a crowd would cost its square.
         let _wanting = Counted::new(&self.wanting, 1);
         let chance = || {
@@ -78,12 +78,12 @@ impl Sessions {
             self.lease().map(Some).or((self.connecting.get() * streams < self.wanting.get()).then_some(None))
         };
         if let Some(lease) = self.changed.wait_for(chance).await {
-            return Ok(Link::H2(lease));
+            return Ok(UpstreamConnection::H2(lease));
         }
         let _connecting = Counted::new(&self.connecting, 1).notifying(&self.changed);
-        let link = connect.await?;
-        self.speaks.set(match &link {
-            Link::H2(lease) => {
+        let connection = connect.await?;
+        self.speaks.set(match &connection {
+            UpstreamConnection::H2(lease) => {
                 let (session, streams) = lease.share(self.config.idle);
                 let mut open = self.open.borrow_mut();
                 open.retain(|session| session.is_kept());
@@ -92,7 +92,7 @@ impl Sessions {
             }
             _ => Speaks::H1,
         });
-        Ok(link)
+        Ok(connection)
     }
 
     /// Closes the idle connections past `keepalive.max`.

@@ -3,7 +3,7 @@
 use httparse::Status::{Complete, Partial};
 
 use crate::{
-    message::{Field, Fields, Name, Phrase, Refusal, Response, Status, upgrade},
+    message::{Field, Fields, Name, ReasonPhrase, Refusal, Response, Status, upgrade},
     proto::h1::{
         self,
         lenient::{self, Sender},
@@ -49,9 +49,9 @@ fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str
     Ok(Some((output.len() - rest.len(), fields)))
 }
 
-fn final_status(line: &[u8]) -> Option<(Status, Option<Phrase>)> {
+fn final_status(line: &[u8]) -> Option<(Status, Option<ReasonPhrase>)> {
     let status = Status(lenient::status_code(line)?);
-    (status >= Status::OK).then(|| (status, Phrase::custom(status, &line["200".len()..])))
+    (status >= Status::OK).then(|| (status, ReasonPhrase::custom(status, &line["200".len()..])))
 }
 
 #[cfg(test)]
@@ -74,8 +74,8 @@ mod tests {
     #[test]
     fn an_empty_head_is_seen_when_it_comes_byte_by_byte() {
         let mut scanner = h1::HeadScanner::default();
-        assert!(scanner.is_due(b"\r", 100) && parse_head(b"\r", 100) == Ok(None));
-        assert!(scanner.is_due(b"\r\n", 100));
+        assert!(scanner.should_parse(b"\r", 100) && parse_head(b"\r", 100) == Ok(None));
+        assert!(scanner.should_parse(b"\r\n", 100));
     }
 
     #[test]

@@ -91,7 +91,7 @@ impl Decoder {
             State::UntilClose => Ok(Decoded::Data(input.len())),
             State::Chunk(0) => match input {
                 [b'\r'] => Ok(Decoded::Incomplete),
-                [b'\r', b'\n', ..] => Ok(self.go_on(State::ChunkSize, 2)),
+                [b'\r', b'\n', ..] => Ok(self.advance(State::ChunkSize, 2)),
                 _ => Err("a chunk is longer than its size"),
             },
             State::Sized(left) | State::Chunk(left) => {
@@ -100,8 +100,8 @@ impl Decoder {
                 Ok(Decoded::Data(count as usize))
             }
             State::ChunkSize => self.chunk_line(&input[..input.len().min(MAX_LINE)]),
-            State::Trailers(_) if input.starts_with(b"\r\n") => Ok(self.go_on(State::Sized(0), 2)),
-            State::Trailers(scanner) => match scanner.is_due(input, MAX_TRAILERS) {
+            State::Trailers(_) if input.starts_with(b"\r\n") => Ok(self.advance(State::Sized(0), 2)),
+            State::Trailers(scanner) => match scanner.should_parse(input, MAX_TRAILERS) {
                 true => self.trailers(&input[..input.len().min(MAX_TRAILERS)]),
                 false => Ok(Decoded::Incomplete),
             },
@@ -119,8 +119,8 @@ impl Decoder {
         // Some servers pad the size with spaces.
         let is_valid = matches!(extensions.trim_ascii(), [] | [b';', ..]) && extensions.iter().all(is_text);
         match size.filter(|_| is_valid).ok_or("a chunk size is not valid")? {
-            0 => Ok(self.go_on(State::Trailers(HeadScanner::default()), line_end + 1)),
-            size => Ok(self.go_on(State::Chunk(size as u64), line_end + 1)),
+            0 => Ok(self.advance(State::Trailers(HeadScanner::default()), line_end + 1)),
+            size => Ok(self.advance(State::Chunk(size as u64), line_end + 1)),
         }
     }
 
@@ -145,10 +145,10 @@ impl Decoder {
         trailers.remove_hop_by_hop();
         trailers.remove(Name::Host);
         self.trailers = Some(Box::new(trailers));
-        Ok(self.go_on(State::Sized(0), length))
+        Ok(self.advance(State::Sized(0), length))
     }
 
-    fn go_on(&mut self, state: State, skipped: usize) -> Decoded {
+    fn advance(&mut self, state: State, skipped: usize) -> Decoded {
         self.state = state;
         Decoded::Skip(skipped)
     }

@@ -68,7 +68,7 @@ pub fn fields(input: &mut &[u8], sender: Sender) -> Result<Option<Fields>, Refus
         if line.is_empty() {
             let mut fields = Fields::default();
             for (name, value) in &lines {
-                if judge_field(name, value)? {
+                if check_field(name, value)? {
                     fields.push_field(Field::new(name, trim_blanks(value)));
                 }
             }
@@ -106,7 +106,7 @@ pub fn fields(input: &mut &[u8], sender: Sender) -> Result<Option<Fields>, Refus
 ///
 /// A name with a mark that no token has is dropped, since the next parser might refuse the whole message for it. A
 /// control character stays where it cannot end a line and Turnpike does not act on the value (section 5.5).
-pub fn judge_field(name: &[u8], value: &[u8]) -> Result<bool, Refusal> {
+pub fn check_field(name: &[u8], value: &[u8]) -> Result<bool, Refusal> {
     if name.is_empty() || name.iter().any(|&byte| matches!(byte, 0..=b' ' | b':' | 0x7f)) {
         return Err(BAD_NAME);
     }
@@ -159,7 +159,7 @@ fn next_line<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(line.strip_suffix(b"\r").unwrap_or(line))
 }
 
-/// Unlike `trim_ascii`, this leaves a CR or a form feed for `judge_field` to see.
+/// Unlike `trim_ascii`, this leaves a CR or a form feed for `check_field` to see.
 fn trim_blanks(mut text: &[u8]) -> &[u8] {
     while let [b' ' | b'\t', rest @ ..] | [rest @ .., b' ' | b'\t'] = text {
         text = rest;

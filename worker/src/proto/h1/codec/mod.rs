@@ -9,7 +9,7 @@ mod tests;
 mod write;
 
 pub use decoder::{Decoded, Decoder};
-pub(crate) use lenient::{is_token, judge_field};
+pub(crate) use lenient::{check_field, is_token};
 pub(crate) use parse::fields;
 pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
 pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};

@@ -9,7 +9,7 @@ use super::{
     lenient::{self, Sender},
 };
 use crate::message::{
-    Field, Fields, Method, Name, Phrase, Refusal, RequestHead, Response, Status, Uri, Version, upgrade,
+    Field, Fields, Method, Name, ReasonPhrase, Refusal, RequestHead, Response, Status, Uri, Version, upgrade,
 };
 
 /// The most field lines in a head or in trailers.
@@ -23,7 +23,7 @@ pub struct HeadScanner {
 
 impl HeadScanner {
     /// True for the first bytes, which mostly are a whole head, and after that once an empty line or `limit` is reached.
-    pub fn is_due(&mut self, input: &[u8], limit: usize) -> bool {
+    pub fn should_parse(&mut self, input: &[u8], limit: usize) -> bool {
         // The second byte may end a head that is only an empty line.
         let (first, unseen) = (self.scanned < 2, &input[self.scanned.saturating_sub(2)..]);
         self.scanned = input.len();
@@ -157,10 +157,10 @@ fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usiz
 }
 
 /// Takes the phrase from the status line itself, because httparse drops one that is not ASCII.
-fn phrase(status: Status, head: &[u8]) -> Option<Phrase> {
+fn phrase(status: Status, head: &[u8]) -> Option<ReasonPhrase> {
     let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
     let from_code = line.get("HTTP/1.1".len()..)?.trim_ascii_start();
-    Phrase::custom(status, from_code.get("200".len()..)?)
+    ReasonPhrase::custom(status, from_code.get("200".len()..)?)
 }
 
 /// The one length that all Content-Length fields agree on (RFC 9110 section 8.6).

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     message::{Field, Fields, Method, Name, Refusal, RequestHead, Response, Status, Uri, Version},
-    proto::h1::{MAX_FIELDS, content_length, is_token, judge_field},
+    proto::h1::{MAX_FIELDS, check_field, content_length, is_token},
 };
 
 /// The fields that HTTP/2 forbids (section 8.2.2). `TE` is allowed only as `trailers`.
@@ -158,7 +158,7 @@ impl HeadBuilder {
     /// case or for a byte that is not ASCII (section 8.2.1).
     #[cold]
     fn push_irregular(&mut self, name: &[u8], value: &[u8]) {
-        match judge_field(name, value) {
+        match check_field(name, value) {
             _ if name.iter().any(u8::is_ascii_uppercase) => self.malform("a field name is not in lower case"),
             _ if !name.is_ascii() => self.malform("a field name is not ASCII"),
             Ok(true) => self.push_regular(Field::new(name, value.trim_ascii())),

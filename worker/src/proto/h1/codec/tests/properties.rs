@@ -192,7 +192,7 @@ impl<'a> Reader<'a> {
         let mut scanner = HeadScanner::default();
         loop {
             let input = &self.unread[..self.arrived];
-            if scanner.is_due(input, self.limit)
+            if scanner.should_parse(input, self.limit)
                 && let Some((head, length)) = parse(input, self.limit).ok()?
             {
                 self.take(length);

@@ -8,9 +8,9 @@ use crate::{
     runtime,
 };
 
-pub struct Fetch<'a> {
+pub struct Subrequest<'a> {
     /// The client's request that this one is made for.
-    occasion: Option<&'a Request>,
+    client_request: Option<&'a Request>,
     max_body: usize,
     /// The final head, once `run` has succeeded.
     pub response: Option<Response>,
@@ -18,28 +18,28 @@ pub struct Fetch<'a> {
     pub body: Option<Vec<u8>>,
 }
 
-impl<'a> Fetch<'a> {
-    pub fn new(occasion: Option<&'a Request>, max_body: usize) -> Self {
-        Self { occasion, max_body, response: None, body: None }
+impl<'a> Subrequest<'a> {
+    pub fn new(client_request: Option<&'a Request>, max_body: usize) -> Self {
+        Self { client_request, max_body, response: None, body: None }
     }
 
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
     ) -> TransferResult {
         sink.finish(None).await?;
-        let mut response = answer.head().await?;
+        let mut response = source.head().await?;
         while response.status.is_interim() {
-            response = answer.head().await?;
+            response = source.head().await?;
         }
-        if let Some(request) = self.occasion {
-            attempt.answered(request, &mut response);
+        if let Some(request) = self.client_request {
+            attempt.on_response(request, &mut response);
         }
         let mut body = Vec::new();
         while body.len() <= self.max_body
-            && let Some(bytes) = answer.next_bytes().await?
+            && let Some(bytes) = source.next_bytes().await?
         {
             body.extend_from_slice(bytes);
         }
@@ -48,7 +48,7 @@ impl<'a> Fetch<'a> {
     }
 }
 
-impl Exchange for Fetch<'_> {
+impl Exchange for Subrequest<'_> {
     type Error = Infallible;
 
     /// The whole answer must come within `timeouts.upstream`.
@@ -56,9 +56,9 @@ impl Exchange for Fetch<'_> {
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<Infallible>> {
-        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, answer)).await.map_err(AttemptError::Server)
+        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, source)).await.map_err(AttemptError::Server)
     }
 
     fn can_repeat(&self) -> bool {

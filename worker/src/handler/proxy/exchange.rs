@@ -11,7 +11,7 @@ use std::{
 use conf::Action;
 use futures_lite::future;
 
-use super::{Forwarding, accel, mount, upload::Upload, urls};
+use super::{ProxyRequest, accel, mount, upload::Upload, urls};
 use crate::{
     log::log,
     message::{
@@ -25,24 +25,24 @@ use crate::{
 
 /// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
 /// that both leave in one packet, and so that the request can still be repeated if the app dies in between.
-const HEAD_WAITS: Duration = Duration::from_millis(20);
+const HEAD_DELAY: Duration = Duration::from_millis(20);
 
 const SILENT_CALL: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the gRPC call was silent for timeouts.tunnel");
 
-pub struct Relay<'a, S, R> {
+pub struct ProxyExchange<'a, S, R> {
     upload: &'a mut Upload,
     body: &'a mut S,
     download: Download<'a, R>,
 }
 
 struct Download<'a, R> {
-    forwarding: Forwarding<'a>,
+    proxied: ProxyRequest<'a>,
     /// The fields that the app gets.
     sent: &'a Fields,
     reply: &'a mut R,
     started: bool,
     /// A head that asks for a file to be sent instead.
-    diverted: Option<Box<Response>>,
+    accel_head: Option<Box<Response>>,
 }
 
 /// How an answer ends.
@@ -52,32 +52,32 @@ enum Ending {
     Upgraded,
 }
 
-impl<'a, S, R> Relay<'a, S, R> {
+impl<'a, S, R> ProxyExchange<'a, S, R> {
     pub fn new(
-        forwarding: Forwarding<'a>,
+        proxied: ProxyRequest<'a>,
         sent: &'a Fields,
         upload: &'a mut Upload,
         body: &'a mut S,
         reply: &'a mut R,
     ) -> Self {
-        Self { upload, body, download: Download { forwarding, sent, reply, started: false, diverted: None } }
+        Self { upload, body, download: Download { proxied, sent, reply, started: false, accel_head: None } }
     }
 
-    pub fn into_diverted(self) -> Option<Box<Response>> {
-        self.download.diverted
+    pub fn into_accel_head(self) -> Option<Box<Response>> {
+        self.download.accel_head
     }
 }
 
-impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
+impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
     type Error = RequestError;
 
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<RequestError>> {
-        if attempt.is_grpc() && self.download.forwarding.request.version == Version::Http2 {
+        if attempt.is_grpc() && self.download.proxied.request.version == Version::Http2 {
             self.body.limit_per_message();
         }
         let activity = Activity::new();
@@ -116,7 +116,7 @@ impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
         };
         let ending = {
             let mut upload = pin!(upload);
-            match future::or(runtime::uncharged(upload.as_mut()), self.download.run(attempt, answer, &activity)).await?
+            match future::or(runtime::uncharged(upload.as_mut()), self.download.run(attempt, source, &activity)).await?
             {
                 // The new protocol starts only after the request's body (RFC 9110 section 7.8).
                 Ending::Upgraded if activity.uploading.get() => {
@@ -130,7 +130,7 @@ impl<S: Source, R: Reply> Exchange for Relay<'_, S, R> {
             Box::pin(tunnel(
                 self.body,
                 self.download.reply,
-                answer,
+                source,
                 sink,
                 attempt,
                 attempt.timeouts.tunnel,
@@ -150,19 +150,19 @@ impl<R: Reply> Download<'_, R> {
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
         activity: &Activity,
     ) -> Result<Ending, AttemptError<RequestError>> {
-        let stalls = || {
+        let poll_timeout = || {
             if activity.uploading.get() {
                 Poll::Pending
             } else {
-                activity.stalls(attempt.silence_limit(attempt.timeouts.upstream))
+                activity.poll_timeout(attempt.idle_limit(attempt.timeouts.upstream))
             }
         };
-        let mut response = self.final_head(attempt, answer, activity, stalls).await?;
+        let mut response = self.final_head(attempt, source, activity, poll_timeout).await?;
         activity.touch();
-        let Forwarding { request, route, .. } = self.forwarding;
+        let ProxyRequest { request, route, .. } = self.proxied;
         if response.status == Status::SWITCHING_PROTOCOLS && request.upgrade().is_none() {
             return Err(AttemptError::Server(TransferError::malformed("it switches protocols unasked")));
         }
@@ -173,45 +173,46 @@ impl<R: Reply> Download<'_, R> {
                 "it switches to a protocol that was not offered",
             )));
         }
-        let asks_for_file = accel::asks_for_file(self.forwarding, &mut response.fields);
+        let asks_for_file = accel::asks_for_file(self.proxied, &mut response.fields);
         if !matches!(asks_for_file, Ok(false)) {
-            attempt.answered(request, &mut response);
+            attempt.on_response(request, &mut response);
             asks_for_file.map_err(AttemptError::Caller)?;
-            self.diverted = Some(Box::new(response));
+            self.accel_head = Some(Box::new(response));
             return Ok(Ending::Done);
         }
         if request.rewritten.is_some()
             && matches!(route.action, Action::Proxy(_) | Action::Files { .. })
             && let Some(redirect) = mount::redirect_instead(route, request, &response)
         {
-            attempt.answered(request, &mut response);
+            attempt.on_response(request, &mut response);
             return Err(AttemptError::Caller(redirect.into()));
         }
 
         let mut first = None;
         if response.length.is_some_and(|length| length > 0) && response.status.allows_body() {
-            let patience = async {
-                runtime::sleep(HEAD_WAITS).await;
+            let delay = async {
+                runtime::sleep(HEAD_DELAY).await;
                 Ok(None)
             };
-            first = future::or(answer.next_piece(false), patience).await.map_err(AttemptError::Server)?;
+            first = future::or(source.next_piece(false), delay).await.map_err(AttemptError::Server)?;
         }
-        urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
-        attempt.answered(request, &mut response);
+        urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
+        attempt.on_response(request, &mut response);
         let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.started = true;
-        self.reply.start(response).map_err(lost)?;
+        self.reply.start(response).map_err(client_lost)?;
         let meter = attempt.upstream.meter();
         if let Some(piece) = first {
             meter.received(piece.len());
-            self.reply.send(piece).await.map_err(lost)?;
+            self.reply.send(piece).await.map_err(client_lost)?;
             activity.touch();
         }
         if ending == Ending::Done {
-            let pumped = pump(answer, self.reply, activity, |bytes| meter.received(bytes), stalls, R::abandoned).await;
-            pumped.map_err(|broke| match broke {
+            let pumped =
+                pump(source, self.reply, activity, |bytes| meter.received(bytes), poll_timeout, R::abandoned).await;
+            pumped.map_err(|error| match error {
                 PumpError::Source(error) => AttemptError::Server(error),
-                PumpError::Sink(error) => lost(error),
+                PumpError::Sink(error) => client_lost(error),
             })?;
         }
         Ok(ending)
@@ -221,23 +222,24 @@ impl<R: Reply> Download<'_, R> {
     async fn final_head(
         &mut self,
         attempt: &Attempt<'_>,
-        answer: &mut impl UpstreamResponse,
+        source: &mut impl UpstreamResponse,
         activity: &Activity,
-        stalls: impl Fn() -> Poll<TransferError>,
+        poll_timeout: impl Fn() -> Poll<TransferError>,
     ) -> Result<Response, AttemptError<RequestError>> {
         for _ in 0..=MAX_INTERIM {
-            let head =
-                async { future::or(answer.head(), poll_fn(|_| stalls().map(Err))).await.map_err(AttemptError::Server) };
+            let head = async {
+                future::or(source.head(), poll_fn(|_| poll_timeout().map(Err))).await.map_err(AttemptError::Server)
+            };
             let abandoned = async {
                 self.reply.abandoned().await;
-                Err(lost(TransferError::abandoned()))
+                Err(client_lost(TransferError::abandoned()))
             };
             let mut response = future::or(head, abandoned).await?;
             match response.status {
                 Status::CONTINUE => {}
                 status if status.is_interim() => {
-                    urls::make_public(self.forwarding, attempt.server, self.sent, &mut response.fields);
-                    Box::pin(self.reply.interim(response)).await.map_err(lost)?;
+                    urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
+                    Box::pin(self.reply.interim(response)).await.map_err(client_lost)?;
                 }
                 _ => return Ok(response),
             }
@@ -247,6 +249,6 @@ impl<R: Reply> Download<'_, R> {
     }
 }
 
-fn lost(error: TransferError) -> AttemptError<RequestError> {
+fn client_lost(error: TransferError) -> AttemptError<RequestError> {
     AttemptError::Caller(RequestError::Client(error))
 }

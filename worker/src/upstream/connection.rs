@@ -1,4 +1,4 @@
-//! A connection to a server, whatever it speaks. Each protocol turns a `Head` into a sink and an `UpstreamResponse`.
+//! A connection to a server, whatever it speaks. Each protocol turns a `UpstreamRequest` into a sink and an `UpstreamResponse`.
 
 use std::{io, time::Duration};
 
@@ -25,7 +25,7 @@ pub fn too_many_interim() -> TransferError {
 }
 
 /// A request as an upstream gets it.
-pub struct Head<'a> {
+pub struct UpstreamRequest<'a> {
     pub method: &'a Method,
     /// The path and query.
     pub target: &'a str,
@@ -37,7 +37,7 @@ pub struct Head<'a> {
     pub params: Option<&'a Params>,
 }
 
-impl Head<'_> {
+impl UpstreamRequest<'_> {
     /// RFC 9110 section 8.6: an empty body is declared only where the method calls for one.
     pub(super) fn declares_body(&self) -> bool {
         self.length != Some(0) || matches!(self.method.as_str(), "POST" | "PUT" | "PATCH")
@@ -57,23 +57,21 @@ pub trait UpstreamResponse: Source {
     async fn head(&mut self) -> TransferResult<Response>;
 }
 
-pub(super) enum Link {
+pub(super) enum UpstreamConnection {
     H1(Stream),
     H2(Lease),
     FastCgi(Stream),
 }
 
-impl Link {
+impl UpstreamConnection {
     /// One that is open already.
-    pub fn reuse(attempt: &Attempt<'_>, head: &Head<'_>) -> Option<Self> {
+    pub fn reuse(attempt: &Attempt<'_>, head: &UpstreamRequest<'_>) -> Option<Self> {
         let server = attempt.server;
         // A body may be streamed, and then cannot be sent again whatever the method.
-        let has_one_chance = !head.method.is_idempotent() || head.length != Some(0);
+        let cannot_retry = !head.method.is_idempotent() || head.length != Some(0);
         match (server.pools.h2.speaks() == Speaks::H1 || head.needs_h1(attempt), &attempt.private_pool) {
-            (true, None) => server.pools.h1.take(has_one_chance).map(Self::H1),
-            (true, Some(own)) => {
-                own.take(has_one_chance).or_else(|| server.pools.h1.take(has_one_chance)).map(Self::H1)
-            }
+            (true, None) => server.pools.h1.take(cannot_retry).map(Self::H1),
+            (true, Some(own)) => own.take(cannot_retry).or_else(|| server.pools.h1.take(cannot_retry)).map(Self::H1),
             (false, None) => server.pools.h2.lease().map(Self::H2),
             (false, Some(_)) => None,
         }
@@ -81,7 +79,7 @@ impl Link {
 
     /// A new one, or a share in one that another request is opening. An HTTP/2 connection that carries a login is not
     /// shared, and closes after its request.
-    pub async fn open(attempt: &Attempt<'_>, head: &Head<'_>) -> io::Result<Self> {
+    pub async fn open(attempt: &Attempt<'_>, head: &UpstreamRequest<'_>) -> io::Result<Self> {
         let (upstream, server, timeout) = (attempt.upstream, attempt.server, attempt.timeouts.connect);
         let may_be_h2 =
             matches!(upstream.config.protocol, Protocol::Https(_) | Protocol::H2c) && !head.needs_h1(attempt);
@@ -111,7 +109,7 @@ impl Link {
     /// Sends the head, and has `exchange` do the rest. Goes back to the pool if it is fit for another request.
     pub async fn send_request<C: Exchange>(
         self,
-        head: &Head<'_>,
+        head: &UpstreamRequest<'_>,
         attempt: &Attempt<'_>,
         exchange: &mut C,
     ) -> Result<(), AttemptError<C::Error>> {
