@@ -1,4 +1,5 @@
-//! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the pool does it, and only once in a while.
+//! `basic_auth` (RFC 7617). Hashing a password is slow on purpose, so the offload pool does it and the result is
+//! cached.
 
 use std::{
     cell::{LazyCell, RefCell},
@@ -22,22 +23,22 @@ use crate::{
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
 const MAX_ATTEMPTS: usize = 4;
 const MAX_REMEMBERED: usize = 4096;
-/// Different passwords that may wait for the pool.
+/// The most distinct passwords that may wait for the offload pool.
 const MAX_CHECKS: usize = 128;
-/// `htpasswd` takes neither a name nor a password that is longer. The time of SHA-crypt grows with its square.
+/// The longest user name or password, as in `htpasswd`. The time of SHA-crypt grows with the square of the length.
 const MAX_LENGTH: usize = 256;
 
 const BUSY: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "too many passwords wait for basic_auth to check them");
 
-/// Stands for a file's contents, a user and a password, under a key that only this worker has.
+/// The cache key of a check: an HMAC of the file's version, the user and the password, under this worker's own key.
 type Tag = [u8; 32];
 
 /// The password checks of one worker: those that are running, and those that have passed lately.
 pub struct PasswordChecks {
     files: &'static PasswordFiles,
-    /// Made at the first check, since aws-lc is slow to start.
+    /// The HMAC key. It is generated at the first check, since aws-lc is slow to start.
     key: LazyCell<hmac::Key>,
-    /// Until when each is taken without a check.
+    /// The checks that have passed, each with the time at which it expires.
     passed: RefCell<LruCache<Tag, Time>>,
     /// Requests with the same password share one check.
     running: SingleFlight<Tag, bool>,
@@ -49,7 +50,7 @@ struct Credentials {
     password: Vec<u8>,
 }
 
-/// Sets `request.user`, or fails.
+/// Checks the request's credentials, and sets `request.user`. Fails with 401, or with 503 if too many checks wait.
 pub async fn admit(
     checks: &'static PasswordChecks,
     auth: &BasicAuth,
@@ -79,7 +80,7 @@ fn challenge(auth: &BasicAuth) -> RequestError {
 }
 
 impl Credentials {
-    /// Of two `Authorization` fields, an app might believe the one that was not checked.
+    /// Parses `Authorization`. Returns `None` if there are two such fields, since an app might use the unchecked one.
     fn of(request: &Request) -> Option<Self> {
         let mut fields = request.fields.all(Name::Authorization);
         let (Some(field), None) = (fields.next(), fields.next()) else { return None };
@@ -122,7 +123,8 @@ impl PasswordChecks {
         self.passed.borrow_mut().get(tag).is_some_and(|&until| runtime::now() < until)
     }
 
-    /// The check of this password, which starts now unless it runs already. It outlives a client that leaves.
+    /// Starts a check of this password, or joins the running one. Returns `None` if too many are running. The check
+    /// goes on if the client leaves.
     fn join(&'static self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
         let check = async move {
             let verify = move || passwords.verify(&credentials.user, &credentials.password);

@@ -10,16 +10,16 @@ use crate::{
     upstream::{Subrequest, UpstreamError, UpstreamRequest, Upstreams},
 };
 
-/// The longest page of the service that is passed on. The client gets our own in place of a longer one.
+/// The longest body of the service's response that is passed on. Our own error page replaces a longer one.
 const MAX_PAGE: usize = 256 << 10;
 
-/// What a path cannot hold as it is (RFC 3986 section 3.3).
+/// The bytes that must be percent-encoded in a path (RFC 3986 section 3.3).
 const NOT_IN_PATH: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?').add(b'\\');
-/// The same for a path that has its escapes already.
+/// `NOT_IN_PATH` for a path that is percent-encoded already.
 const NOT_IN_SPELLING: &AsciiSet = &NOT_IN_PATH.remove(b'%');
 
-/// These are about the resource or the body, and the service is asked about neither.
+/// Fields about the resource or the request body, which the subrequest leaves out.
 const WITHHELD: [Name; 9] = [
     Name::AcceptEncoding,
     Name::ContentEncoding,
@@ -32,10 +32,10 @@ const WITHHELD: [Name; 9] = [
     Name::Range,
 ];
 
-/// Lets the request in only on a 2xx, and then gives it the fields that the service vouches for.
+/// Admits the request if the service responds with a 2xx, and copies that response's `copy_headers` into the request.
 ///
-/// The service is asked about the URL as the client spelled it, so that a login leads back there. If routes or apps read
-/// that path in other ways, or it leads to the guarded path `alias`, the service must agree to each of those too.
+/// The service is asked about the URL as the client spelled it, so that a login leads back there. If routes or apps
+/// read that path in other ways, or it leads to the guarded path `alias`, the service must agree to each of those too.
 pub async fn admit(
     upstreams: &Upstreams,
     auth: &ForwardAuth,
@@ -66,7 +66,7 @@ pub async fn admit(
             strip_headers(&auth.copy_headers, &mut request.head.fields);
             let copied = response.fields.iter().filter(|field| auth.copy_headers.iter().any(|name| field.is(name)));
             copied.for_each(|field| request.head.fields.push_field(field));
-            // A service renews its session this way.
+            // A service may renew its session cookie with a 2xx, so the cookie goes on to the client.
             if cookies.has(Name::SetCookie) {
                 request.cookies_to_set.get_or_insert_default().append(&cookies);
             }
@@ -92,7 +92,7 @@ fn is_success(response: &Response) -> bool {
     (200..300).contains(&response.status.0)
 }
 
-/// The path as routes see it, as apps may read it, and `alias`, each encoded again.
+/// Returns the path as routes see it, as apps may read it, and `alias`, each encoded again.
 fn other_paths(request: &Request, alias: Option<&[u8]>) -> Vec<String> {
     let readings = guard::readings(&request.uri);
     // The client's own spelling stands for the reading that keeps `%2F`.
@@ -103,11 +103,11 @@ fn other_paths(request: &Request, alias: Option<&[u8]>) -> Vec<String> {
     paths
 }
 
-/// Drops what the client has sent under these names, in any spelling that an app might take for them.
+/// Removes the client's fields with these names, in any spelling that an app might take for them.
 pub fn strip_headers(names: &[String], fields: &mut Fields) {
     let is_one = |field: Field<'_>| names.iter().any(|name| field.is_like(name));
     fields.retain(|field| !is_one(field));
-    // Or else `Connection: Remote-User` would have the proxy drop the true field.
+    // Remove the names from `Connection` too, or `Connection: Remote-User` would make the proxy drop the real field.
     if fields.has(Name::Connection) {
         let options = fields.list(Name::Connection).filter(|option| !is_one(Field::new(option, b"")));
         let options = options.collect::<Vec<_>>().join(&b", "[..]);
@@ -132,13 +132,13 @@ async fn send_subrequest(
         .await
         .map_err(|UpstreamError::Upstream(status)| status)?;
     let response = subrequest.response.ok_or(Status::BAD_GATEWAY)?;
-    // The log's upstream is whoever has answered the client.
+    // The access log names the service as the upstream only if its response goes to the client.
     request.upstream.borrow_mut().take_if(|_| is_success(&response));
     Ok((response, subrequest.body))
 }
 
-/// The service decides by these, so they hold what the request was routed by. Not even a trusted peer's word is kept,
-/// since it may just have passed the client's on.
+/// Builds the fields of the subrequest. The service decides by them, so they hold the values that the request was
+/// routed by. Even a trusted peer's values are replaced, since it may just have passed on the client's.
 fn subrequest_fields(auth: &ForwardAuth, request: &Request, path: &str) -> Fields {
     let host = request.port().map_or_else(|| request.host().into(), |port| format!("{}:{port}", request.host()));
     let uri = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));

@@ -1,8 +1,8 @@
 //! A worker's side of `rate_limit`. It leases tokens from the master, which keeps the count for the whole server.
 //!
-//! A request passes at once if the worker holds a token for its key. It also does, on credit, if the master has
-//! confirmed all that the worker has passed for that key, and the key had plenty left. Otherwise it waits for a lease.
-//! So a key gets its burst, and at most one more from each worker but the one that took the last token.
+//! A request passes at once if the worker holds a token for its key. It also passes at once, "on credit", if the master
+//! has confirmed all earlier requests for that key and the key had plenty of tokens left. Otherwise it waits for a
+//! lease. So a key gets its burst, plus at most one request from each worker but the one that took the last token.
 
 use std::{
     cell::{Cell, RefCell},
@@ -23,20 +23,21 @@ use crate::{
 
 /// The pause between two messages to the master while no request waits.
 const PAUSE: Duration = Duration::from_millis(5);
-/// Keys in one message, so that no loop spends long on one.
+/// The most keys in one message, so that neither process spends long on it.
 const BATCH: usize = 512;
-/// After this long without an answer from the master, each worker passes its share of a limit by itself.
+/// If the master does not respond for this long, each worker enforces its share of a limit alone.
 const MASTER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The rate-limit state of one worker.
 pub struct Limiter {
     master: &'static MasterLink,
     workers: u32,
-    /// What the master has last said of each key, and what has passed on credit since.
+    /// The master's last known GCRA state of each key, plus the requests that have passed on credit since.
     known: RefCell<Gcra>,
     /// The keys in recent use. A task runs `sync` while there are any.
     keys_in_use: RefCell<HashMap<u64, KeyState>>,
     syncing: Cell<bool>,
-    /// When the message was sent that the master has yet to answer. There is at most one.
+    /// When the outstanding message to the master was sent. There is at most one.
     asked_at: Cell<Option<Time>>,
     answered: Event,
     /// Whether the next message should leave without a pause.
@@ -44,20 +45,22 @@ pub struct Limiter {
     became_urgent: Event,
 }
 
+/// The lease and the unreported usage of one key.
 struct KeyState {
     rate: Rate,
     tokens: u32,
     /// When `tokens` go back to the master. `None` before the first lease.
     expires: Option<Time>,
-    /// Requests that have passed on credit and that the master has not been told of, and when the first did.
+    /// How many requests have passed on credit and are not reported to the master yet. `used_at` is the time of the
+    /// first.
     used: u32,
     used_at: Time,
     waiting: u32,
-    /// Whether the key is in the message that the master has yet to answer.
+    /// Whether the key is in the outstanding message to the master.
     asked: bool,
 }
 
-/// A request passes, or else may come back after this time.
+/// `Ok` if a request passes, or else the time after which the client may retry.
 type Decision = Result<(), Duration>;
 
 impl Limiter {
@@ -107,7 +110,7 @@ impl Limiter {
         future::or(leased, alone).await
     }
 
-    /// Takes the master's answer.
+    /// Applies the leases with which the master has responded.
     pub fn on_leases(&self, leases: &[Lease]) {
         let now = runtime::now();
         for &Lease { key, tokens, paid_at_us } in leases {
@@ -121,13 +124,13 @@ impl Limiter {
         self.answered.notify();
     }
 
-    /// Takes note of keys that other workers have used up.
+    /// Records the keys that other workers have used up.
     pub fn on_exhausted(&self, keys: &[(u64, u64)]) {
         let mut known = self.known.borrow_mut();
         keys.iter().for_each(|&(key, paid_at)| known.set(key, paid_at, runtime::now().as_micros()));
     }
 
-    /// Takes note of debts from before this worker's start, or from workers that do not lease.
+    /// Records usage from before this worker's start, or from workers of a release that does not lease.
     pub fn on_spent(&self, batch: &[Usage]) {
         let mut known = self.known.borrow_mut();
         batch.iter().for_each(|&spent| known.charge(spent, runtime::now().as_micros()));
@@ -183,7 +186,7 @@ impl Limiter {
         self.syncing.set(false);
     }
 
-    /// What the master needs to hear. Accounts that have nothing left to settle are closed.
+    /// Builds the next message to the master, and forgets the keys that have nothing left to report.
     fn collect_requests(&self) -> Vec<LeaseRequest> {
         let mut requests = Vec::new();
         self.keys_in_use.borrow_mut().retain(|&key, state| {
@@ -210,7 +213,7 @@ impl KeyState {
         self.tokens -= returned;
         let (used, wanted) = (std::mem::take(&mut self.used), self.waiting.saturating_sub(self.tokens));
         self.asked = used > 0 || wanted > 0 || returned > 0;
-        // A key that comes again within the time of its lease is likely to go on.
+        // A key that is used again within its lease is likely to stay busy, so ask for tokens ahead.
         let prefetch = self.expires.is_some() && returned == 0;
         let (rate, used_at_us) = (self.rate, self.used_at.as_micros());
         self.asked.then_some(LeaseRequest { key, rate, used, used_at_us, returned, wanted, prefetch })

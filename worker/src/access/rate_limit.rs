@@ -1,4 +1,4 @@
-//! `rate_limit`: finds a request's key, and has the limiter decide.
+//! `rate_limit`: computes a request's key, and asks the `Limiter` about it.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{
     message::{Name, Request, RequestError, Status, template},
 };
 
-/// Counts the request, or refuses it.
+/// Counts the request against its limit, or fails with 429.
 pub async fn admit(limiter: &'static Limiter, limit: &RateLimit, request: &Request) -> Result<(), RequestError> {
     let (key, rate) =
         (key(limit, request), Rate { interval_us: limit.interval.as_micros().max(1) as u64, burst: limit.burst });
@@ -29,7 +29,8 @@ fn refusal(request: &Request, wait: Duration) -> RequestError {
     RequestError::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
 }
 
-/// The same in every process and release. A new rate gives new keys, so that mending a harsh one frees its clients.
+/// Hashes the request's key, in the same way in every process and release. The rate is part of the hash, so changing a
+/// limit that was too harsh frees its clients at once.
 fn key(limit: &RateLimit, request: &Request) -> u64 {
     let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
     let mut add = |bytes: &[u8]| {
@@ -58,7 +59,7 @@ fn key(limit: &RateLimit, request: &Request) -> u64 {
     u64::from_le_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-1 gives 20 bytes"))
 }
 
-/// An IPv6 client has a whole /64 to pick its address from.
+/// Returns the address to count by. For IPv6 that is the /64, since a client can pick any address in it.
 fn network(client: IpAddr) -> [u8; 16] {
     match client.to_canonical() {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
@@ -73,7 +74,7 @@ mod tests {
     use super::*;
     use crate::message::{Client, Fields, Method, RequestHead, Uri, Version};
 
-    /// After an upgrade, the master holds debts under the keys of the release before.
+    /// After an upgrade, the master still holds usage under the keys that the previous release computed.
     #[test]
     fn a_key_never_changes() {
         let by_client = Template { parts: vec![TemplatePart::Request(Placeholder::ClientIp)] };

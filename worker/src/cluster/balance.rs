@@ -1,4 +1,4 @@
-//! Picks the server for a request.
+//! Load balancing: picks a server of a cluster.
 
 use std::rc::Rc;
 
@@ -8,11 +8,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{Cluster, Server, ServerPools, tries::Tries};
 
 impl<P: ServerPools> Cluster<P> {
-    /// The best server that `tries` allows. One that fails its checks, or rests after failures, is the last resort
-    /// after all others, backups included: trying it cannot be worse than a 502.
+    /// Picks the best server that `tries` allows. A server that fails its health checks or is ejected is the last
+    /// resort, after the backups: trying it cannot be worse than failing.
     ///
-    /// `key` is called if the algorithm needs it. It returns the hash of the key for `Balance::Hash`, and the `id` of the
-    /// wanted server for `Balance::Sticky`.
+    /// `key` is called if the algorithm needs it. It returns the hash of the key for `Balance::Hash`, and the `id` of
+    /// the wanted server for `Balance::Sticky`.
     pub fn pick(&self, tries: &Tries<P>, key: impl FnOnce() -> Option<u64>) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
         let usable = servers.iter().filter(|server| tries.allow(server));
@@ -38,7 +38,7 @@ fn weight<P>(server: &Server<P>) -> i64 {
     i64::from(server.config.weight) * server.health.share()
 }
 
-/// Each candidate earns its weight, and the richest pays for all. That spreads a heavy server's turns evenly.
+/// Smooth weighted round-robin, as in nginx.
 fn round_robin<'a, P: ServerPools>(candidates: impl Iterator<Item = &'a Rc<Server<P>>>) -> Option<&'a Rc<Server<P>>> {
     let mut total = 0;
     let raised = candidates.inspect(|server| {
@@ -50,7 +50,7 @@ fn round_robin<'a, P: ServerPools>(candidates: impl Iterator<Item = &'a Rc<Serve
     Some(best)
 }
 
-/// Those that are equally busy for their weight take turns.
+/// Least connections: picks the fewest requests in flight per weight, and breaks ties by round-robin.
 fn least_busy<'a, P: ServerPools>(
     candidates: impl Iterator<Item = &'a Rc<Server<P>>> + Clone,
 ) -> Option<&'a Rc<Server<P>>> {

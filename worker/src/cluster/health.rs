@@ -1,4 +1,4 @@
-//! Whether a server should get requests: by how it has answered this worker, and by the active checks.
+//! The health of one server: passive (`max_fails`, from this worker's own traffic) and active (health checks).
 
 use std::cell::{Cell, RefCell};
 
@@ -9,25 +9,26 @@ use ipc::{
 
 use crate::runtime::{Time, now};
 
-/// The weight of a server at full strength is its configured one times this.
+/// The factor on a server's configured weight once `slow_start` is over.
 pub const FULL_SHARE: i64 = 1000;
 
+/// What this worker knows of one server's health.
 pub struct Health {
     config: &'static conf::Upstream,
-    /// In a row.
+    /// Consecutive failures of requests.
     failures: Cell<u32>,
-    /// When a server that has failed gets its next request.
+    /// When an ejected server gets its next trial request.
     ejected_until: Cell<Time>,
     passes_checks: Cell<bool>,
-    /// Whether the checks have reached a verdict. Until then, it counts as passing them.
+    /// Whether a result of the active checks has been published. Until then, the server counts as passing them.
     has_check_result: Cell<bool>,
-    /// Why it fails its checks.
+    /// Why the server fails its active checks.
     check_error: RefCell<Option<String>>,
     /// Active checks in a row whose result differs from `passes_checks`.
     contrary_checks: Cell<u32>,
     /// When the server last came back, which starts `slow_start`.
     recovered: Cell<Option<Time>>,
-    /// When the latest request or check ended, and why it failed if it did.
+    /// When the latest request or check ended. `last_error` says why it failed, if it did.
     observed: Cell<Option<Time>>,
     last_error: RefCell<Option<String>>,
 }
@@ -56,7 +57,7 @@ impl Health {
         self.has_check_result.get()
     }
 
-    /// Whether it has reached `max_fails`, and not answered since.
+    /// Whether the server has reached `max_fails`, and has not responded since.
     pub fn is_failing(&self) -> bool {
         self.config.max_fails > 0 && self.failures.get() >= self.config.max_fails
     }
@@ -65,7 +66,7 @@ impl Health {
         self.is_failing() && now() < self.ejected_until.get()
     }
 
-    /// Out of `FULL_SHARE`. It grows over `slow_start`.
+    /// Returns the factor on the server's weight, which grows to `FULL_SHARE` over `slow_start`.
     pub fn share(&self) -> i64 {
         match self.recovered.get().map(|recovered| now() - recovered) {
             Some(age) if age < self.config.slow_start => {
@@ -75,14 +76,14 @@ impl Health {
         }
     }
 
-    /// A failing server gets one request for each `fail_timeout`, to show that it is back.
+    /// Ejects a failing server again when it is picked, so that it gets one trial request per `fail_timeout`.
     pub fn on_picked(&self) {
         if self.is_failing() {
             self.ejected_until.set(now() + self.config.fail_timeout);
         }
     }
 
-    /// Gives whether this brings it back.
+    /// Records a response. Returns whether that ends an ejection.
     pub fn record_success(&self) -> bool {
         let was_failing = self.is_failing();
         if was_failing {
@@ -93,7 +94,7 @@ impl Health {
         was_failing
     }
 
-    /// Gives whether this takes it out.
+    /// Records a failed request. Returns whether that ejects the server.
     pub fn record_failure(&self, error: String) -> bool {
         self.observe(Some(error));
         self.failures.set(self.failures.get().saturating_add(1));
@@ -101,7 +102,7 @@ impl Health {
         self.failures.get() == self.config.max_fails
     }
 
-    /// Notes the outcome of a request or a check, for the status.
+    /// Records the outcome of a request or a check, for the status page.
     fn observe(&self, error: Option<String>) {
         self.observed.set(Some(now()));
         self.last_error.replace(error);
@@ -133,7 +134,7 @@ impl Health {
         }
     }
 
-    /// Its entry in the status, less the address and the requests in flight.
+    /// Returns the server's entry for the status page, without its address and its requests in flight.
     pub fn report(&self) -> ServerHealth {
         let up = self.passes_checks() && !self.is_failing();
         let last_error = self.last_error.borrow().clone().or_else(|| self.check_error.borrow().clone());

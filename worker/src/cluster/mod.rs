@@ -1,4 +1,6 @@
-//! The servers of each upstream: their addresses, their health, and which one gets a request.
+//! The servers of each upstream: their addresses, their health, and load balancing. Nothing here knows a protocol.
+//!
+//! The type parameter `P` is the protocol's pools of connections to one server. For HTTP that is `upstream::Pools`.
 
 mod balance;
 mod health;
@@ -25,11 +27,11 @@ use crate::{lifecycle::Lifecycle, master::MasterLink, net::Endpoint, runtime::Ev
 pub use server::{Server, ServerPools};
 pub use tries::Tries;
 
-/// All upstreams of a config, by their index in it.
+/// The clusters of all upstreams, in the order of `Config::upstreams`.
 pub struct Clusters<P> {
     pub all: Vec<Cluster<P>>,
     resolver: Rc<Resolver>,
-    /// The indices of those with health checks, by name.
+    /// The index of each cluster that has health checks, by its name.
     checked: HashMap<&'static str, usize>,
 }
 
@@ -44,17 +46,17 @@ impl<P: ServerPools> Clusters<P> {
         Self { all, resolver, checked }
     }
 
-    /// Starts looking names up.
+    /// Starts resolving host names.
     pub fn start(&'static self) {
         self.resolver.start(&self.all);
     }
 
-    /// Takes the addresses that an earlier worker has found for a name.
+    /// Adopts the addresses that an earlier worker has resolved for a name.
     pub fn inherit(&self, resolved: Resolved) {
         self.resolver.inherit(resolved, &self.all);
     }
 
-    /// Takes in what some worker's health checks have found.
+    /// Applies a health check result from another worker.
     pub fn apply_update(&self, update: HealthUpdate) {
         if let Some(&index) = self.checked.get(update.upstream.as_str()) {
             self.all[index].apply_update(&update);
@@ -62,18 +64,18 @@ impl<P: ServerPools> Clusters<P> {
     }
 }
 
-/// A group of servers that answer alike. All its state is this worker's own.
+/// The servers of one upstream. All its state is this worker's own.
 pub struct Cluster<P> {
     pub config: &'static conf::Upstream,
     lifecycle: &'static Lifecycle,
     master: &'static MasterLink,
     servers: RefCell<Vec<Rc<Server<P>>>>,
     resolver: Rc<Resolver>,
-    /// How many of its names wait for their first look-up.
+    /// How many of the host names are waiting for their first lookup.
     unresolved: Cell<usize>,
     /// Notified when `servers` or `unresolved` changes.
     resolved: Event,
-    /// Verdicts on addresses that this worker has not found yet.
+    /// Health updates for addresses that this worker has not resolved yet.
     early_updates: RefCell<Vec<HealthUpdate>>,
 }
 
@@ -148,7 +150,7 @@ impl<P: ServerPools> Cluster<P> {
         concerned.for_each(|server| server.health.apply_update(update));
     }
 
-    /// Makes these the addresses of one entry of `servers`. Those that stay keep their state.
+    /// Replaces the addresses of one entry of the config's `servers`. Addresses that stay keep their health and pools.
     fn set_addresses(&self, entry: usize, mut endpoints: Vec<Endpoint>) {
         let mut servers = self.servers.borrow_mut();
         let gone = servers.extract_if(.., |server| server.entry == entry && !endpoints.contains(&server.endpoint));

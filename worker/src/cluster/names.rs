@@ -28,10 +28,10 @@ use crate::{
     runtime::{self, Event, Lane, Time},
 };
 
-/// A name with no address, or with one that takes no connection, is looked up this often, whatever `resolve_every` says.
+/// The interval between lookups of a name that has no address or refuses connections, whatever `resolve_every` says.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const MAX_ADDRESSES: usize = 256;
-/// How many lookups may run at once that no request has asked for. The lane's other threads are kept for requests.
+/// How many scheduled lookups may run at once. The lane's other threads are kept for lookups that requests wait for.
 const BACKGROUND_TASKS: usize = 4;
 
 /// The host names of all upstreams, and the schedule of their lookups.
@@ -39,26 +39,27 @@ const BACKGROUND_TASKS: usize = 4;
 pub struct Resolver {
     hosts: Vec<Host>,
     by_name: HashMap<&'static str, usize>,
-    /// Indices into `hosts`, by the time of their next lookup. Those that are urgent or running are not in it.
+    /// Indices into `hosts`, by the time of their next lookup. Urgent and running lookups are not listed.
     schedule: RefCell<BTreeSet<(Time, usize)>>,
     urgent: RefCell<VecDeque<usize>>,
     changed: Event,
 }
 
+/// One host name, with its addresses and the upstreams that use it.
 #[derive(Default)]
 struct Host {
     name: &'static str,
     uses: Vec<HostUse>,
-    /// The shortest `resolve_every` of its users.
+    /// The shortest `resolve_every` of the upstreams that use the name.
     every: Duration,
-    /// The last good answer, with port zero.
+    /// The addresses from the last successful lookup, with port zero.
     addresses: RefCell<Vec<SocketAddr>>,
     /// Why the last lookup failed, if it did.
     error: RefCell<Option<String>>,
-    /// Whether it has an answer, or its first lookup has failed.
+    /// Whether the name has addresses, or its first lookup has failed.
     is_settled: Cell<bool>,
     looked_up: Cell<Time>,
-    /// Its key in the schedule.
+    /// The time of the next lookup, which is the name's key in `schedule`.
     due: Cell<Time>,
 }
 
@@ -105,7 +106,7 @@ impl Resolver {
         }
     }
 
-    /// Takes an earlier worker's answer, which serves until this worker has one of its own.
+    /// Adopts an earlier worker's addresses for a name, until this worker has resolved it itself.
     pub fn inherit<P: ServerPools>(&self, Resolved { host, addresses }: Resolved, clusters: &[Cluster<P>]) {
         if let Some(&index) = self.by_name.get(host.as_str()) {
             self.hosts[index].set_addresses(addresses, clusters);
@@ -113,7 +114,8 @@ impl Resolver {
         }
     }
 
-    /// The next name to look up. With `background`, the task is also woken when one falls due.
+    /// Returns the next name to look up. With `background` that includes scheduled names, and arms a timer for the
+    /// first.
     fn next(&self, background: bool) -> Option<usize> {
         self.urgent.borrow_mut().pop_front().or_else(|| {
             let mut schedule = self.schedule.borrow_mut();
@@ -137,7 +139,7 @@ impl Resolver {
 }
 
 impl Host {
-    /// Looks the name up. The last good answer stays when that fails.
+    /// Looks the name up. If that fails, the previous addresses stay.
     async fn refresh<P: ServerPools>(&self, clusters: &[Cluster<P>]) {
         let name = self.name;
         match runtime::offload(Lane::Names, move || look_up(name)).await.and_then(|found| Ok(found?)) {
@@ -188,8 +190,8 @@ impl Host {
 }
 
 impl<P: ServerPools> Cluster<P> {
-    /// Waits until there is a server that is `wanted`, or each name has had its first lookup. The wait is as long as
-    /// all tries to connect may take, or as one if there is some other server to fall back on.
+    /// Waits until there is a server that is `wanted`, or each name has had its first lookup. The timeout is `tries`
+    /// times `timeouts.connect`, or only `timeouts.connect` if there is another server to fall back on.
     pub async fn wait_for_names(&self, timeouts: &Timeouts, wanted: impl Fn(&Server<P>) -> bool) {
         let pending = self.config.servers.iter().filter_map(|server| self.resolver.find(server));
         pending.filter(|(_, host)| !host.is_settled.get()).for_each(|(index, _)| self.resolver.expedite(index));
@@ -198,7 +200,7 @@ impl<P: ServerPools> Cluster<P> {
         future::or(self.resolved.wait_until(is_ready), runtime::sleep(timeouts.connect * tries)).await;
     }
 
-    /// Looks up the name of a server that took no connection, since the app may have moved.
+    /// Resolves a server's name again after a failed connect, since the app may have moved.
     pub fn look_up_again(&self, server: &Server<P>) {
         if let Some((index, host)) = self.resolver.find(server.config)
             && host.looked_up.get() + RETRY_EVERY <= runtime::now()
@@ -207,7 +209,7 @@ impl<P: ServerPools> Cluster<P> {
         }
     }
 
-    /// A status entry for each name that has failed to resolve and has no earlier answer.
+    /// Returns a status entry for each name that has failed to resolve and has no earlier addresses.
     pub fn unresolvable(&self) -> impl Iterator<Item = ServerHealth> {
         self.config.servers.iter().filter_map(|server| {
             let (_, host) = self.resolver.find(server).filter(|(_, host)| host.addresses.borrow().is_empty())?;
@@ -221,7 +223,7 @@ impl<P: ServerPools> Cluster<P> {
     }
 }
 
-/// The sorted addresses of a name. It blocks. Those with no route are left out, unless all are such.
+/// Resolves a name with a blocking call, and sorts the addresses. Unroutable ones are left out, unless all are.
 fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
     let mut addresses: Vec<_> = (name, 0).to_socket_addrs()?.collect();
     addresses.sort_unstable();
@@ -233,7 +235,7 @@ fn look_up(name: &str) -> io::Result<Vec<SocketAddr>> {
     Ok(addresses)
 }
 
-/// Connecting a UDP socket consults the routing table and sends nothing.
+/// Whether the kernel has a route to the address. Connecting a UDP socket finds that out, and sends nothing.
 fn has_route(address: &SocketAddr) -> bool {
     let socket = Socket::new(Domain::for_address(*address), Type::DGRAM, None);
     let error = socket.and_then(|socket| socket.connect(&(*address).into())).err();

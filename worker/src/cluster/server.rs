@@ -23,16 +23,16 @@ pub struct Server<P> {
     pub label: Rc<str>,
     pub config: &'static conf::UpstreamServer,
     pub health: Health,
-    /// Its place in `servers`, which the addresses of one name share.
+    /// The server's index in the config's `servers`. The addresses of one name share it.
     pub(super) entry: usize,
-    /// The same in every worker, release and machine, so that hashes and cookies agree.
+    /// A hash of the address. It is the same in every worker, release and machine, so that balancing and cookies agree.
     pub id: u64,
     pub pools: P,
-    /// How far it is behind its share of requests.
+    /// The running total of smooth weighted round-robin.
     pub(super) current_weight: Cell<i64>,
-    /// Whether a task runs its health checks.
+    /// Whether a task runs the server's health checks.
     pub(super) is_watched: Cell<bool>,
-    /// Whether its name has stopped resolving to it.
+    /// Whether the server's name no longer resolves to this address.
     pub is_removed: Cell<bool>,
     in_flight: Cell<usize>,
 }
@@ -64,7 +64,7 @@ impl<P: ServerPools> Server<P> {
         self.in_flight.get()
     }
 
-    /// Requests go to the servers of the lowest rank.
+    /// Returns a key by which servers are preferred. Requests go to those with the lowest.
     pub fn rank(&self) -> impl Ord + use<P> {
         (!self.health.passes_checks(), self.health.is_ejected(), self.config.backup)
     }
@@ -74,7 +74,7 @@ impl<P: ServerPools> Server<P> {
         Counted::new(&self.in_flight, 1)
     }
 
-    /// Its name or IP address, as the config has it.
+    /// Returns the server's host name or IP address, as the config has it.
     pub fn host(&self) -> String {
         match &self.config.address {
             Address::Ip(address) => address.ip().to_string(),

@@ -7,11 +7,12 @@ use conf::Timeouts;
 use super::{Server, ServerPools};
 use crate::net::Endpoint;
 
+/// The retry budget of one request.
 pub struct Tries<P> {
     left: u32,
     /// How much longer the request may wait for connections: `tries` times `timeouts.connect` at the start.
     connect_budget: Duration,
-    /// Each with whether connecting to it timed out.
+    /// The servers that have failed, each with whether its connect timed out.
     failed: Vec<(Rc<Server<P>>, bool)>,
 }
 
@@ -20,18 +21,20 @@ impl<P: ServerPools> Tries<P> {
         Self { left: upstream.tries, connect_budget: timeouts.connect * upstream.tries, failed: Vec::new() }
     }
 
-    /// Whether a try is left for any server that the request has not been to.
+    /// Whether the request has a try left.
     pub fn remain(&self) -> bool {
         self.left > 0 && !self.connect_budget.is_zero()
     }
 
-    /// The addresses of one name count as one try while they take no connection, as long as the budget lasts.
+    /// Whether `server` may be tried. Failed connects to the addresses of one name count as one try, while the budget
+    /// lasts.
     pub fn allow(&self, server: &Server<P>) -> bool {
         let is_new = !self.failed.iter().any(|(other, _)| std::ptr::eq(&**other, server));
         is_new && !self.connect_budget.is_zero() && (self.left > 0 || self.has_tried_name_of(server))
     }
 
-    /// Whether another address of the same name and family was silent. A network that drops IPv6 makes all of them so.
+    /// Whether a connect to another address of the same name and family has timed out, as all do on a network that
+    /// drops IPv6.
     pub fn is_suspect(&self, server: &Server<P>) -> bool {
         let is_ipv6 = |server: &Server<P>| matches!(server.endpoint, Endpoint::Tcp(address) if address.is_ipv6());
         let is_alike = |other: &Server<P>| other.entry == server.entry && is_ipv6(other) == is_ipv6(server);

@@ -25,6 +25,7 @@ pub async fn describe(
     handler::run(DryRun { worker, route, request, text }, route, request, reply).await
 }
 
+/// Describes actions in place of running them.
 struct DryRun<'a> {
     worker: &'static Worker,
     route: &'static Route,

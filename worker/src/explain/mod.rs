@@ -24,7 +24,7 @@ use crate::{
 
 pub use question::Question;
 
-/// What the server would do with a request. An error says what is wrong with the question.
+/// Describes what the server would do with a request. An error says what is wrong with the question.
 pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String, String> {
     let described = runtime::block_on(1, async move {
         let master = MasterLink::detached().map_err(|error| error.to_string())?;
@@ -90,7 +90,7 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     Ok(text.0)
 }
 
-/// Runs the action on trial until it meets no further alias with guards.
+/// Dry-runs the action, and describes each guarded alias that it meets, until it meets no more.
 async fn pass_aliases(
     worker: &'static Worker,
     route_match: &RouteMatch<'static>,
@@ -112,12 +112,13 @@ async fn pass_aliases(
 /// The width of the first column.
 const LABEL: usize = 10;
 
+/// The text that `explain` prints, in two columns.
 #[derive(Default)]
 struct Explanation(String);
 
 impl Explanation {
     fn line(&mut self, label: &str, words: impl Display) {
-        // What a URL brings in must not steer the terminal.
+        // Control characters from the URL must not reach the terminal.
         let words = words.to_string().replace(char::is_control, "\u{fffd}");
         writeln!(self.0, "{label:LABEL$}{}", words.trim_end()).expect("memory takes every write");
     }
@@ -139,7 +140,7 @@ impl Explanation {
         self.line("route", "none matches");
     }
 
-    /// Those that the config sets come first.
+    /// Prints the settings in force, with those that the config sets before the defaults.
     fn settings(&mut self, config: &Config, site: &Site, route_match: &RouteMatch<'_>) {
         let Some(index) = config.sites.element_offset(site) else { return };
         let mut all =

@@ -1,4 +1,4 @@
-//! From a URL on the command line to the request that a client would send, and the listener that would get it.
+//! Turns a URL on the command line into the request that a client would send, and finds the listener that would get it.
 
 use std::net::IpAddr;
 
@@ -15,18 +15,19 @@ use crate::{
 pub struct Question {
     /// The method, in any letter case.
     pub method: String,
-    /// Without a scheme it is `http`, and without a host `localhost`.
+    /// The URL. The scheme defaults to `http`, and the host to `localhost`.
     pub url: String,
     /// Lines such as `Name: value`.
     pub headers: Vec<String>,
-    /// Where it comes from.
+    /// The client's address.
     pub client: IpAddr,
 }
 
 type ParsedRequest = Result<(&'static Listener, Request), Refusal>;
 
 impl Question {
-    /// The head goes through the server's own parser, which may refuse it.
+    /// Builds the request with the server's own parser, which may refuse it. The outer error is a fault in the
+    /// question.
     pub(super) fn to_request(&self, prepared: &'static Prepared) -> Result<ParsedRequest, String> {
         let (tls, authority, target) = self.split_url()?;
         let head = self.head(authority, target)?;
@@ -68,8 +69,8 @@ impl Question {
     }
 }
 
-/// A URL with no port may be that of a proxy in front, so then any listener will do if none has the scheme's port.
-/// Of several, the one on the URL's IP address is taken, else one that has the host in `hosts`.
+/// Finds the listener for a URL. A URL with no port may be that of a proxy in front, so any listener will do if none
+/// has the scheme's port. The listener on the URL's IP address is preferred, and then one that has the host in `hosts`.
 fn listener<'a>(config: &'a Config, tls: bool, authority: &str, host: &str) -> Result<&'a Listener, String> {
     let named_port = authority.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
     let port = named_port.unwrap_or(if tls { 443 } else { 80 });

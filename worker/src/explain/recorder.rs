@@ -1,4 +1,4 @@
-//! A client that takes a response's head and leaves.
+//! A `Reply` that records the response head, and then acts as a client that has left.
 
 use std::time::Duration;
 

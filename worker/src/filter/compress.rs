@@ -1,4 +1,4 @@
-//! `compress`: which responses are compressed as they pass, and the state of one that is.
+//! `compress`: decides which responses are compressed on the fly, and compresses them.
 
 use std::io;
 
@@ -18,15 +18,15 @@ use crate::{
     },
 };
 
-/// A shorter body gains less than its extra fields cost.
+/// The shortest body to compress. A shorter one gains less than the extra fields cost.
 const MIN_LENGTH: u64 = 256;
-/// How much is gathered for one job.
+/// How much input is gathered for one compression job.
 const BATCH: usize = 64 << 10;
-/// Up to this much is compressed on the loop, in about the time that a trip to the pool takes.
+/// The most input that is compressed on the event loop. That takes about as long as a trip to the offload pool.
 const MAX_ON_LOOP: usize = 8 << 10;
-/// What compressing a byte costs of a task's budget, against sending one.
+/// The cost of compressing a byte in a task's budget, where sending a byte costs 1.
 const COST_PER_BYTE: usize = 64;
-/// A connection that holds this much gets no further encoder.
+/// A connection that holds more memory than this gets no further encoder.
 const MAX_HELD: usize = 8 << 20;
 
 /// Whether a body with these fields may be compressed, and is worth it.
@@ -37,10 +37,10 @@ pub fn is_worthwhile(fields: &Fields, length: Option<u64>) -> bool {
         && !fields.lists(Name::CacheControl, "no-transform")
 }
 
-/// Holds input back until there is a batch or a flush. Each job ends with a flush, so the encoder holds nothing.
+/// Compresses one response. It holds input back until there is a batch or a flush. Each job flushes the encoder.
 pub struct Compressor {
     coding: Coding,
-    /// Made by the first job, and away during each.
+    /// `None` before the first job, and while a job has the encoder.
     encoder: Option<Encoder>,
     has_started: bool,
     pub input: Buffer,
@@ -48,7 +48,7 @@ pub struct Compressor {
 }
 
 impl Compressor {
-    /// Makes the head that of the compressed body, if there is to be one.
+    /// Picks a coding and changes the head to match. Returns `None` if the body is not to be compressed.
     pub fn negotiate(request: &Request, response: &mut Response) -> Option<Self> {
         let fields = &mut response.fields;
         if response.status == Status::NOT_MODIFIED {
@@ -61,7 +61,8 @@ impl Compressor {
         vary(fields);
         let coding = AcceptedCodings::of(&request.fields).best(Coding::BY_SPEED)?;
         let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
-        // A response that finds memory short goes out as it is. Event streams stay for hours, so they give way first.
+        // When memory is short, responses go out uncompressed. Event streams stay open for hours, so they give way
+        // first.
         if memory::usage() >= if is_events { Usage::OverQuarter } else { Usage::OverHalf } || memory::held() > MAX_HELD
         {
             return None;
@@ -78,7 +79,7 @@ impl Compressor {
         Some(Self { coding, encoder: None, has_started: false, input: Buffer::default(), _charge })
     }
 
-    /// How much more input makes a batch.
+    /// Returns how much more input fills the batch.
     pub fn room(&self) -> usize {
         BATCH.saturating_sub(self.input.len())
     }
@@ -119,7 +120,7 @@ fn weakened(fields: &Fields) -> Option<Vec<u8>> {
     etag::weaken(fields.get(Name::ETag)?)
 }
 
-/// A 304 must name the tag that the client has stored, which we may have weakened.
+/// Makes a 304 name the ETag that the client has stored, which we may have weakened.
 fn confirm_weakened(request: &Request, fields: &mut Fields) {
     if let Some(tag) =
         weakened(fields).filter(|tag| etag::list(&request.fields, Name::IfNoneMatch).any(|theirs| theirs == tag))

@@ -1,4 +1,4 @@
-//! The three compressors behind one face, tuned for a stream or for a file that is kept.
+//! One interface to zstd, Brotli and gzip, with settings for a stream or for a cached file.
 
 use std::{
     io::{self, Write},
@@ -10,7 +10,7 @@ use zstd::stream::raw::CParameter;
 
 use crate::message::coding::Coding;
 
-/// A stream looks back 128 KiB, which keeps each encoder's memory near a megabyte at most.
+/// A window of 128 KiB, which keeps a stream encoder's memory to about a megabyte.
 const STREAM_WINDOW_BITS: u32 = 17;
 const FILE_WINDOW_BITS: u32 = 22;
 const BROTLI_BUFFER: usize = 8 << 10;
@@ -22,7 +22,7 @@ pub enum Encoder {
 }
 
 impl Encoder {
-    /// For bytes that are compressed for one response, where time counts for more than size.
+    /// Makes an encoder for one response, tuned for speed over size.
     pub fn for_stream(coding: Coding) -> io::Result<Self> {
         Ok(match coding {
             Coding::Zstd => {
@@ -39,7 +39,7 @@ impl Encoder {
         })
     }
 
-    /// About the most memory that an encoder from `for_stream` takes, with one batch of input and its output.
+    /// Returns about the most memory that an encoder from `for_stream` takes, with one batch of input and its output.
     pub fn stream_size(coding: Coding) -> usize {
         match coding {
             Coding::Zstd | Coding::Brotli => 1 << 20,
@@ -47,7 +47,7 @@ impl Encoder {
         }
     }
 
-    /// Gives all that a decoder needs to get `input` back.
+    /// Compresses `input`, and returns all the output that a decoder needs to get it back.
     pub fn flush(&mut self, input: &[u8]) -> io::Result<Vec<u8>> {
         self.writer().write_all(input)?;
         self.writer().flush()?;
@@ -58,7 +58,7 @@ impl Encoder {
         }))
     }
 
-    /// The same for the last input.
+    /// Compresses the last input, and ends the stream.
     pub fn finish(mut self, input: &[u8]) -> io::Result<Vec<u8>> {
         self.writer().write_all(input)?;
         match self {
@@ -85,7 +85,7 @@ impl Encoder {
     }
 }
 
-/// Compresses a file that will be sent many times, and so takes more care. For the pool.
+/// Compresses a file that will be sent many times, at a higher level. It is slow, so call it in the offload pool.
 pub fn whole(coding: Coding, input: &[u8]) -> io::Result<Vec<u8>> {
     match coding {
         Coding::Zstd => zstd::bulk::compress(input, 9),

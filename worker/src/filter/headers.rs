@@ -1,11 +1,11 @@
-//! `request_headers` and `response_headers`.
+//! Applies the rules of `request_headers` and `response_headers`.
 
 use conf::HeaderRule;
 
 use crate::message::{Field, Fields, Name, Request, template};
 
-/// Response fields whose lines each stand for themselves, so that a rule adds to them. Replacing them would lose the
-/// app's session cookie, or let a cache give one client's variant to another.
+/// The response fields to which a rule adds a line, and which it does not replace. Replacing them would lose the app's
+/// session cookie, or let a cache give one client's variant to another.
 const ADDED_TO: [&str; 4] = ["Set-Cookie", "Vary", "Link", "Server-Timing"];
 
 /// Applies `request_headers`: each rule replaces its field, and removes the other spellings of its name.
@@ -17,7 +17,7 @@ pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     }
 }
 
-/// Applies `response_headers`, which differ only for the fields in `ADDED_TO`.
+/// Applies `response_headers`: like `apply`, except that a rule adds to the fields in `ADDED_TO`.
 #[inline]
 pub fn apply_to_response(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     if !rules.is_empty() {
@@ -38,13 +38,13 @@ pub fn add_vary(fields: &mut Fields, names: &[u8]) {
     }
 }
 
-/// A rule with no value removes its field, whichever that is.
+/// Whether a rule adds to its field. A rule with no value never does: it removes the field.
 fn adds(rule: &HeaderRule) -> bool {
     ADDED_TO.iter().any(|name| rule.name.eq_ignore_ascii_case(name))
         && rule.values.iter().any(|value| !value.parts.is_empty())
 }
 
-/// A value that comes out empty adds no line.
+/// Adds each rule's lines. A value that expands to nothing adds no line.
 fn add_lines(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     for rule in rules {
         for value in &rule.values {

@@ -1,4 +1,4 @@
-//! What a route's settings do to the bodies and heads that pass through it.
+//! Filters, which apply a route's settings to heads and bodies: header rules, `max_body`, compression and `max_rate`.
 
 pub mod compress;
 pub mod encoder;

@@ -1,4 +1,4 @@
-//! The reply that handlers see: it applies the route's settings, and notes what was sent for the log.
+//! The `Reply` that handlers see. It applies the route's settings, and records what was sent for the access log.
 
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use crate::{
     message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status, TransferResult},
 };
 
-/// A long file is passed on in steps, so that the log shows how far a download got that was broken off.
+/// A long file is sent in steps of this size, so that the log shows how far an aborted download got.
 const COUNTED_STEP: u64 = 2 << 20;
 
-/// An app means these for a proxy, so no other client gets them.
+/// Fields that an app addresses to its proxy. Only a trusted proxy in front of us gets them.
 const PROXY_INSTRUCTIONS: [Name; 4] =
     [Name::XAccelBuffering, Name::XAccelCharset, Name::XAccelExpires, Name::XAccelLimitRate];
 
+/// Wraps the client's `Reply` with header rules, compression and throttling.
 pub struct FilteredReply<'a, R> {
     reply: &'a mut R,
     request: &'a Request,
@@ -29,7 +30,7 @@ pub struct FilteredReply<'a, R> {
     is_no_store: bool,
     /// Set once the response has started.
     pub status: Option<Status>,
-    /// Bytes of the body.
+    /// How many bytes of the body have been sent.
     pub sent: u64,
 }
 
@@ -39,8 +40,8 @@ impl<'a, R: Reply> FilteredReply<'a, R> {
         Self { reply, request, settings, shaper: None, is_no_store: false, status: None, sent: 0 }
     }
 
-    /// Marks the coming response as Turnpike's own refusal or error, which no cache may store. The exceptions say
-    /// something that lasts: a permanent redirect, and a 404 or 410 that the route's `respond` asks for.
+    /// Marks the coming response as Turnpike's own refusal or error, which no cache may store. The exceptions are
+    /// lasting responses: a permanent redirect, and a 404 or 410 that the route's `respond` asks for.
     pub fn mark_as_failure(&mut self, status: Status, route: Option<&Route>) {
         self.is_no_store = match route.map(|route| &route.action) {
             Some(Action::Respond { status: wanted @ (404 | 410), .. }) if *wanted == status.0 => false,
@@ -58,7 +59,7 @@ impl<'a, R: Reply> FilteredReply<'a, R> {
         Ok(())
     }
 
-    /// Passes on what the shaper holds back.
+    /// Sends what the shaper has buffered.
     async fn drain(&mut self, is_last: bool) -> TransferResult {
         match &mut self.shaper {
             Some(shaper) => {
@@ -135,7 +136,7 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
     }
 }
 
-/// Also removes the fields that CDNs obey in place of `Cache-Control` (RFC 9213).
+/// Sets `Cache-Control: no-store`, and removes the fields that CDNs obey in its place (RFC 9213).
 #[cold]
 fn forbid_storing(fields: &mut Fields) {
     const LIFETIMES: [&str; 4] = ["Expires", "CDN-Cache-Control", "Cloudflare-CDN-Cache-Control", "Surrogate-Control"];

@@ -1,4 +1,4 @@
-//! The way of a body that is compressed, held to a rate, or both.
+//! Passes a response body through compression, throttling (`max_rate`), or both.
 
 use conf::Settings;
 
@@ -8,24 +8,25 @@ use crate::{
     runtime::{self, Charge},
 };
 
+/// The compressor and the throttle of one response.
 pub struct Shaper {
     compressor: Option<Compressor>,
     throttle: Option<Throttle>,
 }
 
-/// Where the shaped bytes go, and their count.
+/// The sink for the shaped bytes, and the counter of those sent.
 pub struct CountingSink<'a, S> {
     pub sink: &'a mut S,
     pub sent: &'a mut u64,
 }
 
 impl Shaper {
-    /// Whether some response under these settings may need one.
+    /// Whether some response under these settings may need a shaper.
     pub fn is_configured(settings: &Settings) -> bool {
         settings.compress || settings.max_rate.is_some()
     }
 
-    /// Changes the head to match. Gives `None` if the body passes as it is.
+    /// Makes a shaper for a response, and changes the head to match. Returns `None` if the body passes unchanged.
     pub fn new(settings: &Settings, request: &Request, response: &mut Response) -> Option<Box<Self>> {
         let compressor = settings.compress.then(|| Compressor::negotiate(request, response)).flatten();
         let throttle = settings.max_rate.filter(|_| response.status != Status::SWITCHING_PROTOCOLS).map(Throttle::new);
@@ -51,7 +52,7 @@ impl Shaper {
         self.pass(piece, &mut out).await
     }
 
-    /// Passes on what the compressor holds, and with `is_last` ends its stream.
+    /// Compresses and sends the buffered input. With `is_last`, it also ends the compressed stream.
     pub async fn drain(&mut self, is_last: bool, out: &mut CountingSink<'_, impl Sink>) -> TransferResult {
         let Some(compressor) = &mut self.compressor else { return Ok(()) };
         let output = compressor.run(is_last).await?;
@@ -88,7 +89,7 @@ impl Shaper {
     }
 }
 
-/// Takes up to `most` off the front.
+/// Splits up to `most` bytes off the front of `bytes`.
 fn take<'a>(bytes: &mut &'a [u8], most: usize) -> &'a [u8] {
     let front;
     (front, *bytes) = bytes.split_at(most.min(bytes.len()));

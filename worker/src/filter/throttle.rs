@@ -1,4 +1,4 @@
-//! `max_rate`: a body leaves in slices, each when its time has come.
+//! `max_rate`: throttles a body by sending it in timed slices.
 
 use std::time::Duration;
 
@@ -7,10 +7,11 @@ use crate::runtime::{self, Time};
 const SLICES_PER_SECOND: u32 = 20;
 const MAX_SLICE: u64 = 1 << 20;
 
+/// Holds one response to `max_rate`.
 pub struct Throttle {
-    /// In bytes a second.
+    /// The rate, in bytes per second.
     rate: u64,
-    /// When all that has been sent is paid for.
+    /// The time by which all bytes so far would have been sent at exactly `rate`.
     due: Time,
 }
 
@@ -19,13 +20,13 @@ impl Throttle {
         Self { rate: rate.max(1), due: runtime::now() }
     }
 
-    /// The most to send at once.
+    /// Returns the most bytes to send at once.
     pub fn slice(&self) -> u64 {
         (self.rate / u64::from(SLICES_PER_SECOND)).clamp(1, MAX_SLICE)
     }
 
-    /// Books so many bytes, and gives the time to wait for before they are sent. A body may run one slice's time
-    /// ahead, so a short one never waits, and a pause earns it nothing.
+    /// Accounts for `count` bytes, and returns when they may be sent. A body may run one slice ahead of the rate, so a
+    /// short one never waits. A pause earns no burst.
     pub fn reserve(&mut self, count: u64) -> Time {
         let now = runtime::now();
         self.due = self.due.max(now) + Duration::from_secs_f64(count as f64 / self.rate as f64);

@@ -1,4 +1,4 @@
-//! What a client goes on sending after its answer.
+//! Discards what a client still sends after its response: an unread body, or input before a close.
 
 use std::{io, time::Duration};
 
@@ -9,16 +9,16 @@ use crate::{
     runtime::{self, Buffer},
 };
 
-/// How long a closing connection's input is thrown away: in all, and while none comes.
+/// The longest that a lingering close reads in all, and (`LINGER_IDLE`) the longest that it waits for input.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_IDLE: Duration = Duration::from_secs(5);
-/// At a stop this much silence will do, once the client's host has acknowledged all that was sent.
+/// The idle limit of a lingering close while the worker stops, once the client has acknowledged all that was sent.
 const LINGER_AT_STOP: Duration = Duration::from_millis(500);
 const SKIP_TIME: Duration = Duration::from_secs(5);
-/// A body that no handler wants is read and dropped up to this length, to keep the connection.
+/// The longest unread request body that is discarded in order to keep the connection.
 pub const MAX_SKIPPED: u64 = 64 << 10;
 
-/// Reads and drops a body that no handler wants, if it ends soon.
+/// Reads and discards a request body that no handler has read. Fails if it is too long or too slow.
 pub async fn skip(body: &mut impl Source) -> TransferResult {
     let deadline = runtime::now() + SKIP_TIME;
     let mut left = MAX_SKIPPED;
@@ -30,8 +30,8 @@ pub async fn skip(body: &mut impl Source) -> TransferResult {
     Ok(())
 }
 
-/// Closing with unread input sends a reset, which can destroy a response that the client has not read yet. So stop
-/// sending first, and read on for a while (RFC 9112 section 9.6).
+/// Lingering close: shuts down the sending side, and discards input for a while (RFC 9112 section 9.6). A close with
+/// unread input sends a reset, which can destroy a response that the client has not read yet.
 pub async fn linger(stream: &Stream, mut input: Buffer, lifecycle: &Lifecycle) {
     let end = runtime::now() + LINGER;
     let mut last_read = runtime::now();

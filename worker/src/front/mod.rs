@@ -1,4 +1,5 @@
-//! The protocols that clients speak. Each turns its connection into calls of `dispatch`.
+//! Serves client connections. Each protocol has a directory here, which turns its requests into calls of
+//! `pipeline::serve`.
 
 mod h1;
 mod h2;
@@ -35,12 +36,12 @@ const NOT_TLS: Refusal = Refusal::bad_request("plain HTTP was sent to a port tha
 pub struct Connection {
     pub stream: Stream,
     pub listener: &'static Listener,
-    /// `None` on a unix socket.
+    /// The client's address, or `None` on a unix socket.
     pub peer: Option<SocketAddr>,
     pub stage: Stage,
-    /// When it was accepted, or once it has been served, when its last request ended.
+    /// When the connection was accepted, or when its last request ended.
     pub since: Time,
-    /// The upstream connections that are this client's alone.
+    /// Holds the upstream connections that are pinned to this client.
     affinity: Affinity,
     /// Present if `stream` leads to an older worker, which holds the TLS session with the client.
     pub relayed: Option<Box<Relayed>>,
@@ -48,12 +49,12 @@ pub struct Connection {
     h2: Option<Box<h2::State>>,
 }
 
-/// How a connection's turn ends.
+/// What the server must do with a connection once `serve` returns.
 #[derive(Debug)]
 pub enum Next {
-    /// It stands between two requests, and all that it has sent is answered.
+    /// Put it on the idle list: all its requests have been answered.
     Idle,
-    /// This worker is retired, so a new one must serve it. The buffer holds what has been read and not parsed.
+    /// Hand it to a new worker, since this one is retired. The buffer holds what has been read and not parsed.
     HandOver(Buffer),
     Close,
 }
@@ -90,7 +91,7 @@ impl Connection {
         let _ = self.stream.reset_on_close();
     }
 
-    /// A client on a unix socket is on this machine.
+    /// Returns the peer's IP address, which for a unix socket is loopback.
     fn ip(&self) -> IpAddr {
         self.peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
     }
@@ -116,7 +117,8 @@ impl Connection {
         self.stream.alpn() == Some(H2) || self.relayed.as_ref().is_some_and(|relayed| relayed.relay.http2)
     }
 
-    /// Reads what comes before the first request. On a TLS listener, a client that speaks plain HTTP stays plain.
+    /// Reads the PROXY header and runs the TLS handshake, where the listener has them. A client that speaks plain HTTP
+    /// to a TLS listener is left as it is.
     async fn handshake(&mut self, worker: &Worker) -> io::Result<()> {
         if self.listener.proxy_protocol {
             proxy_protocol::check_sender(self.peer, &worker.prepared.config.server.trusted_proxies)?;
@@ -140,7 +142,7 @@ impl Connection {
     }
 }
 
-/// Serves a connection for as long as it has something to say. `input` is what an older worker has read from it.
+/// Serves a connection until it is idle or ends. `input` is what an older worker has read from it.
 pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: Buffer) -> Next {
     if connection.stage == Stage::Accepted && (connection.listener.proxy_protocol || connection.listener.tls) {
         if !connection.stream.has_input() {

@@ -26,7 +26,7 @@ use crate::{
 /// The new worker's view of a relayed connection.
 pub struct Relayed {
     pub relay: Relay,
-    /// What the client's certificate proves under this worker's config.
+    /// The client's certificate as verified under this worker's config.
     pub(super) verified_client: Option<VerifiedClient>,
 }
 
@@ -37,7 +37,7 @@ impl Relayed {
 }
 
 impl Connection {
-    /// What a new worker must know of this TLS connection.
+    /// Returns what a new worker must know of this TLS connection.
     pub fn describe_relay(&self, close_at: Time) -> Relay {
         let (socket, (server_name, chain)) = (SockRef::from(self.stream.io()), self.stream.client_identity());
         Relay {
@@ -50,7 +50,8 @@ impl Connection {
         }
     }
 
-    /// Checks the certificate of a relayed client against this worker's `client_ca`. Until then it has none.
+    /// Verifies the certificate of a relayed client against this worker's `client_ca`. Until then, the client counts as
+    /// having none.
     pub async fn recheck_certificate(&mut self, worker: &Worker) {
         let Some(Relayed { relay, verified_client }) = self.relayed.as_deref_mut() else { return };
         let chain: Vec<_> = relay.certificates.iter().map(|der| CertificateDer::from(&der.0[..])).collect();
@@ -77,7 +78,7 @@ pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout
     });
     let down = async {
         copy(worker, client, Buffer::default()).await?;
-        // The new worker shuts its side and lingers after a whole response. A bare close means that it was cut off.
+        // The new worker shuts down its side and lingers after a complete response. A bare close means a cut-off one.
         if worker.io().is(Interest::Broken) && !client_done.get() {
             client.omit_close_notify();
         }
@@ -97,7 +98,7 @@ pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout
     }
 }
 
-/// Ends once all has been sent and `from` has closed or failed. An error is one of `to`.
+/// Copies bytes until `from` has closed or failed, and all are sent. Only an error of `to` is returned.
 async fn copy(from: &Stream, to: &Stream, mut buffer: Buffer) -> io::Result<()> {
     loop {
         while !buffer.is_empty() {

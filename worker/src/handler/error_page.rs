@@ -1,4 +1,4 @@
-//! The body of an error that Turnpike answers itself: the operator's page, or a plain one of our own.
+//! Error pages: the operator's `error_pages`, or the built-in one.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -13,7 +13,7 @@ use crate::{
 const STYLE: &str = ":root{color-scheme:light dark}\
     body{font:1rem/1.5 system-ui,sans-serif;text-align:center;margin:30vh 1rem 0}h1{font-weight:500}";
 
-/// `reason` is a sentence of our own, with nothing of the request in it.
+/// Sends `response` with an error page as its body. `reason` is our own text, with nothing from the request in it.
 pub async fn send(
     prepared: &Prepared,
     settings: &Settings,

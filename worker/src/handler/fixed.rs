@@ -1,4 +1,4 @@
-//! `redirect` and `respond`.
+//! The handlers for `redirect` and `respond`.
 
 use conf::Template;
 

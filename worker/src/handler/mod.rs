@@ -1,4 +1,4 @@
-//! What answers a request: one handler for each action, written once for all protocols.
+//! Handlers, which produce the response: one for each action, written once for all protocols.
 
 pub mod error_page;
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-/// The same text as `Display` gives, which alone would cost as much as the rest of a log line.
+/// Appends the same text as `Display`, which alone would cost as much as the rest of a log line.
 pub fn write(line: &mut Vec<u8>, address: IpAddr) {
     match address.to_canonical() {
         IpAddr::V4(address) => {

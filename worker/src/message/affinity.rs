@@ -1,4 +1,4 @@
-//! State that later requests on the same client connection find again.
+//! State that is kept with a client connection from one request to the next.
 
 use std::{any::Any, cell::OnceCell, rc::Rc};
 
@@ -11,7 +11,7 @@ use std::{any::Any, cell::OnceCell, rc::Rc};
 pub struct Affinity(OnceCell<Rc<OnceCell<Box<dyn Any>>>>);
 
 impl Affinity {
-    /// An empty slot that all its clones share.
+    /// Returns an empty slot that all its clones share.
     pub fn shared() -> Self {
         Self(OnceCell::from(Rc::default()))
     }
@@ -20,7 +20,7 @@ impl Affinity {
         self.0.get()?.get()?.downcast_ref()
     }
 
-    /// Fills an empty slot with the default. Gives `None` if it holds another type.
+    /// Fills an empty slot with the default. Returns `None` if it holds another type.
     pub fn get_or_default<T: Any + Default>(&self) -> Option<&T> {
         self.0.get_or_init(Rc::default).get_or_init(|| Box::<T>::default()).downcast_ref()
     }

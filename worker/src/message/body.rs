@@ -1,4 +1,4 @@
-//! The one request abstraction: where a body comes from, and where one goes.
+//! The traits through which every protocol passes bodies: `Source`, `Sink` and `Reply`.
 //!
 //! A handler gets a `Source` and a `Reply` from the front, and an upstream offers a `Sink` and a `Source` in return.
 //! They are borrowed apart, so one task can run both directions at once.
@@ -12,12 +12,12 @@ use crate::{
     net::Pipe,
 };
 
-/// Some of a body, never empty, in the form in which it is cheapest to move.
+/// A non-empty part of a body, in the form in which it is cheapest to move. Every sink takes every form.
 pub enum Piece<'a> {
     Bytes(&'a [u8]),
     /// Bytes in a kernel pipe. A sink that cannot `splice` copies them out.
     Pipe(Pipe),
-    /// Every sink takes it, and picks `sendfile` or reads.
+    /// A range of a file. The sink uses `sendfile` or reads it.
     File(Extent),
 }
 
@@ -31,7 +31,7 @@ impl Piece<'_> {
     }
 }
 
-/// A body that arrives.
+/// The reading end of a body.
 ///
 /// It has no timeout of its own: the reader sets one, since traffic in the other direction may count as activity.
 pub trait Source {
@@ -44,21 +44,21 @@ pub trait Source {
         Ok(self.next_bytes().await?.map(Piece::Bytes))
     }
 
-    /// The fields that followed the end.
+    /// Takes the trailer fields, once the body has ended.
     fn trailers(&mut self) -> Option<Fields> {
         None
     }
 
-    /// After a 101, goes on with whatever the peer sends until it closes.
+    /// Switches to tunnel mode after a 101: the source yields whatever the peer sends until it closes.
     fn upgrade(&mut self) {}
 
-    /// Says that the body is a gRPC stream, so that a limit on its length holds for each message and not for their sum.
+    /// Marks the body as a gRPC stream, so that `max_body` applies to each message and not to their sum.
     fn limit_per_message(&mut self) {}
 }
 
-/// A body that leaves. If it is dropped before `finish`, the peer can tell that the body is cut off.
+/// The writing end of a body. If it is dropped before `finish`, the peer can tell that the body is cut off.
 pub trait Sink {
-    /// How long the peer may take nothing before a call fails with `TimedOut`.
+    /// Sets how long the peer may take nothing before a call fails with `Fault::TimedOut`.
     fn set_timeout(&mut self, timeout: Duration);
 
     /// Whether the sink can send a `Piece::Pipe` without copying it.
@@ -66,7 +66,7 @@ pub trait Sink {
         false
     }
 
-    /// Sends a piece, or keeps it until there is more. Waits while the peer is behind.
+    /// Sends a piece, or buffers it until there is more. Waits while the peer applies backpressure.
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult;
 
     /// Sends a whole spool file.
@@ -74,7 +74,7 @@ pub trait Sink {
         send_as_extent(spool, self).await
     }
 
-    /// Sends all that it keeps, the head included.
+    /// Sends all that is buffered, the head included.
     async fn flush(&mut self) -> TransferResult;
 
     /// Ends the body and flushes. After a 101, that closes this direction.
@@ -84,22 +84,23 @@ pub trait Sink {
     /// it. Ends once none are left, or at once if the sink cannot tell.
     async fn watch_delivery(&self, _progressed: impl Fn()) {}
 
-    /// After a 101 has been received, takes whatever is to be sent until the next `finish`.
+    /// Switches to tunnel mode after a 101: the sink sends raw bytes until the next `finish`.
     fn upgrade(&mut self) {}
 }
 
-/// The way back to the client: any interim heads, one final head, then its body.
+/// The response to a client: any interim heads, one final head, then its body.
 pub trait Reply: Sink {
-    /// Sends a 1xx head at once, if the client knows of such.
+    /// Sends a 1xx head at once, unless the client speaks HTTP/1.0.
     async fn interim(&mut self, response: Response) -> TransferResult;
 
-    /// Sets the final head, which leaves with the first bytes. Where no body may follow, pieces are ignored.
+    /// Sets the final head, which is sent with the first bytes of the body. If the response can have no body, pieces
+    /// are ignored.
     fn start(&mut self, response: Response) -> TransferResult;
 
-    /// Ends once the client is known to have gone. It is for the time while a handler has nothing to send.
+    /// Waits until the client is known to have gone. A handler polls this while it has nothing to send.
     async fn abandoned(&mut self);
 
-    /// A whole response from memory.
+    /// Sends a complete response whose body is in memory.
     async fn send_whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
         response.length = Some(body.len() as u64);
         self.start(response)?;

@@ -1,4 +1,5 @@
-//! The request headers by which a proxy tells an app about the client, and which a client must not be able to set.
+//! Claims: the request headers by which a proxy tells an app about the client, and which a client must not be able to
+//! set.
 
 use super::{Field, Fields, Name, Request};
 
@@ -38,10 +39,10 @@ const OTHER_CLAIMS: [&str; 14] = [
     "X-Url-Scheme",
 ];
 
-/// Every name that starts like this is a claim.
+/// The prefixes that make any header a claim.
 const CLAIM_PREFIXES: [&str; 5] = ["X-Forwarded-", "X-Original-", "X-SSL-", "SSL-Client-", "X-Amzn-Mtls-"];
 
-/// We write these ourselves.
+/// The fields that never pass as the client sent them. The proxy sets or drops each itself.
 const REPLACED: [Name; 7] = [
     Name::Expect,
     Name::Proxy,
@@ -82,7 +83,7 @@ impl Field<'_> {
         self.known.is_among(&REPLACED) || !is_believed && self.is_claim()
     }
 
-    /// Whether apps take this header for a proxy's word. Those that Turnpike writes itself are not included.
+    /// Whether apps take this header for a statement of their proxy. The headers in `REPLACED` are not included.
     #[inline]
     fn is_claim(&self) -> bool {
         let starts_with = |prefix: &&str| {
@@ -98,7 +99,7 @@ impl Field<'_> {
         }
     }
 
-    /// Whether its value is a client's address, or a list of them.
+    /// Whether the field's value is a client's address, or a list of them.
     pub fn names_client(&self) -> bool {
         matches!(self.known, Name::XForwardedFor | Name::XRealIp) || ADDRESS_CLAIMS.iter().any(|name| self.is(name))
     }

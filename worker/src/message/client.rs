@@ -9,7 +9,7 @@ use crate::net::LocalAddress;
 /// Who sent a request.
 #[derive(Debug, Clone)]
 pub struct Client {
-    /// The other end of the connection, or whom its PROXY header named.
+    /// The address of the connection's other end, or the one that its PROXY header named.
     pub peer: IpAddr,
     /// The peer's port. A unix socket has none.
     pub port: Option<NonZeroU16>,
@@ -20,15 +20,15 @@ pub struct Client {
     pub trusted: bool,
     /// `server.trusted_headers` for a trusted peer, and else empty.
     pub trusted_headers: &'static [String],
-    /// The peer, or whom a trusted peer speaks for.
+    /// The client's address: that of the peer, or the one that a trusted peer has forwarded.
     pub ip: IpAddr,
     /// Whether the client used TLS, to us or to a trusted peer.
     pub https: bool,
     /// The `client_ca` that the peer's certificate was checked against, as `Tls::client_ca` names it.
     pub client_ca: Option<u32>,
-    /// The subject of its verified certificate.
+    /// The subject of the client's verified certificate.
     pub subject: Option<Rc<str>>,
-    /// What its connection keeps from one request to the next.
+    /// The state that the connection keeps from one request to the next.
     pub affinity: Affinity,
 }
 
@@ -49,7 +49,7 @@ impl Client {
         }
     }
 
-    /// Whether the peer is believed about the header of this name.
+    /// Whether the peer is trusted to set the header of this name.
     pub fn trusts_header(&self, name: impl AsRef<[u8]>) -> bool {
         self.trusted_headers.iter().any(|trusted| trusted.as_bytes().eq_ignore_ascii_case(name.as_ref()))
     }

@@ -11,27 +11,27 @@ pub enum Coding {
 }
 
 impl Coding {
-    /// Our choice for bytes that are compressed once and sent often: the smallest first.
+    /// The order of preference for bytes that are compressed once and sent often: the smallest output first.
     pub const BY_SIZE: [Self; 3] = [Self::Brotli, Self::Zstd, Self::Gzip];
-    /// Our choice for bytes that are compressed as they pass: the cheapest first.
+    /// The order of preference for bytes that are compressed on the fly: the fastest first.
     pub const BY_SPEED: [Self; 3] = [Self::Zstd, Self::Brotli, Self::Gzip];
 
     pub fn token(self) -> &'static str {
         ["zstd", "br", "gzip"][self as usize]
     }
 
-    /// What ends the name of a file in this coding.
+    /// Returns the extension of a file in this coding.
     pub fn suffix(self) -> &'static str {
         COMPRESSED_SUFFIXES[self as usize]
     }
 }
 
-/// The weight that a client gives each coding, in thousandths.
+/// The q-value that `Accept-Encoding` gives each coding, in thousandths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct AcceptedCodings([u16; 3]);
 
 impl AcceptedCodings {
-    /// A client that names no coding gets none, and nor does one that would rather have `identity`.
+    /// Parses `Accept-Encoding`. No coding is accepted if the field is absent, or if `identity` has a higher q-value.
     pub fn of(fields: &Fields) -> Self {
         let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
         for (token, weight) in fields.list(Name::AcceptEncoding).map(weighted) {
@@ -47,7 +47,7 @@ impl AcceptedCodings {
         Self(named.map(|weight| Some(weight.unwrap_or(others)).filter(|&weight| weight >= identity).unwrap_or(0)))
     }
 
-    /// The client's favourite among `offered`, or of equals the first.
+    /// Returns the coding among `offered` with the highest q-value, and of equals the first.
     pub fn best(self, offered: impl IntoIterator<Item = Coding>) -> Option<Coding> {
         let weight = |coding: &Coding| self.0[*coding as usize];
         offered.into_iter().filter(|coding| weight(coding) > 0).min_by_key(|coding| std::cmp::Reverse(weight(coding)))

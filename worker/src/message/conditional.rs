@@ -4,21 +4,21 @@ use std::{cmp::Ordering, time::SystemTime};
 
 use super::{Fields, Name, Status, etag};
 
-/// The fields that can make the answer to a GET anything but the whole.
+/// The request fields that can change the response to a GET from a plain 200.
 pub const CONDITIONS: [Name; 5] =
     [Name::IfMatch, Name::IfUnmodifiedSince, Name::IfNoneMatch, Name::IfModifiedSince, Name::Range];
 
-/// What tells one version of a representation from another.
+/// The ETag and modification time of a representation.
 #[derive(Debug, Clone)]
 pub struct Validators {
     /// A strong entity tag, with its quotes. It holds no comma.
     pub tag: Box<str>,
-    /// In seconds since 1970.
+    /// The modification time, in seconds since 1970.
     pub modified: Option<u64>,
 }
 
 impl Validators {
-    /// The status that answers a GET or HEAD in place of the representation, in the order of section 13.2.2.
+    /// Evaluates the preconditions of a GET or HEAD in the order of section 13.2.2. Returns 304 or 412 if one decides.
     pub fn evaluate(&self, fields: &Fields) -> Option<Status> {
         let compared_to = |name| Some(self.modified?.cmp(&date(fields, name)?));
         let holds = match fields.has(Name::IfMatch) {
@@ -38,7 +38,7 @@ impl Validators {
         if holds { is_known.then_some(Status::NOT_MODIFIED) } else { Some(Status::PRECONDITION_FAILED) }
     }
 
-    /// Whether the parts that the client has already are of this version (section 13.1.5).
+    /// Evaluates `If-Range`: whether the parts that the client already has are of this version (section 13.1.5).
     pub fn allow_range(&self, fields: &Fields) -> bool {
         fields.get(Name::IfRange).is_none_or(|validator| {
             validator == self.tag.as_bytes() || self.modified.is_some() && self.modified == date(fields, Name::IfRange)
@@ -46,7 +46,7 @@ impl Validators {
     }
 }
 
-/// A field that is not exactly one date counts as absent.
+/// Parses a date field. One that is repeated or malformed counts as absent.
 fn date(fields: &Fields, name: Name) -> Option<u64> {
     let mut lines = fields.all(name);
     let text = lines.next().filter(|_| lines.next().is_none())?;

@@ -8,14 +8,14 @@ use std::{
 
 use httpdate::HttpDate;
 
-/// As in `Sun, 06 Nov 1994 08:49:37 GMT`.
+/// An HTTP date, such as `Sun, 06 Nov 1994 08:49:37 GMT`.
 pub type Date = [u8; 29];
 
 thread_local! {
     static LATEST: Cell<(u64, Date)> = const { Cell::new((0, *b"Thu, 01 Jan 1970 00:00:00 GMT")) };
 }
 
-/// The date at so many seconds since 1970.
+/// Formats a time that is given in seconds since 1970.
 pub fn at(second: u64) -> Date {
     let (latest, mut date) = LATEST.get();
     if latest != second {

@@ -1,4 +1,4 @@
-//! The entity tag of a response that is compressed as it passes, and the way back to the original tag.
+//! Weakens the ETag of a response that is compressed on the fly, and restores it in later requests.
 //!
 //! The tag must become weak, since a strong one promises the same bytes (RFC 9110 section 8.8.1). But a weak tag never
 //! satisfies `If-Match`, so the app has to get its own back. A suffix tells the tags that we have weakened from those
@@ -10,7 +10,7 @@ use super::{Fields, Name};
 
 const SUFFIX: &[u8] = b"+z";
 
-/// The tag for the compressed form, or `None` if `tag` is weak already.
+/// Returns the tag for the compressed form, or `None` if `tag` is weak already.
 pub fn weaken(tag: &[u8]) -> Option<Vec<u8>> {
     let (opaque, quote) = split_final_quote(tag);
     (!tag.starts_with(b"W/")).then(|| [b"W/", opaque, SUFFIX, quote].concat())
@@ -25,7 +25,7 @@ pub fn original(tag: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// The tags in all lines of a field. A tag may hold a comma.
+/// Returns the tags in all lines of a field. A tag may hold a comma.
 pub fn list(fields: &Fields, name: Name) -> impl Iterator<Item = &[u8]> {
     fields.all(name).flat_map(|line| {
         let mut is_quoted = false;
@@ -48,7 +48,7 @@ pub fn restore(fields: &mut Fields) {
     }
 }
 
-/// Some apps leave out the quotes.
+/// Splits off the closing quote, if there is one. Some apps leave out the quotes.
 fn split_final_quote(tag: &[u8]) -> (&[u8], &[u8]) {
     tag.split_at(tag.len() - usize::from(tag.ends_with(b"\"")))
 }

@@ -6,7 +6,7 @@ use super::Name;
 
 const SEPARATOR: &[u8] = b": ";
 const LINE_END: &[u8] = b"\r\n";
-/// Most heads fit this many bytes and fields. Such memory is kept for the next one.
+/// The initial capacity in bytes and in fields, which most heads fit. A store that has not grown is recycled.
 const USUAL_BYTES: usize = 1000;
 const USUAL_FIELDS: usize = 24;
 const MAX_SPARE: usize = 512;
@@ -17,16 +17,16 @@ thread_local! {
 
 /// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
 ///
-/// Whoever adds a field sees to it that its name is a token and its value holds no CR, LF or NUL.
+/// The caller that adds a field must ensure that its name is a token and its value holds no CR, LF or NUL.
 #[derive(Debug, Clone, Default)]
 pub struct Fields {
     /// Absent until the first field is added.
     store: Option<BoxedStore>,
-    /// A set of `Name`.
+    /// A bit set of the `Name`s that occur.
     present: u64,
 }
 
-/// Boxed, since a head is moved often.
+/// The store is boxed, since a head is moved often.
 type BoxedStore = Box<Store>;
 
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ impl Span {
 #[derive(Debug, Clone, Copy)]
 pub struct Field<'a> {
     pub known: Name,
-    /// As it was spelled.
+    /// The name as the sender spelled it.
     pub name: &'a [u8],
     pub value: &'a [u8],
 }
@@ -73,7 +73,7 @@ impl<'a> Field<'a> {
         self.name.eq_ignore_ascii_case(name.as_ref())
     }
 
-    /// Whether an app might take it for `name`. CGI and its heirs make one character of `-`, `_` and `.`.
+    /// Whether an app might take this field for `name`. CGI, WSGI and Rack do not tell `-`, `_` and `.` apart.
     pub fn is_like(&self, name: &str) -> bool {
         let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
         self.name.len() == name.len() && self.name.iter().map(fold).eq(name.as_bytes().iter().map(fold))
@@ -90,23 +90,23 @@ impl Fields {
         self.present & Name::set(names) != 0
     }
 
-    /// The value of the first line with this name.
+    /// Returns the value of the first line with this name.
     pub fn get(&self, name: Name) -> Option<&[u8]> {
         self.all(name).next()
     }
 
-    /// The value of each line with this name.
+    /// Returns the value of each line with this name.
     pub fn all(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
         let spans = if self.has(name) { self.spans() } else { &[] };
         spans.iter().filter(move |span| span.known == name).map(|span| span.field(self.as_lines()).value)
     }
 
-    /// The same for a name that is given as text.
+    /// Like `all`, for a name that is given as text.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         self.iter().filter(move |field| field.is(name)).map(|field| field.value)
     }
 
-    /// The members of a comma-separated list, over all its lines.
+    /// Returns the members of a comma-separated list, over all its lines.
     pub fn list(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
         let members = self.all(name).flat_map(|value| value.split(|&byte| byte == b','));
         members.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
@@ -121,7 +121,7 @@ impl Fields {
         self.spans().iter().map(|span| span.field(self.as_lines()))
     }
 
-    /// All lines, each with its CRLF.
+    /// Returns all lines, each with its CRLF.
     pub fn as_lines(&self) -> &[u8] {
         self.store.as_ref().map_or(&[], |store| &store.lines)
     }
@@ -180,8 +180,8 @@ impl Fields {
         self.present = present;
     }
 
-    /// Removes the fields that concern one connection only, with those that `Connection` names. It cannot name
-    /// `Host` away, which the request was routed by.
+    /// Removes the hop-by-hop fields, and those that `Connection` names. `Host` always stays, since the request was
+    /// routed by it.
     pub fn remove_hop_by_hop(&mut self) {
         if !self.has_any(&Name::HOP_BY_HOP) {
             return;

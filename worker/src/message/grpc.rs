@@ -1,4 +1,4 @@
-//! What a proxy must know of gRPC: how a call is recognised, and where its messages begin.
+//! Recognises a gRPC call, and finds the message boundaries in its body.
 
 use super::{Fields, Method, Name};
 
@@ -10,7 +10,8 @@ pub fn is_call(method: &Method, fields: &Fields) -> bool {
         && parts.is_some_and(|(start, rest)| start.eq_ignore_ascii_case(TYPE) && matches!(rest, [] | [b'+' | b';', ..]))
 }
 
-/// Follows the messages of a body. Each has a prefix: a byte that says whether it is compressed, and a 32-bit length.
+/// Tracks the messages of a gRPC body. Each has a prefix: a byte that says whether it is compressed, and a 32-bit
+/// length.
 #[derive(Debug, Default)]
 pub struct MessageScanner {
     prefix: [u8; 5],
@@ -20,8 +21,8 @@ pub struct MessageScanner {
 }
 
 impl MessageScanner {
-    /// Takes the next bytes, and gives the length of the longest message that they announce. `None` means that the
-    /// body is not gRPC.
+    /// Scans the next bytes, and returns the length of the longest message that they announce, or `None` if the body is
+    /// not gRPC.
     pub fn scan(&mut self, mut bytes: &[u8]) -> Option<u32> {
         let mut longest = 0;
         loop {

@@ -1,8 +1,8 @@
-//! Text in a page.
+//! HTML escaping.
 
 use std::fmt::{self, Write};
 
-/// Stays text between tags and in a quoted attribute.
+/// Displays text so that it is safe between tags and in a quoted attribute.
 pub struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {

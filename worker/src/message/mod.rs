@@ -1,6 +1,6 @@
 //! HTTP messages, whatever version carries them, and the traits through which their bodies move.
 
-/// A table of the bytes for which a test holds, made at compile time.
+/// Builds a lookup table of the bytes for which a test holds, at compile time.
 macro_rules! byte_set {
     (|$byte:ident| $test:expr) => {{
         let (mut table, mut index) = ([false; 256], 0);

@@ -2,16 +2,16 @@
 
 macro_rules! names {
     ($($variant:ident = $text:literal,)*) => {
-        /// A field name, so that finding a field compares no text.
+        /// A well-known field name. As an enum, it lets a field be found without comparing text.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Name {
             $($variant,)*
-            /// Any other.
+            /// Any name that is not listed.
             Other,
         }
 
         impl Name {
-            /// The name that this token spells, in any letter case.
+            /// Returns the name that this token spells, in any letter case.
             pub fn of(token: &[u8]) -> Self {
                 let (name, text) = match fingerprint(token) {
                     $(fingerprint if fingerprint == const { self::fingerprint($text.as_bytes()) } => (Self::$variant, $text),)*
@@ -106,7 +106,7 @@ names! {
 }
 
 impl Name {
-    /// The fields that concern one connection only (RFC 9110 section 7.6.1), and the one that frames its message.
+    /// The hop-by-hop fields (RFC 9110 section 7.6.1), and `Content-Length`, which each hop writes itself.
     pub const HOP_BY_HOP: [Self; 9] = [
         Self::Connection,
         Self::ContentLength,
@@ -129,14 +129,15 @@ impl Name {
         names.iter().fold(0, |set, name| set | name.bit())
     }
 
-    /// Its place in a set of names.
+    /// Returns the name's bit in a set of names.
     pub(crate) fn bit(self) -> u64 {
         const { assert!((Self::Other as u32) < u64::BITS) };
         1 << self as u32
     }
 }
 
-/// The length, and three letters in lower case. No two names share them, so one whole comparison is enough.
+/// Returns a perfect hash of the known names: the length and three lower-case letters. One full comparison confirms a
+/// match.
 const fn fingerprint(token: &[u8]) -> u32 {
     let [first, .., last] = *token else { return 0 };
     u32::from_le_bytes([token.len() as u8, first, token[token.len() / 2], last]) | 0x2020_2000

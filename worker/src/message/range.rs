@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
-/// A request for more parts gets the whole.
+/// The most ranges in a request. A request for more gets the whole representation.
 const MAX_PARTS: usize = 64;
 
-/// What a `Range` field comes to.
+/// The result of evaluating a `Range` field.
 #[derive(Debug, PartialEq, Eq)]
 pub enum RangeSelection {
     Whole,
-    /// At least one, none of them empty, in the client's order.
+    /// One or more non-empty ranges, in the client's order.
     Parts(Vec<Range<u64>>),
     Unsatisfiable,
 }
 
-/// A field that is malformed, in another unit, or would cost more to answer than the whole, is ignored.
+/// Evaluates a `Range` value. One that is malformed, is in another unit, or asks for more bytes than the whole is
+/// ignored.
 pub fn select(value: &[u8], length: u64) -> RangeSelection {
     match parts(value, length) {
         Some(parts) if parts.is_empty() => RangeSelection::Unsatisfiable,
@@ -23,7 +24,7 @@ pub fn select(value: &[u8], length: u64) -> RangeSelection {
     }
 }
 
-/// The value of `Content-Range`.
+/// Formats the value of `Content-Range`.
 pub fn describe(part: &Range<u64>, length: u64) -> String {
     format!("bytes {}-{}/{length}", part.start, part.end - 1)
 }
@@ -40,7 +41,7 @@ fn parts(value: &[u8], length: u64) -> Option<Vec<Range<u64>>> {
     Some(parts)
 }
 
-/// Empty if it lies past the end.
+/// Parses one range. The result is empty if the range lies past the end.
 fn part(spec: &str, length: u64) -> Option<Range<u64>> {
     match spec.split_once('-')? {
         ("", suffix) => Some(length.saturating_sub(number(suffix)?)..length),

@@ -42,9 +42,9 @@ pub struct Request {
 #[derive(Debug, Clone)]
 pub struct UpstreamLogInfo {
     pub address: Rc<str>,
-    /// `None` if it gave no answer.
+    /// The server's status, or `None` if it did not respond.
     pub status: Option<Status>,
-    /// Until its head came, or it failed.
+    /// The time until the response head came, or the attempt failed.
     pub duration: Duration,
 }
 
@@ -66,12 +66,12 @@ impl Request {
         }
     }
 
-    /// What the action works on: `uri` after any rewrite.
+    /// Returns the target that the action works on: `uri` after any rewrite.
     pub fn target(&self) -> &Uri {
         self.rewritten.as_ref().unwrap_or(&self.uri)
     }
 
-    /// The id that a trusted peer gave the request, or else 32 hex digits that are unique but no secret.
+    /// Returns the id that a trusted peer gave the request, or else 32 hex digits that are unique but no secret.
     pub fn id(&self) -> &[u8] {
         let given = self
             .fields

@@ -1,15 +1,15 @@
-//! How a request ends that gets no answer from its handler.
+//! The ways in which a request ends without a complete response from its handler.
 
 use conf::{AccessRules, Route};
 
 use super::{Fault, Name, Refusal, Response, Status, TransferError};
 
-/// Once a response has started, each of these just cuts it off.
+/// Why a request has failed, and so what the pipeline sends. If the response has started already, it is cut off.
 #[derive(Debug)]
 pub enum RequestError {
-    /// Send this head with our own page for its status. The cause has been logged, or needs no line.
+    /// Send this head with the error page for its status. The cause has been logged, or needs no log line.
     Page(Box<Response>),
-    /// Send this head and body, with which another server has turned the request away.
+    /// Send this head and body as they are, such as the refusal of a `forward_auth` service.
     Verbatim(Box<(Response, Vec<u8>)>),
     /// The request is at fault, and both the page and the error log say why.
     Refused(Refusal),
@@ -19,24 +19,24 @@ pub enum RequestError {
     Client(TransferError),
 }
 
-/// A URL whose guards a request has yet to pass.
+/// Another URL for what a request reaches, whose guards the request has yet to pass. See `access::guard`.
 #[derive(Debug)]
 pub struct Alias {
-    /// Its decoded path.
+    /// The decoded path of the URL.
     pub path: Vec<u8>,
-    /// The route that takes it. `None` if there is none, so that it gets 404.
+    /// The route that matches the URL. With none, the request gets 404.
     pub route: Option<&'static Route>,
     /// Those rules of the route that are still to be applied.
     pub rules: AccessRules<'static>,
 }
 
 impl RequestError {
-    /// Our own page, with one field that its status calls for.
+    /// Returns an error page with one field that its status calls for.
     pub fn page_with(status: Status, name: Name, value: impl AsRef<[u8]>) -> Self {
         Response::new(status, None).with(name, value).into()
     }
 
-    /// What follows from an error in reading the request's body.
+    /// Maps an error in reading the request body to its status.
     pub fn of_request_body(error: TransferError) -> Self {
         match error.fault() {
             Fault::TimedOut => Refusal::new(Status::REQUEST_TIMEOUT, "the body stalled for timeouts.body").into(),
@@ -72,7 +72,7 @@ impl From<Refusal> for RequestError {
     }
 }
 
-/// For the errors of a `Reply`.
+/// Converts the errors of a `Reply`. Those of the request body go through `of_request_body`.
 impl From<TransferError> for RequestError {
     fn from(error: TransferError) -> Self {
         Self::Client(error)

@@ -34,7 +34,7 @@ impl Method {
         }
     }
 
-    /// Whether sending it twice does no more than sending it once (RFC 9110 section 9.2.2).
+    /// Whether the method is idempotent (RFC 9110 section 9.2.2).
     pub fn is_idempotent(&self) -> bool {
         matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE" | "TRACE")
     }
@@ -76,7 +76,7 @@ impl RequestHead {
         Self { method, version, uri, fields, length: Some(0) }
     }
 
-    /// Applies the rules that hold in every version of HTTP.
+    /// Validates the head by the rules that hold in every version of HTTP.
     pub fn check(&self) -> Result<(), Refusal> {
         let mut hosts = self.fields.all(Name::Host);
         match (hosts.next(), hosts.next()) {
@@ -97,12 +97,12 @@ impl RequestHead {
         Ok(())
     }
 
-    /// The host and port as the client spelled them. Empty for an HTTP/1.0 client that named none.
+    /// Returns the host and port as the client spelled them, or nothing for an HTTP/1.0 client that named none.
     pub fn authority(&self) -> &str {
         self.fields.get(Name::Host).and_then(|host| str::from_utf8(host).ok()).unwrap_or_default()
     }
 
-    /// The host in lower case, with no port and no final dot.
+    /// Returns the host in lower case, with no port and no final dot.
     pub fn host(&self) -> Cow<'_, str> {
         let authority = self.authority();
         let host = &authority[..split_port(authority.as_bytes()).0.len()];
@@ -110,7 +110,7 @@ impl RequestHead {
         if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
     }
 
-    /// The port, if the client has named one.
+    /// Returns the port, if the client has named one.
     pub fn port(&self) -> Option<u16> {
         str::from_utf8(split_port(self.authority().as_bytes()).1).ok()?.parse().ok()
     }
@@ -124,7 +124,7 @@ impl RequestHead {
         self.fields.has(Name::Expect) && self.has_body() && self.version != Version::Http10
     }
 
-    /// The protocols that the client would like to switch to and a tunnel may carry, as one field value.
+    /// Returns the protocols that the client would like to switch to and a tunnel may carry, as one field value.
     #[inline]
     pub fn upgrade(&self) -> Option<Vec<u8>> {
         let asked = self.fields.has(Name::Upgrade)
@@ -139,7 +139,7 @@ impl RequestHead {
     }
 }
 
-/// The host, and what follows its colon.
+/// Splits an authority into its host and its port.
 fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     match authority.iter().rposition(|&byte| byte == b':' || byte == b']') {
         Some(colon) if authority[colon] == b':' => (&authority[..colon], &authority[colon + 1..]),
@@ -150,8 +150,8 @@ fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
 static IN_HOST: [bool; 256] =
     byte_set!(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~'));
 
-/// Stricter than RFC 3986, which allows escapes and punctuation that no name in the DNS has, and that would give a
-/// host a second spelling.
+/// Whether a `Host` value is valid. This is stricter than RFC 3986, which allows escapes and punctuation that no DNS
+/// name has, and that would give a host a second spelling.
 fn is_authority(authority: &[u8]) -> bool {
     let (host, port) = split_port(authority);
     let host_is_valid = match host {

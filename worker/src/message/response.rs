@@ -32,7 +32,7 @@ impl Status {
     pub const UPGRADE_REQUIRED: Self = Self(426);
     pub const TOO_MANY_REQUESTS: Self = Self(429);
     pub const FIELDS_TOO_LARGE: Self = Self(431);
-    /// Never sent. It stands in logs for a client that left before it was answered.
+    /// The status in logs for a client that left before its response, as in nginx. It is never sent.
     pub const CLIENT_GONE: Self = Self(499);
     pub const INTERNAL_SERVER_ERROR: Self = Self(500);
     pub const NOT_IMPLEMENTED: Self = Self(501);
@@ -42,7 +42,7 @@ impl Status {
     pub const VERSION_NOT_SUPPORTED: Self = Self(505);
     pub const LOOP_DETECTED: Self = Self(508);
 
-    /// Empty for a code that has none.
+    /// Returns the standard reason phrase, which is empty for an unknown code.
     pub fn reason(self) -> &'static str {
         http::StatusCode::from_u16(self.0).ok().and_then(|code| code.canonical_reason()).unwrap_or_default()
     }
@@ -52,7 +52,7 @@ impl Status {
         self.0 < 200 && self != Self::SWITCHING_PROTOCOLS
     }
 
-    /// RFC 9110 section 6.4.1.
+    /// Whether a response with this status may have a body (RFC 9110 section 6.4.1).
     pub fn allows_body(self) -> bool {
         self.0 >= 200 && self != Self::NO_CONTENT && self != Self::NOT_MODIFIED
     }
@@ -68,7 +68,7 @@ impl fmt::Display for Status {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Response {
     pub status: Status,
-    /// With no hop-by-hop fields, but for `Upgrade`. The front adds its own, and a `Date` if there is none.
+    /// The fields, with no hop-by-hop ones except `Upgrade`. The front adds its own, and a `Date` if there is none.
     pub fields: Fields,
     /// The length of the body, or of the one that a GET would get, if it is known.
     pub length: Option<u64>,
@@ -81,7 +81,7 @@ pub struct Response {
 pub struct ReasonPhrase(Box<Box<[u8]>>);
 
 impl ReasonPhrase {
-    /// Gives `None` for a text that is empty, is the standard phrase of `status`, or holds a control character.
+    /// Returns `None` for a text that is empty, is the standard phrase of `status`, or holds a control character.
     pub fn custom(status: Status, text: &[u8]) -> Option<Self> {
         let text = text.trim_ascii();
         let is_custom = !text.is_empty() && text != status.reason().as_bytes();
@@ -99,7 +99,7 @@ impl Response {
         Self::of(status, Fields::default(), length)
     }
 
-    /// A head with these fields and the standard reason phrase.
+    /// Returns a head with these fields and the standard reason phrase.
     pub fn of(status: Status, fields: Fields, length: Option<u64>) -> Self {
         Self { status, fields, length, phrase: None }
     }
@@ -114,7 +114,7 @@ impl Response {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Refusal {
     pub status: Status,
-    /// For the log and the error page. It names the setting, if one changes the outcome.
+    /// The text for the log and the error page. It names the setting, if one changes the outcome.
     pub reason: &'static str,
 }
 

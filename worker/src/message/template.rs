@@ -7,14 +7,14 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str,
 
 use super::{Name, Refusal, Request, Uri};
 
-/// What is escaped in text that is one component of a URL: all but the unreserved characters of RFC 3986.
+/// The bytes to escape in one component of a URL: all but the unreserved characters of RFC 3986.
 pub const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// What is escaped in a part of a URL that lands in its own place. Browsers take a backslash for a slash.
+/// The bytes to escape where a path is put into a path, or a query into a query. Browsers take a backslash for a slash.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
-/// The same, where the part becomes the value of a query parameter.
+/// The bytes to escape where a path or query becomes the value of a query parameter.
 const ENCODED_VALUE: &AsciiSet = &ENCODED.add(b'&').add(b'=').add(b'+').add(b'?').add(b';').add(b'%');
 
-/// The value of a placeholder, with no escaping. The path and query are those of `uri`.
+/// Returns the value of a placeholder, with no escaping. The path and query are those of `uri`.
 pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) -> Cow<'a, [u8]> {
     let text = |text: &'a str| Cow::Borrowed(text.as_bytes());
     match placeholder {
@@ -41,7 +41,8 @@ fn capture(group: usize, request: &Request) -> Range<usize> {
     request.captures.get(group - 1).cloned().unwrap_or_default()
 }
 
-/// A field value or a key. Control characters are percent-encoded, so that no placeholder can end a line.
+/// Expands a template for a field value or a key. Control characters are percent-encoded, so that no placeholder can
+/// end a line.
 pub fn text(template: &Template, request: &Request) -> Vec<u8> {
     let mut text = Vec::new();
     for part in &template.parts {
@@ -59,10 +60,10 @@ pub fn text(template: &Template, request: &Request) -> Vec<u8> {
     text
 }
 
-/// A URL, or a path with its query. Placeholders take the path and query from `uri`. Which part of the URL each one
-/// lands in follows from the template alone, never from a value.
+/// Expands a template for a URL, or a path with its query. Placeholders take the path and query from `uri`. Which part
+/// of the URL each one lands in follows from the template alone, never from a value.
 pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, Refusal> {
-    // The outline is the URL with a stand-in for each value.
+    // The skeleton is the URL with an `x` in place of each value, and so shows the structure that the operator meant.
     let (mut url, mut skeleton, mut path_start) = (String::new(), String::new(), None);
     for (index, part) in template.parts.iter().enumerate() {
         match part {
@@ -96,14 +97,15 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
     if url.len() > 1 && url.find('?') == Some(url.len() - 1) {
         url.pop();
     }
-    // No escape keeps a value from climbing out of the directory that the operator has put it in: `%2E` is a dot too.
+    // Escaping cannot stop a value from climbing out of its directory, since `%2E` is a dot too. So refuse it.
     if dot_segments(&url) > dot_segments(&skeleton) {
         return Err(Refusal::bad_request("a placeholder would put a dot segment into a path"));
     }
     Ok(percent_encode(url.as_bytes(), const { &CONTROLS.add(b' ') }).collect())
 }
 
-/// A group that follows repeated slashes is spelled with them. They must not split a segment that it is put into.
+/// Returns a capture group as the client spelled it. Repeated slashes before it are dropped if they would split a
+/// segment.
 fn spelling(group: usize, request: &Request, in_segment: bool) -> Cow<'_, [u8]> {
     let part = capture(group, request);
     let spelling = request.uri.spelling_of(part.clone());
@@ -117,7 +119,7 @@ fn spelling(group: usize, request: &Request, in_segment: bool) -> Cow<'_, [u8]> 
     rest.to_vec().into()
 }
 
-/// Values that are empty, or start with slashes, must not turn a segment of the path into the host.
+/// Repairs a URL in which values that are empty, or start with slashes, have turned a path segment into the host.
 fn keep_host_in_place(url: &mut String, skeleton: &str) {
     let Some(start) = host_start(url) else { return };
     let slashes = url[start..].bytes().take_while(|&byte| byte == b'/').count();
@@ -130,13 +132,14 @@ fn keep_host_in_place(url: &mut String, skeleton: &str) {
     }
 }
 
-/// What follows two slashes at the start, or after the scheme.
+/// Returns the offset after the two slashes that start the URL or follow its scheme.
 fn host_start(url: &str) -> Option<usize> {
     let (scheme, rest) = url.split_at(url.find(['/', '?', '#'])?);
     (rest.starts_with("//") && (scheme.is_empty() || scheme.ends_with(':'))).then_some(scheme.len() + 2)
 }
 
-/// Some apps split a path after they have decoded it, and Java's servers drop what follows a `;` in a segment.
+/// Counts dot segments as apps may see them: some decode a path before they split it, and Java's servers drop a
+/// `;parameter`.
 fn dot_segments(url: &str) -> usize {
     let path = Cow::from(percent_decode_str(url.split(['?', '#']).next().unwrap_or_default()));
     path.split(|&byte| byte == b'/')
@@ -144,11 +147,12 @@ fn dot_segments(url: &str) -> usize {
         .count()
 }
 
-/// How a placeholder is filled in.
+/// How the value of one placeholder is escaped, given its position in the URL.
 struct Escaping {
     escapes: &'static AsciiSet,
     opens_path: bool,
-    /// There a group keeps the client's spelling, as `{path}` does, so that a `%2F` does not become a slash.
+    /// Whether the value lands in the path. A group then keeps the client's spelling, so that a `%2F` does not become a
+    /// slash.
     in_path: bool,
 }
 
@@ -185,13 +189,13 @@ impl Escaping {
     }
 }
 
-/// The part of a URL that comes next.
+/// The part of a URL that the next value lands in.
 #[derive(Clone, Copy)]
 enum UrlPart {
     Start,
     Host,
     Path,
-    /// Or the fragment.
+    /// The query or the fragment.
     Query,
 }
 

@@ -2,12 +2,12 @@
 
 use super::{Fields, Name, Status};
 
-/// The protocols in all `Upgrade` lines that a tunnel may carry.
+/// Returns the protocols in all `Upgrade` lines that a tunnel may carry.
 pub fn protocols(fields: &Fields) -> impl Iterator<Item = &[u8]> {
     fields.list(Name::Upgrade).filter(|protocol| !carries_http(protocol))
 }
 
-/// Whether HTTP goes on in this protocol. Such requests would reach the app past every route and guard.
+/// Whether the protocol carries further HTTP requests. In a tunnel they would bypass every route and guard.
 pub fn carries_http(protocol: &[u8]) -> bool {
     let name = protocol.split(|&byte| byte == b'/').next().unwrap_or_default().trim_ascii();
     ["h2c", "h2", "HTTP", "TLS"].iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))

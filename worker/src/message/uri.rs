@@ -6,9 +6,10 @@ use percent_encoding::{CONTROLS, percent_decode, percent_decode_str, percent_enc
 
 use super::Refusal;
 
-/// The bytes that stand for themselves in a path.
+/// The bytes that need no decoding or special care in a path.
 static IS_PLAIN: [bool; 256] = byte_set!(|byte| byte > b' ' && !matches!(byte, b'#' | b'%' | b'?' | 0x7f));
 
+/// A request target: a path and an optional query.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Uri {
     /// The client's own bytes, with dot segments resolved.
@@ -25,12 +26,12 @@ struct Spellings {
 }
 
 impl Uri {
-    /// Takes a target in origin form, or `*`.
+    /// Parses a target in origin form, or `*`.
     pub fn parse(target: &str) -> Result<Self, Refusal> {
         if !target.starts_with('/') && target != "*" {
             return Err(Refusal::bad_request("the path does not start with a slash"));
         }
-        // Most paths are plain, which one pass tells.
+        // Fast path: one pass shows that most paths need no normalization.
         let (mut path_end, mut last) = (0, 0);
         for byte in target.bytes().take_while(|&byte| IS_PLAIN[usize::from(byte)]) {
             if last == b'/' && matches!(byte, b'.' | b'/') {
@@ -48,8 +49,8 @@ impl Uri {
         }
     }
 
-    /// Takes a target as careless clients send it too. A fragment is dropped, so that no app can read it as a part of
-    /// the path, and bytes that are not UTF-8 are escaped.
+    /// Like `parse`, but tolerates careless clients. A fragment is dropped, so that no app can read it as a part of the
+    /// path, and bytes that are not UTF-8 are escaped.
     pub fn from_client(target: &[u8]) -> Result<Self, Refusal> {
         let target = Self::escape_non_utf8(target);
         Self::parse(&target).or_else(|refusal| match target.split_once('#') {
@@ -79,7 +80,7 @@ impl Uri {
         Ok(Self { path_end: path.len(), text: path + query, other_spellings: Some(Box::new(spellings)) })
     }
 
-    /// Stands in the log for a target that could not be taken.
+    /// Wraps a target that could not be parsed, for the log only.
     pub fn unreadable(target: &str) -> Self {
         Self { text: target.into(), path_end: target.find('?').unwrap_or(target.len()), other_spellings: None }
     }
@@ -88,22 +89,22 @@ impl Uri {
         self.text == "*"
     }
 
-    /// The path and query exactly as they were sent.
+    /// Returns the path and query exactly as they were sent.
     pub fn as_sent(&self) -> &str {
         self.other_spellings.as_ref().map_or(&self.text, |spellings| &spellings.sent)
     }
 
-    /// The path and query that an upstream gets.
+    /// Returns the path and query that an upstream gets.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// The path that an upstream gets.
+    /// Returns the path that an upstream gets.
     pub fn path(&self) -> &str {
         &self.text[..self.path_end]
     }
 
-    /// The path that routes and files go by: decoded once, with no dot segment, repeated slash or NUL.
+    /// Returns the path that routes and files are matched by: decoded once, with no dot segment, repeated slash or NUL.
     pub fn decoded(&self) -> &[u8] {
         self.other_spellings.as_ref().map_or(self.path().as_bytes(), |spellings| &spellings.decoded)
     }
@@ -113,12 +114,12 @@ impl Uri {
         conf::is_under(self.decoded(), prefix)
     }
 
-    /// What follows the `?`.
+    /// Returns the query, without its `?`.
     pub fn query(&self) -> Option<&str> {
         self.text.get(self.path_end + 1..)
     }
 
-    /// The decoded value of each query parameter with this name.
+    /// Returns the decoded value of each query parameter with this name.
     pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
         let pairs = self.query().unwrap_or_default().as_bytes().split(|&byte| byte == b'&');
         pairs.filter_map(move |pair| {
@@ -135,8 +136,8 @@ impl Uri {
         Self::parse(&format!("/{rest}"))
     }
 
-    /// The client's spelling of this part of the decoded path. A slash that it starts with is made a plain one, since
-    /// it has to end a segment wherever the part is put.
+    /// Returns the client's spelling of this part of the decoded path. A leading `%2F` becomes a plain slash, since it
+    /// has to end a segment wherever the part is put.
     pub fn spelling_of(&self, part: Range<usize>) -> Cow<'_, [u8]> {
         let end = if part.end == self.decoded().len() { self.path_end } else { self.offset_of(part.end) };
         let spelling = &self.text.as_bytes()[self.offset_of(part.start)..end];
@@ -147,7 +148,7 @@ impl Uri {
         }
     }
 
-    /// Where the first `length` bytes of the decoded path end in `text`.
+    /// Returns the offset in `text` at which the first `length` bytes of the decoded path end.
     fn offset_of(&self, length: usize) -> usize {
         let (mut offset, mut left, mut last) = (0, length, 0);
         let mut bytes = percent_decode_str(self.path());
@@ -162,7 +163,7 @@ impl Uri {
     }
 }
 
-/// RFC 3986 section 5.2.4, where `%2E` is a dot too. Climbing above the root is an error.
+/// Removes dot segments (RFC 3986 section 5.2.4), where `%2E` is a dot too. Climbing above the root is an error.
 fn resolve_dot_segments(path: &str) -> Result<String, Refusal> {
     let mut resolved = String::with_capacity(path.len());
     let mut ends_in_dots = false;
@@ -201,7 +202,7 @@ fn decode_bytes(path: &[u8]) -> Vec<u8> {
     decoded
 }
 
-/// In a query, a `+` that is not escaped is a space.
+/// Decodes a name or value of a query, in which `+` is a space.
 fn decode_form(mut text: &[u8]) -> impl Iterator<Item = u8> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     std::iter::from_fn(move || match (*text.split_off_first()?, text) {

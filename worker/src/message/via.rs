@@ -1,4 +1,4 @@
-//! The `Via` field (RFC 9110 section 7.6.3), by which a request that goes round in a loop is found.
+//! Detects proxy loops by the `Via` field (RFC 9110 section 7.6.3).
 //!
 //! One pass proves no loop: a site may proxy to another on the same server, and an app may call back with the headers
 //! that it got. So the passes are counted. That needs no state, and also ends a loop through several servers.
@@ -9,7 +9,7 @@ use super::{Fields, Name, Version};
 pub const MAX_PASSES: usize = 8;
 const PSEUDONYM: &[u8] = b"turnpike";
 
-/// Our entry for a request that came in this version.
+/// Returns our `Via` entry for a request that came in this version.
 pub fn entry(version: Version) -> &'static str {
     match version {
         Version::Http10 => "1.0 turnpike",
@@ -18,7 +18,7 @@ pub fn entry(version: Version) -> &'static str {
     }
 }
 
-/// Adds our entry. Earlier ones join it on one line, since many apps read only one.
+/// Appends our entry. All entries are joined on one line, since many apps read only one.
 #[inline]
 pub fn add(fields: &mut Fields, version: Version) {
     if !fields.has(Name::Via) {

@@ -89,7 +89,7 @@ impl RouteMatch<'static> {
     }
 }
 
-/// Ends the check of an alias whose rules the request has passed: its route may still block it.
+/// Records that the request has passed an alias's rules. Fails if the alias's route blocks all requests.
 fn pass_alias(alias: &Alias, request: &mut Request) -> Result<(), RequestError> {
     let route = alias.route.ok_or(Status::NOT_FOUND)?;
     match &route.action {

@@ -1,4 +1,4 @@
-//! Who the client is, by what `server.trusted_proxies` say in `server.trusted_headers`.
+//! Finds the real client behind `server.trusted_proxies`, from the headers in `server.trusted_headers`.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -49,8 +49,8 @@ pub fn is_local(request: &Request) -> bool {
     is_private(client.ip) && hops.all(|hop| address(hop).is_some_and(is_private))
 }
 
-/// Each proxy appends its peer, so the client is the last hop that is not trusted itself. Whatever stands before that,
-/// the client may have written.
+/// Returns the last hop that is not a trusted proxy. Each proxy appends its peer, so that is the client, which may have
+/// forged any earlier hop.
 fn last_untrusted<'a>(hops: impl DoubleEndedIterator<Item = &'a [u8]>, trusted: &Networks) -> Option<IpAddr> {
     let mut client = None;
     for hop in hops.rev().map_while(address) {
@@ -62,7 +62,7 @@ fn last_untrusted<'a>(hops: impl DoubleEndedIterator<Item = &'a [u8]>, trusted: 
     client
 }
 
-/// The value of one parameter in each element of `Forwarded` that has it (RFC 7239 section 4).
+/// Returns the value of one parameter in each element of `Forwarded` that has it (RFC 7239 section 4).
 fn forwarded<'a>(fields: &'a Fields, name: &'static str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
     let pairs = fields.list(Name::Forwarded).flat_map(|element| element.split(|&byte| byte == b';'));
     pairs.filter_map(move |pair| {
@@ -74,7 +74,7 @@ fn forwarded<'a>(fields: &'a Fields, name: &'static str) -> impl DoubleEndedIter
     })
 }
 
-/// Some balancers add the port, or brackets.
+/// Parses the address of a hop. Some balancers add the port, or brackets.
 fn address(hop: &[u8]) -> Option<IpAddr> {
     let hop = str::from_utf8(hop).ok()?;
     let address = hop.trim_matches(['[', ']']).parse().or_else(|_| hop.parse().map(|address: SocketAddr| address.ip()));

@@ -24,17 +24,17 @@ use crate::{
 
 pub use self::{checks::AccessChecks, route::mismatch, route_match::RouteMatch};
 
-/// A proxied head is held as it came, as it goes on, and in the buffer that sends it.
+/// How many copies of a head count against memory: as received, as forwarded, and in the send buffer.
 const HEAD_COPIES: usize = 3;
 
-/// How far a request has come.
+/// The pipeline's own state for one request.
 struct RequestContext {
     worker: &'static Worker,
     started: Time,
     route_match: RouteMatch<'static>,
 }
 
-/// Answers a request. If `reply` is not finished afterwards, the response is cut off.
+/// Serves a request. If `reply` is not finished afterwards, the front must cut the response off.
 pub async fn serve(
     worker: &'static Worker,
     listener: &'static Listener,
@@ -48,7 +48,7 @@ pub async fn serve(
         Ok(()) => context.route_match.admit(worker, request).await,
         Err(failure) => Err(failure),
     };
-    // A turn ends early if the request reaches something that another route guards. Each such route comes up once.
+    // The handler runs again after each guarded alias that it meets. Each such route comes up once, so the loop ends.
     loop {
         let alias = {
             let mut body = LimitedBody::new(body, context.route_match.settings.max_body);
@@ -74,7 +74,7 @@ pub async fn serve(
     }
 }
 
-/// Answers a request whose head the front could not take. `request` holds what could be made of it.
+/// Responds to a request whose head the front has refused. `request` holds what could be parsed, for the log.
 pub async fn refuse(worker: &'static Worker, refusal: Refusal, request: &Request, reply: &mut impl Reply) {
     let context = RequestContext::new(worker);
     let mut reply = FilteredReply::new(reply, request, context.route_match.settings);

@@ -1,4 +1,4 @@
-//! Whether a request takes a route, and what the route makes of its path.
+//! Route matching, and the rewriting of a request's path.
 
 use conf::{Action, ListenAddress, Listener, Matcher, Placeholder, Rewrite, Route, Site, Template, TemplatePart};
 
@@ -8,7 +8,7 @@ use crate::{
     message::{Refusal, Request, Uri, template},
 };
 
-/// Where `https_redirect` sends this request.
+/// Returns the URL to which `https_redirect` sends this request, if it applies.
 pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Option<String> {
     let port = site.https_redirect.filter(|_| !request.client.https)?;
     if acme::is_challenge(request) {
@@ -16,7 +16,7 @@ pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Op
     }
     let host = request.host();
     let host = if host.is_empty() { site.hosts.first().map_or("localhost", String::as_str) } else { &host };
-    // A client that reached another port by naming none came through a port mapping, which covers HTTPS too.
+    // A client that named no port and reached one other than 80 came through a port mapping, which covers HTTPS too.
     let is_on_80 = match &listener.address {
         ListenAddress::Any(port) => *port == 80,
         ListenAddress::Tcp(address) => address.port() == 80,
@@ -27,13 +27,13 @@ pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Op
     Some(format!("https://{host}{port}{}", request.uri.as_str()))
 }
 
-/// The first of the route's matchers that does not hold.
+/// Returns the first of the route's matchers that does not hold.
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
     let (method, path) = (request.method.as_str(), request.uri.decoded());
     route.matchers.iter().find(|matcher| !guard::holds(matcher, request, method, path))
 }
 
-/// Notes the groups of the route's `regex` in the request.
+/// Stores the capture groups of the route's `regex` in the request.
 pub fn capture(route: &Route, request: &mut Request) {
     for matcher in &route.matchers {
         if let Matcher::Regex(patterns) = matcher
@@ -46,7 +46,7 @@ pub fn capture(route: &Route, request: &mut Request) {
     }
 }
 
-/// The path and query that the route's action works on, if they are not the client's.
+/// Applies `rewrite` or `strip_prefix`. Returns `None` if the route has neither.
 pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal> {
     match &route.rewrite {
         None => Ok(None),
@@ -76,8 +76,8 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
     }
 }
 
-/// Whether a value that is no path brings a slash into one. An upstream gets it as `%2F`, but files are found by the
-/// decoded path, where it would start a directory.
+/// Whether a placeholder that is not a path would put a slash into the path. An upstream gets it as `%2F`, but files
+/// are found by the decoded path, where it would start a directory.
 fn adds_slash(to: &Template, request: &Request) -> bool {
     let mut path = to.parts.iter().take_while(|part| !matches!(part, TemplatePart::Text(text) if text.contains('?')));
     path.any(|part| match part {

@@ -1,4 +1,4 @@
-//! The steps of the pipeline that need only the config and the request, which `explain` therefore takes too.
+//! Finds a request's site and route. These steps need only the config and the request, so `explain` shares them.
 
 use conf::{AccessRules, Action, Config, IfMissing, Listener, Matcher, Route, Settings, Site};
 
@@ -22,11 +22,11 @@ const NOT_LOCAL: Refusal = Refusal::new(
     "a status or metrics route with no allow, basic_auth or forward_auth answers only loopback and private networks",
 );
 
-/// Where a request belongs, as far as it has come.
+/// The site and route of a request, as far as they have been found.
 pub struct RouteMatch<'a> {
     pub site: Option<&'a Site>,
     pub route: Option<&'a Route>,
-    /// The nearest so far.
+    /// The settings of the route, or else of the site, or else the defaults.
     pub settings: &'a Settings,
     /// Whether the route answers an ACME challenge, which the site's access rules let through.
     is_challenge: bool,
@@ -37,8 +37,8 @@ impl RouteMatch<'static> {
         Self { site: None, route: None, settings: &config.defaults, is_challenge: false }
     }
 
-    /// Finds the site and the route, and applies `allow` and `deny`. That there is no route is no failure yet: only
-    /// a client that the site lets in may learn it.
+    /// Finds the site and the route, and applies `allow` and `deny`. A missing route is not an error yet, since only a
+    /// client that passes the site's access rules may learn of it.
     pub fn resolve(
         &mut self,
         prepared: &'static Prepared,
@@ -84,7 +84,7 @@ impl RouteMatch<'static> {
         Ok(())
     }
 
-    /// The access rules that the request has to pass.
+    /// Returns the access rules that the request has to pass.
     #[inline]
     pub(super) fn rules(&self) -> AccessRules<'static> {
         let rules = AccessRules::of(self.settings);
@@ -94,7 +94,7 @@ impl RouteMatch<'static> {
         }
     }
 
-    /// Readies a request that has been let in for its route's action.
+    /// Prepares an admitted request for its route's action: checks the method and `max_body`, and rewrites the target.
     pub(super) fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
         if let Method::Other(method) = &request.method
@@ -129,7 +129,8 @@ fn refuse_loop(site: &Site, request: &Request) -> RequestError {
     RequestError::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
 }
 
-/// Whether nothing says who may use the route. `deny` and `rate_limit` only say who may not.
+/// Whether no rule limits the route to certain clients. `deny` and `rate_limit` do not count, since they only exclude
+/// some.
 fn is_public(site: &Site, route: &Route) -> bool {
     let rules = AccessRules::of(&route.settings);
     let picks_clients = route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Client(_)));
@@ -137,8 +138,9 @@ fn is_public(site: &Site, route: &Route) -> bool {
     rules.allow.is_none() && !rules.has_login() && !picks_clients && !has_client_ca
 }
 
-/// An app answers TRACE, or IIS's TRACK, with the request as it got it, which holds the secrets of `request_headers`.
-/// So only a route that lists the method in `methods` takes it. Files and status pages send a 405 of their own.
+/// Whether the request is a TRACE that must get 405. An app answers TRACE, or IIS's TRACK, with the request as it got
+/// it, which holds the secrets of `request_headers`. So only a route that lists the method in `methods` takes it. Files
+/// and status pages send a 405 of their own.
 fn is_refused_trace(route: &Route, method: &str) -> bool {
     ["TRACE", "TRACK"].iter().any(|trace| trace.eq_ignore_ascii_case(method))
         && !route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Methods(_)))

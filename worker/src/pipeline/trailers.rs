@@ -1,16 +1,17 @@
-//! Some apps read trailers as headers, so a client may claim nothing in them that it could not claim in the head.
+//! Filters request trailers. Some apps read them as headers, so they must not carry what the head may not.
 
 use super::RouteMatch;
 use crate::message::{Field, Fields, Name, Piece, Source, TransferResult};
 
-/// A request's body, less the trailers that say who has sent it.
+/// A request body without the trailers that make claims about the client.
 pub struct TrailerFilter<'a, S> {
     pub source: &'a mut S,
     pub route_match: &'a RouteMatch<'a>,
 }
 
 impl<S> TrailerFilter<'_, S> {
-    /// Nothing checks credentials that come this late, and a trusted peer may just have passed the client's trailers on.
+    /// Whether a trailer is dropped. Nothing checks credentials this late, and a trusted peer may have passed on the
+    /// client's.
     fn is_claim(&self, field: Field<'_>) -> bool {
         let RouteMatch { site, settings, .. } = self.route_match;
         let identities = site.iter().flat_map(|site| &site.identity_headers);

@@ -1,4 +1,4 @@
-//! Finds out which HTTP an `https://` upstream speaks, for a request that must know before it picks a server.
+//! Finds out whether an `https://` upstream speaks HTTP/2, for a request that must know before it picks a server.
 
 use conf::{Protocol, Timeouts};
 
@@ -6,8 +6,8 @@ use super::{connection::UpstreamConnection, h2::Speaks};
 use crate::upstream::Upstream;
 
 impl Upstream {
-    /// If ALPN has not told yet, it connects to find out. Where no server can be reached the answer is yes, so that a
-    /// gRPC stream, whose body may never end, gets its error at once.
+    /// Whether the upstream may speak HTTP/2. It connects if no ALPN result is known yet. If no server can be reached
+    /// the result is true, so that a gRPC stream, whose body may never end, gets its error at once.
     pub async fn may_speak_h2(&self, timeouts: &Timeouts) -> bool {
         if !matches!(self.config.protocol, Protocol::Https(_)) {
             return matches!(self.config.protocol, Protocol::H2c);
@@ -22,7 +22,8 @@ impl Upstream {
         self.cluster.find_map(|server| Some(server.pools.h2.speaks()).filter(|&it| it != Speaks::Unknown))
     }
 
-    /// Pools the connection that it makes. A failure is left for the request itself to meet and report.
+    /// Connects to learn the ALPN result, and pools the connection. Errors are ignored: the request itself will meet
+    /// them.
     async fn probe_alpn(&self, timeouts: &Timeouts) {
         self.cluster.wait_for_names(timeouts, |_| true).await;
         let mut servers = self.cluster.servers();

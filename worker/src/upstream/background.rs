@@ -14,7 +14,7 @@ use crate::{
 
 /// The most scripts that one worker follows for one upstream. Each takes a descriptor.
 const MAX_SCRIPTS: usize = 1024;
-/// No client is left whose departure could end a script that writes forever. These two bounds end it.
+/// This and `MAX_DURATION` end a script that writes forever, since no client is left whose departure would.
 const MAX_DISCARDED: usize = 16 << 20;
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 
@@ -65,7 +65,7 @@ impl BackgroundScripts {
 }
 
 impl RunningScript {
-    /// The error says why the script was given up.
+    /// Reads records until `END_REQUEST`. The error says why the script was given up.
     async fn read_to_end(&mut self) -> Result<(), String> {
         let deadline = runtime::now() + MAX_DURATION;
         let mut discarded = 0;

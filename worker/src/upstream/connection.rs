@@ -1,4 +1,5 @@
-//! A connection to a server, whatever it speaks. Each protocol turns a `UpstreamRequest` into a sink and an `UpstreamResponse`.
+//! A connection to a server in any protocol. Each protocol turns an `UpstreamRequest` into a `Sink` and an
+//! `UpstreamResponse`.
 
 use std::{io, time::Duration};
 
@@ -29,34 +30,36 @@ pub struct UpstreamRequest<'a> {
     pub method: &'a Method,
     /// The path and query.
     pub target: &'a str,
-    /// With `Host`, and with no hop-by-hop fields but those of an upgrade.
+    /// The fields, with `Host` and with no hop-by-hop ones except those of an upgrade.
     pub fields: &'a Fields,
     /// The length of the body, if it is known.
     pub length: Option<u64>,
-    /// What a FastCGI server gets in place of all the above.
+    /// The variables that a FastCGI server gets in place of all the above.
     pub params: Option<&'a Params>,
 }
 
 impl UpstreamRequest<'_> {
-    /// RFC 9110 section 8.6: an empty body is declared only where the method calls for one.
+    /// Whether the head gets a framing field. An empty body is declared only if the method expects one (RFC 9110
+    /// section 8.6).
     pub(super) fn declares_body(&self) -> bool {
         self.length != Some(0) || matches!(self.method.as_str(), "POST" | "PUT" | "PATCH")
     }
 
-    /// Only HTTP/1.1 can switch protocols or keep a login on its connection, so it is asked for where ALPN gives a
-    /// choice. A gRPC call needs HTTP/2 whatever its credentials.
+    /// Whether the request must use HTTP/1.1. Only HTTP/1.1 can switch protocols or keep a login on its connection, so
+    /// it is asked for where ALPN gives a choice. A gRPC call needs HTTP/2 whatever its credentials.
     fn needs_h1(&self, attempt: &Attempt<'_>) -> bool {
         let keeps_login = attempt.private_pool.is_some() && !grpc::is_call(self.method, self.fields);
         (keeps_login || self.fields.has(Name::Upgrade)) && !matches!(attempt.upstream.config.protocol, Protocol::H2c)
     }
 }
 
-/// What a server says in return: heads, and after the final one its body.
+/// A server's response: any interim heads, the final head, and then the body as a `Source`.
 pub trait UpstreamResponse: Source {
-    /// The next head. Like `next`, it has no timeout, and dropping the future loses nothing.
+    /// Returns the next head. Like `next_bytes`, it has no timeout and is cancel-safe.
     async fn head(&mut self) -> TransferResult<Response>;
 }
 
+/// A connection to a server, or for HTTP/2 the right to one stream of it.
 pub(super) enum UpstreamConnection {
     H1(Stream),
     H2(Lease),
@@ -64,7 +67,7 @@ pub(super) enum UpstreamConnection {
 }
 
 impl UpstreamConnection {
-    /// One that is open already.
+    /// Takes a connection from the pools, if one is available.
     pub fn reuse(attempt: &Attempt<'_>, head: &UpstreamRequest<'_>) -> Option<Self> {
         let server = attempt.server;
         // A body may be streamed, and then cannot be sent again whatever the method.
@@ -77,8 +80,8 @@ impl UpstreamConnection {
         }
     }
 
-    /// A new one, or a share in one that another request is opening. An HTTP/2 connection that carries a login is not
-    /// shared, and closes after its request.
+    /// Opens a connection, or shares an HTTP/2 one that another request is opening. An HTTP/2 connection that carries a
+    /// login is not shared, and closes after its request.
     pub async fn open(attempt: &Attempt<'_>, head: &UpstreamRequest<'_>) -> io::Result<Self> {
         let (upstream, server, timeout) = (attempt.upstream, attempt.server, attempt.timeouts.connect);
         let may_be_h2 =
@@ -93,7 +96,7 @@ impl UpstreamConnection {
         Box::pin(runtime::within(timeout, server.pools.h2.join_or(Self::connect(upstream, server, true)))).await
     }
 
-    /// A connection of its own. The caller bounds the wait.
+    /// Opens a new connection, bypassing the pools. Has no timeout, so the caller must set one.
     pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
         let mut stream = server.connect().await?;
         if let Some(connector) = upstream.prepared.tls.upstream(upstream.index) {
@@ -106,7 +109,7 @@ impl UpstreamConnection {
         }
     }
 
-    /// Sends the head, and has `exchange` do the rest. Goes back to the pool if it is fit for another request.
+    /// Sends the head, and runs `exchange` for the rest. The connection returns to its pool if it can be reused.
     pub async fn send_request<C: Exchange>(
         self,
         head: &UpstreamRequest<'_>,

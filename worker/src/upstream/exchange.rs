@@ -1,4 +1,4 @@
-//! Takes one request to an upstream: picks a server, and another where that is safe.
+//! Sends one request to an upstream: picks a server, and retries on another where that is safe.
 
 use std::{cell::Cell, fmt, rc::Rc, time::Duration};
 
@@ -13,15 +13,15 @@ use crate::{
     upstream::{Server, Tries, Upstream},
 };
 
-/// How often a server that turns a request down unread is asked again. It may be closing each of its connections.
+/// How often a server that refuses a request unprocessed is retried. It may be closing each of its connections in turn.
 const MAX_REFUSALS: u32 = 3;
 
-/// The caller's part of an exchange, the same over every protocol.
+/// The caller's part of a request to an upstream, written once for all protocols.
 pub trait Exchange {
-    /// What can go wrong on the caller's own side.
+    /// The error of the caller's own side, such as a client that has gone.
     type Error;
 
-    /// Sends the body, and takes the answer. The head has been put into `sink` already.
+    /// Sends the request body, and reads the response. The request head has been written to `sink` already.
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,
@@ -29,21 +29,21 @@ pub trait Exchange {
         source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<Self::Error>>;
 
-    /// Whether `run` could start over: the whole body is still at hand, and none of the answer has been passed on.
+    /// Whether `run` can be retried: the whole body is still available, and nothing of the response has been passed on.
     fn can_repeat(&self) -> bool;
 }
 
-/// Which side has failed.
+/// Why one attempt has failed, by the side that is at fault.
 pub enum AttemptError<E> {
     Server(TransferError),
     Caller(E),
-    /// The head is longer than an HTTP/2 server takes. Any client can bring that about, so it counts against no server.
+    /// The head is longer than an HTTP/2 server accepts. Any client can cause that, so it counts against no server.
     Unsendable,
 }
 
-/// How an exchange fails in the end.
+/// Why a request has failed after all retries.
 pub enum UpstreamError<E> {
-    /// No server gave a whole answer. The log says why, and the client should get this status.
+    /// No server gave a complete response. The cause has been logged, and the client should get this status.
     Upstream(Status),
     Caller(E),
 }
@@ -53,7 +53,7 @@ pub struct Attempt<'a> {
     pub upstream: &'a Upstream,
     pub server: &'a Server,
     pub timeouts: &'a Timeouts,
-    /// The client's own pool, where the connection has or gets a login.
+    /// The client's private pool, if the connection has or gets a login. See `pinned`.
     pub(super) private_pool: Option<Rc<Pool>>,
     pub(super) is_grpc: Cell<bool>,
     started: Time,
@@ -74,23 +74,24 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Whether it carries a gRPC call to a server that speaks HTTP/2. A client's word alone does not make it one.
+    /// Whether the attempt carries a gRPC call to a server that speaks HTTP/2. The client's `Content-Type` alone is not
+    /// enough.
     pub fn is_grpc(&self) -> bool {
         self.is_grpc.get()
     }
 
-    /// How long a peer may keep silent, where `usual` holds for an ordinary request. A gRPC stream is a tunnel in this.
+    /// Returns how long a peer may be silent: `timeouts.tunnel` for a gRPC call, and else `usual`.
     pub fn idle_limit(&self, usual: Duration) -> Duration {
         if self.is_grpc() { self.timeouts.tunnel } else { usual }
     }
 
-    /// Where an HTTP/1 connection goes once it is idle.
+    /// Returns the pool to which an idle HTTP/1 connection goes.
     pub(super) fn pool(&self) -> &Rc<Pool> {
         self.private_pool.as_ref().unwrap_or(&self.server.pools.h1)
     }
 
-    /// The conversation calls this with a final head that it passes on. The server has worked then, even if the body
-    /// goes on for hours.
+    /// Records a success for the server, and sets the sticky cookie. An `Exchange` calls this with the final head, and
+    /// does not wait for the body, which may go on for hours.
     pub fn on_response(&self, request: &Request, response: &mut Response) {
         self.final_head.set(Some((response.status, runtime::now())));
         self.note(request);
@@ -107,7 +108,7 @@ impl<'a> Attempt<'a> {
         request.upstream.replace(Some(UpstreamLogInfo { address: Rc::clone(&self.server.label), status, duration }));
     }
 
-    /// Logs a failure, holds it against the server, and gives the status for it.
+    /// Logs a failure, counts it against the server's health, and returns the status for the client.
     fn on_failure(&self, request: &Request, step: Step, error: &TransferError) -> Status {
         self.note(request);
         let silence = if self.is_grpc() { "timeouts.tunnel or timeouts.upstream" } else { "timeouts.upstream" };
@@ -150,10 +151,11 @@ enum Step {
 }
 
 impl Upstream {
-    /// Sends `head` on behalf of `request`, which picks the server and takes the notes for the log.
+    /// Sends `head` to a server, and runs `exchange` on the connection. `request` supplies the balancing key, and
+    /// receives the upstream's details for the access log.
     ///
-    /// A request that was never sent goes on to another server. One that a server may have seen does so only if it is
-    /// idempotent and the conversation can repeat it.
+    /// A request that was never sent is retried on another server. One that a server may have seen is retried only if
+    /// it is idempotent and `exchange` can repeat it.
     pub async fn exchange<C: Exchange>(
         &self,
         head: &UpstreamRequest<'_>,

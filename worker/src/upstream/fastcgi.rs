@@ -1,4 +1,4 @@
-//! One request and its answer over FastCGI.
+//! One request and its response over FastCGI.
 //!
 //! The connection is never kept. A child of php-fpm serves one connection until it closes, so each idle one in each
 //! worker's pool would take a child away from all other requests.
@@ -42,7 +42,8 @@ pub async fn send_request<C: Exchange>(
     let is_complete = outcome.is_ok() || stdout.remaining == Some(0);
     if is_complete && stdout.records.is_still_running().await {
         if !stdin.is_finished {
-            // The script would wait forever for the rest of the body. If this fails, so does the next read.
+            // Shut down, or the script would wait forever for the rest of the body. An error here fails the next read
+            // too.
             let _ = stream.shutdown();
         }
         let Records { input, decoder, .. } = stdout.records;
@@ -53,7 +54,7 @@ pub async fn send_request<C: Exchange>(
     outcome
 }
 
-/// The method and path, for the log. The query is left out, since it may hold secrets.
+/// Returns the method and path, for the log. The query is left out, since it may hold secrets.
 fn request_line(head: &UpstreamRequest<'_>) -> String {
     format!("{} {}", head.method.as_str(), head.target.split('?').next().unwrap_or_default())
 }
@@ -70,7 +71,7 @@ fn hint(message: &str, head: &UpstreamRequest<'_>) -> String {
     }
 }
 
-/// A health check names a script, or the `ping.path` of php-fpm.
+/// Builds the variables of a health check, whose path names a script or the `ping.path` of php-fpm.
 fn ping(head: &UpstreamRequest<'_>) -> Params {
     let (path, query) = head.target.split_once('?').unwrap_or((head.target, ""));
     let mut params = Params::of_fields(head.fields);
@@ -81,7 +82,7 @@ fn ping(head: &UpstreamRequest<'_>) -> Params {
     params
 }
 
-/// Gives standard output, and logs standard error on the way.
+/// Reads a responder's records: yields standard output, and logs standard error.
 struct Records<'a> {
     stream: &'a Stream,
     input: Buffer,
@@ -91,13 +92,13 @@ struct Records<'a> {
 }
 
 impl Records<'_> {
-    /// Discards the output that has been read, without waiting. Gives whether `END_REQUEST` is still to come.
+    /// Discards the output that has been read, without waiting. Returns whether `END_REQUEST` is still to come.
     async fn is_still_running(&mut self) -> bool {
         while let Ok(Some(_)) = self.stdout(false).await {}
         self.decoder.decode(&self.input) == Ok(Decoded::Incomplete)
     }
 
-    /// `None` at the end of the request, or, unless it `may_wait`, of what has been read.
+    /// Returns the next output. Returns `None` at `END_REQUEST`, and without `may_wait` also when the input is used up.
     async fn stdout(&mut self, may_wait: bool) -> TransferResult<Option<&[u8]>> {
         loop {
             match self.decoder.decode(&self.input).map_err(TransferError::malformed)? {
@@ -119,13 +120,14 @@ impl Records<'_> {
     }
 }
 
-/// Takes standard output apart into a head and a body.
+/// Splits a script's standard output into a head and a body.
 struct Stdout<'a> {
     records: Records<'a>,
-    /// The head so far, and then what came of the body with it.
+    /// The head while it is incomplete, and then the start of the body that came with it.
     buffered: Buffer,
     scanner: HeadScanner,
-    /// What is left of a declared length. A script may write more, or go on working, and the client waits for neither.
+    /// How much of a declared length is still to come. The client does not wait for a script that writes more, or goes
+    /// on working.
     remaining: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! One request and its answer over HTTP/1.1.
+//! One request and its response over HTTP/1.1.
 
 use std::time::Duration;
 

@@ -24,7 +24,7 @@ pub async fn run(upstream: &Upstream, server: &Server, health: &HealthCheck) -> 
     }
 }
 
-/// Uses a new connection, since a server that takes none is not healthy. Any 2xx or 3xx passes.
+/// Sends the check on a new connection, since a server that accepts none is not healthy. Any 2xx or 3xx passes.
 async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
     let mut fields = Fields::default();
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| authority(attempt.server.config)));

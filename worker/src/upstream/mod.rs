@@ -100,7 +100,7 @@ impl Upstreams {
         }
     }
 
-    /// Waits for the scripts that work on after their response. No new request may begin meanwhile.
+    /// Waits for the scripts that go on working after their response. No new request may begin meanwhile.
     pub async fn background_ended(&self) {
         for upstream in &self.all {
             upstream.background.idle().await;

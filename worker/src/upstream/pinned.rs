@@ -20,14 +20,15 @@ const SCHEMES: [&[u8]; 4] = [b"NTLM", b"Negotiate", b"Nego2", b"Kerberos"];
 const MAX_PINS: usize = 4;
 const MAX_IDLE: usize = 4;
 
-/// What a client connection's `Affinity` holds, oldest first.
+/// The pinned pools of one client connection, oldest first. They are stored in its `Affinity`.
 #[derive(Default)]
 struct Pins(RefCell<Vec<Pin>>);
 
+/// One client's private pool of connections to one server.
 struct Pin {
     /// The index of the upstream.
     upstream: usize,
-    /// A trusted proxy may speak for several clients on one connection.
+    /// The client's address, since a trusted proxy may carry several clients on one connection.
     client: IpAddr,
     server: Rc<Server>,
     pool: Rc<Pool>,
@@ -40,7 +41,7 @@ impl Drop for Pin {
 }
 
 impl Upstream {
-    /// The server to which the request's client has an idle connection of its own.
+    /// Returns a server to which the request's client has an idle pinned connection.
     pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
         let pins = request.client.affinity.get::<Pins>()?.0.borrow();
         let is_usable =
@@ -49,7 +50,7 @@ impl Upstream {
         own.find(|pin| !pin.pool.is_empty() && is_usable(&pin.server)).map(|pin| Rc::clone(&pin.server))
     }
 
-    /// The client's own pool for `server`, if the request logs in or a connection waits there.
+    /// Returns the client's private pool for `server`, if the request logs in or the pool has an idle connection.
     pub(super) fn private_pool(
         &self,
         request: &Request,
@@ -77,7 +78,8 @@ impl Upstream {
     }
 }
 
-/// Compares prefixes, since a lenient server may need no space after the scheme.
+/// Whether the credentials authenticate the connection. Only prefixes are compared, since a lenient server may need no
+/// space after the scheme.
 fn ties_login(credentials: &[u8]) -> bool {
     SCHEMES.iter().any(|scheme| credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)))
 }

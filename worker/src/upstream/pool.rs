@@ -16,14 +16,16 @@ use crate::{
     runtime::{self, Interest, TaskId, Time},
 };
 
-/// The newest is used first, so that the oldest can expire when the load falls.
+/// A pool of idle HTTP/1 connections. The newest is used first (LIFO), so that the oldest can expire when the load
+/// falls.
 pub struct Pool {
     config: Keepalive,
     idle: RefCell<VecDeque<(Stream, Time)>>,
     sweeper: Cell<Sweeper>,
 }
 
-/// The task that closes connections which have expired or which the server has closed. It runs while there are any.
+/// The state of the task that closes expired connections, and those that the server has closed. It runs while the pool
+/// has any.
 #[derive(Clone, Copy)]
 enum Sweeper {
     Absent,
@@ -36,8 +38,8 @@ impl Pool {
         Rc::new(Self { config, idle: RefCell::default(), sweeper: Cell::new(Sweeper::Absent) })
     }
 
-    /// A connection on which the server has said nothing since its last answer. Epoll knows that as of the start of
-    /// this turn. For a request that cannot be sent twice, `ask_kernel` asks the kernel too.
+    /// Takes an idle connection that has no pending input or close. Epoll knows that only as of the start of this turn,
+    /// so a request that cannot be retried sets `ask_kernel` to check again.
     pub fn take(&self, ask_kernel: bool) -> Option<Stream> {
         let mut idle = self.idle.borrow_mut();
         let is_quiet = |stream: &Stream| !((ask_kernel || stream.may_have_input()) && stream.has_input());
@@ -45,8 +47,8 @@ impl Pool {
         newest_first.find(|(stream, expiry)| runtime::now() < *expiry && is_quiet(stream)).map(|(stream, _)| stream)
     }
 
-    /// `server_timeout` is how long the server says that it keeps the connection. We leave before it does, since its
-    /// close could cross a request.
+    /// Adds an idle connection. `server_timeout` is the server's `Keep-Alive: timeout`. We close before it does, since
+    /// its close could cross a request.
     pub fn put(self: &Rc<Self>, stream: Stream, server_timeout: Option<Duration>) {
         let margin = |timeout: Duration| timeout - (timeout / 2).min(Duration::from_secs(1));
         let span = server_timeout.map_or(self.config.idle, |timeout| margin(timeout).min(self.config.idle));

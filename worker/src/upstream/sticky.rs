@@ -29,7 +29,7 @@ impl Upstream {
         u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
     }
 
-    /// Each upstream has its own, since one site may use several.
+    /// Returns the name of the sticky cookie. Each upstream has its own, since one site may use several.
     fn cookie_name(&self) -> String {
         format!("turnpike_{:08x}", xxh3_64(self.config.name.as_bytes()) as u32)
     }

@@ -1,4 +1,5 @@
-//! The conversation of a request of our own, which has no body and wants a short answer.
+//! The `Exchange` for a request of our own, such as `forward_auth` or a health check. It sends no body, and buffers a
+//! short response.
 
 use std::convert::Infallible;
 
@@ -14,7 +15,7 @@ pub struct Subrequest<'a> {
     max_body: usize,
     /// The final head, once `run` has succeeded.
     pub response: Option<Response>,
-    /// `None` if it is longer than `max_body`.
+    /// The response body, or `None` if it is longer than `max_body`.
     pub body: Option<Vec<u8>>,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Subrequest<'a> {
 impl Exchange for Subrequest<'_> {
     type Error = Infallible;
 
-    /// The whole answer must come within `timeouts.upstream`.
+    /// Reads the whole response, within `timeouts.upstream`.
     async fn run(
         &mut self,
         attempt: &Attempt<'_>,

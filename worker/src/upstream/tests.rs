@@ -28,7 +28,7 @@ enum Script {
     Responds,
     Closes,
     Hangs,
-    /// It does not listen at all.
+    /// The server does not listen at all.
     Down,
 }
 use Script::*;

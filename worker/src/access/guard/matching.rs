@@ -1,4 +1,4 @@
-//! Whether a matcher or an address rule holds for a request, under a path and method that need not be its own.
+//! Evaluates matchers and address rules for a request, with a path and method that need not be its own.
 
 use std::net::IpAddr;
 

@@ -1,10 +1,9 @@
 //! Finds the guards that a request must pass besides those of its own route.
 //!
-//! An *alias* is another URL for what a request reaches: the index file of its directory, its script without
-//! PATH_INFO, the same file under another route's `root`, or a spelling that an app takes for the same path. If an
-//! alias belongs to a route with guards that the request has not passed, these functions return that route.
-//! `dispatch` then applies its guards and runs the handler again, so a handler must ask before it reads the body or
-//! starts a response.
+//! An *alias* is another URL for what a request reaches: the index file of its directory, its script without PATH_INFO,
+//! the same file under another route's `root`, or a spelling that an app takes for the same path. If an alias belongs
+//! to a route with guards that the request has not passed, these functions return that route. The pipeline then applies
+//! its guards and runs the handler again, so a handler must ask before it reads the body or starts a response.
 
 mod matching;
 mod search;
@@ -20,20 +19,20 @@ pub use self::{
     spelling::readings,
 };
 
-/// The endings of precompressed files.
+/// The extensions of precompressed files.
 const SIBLINGS: [&[u8]; 3] = [b".gz", b".br", b".zst"];
-/// Frameworks take the method from these in place of the real one, and from the parameter `_method`.
+/// The fields from which frameworks take the method in place of the real one. They also read the parameter `_method`.
 const METHOD_OVERRIDES: [&str; 3] = ["X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"];
-/// Each costs a pass over the routes, so a request with more of them finds no route.
+/// The most method overrides in a request. Each costs a pass over the routes, so a request with more gets 404.
 const MAX_OVERRIDES: usize = 3;
-/// The same goes for a path whose readings add up to more bytes than this.
+/// The most bytes in all readings of one path. A request with more gets 404.
 const MAX_READING_BYTES: usize = 64 << 10;
 const PHP_INDEX: &[u8] = b"index.php";
 
-/// Fails with the first alias that has guards left.
+/// The result of a check. The error is the first alias whose guards the request has yet to pass.
 pub type GuardResult = Result<(), Box<Alias>>;
 
-/// Checks the aliases that can be told without looking at files. `dispatch` calls it before the handler runs.
+/// Checks the aliases that are known without looking at files. The pipeline calls this before the handler runs.
 #[inline]
 pub fn check_request(request: &Request) -> GuardResult {
     AliasSearch::new(request).map_or(Ok(()), |search| check_target(&search))
@@ -112,7 +111,7 @@ fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
         return Ok(());
     }
     search.app_path(target.decoded(), AliasKind::Name)?;
-    // A route with `path` names its URLs letter by letter.
+    // A route with `path` matches only exact URLs, so no other spelling can have led to it.
     if search.is_rewritten() || !matches!(search.route.matchers.first(), Some(Matcher::Path(_))) {
         search.loose_spellings(target.decoded())?;
         let readings = readings(target);
@@ -137,7 +136,7 @@ fn check_file(search: &AliasSearch<'_>, path: &[u8]) -> GuardResult {
     check_directory_of_index(search, original.unwrap_or(path))
 }
 
-/// A guard on the `path` of a directory covers its index file too.
+/// Checks the directory of an index file, since a guard on a directory's `path` covers its index too.
 fn check_directory_of_index(search: &AliasSearch<'_>, path: &[u8]) -> GuardResult {
     let (directory, name) = split_name(path);
     let is_index = search.route.settings.index.iter().any(|index| index.as_bytes() == name)
@@ -149,7 +148,7 @@ fn check_directory_of_index(search: &AliasSearch<'_>, path: &[u8]) -> GuardResul
     search.file(&directory[..directory.len().saturating_sub(1)], AliasKind::Directory)
 }
 
-/// The directory with its final slash, and the name in it.
+/// Splits a path into its directory, with the final slash, and its file name.
 fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
     path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1))
 }

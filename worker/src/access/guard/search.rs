@@ -7,7 +7,8 @@ use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, Rou
 use super::{GuardResult, check_address, holds, matching::holds_in_any_case};
 use crate::message::{Alias, Request};
 
-/// How a request comes to an alias. This decides whether its route can be an exception to the alias's guards.
+/// How a request relates to an alias. This decides whether the request's route can be an exception to the alias's
+/// guards.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AliasKind {
     /// The alias is a plain second name for the same thing.
@@ -23,7 +24,7 @@ pub enum AliasKind {
     Spelling,
 }
 
-/// A routed request on a site that has a `GuardMap`.
+/// The search for the aliases of one routed request, on a site that has a `GuardMap`.
 #[derive(Clone, Copy)]
 pub struct AliasSearch<'a> {
     pub request: &'a Request,
@@ -34,7 +35,7 @@ pub struct AliasSearch<'a> {
     method: &'a str,
     /// Whether aliases are matched in any letter case.
     any_case: bool,
-    /// A listing shows an entry that only has a rate limit.
+    /// Whether the search is for a listing, which shows an entry whose only guard is a rate limit.
     is_listing: bool,
 }
 
@@ -118,7 +119,7 @@ impl<'a> AliasSearch<'a> {
         if let Some(url) = own_url.as_deref().filter(|&url| self.any_case || url != self.request.uri.decoded()) {
             self.url(url, kind, None)?;
         }
-        // A trick in the path can only mislead the matchers of the request's own route.
+        // A crafted path can mislead only the matchers of the request's own route, so other routes see a plain alias.
         let kind = match kind {
             AliasKind::Spelling => AliasKind::Name,
             AliasKind::PathInfo => AliasKind::Fallback,
@@ -135,7 +136,7 @@ impl<'a> AliasSearch<'a> {
         Ok(())
     }
 
-    /// What the route has taken off the start of the path. `None` if it has rewritten the whole path.
+    /// Returns the prefix that the route has stripped from the path, or `None` if it has rewritten the whole path.
     fn own_prefix(&self) -> Option<&'a [u8]> {
         let (whole, rest) = (self.request.uri.decoded(), self.request.target().decoded());
         (!self.is_rewritten()).then(|| whole.strip_suffix(rest).unwrap_or(whole))
@@ -167,7 +168,7 @@ impl<'a> AliasSearch<'a> {
             || self.map.routes[self.index(route)].starts.iter().any(|start| !start.is_empty())
     }
 
-    /// Whether the request's route stands above `other` in order to open a part of what `other` covers.
+    /// Whether the request's route comes before `other` in order to open a part of what `other` guards.
     fn is_exception_to(&self, other: &Route, url: &[u8], kind: AliasKind, mapping: Option<&UrlMapping>) -> bool {
         let starts = &self.scope.starts;
         let is_deliberate = match kind {
@@ -184,7 +185,7 @@ impl<'a> AliasSearch<'a> {
             && (!other.guards_more_than(&self.site.settings) || overrides())
     }
 
-    /// Whether `url` really leads to the mount's backend, or would if no route blocked it.
+    /// Whether `url` really leads to the mapping's resource, or would if no route blocked it.
     fn serves(&self, mapping: &UrlMapping, url: &[u8]) -> bool {
         let Some(route) = self.matching(url).find(|route| !route.blocks()) else {
             return false;
@@ -198,7 +199,7 @@ impl<'a> AliasSearch<'a> {
         maps_alike && dir.iter().chain(app).any(|resource| resource.id == mapping.resource)
     }
 
-    /// The guarded route that would take `url` if routes such as `first` did not pick it by its type.
+    /// Returns the guarded route that would take `url` if routes such as `first` did not pick it by its type.
     fn guard_below(&self, first: &Route, url: &[u8]) -> Option<&'static Route> {
         let scope = |route: &Route| &self.map.routes[self.index(route)];
         if !scope(first).selects_by_type {
@@ -237,9 +238,9 @@ impl<'a> AliasSearch<'a> {
             .fold(rules, |rules, route| rules.without(&route.settings))
     }
 
-    /// The routes that take `url`, in file order.
+    /// Returns the routes that match `url`, in the config's order.
     fn matching(&self, url: &[u8]) -> impl Iterator<Item = &'static Route> {
-        // The site's index of paths heeds letter case.
+        // The site's path index is case-sensitive, so a case-insensitive search scans all routes.
         let indexed = (!self.any_case).then(|| self.site.candidates(url)).into_iter().flatten();
         let all = if self.any_case { &self.site.routes[..] } else { &[] };
         indexed.chain(all).filter(move |route| self.takes(route, url))
@@ -255,7 +256,7 @@ impl<'a> AliasSearch<'a> {
     }
 }
 
-/// Whether `route` guards a whole stripped prefix that leads to all of the request's backend. That guard is about one
+/// Whether `route` guards a whole stripped prefix that leads to all of the request's resource. That guard is about one
 /// of two entrances, such as a listing for staff beside the public files, and would otherwise close both.
 fn guards_one_entrance(route: &Route, mapping: &UrlMapping) -> bool {
     let takes_all = |matcher: &Matcher| match matcher {

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode;
 
 use crate::message::Uri;
 
-/// The decoded paths that some app would make of this one, other than `Uri::decoded`. Most paths have none.
+/// Returns the decoded paths that some app would make of this one, other than `Uri::decoded`. Most paths have none.
 ///
 /// Java's servers drop a `;parameter` from each segment, Windows and the WHATWG URL parser take a backslash for a
 /// slash, some frameworks trim white space, and most do not split a path at `%2F`.

@@ -27,7 +27,7 @@ pub struct KeepAlive<'a> {
 }
 
 impl<'a> KeepAlive<'a> {
-    /// `input` is what has been read past the request's head.
+    /// Starts the decision for a request. `input` is what has been read past the request's head.
     pub fn new(
         worker: &'a Worker,
         connection: &Connection,

@@ -25,7 +25,7 @@ use crate::{
 
 const TOO_SLOW: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the head took longer than server.header_timeout");
 
-/// What comes instead of a request.
+/// Why `read_head` has no request to return.
 enum NoRequest {
     Idle,
     Closed,
@@ -41,7 +41,8 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             Err(NoRequest::Idle) => return Next::Idle,
             Err(NoRequest::Closed) => return Next::Close,
             Err(NoRequest::Retired) => return Next::HandOver(input),
-            // HTTP/2 by prior knowledge starts with what HTTP/1 refuses, so other requests pay nothing for the test.
+            // HTTP/1 refuses the preface of HTTP/2 by prior knowledge, so testing for it here costs other requests
+            // nothing.
             Err(NoRequest::Refused(refusal)) if refusal != TOO_SLOW && opens_h2(connection, &input) => {
                 return Box::pin(h2::serve(worker, connection, input)).await;
             }
@@ -68,7 +69,8 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             return Next::Close;
         }
         if !reply.keep_alive.is_on() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
-            // A relay takes a close with no shutdown before it for a response that was cut off.
+            // A relayed connection always lingers, since the relay takes a close without a shutdown for a cut-off
+            // response.
             if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
                 Box::pin(linger(stream, input, worker.lifecycle)).await;
             }
@@ -127,12 +129,13 @@ pub async fn refuse_first_request(worker: &'static Worker, connection: &Connecti
     }
 }
 
-/// The preface is a connection's first bytes, and over TLS only ALPN chooses HTTP/2 (RFC 9113 section 3.3).
+/// Whether `input` starts HTTP/2 by prior knowledge. The preface must be a connection's first bytes, and over TLS only
+/// ALPN chooses HTTP/2 (RFC 9113 section 3.3).
 fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
     connection.stage != Stage::Served && !connection.listener.tls && may_be_preface(input)
 }
 
-/// Nobody can tell where the next request would start, so the connection ends.
+/// Responds to a head that cannot be parsed, and closes, since it is unknown where the next request would start.
 async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refusal, input: Buffer) -> Next {
     let request = Request::new(salvage_request(&input), connection.client());
     let body_read = Cell::new(false);
@@ -141,7 +144,7 @@ async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refus
     reply.keep_alive.turn_off();
     pipeline::refuse(worker, refusal, &request, &mut reply).await;
     match refusal {
-        // A client that trickles gets no more time.
+        // A client whose head timed out gets no lingering close.
         TOO_SLOW => drop(connection.stream.shutdown()),
         _ => linger(&connection.stream, input, worker.lifecycle).await,
     }

@@ -10,9 +10,10 @@ use crate::{
     runtime::{self, Interest},
 };
 
-/// How long a client that has stopped sending waits undisturbed for its answer.
+/// How long after a client's half-close `probe` tests whether it is still there.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
 
+/// The `Reply` to an HTTP/1 request.
 pub struct H1Reply<'a> {
     sink: H1Sink<'a>,
     version: Version,
@@ -39,7 +40,7 @@ impl<'a> H1Reply<'a> {
         self.sink.is_finished()
     }
 
-    /// Gives the client what there is of a response that has failed, in a way that it cannot take for the whole.
+    /// Sends what there is of a failed response, in a way that the client cannot take for a complete one.
     pub async fn cut_off(&mut self) {
         match self.sink.framing {
             // Some clients take a lone 0 for the last chunk.
@@ -47,7 +48,7 @@ impl<'a> H1Reply<'a> {
             Some(Framing::Close) => drop(self.sink.stream.reset_on_close()),
             _ => {}
         }
-        // The connection closes whatever comes of it.
+        // The connection closes whether or not the flush succeeds.
         let _ = runtime::within(PROBE_AFTER, self.sink.flush()).await;
         // After a plain close, the kernel would keep a full send buffer for minutes.
         if !self.sink.stream.io().is(Interest::Write) {
@@ -64,8 +65,8 @@ impl<'a> H1Reply<'a> {
         }
     }
 
-    /// A client that has gone and one that has only shut its sending side look alike, until a byte is sent: the
-    /// first answers it with a reset. So send early what is bound to come next, if anything is.
+    /// Tests whether a client that has sent FIN is still there. A close and a half-close look alike until a byte is
+    /// sent, to which a closed socket responds with RST. So this sends the next bytes early, where they are certain.
     async fn probe(&mut self) -> TransferResult {
         self.sink.stream.io().until(Interest::PeerDone).await?;
         runtime::sleep(PROBE_AFTER).await;
@@ -145,7 +146,7 @@ impl Reply for H1Reply<'_> {
     async fn abandoned(&mut self) {
         let io = self.sink.stream.io();
         let broken = async { Ok(io.until(Interest::Broken).await?) };
-        // A failure to wait or to send means the same.
+        // An error in waiting or probing also means that the client is gone.
         let _ = futures_lite::future::or(broken, self.probe()).await;
     }
 }

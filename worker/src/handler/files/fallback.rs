@@ -1,4 +1,4 @@
-//! `fallback`: which missing paths it answers for.
+//! Decides which missing paths the `fallback` file is served for.
 
 use conf::Settings;
 
@@ -20,7 +20,7 @@ pub fn fallback_applies(fallback: &[u8], path: &[u8], request: &Request, setting
     !mime::is_asset(path) || mime::is_asset(fallback) || asks_for_page(request)
 }
 
-/// Browsers name `text/html` only when they navigate.
+/// Whether `Accept` names `text/html`, which browsers do only when they navigate.
 fn asks_for_page(request: &Request) -> bool {
     let mut members = request.fields.list(Name::Accept).map(weighted);
     members.any(|(name, weight)| name.eq_ignore_ascii_case(b"text/html") && weight > 0)

@@ -1,4 +1,4 @@
-//! The paths that count as missing by their text alone. `fs::withheld` has the rules that need a look at the disk.
+//! The rules that hide a path by its text alone. `fs::withheld` has the rules that need to look at the disk.
 
 use conf::Settings;
 
@@ -7,7 +7,7 @@ pub fn is_hidden(path: &[u8], settings: &Settings) -> bool {
     is_dotfile(path, settings) || matches_pattern(path, settings)
 }
 
-/// RFC 8615 gives `/.well-known/` to the public.
+/// Whether `dotfiles = false` hides the path. `/.well-known/` is exempt, since RFC 8615 makes it public.
 pub fn is_dotfile(path: &[u8], settings: &Settings) -> bool {
     let rest = match path.strip_prefix(b"/.well-known") {
         Some(rest @ ([] | [b'/', ..])) => rest,

@@ -1,4 +1,4 @@
-//! What is at a path, for `explain`.
+//! Finds out what is at a path and why it would be hidden, for `explain`.
 
 use std::path::Path;
 
@@ -11,6 +11,7 @@ use crate::{
     runtime::JobError,
 };
 
+/// What the file handler would find at a path.
 pub enum PathStatus {
     /// The path of the file, or of the directory's index.
     File(Vec<u8>),

@@ -1,4 +1,4 @@
-//! `listing`: the pool reads and sorts a directory, and the loop writes it out a few rows at a time.
+//! `listing`: the offload pool reads and sorts a directory, and the event loop writes it out a few rows at a time.
 
 use super::{FileRequest, Outcome, failure, is_hidden, page::ListingPage};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 const ROWS_PER_TURN: usize = 256;
 
 impl FileRequest<'_> {
-    /// The path ends with a slash.
+    /// Sends the listing of the directory at `self.path`, which ends with a slash.
     pub(super) async fn list(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         let order = order(self.request.target());
         let (root, private) = (self.root, &self.worker.prepared.private_files);

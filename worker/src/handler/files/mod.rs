@@ -1,4 +1,4 @@
-//! `root`: from a path to the file, index or listing that answers for it.
+//! The static file handler (`root`): finds the file, index or listing for a path.
 
 mod fallback;
 mod hidden;
@@ -26,12 +26,12 @@ use crate::{
 pub use fallback::fallback_applies;
 pub use inspect::{PathStatus, inspect};
 
-/// What has come of a request for a file.
+/// Whether the file handler has responded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub enum Outcome {
     Served,
-    /// Nothing has been sent, so something else may answer.
+    /// There is no such file. Nothing has been sent, so another handler may respond.
     Missing,
 }
 
@@ -48,15 +48,15 @@ struct FileRequest<'a> {
 /// Why a file is sent.
 #[derive(Clone, Copy)]
 enum FileRole<'a> {
-    /// The client has named it.
+    /// The request's path names the file.
     Named,
-    /// It stands in for one that is missing.
+    /// The file is the `fallback` for a missing one.
     Fallback,
-    /// An app has named it, and given these fields.
+    /// An app has named the file in `X-Accel-Redirect`, and sent these fields with it.
     Delegated(&'a Fields),
 }
 
-/// Answers for a route with `root`. Gives `Missing` only if the route has an upstream to go on to.
+/// Handles a request on a route with `root`. Returns `Missing` only if the route has an upstream to go on to.
 pub async fn run(
     worker: &'static Worker,
     route: &'static Route,
@@ -88,7 +88,7 @@ pub async fn run(
     }
 }
 
-/// The path under the root that a request names.
+/// Returns the path under the root that a request names.
 pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
     match (request.target().decoded(), &route.rewrite) {
         // The prefix by itself names the root as a directory, with no slash yet.
@@ -97,9 +97,10 @@ pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
     }
 }
 
-/// Answers a GET or HEAD with the file, index or listing at `path`, which is as `Uri::decoded` gives it.
+/// Responds to a GET or HEAD with the file, index or listing at `path`, which is decoded as by `Uri::decoded`.
 ///
-/// With the fields of an app's response, it answers any method, with a file only, and adds them to its own.
+/// With `from_app`, the fields of an `X-Accel-Redirect` response, it serves any method but only a file, and adds those
+/// fields.
 pub async fn serve(
     worker: &'static Worker,
     root: &'static Path,
@@ -120,8 +121,9 @@ pub async fn serve(
     }
 }
 
-/// What is at `path`, by the same rules for dotfiles, hidden directories and symbolic links. The last name is not
-/// matched against `hide`, since a script that may not be sent may still run. It opens and keeps nothing.
+/// Returns what kind of thing is at `path`, by the rules of `serve` for dotfiles, hidden directories and symbolic
+/// links. The last name is not matched against `hide`, since a script that may not be sent may still run. Nothing is
+/// opened or cached.
 pub async fn kind(
     worker: &'static Worker,
     root: &'static Path,
@@ -139,7 +141,7 @@ pub async fn kind(
 
 impl FileRequest<'_> {
     async fn answer(self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
-        // What this hides never enters the cache, so a hit needs no such check.
+        // A path that `hide` matches never enters the cache, so a cache hit needs no such check.
         if matches_pattern(self.path, self.root.settings) {
             return Ok(Outcome::Missing);
         }
@@ -191,12 +193,13 @@ fn is_get_or_head(request: &Request) -> bool {
     matches!(request.method, Method::Get | Method::Head)
 }
 
-/// Relative links in a directory's page need the slash in the client's own URL.
+/// Whether the client's URL for a directory lacks the final slash, which relative links in its page need.
 pub fn lacks_slash(directory: &[u8], request: &Request) -> bool {
     !directory.ends_with(b"/") && !request.uri.path().ends_with('/')
 }
 
-/// Redirects with 308, which keeps the method and body of a request for a script.
+/// Redirects to the URL with a final slash. The status is 308, which keeps the method and body of a request for a
+/// script.
 pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferResult {
     // Browsers take what follows `//` or `/\` for a host.
     let path = request.uri.path().trim_start_matches('/').replace('\\', "%5C");
@@ -204,7 +207,7 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferRes
     reply.send_whole(Response::new(Status::PERMANENT_REDIRECT, None).with(Name::Location, location), b"").await
 }
 
-/// Logs why a file cannot be had, and picks the status.
+/// Logs why a file cannot be read, and picks the status.
 pub(super) fn failure(root: Root, path: &[u8], error: &JobError) -> RequestError {
     let file = root.join(path);
     if error.is_permission_denied() {

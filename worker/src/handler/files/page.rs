@@ -1,4 +1,4 @@
-//! A listing as text: a page with no script, or JSON.
+//! Renders a directory listing, as HTML with no script or as JSON.
 
 use std::{fmt::Write, ops::Range};
 
@@ -14,7 +14,7 @@ const STYLE: &str = include_str!("listing.css");
 
 pub struct ListingPage<'a> {
     pub directory: &'a Directory,
-    /// As the client knows it.
+    /// The directory's path in the client's URL.
     pub path: &'a [u8],
     pub order: Order,
     pub json: bool,
@@ -82,7 +82,7 @@ impl ListingPage<'_> {
     }
 }
 
-/// The path, with each directory above this one as a link.
+/// Renders the path, with each parent directory as a link.
 fn breadcrumbs(path: &str) -> String {
     let segments: Vec<_> = path.split_inclusive('/').collect();
     let link = |(index, segment): (usize, &&str)| match segments.len() - 1 - index {

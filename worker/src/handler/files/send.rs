@@ -1,4 +1,4 @@
-//! Sends a file that has been found: in which coding, on which conditions, and which parts of it.
+//! Sends a file that has been found, with content negotiation, conditional requests and ranges.
 
 use std::{ops::Range, rc::Rc};
 
@@ -17,7 +17,7 @@ use crate::{
     mime,
 };
 
-/// What an app says of these is not about the file.
+/// The fields that come from the file, even if an app's `X-Accel-Redirect` response has them.
 const SET_FROM_FILE: [Name; 6] =
     [Name::XAccelRedirect, Name::ContentLength, Name::ContentRange, Name::AcceptRanges, Name::ETag, Name::LastModified];
 
@@ -40,7 +40,8 @@ impl FileRequest<'_> {
         sent.map_err(|error| self.cut_off(error))
     }
 
-    /// Ranges are always of the file itself, since clients that resume or seek count its bytes.
+    /// Returns a compressed form of the file, if one is to be sent. A range request never gets one, since clients that
+    /// resume or seek count the bytes of the file itself.
     async fn encoded(&self, plain: &Rc<Entry>) -> Option<Rc<Entry>> {
         let (files, settings) = (&self.worker.files, self.root.settings);
         let is_apps_choice = matches!(self.role, FileRole::Delegated(fields) if fields.has(Name::ContentEncoding));
@@ -60,7 +61,8 @@ impl FileRequest<'_> {
         files.compressed(self.root, self.path, plain, coding).await
     }
 
-    /// By the head as it will leave, since `response_headers` may name a coding, a type or `no-transform`.
+    /// Whether the file may be compressed, judged after `response_headers`, which may set a coding, a type or
+    /// `no-transform`.
     fn is_compressible(&self, plain: &Entry) -> bool {
         let mut fields = self.fields(plain);
         headers::apply_to_response(&self.root.settings.response_headers, self.request, &mut fields);
@@ -90,7 +92,8 @@ impl FileRequest<'_> {
         if app_type.is_some() {
             fields.remove(Name::ContentType);
         }
-        // The coding that the name implies goes with the type that it implies.
+        // A `Content-Encoding` that the file name implies, as for `.svgz`, holds only with the type that the name
+        // implies.
         let has_other_type = app_type.is_some_and(|app_type| !mime::is_gzipped(self.path, app_type));
         if entry.coding.is_none() && (has_other_type || from_app.has(Name::ContentEncoding)) {
             fields.remove(Name::ContentEncoding);
@@ -101,7 +104,8 @@ impl FileRequest<'_> {
             .for_each(|field| fields.push_field(field));
     }
 
-    /// The outer error is a refusal, and the inner one a failure to send.
+    /// Responds to a conditional or range request. The outer error is a 412 or 416, and the inner one a failure to
+    /// send.
     async fn send_on_conditions(
         &self,
         entry: &Entry,
@@ -111,7 +115,7 @@ impl FileRequest<'_> {
         let (request_fields, content, validators) = (&self.request.fields, &entry.version.content, &entry.validators);
         match validators.evaluate(request_fields) {
             Some(Status::NOT_MODIFIED) => {
-                // RFC 9110 section 15.4.5.
+                // A 304 leaves out the fields that describe the body (RFC 9110 section 15.4.5).
                 let describes_body = [Name::ContentType, Name::ContentEncoding, Name::AcceptRanges, Name::LastModified];
                 response.fields.retain(|field| !describes_body.contains(&field.known));
                 return Ok(reply.send_whole(Response { status: Status::NOT_MODIFIED, ..response }, b"").await);
@@ -157,7 +161,7 @@ impl FileRequest<'_> {
         reply.finish(None).await
     }
 
-    /// RFC 9110 section 15.3.7.
+    /// Sends a 206 with one range, or with several as `multipart/byteranges` (RFC 9110 section 15.3.7).
     async fn send_parts(
         &self,
         mut response: Response,
@@ -195,7 +199,7 @@ impl FileRequest<'_> {
         match &entry.version.content {
             Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
             Content::Open(whole) => {
-                // Other replies copy every byte anyway.
+                // Only `sendfile` needs a copied tail (see `fs::extent`), since other replies copy every byte anyway.
                 let may_sendfile =
                     self.request.method != Method::Head && (reply.splices() || self.root.settings.max_rate.is_some());
                 let tail = if may_sendfile { self.worker.files.claim_tail(entry, &part) } else { part.end..part.end };

@@ -1,4 +1,4 @@
-//! The path under which php-fpm finds the route's `root`.
+//! Finds the path under which php-fpm sees the route's `root`.
 
 use std::{
     path::{Path, PathBuf},
@@ -15,10 +15,10 @@ use crate::{
     message::{RequestError, Status},
 };
 
-/// `php_root`, or else `root` with its links resolved.
+/// Returns `php_root`, or else `root` with its symbolic links resolved.
 ///
-/// OPcache and PHP's realpath cache go by the script's path, so a new release must have a new one. php-fpm also
-/// refuses a path with `..` in it.
+/// OPcache and PHP's realpath cache go by the script's path, so each deployed release must have a new path. php-fpm
+/// also refuses a path with `..` in it.
 pub async fn document_root(
     worker: &'static Worker,
     route: &'static Route,

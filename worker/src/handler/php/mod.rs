@@ -1,4 +1,4 @@
-//! `php`: a script if the path leads to one, else a file, else the front controller.
+//! The `php` handler: runs the script that the path names, or else serves a file, or else runs the front controller.
 
 mod document_root;
 mod params;
@@ -20,11 +20,11 @@ pub use params::params;
 
 const INDEX: &str = "index.php";
 
-/// A file that exists, and may run.
+/// A PHP script that exists and may run.
 pub struct Script<'a> {
-    /// Under the root.
+    /// The script's path under the root.
     pub path: Vec<u8>,
-    /// What follows that in the request's path.
+    /// The rest of the request's path, for PATH_INFO.
     pub path_info: &'a [u8],
 }
 
@@ -42,7 +42,7 @@ pub async fn run(
     Box::pin(ProxyRequest::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
 }
 
-/// The script to run, or `None` once a file or a redirect has answered.
+/// Returns the script to run, or `None` if a file or a redirect has been sent in its place.
 pub async fn script_or_file<'a>(
     worker: &'static Worker,
     route: &'static Route,
@@ -78,7 +78,7 @@ pub async fn script_or_file<'a>(
     }
 }
 
-/// The files of an application.
+/// Looks up scripts under a PHP app's root.
 #[derive(Clone, Copy)]
 struct AppFiles {
     worker: &'static Worker,
@@ -87,8 +87,8 @@ struct AppFiles {
 }
 
 impl AppFiles {
-    /// The script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`, would go
-    /// on to try the photo.
+    /// Returns the script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`,
+    /// would go on to run the photo.
     async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, RequestError> {
         let segment_ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
         for (script, path_info) in segment_ends.map(|end| path.split_at(end)).filter(|(it, _)| it.ends_with(b".php")) {

@@ -1,4 +1,4 @@
-//! What a script is told of its request: the variables of RFC 3875, and those that PHP applications expect beside them.
+//! The FastCGI variables of a request: those of RFC 3875, and the others that PHP apps expect.
 
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
@@ -12,7 +12,8 @@ use crate::{
 
 const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");
 
-/// `root` is the directory as php-fpm sees it, `fields` are those that an upstream gets, and `length` is that of the body.
+/// Builds the variables. `root` is the directory as php-fpm sees it, `fields` are those that an upstream gets, and
+/// `length` is that of the body.
 pub fn params(
     route: &Route,
     php: &Php,
@@ -39,7 +40,7 @@ pub fn params(
     params.set("DOCUMENT_URI", [&name, script.path_info].concat());
     params.set("SCRIPT_NAME", name);
     params.set("SCRIPT_FILENAME", [root.strip_suffix(b"/").unwrap_or(root), &script.path].concat());
-    // php-cgi runs nothing without it.
+    // php-cgi refuses to run without this variable (`cgi.force_redirect`).
     params.set("REDIRECT_STATUS", "200");
     if !script.path_info.is_empty() {
         params.set("PATH_INFO", script.path_info);
@@ -66,7 +67,8 @@ pub fn params(
     if params.fit_records() { Ok(params) } else { Err(TOO_LONG.into()) }
 }
 
-/// Applications learn from SCRIPT_NAME where they are mounted, so it keeps what `strip_prefix` has dropped.
+/// Returns the prefix that `strip_prefix` has dropped. SCRIPT_NAME keeps it, since apps learn from it where they are
+/// mounted.
 fn stripped_prefix<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
     let (whole, rest) = (request.uri.decoded(), request.target().decoded());
     match route.rewrite {

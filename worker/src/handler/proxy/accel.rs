@@ -6,7 +6,7 @@ use crate::{
     message::{Fields, Name, RequestError, Status},
 };
 
-/// Each names a file to send, in the dialect of nginx, Apache, lighttpd or LiteSpeed.
+/// The fields that name a file to send, as nginx, Apache, lighttpd and LiteSpeed spell them.
 const FILE_FIELDS: [Name; 5] =
     [Name::XAccelRedirect, Name::XSendfile, Name::XSendfile2, Name::XLighttpdSendFile, Name::XLiteSpeedLocation];
 

@@ -1,4 +1,4 @@
-//! The proxy loop: the request's body goes up while the answer comes down, in one task.
+//! The proxy's `Exchange`: sends the request body and passes the response back, both at once and in one task.
 
 use std::{
     cell::Cell,
@@ -23,29 +23,31 @@ use crate::{
     upstream::{Attempt, AttemptError, Exchange, MAX_INTERIM, UpstreamResponse, too_many_interim},
 };
 
-/// Many apps write head and body apart. A head that announces a length waits this long for its first bytes, so
-/// that both leave in one packet, and so that the request can still be repeated if the app dies in between.
+/// How long a head with a length waits for the first bytes of its body. Many apps write the two apart. The wait lets
+/// both leave in one packet, and keeps a retry possible if the app dies in between.
 const HEAD_DELAY: Duration = Duration::from_millis(20);
 
 const SILENT_CALL: Refusal = Refusal::new(Status::REQUEST_TIMEOUT, "the gRPC call was silent for timeouts.tunnel");
 
+/// Both directions of one proxied request.
 pub struct ProxyExchange<'a, S, R> {
     upload: &'a mut Upload,
     body: &'a mut S,
     download: Download<'a, R>,
 }
 
+/// The direction from the upstream to the client.
 struct Download<'a, R> {
     proxied: ProxyRequest<'a>,
     /// The fields that the app gets.
     sent: &'a Fields,
     reply: &'a mut R,
     started: bool,
-    /// A head that asks for a file to be sent instead.
+    /// A response head with `X-Accel-Redirect`, for which a file is to be sent instead.
     accel_head: Option<Box<Response>>,
 }
 
-/// How an answer ends.
+/// Whether a response has ended, or has switched protocols.
 #[derive(PartialEq, Eq)]
 enum Ending {
     Done,
@@ -99,16 +101,16 @@ impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
                     log!(Error, "cannot read a request body from its spool file (server.temp_dir): {error}");
                     return Err(AttemptError::Caller(Status::SERVICE_UNAVAILABLE.into()));
                 }
-                // The server would wait for the rest in vain.
+                // The fault is ours, so the server would wait in vain for the rest of the body.
                 Err(PumpError::Sink(error)) if error.is_local() => return Err(AttemptError::Server(error)),
-                // A server that stops reading may have answered all the same. Reading from it will tell.
+                // A server that stops reading may still have responded, so let the download decide.
                 Err(PumpError::Sink(_)) => false,
             };
             activity.uploading.set(false);
             if is_upgraded.get() {
                 return Ok(Ending::Upgraded);
             }
-            // The kernel may hold megabytes of the body yet, and a server that reads them slowly is not silent.
+            // The kernel may still hold megabytes of the body, and a server that reads them slowly must not time out.
             if is_sent && !matches!(self.upload, Upload::None) {
                 sink.watch_delivery(|| activity.touch()).await;
             }
@@ -218,7 +220,7 @@ impl<R: Reply> Download<'_, R> {
         Ok(ending)
     }
 
-    /// Passes interim heads on, but for a 100: the client has had ours.
+    /// Waits for the final head, and passes interim heads on. A 100 is dropped, since the client has had ours.
     async fn final_head(
         &mut self,
         attempt: &Attempt<'_>,

@@ -1,4 +1,4 @@
-//! What changes in a request's head as it passes the proxy.
+//! Builds the header fields that a proxied request has towards the upstream.
 
 use conf::{Protocol, Route};
 
@@ -8,11 +8,11 @@ use crate::{
     message::{Field, Fields, Name, Request, address, etag, via},
 };
 
-/// The fields that the upstream gets.
+/// Returns the fields that the upstream gets.
 pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyRequest<'_>) -> Fields {
     let mut fields = request.forwardable_fields(request.client.trusted);
     if matches!(upstream.config.protocol, Protocol::FastCgi) {
-        // Any other name would become the same variable as one with dashes.
+        // A name with `_` or `.` would become the same CGI variable as one with dashes.
         fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));
     } else {
         via::add(&mut fields, request.version);
@@ -35,7 +35,7 @@ pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyReques
     fields
 }
 
-/// Says who asked, and how. A trusted peer's word is kept for `server.trusted_headers`.
+/// Adds `X-Forwarded-*`, `X-Real-IP` and `X-Request-Id`. A trusted peer's values are kept for `server.trusted_headers`.
 fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
     let claimed = |name: Name| {

@@ -1,4 +1,4 @@
-//! `proxy`: passes a request to an upstream, and its answer back.
+//! The `proxy` handler: passes a request to an upstream, and its response back.
 
 mod accel;
 mod exchange;
@@ -43,7 +43,7 @@ impl<'a> ProxyRequest<'a> {
         self.run_with(|_, _| Ok(None), body, reply)
     }
 
-    /// For FastCGI, `params` makes the variables from the fields and the body's length.
+    /// Proxies the request. For FastCGI, `params` builds the variables from the fields and the body's length.
     pub async fn run_with(
         self,
         params: impl FnOnce(&Fields, Option<u64>) -> Result<Option<Params>, RequestError>,
@@ -51,7 +51,7 @@ impl<'a> ProxyRequest<'a> {
         reply: &mut impl Reply,
     ) -> Result<(), RequestError> {
         let request = self.request;
-        // We answer this ourselves, so the client gets exactly one 100 whatever the app makes of it.
+        // We answer `Expect` ourselves, so the client gets exactly one 100 whatever the app does.
         if request.expects_continue() {
             reply.interim(Response::new(Status::CONTINUE, None)).await?;
         }
@@ -88,7 +88,8 @@ impl<'a> ProxyRequest<'a> {
         }
     }
 
-    /// HTTP/2 streams both ways, so its bodies cannot be waited for. FastCGI must know the length.
+    /// Decides whether to buffer or stream the request body. An HTTP/2 body may be a two-way stream, so it is never
+    /// buffered. FastCGI must be told the length.
     async fn upload(self, body: &mut impl Source) -> Result<Upload, RequestError> {
         let settings = &*self.route.settings;
         if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
@@ -102,9 +103,10 @@ impl<'a> ProxyRequest<'a> {
         }
     }
 
-    /// Gives the app's head if that asks for a file to be sent instead.
+    /// Runs the exchange with the upstream. Returns the app's head if that asks for a file to be sent instead.
     ///
-    /// With `self` by value, the compiler builds this large future on the stack and copies it twice.
+    /// `self` is borrowed because, with `self` by value, the compiler builds this large future on the stack and copies
+    /// it twice.
     async fn exchange(
         &self,
         head: &UpstreamRequest<'_>,
@@ -128,7 +130,7 @@ impl<'a> ProxyRequest<'a> {
     ) -> Result<(), RequestError> {
         let Self { worker, upstream, route, request } = self;
         let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
-        // Many apps leave a file's name as it is.
+        // Many apps do not percent-encode the file name.
         let uri = Uri::parse(&target.replace(' ', "%20").replace('#', "%23")).ok();
         let accel = route.settings.accel_redirect.as_ref();
         let Some((accel, uri)) = accel.zip(uri).filter(|(accel, uri)| uri.is_under(&accel.prefix)) else {

@@ -1,4 +1,5 @@
-//! Keeps the start of a streamed body, so that a request which an HTTP/2 server turns down unread can be sent again.
+//! Records the start of a streamed request body, so that a request which an HTTP/2 server refuses unprocessed can be
+//! retried.
 
 use std::mem;
 
@@ -9,7 +10,7 @@ use crate::{
 
 const MAX_RECORDED: usize = 64 << 10;
 
-/// All that has been read of a body.
+/// A copy of all that has been read of a request body.
 #[derive(Default)]
 pub struct Recording {
     bytes: Vec<u8>,
@@ -17,7 +18,8 @@ pub struct Recording {
     trailers: Option<Fields>,
 }
 
-/// Gives what is recorded, then goes on with the body. It drops the recording once that would grow too long.
+/// A `Source` that yields the recording and then the rest of the body. It drops the recording once that would grow too
+/// long.
 pub struct Replay<'a, S> {
     body: &'a mut S,
     recording: &'a mut Option<Box<Recording>>,

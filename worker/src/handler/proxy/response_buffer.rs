@@ -19,31 +19,33 @@ use crate::{
     runtime::{self, Buffer, Event},
 };
 
-/// A response that gets no spool file only slows down, so it does not wait long for a descriptor.
+/// How long to wait for a spool file's descriptor. It is short, since a response with no spool file only slows down.
 const DESCRIPTOR_WAIT: Duration = Duration::from_millis(20);
-/// Past this, what waits goes to a spool file. A worker that holds many bodies spools sooner.
+/// The most that is buffered in memory before it goes to a spool file. A worker that holds many bodies spools sooner.
 const MAX_IN_MEMORY: usize = 256 << 10;
-/// A new file is begun after this much, so that an endless response gives back the space that the client has passed.
+/// The size at which a new spool file is begun, so that an endless response frees the space that has been sent.
 const MAX_FILE: u64 = 64 << 20;
 /// How far the app may run ahead of one client.
 const MAX_AHEAD: u64 = 1 << 30;
 /// How much of a `Piece::File` is copied at a time.
 const FILE_READ: usize = 64 << 10;
 
-/// The relay writes to it as its reply, while `run` empties it into the real one.
+/// A queue between the proxy and the client. The proxy writes to it as a `Reply`, while `run` empties it into the real
+/// one.
 pub struct ResponseBuffer {
     worker: &'static Worker,
-    /// In order. They all come before `newest`.
+    /// The queue, oldest first. All of it comes before `newest`.
     items: RefCell<VecDeque<Queued>>,
     newest: RefCell<MemoryBuffer>,
-    /// It and `newest` are taken out while one is written to the other.
+    /// The spool file that is being filled. It and `newest` are taken out during a write.
     spool: Cell<Option<Spool>>,
-    /// The app is held to the client's pace if it asks for that, or once there is no room to spool.
+    /// Whether the app is held to the client's pace: after `X-Accel-Buffering: no`, or once spooling has failed.
     cannot_spool: Cell<bool>,
     closed: Cell<bool>,
     changed: Event,
 }
 
+/// A call on the `Reply` that waits to be delivered.
 enum Queued {
     Interim(Response),
     Start(Response),
@@ -119,7 +121,7 @@ impl ResponseBuffer {
     fn push(&self, item: Queued) {
         let mut items = self.items.borrow_mut();
         match (items.back_mut(), item) {
-            // So the queue stays short, however small the steps in which a file grows.
+            // Adjacent extents are merged, so that the queue stays short however small the writes are.
             (Some(Queued::File(last, claim)), Queued::File(next, same)) if Rc::ptr_eq(claim, &same) => {
                 last.length += next.length;
             }
@@ -128,7 +130,7 @@ impl ResponseBuffer {
         self.changed.notify();
     }
 
-    /// The bytes in spool files that the client has not been offered yet.
+    /// Returns the bytes in spool files that the client has not been offered yet.
     fn spooled(&self) -> u64 {
         self.items.borrow().iter().map(|item| if let Queued::File(extent, _) = item { extent.length } else { 0 }).sum()
     }
@@ -139,7 +141,7 @@ impl ResponseBuffer {
         self.changed.notify();
         let has_room = || !self.newest.borrow().is_full(MAX_IN_MEMORY);
         if !has_room() {
-            // A client that keeps up takes it meanwhile, which spares the disk.
+            // Yield first: a client that keeps up takes the bytes meanwhile, which spares the disk.
             runtime::yield_now().await;
             // The app goes on as soon as one file has been taken, so it does not wait long enough to time out.
             self.changed.wait_until(|| self.spooled() < MAX_AHEAD).await;
@@ -154,7 +156,7 @@ impl ResponseBuffer {
         self.changed.wait_until(has_room).await;
     }
 
-    /// Moves `newest` to the spool file, or leaves it where it is.
+    /// Moves `newest` to the spool file. After an error the bytes are still in `newest`.
     async fn spill(&self) -> io::Result<()> {
         self.worker.spool_space.admit_response(self.newest.borrow().len() as u64)?;
         let spool = self.spool.take().filter(|spool| spool.len() < MAX_FILE);
@@ -212,7 +214,7 @@ impl Reply for &ResponseBuffer {
         Ok(())
     }
 
-    /// `deliver` watches the client.
+    /// Never returns, since `deliver` watches the client.
     async fn abandoned(&mut self) {
         std::future::pending().await
     }

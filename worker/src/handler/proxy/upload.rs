@@ -1,4 +1,4 @@
-//! A request's body on its way to an upstream: streamed, or taken whole first.
+//! A request body on its way to an upstream, streamed or buffered.
 
 use std::{io, time::Duration};
 
@@ -15,13 +15,15 @@ use crate::{
     upstream::Attempt,
 };
 
-/// A longer body goes to a spool file, in steps of this size. A worker that holds many bodies spools sooner.
+/// The most of a body that is held in memory before it goes to a spool file. A worker that holds many bodies spools
+/// sooner.
 const MAX_IN_MEMORY: usize = 128 << 10;
 const NO_ROOM: &str = "server.max_spool has no room for a request body";
 
+/// How a request body is sent to the upstream.
 pub enum Upload {
     None,
-    /// It is read from the client as the upstream takes it, and so only once, but for what is recorded.
+    /// The body is read from the client as the upstream takes it. It can be sent again only from a recording.
     Streamed {
         begun: bool,
         recording: Option<Box<Recording>>,
@@ -42,8 +44,8 @@ pub struct Buffered {
 }
 
 impl Upload {
-    /// Reads the whole body, so that a slow client ties up no app. One for which `max_spool` has no room is streamed
-    /// instead, from the start if its `length` tells.
+    /// Reads the whole body, so that a slow client ties up no app. If `max_spool` has no room, the body is streamed
+    /// instead: from the start if `length` shows that, or else from where the room ran out.
     pub async fn buffer(
         body: &mut impl Source,
         length: Option<u64>,
@@ -72,7 +74,7 @@ impl Upload {
         Ok(Self::Whole(buffered))
     }
 
-    /// Reads a body of unknown length for an upstream that must be told it, and so cannot take a stream.
+    /// Buffers a body of unknown length for FastCGI, which must be told the length. Fails with 503 if there is no room.
     pub async fn take_whole(
         body: &mut impl Source,
         worker: &'static Worker,
@@ -86,7 +88,7 @@ impl Upload {
         Ok(upload)
     }
 
-    /// The length to declare. Trailers need a body that has none, and FastCGI drops them.
+    /// Returns the length to declare. A body with trailers declares none, except over FastCGI, which drops them.
     pub fn length(&self, request: &Request, protocol: &Protocol) -> Option<u64> {
         match self {
             Self::None | Self::Streamed { .. } | Self::Partial { .. } => request.length,
@@ -99,7 +101,7 @@ impl Upload {
         !matches!(self, Self::Streamed { begun: true, recording: None } | Self::Partial { begun: true, .. })
     }
 
-    /// Sends the body, and finishes `sink`. The client may keep it waiting for `timeouts.body`.
+    /// Sends the body, and finishes `sink`. Fails if the client sends nothing for `timeouts.body`.
     pub async fn send(
         &mut self,
         body: &mut impl Source,
@@ -138,7 +140,7 @@ impl Buffered {
         self.spool.as_ref().map_or(0, Spool::len) + self.memory.len() as u64
     }
 
-    /// Moves `memory` to the spool file. Gives `false`, and leaves it there, if `max_spool` has no room.
+    /// Moves `memory` to the spool file. Returns `false`, and leaves it there, if `max_spool` has no room.
     async fn spill(&mut self, worker: &'static Worker, timeout: Duration) -> Result<bool, RequestError> {
         if !worker.spool_space.has_room_for(self.memory.len() as u64) {
             return Ok(false);

@@ -22,7 +22,7 @@ pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fi
     }
 }
 
-/// How the app and the client each see one site.
+/// Rewrites the URLs of one response, from the app's view of the site to the client's.
 struct UrlRewriter<'a> {
     request: &'a Request,
     server: &'a Server,
@@ -61,7 +61,7 @@ impl<'a> UrlRewriter<'a> {
         *fields = rewritten.collect();
     }
 
-    /// Like the methods below, gives `None` for what stays as it is.
+    /// Returns the rewritten value of a field. Like the methods below, it returns `None` if nothing changes.
     fn value(&self, field: Field<'_>) -> Option<String> {
         match field.known {
             Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
@@ -90,7 +90,7 @@ impl<'a> UrlRewriter<'a> {
         let origin = if public.is_empty() {
             return None;
         } else if self.is_same(authority, https, public) {
-            // An app that sends a plain client to HTTPS means it.
+            // A redirect from HTTP to HTTPS is deliberate, so it stays.
             match https || !self.request.client.https {
                 true => url[..url.len() - path.len()].to_owned(),
                 false => format!("https://{public}"),
@@ -133,7 +133,7 @@ impl<'a> UrlRewriter<'a> {
             || port.is_some() && port == own_port && own_names.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// `5; url=/next`, where the URL may be quoted and `url=` left out.
+    /// Rewrites a `Refresh` value such as `5; url=/next`, where the URL may be quoted and `url=` left out.
     fn refresh(&self, value: &str) -> Option<String> {
         let rest = value[value.find([';', ','])? + 1..].trim_start();
         let named = rest.split_once('=').filter(|(key, _)| key.trim_end().eq_ignore_ascii_case("url"));
@@ -142,7 +142,7 @@ impl<'a> UrlRewriter<'a> {
         Some(format!("{}{}{}", &value[..value.len() - rest.len()], self.url(url)?, &rest[url.len()..]))
     }
 
-    /// RFC 8288 section 3: each URL stands in angle brackets, outside the quoted parameters.
+    /// Rewrites a `Link` value. Each URL is in angle brackets, outside the quoted parameters (RFC 8288 section 3).
     fn links(&self, value: &str) -> Option<String> {
         let (mut rewritten, mut copied) = (String::new(), 0);
         let (mut bytes, mut is_quoted) = (value.bytes().enumerate(), false);
@@ -163,14 +163,15 @@ impl<'a> UrlRewriter<'a> {
         (copied > 0).then(|| rewritten + &value[copied..])
     }
 
-    /// A container registry names its token service in the realm of a `Bearer` challenge.
+    /// Rewrites the realm of a `Bearer` challenge, in which a container registry names its token service.
     fn challenge(&self, value: &str) -> Option<String> {
         const START: &str = "Bearer realm=\"";
         let (url, rest) = value.strip_prefix(START)?.split_once('"').filter(|(url, _)| url.contains("://"))?;
         Some(format!("{START}{}\"{rest}", self.url(url)?))
     }
 
-    /// A browser would never send back a cookie with the app's `Path` or `Domain`. `Path=/` covers any prefix.
+    /// Rewrites a cookie's `Path` and `Domain`, since a browser would never send it back with the app's. `Path=/`
+    /// stays.
     fn cookie(&self, value: &str) -> Option<String> {
         let (pair, attributes) = value.split_once(';')?;
         let rewrite = |attribute: &str| {
@@ -194,7 +195,7 @@ impl<'a> UrlRewriter<'a> {
     }
 }
 
-/// Browsers take what follows `//` or `/\` for a host, and skip tabs.
+/// Whether a browser would find a host in `path`. It takes what follows `//` or `/\` for one, and skips tabs.
 fn names_host(path: &str) -> bool {
     path.get(1..).is_some_and(|rest| rest.trim_start_matches('\t').starts_with(['/', '\\']))
 }

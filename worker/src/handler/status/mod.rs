@@ -1,4 +1,4 @@
-//! `metrics = true` and `status = true`: the whole server's figures, for Prometheus and for a browser.
+//! The handlers for `metrics = true` (Prometheus) and `status = true` (a page). Both show the whole server's figures.
 
 mod page;
 mod prometheus;
@@ -12,7 +12,7 @@ use crate::{
     stats::{Answer, StatsClient},
 };
 
-/// So much text is rendered in one turn of the loop.
+/// How much text is rendered in one turn of the event loop.
 const CHUNK: usize = 32 << 10;
 
 pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
@@ -31,7 +31,8 @@ pub async fn metrics(stats: &StatsClient, request: &Request, reply: &mut impl Re
     Ok(reply.finish(None).await?)
 }
 
-/// The page asks its own URL for the figures, so it needs no second route and no knowledge of its path.
+/// Serves the status page, or its figures as JSON. The page fetches those from its own URL, so it needs no second
+/// route.
 pub async fn page(stats: &StatsClient, request: &Request, reply: &mut impl Reply) -> Result<(), RequestError> {
     require_get(request)?;
     let head = |content_type| head(content_type).with(Name::Vary, "Accept");

@@ -1,4 +1,4 @@
-//! The status page as one document, with a policy that lets it load nothing else.
+//! The status page as one HTML document, with a Content-Security-Policy that lets it load nothing else.
 
 use std::sync::LazyLock;
 

@@ -10,7 +10,7 @@ use ipc::metrics::{Histogram, Totals, Traffic, Vitals, WorkerState};
 
 type Blocks<'a> = Box<dyn Iterator<Item = String> + 'a>;
 
-/// The text in small pieces, each rendered only when it is asked for.
+/// Returns the text in small pieces, each rendered on demand.
 pub fn blocks(totals: &Totals) -> impl Iterator<Item = String> {
     [server(totals), sites(totals), upstreams(totals), workers(totals)].into_iter().flatten().flatten()
 }
@@ -81,7 +81,7 @@ fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
     ]
 }
 
-/// A label names a slot and not a process, so that reloads make no new series and reset none.
+/// Renders the workers' metrics. A label names a slot and not a process, so that reloads neither add nor reset series.
 fn workers(totals: &Totals) -> Vec<Blocks<'_>> {
     let work = || totals.slots.iter().enumerate().map(|(slot, work)| (label("worker", slot), work));
     let vitals = || {
@@ -113,7 +113,7 @@ fn workers(totals: &Totals) -> Vec<Blocks<'_>> {
     ]
 }
 
-/// Things that a metric is about, each with its labels.
+/// The things that a metric is about, such as sites or workers, each with its labels.
 trait Subjects<'a, T>: Iterator<Item = (String, T)> + 'a {}
 impl<'a, T, I: Iterator<Item = (String, T)> + 'a> Subjects<'a, T> for I {}
 

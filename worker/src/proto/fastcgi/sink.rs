@@ -8,7 +8,7 @@ use crate::{
     proto::h1::H1Sink,
 };
 
-/// Cuts the body into records. What it writes them to adds no framing of its own.
+/// A `Sink` that cuts the body into STDIN records. `wire` adds no framing of its own.
 pub struct Stdin<'a> {
     pub wire: H1Sink<'a>,
     pub is_finished: bool,

@@ -10,11 +10,11 @@ use crate::{
     runtime::Buffer,
 };
 
-/// Less than this is cheaper to copy than to splice.
+/// The shortest rest of a body that is spliced. Less is cheaper to copy.
 const MIN_SPLICED: u64 = 32 << 10;
-/// Up to this much is gathered in one buffer. More is sent from where it lies.
+/// The most that is copied into the output buffer to save a write. Larger pieces are sent in place.
 const MAX_GATHERED: usize = 8 << 10;
-/// Where nothing can follow a piece, copying it pays only up to this length.
+/// `MAX_GATHERED` for the last piece of a body, where a copy saves less.
 const MAX_LAST_GATHERED: usize = 2 << 10;
 /// How much of a file is read for one write, where `sendfile` cannot be used.
 const FILE_READ: usize = 64 << 10;
@@ -31,7 +31,7 @@ impl<'a> H1Source<'a> {
         Self { stream, input, decoder: Decoder::new(framing) }
     }
 
-    /// Starts on another body.
+    /// Resets the decoder for a new body.
     pub fn reframe(&mut self, framing: Framing) {
         self.decoder = Decoder::new(framing);
     }
@@ -40,7 +40,7 @@ impl<'a> H1Source<'a> {
         self.decoder.remaining() == Some(0)
     }
 
-    /// The next bytes in a pipe, where that is possible and pays.
+    /// Splices the next bytes into a pipe. Returns `None` if that is not possible or not worthwhile.
     async fn splice(&mut self) -> TransferResult<Option<Pipe>> {
         let (Some(socket), Some(remaining @ MIN_SPLICED..)) = (self.stream.plain(), self.decoder.remaining()) else {
             return Ok(None);
@@ -93,9 +93,9 @@ impl Source for H1Source<'_> {
 /// Writes one message.
 pub struct H1Sink<'a> {
     pub stream: &'a Stream,
-    /// What has not been sent yet. Heads are written straight into it.
+    /// The bytes that have not been sent yet. Heads are written straight into this buffer.
     pub output: Buffer,
-    /// A length counts down. With `None`, pieces are ignored.
+    /// The body's framing. A `Length` counts down as pieces are sent. With `None`, pieces are ignored.
     pub framing: Option<Framing>,
     /// Whether a close follows the message, and can share its last packet.
     pub is_last: bool,
@@ -113,7 +113,7 @@ impl<'a> H1Sink<'a> {
         self.finished
     }
 
-    /// Sends the output, then `bytes` from where they lie, then `suffix`.
+    /// Sends the output buffer, `bytes` and `suffix` with vectored writes. `more` sets MSG_MORE.
     async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> TransferResult {
         while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
             let mut timer = SendTimer::default();

@@ -15,10 +15,10 @@ pub enum PumpError {
     Sink(TransferError),
 }
 
-/// When an exchange last got somewhere. Both directions share it, since one may be silent while the other is busy.
+/// The time of an exchange's last progress. Both directions share it, since one may be silent while the other is busy.
 pub struct Activity {
     last: Cell<Time>,
-    /// The server may keep silent for as long as it is still being sent the request.
+    /// Whether the request is still being sent. The server's response does not time out meanwhile.
     pub uploading: Cell<bool>,
 }
 
@@ -31,16 +31,16 @@ impl Activity {
         self.last.set(runtime::now());
     }
 
-    /// Ends with `TimedOut` once nothing has happened for `limit`.
+    /// Ready with a timeout error once there has been no progress for `limit`.
     pub fn poll_timeout(&self, limit: Duration) -> Poll<TransferError> {
         runtime::poll_until(self.last.get() + limit).map(|()| TransferError::timed_out())
     }
 }
 
-/// Pumps until the source ends, and finishes the sink. Whatever has arrived is sent before any wait.
+/// Copies `source` to `sink` until it ends, and finishes the sink. The sink is flushed before each wait for the source.
 ///
-/// `count` is told each piece's length. While the source keeps it waiting, `poll_timeout` may give up on the source, and
-/// `abandoned` on the sink.
+/// `count` is called with each piece's length. During a wait, `poll_timeout` can fail the source, and `abandoned` the
+/// sink.
 pub async fn pump<K: Sink>(
     source: &mut impl Source,
     sink: &mut K,
@@ -73,7 +73,7 @@ pub async fn pump<K: Sink>(
     sink.finish(source.trailers()).await.map_err(PumpError::Sink)
 }
 
-/// For a sink whose peer cannot be watched.
+/// The `abandoned` argument for a sink whose peer cannot be watched.
 pub async fn never<K>(_: &mut K) {
     std::future::pending().await
 }

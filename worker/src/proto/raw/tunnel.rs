@@ -28,9 +28,9 @@ pub async fn tunnel(
     let poll_timeout = || activity.poll_timeout(timeout);
     let up = async {
         match pump(from_client, to_server, &activity, |bytes| meter.sent(bytes), poll_timeout, never).await {
-            // The server is still there, and must not go on with a tunnel that has lost one direction.
+            // The server has stopped reading but is still connected, so end the tunnel in both directions.
             Err(PumpError::Sink(error)) if error.is_timeout() => Err(error),
-            // What either side has sent before it went is still to be delivered.
+            // If the server has gone, what it sent before is still to be delivered.
             Ok(()) | Err(PumpError::Sink(_)) => Ok(()),
             Err(PumpError::Source(error)) => to_server.flush().await.and(Err(error)),
         }

@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// The response at the start of `output` and the length of its head, or `None` if more must be read.
+/// Parses the head at the start of `output`. Returns it with its length, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
     let mut lines = [httparse::EMPTY_HEADER; h1::MAX_FIELDS];
     let output = &output[..output.len().min(limit)];
@@ -33,7 +33,8 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     Ok(Some((Response { status, fields, length: declared, phrase }, length)))
 }
 
-/// Some scripts start with a status line, which then stands for a missing `Status`.
+/// Parses a head that httparse has refused. Some scripts start with a status line, which then stands for a missing
+/// `Status`.
 #[cold]
 fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str> {
     let mut rest = output;

@@ -3,15 +3,15 @@
 use super::MAX_CONTENT;
 use crate::message::{Fields, Name};
 
-/// The most that the two lengths of a pair take.
+/// The most bytes that the two length prefixes of a name-value pair take.
 const LENGTHS: usize = 8;
 
-/// Each name stands once.
+/// FastCGI name-value pairs, in which each name occurs once.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Params(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Params {
-    /// One variable for each field name. The lines of a name are joined.
+    /// Makes an `HTTP_*` variable for each field name. Repeated fields are joined.
     pub fn of_fields(fields: &Fields) -> Self {
         let mut params = Self::default();
         for field in fields.iter() {
@@ -30,7 +30,7 @@ impl Params {
         *self.value_of(name.into()) = value.into();
     }
 
-    /// Whether each pair fits one record. php-fpm reads no pair that goes on in the next.
+    /// Whether each pair fits one record. php-fpm cannot read a pair that spans two.
     pub fn fit_records(&self) -> bool {
         self.iter().all(|(name, value)| LENGTHS + name.len() + value.len() <= MAX_CONTENT)
     }

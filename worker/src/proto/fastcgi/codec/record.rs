@@ -1,4 +1,4 @@
-//! Records, which carry the streams of a request side by side (FastCGI 1.0 sections 3.3, 3.4 and 5).
+//! FastCGI records, which multiplex the streams of a request (FastCGI 1.0 sections 3.3, 3.4 and 5).
 
 use super::Params;
 
@@ -15,10 +15,10 @@ const STDIN: u8 = 5;
 const STDOUT: u8 = 6;
 const STDERR: u8 = 7;
 
-/// The role of a responder, and no wish to keep the connection.
+/// The body of BEGIN_REQUEST: the role FCGI_RESPONDER, without FCGI_KEEP_CONN.
 const AS_RESPONDER: [u8; 8] = [0, 1, 0, 0, 0, 0, 0, 0];
 
-/// Writes all that comes before the body. A pair is split only if it is longer than a record.
+/// Writes the BEGIN_REQUEST and PARAMS records. A pair is split only if it is longer than a record.
 pub fn write_request(out: &mut Vec<u8>, params: &Params) {
     write_records(out, BEGIN_REQUEST, &AS_RESPONDER);
     let mut content = Vec::new();
@@ -40,7 +40,7 @@ pub fn write_request(out: &mut Vec<u8>, params: &Params) {
     out.extend(header(PARAMS, 0));
 }
 
-/// What precedes up to `MAX_CONTENT` bytes of the body. With none, it ends the body.
+/// Returns the header of a STDIN record with up to `MAX_CONTENT` bytes. A length of zero ends the body.
 pub fn stdin_header(length: usize) -> [u8; HEADER] {
     header(STDIN, length)
 }
@@ -57,11 +57,11 @@ fn header(kind: u8, length: usize) -> [u8; HEADER] {
     [VERSION, kind, 0, REQUEST_ID, high, low, 0, 0]
 }
 
-/// What the input starts with. The caller consumes as many bytes as it says.
+/// What the input starts with. The caller must consume the given number of bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
     Stdout(usize),
-    /// The whole content of a record, so that a message is not torn.
+    /// A whole STDERR record, so that a message is not split across log lines.
     Stderr(usize),
     Skip(usize),
     End,
@@ -72,7 +72,7 @@ pub enum Decoded {
 #[derive(Default)]
 pub struct Decoder {
     kind: u8,
-    /// What is left of the current record.
+    /// How much of the current record's content is still to come.
     content: usize,
     padding: usize,
 }

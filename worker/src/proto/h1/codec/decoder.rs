@@ -1,4 +1,4 @@
-//! Finds a body's bytes in the stream. Chunked coding is read strictly: each line ends in CRLF, and a size has digits.
+//! Decodes the framing of a body. Chunked coding is read strictly: each line ends in CRLF, and a size has digits.
 
 use super::{
     Framing, HeadScanner,
@@ -11,14 +11,14 @@ use crate::message::{Fields, Name};
 const MAX_LINE: usize = 4096;
 const MAX_TRAILERS: usize = 64 << 10;
 
-/// What stands at the start of the input. The caller consumes the bytes that it names.
+/// What the input starts with. The caller must consume the given number of bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
-    /// So many bytes of the body.
+    /// This many bytes of the body.
     Data(usize),
-    /// So many bytes of framing.
+    /// This many bytes of framing.
     Skip(usize),
-    /// Too little to tell.
+    /// More input is needed.
     Incomplete,
     /// The body has ended.
     End,
@@ -49,12 +49,12 @@ impl Decoder {
         Self { state, trailers: None }
     }
 
-    /// The bytes left of the body, if that is known.
+    /// Returns the bytes left of the body, if that is known.
     pub fn remaining(&self) -> Option<u64> {
         if let State::Sized(left) = self.state { Some(left) } else { None }
     }
 
-    /// Notes that so many of the `remaining` bytes went another way.
+    /// Accounts for `count` bytes of the body that were spliced past the decoder.
     pub fn bypass(&mut self, count: usize) {
         if let State::Sized(left) = &mut self.state {
             *left -= count as u64;
@@ -66,7 +66,7 @@ impl Decoder {
         matches!(self.state, State::UntilClose)
     }
 
-    /// Whether a chunked body that starts with `input` may be at most `limit` bytes long, as far as that shows.
+    /// Whether a chunked body that starts with `input` may be at most `limit` bytes long, as far as `input` shows.
     pub fn may_be_short(mut input: &[u8], limit: u64) -> bool {
         let (mut decoder, mut length) = (Self::new(Framing::Chunked), 0);
         loop {
@@ -129,7 +129,7 @@ impl Decoder {
         let parsed = match httparse::parse_headers(input, &mut lines) {
             Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(lines))),
             Ok(httparse::Status::Partial) => None,
-            // Trailers neither frame nor route, so a client's get the same repairs as an app's.
+            // Trailers affect neither framing nor routing, so a client's get the same repairs as an app's.
             Err(_) => {
                 let mut rest = input;
                 let trailers = lenient::fields(&mut rest, Sender::App).map_err(|_| "a trailer is not valid")?;
@@ -161,7 +161,7 @@ mod tests {
     /// The body, its trailer lines and the bytes that follow it.
     type Parts<'a> = (Vec<u8>, Vec<u8>, &'a [u8]);
 
-    /// Has `wire` arrive in steps of `step()` bytes.
+    /// Decodes `wire` as if it arrived in steps of `step()` bytes.
     fn decode(wire: &[u8], mut step: impl FnMut() -> usize) -> Result<Parts<'_>, &'static str> {
         let (mut decoder, mut body, mut start, mut end) = (Decoder::new(Framing::Chunked), Vec::new(), 0, 0);
         loop {

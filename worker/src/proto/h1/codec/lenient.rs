@@ -1,7 +1,7 @@
-//! A second reading of a head that httparse has refused. It takes the slips of real clients and apps that have only
-//! one meaning, and never one in a field that frames the message. A well-formed head does not come here.
+//! The fallback parser for a head that httparse has refused. It tolerates the unambiguous mistakes of real clients and
+//! apps, but never one in a field that frames the message. A well-formed head does not come here.
 //!
-//! Each function judges whole lines only, and gives `None` if more must be read.
+//! Each function parses whole lines only, and returns `None` if more must be read.
 
 use super::MAX_FIELDS;
 use crate::message::{Field, Fields, Name, Refusal, Status, Version};
@@ -39,7 +39,7 @@ pub fn request_line<'a>(input: &mut &'a [u8]) -> Result<Option<RequestLine<'a>>,
     Ok(Some(RequestLine { method, target, version: parse_version(version)? }))
 }
 
-/// Takes the status line off `input`, and gives its version and code.
+/// Takes the status line off `input`, and returns its version and code.
 pub fn status_line(input: &mut &[u8]) -> Result<Option<(Version, u16)>, &'static str> {
     if !input.trim_ascii_start().starts_with(b"HTTP/1.") {
         return Err(NOT_HTTP_1);
@@ -55,7 +55,7 @@ pub fn status_line(input: &mut &[u8]) -> Result<Option<(Version, u16)>, &'static
     Ok(Some((version, status_code(rest.trim_ascii_start()).ok_or(NOT_HTTP_1)?)))
 }
 
-/// The three digits that `text` starts with. Any phrase may follow, even with no space, as in IIS's `404.1`.
+/// Parses the three digits that `text` starts with. Any phrase may follow, even with no space, as in IIS's `404.1`.
 pub fn status_code(text: &[u8]) -> Option<u16> {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     str::from_utf8(&text[..digits]).ok().filter(|_| digits == 3)?.parse().ok()
@@ -122,12 +122,12 @@ pub fn check_field(name: &[u8], value: &[u8]) -> Result<bool, Refusal> {
     Ok(is_token(name))
 }
 
-/// RFC 9110 section 5.6.2.
+/// Whether `text` is a token (RFC 9110 section 5.6.2).
 pub fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
 }
 
-/// A higher minor version is read as the highest that we know (RFC 9110 section 2.5).
+/// Parses an HTTP version. A higher minor version is read as 1.1 (RFC 9110 section 2.5).
 fn parse_version(text: &[u8]) -> Result<Version, Refusal> {
     match text.strip_prefix(b"HTTP/") {
         Some(b"1.0") => Ok(Version::Http10),
@@ -137,7 +137,7 @@ fn parse_version(text: &[u8]) -> Result<Version, Refusal> {
     }
 }
 
-/// Whether a parser that skips odd bytes in a name would find the end of the body by this field.
+/// Whether a parser that skips odd bytes in a name would take this for `Content-Length` or `Transfer-Encoding`.
 fn resembles_framing(name: &[u8]) -> bool {
     let letters = || name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase);
     letters().eq(*b"contentlength") || letters().eq(*b"transferencoding")
@@ -159,7 +159,7 @@ fn next_line<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(line.strip_suffix(b"\r").unwrap_or(line))
 }
 
-/// Unlike `trim_ascii`, this leaves a CR or a form feed for `check_field` to see.
+/// Trims spaces and tabs. Unlike `trim_ascii`, this leaves a CR or a form feed for `check_field` to see.
 fn trim_blanks(mut text: &[u8]) -> &[u8] {
     while let [b' ' | b'\t', rest @ ..] | [rest @ .., b' ' | b'\t'] = text {
         text = rest;

@@ -17,16 +17,16 @@ pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_respon
 /// How the end of a body is found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
-    /// After so many bytes.
+    /// By `Content-Length`.
     Length(u64),
-    /// At the last chunk.
+    /// By the last chunk of `Transfer-Encoding: chunked`.
     Chunked,
-    /// When the sender closes.
+    /// By the close of the connection.
     Close,
 }
 
 impl Framing {
-    /// The framing of a request body, whose end is never a close.
+    /// Returns the framing of a request body, whose end is never a close.
     pub fn of_request(length: Option<u64>) -> Self {
         length.map_or(Self::Chunked, Self::Length)
     }

@@ -1,4 +1,4 @@
-//! Reads heads. Whatever two parsers might frame differently is refused.
+//! Parses request and response heads. Whatever two parsers might frame differently is refused.
 
 use std::mem::MaybeUninit;
 
@@ -22,7 +22,8 @@ pub struct HeadScanner {
 }
 
 impl HeadScanner {
-    /// True for the first bytes, which mostly are a whole head, and after that once an empty line or `limit` is reached.
+    /// Whether to parse now: for the first bytes, which are usually a whole head, and then at an empty line or at
+    /// `limit`.
     pub fn should_parse(&mut self, input: &[u8], limit: usize) -> bool {
         // The second byte may end a head that is only an empty line.
         let (first, unseen) = (self.scanned < 2, &input[self.scanned.saturating_sub(2)..]);
@@ -32,7 +33,7 @@ impl HeadScanner {
     }
 }
 
-/// The request at the start of `input` and the length of its head, or `None` if more must be read.
+/// Parses the request head at the start of `input`. Returns it with its length, or `None` if more must be read.
 pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let input = &input[..input.len().min(limit)];
     let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
@@ -87,7 +88,7 @@ fn request(
     Ok(Some((request, length)))
 }
 
-/// What the log can show of a head that was refused.
+/// Extracts what the log can show of a head that was refused.
 pub fn salvage_request(input: &[u8]) -> RequestHead {
     let line = input[..input.len().min(1024)].split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     let line = String::from_utf8_lossy(line);
@@ -106,11 +107,11 @@ pub struct ResponseHead {
     /// Whether the connection may be used again, and for how many idle seconds if the server says.
     pub keeps_alive: bool,
     pub idle_seconds: Option<u64>,
-    /// The bytes that the head took.
+    /// The length of the head in bytes.
     pub length: usize,
 }
 
-/// The response at the start of `input`, or `None` if more must be read.
+/// Parses the response head at the start of `input`. Returns `None` if more must be read.
 pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Option<ResponseHead>, &'static str> {
     let input = &input[..input.len().min(limit)];
     let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
@@ -147,7 +148,7 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
 }
 
-/// Gives the version, the status code, the fields and the length of the head.
+/// Parses a head that httparse has refused. Returns the version, the status code, the fields and the length.
 #[cold]
 fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usize)>, &'static str> {
     let mut rest = input;
@@ -163,7 +164,7 @@ fn phrase(status: Status, head: &[u8]) -> Option<ReasonPhrase> {
     ReasonPhrase::custom(status, from_code.get("200".len()..)?)
 }
 
-/// The one length that all Content-Length fields agree on (RFC 9110 section 8.6).
+/// Returns the one length that all Content-Length fields agree on (RFC 9110 section 8.6).
 pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     if !fields.has(Name::ContentLength) {
         return Ok(None);
@@ -180,7 +181,7 @@ pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     })
 }
 
-/// RFC 9112 section 6.3. `Close` stands for a message that declares nothing.
+/// Determines a message's framing (RFC 9112 section 6.3). `Close` stands for a message that declares none.
 fn framing(version: Version, fields: &Fields) -> Result<Framing, Refusal> {
     if !fields.has(Name::TransferEncoding) {
         return Ok(content_length(fields)?.map_or(Framing::Close, Framing::Length));
@@ -205,8 +206,8 @@ fn is_identity(fields: &Fields) -> bool {
     !fields.has(Name::ContentLength) && matches!(codings[..], [coding] if coding.eq_ignore_ascii_case(b"identity"))
 }
 
-/// RFC 9112 section 6.1: 501 for a coding that we do not know. A malformed list gets 400, and so does one that has
-/// `chunked` before its end (section 6.3).
+/// Picks the refusal for a `Transfer-Encoding`: 501 for an unknown coding (RFC 9112 section 6.1), and 400 for a
+/// malformed list or one that has `chunked` before its end (section 6.3).
 #[cold]
 fn refuse_codings(fields: &Fields) -> Refusal {
     let codings: Vec<_> = fields.list(Name::TransferEncoding).collect();
@@ -221,7 +222,8 @@ fn refuse_codings(fields: &Fields) -> Refusal {
     }
 }
 
-/// RFC 9112 section 3.2.2: the URL's authority takes the place of a Host, which must be there all the same.
+/// Parses a target in absolute form. Its authority replaces `Host`, which must still be present (RFC 9112 section
+/// 3.2.2).
 fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<Uri, Refusal> {
     let is_http = |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     let Some((_, rest)) = conf::split_scheme(target).filter(is_http) else {
@@ -242,7 +244,7 @@ fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::Http10 } else { Version::Http11 }
 }
 
-/// Digits only: `str::parse` would take a sign.
+/// Parses digits only, where `str::parse` would accept a sign.
 fn number(digits: &[u8]) -> Option<u64> {
     let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
     digits.iter().try_fold(0, add).filter(|&number| !digits.is_empty() && i64::try_from(number).is_ok())

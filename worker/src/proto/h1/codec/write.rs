@@ -5,10 +5,11 @@ use std::io::Write;
 use super::Framing;
 use crate::message::{Fields, Method, Name, Response, Status, date::Date};
 
-/// What every response starts with.
+/// The bytes that every response starts with.
 pub const STATUS_LINE_START: &[u8] = b"HTTP/1.1 ";
 
-/// `fields` holds no framing fields: that is `framing`, which is `None` for a request that declares no body.
+/// Writes a request head. `fields` must hold no framing fields. `framing` is `None` for a request that declares no
+/// body.
 pub fn write_request(out: &mut Vec<u8>, method: &Method, target: &str, fields: &Fields, framing: Option<Framing>) {
     out.extend_from_slice(method.as_str().as_bytes());
     out.push(b' ');
@@ -18,7 +19,8 @@ pub fn write_request(out: &mut Vec<u8>, method: &Method, target: &str, fields: &
     end_head(out, framing);
 }
 
-/// `connection` is the option for that field, if one is needed. `upgrade` is added for a response with `Upgrade`.
+/// Writes a response head. `connection` is the value for `Connection`, to which `upgrade` is added if the response has
+/// `Upgrade`.
 pub fn write_response(
     out: &mut Vec<u8>,
     response: &Response,

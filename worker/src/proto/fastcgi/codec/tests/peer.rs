@@ -7,7 +7,7 @@ use crate::proto::fastcgi::{Decoded, Decoder, MAX_CONTENT};
 /// Standard output, and the records of standard error.
 pub type Streams = (Vec<u8>, Vec<Vec<u8>>);
 
-/// Has an answer arrive in pieces of any size.
+/// Decodes a response that arrives in pieces of any size.
 pub fn read_answer(wire: &[u8], random: &mut Rng) -> Result<Streams, &'static str> {
     let (mut decoder, mut stdout, mut stderr) = (Decoder::default(), Vec::new(), Vec::new());
     let (mut consumed, mut arrived) = (0, 0);
@@ -31,7 +31,7 @@ pub fn read_answer(wire: &[u8], random: &mut Rng) -> Result<Streams, &'static st
     }
 }
 
-/// The variables of a request. Like php-fpm, it takes no pair that goes on in the next record.
+/// Decodes the variables of a request. Like php-fpm, it refuses a pair that spans two records.
 pub fn read_request(wire: &[u8]) -> Vec<(&[u8], &[u8])> {
     let mut read = Vec::new();
     let mut rest = wire.strip_prefix(&[1, 1, 0, 1, 0, 8, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0]).unwrap();

@@ -7,7 +7,7 @@ use properties::*;
 
 use super::lenient::{self, Sender};
 
-/// Low, so that some heads pass it.
+/// The limit on a head. It is low, so that some heads exceed it.
 const LIMIT: usize = 160;
 const ROUNDS: usize = 10_000;
 
@@ -36,7 +36,7 @@ const FIELDS: &[&str] = &[
     "Cookie: a=\x01",
     "Content-Length: 3",
 ];
-/// What frames a body, and the body.
+/// Pairs of framing fields and a body.
 const BODIES: &[(&str, &str)] = &[
     ("No: body", ""),
     ("Content-Length: 0", ""),
@@ -47,7 +47,7 @@ const BODIES: &[(&str, &str)] = &[
     ("transfer-encoding:CHUNKED ", "1;a=b\r\nx\r\n05\r\n0\r\n\r\n\r\n0\r\nSum: 1\r\nContent-Length: 9\r\n\r\n"),
 ];
 
-/// A few messages, of which some bytes are then changed, added or dropped.
+/// Generates a few messages, and then changes, adds or drops some bytes.
 fn stream(random: &mut Rng, first_lines: &[&str]) -> Vec<u8> {
     let mut wire = Vec::new();
     for _ in 0..random.usize(1..4) {
@@ -69,7 +69,7 @@ fn stream(random: &mut Rng, first_lines: &[&str]) -> Vec<u8> {
     wire
 }
 
-/// Checks a property on many streams, and that it had many messages to judge.
+/// Checks a property on many streams, and asserts that they held many messages.
 fn check(seed: u64, first_lines: &[&str], property: impl Fn(&[u8], &mut Rng) -> usize) {
     let mut random = Rng::with_seed(seed);
     let counts: Vec<_> = (0..ROUNDS).map(|_| property(&stream(&mut random, first_lines), &mut random)).collect();

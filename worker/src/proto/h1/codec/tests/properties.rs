@@ -1,5 +1,5 @@
-//! What holds for any stream of bytes. The seeded tests and the fuzzer both check it. Each property gives the count of
-//! messages that it held for.
+//! Properties that hold for any stream of bytes, which the seeded tests and the fuzzer both check. Each returns the
+//! number of messages that it held for.
 
 use std::iter;
 
@@ -88,13 +88,13 @@ pub fn forwarded_responses_parse_back(wire: &[u8], limit: usize) -> usize {
     answers.len()
 }
 
-/// A message at our limits may pass them with the fields and spaces that we add.
+/// Whether a message stays within our limits after the fields and spaces that we add.
 fn has_room(fields: &Fields, body: &Body) -> bool {
     fields.iter().count() + 2 <= MAX_FIELDS && body.trailers.as_lines().len() + 2 <= MAX_TRAILERS
 }
 
-/// Our parser is not the only judge: others differ over a bare CR or LF, a folded line, and a control character in a
-/// field that they act on.
+/// Asserts that a head has nothing that other parsers read differently: a bare CR or LF, a folded line, or a control
+/// character in a field that they act on.
 fn assert_plain_lines(head: &[u8]) {
     let is_plain = |line: &[u8]| {
         let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
@@ -108,7 +108,7 @@ fn assert_plain_lines(head: &[u8]) {
     assert!(lines.split_inclusive(|&byte| byte == b'\n').all(is_plain), "{}", head.escape_ascii());
 }
 
-/// With chunks of another size than those that came.
+/// Writes a body again, with chunks of another size than those that came.
 fn write_body(wire: &mut Vec<u8>, framing: Framing, body: &Body) {
     if framing != Framing::Chunked {
         return wire.extend_from_slice(&body.bytes);
@@ -137,12 +137,12 @@ struct Answer {
     body: Body,
 }
 
-/// A stream that arrives in steps. Its methods give `None` for what is refused or cut off.
+/// A stream that arrives in steps. Its methods return `None` for what is refused or cut off.
 pub struct Reader<'a> {
     unread: &'a [u8],
     arrived: usize,
     step: Box<dyn FnMut() -> usize + 'a>,
-    /// Of a head.
+    /// The limit on a head.
     limit: usize,
 }
 
@@ -151,7 +151,7 @@ impl<'a> Reader<'a> {
         Self { unread: wire, arrived: 0, step: Box::new(|| wire.len()), limit }
     }
 
-    /// Byte by byte, or in longer steps, which grow with the stream.
+    /// Makes a reader that gets the stream byte by byte, or in longer steps that grow with the stream.
     fn split(wire: &'a [u8], limit: usize, random: &'a mut Rng) -> Self {
         let most = (1 + wire.len() / 1024) << random.u8(..7);
         Self { unread: wire, arrived: 0, step: Box::new(move || random.usize(1..=most)), limit }
