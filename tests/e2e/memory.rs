@@ -46,11 +46,13 @@ enum Shape {
     UnreadCompressed,
     /// HTTP/1: a head that is nearly as long as it may be, and does not end.
     PartialHead,
+    /// HTTP/1: a short body with long trailers, for an app that hangs.
+    LongTrailers,
 }
 
-const SHAPES: [Shape; 7] = {
+const SHAPES: [Shape; 8] = {
     use Shape::*;
-    [LargeHeads, UnreadFiles, ManyStreams, Uploads, UnreadResponse, UnreadCompressed, PartialHead]
+    [LargeHeads, UnreadFiles, ManyStreams, Uploads, UnreadResponse, UnreadCompressed, PartialHead, LongTrailers]
 };
 
 struct Rig {
@@ -103,6 +105,10 @@ impl Rig {
                 return self.stall_tls(request("GET /compressed", &["Accept-Encoding: zstd"], ""));
             }
             Shape::PartialHead => return self.stall_tls(format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(60_000)).into()),
+            Shape::LongTrailers => {
+                let body = format!("1\r\na\r\n0\r\nX: {}\r\n\r\n", "x".repeat(60_000));
+                return self.stall_tls(request("POST /hung", &["Transfer-Encoding: chunked"], body));
+            }
         };
         let mut client = H2Conn::client(self.narrow("$ADDR"), &[(INITIAL_WINDOW_SIZE, 1 << 30)]);
         client.grant(0, 1 << 30);

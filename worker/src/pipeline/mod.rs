@@ -55,7 +55,7 @@ pub async fn serve(
             let mut reply = FilteredReply::new(reply, request, context.route_match.settings);
             let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
                 Ok(route) => {
-                    let mut body = TrailerFilter { source: &mut body, route_match: &context.route_match };
+                    let mut body = TrailerFilter::new(&mut body, &context.route_match);
                     handler::run(Handlers { worker, route, request, body: &mut body }, route, request, &mut reply).await
                 }
                 Err(failure) => Err(failure),

@@ -1,15 +1,24 @@
 //! Filters request trailers. Some apps read them as headers, so they must not carry what the head may not.
 
-use super::RouteMatch;
-use crate::message::{Field, Fields, Name, Piece, Source, TransferResult};
+use super::{HEAD_COPIES, RouteMatch};
+use crate::{
+    message::{Field, Fields, Name, Piece, Source, TransferResult},
+    runtime::Charge,
+};
 
 /// A request body without the trailers that make claims about the client.
 pub struct TrailerFilter<'a, S> {
-    pub source: &'a mut S,
-    pub route_match: &'a RouteMatch<'a>,
+    source: &'a mut S,
+    route_match: &'a RouteMatch<'a>,
+    /// For the trailers, which a handler may keep for a retry until the request ends.
+    charge: Option<Charge>,
 }
 
-impl<S> TrailerFilter<'_, S> {
+impl<'a, S> TrailerFilter<'a, S> {
+    pub fn new(source: &'a mut S, route_match: &'a RouteMatch<'a>) -> Self {
+        Self { source, route_match, charge: None }
+    }
+
     /// Whether a trailer is dropped. Nothing checks credentials this late, and a trusted peer may have passed on the
     /// client's.
     fn is_claim(&self, field: Field<'_>) -> bool {
@@ -33,6 +42,7 @@ impl<S: Source> Source for TrailerFilter<'_, S> {
 
     fn trailers(&mut self) -> Option<Fields> {
         let mut trailers = self.source.trailers()?;
+        self.charge = Some(Charge::new(HEAD_COPIES * trailers.as_lines().len()));
         trailers.retain(|field| !self.is_claim(field));
         Some(trailers)
     }
