@@ -1,6 +1,12 @@
 //! Builds each site's [`GuardMap`], and warns of guards that cover more than they seem to.
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, Ipv6Addr},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
@@ -21,17 +27,49 @@ pub(super) fn lifts_guard(route: TableReader) -> bool {
 
 /// Builds a [`GuardMap`] for each site whose routes differ in their guards.
 pub(super) fn map_sites(context: &Context, sites: &mut [Site], upstreams: &[Upstream]) {
-    // Upstreams that share a server count as one app.
-    let mut first_users = HashMap::<&Address, usize>::default();
-    let mut apps = Vec::with_capacity(upstreams.len());
-    for (index, upstream) in upstreams.iter().enumerate() {
-        let app = upstream.servers.iter().find_map(|server| first_users.get(&server.address).copied()).unwrap_or(index);
-        first_users.extend(upstream.servers.iter().map(|server| (&server.address, app)));
-        apps.push(app);
-    }
+    let apps = apps(upstreams);
     for site in sites.iter_mut().filter(|site| routes_differ(site)) {
         site.guards = Some(Box::new(map(&site.routes, &apps)));
         site.routes.iter().for_each(|route| warn_if_fallback_blocked(context, site, route));
+    }
+}
+
+/// For each upstream, the first upstream of its app. Upstreams that share a server are one app, also through a third.
+fn apps(upstreams: &[Upstream]) -> Vec<usize> {
+    // Union-find, in which each upstream points to an earlier one of its app, or to itself.
+    let first_of = |apps: &[usize], mut index: usize| {
+        while apps[index] != index {
+            index = apps[index];
+        }
+        index
+    };
+    let (mut apps, mut users): (Vec<_>, HashMap<_, _>) = ((0..upstreams.len()).collect(), HashMap::default());
+    for (index, upstream) in upstreams.iter().enumerate() {
+        for server in &upstream.servers {
+            let user = *users.entry(canonical(&server.address)).or_insert(index);
+            let (own, other) = (first_of(&apps, index), first_of(&apps, user));
+            apps[own.max(other)] = own.min(other);
+        }
+    }
+    (0..apps.len()).map(|index| first_of(&apps, index)).collect()
+}
+
+/// One form for the usual spellings of a server: `localhost`, `127.0.0.1` and `[::1]`, or a socket under `/var/run`
+/// and `/run`.
+fn canonical(address: &Address) -> Address {
+    match address {
+        Address::Ip(it)
+            if it.ip() == Ipv4Addr::LOCALHOST || it.ip() == Ipv6Addr::LOCALHOST || it.ip().is_unspecified() =>
+        {
+            Address::Name("localhost".into(), it.port())
+        }
+        Address::Ip(_) => address.clone(),
+        Address::Name(host, port) => Address::Name(host.trim_end_matches('.').to_ascii_lowercase(), *port),
+        // The socket itself is missing while its app is down.
+        Address::Unix(path) => {
+            let real = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+            Address::Unix(real().unwrap_or_else(|| path.clone()))
+        }
     }
 }
 

@@ -101,6 +101,22 @@ fn an_apps_path_keeps_its_guard_under_another_prefix_but_another_app_is_free() {
 }
 
 #[test]
+fn an_app_is_one_app_under_any_name_of_its_server() {
+    let app = App::listen().saying("app");
+    let server =
+        Setup::new().var("APP", app.address()).var("NAME", app.address().replace("127.0.0.1", "localhost")).start(
+            "[upstream.first]\nservers = '127.0.0.1:1'
+         [upstream.second]\nservers = '$APP'
+         [upstream.third]\nservers = ['127.0.0.1:1', '$APP']
+         [[site.route]]\nprefix = '/admin'\nallow = []\nproxy = 'first'
+         [[site.route]]\nprefix = '/v1'\nstrip_prefix = true\nproxy = 'second'
+         [[site.route]]\nprefix = '/v2'\nstrip_prefix = true\nproxy = '$NAME'
+         [[site.route]]\nproxy = 'third'",
+        );
+    assert_eq!(["/v1/admin", "/v2/admin", "/v2/x"].map(|path| server.get(path).status), [403, 403, 200]);
+}
+
+#[test]
 fn a_guard_holds_for_the_spellings_that_apps_take_for_its_path() {
     site(" | prefix = '/admin'; allow = []; PROXY | path = '/Keys'; respond = 403 | PROXY").assert(
         403,
@@ -111,6 +127,11 @@ fn a_guard_holds_for_the_spellings_that_apps_take_for_its_path() {
         403,
         "/public/..;/admin /public/..;%2Fx/admin /public%2Fx /admin;.css",
         "/public /public/X/ /public/a;b /public/a%2Fb /A.css",
+    );
+    site(r" | regex = '^/Users/\d+/edit'; respond = 403 | PROXY").assert(
+        403,
+        "/users/1/edit /USERS/1/edit",
+        "/users/1",
     );
     site(" | prefix = '/PRIVATE'; respond = 403 | WWW").assert(403, "/PRIVATE/a.txt", "/private/a.txt");
 }

@@ -248,7 +248,16 @@ impl<'a> AliasSearch<'a> {
 
     fn takes(&self, route: &Route, url: &[u8]) -> bool {
         let holds = if self.any_case { holds_in_any_case } else { holds };
-        route.matchers.iter().all(|matcher| holds(matcher, self.request, self.method, url))
+        let takes = |url: &[u8]| route.matchers.iter().all(|matcher| holds(matcher, self.request, self.method, url));
+        takes(url) || self.any_case && self.in_case_of(route, url).any(|url| takes(&url))
+    }
+
+    /// `url` with its start in the letter case of the route's own, which a `regex` with capitals needs to match it.
+    fn in_case_of(&self, route: &Route, url: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+        self.map.routes[self.index(route)].starts.iter().filter_map(move |start| {
+            let (own, rest) = url.split_at_checked(start.len())?;
+            (own != &start[..] && own.eq_ignore_ascii_case(start)).then(|| [start, rest].concat())
+        })
     }
 
     fn index(&self, route: &Route) -> usize {
