@@ -42,6 +42,32 @@ fn a_status_route_with_no_access_rule_answers_only_private_clients() {
 }
 
 #[test]
+fn an_unlisted_private_proxy_does_not_let_the_world_into_its_network() {
+    let server = Server::start(
+        "[server]\ntrusted_proxies = '127.0.0.2'
+         [[site.route]]\npath = '/allow'\nrespond = 200\nallow = ['127.0.0.0/8', '198.51.100.0/24']
+         [[site.route]]\npath = '/client'\nclient = ['127.0.0.0/8', '198.51.100.0/24']\nrespond = 200
+         [[site.route]]\npath = '/client'\nrespond = 403
+         [[site.route]]\npath = '/banned'\nclient = '127.0.0.1'\nrespond = 403
+         [[site.route]]\nrespond = 200\nallow = ['0.0.0.0/0', '::/0']",
+    );
+    for (peer, header, expected) in [
+        ("127.0.0.1", "Accept: */*", 200),
+        ("127.0.0.1", "X-Forwarded-For: 10.1.1.1", 200),
+        ("127.0.0.1", "X-Forwarded-For: 198.51.100.1", 200),
+        ("127.0.0.1", "X-Forwarded-For: 198.51.100.1, 192.0.2.1", 403),
+        ("127.0.0.1", "Forwarded: for=_hidden", 403),
+        ("127.0.0.2", "X-Forwarded-For: 192.0.2.1, 127.0.0.3", 200),
+        ("127.0.0.2", "X-Real-IP: 192.0.2.1", 403),
+    ] {
+        let status = |line| Conn::open_from(peer, &server.address()).ask(line, &[header], "").status;
+        assert_eq!(["GET /allow", "GET /client", "GET /"].map(status), [expected, expected, 200], "{header}");
+    }
+    server.wait_error("server.trusted_proxies");
+    assert_eq!(server.ask("GET /banned", &["X-Forwarded-For: 192.0.2.1"], "").status, 403);
+}
+
+#[test]
 fn trace_reaches_an_app_only_through_a_route_that_lists_it() {
     let app = App::listen().saying("ok");
     let server = Setup::new()

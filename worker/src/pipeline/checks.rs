@@ -63,7 +63,7 @@ impl RouteMatch<'static> {
         alias: &Alias,
         request: &mut Request,
     ) -> Result<&'static Route, RequestError> {
-        guard::check_address(request.client.ip, alias.rules)?;
+        guard::check_address(request, alias.rules)?;
         self.run_checks(checks, alias.rules, Some(&alias.path), request).await?;
         pass_alias(alias, request)?;
         Ok(self.route.ok_or(Status::NOT_FOUND)?)

@@ -30,7 +30,7 @@ pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Op
 /// Returns the first of the route's matchers that does not hold.
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
     let (method, path) = (request.method.as_str(), request.uri.decoded());
-    route.matchers.iter().find(|matcher| !guard::holds(matcher, request, method, path))
+    route.matchers.iter().find(|matcher| !guard::holds(route, matcher, request, method, path))
 }
 
 /// Stores the capture groups of the route's `regex` in the request.

@@ -66,8 +66,9 @@ impl RouteMatch<'static> {
         if !site.identity_headers.is_empty() {
             forward_auth::strip_headers(&site.identity_headers, &mut request.head.fields);
         }
+        request.site = self.site;
         self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
-        (request.site, request.route) = (self.site, self.route);
+        request.route = self.route;
         self.is_challenge = self.route.is_some_and(|route| acme::is_answered_by(route, request));
         if !meets_client_ca && !self.is_challenge {
             return Err(NO_CERTIFICATE.into());
@@ -76,7 +77,7 @@ impl RouteMatch<'static> {
             self.settings = &route.settings;
             route::capture(route, request);
         }
-        guard::check_address(request.client.ip, self.rules())?;
+        guard::check_address(request, self.rules())?;
         let is_status = |route: &&Route| matches!(route.action, Action::Status | Action::Metrics);
         if self.route.filter(is_status).is_some_and(|route| is_public(site, route)) && !client::is_local(request) {
             return Err(NOT_LOCAL.into());

@@ -1,32 +1,59 @@
 //! Evaluates matchers and address rules for a request, with a path and method that need not be its own.
 
-use std::net::IpAddr;
+use conf::{AccessRules, Action, Matcher, Networks, Route, is_private};
 
-use conf::{AccessRules, Matcher};
+use crate::message::{Refusal, Request, Status, forwarded};
 
-use crate::message::{Refusal, Request, Status};
+const UNLISTED_PROXY: Refusal = Refusal::new(
+    Status::FORBIDDEN,
+    "its forwarding headers name an address that is not listed in allow; if it is a proxy, see server.trusted_proxies",
+);
 
 /// Applies `deny` and `allow`.
 #[inline]
-pub fn check_address(client: IpAddr, rules: AccessRules<'_>) -> Result<(), Refusal> {
+pub fn check_address(request: &Request, rules: AccessRules<'_>) -> Result<(), Refusal> {
+    let client = request.client.ip;
     if rules.deny.iter().any(|denied| denied.contains(client)) {
-        Err(Refusal::new(Status::FORBIDDEN, "the client's address is listed in deny"))
-    } else if rules.allow.is_some_and(|allowed| !allowed.contains(client)) {
-        Err(Refusal::new(Status::FORBIDDEN, "the client's address is not listed in allow"))
-    } else {
-        Ok(())
+        return Err(Refusal::new(Status::FORBIDDEN, "the client's address is listed in deny"));
+    }
+    match rules.allow {
+        Some(allowed) if !allowed.contains(client) => {
+            Err(Refusal::new(Status::FORBIDDEN, "the client's address is not listed in allow"))
+        }
+        Some(allowed) if is_proxied_from_outside(request, allowed) => Err(UNLISTED_PROXY),
+        _ => Ok(()),
     }
 }
 
-/// Whether a matcher would hold if the request had this method and this decoded path.
+/// Whether a private peer forwards the request for a public client outside `networks`, and was not believed about it.
+/// Behind such a proxy, every client would otherwise pass for a member of the proxy's network.
+fn is_proxied_from_outside(request: &Request, networks: &Networks) -> bool {
+    let client = &request.client;
+    client.ip == client.peer
+        && is_private(client.peer)
+        && forwarded::public_clients(&request.fields).any(|hop| !networks.contains(hop))
+}
+
+/// Whether the route's `client` matcher does the job of `allow`. One that selects clients for a guard does not: they
+/// could then escape the guard by sending a forwarding header.
+fn admits_by_client(route: &Route, request: &Request) -> bool {
+    let is_exception =
+        request.site.is_some_and(|site| site.guards.is_some() && !route.guards_more_than(&site.settings));
+    is_exception || matches!(route.action, Action::Status | Action::Metrics)
+}
+
+/// Whether a matcher of `route` would hold if the request had this method and this decoded path.
 #[inline]
-pub fn holds(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
+pub fn holds(route: &Route, matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
     match matcher {
         Matcher::Path(_) | Matcher::Prefix(_) | Matcher::Ext(_) | Matcher::Regex(_) => {
             matcher.matches_path(path) == Some(true)
         }
         Matcher::Methods(methods) => methods.iter().any(|listed| listed.eq_ignore_ascii_case(method)),
-        Matcher::Client(networks) => networks.contains(request.client.ip),
+        Matcher::Client(networks) => {
+            networks.contains(request.client.ip)
+                && !(admits_by_client(route, request) && is_proxied_from_outside(request, networks))
+        }
         Matcher::Header(name, patterns) => {
             request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
         }
@@ -37,7 +64,7 @@ pub fn holds(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) ->
 }
 
 /// The same as `holds`, for an app that ignores letter case. A `regex` is tried on the path in lower case too.
-pub fn holds_in_any_case(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
+pub fn holds_in_any_case(route: &Route, matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
     let rest_after = |start: &String| {
         path.split_at_checked(start.len()).filter(|(own, _)| own.eq_ignore_ascii_case(start.as_bytes())).map(|it| it.1)
     };
@@ -47,5 +74,5 @@ pub fn holds_in_any_case(matcher: &Matcher, request: &Request, method: &str, pat
         Matcher::Regex(_) => matcher.matches_path(&path.to_ascii_lowercase()) == Some(true),
         _ => false,
     };
-    is_alike || holds(matcher, request, method, path)
+    is_alike || holds(route, matcher, request, method, path)
 }

@@ -226,7 +226,7 @@ impl<'a> AliasSearch<'a> {
         let is_pending = route.blocks()
             || rules.has_login()
             || rules.rate_limit.is_some() && !self.is_listing
-            || check_address(self.request.client.ip, rules).is_err();
+            || check_address(self.request, rules).is_err();
         if is_pending { Err(Box::new(Alias { path: url.into(), route: Some(route), rules })) } else { Ok(()) }
     }
 
@@ -248,7 +248,8 @@ impl<'a> AliasSearch<'a> {
 
     fn takes(&self, route: &Route, url: &[u8]) -> bool {
         let holds = if self.any_case { holds_in_any_case } else { holds };
-        let takes = |url: &[u8]| route.matchers.iter().all(|matcher| holds(matcher, self.request, self.method, url));
+        let takes =
+            |url: &[u8]| route.matchers.iter().all(|matcher| holds(route, matcher, self.request, self.method, url));
         takes(url) || self.any_case && self.in_case_of(route, url).any(|url| takes(&url))
     }
 
