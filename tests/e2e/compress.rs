@@ -132,6 +132,23 @@ fn an_apps_response_is_compressed_with_its_tag_weakened_and_vary_extended() {
 }
 
 #[test]
+fn an_apps_page_is_not_compressed_for_a_cross_site_request_with_credentials() {
+    let app = App::listen().answer(|_| reply(200, &[HTML], text(999)));
+    let setup = Setup::new().file("www/a.html", text(999)).var("APP", app.address());
+    let server = setup.start("[[site.route]]\nroot = 'www'\nproxy = '$APP'\ncompress = true");
+    for (target, credentials, site, coding) in [
+        ("/", "Cookie: a=1", "cross-site", None),
+        ("/", "Authorization: Bearer a", "cross-site", None),
+        ("/", "Cookie: a=1", "same-origin", Some("gzip")),
+        ("/", "Accept: */*", "cross-site", Some("gzip")),
+        ("/a.html", "Cookie: a=1", "cross-site", Some("gzip")),
+    ] {
+        let response = get(&server, target, &[GZIP, credentials, &format!("Sec-Fetch-Site: {site}")]);
+        assert_eq!(response.header("content-encoding"), coding, "{target} {credentials} {site}");
+    }
+}
+
+#[test]
 fn the_app_gets_back_its_own_tag_in_conditions() {
     for own in ["\"1\"", "W/\"1\"", "\"a,W/b\"", "unquoted"] {
         let app = App::listen().answer(move |request| match request.header("if-none-match") {

@@ -59,6 +59,9 @@ impl Compressor {
             return None;
         }
         vary(fields);
+        if invites_breach(request) {
+            return None;
+        }
         let coding = AcceptedCodings::of(&request.fields).best(Coding::BY_SPEED)?;
         let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
         // When memory is short, responses go out uncompressed. Event streams stay open for hours, so they give way
@@ -110,6 +113,14 @@ impl Compressor {
         };
         Ok(output)
     }
+}
+
+/// Whether another site has made a logged-in browser ask an app. That site may choose text which the app reflects, and
+/// learn a secret in the page from its compressed length (BREACH).
+fn invites_breach(request: &Request) -> bool {
+    request.fields.has_any(&[Name::Cookie, Name::Authorization])
+        && request.upstream.borrow().is_some()
+        && request.fields.named("Sec-Fetch-Site").any(|site| site.eq_ignore_ascii_case(b"cross-site"))
 }
 
 fn vary(fields: &mut Fields) {
