@@ -1,5 +1,13 @@
 //! Loads `[server]`.
 
+use std::{
+    env,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use nix::unistd::{AccessFlags, access};
+
 use crate::{
     keys,
     model::{FileCache, FileRef, Server},
@@ -32,11 +40,22 @@ pub(super) fn server(fields: TableReader) -> Server {
             .unwrap_or_default()
             .into(),
         trusted_headers: trusted_headers(fields),
-        temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(std::env::temp_dir),
+        temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(default_temp_dir),
         max_spool: fields.read("max_spool", Node::size),
         max_buffer_memory: fields.read("max_buffer_memory", |node| node.size_within(8 << 20..=1 << 40)) as usize,
         sandbox: fields.read("sandbox", Node::flag),
     }
+}
+
+/// `/var/tmp` comes before `/tmp`, which is often a tmpfs. Clients could fill the memory with spool files there.
+fn default_temp_dir() -> PathBuf {
+    if let Some(dir) = env::var_os("TMPDIR").filter(|dir| !dir.is_empty()) {
+        return dir.into();
+    }
+    let on_disk = Path::new("/var/tmp");
+    // Workers may run as another user, and only `access` tells of a read-only mount.
+    let is_open_to_all = on_disk.metadata().is_ok_and(|it| it.is_dir() && it.permissions().mode() & 0o003 == 0o003);
+    if is_open_to_all && access(on_disk, AccessFlags::W_OK).is_ok() { on_disk.into() } else { "/tmp".into() }
 }
 
 /// Warns if `temp_dir` is not a directory. Otherwise the first symptom would be a 503 for a large upload.

@@ -70,6 +70,18 @@ fn past_max_spool_an_upload_is_streamed_until_room_is_given_back() {
 }
 
 #[test]
+fn spool_files_go_to_var_tmp_unless_tmpdir_names_a_place() {
+    for (tmpdir, expected) in [("", "/var/tmp"), ("/tmp", "/tmp")] {
+        let server = Setup::new().env("TMPDIR", tmpdir).start("[[site.route]]\nproxy = 1");
+        let mut client = server.connect();
+        client.send_request("POST /", &["Transfer-Encoding: chunked"], chunk(noise(300_000)));
+        wait_until(expected, || {
+            server.worker().descriptors().iter().any(|path| path.parent() == Some(expected.as_ref()))
+        });
+    }
+}
+
+#[test]
 fn check_warns_of_a_missing_temp_dir_where_a_body_may_need_it() {
     let setup = Setup::new();
     for (action, warns) in [("proxy = 3000", true), ("respond = 200", false)] {
