@@ -50,7 +50,11 @@ impl Daemon {
             Action::Close => {
                 self.discard();
                 self.sockets.listeners = Listeners::default();
-                _ = sd_notify::notify(&[NotifyState::Stopping]);
+                // systemd then waits for `server.stop_timeout`, even past `TimeoutStopSec`. The library's own variant
+                // of this message holds only 71 minutes.
+                let left = self.supervisor.stop_deadline().unwrap_or_default() - Time::exact();
+                let extension = format!("EXTEND_TIMEOUT_USEC={}", left.as_micros());
+                _ = sd_notify::notify(&[NotifyState::Stopping, NotifyState::Custom(&extension)]);
             }
             Action::Send(pid, message) => self.channels.send(pid, &message, Vec::new()),
             // A reaped worker must not be signalled, because its process id may have been reused.

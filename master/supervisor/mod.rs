@@ -194,13 +194,17 @@ impl Supervisor {
         let workers = self.workers.iter().filter_map(|worker| worker.deadline);
         let slots = self.slots.iter().filter_map(|slot| slot.refill_at);
         let job = self.running.as_ref().map(|running| running.deadline);
-        let stop = self.stopping.as_ref().map(|stopping| stopping.deadline);
-        workers.chain(slots).chain(job).chain(stop).fold(self.next_ping, Time::min)
+        workers.chain(slots).chain(job).chain(self.stop_deadline()).fold(self.next_ping, Time::min)
     }
 
     /// Returns the generation that takes new connections.
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    /// Returns the time by which the master exits, if it is stopping.
+    pub fn stop_deadline(&self) -> Option<Time> {
+        self.stopping.as_ref().map(|stopping| stopping.deadline)
     }
 
     /// Returns every running worker, in fork order.

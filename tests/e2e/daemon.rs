@@ -250,7 +250,8 @@ fn systemd_hears_of_readiness_reloads_and_the_stop() {
     let hear = |start: &str| {
         let mut message = [0; 1024];
         let length = systemd.recv(&mut message).unwrap();
-        assert!(message.starts_with(start.as_bytes()), "{}", String::from_utf8_lossy(&message[..length]));
+        let message = String::from_utf8_lossy(&message[..length]);
+        message.strip_prefix(start).unwrap_or_else(|| panic!("{message}")).to_owned()
     };
     let socket = setup.path("notify");
     let server = setup.env("NOTIFY_SOCKET", socket).start(&saying("ok", 1));
@@ -264,7 +265,8 @@ fn systemd_hears_of_readiness_reloads_and_the_stop() {
     hear("RELOADING=1");
     hear("READY=1\nSTATUS=upgraded");
     server.signal(Signal::SIGTERM);
-    hear("STOPPING=1");
+    let micros: u64 = hear("STOPPING=1\nEXTEND_TIMEOUT_USEC=").trim().parse().unwrap();
+    assert!((25..60).contains(&(micros / 1_000_000)), "{micros} does not fit server.stop_timeout");
 }
 
 #[test]
