@@ -9,21 +9,28 @@ use crate::{
 };
 
 /// Query parameters that carry credentials in common apps, OAuth and signed URLs.
-const DEFAULT_REDACTED: [&str; 21] = [
+const DEFAULT_REDACTED: [&str; 28] = [
+    "access_key",
     "access_token",
     "api_key",
     "api_token",
-    "apikey",
     "auth_token",
     "client_secret",
+    "current_password",
     "id_token",
     "jwt",
+    "new_password",
+    "old_password",
     "passwd",
     "password",
+    "password_confirmation",
     "private_token",
     "pwd",
     "refresh_token",
+    "reset_token",
     "secret",
+    "secret_key",
+    "session_token",
     "sig",
     "signature",
     "token",

@@ -117,10 +117,14 @@ fn the_usual_secrets_are_redacted_unless_that_is_turned_off() {
     for (setting, is_redacted) in [("", true), ("redact_query = 'mine'", true), ("redact_query = false", false)] {
         let setup = Setup::new().var("DOWN", crate::harness::free_address());
         let server = setup.start(&format!("[log]\n{setting}\n[[site.route]]\nproxy = '$DOWN'"));
-        server.ask("GET /a?q=1&access_token=hush&Password=hush", &["Referer: http://a.test/?token=hush"], "");
+        server.ask(
+            "GET /a?q=1&access_token=hush&Password=hush&newPassword=hush",
+            &["Referer: http://a.test/?token=hush"],
+            "",
+        );
         for line in [server.wait_access("/a?q=1"), server.wait_error("GET /a")] {
             assert!(!is_redacted || !line.contains("hush"), "{line}");
         }
-        assert_eq!(server.access_log().matches("hush").count(), if is_redacted { 0 } else { 3 });
+        assert_eq!(server.access_log().matches("hush").count(), if is_redacted { 0 } else { 4 });
     }
 }

@@ -46,19 +46,23 @@ fn mask<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
     masked.into()
 }
 
-/// Whether some app takes `key` for one of `names`. ASP.NET ignores letter case, PHP drops leading spaces and reads a
-/// space or a dot as `_`, and PHP and Rails read `name[…]` and `user[name]` as nested parameters.
+/// Whether `key` is a spelling of one of `names`. Letter case and the marks between words do not count: PHP reads a
+/// space or a dot as `_`, and other apps write `accessToken`. PHP and Rails read `name[…]` and `user[name]` as nested
+/// parameters.
 fn is_listed(key: &[u8], names: &[String]) -> bool {
-    let fold = |byte: &u8| if b" +.-".contains(byte) { b'_' } else { byte.to_ascii_lowercase() };
     let key = Cow::from(percent_decode(key));
-    let key = &key[key.iter().take_while(|byte| b" +".contains(byte)).count()..];
-    let nested = memchr::memchr_iter(b'[', key).map(|at| &key[at + 1..]);
-    [key].into_iter().chain(nested).any(|key| {
-        names.iter().any(|name| match key.split_at_checked(name.len()) {
-            Some((start, [] | [b'[' | b']', ..])) => start.iter().map(fold).eq(name.as_bytes().iter().map(fold)),
-            _ => false,
+    let nested = memchr::memchr_iter(b'[', &key).map(|at| &key[at + 1..]);
+    [&key[..]].into_iter().chain(nested).any(|key| {
+        names.iter().any(|name| {
+            let mut rest = letters(key);
+            letters(name.as_bytes()).all(|letter| rest.next() == Some(letter))
+                && matches!(rest.next(), None | Some(b'[' | b']'))
         })
     })
+}
+
+fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
+    name.iter().filter(|byte| !matches!(byte, b' ' | b'+' | b'.' | b'-' | b'_')).map(u8::to_ascii_lowercase)
 }
 
 #[cfg(test)]
@@ -72,6 +76,7 @@ mod tests {
             ("/a?token=s&b=1&token=s", "/a?token=*&b=1&token=*"),
             ("/?%74oKEN=s;s=s?s&api.key=s&+api%20key=", "/?%74oKEN=*&api.key=*&+api%20key=*"),
             ("/?a=1;token[]=s&token%5Bx%5D=s", "/?a=1;token[]=*&token%5Bx%5D=*"),
+            ("/?apiKey=s&_token=s&api_keys=1", "/?apiKey=*&_token=*&api_keys=1"),
             ("/?next=/b?token=s", "/?next=/b?token=*"),
             ("/?next=%2Fb%3Fa%3D1%26token%3ds%26s&b=1", "/?next=%2Fb%3Fa%3D1%26token%3d*&b=1"),
             ("/?user[token]=s&a%5Bapi-key%5D=s&a[tokens]=1", "/?user[token]=*&a%5Bapi-key%5D=*&a[tokens]=1"),
