@@ -201,10 +201,41 @@ fn a_right_password_is_hashed_once_and_every_refusal_costs_the_same() {
 fn a_crowd_of_guesses_gets_503_at_once_and_holds_up_no_compression() {
     let setup = Setup::new().file("users", SLOW.replace("$09$", "$17$")).file("site/long.txt", "text ".repeat(10_000));
     let server = setup.start(&format!("[[site.route]]\next = 'txt'\nroot = 'site'\ncompress = true\n{CONFIG}"));
-    let mut clients: Vec<_> = (0..140).map(|_| server.connect()).collect();
+    let mut clients: Vec<_> =
+        (0..140).map(|index| Conn::open_from(&format!("127.0.1.{}", 1 + index / 2), &server.address())).collect();
     for (index, client) in clients.iter_mut().enumerate() {
         client.send_request("GET /", &[&basic("slow", &index.to_string())], "");
     }
     server.wait_error("with 503: too many passwords wait for basic_auth");
     assert_eq!(server.ask("GET /long.txt", &["Accept-Encoding: gzip"], "").header("content-encoding"), Some("gzip"));
+}
+
+#[test]
+fn one_address_cannot_fill_the_queue_of_hashes() {
+    let server = guarded_by(&SLOW.replace("$09$", "$17$"));
+    let guess = |ip: &str, number: usize| {
+        let mut client = Conn::open_from(ip, &server.address());
+        client.send_request("GET /", &[&basic("slow", &number.to_string())], "");
+        client
+    };
+    let _guesses: Vec<_> = (0..140).map(|number| guess("127.0.0.2", number)).collect();
+    server.wait_error("from 127.0.0.2 with 503: too many of its passwords");
+    let other = guess("127.0.0.3", 140);
+    // The worker has read that request by the time it has answered these.
+    assert_eq!([server.get("/").status, server.get("/").status], [401, 401]);
+    assert!(!other.is_readable(), "{}", server.error_log());
+}
+
+#[test]
+fn many_users_behind_one_address_all_get_in() {
+    let users: Vec<_> = (0..40).map(|number| ANN.replacen("ann", &format!("u{number}"), 1)).collect();
+    let server = guarded_by(&users.join("\n"));
+    let mut clients: Vec<_> = users.iter().map(|_| server.connect()).collect();
+    // They arrive together, so that most have to wait for a slot.
+    server.worker().signal(Signal::SIGSTOP);
+    for (number, client) in clients.iter_mut().enumerate() {
+        client.send_request("GET /", &[&basic(&format!("u{number}"), "secret")], "");
+    }
+    server.worker().signal(Signal::SIGCONT);
+    assert!(clients.iter_mut().all(|client| client.read_response().status == 200));
 }

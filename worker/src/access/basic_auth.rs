@@ -3,6 +3,7 @@
 
 use std::{
     cell::{LazyCell, RefCell},
+    net::IpAddr,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -13,6 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use conf::BasicAuth;
 use hashlink::LruCache;
 
+use super::hash_slots::{HashSlots, Slot};
 use crate::{
     log::log,
     message::{Name, Refusal, Request, RequestError, Status},
@@ -30,6 +32,9 @@ const MAX_LENGTH: usize = 256;
 
 const BUSY: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "too many passwords wait for basic_auth to check them");
 
+const CLIENT_BUSY: Refusal =
+    Refusal::new(Status::SERVICE_UNAVAILABLE, "too many of its passwords wait for basic_auth to check them");
+
 /// The cache key of a check: an HMAC of the file's version, the user and the password, under this worker's own key.
 type Tag = [u8; 32];
 
@@ -42,6 +47,7 @@ pub struct PasswordChecks {
     passed: RefCell<LruCache<Tag, Time>>,
     /// Requests with the same password share one check.
     running: SingleFlight<Tag, bool>,
+    slots: HashSlots,
 }
 
 #[derive(Clone)]
@@ -62,7 +68,7 @@ pub async fn admit(
     for _ in 0..MAX_ATTEMPTS {
         let passwords = checks.files.get(&auth.file.path);
         let version = passwords.version();
-        if !checks.verify(passwords, &credentials).await? {
+        if !checks.verify(passwords, &credentials, request.client.ip).await? {
             log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
             return Err(challenge(auth));
         }
@@ -102,15 +108,26 @@ impl PasswordChecks {
             key: LazyCell::new(generate),
             passed: LruCache::new(MAX_REMEMBERED).into(),
             running: SingleFlight::new(),
+            slots: HashSlots::default(),
         }
     }
 
-    async fn verify(&'static self, passwords: Arc<Passwords>, credentials: &Credentials) -> Result<bool, Refusal> {
+    async fn verify(
+        &'static self,
+        passwords: Arc<Passwords>,
+        credentials: &Credentials,
+        client: IpAddr,
+    ) -> Result<bool, Refusal> {
         let tag = self.tag(&passwords, credentials);
         if self.remembers(&tag) {
             return Ok(true);
         }
-        self.join(tag, passwords, credentials.clone()).ok_or(BUSY)?.outcome().await.map_err(|_| BUSY)
+        let slot = self.slots.take(client).await.ok_or(CLIENT_BUSY)?;
+        // Another request may have had this password checked during the wait.
+        if self.remembers(&tag) {
+            return Ok(true);
+        }
+        self.join(tag, passwords, credentials.clone(), slot).ok_or(BUSY)?.outcome().await.map_err(|_| BUSY)
     }
 
     fn tag(&self, passwords: &Passwords, Credentials { user, password }: &Credentials) -> Tag {
@@ -124,9 +141,16 @@ impl PasswordChecks {
     }
 
     /// Starts a check of this password, or joins the running one. Returns `None` if too many are running. The check
-    /// goes on if the client leaves.
-    fn join(&'static self, tag: Tag, passwords: Arc<Passwords>, credentials: Credentials) -> Option<Rc<Flight<bool>>> {
+    /// goes on if the client leaves, and holds `slot` until it ends.
+    fn join(
+        &'static self,
+        tag: Tag,
+        passwords: Arc<Passwords>,
+        credentials: Credentials,
+        slot: Slot,
+    ) -> Option<Rc<Flight<bool>>> {
         let check = async move {
+            let _slot = slot;
             let verify = move || passwords.verify(&credentials.user, &credentials.password);
             let passed = runtime::offload(Lane::Passwords, verify).await?;
             if passed {

@@ -3,6 +3,7 @@
 pub mod basic_auth;
 pub mod forward_auth;
 pub mod guard;
+mod hash_slots;
 mod limiter;
 pub mod rate_limit;
 

@@ -1,6 +1,6 @@
 //! `rate_limit`: computes a request's key, and asks the `Limiter` about it.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use conf::{Placeholder, RateLimit, TemplatePart};
@@ -9,7 +9,7 @@ use ipc::Rate;
 use crate::{
     access::Limiter,
     log::log,
-    message::{Name, Request, RequestError, Status, template},
+    message::{Name, Request, RequestError, Status, address::network, template},
 };
 
 /// Counts the request against its limit, or fails with 429.
@@ -57,14 +57,6 @@ fn key(limit: &RateLimit, request: &Request) -> u64 {
         add(&network(request.client.ip));
     }
     u64::from_le_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-1 gives 20 bytes"))
-}
-
-/// Returns the address to count by. For IPv6 that is the /64, since a client can pick any address in it.
-fn network(client: IpAddr) -> [u8; 16] {
-    match client.to_canonical() {
-        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
-        IpAddr::V6(address) => (address.to_bits() >> 64 << 64).to_be_bytes(),
-    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A client's address as text, for forwarding fields and logs.
+//! A client's address as text for forwarding fields and logs, and as a key for limits.
 
 use std::net::IpAddr;
 
@@ -29,6 +29,14 @@ pub fn write(line: &mut Vec<u8>, address: IpAddr) {
                 None => hex_groups(line, &groups),
             }
         }
+    }
+}
+
+/// Returns the address to count a client by. For IPv6 that is the /64, since a client can pick any address in it.
+pub fn network(client: IpAddr) -> [u8; 16] {
+    match client.to_canonical() {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => (address.to_bits() >> 64 << 64).to_be_bytes(),
     }
 }
 
