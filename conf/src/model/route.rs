@@ -181,7 +181,7 @@ pub struct Php {
     pub front_controller: Option<String>,
     /// Whether the route sets `front_controller` itself. With `php_root`, that script need not exist under `root`.
     pub names_front_controller: bool,
-    /// The scripts that may run, as paths or directory prefixes. An empty list allows all.
+    /// The scripts that may run, as paths or directory prefixes. An empty list allows all outside upload directories.
     pub entry_points: Vec<String>,
     /// The extra FastCGI variables of `php_params`.
     pub params: Vec<(String, Template)>,

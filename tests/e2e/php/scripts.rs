@@ -60,6 +60,33 @@ fn entry_points_narrow_what_runs() {
 }
 
 #[test]
+fn a_script_in_an_upload_directory_runs_only_if_entry_points_names_it() {
+    let app = App::listen().echoing_cgi();
+    let scripts =
+        ["/uploads/a.php", "/admin/Upload/2026/a.php", "/uploads/index.php", "/upload.php", "/uploader/a.php"];
+    for (keys, running) in [
+        ("", &scripts[3..]),
+        ("hide = false", &scripts[3..]),
+        ("entry_points = '/admin'", &[]),
+        ("entry_points = ['/', '/admin/Upload']", &[scripts[1], scripts[3], scripts[4]]),
+        ("entry_points = '/uploads/a.php'", &scripts[..1]),
+    ] {
+        let server = site(&app, keys);
+        for script in scripts {
+            server.write(&format!("www{script}"), SOURCE);
+            let expected = if running.contains(&script) { script } else { "/index.php" };
+            assert_runs(&server, &[(script, expected, None)]);
+        }
+    }
+    let server = site(&app, "");
+    server.write("www/uploads/index.php", SOURCE);
+    server.write("www/uploads/a.txt", "text");
+    assert_runs(&server, &["/uploads/", "/%75ploads/index.php/x"].map(|target| (target, "/index.php", None)));
+    assert_eq!(server.get("/uploads/a.txt").text(), "text");
+    server.wait_error("www/uploads/index.php does not run");
+}
+
+#[test]
 fn without_a_front_controller_the_rest_gets_404() {
     let app = App::listen();
     for keys in ["front_controller = false", "front_controller = '/missing.php'"] {

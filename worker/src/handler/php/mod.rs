@@ -13,12 +13,15 @@ use crate::{
     access::guard,
     context::Worker,
     fs::Kind,
+    log::log,
     message::{Reply, Request, RequestError, Source, Status},
 };
 pub use document_root::document_root;
 pub use params::params;
 
 const INDEX: &str = "index.php";
+/// The directories in which apps usually store what visitors send. A script there is most likely an attacker's.
+const UPLOAD_DIRECTORIES: [&[u8]; 2] = [b"upload", b"uploads"];
 
 /// A PHP script that exists and may run.
 pub struct Script<'a> {
@@ -108,17 +111,33 @@ impl AppFiles {
         let listed = self.settings.index.iter().map(String::as_str).filter(|name| name.ends_with(".php"));
         for name in listed.chain([INDEX]) {
             let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
-            if self.may_run(&path) && self.kind(&path).await? == Kind::File {
+            if self.kind(&path).await? == Kind::File && self.may_run(&path) {
                 return Ok(Some(Script { path, path_info: b"" }));
             }
         }
         Ok(None)
     }
 
+    /// Whether `entry_points` lets an existing script run. Without that setting, the whole root is one entry.
+    ///
+    /// An entry does not reach into an upload directory below it. Only one that names the directory does.
     fn may_run(self, script: &[u8]) -> bool {
-        let Php { entry_points, front_controller, .. } = self.php;
-        let covers = |entry: &String| conf::is_under(script, entry);
-        entry_points.is_empty() || entry_points.iter().chain(front_controller).any(covers)
+        let Php { entry_points, front_controller, root, .. } = self.php;
+        let whole_root = entry_points.is_empty().then_some("");
+        let entries = entry_points.iter().chain(front_controller).map(String::as_str).chain(whole_root);
+        let Some(nearest) = entries.filter(|entry| conf::is_under(script, entry)).map(str::len).max() else {
+            return false;
+        };
+        let mut names = script[nearest..].split(|&byte| byte == b'/');
+        let is_upload = names.any(|name| UPLOAD_DIRECTORIES.iter().any(|upload| name.eq_ignore_ascii_case(upload)));
+        if is_upload {
+            let (root, script) = (root.display(), script.escape_ascii());
+            log!(
+                Warn,
+                "{root}{script} does not run, since it is in an upload directory that entry_points does not name"
+            );
+        }
+        !is_upload
     }
 
     fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, RequestError>> {
