@@ -14,7 +14,7 @@ fn a_script_is_read_to_its_end_after_every_kind_of_complete_response() {
             ("GET /", "Content-Length: 0\n\n"),
             ("POST /", "Status: 204\n\n"),
             ("GET /", "Status: 304\n\n"),
-            ("HEAD /", "A: 1\n\n"),
+            ("HEAD /", "Content-Length: 2\n\n"),
             ("GET /", "X-Accel-Redirect: /x/photo.jpg\n\n"),
         ]
         .into_iter()
@@ -51,6 +51,16 @@ fn a_script_that_is_silent_or_never_stops_writing_is_given_up() {
     let record = Cgi::stdout(noise(60_000));
     assert!((0..2000).any(|_| script.try_send(&record).is_err()));
     server.wait_error("16 MiB");
+}
+
+#[test]
+fn a_script_that_streams_in_answer_to_head_is_aborted() {
+    let app = App::listen();
+    let server = site(&app, "");
+    let (mut client, mut script) = reach(&server, &app, "HEAD /");
+    script.send(Cgi::stdout("Content-Type: text/event-stream\n\n"));
+    assert_eq!(client.read_head().status, 200);
+    script.expect_close();
 }
 
 #[test]

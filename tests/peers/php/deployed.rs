@@ -130,6 +130,9 @@ fn an_event_stream_ends_when_its_client_leaves() {
     client.read_head();
     drop(client);
     assert_eq!(server.get("/").text(), "ok");
+    // After the response to HEAD, no client is left that could leave.
+    assert_eq!(server.ask("HEAD /?events", &[], "").status, 200);
+    assert_eq!(server.get("/").text(), "ok");
 }
 
 #[test]

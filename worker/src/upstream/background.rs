@@ -17,6 +17,9 @@ const MAX_SCRIPTS: usize = 1024;
 /// This and `MAX_DURATION` end a script that writes forever, since no client is left whose departure would.
 const MAX_DISCARDED: usize = 16 << 20;
 const MAX_DURATION: Duration = Duration::from_secs(3600);
+/// How long a script is followed that has answered HEAD with no length. It may be an endless stream, such as
+/// server-sent events. Its output cannot tell, since PHP discards the body of a response to HEAD itself.
+const MAX_UNWANTED_STREAM: Duration = Duration::from_secs(1);
 
 /// The scripts of one upstream that are being read to their end.
 #[derive(Default)]
@@ -30,6 +33,8 @@ pub struct RunningScript {
     pub stream: Stream,
     pub input: Buffer,
     pub decoder: Decoder,
+    /// Whether it may still be producing a body of unknown length, which the response to HEAD has left out.
+    pub may_stream: bool,
     /// How long the script may be silent.
     pub timeout: Duration,
     /// The upstream server, as the log names it.
@@ -67,7 +72,7 @@ impl BackgroundScripts {
 impl RunningScript {
     /// Reads records until `END_REQUEST`. The error says why the script was given up.
     async fn read_to_end(&mut self) -> Result<(), String> {
-        let deadline = runtime::now() + MAX_DURATION;
+        let deadline = runtime::now() + if self.may_stream { MAX_UNWANTED_STREAM } else { MAX_DURATION };
         let mut discarded = 0;
         while discarded <= MAX_DISCARDED {
             match self.decoder.decode(&self.input)? {
@@ -84,11 +89,11 @@ impl RunningScript {
                     let until = deadline.min(runtime::now() + self.timeout);
                     match runtime::before(until, self.stream.read(&mut self.input)).await {
                         Ok(1..) => {}
-                        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                        Err(error) if error.kind() == io::ErrorKind::TimedOut && !self.may_stream => {
                             let silent = "it was silent for timeouts.upstream";
                             return Err(if until == deadline { "it has run for an hour" } else { silent }.into());
                         }
-                        // The responder has closed the connection, and the client has lost nothing by it.
+                        // The responder has closed the connection, or its stream is unwanted. The client loses nothing.
                         Ok(0) | Err(_) => return Ok(()),
                     }
                 }

@@ -34,6 +34,7 @@ pub async fn send_request<C: Exchange>(
         buffered: Buffer::default(),
         scanner: HeadScanner::default(),
         remaining: None,
+        may_stream: false,
     };
     let mut stdin = Stdin { wire, is_finished: false };
     let outcome = exchange.run(attempt, &mut stdin, &mut stdout).await;
@@ -46,10 +47,18 @@ pub async fn send_request<C: Exchange>(
             // too.
             let _ = stream.shutdown();
         }
-        let Records { input, decoder, .. } = stdout.records;
+        let Stdout { records: Records { input, decoder, .. }, may_stream, .. } = stdout;
         drop(stdin);
         let (timeout, server, request) = (attempt.timeouts.upstream, attempt.to_string(), request_line(head));
-        attempt.upstream.background.follow(RunningScript { stream, input, decoder, timeout, server, request });
+        attempt.upstream.background.follow(RunningScript {
+            stream,
+            input,
+            decoder,
+            may_stream,
+            timeout,
+            server,
+            request,
+        });
     }
     outcome
 }
@@ -129,6 +138,8 @@ struct Stdout<'a> {
     /// How much of a declared length is still to come. The client does not wait for a script that writes more, or goes
     /// on working.
     remaining: Option<u64>,
+    /// See `RunningScript::may_stream`.
+    may_stream: bool,
 }
 
 impl UpstreamResponse for Stdout<'_> {
@@ -147,6 +158,7 @@ impl UpstreamResponse for Stdout<'_> {
                 self.buffered.consume(length);
                 let has_body = *self.records.head.method != Method::Head && response.status.allows_body();
                 self.remaining = if has_body { response.length } else { Some(0) };
+                self.may_stream = !has_body && response.status.allows_body() && response.length.is_none();
                 return Ok(response);
             }
         }
