@@ -44,6 +44,20 @@ fn a_precompressed_file_that_is_older_than_its_original_is_passed_over() {
 }
 
 #[test]
+fn a_precompressed_file_is_passed_over_once_its_original_is_rolled_back() {
+    let server = serving(Setup::new().file("www/a.css", "new").file("www/a.css.gz", "new gz"), EXACT);
+    let fetch = || get(&server, "/a.css", &["Accept-Encoding: gzip"]);
+    assert_eq!(fetch().text(), "new gz");
+    // No program can set a change time, so the two seconds must really pass.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    server.write("www/a.css", "old");
+    set_date(&server, "www/a.css", DATE);
+    assert_eq!(fetch().text(), "old");
+    server.write("www/a.css.gz", "old gz");
+    assert_eq!(fetch().text(), "old gz");
+}
+
+#[test]
 fn long_files_of_one_length_and_date_that_differ_in_the_middle_have_different_tags() {
     let server = serving(Setup::new(), EXACT);
     for length in [2 << 20, LONG] {

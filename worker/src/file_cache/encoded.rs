@@ -33,10 +33,17 @@ impl Entry {
         self.siblings.get().is_some_and(|siblings| siblings.present == [false; 3] && now() < siblings.due)
     }
 
-    /// Whether a precompressed file with this stamp must have been made from an earlier version.
+    /// Whether the times of a precompressed file suggest that it was made from another version.
+    ///
+    /// A rollback restores an old modification time, so only the change time shows that the original was put in place
+    /// after the precompressed file. A `chmod` of the original alone looks the same, which costs only the compression.
     fn outdates(&self, sibling: &FileMeta) -> bool {
-        let (seconds, nanoseconds) = sibling.modified;
-        (seconds.saturating_add(MAX_SIBLING_LAG_SECONDS), nanoseconds) < self.version.meta.modified
+        let original = &self.version.meta;
+        let is_well_before = |(seconds, nanoseconds): (i64, u32), other| {
+            (seconds.saturating_add(MAX_SIBLING_LAG_SECONDS), nanoseconds) < other
+        };
+        is_well_before(sibling.modified, original.modified)
+            || is_well_before(original.modified, sibling.modified) && is_well_before(sibling.changed, original.changed)
     }
 }
 
