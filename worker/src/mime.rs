@@ -18,8 +18,10 @@ const WEB_CONTENT: [&str; 25] = [
 ];
 /// Other endings that mark a path as a file's, and not as a route of an app.
 #[rustfmt::skip]
-const DOWNLOADS: [&str; 16] = [
-    "apk", "bin", "br", "dmg", "exe", "gz", "m3u8", "mpd", "tar", "tgz", "txt", "xz", "yaml", "yml", "zip", "zst",
+const DOWNLOADS: [&str; 33] = [
+    "7z", "apk", "atom", "bin", "br", "bz2", "deb", "dmg", "exe", "geojson", "glb", "gltf", "gz", "ics", "iso", "jar",
+    "m3u8", "mpd", "msi", "pbf", "rar", "rpm", "rss", "srt", "tar", "tgz", "toml", "txt", "xz", "yaml", "yml", "zip",
+    "zst",
 ];
 
 /// Those that are neither `text/*` nor built on JSON or XML.
@@ -79,8 +81,11 @@ pub fn is_web_content(path: &[u8]) -> bool {
 }
 
 /// Whether the path names an asset or a download, and so neither a page nor a route such as `/users/jane.doe`.
+///
+/// Programs probe the paths under `/.well-known/` (RFC 8615), and take a 200 to mean that the site supports them.
 pub fn is_asset(path: &[u8]) -> bool {
     match &*extension(path) {
+        _ if path.starts_with(b"/.well-known/") => true,
         "" | "htm" | "html" => false,
         extension => DOWNLOADS.contains(&extension) || is_web_content(path),
     }

@@ -130,7 +130,9 @@ fn a_page_stands_in_for_a_missing_asset_only_if_the_client_asks_for_a_page() {
     let setup = Setup::new().file("www/index.html", "app").file("www/anyone.png", "png");
     let avatars = "prefix = '/avatars'\nfallback = '/anyone.png'";
     let server = serving(setup, &format!("{avatars}\n[[site.route]]\nroot = 'www'\nfallback = '/index.html'"));
-    for target in ["/assets/gone.js", "/a.CSS?v=1", "/a.js.map", "/favicon.ico", "/a.woff2", "/robots.txt", "/a.wasm"] {
+    let assets = "/assets/gone.js /a.CSS?v=1 /a.js.map /favicon.ico /a.woff2 /robots.txt /a.wasm /a.glb /a.deb /a.7z \
+                  /.well-known/openid-configuration /.well-known/acme-challenge/token";
+    for target in assets.split(' ') {
         for accept in ["Accept: */*", "Accept: text/css,*/*;q=0.1", "Accept: text/html;q=0"] {
             assert_eq!(get(&server, target, &[accept]).status, 404, "{target}");
         }
