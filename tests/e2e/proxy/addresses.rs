@@ -74,6 +74,12 @@ fn each_header_that_holds_the_apps_address_gets_the_prefix() {
         ("Content-Location: /a.json", "/app/a.json"),
         ("Refresh: 5; URL='http://$APP/a'", "5; URL='http://site.test/app/a'"),
         ("WWW-Authenticate: Bearer realm=\"http://$APP/a\",b=c", "Bearer realm=\"http://site.test/app/a\",b=c"),
+        (
+            "WWW-Authenticate: bearer scope=\"/a\", resource_metadata=\"http://$APP/b\"",
+            "bearer scope=\"/a\", resource_metadata=\"http://site.test/app/b\"",
+        ),
+        ("X-Inertia-Location: http://site.test/a", "http://site.test/app/a"),
+        ("hx-redirect: http://$APP/a", "http://site.test/app/a"),
         ("Refresh: 0;/a?b=c", "0;/app/a?b=c"),
         (
             "Link: </a,b>; title=\"</c>\", <//x.test/>, </d>; rel=e",
@@ -99,6 +105,8 @@ fn an_address_that_is_public_already_or_not_the_apps_stays() {
         "Location: http://site.test@other.test/a",
         "Location: http://site.test:1/a",
         "Location: a?to=http://site.test/b",
+        "Location: http://localhost:1/a",
+        "X-Amz-Meta-Source: http://site.test/a",
         "Refresh: 5",
         "Set-Cookie: __Host-a=b; Path=/",
     ];
@@ -127,6 +135,8 @@ fn the_host_that_the_app_was_given_becomes_the_clients() {
     let cases = [
         ("Location: https://Inner.test/a", "http://site.test/a"),
         (&format!("Location: http://inner.test:{port}/a"), "http://site.test/a"),
+        (&format!("Location: http://localhost:{port}/a"), "http://site.test/a"),
+        (&format!("Location: http://0.0.0.0:{port}/a"), "http://site.test/a"),
         ("Set-Cookie: a=b; Domain=.inner.test", "a=b; Domain=site.test"),
     ];
     assert_rewrites(&Server::proxying(&app, "request_headers = { Host = 'inner.test' }"), "/", &cases);
@@ -148,6 +158,14 @@ fn an_https_client_is_not_sent_to_plain_http() {
         let response = client.ask("GET /", &[&format!("Host: {host}"), &format!("X-Say: Location: {location}")], "");
         assert_eq!(response.header("location"), Some(expected));
     }
+}
+
+/// A WebDAV server must know its prefix to list files, and then refuses a `Destination` that lacks it.
+#[test]
+fn a_webdav_destination_keeps_its_prefix() {
+    let app = parrot();
+    Server::proxying(&app, STRIP).ask("MOVE /app/a", &["Destination: http://localhost/app/b"], "");
+    assert_eq!(app.last_request().header("destination"), Some("http://localhost/app/b"));
 }
 
 #[test]

@@ -8,18 +8,37 @@ use super::{
 };
 use crate::{
     message::{Field, Fields, Name, Request, Uri},
+    net::Endpoint,
     upstream::{self, Server},
 };
 
 const WITH_URLS: [Name; 6] =
     [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::SetCookie, Name::WwwAuthenticate];
 
+/// Headers of frameworks and APIs that hold one URL for the client to follow. Only a full URL in them is rewritten.
+const OTHERS_WITH_URL: [&str; 9] = [
+    "HX-Location",
+    "HX-Push-Url",
+    "HX-Redirect",
+    "HX-Replace-Url",
+    "Operation-Location",
+    "Turbolinks-Location",
+    "URI",
+    "X-Inertia-Location",
+    "X-Pingback",
+];
+
 /// Rewrites the `fields` of a response. `sent` are those of the request that `server` got.
 #[inline]
 pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
-    if fields.has_any(&WITH_URLS) && proxied.route.settings.rewrite_location {
+    let has_urls = fields.has_any(&WITH_URLS) || fields.has(Name::Other) && fields.iter().any(is_other_url);
+    if has_urls && proxied.route.settings.rewrite_location {
         UrlRewriter::new(proxied, server, sent).rewrite(fields);
     }
+}
+
+fn is_other_url(field: Field<'_>) -> bool {
+    field.value.starts_with(b"http") && OTHERS_WITH_URL.iter().any(|name| field.is(name))
 }
 
 /// Rewrites the URLs of one response, from the app's view of the site to the client's.
@@ -65,6 +84,7 @@ impl<'a> UrlRewriter<'a> {
     fn value(&self, field: Field<'_>) -> Option<String> {
         match field.known {
             Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
+            Name::Other if is_other_url(field) => self.url(&Uri::escape_non_utf8(field.value)),
             Name::Refresh => self.refresh(str::from_utf8(field.value).ok()?),
             Name::Link => self.links(str::from_utf8(field.value).ok()?),
             Name::WwwAuthenticate => self.challenge(str::from_utf8(field.value).ok()?),
@@ -126,7 +146,10 @@ impl<'a> UrlRewriter<'a> {
         let (name, port) = split_port(authority);
         let configured = upstream::authority(self.server.config);
         let (address, own_port) = split_port(&self.server.label);
-        let own_names = [address, split_port(&configured).0, split_port(self.host).0];
+        // Frameworks build URLs from the address that they bind, which may be a wildcard or `localhost`.
+        let is_loopback = matches!(self.server.endpoint, Endpoint::Tcp(address) if address.ip().is_loopback());
+        let alias = if is_loopback { "localhost" } else { address };
+        let own_names = [address, alias, "0.0.0.0", "[::]", split_port(&configured).0, split_port(self.host).0];
         // The public name with a default port is the site on its other listener.
         let port = port.or((!name.eq_ignore_ascii_case(&self.request.host())).then(|| default_port(https)));
         self.is_same(authority, https, self.host)
@@ -163,11 +186,12 @@ impl<'a> UrlRewriter<'a> {
         (copied > 0).then(|| rewritten + &value[copied..])
     }
 
-    /// Rewrites the realm of a `Bearer` challenge, in which a container registry names its token service.
+    /// Rewrites the URLs in a `Bearer` challenge's quoted parameters: a container registry's `realm`, or RFC 9728's
+    /// `resource_metadata`.
     fn challenge(&self, value: &str) -> Option<String> {
-        const START: &str = "Bearer realm=\"";
-        let (url, rest) = value.strip_prefix(START)?.split_once('"').filter(|(url, _)| url.contains("://"))?;
-        Some(format!("{START}{}\"{rest}", self.url(url)?))
+        value.get(.."Bearer ".len()).filter(|scheme| scheme.eq_ignore_ascii_case("Bearer "))?;
+        let rewrite = |text: &str| self.url(text).filter(|_| text.contains("://")).unwrap_or_else(|| text.into());
+        Some(value.split('"').map(rewrite).collect::<Vec<_>>().join("\"")).filter(|new| new != value)
     }
 
     /// Rewrites a cookie's `Path` and `Domain`, since a browser would never send it back with the app's. `Path=/`
