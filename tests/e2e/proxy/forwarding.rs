@@ -81,7 +81,8 @@ fn what_a_trusted_peer_says_is_kept_and_it_joins_the_chain() {
 fn a_trusted_peer_is_believed_only_about_trusted_headers() {
     let app = App::listen().saying("ok");
     let names = "X-Forwarded-Host X-Forwarded-Port X-Forwarded-User X-Original-URL X-Original-Method Forwarded X-Real-IP \
-                 X-Request-Id True-Client-IP Client-Cert X-SSL-Client-Verify X-Sendfile-Type X_Forwarded_Port x.ssl.cert";
+                 X-Request-Id True-Client-IP Client-Cert X-SSL-Client-Verify X-Sendfile-Type X_Forwarded_Port x.ssl.cert \
+                 SCRIPT_NAME X-Script-Name";
     let headers: Vec<_> = names.split(' ').map(|name| format!("{name}: forged")).collect();
     let headers: Vec<_> = headers.iter().map(String::as_str).chain([CLAIMS[0], CLAIMS[1]]).collect();
     Server::proxying(&app, TRUSTING).ask("GET /", &headers, "");

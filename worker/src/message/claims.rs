@@ -22,10 +22,11 @@ const ADDRESS_CLAIMS: [&str; 13] = [
 
 /// Headers about the URL that the client asked for, about its certificate (RFC 9440, and what balancers use), or by
 /// which Rack learns how to hand files to its proxy.
-const OTHER_CLAIMS: [&str; 14] = [
+const OTHER_CLAIMS: [&str; 16] = [
     "Client-Cert",
     "Client-Cert-Chain",
     "Front-End-Https",
+    "Script-Name",
     "X-Accel-Mapping",
     "X-ARR-ClientCert",
     "X-ARR-SSL",
@@ -35,6 +36,7 @@ const OTHER_CLAIMS: [&str; 14] = [
     "X-Host",
     "X-Rewrite-URL",
     "X-Scheme",
+    "X-Script-Name",
     "X-Sendfile-Type",
     "X-Url-Scheme",
 ];
