@@ -32,7 +32,7 @@ pub fn lag() -> Duration {
 
 pub(super) fn end_turn() {
     let end = Time::exact().as_micros();
-    let (second, turn) = (end / 1_000_000, end - now().as_micros());
+    let (second, turn) = (end / 1_000_000, end.saturating_sub(now().as_micros()));
     TURNS.with_borrow_mut(|turns| {
         turns.busy += turn;
         // A later second wins whatever its turn.
