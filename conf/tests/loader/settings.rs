@@ -138,6 +138,19 @@ fn explain_gives_each_setting_with_its_line() {
 }
 
 #[test]
+fn explain_gives_every_list_that_adds_up_until_false_lifts_them() {
+    for (key, outer, inner) in [("deny", "10.0.0.0/8", "192.0.2.7"), ("hide", "*.bak", "*.sql")] {
+        let values = |route: &str| -> Vec<_> {
+            let config = layers(&format!("{key} = '{outer}'"), "", &format!("{key} = {route}"));
+            let all = config.settings_in_force(0, Some(0)).into_iter();
+            all.filter(|each| each.key == key).map(|each| each.value.replace('"', "")).collect()
+        };
+        assert_eq!(values(&format!("'{inner}'")), [outer, inner]);
+        assert_eq!(values("false"), ["false"]);
+    }
+}
+
+#[test]
 fn explain_gives_a_burst_that_follows_from_the_rate() {
     let bursts = |site| -> Vec<_> {
         let all = layers("", site, "rate_limit.rate = '50/s'").settings_in_force(0, Some(0));
