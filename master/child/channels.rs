@@ -8,7 +8,7 @@ use std::{
     rc::Rc,
 };
 
-use ipc::{Backlog, Channel, ToMaster, ToWorker};
+use ipc::{Channel, PendingBytes, ToMaster, ToWorker};
 use nix::poll::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ pub struct WorkerInfo {
 pub struct SavedChannel {
     pid: Pid,
     socket: RawFd,
-    backlog: Backlog,
+    backlog: PendingBytes,
     #[serde(rename = "needs")]
     info: WorkerInfo,
 }
@@ -163,7 +163,7 @@ impl WorkerChannels {
         let saved = |(&pid, Entry { channel, info, .. }): (&Pid, &'a Entry)| SavedChannel {
             pid,
             socket: fds.add(channel),
-            backlog: channel.backlog(),
+            backlog: channel.save(),
             info: info.clone(),
         };
         self.0.iter().map(saved).collect()

@@ -11,7 +11,7 @@ use std::{
 };
 
 use conf::Level;
-use ipc::{Handed, MAX_DESCRIPTORS, Time, ToWorker};
+use ipc::{HandedConnection, MAX_DESCRIPTORS, Time, ToWorker};
 
 use crate::{
     child::WorkerChannels,
@@ -27,12 +27,12 @@ const BATCH_BYTES: usize = 128 << 10;
 /// longest such pause without progress.
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 
-type Batch = Vec<(Handed, Rc<OwnedFd>)>;
+type Batch = Vec<(HandedConnection, Rc<OwnedFd>)>;
 
 /// The connections that the master holds between an old worker and a new one.
 pub struct HandoverQueue {
     /// The connections that have not been offered to a worker yet.
-    waiting: VecDeque<(Handed, Rc<OwnedFd>)>,
+    waiting: VecDeque<(HandedConnection, Rc<OwnedFd>)>,
     offers: BTreeMap<Pid, Offers>,
     /// The limit on waiting and offered connections together.
     capacity: usize,
@@ -88,7 +88,7 @@ impl HandoverQueue {
     pub fn receive(
         &mut self,
         pid: Pid,
-        handed: Vec<Handed>,
+        handed: Vec<HandedConnection>,
         descriptors: Vec<OwnedFd>,
         channels: &mut WorkerChannels,
         log: &mut MasterLog,

@@ -61,7 +61,7 @@ impl Daemon {
                 self.record_snapshot(pid, *snapshot);
                 self.stats.stop_waiting_for(pid);
             }
-            ToMaster::Counted(snapshot) => self.record_snapshot(pid, *snapshot),
+            ToMaster::UnaskedSnapshot(snapshot) => self.record_snapshot(pid, *snapshot),
             ToMaster::PasswordsInForce { path, version } => {
                 self.channels.set_password_version(pid, &path, version);
                 self.passwords.confirm(pid, path);

@@ -10,7 +10,8 @@ use conf::Config;
 use ipc::{
     Time,
     metrics::{
-        ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, Vitals, Work, WorkerState, WorkerTotals,
+        ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, WorkerCounters, WorkerState,
+        WorkerStats, WorkerTotals,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -28,7 +29,7 @@ pub struct MetricsStore {
     /// other names are ignored.
     sites: BTreeMap<String, Traffic>,
     upstreams: BTreeMap<String, UpstreamTraffic>,
-    slots: Vec<Work>,
+    slots: Vec<WorkerCounters>,
     latest: BTreeMap<Pid, LatestReport>,
 }
 
@@ -36,7 +37,7 @@ pub struct MetricsStore {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct LatestReport {
-    vitals: Vitals,
+    vitals: WorkerStats,
     servers: BTreeMap<String, Vec<ServerHealth>>,
 }
 
@@ -67,7 +68,7 @@ impl MetricsStore {
             self.upstreams.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
         }
         let latest = self.latest.entry(worker.pid).or_default();
-        self.slots.resize(self.slots.len().max(worker.slot + 1), Work::default());
+        self.slots.resize(self.slots.len().max(worker.slot + 1), WorkerCounters::default());
         self.slots[worker.slot] = self.slots[worker.slot].plus(vitals.work.since(latest.vitals.work));
         *latest = LatestReport { vitals, servers };
     }

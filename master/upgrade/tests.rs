@@ -68,5 +68,5 @@ fn a_frame_keeps_its_form_and_may_bring_fields_from_a_later_release() {
     assert_eq!(&frame, b"\x01\x01\0\0\0\x06\"ping\"");
 
     worker.write_all(b"\x01\0\0\0\0\x17{\"counted\":{\"later\":1}}").unwrap();
-    assert_eq!(channel.receive().unwrap().unwrap().0, ToMaster::Counted(Box::default()));
+    assert_eq!(channel.receive().unwrap().unwrap().0, ToMaster::UnaskedSnapshot(Box::default()));
 }

@@ -10,7 +10,7 @@ use crate::{
     master::MasterLink,
     net::{DescriptorQueue, Pipe},
     prepare::Prepared,
-    runtime::Counted,
+    runtime::CountGuard,
     stats::StatsClient,
     tls::HandshakeQueue,
     upstream::Upstreams,
@@ -66,8 +66,8 @@ impl Worker {
     }
 
     /// Makes `has_backlog` true until the guard is dropped.
-    pub fn note_backlog(&self) -> Counted<'_> {
-        Counted::new(&self.backlogs, 1)
+    pub fn note_backlog(&self) -> CountGuard<'_> {
+        CountGuard::new(&self.backlogs, 1)
     }
 
     /// Closes the descriptors that are only kept for reuse.

@@ -30,13 +30,13 @@ pub const MAX_DESCRIPTORS: usize = 253;
 
 /// Room for one SCM_RIGHTS control message, the only kind that a socket without SO_PASS* options gets.
 const CONTROL_SIZE: usize = cmsg_space!(ScmRights(MAX_DESCRIPTORS));
-/// Changes only with the framing. Messages grow without it.
+/// The version of the framing. Adding a message or a field does not change it.
 const VERSION: u8 = 1;
 const HEADER: usize = 6;
 const MAX_MESSAGE: usize = 32 << 20;
 /// A queue that holds this many bytes takes no more optional messages, so control messages never wait behind many.
 const CONGESTED_BYTES: usize = 256 << 10;
-/// A peer that lets this much pile up is not reading at all, and the channel fails.
+/// If a peer lets this many bytes queue up, it has stopped reading, and the channel fails.
 const MAX_QUEUED_BYTES: usize = 2 * MAX_MESSAGE;
 const MAX_QUEUED_DESCRIPTORS: usize = 32 * MAX_DESCRIPTORS;
 const READ_SIZE: usize = 16 << 10;
@@ -64,21 +64,21 @@ struct Frame {
     descriptors: Vec<Rc<OwnedFd>>,
 }
 
-/// The bytes that a channel had read and not decoded, or queued and not sent, when its process replaced itself.
+/// The unprocessed input and unsent output of a channel, which the master saves across an upgrade.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Backlog {
+pub struct PendingBytes {
     input: Vec<u8>,
     output: Vec<u8>,
 }
 
 impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
-    /// Wraps one end. No call on it blocks, whatever the mode of the socket.
+    /// Wraps one end of a socket pair. No method blocks, even if the socket is in blocking mode.
     pub fn new(socket: OwnedFd) -> Self {
-        Self::resume(socket, Backlog::default())
+        Self::resume(socket, PendingBytes::default())
     }
 
-    /// Goes on where the channel that gave the [`backlog`](Self::backlog) stood.
-    pub fn resume(socket: OwnedFd, Backlog { input, output }: Backlog) -> Self {
+    /// Restores a channel from the result of [`save`](Self::save).
+    pub fn resume(socket: OwnedFd, PendingBytes { input, output }: PendingBytes) -> Self {
         let queued_bytes = output.len();
         let frame = (queued_bytes > 0).then(|| Frame { bytes: output, sent: 0, descriptors: Vec::new() });
         Self {
@@ -94,8 +94,8 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         }
     }
 
-    /// What is needed to [`resume`](Self::resume). Messages that are under way lose their descriptors.
-    pub fn backlog(&self) -> Backlog {
+    /// Returns the state that [`resume`](Self::resume) needs. Messages in flight lose their descriptors.
+    pub fn save(&self) -> PendingBytes {
         let mut output = Vec::new();
         for frame in &self.output {
             let start = output.len();
@@ -104,7 +104,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
                 output[start + 1] = 0;
             }
         }
-        Backlog { input: self.input[self.consumed..].to_vec(), output }
+        PendingBytes { input: self.input[self.consumed..].to_vec(), output }
     }
 
     /// Queues a message with at most [`MAX_DESCRIPTORS`] descriptors, for [`flush`](Self::flush) to write.
@@ -119,7 +119,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         if self.queued_bytes < CONGESTED_BYTES { self.send(message, Vec::new()) } else { Ok(()) }
     }
 
-    /// [`send`](Self::send), for a caller that keeps the descriptors until the peer has confirmed them.
+    /// Like [`send`](Self::send), but the caller keeps the descriptors until the peer has confirmed them.
     pub fn send_shared(&mut self, message: &Out, descriptors: Vec<Rc<OwnedFd>>) -> io::Result<()> {
         if self.queued_bytes >= MAX_QUEUED_BYTES || self.queued_descriptors + descriptors.len() > MAX_QUEUED_DESCRIPTORS
         {
@@ -172,7 +172,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         !self.output.is_empty()
     }
 
-    /// The next message, or `None` once the socket is drained. `UnexpectedEof` means that the peer is gone.
+    /// Returns the next message, or `None` once the socket is drained. `UnexpectedEof` means that the peer is gone.
     ///
     /// When either side is short of descriptors, only the first few of a message arrive, or none.
     pub fn receive(&mut self) -> io::Result<Option<(In, Vec<OwnedFd>)>> {

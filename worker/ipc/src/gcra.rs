@@ -11,28 +11,28 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::message::{Lease, LeaseRequest, Rate, Usage};
 
-/// With more keys in debt than this, the one that has been quiet for longest is forgiven.
+/// With more keys in debt than this, the least recently used key is forgotten.
 pub const MAX_KEYS: usize = 1 << 16;
 /// How long a worker may keep leased tokens before it returns them, in microseconds.
 pub const LEASE_TIME: u64 = 20_000;
 
-/// For each key, the time at which it will have paid its debt.
+/// For each key, the time at which it will have paid its debt: GCRA's theoretical arrival time.
 pub struct Gcra(LruCache<u64, u64>);
 
-/// The table in the state of an upgrade.
+/// The form in which the table is saved across an upgrade.
 #[derive(Serialize, Deserialize)]
 struct Saved {
     paid_at: HashMap<u64, u64>,
 }
 
 impl Gcra {
-    /// How many requests the key may make now.
+    /// Returns how many requests the key may make now.
     pub fn available(&mut self, key: u64, rate: Rate, now: u64) -> u32 {
         let allowance = rate.interval_us.saturating_mul(rate.burst.into());
         allowance.saturating_sub(self.paid_at(key, now) - now).checked_div(rate.interval_us).unwrap_or(0) as u32
     }
 
-    /// How long it is until the key may make a request.
+    /// Returns the time until the key may make a request.
     pub fn wait(&mut self, key: u64, rate: Rate, now: u64) -> u64 {
         (self.paid_at(key, now) - now)
             .saturating_sub(rate.interval_us.saturating_mul(rate.burst.saturating_sub(1).into()))
@@ -47,13 +47,14 @@ impl Gcra {
     /// Replaces a key's debt.
     pub fn set(&mut self, key: u64, paid_at: u64, now: u64) {
         self.0.insert(key, paid_at);
-        // One paid key leaves for each that may have come, so light traffic keeps the table small.
+        // Each call may add a key, and evicts at most one whose debt is paid. So light traffic keeps the table small.
         if self.0.iter().next().is_some_and(|(_, &paid_at)| paid_at <= now) {
             self.0.remove_lru();
         }
     }
 
-    /// Books what a worker has used and returned, and grants as much of what it wants as the key can afford.
+    /// Records the tokens that a worker has used and returned, and grants as much of what it wants as the key can
+    /// afford.
     ///
     /// Tokens in advance are granted only from the upper half of the burst, and all `workers` together get no more
     /// than the rate earns in [`LEASE_TIME`]. So tokens that lie unused in one worker do not starve another.
@@ -73,7 +74,7 @@ impl Gcra {
         Lease { key, tokens, paid_at_us: self.paid_at(key, now) }
     }
 
-    /// What is still owed, the largest debt first.
+    /// Returns the debts that are still open, largest first.
     pub fn outstanding(&self, now: u64) -> Vec<Usage> {
         let owing = self.0.iter().filter(|(_, paid_at)| **paid_at > now);
         let mut debts: Vec<_> = owing.map(|(&key, paid_at)| Usage { key, micros: paid_at - now }).collect();
@@ -81,7 +82,7 @@ impl Gcra {
         debts
     }
 
-    /// No earlier than `now`. It counts as a use of the key.
+    /// Returns when the key's debt is paid, but no earlier than `now`. Marks the key as recently used.
     fn paid_at(&mut self, key: u64, now: u64) -> u64 {
         self.0.get(&key).map_or(now, |&paid_at| paid_at.max(now))
     }

@@ -7,6 +7,6 @@ mod message;
 pub mod metrics;
 mod time;
 
-pub use channel::{Backlog, Channel, MAX_DESCRIPTORS};
+pub use channel::{Channel, MAX_DESCRIPTORS, PendingBytes};
 pub use message::*;
 pub use time::Time;

@@ -1,4 +1,4 @@
-//! What master and workers tell each other.
+//! The messages between the master and its workers.
 //!
 //! An upgraded master talks to the workers of the release before it, so these types only grow: a new field gets a
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
@@ -15,26 +15,27 @@ use crate::metrics::Snapshot;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToWorker {
-    /// Stop accepting, finish the work in hand, and exit.
+    /// Stop accepting, finish the requests in flight, and exit.
     Drain {
-        /// When to exit regardless.
+        /// After this time the worker exits, even with requests in flight.
         timeout_ms: u64,
         /// Whether there are new workers to take the idle connections.
         hand_over: bool,
     },
-    /// No new worker takes the listeners with these addresses over. It comes before `Drain`.
+    /// No new worker takes over the listeners with these addresses. This message precedes `Drain`.
     Abandon(Vec<String>),
     /// Take these connections, and answer with `Adopted`. One descriptor comes with each.
-    Adopt(Vec<Handed>),
-    /// The answer to `HandOver`: the master has taken the first so many. The worker offers the rest again.
+    Adopt(Vec<HandedConnection>),
+    /// The answer to `HandOver`: how many connections, from the first on, the master has taken. The worker offers the
+    /// rest again.
     Taken(usize),
-    /// Write this log through the descriptor that comes with it. What is not UTF-8 in its path is U+FFFD here.
+    /// Write the log with this path to the attached descriptor. Bytes of the path that are not UTF-8 become U+FFFD.
     Reopen(String),
-    /// Answer with `Pong`, once all earlier orders are in force.
+    /// Answer with `Pong`, once all earlier messages have taken effect.
     Ping,
     /// Answer with `Snapshot`.
     Measure,
-    /// The answer to `WantTotals`: [`Totals`](crate::metrics::Totals) as JSON. As text it is quick to take in, and
+    /// The answer to `WantTotals`: [`Totals`](crate::metrics::Totals) as JSON. As text it is cheap to receive, and it
     /// reaches the status page with the keys that a later master has added.
     Totals(String),
     /// Run the active health checks for all workers.
@@ -43,7 +44,7 @@ pub enum ToWorker {
     Resolved(Vec<Resolved>),
     /// The answer to `WantSpoolFile`. The file comes with it, unless the master could not make one either.
     SpoolFile,
-    /// What the health checks have found.
+    /// The results of the active health checks.
     #[serde(rename = "verdicts")]
     HealthUpdates(Vec<HealthUpdate>),
     /// Debts under the rate limits: those from before the worker's start, and those of workers that do not lease.
@@ -68,15 +69,17 @@ pub enum ToMaster {
     /// The worker cannot start, for this reason.
     Failed(String),
     /// Pass these connections to a new worker. One descriptor comes with each.
-    HandOver(Vec<Handed>),
-    /// The answer to `Adopt`: the worker has taken the first so many. The master offers the rest again.
+    HandOver(Vec<HandedConnection>),
+    /// The answer to `Adopt`: how many connections, from the first on, the worker has taken. The master offers the rest
+    /// again.
     Adopted(usize),
-    /// The loop is turning.
+    /// The answer to `Ping`. It shows that the worker's event loop is running.
     Pong,
-    /// The worker's counters: when asked, and once more before it exits.
+    /// The worker's counters. The worker sends them in answer to `Measure`, and once more before it exits.
     Snapshot(Box<Snapshot>),
-    /// The same unasked, so that a crash loses little.
-    Counted(Box<Snapshot>),
+    /// Counters that the master has not asked for. The worker sends them so that a crash loses few counts.
+    #[serde(rename = "counted")]
+    UnaskedSnapshot(Box<Snapshot>),
     /// A client asks for the metrics or the status page.
     WantTotals,
     /// The answer to `Passwords`.
@@ -96,20 +99,20 @@ pub enum ToMaster {
     /// What a worker of the first release has let through the rate limits. Later workers lease.
     #[serde(rename = "spent")]
     Usage(Vec<Usage>),
-    /// Settle these keys of the rate limits, and answer with `Leases`.
+    /// Record the usage of these rate-limit keys, and answer with `Leases`.
     WantLeases(Vec<LeaseRequest>),
 }
 
 /// A connection on its way to another worker, between two requests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Handed {
+pub struct HandedConnection {
     /// The address of the listener that accepted it, as the config spells it.
     pub listener: String,
     /// The client, which a PROXY header may have named. `None` on a unix socket.
     pub peer: Option<SocketAddr>,
-    /// How far it has come.
+    /// How far the connection has progressed.
     pub stage: Stage,
-    /// The bytes that have been read from it and not parsed yet.
+    /// The bytes that have been read from the connection but not parsed yet.
     #[serde(default, skip_serializing_if = "Bytes::is_empty")]
     pub input: Bytes,
     /// Present if the descriptor is not the client's socket, but a relay to the worker that holds its TLS session.
@@ -159,15 +162,16 @@ impl From<Bytes> for String {
     }
 }
 
-/// How far a client's connection has come.
+/// How far a client's connection has progressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// Nothing has been read.
     Accepted,
-    /// What comes before the first request has been read.
-    Greeted,
-    /// It has had an answer.
+    /// The PROXY header and the TLS handshake, if any, are complete.
+    #[serde(rename = "greeted")]
+    Established,
+    /// At least one request has been served.
     Served,
 }
 
@@ -178,24 +182,24 @@ pub struct HealthUpdate {
     pub upstream: String,
     /// The server's resolved address.
     pub server: String,
-    /// Whether it may be sent requests.
+    /// Whether the server may be sent requests.
     pub healthy: bool,
-    /// Since when, in milliseconds of CLOCK_MONOTONIC, which all processes share.
+    /// When the health changed, in milliseconds of CLOCK_MONOTONIC, which all processes share.
     pub since_ms: u64,
-    /// Why it is not healthy.
+    /// Why the server is not healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Whether it is the first on this address, and so no recovery for `slow_start`.
+    /// Whether this is the first result for the address, and so not a recovery that triggers `slow_start`.
     #[serde(default)]
     pub initial: bool,
 }
 
-/// The answer to a lookup.
+/// The result of a DNS lookup.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Resolved {
     /// The host name.
     pub host: String,
-    /// With port zero. An `IpAddr` would lose the scope of a link-local address.
+    /// The addresses, with port zero. An `IpAddr` would lose the scope of a link-local address.
     pub addresses: Vec<SocketAddr>,
 }
 
@@ -208,7 +212,7 @@ pub struct Usage {
     pub micros: u64,
 }
 
-/// The terms of one rate limit.
+/// The parameters of one rate limit.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     /// The time in which a key earns one request, in microseconds.
@@ -220,13 +224,13 @@ pub struct Rate {
 /// A worker's report and request for one key. A token is the right to pass one request.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct LeaseRequest {
-    /// As in [`Usage`].
+    /// The key, hashed as in [`Usage`].
     pub key: u64,
     /// The limit that the key falls under.
     pub rate: Rate,
     /// Requests that have passed without a token.
     pub used: u32,
-    /// When the first of them did, in microseconds of CLOCK_MONOTONIC.
+    /// When the first of those requests passed, in microseconds of CLOCK_MONOTONIC.
     pub used_at_us: u64,
     /// Tokens of earlier leases that were not needed.
     pub returned: u32,
@@ -239,7 +243,7 @@ pub struct LeaseRequest {
 /// The master's answer for one key.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
-    /// As in [`Usage`].
+    /// The key, hashed as in [`Usage`].
     pub key: u64,
     /// The tokens that are granted.
     pub tokens: u32,

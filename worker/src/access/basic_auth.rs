@@ -158,6 +158,6 @@ impl PasswordChecks {
             }
             Ok(passed)
         };
-        (self.running.besides(&tag) < MAX_CHECKS).then(|| self.running.join(tag, check))
+        (self.running.count_others(&tag) < MAX_CHECKS).then(|| self.running.join(tag, check))
     }
 }

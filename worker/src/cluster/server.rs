@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::health::Health;
 use crate::{
     net::{Endpoint, Stream},
-    runtime::Counted,
+    runtime::CountGuard,
 };
 
 /// The open connections that a protocol keeps to one server. A cluster only stores them.
@@ -70,8 +70,8 @@ impl<P: ServerPools> Server<P> {
     }
 
     /// Counts a request as in flight for as long as the guard lives.
-    pub fn count_in_flight(&self) -> Counted<'_> {
-        Counted::new(&self.in_flight, 1)
+    pub fn count_in_flight(&self) -> CountGuard<'_> {
+        CountGuard::new(&self.in_flight, 1)
     }
 
     /// Returns the server's host name or IP address, as the config has it.

@@ -7,7 +7,7 @@ use conf::{IfMissing, Php, Route};
 use super::Explanation;
 use crate::{
     context::Worker,
-    fs::Reason,
+    fs::HideReason,
     handler::{
         self, Actions, files, php,
         proxy::{ProxyRequest, request_fields},
@@ -94,9 +94,11 @@ impl DryRun<'_> {
             files::PathStatus::Listing => (path.into(), "is listed"),
             files::PathStatus::NoIndex => (path.into(), "is a directory with no index"),
             files::PathStatus::Dotfile => (path.into(), "is hidden by dotfiles = false"),
-            files::PathStatus::Withheld(Reason::PhpSource) => (path.into(), "is hidden as PHP source"),
-            files::PathStatus::Withheld(Reason::Pattern) => (path.into(), "is hidden by hide"),
-            files::PathStatus::Withheld(Reason::Private) => (path.into(), "is hidden as one of the server's own files"),
+            files::PathStatus::Withheld(HideReason::PhpSource) => (path.into(), "is hidden as PHP source"),
+            files::PathStatus::Withheld(HideReason::Pattern) => (path.into(), "is hidden by hide"),
+            files::PathStatus::Withheld(HideReason::Private) => {
+                (path.into(), "is hidden as one of the server's own files")
+            }
             files::PathStatus::Missing => (path.into(), "is missing"),
         };
         self.text.line("file", format_args!("{}{} {remark}", root.display(), String::from_utf8_lossy(&file)));

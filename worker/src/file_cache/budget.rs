@@ -17,7 +17,7 @@ impl Budget {
         Self { burst, empty_at: Cell::default() }
     }
 
-    /// Spends `cost` unless the bucket is full. It may overflow, so that cheap work cannot starve dear work.
+    /// Spends `cost` unless the bucket is full. The bucket may overflow, so that cheap work cannot starve costly work.
     pub(super) fn try_spend(&self, cost: Duration) -> bool {
         let has_room = self.empty_at.get() < now() + self.burst;
         if has_room {

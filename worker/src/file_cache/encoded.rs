@@ -1,26 +1,27 @@
-//! A file's compressed forms: those that lie beside it, and those that we make.
+//! A file's compressed forms: precompressed siblings such as `app.js.gz`, and those that the cache makes itself.
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use super::{Cache, Entry, Form, Found, Key, NEVER};
 use crate::{
     filter::encoder,
-    fs::{Content, FileMeta, Kind, Root, Version, on_disk},
+    fs::{Content, FileKind, FileMeta, FileVersion, Root, on_disk},
     message::coding::{AcceptedCodings, Coding},
-    runtime::{Counted, JobError, Lane, Time, now, offload, spawn},
+    runtime::{CountGuard, JobError, Lane, Time, now, offload, spawn},
 };
 
 /// A longer file is compressed as it is sent, since its first client would wait too long.
 const MAX_COMPRESSED: u64 = 8 << 20;
-/// The same goes for any file while so many bytes wait to be compressed.
+/// While this many bytes wait to be compressed, every further file is compressed as it is sent.
 const MAX_COMPRESSING: u64 = 2 * MAX_COMPRESSED;
-/// And while the compressed files in memory, which slow downloads keep there, come to so many times the cache's size.
+/// The cache also compresses no more files while the compressed files in memory total this many times its size. Slow
+/// downloads keep them there after eviction.
 const MAX_ALIVE: u64 = 2;
-/// A precompressed file may be so much older than its original: builds write them in any order, and archives and
-/// some file systems round times.
+/// A precompressed file may be this much older than its original: builds write them in any order, and archives and some
+/// file systems round times.
 const MAX_SIBLING_LAG_SECONDS: i64 = 2;
 
-/// Which precompressed files lie beside one, by `Coding::BY_SIZE`.
+/// Which precompressed siblings a file has, in the order of `Coding::BY_SIZE`.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Siblings {
     present: [bool; 3],
@@ -28,8 +29,8 @@ pub(super) struct Siblings {
 }
 
 impl Entry {
-    /// Whether it is known that no precompressed file lies beside it.
-    pub fn is_alone(&self) -> bool {
+    /// Whether the file is known to have no precompressed sibling.
+    pub fn has_no_siblings(&self) -> bool {
         self.siblings.get().is_some_and(|siblings| siblings.present == [false; 3] && now() < siblings.due)
     }
 
@@ -48,7 +49,7 @@ impl Entry {
 }
 
 impl Cache {
-    /// The best precompressed file beside `plain`. One that cannot be read, or is out of date, is passed over.
+    /// Returns the best precompressed sibling of `plain`. Skips siblings that are unreadable or out of date.
     pub async fn sibling(
         &'static self,
         root: Root,
@@ -70,7 +71,8 @@ impl Cache {
         }
     }
 
-    /// Returns `plain` compressed, which is done once for each version. `None` if that could not be kept or made.
+    /// Returns `plain` compressed, which is done once for each version. Returns `None` if the result could not be made
+    /// or cached.
     pub async fn compressed(
         &'static self,
         root: Root,
@@ -78,7 +80,7 @@ impl Cache {
         plain: &Entry,
         coding: Coding,
     ) -> Option<Rc<Entry>> {
-        let Version { ref content, hash, modified, meta, .. } = plain.version;
+        let FileVersion { ref content, hash, modified, meta, .. } = plain.version;
         if content.len() > MAX_COMPRESSED.min(self.limits.size / 4) {
             return None;
         }
@@ -90,9 +92,10 @@ impl Cache {
         }
         let (owned, content) = (key.owned(), content.clone());
         let job = async move {
-            let content = Content::Held(self.compress(content, coding).await?);
-            let charge = Counted::new(&self.compressed_alive, content.len() as usize);
-            let entry = self.keep(owned, Version { content, hash, modified, meta, is_settled: true, is_local: true });
+            let content = Content::InMemory(self.compress(content, coding).await?);
+            let charge = CountGuard::new(&self.compressed_alive, content.len() as usize);
+            let entry =
+                self.keep(owned, FileVersion { content, hash, modified, meta, is_settled: true, is_local: true });
             entry.charge.get_or_init(|| charge);
             Ok(Found::File(entry))
         };
@@ -109,15 +112,16 @@ impl Cache {
         {
             return Err(JobError::Overloaded("too much is being compressed".into()));
         }
-        let _charge = Counted::new(&self.compressing, length as usize);
+        let _charge = CountGuard::new(&self.compressing, length as usize);
         let bytes = match content {
-            Content::Held(bytes) => bytes,
+            Content::InMemory(bytes) => bytes,
             Content::Open(extent) => on_disk(move || extent.read_whole().map(Arc::from)).await?,
         };
         Ok(offload(Lane::Cpu, move || encoder::whole(coding, &bytes).map(Arc::from)).await??)
     }
 
-    /// Only a client that takes a coding pays for the look, and only the first waits for the pool.
+    /// Returns which siblings exist. It runs only for clients that accept a coding, and only the first of them waits
+    /// for the disk.
     async fn siblings(&self, root: Root, path: &[u8], plain: &Rc<Entry>) -> [bool; 3] {
         let known = plain.siblings.get();
         if let Some(known) = known.filter(|known| now() < known.due) {
@@ -128,9 +132,10 @@ impl Cache {
         let (entry, check_every) = (Rc::clone(plain), self.limits.check_every);
         let is_seen = seen.iter().all(Option::is_some);
         let look = async move {
-            let ask = move || Ok(paths.map(|path| root.meta(&path).ok()));
-            let stamps = if is_seen { seen } else { on_disk(ask).await.unwrap_or(seen) };
-            let present = stamps.map(|meta| meta.is_some_and(|meta| meta.kind == Kind::File && !entry.outdates(&meta)));
+            let ask = move || Ok(paths.map(|path| root.stat_blocking(&path).ok()));
+            let metas = if is_seen { seen } else { on_disk(ask).await.unwrap_or(seen) };
+            let present =
+                metas.map(|meta| meta.is_some_and(|meta| meta.kind == FileKind::File && !entry.outdates(&meta)));
             entry.siblings.set(Some(Siblings { present, due: now() + check_every }));
             present
         };

@@ -12,7 +12,7 @@ use conf::Settings;
 
 use super::{Entry, Form};
 use crate::{
-    fs::Version,
+    fs::FileVersion,
     message::{Fields, Name, coding::Coding, conditional::Validators},
     mime,
 };
@@ -81,7 +81,7 @@ fn have_same_heads(one: &Settings, other: &Settings) -> bool {
 }
 
 /// Derives the ETag from the file's hash. A form that we have compressed has its original's tag, plus the coding.
-pub(super) fn validators(version: &Version, form: Form) -> Validators {
+pub(super) fn validators(version: &FileVersion, form: Form) -> Validators {
     let hash = BASE64_URL_SAFE_NO_PAD.encode(&version.hash.to_le_bytes()[..12]);
     let tag = match form {
         Form::Plain | Form::Sibling(_) => format!("\"{hash}\""),

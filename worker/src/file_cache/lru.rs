@@ -1,4 +1,4 @@
-//! Entries in the order of their last check, within a bound.
+//! A bounded list of cache entries, which evicts the one that was least recently revalidated.
 
 use std::{hash::BuildHasher, rc::Rc};
 
@@ -9,7 +9,8 @@ use crate::runtime::yield_now;
 
 const DROPS_PER_TURN: usize = 1024;
 
-/// An entry moves to the back when it is checked, which one in use regularly is. So a hit writes nothing.
+/// An entry moves to the back when it is revalidated, which happens regularly while it is in use. So a hit writes
+/// nothing.
 pub(super) struct Lru {
     entries: LinkedHashMap<OwnedKey, (Rc<Entry>, u64), foldhash::fast::RandomState>,
     used: u64,
@@ -26,7 +27,7 @@ impl Lru {
         self.entries.raw_entry().from_hash(hash, |other| other.borrowed() == key).map(|(_, (entry, _))| entry)
     }
 
-    /// Makes room by dropping the entries at the front. The key must be new.
+    /// Inserts an entry, and evicts from the front to make room. The key must be new.
     pub(super) fn put(&mut self, key: OwnedKey, entry: Rc<Entry>, cost: u64) {
         if cost <= self.room {
             while self.used + cost > self.room && self.drop_front_if(|_| true) {}
@@ -47,7 +48,7 @@ impl Lru {
         }
     }
 
-    /// Tells whether it has dropped one.
+    /// Evicts the front entry if `should` says so. Returns whether it did.
     pub(super) fn drop_front_if(&mut self, should: impl FnOnce(&Entry) -> bool) -> bool {
         let drops = self.entries.front().is_some_and(|(_, (entry, _))| should(entry));
         if drops && let Some((_, (_, cost))) = self.entries.pop_front() {
@@ -60,8 +61,8 @@ impl Lru {
         self.used
     }
 
-    /// Drops its entries over several turns, since there may be many.
-    pub(super) async fn dismantle(mut self) {
+    /// Drops the entries over several turns of the loop, since there may be many.
+    pub(super) async fn drop_gradually(mut self) {
         while (0..DROPS_PER_TURN).all(|_| self.drop_front_if(|_| true)) {
             yield_now().await;
         }

@@ -1,5 +1,5 @@
-//! What the pool has fetched, kept so that a hit never leaves the loop: the bytes of small files, and descriptors for
-//! large ones. Misses are not kept, since the kernel knows them.
+//! The cache of static files, whose hits never leave the event loop. It keeps the bytes of small files, and descriptors
+//! for large ones. It does not cache missing paths, since the kernel does.
 
 mod budget;
 mod encoded;
@@ -22,27 +22,27 @@ use lru::Lru;
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::{
-    fs::{Content, Kind, Loaded, PrivateFiles, Root, Version, load, on_disk},
+    fs::{Content, FileKind, FileVersion, Loaded, PrivateFiles, Root, load, on_disk},
     message::{coding::Coding, conditional::Validators},
     net::{DescriptorQueue, is_overload},
-    runtime::{self, Counted, Flight, JobError, SingleFlight, Time, now, spawn},
+    runtime::{self, CountGuard, Flight, JobError, SingleFlight, Time, now, spawn},
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
 const MAX_DESCRIPTORS: u64 = 1024;
 const DESCRIPTOR_SHARE: u64 = 16;
-/// About what an entry takes beyond its path and content.
+/// The approximate size of an entry, apart from its path and content.
 const OVERHEAD: u64 = 768;
 /// A descriptor that nobody uses is closed after this long, since it keeps a deleted file's space.
 const MAX_IDLE: Duration = Duration::from_secs(10);
-/// Where the pool has made the last check, the next is due this share of `check_every` early, so that it can start
-/// while the entry is still good.
+/// After a check in the offload pool, the next is due early by `check_every` divided by this. So it can finish while
+/// the entry is still fresh.
 const LEAD_SHARE: u32 = 8;
-/// How long a writer is given to go on with a file that it has changed in place.
-const RESTLESS: Duration = Duration::from_secs(10);
+/// For this long after a file was changed in place, further writes are expected.
+const WRITE_GRACE: Duration = Duration::from_secs(10);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
-/// Names an entry.
+/// The key of an entry: a path under a root, in one form.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Key<P> {
     root: Root,
@@ -55,9 +55,9 @@ type OwnedKey = Key<Box<[u8]>>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Form {
     Plain,
-    /// The precompressed file beside it.
+    /// A precompressed sibling of the file.
     Sibling(Coding),
-    /// Compressed by us.
+    /// The file as the cache has compressed it.
     Compressed(Coding),
 }
 
@@ -81,27 +81,27 @@ impl<P: AsRef<[u8]>> Key<P> {
 /// One representation of a file under one root.
 #[derive(Debug)]
 pub struct Entry {
-    pub version: Version,
+    pub version: FileVersion,
     pub coding: Option<Coding>,
     pub validators: Validators,
     heads: Heads,
-    /// When it must next be checked against its path.
+    /// When the entry must next be revalidated against its path.
     due: Cell<Time>,
     /// When `check_every` has passed since the last check.
     expires: Cell<Time>,
-    /// When its bytes were last read from the file. It is `NEVER` while they are being read again.
+    /// When the bytes were last read from the file. `NEVER` while they are being read again.
     read_at: Cell<Time>,
-    /// Until then each request checks it, since it was written over the version before and may be half done.
-    restless_until: Time,
-    /// Limits how many of its responses get a copied tail.
+    /// Until then each request revalidates the entry, since the file was overwritten in place and may be half written.
+    recently_written_until: Time,
+    /// Limits how many responses with this entry get a copied tail.
     tails: Budget,
     siblings: Cell<Option<encoded::Siblings>>,
-    /// For bytes that we have compressed.
-    charge: OnceCell<Counted<'static>>,
+    /// Counts bytes that the cache has compressed towards `Cache::compressed_alive`.
+    charge: OnceCell<CountGuard<'static>>,
 }
 
 impl Entry {
-    fn new(version: Version, form: Form, restless_until: Time) -> Rc<Self> {
+    fn new(version: FileVersion, form: Form, recently_written_until: Time) -> Rc<Self> {
         let coding = match form {
             Form::Plain => None,
             Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
@@ -114,23 +114,23 @@ impl Entry {
             due: Cell::default(),
             expires: Cell::default(),
             read_at: Cell::new(now()),
-            restless_until,
+            recently_written_until,
             tails: Budget::new(tail::FILE_BURST),
             siblings: Cell::new(None),
             charge: OnceCell::new(),
         })
     }
 
-    /// Bytes in memory stay true to their validators. Those behind a descriptor can change under it.
+    /// Whether the content still matches the validators. Bytes in memory always do, but an open file can change.
     fn is_intact(&self) -> bool {
         match &self.version.content {
-            Content::Held(_) => true,
+            Content::InMemory(_) => true,
             Content::Open(extent) => extent.file.is_unchanged(),
         }
     }
 }
 
-/// What a path leads to.
+/// The result of looking a path up.
 #[derive(Debug, Clone)]
 pub enum Found {
     File(Rc<Entry>),
@@ -140,30 +140,30 @@ pub enum Found {
 
 /// One worker's cache.
 pub struct Cache {
-    /// Look-ups of files that it has answered by itself.
+    /// Lookups that the cache has answered.
     pub hits: Cell<u64>,
-    /// Files that the pool had to load.
+    /// Files that the offload pool had to load.
     pub misses: Cell<u64>,
     limits: FileCache,
     private: &'static PrivateFiles,
     descriptors: &'static DescriptorQueue,
     rereads: Budget,
     tails: Budget,
-    /// Bounded in bytes.
+    /// The entries whose bytes are in memory. The bound is in bytes.
     held: RefCell<Lru>,
-    /// Bounded in descriptors.
+    /// The entries that hold an open file. The bound is in descriptors.
     open: RefCell<Lru>,
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
     compressing: Cell<usize>,
-    /// The length of the compressed ones, whether they are still kept or only being sent.
+    /// The length of all compressed forms in memory, whether they are still cached or only being sent.
     compressed_alive: Cell<usize>,
-    /// The pool's queues bound their number.
+    /// The loads in flight. The queues of the offload pool bound their number.
     flights: SingleFlight<OwnedKey, Found>,
 }
 
 impl Cache {
-    /// With no limits it keeps nothing.
+    /// Creates a cache. With no `limits` it keeps nothing.
     pub fn new(
         limits: Option<FileCache>,
         private: &'static PrivateFiles,
@@ -188,13 +188,13 @@ impl Cache {
         }
     }
 
-    /// The file at `path`, if it is kept and needs no check.
+    /// Returns the file at `path` if it is cached and needs no revalidation.
     pub fn fresh(&self, root: Root, path: &[u8]) -> Option<Rc<Entry>> {
         let entry = self.kept(Key { root, path, form: Form::Plain })?;
         (now() < entry.due.get() && entry.is_intact()).then(|| self.hit(entry))
     }
 
-    /// Waits for the pool only if neither the cache nor the kernel's memory has the answer.
+    /// Looks `path` up. Waits for the offload pool only if neither this cache nor the kernel's has the answer.
     pub async fn get(&'static self, root: Root, path: &[u8]) -> Result<Found, JobError> {
         self.find(Key { root, path, form: Form::Plain }).await
     }
@@ -210,7 +210,7 @@ impl Cache {
 
     /// Empties the cache and keeps nothing from now on. A draining worker calls this, to leave the memory to new workers.
     pub fn disable(&self) {
-        spawn(self.held.replace(Lru::new(0)).dismantle());
+        spawn(self.held.replace(Lru::new(0)).drop_gradually());
         self.open.replace(Lru::new(0));
     }
 
@@ -227,20 +227,21 @@ impl Cache {
         let is_remote = kept.as_ref().is_some_and(|entry| !entry.version.is_local);
         let seen = if is_remote { None } else { key.root.stat_cached(&key.file_path()) };
         match (seen, &kept) {
-            (Some(meta), _) if meta.kind != Kind::File => {
+            (Some(meta), _) if meta.kind != FileKind::File => {
                 self.remove(key);
-                return Ok(if meta.kind == Kind::Directory { Found::Directory } else { Found::Missing });
+                return Ok(if meta.kind == FileKind::Directory { Found::Directory } else { Found::Missing });
             }
             (Some(meta), Some(entry)) if entry.version.meta == meta && entry.version.is_settled => {
                 self.renew(key, entry, Duration::ZERO);
                 return Ok(Found::File(self.hit(Rc::clone(entry))));
             }
-            // Only the pool can tell, and it may be busy with a slow disk. So the entry serves on until it has.
+            // Only the offload pool can revalidate, and it may be busy with a slow disk. So the entry is served
+            // meanwhile.
             (_, Some(entry)) if seen.is_none_or(|meta| meta == entry.version.meta) && now() < entry.expires.get() => {
                 entry.due.set(NEVER);
                 let (entry, flight) =
                     (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), kept.clone())));
-                spawn(self.end_reprieve(key.owned(), Rc::clone(&entry), flight));
+                spawn(self.finish_revalidation(key.owned(), Rc::clone(&entry), flight));
                 return Ok(Found::File(self.hit(entry)));
             }
             _ => {}
@@ -248,8 +249,9 @@ impl Cache {
         self.flights.join(key.owned(), self.fetch(key.owned(), kept)).outcome().await
     }
 
-    /// An entry outlives a check that failed for a lack of ours, since it is all that could answer.
-    async fn end_reprieve(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<Flight<Found>>) {
+    /// Waits for a background revalidation. If that fails from overload, the entry stays, since nothing else could
+    /// answer.
+    async fn finish_revalidation(&self, key: OwnedKey, entry: Rc<Entry>, flight: Rc<Flight<Found>>) {
         let outcome = flight.outcome().await;
         self.schedule(&entry, self.lead());
         if outcome.is_err_and(|error| !is_overload(&error)) {
@@ -284,7 +286,11 @@ impl Cache {
     }
 
     fn schedule(&self, entry: &Entry, lead: Duration) {
-        entry.due.set(if now() < entry.restless_until { now() } else { now() + (self.limits.check_every - lead) });
+        entry.due.set(if now() < entry.recently_written_until {
+            now()
+        } else {
+            now() + (self.limits.check_every - lead)
+        });
         entry.expires.set(now() + self.limits.check_every);
     }
 
@@ -300,24 +306,24 @@ impl Cache {
     fn renew(&self, key: Key<&[u8]>, entry: &Entry, lead: Duration) {
         self.schedule(entry, lead);
         match entry.version.content {
-            Content::Held(_) => self.held.borrow_mut().move_to_back(key),
+            Content::InMemory(_) => self.held.borrow_mut().move_to_back(key),
             Content::Open(_) => self.open.borrow_mut().move_to_back(key),
         }
     }
 
-    fn keep(&'static self, key: OwnedKey, version: Version) -> Rc<Entry> {
-        let restless_until = match self.kept(key.borrowed()) {
-            Some(old) if old.version.meta == version.meta => old.restless_until,
-            Some(old) if old.version.meta.is_same_file(&version.meta) => now() + RESTLESS,
+    fn keep(&'static self, key: OwnedKey, version: FileVersion) -> Rc<Entry> {
+        let recently_written_until = match self.kept(key.borrowed()) {
+            Some(old) if old.version.meta == version.meta => old.recently_written_until,
+            Some(old) if old.version.meta.is_same_file(&version.meta) => now() + WRITE_GRACE,
             _ => Time::default(),
         };
         if let Content::Open(extent) = &version.content {
-            extent.file.expect_writes(restless_until);
+            extent.file.expect_writes(recently_written_until);
         }
         self.remove(key.borrowed());
-        let entry = Entry::new(version, key.form, restless_until);
+        let entry = Entry::new(version, key.form, recently_written_until);
         self.schedule(&entry, self.lead());
-        if let Content::Held(bytes) = &entry.version.content {
+        if let Content::InMemory(bytes) = &entry.version.content {
             let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
             self.held.borrow_mut().put(key, Rc::clone(&entry), cost);
         } else {
@@ -334,7 +340,7 @@ impl Cache {
         self.open.borrow_mut().remove(key);
     }
 
-    /// Ends with the last descriptor, so that an idle worker has no tick.
+    /// Closes idle descriptors at intervals. Ends when none is left, so that an idle worker has no timer.
     async fn sweep(&self) {
         while !self.open.borrow().is_empty() {
             runtime::sleep(MAX_IDLE).await;

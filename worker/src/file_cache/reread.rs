@@ -1,4 +1,4 @@
-//! Finds the changes that leave a file's stamp as it was, by reading files that are in use again.
+//! Finds changes that leave a file's metadata as it was, by rereading the files that are in use.
 //!
 //! A write through `mmap` moves the times only if it hits a clean page, and on tmpfs it may never move them.
 
@@ -14,10 +14,10 @@ use crate::{
 
 /// The shortest time between two reads of a file.
 const INTERVAL: Duration = Duration::from_secs(2);
-/// The price of a read in the worker's budget, which so allows 100 files or 20 MiB a second.
+/// The cost of a read in the worker's budget, which thus allows 100 files or 20 MiB a second.
 const COST_PER_FILE: Duration = Duration::from_millis(10);
 const BYTES_PER_MILLISECOND: u64 = 20 << 10;
-/// So long after a change, the kernel has written the file's pages back, and the next write moves its times.
+/// This long after a change, the kernel has written the file's pages back, and the next write updates its times.
 const WRITEBACK: Duration = Duration::from_secs(120);
 /// An entry whose check is overdue by this much has had no requests.
 const IDLE: Duration = Duration::from_millis(500);
@@ -63,7 +63,8 @@ impl Cache {
         !self.holds(key, entry)
     }
 
-    /// An entry outlives a read that fails. The check of its stamp deals with a file that has become unreadable.
+    /// Rereads the file, and evicts the entry if the content differs. A failed read keeps the entry: revalidation deals
+    /// with a file that has become unreadable.
     async fn reread(&'static self, key: OwnedKey, entry: Rc<Entry>) {
         let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
         let hash = entry.version.hash;

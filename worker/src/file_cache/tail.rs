@@ -16,7 +16,7 @@ const BYTES_PER_SECOND: u64 = 32 << 20;
 pub(super) const WORKER_BURST: Duration = Duration::from_secs(8);
 
 impl Cache {
-    /// The end of `part` that a response with `entry` should copy. It is empty once a budget is spent.
+    /// Returns the end of `part` that a response with `entry` should copy. The range is empty once a budget is spent.
     pub fn claim_tail(&self, entry: &Entry, part: &Range<u64>) -> Range<u64> {
         let length = (part.end - part.start).min(MAX_TAIL);
         let cost = || Duration::from_micros(length * 1_000_000 / BYTES_PER_SECOND);

@@ -13,7 +13,7 @@ use crate::{
     mime,
     runtime::{
         self, Buffer, Charge, Lane,
-        memory::{self, Usage},
+        memory::{self, Pressure},
         offload,
     },
 };
@@ -66,7 +66,8 @@ impl Compressor {
         let is_events = mime::essence(fields.get(Name::ContentType)?).eq_ignore_ascii_case(b"text/event-stream");
         // When memory is short, responses go out uncompressed. Event streams stay open for hours, so they give way
         // first.
-        if memory::usage() >= if is_events { Usage::OverQuarter } else { Usage::OverHalf } || memory::held() > MAX_HELD
+        if memory::pressure() >= if is_events { Pressure::OverQuarter } else { Pressure::OverHalf }
+            || memory::held() > MAX_HELD
         {
             return None;
         }

@@ -137,7 +137,7 @@ impl Connection {
                 self.stream.set_tls(session?);
             }
         }
-        self.stage = Stage::Greeted;
+        self.stage = Stage::Established;
         Ok(())
     }
 }
@@ -168,7 +168,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
             return Box::pin(h1::refuse_first_request(worker, connection, NOT_TLS)).await;
         }
     }
-    if connection.is_http2() || connection.stage == Stage::Greeted && connection.chose_http2() {
+    if connection.is_http2() || connection.stage == Stage::Established && connection.chose_http2() {
         return h2::serve(worker, connection, input).await;
     }
     h1::serve(worker, connection, input).await

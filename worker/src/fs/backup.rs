@@ -46,12 +46,12 @@ pub(super) fn trim_editor_prefix(name: &[u8]) -> &[u8] {
     &name[name.iter().take_while(|byte| b".#".contains(byte)).count()..]
 }
 
-/// Ignores letter case, as some file systems do.
+/// Strips `prefix` from `name`. Ignores letter case, as some file systems do.
 pub(super) fn strip_prefix<'a>(name: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     name.split_at_checked(prefix.len()).filter(|(start, _)| start.eq_ignore_ascii_case(prefix)).map(|(_, rest)| rest)
 }
 
-/// The runs of letters. Bytes outside ASCII count as letters.
+/// Returns the runs of letters. Bytes outside ASCII count as letters.
 pub(super) fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic()).filter(|word| !word.is_empty())
 }

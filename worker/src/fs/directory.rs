@@ -13,7 +13,7 @@ use nix::{
     sys::stat::{FileStat, fstatat},
 };
 
-use super::{File, FileMeta, Kind, PrivateFiles, Root, hide};
+use super::{File, FileKind, FileMeta, PrivateFiles, Root, hide};
 use crate::runtime::Lane;
 
 /// How long a directory may keep a disk thread before other jobs get their turn.
@@ -21,19 +21,19 @@ const SLICE: Duration = Duration::from_millis(10);
 /// A directory with more entries is not listed.
 pub const MAX_ITEMS: usize = 500_000;
 
-/// The files and directories in one, directories first.
+/// The entries of a directory, subdirectories first.
 #[derive(Default)]
 pub struct Directory {
-    /// In one allocation, so that dropping them is no work for the loop.
+    /// All names in one allocation, so that dropping them costs the event loop little.
     names: Vec<u8>,
     pub items: Vec<Item>,
 }
 
 pub struct Item {
     name: Range<u32>,
-    /// `None` for a directory.
+    /// The file's length, or `None` for a directory.
     pub length: Option<u64>,
-    /// In seconds since 1970.
+    /// The modification time, in seconds since 1970.
     pub modified: i64,
 }
 
@@ -51,27 +51,27 @@ pub struct Order {
 }
 
 /// A directory that is being read, a slice at a time.
-pub struct Reading {
+pub struct DirectoryReader {
     root: Root,
     private: &'static PrivateFiles,
-    /// It ends with a slash.
+    /// The directory's path under the root, with a final slash.
     path: Vec<u8>,
-    /// Taken only to be closed.
+    /// `None` only during `drop`.
     entries: Option<OwningIter>,
     /// The same directory, since `entries` does not lend its descriptor.
     base: File,
     found: Directory,
 }
 
-/// What a slice has come to.
+/// The result of reading for one time slice.
 pub enum Progress {
-    Partial(Box<Reading>),
+    Partial(Box<DirectoryReader>),
     Done(Directory),
     Missing,
 }
 
-impl Reading {
-    /// `path` ends with a slash. For the pool.
+impl DirectoryReader {
+    /// Opens the directory at `path`, which ends with a slash. Blocks, so it is for the offload pool.
     pub fn open(root: Root, path: Vec<u8>, private: &'static PrivateFiles) -> io::Result<Option<Box<Self>>> {
         let Some(opened) = root.open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)? else { return Ok(None) };
         private.refresh(FileMeta::of(&opened)?.identity.0);
@@ -80,12 +80,13 @@ impl Reading {
         Ok(Some(Box::new(Self { root, private, path, entries, base, found: Directory::default() })))
     }
 
-    /// The entries so far.
+    /// Returns the number of entries read so far.
     pub fn count(&self) -> usize {
         self.found.items.len()
     }
 
-    /// Takes in the names that a request could reach and whose paths `is_shown` lets through. For the pool.
+    /// Reads for one time slice. Keeps the entries that a request could reach and whose paths pass `is_shown`. Blocks,
+    /// so it is for the offload pool.
     pub fn advance(mut self: Box<Self>, order: Order, is_shown: impl Fn(&[u8]) -> bool) -> io::Result<Progress> {
         let (start, mut path) = (Instant::now(), self.path.clone());
         while let Some(entry) = self.entries.as_mut().and_then(Iterator::next).transpose()? {
@@ -94,9 +95,9 @@ impl Reading {
             path.extend_from_slice(name);
             if !matches!(name, b"." | b"..") && is_shown(&path) {
                 match self.describe(&entry, &path) {
-                    Ok((Kind::Missing, ..)) => {}
+                    Ok((FileKind::Missing, ..)) => {}
                     Ok((kind, length, modified)) => {
-                        self.found.push(name, (kind == Kind::File).then_some(length), modified)?
+                        self.found.push(name, (kind == FileKind::File).then_some(length), modified)?
                     }
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                     Err(error) => return Err(error),
@@ -110,33 +111,37 @@ impl Reading {
         Ok(Progress::Done(std::mem::take(&mut self.found)))
     }
 
-    /// Gives its kind, length and date. Only a link needs the walk from the root, which costs several times as much.
-    fn describe(&self, entry: &Entry, path: &[u8]) -> io::Result<(Kind, u64, i64)> {
+    /// Returns an entry's kind, length and date. Only a symbolic link is resolved from the root, which costs several
+    /// times as much.
+    fn describe(&self, entry: &Entry, path: &[u8]) -> io::Result<(FileKind, u64, i64)> {
         match fstatat(self.base.as_std(), entry.file_name(), AtFlags::AT_SYMLINK_NOFOLLOW) {
             Ok(link) if link.st_mode & libc::S_IFMT == libc::S_IFLNK => {
-                let meta = self.root.meta(path)?;
-                let kind =
-                    if hide::is_withheld(self.root, path, &meta, self.private) { Kind::Missing } else { meta.kind };
+                let meta = self.root.stat_blocking(path)?;
+                let kind = if hide::is_hidden_file(self.root, path, &meta, self.private) {
+                    FileKind::Missing
+                } else {
+                    meta.kind
+                };
                 Ok((kind, meta.length, meta.modified.0))
             }
-            Ok(file) if Kind::of_mode(file.st_mode) == Kind::File && self.is_withheld(path, &file) => {
-                Ok((Kind::Missing, 0, 0))
+            Ok(file) if FileKind::of_mode(file.st_mode) == FileKind::File && self.is_hidden_file(path, &file) => {
+                Ok((FileKind::Missing, 0, 0))
             }
-            Ok(stat) => Ok((Kind::of_mode(stat.st_mode), stat.st_size.cast_unsigned(), stat.st_mtime)),
-            Err(Errno::ENOENT) => Ok((Kind::Missing, 0, 0)),
+            Ok(stat) => Ok((FileKind::of_mode(stat.st_mode), stat.st_size.cast_unsigned(), stat.st_mtime)),
+            Err(Errno::ENOENT) => Ok((FileKind::Missing, 0, 0)),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Like `hide::is_withheld` for a file that is no link, but with no system call for an ordinary name.
-    fn is_withheld(&self, path: &[u8], stat: &FileStat) -> bool {
+    /// Like `hide::is_hidden_file` for a file that is no link, but with no system call for an ordinary name.
+    fn is_hidden_file(&self, path: &[u8], stat: &FileStat) -> bool {
         let file = self.root.join(path);
         hide::by_name(self.root, &file, stat.st_dev, self.private).is_some()
             || self.private.has_inode(&file, (stat.st_dev, stat.st_ino))
     }
 }
 
-impl Drop for Reading {
+impl Drop for DirectoryReader {
     fn drop(&mut self) {
         let entries = self.entries.take();
         Lane::Disk.detach(move || drop(entries));
@@ -175,7 +180,7 @@ impl Directory {
     }
 }
 
-/// What a name sorts by, so that letter case only breaks ties and `v9` comes before `v10`.
+/// Returns a name's key for natural sorting: letter case only breaks ties, and `v9` comes before `v10`.
 fn collation(name: &[u8]) -> Vec<u8> {
     let mut key = Vec::with_capacity(2 * name.len() + 8);
     for word in name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {

@@ -1,8 +1,8 @@
 //! A range of a file on its way to a socket or a buffer.
 //!
 //! `sendfile` has no flag that keeps it from waiting for a disk, and neither `mincore` nor `cachestat` answers a user
-//! who cannot write the file. So bytes are first read with RWF_NOWAIT, or by the pool, and then count as warm for a
-//! moment. A file in demand pays for that once in a while, and not for each response.
+//! who cannot write the file. So bytes are first read with RWF_NOWAIT, or by the offload pool, and then count as warm
+//! for a moment. A file in demand pays for that once in a while, and not for each response.
 //!
 //! `sendfile` queues references to the file's pages, so a later write changes bytes that wait in the socket. A response
 //! therefore ends with a copied tail that is longer than the socket's buffers. When its last byte is read, the
@@ -23,23 +23,23 @@ use socket2::SockRef;
 
 use super::{
     File,
-    file::{Warm, shrunk},
+    file::{WarmRange, shrunk},
     on_disk,
 };
 use crate::{
     net,
     runtime::{self, Buffer, Interest, Io, JobError},
-    sys::file::{Cold, read_at},
+    sys::file::{ReadMode, read_at},
 };
 
-/// How much is made sure of at a time.
+/// How many bytes are prefetched into the page cache at a time.
 const WINDOW: u64 = 512 << 10;
-/// Such a read goes through the CPU's cache in pieces of this size.
+/// Prefetching reads pieces of this size, which fit the CPU's cache.
 const SCRATCH: usize = 64 << 10;
-/// The most for one call of `sendfile`.
+/// The most bytes for one call of `sendfile`.
 const MAX_SENT: u64 = 2 << 20;
 
-/// It shrinks from the front as its bytes are taken.
+/// A range of an open file. It shrinks from the front as its bytes are consumed.
 #[derive(Debug, Clone)]
 pub struct Extent {
     pub file: File,
@@ -48,25 +48,26 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// Takes up to `most` bytes off its front, with no I/O.
-    pub fn split_front(&mut self, most: u64) -> Self {
-        let front = Self { file: self.file.clone(), offset: self.offset, length: self.length.min(most) };
+    /// Splits up to `max` bytes off the front, with no I/O.
+    pub fn split_front(&mut self, max: u64) -> Self {
+        let front = Self { file: self.file.clone(), offset: self.offset, length: self.length.min(max) };
         self.advance(front.length);
         front
     }
 
-    /// Moves up to `most` of its bytes to `buffer`, and at least one if there is any. Dropping the future loses nothing.
-    pub async fn read(&mut self, buffer: &mut Buffer, most: usize) -> Result<usize, ExtentError> {
-        let most = self.length.min(most as u64) as usize;
-        if most == 0 {
+    /// Moves up to `max` bytes to `buffer`, and at least one unless the extent is empty. Dropping the future loses
+    /// nothing.
+    pub async fn read(&mut self, buffer: &mut Buffer, max: usize) -> Result<usize, ExtentError> {
+        let max = self.length.min(max as u64) as usize;
+        if max == 0 {
             return Ok(0);
         }
-        self.take_turn().await?;
-        let count = match (!self.file.is_restless()).then(|| self.read_warm(buffer.back(most), most)) {
+        self.wait_and_verify().await?;
+        let count = match (!self.file.is_recently_written()).then(|| self.read_warm(buffer.back(max), max)) {
             Some(Ok(count @ 1..)) => count,
             _ => {
                 buffer.shrink();
-                let bytes = Box::pin(self.fetch(most)).await?.0;
+                let bytes = Box::pin(self.fetch(max)).await?.0;
                 buffer.push(&bytes);
                 bytes.len()
             }
@@ -76,25 +77,25 @@ impl Extent {
         Ok(count)
     }
 
-    /// Moves up to `most` of its bytes to the spare capacity of `bytes`, if that takes no wait. Returns how many those
-    /// are. If none, `read` must be used.
-    pub fn try_read(&mut self, bytes: &mut Vec<u8>, most: usize) -> usize {
-        let most = self.length.min(most as u64) as usize;
-        let is_ready = self.file.is_verified() && !self.file.is_restless();
-        let count = if is_ready { self.read_warm(bytes, most).unwrap_or(0) } else { 0 };
+    /// Moves up to `max` bytes to the spare capacity of `bytes`, if that needs no wait. Returns their count. If that
+    /// is zero, the caller must use `read`.
+    pub fn try_read(&mut self, bytes: &mut Vec<u8>, max: usize) -> usize {
+        let max = self.length.min(max as u64) as usize;
+        let is_ready = self.file.is_verified() && !self.file.is_recently_written();
+        let count = if is_ready { self.read_warm(bytes, max).unwrap_or(0) } else { 0 };
         runtime::spend(count);
         self.advance(count as u64);
         count
     }
 
-    /// Sends its bytes to a plain socket, waiting at most `timeout` at a time for the peer. On a file system where
-    /// `sendfile` may wait even for warm bytes, or for a restless file, it stops and leaves the rest to `read`.
+    /// Sends the extent to a plain socket, waiting at most `timeout` at a time for the peer. Stops early, and leaves
+    /// the rest to `read`, if the file was recently written or lies on a file system where even cached bytes may block.
     pub async fn sendfile(&mut self, socket: &Io, timeout: Duration) -> Result<(), ExtentError> {
         let mut warm = self.file.warm().clone();
-        while self.length > 0 && self.file.known_local() != Some(false) && !self.file.is_restless() {
-            // The wait comes first, since it may outlast the warmth.
+        while self.length > 0 && self.file.known_local() != Some(false) && !self.file.is_recently_written() {
+            // Wait first, since the prefetched pages may be evicted during the wait.
             net::writable(socket, timeout).await?;
-            self.take_turn().await?;
+            self.wait_and_verify().await?;
             let before_tail =
                 if self.file.tail.is_empty() { u64::MAX } else { self.file.tail.start.saturating_sub(self.offset) };
             if before_tail == 0 {
@@ -111,7 +112,7 @@ impl Extent {
             }
             match self.send_some(socket.as_fd(), count) {
                 Err(ExtentError::Socket(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-                    socket.exhausted(Interest::Write)
+                    socket.clear_ready(Interest::Write)
                 }
                 outcome => outcome?,
             }
@@ -119,7 +120,7 @@ impl Extent {
         Ok(())
     }
 
-    /// All its bytes. For the pool.
+    /// Reads the whole extent into memory. Blocks, so it is for the offload pool.
     pub fn read_whole(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.file.as_std().read_exact_at(&mut bytes, self.offset)?;
@@ -127,8 +128,8 @@ impl Extent {
         Ok(bytes)
     }
 
-    /// Waits for budget, and fails if the bytes are no longer those of the version that was promised.
-    async fn take_turn(&self) -> Result<(), ExtentError> {
+    /// Waits for the task's budget, and fails if the file no longer holds the expected version.
+    async fn wait_and_verify(&self) -> Result<(), ExtentError> {
         poll_fn(|_| runtime::poll_budget()).await;
         if self.file.is_verified() {
             return Ok(());
@@ -150,7 +151,7 @@ impl Extent {
         let mut buffer = Buffer::default();
         self.clone().read(&mut buffer, SCRATCH).await?;
         match SockRef::from(&socket.as_fd()).send_with_flags(&buffer, libc::MSG_NOSIGNAL) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.exhausted(Interest::Write),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => socket.clear_ready(Interest::Write),
             sent => self.advance(sent? as u64),
         }
         Ok(())
@@ -166,13 +167,13 @@ impl Extent {
         self.length -= count;
     }
 
-    /// Reads without waiting. It gives 0 if the pool must read, which it also must for a last check that needs a hash.
-    fn read_warm(&self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
-        let (most, cold) = match self.file.warm().ahead_of(self.offset) {
-            0 => (most, Cold::Stop),
-            warm => (warm.min(most as u64) as usize, Cold::Wait),
+    /// Reads without waiting. Returns 0 if the offload pool must do the read, or if the final check needs a hash.
+    fn read_warm(&self, bytes: &mut Vec<u8>, max: usize) -> io::Result<usize> {
+        let (max, mode) = match self.file.warm().ahead_of(self.offset) {
+            0 => (max, ReadMode::NoWait),
+            warm => (warm.min(max as u64) as usize, ReadMode::Blocking),
         };
-        let count = read_at(self.file.as_std(), self.offset, bytes, most, cold)?;
+        let count = read_at(self.file.as_std(), self.offset, bytes, max, mode)?;
         // write(2) moves the file's times before it changes a byte, so a check after the read misses nothing.
         if self.ends_response(count) && !self.file.is_untouched() {
             bytes.truncate(bytes.len() - count);
@@ -181,23 +182,24 @@ impl Extent {
         Ok(count)
     }
 
-    /// What is in memory of the next window.
-    fn find_warm(&self) -> Option<Warm> {
+    /// Returns the part of the next window that is in the page cache.
+    fn find_warm(&self) -> Option<WarmRange> {
         let shared = self.file.warm().clone();
         if shared.ahead_of(self.offset) > 0 {
             return Some(shared);
         }
-        let count = self.prefetch(Buffer::default().back(SCRATCH), Cold::Stop);
+        let count = self.prefetch(Buffer::default().back(SCRATCH), ReadMode::NoWait);
         runtime::spend(count as usize);
         (count > 0).then(|| self.note_warm(count))
     }
 
-    /// Reads the next window and keeps none of it. Gives the count of bytes up to the first that could not be read.
-    fn prefetch(&self, scratch: &mut Vec<u8>, cold: Cold) -> u64 {
+    /// Reads the next window into the page cache and discards it. Returns the count of bytes up to the first that could
+    /// not be read.
+    fn prefetch(&self, scratch: &mut Vec<u8>, mode: ReadMode) -> u64 {
         let (mut count, window) = (0, self.length.min(WINDOW));
         while count < window
             && let Ok(read @ 1..) =
-                read_at(self.file.as_std(), self.offset + count, scratch, (window - count) as usize, cold)
+                read_at(self.file.as_std(), self.offset + count, scratch, (window - count) as usize, mode)
         {
             count += read as u64;
             scratch.clear();
@@ -205,22 +207,22 @@ impl Extent {
         count
     }
 
-    fn note_warm(&self, count: u64) -> Warm {
-        let warm = Warm::new(self.offset..self.offset + count);
+    fn note_warm(&self, count: u64) -> WarmRange {
+        let warm = WarmRange::new(self.offset..self.offset + count);
         self.file.warm().add(&warm);
         warm
     }
 
-    /// Has the pool read from one to `most` bytes, and warm the next window where that is of use.
-    async fn fetch(&self, most: usize) -> Result<(Vec<u8>, Warm), ExtentError> {
-        let (extent, is_restless) = (self.clone(), self.file.is_restless());
+    /// Reads from one to `max` bytes in the offload pool, and prefetches the next window if `sendfile` can use it.
+    async fn fetch(&self, max: usize) -> Result<(Vec<u8>, WarmRange), ExtentError> {
+        let (extent, is_recently_written) = (self.clone(), self.file.is_recently_written());
         let job = move || {
-            let mut bytes = Vec::with_capacity(most);
-            if read_at(extent.file.as_std(), extent.offset, &mut bytes, most, Cold::Wait)? == 0 {
+            let mut bytes = Vec::with_capacity(max);
+            if read_at(extent.file.as_std(), extent.offset, &mut bytes, max, ReadMode::Blocking)? == 0 {
                 return Err(shrunk());
             }
-            let warms = !is_restless && extent.file.is_local();
-            let warmed = warms.then(|| extent.prefetch(&mut Vec::with_capacity(SCRATCH), Cold::Wait));
+            let warms = !is_recently_written && extent.file.is_local();
+            let warmed = warms.then(|| extent.prefetch(&mut Vec::with_capacity(SCRATCH), ReadMode::Blocking));
             extent.file.verify(extent.ends_response(bytes.len()))?;
             Ok((bytes, warmed.unwrap_or(0)))
         };

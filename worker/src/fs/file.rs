@@ -1,4 +1,5 @@
-//! An open file that the loop and the pool share, and what is known of where its bytes are.
+//! An open file that the event loop and the offload pool share. It tracks changes to the file, and which of its bytes
+//! are in the page cache.
 
 use std::{
     cmp::Ordering,
@@ -25,14 +26,15 @@ use crate::runtime::{self, Lane, Time};
 /// only after all others.
 const STAYS_WARM: Duration = Duration::from_secs(2);
 
-/// The file systems that answer from memory whatever they have in memory, by their numbers in statfs(2): ext2 to
-/// ext4, XFS, Btrfs, F2FS, bcachefs, ZFS, tmpfs, ramfs, overlayfs, SquashFS and EROFS. Others may ask a server first.
+/// The file systems that never block for data in the page cache, by their numbers in statfs(2): ext2 to ext4, XFS,
+/// Btrfs, F2FS, bcachefs, ZFS, tmpfs, ramfs, overlayfs, SquashFS and EROFS. Others may ask a server first.
 const LOCAL: [u32; 11] = [
     0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0xca451a4e, 0x2fc12fc1, 0x01021994, 0x858458f6, 0x794c7630, 0x73717368,
     0xe0f5e1e2,
 ];
 
-/// Clones share one descriptor. The pool closes it, since a close may wait for a disk or a server.
+/// An open file whose clones share one descriptor. The offload pool closes it, since a close may wait for a disk or a
+/// server.
 #[derive(Debug, Clone)]
 pub struct File {
     shared: Arc<Shared>,
@@ -43,33 +45,33 @@ pub struct File {
 
 #[derive(Debug)]
 struct Shared {
-    /// Taken only to be closed.
+    /// `None` only during `drop`.
     file: Option<std::fs::File>,
     is_local: OnceLock<bool>,
-    warm: Mutex<Warm>,
-    watch: Option<Watch>,
+    warm: Mutex<WarmRange>,
+    expected: Option<ExpectedVersion>,
 }
 
-/// The version that the readers of a file have been promised.
+/// The version of the file that its readers expect.
 #[derive(Debug)]
-struct Watch {
+struct ExpectedVersion {
     /// Where the file was opened.
     path: PathBuf,
     meta: FileMeta,
-    /// Whether any later write is sure to change the stamp.
+    /// Whether any later write is sure to change the metadata.
     is_settled: bool,
     digest: Digest,
-    /// The latest stamp under which the promised bytes were found.
+    /// The latest metadata under which the expected bytes were found.
     verified: Mutex<FileMeta>,
-    /// The turn in which it was last found unchanged.
+    /// The turn of the loop in which the file was last found unchanged.
     seen: AtomicU64,
     /// Until when another write is likely.
-    restless_until: OnceLock<Time>,
+    recently_written_until: OnceLock<Time>,
 }
 
 impl File {
-    /// For a file that others may write to.
-    pub(super) fn watched(
+    /// Wraps a file that other processes may write to, so that reads can detect a change.
+    pub(super) fn with_expected_version(
         file: std::fs::File,
         path: PathBuf,
         is_local: bool,
@@ -77,121 +79,126 @@ impl File {
         is_settled: bool,
         digest: Digest,
     ) -> Self {
-        let watch = Some(Watch {
+        let expected = Some(ExpectedVersion {
             path,
             meta,
             is_settled,
             digest,
             verified: Mutex::new(meta),
             seen: AtomicU64::new(0),
-            restless_until: OnceLock::new(),
+            recently_written_until: OnceLock::new(),
         });
-        Self::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), watch })
+        Self::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), expected })
     }
 
     fn new(shared: Shared) -> Self {
         Self { shared: Arc::new(shared), tail: 0..0 }
     }
 
-    /// A handle for a response that ends with the bytes in `tail`.
+    /// Returns a handle for a response that ends with the bytes in `tail`.
     pub fn with_tail(&self, tail: Range<u64>) -> Self {
         Self { shared: Arc::clone(&self.shared), tail }
     }
 
-    /// Whether it still has its stamp. It asks the kernel once in a turn.
+    /// Whether the file's metadata is unchanged. Asks the kernel at most once in a turn of the loop.
     pub fn is_unchanged(&self) -> bool {
         let turn = runtime::now().as_micros();
-        let Some(watch) = self.shared.watch.as_ref().filter(|watch| watch.seen.load(Relaxed) != turn) else {
+        let Some(expected) = self.shared.expected.as_ref().filter(|expected| expected.seen.load(Relaxed) != turn)
+        else {
             return true;
         };
-        let is_unchanged = FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == watch.meta);
+        let is_unchanged = FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == expected.meta);
         if is_unchanged {
-            watch.seen.store(turn, Relaxed);
+            expected.seen.store(turn, Relaxed);
         }
         is_unchanged
     }
 
     pub fn expect_writes(&self, until: Time) {
-        if let Some(watch) = &self.shared.watch {
-            watch.restless_until.get_or_init(|| until);
+        if let Some(expected) = &self.shared.expected {
+            expected.recently_written_until.get_or_init(|| until);
         }
     }
 
-    /// Whether its bytes must be copied and then verified, since `sendfile` would let a writer change them on their way.
-    pub(super) fn is_restless(&self) -> bool {
+    /// Whether the file was written lately. Its bytes must then be copied and verified, since `sendfile` would let a
+    /// writer change them in flight.
+    pub(super) fn is_recently_written(&self) -> bool {
         self.shared
-            .watch
+            .expected
             .as_ref()
-            .and_then(|watch| watch.restless_until.get())
+            .and_then(|expected| expected.recently_written_until.get())
             .is_some_and(|&until| runtime::now() < until)
     }
 
-    /// Whether it is known to hold the promised bytes, whatever else has changed.
+    /// Whether the file is known to hold the expected bytes, even if its metadata has changed.
     pub(super) fn is_verified(&self) -> bool {
-        let has_stamp_of = |watch: &Watch| FileMeta::cached(self.as_std()).is_ok_and(|it| it == *lock(&watch.verified));
-        self.is_unchanged() || self.shared.watch.as_ref().is_some_and(has_stamp_of)
+        let has_meta_of = |expected: &ExpectedVersion| {
+            FileMeta::cached(self.as_std()).is_ok_and(|it| it == *lock(&expected.verified))
+        };
+        self.is_unchanged() || self.shared.expected.as_ref().is_some_and(has_meta_of)
     }
 
-    /// Whether the stamp proves that nothing has been written since the file was opened. It always asks the kernel.
+    /// Whether the metadata proves that nothing has been written since the file was opened. Always asks the kernel.
     pub(super) fn is_untouched(&self) -> bool {
-        let has_stamp_of = |watch: &Watch| FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == watch.meta);
-        self.shared.watch.as_ref().is_none_or(|watch| watch.is_settled && has_stamp_of(watch))
+        let has_meta_of =
+            |expected: &ExpectedVersion| FileMeta::cached(self.as_std()).is_ok_and(|meta| meta == expected.meta);
+        self.shared.expected.as_ref().is_none_or(|expected| expected.is_settled && has_meta_of(expected))
     }
 
-    /// Fails unless the promised bytes are still there. The check with `is_last` decides whether a response is
-    /// completed, and takes none of the shortcuts of the earlier ones. For the pool.
+    /// Fails unless the expected bytes are still there. The check with `is_last` decides whether a response is
+    /// completed, and takes none of the shortcuts of the earlier ones. Blocks, so it is for the offload pool.
     pub(super) fn verify(&self, is_last: bool) -> io::Result<()> {
-        let Some(watch) = &self.shared.watch else { return Ok(()) };
-        let (file, promised) = (self.as_std(), &watch.meta);
-        let (meta, verified) = (FileMeta::of(file)?, *lock(&watch.verified));
-        let must_hash = is_last && (!watch.is_settled || meta.length > promised.length);
+        let Some(expected) = &self.shared.expected else { return Ok(()) };
+        let (file, expected_meta) = (self.as_std(), &expected.meta);
+        let (meta, verified) = (FileMeta::of(file)?, *lock(&expected.verified));
+        let must_hash = is_last && (!expected.is_settled || meta.length > expected_meta.length);
         if meta == verified && !must_hash {
             return Ok(());
         }
-        let has_digest = || Digest::of(file, promised, self.is_local()).map(|digest| digest == watch.digest);
-        let is_there = match meta.length.cmp(&promised.length) {
+        let has_digest = || Digest::of(file, expected_meta, self.is_local()).map(|digest| digest == expected.digest);
+        let is_there = match meta.length.cmp(&expected_meta.length) {
             Ordering::Less => return Err(shrunk()),
-            Ordering::Equal if meta.modified != promised.modified => false,
+            Ordering::Equal if meta.modified != expected_meta.modified => false,
             // A rename, a `chmod` and an overwrite by `cp -p` all move just the change time. Where no hash can tell
             // them apart, the change counts as an overwrite unless something else explains it.
             Ordering::Equal => {
-                let is_explained = || meta == verified || meta.metadata != verified.metadata || watch.is_moved();
-                (watch.digest.is_whole() || is_explained()) && has_digest()?
+                let is_explained = || meta == verified || meta.metadata != verified.metadata || expected.is_moved();
+                (expected.digest.is_whole() || is_explained()) && has_digest()?
             }
             Ordering::Greater if is_last => has_digest()?,
             // A log grows all the time, so its check must be cheap.
-            Ordering::Greater => hash_ends(file, promised.length)? == watch.digest.ends,
+            Ordering::Greater => hash_ends(file, expected_meta.length)? == expected.digest.ends,
         };
         if !is_there {
             return Err(io::Error::other("the file has been overwritten"));
         }
-        *lock(&watch.verified) = meta;
+        *lock(&expected.verified) = meta;
         Ok(())
     }
 
-    /// For the jobs of the pool.
+    /// Returns the underlying file, for jobs in the offload pool.
     pub fn as_std(&self) -> &std::fs::File {
         self.shared.file.as_ref().expect("a file is open until it is dropped")
     }
 
-    /// Whether its file system is one of `LOCAL`. Only the pool may ask.
+    /// Whether the file system is one of `LOCAL`. Blocks, so it is for the offload pool.
     pub(super) fn is_local(&self) -> bool {
         *self.shared.is_local.get_or_init(|| is_local(self.as_std()))
     }
 
-    /// What `is_local` has found, if it has been asked.
+    /// Returns the result of `is_local`, if that has been called.
     pub(super) fn known_local(&self) -> Option<bool> {
         self.shared.is_local.get().copied()
     }
 
-    /// What all its readers have lately found in memory.
-    pub(super) fn warm(&self) -> MutexGuard<'_, Warm> {
+    /// Returns the range that the file's readers have lately found in the page cache.
+    pub(super) fn warm(&self) -> MutexGuard<'_, WarmRange> {
         lock(&self.shared.warm)
     }
 }
 
-impl Watch {
-    /// Whether the path no longer leads to the file. For the pool.
+impl ExpectedVersion {
+    /// Whether the path no longer leads to the file. Blocks, so it is for the offload pool.
     fn is_moved(&self) -> bool {
         !self.path.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.meta.identity)
     }
@@ -199,7 +206,7 @@ impl Watch {
 
 impl From<std::fs::File> for File {
     fn from(file: std::fs::File) -> Self {
-        Self::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), watch: None })
+        Self::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), expected: None })
     }
 }
 
@@ -214,7 +221,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For the pool.
+/// Whether the file lies on one of the `LOCAL` file systems. Blocks, so it is for the offload pool.
 pub(super) fn is_local(file: impl AsFd) -> bool {
     fstatfs(file).is_ok_and(|system| LOCAL.contains(&(system.filesystem_type().0 as u32)))
 }
@@ -223,25 +230,25 @@ pub(super) fn shrunk() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk")
 }
 
-/// Bytes of a file that can be read without a wait.
+/// A range of a file that is in the page cache, and so can be read without blocking.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Warm {
+pub(super) struct WarmRange {
     bytes: Range<u64>,
     until: Time,
 }
 
-impl Warm {
-    /// For bytes that have been read in this turn.
+impl WarmRange {
+    /// Marks bytes that have been read in this turn as warm.
     pub(super) fn new(bytes: Range<u64>) -> Self {
         Self { bytes, until: runtime::now() + STAYS_WARM }
     }
 
-    /// How many there are from `offset` on.
+    /// Returns how many warm bytes follow from `offset` on.
     pub(super) fn ahead_of(&self, offset: u64) -> u64 {
         if self.bytes.contains(&offset) && runtime::now() < self.until { self.bytes.end - offset } else { 0 }
     }
 
-    /// Grows by `newer` if that follows on, and otherwise gives way to it.
+    /// Extends the range if `newer` follows on, and otherwise replaces it.
     pub(super) fn add(&mut self, newer: &Self) {
         match self.bytes.end == newer.bytes.start && runtime::now() < self.until {
             true => self.bytes.end = newer.bytes.end,

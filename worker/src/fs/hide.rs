@@ -1,6 +1,7 @@
 //! Decides which regular files count as missing: PHP source, names that `hide` lists, and the server's own files.
 //!
-//! The pool asks when it loads or lists a file. A withheld file never enters the cache, so a hit pays nothing.
+//! The offload pool applies these rules when it loads or lists a file. A hidden file never enters the cache, so a hit
+//! needs no check.
 
 use std::{
     ffi::OsStr,
@@ -9,51 +10,52 @@ use std::{
 };
 
 use super::{
-    FileMeta, Kind, PrivateFiles, Root,
+    FileKind, FileMeta, PrivateFiles, Root,
     backup::{adds_no_word, is_backup_suffix, strip_prefix, trim_editor_prefix},
 };
 use crate::mime;
 
-/// What PHP is written in, with the `.phar` that it is packed in.
+/// The extensions of PHP source, and of PHP archives.
 const PHP_EXTENSIONS: [&str; 6] = ["php", "phps", "phpt", "pht", "phtml", "phar"];
 /// How many ways to split a name into a script's name and a backup's suffix are looked up.
 const MAX_SPLITS: usize = 4;
 
 /// Why a file counts as missing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
+pub enum HideReason {
     PhpSource,
-    /// A pattern of `hide` matches its name.
+    /// A pattern of `hide` matches the file's name.
     Pattern,
-    /// It is one of the server's own files, or a copy of one.
+    /// The file is one of the server's own, or a copy of one.
     Private,
 }
 
-/// Why the regular file at `path`, which has `meta`, is not sent. For the pool.
-pub fn withheld(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> Option<Reason> {
+/// Returns why the regular file at `path`, which has `meta`, is hidden. Blocks, so it is for the offload pool.
+pub fn hide_reason(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> Option<HideReason> {
     let file = root.join(path);
     // A link is judged by its target's name too. Links to directories leave the last name as it is.
     let target = file.is_symlink().then(|| file.canonicalize().ok()).flatten();
     let by_name = [&file].into_iter().chain(&target).find_map(|file| by_name(root, file, meta.identity.0, private));
     by_name.or_else(|| {
         private.refresh(meta.identity.0);
-        private.has_inode(&file, meta.identity).then_some(Reason::Private)
+        private.has_inode(&file, meta.identity).then_some(HideReason::Private)
     })
 }
 
-pub(super) fn is_withheld(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> bool {
-    meta.kind == Kind::File && withheld(root, path, meta, private).is_some()
+pub(super) fn is_hidden_file(root: Root, path: &[u8], meta: &FileMeta, private: &PrivateFiles) -> bool {
+    meta.kind == FileKind::File && hide_reason(root, path, meta, private).is_some()
 }
 
-/// The part of `withheld` that goes by the name of `file`, which lies on `device`. For the pool.
-pub(super) fn by_name(root: Root, file: &Path, device: u64, private: &PrivateFiles) -> Option<Reason> {
+/// Applies the rules that depend only on the name of `file`, which lies on `device`. Blocks, so it is for the offload
+/// pool.
+pub(super) fn by_name(root: Root, file: &Path, device: u64, private: &PrivateFiles) -> Option<HideReason> {
     let (hide, name) = (&root.settings.hide, file.file_name()?.as_bytes());
     if hide.php_source && (is_php_name(name) || backed_up_scripts(file, name).any(|script| script.is_file())) {
-        Some(Reason::PhpSource)
+        Some(HideReason::PhpSource)
     } else if hide.matches(name) {
-        Some(Reason::Pattern)
+        Some(HideReason::Pattern)
     } else {
-        private.has_name(file, device).then_some(Reason::Private)
+        private.has_name(file, device).then_some(HideReason::Private)
     }
 }
 
@@ -70,7 +72,7 @@ pub fn is_php_name(name: &[u8]) -> bool {
             || strip_prefix(suffix, b"inc")
                 .is_some_and(|rest| rest.is_empty() || is_backup_suffix(rest) || is_coded(rest))
     });
-    // It holds WordPress's database password, and scanners try hundreds of names for its copies.
+    // `wp-config.php` holds WordPress's database password, and scanners try hundreds of names for its copies.
     let is_wordpress_config = strip_prefix(trim_editor_prefix(name), b"wp-config").is_some();
     (has_php_extension || is_wordpress_config) && !mime::is_web_content(name)
 }
@@ -80,7 +82,7 @@ fn is_coded(suffix: &[u8]) -> bool {
     mime::COMPRESSED_SUFFIXES.iter().any(|known| suffix.eq_ignore_ascii_case(known.as_bytes()))
 }
 
-/// The scripts beside `file` that it would be a backup of: `db.php` for `db.bak`, and `db.inc` for `db.inc.txt`.
+/// Returns the scripts that `file` could be a backup of: `db.php` for `db.bak`, and `db.inc` for `db.inc.txt`.
 fn backed_up_scripts<'a>(file: &'a Path, name: &'a [u8]) -> impl Iterator<Item = PathBuf> + 'a {
     let name = trim_editor_prefix(name);
     let splits = (1..name.len()).filter(move |&at| name[at].is_ascii_punctuation() && is_backup_suffix(&name[at..]));

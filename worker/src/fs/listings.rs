@@ -3,15 +3,15 @@
 use std::{cell::Cell, io, time::Duration};
 
 use super::{
-    Kind, PrivateFiles, Root,
-    directory::{Directory, MAX_ITEMS, Order, Progress, Reading},
+    FileKind, PrivateFiles, Root,
+    directory::{Directory, DirectoryReader, MAX_ITEMS, Order, Progress},
     on_disk,
 };
-use crate::runtime::{self, Counted, Event, JobError};
+use crate::runtime::{self, CountGuard, Event, JobError};
 
 /// The directories that are being read, each with its descriptors.
 const MAX_OPEN: usize = 64;
-/// Only so many of them may go past `LARGE` entries at a time, which bounds their memory.
+/// Only this many of them may go past `LARGE` entries at a time, which bounds their memory.
 const MAX_READING: usize = 2;
 const LARGE: usize = 4096;
 /// The entries that a worker holds for all the listings that it is sending.
@@ -29,17 +29,17 @@ pub struct Listings {
 }
 
 impl Listings {
-    fn claim<'a>(&'a self, count: &'a Cell<usize>, amount: usize, most: usize) -> Option<Counted<'a>> {
-        (count.get() + amount <= most).then(|| Counted::new(count, amount).notifying(&self.freed))
+    fn claim<'a>(&'a self, count: &'a Cell<usize>, amount: usize, max: usize) -> Option<CountGuard<'a>> {
+        (count.get() + amount <= max).then(|| CountGuard::new(count, amount).notifying(&self.freed))
     }
 
     async fn wait_for<'a>(
         &'a self,
         count: &'a Cell<usize>,
-        most: usize,
+        max: usize,
         timeout: Duration,
-    ) -> Result<Counted<'a>, JobError> {
-        let turn = async { io::Result::Ok(self.freed.wait_for(|| self.claim(count, 1, most)).await) };
+    ) -> Result<CountGuard<'a>, JobError> {
+        let turn = async { io::Result::Ok(self.freed.wait_for(|| self.claim(count, 1, max)).await) };
         runtime::within(timeout, turn).await.map_err(|_| busy())
     }
 
@@ -54,14 +54,14 @@ impl Listings {
         order: Order,
         timeout: Duration,
         is_shown: impl Fn(&[u8]) -> bool + Copy + Send + 'static,
-    ) -> Result<Option<(Directory, Counted<'_>)>, JobError> {
-        if root.look(&path).await?.kind != Kind::Directory {
+    ) -> Result<Option<(Directory, CountGuard<'_>)>, JobError> {
+        if root.stat(&path).await?.kind != FileKind::Directory {
             return Ok(None);
         }
         let _open = self.wait_for(&self.open, MAX_OPEN, timeout).await?;
-        let slice = move |reading: Box<Reading>| reading.advance(order, is_shown);
+        let slice = move |reading: Box<DirectoryReader>| reading.advance(order, is_shown);
         let mut progress =
-            on_disk(move || Reading::open(root, path, private)?.map_or(Ok(Progress::Missing), slice)).await?;
+            on_disk(move || DirectoryReader::open(root, path, private)?.map_or(Ok(Progress::Missing), slice)).await?;
         let mut turn = None;
         let directory = loop {
             let reading = match progress {

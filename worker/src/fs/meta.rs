@@ -1,18 +1,18 @@
-//! What tells one version of a file from the next without reading it.
+//! File metadata from statx(2), which tells one version of a file from the next without reading it.
 
 use std::{io, os::fd::AsFd, time::SystemTime};
 
 use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
 
-/// What a path leads to. Whatever is neither a regular file nor a directory is missing.
+/// The type of file that a path leads to. Anything but a regular file or a directory counts as missing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     File,
     Directory,
     Missing,
 }
 
-impl Kind {
+impl FileKind {
     pub(super) fn of_mode(mode: libc::mode_t) -> Self {
         match mode & libc::S_IFMT {
             libc::S_IFREG => Self::File,
@@ -25,11 +25,11 @@ impl Kind {
 /// A file's identity, length and times.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileMeta {
-    pub kind: Kind,
+    pub kind: FileKind,
     pub length: u64,
-    /// Seconds since 1970, and nanoseconds.
+    /// The modification time (mtime): seconds since 1970, and nanoseconds.
     pub modified: (i64, u32),
-    /// The same for the last change of any kind, which no program can set.
+    /// The time of the last change of any kind (ctime), which no program can set.
     pub changed: (i64, u32),
     /// The device and the inode.
     pub(super) identity: (u64, u64),
@@ -39,7 +39,7 @@ pub struct FileMeta {
 
 impl FileMeta {
     pub(super) const MISSING: Self = Self {
-        kind: Kind::Missing,
+        kind: FileKind::Missing,
         length: 0,
         modified: (0, 0),
         changed: (0, 0),
@@ -47,17 +47,17 @@ impl FileMeta {
         metadata: (0, 0, 0, 0),
     };
 
-    /// For the pool.
+    /// Reads the metadata as stat(2) does, which may ask a file server. Blocks, so it is for the offload pool.
     pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
         Self::statx(file, AtFlags::STATX_SYNC_AS_STAT)
     }
 
-    /// Like `of`, but bypasses the attribute cache of a network file system. For the pool.
+    /// Like `of`, but bypasses the attribute cache of a network file system. Blocks, so it is for the offload pool.
     pub(super) fn current(file: impl AsFd) -> io::Result<Self> {
         Self::statx(file, AtFlags::STATX_FORCE_SYNC)
     }
 
-    /// For the loop.
+    /// Reads the metadata that the kernel has cached. It does not block, so the event loop may call it.
     pub(super) fn cached(file: impl AsFd) -> io::Result<Self> {
         Self::statx(file, AtFlags::STATX_DONT_SYNC)
     }
@@ -66,15 +66,16 @@ impl FileMeta {
         self.identity == other.identity
     }
 
-    /// In seconds since 1970. Reproducible builds give all versions one date, which validates nothing: the start of
-    /// 1970 or 1980, or npm's day in 1985.
+    /// Returns the modification time in seconds since 1970, unless it is a placeholder. Reproducible builds give all
+    /// versions one date, which validates nothing: the start of 1970 or 1980, or npm's day in 1985.
     pub(super) fn date(&self) -> Option<u64> {
         const EARLY_1980: u64 = 315_705_600;
         const NPM: u64 = 499_162_500;
         u64::try_from(self.modified.0).ok().filter(|&seconds| seconds > EARLY_1980 && seconds != NPM)
     }
 
-    /// File times move in ticks. Until the tick of the last change is over, another change could leave the same stamp.
+    /// Whether any further change is sure to alter the metadata. File times move in ticks, so that holds only once the
+    /// tick of the last change is over.
     pub(super) fn is_settled(&self) -> bool {
         // The kernel's clock ticks at least every 10 ms, and FAT rounds to two seconds.
         let longest_tick_ms = if self.has_whole_seconds() { 2020 } else { 20 };
@@ -92,8 +93,8 @@ impl FileMeta {
     }
 
     fn new(attributes: &Statx) -> Self {
-        let kind = Kind::of_mode(attributes.stx_mode.into());
-        if kind == Kind::Missing {
+        let kind = FileKind::of_mode(attributes.stx_mode.into());
+        if kind == FileKind::Missing {
             return Self::MISSING;
         }
         Self {

@@ -1,4 +1,4 @@
-//! Files, used so that no disk can hold up the loop.
+//! File access that never blocks the event loop. Calls that may wait for a disk run in the offload pool.
 
 mod backup;
 mod digest;
@@ -20,14 +20,14 @@ pub use digest::hashed_length;
 pub use directory::{Directory, Item, Order, SortKey};
 pub use extent::{Extent, ExtentError};
 pub use file::File;
-pub use hide::{Reason, is_php_name, withheld};
+pub use hide::{HideReason, hide_reason, is_php_name};
 pub use listings::Listings;
-pub use meta::{FileMeta, Kind};
+pub use meta::{FileKind, FileMeta};
 pub use private::PrivateFiles;
 pub use real_path::RealPaths;
 pub use root::Root;
 pub use spool::{MemoryBuffer, Spool, SpoolClaim, SpoolSpace};
-pub use version::{Content, Loaded, Version, load};
+pub use version::{Content, FileVersion, Loaded, load};
 
 use crate::runtime::{JobError, Lane, offload};
 

@@ -25,12 +25,13 @@ use nix::{
 };
 
 use super::{
-    FileMeta, Kind,
+    FileKind, FileMeta,
     backup::{is_copy_of, words},
     file::is_local,
 };
 
-/// So many paths are looked up again for every file that is loaded. Each further one spaces the lookups out.
+/// Up to this many paths are looked up again for every file that is loaded. Each further path adds `PAUSE_PER_PATH`
+/// between two rounds of lookups.
 const ALWAYS_REFRESHED: usize = 16;
 const PAUSE_PER_PATH: Duration = Duration::from_micros(200);
 /// How many inodes are remembered beyond one for each path.
@@ -39,7 +40,7 @@ const MAX_REPLACED: usize = 4096;
 /// A device and an inode.
 type Identity = (u64, u64);
 
-/// The master builds it, with its privileges, and each worker's pool keeps its own copy up to date.
+/// The set of private files. The master builds it with its privileges, and each worker keeps its own copy up to date.
 pub struct PrivateFiles {
     paths: Vec<PrivatePath>,
     /// Indices into `paths`, by the first word of the file's name, which a copy shares.
@@ -50,8 +51,8 @@ pub struct PrivateFiles {
 
 struct PrivatePath {
     path: PathBuf,
-    /// Its device, if its file system may wait for a server. It is then looked up only for files on that device, so
-    /// that a log on a stalled mount does not stall the files of a site.
+    /// The path's device, if its file system may wait for a server. The path is then looked up only for files on that
+    /// device, so that a log on a stalled mount does not stall the files of a site.
     remote_device: Option<u64>,
 }
 
@@ -66,9 +67,10 @@ struct Inodes {
 
 #[derive(Clone, Copy)]
 struct Inode {
-    /// Tells the file from a later one that got its inode number. Not every file system has it.
-    born: Option<SystemTime>,
-    /// The index of the path that led to it. `None` for an open log, whose number cannot be reused.
+    /// The birth time, which tells the file from a later one that reuses its inode number. Not every file system has
+    /// it.
+    birth_time: Option<SystemTime>,
+    /// The index of the path that led to the inode. `None` for an open log, whose inode number cannot be reused.
     path: Option<usize>,
 }
 
@@ -88,13 +90,15 @@ impl PrivateFiles {
 
     /// Adds the logs that the master has opened, which need not have existed at load. A worker calls it as it starts.
     pub fn add_logs(&self, logs: &[OwnedFd]) {
-        for meta in logs.iter().filter_map(|log| FileMeta::cached(log).ok()).filter(|meta| meta.kind == Kind::File) {
-            let born = self.inodes().known.get(&meta.identity).and_then(|inode| inode.born);
-            self.add(meta.identity, Inode { born, path: None });
+        for meta in logs.iter().filter_map(|log| FileMeta::cached(log).ok()).filter(|meta| meta.kind == FileKind::File)
+        {
+            let birth_time = self.inodes().known.get(&meta.identity).and_then(|inode| inode.birth_time);
+            self.add(meta.identity, Inode { birth_time, path: None });
         }
     }
 
-    /// Learns the inodes of files that have been replaced, ahead of `has_inode` for a file on `device`. For the pool.
+    /// Learns the inodes of files that have been replaced, ahead of `has_inode` for a file on `device`. Blocks, so it
+    /// is for the offload pool.
     pub(super) fn refresh(&self, device: u64) {
         if let Some(extra @ 1..) = self.paths.len().checked_sub(ALWAYS_REFRESHED) {
             let (mut inodes, now) = (self.inodes(), Instant::now());
@@ -108,12 +112,14 @@ impl PrivateFiles {
             .for_each(|index| self.look_up(index));
     }
 
-    /// Whether `file`, which has `identity`, is a private file or once was. For the pool.
+    /// Whether `file`, which has `identity`, is a private file or once was. Blocks, so it is for the offload pool.
     pub(super) fn has_inode(&self, file: &Path, identity: Identity) -> bool {
         let Some(inode) = self.inodes().known.get(&identity).copied() else { return false };
         let metadata_of = |path: &Path| path.metadata().ok().filter(|found| identity_of(found) == identity);
-        match (inode.born, inode.path) {
-            (Some(born), _) => metadata_of(file).is_none_or(|found| !found.created().is_ok_and(|other| other != born)),
+        match (inode.birth_time, inode.path) {
+            (Some(birth_time), _) => {
+                metadata_of(file).is_none_or(|found| !found.created().is_ok_and(|other| other != birth_time))
+            }
             // With no birth time, the number counts only until the path is known to lead elsewhere.
             (None, Some(index)) => match self.paths[index].path.metadata() {
                 Ok(found) => identity_of(&found) == identity,
@@ -123,8 +129,8 @@ impl PrivateFiles {
         }
     }
 
-    /// Whether `file` is an include, or lies in a private file's directory under its name or that of a copy. For the
-    /// pool.
+    /// Whether `file` is an include, or lies in a private file's directory under its name or that of a copy. Blocks, so
+    /// it is for the offload pool.
     pub(super) fn has_name(&self, file: &Path, device: u64) -> bool {
         if self.includes.matches(file) {
             return true;
@@ -141,7 +147,7 @@ impl PrivateFiles {
 
     fn look_up(&self, index: usize) {
         if let Some(found) = self.paths[index].path.metadata().ok().filter(Metadata::is_file) {
-            self.add(identity_of(&found), Inode { born: found.created().ok(), path: Some(index) });
+            self.add(identity_of(&found), Inode { birth_time: found.created().ok(), path: Some(index) });
         }
     }
 

@@ -17,10 +17,10 @@ use crate::runtime::JobError;
 pub struct RealPaths(RefCell<HashMap<&'static Path, Rc<Path>>>);
 
 impl RealPaths {
-    /// The real path of `dir` at this moment.
+    /// Returns the current real path of `dir`.
     ///
     /// The last answer is checked on every call, since a deploy may delete the old release right after it has swapped
-    /// the link. The pool is asked only if that answer is wrong, or if the kernel cannot check it from memory.
+    /// the link. The offload pool is asked only if that answer is wrong, or if the kernel cannot check it from memory.
     pub async fn get(&self, dir: &'static Path) -> Result<Rc<Path>, JobError> {
         let last = Rc::clone(self.0.borrow_mut().entry(dir).or_insert_with(|| dir.into()));
         if is_real_path(&last, dir) {
@@ -32,7 +32,7 @@ impl RealPaths {
     }
 }
 
-/// Gives `false` if it would have to wait for a disk.
+/// Whether `real` is the real path of `dir`. Returns `false` if finding out would block.
 fn is_real_path(real: &Path, dir: &Path) -> bool {
     let open = |path, flags| {
         openat2(AT_FDCWD, path, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED | flags)).ok()
@@ -41,6 +41,6 @@ fn is_real_path(real: &Path, dir: &Path) -> bool {
     if real == dir {
         return !dir.components().any(|part| part == Component::ParentDir);
     }
-    let stamps = open(dir, ResolveFlag::empty()).map(|linked| (FileMeta::cached(direct), FileMeta::cached(linked)));
-    matches!(stamps, Some((Ok(direct), Ok(linked))) if direct.is_same_file(&linked))
+    let metas = open(dir, ResolveFlag::empty()).map(|linked| (FileMeta::cached(direct), FileMeta::cached(linked)));
+    matches!(metas, Some((Ok(direct), Ok(linked))) if direct.is_same_file(&linked))
 }

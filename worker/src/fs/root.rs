@@ -1,4 +1,4 @@
-//! Resolves paths under a root: on the loop as far as the kernel has them in memory, and in the pool in full.
+//! Resolves paths under a root: on the loop as far as the kernel has them in memory, and in the offload pool in full.
 //!
 //! The root is never held open, since deploys swap a symbolic link to it.
 
@@ -39,16 +39,17 @@ impl Root {
         <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into()
     }
 
-    /// What is at `path`. It takes a trip to the pool only if the kernel has to look.
-    pub async fn look(self, path: &[u8]) -> Result<FileMeta, JobError> {
+    /// Returns the metadata of `path`. Uses the offload pool only if the kernel's cache does not have it.
+    pub async fn stat(self, path: &[u8]) -> Result<FileMeta, JobError> {
         if let Some(meta) = self.stat_cached(path) {
             return Ok(meta);
         }
         let path = path.to_vec();
-        Box::pin(on_disk(move || self.meta(&path))).await
+        Box::pin(on_disk(move || self.stat_blocking(&path))).await
     }
 
-    /// What is at `path`, if the kernel knows. Any other way to open it than O_PATH would call the file system.
+    /// Returns the metadata of `path` if the kernel has it cached. Opens with O_PATH, since any other mode would call
+    /// into the file system.
     pub fn stat_cached(self, path: &[u8]) -> Option<FileMeta> {
         let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(CACHED);
         let opened = match self.settings.symlinks {
@@ -62,12 +63,13 @@ impl Root {
         }
     }
 
-    /// What is at `path`. For the pool.
-    pub fn meta(self, path: &[u8]) -> io::Result<FileMeta> {
+    /// Returns the metadata of `path`. Blocks, so it is for the offload pool.
+    pub fn stat_blocking(self, path: &[u8]) -> io::Result<FileMeta> {
         self.open(path, OFlag::O_PATH)?.map_or(Ok(FileMeta::MISSING), FileMeta::of)
     }
 
-    /// Gives `None` for what is missing, or lies where `symlinks` forbids. For the pool.
+    /// Opens `path`. Returns `None` if it is missing, or lies where `symlinks` forbids. Blocks, so it is for the
+    /// offload pool.
     pub(super) fn open(self, path: &[u8], flags: OFlag) -> io::Result<Option<OwnedFd>> {
         let flags = flags | OFlag::O_CLOEXEC;
         let opened = match self.settings.symlinks {

@@ -1,5 +1,5 @@
-//! Bodies that wait: in memory while a worker has some to spare, and else in spool files, which have no name and which
-//! only the pool touches.
+//! Storage for buffered bodies: in memory while the worker has some to spare, and otherwise in spool files. Those are
+//! unnamed temporary files, which only the offload pool reads and writes.
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,14 +24,14 @@ use super::{Extent, ExtentError, File, extent::sendfile_error, file::shrunk, on_
 use crate::{
     master::MasterLink,
     net::{DescriptorQueue, check_headroom, has_descriptors, writable},
-    runtime::{self, Charge, Counted, Event, Interest, Io, JobError},
+    runtime::{self, Charge, CountGuard, Event, Interest, Io, JobError},
     sys::whole_file::WholeFile,
 };
 
-/// Once all stashes together hold more, each is full at `ALWAYS_STASHED`.
-const MAX_STASHED: usize = 16 << 20;
-/// Less is not worth a descriptor, and so a small form is never held up by a disk.
-const ALWAYS_STASHED: usize = 8 << 10;
+/// Once all memory buffers together hold more than this, each counts as full at `ALWAYS_IN_MEMORY`.
+const MAX_IN_MEMORY: usize = 16 << 20;
+/// A smaller body is not worth a descriptor. So a small form never waits for a disk.
+const ALWAYS_IN_MEMORY: usize = 8 << 10;
 const MASTER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where this worker's spool files go, how much they may still grow, and how much memory stands in for them.
@@ -42,7 +42,7 @@ pub struct SpoolSpace {
     free: Cell<u64>,
     /// The part of `max_spool` that responses leave free.
     reserved_for_uploads: u64,
-    stashed: Cell<usize>,
+    in_memory: Cell<usize>,
     /// The master's answers to `WantSpoolFile` that have not been taken yet.
     from_master: RefCell<VecDeque<Option<OwnedFd>>>,
     waiting: Cell<usize>,
@@ -61,19 +61,19 @@ impl SpoolSpace {
             directory: &server.temp_dir,
             free: Cell::new(server.max_spool),
             reserved_for_uploads: server.max_spool / 4,
-            stashed: Cell::new(0),
+            in_memory: Cell::new(0),
             from_master: RefCell::default(),
             waiting: Cell::new(0),
             answered: Event::default(),
         }
     }
 
-    /// Whether `max_spool` allows so many more bytes.
+    /// Whether `max_spool` allows this many more bytes.
     pub fn has_room_for(&self, bytes: u64) -> bool {
         bytes <= self.free.get()
     }
 
-    /// Takes the master's answer to `WantSpoolFile`.
+    /// Handles the master's answer to `WantSpoolFile`.
     pub fn receive_file(&self, file: Option<OwnedFd>) {
         let mut answers = self.from_master.borrow_mut();
         answers.push_front(file);
@@ -82,9 +82,10 @@ impl SpoolSpace {
         self.answered.notify();
     }
 
-    /// Has the master make a file. The sandbox keeps a worker out of a `temp_dir` that was made after it started.
+    /// Asks the master to create a spool file. The sandbox keeps a worker out of a `temp_dir` that was made after it
+    /// started.
     async fn file_from_master(&self) -> Option<File> {
-        let _waiting = Counted::new(&self.waiting, 1);
+        let _waiting = CountGuard::new(&self.waiting, 1);
         self.master.send(&ToMaster::WantSpoolFile);
         let answer =
             async { io::Result::Ok(self.answered.wait_for(|| self.from_master.borrow_mut().pop_front()).await) };
@@ -102,7 +103,7 @@ impl SpoolSpace {
     }
 
     fn is_short_of_memory(&self) -> bool {
-        self.stashed.get() > MAX_STASHED
+        self.in_memory.get() > MAX_IN_MEMORY
     }
 }
 
@@ -124,19 +125,20 @@ impl MemoryBuffer {
         self.recount();
     }
 
-    /// Whether it should go to a spool file: past `most`, or sooner if the worker's memory for bodies is used up.
-    pub fn is_full(&self, most: usize) -> bool {
-        self.len() > if self.space.is_short_of_memory() { ALWAYS_STASHED } else { most }
+    /// Whether the buffer should move to a spool file: past `max` bytes, or sooner if the worker's memory for bodies
+    /// is used up.
+    pub fn is_full(&self, max: usize) -> bool {
+        self.len() > if self.space.is_short_of_memory() { ALWAYS_IN_MEMORY } else { max }
     }
 
-    /// Leaves an empty one in its place.
+    /// Returns the buffer, and leaves an empty one in its place.
     pub fn take(&mut self) -> Self {
         mem::replace(self, Self::new(self.space))
     }
 
     fn recount(&mut self) {
         let before = mem::replace(&mut self.counted, self.bytes.capacity());
-        self.space.stashed.update(|stashed| stashed - before + self.counted);
+        self.space.in_memory.update(|in_memory| in_memory - before + self.counted);
         self.charge.set(self.counted);
     }
 }
@@ -151,11 +153,11 @@ impl Deref for MemoryBuffer {
 
 impl Drop for MemoryBuffer {
     fn drop(&mut self) {
-        self.space.stashed.update(|stashed| stashed - self.counted);
+        self.space.in_memory.update(|in_memory| in_memory - self.counted);
     }
 }
 
-/// The space that one file takes, which is free again once the last holder has let go.
+/// One spool file's share of `max_spool`, which is released when the last reference is dropped.
 pub struct SpoolClaim {
     space: &'static SpoolSpace,
     bytes: Cell<u64>,
@@ -168,7 +170,7 @@ impl Drop for SpoolClaim {
 }
 
 pub struct Spool {
-    /// Made by the first `append`.
+    /// The first `append` creates the file.
     file: Option<File>,
     length: u64,
     claim: Rc<SpoolClaim>,
@@ -176,7 +178,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// `max_wait` is how long it may wait for a descriptor.
+    /// Creates an empty spool. `max_wait` is how long it may wait for a descriptor.
     pub fn new(space: &'static SpoolSpace, max_wait: Duration) -> Self {
         Self { file: None, length: 0, max_wait, claim: Rc::new(SpoolClaim { space, bytes: Cell::new(0) }) }
     }
@@ -189,21 +191,21 @@ impl Spool {
         Rc::clone(&self.claim)
     }
 
-    /// All that it holds, if anything.
+    /// Returns the whole content, or `None` if nothing has been written.
     pub fn extent(&self) -> Option<Extent> {
         Some(Extent { file: self.file.clone()?, offset: 0, length: self.length })
     }
 
-    /// Moves the bytes of `stash` to the end of the file, and gives their place. After a failure they are still in
-    /// `stash`, and the spool takes no more.
-    pub async fn append(&mut self, stash: &mut MemoryBuffer) -> io::Result<Extent> {
-        let (SpoolClaim { space, bytes: claimed }, length) = (&*self.claim, stash.len() as u64);
+    /// Moves the bytes of `buffer` to the end of the file, and returns their extent. After a failure they are still in
+    /// `buffer`, and the spool takes no more.
+    pub async fn append(&mut self, buffer: &mut MemoryBuffer) -> io::Result<Extent> {
+        let (SpoolClaim { space, bytes: claimed }, length) = (&*self.claim, buffer.len() as u64);
         let full = || io::Error::new(io::ErrorKind::QuotaExceeded, "the spool files have reached server.max_spool");
         space.free.set(space.free.get().checked_sub(length).ok_or_else(full)?);
         claimed.set(claimed.get() + length);
 
         let (offset, directory, max_wait) = (self.length, space.directory, self.max_wait);
-        let lent = Arc::new(mem::take(&mut stash.bytes));
+        let lent = Arc::new(mem::take(&mut buffer.bytes));
         let write = |file: Option<File>| {
             let lent = &lent;
             // Only the first write needs a descriptor.
@@ -223,15 +225,15 @@ impl Spool {
         {
             written = write(Some(file)).await;
         }
-        stash.bytes = Arc::unwrap_or_clone(lent);
+        buffer.bytes = Arc::unwrap_or_clone(lent);
         let file = written.map_err(|error| {
             io::Error::other(format!("writing in {} (server.temp_dir): {error}", directory.display()))
         })?;
-        stash.bytes.clear();
+        buffer.bytes.clear();
         if space.is_short_of_memory() {
-            stash.bytes.shrink_to_fit();
+            buffer.bytes.shrink_to_fit();
         }
-        stash.recount();
+        buffer.recount();
         (self.file, self.length) = (Some(file.clone()), offset + length);
         Ok(Extent { file, offset, length })
     }
@@ -251,13 +253,13 @@ impl Spool {
         let mut transfer = WholeFile::new(copy, descriptors.open(|| ready(socket.as_fd().try_clone_to_owned())).await?);
         loop {
             writable(socket, timeout).await?;
-            // Noted beforehand, since the event that says there is room again may come before the pool is back.
-            socket.exhausted(Interest::Write);
+            // Clear the readiness first, since the next writable event may come before the offload pool returns.
+            socket.clear_ready(Interest::Write);
             let (progress, returned) =
                 on_disk(move || Ok((transfer.advance(), transfer))).await.map_err(ExtentError::Overloaded)?;
             transfer = returned;
             if let Poll::Ready(outcome) = progress {
-                socket.assume(Interest::Write);
+                socket.set_ready(Interest::Write);
                 outcome.map_err(sendfile_error)?;
                 return if transfer.sent() < self.length { Err(ExtentError::File(shrunk().into())) } else { Ok(()) };
             }

@@ -1,4 +1,4 @@
-//! A request's line, in each format.
+//! Formats a request's line for the access log.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -8,7 +8,7 @@ use ipc::log::CUT;
 use super::{
     escape::{self, Escape},
     redact::redact,
-    stamp,
+    timestamp,
 };
 use crate::{
     message::{Name, Request, Status, address, template},
@@ -18,7 +18,7 @@ use crate::{
 /// A request that has ended.
 pub struct Entry<'a> {
     pub request: &'a Request,
-    /// Empty if it found none.
+    /// The site's name, or empty if the request matched no site.
     pub site: &'a str,
     pub status: Status,
     /// Bytes of the request's body.
@@ -94,7 +94,7 @@ impl Line<'_> {
                 self.put(" [");
             }
         }
-        stamp::combined(self.bytes, runtime::unix_time());
+        timestamp::combined(self.bytes, runtime::unix_time());
         self.put("] \"");
         self.value(request.method.as_str().as_bytes());
         self.put(" ");
@@ -141,7 +141,7 @@ impl Line<'_> {
         let entry = self.entry;
         let upstream = entry.request.upstream.borrow();
         match placeholder {
-            LogPlaceholder::Time => stamp::rfc3339(self.bytes, runtime::unix_time()),
+            LogPlaceholder::Time => timestamp::rfc3339(self.bytes, runtime::unix_time()),
             LogPlaceholder::Status => escape::number(self.bytes, entry.status.0),
             LogPlaceholder::BytesSent => escape::number(self.bytes, entry.sent),
             LogPlaceholder::BytesReceived => escape::number(self.bytes, entry.received),
@@ -170,7 +170,7 @@ impl Line<'_> {
         if self.escape == Escape::Json && is_bare { self.put("null") } else { self.value(b"") }
     }
 
-    /// A value that may hold a query.
+    /// Writes a value that may hold a query, which is redacted.
     #[inline]
     fn url(&mut self, value: &[u8]) {
         self.value(&redact(value, false, self.redacted));

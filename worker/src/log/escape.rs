@@ -1,19 +1,19 @@
-//! Values as they stand in an access line.
+//! Escapes values for an access log line.
 
 use std::time::Duration;
 
 use ipc::log::is_unsafe;
 
-use super::stamp;
+use super::timestamp;
 
 const HEX: &[u8; 16] = b"0123456789ABCDEF";
 
-/// Where a value lands.
+/// The kind of field that a value is written into.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Escape {
     /// Quotes, backslashes and all that is not printable ASCII become `\xHH`.
     Text,
-    /// So do spaces and brackets, for a field with no quotes around it.
+    /// Like `Text`, and also escapes spaces and brackets, for a field with no quotes around it.
     Word,
     /// The inside of a JSON string. What is not UTF-8 becomes U+FFFD.
     Json,
@@ -47,7 +47,8 @@ fn is_plain(byte: u8) -> bool {
     (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
 }
 
-/// Escapes more than RFC 8259 asks for: what a terminal acts on, or a reader may take for the end of a line.
+/// Writes the inside of a JSON string. Escapes more than RFC 8259 requires: also characters that a terminal acts on, or
+/// that a reader may take for the end of a line.
 fn json(line: &mut Vec<u8>, text: &str) {
     for character in text.chars() {
         match character {
@@ -68,7 +69,7 @@ pub fn number(line: &mut Vec<u8>, number: impl itoa::Integer) {
 
 pub fn seconds(line: &mut Vec<u8>, span: Duration) {
     number(line, span.as_secs());
-    stamp::milliseconds(line, span);
+    timestamp::milliseconds(line, span);
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 mod access;
 mod error;
 mod escape;
-mod outlet;
+mod queue;
 mod redact;
-mod stamp;
 mod targets;
+mod timestamp;
 mod write;
 
 use std::{cell::OnceCell, io, os::fd::OwnedFd, time::Duration};
@@ -38,17 +38,17 @@ thread_local! {
 struct Logs {
     config: &'static conf::Log,
     targets: Targets,
-    floods: error::Floods,
+    flood_limiter: error::FloodLimiter,
 }
 
 /// Takes one descriptor for each of the config's targets. It may read the disk, so it comes before any client.
 pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<()> {
     ipc::log::zone();
     let targets = Targets::new(config, descriptors, torn_at)?;
-    let logs: &Logs = Box::leak(Box::new(Logs { config, targets, floods: error::Floods::default() }));
+    let logs: &Logs = Box::leak(Box::new(Logs { config, targets, flood_limiter: error::FloodLimiter::default() }));
     LOGS.with(|cell| *cell.get_or_init(|| logs));
     logs.targets.start();
-    runtime::spawn(logs.floods.sum_up_in_time());
+    runtime::spawn(logs.flood_limiter.summarize_when_due());
     Ok(())
 }
 
@@ -59,22 +59,23 @@ pub(crate) fn access(target: usize, entry: &Entry) {
     }
 }
 
-/// Lines from now on go to the new descriptor, and earlier ones to the old.
+/// Switches a log to a new descriptor. Lines that are already queued still go to the old one.
 pub(crate) fn reopen(path: &str, descriptor: Option<OwnedFd>) {
     if let Some(logs) = logs() {
         logs.targets.reopen(path, descriptor);
     }
 }
 
-/// Waits up to `limit` for every line to be written, those about lost lines too. For a worker that is about to exit.
+/// Waits up to `limit` for all lines to be written, including reports of lost lines. A worker calls this before it
+/// exits.
 pub(crate) async fn close(limit: Duration) {
     if let Some(logs) = logs() {
-        logs.floods.sum_up();
+        logs.flood_limiter.summarize();
         logs.targets.close(limit).await;
     }
 }
 
-/// `None` off the loop's thread, and before `start`.
+/// Returns `None` on any thread but the event loop's, and before `start`.
 fn logs() -> Option<&'static Logs> {
     LOGS.with(|logs| logs.get().copied())
 }

@@ -1,4 +1,4 @@
-//! `log.redact_query`.
+//! Masks the query parameters that `log.redact_query` names.
 
 use std::borrow::Cow;
 
@@ -19,7 +19,8 @@ pub fn redact<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [
     mask(text, is_query, names)
 }
 
-/// A URL in a parameter's value has its delimiters encoded, so these count too.
+/// Does the masking. A URL inside a parameter's value has its delimiters percent-encoded, so those count as delimiters
+/// too.
 fn mask<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
     let (mut masked, mut copied) = (Vec::new(), 0);
     let mut name_start = is_query.then_some(0);

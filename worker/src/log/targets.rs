@@ -17,51 +17,52 @@ use futures_lite::future;
 
 use super::{
     error, log,
-    outlet::{Outlet, Place, Written},
-    write::{Descriptor, PIPE_BUF},
+    queue::{BatchPosition, WriteQueue, WriteResult},
+    write::{LogFile, PIPE_BUF},
 };
 use crate::{
     metrics,
     runtime::{self, Event, Lane},
 };
 
-/// The bytes that may wait in one outlet, and in all. As much again may be on its way in the pool.
+/// The bytes that may wait in one write queue, and in all together. As much again may be in flight in the offload pool.
 const MAX_QUEUED: usize = 8 << 20;
 const MAX_QUEUED_IN_ALL: usize = 32 << 20;
 /// The longest line in a regular file. Elsewhere it is `PIPE_BUF`.
 const MAX_LINE: usize = 64 << 10;
-/// Losses are reported no more often, and for no more targets by name.
+/// Lost lines are reported at most this often, and a report names at most this many targets.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 10;
 
 struct Target {
-    descriptor: Arc<Descriptor>,
-    outlet: usize,
-    place: Place,
+    descriptor: Arc<LogFile>,
+    queue: usize,
+    position: BatchPosition,
 }
 
 pub struct Targets {
     config: &'static conf::Log,
     targets: RefCell<Vec<Target>>,
     by_path: HashMap<Cow<'static, str>, usize>,
-    outlets: Vec<Outlet>,
+    queues: Vec<WriteQueue>,
     /// By target: the lines lost since the last report, and the first cause.
     unreported: RefCell<BTreeMap<usize, (u64, Cow<'static, str>)>>,
-    /// While it is, a report would only be one more line to report.
+    /// While this is set, losses are not reported, since the report would be lost too.
     error_log_is_failing: Cell<bool>,
     reportable: Event,
 }
 
 impl Targets {
     pub fn new(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<Self> {
-        let (mut targets, mut outlets) = (Vec::new(), HashMap::default());
+        let (mut targets, mut queues) = (Vec::new(), HashMap::default());
         for (file, &torn_at) in descriptors.into_iter().map(File::from).zip(torn_at) {
-            let (facts, next) = (file.metadata()?, outlets.len());
-            let outlet = *outlets.entry((facts.dev(), (!facts.is_file()).then_some(facts.ino()))).or_insert(next);
+            let (metadata, next) = (file.metadata()?, queues.len());
+            let queue =
+                *queues.entry((metadata.dev(), (!metadata.is_file()).then_some(metadata.ino()))).or_insert(next);
             targets.push(Target {
-                descriptor: Descriptor::new(file, facts.is_file(), torn_at),
-                outlet,
-                place: Place::default(),
+                descriptor: LogFile::new(file, metadata.is_file(), torn_at),
+                queue,
+                position: BatchPosition::default(),
             });
         }
         let paths = config.targets.iter().enumerate().filter_map(|(index, target)| match target {
@@ -72,7 +73,7 @@ impl Targets {
             config,
             targets: RefCell::new(targets),
             by_path: paths.collect(),
-            outlets: outlets.iter().map(|_| Outlet::new(MAX_QUEUED.min(MAX_QUEUED_IN_ALL / outlets.len()))).collect(),
+            queues: queues.iter().map(|_| WriteQueue::new(MAX_QUEUED.min(MAX_QUEUED_IN_ALL / queues.len()))).collect(),
             unreported: RefCell::default(),
             error_log_is_failing: Cell::new(false),
             reportable: Event::default(),
@@ -80,8 +81,8 @@ impl Targets {
     }
 
     pub fn start(&'static self) {
-        for outlet in &self.outlets {
-            runtime::spawn(outlet.run(|written| self.note(written)));
+        for queue in &self.queues {
+            runtime::spawn(queue.run(|written| self.note(written)));
         }
         runtime::spawn(async {
             loop {
@@ -92,52 +93,52 @@ impl Targets {
         });
     }
 
-    /// Queues the line that `write` appends, which is told how long it may be. It must not log.
+    /// Queues the line that `write` appends. `write` is passed the maximum length, and must not log.
     #[inline]
     pub fn add(&self, index: usize, write: impl FnOnce(&mut Vec<u8>, usize)) {
-        let Target { descriptor, outlet, place } = &mut self.targets.borrow_mut()[index];
-        let outlet = &self.outlets[*outlet];
-        if outlet.is_full() {
+        let Target { descriptor, queue, position } = &mut self.targets.borrow_mut()[index];
+        let queue = &self.queues[*queue];
+        if queue.is_full() {
             return self.lose(index, 1, "it takes them more slowly than they come".into());
         }
         let max_length = if descriptor.is_regular() { MAX_LINE } else { PIPE_BUF };
-        outlet.add(index, descriptor, place, |line| write(line, max_length));
+        queue.add(index, descriptor, position, |line| write(line, max_length));
     }
 
-    pub fn hurry(&self, index: usize) {
-        self.outlet(index).hurry();
+    pub fn flush_soon(&self, index: usize) {
+        self.queue(index).flush_soon();
     }
 
-    /// A path that this generation does not log to is ignored.
+    /// Switches the target with this path to a new descriptor. Ignores a path that this generation does not log to.
     pub fn reopen(&self, path: &str, descriptor: Option<OwnedFd>) {
         let Some(&index) = self.by_path.get(path) else { return };
         let Some(new) = descriptor else { return log!(Error, "cannot reopen {path}; raise the limit on open files") };
         let target = &mut self.targets.borrow_mut()[index];
         let new = target.descriptor.reopened(new.into());
         let replaced = mem::replace(&mut target.descriptor, new);
-        target.place = Place::default();
-        self.outlets[target.outlet].hurry();
+        target.position = BatchPosition::default();
+        self.queues[target.queue].flush_soon();
         // The last close of a deleted file frees its blocks, which takes time.
         Lane::Disk.detach(|| drop(replaced));
     }
 
-    /// Takes `limit` at most. The last quarter of it is for saying what was lost.
+    /// Flushes all logs within `limit`. The last quarter of that time is kept for reporting lost lines.
     pub async fn close(&self, limit: Duration) {
         let (give_up, end) = (runtime::now() + limit * 3 / 4, runtime::now() + limit);
-        self.outlets.iter().for_each(Outlet::hurry);
-        for outlet in &self.outlets {
-            future::or(outlet.flush(), runtime::sleep_until(give_up)).await;
-            outlet.abandon("the worker had to exit before it took them").into_iter().for_each(|lost| self.note(lost));
+        self.queues.iter().for_each(WriteQueue::flush_soon);
+        for queue in &self.queues {
+            future::or(queue.flush(), runtime::sleep_until(give_up)).await;
+            queue.abandon("the worker had to exit before it took them").into_iter().for_each(|lost| self.note(lost));
         }
         self.report();
-        future::or(self.outlet(self.config.error).flush(), runtime::sleep_until(end)).await;
+        future::or(self.queue(self.config.error).flush(), runtime::sleep_until(end)).await;
     }
 
-    fn outlet(&self, index: usize) -> &Outlet {
-        &self.outlets[self.targets.borrow()[index].outlet]
+    fn queue(&self, index: usize) -> &WriteQueue {
+        &self.queues[self.targets.borrow()[index].queue]
     }
 
-    fn note(&self, Written { target, lost }: Written) {
+    fn note(&self, WriteResult { target, lost }: WriteResult) {
         if target == self.config.error {
             self.error_log_is_failing.set(lost.is_some());
         }
@@ -156,7 +157,7 @@ impl Targets {
     }
 
     fn can_report(&self) -> bool {
-        let is_open = || !self.error_log_is_failing.get() && !self.outlet(self.config.error).is_full();
+        let is_open = || !self.error_log_is_failing.get() && !self.queue(self.config.error).is_full();
         !self.unreported.borrow().is_empty() && is_open()
     }
 

@@ -19,20 +19,20 @@ pub const PIPE_BUF: usize = libc::PIPE_BUF;
 const WHOLE: u64 = 0;
 
 /// An open log.
-pub struct Descriptor {
+pub struct LogFile {
     file: File,
-    /// A regular file takes an append of any size as a whole.
+    /// An append of any size to a regular file is atomic.
     is_regular: bool,
     /// The length at which the file was last known or feared to end in the middle of a line, or else `WHOLE`.
     torn_at: AtomicU64,
 }
 
-impl Descriptor {
+impl LogFile {
     pub fn new(file: File, is_regular: bool, torn_at: Option<u64>) -> Arc<Self> {
         Arc::new(Self { file, is_regular, torn_at: AtomicU64::new(torn_at.unwrap_or(WHOLE)) })
     }
 
-    /// The same log under a new descriptor, which may be of the same file.
+    /// Returns the same log with a new descriptor, which may refer to the same file.
     pub fn reopened(&self, file: File) -> Arc<Self> {
         Self::new(file, self.is_regular, Some(self.torn_at.load(Relaxed)))
     }
@@ -41,7 +41,7 @@ impl Descriptor {
         self.is_regular
     }
 
-    /// Writes whole lines, and leaves in `rest` what it could not.
+    /// Writes whole lines. After a failure, `rest` holds the bytes that were not written.
     pub fn write(&self, rest: &mut &[u8]) -> io::Result<()> {
         if self.needs_line_break() {
             self.write_some(b"\n")?;
@@ -58,20 +58,22 @@ impl Descriptor {
         Ok(())
     }
 
-    /// A full disk may also have torn another worker's line, which this one cannot read to see.
+    /// Records that the log may end in a torn line. A full disk may also have torn another worker's line, and this
+    /// worker cannot read the file to check.
     fn note_failure(&self, is_torn: bool) {
         let length = if self.is_regular { self.length() } else { is_torn.into() };
         self.torn_at.store(length, Relaxed);
     }
 
-    /// Not if the file has been emptied, or has grown: then another process has ended the torn line.
+    /// Whether a torn line still needs its line break. It does not if the file was emptied, or if it has grown, since
+    /// another process has then ended the line.
     fn needs_line_break(&self) -> bool {
         let torn_at = self.torn_at.load(Relaxed);
         torn_at != WHOLE && (!self.is_regular || (1..=torn_at).contains(&self.length()))
     }
 
     fn length(&self) -> u64 {
-        self.file.metadata().map_or(0, |facts| facts.len())
+        self.file.metadata().map_or(0, |metadata| metadata.len())
     }
 
     fn write_some(&self, bytes: &[u8]) -> io::Result<usize> {
@@ -79,9 +81,10 @@ impl Descriptor {
             match (&self.file).write(bytes) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(written) => return Ok(written),
-                // The mode of an inherited descriptor belongs to whoever else has it.
+                // An inherited descriptor may be non-blocking, and changing that would affect the other processes that
+                // share it.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    // Whatever ends the wait, the next write tells.
+                    // An error of poll(2) can be ignored, since the next write reports it.
                     let _ = poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -1,4 +1,4 @@
-//! Pipes that carry bytes from one socket to another without copying them.
+//! Pipes for splice(2), which moves bytes from one socket to another without copying them.
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,16 +21,16 @@ const SIZE: usize = 512 << 10;
 const MAX_OPEN: usize = 16;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Ends>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<PipeEnds>> = const { RefCell::new(Vec::new()) };
     static OPEN: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Ends {
+struct PipeEnds {
     out: OwnedFd,
     into: OwnedFd,
 }
 
-impl Ends {
+impl PipeEnds {
     fn open() -> Option<Self> {
         if OPEN.get() >= MAX_OPEN {
             return None;
@@ -43,25 +43,25 @@ impl Ends {
     }
 }
 
-impl Drop for Ends {
+impl Drop for PipeEnds {
     fn drop(&mut self) {
         OPEN.set(OPEN.get() - 1);
     }
 }
 
-/// Bytes on their way. A pipe is held only while it holds some, so a few serve many connections.
+/// A pipe with bytes in flight. It returns to the pool once it is empty, so a few pipes serve many connections.
 pub struct Pipe {
-    ends: Option<Ends>,
+    ends: Option<PipeEnds>,
     length: usize,
 }
 
 impl Pipe {
-    /// Takes up to `most` bytes from `socket`, or none at the end of the stream. Gives `None` if no pipe is free.
-    pub fn poll_fill(socket: &Io, most: u64) -> Poll<io::Result<Option<Self>>> {
+    /// Takes up to `max` bytes from `socket`, or none at the end of the stream. Returns `None` if no pipe is free.
+    pub fn poll_fill(socket: &Io, max: u64) -> Poll<io::Result<Option<Self>>> {
         socket.poll_call(Interest::Read, |socket| {
-            let mut pipe = Self { ends: SPARE.with_borrow_mut(Vec::pop).or_else(Ends::open), length: 0 };
+            let mut pipe = Self { ends: SPARE.with_borrow_mut(Vec::pop).or_else(PipeEnds::open), length: 0 };
             let Some(ends) = &pipe.ends else { return Ok(None) };
-            pipe.length = splice(socket, None, &ends.into, None, most.min(SIZE as u64) as usize, FLAGS)?;
+            pipe.length = splice(socket, None, &ends.into, None, max.min(SIZE as u64) as usize, FLAGS)?;
             runtime::spend(0);
             Ok(Some(pipe))
         })
@@ -81,7 +81,7 @@ impl Pipe {
         Ok(bytes)
     }
 
-    /// Sends all its bytes to `socket`, waiting at most `timeout` at a time.
+    /// Sends all bytes in the pipe to `socket`, waiting at most `timeout` at a time.
     pub async fn drain(mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
         while let (Some(ends), length @ 1..) = (&self.ends, self.length) {
             let send = |socket: std::os::fd::BorrowedFd<'_>| Ok(splice(&ends.out, None, socket, None, length, FLAGS)?);

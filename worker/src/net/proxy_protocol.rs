@@ -23,7 +23,7 @@ pub fn check_sender(peer: Option<SocketAddr>, trusted: &Networks) -> io::Result<
     }
 }
 
-/// Reads the header and not a byte more. Gives `None` for a connection of the balancer's own, such as a health check.
+/// Reads the header and not a byte more. Returns `None` for a connection of the balancer's own, such as a health check.
 pub async fn read(socket: &Io) -> io::Result<Option<SocketAddr>> {
     let invalid = || io::Error::new(io::ErrorKind::InvalidData, "no valid PROXY header came (proxy_protocol is on)");
     poll_fn(|_| {
@@ -34,7 +34,7 @@ pub async fn read(socket: &Io) -> io::Result<Option<SocketAddr>> {
             let (client, length) = match ProxyHeader::parse(&bytes[..seen], config) {
                 _ if seen == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok((header, length)) => (header.proxied_address().map(|address| address.source), length),
-                Err(Error::BufferTooShort) if seen < MAX_HEADER && !socket.is(Interest::PeerDone) => {
+                Err(Error::BufferTooShort) if seen < MAX_HEADER && !socket.is(Interest::ReadClosed) => {
                     return Err(io::ErrorKind::WouldBlock.into());
                 }
                 Err(_) => return Err(invalid()),

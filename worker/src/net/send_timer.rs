@@ -23,16 +23,16 @@ const SAMPLES: u32 = 8;
 /// Times one wait for a socket to take more. It starts at its first poll. Replace it after each write that succeeds.
 #[derive(Debug, Default)]
 pub struct SendTimer {
-    /// Zero until it starts.
+    /// When the next sample is due. Zero until the timer starts.
     next_sample: Time,
     /// The length of the send queue at the last sample.
     queued: u32,
-    /// Samples since the peer was last seen to take something, that one included.
+    /// The samples since the peer was last seen to make progress, including that sample.
     samples: u32,
 }
 
 impl SendTimer {
-    /// Gives `TimedOut` once the peer has taken nothing for `timeout`. A wait that is shorter than an eighth of the
+    /// Returns `TimedOut` once the peer has taken nothing for `timeout`. A wait that is shorter than an eighth of the
     /// timeout makes no system call.
     pub fn poll(&mut self, socket: &Io, timeout: Duration) -> Poll<io::Error> {
         while self.samples <= SAMPLES {
@@ -41,7 +41,7 @@ impl SendTimer {
         Poll::Ready(io::ErrorKind::TimedOut.into())
     }
 
-    /// Takes the next sample when it is due, and gives whether the peer may have taken something since the last.
+    /// Takes the next sample when it is due, and returns whether the peer may have taken something since the last.
     pub fn poll_sample(&mut self, socket: &Io, timeout: Duration) -> Poll<bool> {
         if self.next_sample == Time::default() {
             self.next_sample = runtime::now() + timeout / SAMPLES;

@@ -23,12 +23,12 @@ use crate::{
     tls::{TlsSession, VerifiedClient},
 };
 
-/// The least room that a read is given.
+/// The minimum spare capacity for a read.
 const READ_ROOM: usize = 16 << 10;
 /// How long to wait before a unix socket whose queue was full is tried again.
 const QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
-/// An address that needs no look-up.
+/// A socket address that needs no DNS lookup.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     Tcp(SocketAddr),
@@ -44,9 +44,10 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// It is used through shared references, so that one task can read and write at the same time.
+/// A connected socket, with or without TLS. Its methods take `&self`, so that one task can read and write at the same
+/// time.
 pub struct Stream {
-    /// It stands first, since it still uses the socket as it is dropped.
+    /// Declared before `io`, since it still uses the socket while it is dropped.
     tls: Option<Box<TlsSession>>,
     io: Io,
 }
@@ -57,7 +58,7 @@ impl Stream {
         Self { tls: None, io: Io::new(socket) }
     }
 
-    /// The caller bounds the wait, and decides what to do about a shortage of descriptors.
+    /// Opens a connection. Has no timeout, so the caller must set one, and must handle a shortage of descriptors.
     pub async fn connect(endpoint: &Endpoint) -> io::Result<Self> {
         let address = match endpoint {
             Endpoint::Tcp(address) => SockAddr::from(*address),
@@ -68,7 +69,7 @@ impl Stream {
             socket.set_tcp_nodelay(true)?;
         }
         let stream = Self::new(socket.into());
-        stream.io.exhausted(Interest::Read);
+        stream.io.clear_ready(Interest::Read);
         loop {
             match stream.socket().connect(&address) {
                 Ok(()) => return Ok(stream),
@@ -78,7 +79,7 @@ impl Stream {
                 Err(error) => return Err(error),
             }
         }
-        stream.io.exhausted(Interest::Write);
+        stream.io.clear_ready(Interest::Write);
         stream.io.until(Interest::Write).await?;
         match stream.io.is(Interest::Broken) {
             true => Err(stream.socket().take_error()?.unwrap_or(io::ErrorKind::ConnectionReset.into())),
@@ -86,27 +87,27 @@ impl Stream {
         }
     }
 
-    /// The socket, to wait on.
+    /// Returns the socket, for waiting on its readiness.
     pub fn io(&self) -> &Io {
         &self.io
     }
 
-    /// The socket, if bytes may go to it and come from it as they are.
+    /// Returns the socket if there is no TLS, so that `sendfile` and `splice` can use it directly.
     pub fn plain(&self) -> Option<&Io> {
         self.tls.is_none().then_some(&self.io)
     }
 
-    /// The protocol that the TLS handshake has agreed on: `h2` or `http/1.1`.
+    /// Returns the protocol that ALPN has chosen in the TLS handshake.
     pub fn alpn(&self) -> Option<&'static [u8]> {
         self.tls.as_ref()?.alpn()
     }
 
-    /// What a client's certificate has proved.
+    /// Returns the client's identity, if it has presented a valid certificate.
     pub fn verified_client(&self) -> Option<&VerifiedClient> {
         self.tls.as_ref()?.verified_client.as_deref()
     }
 
-    /// The name that the client sent in the handshake (SNI), and its certificate chain in DER.
+    /// Returns the server name that the client sent (SNI), and its certificate chain in DER.
     pub fn client_identity(&self) -> (Option<String>, Vec<Vec<u8>>) {
         self.tls.as_ref().map(|tls| tls.client_identity()).unwrap_or_default()
     }
@@ -116,19 +117,19 @@ impl Stream {
         self.tls = Some(session);
     }
 
-    /// For a plain stream only.
+    /// Returns the socket, removed from epoll. The stream must not use TLS.
     pub fn into_fd(self) -> OwnedFd {
         self.io.into_fd()
     }
 
-    /// Whether a read may give something.
+    /// Whether a read may return something, judging without a system call.
     pub fn may_have_input(&self) -> bool {
         self.io.is(Interest::Read) || self.tls.as_ref().is_some_and(|tls| tls.holds_input())
     }
 
-    /// Ready if a read will get somewhere. Otherwise the running task is woken once it will.
+    /// Returns `Ready` if a read will make progress. Otherwise the running task is woken once it will.
     pub fn poll_readable(&self) -> Poll<()> {
-        match self.tls.as_ref().is_some_and(|tls| tls.has_news()) {
+        match self.tls.as_ref().is_some_and(|tls| tls.is_readable()) {
             true => Poll::Ready(()),
             false => self.io.poll(Interest::Read).map(drop),
         }
@@ -142,19 +143,20 @@ impl Stream {
         }
     }
 
-    /// The next byte on the socket, which stays there. `None` is the end of the stream.
+    /// Returns the next byte on the socket without consuming it. `None` means the end of the stream.
     pub fn peek(&self) -> io::Result<Option<u8>> {
         let mut byte = [0];
         let seen = recv(self.io.as_fd().as_raw_fd(), &mut byte, MsgFlags::MSG_PEEK);
         if seen == Err(Errno::EAGAIN) {
-            self.io.exhausted(Interest::Read);
+            self.io.clear_ready(Interest::Read);
         }
         Ok((seen? > 0).then_some(byte[0]))
     }
 
-    /// Appends to `input`, which gives its memory back if it has to wait. Zero is the end of the stream.
+    /// Reads into `input`, and returns the count of bytes. Zero means the end of the stream. If the read has to wait,
+    /// `input` releases its memory.
     ///
-    /// Under TLS that takes a close_notify, and a close without one gives `UnexpectedEof`.
+    /// Under TLS the end takes a close_notify, and a close without one fails with `UnexpectedEof`.
     pub fn poll_read(&self, input: &mut Buffer) -> Poll<io::Result<usize>> {
         let poll = match &self.tls {
             None => self.io.poll_transfer(Interest::Read, |_| self.io.recv(input.back(READ_ROOM))),
@@ -172,7 +174,7 @@ impl Stream {
 
     /// Writes some of `parts`. With `more`, the kernel holds a last short packet back for what follows, or for a close.
     ///
-    /// Under TLS, some of what it has taken may stay behind until the next write or `poll_flush`.
+    /// Under TLS, some of the accepted bytes may stay buffered until the next write or `poll_flush`.
     pub fn poll_write(&self, parts: &[IoSlice<'_>], more: bool) -> Poll<io::Result<usize>> {
         if let Some(tls) = &self.tls {
             return tls.poll_write(&self.io, parts, more);
@@ -194,17 +196,18 @@ impl Stream {
         !self.holds_output() && sys::socket::unacknowledged(self.io.as_fd()).is_ok_and(|bytes| bytes == 0)
     }
 
-    /// Sends some of the records that it holds. It is for a caller whose timeout counts inactivity.
+    /// Sends some of the buffered TLS records. Unlike `poll_flush` it reports each step, for a caller that times
+    /// inactivity.
     pub fn poll_push(&self) -> Poll<io::Result<()>> {
         self.tls.as_ref().map_or(Poll::Ready(Ok(())), |tls| tls.poll_push(&self.io))
     }
 
-    /// Sends all of them.
+    /// Sends all buffered TLS records.
     pub fn poll_flush(&self) -> Poll<io::Result<()>> {
         self.tls.as_ref().map_or(Poll::Ready(Ok(())), |tls| tls.poll_flush(&self.io))
     }
 
-    /// Tells the peer that nothing more will be sent. Under TLS, it may take a flush to get the word out.
+    /// Shuts down the sending side. Under TLS, the close_notify may need a flush to leave.
     pub fn shutdown(&self) -> io::Result<()> {
         self.tls.as_ref().map_or_else(|| self.socket().shutdown(Shutdown::Write), |tls| tls.shutdown())
     }
@@ -220,9 +223,9 @@ impl Stream {
         self.tls.iter().for_each(|tls| tls.abort());
     }
 
-    /// Has the kernel take no more while so many bytes wait to be sent (TCP_NOTSENT_LOWAT in ip-sysctl).
+    /// Limits the unsent bytes that the kernel queues (TCP_NOTSENT_LOWAT in ip-sysctl).
     pub fn limit_unsent(&self, bytes: u32) {
-        // It fails only on a unix socket, whose queue is short anyway.
+        // The option fails only on a unix socket, whose queue is short anyway.
         let _ = self.socket().set_tcp_notsent_lowat(bytes);
     }
 

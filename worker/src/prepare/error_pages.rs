@@ -12,12 +12,12 @@ use crate::prepare::preload;
 
 const MAX_MEBIBYTES: u64 = 1;
 
-/// Each file once, by its path.
+/// The contents of the error pages, by path.
 pub struct ErrorPages(HashMap<PathBuf, Vec<u8>>);
 
 impl ErrorPages {
-    /// A page is read with the workers' rights. It often lies among a site's own files, where a link could otherwise
-    /// publish what only root may read.
+    /// Reads each page with the workers' rights. A page often lies among a site's own files, where a link could
+    /// otherwise publish what only root may read.
     pub fn load<G>(config: &Config, report: &mut Report, as_worker: impl Fn() -> io::Result<G>) -> Self {
         let mut pages = HashMap::default();
         for page in config.all_settings().flat_map(|settings| &settings.error_pages) {

@@ -1,4 +1,5 @@
-//! What the master prepares for its workers, with its privileges, before it forks.
+//! Reads and checks the files that a config names. This code runs in the master, which may be root, before it forks the
+//! workers.
 
 mod error_pages;
 mod passwords;
@@ -27,7 +28,7 @@ pub use self::{
 pub struct Prepared {
     /// The validated config.
     pub config: Config,
-    /// How many workers run on it.
+    /// The number of worker processes.
     pub workers: usize,
     pub(crate) tls: Tls,
     pub(crate) error_pages: ErrorPages,
@@ -37,9 +38,9 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// Adds what is wrong to `report`, and gives `None` if that holds an error.
+    /// Reads the files. Adds any problems to `report`, and returns `None` if that holds an error.
     ///
-    /// While the guard that `as_worker` gives lives, the process has only the workers' rights to files.
+    /// `as_worker` returns a guard. While it lives, the process has only the workers' rights to files.
     pub fn new<G>(config: Config, report: &mut Report, as_worker: impl Fn() -> io::Result<G>) -> Option<Self> {
         // This heeds the affinity mask and the cgroup's quota.
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));

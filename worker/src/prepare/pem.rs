@@ -9,14 +9,14 @@ use rustls::pki_types::{
 
 use crate::prepare::preload;
 
-/// Twenty times a bundle of all public authorities.
+/// The size limit of a PEM file: twenty times a bundle of all public authorities.
 const MAX_MEBIBYTES: u64 = 4;
 
-/// What is wrong with a file, in words that follow its name, and how to mend it.
-pub struct Fault(pub String, pub &'static str);
+/// A problem with a file: words that follow the file's name in the message, and a hint on how to fix it.
+pub struct FileError(pub String, pub &'static str);
 
-/// At least one.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+/// Reads all certificates in a PEM file. Fails if there is none.
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
     let text = read(path)?;
     let all: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(damaged)?;
     let (what, hint) = match () {
@@ -25,38 +25,40 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> 
         () if text.contains("REQUEST-----") => ("a signing request and no certificate", "use what the authority sent"),
         () => ("no certificate in PEM form", "convert DER with `openssl x509 -inform der -in FILE -out NEW`"),
     };
-    Err(Fault(format!("holds {what}"), hint))
+    Err(FileError(format!("holds {what}"), hint))
 }
 
-pub fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Fault> {
+pub fn key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
     let text = read(path)?;
     if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
         let hint = "decrypt it with `openssl pkey -in FILE -out NEW`, and leave that readable by its owner alone";
-        return Err(Fault("holds a key that is encrypted with a passphrase".into(), hint));
+        return Err(FileError("holds a key that is encrypted with a passphrase".into(), hint));
     }
     PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|error| match error {
         Error::NoItemsFound if text.contains("BEGIN CERTIFICATE") => {
-            Fault("holds a certificate and no private key".into(), "`cert` and `key` may be swapped")
+            FileError("holds a certificate and no private key".into(), "`cert` and `key` may be swapped")
         }
         Error::NoItemsFound => {
-            Fault("holds no private key in PEM form".into(), "convert DER with `openssl pkey -in FILE -out NEW`")
+            FileError("holds no private key in PEM form".into(), "convert DER with `openssl pkey -in FILE -out NEW`")
         }
         error => damaged(error),
     })
 }
 
-fn damaged(error: Error) -> Fault {
+fn damaged(error: Error) -> FileError {
     let cause = match error {
         Error::MissingSectionEnd { .. } => "a section has no END line",
         Error::IllegalSectionStart { .. } => "a BEGIN line is broken",
         _ => "a section is not base64",
     };
-    Fault(format!("is damaged: {cause}"), "")
+    FileError(format!("is damaged: {cause}"), "")
 }
 
-/// The text without byte order marks and indents, and with a line break where `cat` has joined two files without one.
-fn read(path: &Path) -> Result<String, Fault> {
-    let bytes = preload::text(path, MAX_MEBIBYTES).map_err(|error| Fault(format!("cannot be read: {error}"), ""))?;
+/// Reads a PEM file and normalizes it: removes byte order marks and indents, and adds a line break where `cat` has
+/// joined two files without one.
+fn read(path: &Path) -> Result<String, FileError> {
+    let bytes =
+        preload::text(path, MAX_MEBIBYTES).map_err(|error| FileError(format!("cannot be read: {error}"), ""))?;
     let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
     Ok(text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect())
 }

@@ -18,7 +18,7 @@ pub fn bytes(path: &Path, max_mebibytes: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The same for text, less a byte order mark. It need not be valid UTF-8.
+/// Reads a text file, and strips its byte order mark. The text need not be valid UTF-8.
 pub fn text(path: &Path, max_mebibytes: u64) -> io::Result<Vec<u8>> {
     let bytes = bytes(path, max_mebibytes)?;
     match &bytes[..] {

@@ -12,23 +12,23 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::pem::{self, Fault};
+use super::pem::{self, FileError};
 use crate::tls::{
     Acceptor, ClientCa, ClientVerifier, Connector, Tls, Trust,
     certificate::{self, Certificate},
 };
 
-/// A message names at most so many hosts.
+/// A message names at most this many hosts.
 const MAX_NAMED: usize = 8;
 
-/// Adds what is wrong to `report`. After an error, the outcome is not to be used.
+/// Builds the TLS configuration, and adds any problems to `report`. After an error, the result must not be used.
 pub fn load(config: &Config, report: &mut Report) -> Tls {
     let mut provider = default_provider();
-    // As safe as the others, and the cheapest.
+    // Prefer AES-128, which is as safe as the other ciphers and the cheapest.
     provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
-    // It costs several times what the other curves do.
+    // Put P-384 last, since it costs several times as much as the other curves.
     provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
-    let mut loader = Loader { config, report, provider: Arc::new(provider), known: Known::default() };
+    let mut loader = Loader { config, report, provider: Arc::new(provider), known: LoadedFiles::default() };
     let tls = Tls::default();
     let sites = (0..config.sites.len()).map(|index| loader.acceptor(index, &tls)).collect();
     let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
@@ -48,15 +48,15 @@ struct Loader<'a> {
     config: &'a Config,
     report: &'a mut Report,
     provider: Arc<CryptoProvider>,
-    known: Known<'a>,
+    known: LoadedFiles<'a>,
 }
 
-/// What has been read already. `None` is a fault that has been reported.
+/// The files that have been read already. `None` marks one whose error has been reported.
 #[derive(Default)]
-struct Known<'a> {
+struct LoadedFiles<'a> {
     identities: HashMap<(&'a Path, &'a Path), Option<Arc<CertifiedKey>>>,
     client_cas: HashMap<&'a Path, Option<Arc<ClientCa>>>,
-    /// With no path, the system's.
+    /// The trusted authorities by `tls.ca`. The key `None` stands for the system's.
     trusts: HashMap<Option<&'a Path>, Option<Trust>>,
 }
 
@@ -97,19 +97,19 @@ impl<'a> Loader<'a> {
     fn read_identity(&mut self, cert: &FileRef, key: &FileRef) -> Option<Arc<CertifiedKey>> {
         let signer = pem::key(&key.path).and_then(|der| {
             let hint = "use RSA with 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519";
-            let unfit = |_| Fault("holds a key that is damaged or of an unsupported kind".into(), hint);
-            self.provider.key_provider.load_private_key(der).map_err(unfit)
+            let unsupported = |_| FileError("holds a key that is damaged or of an unsupported kind".into(), hint);
+            self.provider.key_provider.load_private_key(der).map_err(unsupported)
         });
-        let (chain, signer) = (self.certificates(cert), self.sound(key, signer));
+        let (chain, signer) = (self.certificates(cert), self.or_report(key, signer));
         let (mut chain, signer) = (chain?, signer?);
         let public_key = signer.public_key().expect("aws-lc derives it from any key");
         let fits = |der: &CertificateDer<'_>| Certificate::parse(der).is_some_and(|it| it.public_key() == &*public_key);
         let mismatch = format!("holds a key that does not match the certificate in {}", cert.path.display());
         let own =
-            chain.iter().position(fits).ok_or(Fault(mismatch, "after a renewal, both files must be the new ones"));
+            chain.iter().position(fits).ok_or(FileError(mismatch, "after a renewal, both files must be the new ones"));
         // Clients need the server's own certificate first, wherever the file has it.
-        chain[..=self.sound(key, own)?].rotate_right(1);
-        if let Some(fault) = Certificate::parse(&chain[0])?.untimely() {
+        chain[..=self.or_report(key, own)?].rotate_right(1);
+        if let Some(fault) = Certificate::parse(&chain[0])?.validity_warning() {
             let message = format!("the certificate in {} {fault}", cert.path.display());
             self.report.push(self.config.warning(cert.origin, message));
         }
@@ -120,10 +120,10 @@ impl<'a> Loader<'a> {
         let names = Certificate::parse(&identity.cert[0]).map(|own| own.hosts()).unwrap_or_default();
         let missing: Vec<_> = site.hosts.iter().filter(|host| !certificate::covers(&names, host)).cloned().collect();
         if !missing.is_empty() {
-            let message = format!("the certificate in {} does not cover {}", cert.path.display(), some_of(&missing));
+            let message = format!("the certificate in {} does not cover {}", cert.path.display(), list_hosts(&missing));
             let hint = match names.is_empty() {
                 true => "it has no subjectAltName, and clients ignore the common name".into(),
-                false => format!("it is for {}", some_of(&names)),
+                false => format!("it is for {}", list_hosts(&names)),
             };
             self.report.push(self.config.warning(cert.origin, message).hint(hint));
         }
@@ -147,14 +147,14 @@ impl<'a> Loader<'a> {
             return Some(same.clone());
         }
         for authority in authorities.iter().filter_map(|der| Certificate::parse(der)) {
-            if let Some(fault) = authority.untimely() {
+            if let Some(fault) = authority.validity_warning() {
                 let message = format!("the authority {} in {} {fault}", authority.subject(), file.path.display());
                 let hint = "its clients get in only while it is valid";
                 self.report.push(self.config.warning(file.origin, message).hint(hint));
             }
         }
         let verifier = ClientVerifier::new(authorities, &self.provider).ok_or_else(no_authority);
-        let verifier = Arc::new(self.sound(file, verifier)?);
+        let verifier = Arc::new(self.or_report(file, verifier)?);
         Some(Arc::new(ClientCa { id: self.known.client_cas.len() as u32, digest, verifier }))
     }
 
@@ -172,7 +172,7 @@ impl<'a> Loader<'a> {
         let verifier = |authorities| WebPkiServerVerifier::builder_with_provider(roots(authorities), provider).build();
         if let Some(ca) = ca {
             let pinned = self.certificates(ca)?;
-            let authorities = self.sound(ca, verifier(pinned.clone()).map_err(|_| no_authority()))?;
+            let authorities = self.or_report(ca, verifier(pinned.clone()).map_err(|_| no_authority()))?;
             return Some(Trust { authorities, pinned: pinned.into() });
         }
         let Ok(authorities) = verifier(rustls_native_certs::load_native_certs().certs) else {
@@ -187,17 +187,17 @@ impl<'a> Loader<'a> {
     fn certificates(&mut self, file: &FileRef) -> Option<Vec<CertificateDer<'static>>> {
         let all = pem::certificates(&file.path).and_then(|all| {
             match all.iter().position(|der| Certificate::parse(der).is_none()) {
-                Some(at) => Err(Fault(format!("is damaged: certificate {} in it is not X.509", at + 1), "")),
+                Some(at) => Err(FileError(format!("is damaged: certificate {} in it is not X.509", at + 1), "")),
                 None => Ok(all),
             }
         });
-        self.sound(file, all)
+        self.or_report(file, all)
     }
 
-    /// Reports a fault of `file`.
-    fn sound<T>(&mut self, file: &FileRef, outcome: Result<T, Fault>) -> Option<T> {
+    /// Returns the value of `outcome`, or reports its error against `file`.
+    fn or_report<T>(&mut self, file: &FileRef, outcome: Result<T, FileError>) -> Option<T> {
         let error = |words| self.config.error(file.origin, format!("{} {words}", file.path.display()));
-        outcome.map_err(|Fault(words, hint)| self.report.push(error(words).hint(hint))).ok()
+        outcome.map_err(|FileError(words, hint)| self.report.push(error(words).hint(hint))).ok()
     }
 }
 
@@ -207,11 +207,11 @@ fn roots(authorities: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
     Arc::new(roots)
 }
 
-fn no_authority() -> Fault {
-    Fault("holds no certificate that can serve as an authority".into(), "")
+fn no_authority() -> FileError {
+    FileError("holds no certificate that can serve as an authority".into(), "")
 }
 
-fn some_of(hosts: &[String]) -> String {
+fn list_hosts(hosts: &[String]) -> String {
     match hosts.split_at_checked(MAX_NAMED) {
         Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
         _ => hosts.join(", "),

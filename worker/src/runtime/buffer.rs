@@ -1,4 +1,5 @@
-//! Byte queues whose memory comes from a pool, and goes back while they wait. It counts towards the worker's limit.
+//! Byte queues whose memory comes from a pool, and returns to it while they are idle. It counts towards the worker's
+//! memory limit.
 
 use std::{cell::RefCell, mem, ops::Deref};
 
@@ -7,8 +8,8 @@ use super::Charge;
 /// The capacity of pooled memory. A buffer may grow past it, and is then not pooled.
 const CAPACITY: usize = 64 << 10;
 const MAX_POOLED: usize = 32;
-/// Up to this many bytes are worth a copy to give the pooled memory back.
-const FEW: usize = 4 << 10;
+/// A buffer with at most this many bytes is worth copying in order to release its pooled memory.
+const MAX_COPIED: usize = 4 << 10;
 
 thread_local! {
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -19,12 +20,12 @@ thread_local! {
 pub struct Buffer {
     bytes: Vec<u8>,
     consumed: usize,
-    /// For the capacity of `bytes`.
+    /// Counts the capacity of `bytes` towards the memory limit.
     charge: Charge,
 }
 
 impl Buffer {
-    /// The back of the queue, to append to, with spare capacity for at least `room` bytes.
+    /// Returns the underlying vector for appending, with spare capacity for at least `room` bytes.
     #[inline]
     pub fn back(&mut self, room: usize) -> &mut Vec<u8> {
         if self.consumed > 0 || self.bytes.capacity() < CAPACITY.max(self.bytes.len() + room) {
@@ -33,7 +34,7 @@ impl Buffer {
         &mut self.bytes
     }
 
-    /// The whole queue, to append to or to change in place.
+    /// Returns the underlying vector with no consumed prefix, for appending or for changes in place.
     #[inline]
     pub fn contiguous(&mut self) -> &mut Vec<u8> {
         if self.consumed > 0 {
@@ -47,7 +48,7 @@ impl Buffer {
         self.back(bytes.len()).extend_from_slice(bytes);
     }
 
-    /// Drops so many bytes from the front.
+    /// Drops `count` bytes from the front.
     pub fn consume(&mut self, count: usize) {
         self.consumed += count;
         if self.consumed >= self.bytes.len() {
@@ -55,7 +56,7 @@ impl Buffer {
         }
     }
 
-    /// Consumes so many bytes from the front, and lends them.
+    /// Consumes `count` bytes from the front, and returns them.
     pub fn take(&mut self, count: usize) -> &[u8] {
         self.consumed += count;
         &self.bytes[self.consumed - count..self.consumed]
@@ -66,13 +67,13 @@ impl Buffer {
         self.consumed = 0;
     }
 
-    /// Gives the pooled memory back if little of it is in use. For a buffer that is about to wait.
+    /// Releases the pooled memory if little of it is in use. Call it before the buffer's owner waits.
     #[inline]
     pub fn shrink(&mut self) {
         match self.bytes.capacity() {
             0 => {}
             _ if self.is_empty() => self.release(),
-            capacity if capacity > 2 * FEW && self.len() <= FEW => self.move_into(Vec::new()),
+            capacity if capacity > 2 * MAX_COPIED && self.len() <= MAX_COPIED => self.move_into(Vec::new()),
             _ => self.update_charge(),
         }
     }

@@ -12,12 +12,12 @@ thread_local! {
     static UNIX_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// When this turn began.
+/// Returns the monotonic time at which this turn of the loop began.
 pub fn now() -> Time {
     NOW.get()
 }
 
-/// When this turn began, by the wall clock.
+/// Returns the wall-clock time at which this turn of the loop began.
 pub fn unix_time() -> Duration {
     UNIX_TIME.get()
 }

@@ -13,18 +13,18 @@ pub struct Event {
 }
 
 impl Event {
-    /// Has all waiting tasks look again.
+    /// Wakes all waiting tasks, which then check their conditions again.
     pub fn notify(&self) {
         self.waiters.borrow().iter().for_each(|(_, task)| task.wake());
     }
 
-    /// Waits until `look` finds something.
+    /// Waits until `look` returns a value. Calls it at once, and again whenever the task is woken.
     pub async fn wait_for<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
         let _waiting = Waiting(self, self.waiters.borrow_mut().insert(TaskId::current()));
         poll_fn(|_| look().map_or(Poll::Pending, Poll::Ready)).await
     }
 
-    /// Waits until `holds` does.
+    /// Waits until `holds` returns true.
     pub fn wait_until(&self, mut holds: impl FnMut() -> bool) -> impl Future<Output = ()> {
         self.wait_for(move || holds().then_some(()))
     }

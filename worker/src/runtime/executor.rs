@@ -15,11 +15,11 @@ use super::memory::{self, AccountId};
 
 /// The bytes that a task may move before it lets the others run.
 const BUDGET: usize = 1 << 20;
-/// What an operation costs beyond its bytes, so that a task gets 32 small ones.
+/// The fixed cost of an operation, in bytes. It limits a task to 32 small operations in one poll.
 const COST_OF_OPERATION: usize = BUDGET / 32;
 /// Bounds a turn in which tasks keep waking each other.
 const POLLS_PER_TURN: usize = 2048;
-/// How many ended tasks of one type are kept for their memory.
+/// How many finished tasks of one type are kept, so that their allocations can be reused.
 const MAX_SPARE: usize = 256;
 
 thread_local! {
@@ -38,7 +38,7 @@ impl TaskId {
     }
 
     pub fn wake(self) {
-        // Tasks that are dropped with their thread may wake others on the way.
+        // The executor may be gone already when a thread ends, while the tasks that are dropped still wake others.
         let _ = TASKS.try_with(|tasks| {
             let mut tasks = tasks.borrow_mut();
             if !mem::replace(&mut tasks.slot(self).queued, true) {
@@ -59,12 +59,12 @@ impl Wake for TaskId {
     }
 }
 
-/// A pinned future whose type can be found out again.
+/// A pinned future that can be downcast to its type, so that its allocation can be reused.
 trait Task: Any + Future<Output = ()> + Unpin {}
 
 impl<F: Future<Output = ()> + 'static> Task for Pin<Box<F>> {}
 
-/// Its task and waker are taken out while the task runs.
+/// The executor's entry for one task. The task and its waker are taken out while it runs.
 struct Slot {
     task: Option<Box<dyn Task>>,
     waker: Option<Waker>,
@@ -76,7 +76,7 @@ struct Tasks {
     slots: Vec<Slot>,
     vacant: Vec<TaskId>,
     ready: VecDeque<TaskId>,
-    /// Tasks that have used up this turn.
+    /// The tasks that wait for the next turn of the loop.
     yielded: Vec<TaskId>,
     /// Ended tasks, for each type that `start` has been given.
     spare: Vec<(TypeId, Vec<Box<dyn Task>>)>,
@@ -106,7 +106,7 @@ impl Tasks {
         None
     }
 
-    /// Gives the task back if it is not wanted.
+    /// Keeps a finished task for its allocation. Returns the task if there is no use for it.
     fn keep_spare(&mut self, task: Box<dyn Task>) -> Option<Box<dyn Task>> {
         let kind = (&*task as &dyn Any).type_id();
         match self.spare.iter_mut().find(|(other, spare)| *other == kind && spare.len() < MAX_SPARE) {
@@ -128,10 +128,10 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     id.wake();
 }
 
-/// Runs a task until it first waits, and leaves the rest to the loop. It takes over the memory of an ended one,
-/// and shares the memory account of the running one.
+/// Polls a new task at once, and leaves later polls to the loop. The task reuses the allocation of a finished one, and
+/// shares the memory account of the running task.
 ///
-/// Inlined, so that the task is built in its place, and not copied there with all its room for later states.
+/// This is inlined so that the future is built in its allocation. Otherwise all of it would be copied there.
 #[inline(always)]
 pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
     let (id, spare) = TASKS.with_borrow_mut(|tasks| (tasks.claim(), tasks.take_spare(TypeId::of::<Pin<Box<F>>>())));
@@ -144,7 +144,7 @@ pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
     };
     let account = memory::current();
     poll(id, task, account);
-    // A task that starts many connections must not pass the limit by all of them.
+    // Check now, or a task that starts many connections could exceed the memory limit by all of them.
     if account == AccountId::NONE && memory::is_over_limit() {
         reclaim_memory();
     }
@@ -191,7 +191,7 @@ fn reclaim_memory() {
     }
 }
 
-/// Gives a task one turn with a full budget, and frees its slot if it ends.
+/// Returns a task one turn with a full budget, and frees its slot if it ends.
 fn poll(id: TaskId, mut task: Box<dyn Task>, account: AccountId) {
     let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
     let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET), memory::switch_to(account));
@@ -208,11 +208,11 @@ fn poll(id: TaskId, mut task: Box<dyn Task>, account: AccountId) {
         tasks.vacant.push(id);
         tasks.keep_spare(task)
     });
-    // Only now, since what it holds may wake other tasks.
+    // Drop the task outside the borrow, since its destructors may wake other tasks.
     drop(unwanted);
 }
 
-/// Charges the running task for one operation on so many bytes.
+/// Charges the running task's budget for one operation on this many bytes.
 pub fn spend(bytes: usize) {
     memory::note_moved(bytes);
     BUDGET_LEFT.set(BUDGET_LEFT.get().saturating_sub(bytes.saturating_add(COST_OF_OPERATION)));
@@ -237,8 +237,8 @@ pub fn unbudgeted<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Ready while the running task has budget left. Otherwise it is queued for the next turn, since with edge
-/// triggering no event would bring it back.
+/// Returns `Ready` while the running task has budget left. Otherwise queues the task for the next turn, since
+/// edge-triggered epoll would not wake it again.
 pub fn poll_budget() -> Poll<()> {
     if BUDGET_LEFT.get() > 0 {
         return Poll::Ready(());
@@ -246,7 +246,7 @@ pub fn poll_budget() -> Poll<()> {
     poll_next_turn()
 }
 
-/// Never ready. The running task is polled again in the next turn.
+/// Returns `Pending`, and queues the running task for the next turn.
 pub fn poll_next_turn<T>() -> Poll<T> {
     TASKS.with_borrow_mut(|tasks| tasks.yielded.push(TaskId::current()));
     Poll::Pending

@@ -24,12 +24,13 @@ const FAIR_SHARE: usize = 512 << 10;
 const PROGRESS: usize = 16 << 10;
 /// Connections that have been stalled for longer are ranked by their size alone.
 const LONG_STALL: Duration = Duration::from_secs(1);
-/// Aborting frees this fraction of the limit, so that it need not scan all accounts again soon.
+/// Aborting frees an extra share of the limit, one over this number, so that the accounts need not be scanned again
+/// soon.
 const HEADROOM: usize = 16;
 
 thread_local! {
-    static LEDGER: Ledger = const {
-        Ledger {
+    static ACCOUNTING: Accounting = const {
+        Accounting {
             limit: Cell::new(usize::MAX),
             total: Cell::new(0),
             current: Cell::new(AccountId::NONE),
@@ -38,13 +39,13 @@ thread_local! {
     };
 }
 
-struct Ledger {
+struct Accounting {
     limit: Cell<usize>,
     total: Cell<usize>,
     /// The account of the running task.
     current: Cell<AccountId>,
-    /// By descriptor.
-    accounts: RefCell<Vec<Balance>>,
+    /// The accounts, indexed by descriptor.
+    accounts: RefCell<Vec<AccountState>>,
 }
 
 /// The descriptor of a client connection.
@@ -52,16 +53,17 @@ struct Ledger {
 pub(super) struct AccountId(u32);
 
 impl AccountId {
-    /// For tasks that serve no one connection. What they hold counts towards the total, but they are never aborted.
+    /// The account of tasks that serve no single connection. Their memory counts towards the total, but they are never
+    /// aborted.
     pub(super) const NONE: Self = Self(u32::MAX);
 }
 
 #[derive(Clone, Copy, Default)]
-struct Balance {
+struct AccountState {
     held: usize,
     state: State,
     progressed_at: Time,
-    /// The bytes that it has moved since then.
+    /// The bytes that the connection has moved since `progressed_at`.
     moved: usize,
 }
 
@@ -74,20 +76,20 @@ enum State {
     Aborted,
 }
 
-impl Ledger {
+impl Accounting {
     #[inline]
-    fn with_balance<T>(&self, account: AccountId, call: impl FnOnce(&mut Balance) -> T) -> Option<T> {
+    fn with_balance<T>(&self, account: AccountId, call: impl FnOnce(&mut AccountState) -> T) -> Option<T> {
         self.accounts.borrow_mut().get_mut(account.0 as usize).map(call)
     }
 }
 
 pub fn set_limit(bytes: usize) {
-    LEDGER.with(|ledger| ledger.limit.set(bytes));
+    ACCOUNTING.with(|accounting| accounting.limit.set(bytes));
 }
 
 /// How much of the limit is in use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
+pub enum Pressure {
     Low,
     OverQuarter,
     OverHalf,
@@ -96,49 +98,51 @@ pub enum Usage {
 }
 
 #[inline]
-pub fn usage() -> Usage {
-    match LEDGER.with(|ledger| (ledger.total.get(), ledger.limit.get() / 8)) {
-        (total, eighth) if total <= 2 * eighth => Usage::Low,
-        (total, eighth) if total <= 4 * eighth => Usage::OverQuarter,
-        (total, eighth) if total <= 7 * eighth => Usage::OverHalf,
-        _ => Usage::NearLimit,
+pub fn pressure() -> Pressure {
+    match ACCOUNTING.with(|accounting| (accounting.total.get(), accounting.limit.get() / 8)) {
+        (total, eighth) if total <= 2 * eighth => Pressure::Low,
+        (total, eighth) if total <= 4 * eighth => Pressure::OverQuarter,
+        (total, eighth) if total <= 7 * eighth => Pressure::OverHalf,
+        _ => Pressure::NearLimit,
     }
 }
 
-/// How much the connection of the running task holds.
+/// Returns the memory that the running task's connection holds.
 #[inline]
 pub fn held() -> usize {
-    LEDGER.with(|ledger| ledger.with_balance(ledger.current.get(), |balance| balance.held)).unwrap_or_default()
+    ACCOUNTING
+        .with(|accounting| accounting.with_balance(accounting.current.get(), |balance| balance.held))
+        .unwrap_or_default()
 }
 
-/// Makes `account` that of the running task, and returns the one that was.
+/// Makes `account` the running task's account, and returns the previous one.
 #[inline]
 pub(super) fn switch_to(account: AccountId) -> AccountId {
-    LEDGER.with(|ledger| ledger.current.replace(account))
+    ACCOUNTING.with(|accounting| accounting.current.replace(account))
 }
 
 #[inline]
 pub(super) fn current() -> AccountId {
-    LEDGER.with(|ledger| ledger.current.get())
+    ACCOUNTING.with(|accounting| accounting.current.get())
 }
 
 #[inline]
 pub(super) fn is_over_limit() -> bool {
-    LEDGER.with(|ledger| ledger.total.get() > ledger.limit.get())
+    ACCOUNTING.with(|accounting| accounting.total.get() > accounting.limit.get())
 }
 
 /// Aborts the connections that must go to get below the limit. The caller must then poll their tasks.
 #[cold]
 pub(super) fn abort_largest_stalled() {
-    LEDGER.with(|ledger| {
-        let mut accounts = ledger.accounts.borrow_mut();
-        let is_holder = |(balance, _): &(&mut Balance, usize)| balance.state == State::Open && balance.held > 0;
+    ACCOUNTING.with(|accounting| {
+        let mut accounts = accounting.accounts.borrow_mut();
+        let is_holder = |(balance, _): &(&mut AccountState, usize)| balance.state == State::Open && balance.held > 0;
         let mut holders: Vec<_> = accounts.iter_mut().zip(0..).filter(is_holder).collect();
         holders.sort_by_cached_key(|(balance, _)| {
             let stall = (now() - balance.progressed_at).min(LONG_STALL);
             Reverse(balance.held as u128 * (1 + stall.as_millis()))
         });
-        let mut excess = ledger.total.get() - (ledger.limit.get() - ledger.limit.get() / HEADROOM);
+        let mut excess = accounting.total.get() - (accounting.limit.get() - accounting.limit.get() / HEADROOM);
         for (balance, fd) in holders {
             balance.state = State::Aborted;
             reactor::abort(fd);
@@ -149,7 +153,7 @@ pub(super) fn abort_largest_stalled() {
 }
 
 pub(super) fn is_aborted(account: AccountId) -> bool {
-    LEDGER.with(|ledger| ledger.with_balance(account, |balance| balance.state)) == Some(State::Aborted)
+    ACCOUNTING.with(|accounting| accounting.with_balance(account, |balance| balance.state)) == Some(State::Aborted)
 }
 
 /// Runs the work of a connection, or of one of its streams. Once the connection is aborted, the work gets one more poll
@@ -162,11 +166,11 @@ pub fn unless_aborted<F: Future>(mut work: Pin<&mut F>) -> impl Future<Output = 
     })
 }
 
-/// Notes that the running task has moved so many bytes.
+/// Records that the running task has moved this many bytes.
 #[inline]
 pub(super) fn note_moved(bytes: usize) {
-    LEDGER.with(|ledger| {
-        ledger.with_balance(ledger.current.get(), |balance| {
+    ACCOUNTING.with(|accounting| {
+        accounting.with_balance(accounting.current.get(), |balance| {
             balance.moved += bytes;
             if balance.moved >= PROGRESS {
                 (balance.moved, balance.progressed_at) = (0, now());
@@ -175,34 +179,36 @@ pub(super) fn note_moved(bytes: usize) {
     });
 }
 
-/// A connection's account. It is that of the task which opens it, and of the tasks that this one runs with `start`.
+/// A connection's memory account. The task that opens it charges to it, as do the tasks which that one runs with
+/// `start`.
 #[must_use]
 pub struct Account(AccountId);
 
 impl Account {
     pub fn open(socket: &Io) -> Self {
         let index = socket.as_fd().as_raw_fd() as usize;
-        LEDGER.with(|ledger| {
-            let mut accounts = ledger.accounts.borrow_mut();
+        ACCOUNTING.with(|accounting| {
+            let mut accounts = accounting.accounts.borrow_mut();
             if accounts.len() <= index {
-                accounts.resize(index + 1, Balance::default());
+                accounts.resize(index + 1, AccountState::default());
             }
-            accounts[index] = Balance { state: State::Open, progressed_at: now(), moved: 0, ..accounts[index] };
-            ledger.current.set(AccountId(index as u32));
+            accounts[index] = AccountState { state: State::Open, progressed_at: now(), moved: 0, ..accounts[index] };
+            accounting.current.set(AccountId(index as u32));
         });
         Self(AccountId(index as u32))
     }
 
-    /// Must be called before the socket is closed or passed on. Fails if the connection has been aborted.
+    /// Closes the account, which must happen before the socket is closed or passed on. Fails if the connection has been
+    /// aborted.
     pub fn close(self) -> Result<(), Aborted> {
-        let close = |balance: &mut Balance| {
+        let close = |balance: &mut AccountState| {
             if balance.state == State::Aborted {
                 return Err(Aborted);
             }
             balance.state = State::Closed;
             Ok(())
         };
-        LEDGER.with(|ledger| ledger.with_balance(self.0, close)).unwrap_or(Ok(()))
+        ACCOUNTING.with(|accounting| accounting.with_balance(self.0, close)).unwrap_or(Ok(()))
     }
 }
 
@@ -214,7 +220,7 @@ pub struct Aborted;
 pub struct Charge {
     account: AccountId,
     bytes: u32,
-    /// The ledger belongs to the loop's thread.
+    /// The accounts are local to the event loop's thread.
     not_send: PhantomData<*const ()>,
 }
 
@@ -237,16 +243,16 @@ impl Charge {
     /// running task is over its fair share.
     #[inline]
     pub(super) fn unless_short(bytes: usize) -> Option<Self> {
-        LEDGER.with(|ledger| {
-            let (account, total) = (ledger.current.get(), ledger.total.get());
-            let mut accounts = ledger.accounts.borrow_mut();
+        ACCOUNTING.with(|accounting| {
+            let (account, total) = (accounting.current.get(), accounting.total.get());
+            let mut accounts = accounting.accounts.borrow_mut();
             match accounts.get_mut(account.0 as usize) {
-                _ if total > ledger.limit.get() / 2 => return None,
+                _ if total > accounting.limit.get() / 2 => return None,
                 Some(balance) if balance.held > FAIR_SHARE => return None,
                 Some(balance) => balance.held += bytes,
                 None => {}
             }
-            ledger.total.set(total + bytes);
+            accounting.total.set(total + bytes);
             Some(Self { account, bytes: bytes as u32, not_send: PhantomData })
         })
     }
@@ -270,10 +276,10 @@ impl Charge {
     #[inline]
     fn change_to(&mut self, bytes: u32) {
         let (old, new) = (std::mem::replace(&mut self.bytes, bytes) as usize, bytes as usize);
-        // The ledger may be gone already when a thread ends.
-        let _ = LEDGER.try_with(|ledger| {
-            ledger.total.update(|total| total - old + new);
-            ledger.with_balance(self.account, |balance| balance.held = balance.held - old + new);
+        // The accounts may be gone already when a thread ends.
+        let _ = ACCOUNTING.try_with(|accounting| {
+            accounting.total.update(|total| total - old + new);
+            accounting.with_balance(self.account, |balance| balance.held = balance.held - old + new);
         });
     }
 }

@@ -5,7 +5,7 @@
 
 mod buffer;
 mod clock;
-mod counted;
+mod count_guard;
 mod event;
 mod executor;
 mod flight;
@@ -23,7 +23,7 @@ use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 pub use buffer::Buffer;
 pub use clock::{Time, now, unix_time};
-pub use counted::Counted;
+pub use count_guard::CountGuard;
 pub use event::Event;
 pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, yield_now};
 pub use flight::{Flight, SingleFlight};
@@ -34,7 +34,7 @@ pub use offload::{Lane, offload};
 pub use reactor::{Interest, Io, next_readable};
 pub use timer::{before, poll_until, sleep, sleep_until, within};
 
-/// Turns the loop on this thread until `main` ends. Other tasks are not waited for.
+/// Runs the event loop on this thread until `main` ends. Does not wait for other tasks.
 pub fn block_on<T: 'static>(disk_threads: usize, main: impl Future<Output = T> + 'static) -> io::Result<T> {
     let mut reactor = reactor::Reactor::new()?;
     clock::read();

@@ -18,7 +18,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{Interest, Io, JobError, executor::TaskId, spawn, within};
 
-/// The jobs that may wait in one lane.
+/// How many jobs may wait in one lane.
 const MAX_QUEUED: usize = 4096;
 
 thread_local! {
@@ -30,7 +30,7 @@ thread_local! {
 pub enum Lane {
     /// Opening, reading, writing and closing files.
     Disk,
-    /// `getaddrinfo`.
+    /// DNS lookups with `getaddrinfo`.
     Names,
     /// Writing logs.
     Log,
@@ -49,8 +49,9 @@ impl Lane {
         ["disk", "names", "log", "cpu", "passwords"][self as usize]
     }
 
-    /// How long a job is waited for. Only a log's own writer waits for it, and must not start a second write.
-    fn patience(self) -> Option<Duration> {
+    /// Returns how long a caller waits for a job. Log writes have no timeout: only the log's own task waits, and it
+    /// must not start a second write.
+    fn timeout(self) -> Option<Duration> {
         match self {
             Self::Disk | Self::Cpu | Self::Passwords => Some(Duration::from_secs(60)),
             Self::Names => Some(Duration::from_secs(30)),
@@ -63,7 +64,7 @@ impl Lane {
         JobError::Overloaded(what + hint)
     }
 
-    /// How many jobs wait for a thread.
+    /// Returns how many jobs wait for a thread.
     pub fn queued(self) -> usize {
         lock(&pool().lanes[self as usize].state).jobs.len()
     }
@@ -72,7 +73,7 @@ impl Lane {
     /// has a bound of its own. Off the loop's thread, the job runs at once.
     pub fn detach(self, job: impl FnOnce() + Send + 'static) {
         match POOL.try_with(|pool| pool.get().copied()) {
-            // If no thread can start, the job is dropped, and closes what it holds here after all.
+            // If no thread can start, the job is dropped, which closes its descriptors on this thread.
             Ok(Some(pool)) => drop(pool.lanes[self as usize].push(Box::new(job), usize::MAX)),
             _ => job(),
         }
@@ -80,19 +81,19 @@ impl Lane {
 }
 
 /// Runs `job` on a thread of `lane`. Fails with `Overloaded` if the lane's queue is full, or if the job
-/// outlasts the lane's patience.
+/// outlasts the lane's timeout.
 ///
 /// A job is skipped if its future is dropped before its turn. An outcome that nobody takes is dropped on either thread.
 pub fn offload<T: Send + 'static>(
     lane: Lane,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T, JobError>> {
-    run(lane, lane.patience(), job)
+    run(lane, lane.timeout(), job)
 }
 
 async fn run<T: Send + 'static>(
     lane: Lane,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, JobError> {
     let (pool, task) = (pool(), TaskId::current());
@@ -107,14 +108,14 @@ async fn run<T: Send + 'static>(
     };
     pool.lanes[lane as usize].push(Box::new(job), MAX_QUEUED)?;
     let done = poll_fn(|_| lock(&outcome).take().map_or(Poll::Pending, |value| Poll::Ready(Ok(value))));
-    let Some(limit) = patience else { return done.await };
+    let Some(limit) = timeout else { return done.await };
     let stalled = |_| lane.overloaded(format!("no {} thread has answered in {} s", lane.name(), limit.as_secs()));
     within(limit, done).await.map_err(stalled)
 }
 
 pub(super) fn start(disk_threads: usize) -> io::Result<()> {
-    let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-    let heard = Io::new(std::os::fd::AsFd::as_fd(&bell).try_clone_to_owned()?);
+    let eventfd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+    let completions = Io::new(std::os::fd::AsFd::as_fd(&eventfd).try_clone_to_owned()?);
     let lanes = Lane::ALL.map(|lane| {
         let max_threads = match lane {
             Lane::Disk => disk_threads,
@@ -125,12 +126,12 @@ pub(super) fn start(disk_threads: usize) -> io::Result<()> {
         };
         Queue { lane, max_threads, state: Mutex::default(), work: Condvar::new() }
     });
-    let pool: &Pool = Box::leak(Box::new(Pool { lanes, finished: Mutex::default(), bell }));
+    let pool: &Pool = Box::leak(Box::new(Pool { lanes, finished: Mutex::default(), eventfd }));
     POOL.with(|cell| *cell.get_or_init(|| pool));
     spawn(async move {
         // Each write to an eventfd is an edge, so its count, which cannot overflow in practice, is never read.
-        while heard.until(Interest::Read).await.is_ok() {
-            heard.exhausted(Interest::Read);
+        while completions.until(Interest::Read).await.is_ok() {
+            completions.clear_ready(Interest::Read);
             mem::take(&mut *lock(&pool.finished)).into_iter().for_each(TaskId::wake);
         }
     });
@@ -144,7 +145,7 @@ fn pool() -> &'static Pool {
 struct Pool {
     lanes: [Queue; Lane::ALL.len()],
     finished: Mutex<Vec<TaskId>>,
-    bell: EventFd,
+    eventfd: EventFd,
 }
 
 impl Pool {
@@ -154,7 +155,7 @@ impl Pool {
         let first = finished.len() == 1;
         drop(finished);
         if first {
-            self.bell.write(1).expect("an eventfd takes 2^64 writes");
+            self.eventfd.write(1).expect("an eventfd takes 2^64 writes");
         }
     }
 }

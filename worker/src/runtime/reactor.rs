@@ -1,4 +1,4 @@
-//! Edge-triggered epoll, and what it has said of each descriptor.
+//! Edge-triggered epoll, and the readiness that it has reported for each descriptor.
 
 use std::{
     cell::RefCell,
@@ -33,19 +33,19 @@ thread_local! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Interest {
-    /// A read may get somewhere.
+    /// A read may make progress.
     Read = 1,
-    /// A write may get somewhere.
+    /// A write may make progress.
     Write = 2,
-    /// The peer will send no more than what has arrived.
-    PeerDone = 4,
-    /// Nothing can be sent any more either.
+    /// The peer has shut down its sending side (EPOLLRDHUP). Data that has arrived can still be read.
+    ReadClosed = 4,
+    /// The connection is closed in both directions, or has failed (EPOLLHUP or EPOLLERR).
     Broken = 8,
 }
 
 struct Table {
     epoll: Option<Rc<Epoll>>,
-    /// By descriptor.
+    /// The state of each descriptor, indexed by its number.
     entries: Vec<Entry>,
     /// Parked descriptors that have turned readable, and the task that takes them.
     readable: VecDeque<RawFd>,
@@ -54,11 +54,11 @@ struct Table {
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
-    /// A set of `Interest`.
+    /// A bit set of `Interest`.
     ready: u8,
     registered: bool,
     parked: bool,
-    /// Every wait on it fails.
+    /// Whether every wait on the descriptor fails.
     aborted: bool,
     /// Tells this descriptor's events from those of an earlier one with its number, which epoll goes on reporting
     /// for as long as another process holds the socket.
@@ -72,7 +72,8 @@ impl Table {
         &mut self.entries[io.0.as_raw_fd() as usize]
     }
 
-    /// A descriptor joins epoll at its first wait, so that one that never waits saves the call.
+    /// Adds the descriptor to epoll, unless it is there. This happens at its first wait, so one that never waits saves
+    /// the system call.
     fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
         let Entry { registered, generation, .. } = *self.entry(io);
         if !registered {
@@ -91,13 +92,13 @@ impl Table {
             return;
         }
         let broken = event.events().intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
-        let peer_done = broken || event.events().contains(EpollFlags::EPOLLRDHUP);
-        let read = peer_done || event.events().contains(EpollFlags::EPOLLIN);
+        let read_closed = broken || event.events().contains(EpollFlags::EPOLLRDHUP);
+        let read = read_closed || event.events().contains(EpollFlags::EPOLLIN);
         let write = broken || event.events().contains(EpollFlags::EPOLLOUT);
         let bit = |holds: bool, interest: Interest| if holds { interest as u8 } else { 0 };
         entry.ready |= bit(read, Interest::Read)
             | bit(write, Interest::Write)
-            | bit(peer_done, Interest::PeerDone)
+            | bit(read_closed, Interest::ReadClosed)
             | bit(broken, Interest::Broken);
         if write && let Some(writer) = entry.writer.take() {
             writer.wake();
@@ -112,7 +113,7 @@ impl Table {
     }
 }
 
-/// The loop's one place to wait.
+/// The epoll instance, which is the only place where the event loop blocks.
 pub(super) struct Reactor {
     epoll: Rc<Epoll>,
     events: Vec<EpollEvent>,
@@ -137,12 +138,12 @@ impl Reactor {
     }
 }
 
-/// A non-blocking descriptor that tasks can wait on: one to write, and one for everything else.
+/// A non-blocking descriptor that two tasks can wait on: one for writing, and one for everything else.
 #[derive(Debug)]
 pub struct Io(OwnedFd);
 
 impl Io {
-    /// Takes it as readable and writable until a call says otherwise.
+    /// Wraps a descriptor, which counts as readable and writable until a call would block.
     pub fn new(fd: OwnedFd) -> Self {
         TABLE.with_borrow_mut(|table| {
             let index = fd.as_raw_fd() as usize;
@@ -156,22 +157,22 @@ impl Io {
         Self(fd)
     }
 
-    /// Whether this holds, as far as epoll has told.
+    /// Whether `interest` holds, as far as epoll has reported.
     pub fn is(&self, interest: Interest) -> bool {
         TABLE.with_borrow_mut(|table| table.entry(self).ready & interest as u8 != 0)
     }
 
-    /// Notes that a read or a write would block now.
-    pub fn exhausted(&self, interest: Interest) {
+    /// Records that a read or a write would block now.
+    pub fn clear_ready(&self, interest: Interest) {
         TABLE.with_borrow_mut(|table| table.entry(self).ready &= !(interest as u8));
     }
 
-    /// Has the next read or write tried without a wait.
-    pub fn assume(&self, interest: Interest) {
+    /// Marks the descriptor as ready, so that the next read or write is tried without a wait.
+    pub fn set_ready(&self, interest: Interest) {
         TABLE.with_borrow_mut(|table| table.entry(self).ready |= interest as u8);
     }
 
-    /// Ready once `interest` holds.
+    /// Returns `Ready` if `interest` holds. Otherwise the running task is woken once it does.
     pub fn poll(&self, interest: Interest) -> Poll<io::Result<()>> {
         if self.is(interest) {
             return Poll::Ready(Ok(()));
@@ -186,7 +187,7 @@ impl Io {
             }
             let waiter = if interest == Interest::Write { &mut entry.writer } else { &mut entry.reader };
             *waiter = Some(TaskId::current());
-            // It may have been taken up with no event, and its next one is then for this task.
+            // A task may take over a parked descriptor before any event, and the next event is then for that task.
             entry.parked = false;
             Poll::Pending
         })
@@ -197,8 +198,8 @@ impl Io {
         poll_fn(move |_| self.poll(interest))
     }
 
-    /// Makes a system call if it may get somewhere and the task has budget left. The caller adds the bytes that it
-    /// moved with `spend`.
+    /// Makes a system call once the descriptor is ready and the task has budget left. The caller must `spend` the bytes
+    /// that it moved.
     pub fn poll_call<T>(
         &self,
         interest: Interest,
@@ -208,13 +209,13 @@ impl Io {
             ready!(self.poll(interest))?;
             ready!(poll_budget());
             match call(self.as_fd()) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.exhausted(interest),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.clear_ready(interest),
                 outcome => return Poll::Ready(outcome),
             }
         }
     }
 
-    /// The same for a call that returns a count of bytes, which is charged to the task.
+    /// Like `poll_call`, for a call that returns a count of bytes. Charges them to the task's budget.
     pub fn poll_transfer(
         &self,
         interest: Interest,
@@ -235,12 +236,12 @@ impl Io {
     /// Records a read from a socket. A short read has drained it (epoll(7)), so the next waits for an event. The
     /// exception is a close that came with the data, whose event has already been reported.
     pub fn note_read(&self, received: usize, is_short: bool) {
-        if received > 0 && is_short && !self.is(Interest::PeerDone) {
-            self.exhausted(Interest::Read);
+        if received > 0 && is_short && !self.is(Interest::ReadClosed) {
+            self.clear_ready(Interest::Read);
         }
     }
 
-    /// Has `next_readable` name this descriptor once it is readable, so that no task need wait for it.
+    /// Parks the descriptor: `next_readable` returns it once it is readable, so no task needs to wait for it.
     pub fn park(&self) -> io::Result<()> {
         TABLE.with_borrow_mut(|table| {
             let entry = table.register(self)?;
@@ -253,15 +254,16 @@ impl Io {
         })
     }
 
-    /// Has `task` woken by the next input, unless another waits for it before then.
-    pub fn entrust_to(&self, task: TaskId) {
+    /// Makes the next input wake `task`, unless another task waits for the descriptor before then.
+    pub fn set_reader(&self, task: TaskId) {
         TABLE.with_borrow_mut(|table| table.entry(self).reader = Some(task));
     }
 
-    /// Leaves epoll, as a socket must that lives on in another process.
+    /// Removes the descriptor from epoll and returns it. A close would not remove a socket that another process also
+    /// holds.
     pub fn into_fd(self) -> OwnedFd {
         TABLE.with_borrow(|table| {
-            // It fails only for a descriptor that never joined.
+            // This fails only for a descriptor that was never added to epoll.
             let _ = table.epoll.as_ref().map(|epoll| epoll.delete(&self));
         });
         self.0

@@ -16,7 +16,7 @@ thread_local! {
     static WHEEL: RefCell<Wheel> = const { RefCell::new(Wheel::new()) };
 }
 
-/// Ready from `deadline` on.
+/// Returns `Ready` from `deadline` on. Before that, arranges for the running task to be woken in time.
 pub fn poll_until(deadline: Time) -> Poll<()> {
     if now() >= deadline {
         return Poll::Ready(());

@@ -4,7 +4,7 @@ use std::mem;
 
 const SLOT_BITS: u32 = 6;
 const SLOTS: usize = 1 << SLOT_BITS;
-/// Enough for every `u64`.
+/// Enough levels for every `u64` deadline.
 const LEVELS: usize = u64::BITS.div_ceil(SLOT_BITS) as usize;
 
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ struct Entry {
 /// the time reaches its slot, it is due or moves to a lower level.
 pub struct Wheel {
     elapsed: u64,
-    /// By key.
+    /// The entries, indexed by key.
     entries: Vec<Option<Entry>>,
     /// The keys in each slot of each level.
     buckets: Vec<Vec<u32>>,
@@ -45,7 +45,7 @@ impl Wheel {
         self.link(key, deadline.max(self.elapsed + 1));
     }
 
-    /// When `advance` next has work to do.
+    /// Returns the tick at which `advance` next has work to do.
     pub fn next_tick(&self) -> Option<u64> {
         self.next_slot().map(|(_, start)| start)
     }

@@ -1,10 +1,10 @@
-//! Takes connections from one listener, for as long as there is room for them.
+//! Accepts connections from one listener, for as long as there is room for them.
 
 use std::time::Duration;
 
 use futures_lite::FutureExt;
 
-use super::{Connections, churn::Churn, connections::MIN_IDLE};
+use super::{Connections, connections::MIN_IDLE, defer_accept::DeferAccept};
 use crate::{
     front::{Connection, Stage},
     lifecycle::Phase,
@@ -15,55 +15,58 @@ use crate::{
 };
 
 const ACCEPTS_PER_TURN: usize = 64;
-/// No event tells when descriptors are to be had again.
+/// The retry interval after a failed accept. No event tells when descriptors are free again.
 const PAUSE: Duration = Duration::from_millis(25);
 /// A listener that is about to close gets this many turns to empty its queue.
 const LAST_TURNS: usize = 64;
 
-enum Queue {
+enum AcceptQueue {
     Empty,
     NotEmpty,
-    /// What it holds waits for a connection to end, or to have been idle for long enough.
-    Full,
-    /// It cannot be taken from for now.
-    Stuck,
+    /// The worker is at `max_connections`. Queued connections wait until another ends, or has been idle for long
+    /// enough.
+    NoRoom,
+    /// Accepting fails for now, as when descriptors are short.
+    Failing,
 }
 
 pub async fn run(socket: Listener, listener: &'static conf::Listener, connections: &'static Connections) {
     let (lifecycle, _busy) = (connections.worker.lifecycle, connections.hold_exit());
-    // What is queued on a listener that closes can only be answered under this config, so the reload waits for it.
+    // If the listener closes, its queued connections can only be served under this config. So the reload waits for
+    // them.
     let _hold = lifecycle.hold();
-    let mut churn = Churn::new(&socket);
+    let mut deferral = DeferAccept::new(&socket);
     while lifecycle.phase() == Phase::Serving {
-        churn.review(runtime::now(), connections.count());
-        let queue = take_some(&socket, listener, connections, || churn.accepted());
-        rest(queue, connections, knock(&socket, listener).or(lifecycle.draining()).or(churn.due())).await;
+        deferral.review(runtime::now(), connections.count());
+        let queue = accept_batch(&socket, listener, connections, || deferral.accepted());
+        wait(queue, connections, wait_for_connection(&socket, listener).or(lifecycle.draining()).or(deferral.due()))
+            .await;
     }
-    let all_in = churn.end(runtime::now());
+    let all_queued_at = deferral.end(runtime::now());
     let closes = lifecycle.phase() == Phase::Stopping || connections.is_abandoned(listener);
-    while closes && runtime::now() < all_in {
-        let queue = take_some(&socket, listener, connections, || ());
-        rest(queue, connections, knock(&socket, listener).or(runtime::sleep_until(all_in))).await;
+    while closes && runtime::now() < all_queued_at {
+        let queue = accept_batch(&socket, listener, connections, || ());
+        wait(queue, connections, wait_for_connection(&socket, listener).or(runtime::sleep_until(all_queued_at))).await;
     }
-    // If nobody takes this socket over, its close resets what is queued.
+    // If no new worker takes this socket over, closing it resets the queued connections.
     for _ in 0..LAST_TURNS {
-        let Queue::NotEmpty = take_some(&socket, listener, connections, || ()) else { break };
+        let AcceptQueue::NotEmpty = accept_batch(&socket, listener, connections, || ()) else { break };
         runtime::yield_now().await;
     }
     socket.close();
 }
 
-/// One turn's share of the queue. `accepted` is told of each connection.
-fn take_some(
+/// Accepts one turn's share of the queued connections, and calls `accepted` for each.
+fn accept_batch(
     socket: &Listener,
     listener: &'static conf::Listener,
     connections: &'static Connections,
     mut accepted: impl FnMut(),
-) -> Queue {
+) -> AcceptQueue {
     for _ in 0..ACCEPTS_PER_TURN {
         if connections.is_full() {
-            if !socket.has_queue() {
-                return Queue::Empty;
+            if !socket.has_pending() {
+                return AcceptQueue::Empty;
             }
             log!(
                 Warn,
@@ -71,15 +74,15 @@ fn take_some(
                 connections.max
             );
             if !connections.close_longest_idle(MIN_IDLE) {
-                return Queue::Full;
+                return AcceptQueue::NoRoom;
             }
         }
         // Requests that have begun get the next free descriptors.
         if connections.worker.descriptors.has_waiters() {
-            return if socket.has_queue() { Queue::Stuck } else { Queue::Empty };
+            return if socket.has_pending() { AcceptQueue::Failing } else { AcceptQueue::Empty };
         }
         match socket.accept() {
-            Ok(None) => return Queue::Empty,
+            Ok(None) => return AcceptQueue::Empty,
             Ok(Some((stream, peer))) => {
                 metrics::accepted_connection();
                 accepted();
@@ -87,41 +90,41 @@ fn take_some(
                 runtime::start(|| connections.serve(connection, Buffer::default()));
             }
             Err(error) if error.is_shortage() => {
-                if !socket.has_queue() {
-                    return Queue::Empty;
+                if !socket.has_pending() {
+                    return AcceptQueue::Empty;
                 }
                 log!(Warn, "cannot accept on {}: {error}; raise the limit on open files", listener.address);
-                return if connections.make_room() { Queue::NotEmpty } else { Queue::Stuck };
+                return if connections.make_room() { AcceptQueue::NotEmpty } else { AcceptQueue::Failing };
             }
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 log!(Warn, "cannot accept on {}: {error}", listener.address);
-                return Queue::Stuck;
+                return AcceptQueue::Failing;
             }
         }
     }
-    Queue::NotEmpty
+    AcceptQueue::NotEmpty
 }
 
-async fn rest(queue: Queue, connections: &Connections, news: impl Future<Output = ()>) {
+async fn wait(queue: AcceptQueue, connections: &Connections, next_event: impl Future<Output = ()>) {
     match queue {
-        Queue::Empty => news.await,
-        Queue::NotEmpty => runtime::yield_now().await,
-        Queue::Full => {
-            let room = connections.settled.wait_until(|| !connections.is_full());
+        AcceptQueue::Empty => next_event.await,
+        AcceptQueue::NotEmpty => runtime::yield_now().await,
+        AcceptQueue::NoRoom => {
+            let room = connections.released.wait_until(|| !connections.is_full());
             let backlog = connections.worker.note_backlog();
             runtime::sleep(PAUSE).or(room).await;
             drop(backlog);
             runtime::yield_now().await;
         }
-        Queue::Stuck => {
+        AcceptQueue::Failing => {
             let _backlog = connections.worker.note_backlog();
             runtime::sleep(PAUSE).await;
         }
     }
 }
 
-async fn knock(socket: &Listener, listener: &conf::Listener) {
+async fn wait_for_connection(socket: &Listener, listener: &conf::Listener) {
     if let Err(error) = socket.readable().await {
         log!(Error, "cannot wait on {}: {error}", listener.address);
         runtime::sleep(PAUSE).await;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use conf::{ListenAddress, Listener};
-use ipc::{Handed, ToMaster};
+use ipc::{HandedConnection, ToMaster};
 use socket2::SockRef;
 
 use super::{Connections, connections::MIN_IDLE};
@@ -19,12 +19,12 @@ use crate::{
     runtime::{self, Buffer, Interest},
 };
 
-/// How long a full worker delays its answer, since the master offers it more as soon as it has that.
+/// How long a full worker delays its answer, since the master offers it more connections as soon as it has answered.
 const FULL_PAUSE: Duration = Duration::from_millis(25);
 
 impl Connections {
-    /// Takes as many as there are descriptors for, and tells the master how many those are.
-    pub fn adopt_all(&'static self, handed: Vec<Handed>, sockets: Vec<OwnedFd>) {
+    /// Adopts as many connections as there are descriptors for, and tells the master how many those are.
+    pub fn adopt_all(&'static self, handed: Vec<HandedConnection>, sockets: Vec<OwnedFd>) {
         let offered = handed.len();
         let taken = sockets.len().min(offered).min(self.capacity.max(self.max).saturating_sub(self.count()));
         handed.into_iter().zip(sockets).take(taken).for_each(|(handed, socket)| self.adopt(handed, socket));
@@ -36,7 +36,8 @@ impl Connections {
             let backlog = self.worker.note_backlog();
             runtime::sleep(FULL_PAUSE).await;
             drop(backlog);
-            // A worker that took some may have room again. Others get their chance before any connection closes.
+            // If this worker took some, it may soon have room again. Other workers get their chance before any
+            // connection closes.
             if taken == 0 && (0..offered).take_while(|_| self.close_longest_idle(MIN_IDLE)).count() > 0 {
                 log!(
                     Warn,
@@ -47,8 +48,9 @@ impl Connections {
         });
     }
 
-    /// The connection is closed if its listener is gone, now speaks another protocol, or no longer takes its sender.
-    fn adopt(&'static self, handed: Handed, socket: OwnedFd) {
+    /// Adopts one connection. Closes it if its listener is gone, now speaks another protocol, or no longer takes its
+    /// sender.
+    fn adopt(&'static self, handed: HandedConnection, socket: OwnedFd) {
         let listeners = &self.worker.prepared.config.listeners;
         let local = || match &handed.relay {
             Some(relay) => relay.local,
@@ -59,12 +61,12 @@ impl Connections {
             return;
         };
         let Ok(peer) = self.client_address(listener, &handed, &socket) else { return };
-        let Handed { stage, input, relay, .. } = handed;
+        let HandedConnection { stage, input, relay, .. } = handed;
         let mut connection = Connection::new(Stream::new(socket), listener, peer, stage);
         connection.relayed = relay.map(|relay| Relayed::new(*relay));
         if input.0.is_empty() && connection.relayed.is_none() {
-            // Joining epoll reports what has arrived meanwhile.
-            connection.stream.io().exhausted(Interest::Read);
+            // Adding the socket to epoll reports any input that has arrived meanwhile.
+            connection.stream.io().clear_ready(Interest::Read);
             return self.park(connection);
         }
         let busy = self.count_as_busy();
@@ -77,8 +79,14 @@ impl Connections {
         });
     }
 
-    /// A PROXY header that an older worker has believed counts only if this worker would believe it too.
-    fn client_address(&self, listener: &Listener, handed: &Handed, socket: &OwnedFd) -> io::Result<Option<SocketAddr>> {
+    /// Returns the client's address. A PROXY header that an older worker has trusted counts only if this worker would
+    /// trust it too.
+    fn client_address(
+        &self,
+        listener: &Listener,
+        handed: &HandedConnection,
+        socket: &OwnedFd,
+    ) -> io::Result<Option<SocketAddr>> {
         if handed.stage == Stage::Accepted {
             return Ok(handed.peer);
         }
@@ -95,15 +103,15 @@ impl Connections {
     }
 }
 
-/// Whether `listener` can go on from where the connection stands.
-fn fits(listener: &Listener, handed: &Handed) -> bool {
+/// Whether `listener` can continue the connection from its present stage.
+fn fits(listener: &Listener, handed: &HandedConnection) -> bool {
     match handed.stage {
         Stage::Accepted => handed.input.0.is_empty() || !(listener.tls || listener.proxy_protocol),
-        Stage::Greeted | Stage::Served => listener.tls == handed.relay.is_some(),
+        Stage::Established | Stage::Served => listener.tls == handed.relay.is_some(),
     }
 }
 
-/// The listener that would accept a connection to `local` today, as `:80` does one that came to `127.0.0.1:80`.
+/// Returns the listener that would now accept a connection to `local`. For example, `:80` covers `127.0.0.1:80`.
 fn covering(listeners: &'static [Listener], local: SocketAddr) -> Option<&'static Listener> {
     let ip = local.ip().to_canonical();
     let unspecified: IpAddr = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };

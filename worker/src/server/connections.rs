@@ -1,4 +1,4 @@
-//! All of a worker's client connections: busy ones have a task, and idle ones stand in the lot.
+//! All of a worker's client connections. Busy ones have a task, and idle ones are parked in the idle list.
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,16 +18,17 @@ use crate::{
     log::log,
     net::{self, Demand},
     runtime::{
-        self, Buffer, Counted, Event, Time,
+        self, Buffer, CountGuard, Event, Time,
         memory::{Account, unless_aborted},
     },
 };
 
 /// How many parked connections are woken or closed before other tasks get their turn.
 const BATCH: usize = 512;
-/// A connection that was in use more lately may have its next request on the way, which a close would lose.
+/// The idle time after which a connection may be closed to make room. One that was used more recently may have its next
+/// request in flight, which a close would lose.
 pub const MIN_IDLE: Duration = Duration::from_millis(250);
-/// How long a request waits for a descriptor. Where `max_connections` lets the clients' sockets take those that
+/// How long a request waits for a descriptor. If `max_connections` lets client sockets take the descriptors that
 /// requests need, none may ever come free, so the wait is short.
 const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(60);
 const OVERBOOKED_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,16 +46,16 @@ pub struct Connections {
     next_expiry: Cell<Time>,
     expiry_moved: Event,
     pub handover: Handover,
-    /// The addresses of the listeners that close with this worker, though others come after it.
+    /// The addresses of the listeners that a reload has removed, and that close with this worker.
     pub abandoned: RefCell<Vec<String>>,
-    /// A connection has ended or fallen idle.
-    pub settled: Event,
+    /// Notified when a connection ends or becomes idle.
+    pub released: Event,
 }
 
 impl Connections {
     pub fn start(worker: &'static Worker) -> io::Result<&'static Self> {
         let server = &worker.prepared.config.server;
-        // The rest is for upstreams, files and logs.
+        // The remaining descriptors are for upstreams, files and logs.
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
         let capacity = open_files - (open_files / 8).max(24).min(open_files / 2);
         let connections: &Self = Box::leak(Box::new(Self {
@@ -68,11 +69,11 @@ impl Connections {
             expiry_moved: Event::default(),
             handover: Handover::default(),
             abandoned: RefCell::default(),
-            settled: Event::default(),
+            released: Event::default(),
         }));
         worker.descriptors.set_timeout(DESCRIPTOR_TIMEOUT);
         runtime::spawn(connections.free_descriptors());
-        runtime::spawn(connections.wake_stirred());
+        runtime::spawn(connections.wake_readable());
         runtime::spawn(connections.close_expired());
         Ok(connections)
     }
@@ -81,7 +82,7 @@ impl Connections {
         self.busy.get() + self.idle_list.borrow().len() + self.handover.len()
     }
 
-    /// For the metrics.
+    /// Returns the number of connections in each state, for the metrics.
     pub fn by_state(&self) -> [(&'static str, usize); 3] {
         let idle_list = self.idle_list.borrow();
         [("new", idle_list.unserved()), ("active", self.busy.get()), ("idle", idle_list.len() - idle_list.unserved())]
@@ -91,19 +92,19 @@ impl Connections {
         self.count() >= self.max
     }
 
-    /// Whether there is no connection, and none can come.
+    /// Whether no connection is left, and no listener is open.
     pub fn is_drained(&self) -> bool {
         self.count() + self.acceptors.get() == 0
     }
 
     /// Keeps the worker from exiting while a listener is open.
     pub fn hold_exit(&'static self) -> impl Drop {
-        Counted::new(&self.acceptors, 1).notifying(&self.settled)
+        CountGuard::new(&self.acceptors, 1).notifying(&self.released)
     }
 
     /// Counts a connection that a task owns, until the guard is dropped.
-    pub fn count_as_busy(&'static self) -> Counted<'static> {
-        Counted::new(&self.busy, 1).notifying(&self.settled)
+    pub fn count_as_busy(&'static self) -> CountGuard<'static> {
+        CountGuard::new(&self.busy, 1).notifying(&self.released)
     }
 
     /// Whether no new worker takes this listener over.
@@ -112,7 +113,8 @@ impl Connections {
         !abandoned.is_empty() && abandoned.contains(&listener.address.to_string())
     }
 
-    /// The task of a connection that may have something to say. `input` is what an older worker has read from it.
+    /// Serves a connection until it is idle or ends, and then parks it or hands it over. `input` is what an older
+    /// worker has read from it.
     pub async fn serve(&'static self, mut connection: Connection, input: Buffer) {
         let _busy = self.count_as_busy();
         let account = Account::open(connection.stream.io());
@@ -138,20 +140,20 @@ impl Connections {
         self.expire_by(expiry);
     }
 
-    /// For when descriptors have run out. Gives whether a connection has been closed.
+    /// Frees descriptors after they have run out. Returns whether a connection was closed.
     pub fn make_room(&self) -> bool {
         self.worker.release_descriptors();
         self.close_longest_idle(MIN_IDLE)
     }
 
-    /// Gives whether one has been idle for `at_least` that long.
+    /// Closes the longest idle connection if it has been idle for `at_least`. Returns whether it did.
     pub fn close_longest_idle(&self, at_least: Duration) -> bool {
         let mut idle_list = self.idle_list.borrow_mut();
         let is_due = idle_list.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());
         is_due && idle_list.pop_longest_idle().map(Connection::dismiss).is_some()
     }
 
-    /// Gives each parked HTTP/2 connection a task, in which it can say GOAWAY. It is for a worker that drains.
+    /// Starts a task for each parked HTTP/2 connection, so that it can send GOAWAY. A draining worker calls this.
     pub async fn wake_http2(&'static self) {
         let parked = self.idle_list.borrow().select(Connection::is_http2);
         for batch in parked.chunks(BATCH) {
@@ -160,7 +162,7 @@ impl Connections {
         }
     }
 
-    /// Has the lot looked at no later than this.
+    /// Schedules the next check for expired connections no later than `expiry`.
     pub fn expire_by(&self, expiry: Time) {
         if expiry < self.next_expiry.get() {
             self.next_expiry.set(expiry);
@@ -168,7 +170,7 @@ impl Connections {
         }
     }
 
-    /// Gives a connection a task, if it is still parked.
+    /// Starts a task for a connection, if it is still parked.
     #[inline]
     fn wake(&'static self, fd: RawFd) {
         let connection = self.idle_list.borrow_mut().remove(fd);
@@ -177,7 +179,7 @@ impl Connections {
         }
     }
 
-    async fn wake_stirred(&'static self) {
+    async fn wake_readable(&'static self) {
         loop {
             for _ in 0..BATCH {
                 self.wake(runtime::next_readable().await);
@@ -192,12 +194,12 @@ impl Connections {
             let moved = self.expiry_moved.wait_until(|| self.next_expiry.get() != expiry);
             future::or(runtime::sleep_until(expiry), moved).await;
             let pop = || self.idle_list.borrow_mut().pop_expired(runtime::now());
-            // An HTTP/2 connection finds in its task that it has expired, says GOAWAY and lingers.
+            // An HTTP/2 connection needs a task, which sees that it has expired, sends GOAWAY and lingers.
             for connection in std::iter::from_fn(pop).take(BATCH).filter(Connection::is_http2) {
                 runtime::start(|| self.serve(connection, Buffer::default()));
             }
             self.next_expiry.set(self.idle_list.borrow().next_expiry().unwrap_or(NEVER));
-            self.settled.notify();
+            self.released.notify();
             runtime::yield_now().await;
         }
     }

@@ -1,10 +1,10 @@
-//! What the worker does about each message from the master.
+//! Handles the messages from the master.
 
 use std::{os::fd::OwnedFd, time::Duration};
 
 use ipc::{ToMaster, ToWorker};
 
-use super::{Connections, drain::Drain, measure, passwords};
+use super::{Connections, drain::Drain, passwords, snapshot};
 use crate::{
     lifecycle::Phase,
     log::{self, log},
@@ -12,16 +12,16 @@ use crate::{
 };
 
 pub async fn listen(connections: &'static Connections, drain: &'static Drain) {
-    while let Ok((order, descriptors)) = connections.worker.master.receive().await {
-        handle(order, descriptors, connections, drain);
+    while let Ok((message, descriptors)) = connections.worker.master.receive().await {
+        handle(message, descriptors, connections, drain);
     }
     log!(Error, "the master is gone, so this worker stops");
     drain.begin(Phase::Stopping, connections.worker.prepared.config.server.stop_timeout);
 }
 
-pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Connections, drain: &Drain) {
+pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static Connections, drain: &Drain) {
     let worker = connections.worker;
-    match order {
+    match message {
         ToWorker::Drain { timeout_ms, hand_over } => {
             drain
                 .begin(if hand_over { Phase::HandingOver } else { Phase::Stopping }, Duration::from_millis(timeout_ms));
@@ -32,7 +32,7 @@ pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static 
         ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
         ToWorker::Passwords(path) => passwords::update(worker, path, descriptors.into_iter().next()),
-        ToWorker::Measure => measure::report(connections),
+        ToWorker::Measure => snapshot::report(connections),
         ToWorker::Totals(json) => worker.stats.on_totals(json),
 
         ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
@@ -50,10 +50,10 @@ pub fn handle(order: ToWorker, descriptors: Vec<OwnedFd>, connections: &'static 
     }
 }
 
-/// The master ends a reload at this answer, so after an order to hand over it waits for the worker to retire.
+/// Answers a ping. The master ends a reload at this answer, so a worker that hands over waits until it has retired.
 async fn pong(connections: &Connections) {
     let lifecycle = connections.worker.lifecycle;
     lifecycle.until(|| lifecycle.phase() != Phase::HandingOver || lifecycle.is_retired()).await;
     connections.worker.master.send(&ToMaster::Pong);
-    measure::report_news(connections);
+    snapshot::report_unasked(connections);
 }

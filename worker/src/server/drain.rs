@@ -1,4 +1,4 @@
-//! The end of a worker: it finishes what it has in hand, and after a reload it retires.
+//! Drains a worker: it finishes its requests in flight, and after a reload hands its connections over.
 
 use std::{cell::Cell, time::Duration};
 
@@ -10,8 +10,8 @@ use crate::{
     runtime::{self, Time},
 };
 
-/// How long an exiting worker waits for its logs and last messages to be taken.
-pub const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long an exiting worker waits for its logs and last messages to be written.
+pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// At a stop, a connection is closed once it has been idle this long. One that is in use gets a last response with
 /// `Connection: close` instead, since a close could cross its next request.
 const IDLE_AT_STOP: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ impl Drain {
         }))
     }
 
-    /// A stop may follow a reload, and then shortens the time.
+    /// Begins to drain. A stop may follow a reload, and can then only shorten the deadline.
     pub fn begin(&self, next: Phase, timeout: Duration) {
         let connections = self.connections;
         self.deadline.set(self.deadline.get().min(runtime::now() + timeout));
@@ -42,18 +42,18 @@ impl Drain {
         }
         connections.worker.release_descriptors();
         connections.worker.files.disable();
-        connections.settled.notify();
+        connections.released.notify();
     }
 
-    /// Waits until the worker may exit, and gives the number of connections that were too slow.
+    /// Waits until the worker may exit. Returns the number of connections that outlasted the deadline.
     pub async fn run(&'static self) -> usize {
         self.lifecycle.draining().await;
         runtime::spawn(self.connections.wake_http2());
         runtime::spawn(self.retire());
         let ended = || self.connections.is_drained() || runtime::poll_until(self.deadline.get()).is_ready();
-        self.connections.settled.wait_until(ended).await;
-        // An exit would abort the scripts that work on after their response.
-        let overdue = self.connections.settled.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
+        self.connections.released.wait_until(ended).await;
+        // Exiting now would abort the PHP scripts that keep running after their response.
+        let overdue = self.connections.released.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
         futures_lite::future::or(self.connections.worker.upstreams.background_ended(), overdue).await;
         self.connections.count()
     }

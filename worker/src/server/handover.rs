@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures_lite::future;
-use ipc::{Bytes, Handed, ToMaster};
+use ipc::{Bytes, HandedConnection, ToMaster};
 use socket2::{Domain, Socket, Type};
 
 use super::Connections;
@@ -25,7 +25,7 @@ use crate::{
     runtime::{self, Buffer, Event, Time},
 };
 
-/// The most connections in one message, and the input after which it takes no more.
+/// The most connections in one message, and the amount of data at which a message takes no more.
 const BATCH: usize = 128;
 const BATCH_BYTES: usize = 128 << 10;
 /// The pause before connections that the master had no room for are offered again.
@@ -37,8 +37,8 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Handover {
     /// Parked connections that are yet to move. They wait for those in `outbox`, which may have a request.
     parked: RefCell<Vec<RawFd>>,
-    outbox: RefCell<VecDeque<(Handed, Rc<OwnedFd>)>>,
-    /// How many batches the master has yet to confirm, and how much of the last one it took.
+    outbox: RefCell<VecDeque<(HandedConnection, Rc<OwnedFd>)>>,
+    /// How many batches the master has yet to confirm, and how many connections of the last one it took.
     unconfirmed: Cell<usize>,
     taken: Cell<usize>,
     /// When relayed connections should close, so that none is cut off by this worker's exit.
@@ -47,7 +47,7 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// The connections that are on their way out.
+    /// Returns the number of connections that wait in the outbox.
     pub fn len(&self) -> usize {
         self.outbox.borrow().len()
     }
@@ -57,7 +57,7 @@ impl Handover {
         self.changed.notify();
     }
 
-    /// Takes the master's answer to a batch.
+    /// Handles the master's answer to a batch.
     pub fn confirm(&self, taken: usize) {
         self.unconfirmed.update(|count| count.saturating_sub(1));
         self.taken.set(taken);
@@ -66,11 +66,11 @@ impl Handover {
 
     /// Queues a connection that has no TLS session in this worker.
     fn push(&self, connection: Connection, input: &[u8]) {
-        let handed = Handed { input: Bytes(input.into()), ..describe(&connection) };
+        let handed = HandedConnection { input: Bytes(input.into()), ..describe(&connection) };
         self.push_handed(handed, connection.stream.into_fd());
     }
 
-    fn push_handed(&self, handed: Handed, socket: OwnedFd) {
+    fn push_handed(&self, handed: HandedConnection, socket: OwnedFd) {
         self.outbox.borrow_mut().push_back((handed, socket.into()));
         self.changed.notify();
     }
@@ -98,7 +98,7 @@ impl Handover {
 }
 
 impl Connections {
-    /// Runs from the worker's retirement until the server stops. The worker exits at `deadline`.
+    /// Hands connections over, from the worker's retirement until the server stops. The worker exits at `deadline`.
     pub async fn hand_over_all(&'static self, deadline: Time) {
         let handover = &self.handover;
         handover.close_relays_at.set(runtime::now() + (deadline - runtime::now()) / 2);
@@ -106,11 +106,12 @@ impl Connections {
         let lifecycle = self.worker.lifecycle;
         future::or(lifecycle.until(|| lifecycle.phase() == Phase::Stopping), self.send_batches()).await;
         handover.outbox.take();
-        self.settled.notify();
+        self.released.notify();
     }
 
-    /// An idle TLS connection stays until it has a request, since a relay costs two more descriptors. But if its
-    /// listener is gone it goes at once, for the new worker to keep or close before a request crosses the close.
+    /// Whether an idle connection is handed over at once. A TLS connection stays until it has a request, since a relay
+    /// costs two more descriptors. But if its listener is gone it goes at once, for the new worker to keep or close
+    /// before a request crosses the close.
     pub fn moves_while_idle(&self, connection: &Connection) -> bool {
         !connection.is_http2() && (connection.stream.plain().is_some() || self.is_abandoned(connection.listener))
     }
@@ -130,7 +131,8 @@ impl Connections {
             Err(error) => return log!(Warn, "cannot relay a TLS connection to a new worker: {error}"),
         };
         let relay = connection.describe_relay(self.handover.close_relays_at.get());
-        self.handover.push_handed(Handed { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
+        self.handover
+            .push_handed(HandedConnection { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
         let send_timeout = self.worker.prepared.config.defaults.timeouts.send;
         front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout, self.worker.lifecycle).await;
     }
@@ -153,13 +155,13 @@ impl Connections {
             } else if !handover.send_batch(self.worker.master).await {
                 runtime::sleep(RETRY_PAUSE).await;
             }
-            self.settled.notify();
+            self.released.notify();
         }
     }
 }
 
-fn describe(connection: &Connection) -> Handed {
-    Handed {
+fn describe(connection: &Connection) -> HandedConnection {
+    HandedConnection {
         listener: connection.listener.address.to_string(),
         peer: connection.peer,
         stage: connection.stage,

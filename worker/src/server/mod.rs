@@ -1,15 +1,15 @@
-//! A worker from start to exit: it accepts connections, parks the idle ones, obeys the master, and drains.
+//! A worker from start to exit: it accepts connections, parks the idle ones, handles the master's messages, and drains.
 
 mod accept;
 mod adopt;
-mod churn;
 mod connections;
 mod control;
+mod defer_accept;
 mod drain;
 mod handover;
 mod idle_list;
-mod measure;
 mod passwords;
+mod snapshot;
 
 use std::{io, os::fd::OwnedFd};
 
@@ -26,25 +26,25 @@ use crate::{
     runtime::{self, spawn},
 };
 
-/// What a worker is forked with.
+/// The arguments that the master passes to a worker after the fork.
 pub struct Boot {
-    /// What it runs on.
+    /// The config and the files that it names.
     pub prepared: &'static Prepared,
-    /// Its end of the socket pair to the master.
+    /// The worker's end of the socket pair to the master.
     pub channel: OwnedFd,
     /// Non-blocking listening sockets, each with its index into `Config::listeners`.
     pub listeners: Vec<(usize, OwnedFd)>,
-    /// One for each of `Log::targets`.
+    /// One descriptor for each of `Log::targets`.
     pub logs: Vec<OwnedFd>,
-    /// What the master knows of names, health, limits and keys.
+    /// Messages that take effect before the first request: resolved names, health, rate limits and ticket keys.
     pub greeting: Vec<ToWorker>,
     /// For each of `logs`, its length if it ends in the middle of a line.
     pub torn_at: Vec<Option<u64>>,
 }
 
-/// Serves until the worker has drained, and gives its exit status. The caller must exit without running destructors.
+/// Serves until the worker has drained, and returns its exit status. The caller must exit without running destructors.
 pub fn run(boot: Boot) -> i32 {
-    match runtime::block_on(boot.prepared.config.server.offload_threads, live(boot)).flatten() {
+    match runtime::block_on(boot.prepared.config.server.offload_threads, serve(boot)).flatten() {
         Ok(()) => 0,
         Err(error) => {
             eprint!("{}", ipc::log::error_line(conf::Level::Error, format_args!("a worker has failed: {error}")));
@@ -53,8 +53,8 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
-    // Or else each worker would make the same request ids as the one it was forked beside.
+async fn serve(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
+    // Reseed after the fork, or all workers would generate the same request ids.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     prepared.private_files.add_logs(&logs);
     log::start(&prepared.config.log, logs, &torn_at)?;
@@ -65,10 +65,10 @@ async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Bo
     worker.upstreams.clusters.start();
     let connections = Connections::start(worker)?;
     let drain = drain::Drain::new(connections);
-    // What the master knows must hold from the first request on.
-    greeting.into_iter().for_each(|order| control::handle(order, Vec::new(), connections, drain));
-    while let Some((order, descriptors)) = master.try_receive() {
-        control::handle(order, descriptors, connections, drain);
+    // The master's state must be in effect from the first request on.
+    greeting.into_iter().for_each(|message| control::handle(message, Vec::new(), connections, drain));
+    while let Some((message, descriptors)) = master.try_receive() {
+        control::handle(message, descriptors, connections, drain);
     }
     spawn(control::listen(connections, drain));
     for (index, socket) in listeners {
@@ -80,10 +80,10 @@ async fn live(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Bo
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
     }
     // A stalled log may hold the worker up until the master kills it.
-    measure::report_news(connections);
-    log::close(drain::LAST_WORDS).await;
-    measure::report(connections);
-    // Nothing is left to do about a master that does not listen.
-    future::or(master.flushed(), runtime::sleep(drain::LAST_WORDS)).await;
+    snapshot::report_unasked(connections);
+    log::close(drain::FLUSH_TIMEOUT).await;
+    snapshot::report(connections);
+    // If the master does not read its messages, the worker exits all the same.
+    future::or(master.flushed(), runtime::sleep(drain::FLUSH_TIMEOUT)).await;
     Ok(())
 }

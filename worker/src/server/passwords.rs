@@ -1,4 +1,4 @@
-//! Takes in the new text of a password file, which the master sends as a sealed memory file.
+//! Applies the new text of a password file, which the master sends as a sealed memfd.
 
 use std::{
     fs::File,

@@ -7,7 +7,7 @@ use std::{
 
 use nix::errno::Errno;
 
-/// How many bytes the kernel still keeps for the peer (SIOCOUTQ in tcp(7)).
+/// Returns how many sent bytes the peer has not acknowledged or read yet (SIOCOUTQ in tcp(7)).
 pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<libc::c_int> {
     let mut bytes = 0;
     // SAFETY: the request writes one int, and `bytes` is one.
@@ -15,7 +15,7 @@ pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<libc::c_int> {
     Ok(bytes)
 }
 
-/// Whether a listener holds a new connection back until it has sent something, for about a second at most
+/// Sets whether a listener holds a new connection back until it has sent something, for about a second at most
 /// (TCP_DEFER_ACCEPT in tcp(7)).
 pub fn defer_accept(listener: BorrowedFd<'_>, defers: bool) -> io::Result<()> {
     let seconds = libc::c_int::from(defers);

@@ -11,22 +11,22 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-/// It owns both descriptors, so that it can move to a thread of the pool.
+/// A transfer in progress. It owns both descriptors, so that it can move to a thread of the offload pool.
 pub struct WholeFile(sendfile::SendFile<File, OwnedFd>);
 
 impl WholeFile {
-    /// `socket` is connected and non-blocking.
+    /// Starts a transfer. `socket` must be connected and non-blocking.
     pub fn new(file: File, socket: OwnedFd) -> Self {
         // SAFETY: the crate asks for a regular file and a stream socket that stay open, and both are owned here.
         Self(unsafe { sendfile::send_file(file, socket) })
     }
 
-    /// Sends until the socket is full, which gives `Pending`, or the file ends. It may wait for the disk.
+    /// Sends until the socket is full, which returns `Pending`, or the file ends. It may wait for the disk.
     pub fn advance(&mut self) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll(&mut Context::from_waker(Waker::noop()))
     }
 
-    /// How many bytes have been sent.
+    /// Returns how many bytes have been sent.
     pub fn sent(&self) -> u64 {
         self.0.written() as u64
     }

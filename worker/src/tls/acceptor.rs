@@ -1,4 +1,4 @@
-//! The handshake with a client: which site's certificate it gets, and what its own proves.
+//! The server side of a handshake: chooses the site by SNI, and verifies the client's certificate.
 
 use std::{
     future::poll_fn,
@@ -25,31 +25,31 @@ use super::{
     queue::Step,
     store::SiteCertificate,
     tickets::Ticketer,
-    wire::{Boundary, Inlet, Outlet},
+    wire::{RecordBoundary, SocketReader, SocketWriter},
 };
 use crate::runtime::{Charge, Interest, Io};
 
 /// A record with the fatal alert `unrecognized_name` (RFC 6066 section 3). rustls has no call that sends it.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
-/// About the memory of a handshake, apart from what the client sends, which rustls holds both raw and parsed.
+/// The approximate memory of a handshake, apart from the client's messages, which rustls holds both raw and parsed.
 const HANDSHAKE_SIZE: usize = 16 << 10;
 
-/// What a client's certificate has proved.
+/// The identity that a client's certificate has proved.
 pub struct VerifiedClient {
-    /// The `client_ca` that it was checked against, as `Tls::client_ca` names it.
+    /// The `client_ca` that the certificate was verified against, as `Tls::client_ca` numbers it.
     pub client_ca: u32,
     pub subject: Rc<str>,
 }
 
-/// One `client_ca`, however many sites and files hold it.
+/// One set of client authorities. All sites whose `client_ca` has the same certificates share it.
 pub struct ClientCa {
     pub id: u32,
     pub digest: Vec<u8>,
     pub verifier: Arc<dyn ClientCertVerifier>,
 }
 
-/// One site's side of the handshake.
+/// The server-side TLS configuration of one site.
 pub struct Acceptor {
     in_our_order: Arc<ServerConfig>,
     in_client_order: Arc<ServerConfig>,
@@ -65,16 +65,16 @@ impl Acceptor {
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SiteCertificate { store: Arc::clone(&tls.certificates), site }));
         config.alpn_protocols = [H2, HTTP_1_1, b"http/1.0"].map(Vec::from).into();
-        // The next connection is likely to reach another worker.
+        // Keep no session cache, since the next connection is likely to reach another worker. Resumption uses tickets.
         config.session_storage = Arc::new(NoServerSessionStorage {});
-        let rules = client_ca.as_ref().map(|ca| ca.digest.clone()).unwrap_or_default();
-        config.ticketer = Arc::new(Ticketer { keys: Arc::clone(&tls.ticket_keys), rules });
+        let client_ca_digest = client_ca.as_ref().map(|ca| ca.digest.clone()).unwrap_or_default();
+        config.ticketer = Arc::new(Ticketer { keys: Arc::clone(&tls.ticket_keys), client_ca_digest });
         let in_client_order = Arc::new(config.clone());
         config.ignore_client_order = true;
         Self { in_our_order: Arc::new(config), in_client_order, client_ca }
     }
 
-    /// A client that puts ChaCha20 first has no AES in hardware, and gets its wish.
+    /// Chooses whose cipher order counts. A client that puts ChaCha20 first has no AES in hardware, so its order wins.
     fn config(&self, hello: &ClientHello<'_>) -> Arc<ServerConfig> {
         use CipherSuite::*;
         match hello.cipher_suites().iter().find(|suite| !matches!(suite, Unknown(_))) {
@@ -89,7 +89,7 @@ impl Acceptor {
 }
 
 impl ClientCa {
-    fn certify(&self, negotiated: &rustls::CommonState) -> Result<VerifiedClient, rustls::Error> {
+    fn verify_client(&self, negotiated: &rustls::CommonState) -> Result<VerifiedClient, rustls::Error> {
         let chain = negotiated.peer_certificates().and_then(<[_]>::split_first);
         let (own, issuers) = chain.ok_or(rustls::Error::NoCertificatesPresented)?;
         // Each resumption earns a new ticket, so a session could otherwise outlive its certificate for ever.
@@ -102,29 +102,32 @@ impl ClientCa {
 }
 
 impl Tls {
-    /// Makes the handshake with a client of `listener`. The caller bounds the wait.
+    /// Performs the handshake with a client of `listener`. Has no timeout, so the caller must set one.
     pub async fn accept(&self, queue: &HandshakeQueue, io: &Io, listener: &Listener) -> io::Result<Box<TlsSession>> {
-        let mut boundary = Boundary::default();
+        let mut boundary = RecordBoundary::default();
         let mut charge = Charge::new(HANDSHAKE_SIZE);
         let hello = read_hello(io, &mut boundary, &mut charge).await?;
         let site = self.site_for(hello.client_hello().server_name(), io, listener)?;
         let config = site.config(&hello.client_hello());
-        // A client that has given up while it stood in the queue is not worth a signature.
-        let answer = || (!io.is(Interest::Broken) && !io.is(Interest::PeerDone)).then(|| hello.into_connection(config));
+        // Skip the costly signature if the client has left while it waited in the queue.
+        let answer =
+            || (!io.is(Interest::Broken) && !io.is(Interest::ReadClosed)).then(|| hello.into_connection(config));
         let tls = queue.run(Step::First, answer).await.ok_or(io::ErrorKind::UnexpectedEof)?;
         let tls = tls.map_err(|(error, alert)| reject(io, &error, alert))?;
 
         let mut session = TlsSession::negotiate(io, tls.into(), boundary, Some(queue)).await?;
         if let Some(client_ca) = &site.client_ca {
-            let verified_client = client_ca.certify(session.negotiated()).map_err(|error| error::failure(&error))?;
+            let verified_client =
+                client_ca.verify_client(session.negotiated()).map_err(|error| error::failure(&error))?;
             session.verified_client = Some(Box::new(verified_client));
         }
         session.establish(io).await?;
         Ok(session)
     }
 
-    /// A client that was given an IP address sends no name (RFC 6066 section 3), so the address stands in for it.
-    /// With no site for the name the handshake is refused, since any certificate would show some site's names.
+    /// Chooses the site by SNI. A client that was given an IP address sends no name (RFC 6066 section 3), so the
+    /// address stands in for it. With no site for the name the handshake is refused, since any certificate would show
+    /// some site's names.
     fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<&Acceptor> {
         let address = || Some(certificate::as_host(SockRef::from(io).local_addr().ok()?.as_socket()?.ip()));
         // Balancers and health checks often send no name, and say it only in `Host`.
@@ -134,8 +137,8 @@ impl Tls {
             None => listener.hosts.find(&address().unwrap_or_default()).or_else(fallback),
         };
         let Some(site) = site else {
-            // The alert is a courtesy.
-            let _ = Outlet::of(io).write(&UNRECOGNIZED_NAME);
+            // The handshake fails whether or not the alert can be sent.
+            let _ = SocketWriter::of(io).write(&UNRECOGNIZED_NAME);
             return Err(error::unknown_name(name));
         };
         Ok(self.sites[site].as_ref().expect("a site on a TLS listener has a certificate"))
@@ -147,10 +150,10 @@ fn has_local_peer(io: &Io) -> bool {
     SockRef::from(io).peer_addr().is_ok_and(|peer| peer.as_socket().is_none_or(|peer| is_private(peer.ip())))
 }
 
-async fn read_hello(io: &Io, boundary: &mut Boundary, charge: &mut Charge) -> io::Result<server::Accepted> {
+async fn read_hello(io: &Io, boundary: &mut RecordBoundary, charge: &mut Charge) -> io::Result<server::Accepted> {
     let mut reader = server::Acceptor::default();
     loop {
-        let mut read = |_: std::os::fd::BorrowedFd<'_>| reader.read_tls(&mut boundary.watching(Inlet(io)));
+        let mut read = |_: std::os::fd::BorrowedFd<'_>| reader.read_tls(&mut boundary.tracking(SocketReader(io)));
         match poll_fn(|_| io.poll_transfer(Interest::Read, &mut read)).await? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => charge.add(2 * count),
@@ -162,7 +165,7 @@ async fn read_hello(io: &Io, boundary: &mut Boundary, charge: &mut Charge) -> io
 }
 
 fn reject(io: &Io, error: &rustls::Error, mut alert: AcceptedAlert) -> io::Error {
-    // The alert is a courtesy.
-    let _ = alert.write(&mut Outlet::of(io));
+    // The handshake fails whether or not the alert can be sent.
+    let _ = alert.write(&mut SocketWriter::of(io));
     error::failure(error)
 }

@@ -1,4 +1,4 @@
-//! What a certificate says: whose it is, for which hosts, and until when.
+//! Reads the fields of an X.509 certificate: its subject, host names and validity.
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
@@ -21,25 +21,25 @@ impl<'a> Certificate<'a> {
         X509Certificate::from_der(der).ok().map(|(_, certificate)| Self(certificate))
     }
 
-    /// The SubjectPublicKeyInfo, in DER.
+    /// Returns the SubjectPublicKeyInfo, in DER.
     pub fn public_key(&self) -> &[u8] {
         self.0.public_key().raw
     }
 
-    /// The contents of its key's AlgorithmIdentifier, and the key itself.
+    /// Returns the contents of the key's AlgorithmIdentifier, and the key itself.
     pub fn key_parts(&self) -> Option<(&[u8], &[u8])> {
         let info = self.0.public_key();
         Some((element(info.raw, 0)?, &info.subject_public_key.data))
     }
 
-    /// The contents of its signature's AlgorithmIdentifier, the bytes that are signed, and the signature.
+    /// Returns the contents of the signature's AlgorithmIdentifier, the signed bytes, and the signature.
     pub fn signature(&self) -> Option<(&[u8], &[u8], &[u8])> {
         let agrees = self.0.signature_algorithm == self.0.tbs_certificate.signature;
         let algorithm_id = element(self.0.as_raw(), 1).filter(|_| agrees)?;
         Some((algorithm_id, self.0.tbs_certificate.as_ref(), &self.0.signature_value.data))
     }
 
-    /// Whether it is of X.509 version 1, and has no extensions, as that version demands.
+    /// Whether the certificate is X.509 version 1, and has no extensions, as that version requires.
     pub fn is_version_1(&self) -> bool {
         self.0.version() == X509Version::V1 && self.0.extensions().is_empty()
     }
@@ -52,16 +52,17 @@ impl<'a> Certificate<'a> {
         !matches!(self.0.name_constraints(), Ok(None))
     }
 
-    /// In seconds since 1970.
+    /// Returns the validity period, in seconds since 1970.
     pub fn validity(&self) -> RangeInclusive<i64> {
         self.0.validity().not_before.timestamp()..=self.0.validity().not_after.timestamp()
     }
 
-    /// Why it is not valid now or soon will not be, in words that follow its name.
-    pub fn untimely(&self) -> Option<String> {
+    /// Returns why the certificate is not valid now, or soon will not be, in words that follow its name in a message.
+    pub fn validity_warning(&self) -> Option<String> {
         let ((start, end), now) = (self.validity().into_inner(), ASN1Time::now().timestamp());
         let date = |seconds| jiff::Timestamp::from_second(seconds).unwrap_or_default();
-        // Renewal is usually due with a third of the life left, so one that works gives no warning.
+        // Renewal is usually due with a third of the lifetime left. The margin is smaller, so a working renewal causes
+        // no warning.
         let margin = ((end - start) / 4).clamp(2 * DAY, 14 * DAY);
         match () {
             () if now > end => Some(format!("expired at {}", date(end))),
@@ -71,7 +72,7 @@ impl<'a> Certificate<'a> {
         }
     }
 
-    /// Its subject alternative names, in lower case. Clients ignore the common name (RFC 9525 section 2).
+    /// Returns the subject alternative names, in lower case. Clients ignore the common name (RFC 9525 section 2).
     pub fn hosts(&self) -> Vec<String> {
         let names = self.0.subject_alternative_name().ok().flatten();
         let host = |name: &GeneralName<'_>| match *name {
@@ -85,7 +86,7 @@ impl<'a> Certificate<'a> {
         names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect()
     }
 
-    /// As RFC 4514 spells it, so that no value can pass for another attribute.
+    /// Returns the subject in the form of RFC 4514, whose escaping keeps a value from passing for another attribute.
     pub fn subject(&self) -> String {
         let parts = self.0.subject().iter().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+"));
         let mut parts: Vec<_> = parts.collect();
@@ -94,7 +95,7 @@ impl<'a> Certificate<'a> {
     }
 }
 
-/// The contents of the element at `index` of a DER sequence.
+/// Returns the contents of the element at `index` of a DER sequence.
 fn element(sequence: &[u8], index: usize) -> Option<&[u8]> {
     let mut rest = Any::from_der(sequence).ok()?.1.data;
     for _ in 0..index {
@@ -103,7 +104,7 @@ fn element(sequence: &[u8], index: usize) -> Option<&[u8]> {
     Some(Any::from_der(rest).ok()?.1.data)
 }
 
-/// An address as it stands in a URL.
+/// Formats an address as the host of a URL.
 pub fn as_host(address: IpAddr) -> String {
     match address.to_canonical() {
         IpAddr::V4(address) => address.to_string(),
@@ -120,7 +121,7 @@ pub fn covers(names: &[String], host: &str) -> bool {
 fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     let kind = attribute.attr_type();
     let mut text = match oid2abbrev(kind, oid_registry()) {
-        // As OpenSSL names it, and so as apps expect it.
+        // Use OpenSSL's name for the attribute, which is what apps expect.
         Ok("Email") => "emailAddress=".into(),
         Ok(name) => format!("{name}="),
         Err(_) => format!("{kind}="),

@@ -30,7 +30,7 @@ pub struct ClientVerifier {
 struct Authority {
     der: CertificateDer<'static>,
     validity: RangeInclusive<i64>,
-    /// Trusts this authority alone.
+    /// A verifier that trusts only this authority.
     webpki: Arc<dyn ClientCertVerifier>,
 }
 
@@ -43,7 +43,7 @@ pub enum Rejection {
 }
 
 impl ClientVerifier {
-    /// `None` if none of `certificates` can serve as an authority.
+    /// Returns `None` if none of `certificates` can serve as an authority.
     pub fn new(certificates: Vec<CertificateDer<'static>>, provider: &Arc<CryptoProvider>) -> Option<Self> {
         let authorities: Vec<_> = certificates.into_iter().filter_map(|der| Authority::new(der, provider)).collect();
         let subjects = authorities.iter().flat_map(|authority| authority.webpki.root_hint_subjects());

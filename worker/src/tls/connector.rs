@@ -14,13 +14,13 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::Boundary};
+use super::{H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::RecordBoundary};
 use crate::runtime::Io;
 
-/// One upstream's side of the handshake.
+/// The client-side TLS configuration of one upstream.
 pub struct Connector {
     config: Arc<ClientConfig>,
-    /// `tls.name`.
+    /// The upstream's `tls.name`, which overrides the server's own name.
     name: Option<String>,
     verifies: bool,
 }
@@ -45,12 +45,13 @@ impl Connector {
         Self { config: Arc::new(config), name, verifies }
     }
 
-    /// `name` is the server's host name or IP address, and counts unless `tls.name` is set. The caller bounds the wait.
+    /// Performs the handshake. `name` is the server's host name or IP address, and is used unless `tls.name` is set.
+    /// Has no timeout, so the caller must set one.
     pub async fn handshake(&self, io: &Io, name: &str, offer_h2: bool) -> io::Result<Box<TlsSession>> {
         let name = self.name.as_deref().unwrap_or(name);
         let name = match ServerName::try_from(name.trim_matches(['[', ']'])) {
             Ok(name) => name.to_owned(),
-            // No name is sent for an address.
+            // The name is unfit for SNI. rustls sends no SNI for an IP address, so pass it one.
             Err(_) if !self.verifies => Ipv4Addr::LOCALHOST.into(),
             Err(_) => {
                 let message = format!("no certificate can have the name {name:?}; set the upstream's tls.name");
@@ -60,13 +61,13 @@ impl Connector {
         let protocols = offer_h2.then_some(H2).into_iter().chain([HTTP_1_1]).map(Vec::from).collect();
         let tls = ClientConnection::new_with_alpn(self.config.clone(), name, protocols);
         let tls = tls.map_err(|error| error::failure(&error))?;
-        let session = TlsSession::negotiate(io, tls.into(), Boundary::default(), None).await?;
+        let session = TlsSession::negotiate(io, tls.into(), RecordBoundary::default(), None).await?;
         session.establish(io).await?;
         Ok(session)
     }
 }
 
-/// Whom an upstream's certificate may come from.
+/// The authorities that an upstream's certificate may come from.
 #[derive(Debug, Clone)]
 pub struct Trust {
     pub authorities: Arc<WebPkiServerVerifier>,
@@ -95,7 +96,7 @@ impl ServerCertVerifier for Verifier {
         if !trust.pinned.contains(own) {
             return trust.authorities.verify_server_cert(own, issuers, name, ocsp, now);
         }
-        if Certificate::parse(own).ok_or(CertificateError::BadEncoding)?.untimely().is_some() {
+        if Certificate::parse(own).ok_or(CertificateError::BadEncoding)?.validity_warning().is_some() {
             return Err(CertificateError::Expired.into());
         }
         verify_server_name(&own.try_into()?, name).map(|()| ServerCertVerified::assertion())

@@ -1,4 +1,4 @@
-//! The errors of rustls, in words for an operator.
+//! Turns the errors of rustls into messages for an operator.
 
 use std::io;
 
@@ -10,7 +10,7 @@ pub fn failure(error: &Error) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {}", cause(error)))
 }
 
-/// For a handshake whose server name, or lack of one, finds no site.
+/// Returns the error for a handshake whose server name (SNI), or lack of one, matches no site.
 pub fn unknown_name(name: Option<&str>) -> io::Error {
     let cause = name.map_or("the client sent no server name".into(), |name| format!("no site has {name} in its hosts"));
     io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {cause}, and this address has no default site"))
@@ -23,8 +23,8 @@ pub fn truncation() -> io::Error {
 fn cause(error: &Error) -> String {
     use PeerIncompatible::*;
     let words = match error {
-        Error::InvalidCertificate(fault) => return certificate_fault(fault),
-        Error::AlertReceived(alert) => return complaint(*alert),
+        Error::InvalidCertificate(fault) => return describe_certificate_error(fault),
+        Error::AlertReceived(alert) => return describe_alert(*alert),
         Error::NoCertificatesPresented => "the peer showed no certificate, which tls.client_ca demands",
         Error::NoApplicationProtocol => "the peer offers no version of HTTP by ALPN",
         Error::InvalidMessage(InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion) => {
@@ -39,7 +39,7 @@ fn cause(error: &Error) -> String {
     words.into()
 }
 
-fn certificate_fault(fault: &CertificateError) -> String {
+fn describe_certificate_error(fault: &CertificateError) -> String {
     let words = match fault {
         CertificateError::UnknownIssuer => {
             "comes from an unknown authority, or lacks its chain (a site's tls.client_ca, an upstream's tls.ca)"
@@ -63,7 +63,7 @@ fn certificate_fault(fault: &CertificateError) -> String {
     format!("the peer's certificate {words}")
 }
 
-fn complaint(alert: AlertDescription) -> String {
+fn describe_alert(alert: AlertDescription) -> String {
     use AlertDescription::*;
     let words = match alert {
         CertificateRequired => "demands a certificate (the upstream's tls.cert and tls.key)",

@@ -30,32 +30,33 @@ const HTTP_1_1: &[u8] = b"http/1.1";
 /// Everything that the handshakes of one config need.
 #[derive(Default)]
 pub struct Tls {
-    /// By index into `Config::sites`.
+    /// The configuration of each site with TLS, by index into `Config::sites`.
     pub sites: Vec<Option<Acceptor>>,
     /// For each TLS listener, the site whose certificate goes to a local client that sends no server name (SNI).
     pub fallbacks: HashMap<ListenAddress, usize>,
-    /// By index into `Config::upstreams`.
+    /// The configuration of each `https://` upstream, by index into `Config::upstreams`.
     pub upstreams: Vec<Option<Connector>>,
     pub certificates: Arc<CertificateStore>,
     pub ticket_keys: Arc<TicketKeys>,
 }
 
 impl Tls {
-    /// aws-lc spends some 30 ms on gathering entropy at its first use in a process. A worker gets that over with
-    /// before it has clients to keep waiting.
+    /// Initializes aws-lc, which spends some 30 ms on gathering entropy at its first use in a process. A worker calls
+    /// this before it has clients that would have to wait.
     pub fn warm_up(&self) {
         if self.sites.iter().any(Option::is_some) || self.upstreams.iter().any(Option::is_some) {
-            // Should it fail, so does each handshake, and says so.
+            // If this fails, each handshake fails too, and reports the error.
             let _ = aws_lc_rs::rand::fill(&mut [0]);
         }
     }
 
-    /// For an `https://` upstream, by its index in the config.
+    /// Returns the connector of an `https://` upstream, by its index in the config.
     pub fn upstream(&self, index: usize) -> Option<&Connector> {
         self.upstreams[index].as_ref()
     }
 
-    /// A number for the `client_ca` of the site with this index. Sites that trust the same authorities share it.
+    /// Returns a number for the `client_ca` of the site with this index. Sites that trust the same authorities share
+    /// it.
     pub fn client_ca(&self, site: usize) -> Option<u32> {
         Some(self.sites[site].as_ref()?.client_ca.as_ref()?.id)
     }

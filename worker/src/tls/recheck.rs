@@ -12,8 +12,9 @@ use super::{
 };
 
 impl Tls {
-    /// What `chain` would prove in a handshake for `name` today. `None` if that site asks for no certificate, or would
-    /// refuse this one. A client that sent no name is placed by `local`, the address that it connected to.
+    /// Verifies `chain` as a handshake for `name` would under this config. Returns `None` if that site asks for no
+    /// certificate, or would refuse this one. If the client sent no name, `local`, the address that it connected to,
+    /// chooses the site.
     pub async fn recheck(
         &self,
         queue: &HandshakeQueue,

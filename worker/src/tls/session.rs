@@ -1,4 +1,4 @@
-//! One connection's records: opening those that arrive, and sealing those that leave.
+//! The TLS record layer of one connection: decrypts what arrives, and encrypts what leaves.
 //!
 //! After the handshake a read never waits to write, nor a write to read, so the two may run in one task or in two.
 
@@ -17,71 +17,72 @@ use rustls::Connection;
 use super::{
     H2, HTTP_1_1, HandshakeQueue, VerifiedClient, error,
     queue::Step,
-    wire::{Boundary, Inlet, Outlet},
+    wire::{RecordBoundary, SocketReader, SocketWriter},
 };
 use crate::runtime::{self, Buffer, Charge, Interest, Io};
 
-/// With the 16 KiB of a record that was begun before, what one read opens still fits a pooled buffer.
+/// The size of one read from the socket. With the 16 KiB of a record that began earlier, the plaintext still fits a
+/// pooled buffer.
 const READ_SIZE: usize = 46 << 10;
-/// What rustls keeps for its input at the least.
-const RESTING_SIZE: usize = 4 << 10;
-/// The most that rustls seals ahead of the socket.
+/// The minimum size of the input buffer of rustls.
+const MIN_BUFFER_SIZE: usize = 4 << 10;
+/// The most bytes that rustls encrypts ahead of the socket.
 const MAX_UNSENT: usize = 64 << 10;
-/// How often `has_input` reads on while only tickets and the like come.
-const MAX_LOOKS: usize = 8;
+/// The most reads that `has_input` makes while only tickets and key updates arrive.
+const MAX_READS: usize = 8;
 
 thread_local! {
-    /// One large read costs less than the many small ones that rustls would make.
-    static ARRIVED: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(READ_SIZE));
+    /// A scratch buffer. One large read costs less than the many small ones that rustls would make.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(READ_SIZE));
 }
 
-/// It must be dropped before its socket, to which it sends a last alert.
+/// An established TLS session. It must be dropped before its socket, to which it sends a last alert.
 pub struct TlsSession {
     state: RefCell<State>,
-    /// What a client's certificate has proved.
+    /// The client's identity, if it has presented a valid certificate.
     pub verified_client: Option<Box<VerifiedClient>>,
 }
 
 struct State {
     tls: Connection,
     socket: RawFd,
-    boundary: Boundary,
+    boundary: RecordBoundary,
     /// Whether rustls has enlarged its input buffer.
-    swollen: bool,
-    /// What the peer has done wrong. It is told once all that came before has been read.
+    is_buffer_large: bool,
+    /// The peer's protocol error. It is reported once all earlier plaintext has been read.
     failure: Option<Box<rustls::Error>>,
-    ending: Ending,
-    /// For the sealed records that the socket has not taken.
+    close_state: CloseState,
+    /// Counts the encrypted records that the socket has not taken towards the memory limit.
     unsent: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum CloseState {
     Open,
-    /// Open, but no close_notify will come.
+    /// The session is open, but will close without a close_notify.
     Abrupt,
-    /// The socket is shut once the last record has left.
+    /// The socket is shut down once the last record has been sent.
     Shutting,
     Shut,
 }
 
 impl TlsSession {
-    /// Takes the handshake to its end, but for the last flight. `boundary` has seen what `tls` has read so far.
-    /// With a `queue`, the costly steps wait in it.
+    /// Runs the handshake up to its last flight, which `establish` sends. `boundary` has seen what `tls` has read so
+    /// far. With a `queue`, the costly steps wait in it.
     pub(super) async fn negotiate(
         io: &Io,
         tls: Connection,
-        boundary: Boundary,
+        boundary: RecordBoundary,
         queue: Option<&HandshakeQueue>,
     ) -> io::Result<Box<Self>> {
-        let (socket, ending) = (Outlet::of(io).0, Ending::Abrupt);
+        let (socket, close_state) = (SocketWriter::of(io).0, CloseState::Abrupt);
         let state = RefCell::new(State {
             tls,
             socket,
             boundary,
-            swollen: true,
+            is_buffer_large: true,
             failure: None,
-            ending,
+            close_state,
             unsent: Charge::default(),
         });
         let mut session = Box::new(Self { state, verified_client: None });
@@ -89,7 +90,7 @@ impl TlsSession {
         while session.state.get_mut().tls.is_handshaking() {
             poll_fn(|_| session.poll_flush(io)).await?;
             let state = session.state.get_mut();
-            match poll_fn(|_| io.poll_transfer(Interest::Read, |_| state.take_in(Inlet(io)))).await? {
+            match poll_fn(|_| io.poll_transfer(Interest::Read, |_| state.read_records(SocketReader(io)))).await? {
                 0 => {
                     return Err(io::Error::new(
                         io::ErrorKind::UnexpectedEof,
@@ -99,8 +100,8 @@ impl TlsSession {
                 count => received.add(count),
             }
             match queue {
-                Some(queue) => queue.run(Step::Later, || state.open()).await,
-                None => state.open(),
+                Some(queue) => queue.run(Step::Later, || state.decrypt()).await,
+                None => state.decrypt(),
             }
             if let Some(failure) = state.failure.as_ref().filter(|_| state.tls.is_handshaking()) {
                 return Err(error::failure(failure));
@@ -111,8 +112,8 @@ impl TlsSession {
 
     /// Sends the last flight of the handshake.
     pub(super) async fn establish(&self, io: &Io) -> io::Result<()> {
-        self.state.borrow_mut().ending = Ending::Open;
-        self.state.borrow_mut().rest();
+        self.state.borrow_mut().close_state = CloseState::Open;
+        self.state.borrow_mut().shrink_buffer();
         poll_fn(|_| self.poll_flush(io)).await
     }
 
@@ -135,26 +136,26 @@ impl TlsSession {
         (tls.server_name().map(String::from), chain.iter().map(|der| der.to_vec()).collect())
     }
 
-    /// Whether it has taken something from the socket that no read has given out yet.
+    /// Whether the session has read bytes from the socket that no `poll_read` has returned yet.
     pub fn holds_input(&self) -> bool {
         let state = self.state.borrow();
-        state.has_news() || !state.boundary.is_between_records()
+        state.is_readable() || !state.boundary.is_between_records()
     }
 
-    /// Whether a read would give something without the socket.
-    pub fn has_news(&self) -> bool {
-        self.state.borrow().has_news()
+    /// Whether a read would return plaintext, a close or an error without using the socket.
+    pub fn is_readable(&self) -> bool {
+        self.state.borrow().is_readable()
     }
 
     /// Whether bytes, a close or an error wait to be read. Tickets and key updates are taken in, and do not count.
     pub fn has_input(&self, io: &Io) -> bool {
         let mut state = self.state.borrow_mut();
-        for _ in 0..MAX_LOOKS {
-            if state.has_news() {
+        for _ in 0..MAX_READS {
+            if state.is_readable() {
                 break;
             }
-            match state.take_in(Inlet(io)) {
-                Ok(1..) => state.open(),
+            match state.read_records(SocketReader(io)) {
+                Ok(1..) => state.decrypt(),
                 outcome => return !outcome.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock),
             }
         }
@@ -163,29 +164,29 @@ impl TlsSession {
 
     pub fn poll_read(&self, io: &Io, input: &mut Buffer) -> Poll<io::Result<usize>> {
         let (state, before) = (&mut *self.state.borrow_mut(), input.len());
-        let mut ended = state.give_out(input);
+        let mut ended = state.take_plaintext(input);
         while input.len() == before && !ended {
             if let Some(failure) = &state.failure {
                 return Poll::Ready(Err(error::failure(failure)));
             }
-            ended = ready!(ARRIVED.with_borrow_mut(|arrived| {
+            ended = ready!(READ_BUFFER.with_borrow_mut(|arrived| {
                 arrived.clear();
                 match ready!(io.poll_transfer(Interest::Read, |_| io.recv(arrived)))? {
                     // Anyone on the path can forge a bare close, and so cut a message short (RFC 9112 section 9.8).
                     0 => Poll::Ready(Err(error::truncation())),
-                    _ => Poll::Ready(state.open_all(arrived, input)),
+                    _ => Poll::Ready(state.decrypt_all(arrived, input)),
                 }
             }))?;
         }
         Poll::Ready(Ok(input.len() - before))
     }
 
-    /// Seals up to 64 KiB, once all earlier records have left.
+    /// Encrypts up to 64 KiB, once all earlier records have been sent.
     pub fn poll_write(&self, io: &Io, parts: &[IoSlice<'_>], more: bool) -> Poll<io::Result<usize>> {
         ready!(self.poll_flush(io))?;
         ready!(runtime::poll_budget());
         let mut state = self.state.borrow_mut();
-        if let Ending::Shutting | Ending::Shut = state.ending {
+        if let CloseState::Shutting | CloseState::Shut = state.close_state {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let taken = state.tls.writer().write_vectored(parts)?;
@@ -212,7 +213,7 @@ impl TlsSession {
 
     pub fn shutdown(&self) -> io::Result<()> {
         let mut state = self.state.borrow_mut();
-        if mem::replace(&mut state.ending, Ending::Shutting) == Ending::Open {
+        if mem::replace(&mut state.close_state, CloseState::Shutting) == CloseState::Open {
             state.tls.send_close_notify();
         }
         // The alert shares its packet with the FIN.
@@ -224,43 +225,43 @@ impl TlsSession {
 
     /// Leaves out the close_notify, so that the peer does not take the close for the end of a message.
     pub fn abort(&self) {
-        self.state.borrow_mut().ending = Ending::Abrupt;
+        self.state.borrow_mut().close_state = CloseState::Abrupt;
     }
 }
 
 impl Drop for TlsSession {
     fn drop(&mut self) {
         let state = self.state.get_mut();
-        match state.ending {
-            Ending::Open => state.tls.send_close_notify(),
-            Ending::Shutting => {}
-            Ending::Abrupt | Ending::Shut => return,
+        match state.close_state {
+            CloseState::Open => state.tls.send_close_notify(),
+            CloseState::Shutting => {}
+            CloseState::Abrupt | CloseState::Shut => return,
         }
-        // A peer that takes nothing more goes without.
+        // If the socket is full, the alert is not sent.
         let _ = state.send(true);
     }
 }
 
 impl State {
-    fn has_news(&self) -> bool {
+    fn is_readable(&self) -> bool {
         !self.tls.wants_read() || self.failure.is_some()
     }
 
-    fn take_in(&mut self, source: impl Read) -> io::Result<usize> {
-        self.tls.read_tls(&mut self.boundary.watching(source))
+    fn read_records(&mut self, source: impl Read) -> io::Result<usize> {
+        self.tls.read_tls(&mut self.boundary.tracking(source))
     }
 
-    /// Opens the whole records among what has been taken in.
-    fn open(&mut self) {
+    /// Decrypts the complete records among those that have been read.
+    fn decrypt(&mut self) {
         if let Err(failure) = self.tls.process_new_packets() {
             self.failure = Some(Box::new(failure));
-            // The alert is a courtesy.
+            // Try to send the alert. The session has failed either way.
             let _ = self.send(false);
         }
     }
 
-    /// Moves the content of opened records to `input`. Returns whether a close_notify has followed it.
-    fn give_out(&mut self, input: &mut Buffer) -> bool {
+    /// Moves the decrypted bytes to `input`. Returns whether a close_notify has followed them.
+    fn take_plaintext(&mut self, input: &mut Buffer) -> bool {
         let mut reader = self.tls.reader();
         loop {
             let count = match reader.fill_buf() {
@@ -275,39 +276,41 @@ impl State {
         }
     }
 
-    fn open_all(&mut self, mut arrived: &[u8], input: &mut Buffer) -> io::Result<bool> {
-        self.swollen |= arrived.len() > RESTING_SIZE || !self.boundary.is_between_records();
+    fn decrypt_all(&mut self, mut arrived: &[u8], input: &mut Buffer) -> io::Result<bool> {
+        self.is_buffer_large |= arrived.len() > MIN_BUFFER_SIZE || !self.boundary.is_between_records();
         while !arrived.is_empty() && self.failure.is_none() {
-            self.take_in(&mut arrived)?;
-            self.open();
-            if self.give_out(input) {
+            self.read_records(&mut arrived)?;
+            self.decrypt();
+            if self.take_plaintext(input) {
                 return Ok(true);
             }
         }
-        self.rest();
+        self.shrink_buffer();
         Ok(false)
     }
 
-    /// rustls shrinks its input buffer only as it starts to read, so an idle connection would keep a large one.
-    fn rest(&mut self) {
-        struct Nothing;
-        impl Read for Nothing {
+    /// Shrinks the input buffer of rustls, of which an idle connection would otherwise keep a large one. rustls has no
+    /// call for that, and shrinks only as it starts to read. So it is given a reader that would block; an empty one
+    /// would mean EOF.
+    fn shrink_buffer(&mut self) {
+        struct WouldBlockReader;
+        impl Read for WouldBlockReader {
             fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
                 Err(io::ErrorKind::WouldBlock.into())
             }
         }
-        if self.swollen && self.boundary.is_between_records() {
-            self.swollen = false;
-            let _ = self.tls.read_tls(&mut Nothing);
+        if self.is_buffer_large && self.boundary.is_between_records() {
+            self.is_buffer_large = false;
+            let _ = self.tls.read_tls(&mut WouldBlockReader);
         }
     }
 
     fn send(&mut self, more: bool) -> io::Result<usize> {
-        let sent = self.tls.write_tls(&mut Outlet(self.socket, more));
+        let sent = self.tls.write_tls(&mut SocketWriter(self.socket, more));
         self.unsent.set(if self.tls.wants_write() { MAX_UNSENT } else { 0 });
         let sent = sent?;
-        if self.ending == Ending::Shutting && !self.tls.wants_write() {
-            self.ending = Ending::Shut;
+        if self.close_state == CloseState::Shutting && !self.tls.wants_write() {
+            self.close_state = CloseState::Shut;
             shutdown(self.socket, Shutdown::Write)?;
         }
         Ok(sent)

@@ -1,4 +1,4 @@
-//! Session tickets, sealed with keys that the master gives to every worker.
+//! Session tickets, encrypted with keys that the master gives to every worker.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
@@ -8,7 +8,7 @@ use aws_lc_rs::{
 };
 use rustls::server::ProducesTickets;
 
-/// In seconds. The master keeps a key for at least this long after its last use.
+/// A ticket's lifetime in seconds. The master keeps a key for at least this long after its last use.
 const LIFETIME: u32 = 12 * 60 * 60;
 const SALT_SIZE: usize = 24;
 
@@ -28,13 +28,13 @@ impl TicketKeys {
     }
 }
 
-/// A ticket is a random salt, then the sealed session.
+/// Encrypts and decrypts one site's tickets. A ticket is a random salt, followed by the session under AES-256-GCM.
 #[derive(Debug)]
 pub(super) struct Ticketer {
     pub keys: Arc<TicketKeys>,
-    /// The digest of the site's `client_ca`, or empty. A resumed session shows no certificate, so a ticket must
-    /// open only under the rules by which it was earned.
-    pub rules: Vec<u8>,
+    /// The digest of the site's `client_ca`, or empty. A resumed session shows no certificate, so a ticket must only be
+    /// valid under the authorities that it was issued for.
+    pub client_ca_digest: Vec<u8>,
 }
 
 impl ProducesTickets for Ticketer {
@@ -51,7 +51,7 @@ impl ProducesTickets for Ticketer {
         rand::fill(&mut salt).ok()?;
         let (key, nonce) = derive(self.keys.get().first()?, &salt)?;
         let mut sealed = session.to_vec();
-        key.seal_in_place_append_tag(nonce, Aad::from(&self.rules), &mut sealed).ok()?;
+        key.seal_in_place_append_tag(nonce, Aad::from(&self.client_ca_digest), &mut sealed).ok()?;
         Some([&salt, &sealed[..]].concat())
     }
 
@@ -59,13 +59,16 @@ impl ProducesTickets for Ticketer {
         let (salt, sealed) = ticket.split_at_checked(SALT_SIZE)?;
         let open = |key: &hmac::Key| {
             let (key, nonce) = derive(key, salt)?;
-            key.open_in_place(nonce, Aad::from(&self.rules), &mut sealed.to_vec()).ok().map(|session| session.to_vec())
+            key.open_in_place(nonce, Aad::from(&self.client_ca_digest), &mut sealed.to_vec())
+                .ok()
+                .map(|session| session.to_vec())
         };
         self.keys.get().iter().find_map(open)
     }
 }
 
-/// Each ticket has a key of its own, so no number of workers and tickets can repeat a nonce.
+/// Derives a key from the ticket's salt. Each ticket thus has its own, so no number of workers and tickets can repeat a
+/// nonce.
 fn derive(key: &hmac::Key, salt: &[u8]) -> Option<(LessSafeKey, Nonce)> {
     let key = UnboundKey::new(&AES_256_GCM, hmac::sign(key, salt).as_ref()).ok()?;
     Some((LessSafeKey::new(key), Nonce::assume_unique_for_key([0; NONCE_LEN])))
@@ -77,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_ticket_opens_while_its_key_is_kept() {
-        let ticketer = Ticketer { keys: Arc::default(), rules: Vec::new() };
+        let ticketer = Ticketer { keys: Arc::default(), client_ca_digest: Vec::new() };
         assert!(!ticketer.enabled());
         ticketer.keys.set(&[[1; 32]]);
         let old = ticketer.encrypt(b"session").unwrap();
@@ -91,10 +94,10 @@ mod tests {
 
     #[test]
     fn a_ticket_that_is_changed_cut_or_from_other_rules_does_not_open() {
-        let ticketer = Ticketer { keys: Arc::default(), rules: vec![7] };
+        let ticketer = Ticketer { keys: Arc::default(), client_ca_digest: vec![7] };
         ticketer.keys.set(&[[1; 32]]);
         let ticket = ticketer.encrypt(b"session").unwrap();
-        assert_eq!(Ticketer { keys: Arc::clone(&ticketer.keys), rules: Vec::new() }.decrypt(&ticket), None);
+        assert_eq!(Ticketer { keys: Arc::clone(&ticketer.keys), client_ca_digest: Vec::new() }.decrypt(&ticket), None);
         for at in 0..ticket.len() {
             let mut changed = ticket.clone();
             changed[at] ^= 1;

@@ -1,4 +1,4 @@
-//! The socket as rustls reads and writes it, and where the records in its input end.
+//! Adapters through which rustls reads and writes the socket, and a tracker of record boundaries.
 
 use std::{
     io::{self, IoSlice, Read, Write},
@@ -12,10 +12,11 @@ use nix::{
 
 use crate::runtime::{Interest, Io};
 
-/// Sends with one call. With the flag, a last short packet waits for what follows.
-pub struct Outlet(pub RawFd, pub bool);
+/// Writes to a socket with one system call. The flag is MSG_MORE, with which a last short packet waits for what
+/// follows.
+pub struct SocketWriter(pub RawFd, pub bool);
 
-impl Outlet {
+impl SocketWriter {
     pub fn of(io: &Io) -> Self {
         Self(io.as_fd().as_raw_fd(), false)
     }
@@ -25,7 +26,7 @@ impl Outlet {
     }
 }
 
-impl Write for Outlet {
+impl Write for SocketWriter {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         Ok(send(self.0, record, self.flags())?)
     }
@@ -42,10 +43,10 @@ impl Write for Outlet {
     }
 }
 
-/// Receives straight into the memory of rustls, which takes 4 KiB at a time.
-pub struct Inlet<'a>(pub &'a Io);
+/// Reads from a socket straight into the buffer of rustls, which takes 4 KiB at a time.
+pub struct SocketReader<'a>(pub &'a Io);
 
-impl Read for Inlet<'_> {
+impl Read for SocketReader<'_> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         match recv(self.0.as_fd().as_raw_fd(), room, MsgFlags::empty()) {
             Ok(received) => {
@@ -54,7 +55,7 @@ impl Read for Inlet<'_> {
             }
             Err(error) => {
                 if error == Errno::EAGAIN {
-                    self.0.exhausted(Interest::Read);
+                    self.0.clear_ready(Interest::Read);
                 }
                 Err(error.into())
             }
@@ -65,21 +66,21 @@ impl Read for Inlet<'_> {
 /// Follows the lengths in record headers (RFC 8446 section 5.1), because rustls does not tell whether it holds part
 /// of a record. A client that trickles one must not pass for idle.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Boundary {
+pub struct RecordBoundary {
     /// How many of the five bytes of a header have been seen.
     header: u8,
-    /// Within a header, its last two bytes so far. After it, what is missing of the record.
+    /// Within a header, the last two bytes seen. After the header, how many bytes of the record are missing.
     length: u16,
 }
 
-impl Boundary {
+impl RecordBoundary {
     pub fn is_between_records(&self) -> bool {
         *self == Self::default()
     }
 
-    /// A reader that shows this all that it reads.
-    pub fn watching(&mut self, source: impl Read) -> impl Read {
-        Watched(self, source)
+    /// Wraps `source` so that everything read from it updates this boundary.
+    pub fn tracking(&mut self, source: impl Read) -> impl Read {
+        TrackingReader(self, source)
     }
 
     fn pass(&mut self, mut bytes: &[u8]) {
@@ -97,9 +98,9 @@ impl Boundary {
     }
 }
 
-struct Watched<'a, R>(&'a mut Boundary, R);
+struct TrackingReader<'a, R>(&'a mut RecordBoundary, R);
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for TrackingReader<'_, R> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         self.1.read(room).inspect(|&count| self.0.pass(&room[..count]))
     }
@@ -119,7 +120,7 @@ mod tests {
             ends.push(bytes.len());
         }
         for longest in [1, 7, 4096] {
-            let (mut boundary, mut at) = (Boundary::default(), 0);
+            let (mut boundary, mut at) = (RecordBoundary::default(), 0);
             while at < bytes.len() {
                 let end = bytes.len().min(at + random.usize(1..=longest));
                 boundary.pass(&bytes[at..end]);

@@ -9,7 +9,7 @@ use crate::{
     log::log,
     net::Stream,
     proto::fastcgi::{Decoded, Decoder},
-    runtime::{self, Buffer, Counted, Event},
+    runtime::{self, Buffer, CountGuard, Event},
 };
 
 /// The most scripts that one worker follows for one upstream. Each takes a descriptor.
@@ -48,7 +48,7 @@ impl BackgroundScripts {
     pub fn follow(self: &Rc<Self>, mut script: RunningScript) {
         let background = Rc::clone(self);
         runtime::start(|| async move {
-            let _running = Counted::new(&background.running, 1).notifying(&background.ended);
+            let _running = CountGuard::new(&background.running, 1).notifying(&background.ended);
             let outcome = match background.running.get() > MAX_SCRIPTS {
                 true => Err(format!("{MAX_SCRIPTS} others do so already")),
                 false => script.read_to_end().await,

@@ -52,11 +52,11 @@ impl Pool {
     pub fn put(self: &Rc<Self>, stream: Stream, server_timeout: Option<Duration>) {
         let margin = |timeout: Duration| timeout - (timeout / 2).min(Duration::from_secs(1));
         let span = server_timeout.map_or(self.config.idle, |timeout| margin(timeout).min(self.config.idle));
-        if stream.io().is(Interest::PeerDone) {
+        if stream.io().is(Interest::ReadClosed) {
             return;
         }
         match self.sweeper.get() {
-            Sweeper::Running(task) => stream.io().entrust_to(task),
+            Sweeper::Running(task) => stream.io().set_reader(task),
             Sweeper::Spawned => {}
             Sweeper::Absent => {
                 let pool = Rc::clone(self);
@@ -86,7 +86,7 @@ impl Pool {
     fn sweep(&self) -> Poll<()> {
         let mut idle = self.idle.borrow_mut();
         idle.retain(|(stream, expiry)| {
-            runtime::poll_until(*expiry).is_pending() && stream.io().poll(Interest::PeerDone).is_pending()
+            runtime::poll_until(*expiry).is_pending() && stream.io().poll(Interest::ReadClosed).is_pending()
         });
         self.sweeper.set(if idle.is_empty() { Sweeper::Absent } else { Sweeper::Running(TaskId::current()) });
         if idle.is_empty() { Poll::Ready(()) } else { Poll::Pending }

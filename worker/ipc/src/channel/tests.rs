@@ -12,7 +12,7 @@ fn pair<Out: Serialize + DeserializeOwned>() -> (Channel<Out, ToWorker>, Channel
     (Channel::new(worker.into()), Channel::new(master.into()))
 }
 
-/// A descriptor that reads as `byte`.
+/// Returns a descriptor from which `byte` can be read.
 fn marked(byte: u8) -> OwnedFd {
     let (reader, mut writer) = io::pipe().unwrap();
     writer.write_all(&[byte]).unwrap();
@@ -110,7 +110,7 @@ fn a_channel_resumes_in_the_middle_of_a_message() {
     _ = worker.flush();
     assert!(master.receive().unwrap().is_none());
 
-    let (sending, receiving) = (worker.backlog(), master.backlog());
+    let (sending, receiving) = (worker.save(), master.save());
     let mut worker = Channel::<ToMaster, ToWorker>::resume(worker.socket, sending);
     let mut master = Channel::<ToWorker, ToMaster>::resume(master.socket, receiving);
     let mut received = Vec::new();

@@ -1,26 +1,27 @@
-//! What is counted, and how counts add up.
+//! The counter types, and how they are summed.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-/// Exchanges with clients, or with an upstream. Short lists stand in place, which spares cache misses among many sites.
+/// Counters for the requests of a site or an upstream. Short lists are stored inline, which avoids cache misses when
+/// there are many sites.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traffic {
     /// Responses: each status that has occurred, in order, and how often.
     pub statuses: SmallVec<[(u16, u64); 4]>,
-    /// Bytes of bodies that came in.
+    /// Body bytes received.
     pub received: u64,
-    /// Bytes of bodies that went out.
+    /// Body bytes sent.
     pub sent: u64,
-    /// For a site the time to the end of the response, and for an upstream to its head.
+    /// For a site, the time to the end of the response. For an upstream, the time to the response head.
     pub latency: Histogram,
 }
 
 impl Traffic {
-    /// The responses with a status in this range.
+    /// Returns the number of responses with a status in this range.
     pub fn responses(&self, statuses: impl std::ops::RangeBounds<u16>) -> u64 {
         let counts = self.statuses.iter().filter(|(status, _)| statuses.contains(status)).map(|&(_, count)| count);
         counts.fold(0, u64::wrapping_add)
@@ -34,8 +35,7 @@ impl Traffic {
         self.latency.add(&other.latency);
     }
 
-    /// A status past those of RFC 9110 counts as 599, which bounds the list.
-    /// Adds `count` responses with this status.
+    /// Adds `count` responses with this status. A status above 599 counts as 599, which bounds the list.
     #[inline]
     pub fn count(&mut self, status: u16, count: u64) {
         let status = status.clamp(100, 599);
@@ -47,17 +47,17 @@ impl Traffic {
     }
 }
 
-/// Attempts to get an answer from an upstream's servers.
+/// Counters for the attempts to get a response from an upstream's servers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UpstreamTraffic {
-    /// Those that were answered.
+    /// The attempts that got a response.
     pub answers: Traffic,
-    /// Those that failed, by cause.
+    /// The attempts that failed, by cause.
     pub failures: BTreeMap<String, u64>,
-    /// Those that had a new connection.
+    /// The attempts that opened a new connection.
     pub opened: u64,
-    /// Those that had one from the pool.
+    /// The attempts that reused a connection from the pool.
     pub reused: u64,
 }
 
@@ -74,25 +74,26 @@ impl UpstreamTraffic {
     }
 }
 
-/// How long things took.
+/// A histogram of durations.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Histogram {
-    /// How many fell at or under each of [`Self::BOUNDS_US`] and over the one before, and last how many over all.
-    /// Zeros at the end are left out.
+    /// One count for each of [`Self::BOUNDS_US`], not cumulative, and a last one for longer durations. Trailing zeros
+    /// are left out.
     pub buckets: SmallVec<[u64; 4]>,
-    /// The sum of all, in microseconds.
+    /// The sum of all durations, in microseconds.
     pub sum_us: u64,
 }
 
 impl Histogram {
-    /// In microseconds. Other bounds would need another field, since old workers go on sending these.
+    /// The inclusive upper bounds of the buckets, in microseconds. Other bounds would need a new field, since old
+    /// workers go on sending these.
     pub const BOUNDS_US: [u64; 15] = [
         1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,
         10_000_000, 30_000_000, 60_000_000,
     ];
 
-    /// How many fell at or under each bound, and last how many there are.
+    /// Returns the cumulative count at each bound, followed by the total count.
     pub fn cumulative(&self) -> [u64; Self::BOUNDS_US.len() + 1] {
         std::array::from_fn(|bucket| self.buckets.iter().take(bucket + 1).copied().fold(0, u64::wrapping_add))
     }
@@ -119,37 +120,37 @@ impl Histogram {
     }
 }
 
-/// What a worker has done.
+/// The counters of one worker that belong to no site or upstream.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Work {
+pub struct WorkerCounters {
     /// Requests that have ended.
     pub requests: u64,
     /// Connections accepted.
     pub accepted: u64,
     /// TLS handshakes with clients that made a new session.
     pub full_handshakes: u64,
-    /// Those that resumed one.
+    /// TLS handshakes that resumed a session.
     pub resumed_handshakes: u64,
-    /// Those that one side refused.
+    /// TLS handshakes that either side refused.
     pub failed_handshakes: u64,
-    /// The time that its loop did not wait, in microseconds.
+    /// The time that the event loop was busy, in microseconds.
     pub busy_us: u64,
-    /// Files found in its cache.
+    /// Hits in the file cache.
     pub cache_hits: u64,
-    /// Files that it had to ask the disk for.
+    /// Files that had to be loaded from disk.
     pub cache_misses: u64,
-    /// Lines that a log did not take.
+    /// Log lines that could not be written.
     pub dropped_log_lines: u64,
 }
 
-impl Work {
-    /// The sum of both.
+impl WorkerCounters {
+    /// Returns the sum of both.
     pub fn plus(self, other: Self) -> Self {
         self.zip(other, u64::wrapping_add)
     }
 
-    /// What was done after `earlier`.
+    /// Returns the increase since `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         self.zip(earlier, u64::saturating_sub)
     }

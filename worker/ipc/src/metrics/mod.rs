@@ -6,5 +6,5 @@
 mod counts;
 mod totals;
 
-pub use counts::{Histogram, Traffic, UpstreamTraffic, Work};
+pub use counts::{Histogram, Traffic, UpstreamTraffic, WorkerCounters};
 pub use totals::*;

@@ -1,61 +1,62 @@
-//! What a worker tells the master, and what the master makes of it.
+//! The reports that workers send, and the totals that the master sums from them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Traffic, UpstreamTraffic, Work};
+use super::{Traffic, UpstreamTraffic, WorkerCounters};
 
 /// One worker's report.
 ///
-/// Traffic is what came since its last report. So idle sites take no room, and the master only ever adds.
+/// Traffic counts only what has happened since the worker's last report. So idle sites take no room, and the master
+/// only adds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Snapshot {
-    /// By name. The empty one stands for requests that found no site.
+    /// Traffic by site name. The empty name stands for requests that matched no site.
     pub sites: BTreeMap<String, Traffic>,
-    /// By name.
+    /// Traffic by upstream name.
     pub upstreams: BTreeMap<String, UpstreamTraffic>,
     /// The servers of each upstream, as this worker sees them.
     pub servers: BTreeMap<String, Vec<ServerHealth>>,
-    /// The worker itself.
-    pub vitals: Vitals,
+    /// The worker's own figures.
+    pub vitals: WorkerStats,
 }
 
-/// How a worker is doing.
+/// The load and counters of one worker.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Vitals {
-    /// Since it started.
-    pub work: Work,
-    /// Its connections to clients, by state.
+pub struct WorkerStats {
+    /// The counters since the worker started.
+    pub work: WorkerCounters,
+    /// The number of client connections in each state.
     pub connections: BTreeMap<String, u64>,
-    /// How many it may have.
+    /// The worker's limit on client connections.
     pub max_connections: u64,
-    /// The longest turn of its loop of late, in microseconds: how long something that was ready may have waited.
+    /// The longest recent turn of the event loop, in microseconds. An event may have waited this long.
     pub lag_us: u64,
-    /// The jobs that wait in each lane of its offload pool.
+    /// The number of jobs that wait in each lane of the offload pool.
     pub queued: BTreeMap<String, u64>,
-    /// What its file cache holds.
+    /// The size of the file cache's contents.
     pub cache_bytes: u64,
 }
 
-/// One address of an upstream.
+/// The health of one server of an upstream.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServerHealth {
-    /// As it was resolved, or the name and port of one that does not resolve.
+    /// The resolved address, or the name and port if the name does not resolve.
     pub address: String,
-    /// Whether it is sent requests. In the totals: by every worker that takes connections.
+    /// Whether the server is sent requests. In the totals, whether every worker that accepts connections sends it some.
     pub up: bool,
-    /// The requests that it has in hand.
+    /// The server's requests in flight.
     pub in_flight: u64,
-    /// What its latest requests and checks have shown.
+    /// What the latest requests and health checks have shown.
     pub state: ServerState,
-    /// Why it is failing or down.
+    /// Why the server is failing or down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
-    /// When the latest of those ended, in microseconds of CLOCK_MONOTONIC. Zero if there was none.
+    /// When the latest request or check ended, in microseconds of CLOCK_MONOTONIC. Zero if there was none.
     pub observed_us: u64,
 }
 
@@ -63,19 +64,19 @@ pub struct ServerHealth {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ServerState {
-    /// It has had no request and no check.
+    /// The server has had no request and no check.
     #[default]
     Unknown,
-    /// Its latest request or check succeeded.
+    /// The latest request or check succeeded.
     Up,
-    /// Its latest request or check failed, but it still gets its share.
+    /// The latest request or check failed, but the server still gets its share.
     Failing,
-    /// It gets requests only if no other server is left.
+    /// The server gets requests only if no other is left.
     Down,
 }
 
 impl ServerState {
-    /// As it is shown.
+    /// Returns the name that the status page and `turnpike status` show.
     pub fn name(self) -> &'static str {
         ["unknown", "up", "failing", "down"][self as usize]
     }
@@ -93,31 +94,31 @@ pub struct Totals {
     pub generation: u64,
     /// When counting began, in seconds since 1970.
     pub started: u64,
-    /// How long ago that is, in milliseconds of a clock that never jumps.
+    /// The time since then, in milliseconds of a monotonic clock.
     pub uptime_ms: u64,
     /// Whether `server.sandbox` is on while the kernel offers no Landlock.
     pub sandbox_missing: bool,
     /// Every living worker, oldest generation first.
     pub workers: Vec<WorkerTotals>,
-    /// For each slot, the work of all workers that ever stood in it.
-    pub slots: Vec<Work>,
+    /// For each worker slot, the counters of all workers that have occupied it.
+    pub slots: Vec<WorkerCounters>,
     /// All requests, also those to sites that are gone.
     pub traffic: Traffic,
     /// The sites that have had a request. The empty name stands for requests that found none.
     pub sites: BTreeMap<String, Traffic>,
-    /// The upstreams that have had one.
+    /// The upstreams that have had a request.
     pub upstreams: BTreeMap<String, UpstreamTraffic>,
     /// The servers of each upstream.
     pub servers: BTreeMap<String, Vec<ServerHealth>>,
 }
 
 impl Totals {
-    /// The work of all workers, living and gone.
-    pub fn work(&self) -> Work {
-        self.slots.iter().copied().fold(Work::default(), Work::plus)
+    /// Returns the sum of the counters of all workers, including those that have exited.
+    pub fn work(&self) -> WorkerCounters {
+        self.slots.iter().copied().fold(WorkerCounters::default(), WorkerCounters::plus)
     }
 
-    /// The connections of all workers, by state.
+    /// Returns the number of connections of all workers, by state.
     pub fn connections(&self) -> BTreeMap<&str, u64> {
         let mut sums = BTreeMap::new();
         for (state, count) in self.workers.iter().flat_map(|worker| &worker.vitals.connections) {
@@ -131,16 +132,16 @@ impl Totals {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerTotals {
-    /// Its process id.
+    /// The worker's process id.
     pub pid: i32,
-    /// Its place among the workers of its generation, from zero.
+    /// The worker's index within its generation, from zero.
     pub slot: usize,
-    /// The generation that it belongs to.
+    /// The generation that the worker belongs to.
     pub generation: u64,
-    /// What it is doing.
+    /// Whether the worker is starting, serving or draining.
     pub state: WorkerState,
-    /// What it last said of itself.
-    pub vitals: Vitals,
+    /// The worker's latest report.
+    pub vitals: WorkerStats,
 }
 
 /// The stages of a worker's life.
@@ -157,7 +158,7 @@ pub enum WorkerState {
 }
 
 impl WorkerState {
-    /// As it is shown.
+    /// Returns the name that the status page and `turnpike status` show.
     pub fn name(self) -> &'static str {
         ["starting", "serving", "draining"][self as usize]
     }

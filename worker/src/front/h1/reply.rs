@@ -68,7 +68,7 @@ impl<'a> H1Reply<'a> {
     /// Tests whether a client that has sent FIN is still there. A close and a half-close look alike until a byte is
     /// sent, to which a closed socket responds with RST. So this sends the next bytes early, where they are certain.
     async fn probe(&mut self) -> TransferResult {
-        self.sink.stream.io().until(Interest::PeerDone).await?;
+        self.sink.stream.io().until(Interest::ReadClosed).await?;
         runtime::sleep(PROBE_AFTER).await;
         let certain = match (self.status, self.sink.framing) {
             (None, _) => STATUS_LINE_START,

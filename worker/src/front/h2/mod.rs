@@ -17,7 +17,7 @@ use crate::{
     proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Incoming, Role, Session, StreamError},
     runtime::{
         self, Buffer, Time,
-        memory::{self, Usage},
+        memory::{self, Pressure},
     },
 };
 
@@ -118,7 +118,7 @@ impl Task<'_> {
         if self.state.hold.is_some() && self.worker.lifecycle.is_retired() {
             self.state.session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
         }
-        self.state.session.protocol_mut().set_short_of_memory(memory::usage() == Usage::NearLimit);
+        self.state.session.protocol_mut().set_short_of_memory(memory::pressure() == Pressure::NearLimit);
         self.driver.receive()?;
         self.start_streams()?;
         self.shut_down_if_due();

@@ -1,4 +1,4 @@
-//! The rules that hide a path by its text alone. `fs::withheld` has the rules that need to look at the disk.
+//! The rules that hide a path by its text alone. `fs::hide_reason` has the rules that need to look at the disk.
 
 use conf::Settings;
 

@@ -6,7 +6,7 @@ use conf::Settings;
 
 use super::{FileRequest, FileRole, Worker, failure, hidden};
 use crate::{
-    fs::{Kind, Reason, Root, on_disk, withheld},
+    fs::{FileKind, HideReason, Root, hide_reason, on_disk},
     message::{Request, RequestError},
     runtime::JobError,
 };
@@ -18,7 +18,7 @@ pub enum PathStatus {
     Listing,
     NoIndex,
     Dotfile,
-    Withheld(Reason),
+    Withheld(HideReason),
     Missing,
 }
 
@@ -32,21 +32,23 @@ pub async fn inspect(
     let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role: FileRole::Named };
     Ok(match super::kind(worker, root, path, settings).await? {
         _ if hidden::is_dotfile(path, settings) => PathStatus::Dotfile,
-        _ if hidden::matches_pattern(path, settings) => PathStatus::Withheld(Reason::Pattern),
-        Kind::Missing => PathStatus::Missing,
-        Kind::File => match reason_to_withhold(worker, file_request.root, path).await {
+        _ if hidden::matches_pattern(path, settings) => PathStatus::Withheld(HideReason::Pattern),
+        FileKind::Missing => PathStatus::Missing,
+        FileKind::File => match reason_to_withhold(worker, file_request.root, path).await {
             Ok(reason) => reason.map_or_else(|| PathStatus::File(path.into()), PathStatus::Withheld),
             Err(error) => return Err(failure(file_request.root, path, &error)),
         },
-        Kind::Directory => match file_request.index(&[path.strip_suffix(b"/").unwrap_or(path), b"/"].concat()).await? {
-            Some((index, _)) => PathStatus::File(index),
-            None if settings.listing => PathStatus::Listing,
-            None => PathStatus::NoIndex,
-        },
+        FileKind::Directory => {
+            match file_request.index(&[path.strip_suffix(b"/").unwrap_or(path), b"/"].concat()).await? {
+                Some((index, _)) => PathStatus::File(index),
+                None if settings.listing => PathStatus::Listing,
+                None => PathStatus::NoIndex,
+            }
+        }
     })
 }
 
-async fn reason_to_withhold(worker: &'static Worker, root: Root, path: &[u8]) -> Result<Option<Reason>, JobError> {
-    let (meta, path, private) = (root.look(path).await?, path.to_vec(), &worker.prepared.private_files);
-    on_disk(move || Ok(withheld(root, &path, &meta, private))).await
+async fn reason_to_withhold(worker: &'static Worker, root: Root, path: &[u8]) -> Result<Option<HideReason>, JobError> {
+    let (meta, path, private) = (root.stat(path).await?, path.to_vec(), &worker.prepared.private_files);
+    on_disk(move || Ok(hide_reason(root, &path, &meta, private))).await
 }

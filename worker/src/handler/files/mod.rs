@@ -16,7 +16,7 @@ use crate::{
     access::guard,
     context::Worker,
     file_cache::{Entry, Found},
-    fs::{Kind, Root},
+    fs::{FileKind, Root},
     log::log,
     message::{Fields, Method, Name, Reply, Request, RequestError, Response, Status, TransferResult},
     net::is_overload,
@@ -129,13 +129,13 @@ pub async fn kind(
     root: &'static Path,
     path: &[u8],
     settings: &'static Settings,
-) -> Result<Kind, RequestError> {
+) -> Result<FileKind, RequestError> {
     let root = Root { dir: root, settings };
     let directory = &path[..memchr::memrchr(b'/', path).unwrap_or(0)];
     match is_dotfile(path, settings) || matches_pattern(directory, settings) {
-        true => Ok(Kind::Missing),
-        false if worker.files.fresh(root, path).is_some() => Ok(Kind::File),
-        false => root.look(path).await.map(|meta| meta.kind).map_err(|error| failure(root, path, &error)),
+        true => Ok(FileKind::Missing),
+        false if worker.files.fresh(root, path).is_some() => Ok(FileKind::File),
+        false => root.stat(path).await.map(|meta| meta.kind).map_err(|error| failure(root, path, &error)),
     }
 }
 

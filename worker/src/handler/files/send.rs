@@ -25,7 +25,7 @@ impl FileRequest<'_> {
     pub(super) async fn send(&self, mut entry: Rc<Entry>, reply: &mut impl Reply) -> Result<(), RequestError> {
         let (request_fields, settings) = (&self.request.fields, self.root.settings);
         if request_fields.has(Name::AcceptEncoding)
-            && (settings.compress || settings.precompressed && !entry.is_alone())
+            && (settings.compress || settings.precompressed && !entry.has_no_siblings())
             && let Some(encoded) = Box::pin(self.encoded(&entry)).await
         {
             entry = encoded;
@@ -197,7 +197,7 @@ impl FileRequest<'_> {
 
     fn piece<'c>(&self, entry: &'c Entry, part: Range<u64>, reply: &impl Reply) -> Piece<'c> {
         match &entry.version.content {
-            Content::Held(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
+            Content::InMemory(bytes) => Piece::Bytes(&bytes[part.start as usize..part.end as usize]),
             Content::Open(whole) => {
                 // Only `sendfile` needs a copied tail (see `fs::extent`), since other replies copy every byte anyway.
                 let may_sendfile =

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     access::guard,
     context::Worker,
-    fs::Kind,
+    fs::FileKind,
     log::log,
     message::{Reply, Request, RequestError, Source, Status},
 };
@@ -74,7 +74,7 @@ pub async fn script_or_file<'a>(
     // A container may hold the code while `root` has only the static files.
     let is_remote = php.names_front_controller && route.settings.php_root.is_some();
     match &php.front_controller {
-        Some(path) if is_remote || app.kind(path.as_bytes()).await? == Kind::File => {
+        Some(path) if is_remote || app.kind(path.as_bytes()).await? == FileKind::File => {
             guarded(Script { path: path.clone().into(), path_info: b"" })
         }
         _ => Err(Status::NOT_FOUND.into()),
@@ -96,22 +96,22 @@ impl AppFiles {
         let segment_ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
         for (script, path_info) in segment_ends.map(|end| path.split_at(end)).filter(|(it, _)| it.ends_with(b".php")) {
             match self.kind(script).await? {
-                Kind::File if self.may_run(script) => return Ok(Some(Script { path: script.into(), path_info })),
-                Kind::Directory => {}
-                Kind::File | Kind::Missing => break,
+                FileKind::File if self.may_run(script) => return Ok(Some(Script { path: script.into(), path_info })),
+                FileKind::Directory => {}
+                FileKind::File | FileKind::Missing => break,
             }
         }
         Ok(None)
     }
 
     async fn index(self, path: &[u8]) -> Result<Option<Script<'static>>, RequestError> {
-        if self.kind(path).await? != Kind::Directory {
+        if self.kind(path).await? != FileKind::Directory {
             return Ok(None);
         }
         let listed = self.settings.index.iter().map(String::as_str).filter(|name| name.ends_with(".php"));
         for name in listed.chain([INDEX]) {
             let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
-            if self.kind(&path).await? == Kind::File && self.may_run(&path) {
+            if self.kind(&path).await? == FileKind::File && self.may_run(&path) {
                 return Ok(Some(Script { path, path_info: b"" }));
             }
         }
@@ -140,7 +140,7 @@ impl AppFiles {
         !is_upload
     }
 
-    fn kind(self, path: &[u8]) -> impl Future<Output = Result<Kind, RequestError>> {
+    fn kind(self, path: &[u8]) -> impl Future<Output = Result<FileKind, RequestError>> {
         files::kind(self.worker, &self.php.root, path, self.settings)
     }
 }

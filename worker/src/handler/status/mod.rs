@@ -9,7 +9,7 @@ use crate::{
     log::log,
     message::{Method, Name, Piece, Reply, Request, RequestError, Response, Status},
     runtime,
-    stats::{Answer, StatsClient},
+    stats::{Stats, StatsClient},
 };
 
 /// How much text is rendered in one turn of the event loop.
@@ -52,7 +52,7 @@ fn require_get(request: &Request) -> Result<(), RequestError> {
     }
 }
 
-async fn fetch_totals(stats: &StatsClient) -> Result<Rc<Answer>, Status> {
+async fn fetch_totals(stats: &StatsClient) -> Result<Rc<Stats>, Status> {
     stats.answer().await.map_err(|error| {
         log!(Warn, "the master has not answered with the metrics: {error}");
         Status::SERVICE_UNAVAILABLE

@@ -6,7 +6,7 @@ use std::{
     iter::once,
 };
 
-use ipc::metrics::{Histogram, Totals, Traffic, Vitals, WorkerState};
+use ipc::metrics::{Histogram, Totals, Traffic, WorkerState, WorkerStats};
 
 type Blocks<'a> = Box<dyn Iterator<Item = String> + 'a>;
 
@@ -85,7 +85,7 @@ fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
 fn workers(totals: &Totals) -> Vec<Blocks<'_>> {
     let work = || totals.slots.iter().enumerate().map(|(slot, work)| (label("worker", slot), work));
     let vitals = || {
-        let mut slots: BTreeMap<usize, Vec<&Vitals>> = BTreeMap::new();
+        let mut slots: BTreeMap<usize, Vec<&WorkerStats>> = BTreeMap::new();
         totals.workers.iter().for_each(|worker| slots.entry(worker.slot).or_default().push(&worker.vitals));
         slots.into_iter().map(|(slot, vitals)| (label("worker", slot), vitals))
     };

@@ -6,24 +6,25 @@ use sha_crypt::{Params, sha256_crypt, sha512_crypt};
 
 const DIGITS: &[u8; 64] = b"./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
-/// Apache's `$apr1$` differs from `$1$` in that `magic` alone.
+/// Computes MD5-crypt. Apache's `$apr1$` differs from `$1$` only in `magic`.
 pub fn md5(magic: &str, salt: &str, password: &[u8]) -> String {
     let order = [0, 6, 12, 1, 7, 13, 2, 8, 14, 3, 9, 15, 4, 10, 5, 11];
-    spell(&md5_digest(magic.as_bytes(), salt.as_bytes(), password), order)
+    encode(&md5_digest(magic.as_bytes(), salt.as_bytes(), password), order)
 }
 
 pub fn sha256(rounds: Params, salt: &str, password: &[u8]) -> String {
     let order = (0..10).flat_map(|group| (0..3).map(move |place| group + (place + 2 * group) % 3 * 10));
-    spell(&sha256_crypt(password, salt.as_bytes(), rounds), order.chain([31, 30]))
+    encode(&sha256_crypt(password, salt.as_bytes(), rounds), order.chain([31, 30]))
 }
 
 pub fn sha512(rounds: Params, salt: &str, password: &[u8]) -> String {
     let order = (0..21).flat_map(|group| (0..3).map(move |place| group + (place + group) % 3 * 21));
-    spell(&sha512_crypt(password, salt.as_bytes(), rounds), order.chain([63]))
+    encode(&sha512_crypt(password, salt.as_bytes(), rounds), order.chain([63]))
 }
 
-/// Takes the bytes in this order, and makes a number of each three. Its least significant digit is written first.
-fn spell(digest: &[u8], order: impl IntoIterator<Item = usize>) -> String {
+/// Encodes a digest in the Base64 of crypt(5): takes the bytes in `order`, three at a time, and writes the least
+/// significant digit first.
+fn encode(digest: &[u8], order: impl IntoIterator<Item = usize>) -> String {
     let bytes: Vec<_> = order.into_iter().map(|index| usize::from(digest[index])).collect();
     let digits = |group: &[usize]| {
         let bits = group.iter().fold(0, |bits, byte| bits << 8 | byte);

@@ -10,7 +10,7 @@ use yescrypt::{PasswordVerifier, Yescrypt};
 
 use super::crypt;
 
-/// The most that `htpasswd -C` takes. One check then lasts seconds.
+/// The highest cost that `htpasswd -C` accepts. One check then takes seconds.
 const MAX_BCRYPT_COST: u32 = 17;
 const MAX_SHA_ROUNDS: u32 = 10_000_000;
 /// The memory of one check, which is 16 MiB at libxcrypt's default cost and 128 MiB at cost 8.
@@ -26,7 +26,7 @@ pub struct Hash {
     text: Box<str>,
 }
 
-/// With all that the time of a check depends on.
+/// A hash algorithm, with all parameters that the time of a check depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scheme {
     Bcrypt {
@@ -90,7 +90,7 @@ impl Hash {
     }
 }
 
-/// The digest and the salt.
+/// Splits a SHA-1 hash into its digest and its salt.
 fn sha1_parts(text: &str) -> Option<(Vec<u8>, Vec<u8>)> {
     let (scheme, encoded) = text.split_once('}')?;
     let mut digest = BASE64_STANDARD.decode(encoded).ok().filter(|bytes| bytes.len() >= SHA1.output_len())?;

@@ -49,7 +49,7 @@ impl PasswordFiles {
         Some(mem::replace(&mut lock(self.0.get(path)?), passwords))
     }
 
-    /// `path` must come from the config that these files were read for.
+    /// Returns the current users of a file. `path` must come from the config that these files were read for.
     pub(crate) fn get(&self, path: &Path) -> Arc<Passwords> {
         lock(&self.0[path]).clone()
     }

@@ -7,16 +7,16 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::hash::Hash;
 
-/// A file that is no password file has a fault in each line, and a few of them say enough.
+/// The most findings that are reported. A file of another format has an error in every line, and a few say enough.
 const MAX_FINDINGS: usize = 10;
 const MAX_DECOYS: usize = 8;
 
 /// The users of one version of a password file. The default lets nobody in.
 #[derive(Default)]
 pub struct Passwords {
-    /// `None` is a user who is locked, or has a faulty line.
+    /// The hash of each user. `None` marks a user who is locked, or whose line is invalid.
     users: HashMap<Box<[u8]>, Option<Hash>>,
-    /// One hash of each cost that the file has.
+    /// One hash of each cost in the file. `verify` checks them too, so that every refusal takes the same time.
     decoys: Vec<Hash>,
     version: u64,
 }
@@ -43,7 +43,7 @@ impl Passwords {
             let outcome = match hash.filter(|_| !user.is_empty()) {
                 _ if line.contains(&b'\r') => Err("the line ends in CR alone; save the file with LF or CRLF"),
                 None => Err("the line is not USER:HASH"),
-                // As in shadow(5).
+                // These marks lock a user, as in shadow(5).
                 Some([b'!' | b'*', ..]) => Ok(None),
                 Some(hash) => Hash::parse(hash).map(Some),
             };
@@ -63,12 +63,12 @@ impl Passwords {
         (passwords, findings)
     }
 
-    /// The version that a file with this text has.
+    /// Returns the version of a file with this text.
     pub fn version_of(text: &[u8]) -> u64 {
         xxh3_64(text)
     }
 
-    /// A digest of the text that these users were parsed from.
+    /// Returns a digest of the text that these users were parsed from.
     pub fn version(&self) -> u64 {
         self.version
     }

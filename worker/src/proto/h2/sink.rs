@@ -11,7 +11,7 @@ use crate::{
     fs::Extent,
     message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
     proto::h2::{Wait, frame::HEADER_LEN},
-    runtime::{self, Buffer, Charge, Counted, Time},
+    runtime::{self, Buffer, Charge, CountGuard, Time},
 };
 
 /// A send timeout starts anew only after this many bytes, so a window that opens by a byte now and then does not count.
@@ -106,7 +106,7 @@ impl<'a> H2Sink<'a> {
     async fn send_cold(&mut self, extent: &mut Extent) -> TransferResult {
         let session = &*self.stream.session;
         session.file_read_ended.wait_until(|| session.file_reads.get() < MAX_FILE_READS).await;
-        let _reading = Counted::new(&session.file_reads, 1).notifying(&session.file_read_ended);
+        let _reading = CountGuard::new(&session.file_reads, 1).notifying(&session.file_read_ended);
         let room = poll_fn(|_| self.poll_room(extent.length)).await?;
         let _charge = Charge::new(room);
         let mut buffer = Buffer::default();

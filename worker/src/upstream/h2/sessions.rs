@@ -11,7 +11,7 @@ use conf::{Keepalive, Protocol};
 use super::session::{Lease, Session};
 use crate::{
     proto::h2::MAX_STREAMS,
-    runtime::{Counted, Event},
+    runtime::{CountGuard, Event},
     upstream::connection::UpstreamConnection,
 };
 
@@ -68,7 +68,7 @@ impl Sessions {
         connect: impl Future<Output = io::Result<UpstreamConnection>>,
     ) -> io::Result<UpstreamConnection> {
         // One that leaves frees nothing, and if each woke all the others, a crowd would cost its square.
-        let _wanting = Counted::new(&self.wanting, 1);
+        let _wanting = CountGuard::new(&self.wanting, 1);
         let chance = || {
             let streams = match self.speaks() {
                 Speaks::Unknown => MAX_STREAMS,
@@ -80,7 +80,7 @@ impl Sessions {
         if let Some(lease) = self.changed.wait_for(chance).await {
             return Ok(UpstreamConnection::H2(lease));
         }
-        let _connecting = Counted::new(&self.connecting, 1).notifying(&self.changed);
+        let _connecting = CountGuard::new(&self.connecting, 1).notifying(&self.changed);
         let connection = connect.await?;
         self.speaks.set(match &connection {
             UpstreamConnection::H2(lease) => {

@@ -1,7 +1,7 @@
 //! The queue of lines for targets that stall together: the files of one file system, or one pipe, socket or terminal.
 //!
-//! An outlet has one job in the pool at a time. That keeps its lines in order, makes a thousand files cost one
-//! hand-over, and leaves a stall with one thread and one outlet's memory.
+//! A queue has one job in the offload pool at a time. That keeps its lines in order, lets a thousand files share one
+//! job, and limits a stall to one thread and one queue's memory.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,50 +10,51 @@ use std::{
     time::Duration,
 };
 
-use super::write::Descriptor;
+use super::write::LogFile;
 use crate::runtime::{self, Event, Lane};
 
-/// Lines wait for company for this long, or until they are this many bytes.
+/// Lines are batched for this long, or until they total this many bytes.
 const DELAY: Duration = Duration::from_millis(100);
 const FULL_BATCH: usize = 256 << 10;
 
 /// Lines for one descriptor.
 struct Batch {
     target: usize,
-    descriptor: Arc<Descriptor>,
+    descriptor: Arc<LogFile>,
     lines: Vec<u8>,
     count: u64,
 }
 
 /// Where a target's next line goes, if its batch is still in the queue.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct BatchPosition {
     round: u64,
     index: usize,
 }
 
-/// What became of a batch.
-pub struct Written {
+/// The result of writing one batch.
+pub struct WriteResult {
     pub target: usize,
     /// The lines that were not written, and why.
     pub lost: Option<(u64, String)>,
 }
 
-pub struct Outlet {
+pub struct WriteQueue {
     batches: RefCell<Vec<Batch>>,
-    /// Counts the times that `batches` was taken, from one.
+    /// Starts at one, and increases each time that `batches` is handed to the offload pool.
     round: Cell<u64>,
     queued: Cell<usize>,
     max_queued: usize,
-    /// Memory of the last full batch, which a busy log would otherwise have the kernel map again and again.
+    /// The buffer of the last full batch. Reusing it spares a busy log from having the kernel map memory again and
+    /// again.
     spare: Cell<Vec<u8>>,
     is_urgent: Cell<bool>,
-    /// The target and the number of lines of each batch that the pool has.
+    /// The target and the number of lines of each batch that the offload pool has.
     in_pool: RefCell<Vec<(usize, u64)>>,
     changed: Event,
 }
 
-impl Outlet {
+impl WriteQueue {
     pub fn new(max_queued: usize) -> Self {
         Self {
             batches: RefCell::default(),
@@ -76,16 +77,16 @@ impl Outlet {
     pub fn add(
         &self,
         target: usize,
-        descriptor: &Arc<Descriptor>,
-        place: &mut Place,
+        descriptor: &Arc<LogFile>,
+        position: &mut BatchPosition,
         write: impl FnOnce(&mut Vec<u8>),
     ) {
         let mut batches = self.batches.borrow_mut();
-        if place.round != self.round.get() {
-            *place = Place { round: self.round.get(), index: batches.len() };
+        if position.round != self.round.get() {
+            *position = BatchPosition { round: self.round.get(), index: batches.len() };
             batches.push(Batch { target, descriptor: Arc::clone(descriptor), lines: self.spare.take(), count: 0 });
         }
-        let batch = &mut batches[place.index];
+        let batch = &mut batches[position.index];
         let start = batch.lines.len();
         write(&mut batch.lines);
         batch.count += 1;
@@ -94,30 +95,30 @@ impl Outlet {
             self.changed.notify();
         }
         if self.queued.get() >= FULL_BATCH.min(self.max_queued / 2) {
-            self.hurry();
+            self.flush_soon();
         }
     }
 
-    /// Has what is queued written without the delay.
-    pub fn hurry(&self) {
+    /// Makes the queued lines due at once, skipping the batching delay.
+    pub fn flush_soon(&self) {
         if self.queued.get() > 0 && !self.is_urgent.replace(true) {
             self.changed.notify();
         }
     }
 
     pub async fn flush(&self) {
-        self.hurry();
+        self.flush_soon();
         self.changed.wait_until(|| self.queued.get() == 0 && self.in_pool.borrow().is_empty()).await;
     }
 
-    /// Gives up on all that is not known to be written.
-    pub fn abandon(&self, cause: &str) -> Vec<Written> {
+    /// Discards all lines that are not known to be written, and returns them as lost.
+    pub fn abandon(&self, cause: &str) -> Vec<WriteResult> {
         drop(self.take_batches());
         self.lose_pooled(cause)
     }
 
-    /// Writes batches as they come due, and tells `note` of each.
-    pub async fn run(&self, note: impl Fn(Written)) {
+    /// Writes batches as they come due, and calls `note` with each result.
+    pub async fn run(&self, note: impl Fn(WriteResult)) {
         loop {
             self.changed.wait_until(|| self.queued.get() > 0).await;
             let due = runtime::now() + DELAY;
@@ -136,12 +137,12 @@ impl Outlet {
         batches
     }
 
-    fn lose_pooled(&self, cause: &str) -> Vec<Written> {
-        let lost = |(target, count)| Written { target, lost: Some((count, cause.into())) };
+    fn lose_pooled(&self, cause: &str) -> Vec<WriteResult> {
+        let lost = |(target, count)| WriteResult { target, lost: Some((count, cause.into())) };
         self.in_pool.take().into_iter().map(lost).collect()
     }
 
-    async fn write(&self) -> Vec<Written> {
+    async fn write(&self) -> Vec<WriteResult> {
         let batches = self.take_batches();
         let job = move || {
             let mut spare = Vec::new();
@@ -156,7 +157,7 @@ impl Outlet {
 }
 
 impl Batch {
-    fn write(mut self, spare: &mut Vec<u8>) -> Written {
+    fn write(mut self, spare: &mut Vec<u8>) -> WriteResult {
         let mut rest = &self.lines[..];
         let failure = self.descriptor.write(&mut rest).err();
         let lost = failure.map(|error| (memchr::memchr_iter(b'\n', rest).count() as u64, error.to_string()));
@@ -164,6 +165,6 @@ impl Batch {
             self.lines.clear();
             mem::swap(spare, &mut self.lines);
         }
-        Written { target: self.target, lost }
+        WriteResult { target: self.target, lost }
     }
 }

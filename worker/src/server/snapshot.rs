@@ -12,10 +12,10 @@ pub fn report(connections: &Connections) {
     connections.worker.master.send(&ToMaster::Snapshot(snapshot(connections)));
 }
 
-/// Bounds what a crash can lose on a server that nobody scrapes.
-pub fn report_news(connections: &Connections) {
-    if metrics::has_news() {
-        connections.worker.master.send(&ToMaster::Counted(snapshot(connections)));
+/// Sends counters that the master has not asked for. This bounds what a crash can lose on a server that nobody scrapes.
+pub fn report_unasked(connections: &Connections) {
+    if metrics::has_unreported() {
+        connections.worker.master.send(&ToMaster::UnaskedSnapshot(snapshot(connections)));
     }
 }
 

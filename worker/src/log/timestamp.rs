@@ -18,12 +18,12 @@ struct Second {
     offset: String,
 }
 
-/// As in `06/Nov/1994:08:49:37 +0100`.
+/// Writes the time in the form `06/Nov/1994:08:49:37 +0100`.
 pub fn combined(line: &mut Vec<u8>, time: Duration) {
     with_second(time, |second| line.extend_from_slice(second.combined.as_bytes()));
 }
 
-/// As in `1994-11-06T08:49:37.250+01:00`.
+/// Writes the time in the form `1994-11-06T08:49:37.250+01:00`.
 pub fn rfc3339(line: &mut Vec<u8>, time: Duration) {
     with_second(time, |second| {
         line.extend_from_slice(second.civil.as_bytes());
@@ -32,9 +32,9 @@ pub fn rfc3339(line: &mut Vec<u8>, time: Duration) {
     });
 }
 
-/// A point and three digits.
+/// Writes a decimal point and three digits of milliseconds.
 pub fn milliseconds(line: &mut Vec<u8>, time: Duration) {
-    let digit = |place| b'0' + (time.subsec_millis() / place % 10) as u8;
+    let digit = |position| b'0' + (time.subsec_millis() / position % 10) as u8;
     line.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
 }
 
