@@ -41,12 +41,16 @@ mod tests {
         fs::write(&page, "page").unwrap();
         let _app = UnixListener::bind(&socket).unwrap();
         let confined = || {
-            let enforced = enter(spool.path()).unwrap() != RulesetStatus::NotEnforced;
+            assert_ne!(
+                enter(spool.path()).unwrap(),
+                RulesetStatus::NotEnforced,
+                "this test needs a kernel with Landlock"
+            );
             fs::read(&page).unwrap();
             UnixStream::connect(&socket).unwrap();
             tempfile::tempfile_in(&spool).unwrap();
             let tries = [fs::write(&page, ""), fs::write(&planted, ""), Command::new("true").status().map(drop)];
-            assert_eq!(tries.map(|tried| tried.is_err()), [enforced; 3]);
+            assert_eq!(tries.map(|tried| tried.is_err()), [true; 3]);
         };
         thread::scope(|scope| scope.spawn(confined).join().unwrap());
     }

@@ -22,6 +22,7 @@ mod message;
 mod port;
 mod process;
 mod server;
+mod timeout;
 mod tls;
 
 use std::{
@@ -37,8 +38,9 @@ pub use load::Load;
 pub use message::{Message, basic, chunk, reply, request};
 pub use nix::sys::signal::Signal;
 pub use port::{free_address, free_port};
-pub use process::{Group, Process};
+pub use process::{Group, Process, wait_gone};
 pub use server::{BINARY, Outcome, Server, Setup};
+pub use timeout::assert_header_timeout;
 pub use tls::{Authority, Identity, TlsClient, TlsConn};
 
 /// How long anything may take. Only a failing test waits this long, so it is generous.

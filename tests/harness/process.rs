@@ -13,6 +13,8 @@ use nix::{
     unistd::Pid,
 };
 
+use super::wait_until;
+
 /// A process, by its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process(pub u32);
@@ -21,6 +23,18 @@ impl Process {
     /// Sends it a signal.
     pub fn signal(self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
+    }
+
+    /// Stops the process with SIGSTOP, and waits until it has stopped.
+    #[track_caller]
+    pub fn pause(self) {
+        self.signal(Signal::SIGSTOP);
+        wait_until("the process to stop", || self.status("State").is_some_and(|state| state.starts_with('T')));
+    }
+
+    /// Continues a paused process.
+    pub fn resume(self) {
+        self.signal(Signal::SIGCONT);
     }
 
     /// False once it has exited, reaped or not.
@@ -96,6 +110,12 @@ impl Process {
         let threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
         threads.filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok()).collect()
     }
+}
+
+/// Waits until all of these processes have exited.
+#[track_caller]
+pub fn wait_gone(processes: &[Process]) {
+    wait_until("the processes to exit", || !processes.iter().any(|process| process.is_alive()));
 }
 
 /// A program in a process group of its own, which is killed whole on drop.

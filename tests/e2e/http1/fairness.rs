@@ -1,14 +1,7 @@
 //! One worker serves many at once, whatever any one of them does.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
-};
-
 use super::MIRROR;
-use crate::harness::{App, Conn, Server, Setup, reply, request, wait_until};
+use crate::harness::{App, Conn, Server, Setup, noise, reply, request, wait_until};
 
 #[test]
 fn a_hundred_requests_to_a_slow_app_overlap_on_one_worker() {
@@ -29,54 +22,41 @@ fn a_hundred_requests_to_a_slow_app_overlap_on_one_worker() {
     }
 }
 
-#[test]
-fn a_download_of_a_gigabyte_starves_nobody() {
-    const LENGTH: u64 = 1 << 30;
-    let setup = Setup::new();
-    File::create(setup.write("www/big.bin", "")).unwrap().set_len(LENGTH).unwrap();
-    let server = setup.start(&format!("[[site.route]]\npath = '/big.bin'\nroot = 'www'\n{MIRROR}"));
+/// Queues `count` pipelined requests for `/greedy` and then another client's request, all while the worker is paused.
+/// The access log must show that the other client was served before the last of them had finished.
+///
+/// The responses must fit the socket buffers. A worker that meets a full socket moves on to other clients anyway, and
+/// the test would pass without the budget that limits each task's turn.
+fn assert_worker_takes_turns(server: &Server, count: usize) {
     let (mut greedy, mut other) = (server.connect(), server.connect());
-    greedy.send_request("GET /big.bin", &[], "");
-    assert_eq!(greedy.read_head().status, 200);
+    // The first requests fill the file cache and make the kernel grow the socket buffers.
+    (0..3).for_each(|_| assert_eq!(greedy.get("/greedy?warm").status, 200));
+    assert_eq!(other.get("/").status, 200);
+    let worker = server.worker();
+    worker.pause();
+    greedy.send(request("GET /greedy?queued", &[], "").repeat(count));
+    other.send_request("GET /other", &[], "");
+    worker.resume();
 
-    thread::scope(|scope| {
-        let others = scope.spawn(|| (0..20).all(|_| other.get("/").status == 200));
-        let (mut buffer, mut received) = (vec![0; 1 << 20], 0);
-        while !others.is_finished() {
-            assert!(received < LENGTH, "the others had to wait for the whole download");
-            greedy.read_exact(&mut buffer).unwrap();
-            received += 1 << 20;
-        }
-        assert!(others.join().unwrap());
-    });
+    assert_eq!(other.read_response().status, 200);
+    (0..count).for_each(|_| assert_eq!(greedy.read_response().status, 200));
+    wait_until("all requests to be logged", || server.access_log().matches("/greedy?queued").count() == count);
+    server.wait_access("/other");
+    let log = server.access_log();
+    assert!(log.find("/other") < log.rfind("/greedy?queued"), "the other client had to wait until the end");
+}
+
+#[test]
+fn a_download_whose_socket_never_fills_starves_nobody() {
+    let file = "[[site.route]]\npath = '/greedy'\nroot = 'www'";
+    let config = format!("[server]\nfile_cache = {{ check_every = '1h' }}\n{file}\n{MIRROR}");
+    // The file is longer than the 2 MiB that one call of sendfile may move.
+    assert_worker_takes_turns(&Setup::new().file("www/greedy", noise(2200 << 10)).start(&config), 1);
 }
 
 #[test]
 fn a_client_that_pipelines_without_pause_starves_nobody() {
-    let server = Server::start(&format!("[log]\naccess = false\n{MIRROR}"));
-    let mut greedy = server.connect();
-    let mut writer = greedy.writer();
-    let (flowing, done) = (AtomicBool::new(false), AtomicBool::new(false));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            let batch = request("GET /", &[], "").repeat(2000);
-            while !done.load(Relaxed) {
-                writer.send(&batch);
-            }
-            writer.stream().shutdown(std::net::Shutdown::Both).unwrap();
-        });
-        scope.spawn(|| {
-            flowing.store(greedy.has_more(), Relaxed);
-            io::copy(&mut greedy, &mut io::sink())
-        });
-        let others = scope.spawn(|| {
-            wait_until("the pipeline to flow", || flowing.load(Relaxed));
-            (0..20).all(|_| server.get("/").status == 200)
-        });
-        let served = others.join();
-        done.store(true, Relaxed);
-        assert!(served.unwrap());
-    });
+    assert_worker_takes_turns(&Server::start(MIRROR), 500);
 }
 
 #[test]

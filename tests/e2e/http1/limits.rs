@@ -3,13 +3,17 @@
 use std::{thread, time::Duration};
 
 use super::MIRROR;
-use crate::harness::{App, Conn, Server, chunk, noise, reply, wait_until};
+use crate::harness::{App, Conn, Server, assert_header_timeout, chunk, noise, reply, wait_until};
 
 /// The peer closes, with 408 or with nothing.
 #[track_caller]
 fn expect_timeout(client: &mut Conn) {
     let answer = client.read_to_close();
     assert!(answer.is_empty() || answer.starts_with(b"HTTP/1.1 408"), "{}", answer.escape_ascii());
+}
+
+fn with_header_timeout(timeout: &str) -> Server {
+    Server::start(&format!("[server]\nheader_timeout = '{timeout}'\n{MIRROR}"))
 }
 
 #[test]
@@ -86,17 +90,19 @@ fn a_length_past_the_default_max_body_is_refused_before_the_body_is_asked_for() 
 
 #[test]
 fn a_client_that_says_nothing_is_closed_at_header_timeout() {
-    let server = Server::start(&format!("[server]\nheader_timeout = '200ms'\n{MIRROR}"));
-    expect_timeout(&mut server.connect());
+    assert_header_timeout(with_header_timeout, |client| client, |mut client| expect_timeout(&mut client));
 }
 
 #[test]
 fn trickling_does_not_stretch_header_timeout() {
-    let server = Server::start(&format!("[server]\nheader_timeout = '500ms'\n{MIRROR}"));
-    let mut client = server.connect();
-    client.send("GET / HTTP/1.1\r\nA: ");
-    wait_until("the server to give up", || client.try_send("a").is_err() || client.is_readable());
-    expect_timeout(&mut client);
+    let begin_head = |mut client: Conn| {
+        client.send("GET / HTTP/1.1\r\nA: ");
+        client
+    };
+    let server = assert_header_timeout(with_header_timeout, begin_head, |mut client| {
+        wait_until("the server to give up", || client.try_send("a").is_err() || client.is_readable());
+        expect_timeout(&mut client);
+    });
     server.wait_error("server.header_timeout");
 }
 
@@ -129,7 +135,7 @@ fn with_no_keepalive_timeout_each_response_announces_the_close() {
 
 #[test]
 fn header_timeout_starts_with_a_head_and_not_while_a_connection_is_idle() {
-    let server = Server::start(&format!("[server]\nheader_timeout = '2s'\n{MIRROR}"));
+    let server = with_header_timeout("2s");
     let mut client = server.connect();
     client.get("/");
     expect_timeout(&mut server.connect());

@@ -2,29 +2,50 @@
 
 use super::{HELLO, OK, beside_a_normal_client, connect};
 use crate::harness::{
-    App, Server, Setup,
+    App, Conn, Server, Setup, assert_header_timeout,
     h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
     reply, wait_until,
 };
 
+fn with_header_timeout(timeout: &str) -> Server {
+    Server::start(&format!("{HELLO}[server]\nheader_timeout = '{timeout}'"))
+}
+
 #[test]
 fn a_connection_that_sends_no_request_closes_after_header_timeout() {
-    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '300ms'"));
-    assert_eq!(connect(&server).read_to_close(), Some((0, NO_ERROR)));
+    let send_preface = |client| H2Conn::client(client, &[]);
+    assert_header_timeout(with_header_timeout, send_preface, |mut client| {
+        assert_eq!(client.read_to_close(), Some((0, NO_ERROR)));
+    });
 }
 
 #[test]
 fn a_preface_that_does_not_end_closes_the_connection_after_header_timeout() {
-    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
-    let mut client = server.connect();
-    client.send("PRI * HTTP/2.0\r\n\r\nSM");
-    client.read_to_close();
+    let begin_preface = |mut client: Conn| {
+        client.send("PRI * HTTP/2.0\r\n\r\nSM");
+        client
+    };
+    let server = assert_header_timeout(with_header_timeout, begin_preface, |mut client| drop(client.read_to_close()));
     server.wait_error("server.header_timeout");
 }
 
 #[test]
 fn a_head_that_does_not_end_closes_the_connection_after_header_timeout() {
-    let server = Server::start(&format!("{HELLO}[server]\nheader_timeout = '2s'"));
+    let begin_second_head = |client| {
+        let mut client = H2Conn::client(client, &[]);
+        assert_eq!(client.get("/").text(), "hello");
+        client.send(&head_frames(3, &request_fields("GET /", &[]), true)[..12]);
+        client
+    };
+    let server = assert_header_timeout(with_header_timeout, begin_second_head, |mut client| {
+        assert_eq!(client.read_to_close(), Some((1, ENHANCE_YOUR_CALM)));
+    });
+    server.wait_error("a head took longer than server.header_timeout");
+}
+
+#[test]
+fn a_normal_client_is_served_while_stalled_heads_time_out() {
+    let server = with_header_timeout("2s");
     beside_a_normal_client(&server, 2, || {
         let (mut client, mut silent) = (connect(&server), connect(&server));
         assert_eq!(client.get("/").text(), "hello");

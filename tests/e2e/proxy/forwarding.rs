@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::harness::{App, Conn, Message, Server, Setup, request};
+use crate::harness::{App, Conn, Message, Server, Setup, assert_header_timeout, request};
 
 const CLAIMS: [&str; 7] = [
     "X-Forwarded-For: 203.0.113.7",
@@ -217,10 +217,12 @@ fn a_connection_without_a_sound_proxy_header_is_not_served() {
 
 #[test]
 fn a_proxy_header_that_stalls_is_closed_at_header_timeout() {
-    let server = Server::start(&format!("[server]\nheader_timeout = '200ms'\n{BEHIND_BALANCER}"));
-    let mut client = server.connect();
-    client.send("PROXY TCP4 192.0");
-    client.expect_close();
+    let start = |timeout: &str| Server::start(&format!("[server]\nheader_timeout = '{timeout}'\n{BEHIND_BALANCER}"));
+    let begin_header = |mut client: Conn| {
+        client.send("PROXY TCP4 192.0");
+        client
+    };
+    assert_header_timeout(start, begin_header, |mut client| client.expect_close());
 }
 
 #[test]

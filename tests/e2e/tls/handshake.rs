@@ -6,7 +6,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustls::{CipherSuite, crypto::aws_lc_rs::default_provider};
 
 use super::{CA, OK, SITE, VERSIONS, client, connect, setup, shows};
-use crate::harness::{Conn, Setup, Signal, free_address, request, wait_until};
+use crate::harness::{Conn, Setup, Signal, assert_header_timeout, free_address, request, wait_until};
 
 /// A site on `$ADDR` with these hosts, the files `NAME.crt` and `NAME.key`, and its name for an answer.
 fn site(name: &str, hosts: &str) -> String {
@@ -130,10 +130,15 @@ fn bytes_that_are_not_tls_end_their_connection_and_no_other() {
 
 #[test]
 fn a_handshake_or_a_record_that_stalls_meets_the_header_timeout() {
-    let server = setup().start(&format!("{SITE}{OK}[server]\nheader_timeout = '2s'"));
+    let start = |timeout: &str| setup().start(&format!("{SITE}{OK}[server]\nheader_timeout = '{timeout}'"));
     let mut hello = Vec::new();
     CA.client().begin("localhost").write_tls(&mut hello).unwrap();
-    let stalled = [&hello[..0], &hello[..20], &hello].map(|sent| {
+    let begin_handshake = |mut conn: Conn| {
+        conn.send(&hello[..20]);
+        conn
+    };
+    let server = assert_header_timeout(start, begin_handshake, |mut conn| drop(conn.read_to_close()));
+    let stalled = [&hello[..0], &hello].map(|sent| {
         let mut conn = server.connect();
         conn.send(sent);
         conn
