@@ -143,8 +143,7 @@ fn a_dead_worker_is_replaced_on_the_running_config_and_its_queue_waits() {
     let server = started(Setup::new(), &saying("running", 1));
     server.configure(&saying("on disk", 1));
     let worker = server.worker();
-    worker.signal(Signal::SIGSTOP);
-    wait_until("the worker to stop", || worker.status("State").is_some_and(|state| state.starts_with('T')));
+    worker.pause();
     let mut queued = server.connect();
     worker.signal(Signal::SIGKILL);
     assert_eq!(queued.get("/").text(), "running");
@@ -155,10 +154,10 @@ fn a_dead_worker_is_replaced_on_the_running_config_and_its_queue_waits() {
 fn a_stuck_worker_holds_up_no_command_and_is_replaced() {
     let server = started(Setup::new(), &saying("ok", 1));
     let stuck = server.worker();
-    stuck.signal(Signal::SIGSTOP);
+    stuck.pause();
     assert_eq!(status(&server)["generation"], 1);
     server.wait_error("stuck");
-    wait_until("the stuck worker to go", || !stuck.is_alive());
+    wait_gone(&[stuck]);
     assert_eq!(server.get("/").status, 200);
 }
 
@@ -169,7 +168,7 @@ fn workers_finish_their_requests_and_exit_when_the_master_dies() {
     server.signal(Signal::SIGKILL);
     wait_refused(&server);
     request.finish();
-    wait_until("the worker to exit", || !worker.is_alive());
+    wait_gone(&[worker]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn a_reload_during_a_shortage_still_retires_the_old_worker() {
         assert_eq!(server.cli(&["reload"]).code, Some(0));
         clients.drain(..190);
         assert_served(&mut clients);
-        wait_until("the old worker to exit", || !old.is_alive());
+        wait_gone(&[old]);
     }
 }
 

@@ -2,10 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::harness::{App, Authority, Message, Server, Setup, TlsConn, basic, noise, reply};
-
-/// Has the password `secret`.
-const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=\n";
+use crate::harness::{ANN, App, Authority, Message, Server, Setup, TlsConn, basic, noise, reply};
 
 struct Example {
     server: Server,
@@ -230,7 +227,7 @@ fn the_redirects_of_an_app_that_knows_its_sub_path_stay_as_they_are() {
 #[test]
 fn the_registry_lets_readers_pull_and_writers_push() {
     let registry = App::listen().saying("ok");
-    let setup = Setup::new().file("readers", format!("{ANN}jo{ANN}")).file("writers", ANN);
+    let setup = Setup::new().file("readers", format!("{ANN}\njo{ANN}")).file("writers", ANN);
     let site = Example::start("registry.toml", setup, &[], &[("127.0.0.1:5000", &registry)]);
     let challenge = site.get("/v2/");
     assert_eq!((challenge.status, challenge.header("docker-distribution-api-version")), (401, Some("registry/2.0")));

@@ -2,8 +2,6 @@
 
 use std::{any::Any, fs::File, io::Write, sync::mpsc, thread};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 use crate::harness::{
     h2::{H2Conn, code::*, frame, head_frames, request_fields},
     *,
@@ -64,8 +62,7 @@ struct Rig {
 
 impl Rig {
     fn start(cap_in_mib: usize, server_keys: &str) -> Self {
-        let most = getrlimit(Resource::RLIMIT_NOFILE).unwrap().1;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+        raise_descriptor_limit();
         let (authority, setup) = (Authority::new("test root"), Setup::new().memory_cap(cap_in_mib));
         let hung = App::listen_on(&setup.fill("unix:$DIR/hung.sock"));
         let app = App::listen_on(&setup.fill("unix:$DIR/app.sock")).script(|mut conn| {
@@ -84,10 +81,8 @@ impl Rig {
         Self { worker: server.worker(), server, tls: authority.client(), _apps: [app, hung] }
     }
 
-    /// A connection with the segments of a real network. Those of loopback make the kernel buffer megabytes.
-    fn narrow(&self, address: &str) -> Conn {
-        let prepare = |socket: &socket2::Socket| socket.set_tcp_mss(1400).and(socket.set_recv_buffer_size(4 << 10));
-        Conn::open_with(&self.server.fill(address), prepare).unwrap()
+    fn connect_small(&self, address: &str) -> Conn {
+        Conn::open_with_small_buffers(&self.server.fill(address), 4 << 10)
     }
 
     /// Opens one connection that stalls.
@@ -110,14 +105,14 @@ impl Rig {
                 return self.stall_tls(request("POST /hung", &["Transfer-Encoding: chunked"], body));
             }
         };
-        let mut client = H2Conn::client(self.narrow("$ADDR"), &[(INITIAL_WINDOW_SIZE, 1 << 30)]);
+        let mut client = H2Conn::client(self.connect_small("$ADDR"), &[(INITIAL_WINDOW_SIZE, 1 << 30)]);
         client.grant(0, 1 << 30);
         client.send(wire);
         Box::new(client)
     }
 
     fn stall_tls(&self, bytes: Vec<u8>) -> Box<dyn Any> {
-        let mut client = self.tls.secure(self.narrow("$SECURE"), "localhost").unwrap();
+        let mut client = self.tls.secure(self.connect_small("$SECURE"), "localhost").unwrap();
         // The worker may have closed it already.
         let _ = client.write_all(&bytes).and_then(|()| client.flush());
         Box::new(client)

@@ -156,7 +156,7 @@ fn no_counter_goes_backwards_at_a_reload_an_upgrade_or_a_crash() {
                 earlier = scrape(&server);
                 let worker = server.worker();
                 worker.signal(Signal::SIGKILL);
-                wait_until("the worker to die", || !worker.is_alive());
+                wait_gone(&[worker]);
             }
         }
         let now = scrape(&server);
@@ -215,13 +215,13 @@ fn idle_sites_take_no_room_and_a_thousand_busy_ones_are_all_there() {
 fn scrapes_that_wait_together_share_a_question_and_outlast_a_stuck_master() {
     let server = Server::start(&format!("{WATCH}{}", site("a", "respond = 204")));
     scrape(&server);
-    server.master().signal(Signal::SIGSTOP);
+    server.master().pause();
     assert_eq!(server.get("/metrics").status, 503);
 
     let mut clients: Vec<_> = (0..50).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| client.send_request("GET /", &["Accept: application/json"], ""));
     assert_eq!(visit(&server, "a"), 204);
-    server.master().signal(Signal::SIGCONT);
+    server.master().resume();
     let mut answers: Vec<_> = clients.iter_mut().map(|client| client.read_response().text().to_owned()).collect();
     assert!(answers.iter().all(|answer| serde_json::from_str::<Value>(answer).unwrap()["generation"] == 1));
     answers.dedup();

@@ -25,10 +25,6 @@ pub fn ask_all(clients: &mut [Conn]) -> Vec<Message> {
     clients.iter_mut().map(Conn::read_response).collect()
 }
 
-pub fn wait_gone(workers: &[Process]) {
-    wait_until("the old workers to exit", || !workers.iter().any(|worker| worker.is_alive()));
-}
-
 /// How many descriptors each worker has.
 fn held(server: &Server) -> Vec<usize> {
     server.workers().iter().map(|worker| worker.descriptors().len()).collect()
@@ -171,8 +167,7 @@ fn new_connections_spread_evenly_after_the_worker_count_shrinks_and_grows() {
 fn connections_queued_on_surplus_sockets_are_served() {
     let server = started(Setup::new(), &saying("old", 4));
     let old = server.workers();
-    old.iter().for_each(|worker| worker.signal(Signal::SIGSTOP));
-    wait_until("the workers to stop", || old.iter().all(|old| old.status("State").unwrap().starts_with('T')));
+    old.iter().for_each(|worker| worker.pause());
     let mut queued: Vec<_> = (0..40).map(|_| server.connect()).collect();
     server.configure(&saying("new", 1));
     server.signal(Signal::SIGHUP);

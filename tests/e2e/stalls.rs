@@ -76,14 +76,12 @@ impl Rig {
         Self { app, ..rig }
     }
 
-    /// A connection with the segments of a real network. Those of loopback make the kernel buffer megabytes.
-    fn narrow(&self, address: &str) -> Conn {
-        let prepare = |socket: &socket2::Socket| socket.set_tcp_mss(1400).and(socket.set_recv_buffer_size(16 << 10));
-        Conn::open_with(&self.server.fill(address), prepare).unwrap()
+    fn connect_small(&self, address: &str) -> Conn {
+        Conn::open_with_small_buffers(&self.server.fill(address), 16 << 10)
     }
 
     fn secure(&self) -> TlsConn {
-        self.tls.secure(self.narrow("$SECURE"), "localhost").unwrap()
+        self.tls.secure(self.connect_small("$SECURE"), "localhost").unwrap()
     }
 }
 
@@ -103,7 +101,7 @@ fn deaf<S: std::io::Read + Write>(mut client: Conn<S>, target: &str) -> Conn<S> 
 fn handshakes_that_stall_cost_little() {
     let rig = Rig::start();
     let crowd = Crowd::gather(&rig.server, CROWD, || {
-        let mut client = rig.narrow("$SECURE");
+        let mut client = rig.connect_small("$SECURE");
         rig.tls.begin("localhost").write_tls(&mut client).unwrap();
         assert!(client.has_more());
         client
@@ -147,7 +145,7 @@ fn buffered_bodies_share_one_allowance_of_memory_and_arrive_whole() {
 fn buffered_responses_share_that_allowance_and_arrive_whole() {
     let (rig, body) = (Rig::with_endless_app(), noise(SPOOLED));
     let mut crowd = Crowd::gather(&rig.server, 300, || {
-        let mut client = sent(rig.narrow("$ADDR"), request("GET /spooled", &[], ""));
+        let mut client = sent(rig.connect_small("$ADDR"), request("GET /spooled", &[], ""));
         assert!(client.has_more());
         client
     });
@@ -179,7 +177,7 @@ fn bodies_that_trickle_over_http2_cost_little() {
 #[test]
 fn clients_that_never_read_a_file_cost_little() {
     let rig = Rig::start();
-    let plain = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.narrow("$ADDR"), "/endless.bin"));
+    let plain = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/endless.bin"));
     plain.assert_each_holds_at_most(16, "an unread file");
     let secure = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.secure(), "/endless.bin"));
     secure.assert_each_holds_at_most(88, "an unread file over TLS");
@@ -188,9 +186,9 @@ fn clients_that_never_read_a_file_cost_little() {
 #[test]
 fn clients_that_never_read_an_apps_response_cost_a_buffer_or_two() {
     let rig = Rig::with_endless_app();
-    let counted = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.narrow("$ADDR"), "/"));
+    let counted = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/"));
     counted.assert_each_holds_at_most(88, "an unread response with a length");
-    let chunked = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.narrow("$ADDR"), "/chunks"));
+    let chunked = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/chunks"));
     chunked.assert_each_holds_at_most(96, "an unread response in chunks");
     let secure = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.secure(), "/"));
     secure.assert_each_holds_at_most(160, "an unread response over TLS");

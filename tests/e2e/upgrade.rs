@@ -11,7 +11,7 @@ use std::{
 use crate::{
     daemon::{busy, saying, started, status, title},
     harness::*,
-    reload::{ask_all, idle, wait_gone},
+    reload::{ask_all, idle},
 };
 
 /// Starts the server through a symlink, as a deploy would.

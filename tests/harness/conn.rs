@@ -48,6 +48,14 @@ impl Conn {
         Self::open_with(address, |socket| socket.bind(&source.into())).expect("cannot connect")
     }
 
+    /// Connects with a receive buffer of this size and the segment size of a real network. With the 64 KiB segments of
+    /// loopback, the kernel would buffer megabytes for a client that does not read.
+    #[track_caller]
+    pub fn open_with_small_buffers(address: &str, receive_buffer: usize) -> Self {
+        let prepare = |socket: &Socket| socket.set_tcp_mss(1400).and(socket.set_recv_buffer_size(receive_buffer));
+        Self::open_with(address, prepare).expect("cannot connect")
+    }
+
     /// Connects once `prepare` has set the socket's options.
     pub fn open_with(address: &str, prepare: impl FnOnce(&Socket) -> io::Result<()>) -> io::Result<Self> {
         let (socket, address) = socket_for(address);

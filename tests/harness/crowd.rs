@@ -2,9 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-use super::{Process, Server, wait_until};
+use super::{Process, Server, raise_descriptor_limit, wait_until};
 
 /// Stalled connections on a server with one worker, which answers `/ok` with 200.
 #[derive(Debug)]
@@ -19,8 +17,7 @@ impl<'a, C> Crowd<'a, C> {
     /// Calls `stall` so many times, with a normal client in between.
     #[track_caller]
     pub fn gather(server: &'a Server, count: usize, mut stall: impl FnMut() -> C) -> Self {
-        let most = getrlimit(Resource::RLIMIT_NOFILE).unwrap().1;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+        raise_descriptor_limit();
         // The first pays for what is set up only once.
         let (worker, members) = (server.worker(), vec![stall()]);
         let mut crowd = Self { server, worker, before: 0, members };

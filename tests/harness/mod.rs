@@ -38,13 +38,16 @@ pub use load::Load;
 pub use message::{Message, basic, chunk, reply, request};
 pub use nix::sys::signal::Signal;
 pub use port::{free_address, free_port};
-pub use process::{Group, Process, wait_gone};
+pub use process::{Group, Process, raise_descriptor_limit, wait_gone};
 pub use server::{BINARY, Outcome, Server, Setup};
 pub use timeout::assert_header_timeout;
 pub use tls::{Authority, Identity, TlsClient, TlsConn};
 
 /// How long anything may take. Only a failing test waits this long, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A line of a password file: the user `ann` with the password `secret`.
+pub const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=";
 
 /// Polls until `probe` yields a value, and fails the test if it never does.
 #[track_caller]

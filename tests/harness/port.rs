@@ -10,14 +10,14 @@ use std::{
     sync::LazyLock,
 };
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
+
+use super::raise_descriptor_limit;
 
 /// The ports that the kernel never gives to an outgoing connection.
 static CANDIDATES: LazyLock<Vec<u16>> = LazyLock::new(|| {
     // Each claim holds a descriptor, and the usual soft limit is 1024.
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+    raise_descriptor_limit();
 
     let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap();
     let ends: Vec<u16> = range.split_whitespace().map(|end| end.parse().unwrap()).collect();

@@ -9,7 +9,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill, killpg},
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        signal::{Signal, kill, killpg},
+    },
     unistd::Pid,
 };
 
@@ -116,6 +119,12 @@ impl Process {
 #[track_caller]
 pub fn wait_gone(processes: &[Process]) {
     wait_until("the processes to exit", || !processes.iter().any(|process| process.is_alive()));
+}
+
+/// Raises the test process's soft limit on open files to its hard limit.
+pub fn raise_descriptor_limit() {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
 }
 
 /// A program in a process group of its own, which is killed whole on drop.

@@ -50,7 +50,7 @@ impl Deployment {
         let old = self.server.workers();
         let outcome = self.server.cli(&["upgrade"]);
         assert_eq!(outcome.code, Some(0), "{outcome:?}");
-        wait_until("the old workers to exit", || !old.iter().any(|worker| worker.is_alive()));
+        wait_gone(&old);
         self.load.progress();
     }
 }

@@ -38,5 +38,5 @@ fn closing_the_terminal_ends_every_process() {
     let (mut terminal, processes) = serve(&setup);
     terminal.kill().unwrap();
     terminal.wait().unwrap();
-    wait_until("the end", || !processes.iter().any(|process| process.is_alive()));
+    wait_gone(&processes);
 }

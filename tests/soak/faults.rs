@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs};
 use crate::{
     WORKERS,
     apps::Apps,
-    harness::{Process, Server, Signal, wait_until},
+    harness::{Process, Server, Signal, wait_gone, wait_until},
     ledger::{self, Ports},
 };
 
@@ -29,7 +29,7 @@ impl Fault {
                 if self == Self::KillWorker {
                     worker.signal(Signal::SIGKILL);
                 }
-                wait_until("the worker to die", || !worker.is_alive());
+                wait_gone(&[worker]);
             }
             Self::KillApp => apps.kill_one(),
         }
@@ -48,8 +48,7 @@ fn freeze_worker(server: &Server) -> Process {
     wait_until("the old workers to exit", || server.workers().len() == WORKERS);
     command(server, "status");
     let worker = fastrand::choice(server.workers()).unwrap();
-    worker.signal(Signal::SIGSTOP);
-    wait_until("the worker to stop", || worker.status("State").is_some_and(|state| state.starts_with('T')));
+    worker.pause();
     // One reading of a table that changes may skip a row.
     ledger::killing_worker(&connections(worker) | &connections(worker));
     worker

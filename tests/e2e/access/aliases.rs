@@ -1,6 +1,6 @@
 //! A guard holds by every path that reaches the same file, script or app, and `explain` says the same.
 
-use crate::harness::{App, Conn, Server, Setup, basic, reply};
+use crate::harness::{ANN, App, Conn, Server, Setup, basic, reply};
 
 const FILES: &str = "index.html index.php tool.php a.css admin/index.php docs/index.html docs/a.txt dump.sql dump.sql.gz \
                      private/a.txt private/a.css private/open/b.txt list/open.txt list/secret.txt list/inner/c.txt";
@@ -14,7 +14,7 @@ struct Site {
 fn site(parts: &str) -> Site {
     let apps = [App::listen().saying("app"), App::listen().saying("other"), App::listen().echoing_cgi()];
     let setup = FILES.split(' ').fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), "text"));
-    let setup = setup.file("users", "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=");
+    let setup = setup.file("users", ANN);
     let setup = setup.var("APP", apps[0].address()).var("OTHER", apps[1].address()).var("FPM", apps[2].address());
     let routes = parts.replace("WWW", "root = 'www'").replace("PHP", "root = 'www'; php = '$FPM'");
     let routes = routes.replace("PROXY", "proxy = '$APP'").replace("; ", "\n").replace(" | ", "\n[[site.route]]\n");

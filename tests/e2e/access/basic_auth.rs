@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use crate::harness::{App, Conn, Server, Setup, Signal, basic, reply, wait_until};
+use crate::harness::{ANN, App, Conn, Server, Setup, Signal, basic, reply, wait_gone, wait_until};
 
-/// Both have the password `secret`.
-const ANN: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=";
+/// Has the password `secret`, like [`ANN`].
 const SLOW: &str = "slow:$2y$09$M4/FoStxgEMYEnIm4sUTtuW4D5SWFkaJTpsfTuXDTDKoE78CLiOuG";
 
 const CONFIG: &str = "[[site.route]]\nrespond = 200\nresponse_headers = { X-User = '{user}' }
@@ -152,7 +151,7 @@ fn a_worker_that_replaces_another_starts_with_the_changed_file() {
     wait_until("joann to get in", || status(&server, "joann", "secret") == 200);
     let old = server.worker();
     old.signal(Signal::SIGKILL);
-    wait_until("the worker to die", || !old.is_alive());
+    wait_gone(&[old]);
     assert_eq!([status(&server, "ann", "secret"), status(&server, "joann", "secret")], [401, 200]);
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     daemon::started,
-    harness::{Conn, Server, Setup, Signal, wait_until},
+    harness::{Conn, Server, Setup, wait_until},
     reload::{ask_all, idle},
 };
 
@@ -161,7 +161,7 @@ fn clients_below_a_high_rate_are_never_refused() {
 #[test]
 fn a_limit_holds_and_requests_are_answered_while_the_master_is_stopped() {
     let (server, mut clients) = spread(4, "rate = '1/h', burst = 20");
-    server.master().signal(Signal::SIGSTOP);
+    server.master().pause();
     let passed = passed_at_once(&mut clients) + passed_at_once(&mut clients);
     assert!((10..=24).contains(&passed), "{passed}");
     assert!(ask_all(&mut clients).iter().all(|response| response.status == 200));

@@ -8,7 +8,6 @@ use std::{
 use super::{assert_statuses, get};
 use crate::harness::*;
 
-const USERS: &str = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=";
 const OWN: [&str; 8] =
     ["turnpike.toml", "sites/more.toml", "site.key", "site.crt", "users", "visits.log", "error.log", "server.pid"];
 
@@ -19,7 +18,7 @@ fn start(app: &App) -> Server {
         free_address()
     );
     let setup = Setup::new().identity("site", &Authority::new("root").issue(&["localhost"]));
-    let setup = setup.var("APP", app.address()).file("sites/more.toml", more).file("users", USERS);
+    let setup = setup.var("APP", app.address()).file("sites/more.toml", more).file("users", ANN);
     setup.file("404.html", "gone").file("pub/a.css", "plain").start(
         "include = 'sites/*.toml'\n[server]\npid_file = 'server.pid'\nfile_cache.check_every = '0s'
          [log]\naccess = 'visits.log'

@@ -4,7 +4,7 @@ use super::{HELLO, connect};
 use crate::harness::{
     App, Conn, Load, Server, Signal,
     h2::{Event, H2Conn, code::*, head_frames, request_fields},
-    reply, wait_until,
+    reply, wait_gone,
 };
 
 const ANY_STREAM: u32 = i32::MAX as u32;
@@ -31,7 +31,7 @@ fn a_reload_finishes_the_streams_in_hand_and_one_that_crosses_its_goaway() {
     }
     client.read_to_close();
     drop(client);
-    wait_until("the old worker to exit", || !old.is_alive());
+    wait_gone(&[old]);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn reloads_and_upgrades_under_load_lose_no_request() {
         load.progress();
         let old = server.workers();
         assert_eq!(server.cli(&[command]).code, Some(0));
-        wait_until("the old workers to exit", || old.iter().all(|worker| !worker.is_alive()));
+        wait_gone(&old);
     }
     assert_eq!(load.finish() * 4, app.requests().len());
 }
@@ -110,6 +110,6 @@ fn a_connection_that_moves_between_its_proxy_header_and_its_preface_still_gets_h
     // The worker has read the first header by the time it answers a later connection.
     later.get("/");
     server.reload(&config);
-    wait_until("the old worker to leave", || !old.is_alive());
+    wait_gone(&[old]);
     assert_eq!(H2Conn::client(moved, &[]).get("/").text(), "hello");
 }

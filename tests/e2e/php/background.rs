@@ -1,7 +1,7 @@
 //! Scripts that work on after their response.
 
 use super::{reach, site};
-use crate::harness::{App, Cgi, noise, wait_until};
+use crate::harness::{App, Cgi, noise, wait_gone};
 
 #[test]
 fn a_script_is_read_to_its_end_after_every_kind_of_complete_response() {
@@ -88,5 +88,5 @@ fn an_old_worker_waits_for_its_scripts() {
     script.send(Cgi::stderr("after the reload"));
     server.wait_error("after the reload");
     script.send(Cgi::end());
-    wait_until("the old worker to exit", || !old.is_alive());
+    wait_gone(&[old]);
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{answers, upstream, upstream_config};
-use crate::harness::{App, Server, Setup, Signal, free_address, reply, wait_until};
+use crate::harness::{App, Server, Setup, Signal, free_address, reply, wait_gone, wait_until};
 
 const CHECKED: &str = "servers = ['$0', '$1']
     health = { path = '/healthz?deep', every = '50ms', timeout = '20s', fails = 2, passes = 2 }";
@@ -161,7 +161,7 @@ fn a_verdict_outlives_a_reload_and_the_death_of_workers() {
     wait_until("the old workers to exit", || server.workers().len() == 2);
     let killed = server.workers();
     killed.iter().for_each(|worker| worker.signal(Signal::SIGKILL));
-    wait_until("the workers to die", || !killed.iter().any(|worker| worker.is_alive()));
+    wait_gone(&killed);
     assert!(is_out(&server));
 
     healthy.store(true, Relaxed);

@@ -2,10 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use nix::sys::signal::Signal;
-
 use super::exchange;
-use crate::harness::{App, Conn, Server, noise, reply, request, wait_until};
+use crate::harness::{App, Conn, Server, noise, reply, request};
 
 const UPGRADE: [&str; 2] = ["Connection: Upgrade", "Upgrade: websocket"];
 
@@ -89,11 +87,10 @@ fn last_words_that_arrive_together_with_a_reset_are_passed_on() {
     let app = App::listen();
     let server = Server::proxying(&app, "");
     let ((mut client, mut upstream), worker) = (tunnel(&server, &app), server.worker());
-    worker.signal(Signal::SIGSTOP);
-    wait_until("the worker to stand still", || worker.status("State").is_some_and(|state| state.starts_with('T')));
+    worker.pause();
     client.send("goodbye");
     client.reset();
-    worker.signal(Signal::SIGCONT);
+    worker.resume();
     assert_eq!(upstream.read_to_close(), b"goodbye");
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rcgen::{DistinguishedName, DnType, date_time_ymd};
 
 use super::{CA, VERSIONS, client, is_resumed};
-use crate::harness::{Authority, Conn, Server, Setup, TlsClient, free_address, request, wait_until};
+use crate::harness::{Authority, Conn, Server, Setup, TlsClient, free_address, request, wait_gone, wait_until};
 
 const HOSTS: [&str; 4] = ["open.test", "staff.test", "twin.test", "partner.test"];
 
@@ -112,7 +112,7 @@ fn a_ticket_does_not_outlive_a_change_of_client_ca() {
         assert_eq!((visit_all(), visit_all()), ([Some((200, false)); 2], [Some((200, true)); 2]));
         let old = server.worker();
         server.reload(&site("staff.test", after));
-        wait_until("the old worker to exit", || !old.is_alive());
+        wait_gone(&[old]);
         assert_eq!(visit_all(), [None; 2]);
     }
 }
@@ -150,7 +150,7 @@ fn a_plain_listener_gives_only_the_redirect_and_acme_tokens() {
     let reload = |config: String| {
         let old = server.worker();
         server.reload(&config);
-        wait_until("the old worker to exit", || !old.is_alive());
+        wait_gone(&[old]);
     };
     let token = "GET /.well-known/acme-challenge/a-B_1";
     assert_eq!([ask("GET /", "http"), ask("GET /", "https"), ask(token, "http")], [308, 403, 200]);

@@ -6,7 +6,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustls::{CipherSuite, crypto::aws_lc_rs::default_provider};
 
 use super::{CA, OK, SITE, VERSIONS, client, connect, setup, shows};
-use crate::harness::{Conn, Setup, Signal, assert_header_timeout, free_address, request, wait_until};
+use crate::harness::{Conn, Setup, assert_header_timeout, free_address, request, wait_until};
 
 /// A site on `$ADDR` with these hosts, the files `NAME.crt` and `NAME.key`, and its name for an answer.
 fn site(name: &str, hosts: &str) -> String {
@@ -185,12 +185,11 @@ fn a_burst_of_handshakes_lets_an_established_connection_go_first() {
     // Since accepting is in order, all of them are in the worker once this one is.
     assert_eq!(connect(&server).get("/").status, 200);
 
-    worker.signal(Signal::SIGSTOP);
-    wait_until("the worker to stop", || worker.status("State").unwrap().starts_with('T'));
+    worker.pause();
     burst.iter_mut().for_each(|conn| conn.send(&hello));
     established.send_request("GET /", &[], "");
     let order = Arrivals::watch(burst.iter().map(Conn::stream).chain([&established.stream().sock]));
-    worker.signal(Signal::SIGCONT);
+    worker.resume();
     burst.iter_mut().for_each(|conn| assert!(conn.has_more()));
     assert!(established.stream().sock.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok());
     let place = order.read().iter().position(|&index| index == 400).unwrap();

@@ -3,10 +3,7 @@
 use std::io::{ErrorKind, Read};
 
 use super::{CA, OK, SITE, connect, setup};
-use crate::{
-    harness::{App, Authority, Conn, Server, Signal, TlsConn, h2::H2Conn, noise, reply, request},
-    reload::wait_gone,
-};
+use crate::harness::{App, Authority, Conn, Server, Signal, TlsConn, h2::H2Conn, noise, reply, request, wait_gone};
 
 const NEW: &str = "respond = { status = 200, body = 'new' }\n";
 

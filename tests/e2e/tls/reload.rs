@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{CA, OK, SITE, VERSIONS, client, connect, is_resumed, setup, shows};
-use crate::harness::{Server, TlsClient, wait_until};
+use crate::harness::{Server, TlsClient, wait_gone, wait_until};
 
 /// Runs `reload` or `upgrade`, and waits until the workers before it have gone.
 #[track_caller]
@@ -15,7 +15,7 @@ fn replace_workers(server: &Server, command: &str) {
     let old = server.workers();
     let outcome = server.cli(&[command]);
     assert_eq!(outcome.code, Some(0), "{outcome:?}");
-    wait_until("the old workers to exit", || !old.iter().any(|worker| worker.is_alive()));
+    wait_gone(&old);
 }
 
 #[test]
