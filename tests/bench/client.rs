@@ -34,7 +34,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(rig: &Rig, workload: &Workload) -> Result<Self> {
-        // One suite and one group, so that every server does the same work.
+        // Offering one cipher suite and one key exchange group makes every server do the same work.
         let mut provider = default_provider();
         (provider.cipher_suites, provider.kx_groups) = (vec![TLS13_AES_128_GCM_SHA256], vec![X25519]);
         let mut roots = RootCertStore::empty();
@@ -61,7 +61,7 @@ impl Client {
         }
     }
 
-    /// The same, keeping the session.
+    /// Like [`Client::visit`], but returns the TLS connection with its session.
     pub fn visit_over_tls(&self, address: &str) -> Result<TlsConn> {
         let session = ClientConnection::new(self.tls.clone(), "localhost".try_into()?)?;
         let mut conn = Conn::over(StreamOwned::new(session, Conn::try_open(address)?.into_stream()));
@@ -73,17 +73,17 @@ impl Client {
         if self.protocol == Protocol::Http2 {
             return self.check(&get_by_http2(conn, &self.target)?);
         }
-        self.ask(conn)?;
-        self.hear(conn)
+        self.send_request(conn)?;
+        self.read_response(conn)
     }
 
     /// Sends the HTTP/1 request.
-    pub fn ask(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
+    pub fn send_request(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
         Ok(conn.try_send(&self.request)?)
     }
 
-    /// Reads its response.
-    pub fn hear(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
+    /// Reads and checks the response to the HTTP/1 request.
+    pub fn read_response(&self, conn: &mut Conn<impl Read + Write>) -> Result<()> {
         self.check(&conn.read_response().body)
     }
 
@@ -93,7 +93,7 @@ impl Client {
     }
 }
 
-/// The least of HTTP/2 that fetches one body of up to 64 KiB.
+/// A minimal HTTP/2 client that fetches one body of up to 64 KiB.
 fn get_by_http2(conn: &mut Conn<impl Read + Write>, target: &str) -> Result<Vec<u8>> {
     // RFC 7541, appendix A: GET, https, then :authority and :path with literal values.
     let fields = [b"\x82\x87\x01\x09localhost\x04", &[target.len() as u8][..], target.as_bytes()].concat();

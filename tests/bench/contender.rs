@@ -1,4 +1,4 @@
-//! The servers, each tuned for the same job.
+//! The servers under comparison, each tuned for the same workload.
 
 use std::{env, fmt, path::PathBuf, process::Command};
 
@@ -45,7 +45,7 @@ impl Contender {
         candidates.iter().find_map(|path: &PathBuf| path.canonicalize().ok())
     }
 
-    /// The first line that it prints of itself.
+    /// The first line of the server's version output.
     pub fn version(self) -> Option<String> {
         let flag = if self == Self::Turnpike { "--version" } else { "-v" };
         let output = Command::new(self.program()?).arg(flag).output().ok()?;
@@ -53,7 +53,7 @@ impl Contender {
         Some(String::from_utf8_lossy(&text).lines().next().unwrap_or_default().to_owned())
     }
 
-    /// What keeps it in the foreground, and then comes before the path of its config.
+    /// The arguments that keep the server in the foreground. The path of its config follows them.
     pub fn arguments(self) -> &'static [&'static str] {
         match self {
             Self::Nginx => &["-e", "stderr", "-c"],
@@ -64,8 +64,8 @@ impl Contender {
         }
     }
 
-    /// Its config, with `$DIR` for the rig's directory, `$OWN` for a prefix of its own files, `$LISTEN` for its port
-    /// and `$ORIGIN` for the upstream's.
+    /// The server's config, with `$DIR` for the rig's directory, `$OWN` for a prefix of its own files, `$LISTEN` for
+    /// its port and `$ORIGIN` for the upstream's.
     pub fn config(self, workload: &Workload) -> String {
         match self {
             Self::Nginx => nginx(workload),

@@ -1,4 +1,4 @@
-//! What connections cost a server while they wait for their second request.
+//! Measures the memory that idle keep-alive connections cost a server.
 
 use std::{thread, time::Duration};
 
@@ -14,7 +14,7 @@ pub const HEADING: &str = "\
 pub fn run(rig: &Rig, workload: &Workload, contender: Contender, count: usize) -> Result<()> {
     let (server, client) = (rig.start(contender, workload, None)?, Client::new(rig, workload)?);
     let visit = || client.visit(&server.address());
-    // What only the first request costs is no part of a connection.
+    // The first request causes one-time allocations, which must not count towards the connections.
     let _first = visit()?;
     let before = server.memory();
     let _held = (0..count).map(|_| visit()).collect::<Result<Vec<_>>>()?;

@@ -18,20 +18,20 @@ use crate::{
     workload::{Kind, MANY, SITES, Workload},
 };
 
-/// How many an HTTP/1 load keeps busy.
+/// The number of connections that an HTTP/1 load keeps busy.
 pub const CONNECTIONS: usize = 128;
 
-/// What a load generator saw.
-pub struct Tally {
+/// The results of one run of a load generator.
+pub struct LoadResult {
     pub requests: u64,
     pub failures: u64,
     length: Duration,
-    /// h2load does not tell.
+    /// The 99th percentile of latency, which h2load does not report.
     pub p99: Option<Duration>,
 }
 
-impl Tally {
-    /// From how long each request took that did not fail.
+impl LoadResult {
+    /// Builds the results from the latency of each successful request.
     fn since(start: Instant, mut times: Vec<Duration>, failures: usize) -> Self {
         let length = start.elapsed();
         times.sort();
@@ -44,7 +44,7 @@ impl Tally {
     }
 }
 
-/// Has wrk end with a line of plain numbers.
+/// A Lua script that makes wrk print a final line of plain numbers.
 const REPORT: &str = "
 done = function(summary, latency)
   local e = summary.errors
@@ -53,7 +53,7 @@ done = function(summary, latency)
 end
 ";
 
-/// Has wrk go through COUNT files or hosts in a scattered order, with requests that it made beforehand.
+/// A Lua script that makes wrk request COUNT files or hosts in a scattered order, from prebuilt requests.
 const SCATTER: &str = "
 local requests, at = {}, 0
 init = function()
@@ -65,7 +65,7 @@ request = function()
 end
 ";
 
-pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> Result<Tally> {
+pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> Result<LoadResult> {
     let scatter = |count: usize, request| SCATTER.replace("COUNT", &count.to_string()).replace("REQUEST", request);
     let requests = match workload.kind {
         Kind::ManyFiles => &scatter(MANY, "'/' .. n .. '.html'"),
@@ -85,10 +85,10 @@ pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> R
     let last_line = report.lines().last().unwrap_or_default();
     let numbers: Vec<_> = last_line.split('\t').map_while(|number| number.parse().ok()).collect();
     let [requests, failures, length, p99] = numbers.try_into().ok().with_context(|| format!("wrk said: {report}"))?;
-    Ok(Tally { requests, failures, length: Duration::from_micros(length), p99: Some(Duration::from_micros(p99)) })
+    Ok(LoadResult { requests, failures, length: Duration::from_micros(length), p99: Some(Duration::from_micros(p99)) })
 }
 
-/// The status of `timeout` when it has ended its command.
+/// The exit status of `timeout` when it has killed its command.
 const TIMED_OUT: i32 = 124;
 
 /// A running h2load.
@@ -100,7 +100,7 @@ pub struct H2load {
 }
 
 impl H2load {
-    /// Returns when it begins to count.
+    /// Starts h2load, and returns when its warm-up ends and it begins to count.
     pub fn warm_up(workload: &Workload, address: &str, length: Duration) -> Result<Self> {
         let seconds = length.as_secs();
         // h2load never ends if a handshake outlasts its run.
@@ -116,13 +116,13 @@ impl H2load {
         Ok(Self { child, output, report, length })
     }
 
-    /// A run that had to be ended has counted nothing.
-    pub fn finish(self) -> Result<Tally> {
+    /// Waits for h2load's results. A run that `timeout` had to kill counts no requests.
+    pub fn finish(self) -> Result<LoadResult> {
         let Self { mut child, mut output, mut report, length } = self;
         output.read_to_string(&mut report)?;
         match child.wait()?.code() {
             Some(0) => {}
-            Some(TIMED_OUT) => return Ok(Tally { requests: 0, failures: 0, length, p99: None }),
+            Some(TIMED_OUT) => return Ok(LoadResult { requests: 0, failures: 0, length, p99: None }),
             _ => bail!("h2load failed: {report}"),
         }
         let count = |label| {
@@ -131,30 +131,30 @@ impl H2load {
         };
         let (requests, failures) = (count(" 2xx")?, count(" failed")?);
         ensure!(requests == 0 || report.contains("Application protocol: h2"), "h2load got no HTTP/2: {report}");
-        Ok(Tally { requests, failures, length, p99: None })
+        Ok(LoadResult { requests, failures, length, p99: None })
     }
 }
 
-/// Keeps a request in flight on each connection, as wrk does, which cannot leave out its handshakes.
-pub fn over_tls(client: &Client, conns: &mut [TlsConn], length: Duration) -> Result<Tally> {
+/// Keeps one request in flight on each open TLS connection. wrk does the same, but cannot exclude its handshakes.
+pub fn over_tls(client: &Client, conns: &mut [TlsConn], length: Duration) -> Result<LoadResult> {
     let start = Instant::now();
-    conns.iter_mut().try_for_each(|conn| client.ask(conn))?;
+    conns.iter_mut().try_for_each(|conn| client.send_request(conn))?;
     let mut waiting: VecDeque<_> = conns.iter_mut().map(|conn| (conn, start)).collect();
     let mut times = Vec::new();
     while let Some((conn, asked)) = waiting.pop_front() {
-        client.hear(conn)?;
+        client.read_response(conn)?;
         let now = Instant::now();
         times.push(now - asked);
         if now < start + length {
-            client.ask(conn)?;
+            client.send_request(conn)?;
             waiting.push_back((conn, now));
         }
     }
-    Ok(Tally::since(start, times, 0))
+    Ok(LoadResult::since(start, times, 0))
 }
 
-/// wrk resumes sessions, so it cannot measure full handshakes.
-pub fn handshakes(client: &Client, address: &str, length: Duration) -> Tally {
+/// Measures full handshakes, which wrk cannot do because it resumes sessions.
+pub fn handshakes(client: &Client, address: &str, length: Duration) -> LoadResult {
     let start = Instant::now();
     let visits = || {
         let starts = iter::repeat_with(Instant::now).take_while(|&now| now < start + length);
@@ -165,5 +165,5 @@ pub fn handshakes(client: &Client, address: &str, length: Duration) -> Tally {
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     let failures = outcomes.iter().filter(|outcome| outcome.is_err()).count();
-    Tally::since(start, outcomes.into_iter().flatten().collect(), failures)
+    LoadResult::since(start, outcomes.into_iter().flatten().collect(), failures)
 }

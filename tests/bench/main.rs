@@ -47,10 +47,10 @@ struct Options {
     /// Connections that the idle workloads hold.
     #[arg(long, default_value_t = 9000, value_parser = clap::value_parser!(u16).range(1..))]
     idle: u16,
-    /// Connections that stand by in `many-idle`.
+    /// Idle connections that `many-idle` holds.
     #[arg(long, default_value_t = 100_000)]
     crowd: usize,
-    /// Cargo passes this.
+    /// Ignored; `cargo bench` passes this flag.
     #[arg(long, hide = true)]
     bench: bool,
 }

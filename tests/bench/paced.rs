@@ -1,4 +1,4 @@
-//! Latency at a fixed rate: half of what the first server, which is nginx if it is there, can do.
+//! Measures latency at a fixed rate: half the capacity of the first server, which is nginx if it is installed.
 //!
 //! Each request counts from when it was due and not from when it was sent, so a stall is charged to all that it delays.
 
@@ -34,9 +34,9 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     let start = |&contender| rig.start(contender, workload, origin.as_ref());
     let servers: Vec<_> = contenders.iter().map(start).collect::<Result<_>>()?;
     let capacity = |server: &Running| {
-        let tally = Round::run(rig, workload, server)?.tally;
-        ensure!(tally.failures == 0, "{} failed {} requests", server.contender, tally.failures);
-        Ok(tally.per_second().ceil() as usize)
+        let result = Round::run(rig, workload, server)?.result;
+        ensure!(result.failures == 0, "{} failed {} requests", server.contender, result.failures);
+        Ok(result.per_second().ceil() as usize)
     };
     // A first round fills each server's caches and pools.
     servers.iter().try_for_each(|server| capacity(server).map(drop))?;
@@ -62,7 +62,8 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     Ok(())
 }
 
-/// The latency of each of `rate` requests, at even intervals. It spins, since no sleep is that short.
+/// Sends `rate` requests at even intervals, and returns their latencies. The loop spins, since no sleep is short
+/// enough.
 fn one_second(address: &str, file: &str, rate: usize) -> Result<Vec<Duration>> {
     let request = request(&format!("GET /{file}"), &[], "");
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
@@ -72,7 +73,7 @@ fn one_second(address: &str, file: &str, rate: usize) -> Result<Vec<Duration>> {
         conn.try_send(&request)?;
         let answer = conn.read_response();
         ensure!(answer.status == 200, "{address} did not answer with {file}");
-        // A server's answers to one request all have one length.
+        // All of a server's responses to the same request have the same length.
         length = answer.head.len() + answer.body.len();
         sockets.push(conn.into_stream());
         epoll.add(&sockets[index], EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
@@ -104,7 +105,7 @@ fn one_second(address: &str, file: &str, rate: usize) -> Result<Vec<Duration>> {
                 free.push_back(index);
             }
         }
-        // The upstream shares this core.
+        // The upstream shares this core, so the spin must yield.
         thread::yield_now();
     }
     Ok(times)

@@ -1,4 +1,5 @@
-//! CPU per request. The servers take turns, a second each, so that whatever else the machine does hits all alike.
+//! Measures CPU time per request. The servers take turns of one second, so that other load on the machine affects all
+//! alike.
 
 use anyhow::Result;
 
@@ -32,10 +33,10 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     for (server, results) in &entrants {
         let cpu = median(results.iter().map(Round::cpu_micros), 2);
         let ratio = median(results.iter().zip(nginx).map(|(own, theirs)| own.cpu_micros() / theirs.cpu_micros()), 2);
-        let rate = median(results.iter().map(|round| round.tally.per_second()), 0);
-        let p99 = median(results.iter().filter_map(|round| Some(round.tally.p99?.as_secs_f64() * 1e3)), 2);
+        let rate = median(results.iter().map(|round| round.result.per_second()), 0);
+        let p99 = median(results.iter().filter_map(|round| Some(round.result.p99?.as_secs_f64() * 1e3)), 2);
         let memory = server.memory() as f64 / 1e6;
-        let failures: u64 = results.iter().map(|round| round.tally.failures).sum();
+        let failures: u64 = results.iter().map(|round| round.result.failures).sum();
         let (name, contender) = (workload.name, server.contender);
         println!(
             "| {name:13} | {contender:8} | {cpu:>14} | {ratio:>8} | {rate:>10} | {p99:>6} | {memory:9.1} | {failures:6} |"
@@ -45,7 +46,7 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
     Ok(all_failures)
 }
 
-/// As a cell of the table.
+/// Formats the median as a cell of the table.
 pub fn median(values: impl Iterator<Item = f64>, decimals: usize) -> String {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);

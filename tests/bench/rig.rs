@@ -27,7 +27,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Also moves this process, and so all that it starts, to the load's core.
+    /// Creates the rig, and pins this process, and so all that it starts, to the load generator's core.
     pub fn new() -> Result<Self> {
         isolate_network()?;
         let allowed = sched_getaffinity(Pid::this())?;
@@ -44,7 +44,7 @@ impl Rig {
         for n in 0..MANY {
             files.write(&format!("www/{n}.html"), noise(512 + n * 7 % 8192));
         }
-        // ECDSA on P-256.
+        // The default key is ECDSA on P-256.
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
         let files = files.file("cert.pem", &cert).file("key.pem", &key).file("both.pem", cert + &key);
@@ -56,7 +56,7 @@ impl Rig {
         self.start_on(&self.server_core.to_string(), contender, workload, origin)
     }
 
-    /// On one core, the scheduler would even out what its workers get.
+    /// Starts a server on both cores. On one core, the scheduler would even out the CPU time of its workers.
     pub fn start_on_both_cores(&self, contender: Contender, workload: &Workload) -> Result<Running> {
         self.start_on(&format!("{},{}", self.server_core, self.load_core), contender, workload, None)
     }
@@ -97,7 +97,8 @@ impl Rig {
     }
 }
 
-/// A network of our own has no other traffic, and can do without BBR, whose pacing blurs the cost of large transfers.
+/// Moves into a new network namespace, which has no other traffic and can do without BBR, whose pacing blurs the cost
+/// of large transfers.
 fn isolate_network() -> Result<()> {
     if let Err(error) = unshare(CloneFlags::CLONE_NEWNET) {
         println!("on the host's loopback, as there is no network namespace to be had ({error}); root gets one");
@@ -108,7 +109,7 @@ fn isolate_network() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno").context("cannot choose the congestion control")
 }
 
-/// A server, until it is dropped.
+/// A running server, which is killed on drop.
 pub struct Running {
     pub contender: Contender,
     port: u16,
@@ -124,7 +125,7 @@ impl Running {
         self.processes().map(Process::cpu_time).sum()
     }
 
-    /// PSS, in bytes.
+    /// The PSS of all the server's processes, in bytes.
     pub fn memory(&self) -> usize {
         self.processes().map(Process::pss).sum()
     }

@@ -6,22 +6,22 @@ use anyhow::{Result, bail};
 
 use crate::{
     client::Client,
-    load::{self, CONNECTIONS, H2load, Tally},
+    load::{self, CONNECTIONS, H2load, LoadResult},
     rig::{Rig, Running},
     workload::{Kind, Protocol, Workload},
 };
 
 pub struct Round {
     cpu: Duration,
-    pub tally: Tally,
+    pub result: LoadResult,
 }
 
 impl Round {
-    /// A slow machine may finish no request in a second, and then gets a longer round.
+    /// Runs one round. If a slow machine finishes no request in a second, the round is made longer.
     pub fn run(rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
         for length in [1, 2, 4, 8].map(Duration::from_secs) {
             let round = Self::lasting(length, rig, workload, server)?;
-            if round.tally.requests > 0 || round.tally.failures > 0 {
+            if round.result.requests > 0 || round.result.failures > 0 {
                 return Ok(round);
             }
             eprintln!("{} finished no request of {} in {length:?}", server.contender, workload.name);
@@ -29,8 +29,8 @@ impl Round {
         bail!("{} does not serve {}", server.contender, workload.name)
     }
 
-    /// TLS connections that are kept are opened before the meter starts. Their handshakes cost as much as thousands
-    /// of requests, and differ far more between servers.
+    /// Runs a round of this length. Keep-alive TLS connections are opened before the measurement starts, because their
+    /// handshakes cost as much as thousands of requests, and differ far more between servers.
     fn lasting(length: Duration, rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
         let address = server.address();
         match (workload.kind, workload.protocol) {
@@ -52,14 +52,14 @@ impl Round {
         }
     }
 
-    fn meter(server: &Running, load: impl FnOnce() -> Result<Tally>) -> Result<Self> {
+    fn meter(server: &Running, load: impl FnOnce() -> Result<LoadResult>) -> Result<Self> {
         let before = server.cpu_time();
-        let tally = load()?;
-        Ok(Self { cpu: server.cpu_time().saturating_sub(before), tally })
+        let result = load()?;
+        Ok(Self { cpu: server.cpu_time().saturating_sub(before), result })
     }
 
-    /// For each request.
+    /// The server's CPU time for each request, in microseconds.
     pub fn cpu_micros(&self) -> f64 {
-        self.cpu.as_secs_f64() * 1e6 / self.tally.requests as f64
+        self.cpu.as_secs_f64() * 1e6 / self.result.requests as f64
     }
 }

@@ -1,4 +1,4 @@
-//! What size costs: Turnpike with many sites or many idle connections, beside itself without them.
+//! Measures the cost of scale: Turnpike with many sites or many idle connections, compared with Turnpike without them.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -22,10 +22,11 @@ pub const HEADING: &str = "\
 | workload      | without, µs/request | with, µs/request | ratio | memory MB | failed |
 |---------------|--------------------:|-----------------:|------:|----------:|-------:|";
 
-/// So many connections fit one process's descriptors, and one address's ports.
+/// The number of connections that one holder process keeps. They fit its descriptor limit and one source address's
+/// ports.
 const HELD_TOGETHER: usize = 5000;
 
-/// The two servers take turns under the same load. Returns how many requests failed.
+/// Runs the two servers in turns under the same load. Returns how many requests failed.
 pub fn run(rig: &Rig, workload: &Workload, rounds: usize, crowd: usize) -> Result<u64> {
     let start = |workload: &Workload| {
         let server = rig.start(Contender::Turnpike, workload, None)?;
@@ -43,13 +44,13 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize, crowd: usize) -> Resul
 
     let [without, with] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side].cpu_micros()), 2));
     let ratio = median(pairs.iter().map(|[small, large]| large.cpu_micros() / small.cpu_micros()), 2);
-    let failures = pairs.iter().flatten().map(|round| round.tally.failures).sum();
+    let failures = pairs.iter().flatten().map(|round| round.result.failures).sum();
     let (name, memory) = (workload.name, large.memory() as f64 / 1e6);
     println!("| {name:13} | {without:>19} | {with:>16} | {ratio:>5} | {memory:9.1} | {failures:6} |");
     Ok(failures)
 }
 
-/// Opens connections that each ask once. They are left to processes that do nothing but inherit them.
+/// Opens connections that each send one request, and leaves them to idle child processes that inherit the sockets.
 fn gather(server: &Running, workload: &Workload, count: usize) -> Result<Vec<Group>> {
     let (address, target) = (server.address().parse::<SocketAddr>()?, format!("/{}", workload.file));
     let visit = |source: Ipv4Addr| {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::workload::SITES;
 
-/// No two sites have a matcher in common, and the file comes from the last route, under the one root that all
+/// Builds the config. No two sites share a matcher, and the file comes from the last route, under the one root that all
 /// share. No site is a default, so a request for any other host fails.
 pub fn config() -> String {
     let mut text = String::new();
@@ -12,7 +12,7 @@ pub fn config() -> String {
         let alias = if site == 0 { "'localhost'" } else { "" };
         let _ = writeln!(text, "[[site]]\nlisten = '127.0.0.1:$LISTEN'\nhosts = ['site{site}.test', {alias}]");
         for route in 0..19 {
-            // The short ones cannot be ruled out by their length alone.
+            // A matcher with a short name cannot be ruled out by its length alone.
             let name = format!("{site:x}{}", char::from(b'g' + route));
             let matcher = match route {
                 0..4 => format!("path = '/{name}'"),

@@ -10,7 +10,7 @@ pub const HEADING: &str = "\
 | workload      | workers | busiest: % of connections | busiest: % of CPU | failed |
 |---------------|--------:|--------------------------:|------------------:|-------:|";
 
-/// Each round brings new connections. Returns how many requests failed.
+/// Runs rounds that each open new connections. Returns how many requests failed.
 pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
     let server = rig.start_on_both_cores(Contender::Turnpike, workload)?;
     Client::new(rig, workload)?.visit(&server.address())?;
@@ -23,13 +23,13 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
     let unloaded = descriptors();
     for _ in 0..rounds {
         let cpu_before = cpu();
-        let (tally, loaded) = thread::scope(|scope| {
+        let (result, loaded) = thread::scope(|scope| {
             let load = scope.spawn(|| load::wrk(rig, workload, &server.address(), Duration::from_secs(1)));
             thread::sleep(Duration::from_millis(500));
             let loaded = descriptors();
             (load.join().unwrap(), loaded)
         });
-        failures += tally?.failures;
+        failures += result?.failures;
         shares.push([largest_share(&unloaded, &loaded), largest_share(&cpu_before, &cpu())]);
     }
 
@@ -38,7 +38,7 @@ pub fn run(rig: &Rig, workload: &Workload, rounds: usize) -> Result<u64> {
     Ok(failures)
 }
 
-/// Of the growth of all, in percent.
+/// Returns the largest worker's share of the total growth, in percent.
 fn largest_share(before: &[f64], after: &[f64]) -> f64 {
     let growth = || iter::zip(before, after).map(|(before, after)| after - before);
     100.0 * growth().fold(0.0, f64::max) / growth().sum::<f64>()

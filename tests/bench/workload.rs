@@ -1,4 +1,4 @@
-//! What is measured.
+//! The workloads that the benchmark measures.
 
 use crate::contender::Contender::{self, H2o, Haproxy, Lighttpd, Nginx};
 
@@ -8,18 +8,18 @@ pub const MANY: usize = 5000;
 /// How many hosts `many-sites` goes through.
 pub const SITES: usize = 1000;
 
-/// One set of rows in the table.
+/// A workload, which makes one set of rows in the table.
 pub struct Workload {
     pub name: &'static str,
     pub kind: Kind,
     pub protocol: Protocol,
     /// The file that is asked for.
     pub file: &'static str,
-    /// Whether it comes from an upstream.
+    /// Whether the file is proxied from an upstream.
     pub proxy: bool,
     /// Whether each request is written to an access log.
     pub log: bool,
-    /// Peers always have one.
+    /// The number of Turnpike's workers. The other servers always have one.
     pub workers: usize,
     pub peers: &'static [Contender],
 }
@@ -27,7 +27,7 @@ pub struct Workload {
 /// What clients do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Ask for the file again and again.
+    /// Request the file repeatedly on keep-alive connections.
     KeepAlive,
     /// Ask for [`MANY`] small files in turn.
     ManyFiles,
@@ -37,17 +37,17 @@ pub enum Kind {
     Close,
     /// Connect for each request, with a full TLS handshake.
     Handshake,
-    /// Ask once, and stay.
+    /// Send one request, and then stay idle.
     Idle,
-    /// Ask again and again, beside a crowd that has asked once and stays.
+    /// Send requests repeatedly, while many other connections stay idle.
     Crowded,
     /// Ask at a fixed rate, however quickly the answers come.
     Paced,
-    /// Ask again and again, and see which worker answers.
+    /// Send requests repeatedly, to measure each worker's share.
     Spread,
 }
 
-/// What clients speak.
+/// The protocol that clients use.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
     Plain,
@@ -93,12 +93,12 @@ pub const WORKLOADS: &[Workload] = &[
 ];
 
 impl Workload {
-    /// The plainest way to serve its file, which is what an upstream does.
+    /// The simplest workload that serves this file, with which the upstream is configured.
     pub fn origin(&self) -> Self {
         Self { file: self.file, ..STATIC }
     }
 
-    /// The same with one site.
+    /// This workload with only one site.
     pub fn plain(&self) -> Self {
         Self { kind: Kind::KeepAlive, ..*self }
     }

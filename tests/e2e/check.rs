@@ -1,4 +1,4 @@
-//! `check` points out what cannot be meant, and nothing else.
+//! `check` warns about settings that are almost certainly mistakes, and about nothing else.
 
 use crate::harness::*;
 

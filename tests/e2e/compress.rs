@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use crate::{
-    files::{EXACT, get, serving},
+    files::{ALWAYS_REVALIDATE, get, serving},
     harness::*,
 };
 
@@ -76,7 +76,7 @@ fn precompressed_can_be_turned_off() {
 
 #[test]
 fn a_compressed_file_is_kept_with_a_length_and_a_tag_of_its_own_until_it_changes() {
-    let server = serving(Setup::new(), &format!("compress = true\n{EXACT}"));
+    let server = serving(Setup::new(), &format!("compress = true\n{ALWAYS_REVALIDATE}"));
     for length in [1000, 200_000, 1001] {
         server.write("www/a.txt", text(length));
         let mut tags = vec![server.get("/a.txt").header("etag").unwrap().to_owned()];
@@ -216,7 +216,8 @@ fn when_memory_is_short_a_stream_is_sent_as_it_is() {
         upstream.send(reply(200, &[content_type, "Transfer-Encoding: chunked"], ""));
         (client.read_head().header("content-encoding").is_some(), client, upstream)
     };
-    // Each encoder counts for half a megabyte. Event streams may take a quarter of the memory, and all together half.
+    // Each encoder is charged half a megabyte. Those of event streams may take a quarter of the memory, and all
+    // encoders together half.
     let streams = ["Content-Type: text/event-stream", HTML].map(|kind| [(); 24].map(|()| open(kind)));
     assert_eq!(streams.each_ref().map(|kind| kind.iter().filter(|stream| stream.0).count()), [16, 16]);
 }

@@ -1,4 +1,4 @@
-//! The master: starting, keeping its workers, and stopping.
+//! The master: starting, supervising its workers, and stopping.
 
 use std::{
     fs,
@@ -23,7 +23,7 @@ pub fn saying(body: &str, workers: usize) -> String {
     )
 }
 
-/// What `turnpike status --json` prints. It is answered only once the server has started.
+/// Returns the output of `turnpike status --json`. The master replies only once the server has started.
 #[track_caller]
 pub fn status(server: &Setup) -> Value {
     let outcome = server.cli(&["status", "--json"]);
@@ -38,14 +38,14 @@ pub fn started(setup: Setup, config: &str) -> Server {
     server
 }
 
-/// A request that the app has not answered yet, so that its worker has it in hand.
-pub struct Unfinished {
+/// A request in flight, which the app has not answered yet.
+pub struct InFlight {
     client: Conn,
     upstream: Conn,
 }
 
-impl Unfinished {
-    /// The config that it needs, with an `$APP`.
+impl InFlight {
+    /// The config that `begin` needs. The caller must define `$APP`.
     pub const CONFIG: &str = "[[site.route]]\nprefix = '/slow'\nproxy = '$APP'\n[[site.route]]\nrespond = 200\n";
 
     pub fn begin(server: &Server, app: &App) -> Self {
@@ -56,7 +56,7 @@ impl Unfinished {
         Self { client, upstream }
     }
 
-    /// Lets the app answer, and gives the client's connection.
+    /// Lets the app answer, and returns the client's connection.
     #[track_caller]
     pub fn finish(mut self) -> Conn {
         self.upstream.send(reply(200, &[], "at last"));
@@ -65,11 +65,11 @@ impl Unfinished {
     }
 }
 
-/// A server with a request in hand, and with these lines before its routes.
-pub fn busy(setup: Setup, preamble: &str) -> (Server, Unfinished) {
+/// Starts a server with one request in flight. `preamble` goes before the routes in the config.
+pub fn busy(setup: Setup, preamble: &str) -> (Server, InFlight) {
     let app = App::listen();
-    let server = started(setup.var("APP", app.address()), &format!("{preamble}\n{}", Unfinished::CONFIG));
-    let request = Unfinished::begin(&server, &app);
+    let server = started(setup.var("APP", app.address()), &format!("{preamble}\n{}", InFlight::CONFIG));
+    let request = InFlight::begin(&server, &app);
     (server, request)
 }
 
@@ -114,7 +114,7 @@ fn a_bare_port_takes_ipv4_and_ipv6() {
 #[test]
 fn a_unix_socket_replaces_a_stale_one_is_open_to_all_and_goes_at_the_end() {
     let setup = Setup::new();
-    // A socket that never listened is as dead as one whose server was killed.
+    // A socket file that never listened refuses connections, like the one that a killed server leaves.
     drop(UnixDatagram::bind(setup.path("web.sock")).unwrap());
     let mut server = started(setup, "[[site]]\nlisten = 'unix:$DIR/web.sock'\n[[site.route]]\nrespond = 200");
     let mode = |name| fs::metadata(server.path(name)).unwrap().permissions().mode() & 0o777;

@@ -1,4 +1,4 @@
-//! Rotating the logs, and logs that take no more.
+//! Log rotation, and logs that block or are full.
 
 use std::{
     collections::BTreeSet,
@@ -82,7 +82,7 @@ fn requests_go_on_when_the_access_log_is_full_or_unread_and_the_loss_is_reported
         let mut server = started(setup, &format!("[log]\naccess = '{log}'\n{}", saying("ok", 1)));
         let (mut client, target) = (server.connect(), format!("/{}", "x".repeat(4000)));
         let batch = request(&format!("GET {target}"), &[], "").repeat(50);
-        // Up to 20 MB of lines, far more than a worker holds back for a log.
+        // The loop logs up to 20 MB, far more than a worker buffers for one log.
         for _ in (0..100).take_while(|_| !server.error_log().contains("dropped")) {
             client.send(&batch);
             (0..50).for_each(|_| assert_eq!(client.read_response().status, 200));

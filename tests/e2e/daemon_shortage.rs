@@ -8,17 +8,18 @@ use std::{
 
 use crate::{daemon::started, harness::*};
 
-/// With room for far fewer than the 200 clients, whose heads are unfinished so that none of them counts as idle.
-fn crowded(settings: &str) -> (Server, Vec<Conn>) {
+/// Starts a server with descriptors for far fewer than its 200 clients. Their heads are unfinished, so that none counts
+/// as idle.
+fn start_overloaded(settings: &str) -> (Server, Vec<Conn>) {
     let setup = Setup::new().ulimit("-n 64");
     let server = started(setup, &format!("[server]\nheader_timeout = '1h'\n{settings}\n[[site.route]]\nrespond = 200"));
     let mut clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHost: a\r\n"));
-    wait_until("the shortage to be logged", || complaints(&server) > 0);
+    wait_until("the shortage to be logged", || warning_count(&server) > 0);
     (server, clients)
 }
 
-fn complaints(server: &Server) -> usize {
+fn warning_count(server: &Server) -> usize {
     server.error_log().lines().filter(|line| line.contains("max_connections") || line.contains("open files")).count()
 }
 
@@ -29,27 +30,28 @@ fn assert_served(clients: &mut [Conn]) {
     }
 }
 
-/// The limit on connections is met first by default, and the kernel's where that is set too high.
+/// By default `max_connections` is reached first. If it is set too high, the kernel's limit on open files is.
 const LIMITS: [&str; 2] = ["", "max_connections = 1000"];
 
 #[test]
 fn the_last_clients_are_served_once_the_crowd_leaves_with_no_spinning_or_flood() {
     for limit in LIMITS {
-        let (server, mut clients) = crowded(limit);
+        let (server, mut clients) = start_overloaded(limit);
         let before = server.worker().cpu_time();
-        // Spinning can only be seen over some time. A busy machine makes it look smaller, never larger.
+        // A busy loop shows only as CPU time over an interval. Load on the machine lowers that time, so it cannot fail
+        // the test.
         thread::sleep(Duration::from_secs(1));
         assert!(server.worker().cpu_time() - before < Duration::from_millis(100));
         clients.drain(..190);
         assert_served(&mut clients);
-        assert!(complaints(&server) <= 20, "{}", server.error_log());
+        assert!(warning_count(&server) <= 20, "{}", server.error_log());
     }
 }
 
 #[test]
 fn a_reload_during_a_shortage_still_retires_the_old_worker() {
     for limit in LIMITS {
-        let (server, mut clients) = crowded(limit);
+        let (server, mut clients) = start_overloaded(limit);
         let old = server.worker();
         assert_eq!(server.cli(&["reload"]).code, Some(0));
         clients.drain(..190);

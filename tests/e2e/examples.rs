@@ -10,7 +10,8 @@ struct Example {
 }
 
 impl Example {
-    /// `apps` stand in for the addresses that the example names. Each of `files` holds its own name.
+    /// Starts the example `name`, with `apps` in place of its backend addresses. Each of `files` is written with its
+    /// own name as content.
     #[track_caller]
     fn start(name: &str, mut setup: Setup, files: &[&str], apps: &[(&str, &App)]) -> Self {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("conf/examples").join(name);

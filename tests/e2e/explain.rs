@@ -42,7 +42,7 @@ fn setup(app: &App) -> Setup {
     setup
 }
 
-/// The explanation has these lines in this order, whatever the spaces and with the directory left out.
+/// Asserts that `explain` prints these lines in this order, ignoring spacing and the test's directory.
 #[track_caller]
 fn assert_says(setup: &Setup, arguments: &[&str], expected: &[&str]) -> String {
     let outcome = setup.cli(&[&["explain"], arguments].concat());
@@ -56,7 +56,7 @@ fn assert_says(setup: &Setup, arguments: &[&str], expected: &[&str]) -> String {
 }
 
 #[test]
-fn it_shows_the_site_the_routes_tried_the_settings_and_the_file() {
+fn explain_shows_the_site_the_routes_tried_the_settings_and_the_file() {
     let expected = [
         "site turnpike.toml:3 app.test",
         "skipped turnpike.toml:7 prefix = \"/admin\" does not match",
@@ -74,7 +74,7 @@ fn it_shows_the_site_the_routes_tried_the_settings_and_the_file() {
 }
 
 #[test]
-fn it_says_why_a_file_is_not_served() {
+fn explain_says_why_a_file_is_not_served() {
     let setup = setup(&App::listen());
     assert_says(&setup, &["app.test/"], &["file www/index.html", "answer 200 OK"]);
     assert_says(&setup, &["app.test/x"], &["file www/x is missing", "file www/index.html", "answer 200 OK"]);
@@ -82,7 +82,7 @@ fn it_says_why_a_file_is_not_served() {
 }
 
 #[test]
-fn it_heeds_the_method_the_headers_and_the_client() {
+fn explain_heeds_the_method_the_headers_and_the_client() {
     let setup = setup(&App::listen());
     assert_says(&setup, &["-X", "post", "app.test/"], &["route none matches", "answer 404 Not Found"]);
     assert_says(&setup, &["-H", "X-Old: 1", "app.test/old/a"], &["answer 308 Permanent Redirect", "Location: /new/a"]);
@@ -96,7 +96,7 @@ fn it_heeds_the_method_the_headers_and_the_client() {
 }
 
 #[test]
-fn it_shows_the_request_that_an_app_really_gets_and_sends_none() {
+fn explain_shows_the_request_that_an_app_really_gets_and_sends_none() {
     let app = App::listen().saying("ok");
     let (setup, headers) = (setup(&app), ["Host: app.test", "X-Real-IP: 10.0.0.1"]);
     let arguments = ["-H", headers[0], "-H", headers[1], "/api/a%2Fb?c"];
@@ -109,7 +109,7 @@ fn it_shows_the_request_that_an_app_really_gets_and_sends_none() {
 }
 
 #[test]
-fn it_shows_what_a_script_is_told() {
+fn explain_shows_what_a_script_is_told() {
     let expected = ["upstream unix:fpm.sock", "SCRIPT_FILENAME=www/index.php", "PATH_INFO=/a"];
     assert_says(&setup(&App::listen()), &["php.test/index.php/a"], &expected);
 }

@@ -1,4 +1,5 @@
-//! `server.max_buffer_memory`: whatever a crowd of clients makes a worker hold, it has a total, and others are served.
+//! `server.max_buffer_memory` caps the total that stalled clients can make a worker hold, while other clients are
+//! served.
 
 use std::{any::Any, fs::File, io::Write, sync::mpsc, thread};
 
@@ -29,9 +30,9 @@ const CONFIG: &str = "
     proxy = '$APP'
 ";
 
-/// What a client that stalls makes the worker hold.
+/// A way in which a client stalls and makes the worker hold memory.
 #[derive(Debug, Clone, Copy)]
-enum Shape {
+enum Stall {
     /// HTTP/2: 128 streams that each name one long field 15 times, for an app that hangs.
     LargeHeads,
     /// HTTP/2: 128 streams for a large file, with open windows, never read.
@@ -42,14 +43,14 @@ enum Shape {
     Uploads,
     UnreadResponse,
     UnreadCompressed,
-    /// HTTP/1: a head that is nearly as long as it may be, and does not end.
+    /// HTTP/1: an unfinished head of nearly the maximum length.
     PartialHead,
     /// HTTP/1: a short body with long trailers, for an app that hangs.
     LongTrailers,
 }
 
-const SHAPES: [Shape; 8] = {
-    use Shape::*;
+const STALLS: [Stall; 8] = {
+    use Stall::*;
     [LargeHeads, UnreadFiles, ManyStreams, Uploads, UnreadResponse, UnreadCompressed, PartialHead, LongTrailers]
 };
 
@@ -86,21 +87,21 @@ impl Rig {
     }
 
     /// Opens one connection that stalls.
-    fn stall(&self, shape: Shape) -> Box<dyn Any> {
-        let wire = match shape {
-            Shape::LargeHeads => large_heads(),
-            Shape::UnreadFiles => heads("GET /files/large.bin", 128, true),
-            Shape::ManyStreams => heads("GET /hung", 128, true),
-            Shape::Uploads => {
+    fn stall(&self, kind: Stall) -> Box<dyn Any> {
+        let wire = match kind {
+            Stall::LargeHeads => large_heads(),
+            Stall::UnreadFiles => heads("GET /files/large.bin", 128, true),
+            Stall::ManyStreams => heads("GET /hung", 128, true),
+            Stall::Uploads => {
                 let data = (0..8).flat_map(|index| frame(DATA, 0, 2 * index + 1, &[0; 8000]));
                 heads("POST /hung", 8, false).into_iter().chain(data).collect()
             }
-            Shape::UnreadResponse => return self.stall_tls(request("GET /", &[], "")),
-            Shape::UnreadCompressed => {
+            Stall::UnreadResponse => return self.stall_tls(request("GET /", &[], "")),
+            Stall::UnreadCompressed => {
                 return self.stall_tls(request("GET /compressed", &["Accept-Encoding: zstd"], ""));
             }
-            Shape::PartialHead => return self.stall_tls(format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(60_000)).into()),
-            Shape::LongTrailers => {
+            Stall::PartialHead => return self.stall_tls(format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(60_000)).into()),
+            Stall::LongTrailers => {
                 let body = format!("1\r\na\r\n0\r\nX: {}\r\n\r\n", "x".repeat(60_000));
                 return self.stall_tls(request("POST /hung", &["Transfer-Encoding: chunked"], body));
             }
@@ -113,7 +114,7 @@ impl Rig {
 
     fn stall_tls(&self, bytes: Vec<u8>) -> Box<dyn Any> {
         let mut client = self.tls.secure(self.connect_small("$SECURE"), "localhost").unwrap();
-        // The worker may have closed it already.
+        // The worker may have closed the connection already.
         let _ = client.write_all(&bytes).and_then(|()| client.flush());
         Box::new(client)
     }
@@ -125,18 +126,18 @@ impl Rig {
         assert_eq!(self.server.workers(), [self.worker]);
     }
 
-    /// Returns by how much the crowd has raised the worker's peak memory.
-    fn serve_through_crowd(&self, shape: Shape, count: usize) -> usize {
+    /// Returns how much the stalled connections have raised the worker's peak memory.
+    fn serve_through_crowd(&self, kind: Stall, count: usize) -> usize {
         self.assert_normal_clients_are_served();
         let (before, mut crowd) = (self.worker.peak_rss(), Vec::new());
         for index in 1..=count {
-            crowd.push(self.stall(shape));
+            crowd.push(self.stall(kind));
             if index % (count / 3) == 0 {
                 self.assert_normal_clients_are_served();
             }
         }
         let growth = self.worker.peak_rss() - before;
-        println!("{count} of {shape:?}: {} kB more at the peak", growth / 1000);
+        println!("{count} of {kind:?}: {} kB more at the peak", growth / 1000);
         growth
     }
 }
@@ -156,18 +157,18 @@ fn large_heads() -> Vec<u8> {
 #[test]
 fn a_few_bytes_of_http2_pin_less_than_a_megabyte() {
     const COUNT: usize = 30;
-    for shape in [Shape::LargeHeads, Shape::UnreadFiles] {
+    for kind in [Stall::LargeHeads, Stall::UnreadFiles] {
         let rig = Rig::start(400, "");
-        assert!(rig.serve_through_crowd(shape, COUNT) < COUNT * 1_000_000, "{shape:?}");
+        assert!(rig.serve_through_crowd(kind, COUNT) < COUNT * 1_000_000, "{kind:?}");
         assert!(!rig.server.error_log().contains("max_buffer_memory"));
     }
 }
 
 #[test]
 fn the_limit_holds_against_a_crowd_of_any_shape_and_normal_clients_are_served() {
-    for shape in SHAPES {
+    for kind in STALLS {
         let rig = Rig::start(400, "max_buffer_memory = '8MiB'");
-        assert!(rig.serve_through_crowd(shape, 150) < 14 << 20, "{shape:?}");
+        assert!(rig.serve_through_crowd(kind, 150) < 14 << 20, "{kind:?}");
         rig.server.wait_error("server.max_buffer_memory was reached");
     }
 }
@@ -184,7 +185,7 @@ fn a_download_that_is_getting_on_outlasts_those_that_stall() {
                 reader.read_bytes(1 << 16);
             }
         });
-        rig.serve_through_crowd(Shape::UnreadResponse, 150);
+        rig.serve_through_crowd(Stall::UnreadResponse, 150);
         drop(stop);
     });
     rig.server.wait_error("server.max_buffer_memory was reached");
@@ -193,7 +194,7 @@ fn a_download_that_is_getting_on_outlasts_those_that_stall() {
 #[test]
 #[ignore = "it takes minutes in a debug build"]
 fn on_defaults_a_worker_capped_at_400_mib_serves_through_2000_of_any_shape() {
-    for shape in SHAPES {
-        assert!(Rig::start(400, "").serve_through_crowd(shape, 2000) < 300 << 20, "{shape:?}");
+    for kind in STALLS {
+        assert!(Rig::start(400, "").serve_through_crowd(kind, 2000) < 300 << 20, "{kind:?}");
     }
 }

@@ -13,7 +13,7 @@ use crate::harness::*;
 const WATCH: &str = "[[site]]\nlisten = '$ADDR'\nhosts = 'localhost'
     [[site.route]]\npath = '/metrics'\nmetrics = true\n[[site.route]]\nstatus = true\n";
 
-/// A site `name` with these keys in its one route.
+/// Builds the config of a site `name`, with these keys in its only route.
 fn site(name: &str, route: &str) -> String {
     format!("[[site]]\nlisten = '$ADDR'\nhosts = '{name}'\n[[site.route]]\n{route}\n")
 }
@@ -22,7 +22,7 @@ fn visit(server: &Server, name: &str) -> u16 {
     server.ask("GET /", &[&format!("Host: {name}")], "").status
 }
 
-/// Each series without `turnpike_`, and with `'` for `"`.
+/// Fetches the metrics. The keys are the series without the prefix `turnpike_`, and with `'` in place of `"`.
 #[track_caller]
 fn scrape(server: &Server) -> BTreeMap<String, f64> {
     let response = server.get("/metrics");

@@ -3,30 +3,31 @@
 use std::{fs, net::TcpListener};
 
 use crate::{
-    daemon::{Unfinished, busy, saying, started, status},
+    daemon::{InFlight, busy, saying, started, status},
     harness::*,
 };
 
-/// One site that listens on these addresses, written as TOML.
+/// Builds the config of one site that listens on `addresses`, which are written as TOML.
 fn listening(addresses: &str, workers: usize) -> String {
     format!("[server]\nworkers = {workers}\n[[site]]\nlisten = [{addresses}]\n[[site.route]]\nrespond = 200")
 }
 
-/// Connections that have each been served once.
+/// Opens keep-alive connections that have each been served once.
 pub fn idle(server: &Server, count: usize) -> Vec<Conn> {
     let mut clients: Vec<_> = (0..count).map(|_| server.connect()).collect();
     assert!(ask_all(&mut clients).iter().all(|answer| answer.status == 200));
     clients
 }
 
-/// Asks on all connections at once: taking turns with the server for each is slow on a busy machine.
+/// Sends a request on every connection before reading any response, since round trips in sequence are slow on a busy
+/// machine.
 pub fn ask_all(clients: &mut [Conn]) -> Vec<Message> {
     clients.iter_mut().for_each(|client| client.send_request("GET /", &[], ""));
     clients.iter_mut().map(Conn::read_response).collect()
 }
 
 /// How many descriptors each worker has.
-fn held(server: &Server) -> Vec<usize> {
+fn descriptor_counts(server: &Server) -> Vec<usize> {
     server.workers().iter().map(|worker| worker.descriptors().len()).collect()
 }
 
@@ -77,7 +78,7 @@ fn idle_connections_move_to_the_new_workers_and_are_spread_over_them() {
     server.reload(&saying("new", 3));
     wait_gone(&old);
     assert!(ask_all(&mut clients).iter().all(|answer| answer.text() == "new"));
-    assert!(held(&server).iter().all(|&own| own > 250), "{:?}", held(&server));
+    assert!(descriptor_counts(&server).iter().all(|&own| own > 250), "{:?}", descriptor_counts(&server));
 }
 
 #[test]
@@ -115,7 +116,7 @@ fn a_client_that_is_never_between_two_requests_gets_the_new_config() {
 }
 
 #[test]
-fn a_request_that_is_pipelined_behind_one_in_hand_gets_the_new_config() {
+fn a_request_that_is_pipelined_behind_one_in_flight_gets_the_new_config() {
     let app = App::listen();
     let server = Server::proxying(&app, "");
     let mut client = server.connect();
@@ -156,10 +157,14 @@ fn new_connections_spread_evenly_after_the_worker_count_shrinks_and_grows() {
         let old = server.workers();
         server.reload(&saying("ok", workers));
         wait_gone(&old);
-        wait_until("earlier connections to close", || held(&server).iter().all(|&own| own < 30));
+        wait_until("earlier connections to close", || descriptor_counts(&server).iter().all(|&own| own < 30));
         let _clients = idle(&server, 300 * workers);
-        // Chance moves a share of 300 by about 15.
-        assert!(held(&server).iter().all(|own| (220..410).contains(own)), "{:?}", held(&server));
+        // The kernel's random choice makes each worker's share of 300 vary by about 15.
+        assert!(
+            descriptor_counts(&server).iter().all(|own| (220..410).contains(own)),
+            "{:?}",
+            descriptor_counts(&server)
+        );
     }
 }
 
@@ -175,7 +180,7 @@ fn connections_queued_on_surplus_sockets_are_served() {
 }
 
 #[test]
-fn a_request_in_hand_finishes_on_the_old_worker_and_its_connection_lives_on() {
+fn a_request_in_flight_finishes_on_the_old_worker_and_its_connection_lives_on() {
     let (server, request) = busy(Setup::new(), "");
     let old = server.workers();
     server.reload(&saying("new", 1));
@@ -190,7 +195,7 @@ fn a_request_in_hand_finishes_on_the_old_worker_and_its_connection_lives_on() {
 fn an_old_worker_exits_at_the_drain_timeout() {
     let (server, _request) = busy(Setup::new(), "");
     let old = server.workers();
-    server.reload(&format!("[server]\ndrain_timeout = '100ms'\n{}", Unfinished::CONFIG));
+    server.reload(&format!("[server]\ndrain_timeout = '100ms'\n{}", InFlight::CONFIG));
     wait_gone(&old);
     server.wait_error("cut off 1 connections that outlasted server.drain_timeout");
 }

@@ -1,4 +1,4 @@
-//! One worker serves a normal client, under a cap on its memory, however a crowd of others stalls.
+//! One worker serves a normal client and stays under a memory cap, however many other clients stall.
 
 use std::{fs::File, io::Write, thread};
 
@@ -7,11 +7,11 @@ use crate::harness::{
     *,
 };
 
-/// In MiB.
+/// The cap on each process's memory, in MiB.
 const CAP: usize = 96;
 const CROWD: usize = 200;
-/// Fewer, since each also fills the kernel's buffers.
-const DEAF_CROWD: usize = 60;
+/// The number of clients that never read. It is smaller, since each also fills the kernel's buffers.
+const NON_READERS: usize = 60;
 const SPOOLED: usize = 500 << 10;
 const ENDLESS: u64 = 1 << 30;
 
@@ -60,7 +60,8 @@ impl Rig {
         Self { server: setup.start(CONFIG), app, tls: authority.client() }
     }
 
-    /// Its app answers without end: in chunks on `/chunks`, else with a length. Only `/spooled` has an end.
+    /// Starts with an app whose responses never end, except on `/spooled`. They are chunked on `/chunks`, and otherwise
+    /// have a length.
     fn with_endless_app() -> Self {
         let rig = Self::start();
         let app = rig.app.script(|mut conn| {
@@ -90,8 +91,8 @@ fn sent<C: Write>(mut client: C, bytes: impl AsRef<[u8]>) -> C {
     client
 }
 
-/// Reads the head of its response and no more.
-fn deaf<S: std::io::Read + Write>(mut client: Conn<S>, target: &str) -> Conn<S> {
+/// Requests `target`, reads the response's head, and then stops reading.
+fn stop_reading<S: std::io::Read + Write>(mut client: Conn<S>, target: &str) -> Conn<S> {
     client.send_request(&format!("GET {target}"), &[], "");
     assert_eq!(client.read_head().status, 200);
     client
@@ -134,7 +135,7 @@ fn buffered_bodies_share_one_allowance_of_memory_and_arrive_whole() {
     let (rig, body) = (Rig::start(), noise(120 << 10));
     let whole = request("POST /", &[], &body);
     let (most, last) = whole.split_at(whole.len() - 1);
-    // Together they are more than the cap.
+    // Together these connections send more than the memory cap.
     let mut crowd = Crowd::gather(&rig.server, 800, || sent(rig.server.connect(), most));
     crowd.assert_each_holds_at_most(80, "a buffered body of 120 KiB");
     let _app = rig.app.answer(move |request| reply(if request.body == body { 200 } else { 400 }, &[], ""));
@@ -177,20 +178,20 @@ fn bodies_that_trickle_over_http2_cost_little() {
 #[test]
 fn clients_that_never_read_a_file_cost_little() {
     let rig = Rig::start();
-    let plain = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/endless.bin"));
+    let plain = Crowd::gather(&rig.server, NON_READERS, || stop_reading(rig.connect_small("$ADDR"), "/endless.bin"));
     plain.assert_each_holds_at_most(16, "an unread file");
-    let secure = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.secure(), "/endless.bin"));
+    let secure = Crowd::gather(&rig.server, NON_READERS, || stop_reading(rig.secure(), "/endless.bin"));
     secure.assert_each_holds_at_most(88, "an unread file over TLS");
 }
 
 #[test]
 fn clients_that_never_read_an_apps_response_cost_a_buffer_or_two() {
     let rig = Rig::with_endless_app();
-    let counted = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/"));
+    let counted = Crowd::gather(&rig.server, NON_READERS, || stop_reading(rig.connect_small("$ADDR"), "/"));
     counted.assert_each_holds_at_most(88, "an unread response with a length");
-    let chunked = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.connect_small("$ADDR"), "/chunks"));
+    let chunked = Crowd::gather(&rig.server, NON_READERS, || stop_reading(rig.connect_small("$ADDR"), "/chunks"));
     chunked.assert_each_holds_at_most(96, "an unread response in chunks");
-    let secure = Crowd::gather(&rig.server, DEAF_CROWD, || deaf(rig.secure(), "/"));
+    let secure = Crowd::gather(&rig.server, NON_READERS, || stop_reading(rig.secure(), "/"));
     secure.assert_each_holds_at_most(160, "an unread response over TLS");
 }
 
@@ -200,7 +201,7 @@ fn streams_whose_window_never_opens_cost_a_frame_and_the_apps_buffer() {
         [("/endless.bin", 64, "a file behind a shut window"), ("/", 160, "an app's response behind a shut window")]
     {
         let rig = Rig::with_endless_app();
-        let crowd = Crowd::gather(&rig.server, DEAF_CROWD, || {
+        let crowd = Crowd::gather(&rig.server, NON_READERS, || {
             let mut client = H2Conn::client(rig.server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
             let stream = client.open(&format!("GET {target}"), &[], true);
             assert_eq!(client.read_head(stream).0.status, 200);

@@ -154,9 +154,9 @@ fn commands_that_cross_an_upgrade_are_all_answered_and_leak_no_descriptor() {
 }
 
 #[test]
-fn health_verdicts_and_rate_limits_outlive_an_upgrade() {
+fn health_states_and_rate_limits_outlive_an_upgrade() {
     let (sick, well) = (App::listen().answer(|_| reply(500, &[], "sick")), App::listen().saying("well"));
-    // After the upgrade it would take the checks for ever to find the fault anew.
+    // After the upgrade `fails` is so high that the health checks could not mark the backend as down again.
     let config = |fails| {
         format!(
             "[upstream.app]\nservers = ['$SICK', '$WELL']\nhealth = {{ path = '/', every = '1s', fails = {fails} }}

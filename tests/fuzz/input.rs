@@ -1,4 +1,4 @@
-//! What the targets make of the fuzzer's bytes. An input is plain wire text, so that seeds and findings can be read.
+//! Decodes the fuzzer's bytes for the targets. An input is plain wire text, so that seeds and findings are readable.
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -6,19 +6,19 @@ use fastrand::Rng;
 
 use crate::proto::h2::frame::{self, kind};
 
-/// Twice the highest limit that a target looks for.
+/// The maximum length of a stretched input: twice the highest limit that a target tests.
 const MAX_STRETCHED: usize = 1 << 17;
-/// More than the window of a stream.
+/// The maximum length of generated HTTP/2 frames, which exceeds a stream's window.
 const MAX_H2_WIRE: usize = 600 << 10;
 
-/// Makes the choices that the input does not spell out, such as where it is split. They are the same on every run.
+/// Returns an RNG seeded from the input, for choices that the input does not spell out, such as where it is split.
 pub fn choices(input: &[u8]) -> Rng {
     let mut hasher = DefaultHasher::new();
     hasher.write(input);
     Rng::with_seed(hasher.finish())
 }
 
-/// Lets a short input reach a limit: `x*^c` stands for 2³ times `x`, and so on from `a` to `p`.
+/// Expands repeats, so that a short input can reach a limit: `x*^c` stands for 2³ times `x`, and so on from `a` to `p`.
 pub fn stretched(mut input: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     loop {
@@ -36,7 +36,7 @@ pub fn stretched(mut input: &[u8]) -> Vec<u8> {
     }
 }
 
-/// The first line, if it is text, and what follows it.
+/// Splits off the first line, if it is valid UTF-8.
 pub fn first_line(input: &[u8]) -> Option<(&str, &[u8])> {
     let end = memchr::memchr(b'\n', input)?;
     Some((str::from_utf8(&input[..end]).ok()?, &input[end + 1..]))

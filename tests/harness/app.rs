@@ -1,4 +1,4 @@
-//! An upstream app. Either the test accepts its connections and plays it line by line, or threads answer for it.
+//! A mock backend. The test either accepts its connections and scripts each step, or lets threads answer for it.
 
 use std::{
     fs::{self, Permissions},
@@ -13,7 +13,8 @@ use socket2::Socket;
 
 use super::{Conn, Message, conn::socket_for, free_address, reply, wait_for};
 
-/// A listening app. Dropping it is like killing one: it refuses new connections, and those of its threads end.
+/// A listening backend. Dropping it acts like killing an app: new connections are refused, and its threads' connections
+/// close.
 #[derive(Debug)]
 pub struct App {
     address: String,
@@ -24,7 +25,7 @@ pub struct App {
 
 #[derive(Debug, Default)]
 struct Seen {
-    /// One for each connection, emptied when its script ends.
+    /// One socket for each connection, set to `None` when its script ends.
     sockets: Vec<Option<Socket>>,
     requests: Vec<Message>,
 }
@@ -41,7 +42,7 @@ impl App {
         listener.set_reuse_address(true).unwrap();
         listener.bind(&bound).unwrap();
         if let Some(path) = address.strip_prefix("unix:") {
-            // Under root, the workers are another user.
+            // When the tests run as root, the workers run as another user.
             fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
         }
         listener.listen(1024).unwrap();
@@ -49,18 +50,18 @@ impl App {
         Self { address: address.to_owned(), listener: Arc::new(listener), acceptor: None, seen: Arc::default() }
     }
 
-    /// As a config names it.
+    /// Returns the address in the form that a config uses.
     pub fn address(&self) -> &str {
         &self.address
     }
 
-    /// Waits for the next connection, for the test to play the app on.
+    /// Waits for the next connection, on which the test then acts as the app.
     #[track_caller]
     pub fn accept(&self) -> Conn {
         wait_for("a connection to the app", || self.try_accept())
     }
 
-    /// The next connection, if one is waiting.
+    /// Returns the next connection, if one is waiting.
     pub fn try_accept(&self) -> Option<Conn> {
         self.listener.accept().ok().map(|(socket, _)| Conn::on_socket(socket))
     }
@@ -90,8 +91,8 @@ impl App {
         self
     }
 
-    /// Answers each request with the bytes that `answer` gives, on connections that it keeps alive. No bytes mean
-    /// that it closes instead.
+    /// Answers each request with the bytes that `answer` returns, on keep-alive connections. If `answer` returns no
+    /// bytes, the connection closes instead.
     pub fn answer(self, answer: impl Fn(&Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
         let seen = self.seen.clone();
         self.script(move |mut conn| {
@@ -120,14 +121,14 @@ impl App {
         self.seen.lock().unwrap().requests.clone()
     }
 
-    /// The latest of them.
+    /// The last request that [`App::answer`] has read.
     #[track_caller]
     pub fn last_request(&self) -> Message {
         let last = self.seen.lock().unwrap().requests.last().cloned();
         last.expect("the app has seen no request")
     }
 
-    /// How many connections its threads have taken.
+    /// The number of connections that the app's threads have accepted.
     pub fn connections(&self) -> usize {
         self.seen.lock().unwrap().sockets.len()
     }
@@ -135,7 +136,8 @@ impl App {
 
 impl Drop for App {
     fn drop(&mut self) {
-        // Unlike a close, this wakes `accept`, and also ends a copy that a parallel fork holds.
+        // Unlike a close, a shutdown wakes `accept`, and also ends a copy of the socket that a parallel test's fork
+        // holds.
         let _ = self.listener.shutdown(Shutdown::Both);
         if let Some(acceptor) = self.acceptor.take() {
             let _ = acceptor.join();

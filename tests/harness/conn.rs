@@ -1,5 +1,5 @@
-//! One blocking HTTP/1 connection, from the client's side or the app's. It sends exactly what it is given, reads
-//! strictly, and fails the test on anything else.
+//! A blocking HTTP/1 connection, from the client's side or the app's. It sends exactly the bytes that it is given,
+//! parses strictly, and fails the test on malformed input.
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read, Write},
@@ -20,7 +20,7 @@ pub struct Conn<S = Socket> {
     stream: BufReader<S>,
 }
 
-/// Reads `"127.0.0.1:80"`, `"[::1]:80"` or `"unix:/path"`, and makes a socket fit for it.
+/// Parses `"127.0.0.1:80"`, `"[::1]:80"` or `"unix:/path"`, and creates a socket of that address family.
 pub(super) fn socket_for(address: &str) -> (Socket, SockAddr) {
     let address = match address.strip_prefix("unix:") {
         Some(path) => SockAddr::unix(path).unwrap(),
@@ -36,7 +36,7 @@ impl Conn {
         Self::try_open(address).expect("cannot connect")
     }
 
-    /// The same, where it may fail.
+    /// Like [`Conn::open`], but returns an error if it cannot connect.
     pub fn try_open(address: &str) -> io::Result<Self> {
         Self::open_with(address, |_| Ok(()))
     }
@@ -67,17 +67,17 @@ impl Conn {
     pub(super) fn on_socket(socket: Socket) -> Self {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        // Unix sockets have no such option.
+        // Unix sockets have no TCP_NODELAY.
         let _ = socket.set_tcp_nodelay(true);
         Self::over(socket)
     }
 
-    /// A second handle, for a thread that writes while this one reads.
+    /// Returns a second handle to the socket, for a thread that writes while this one reads.
     pub fn writer(&self) -> Self {
         Self::over(self.stream().try_clone().unwrap())
     }
 
-    /// Shuts the sending side.
+    /// Shuts down the sending side of the socket.
     #[track_caller]
     pub fn half_close(&self) {
         self.stream().shutdown(Shutdown::Write).unwrap();
@@ -88,7 +88,7 @@ impl Conn {
         self.stream().set_linger(Some(Duration::ZERO)).unwrap();
     }
 
-    /// Whether a read would return at once, with bytes or with the end.
+    /// Whether a read would return at once, with bytes or with EOF.
     pub fn is_readable(&self) -> bool {
         let peeked =
             self.stream().recv_with_flags(&mut [std::mem::MaybeUninit::uninit()], libc::MSG_PEEK | libc::MSG_DONTWAIT);
@@ -97,22 +97,22 @@ impl Conn {
 }
 
 impl<S: Read + Write> Conn<S> {
-    /// Speaks over any stream, such as TLS on top of [`Conn::into_stream`].
+    /// Wraps any stream, such as TLS on top of [`Conn::into_stream`].
     pub fn over(stream: S) -> Self {
         Self { stream: BufReader::new(stream) }
     }
 
-    /// The stream beneath.
+    /// The underlying stream.
     pub fn stream(&self) -> &S {
         self.stream.get_ref()
     }
 
-    /// The same, to change it.
+    /// The underlying stream, mutably.
     pub fn stream_mut(&mut self) -> &mut S {
         self.stream.get_mut()
     }
 
-    /// Gives up the stream, with its timeouts set.
+    /// Returns the underlying stream, whose timeouts stay set.
     pub fn into_stream(self) -> S {
         self.stream.into_inner()
     }
@@ -123,7 +123,7 @@ impl<S: Read + Write> Conn<S> {
         self.try_send(bytes).expect("cannot send");
     }
 
-    /// The same, where the peer may have gone.
+    /// Like [`Conn::send`], but returns an error if the peer has closed.
     pub fn try_send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
         self.write_all(bytes.as_ref())?;
         self.flush()
@@ -142,7 +142,7 @@ impl<S: Read + Write> Conn<S> {
         if line.starts_with("HEAD ") { self.read_head() } else { self.read_response() }
     }
 
-    /// Asks for a target with GET.
+    /// Sends a GET for `target` and reads the response.
     #[track_caller]
     pub fn get(&mut self, target: &str) -> Message {
         self.ask(&format!("GET {target}"), &[], "")
@@ -181,7 +181,7 @@ impl<S: Read + Write> Conn<S> {
         request
     }
 
-    /// Reads what is left of the body that a head announced, and its trailers, into the message.
+    /// Reads the rest of the body that the head announced, and its trailers, into `message`.
     #[track_caller]
     pub fn read_body(&mut self, message: &mut Message) {
         let mut body = Vec::new();
@@ -189,7 +189,7 @@ impl<S: Read + Write> Conn<S> {
         message.body = body;
     }
 
-    /// Hands the body that a head announced to `take` piece by piece, and keeps only the trailers.
+    /// Passes the body that the head announced to `take` piece by piece, and stores only the trailers in `message`.
     #[track_caller]
     pub fn stream_body(&mut self, message: &mut Message, mut take: impl FnMut(&[u8])) {
         let is_response = message.status != 0;
@@ -212,7 +212,7 @@ impl<S: Read + Write> Conn<S> {
         }
     }
 
-    /// Reads one chunk. After the last, which gives `None`, come [`Conn::read_trailers`].
+    /// Reads one chunk. Returns `None` for the last chunk, after which the caller must call [`Conn::read_trailers`].
     #[track_caller]
     pub fn read_chunk(&mut self) -> Option<Vec<u8>> {
         let size = usize::from_str_radix(&self.read_line(), 16).expect("not a chunk size");
@@ -241,7 +241,7 @@ impl<S: Read + Write> Conn<S> {
         line.strip_suffix("\r\n").expect("closed, or a bare LF, where a line was due").to_owned()
     }
 
-    /// Reads exactly so many bytes.
+    /// Reads exactly `count` bytes.
     #[track_caller]
     pub fn read_bytes(&mut self, count: usize) -> Vec<u8> {
         let mut bytes = vec![0; count];
@@ -249,7 +249,7 @@ impl<S: Read + Write> Conn<S> {
         bytes
     }
 
-    /// Reads exactly these bytes.
+    /// Asserts that exactly these bytes come next.
     #[track_caller]
     pub fn expect(&mut self, expected: impl AsRef<[u8]>) {
         let (found, expected) = (self.read_bytes(expected.as_ref().len()), expected.as_ref());
@@ -267,14 +267,14 @@ impl<S: Read + Write> Conn<S> {
         rest
     }
 
-    /// The peer closes or resets with no further byte.
+    /// Asserts that the peer closes or resets the connection without sending another byte.
     #[track_caller]
     pub fn expect_close(&mut self) {
         let rest = self.read_to_close();
         assert!(rest.is_empty(), "expected a close, read \"{}\"", rest.escape_ascii());
     }
 
-    /// Waits for a byte and leaves it unread. False if the connection ends first.
+    /// Waits for a byte and leaves it unread. Returns false if the connection ends first.
     pub fn has_more(&mut self) -> bool {
         self.stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty())
     }

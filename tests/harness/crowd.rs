@@ -1,10 +1,10 @@
-//! Many connections that stall, and what each costs the worker that holds them.
+//! Opens many stalled connections, and measures the memory that each costs the worker.
 
 use std::{thread, time::Duration};
 
 use super::{Process, Server, raise_descriptor_limit, wait_until};
 
-/// Stalled connections on a server with one worker, which answers `/ok` with 200.
+/// A set of stalled connections. The server must have one worker, and answer `/ok` with 200.
 #[derive(Debug)]
 pub struct Crowd<'a, C> {
     server: &'a Server,
@@ -14,17 +14,17 @@ pub struct Crowd<'a, C> {
 }
 
 impl<'a, C> Crowd<'a, C> {
-    /// Calls `stall` so many times, with a normal client in between.
+    /// Opens `count` connections with `stall`, and checks now and then that a normal client is served.
     #[track_caller]
     pub fn gather(server: &'a Server, count: usize, mut stall: impl FnMut() -> C) -> Self {
         raise_descriptor_limit();
-        // The first pays for what is set up only once.
+        // The first connection causes one-time allocations, so the baseline is taken after it.
         let (worker, members) = (server.worker(), vec![stall()]);
         let mut crowd = Self { server, worker, before: 0, members };
         crowd.before = crowd.settled_memory();
         for index in 1..count {
             crowd.members.push(stall());
-            // It also keeps the queues of the listener and the disk short.
+            // Waiting for the worker also keeps the accept queue and the disk queue short.
             if index % 100 == 0 {
                 crowd.settled_memory();
             }
@@ -32,7 +32,7 @@ impl<'a, C> Crowd<'a, C> {
         crowd
     }
 
-    /// Lets each member take a step, with a normal client in between.
+    /// Runs `step` on each connection, and checks now and then that a normal client is served.
     #[track_caller]
     pub fn trickle(&mut self, mut step: impl FnMut(&mut C)) {
         for index in 0..self.members.len() {
@@ -43,7 +43,8 @@ impl<'a, C> Crowd<'a, C> {
         }
     }
 
-    /// The same worker still serves others, and has grown by at most so many KiB for each member. Prints the figure.
+    /// Asserts that the same worker still serves other clients, and has grown by at most `kib` KiB for each connection.
+    /// Prints the measured figure.
     #[track_caller]
     pub fn assert_each_holds_at_most(&self, kib: usize, kind: &str) {
         let each = self.settled_memory().saturating_sub(self.before) / (self.members.len() - 1);

@@ -1,13 +1,13 @@
-//! The responder's side of FastCGI, for tests that play php-fpm.
+//! The responder's side of FastCGI, for tests that mock php-fpm.
 
 use std::collections::BTreeMap;
 
 use super::{App, Conn, Message};
 
-/// A request as a script gets it.
+/// A FastCGI request, as a script receives it.
 #[derive(Debug)]
 pub struct Cgi {
-    /// The variables.
+    /// The CGI variables.
     pub params: BTreeMap<String, String>,
     /// The body.
     pub stdin: Vec<u8>,
@@ -31,24 +31,24 @@ impl Cgi {
         Self { params, stdin }
     }
 
-    /// A record of standard output.
+    /// Encodes a FCGI_STDOUT record.
     pub fn stdout(bytes: impl AsRef<[u8]>) -> Vec<u8> {
         record(6, bytes.as_ref())
     }
 
-    /// A record of standard error.
+    /// Encodes a FCGI_STDERR record.
     pub fn stderr(text: &str) -> Vec<u8> {
         record(7, text.as_bytes())
     }
 
-    /// The records that end an answer.
+    /// Encodes the records that end a response.
     pub fn end() -> Vec<u8> {
         [record(6, b""), record(3, &[0; 8])].concat()
     }
 }
 
 impl App {
-    /// Answers each FastCGI request with its body, and with its variables for [`Message::param`].
+    /// Echoes each FastCGI request's body, and its variables as headers that [`Message::param`] reads.
     pub fn echoing_cgi(self) -> Self {
         self.script(|mut conn| {
             let Cgi { params, stdin } = Cgi::read(&mut conn);
@@ -60,7 +60,7 @@ impl App {
 }
 
 impl Message {
-    /// A variable that [`App::echoing_cgi`] was given.
+    /// The value of a CGI variable that [`App::echoing_cgi`] echoed.
     #[track_caller]
     pub fn param(&self, name: &str) -> Option<&str> {
         self.header(&format!("Param-{name}"))

@@ -1,5 +1,5 @@
-//! One blocking HTTP/2 connection, from the client's side or the app's, frame by frame. It shares no code with the
-//! server's HTTP/2, and sends whatever it is told to.
+//! A blocking HTTP/2 connection that works frame by frame, from the client's side or the app's. It shares no code with
+//! the server's HTTP/2, and can send invalid frames.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -14,7 +14,7 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const MAX_FRAME: usize = 16_384;
 const FIRST_WINDOW: i64 = 65_535;
 
-/// The numbers of RFC 9113 sections 6 and 7.
+/// The frame types, flags, settings and error codes of RFC 9113 sections 6 and 7.
 #[allow(missing_docs)]
 pub mod code {
     pub const DATA: u8 = 0;
@@ -52,33 +52,33 @@ use code::*;
 pub trait Duplex: Read + Write + Send {}
 impl<S: Read + Write + Send> Duplex for S {}
 
-/// What the peer has said on a stream. A GOAWAY comes on stream 0.
+/// Something that the peer has sent on a stream. A GOAWAY is reported on stream 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
     /// A head or trailers, and whether they end the stream.
     Fields(Vec<(String, String)>, bool),
-    /// One frame, and whether it ends the stream.
+    /// One DATA frame, and whether it ends the stream.
     Data(Vec<u8>, bool),
-    /// With its error code.
+    /// RST_STREAM, with its error code.
     Reset(u32),
-    /// With its last stream and its error code.
+    /// GOAWAY, with its last stream id and its error code.
     GoAway(u32, u32),
 }
 
-/// It answers SETTINGS and PINGs whenever it reads.
+/// An HTTP/2 connection. It acknowledges SETTINGS and PING frames whenever it reads.
 pub struct H2Conn {
     conn: Conn<Box<dyn Duplex>>,
     decoder: Decoder<'static>,
     events: VecDeque<(u32, Event)>,
     next_stream: u32,
-    /// By stream, what has been granted beyond the first window less what has been sent.
+    /// For each stream, the sum of the peer's WINDOW_UPDATE increments minus the DATA bytes sent.
     credit: HashMap<u32, i64>,
     pongs: usize,
-    /// What the peer has set.
+    /// The peer's SETTINGS.
     pub settings: HashMap<u16, u32>,
-    /// Whether it opens the windows again for what it reads.
+    /// Whether to send WINDOW_UPDATE frames for the DATA that is read.
     pub grants: bool,
-    /// Whether it answers PINGs.
+    /// Whether to acknowledge PING frames.
     pub answers_pings: bool,
 }
 
@@ -115,12 +115,12 @@ impl H2Conn {
         h2
     }
 
-    /// Sends exactly these bytes. That the peer has gone shows at the next read.
+    /// Sends exactly these bytes. Errors are ignored, since the next read shows that the peer has closed.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         let _ = self.conn.try_send(bytes);
     }
 
-    /// The next id for a client's stream.
+    /// Allocates the next client stream id.
     pub fn new_stream(&mut self) -> u32 {
         self.next_stream += 2;
         self.next_stream - 2
@@ -144,7 +144,8 @@ impl H2Conn {
         self.send_data(stream, body, true);
     }
 
-    /// Sends bytes as the windows allow, and reads while they do not. It gives up if the stream is reset.
+    /// Sends DATA within the flow-control windows, and reads frames while they are closed. Returns early if the stream
+    /// is reset.
     #[track_caller]
     pub fn send_data(&mut self, stream: u32, bytes: impl AsRef<[u8]>, ends: bool) {
         let mut rest = bytes.as_ref();
@@ -164,14 +165,14 @@ impl H2Conn {
         }
     }
 
-    /// How much may be sent on a stream, by what has been read so far.
+    /// The number of bytes that flow control allows on a stream, going by the frames read so far.
     pub fn window(&self, stream: u32) -> usize {
         let first = self.settings.get(&INITIAL_WINDOW_SIZE).map_or(FIRST_WINDOW, |&size| size.into());
         let credit = |id| self.credit.get(&id).unwrap_or(&0);
         (first + credit(stream)).min(FIRST_WINDOW + credit(0)).max(0) as usize
     }
 
-    /// Lets the peer send so much more on a stream, or with 0, on the connection.
+    /// Sends a WINDOW_UPDATE for a stream, or for the connection if `stream` is 0.
     pub fn grant(&mut self, stream: u32, bytes: usize) {
         self.send(frame(WINDOW_UPDATE, 0, stream, &(bytes as u32).to_be_bytes()));
     }
@@ -181,7 +182,8 @@ impl H2Conn {
         self.send(frame(RST_STREAM, 0, stream, &code.to_be_bytes()));
     }
 
-    /// Opens so many streams, and resets them: in the same packet, or once they are taken. False if the peer closes.
+    /// Opens `count` streams and resets them: in the same write if `at_once`, or else after the peer has read their
+    /// heads. Returns false if the peer closes.
     pub fn open_and_reset(&mut self, count: usize, at_once: bool) -> bool {
         let streams: Vec<_> = (0..count).map(|_| self.new_stream()).collect();
         let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", &[]), false);
@@ -196,12 +198,13 @@ impl H2Conn {
         self.ping()
     }
 
-    /// Says that no stream past this one is acted on.
+    /// Sends a GOAWAY whose last stream id is `last`.
     pub fn go_away(&mut self, last: u32) {
         self.send(frame(GOAWAY, 0, 0, &[last.to_be_bytes(), NO_ERROR.to_be_bytes()].concat()));
     }
 
-    /// Waits until the peer has read all that was sent. False if it closes first.
+    /// Sends a PING and waits for its ACK, which shows that the peer has read all earlier frames. Returns false if the
+    /// peer closes first.
     pub fn ping(&mut self) -> bool {
         let pongs = self.pongs;
         self.send(frame(PING, 0, 0, &[0; 8]));
@@ -233,16 +236,16 @@ impl H2Conn {
         }
     }
 
-    /// The next event on a stream.
+    /// Waits for the next event on a stream, and fails the test if the connection closes first.
     #[track_caller]
     pub fn event(&mut self, stream: u32) -> Event {
         self.try_event(stream).unwrap_or_else(|| panic!("closed with {:?} unread", self.events))
     }
 
-    /// The next stream that the peer opens, or `None` once the connection has closed. Its head stays unread.
+    /// Waits for the peer to open a stream, and leaves its head unread. Returns `None` once the connection has closed.
     pub fn try_accept(&mut self) -> Option<u32> {
         loop {
-            // The number of a stream that was given up before its head left is skipped.
+            // The peer skips the id of a stream that it cancelled before sending the head.
             if let Some(&(stream, _)) = self.events.iter().find(|(id, _)| *id >= self.next_stream) {
                 self.next_stream = stream + 2;
                 return Some(stream);
@@ -251,14 +254,14 @@ impl H2Conn {
         }
     }
 
-    /// The next request, whole, with its stream.
+    /// Reads the next whole request, and returns it with its stream id.
     #[track_caller]
     pub fn read_request(&mut self) -> (u32, Message) {
         let stream = self.try_accept().expect("closed where a request was due");
         (stream, self.read_message(stream))
     }
 
-    /// The next head on a stream, and whether it ends the stream.
+    /// Reads the next head on a stream, and returns it with its END_STREAM flag.
     #[track_caller]
     pub fn read_head(&mut self, stream: u32) -> (Message, bool) {
         match self.event(stream) {
@@ -267,7 +270,7 @@ impl H2Conn {
         }
     }
 
-    /// A whole request or response, with the interim responses before it.
+    /// Reads a whole request or response, with the interim responses before it.
     #[track_caller]
     pub fn read_message(&mut self, stream: u32) -> Message {
         let (mut message, mut ended) = self.read_head(stream);
@@ -296,19 +299,19 @@ impl H2Conn {
         self.read_message(stream)
     }
 
-    /// Asks for a target with GET.
+    /// Sends a GET for `target` and reads the response.
     #[track_caller]
     pub fn get(&mut self, target: &str) -> Message {
         self.ask(&format!("GET {target}"), &[], "")
     }
 
-    /// Reads until the peer closes, and gives the last stream and the code of its last GOAWAY.
+    /// Reads until the peer closes, and returns the last stream id and the error code of its last GOAWAY.
     pub fn read_to_close(&mut self) -> Option<(u32, u32)> {
         let events = std::iter::from_fn(|| self.try_event(0));
         events.last().and_then(|event| if let Event::GoAway(last, code) = event { Some((last, code)) } else { None })
     }
 
-    /// False if the connection has closed instead.
+    /// Reads and handles one frame. Returns false if the connection has closed.
     fn read_frame(&mut self) -> bool {
         let Some((kind, flags, stream, mut payload)) = self.read_raw() else { return false };
         let word = |at: usize| u32::from_be_bytes(payload[at..at + 4].try_into().unwrap());
@@ -348,7 +351,7 @@ impl H2Conn {
 
     fn read_raw(&mut self) -> Option<(u8, u8, u32, Vec<u8>)> {
         if !self.conn.has_more() {
-            // It tells a close from a wait that has run out.
+            // `has_more` is also false after a read timeout, which must fail the test.
             self.conn.expect_close();
             return None;
         }
@@ -358,12 +361,13 @@ impl H2Conn {
     }
 }
 
-/// One frame.
+/// Encodes one frame.
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
-/// The frames of a head. A line is split at its first `": "`, and its name goes in lower case.
+/// Encodes a head as HEADERS and CONTINUATION frames. Each line is split at its first `": "`, and the name is
+/// lower-cased.
 pub fn head_frames(stream: u32, lines: &[impl AsRef<str>], ends: bool) -> Vec<u8> {
     let mut block = Vec::new();
     for (name, value) in lines.iter().map(|line| line.as_ref().split_once(": ").unwrap()) {
@@ -378,7 +382,7 @@ pub fn head_frames(stream: u32, lines: &[impl AsRef<str>], ends: bool) -> Vec<u8
     frames.flatten().collect()
 }
 
-/// The lines of a request such as `"GET /a"`, for the authority `localhost`.
+/// Builds the field lines of a request such as `"GET /a"`, with the authority `localhost`.
 pub fn request_fields(line: &str, headers: &[&str]) -> Vec<String> {
     let (method, path) = line.split_once(' ').unwrap();
     let start = [format!(":method: {method}"), format!(":path: {path}")];
@@ -386,7 +390,7 @@ pub fn request_fields(line: &str, headers: &[&str]) -> Vec<String> {
     start.into_iter().chain(rest.map(|line| line.to_string())).collect()
 }
 
-/// The pseudo-fields stay among the headers too.
+/// Builds a message from decoded fields. The pseudo-fields also stay in `headers`.
 fn message(headers: Vec<(String, String)>) -> Message {
     let head = headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let message = Message { head, headers, ..Message::default() };

@@ -1,4 +1,4 @@
-//! Clients that keep a server gently busy, and never retry.
+//! Background clients that put a light load on a server. They never retry, so one lost request fails the test.
 
 use std::{
     sync::{
@@ -12,7 +12,7 @@ use std::{
 use super::{Conn, wait_until};
 
 const CLIENTS: usize = 3;
-/// Leaves the CPU to the other tests.
+/// The pause between steps, which leaves CPU time to the other tests.
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// Threads that each repeat a step until [`Load::finish`]. A step fails by panicking.
@@ -23,7 +23,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// POSTs that must get 200: on connections that are kept alive throughout, and on a new one each.
+    /// Starts clients whose POSTs must get 200. Half keep one connection alive, and half connect for each request.
     pub fn on(address: &str) -> Self {
         let post = |client: &mut Conn| assert_eq!(client.ask("POST /", &[], "once").status, 200);
         let mut load = Self::default();
@@ -35,7 +35,7 @@ impl Load {
         load
     }
 
-    /// Adds a client.
+    /// Adds a client that repeats `step`.
     pub fn with(mut self, mut step: impl FnMut() + Send + 'static) -> Self {
         let (count, finished) = (Arc::new(AtomicUsize::new(0)), Arc::clone(&self.finished));
         let steps = Arc::clone(&count);
@@ -50,7 +50,7 @@ impl Load {
         self
     }
 
-    /// Waits until each client has made a whole step more.
+    /// Waits until each client has completed a step that began after this call.
     #[track_caller]
     pub fn progress(&self) {
         let before: Vec<_> = self.clients.iter().map(|(_, steps)| steps.load(Relaxed)).collect();
@@ -62,7 +62,7 @@ impl Load {
         }
     }
 
-    /// Stops the clients, fails the test if one has failed, and tells how many steps they made.
+    /// Stops the clients, fails the test if one has failed, and returns the total number of steps.
     #[track_caller]
     pub fn finish(mut self) -> usize {
         self.progress();

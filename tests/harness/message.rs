@@ -1,4 +1,4 @@
-//! HTTP/1 messages: those that were read, and the bytes of well-formed ones to send.
+//! HTTP/1 messages: a type for parsed ones, and builders for well-formed ones to send.
 
 use std::fmt::{self, Write};
 
@@ -7,17 +7,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 /// A request or a response, as it was read.
 #[derive(Clone, Default)]
 pub struct Message {
-    /// The head as it came, with its final empty line.
+    /// The raw head, with its final empty line.
     pub head: String,
-    /// Empty in a response.
+    /// The request's method. Empty in a response.
     pub method: String,
-    /// Empty in a response.
+    /// The request's target. Empty in a response.
     pub target: String,
-    /// 0 in a request.
+    /// The response's status. 0 in a request.
     pub status: u16,
-    /// In order, with their names as they were written.
+    /// The fields in order, with the letter case of their names kept.
     pub headers: Vec<(String, String)>,
-    /// Without chunk framing.
+    /// The body, without chunk framing.
     pub body: Vec<u8>,
     /// The fields after the last chunk.
     pub trailers: Vec<(String, String)>,
@@ -39,7 +39,7 @@ impl Message {
         Self { head, method, target, status, headers, ..Self::default() }
     }
 
-    /// The value of a header, which must not stand twice.
+    /// The value of a header. Fails the test if the header is repeated.
     #[track_caller]
     pub fn header(&self, name: &str) -> Option<&str> {
         let values = self.all(name);
@@ -63,7 +63,7 @@ impl Message {
         str::from_utf8(&self.body).expect("the body is not UTF-8")
     }
 
-    /// Whether the body comes in chunks.
+    /// Whether the body has chunked framing.
     pub fn is_chunked(&self) -> bool {
         self.header("transfer-encoding").is_some_and(|coding| coding.eq_ignore_ascii_case("chunked"))
     }
@@ -85,25 +85,25 @@ pub(super) fn parse_field(line: &str) -> (String, String) {
     (name.to_owned(), value.trim_matches([' ', '\t']).to_owned())
 }
 
-/// An HTTP/1.1 request such as `"GET /a"`. Unless `headers` say otherwise it has `Host: localhost`, and a body has
-/// its length.
+/// Builds an HTTP/1.1 request such as `"GET /a"`. Adds `Host: localhost` and a body's `Content-Length`, unless
+/// `headers` override them.
 pub fn request(line: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
     let host = if has(headers, "host") { "" } else { "Host: localhost\r\n" };
     let body = body.as_ref();
     assemble(format!("{line} HTTP/1.1\r\n{host}"), headers, body, !body.is_empty())
 }
 
-/// An HTTP/1.1 response. Unless `headers` frame the body or the status allows none, it has its length.
+/// Builds an HTTP/1.1 response. Adds `Content-Length`, unless `headers` frame the body or the status allows none.
 pub fn reply(status: u16, headers: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
     assemble(format!("HTTP/1.1 {status} Scripted\r\n"), headers, body.as_ref(), allows_body(status))
 }
 
-/// The `Authorization` line for a name and password.
+/// Builds the `Authorization: Basic` line for a user and password.
 pub fn basic(user: &str, password: &str) -> String {
     format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
-/// One chunk of a body. An empty one is the last, with no trailers.
+/// Encodes one chunk of a body. Empty data gives the last chunk, with no trailers.
 pub fn chunk(data: impl AsRef<[u8]>) -> Vec<u8> {
     let data = data.as_ref();
     [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat()

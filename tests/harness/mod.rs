@@ -1,5 +1,5 @@
-//! What the end-to-end tests share: the real binary in a directory of its own, a raw HTTP/1 connection that plays
-//! client or app, and an upstream app that does as it is told.
+//! The harness of the end-to-end tests: the real binary in a temporary directory, raw HTTP/1 and HTTP/2 connections
+//! that act as client or app, and a scriptable backend.
 //!
 //! ```ignore
 //! let app = App::listen();
@@ -43,7 +43,7 @@ pub use server::{BINARY, Outcome, Server, Setup};
 pub use timeout::assert_header_timeout;
 pub use tls::{Authority, Identity, TlsClient, TlsConn};
 
-/// How long anything may take. Only a failing test waits this long, so it is generous.
+/// The timeout of every wait in a test. Only a failing test waits this long, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A line of a password file: the user `ann` with the password `secret`.
@@ -68,7 +68,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
-/// Bytes that do not repeat or compress, the same for the same length.
+/// Returns pseudo-random, incompressible bytes, which are the same for the same length.
 pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);

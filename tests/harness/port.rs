@@ -1,4 +1,4 @@
-//! Ports that no other test, in this process or another, is given.
+//! Allocates ports that no other test, in this process or another, can be given.
 
 use std::{
     fs, mem,
@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::raise_descriptor_limit;
 
-/// The ports that the kernel never gives to an outgoing connection.
+/// The ports outside the ephemeral range, which the kernel never gives to an outgoing connection.
 static CANDIDATES: LazyLock<Vec<u16>> = LazyLock::new(|| {
     // Each claim holds a descriptor, and the usual soft limit is 1024.
     raise_descriptor_limit();
@@ -24,7 +24,7 @@ static CANDIDATES: LazyLock<Vec<u16>> = LazyLock::new(|| {
     (10_000..=u16::MAX).filter(|port| !(ends[0]..=ends[1]).contains(port)).collect()
 });
 
-/// A port that nobody listens on, and that is this process's until it exits.
+/// Returns a port that nothing listens on, and reserves it until this process exits.
 pub fn free_port() -> u16 {
     let tries = (0..1000).filter_map(|_| fastrand::choice(&*CANDIDATES).copied());
     tries.filter(|&port| claim(port)).find(|&port| is_unused(port)).expect("no free port outside ip_local_port_range")
@@ -35,13 +35,15 @@ pub fn free_address() -> String {
     format!("127.0.0.1:{}", free_port())
 }
 
-/// An abstract socket name is a lock with the same scope as a port, and the kernel frees it however we end.
+/// Locks a port by binding an abstract socket name. Such a name has the same scope as a port, the network namespace,
+/// and the kernel frees it however the process ends.
 fn claim(port: u16) -> bool {
     let name = net::SocketAddr::from_abstract_name(format!("turnpike-test-port-{port}")).unwrap();
     UnixDatagram::bind_addr(&name).map(mem::forget).is_ok()
 }
 
-/// Binds without listening, so a copy that a parallel fork holds for a moment is in nobody's way.
+/// Probes a port by binding it. The socket never listens, so a copy that a parallel test's fork holds for a moment does
+/// not block the server's bind.
 fn is_unused(port: u16) -> bool {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();

@@ -23,7 +23,7 @@ use super::wait_until;
 pub struct Process(pub u32);
 
 impl Process {
-    /// Sends it a signal.
+    /// Sends a signal to the process.
     pub fn signal(self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }
@@ -40,12 +40,12 @@ impl Process {
         self.signal(Signal::SIGCONT);
     }
 
-    /// False once it has exited, reaped or not.
+    /// Returns false once the process has exited, even if it is still a zombie.
     pub fn is_alive(self) -> bool {
         self.status("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
 
-    /// Its live children, in order of id.
+    /// The live child processes, sorted by id.
     pub fn children(self) -> Vec<Process> {
         let lists = self.of_threads("children").join(" ");
         let mut children: Vec<_> = lists.split_whitespace().map(|id| Process(id.parse().unwrap())).collect();
@@ -59,27 +59,27 @@ impl Process {
         self.field("status", name)
     }
 
-    /// Resident bytes.
+    /// The resident set size (RSS), in bytes.
     pub fn rss(self) -> usize {
         self.bytes("status", "VmRSS")
     }
 
-    /// Resident bytes that no file backs.
+    /// The anonymous resident memory, in bytes.
     pub fn heap(self) -> usize {
         self.bytes("status", "RssAnon")
     }
 
-    /// The most resident bytes that it ever had.
+    /// The peak RSS, in bytes.
     pub fn peak_rss(self) -> usize {
         self.bytes("status", "VmHWM")
     }
 
-    /// Resident bytes, with each shared page divided among those who share it.
+    /// The proportional set size (PSS) in bytes, which divides each shared page among the processes that map it.
     pub fn pss(self) -> usize {
         self.bytes("smaps_rollup", "Pss")
     }
 
-    /// The time that its live threads have spent on a CPU.
+    /// The CPU time of the process's live threads.
     pub fn cpu_time(self) -> Duration {
         let stats = self.of_threads("schedstat");
         stats.iter().filter_map(|stat| stat.split(' ').next()?.parse().ok()).map(Duration::from_nanos).sum()
@@ -127,7 +127,7 @@ pub fn raise_descriptor_limit() {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
 }
 
-/// A program in a process group of its own, which is killed whole on drop.
+/// A program in its own process group. Dropping it kills the whole group.
 #[derive(Debug)]
 pub struct Group(Child);
 
@@ -146,7 +146,7 @@ impl Group {
         Process(self.0.id())
     }
 
-    /// How the leader ended, if it has.
+    /// The leader's exit status, or `None` while it runs.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().unwrap()
     }

@@ -31,7 +31,7 @@ pub struct Setup {
     program: Vec<OsString>,
 }
 
-/// How a command ended.
+/// The exit code and output of a command.
 #[derive(Debug)]
 pub struct Outcome {
     /// The exit code, or `None` after a signal.
@@ -49,7 +49,7 @@ impl Default for Setup {
 }
 
 impl Setup {
-    /// Makes the directory, which any user may enter, and claims the port.
+    /// Creates the directory, which any user may enter, and reserves the port.
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("turnpike-").tempdir().unwrap();
         fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
@@ -58,10 +58,10 @@ impl Setup {
         setup.var("PORT", port).var("ADDR", format!("127.0.0.1:{port}")).var("DIR", path)
     }
 
-    /// Fills in `$NAME` in configs and arguments.
+    /// Defines a value that replaces `$NAME` in configs and arguments.
     pub fn var(mut self, name: &str, value: impl ToString) -> Self {
         self.vars.push((format!("${name}"), value.to_string()));
-        // `$APP2` must go before `$APP`.
+        // Longer names are replaced first, or `$APP` would match within `$APP2`.
         self.vars.sort_by_key(|(name, _)| Reverse(name.len()));
         self
     }
@@ -72,29 +72,29 @@ impl Setup {
         self
     }
 
-    /// Starts the server with these words in place of [`BINARY`]: a copy of it, or a wrapper that ends in an exec.
+    /// Sets the command that runs in place of [`BINARY`]: a copy of it, or a wrapper that ends in an exec.
     pub fn program(mut self, words: &[&str]) -> Self {
         self.program = words.iter().map(|word| self.fill(word).into()).collect();
         self
     }
 
-    /// Starts the server under a resource limit, in the words of the shell's `ulimit`.
+    /// Starts the server under a resource limit, given as arguments of the shell's `ulimit`.
     pub fn ulimit(self, limit: &str) -> Self {
         self.program(&["/bin/sh", "-c", &format!("ulimit {limit} && exec \"$@\""), "sh", BINARY])
     }
 
-    /// Caps the heap and stacks of each process (RLIMIT_DATA). One that asks for more aborts.
+    /// Caps the heap and stacks of each process (RLIMIT_DATA). A process that allocates more aborts.
     pub fn memory_cap(self, mebibytes: usize) -> Self {
         self.ulimit(&format!("-d {}", mebibytes << 10))
     }
 
-    /// [`Setup::write`], in a chain.
+    /// The builder form of [`Setup::write`].
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.write(name, content);
         self
     }
 
-    /// Writes a file in the directory, with its parents.
+    /// Writes a file in the directory, and creates its parent directories.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -102,7 +102,7 @@ impl Setup {
         path
     }
 
-    /// Makes a directory that the workers may write in, whichever user they are.
+    /// Creates a world-writable directory, so that workers can write in it whichever user they run as.
     pub fn open_dir(&self, name: &str) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(&path).unwrap();
@@ -110,7 +110,7 @@ impl Setup {
         path
     }
 
-    /// A file in the directory as text; empty if it is missing.
+    /// Reads a file in the directory as text. A missing file reads as empty.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -125,17 +125,17 @@ impl Setup {
         self.dir().join(name)
     }
 
-    /// `$PORT`.
+    /// The reserved port, which replaces `$PORT`.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// `$ADDR`.
+    /// The reserved address on 127.0.0.1, which replaces `$ADDR`.
     pub fn address(&self) -> String {
         self.fill("$ADDR")
     }
 
-    /// The text with its `$NAME`s filled in.
+    /// Replaces each `$NAME` in `text`.
     pub fn fill(&self, text: &str) -> String {
         self.vars.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
     }
@@ -157,13 +157,13 @@ impl Setup {
         self.write("turnpike.toml", self.fill(&config));
     }
 
-    /// Runs `turnpike COMMAND -c turnpike.toml ARGUMENTS...` to its end.
+    /// Runs `turnpike COMMAND -c turnpike.toml ARGUMENTS...` and waits for it to exit.
     #[track_caller]
     pub fn cli(&self, words: &[&str]) -> Outcome {
         self.cli_exactly(&[&[words[0], "-c", "$DIR/turnpike.toml"], &words[1..]].concat())
     }
 
-    /// Runs `turnpike` with just these arguments to its end.
+    /// Runs `turnpike` with exactly these arguments and waits for it to exit.
     #[track_caller]
     pub fn cli_exactly(&self, arguments: &[&str]) -> Outcome {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
@@ -206,8 +206,8 @@ impl Setup {
     }
 }
 
-/// A running server, with all that its [`Setup`] offers. Dropping it kills its processes and, if the test is
-/// failing, prints its error log. A panic in that log fails the test.
+/// A running server, which dereferences to its [`Setup`]. Dropping it kills its processes and, if the test is failing,
+/// prints its error log. A panic in that log fails the test.
 #[derive(Debug)]
 pub struct Server {
     group: Group,
@@ -223,19 +223,20 @@ impl std::ops::Deref for Server {
 }
 
 impl Server {
-    /// [`Setup::start`] with nothing to set up.
+    /// Calls [`Setup::start`] on a default setup.
     #[track_caller]
     pub fn start(snippet: &str) -> Self {
         Setup::new().start(snippet)
     }
 
-    /// Starts with one route, to the app. `more` goes on with that route's keys, and then other tables.
+    /// Starts a server with one route that proxies to `app`. `more` is appended to the config: first keys of that
+    /// route, then other tables.
     #[track_caller]
     pub fn proxying(app: &App, more: &str) -> Self {
         Setup::new().var("APP", app.address()).start(&format!("[[site.route]]\nproxy = '$APP'\n{more}"))
     }
 
-    /// A new connection to `$ADDR`.
+    /// Opens a new connection to `$ADDR`.
     #[track_caller]
     pub fn connect(&self) -> Conn {
         Conn::open(&self.address())
@@ -310,7 +311,7 @@ impl Server {
         self.wait_line("access.log", text)
     }
 
-    /// Waits for a whole line that holds `text` in a file of the directory.
+    /// Waits for a complete line that contains `text` in a file of the directory, and returns it.
     #[track_caller]
     pub fn wait_line(&self, file: &str, text: &str) -> String {
         wait_for(&format!("{text:?} in {file}"), || {
@@ -335,7 +336,7 @@ impl Drop for Server {
         if thread::panicking() {
             eprintln!("--- error log ---\n{log}");
         } else {
-            // A worker is replaced so fast that a test may pass all the same.
+            // The master replaces a crashed worker so quickly that a test could pass despite the panic.
             assert!(!log.contains(" panicked at "), "the server panicked:\n{log}");
         }
     }

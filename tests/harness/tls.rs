@@ -1,4 +1,4 @@
-//! Certificates that are made on the spot, and TLS from the client's side or the app's.
+//! Certificates generated at test time, and TLS from the client's side or the app's.
 
 use std::{io, ops::DerefMut, sync::Arc};
 
@@ -31,34 +31,34 @@ pub struct Identity {
 }
 
 impl Authority {
-    /// A root with this common name.
+    /// Creates a root CA with this common name.
     pub fn new(name: &str) -> Self {
         Self::with(name, |_| {})
     }
 
-    /// A root, once `change` has had its way.
+    /// Creates a root CA whose parameters `change` may edit first.
     pub fn with(name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
         let mut params = authority_params(name);
         change(&mut params);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
-    /// An authority below this one.
+    /// Creates an intermediate CA that this authority signs.
     pub fn intermediate(&self, name: &str) -> Self {
         Self(CertifiedIssuer::signed_by(authority_params(name), KeyPair::generate().unwrap(), &self.0).unwrap())
     }
 
-    /// Its certificate.
+    /// The authority's certificate, in PEM.
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
-    /// A certificate for these names or addresses. The first is also its common name.
+    /// Issues a certificate for these names or addresses. The first is also its common name.
     pub fn issue(&self, hosts: &[&str]) -> Identity {
         self.issue_with(hosts, |_| {})
     }
 
-    /// The same, once `change` has had its way.
+    /// Like [`Authority::issue`], but `change` may edit the parameters first.
     pub fn issue_with(&self, hosts: &[&str], change: impl FnOnce(&mut CertificateParams)) -> Identity {
         let mut params = CertificateParams::new(hosts.iter().map(|&host| host.into()).collect::<Vec<_>>()).unwrap();
         params.distinguished_name.push(DnType::CommonName, hosts[0]);
@@ -67,17 +67,17 @@ impl Authority {
         Identity { cert: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    /// A client that trusts this authority and shows no certificate.
+    /// Returns a client that trusts this authority and has no client certificate.
     pub fn client(&self) -> TlsClient {
         self.client_with(None, rustls::ALL_VERSIONS, default_provider())
     }
 
-    /// One that shows a certificate when it is asked.
+    /// Returns a client that trusts this authority and presents `identity` on request.
     pub fn client_as(&self, identity: &Identity) -> TlsClient {
         self.client_with(Some(identity), rustls::ALL_VERSIONS, default_provider())
     }
 
-    /// One that speaks only these versions, with the suites of `provider` in their order.
+    /// Returns a client that offers only these TLS versions, and the cipher suites of `provider` in their order.
     pub fn client_with(
         &self,
         identity: Option<&Identity>,
@@ -112,7 +112,8 @@ impl Identity {
         CertificateDer::pem_slice_iter(self.cert.as_bytes()).map(Result::unwrap).collect()
     }
 
-    /// The settings of an app that shows this certificate, and demands one from `client_ca` if there is one.
+    /// Builds the TLS config of an app that presents this certificate. With `client_ca`, the app requires a client
+    /// certificate from that authority.
     pub fn server_config(&self, client_ca: Option<&Authority>) -> ServerConfig {
         let provider = Arc::new(default_provider());
         let verifier = client_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |authority| {
@@ -127,7 +128,7 @@ impl Identity {
     }
 }
 
-/// A client's settings. Its connections, and those of its clones, share their tickets.
+/// A client's TLS config. Its connections, and those of its clones, share one store of session tickets.
 #[derive(Debug, Clone)]
 pub struct TlsClient(pub ClientConfig);
 
@@ -144,19 +145,19 @@ impl TlsClient {
         self.secure(Conn::open(address), name).expect("the handshake failed")
     }
 
-    /// Makes the handshake on a connection, where it may fail.
+    /// Performs the handshake on an open connection, and returns an error if it fails.
     pub fn secure(&self, conn: Conn, name: &str) -> io::Result<TlsConn> {
         conn.handshake(self.begin(name))
     }
 
-    /// A handshake that has sent nothing yet, for a test that moves the bytes itself.
+    /// Creates a TLS session that has sent nothing yet, for a test that moves the bytes itself.
     pub fn begin(&self, name: &str) -> ClientConnection {
         ClientConnection::new(Arc::new(self.0.clone()), ServerName::try_from(name.to_owned()).unwrap()).unwrap()
     }
 }
 
 impl Conn {
-    /// Makes the handshake from the app's side.
+    /// Performs the handshake as the TLS server.
     pub fn accept_tls(self, config: &ServerConfig) -> io::Result<Conn<StreamOwned<ServerConnection, Socket>>> {
         self.handshake(ServerConnection::new(Arc::new(config.clone())).unwrap())
     }
@@ -175,7 +176,7 @@ impl Conn {
 }
 
 impl<C: DerefMut<Target = ConnectionCommon<S>>, S: SideData> Conn<StreamOwned<C, Socket>> {
-    /// Sends a close_notify, and goes on reading.
+    /// Sends a close_notify. The connection stays readable.
     pub fn notify_close(&mut self) {
         self.stream_mut().conn.send_close_notify();
         self.send("");
@@ -189,7 +190,7 @@ impl Setup {
         self.write(&format!("{name}.key"), &identity.key);
     }
 
-    /// [`Setup::write_identity`], in a chain.
+    /// The builder form of [`Setup::write_identity`].
     pub fn identity(self, name: &str, identity: &Identity) -> Self {
         self.write_identity(name, identity);
         self

@@ -1,4 +1,4 @@
-//! The master as a container runs it: as the first process, and on only some of the machine's cores.
+//! The master as a container runs it: as PID 1, and on only some of the machine's cores.
 
 use std::process::Command;
 

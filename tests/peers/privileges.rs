@@ -139,7 +139,7 @@ fn an_error_page_cannot_publish_what_only_root_may_read() {
 
     let outcome = reload_with("link.html");
     assert!(outcome.code == Some(1) && outcome.stderr.contains("server.user"), "{outcome:?}");
-    // The master has its own rights back, or it could not start workers as another user.
+    // The master must have regained root's rights, or it could not start workers as another user.
     assert_eq!(reload_with("public.html").code, Some(0));
     assert_eq!(server.get("/").text(), "not here");
 }
@@ -165,7 +165,7 @@ fn new_workers_that_fail_before_they_are_ready_leave_the_old_ones_serving() {
     load.finish();
 }
 
-fn plant(setup: &Setup, target: &str, link: &str) {
+fn symlink_as_nobody(setup: &Setup, target: &str, link: &str) {
     symlink(target, setup.path(link)).unwrap();
     lchown(setup.path(link), Some(nobody().uid.as_raw()), None).unwrap();
 }
@@ -173,9 +173,9 @@ fn plant(setup: &Setup, target: &str, link: &str) {
 #[test]
 fn the_master_writes_through_no_link_of_another_user() {
     let setup = Setup::new().file("etc/victim", "intact");
-    plant(&setup, "etc/victim", "link");
-    plant(&setup, "etc/new", "dangling");
-    plant(&setup, "etc", "dir");
+    symlink_as_nobody(&setup, "etc/victim", "link");
+    symlink_as_nobody(&setup, "etc/new", "dangling");
+    symlink_as_nobody(&setup, "etc", "dir");
     symlink("link", setup.path("own")).unwrap();
     fs::hard_link(setup.path("etc/victim"), setup.open_dir("shared").join("hard")).unwrap();
     let places = ["[log]\naccess = '@'", "[server]\npid_file = '@'", "[server]\ncontrol_socket = '@'"];
@@ -196,7 +196,7 @@ fn a_link_that_is_planted_later_is_refused_at_reopen() {
     let server = Server::start(&config(""));
     server.wait_error("started");
     fs::rename(server.path("hits"), server.path("hits.1")).unwrap();
-    plant(&server, "victim", "hits");
+    symlink_as_nobody(&server, "victim", "hits");
     let outcome = server.cli(&["reopen"]);
     assert!(outcome.code == Some(1) && outcome.stderr.contains("another user"), "{outcome:?}");
     server.get("/later");
@@ -208,7 +208,7 @@ fn a_link_that_is_planted_later_is_refused_at_reopen() {
 fn own_links_and_a_deploys_link_to_its_own_directory_are_followed() {
     let setup = Setup::new().file("release/a", "");
     chown(setup.path("release"), Some(nobody().uid.as_raw()), None).unwrap();
-    plant(&setup, "release", "current");
+    symlink_as_nobody(&setup, "release", "current");
     symlink("/dev/stdout", setup.path("hits")).unwrap();
     let server = setup.start(&config("pid_file = 'current/pid'"));
     server.get("/seen");
@@ -217,7 +217,7 @@ fn own_links_and_a_deploys_link_to_its_own_directory_are_followed() {
 }
 
 #[test]
-fn a_kernel_without_landlock_is_told_of_in_the_log_and_in_status() {
+fn a_kernel_without_landlock_is_reported_in_the_log_and_in_status() {
     let wrapper = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/without_landlock.py");
     for (settings, is_told) in [("", true), ("sandbox = false", false)] {
         let server = Setup::new().program(&["python3", wrapper, BINARY]).start(&config(settings));

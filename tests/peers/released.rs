@@ -16,7 +16,7 @@ const CONFIG: &str = "[server]\nworkers = 2
     [[site.route]]\nmethods = 'POST'\nproxy = '$APP'
     [[site.route]]\nroot = 'www'";
 
-/// The released server under load, with this build in its place on disk.
+/// The released server under load, with its binary on disk replaced by this build.
 struct Deployment {
     load: Load,
     server: Server,

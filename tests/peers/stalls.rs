@@ -1,10 +1,10 @@
-//! A crowd that takes more descriptors than an ordinary user may have, with every other kind of stall on top.
+//! More stalled connections than an ordinary user has descriptors for, combined with every other kind of stall.
 
 use std::fs::File;
 
 use crate::harness::{h2::H2Conn, *};
 
-/// In MiB.
+/// The cap on each process's memory, in MiB.
 const CAP: usize = 160;
 
 const CONFIG: &str = "
@@ -60,7 +60,7 @@ fn one_worker_under_a_memory_cap_serves_through_fifteen_thousand_trickling_heads
     heads.trickle(|client| client.send("\r\nConnection: close\r\n\r\n"));
     heads.trickle(|client| {
         assert_eq!(client.read_response().status, 200);
-        // The server closes first, so that no port of ours is left in TIME_WAIT.
+        // The server closes first, so that no client port is left in TIME_WAIT.
         client.expect_close();
     });
 }

@@ -8,7 +8,7 @@ use std::{
 
 use crate::harness::*;
 
-/// The terminal, and the master and workers that run in it.
+/// Runs `turnpike serve` in a terminal, and returns the terminal's process, and the master and workers.
 fn serve(setup: &Setup) -> (Child, Vec<Process>) {
     let line = setup.fill(&format!("exec {BINARY} serve $DIR --listen $ADDR"));
     let mut command = Command::new("script");

@@ -8,13 +8,13 @@ use std::{
 use rustls::ServerConfig;
 
 use crate::{
-    errand::{Check, Errand, Origin, random_length},
     harness::{
         App, Cgi, Conn, chunk, free_address,
         h2::{Event, H2Conn},
         reply,
     },
     ledger,
+    transfer::{BodyCheck, Origin, Transfer, random_length},
 };
 
 const ORIGINS: [Origin; 4] = [Origin::H1App, Origin::H2App, Origin::HttpsApp, Origin::Php];
@@ -36,7 +36,7 @@ impl Apps {
         self.places.iter().map(|(_, address, _)| address.as_str())
     }
 
-    /// It stays down until the next is killed.
+    /// Kills one app, which stays down until the next one is killed.
     pub fn kill_one(&mut self) {
         self.revive();
         let ((origin, _, app), start) = (fastrand::choice(&mut self.places).unwrap(), Instant::now());
@@ -67,13 +67,13 @@ fn serve_h1(mut conn: Conn<impl Read + Write>) {
             conn.send(reply(101, &["Connection: upgrade", "Upgrade: echo"], ""));
             return echo(conn);
         }
-        let errand = Errand::parse(&request.target);
-        let mut check = Check::new(&errand.target, errand.upload);
+        let transfer = Transfer::parse(&request.target);
+        let mut check = BodyCheck::new(&transfer.target, transfer.upload);
         conn.stream_body(&mut request, |piece| check.piece(piece));
         check.end();
         conn.send(match fastrand::bool() {
-            true => reply(200, &[], errand.download),
-            false => reply(200, &["Transfer-Encoding: chunked"], in_chunks(errand.download)),
+            true => reply(200, &[], transfer.download),
+            false => reply(200, &["Transfer-Encoding: chunked"], in_chunks(transfer.download)),
         });
     }
 }
@@ -87,11 +87,11 @@ fn echo(mut conn: Conn<impl Read + Write>) {
 
 fn serve_fastcgi(mut conn: Conn) {
     let Cgi { params, stdin } = Cgi::read(&mut conn);
-    let errand = Errand::parse(&params["REQUEST_URI"]);
-    let mut check = Check::new(&errand.target, errand.upload);
+    let transfer = Transfer::parse(&params["REQUEST_URI"]);
+    let mut check = BodyCheck::new(&transfer.target, transfer.upload);
     check.piece(&stdin);
     check.end();
-    let output = [b"Content-Type: application/octet-stream\r\n\r\n", errand.download].concat();
+    let output = [b"Content-Type: application/octet-stream\r\n\r\n", transfer.download].concat();
     conn.send(output.chunks(50_000).map(Cgi::stdout).chain([Cgi::end()]).collect::<Vec<_>>().concat());
 }
 
@@ -99,17 +99,17 @@ fn serve_h2(conn: Conn) {
     let mut conn = H2Conn::app(conn, &[]);
     while let Some(stream) = conn.try_accept() {
         let (request, ended) = conn.read_head(stream);
-        let errand = Errand::parse(&request.target);
+        let transfer = Transfer::parse(&request.target);
         // A client that leaves must not end the connection for the others.
-        if check_h2_body(&mut conn, stream, ended, Check::new(&errand.target, errand.upload)) {
+        if check_h2_body(&mut conn, stream, ended, BodyCheck::new(&transfer.target, transfer.upload)) {
             conn.send_fields(stream, &[":status: 200"], false);
-            conn.send_data(stream, errand.download, true);
+            conn.send_data(stream, transfer.download, true);
         }
     }
 }
 
-/// False if the stream is reset.
-pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: Check<'_>) -> bool {
+/// Checks a request body as it arrives. Returns false if the stream is reset.
+pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: BodyCheck<'_>) -> bool {
     while !ended {
         match conn.event(stream) {
             Event::Data(piece, ends) => {

@@ -1,4 +1,4 @@
-//! What is done to the server and its apps while the clients go on.
+//! The faults that are injected into the server and its apps while the clients run.
 
 use std::{collections::HashSet, fs};
 
@@ -14,13 +14,13 @@ pub enum Fault {
     Reload,
     Upgrade,
     KillWorker,
-    /// The master must notice, and kill it.
+    /// Stops a worker with SIGSTOP. The master must notice, and kill it.
     FreezeWorker,
     KillApp,
 }
 
 impl Fault {
-    pub fn strike(self, server: &Server, apps: &mut Apps) {
+    pub fn inject(self, server: &Server, apps: &mut Apps) {
         match self {
             Self::Reload => command(server, "reload"),
             Self::Upgrade => command(server, "upgrade"),
@@ -41,15 +41,15 @@ fn command(server: &Server, name: &str) {
     assert_eq!(outcome.code, Some(0), "{outcome:?}");
 }
 
-/// Once a worker is stopped, the connections that will die with it are known exactly.
+/// Stops a worker, and records its connections. Once it is stopped, they are exactly those that will die with it.
 fn freeze_worker(server: &Server) -> Process {
-    // A connection on its way from an old worker is in nobody's table. Once a worker has answered the master, it has
-    // taken all that were sent to it before.
+    // A connection in the middle of a handover is in no process's descriptor table. Once a worker has replied to the
+    // master, it has received all that were handed to it before.
     wait_until("the old workers to exit", || server.workers().len() == WORKERS);
     command(server, "status");
     let worker = fastrand::choice(server.workers()).unwrap();
     worker.pause();
-    // One reading of a table that changes may skip a row.
+    // One read of a /proc table that is changing may skip a row, so the table is read twice.
     ledger::killing_worker(&connections(worker) | &connections(worker));
     worker
 }

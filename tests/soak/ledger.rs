@@ -1,4 +1,4 @@
-//! What was killed and when, what has failed, and whether the one explains the other.
+//! Records kills and failed requests, and checks that a kill explains each failure.
 
 use std::{
     cell::RefCell,
@@ -10,23 +10,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{errand::Origin, harness::PATIENCE};
+use crate::{harness::PATIENCE, transfer::Origin};
 
-/// The one step that lasts for as long as its client likes.
+/// The name of the only step that lasts for as long as its client likes.
 pub const TUNNEL: &str = "a tunnel";
 
 /// The server's port and its peer's.
 pub type Ports = (u16, u16);
 
-/// A connection, as its client knows it.
+/// Identifies a connection by its ports and the time at which the client opened it.
 #[derive(Debug, Clone, Copy)]
-pub struct Line {
+pub struct ConnectionId {
     pub ports: Ports,
     pub opened: Instant,
 }
 
 struct Failure {
-    line: Line,
+    connection: ConnectionId,
     origins: Vec<Origin>,
     during: Range<Instant>,
     what: String,
@@ -36,9 +36,9 @@ struct Failure {
 struct Ledger {
     requests: usize,
     bytes: usize,
-    /// The longest that a step has taken and succeeded, since the last audit.
+    /// The slowest successful step since the last audit.
     slowest: (Duration, String),
-    wrongs: Vec<String>,
+    errors: Vec<String>,
     failures: Vec<Failure>,
     worker_kills: Vec<(Instant, HashSet<Ports>)>,
     app_kills: Vec<(Range<Instant>, Origin)>,
@@ -55,7 +55,8 @@ fn ledger() -> MutexGuard<'static, Ledger> {
     LEDGER.lock().unwrap()
 }
 
-/// The harness fails by panicking, and here some failures are due.
+/// Installs a panic hook that records the message for [`attempt`]. The harness fails by panicking, and here some
+/// failures are expected.
 pub fn catch_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -74,17 +75,18 @@ fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
 }
 
 pub fn must_succeed(what: &str, step: impl FnOnce()) {
-    attempt(step).unwrap_or_else(|message| wrong(format!("{what}: {message}")));
+    attempt(step).unwrap_or_else(|message| record_error(format!("{what}: {message}")));
 }
 
-/// An app's connection that breaks is for its client to report. What the app saw is printed if the test fails.
+/// Runs an app's connection, and only records a failure, since the client reports it too. The record is printed if the
+/// test fails.
 pub fn may_break(origin: Origin, serve: impl FnOnce()) {
     attempt(serve)
         .unwrap_or_else(|message| ledger().app_notes.push((Instant::now(), format!("{origin:?}: {message}"))));
 }
 
-/// Runs a step of so many requests on a connection, and notes its failure for the audit.
-pub fn exchange<T>(line: Line, origins: &[Origin], what: &str, step: impl FnOnce() -> T) -> Option<T> {
+/// Runs a step with one request to each of `origins` on a connection, and records a failure for the audit.
+pub fn exchange<T>(connection: ConnectionId, origins: &[Origin], what: &str, step: impl FnOnce() -> T) -> Option<T> {
     let start = Instant::now();
     let outcome = attempt(step);
     let (during, mut ledger) = (start..Instant::now(), ledger());
@@ -92,23 +94,24 @@ pub fn exchange<T>(line: Line, origins: &[Origin], what: &str, step: impl FnOnce
     if outcome.is_ok() && during.end - start > ledger.slowest.0 && what != TUNNEL {
         ledger.slowest = (during.end - start, what.to_owned());
     }
-    let failure = |message| Failure { line, origins: origins.to_vec(), during, what: format!("{what}: {message}") };
+    let failure =
+        |message| Failure { connection, origins: origins.to_vec(), during, what: format!("{what}: {message}") };
     outcome.map_err(|message| ledger.failures.push(failure(message))).ok()
 }
 
-pub fn checked(bytes: usize) {
+pub fn count_checked(bytes: usize) {
     ledger().bytes += bytes;
 }
 
-pub fn wrong(what: String) {
-    ledger().wrongs.push(what);
+pub fn record_error(what: String) {
+    ledger().errors.push(what);
 }
 
 pub fn is_clean() -> bool {
-    ledger().wrongs.is_empty()
+    ledger().errors.is_empty()
 }
 
-/// A worker that holds these connections is about to be killed.
+/// Records that a worker which holds these connections is about to be killed.
 pub fn killing_worker(connections: HashSet<Ports>) {
     ledger().worker_kills.push((Instant::now(), connections));
 }
@@ -126,16 +129,17 @@ pub fn audit() {
     let mut ledger = ledger();
     let (time, what) = mem::take(&mut ledger.slowest);
     println!("  the slowest took {time:.2?}: {what}");
-    let Ledger { requests, bytes, wrongs, failures, .. } = &*ledger;
+    let Ledger { requests, bytes, errors, failures, .. } = &*ledger;
     let (by_worker, rest): (Vec<_>, Vec<_>) = failures.iter().partition(|failure| ledger.lost_worker(failure));
     let (by_app, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|failure| ledger.lost_app(failure));
     let (megabytes, by_worker, by_app) = (bytes / 1_000_000, by_worker.len(), by_app.len());
     println!("  so far {requests} requests, {megabytes} MB; {by_worker} failed with a worker, {by_app} with an app");
-    let unexplained = rest.iter().map(|Failure { line, during, what, .. }| {
-        let notes: Vec<_> = ledger.app_notes.iter().filter(|(at, _)| *at > line.opened && *at < during.end).collect();
-        format!("{what}, {during:?} on {line:?}, while the apps saw {notes:?}")
+    let unexplained = rest.iter().map(|Failure { connection, during, what, .. }| {
+        let notes: Vec<_> =
+            ledger.app_notes.iter().filter(|(at, _)| *at > connection.opened && *at < during.end).collect();
+        format!("{what}, {during:?} on {connection:?}, while the apps saw {notes:?}")
     });
-    let faults: Vec<_> = wrongs.iter().cloned().chain(unexplained).collect();
+    let faults: Vec<_> = errors.iter().cloned().chain(unexplained).collect();
     let (is_idle, app_kills) = (*bytes == 0, format!("{:?}", ledger.app_kills));
     drop(ledger);
     assert!(faults.is_empty(), "{}\napps were killed at {app_kills}", faults.join("\n"));
@@ -143,12 +147,15 @@ pub fn audit() {
 }
 
 impl Ledger {
-    /// A killed worker held this very connection.
-    fn lost_worker(&self, Failure { line, during, .. }: &Failure) -> bool {
-        self.worker_kills.iter().any(|(at, held)| (line.opened..during.end).contains(at) && held.contains(&line.ports))
+    /// Whether a killed worker held the failed connection.
+    fn lost_worker(&self, Failure { connection, during, .. }: &Failure) -> bool {
+        self.worker_kills
+            .iter()
+            .any(|(at, held)| (connection.opened..during.end).contains(at) && held.contains(&connection.ports))
     }
 
-    /// It was in flight to an upstream at the moment when one of its apps was killed. That does not excuse a hang.
+    /// Whether the request was in flight to an upstream while one of its apps was killed. A kill does not excuse a
+    /// hang.
     fn lost_app(&self, Failure { origins, during, .. }: &Failure) -> bool {
         let overlaps = |kill: &Range<Instant>| kill.start < during.end && during.start < kill.end;
         during.end - during.start < PATIENCE

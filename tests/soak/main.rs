@@ -6,9 +6,9 @@ pub mod harness;
 
 mod apps;
 mod clients;
-mod errand;
 mod faults;
 mod ledger;
+mod transfer;
 
 use std::{
     env,
@@ -18,13 +18,13 @@ use std::{
 };
 
 use apps::Apps;
-use clients::Doors;
+use clients::Endpoints;
 use faults::Fault;
 use harness::{Authority, PATIENCE, Process, Server, Setup, free_address, wait_until};
 
 const WORKERS: usize = 2;
 const BETWEEN_FAULTS: Duration = Duration::from_millis(700);
-/// A worker's pool of buffers and its allocator keep what the busiest moment needed.
+/// The growth in memory that is allowed for a worker, whose buffer pool and allocator keep their peak size.
 const WORKER_SLACK: usize = 3 << 20;
 const MASTER_SLACK: usize = 512 << 10;
 
@@ -107,7 +107,7 @@ fn assert_flat(role: &str, process: Process, before: usize, slack: usize) {
 struct Soak {
     server: Server,
     apps: Apps,
-    doors: Doors,
+    endpoints: Endpoints,
 }
 
 impl Soak {
@@ -120,23 +120,23 @@ impl Soak {
         for (index, address) in apps.addresses().enumerate() {
             setup = setup.var(&format!("APP{index}"), address);
         }
-        for length in errand::FILES {
-            setup.write(&format!("files/{length}"), errand::content(length, length));
+        for length in transfer::FILES {
+            setup.write(&format!("files/{length}"), transfer::content(length, length));
         }
-        let doors = Doors { plain: setup.address(), secure, tls: authority.client() };
-        Self { server: setup.start(CONFIG), apps, doors }
+        let endpoints = Endpoints { plain: setup.address(), secure, tls: authority.client() };
+        Self { server: setup.start(CONFIG), apps, endpoints }
     }
 
-    /// Keeps the clients busy for so long, while faults of these kinds strike in random order.
+    /// Runs the clients for `time`, while faults of these kinds are injected in random order.
     fn run(&mut self, time: Duration, kinds: &[Fault]) {
         let (end, done, mut struck) = (Instant::now() + time, AtomicBool::new(false), Vec::new());
         thread::scope(|scope| {
-            clients::spawn(scope, &self.doors, &done);
+            clients::spawn(scope, &self.endpoints, &done);
             ledger::must_succeed("a fault", || {
                 while Instant::now() < end && ledger::is_clean() {
                     thread::sleep(BETWEEN_FAULTS);
                     if let Some(&fault) = fastrand::choice(kinds) {
-                        fault.strike(&self.server, &mut self.apps);
+                        fault.inject(&self.server, &mut self.apps);
                         struck.push(fault);
                     }
                 }
@@ -148,7 +148,7 @@ impl Soak {
         ledger::audit();
     }
 
-    /// How many the master and each worker hold, once the idle upstream connections have closed.
+    /// Counts the descriptors of the master and each worker, once the idle upstream connections have closed.
     fn descriptors_at_rest(&self) -> Vec<usize> {
         wait_until("the old workers to exit", || self.server.workers().len() == WORKERS);
         let deadline = Instant::now() + PATIENCE;
@@ -161,12 +161,13 @@ impl Soak {
         processes.into_iter().map(|process| self.lasting_descriptors(process)).collect()
     }
 
-    /// Spare pipes and cached files come and go, so they are only held to their bounds.
+    /// Counts a process's descriptors, except spare pipes and cached files. Those vary, so they are only checked
+    /// against their limits.
     fn lasting_descriptors(&self, process: Process) -> usize {
         let all = process.descriptors();
         let pipes = all.iter().filter(|target| target.to_string_lossy().starts_with("pipe:")).count();
         let files = all.iter().filter(|target| target.starts_with(self.server.path("files"))).count();
-        assert!(pipes <= 32 && files <= errand::FILES.len(), "{all:?}");
+        assert!(pipes <= 32 && files <= transfer::FILES.len(), "{all:?}");
         all.len() - pipes - files
     }
 }

@@ -1,4 +1,4 @@
-//! A guard holds by every path that reaches the same file, script or app, and `explain` says the same.
+//! A guard applies to every path that reaches the same file, script or app, and `explain` agrees with the server.
 
 use crate::harness::{ANN, App, Conn, Server, Setup, basic, reply};
 
@@ -10,7 +10,8 @@ struct Site {
     _apps: [App; 3],
 }
 
-/// A site with these routes, separated by `|`, whose keys are separated by `;`. The first part holds the site's keys.
+/// Starts a site from a short notation: `|` separates routes and `;` separates keys. The first part holds the site's
+/// own keys.
 fn site(parts: &str) -> Site {
     let apps = [App::listen().saying("app"), App::listen().saying("other"), App::listen().echoing_cgi()];
     let setup = FILES.split(' ').fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), "text"));
@@ -22,7 +23,8 @@ fn site(parts: &str) -> Site {
 }
 
 impl Site {
-    /// Each of `guarded` gets `status`, from the server and from `explain`, and each of `open` gets 200.
+    /// Asserts that each path in `guarded` gets `status`, from the server and from `explain`, and each in `open` gets
+    /// 200.
     #[track_caller]
     fn assert(&self, status: u16, guarded: &str, open: &str) {
         for (targets, expected) in [(guarded, status), (open, 200)] {

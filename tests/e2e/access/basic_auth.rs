@@ -119,7 +119,7 @@ fn a_changed_file_holds_in_every_worker_without_a_reload() {
         clients.iter_mut().all(|client| client.ask("GET /", &[&basic(user, "secret")], "").status == expected)
     };
     assert!(all_get("ann", 200));
-    // The length stays, and the second text is too long to be parsed on the loop.
+    // The first rewrite keeps the file's length, and the second is too long to be parsed on the event loop.
     server.write("users", ANN.replace("ann", "bob"));
     wait_until("ann to be out", || all_get("ann", 401));
     assert!(all_get("bob", 200));
@@ -230,11 +230,11 @@ fn many_users_behind_one_address_all_get_in() {
     let users: Vec<_> = (0..40).map(|number| ANN.replacen("ann", &format!("u{number}"), 1)).collect();
     let server = guarded_by(&users.join("\n"));
     let mut clients: Vec<_> = users.iter().map(|_| server.connect()).collect();
-    // They arrive together, so that most have to wait for a slot.
-    server.worker().signal(Signal::SIGSTOP);
+    // The requests arrive together, so that most have to wait for a slot.
+    server.worker().pause();
     for (number, client) in clients.iter_mut().enumerate() {
         client.send_request("GET /", &[&basic(&format!("u{number}"), "secret")], "");
     }
-    server.worker().signal(Signal::SIGCONT);
+    server.worker().resume();
     assert!(clients.iter_mut().all(|client| client.read_response().status == 200));
 }

@@ -1,4 +1,4 @@
-//! Address lists, and what is closed or open without a word in the config: status pages, TRACE and ACME challenges.
+//! Address lists, and the default access to status pages, TRACE and ACME challenges.
 
 use crate::harness::{App, Conn, Server, Setup};
 

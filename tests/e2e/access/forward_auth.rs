@@ -1,8 +1,8 @@
-//! `forward_auth`: what the service is asked, and what becomes of its answer.
+//! `forward_auth`: the request that the auth service gets, and how its response is used.
 
 use crate::harness::{App, Conn, Server, Setup, free_address, noise, reply};
 
-/// An app behind a service. `keys` go into `forward_auth`, and `/open` is not guarded.
+/// Starts an app that the auth `service` guards, except for `/open`. `keys` go into the `forward_auth` table.
 fn guarded(service: &str, keys: &str) -> (App, Server) {
     let app = App::listen().answer(|request| reply(200, &["Set-Cookie: app=1"], &request.body));
     let server = Setup::new().var("AUTH", service).var("APP", app.address()).start(&format!(
@@ -169,7 +169,7 @@ fn sign_in_turns_a_401_into_a_redirect() {
 }
 
 #[test]
-fn a_page_that_is_too_long_gives_way_to_our_own() {
+fn a_page_that_is_too_long_is_replaced_by_our_own() {
     let service = App::listen().answer(|_| reply(403, &["Content-Type: image/png"], noise(1 << 20)));
     let response = guarded(service.address(), "").1.get("/");
     assert!(

@@ -1,4 +1,4 @@
-//! Who gets in, and how often.
+//! Access control and rate limits.
 
 mod aliases;
 mod basic_auth;

@@ -1,4 +1,4 @@
-//! `rate_limit`. The rates are so low that no allowance comes back while a test runs, but where that is the point.
+//! `rate_limit`. The rates are so low that no allowance refills during a test, except where a test checks the refill.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ fn limited(limit: &str) -> Server {
     ))
 }
 
-/// The status of a request with each of these fields.
+/// Sends one request with each of these fields, and returns the statuses.
 #[track_caller]
 fn statuses<const N: usize>(server: &Server, fields: [&str; N]) -> [u16; N] {
     fields.map(|field| server.ask("GET /", &[field], "").status)
@@ -106,11 +106,11 @@ fn the_limit_comes_after_deny_and_before_passwords() {
 fn every_worker_hears_what_one_has_let_through_and_a_reload_forgets_nothing() {
     let config = "[server]\nworkers = 4\n[[site.route]]\nrespond = 200\nrate_limit = { rate = '1/h', burst = 40 }";
     let server = Server::start(config);
-    // One connection stays with one worker, and new ones go to any.
+    // One connection stays with one worker, while new connections may reach any worker.
     let mut client = server.connect();
     assert!((0..40).all(|_| client.get("/").status == 200));
     let passed = || (0..30).filter(|_| server.get("/").status == 200).count();
-    // Each other worker may pass one while the news travels.
+    // Each other worker may admit one request before it learns of the usage.
     let late: usize = (0..8).map(|_| passed()).sum();
     assert!(late <= 3, "{late}");
     server.reload(config);
@@ -121,7 +121,7 @@ fn every_worker_hears_what_one_has_let_through_and_a_reload_forgets_nothing() {
     wait_until("a new rate to count afresh", || server.get("/").status == 200);
 }
 
-/// A server that limits `/limited`, and connections that are spread over its workers.
+/// Starts a server that limits `/limited`, and opens connections that are spread over its workers.
 fn spread(workers: usize, limit: &str) -> (Server, Vec<Conn>) {
     let routes = format!(
         "[[site.route]]\npath = '/limited'\nrespond = 200\nrate_limit = {{ {limit} }}\n[[site.route]]\nrespond = 200"
@@ -131,7 +131,7 @@ fn spread(workers: usize, limit: &str) -> (Server, Vec<Conn>) {
     (server, clients)
 }
 
-/// How many pass when all clients ask at once.
+/// Sends a request on all connections at once, and returns how many were admitted.
 fn passed_at_once(clients: &mut [Conn]) -> usize {
     clients.iter_mut().for_each(|client| client.send_request("GET /limited", &[], ""));
     clients.iter_mut().map(Conn::read_response).filter(|response| response.status == 200).count()

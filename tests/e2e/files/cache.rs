@@ -8,7 +8,7 @@ use std::{
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::{EXACT, serving, set_date, sparse};
+use super::{ALWAYS_REVALIDATE, serving, set_date, sparse};
 use crate::harness::*;
 
 const NEVER_CHECKED: &str = "[server]\nfile_cache = { check_every = '1h' }";
@@ -18,7 +18,7 @@ fn open_files(server: &Server) -> usize {
     server.worker().descriptors().iter().filter(|path| path.starts_with(server.path("www"))).count()
 }
 
-/// Has `change` run while most of a long file is still to be sent, and gives how much of it arrives.
+/// Runs `change` while most of a long file is still unsent, and returns how many bytes the client receives.
 fn download_across(change: impl FnOnce(&Server, File)) -> (Server, u64) {
     let server = serving(Setup::new(), "");
     let file = sparse(&server, "www/long", LONG);
@@ -51,7 +51,7 @@ fn a_swapped_root_is_served_with_no_reload() {
 
 #[test]
 fn with_no_interval_every_change_shows_at_once() {
-    let server = serving(Setup::new(), EXACT);
+    let server = serving(Setup::new(), ALWAYS_REVALIDATE);
     for round in 10..40 {
         server.write("www/a", round.to_string());
         assert_eq!(server.get("/a").text(), round.to_string());
@@ -181,7 +181,7 @@ fn the_cache_keeps_few_descriptors_and_a_shortage_gets_503() {
     }
     wait_until("most files to be closed", || open_files(&server) <= 4);
 
-    // With their heads unfinished, none of them can be closed as idle.
+    // The heads are unfinished, so the server cannot close these connections as idle.
     client.send("GET /0 HTTP/1.1\r\nHost: a\r\n");
     let mut crowd = Vec::new();
     wait_until("connections to take every descriptor", || {

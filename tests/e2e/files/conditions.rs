@@ -1,6 +1,6 @@
 //! Validators and conditional requests.
 
-use super::{EXACT, get, serving, set_date};
+use super::{ALWAYS_REVALIDATE, get, serving, set_date};
 use crate::harness::*;
 
 const BEFORE: &str = "Sun, 09 Sep 2001 01:46:39 GMT";
@@ -63,7 +63,7 @@ fn a_304_repeats_what_a_cache_needs_and_has_no_body() {
 
 #[test]
 fn versions_of_one_length_and_one_fixed_date_are_told_apart() {
-    let server = serving(Setup::new(), EXACT);
+    let server = serving(Setup::new(), ALWAYS_REVALIDATE);
     for (length, date) in [(100, 1), (100, SECONDS), (3 << 20, SECONDS), (3 << 20, 1), (3 << 20, 315_532_801)] {
         let mut bytes = noise(length);
         server.write("www/a", &bytes);

@@ -1,4 +1,4 @@
-//! `error_pages`, and the page that stands in for them.
+//! `error_pages`, and the built-in error page.
 
 use super::{serving, sparse};
 use crate::harness::*;

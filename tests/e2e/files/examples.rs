@@ -1,4 +1,4 @@
-//! The example configs for files, as they are but for their addresses.
+//! The example configs for files, unchanged except for their addresses.
 
 use super::get;
 use crate::harness::*;

@@ -5,11 +5,11 @@ use std::{
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
 };
 
-use super::{EXACT, get, serving, set_date, sparse};
+use super::{ALWAYS_REVALIDATE, get, serving, set_date, sparse};
 use crate::harness::*;
 
 const DATE: i64 = 1_000_000_000;
-/// Too long to be hashed whole, or to fit into a socket's buffers.
+/// A file length that is too large to be hashed whole, or to fit into a socket's buffers.
 const LONG: u64 = 60 << 20;
 
 /// Starts a download with a small receive buffer, so that the body waits on the server's side.
@@ -34,7 +34,7 @@ fn overwrite_keeping_date(server: &Server, file: &File, offset: u64) {
 #[test]
 fn a_precompressed_file_that_is_older_than_its_original_is_passed_over() {
     let setup = Setup::new().file("www/a.css", "plain").file("www/a.css.gz", "gz").file("www/a.css.br", "br");
-    let server = serving(setup, EXACT);
+    let server = serving(setup, ALWAYS_REVALIDATE);
     for (brotli, gzip, expected) in [(5, 0, "br"), (-2, 0, "br"), (-3, 0, "gz"), (-3, -3, "plain"), (0, -3, "br")] {
         for (name, offset) in [("www/a.css", 0), ("www/a.css.br", brotli), ("www/a.css.gz", gzip)] {
             set_date(&server, name, DATE + offset);
@@ -45,7 +45,7 @@ fn a_precompressed_file_that_is_older_than_its_original_is_passed_over() {
 
 #[test]
 fn a_precompressed_file_is_passed_over_once_its_original_is_rolled_back() {
-    let server = serving(Setup::new().file("www/a.css", "new").file("www/a.css.gz", "new gz"), EXACT);
+    let server = serving(Setup::new().file("www/a.css", "new").file("www/a.css.gz", "new gz"), ALWAYS_REVALIDATE);
     let fetch = || get(&server, "/a.css", &["Accept-Encoding: gzip"]);
     assert_eq!(fetch().text(), "new gz");
     // No program can set a change time, so the two seconds must really pass.
@@ -59,7 +59,7 @@ fn a_precompressed_file_is_passed_over_once_its_original_is_rolled_back() {
 
 #[test]
 fn long_files_of_one_length_and_date_that_differ_in_the_middle_have_different_tags() {
-    let server = serving(Setup::new(), EXACT);
+    let server = serving(Setup::new(), ALWAYS_REVALIDATE);
     for length in [2 << 20, LONG] {
         let [file, next] = ["www/a", "next"].map(|name| sparse(&server, name, length));
         next.write_all_at(b"other", length / 2).unwrap();

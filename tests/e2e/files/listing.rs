@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{assert_statuses, get, serving, set_date};
 use crate::harness::*;
 
-/// The targets of the links in a page's rows.
+/// Returns the targets of the links in a listing's rows.
 fn links(page: &Message) -> Vec<&str> {
     page.text().split("<td><a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect()
 }

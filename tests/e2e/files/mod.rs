@@ -16,10 +16,10 @@ use std::{fs::File, time::SystemTime};
 
 use crate::harness::{Message, Server, Setup};
 
-/// Checks the cache on every request, so that a test sees its own changes at once.
-pub const EXACT: &str = "[server]\nfile_cache = { check_every = '0s' }";
+/// A config that revalidates the file cache on every request, so that a test sees its own changes at once.
+pub const ALWAYS_REVALIDATE: &str = "[server]\nfile_cache = { check_every = '0s' }";
 
-/// Serves `www`. `more` goes on with the route's keys, and then other tables.
+/// Starts a server with the root `www`. `more` is appended to the config: first keys of the route, then other tables.
 #[track_caller]
 pub fn serving(setup: Setup, more: &str) -> Server {
     std::fs::create_dir_all(setup.path("www")).unwrap();
@@ -37,7 +37,7 @@ fn set_date(setup: &Setup, name: &str, seconds: i64) {
     File::open(setup.path(name)).unwrap().set_modified(date).unwrap();
 }
 
-/// A file of zeros that takes no space.
+/// Creates a sparse file of `length` zeros.
 fn sparse(setup: &Setup, name: &str, length: u64) -> File {
     let file = File::create(setup.write(name, "")).unwrap();
     file.set_len(length).unwrap();

@@ -1,4 +1,4 @@
-//! Which file a path names, and what answers when there is none.
+//! How a path maps to a file, and the response when there is no such file.
 
 use std::{
     ffi::OsStr,

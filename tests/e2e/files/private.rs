@@ -11,7 +11,7 @@ use crate::harness::*;
 const OWN: [&str; 8] =
     ["turnpike.toml", "sites/more.toml", "site.key", "site.crt", "users", "visits.log", "error.log", "server.pid"];
 
-/// Serves the directory that holds all of `OWN`.
+/// Starts a server whose root contains all the files in `OWN`.
 fn start(app: &App) -> Server {
     let more = format!(
         "[[site]]\nlisten_tls = '{}'\ntls = {{ cert = 'site.crt', key = 'site.key' }}\nroute.respond = 200",
@@ -29,7 +29,7 @@ fn start(app: &App) -> Server {
     )
 }
 
-/// Has `/app/NAME` answered with the file `NAME`.
+/// Starts an app that answers `/app/NAME` by having the server send the file `NAME`.
 fn delegating_app() -> App {
     App::listen().answer(|request| reply(200, &[&format!("X-Accel-Redirect: /in{}", &request.target[4..])], ""))
 }

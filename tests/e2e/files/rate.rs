@@ -1,4 +1,4 @@
-//! `max_rate`. A busy machine only makes a response slower, so the least time can be tested.
+//! `max_rate`. Load on the machine only makes a response slower, so these tests assert a minimum duration.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ fn a_response_takes_at_least_its_length_over_the_rate() {
     for (target, length) in [("/small", 60_000), ("/large", 100_000), ("/app", 100_000)] {
         let start = Instant::now();
         assert!(server.get(target).body == noise(length), "{target}");
-        // It may run a twentieth of a second ahead.
+        // The rate limiter may send 50 ms ahead of its schedule.
         assert!(start.elapsed() >= Duration::from_millis(length as u64 / 200 - 51), "{target}");
     }
 }

@@ -83,7 +83,7 @@ fn a_request_that_is_refused_by_its_head_gets_no_100_and_a_close() {
     let mut client = server.connect();
     let response = client.ask("POST /", &["Expect: 100-continue", "Content-Length: 4"], "");
     assert_eq!((response.status, response.interim.len()), (403, 0));
-    // Nobody can tell whether the next bytes are the body or a request.
+    // The server cannot tell whether the next bytes are the body or a new request, so it must close.
     assert_eq!(response.header("connection"), Some("close"));
     client.half_close();
     client.expect_close();
@@ -122,7 +122,7 @@ fn any_split_of_the_byte_stream_gives_the_same_requests() {
             let mut client = server.connect();
             for piece in &pieces {
                 client.send(piece);
-                // Once the one worker has answered this, it has also been told of the piece.
+                // Once the only worker has answered this request, it has also had the event for the piece just sent.
                 pacer.get("/pace");
             }
             for expected in [("/a", "one\r\n\r\n"), ("/b?c", "two"), ("/c", "")] {

@@ -173,7 +173,7 @@ fn a_body_that_nobody_wanted_is_not_taken_for_a_request() {
 
     let response = client.ask("POST /c", &["Transfer-Encoding: chunked"], [chunk(&body), chunk("")].concat());
     assert_eq!((response.header("x-uri"), response.header("connection")), (Some("/c"), None));
-    // The chunks may come after the response too.
+    // The body's chunks may also arrive after the response.
     assert_eq!(client.ask("POST /d", &["Transfer-Encoding: chunked"], "").header("connection"), None);
     client.send([chunk(&body), chunk("")].concat());
     assert_eq!(client.get("/e").header("x-uri"), Some("/e"));

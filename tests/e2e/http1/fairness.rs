@@ -1,4 +1,4 @@
-//! One worker serves many at once, whatever any one of them does.
+//! One worker serves many clients at once, whatever any one of them does.
 
 use super::MIRROR;
 use crate::harness::{App, Conn, Server, Setup, noise, reply, request, wait_until};
@@ -11,7 +11,7 @@ fn a_hundred_requests_to_a_slow_app_overlap_on_one_worker() {
     for (n, client) in clients.iter_mut().enumerate() {
         client.send_request(&format!("GET /{n}"), &[], "");
     }
-    // The app answers none until it holds them all.
+    // The app answers no request until it has received them all.
     let mut upstreams: Vec<_> = (0..100).map(|_| app.accept()).collect();
     let requests: Vec<_> = upstreams.iter_mut().map(Conn::read_request).collect();
     for (upstream, request) in upstreams.iter_mut().zip(requests).rev() {
@@ -64,10 +64,10 @@ fn a_client_that_pipelines_and_never_reads_is_held_back() {
     let server = Server::start(&format!("[log]\naccess = false\n{MIRROR}"));
     server.get("/");
     let before = server.worker().rss();
-    let mut deaf = server.connect();
-    deaf.stream().set_write_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+    let mut non_reader = server.connect();
+    non_reader.stream().set_write_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
     let batch = request(&format!("GET /{}", "a".repeat(1000)), &[], "").repeat(1000);
-    assert!((0..200).any(|_| deaf.try_send(&batch).is_err()), "200 MB of requests were taken in");
+    assert!((0..200).any(|_| non_reader.try_send(&batch).is_err()), "200 MB of requests were taken in");
     assert_eq!(server.get("/").status, 200);
     assert!(server.worker().peak_rss() < before + (16 << 20));
 }

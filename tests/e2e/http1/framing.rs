@@ -2,7 +2,7 @@
 
 use crate::harness::{App, Server};
 
-/// Sends each request, with a sound one behind it, to a proxy.
+/// Sends each request to a proxy, with a valid request pipelined behind it, and asserts that it is refused.
 #[track_caller]
 fn assert_refused(statuses: &[u16], requests: &[impl AsRef<str>]) {
     let app = App::listen();

@@ -1,11 +1,11 @@
-//! Limits of size and time on what a client does.
+//! Size limits and timeouts for HTTP/1 clients.
 
 use std::{thread, time::Duration};
 
 use super::MIRROR;
 use crate::harness::{App, Conn, Server, assert_header_timeout, chunk, noise, reply, wait_until};
 
-/// The peer closes, with 408 or with nothing.
+/// Asserts that the server closes the connection, either after a 408 or without a response.
 #[track_caller]
 fn expect_timeout(client: &mut Conn) {
     let answer = client.read_to_close();

@@ -6,7 +6,7 @@ mod fairness;
 mod framing;
 mod limits;
 
-/// Answers each target with itself in `X-Uri`.
+/// A route that echoes the request's target in `X-Uri` and its host in `X-Host`.
 const MIRROR: &str = r#"
     [[site.route]]
     respond = { status = 200, body = "hello" }

@@ -10,7 +10,7 @@ use crate::harness::{
 const ANY_STREAM: u32 = i32::MAX as u32;
 
 #[test]
-fn a_reload_finishes_the_streams_in_hand_and_one_that_crosses_its_goaway() {
+fn a_reload_finishes_the_streams_in_flight_and_one_that_crosses_its_goaway() {
     let app = App::listen();
     let server = Server::proxying(&app, "");
     let (old, mut client) = (server.worker(), connect(&server));
@@ -20,7 +20,7 @@ fn a_reload_finishes_the_streams_in_hand_and_one_that_crosses_its_goaway() {
     server.signal(Signal::SIGHUP);
     assert_eq!(client.event(0), Event::GoAway(ANY_STREAM, NO_ERROR));
 
-    // The PING behind the GOAWAY has not been read yet, so to the server this was sent before either.
+    // The client has not yet read the PING behind the GOAWAY, so the server sees this request as sent before both.
     let crossing = client.open("GET /crossing", &[], true);
     let mut second = app.accept();
     assert_eq!(client.event(0), Event::GoAway(crossing, NO_ERROR));
@@ -72,7 +72,7 @@ fn a_stop_does_not_wait_for_an_idle_client_that_says_nothing() {
     assert!(!server.error_log().contains("cut off"), "{}", server.error_log());
 }
 
-/// POSTs several at a time, and repeats none: it only moves to a new connection once it has read a GOAWAY.
+/// Returns a client step that sends several POSTs at a time. It never retries, and reconnects only after a GOAWAY.
 fn posting(address: String) -> impl FnMut() {
     let mut client = H2Conn::client(Conn::open(&address), &[]);
     move || {

@@ -1,4 +1,4 @@
-//! Clients that pass a limit. Each is stopped, while a normal client is served and the worker's memory stays bounded.
+//! Clients that exceed a limit. Each is stopped, while a normal client is served and the worker's memory stays bounded.
 
 use std::{iter, thread, time::Duration};
 
@@ -20,7 +20,7 @@ fn big_entry(name: &[u8]) -> Vec<u8> {
     [name, b"\x7f\xad\x1a", &[b'v'; 3500]].concat()
 }
 
-/// Has the server put a big field into its table.
+/// Makes the server add a large field to its HPACK dynamic table.
 fn load_table(client: &mut H2Conn) {
     let stream = client.new_stream();
     let block = [b"\x82\x86\x04\x03/ok\x01\x09localhost", &big_entry(X_BIG)[..]].concat();
@@ -30,14 +30,19 @@ fn load_table(client: &mut H2Conn) {
 
 /// Sends a bounded flood, and expects that the connection ends with a line in the log.
 #[track_caller]
-fn assert_calmed(server: &Server, mut client: H2Conn, mut batch: impl FnMut(&mut H2Conn) -> Vec<u8>, reason: &str) {
+fn assert_flood_is_stopped(
+    server: &Server,
+    mut client: H2Conn,
+    mut batch: impl FnMut(&mut H2Conn) -> Vec<u8>,
+    reason: &str,
+) {
     let lasts = (0..100).all(|_| {
         let bytes = batch(&mut client);
         client.send(bytes);
         client.ping()
     });
     assert!(!lasts, "the connection stays open");
-    // A close with input unread is a reset, which may overtake the GOAWAY.
+    // Closing with unread input sends a TCP reset, which may overtake the GOAWAY.
     assert!(matches!(client.read_to_close(), None | Some((_, ENHANCE_YOUR_CALM))));
     server.wait_error(reason);
 }
@@ -84,19 +89,19 @@ fn endless_continuation_frames_end_the_connection_whether_they_are_full_or_empty
                 client.send(frame(HEADERS, 0, 1, POST));
                 frame(CONTINUATION, 0, 1, &vec![0; size]).repeat(1000)
             };
-            assert_calmed(&server, connect(&server), batch, reason);
+            assert_flood_is_stopped(&server, connect(&server), batch, reason);
         }
     });
 }
 
 #[test]
-fn large_heads_in_hand_share_one_budget_and_those_past_it_are_refused() {
+fn large_heads_in_flight_share_one_budget_and_those_past_it_are_refused() {
     let app = App::listen();
     let server = serving(&app, "");
     beside_a_normal_client(&server, 4, || {
         let mut client = connect(&server);
         load_table(&mut client);
-        // Each head decodes to 28 kB, so the ninth passes the budget.
+        // Each head decodes to 28 kB, so the ninth exceeds the budget.
         let streams: Vec<_> = (0..128).map(|_| client.new_stream()).collect();
         let head = |&stream: &u32| frame(HEADERS, END_HEADERS, stream, &[POST, &[NEWEST; 8]].concat());
         client.send(streams.iter().flat_map(head).collect::<Vec<_>>());
@@ -130,7 +135,7 @@ fn streams_past_the_limit_are_refused_and_still_leave_tables_and_windows_in_step
     beside_a_normal_client(&server, 6, || {
         let mut client = connect(&server);
         let held: Vec<_> = (0..128).map(|_| client.open("POST /", &[], false)).collect();
-        // Together they send twice the connection's window, and the last adds a field to the table.
+        // Together these streams send twice the connection's window, and the last adds a field to the dynamic table.
         for entry in iter::repeat_n(&b""[..], 31).chain([&b"\x40\x03x-a\x07refused"[..]]) {
             let stream = client.new_stream();
             client.send(frame(HEADERS, END_HEADERS, stream, &[POST, entry].concat()));
@@ -162,7 +167,7 @@ fn handlers_that_outlive_their_streams_count_until_they_end() {
 fn resets_without_pause_end_the_connection_whoever_sends_them() {
     let server = serving(&App::listen(), "");
     beside_a_normal_client(&server, 6, || {
-        // The client's own reset, and three faults for which the server resets.
+        // The cases are the client's own reset, and three errors for which the server resets the stream.
         for (kind, payload) in [
             (RST_STREAM, CANCEL.to_be_bytes()),
             (WINDOW_UPDATE, [0; 4]),
@@ -173,7 +178,7 @@ fn resets_without_pause_end_the_connection_whoever_sends_them() {
                 let pair = |id| [frame(HEADERS, END_HEADERS | END_STREAM, id, POST), frame(kind, 0, id, &payload)];
                 (0..100).flat_map(|_| pair(client.new_stream()).concat()).collect()
             };
-            assert_calmed(&server, connect(&server), batch, "resets its HTTP/2 streams without pause");
+            assert_flood_is_stopped(&server, connect(&server), batch, "resets its HTTP/2 streams without pause");
         }
     });
 }
@@ -197,7 +202,7 @@ fn frames_that_do_no_work_end_the_connection() {
             let mut client = connect(&server);
             client.open("POST /", &[], false);
             client.send(idle.repeat(1000));
-            // The server answers a PING of the flood too, so one more shows only that it still reads.
+            // The server also acknowledges the flood's PINGs, so another ACK shows only that it still reads.
             assert!(client.ping() && client.get("/ok").status == 200);
             client.send(idle.repeat(20_000));
             assert!(matches!(client.read_to_close(), None | Some((_, ENHANCE_YOUR_CALM))));
@@ -237,7 +242,7 @@ fn a_client_that_asks_on_and_reads_no_head_is_not_read_and_then_closed() {
     beside_a_normal_client(&server, 4, || {
         let (mut client, mut other) = (connect(&server), connect(&server));
         let fields = request_fields("HEAD /far", &[]);
-        // The answers would add up to 60 MB.
+        // The server's replies would add up to 60 MB.
         for _ in 0..200 {
             let heads: Vec<_> = (0..50).flat_map(|_| head_frames(client.new_stream(), &fields, true)).collect();
             client.send(heads);
@@ -252,7 +257,7 @@ fn a_window_that_opens_by_a_byte_now_and_then_does_not_renew_the_send_timeout() 
     let route = format!("[[site.route]]\npath = '/a'\nrespond = {{ status = 200, body = '{}' }}", "x".repeat(70_000));
     let server = serving(&App::listen(), &format!("{route}\ntimeouts.send = '300ms'"));
     beside_a_normal_client(&server, 3, || {
-        // The window of the stream, and that of the connection.
+        // The first case dribbles the stream's window, and the second the connection's.
         for (first_window, dribbled) in [(0, 1), (1 << 20, 0)] {
             let mut client = H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, first_window)]);
             client.grants = false;

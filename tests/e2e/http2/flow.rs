@@ -1,4 +1,4 @@
-//! Windows follow the pace of the other side, and one stream holds up no other.
+//! Flow control follows the pace of the other side, and one stream blocks no other.
 
 use super::{HELLO, accept, connect, proxying_h2c};
 use crate::harness::{
@@ -7,7 +7,7 @@ use crate::harness::{
     noise,
 };
 
-/// Sends until the server keeps the window shut, and gives the count. `other` is the far end of the stream.
+/// Sends until the server stops opening the window, and returns the bytes sent. `other` is the far end of the stream.
 fn fill_window(sender: &mut H2Conn, stream: u32, other: &mut H2Conn) -> usize {
     let mut sent = 0;
     while sent < 16 << 20 {
@@ -105,7 +105,7 @@ fn bytes_that_a_window_lets_through_one_by_one_are_joined_while_the_client_reads
     let (mut client, mut other) = (H2Conn::client(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]), connect(&server));
     client.grants = false;
     client.grant(0, 1 << 30);
-    // These fill the socket.
+    // These requests fill the socket.
     for _ in 0..100 {
         let stream = client.open("GET /", &[], true);
         client.grant(stream, 1 << 17);

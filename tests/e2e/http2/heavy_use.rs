@@ -1,4 +1,4 @@
-//! Clients that ask a lot within the protocol, and must meet no limit.
+//! Heavy but legitimate clients, which must not hit any limit.
 
 use super::{HELLO, accept, connect, proxying_h2c};
 use crate::harness::{

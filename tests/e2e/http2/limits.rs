@@ -1,4 +1,4 @@
-//! Timeouts and bounds towards clients.
+//! Timeouts and limits for HTTP/2 clients.
 
 use super::{HELLO, OK, beside_a_normal_client, connect};
 use crate::harness::{
@@ -66,7 +66,7 @@ fn a_push_promise_closes_the_connection_before_its_head_is_whole() {
 }
 
 #[test]
-fn pings_do_not_keep_an_idle_connection_past_keepalive_timeout_but_a_request_in_hand_does() {
+fn pings_do_not_keep_an_idle_connection_past_keepalive_timeout_but_a_request_in_flight_does() {
     let app = App::listen();
     let server = Server::proxying(&app, "[server]\nkeepalive_timeout = '200ms'");
     let (mut busy, mut idle) = (connect(&server), connect(&server));
@@ -154,10 +154,10 @@ fn a_browser_may_cancel_a_whole_page_but_resets_without_pause_end_the_connection
 }
 
 #[test]
-fn at_max_connections_the_longest_idle_gives_way_whatever_it_speaks() {
+fn at_max_connections_the_longest_idle_is_closed_whatever_its_protocol() {
     let server = Server::start(&format!("{HELLO}[server]\nmax_connections = 3"));
     let (mut first, mut second, mut third) = (connect(&server), server.connect(), connect(&server));
-    // The clock moves between turns, and each PING takes one.
+    // The worker's clock advances only between turns of its event loop, and each PING takes one turn.
     assert!(first.get("/").status == 200 && first.ping());
     assert!(second.get("/").status == 200 && first.ping() && first.ping());
     assert_eq!(third.get("/").status, 200);

@@ -20,7 +20,7 @@ fn connect(server: &Server) -> H2Conn {
     H2Conn::client(server.connect(), &[])
 }
 
-/// One route to an app that speaks HTTP/2. `more` goes on with the upstream's keys.
+/// Starts a server with one route to an app that speaks HTTP/2. `more` adds keys to the upstream.
 fn proxying_h2c(app: &App, more: &str) -> Server {
     let idle = if more.contains("keepalive") { "" } else { "keepalive.idle = '1m'" };
     let config = format!("[[site.route]]\nproxy = 'app'\n[upstream.app]\nservers = 'h2c://$APP'\n{idle}\n{more}");
@@ -31,13 +31,13 @@ fn accept(app: &App) -> H2Conn {
     H2Conn::app(app.accept(), &[])
 }
 
-/// `/ok` for the normal client, and `/` for the app. `more` goes on with that route's keys.
+/// Starts a server with `/ok` for the normal client, and `/` for the app. `more` adds keys to the app's route.
 fn serving(app: &App, more: &str) -> Server {
     Setup::new().var("APP", app.address()).start(&format!("{OK}[[site.route]]\npath = '/'\nproxy = '$APP'\n{more}"))
 }
 
-/// Runs `offence` while a normal client asks for `/ok` again and again. The same worker must serve it throughout, and
-/// grow by less than so many MiB.
+/// Runs `offence` while a normal client keeps requesting `/ok`. The same worker must serve that client throughout, and
+/// grow by less than `mebibytes`.
 #[track_caller]
 fn beside_a_normal_client(server: &Server, mebibytes: usize, offence: impl FnOnce() + Send) {
     let (worker, mut client) = (server.worker(), connect(server));

@@ -7,7 +7,7 @@ use crate::harness::{
 
 const BODY_SIZE: usize = 300_000;
 
-/// A connection whose window is shut, so that responses queue until `order` opens it.
+/// A connection whose window is closed, so that responses queue until `order` opens it.
 struct Queue {
     _server: Server,
     client: H2Conn,
@@ -36,7 +36,7 @@ impl Queue {
         self.client.send(frame(PRIORITY_UPDATE, 0, 0, &[&stream.to_be_bytes(), value.as_bytes()].concat()));
     }
 
-    /// The stream of each run of DATA frames.
+    /// Opens the window, and returns the stream id of each run of DATA frames.
     fn order(&mut self) -> Vec<u32> {
         self.client.grant(0, 1 << 30);
         let mut order = Vec::new();
@@ -50,7 +50,7 @@ impl Queue {
     }
 }
 
-/// All have begun before any has had its third turn, and each has several.
+/// Asserts that every stream starts before any has had its third turn, and that each has several turns.
 #[track_caller]
 fn assert_take_turns(order: &[u32], streams: &[u32]) {
     assert!(order.iter().all(|stream| streams.contains(stream)), "{order:?}");

@@ -1,4 +1,4 @@
-//! Connections to upstreams are shared, and what a server turns down unread is sent again.
+//! Upstream connections are multiplexed, and a request that a backend refuses unprocessed is retried.
 
 use std::sync::{
     Arc,
@@ -12,7 +12,7 @@ use crate::harness::{
     reply, wait_until,
 };
 
-/// An app whose threads answer each request with the status that `status` gives for its target.
+/// Starts an app that answers each request with the status that `status` returns for its target.
 fn answering(status: impl Fn(&str) -> u16 + Send + Sync + 'static) -> App {
     App::listen().script(move |conn| {
         let mut conn = H2Conn::app(conn, &[]);
@@ -213,7 +213,7 @@ fn forward_auth_asks_over_http2() {
     assert_eq!(Setup::new().var("APP", app.address()).start(config).get("/").status, 403);
 }
 
-/// A server with a route to an app that prefers HTTP/2 by ALPN, and the app's settings.
+/// Starts a server with a route to an app that prefers HTTP/2 by ALPN, and returns it with the app's TLS config.
 fn proxying_https(app: &App) -> (Server, rustls::ServerConfig) {
     let authority = Authority::new("apps");
     let mut tls = authority.issue(&["127.0.0.1"]).server_config(None);
@@ -268,7 +268,7 @@ fn a_request_that_http2_cannot_carry_gets_400_and_counts_against_no_server() {
         }
     });
     let server = proxying_h2c(&app, "max_fails = 1");
-    // Only once it is escaped is it longer than the app takes.
+    // The target exceeds the app's limit only after percent-encoding.
     assert_eq!(server.get(&format!("/?{}", "<".repeat(3000))).status, 400);
     assert_eq!(server.get("/").status, 200);
     server.wait_error("HTTP/2 cannot carry it");

@@ -1,4 +1,4 @@
-//! Lines on their way to files, pipes and sockets.
+//! Delivery of log lines to files, pipes and sockets.
 
 use std::{
     fs::{self, File},
@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::{logging, stop, sum_after};
 use crate::harness::*;
 
-/// Four workers log long lines to `output`, their standard output, faster than `input` is read.
+/// Has four workers log long lines to `output`, their standard output, faster than the test reads `input`.
 fn shared_by_workers(input: OwnedFd, output: OwnedFd) {
     let setup = Setup::new();
     setup.configure(&format!("{}\n[server]\nworkers = 4", logging("format = 'json'\nlevel = 'error'")));
@@ -79,7 +79,7 @@ fn lines_keep_their_order_across_reopens_and_are_all_written_at_exit() {
     assert!(files[0].contains("\n100\n") && files[4].ends_with("999\n"));
 }
 
-/// Sites `s0` and so on, each with a log of its own name.
+/// Builds a config with the sites `s0`, `s1` and so on, each with a log file named after it.
 fn sites(count: usize) -> String {
     let site =
         |n| format!("[[site]]\nlisten = '$ADDR'\nhosts = 's{n}'\naccess_log = 's{n}'\n[[site.route]]\nrespond = 204\n");
@@ -148,7 +148,7 @@ fn a_torn_line_is_ended_once_by_whichever_process_writes_next() {
     for name in ["hits", "errors"] {
         server.write(name, server.read(name) + "/torn");
     }
-    // The workers of the first reload find the torn line too, and never get to write.
+    // The workers of the first reload also find the partial line, and exit without writing anything.
     (0..2).for_each(|_| server.reload(&config));
     server.worker();
     server.get("/second");

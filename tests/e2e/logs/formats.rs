@@ -1,4 +1,4 @@
-//! The forms of an access line.
+//! The formats of the access log.
 
 use jiff::{Timestamp, fmt::strtime};
 use serde_json::{Value, json};

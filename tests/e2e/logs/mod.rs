@@ -1,4 +1,4 @@
-//! What the logs say, and how their lines get out.
+//! The content of the logs, and the delivery of their lines.
 
 mod delivery;
 mod errors;

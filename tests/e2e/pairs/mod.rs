@@ -30,7 +30,7 @@ impl Protocol {
         matches!(self, Self::H2c | Self::H2)
     }
 
-    /// Its name in ALPN, if it runs over TLS.
+    /// The protocol's ALPN name, if it runs over TLS.
     fn alpn(self) -> Option<&'static str> {
         match self {
             Self::Http1 | Self::H2c => None,
@@ -49,7 +49,7 @@ struct Pair {
 }
 
 impl Pair {
-    /// `more` goes on with the keys of the one route.
+    /// Starts the server and the app. `more` adds keys to the only route.
     fn start(front: Protocol, back: Protocol, more: &str) -> Self {
         let app = App::listen();
         let (scheme, trust) = match back {
@@ -88,7 +88,7 @@ impl Pair {
     }
 }
 
-/// The output of a test that fails ends with the pair that it failed on.
+/// Runs `scenario` on every pair of protocols. A failing test's output ends with the pair that it failed on.
 fn for_each_pair(more: &str, scenario: impl Fn(&Pair)) {
     for front in Protocol::ALL {
         for back in Protocol::ALL {

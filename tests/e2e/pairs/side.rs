@@ -1,4 +1,4 @@
-//! The client's or the app's end of one exchange after another, in words that fit both versions of HTTP.
+//! The client's or the app's end of a connection, with one interface for HTTP/1 and HTTP/2.
 
 use std::io::Read;
 
@@ -7,7 +7,7 @@ use crate::harness::{
     h2::{Duplex, Event, H2Conn, code},
 };
 
-/// What a head says of its body.
+/// The body framing that a head announces.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Body {
     Absent,
@@ -18,14 +18,14 @@ pub enum Body {
 pub struct Side {
     wire: Wire,
     sending: Body,
-    /// A length counts down.
+    /// The framing of the body being read. A length counts the bytes that are left.
     receiving: Body,
     trailers: Vec<(String, String)>,
 }
 
 enum Wire {
     H1(Conn<Box<dyn Duplex>>),
-    /// With the current stream.
+    /// An HTTP/2 connection and its current stream.
     H2(Box<H2Conn>, u32),
 }
 
@@ -47,7 +47,8 @@ impl Side {
         }
     }
 
-    /// Over HTTP/1, a final head with no body must say so in `headers` unless its status does.
+    /// Sends a response head. Over HTTP/1, a final head with no body must say so in `headers`, unless its status
+    /// implies it.
     pub fn send_status(&mut self, status: u16, headers: &[&str], body: Body) {
         let mut lines = self.framed(headers, body);
         match &mut self.wire {
@@ -94,14 +95,14 @@ impl Side {
         }
     }
 
-    /// A whole response of status 200.
+    /// Sends a whole response with status 200.
     pub fn reply(&mut self, headers: &[&str], body: &str) {
         self.send_status(200, headers, Body::Length(body.len()));
         self.send(body);
         self.finish(&[]);
     }
 
-    /// Gives the exchange up. HTTP/2 keeps its connection, so the result must be kept too.
+    /// Aborts the exchange. HTTP/2 only resets the stream, so the caller must keep the returned connection open.
     #[must_use]
     pub fn abort(self) -> Option<Box<H2Conn>> {
         let Wire::H2(mut conn, stream) = self.wire else { return None };
@@ -109,7 +110,7 @@ impl Side {
         Some(conn)
     }
 
-    /// The head of the next request. Its `:authority` shows as its Host.
+    /// Reads the head of the next request. An `:authority` appears as the Host header.
     #[track_caller]
     pub fn accept(&mut self) -> Message {
         if let Wire::H2(conn, stream) = &mut self.wire {
@@ -138,7 +139,7 @@ impl Side {
         head
     }
 
-    /// Some of the body, or `None` at its end.
+    /// Reads the next piece of the body. Returns `None` at its end.
     #[track_caller]
     pub fn read(&mut self) -> Option<Vec<u8>> {
         let (piece, left) = match (&mut self.wire, self.receiving) {
@@ -163,7 +164,7 @@ impl Side {
         if piece.is_empty() { self.read() } else { Some(piece) }
     }
 
-    /// Reads the rest of the body and its trailers into a head.
+    /// Reads the rest of the body and its trailers into `message`.
     #[track_caller]
     pub fn read_rest(&mut self, mut message: Message) -> Message {
         message.body = std::iter::from_fn(|| self.read()).collect::<Vec<_>>().concat();
@@ -183,7 +184,7 @@ impl Side {
         self.read_rest(head)
     }
 
-    /// The exchange ends with nothing that could be taken for the end of a body.
+    /// Asserts that the exchange is aborted in a way that cannot be mistaken for the end of the body.
     #[track_caller]
     pub fn expect_cut_off(&mut self) {
         match &mut self.wire {

@@ -2,13 +2,13 @@
 
 use std::thread;
 
-use super::{reach, site};
+use super::{site, start_script};
 use crate::harness::{App, Cgi, h2::H2Conn, noise};
 
-/// More than the sockets between a script and its client hold.
+/// A body length that exceeds the socket buffers between a script and its client.
 const LARGE: usize = 24 << 20;
 
-fn download(headers: &str) -> Vec<u8> {
+fn large_response(headers: &str) -> Vec<u8> {
     let head = Cgi::stdout(format!("{headers}Content-Length: {LARGE}\n\n"));
     [head, noise(LARGE).chunks(50_000).map(Cgi::stdout).collect::<Vec<_>>().concat(), Cgi::end()].concat()
 }
@@ -21,7 +21,7 @@ fn a_client_cannot_hold_a_script_by_asking_for_an_upgrade() {
     client.send_request("GET /", &["Connection: upgrade", "Upgrade: websocket"], "");
     let mut script = app.accept();
     Cgi::read(&mut script);
-    script.send(download(""));
+    script.send(large_response(""));
     script.expect_close();
     assert!(client.read_response().body == noise(LARGE));
 }
@@ -34,7 +34,7 @@ fn a_stalled_http2_stream_holds_no_script() {
     let stream = client.open("GET /", &[], true);
     let mut script = app.accept();
     Cgi::read(&mut script);
-    script.send(download(""));
+    script.send(large_response(""));
     script.expect_close();
     assert!(client.read_message(stream).body == noise(LARGE));
 }
@@ -44,8 +44,8 @@ fn the_setting_or_the_script_can_turn_spooling_off() {
     let app = App::listen();
     for (keys, headers) in [("buffer_response = false", ""), ("", "X-Accel-Buffering: No\n")] {
         let server = site(&app, keys);
-        let (mut client, mut script) = reach(&server, &app, "GET /");
-        let output = download(headers);
+        let (mut client, mut script) = start_script(&server, &app, "GET /");
+        let output = large_response(headers);
         let sender = thread::spawn(move || script.send(output));
         let mut response = client.read_head();
         thread::sleep(std::time::Duration::from_millis(700));
@@ -59,8 +59,8 @@ fn the_setting_or_the_script_can_turn_spooling_off() {
 fn slow_downloads_leave_spool_space_for_uploads() {
     let app = App::listen();
     let server = site(&app, "[server]\nmax_spool = '8m'");
-    let (mut reader, mut script) = reach(&server, &app, "GET /");
-    thread::spawn(move || script.send(download("")));
+    let (mut reader, mut script) = start_script(&server, &app, "GET /");
+    thread::spawn(move || script.send(large_response("")));
     server.wait_error("max_spool");
 
     let mut uploader = server.connect();

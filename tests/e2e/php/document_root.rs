@@ -1,11 +1,11 @@
-//! The path under which the pool is told to look for a script.
+//! The script path that is sent to php-fpm.
 
 use std::{fs, os::unix::fs::symlink};
 
 use super::{SOURCE, site};
 use crate::harness::{App, Server, Setup};
 
-/// `DOCUMENT_ROOT` and `SCRIPT_FILENAME`, with the test's directory written as `~`.
+/// Returns `DOCUMENT_ROOT` and `SCRIPT_FILENAME`, with the test's directory written as `~`.
 fn paths(server: &Server, target: &str) -> [String; 2] {
     let response = server.get(target);
     ["DOCUMENT_ROOT", "SCRIPT_FILENAME"].map(|name| response.param(name).unwrap().replace(&server.fill("$DIR"), "~"))
@@ -23,7 +23,7 @@ fn links_in_the_root_are_resolved_for_each_request() {
     symlink("2", server.path("current")).unwrap();
     assert_eq!(paths(&server, "/"), ["~/2/public", "~/2/public/index.php"]);
 
-    // The same directory under a new name.
+    // The directory keeps its inode and gets a new name.
     fs::rename(server.path("2"), server.path("3")).unwrap();
     fs::remove_file(server.path("current")).unwrap();
     symlink("3", server.path("current")).unwrap();

@@ -1,6 +1,6 @@
 //! Bodies to and from a script, and responders that misbehave.
 
-use super::{reach, site};
+use super::{site, start_script};
 use crate::harness::{App, Cgi, chunk, noise};
 
 #[test]
@@ -32,7 +32,7 @@ fn an_empty_upload_has_a_length_too() {
 fn output_streams_and_standard_error_goes_to_the_log() {
     let app = App::listen();
     let server = site(&app, "");
-    let (mut client, mut script) = reach(&server, &app, "GET /a.php?token=1");
+    let (mut client, mut script) = start_script(&server, &app, "GET /a.php?token=1");
     script.send(
         [Cgi::stdout("Status: 404 Not"), Cgi::stderr("PHP Warning: a\nb\n"), Cgi::stdout(" Found\r\nA: 1\r\n\r\none")]
             .concat(),
@@ -50,12 +50,12 @@ fn output_streams_and_standard_error_goes_to_the_log() {
 fn the_client_gets_no_more_than_the_declared_length_and_waits_for_no_more() {
     let app = App::listen();
     let server = site(&app, "");
-    let (mut client, mut script) = reach(&server, &app, "GET /");
+    let (mut client, mut script) = start_script(&server, &app, "GET /");
     script.send(Cgi::stdout("Content-Length: 2\n\nokHTTP/1.1 200 OK\r\n\r\n"));
     assert_eq!(client.read_response().text(), "ok");
     assert_eq!(client.get("/photo.jpg").text(), "photo");
 
-    let (mut client, mut script) = reach(&server, &app, "HEAD /");
+    let (mut client, mut script) = start_script(&server, &app, "HEAD /");
     script.send([Cgi::stdout("Content-Length: 9\n\n"), Cgi::end()].concat());
     assert_eq!(client.read_head().header("content-length"), Some("9"));
     assert_eq!(client.get("/photo.jpg").text(), "photo");
@@ -65,7 +65,7 @@ fn the_client_gets_no_more_than_the_declared_length_and_waits_for_no_more() {
 fn a_script_that_dies_in_its_body_leaves_the_response_unfinished() {
     let app = App::listen();
     let server = site(&app, "");
-    let (mut client, mut script) = reach(&server, &app, "GET /");
+    let (mut client, mut script) = start_script(&server, &app, "GET /");
     script.send(Cgi::stdout("A: 1\n\nhalf"));
     client.read_head();
     assert_eq!(client.read_chunk().unwrap(), b"half");
@@ -84,7 +84,7 @@ fn an_answer_that_is_no_response_gives_502_and_its_cause() {
         (Cgi::stdout(format!("A: {}", "a".repeat(60_000))).repeat(2), "server.max_header_size"),
         (vec![1, 3, 0, 1, 0, 8, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0], "overloaded"),
     ] {
-        let (mut client, mut script) = reach(&server, &app, "POST /");
+        let (mut client, mut script) = start_script(&server, &app, "POST /");
         script.send(answer);
         assert_eq!(client.read_response().status, 502);
         server.wait_error(cause);

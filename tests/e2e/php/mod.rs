@@ -1,4 +1,4 @@
-//! `php`, in front of a responder that the test plays.
+//! `php`, in front of a mock FastCGI responder.
 
 mod background;
 mod buffering;
@@ -10,7 +10,7 @@ use crate::harness::{App, Cgi, Conn, Server, Setup};
 
 const SOURCE: &str = "<?php secret();";
 
-/// A site in `www`. `more` goes on with the keys of its last route.
+/// Starts a PHP site with the root `www`. `more` adds keys to its last route.
 fn site(app: &App, more: &str) -> Server {
     let scripts = ["index.php", "a.php", "admin/index.php", "lib/db.php", "dir.php/b.php", ".git/c.php"];
     let setup = scripts.iter().fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), SOURCE));
@@ -18,8 +18,8 @@ fn site(app: &App, more: &str) -> Server {
     setup.start(&format!("[[site.route]]\nroot = 'www'\nphp = '$APP'\n{more}"))
 }
 
-/// A client whose request has reached the script.
-fn reach(server: &Server, app: &App, line: &str) -> (Conn, Conn) {
+/// Sends a request, and returns the client's and the responder's connections once it has reached the script.
+fn start_script(server: &Server, app: &App, line: &str) -> (Conn, Conn) {
     let mut client = server.connect();
     client.send_request(line, &[], "");
     let mut script = app.accept();

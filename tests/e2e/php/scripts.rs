@@ -1,9 +1,9 @@
-//! Which script runs, what it is told, and that none is ever sent.
+//! Which script runs, which variables it gets, and that no script's source is ever sent.
 
 use super::{SOURCE, site};
 use crate::harness::{App, Server, Setup, basic};
 
-/// Each target, with the script that runs for it and the PATH_INFO that it gets.
+/// Asserts for each target which script runs, and which PATH_INFO it gets.
 #[track_caller]
 fn assert_runs(server: &Server, cases: &[(&str, &str, Option<&str>)]) {
     for &(target, script, path_info) in cases {

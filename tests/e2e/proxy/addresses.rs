@@ -1,16 +1,16 @@
-//! An app that does not know its public scheme, host or path.
+//! Rewriting the addresses in responses of an app that does not know its public scheme, host or path.
 
 use crate::harness::{App, Authority, Server, Setup, reply};
 
 const STRIP: &str = "prefix = '/app'\nstrip_prefix = true";
 const PAGE: &str = "Accept: text/html,application/xhtml+xml;q=0.9,*/*;q=0.8";
 
-/// An app that answers with the header line in `X-Say`.
-fn parrot() -> App {
+/// Starts an app that responds with the header line that the request names in `X-Say`.
+fn header_echo_app() -> App {
     App::listen().answer(|request| reply(200, &request.all("x-say"), "app"))
 }
 
-/// Has the app say each line, and checks the value that the client gets.
+/// Has the app send each header line, and asserts the value that the client receives.
 #[track_caller]
 fn assert_rewrites(server: &Server, target: &str, cases: &[(&str, &str)]) {
     for (line, expected) in cases {
@@ -22,7 +22,7 @@ fn assert_rewrites(server: &Server, target: &str, cases: &[(&str, &str)]) {
 
 #[test]
 fn a_page_at_the_bare_prefix_is_redirected_to_its_slash() {
-    let app = parrot();
+    let app = header_echo_app();
     for route in [STRIP, "regex = '^/app(/.*)?$'\nrewrite = '{1}'", "regex = '^/app/?(.*)'\nrewrite = '/{1}'"] {
         let server = Server::proxying(&app, route);
         for (line, header) in
@@ -37,7 +37,7 @@ fn a_page_at_the_bare_prefix_is_redirected_to_its_slash() {
 
 #[test]
 fn what_is_no_page_is_served_at_the_bare_prefix() {
-    let app = parrot();
+    let app = header_echo_app();
     let server = Server::proxying(&app, STRIP);
     assert_eq!(server.ask("POST /app", &[PAGE], "form").text(), "app");
     assert_eq!(server.ask("GET /app", &["Accept: */*", "X-Say: Content-Type: application/json"], "").text(), "app");
@@ -47,7 +47,7 @@ fn what_is_no_page_is_served_at_the_bare_prefix() {
 
 #[test]
 fn the_app_is_told_the_prefix_that_was_dropped() {
-    let app = parrot();
+    let app = header_echo_app();
     for (route, target, prefix) in [
         (STRIP, "//%61pp/a", Some("/app")),
         ("regex = '^/u/[^/]+/(.*)'\nrewrite = '/{1}'", "/u/a%0D%22b/c", Some("/u/a%0D%22b")),
@@ -61,7 +61,7 @@ fn the_app_is_told_the_prefix_that_was_dropped() {
 
 #[test]
 fn each_header_that_holds_the_apps_address_gets_the_prefix() {
-    let app = parrot();
+    let app = header_echo_app();
     let cases = [
         ("Location: /login?a=/b", "/app/login?a=/b"),
         ("Location: /", "/app/"),
@@ -94,7 +94,7 @@ fn each_header_that_holds_the_apps_address_gets_the_prefix() {
 
 #[test]
 fn an_address_that_is_public_already_or_not_the_apps_stays() {
-    let app = parrot();
+    let app = header_echo_app();
     let lines = [
         "Location: /app/login",
         "Location: http://site.test/app?a",
@@ -118,7 +118,7 @@ fn an_address_that_is_public_already_or_not_the_apps_stays() {
 
 #[test]
 fn a_rewrite_is_undone_only_where_it_swaps_one_prefix_for_another() {
-    let app = parrot();
+    let app = header_echo_app();
     let server = Server::proxying(&app, "regex = '^/api/(.*)'\nrewrite = '/api/v2/{1}'");
     assert_rewrites(&server, "/api/a", &[("Location: /api/v2/b", "/api/b"), ("Location: /other", "/other")]);
     let server = Server::proxying(&app, "rewrite = '/inner{path}'");
@@ -130,7 +130,7 @@ fn a_rewrite_is_undone_only_where_it_swaps_one_prefix_for_another() {
 
 #[test]
 fn the_host_that_the_app_was_given_becomes_the_clients() {
-    let app = parrot();
+    let app = header_echo_app();
     let port = app.address().rsplit(':').next().unwrap();
     let cases = [
         ("Location: https://Inner.test/a", "http://site.test/a"),
@@ -144,7 +144,7 @@ fn the_host_that_the_app_was_given_becomes_the_clients() {
 
 #[test]
 fn an_https_client_is_not_sent_to_plain_http() {
-    let (app, ca) = (parrot(), Authority::new("root"));
+    let (app, ca) = (header_echo_app(), Authority::new("root"));
     let server = Setup::new().identity("site", &ca.issue(&["localhost"])).var("APP", app.address()).start(
         "[[site]]\nlisten_tls = '$ADDR'\ntls = { cert = 'site.crt', key = 'site.key' }\n[[site.route]]\nproxy = '$APP'",
     );
@@ -163,7 +163,7 @@ fn an_https_client_is_not_sent_to_plain_http() {
 /// A WebDAV server must know its prefix to list files, and then refuses a `Destination` that lacks it.
 #[test]
 fn a_webdav_destination_keeps_its_prefix() {
-    let app = parrot();
+    let app = header_echo_app();
     Server::proxying(&app, STRIP).ask("MOVE /app/a", &["Destination: http://localhost/app/b"], "");
     assert_eq!(app.last_request().header("destination"), Some("http://localhost/app/b"));
 }

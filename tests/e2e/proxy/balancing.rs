@@ -53,7 +53,7 @@ fn least_busy_avoids_a_server_until_its_request_ends() {
     let (client, mut upstream) = occupy();
     upstream.read_request();
     assert_eq!(answers(&server, 10), "b".repeat(10));
-    // A request that ends badly counts no longer, either.
+    // An aborted request also stops counting as in flight.
     client.reset();
     upstream.expect_close();
     occupy();

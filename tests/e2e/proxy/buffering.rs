@@ -1,11 +1,11 @@
-//! Spooled bodies, and large ones in flat memory.
+//! Spooled bodies, and large bodies that pass in constant memory.
 
 use std::{fs, sync::mpsc, thread, time::Duration};
 
 use super::exchange;
 use crate::harness::{App, Conn, Message, Server, Setup, chunk, noise, reply, request, wait_until};
 
-/// A proxy that spools into `$DIR/spool`.
+/// Starts a proxy that spools into `$DIR/spool`.
 fn spooling(app: &App, server_keys: &str, route_keys: &str) -> Server {
     let setup = Setup::new().var("APP", app.address());
     setup.open_dir("spool");
@@ -148,18 +148,18 @@ fn megabytes() -> usize {
 
 const BLOCK: usize = 1 << 20;
 
-/// Makes a block of noise the `n`th of a large body.
-fn number(block: &mut [u8], n: usize) {
+/// Marks a block as the `n`th of a large body, so that a lost or repeated block shows.
+fn number_block(block: &mut [u8], n: usize) {
     for page in block.chunks_mut(4096) {
         page[..8].copy_from_slice(&(n as u64).to_le_bytes());
     }
 }
 
 /// Sends the large body.
-fn pour(conn: &mut Conn, is_chunked: bool) {
+fn send_large_body(conn: &mut Conn, is_chunked: bool) {
     let mut block = noise(BLOCK);
     for n in 0..megabytes() {
-        number(&mut block, n);
+        number_block(&mut block, n);
         if is_chunked { conn.send(chunk(&block)) } else { conn.send(&block) }
     }
     if is_chunked {
@@ -167,14 +167,14 @@ fn pour(conn: &mut Conn, is_chunked: bool) {
     }
 }
 
-/// Checks each byte of the large body, after a pause in which a proxy that does not hold its source back would swell.
-fn sip(conn: &mut Conn, mut head: Message) {
+/// Checks each byte of the large body. It first pauses, so that a proxy without backpressure would grow.
+fn check_large_body(conn: &mut Conn, mut head: Message) {
     thread::sleep(Duration::from_millis(500));
     let (mut block, mut unchecked, mut n) = (noise(BLOCK), Vec::new(), 0);
     conn.stream_body(&mut head, |piece| {
         unchecked.extend_from_slice(piece);
         while unchecked.len() >= BLOCK {
-            number(&mut block, n);
+            number_block(&mut block, n);
             assert!(unchecked.starts_with(&block), "megabyte {n} has changed");
             unchecked = unchecked.split_off(BLOCK);
             n += 1;
@@ -197,14 +197,14 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
         let (has_read_all, app_has_read_all) = mpsc::channel();
         let client_side = scope.spawn(move || {
             client.send_request("POST /", &[framing], "");
-            pour(&mut client, is_chunked);
-            // From a spool, that may take longer than a read is allowed to wait.
+            send_large_body(&mut client, is_chunked);
+            // With a spooled body, the app may take longer to read it all than the harness's read timeout.
             app_has_read_all.recv().unwrap();
             let head = client.read_head();
             assert_eq!(head.status, 200);
-            sip(&mut client, head);
+            check_large_body(&mut client, head);
         });
-        // A spooled upload takes as long as it takes, and the client gives up if it gets nowhere.
+        // Spooling has no fixed duration, so this wait has no deadline. The client's write timeout catches a stall.
         let mut upstream = loop {
             assert!(!client_side.is_finished(), "the app was never asked");
             match app.try_accept() {
@@ -213,10 +213,10 @@ fn assert_large_bodies_pass_in_flat_memory(route_keys: &str, is_chunked: bool) {
             }
         };
         let head = upstream.read_head();
-        sip(&mut upstream, head);
+        check_large_body(&mut upstream, head);
         has_read_all.send(()).unwrap();
         upstream.send(reply(200, &[framing], ""));
-        pour(&mut upstream, is_chunked);
+        send_large_body(&mut upstream, is_chunked);
     });
     let growth = server.worker().peak_rss().saturating_sub(before);
     assert!(growth < 16 << 20, "the worker grew by {growth} bytes");

@@ -1,4 +1,4 @@
-//! An app that is away, silent or wrong.
+//! An app that is down, does not respond, or sends an invalid response.
 
 use std::{net::SocketAddr, thread};
 
@@ -47,7 +47,7 @@ fn an_app_that_never_reads_the_body_gives_504() {
 
 #[test]
 fn a_connection_that_is_never_accepted_gives_504_at_the_connect_timeout() {
-    // A listener whose queue is full drops each SYN.
+    // A listener whose accept queue is full drops each SYN, so a connect to it hangs.
     let address = free_address();
     let listener = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     listener.bind(&address.parse::<SocketAddr>().unwrap().into()).unwrap();

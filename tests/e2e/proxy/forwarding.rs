@@ -50,7 +50,7 @@ fn what_an_untrusted_client_claims_is_replaced_or_dropped() {
 #[test]
 fn a_client_cannot_slip_a_claim_past_in_another_spelling_or_have_ours_dropped() {
     let app = App::listen().saying("ok");
-    // CGI, WSGI and PHP give these spellings one name.
+    // CGI, WSGI and PHP map all these spellings to the same variable.
     let headers = [
         "X_Forwarded_For: 203.0.113.7",
         "X.Real.IP: 203.0.113.7",
@@ -202,7 +202,7 @@ fn only_trusted_proxies_may_send_a_proxy_header() {
 }
 
 #[test]
-fn a_connection_without_a_sound_proxy_header_is_not_served() {
+fn a_connection_without_a_valid_proxy_header_is_not_served() {
     let server = Server::start(BEHIND_BALANCER);
     let endless = format!("PROXY TCP4 {}", "1".repeat(200));
     for header in

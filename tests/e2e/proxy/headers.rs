@@ -78,8 +78,9 @@ fn a_location_that_is_put_right_gets_back_the_prefix_that_was_stripped() {
     assert_eq!(client.read_response().header("location"), Some("http://localhost/shop/login"));
 }
 
-/// An app that asks for the file that the client names in `X-Want`, behind a proxy that allows `/private`.
-fn accelerated() -> (App, Server) {
+/// Starts an app that sends `X-Accel-Redirect` for the path in the client's `X-Want`, behind a proxy that allows
+/// `/private`.
+fn accel_redirect_proxy() -> (App, Server) {
     let app = App::listen().answer(|request| {
         let redirect = format!("X-Accel-Redirect: {}", request.header("x-want").unwrap());
         reply(200, &[&redirect, "Content-Disposition: attachment", "Set-Cookie: a=b"], "from the app")
@@ -92,7 +93,7 @@ fn accelerated() -> (App, Server) {
 
 #[test]
 fn accel_redirect_answers_with_the_file_and_the_apps_headers() {
-    let (_app, server) = accelerated();
+    let (_app, server) = accel_redirect_proxy();
     let mut client = server.connect();
     for line in ["GET /download", "POST /download"] {
         let response = client.ask(line, &["X-Want: /private/a%20b.txt"], "");
@@ -109,7 +110,7 @@ fn accel_redirect_answers_with_the_file_and_the_apps_headers() {
 
 #[test]
 fn accel_redirect_reaches_nothing_outside_its_root() {
-    let (_app, server) = accelerated();
+    let (_app, server) = accel_redirect_proxy();
     for path in [
         "/private/../secret.txt",
         "/private/%2e%2e/secret.txt",

@@ -15,8 +15,8 @@ use crate::harness::{App, Server, Setup, Signal, free_address, reply, wait_gone,
 const CHECKED: &str = "servers = ['$0', '$1']
     health = { path = '/healthz?deep', every = '50ms', timeout = '20s', fails = 2, passes = 2 }";
 
-/// An app that says `a`, and passes its checks while the flag is set.
-fn moody() -> (App, Arc<AtomicBool>) {
+/// Starts an app that responds with `a`, and passes its health checks while the flag is set.
+fn switchable_app() -> (App, Arc<AtomicBool>) {
     let healthy = Arc::new(AtomicBool::new(true));
     let flag = healthy.clone();
     let app = App::listen().answer(move |request| {
@@ -29,19 +29,19 @@ fn probes(app: &App) -> usize {
     app.requests().iter().filter(|request| request.target == "/healthz?deep").count()
 }
 
-/// Over enough connections to meet every worker.
-fn everywhere(server: &Server) -> Vec<String> {
+/// Collects responses over enough connections to reach every worker.
+fn answers_from_all_workers(server: &Server) -> Vec<String> {
     (0..30).map(|_| answers(server, 4)).collect()
 }
 
-/// The rest of a server's row in the status.
+/// Returns the rest of a backend's row in the output of `turnpike status`.
 fn status_of(server: &Server, address: &str) -> String {
     let status = server.cli(&["status"]).stdout;
     status.lines().find_map(|line| Some(line.split_once(address)?.1.trim().to_owned())).unwrap_or_default()
 }
 
-fn is_out(server: &Server) -> bool {
-    everywhere(server).iter().all(|answers| answers == "bbbb")
+fn is_down(server: &Server) -> bool {
+    answers_from_all_workers(server).iter().all(|answers| answers == "bbbb")
 }
 
 #[test]
@@ -109,14 +109,16 @@ fn no_get_fails_while_one_of_two_apps_is_killed_and_started_again() {
 
 #[test]
 fn checks_take_a_server_out_of_every_worker_and_bring_it_back() {
-    let ((a, healthy), b) = (moody(), App::listen().saying("b"));
+    let ((a, healthy), b) = (switchable_app(), App::listen().saying("b"));
     let server = upstream(&[a.address(), b.address()], &format!("{CHECKED}\n[server]\nworkers = 3"));
     assert!(answers(&server, 4).contains('a'), "a server counts as healthy until its checks fail");
     healthy.store(false, Relaxed);
-    wait_until("the server to be out", || is_out(&server));
+    wait_until("the server to be out", || is_down(&server));
     server.wait_error(a.address());
     healthy.store(true, Relaxed);
-    wait_until("the server to be back", || everywhere(&server).iter().all(|answers| answers.contains('a')));
+    wait_until("the server to be back", || {
+        answers_from_all_workers(&server).iter().all(|answers| answers.contains('a'))
+    });
 }
 
 #[test]
@@ -131,7 +133,7 @@ fn a_check_that_gets_no_answer_in_time_fails() {
     let b = App::listen().saying("b");
     let keys = "servers = ['$0', '$1']\nhealth = { path = '/healthz', every = '500ms', timeout = '400ms' }";
     let server = upstream(&[hanging.address(), b.address()], keys);
-    wait_until("the server to be out", || is_out(&server));
+    wait_until("the server to be out", || is_down(&server));
     server.wait_error("(health.timeout)");
 }
 
@@ -147,22 +149,22 @@ fn a_server_is_probed_once_an_interval_however_many_workers_there_are() {
 }
 
 #[test]
-fn a_verdict_outlives_a_reload_and_the_death_of_workers() {
-    let ((a, healthy), b) = (moody(), App::listen().saying("b"));
+fn a_health_state_outlives_a_reload_and_the_death_of_workers() {
+    let ((a, healthy), b) = (switchable_app(), App::listen().saying("b"));
     healthy.store(false, Relaxed);
     let server = upstream(&[a.address(), b.address()], &format!("{CHECKED}\n[server]\nworkers = 2"));
-    wait_until("the server to be out", || is_out(&server));
+    wait_until("the server to be out", || is_down(&server));
 
-    // With so many failures needed, no new worker could reach this verdict by itself.
+    // With `fails` this high, a new worker could not mark the backend as down by itself.
     let forgetful = format!("{}\n[server]\nworkers = 2", CHECKED.replace("fails = 2", "fails = 1000"));
     server.reload(&upstream_config(&forgetful));
-    assert!(is_out(&server));
+    assert!(is_down(&server));
 
     wait_until("the old workers to exit", || server.workers().len() == 2);
     let killed = server.workers();
     killed.iter().for_each(|worker| worker.signal(Signal::SIGKILL));
     wait_gone(&killed);
-    assert!(is_out(&server));
+    assert!(is_down(&server));
 
     healthy.store(true, Relaxed);
     wait_until("a new worker's checks to bring it back", || answers(&server, 4).contains('a'));
@@ -171,11 +173,11 @@ fn a_verdict_outlives_a_reload_and_the_death_of_workers() {
 #[test]
 fn a_server_that_recovers_starts_with_a_small_share_that_grows() {
     for (slow_start, shares) in [("1h", 0..20), ("1s", 45..55)] {
-        let ((a, healthy), b) = (moody(), App::listen().saying("b"));
+        let ((a, healthy), b) = (switchable_app(), App::listen().saying("b"));
         let server = upstream(&[a.address(), b.address()], &format!("{CHECKED}\nslow_start = '{slow_start}'"));
         assert_eq!(answers(&server, 100).matches('a').count(), 50, "nobody is slowed at the start");
         healthy.store(false, Relaxed);
-        wait_until("the server to be out", || is_out(&server));
+        wait_until("the server to be out", || is_down(&server));
         healthy.store(true, Relaxed);
         let before = probes(&a);
         wait_until("its checks to pass", || probes(&a) > before + 5);
@@ -196,7 +198,7 @@ fn the_last_of_thousands_of_servers_is_checked() {
 
 #[test]
 fn servers_that_all_fail_their_checks_are_tried_all_the_same() {
-    let ((a, healthy), dead) = (moody(), free_address());
+    let ((a, healthy), dead) = (switchable_app(), free_address());
     healthy.store(false, Relaxed);
     let server = upstream(&[&dead, a.address()], CHECKED);
     wait_until("both to be down", || [&dead, a.address()].iter().all(|it| status_of(&server, it).starts_with("down")));
@@ -225,12 +227,12 @@ fn checks_send_the_host_that_the_app_gets_from_its_site() {
 }
 
 #[test]
-fn a_server_that_has_left_the_config_returns_with_no_verdict() {
-    let ((a, healthy), b) = (moody(), App::listen().saying("b"));
+fn a_server_that_has_left_the_config_returns_with_no_health_state() {
+    let ((a, healthy), b) = (switchable_app(), App::listen().saying("b"));
     healthy.store(false, Relaxed);
     let keys = CHECKED.replace("passes = 2", "passes = 1000");
     let server = upstream(&[a.address(), b.address()], &keys);
-    wait_until("the server to be out", || is_out(&server));
+    wait_until("the server to be out", || is_down(&server));
     server.reload(&upstream_config(&keys.replace("'$0', ", "")));
     healthy.store(true, Relaxed);
     server.reload(&upstream_config(&keys));

@@ -3,7 +3,7 @@
 use super::upstream;
 use crate::harness::{App, Authority, Conn, Server, Setup, h2::H2Conn, reply};
 
-/// Takes the two steps of a login on one connection, and from then on answers with the user's name.
+/// Performs the two steps of a login on one connection, and then answers each request with the user's name.
 fn serve_logins(mut conn: Conn<impl std::io::Read + std::io::Write>) {
     let (mut challenged, mut user) = (false, None);
     while conn.has_more() {

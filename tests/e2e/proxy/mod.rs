@@ -19,7 +19,7 @@ mod uploads;
 
 use crate::harness::{App, Conn, Server, Setup};
 
-/// A server with one route, to `[upstream.app]` with these keys. `$0`, `$1` and so on are the addresses.
+/// Starts a server with one route to `[upstream.app]`, which gets `keys`. `$0`, `$1` and so on stand for `addresses`.
 #[track_caller]
 fn upstream(addresses: &[&str], keys: &str) -> Server {
     let setup =
@@ -31,7 +31,7 @@ fn upstream_config(keys: &str) -> String {
     format!("[[site.route]]\nproxy = 'app'\n[upstream.app]\n{keys}")
 }
 
-/// The bodies of so many GETs on one connection, joined. Each must succeed.
+/// Sends `count` GETs on one connection, and returns their bodies joined. Each must succeed.
 #[track_caller]
 fn answers(server: &Server, count: usize) -> String {
     let mut client = server.connect();

@@ -1,4 +1,4 @@
-//! Responses of every shape, and the pooled connections that they come on.
+//! Responses with every kind of framing, and the pooled upstream connections that carry them.
 
 use super::{answers, exchange, upstream};
 use crate::harness::{App, Server, Setup, chunk, noise, reply, wait_until};

@@ -1,12 +1,12 @@
-//! A request is sent again only where that is safe.
+//! A request is retried only where that is safe.
 
 use super::{answers, exchange, upstream};
 use crate::harness::{App, Conn, Server, free_address, noise, reply};
 
 const POOLED: &str = "servers = '$0'\nkeepalive = { idle = '1h' }";
 
-/// A client, and the app's end of a connection that is in the pool.
-fn warmed(server: &Server, app: &App) -> (Conn, Conn) {
+/// Completes one exchange, and returns the client and the app's end of the now pooled connection.
+fn pooled_connection(server: &Server, app: &App) -> (Conn, Conn) {
     let (mut client, mut upstream) = exchange(server, app, "GET /", &[]);
     upstream.send(reply(200, &[], ""));
     client.read_response();
@@ -18,7 +18,7 @@ fn an_idempotent_request_that_a_reused_connection_swallowed_is_sent_again_whole(
     let app = App::listen();
     for (method, length) in [("GET", 0), ("DELETE", 0), ("OPTIONS", 0), ("PUT", 10), ("PUT", 3 << 20)] {
         let server = upstream(&[app.address()], POOLED);
-        let (mut client, mut stale) = warmed(&server, &app);
+        let (mut client, mut stale) = pooled_connection(&server, &app);
         client.send_request(&format!("{method} /a"), &[], noise(length));
         let first = stale.read_request();
         drop(stale);
@@ -35,7 +35,7 @@ fn a_request_that_is_not_idempotent_gets_502_and_is_never_sent_twice() {
     let app = App::listen();
     for (method, body) in [("POST", "pay"), ("POST", ""), ("PATCH", "a"), ("PURCHASE", "")] {
         let server = upstream(&[app.address()], POOLED);
-        let (mut client, mut stale) = warmed(&server, &app);
+        let (mut client, mut stale) = pooled_connection(&server, &app);
         client.send_request(&format!("{method} /"), &[], body);
         stale.read_request();
         drop(stale);
@@ -69,7 +69,7 @@ fn a_post_that_was_never_sent_goes_to_the_next_server() {
 fn a_streamed_body_that_is_spent_is_not_sent_again_in_part() {
     let app = App::listen();
     let server = upstream(&[app.address()], &format!("{POOLED}\n[defaults]\nbuffer_request = false"));
-    let (mut client, mut stale) = warmed(&server, &app);
+    let (mut client, mut stale) = pooled_connection(&server, &app);
     client.send_request("PUT /", &["Content-Length: 1000001"], "");
     stale.read_head();
     for _ in 0..100 {
@@ -104,7 +104,7 @@ fn tries_bounds_the_servers_that_one_request_troubles() {
 fn a_response_that_has_begun_is_not_started_again() {
     let app = App::listen();
     let server = upstream(&[app.address()], POOLED);
-    let (mut client, mut upstream) = warmed(&server, &app);
+    let (mut client, mut upstream) = pooled_connection(&server, &app);
     client.send_request("GET /", &[], "");
     upstream.read_request();
     upstream.send(reply(200, &["Content-Length: 8"], "half"));

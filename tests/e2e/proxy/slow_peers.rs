@@ -1,4 +1,5 @@
-//! A peer that reads slowly is making progress, though its socket reports no room for longer than the timeout.
+//! A peer that reads slowly is making progress, even if the socket is not reported writable for longer than the
+//! timeout.
 
 use std::{
     io::{Read, Write},
@@ -10,19 +11,19 @@ use socket2::Socket;
 
 use crate::harness::{App, Authority, Conn, Server, Setup, chunk, noise, reply, request};
 
-/// More than the kernel buffers on the way.
+/// A body length that exceeds the kernel's socket buffers.
 const LENGTH: usize = 12 << 20;
 
 /// Keeps the receive buffer from growing, so that the window opens in small steps.
-fn narrow(socket: &Socket) -> std::io::Result<()> {
+fn limit_receive_buffer(socket: &Socket) -> std::io::Result<()> {
     socket.set_recv_buffer_size(64 << 10)
 }
 
 fn connect(server: &Server) -> Conn {
-    Conn::open_with(&server.address(), narrow).unwrap()
+    Conn::open_with(&server.address(), limit_receive_buffer).unwrap()
 }
 
-/// Reads slowly for twice a timeout of two seconds, and then the rest at once.
+/// Reads slowly for four seconds, twice the tests' timeout, and then reads the rest at once.
 #[track_caller]
 fn read_slowly(conn: &mut Conn<impl Read + Write>, length: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -98,7 +99,7 @@ fn upload(keys: &str, bytes: Vec<u8>, length: usize) {
     let mut writer = client.writer();
     let sender = thread::spawn(move || writer.send(bytes));
     let mut upstream = app.accept();
-    narrow(upstream.stream()).unwrap();
+    limit_receive_buffer(upstream.stream()).unwrap();
     upstream.read_head();
     read_slowly(&mut upstream, length);
     upstream.send(reply(200, &[], ""));

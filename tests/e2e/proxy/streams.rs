@@ -1,4 +1,4 @@
-//! Bytes pass as they come, in both directions, for as long as both sides are there.
+//! Bodies stream in both directions, for as long as both sides stay connected.
 
 use std::{io::Write, thread, time::Duration};
 
@@ -181,13 +181,14 @@ fn a_client_that_goes_away_frees_its_upstream() {
 fn a_client_that_only_shut_its_sending_side_gets_its_response_however_late() {
     let app = App::listen();
     let server = Server::proxying(&app, "");
-    // The time that it takes to notice a client that has gone is enough to misjudge one that has not.
-    let outwait_a_leaver = || exchange(&server, &app, "GET /", &[]).1;
+    // A second client really disconnects. By the time the server notices, it would also have dropped the half-closed
+    // client if it confused the two.
+    let disconnect_another_client = || exchange(&server, &app, "GET /", &[]).1;
     let (mut client, mut upstream) = exchange(&server, &app, "GET /", &[]);
     client.half_close();
-    outwait_a_leaver().expect_close();
+    disconnect_another_client().expect_close();
     upstream.send(reply(200, &[CHUNKED], chunk("late ")));
-    outwait_a_leaver().expect_close();
+    disconnect_another_client().expect_close();
     upstream.send([chunk("and later"), chunk("")].concat());
     let response = client.read_response();
     assert_eq!((response.status, response.text()), (200, "late and later"));

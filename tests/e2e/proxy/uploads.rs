@@ -10,7 +10,7 @@ fn spooling(app: &App, server_keys: &str) -> Server {
     setup.start(&format!("[server]\ntemp_dir = 'spool'\n{server_keys}\n[[site.route]]\nproxy = '$APP'"))
 }
 
-/// The worker's spool file, by its name under /proc.
+/// Finds the worker's spool file among its descriptors in /proc.
 fn spool_file(server: &Server) -> Option<fs::DirEntry> {
     let mut descriptors = fs::read_dir(format!("/proc/{}/fd", server.worker().0)).unwrap().flatten();
     descriptors.find(|entry| fs::read_link(entry.path()).is_ok_and(|path| path.starts_with(server.path("spool"))))
@@ -47,14 +47,14 @@ fn a_chunked_body_that_outgrows_max_spool_arrives_whole_with_its_trailers() {
 
 #[test]
 fn a_spool_file_that_cannot_be_read_gives_503_and_is_not_held_against_the_app() {
-    // With trailers, the body takes another way out of the file.
+    // A body with trailers is sent from the spool file by another code path.
     for end in ["0\r\n\r\n", "0\r\nX-Sum: 1\r\n\r\n"] {
         let app = App::listen();
         let server = spooling(&app, "");
         let mut client = server.connect();
         client.send_request("POST /", &["Transfer-Encoding: chunked"], chunk(noise(24 << 20)));
         client.send(end);
-        // The app reads nothing yet, so most of the file is still to be sent when it is cut.
+        // The app has not read yet, so most of the file is still unsent when it is truncated.
         let mut upstream = app.accept();
         let file = wait_for("the spool file", || spool_file(&server));
         fs::File::options().write(true).open(file.path()).unwrap().set_len(16 << 20).unwrap();
@@ -70,7 +70,7 @@ fn uploads_work_in_a_temp_dir_that_was_removed_and_made_again() {
     let app = App::listen().answer(|request| reply(200, &[], &request.body));
     let server = spooling(&app, "");
     for _ in 0..2 {
-        // While it is open, the new directory cannot get its inode number.
+        // Holding the old directory open keeps the new one from reusing its inode number.
         let _old = fs::File::open(server.path("spool")).unwrap();
         fs::remove_dir(server.path("spool")).unwrap();
         assert_eq!(server.ask("POST /", &[], noise(200 << 10)).status, 503);

@@ -1,4 +1,4 @@
-//! From a request to its site, its route and that route's answer.
+//! How a request is matched to its site and route, and how that route responds.
 
 mod actions;
 mod matchers;
@@ -8,13 +8,13 @@ mod sites;
 
 use crate::harness::Server;
 
-/// A server with one route for each set of matchers, which answers with that route's index.
+/// Starts a server with one route for each set of matchers. Each route responds with its index.
 fn routes(matchers: &[&str]) -> Server {
     let route = |(n, keys)| format!("[[site.route]]\n{keys}\nrespond = {{ status = 200, body = '{n}' }}\n");
     Server::start(&matchers.iter().enumerate().map(route).collect::<String>())
 }
 
-/// The index of the route that takes a request to such a server, or `None` for 404.
+/// Returns the index of the route that takes a request to a server from `routes`, or `None` for 404.
 #[track_caller]
 fn route_of(server: &Server, line: &str, headers: &[&str]) -> Option<usize> {
     let response = server.ask(line, headers, "");
@@ -22,7 +22,7 @@ fn route_of(server: &Server, line: &str, headers: &[&str]) -> Option<usize> {
     (response.status == 200).then(|| response.text().parse().unwrap())
 }
 
-/// The first route takes each target of `hits`, and no route takes one of `misses`.
+/// Asserts that a route with `matchers` takes each target in `hits`, and none in `misses`.
 #[track_caller]
 fn assert_matches(matchers: &str, hits: &[&str], misses: &[&str]) {
     let server = routes(&[matchers]);

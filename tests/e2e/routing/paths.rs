@@ -37,7 +37,7 @@ fn a_path_that_climbs_holds_a_nul_or_hides_a_dot_segment_gets_400() {
     assert_eq!(app.connections(), 0);
 }
 
-/// Each request's target, and the target that the app must get.
+/// Asserts for each request target which target the app receives.
 #[track_caller]
 fn assert_forwards(keys: &str, cases: &[(&str, &str)]) {
     let app = App::listen().saying("ok");

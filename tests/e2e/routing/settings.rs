@@ -1,4 +1,4 @@
-//! `response_headers`, `allow` and `deny`, and how settings reach a route.
+//! `response_headers`, `allow` and `deny`, and how a route inherits settings.
 
 use crate::harness::{App, Conn, Server, Setup, free_address, reply};
 

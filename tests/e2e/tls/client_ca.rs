@@ -1,4 +1,4 @@
-//! Sites that demand client certificates, and every way round that demand.
+//! Sites that require client certificates, and attempts to bypass that requirement.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +9,8 @@ use crate::harness::{Authority, Conn, Server, Setup, TlsClient, free_address, re
 
 const HOSTS: [&str; 4] = ["open.test", "staff.test", "twin.test", "partner.test"];
 
-/// A site that tells the subject, and demands a certificate from the authority in `client_ca` unless that is empty.
+/// Builds the config of a site that responds with the client's subject. Unless `client_ca` is empty, it requires a
+/// certificate from that authority.
 fn site(host: &str, client_ca: &str) -> String {
     let client_ca = if client_ca.is_empty() { String::new() } else { format!(", client_ca = '{client_ca}'") };
     format!(
@@ -23,7 +24,8 @@ fn setup(staff: &Authority) -> Setup {
     setup.file("staff.pem", staff.pem()).file("copy.pem", staff.pem().replace('\n', "\r\n"))
 }
 
-/// The status for `host` after a handshake for `name`, and whether that was resumed. `None` if it is refused.
+/// Requests `host` after a handshake with the SNI `name`. Returns the status and whether the session was resumed, or
+/// `None` if the handshake is refused.
 fn visit(client: &TlsClient, server: &Server, name: &str, host: &str) -> Option<(u16, bool)> {
     let mut conn = client.secure(server.connect(), name).ok()?;
     conn.try_send(request("GET /", &[&format!("Host: {host}")], "")).ok()?;
@@ -91,7 +93,7 @@ fn a_ticket_does_not_count_under_another_name() {
     let staff = Authority::new("staff");
     let server = setup(&staff).start(&(site("open.test", "") + &site("staff.test", "staff.pem")));
     for version in VERSIONS {
-        // The client files the ticket under the name that it verifies, whatever name it has sent.
+        // The client stores the ticket under the name that it verifies, whatever SNI it has sent.
         let mut client = client(version, None);
         client.0.enable_sni = false;
         assert_eq!(visit(&client, &server, "staff.test", "open.test"), Some((200, false)));
@@ -122,7 +124,7 @@ fn a_session_does_not_outlive_its_certificate() {
     let staff = Authority::new("staff");
     let server = setup(&staff).start(&site("staff.test", "staff.pem"));
     let visit = |client: &TlsClient| visit(client, &server, "staff.test", "staff.test");
-    // A loaded machine may miss so short a life, and then gets a longer one.
+    // On a loaded machine a short lifetime may expire too early, so the test retries with a longer one.
     let lives = [2, 8, 20].into_iter().map(Duration::from_secs);
     let mut clients = lives.map(|life| {
         let end = date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap() + life;
@@ -187,7 +189,7 @@ fn an_authority_that_is_out_of_date_lets_nobody_in_and_spares_the_others() {
 
 #[test]
 fn an_authority_that_expires_while_the_server_runs_ends_its_sessions() {
-    // A loaded machine may miss so short a life, and then gets a longer one.
+    // On a loaded machine a short lifetime may expire too early, so the test retries with a longer one.
     let attempt = |life| {
         let end = date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(life);
         let staff = Authority::with("staff", |params| params.not_after = end);

@@ -1,8 +1,8 @@
-//! PEM files as users have them, and what `check` says of those that are wrong.
+//! PEM files in the forms that users have, and the errors of `check` for invalid ones.
 
 use rcgen::date_time_ymd;
 
-use super::{CA, OK, SITE, connect, setup, shows};
+use super::{CA, OK, SITE, connect, presents, setup};
 use crate::harness::{Identity, Outcome, Setup};
 
 fn check(setup: &Setup, config: &str) -> Outcome {
@@ -32,7 +32,7 @@ fn a_chain_and_key_work_however_an_editor_or_cat_has_left_them() {
     ] {
         let server =
             Setup::new().file("site.pem", &text).start(&(SITE.replace("crt", "pem").replace(".key", ".pem") + OK));
-        assert!(shows(&connect(&server), &whole), "{text}");
+        assert!(presents(&connect(&server), &whole), "{text}");
     }
 }
 

@@ -1,14 +1,15 @@
-//! Versions, ciphers, names and ALPN, and what clients get that do not keep to them.
+//! Versions, ciphers, SNI and ALPN, and what happens to clients that do not match them.
 
 use std::io::Write;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustls::{CipherSuite, crypto::aws_lc_rs::default_provider};
 
-use super::{CA, OK, SITE, VERSIONS, client, connect, setup, shows};
+use super::{CA, OK, SITE, VERSIONS, client, connect, presents, setup};
 use crate::harness::{Conn, Setup, assert_header_timeout, free_address, request, wait_until};
 
-/// A site on `$ADDR` with these hosts, the files `NAME.crt` and `NAME.key`, and its name for an answer.
+/// Builds the config of a site on `$ADDR` with these hosts and the files `NAME.crt` and `NAME.key`. It responds with
+/// its name.
 fn site(name: &str, hosts: &str) -> String {
     format!(
         "[[site]]\nlisten_tls = '$ADDR'\n{hosts}\ntls = {{ cert = '{name}.crt', key = '{name}.key' }}\n\
@@ -58,10 +59,10 @@ fn the_name_picks_the_certificate_exact_then_wildcard_then_default() {
         site("wild", "hosts = '*.example.com'") + &site("rest", "") + &site("exact", "hosts = 'a.example.com'");
     let server = Setup::new().identity("exact", &exact).identity("wild", &wild).identity("rest", &rest).start(&config);
     for (name, identity) in [("a.example.com", &exact), ("A.Example.COM", &exact), ("b.example.com", &wild)] {
-        assert!(shows(&CA.client().connect(&server.address(), name), identity), "{name}");
+        assert!(presents(&CA.client().connect(&server.address(), name), identity), "{name}");
     }
     let mut conn = CA.client().connect(&server.address(), "other.test");
-    assert!(shows(&conn, &rest));
+    assert!(presents(&conn, &rest));
     // Browsers share a connection among hosts, so the Host picks the site.
     assert_eq!(conn.ask("GET /", &["Host: a.example.com"], "").text(), "exact");
 }
@@ -77,7 +78,7 @@ fn with_no_default_site_an_unknown_name_is_refused_and_a_local_client_may_send_n
     }
     server.wait_error("no site has unknown.test in its hosts");
     let mut conn = CA.client().connect(&server.address(), "127.0.0.1");
-    assert!(shows(&conn, &first));
+    assert!(presents(&conn, &first));
     assert_eq!(conn.ask("GET /", &["Host: b.test"], "").text(), "second");
 }
 
@@ -98,7 +99,7 @@ fn a_client_that_sends_no_name_gets_the_site_of_the_address() {
     let (named, by_address) = (CA.issue(&["a.test"]), CA.issue(&["127.0.0.1"]));
     let config = site("named", "") + &site("address", "hosts = '127.0.0.1'");
     let server = Setup::new().identity("named", &named).identity("address", &by_address).start(&config);
-    assert!(shows(&CA.client().connect(&server.address(), "127.0.0.1"), &by_address));
+    assert!(presents(&CA.client().connect(&server.address(), "127.0.0.1"), &by_address));
     assert!(!server.error_log().contains("does not cover"));
 }
 
@@ -182,13 +183,13 @@ fn a_burst_of_handshakes_lets_an_established_connection_go_first() {
     let mut hello = Vec::new();
     CA.client().begin("localhost").write_tls(&mut hello).unwrap();
     let mut burst: Vec<_> = (0..400).map(|_| server.connect()).collect();
-    // Since accepting is in order, all of them are in the worker once this one is.
+    // Connections are accepted in order, so the worker has accepted all the others once it has served this one.
     assert_eq!(connect(&server).get("/").status, 200);
 
     worker.pause();
     burst.iter_mut().for_each(|conn| conn.send(&hello));
     established.send_request("GET /", &[], "");
-    let order = Arrivals::watch(burst.iter().map(Conn::stream).chain([&established.stream().sock]));
+    let order = ReadinessOrder::watch(burst.iter().map(Conn::stream).chain([&established.stream().sock]));
     worker.resume();
     burst.iter_mut().for_each(|conn| assert!(conn.has_more()));
     assert!(established.stream().sock.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok());
@@ -196,10 +197,10 @@ fn a_burst_of_handshakes_lets_an_established_connection_go_first() {
     assert!(place < 200, "the request, which was sent last, was answered after {place} handshakes");
 }
 
-/// The order in which sockets turn readable, as the kernel has kept it.
-struct Arrivals(Epoll);
+/// Records the order in which sockets become readable, using epoll's ready list.
+struct ReadinessOrder(Epoll);
 
-impl Arrivals {
+impl ReadinessOrder {
     fn watch<'a>(sockets: impl Iterator<Item = &'a socket2::Socket>) -> Self {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).unwrap();
         for (index, socket) in sockets.enumerate() {

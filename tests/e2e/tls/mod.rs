@@ -22,7 +22,8 @@ static CA: LazyLock<Authority> = LazyLock::new(|| Authority::new("test root"));
 
 const VERSIONS: [&SupportedProtocolVersion; 2] = [&TLS12, &TLS13];
 
-/// A default site on `$ADDR` with the certificate that [`setup`] writes, up to its first route's keys.
+/// The config of a default site on `$ADDR` with the certificate that [`setup`] writes. The caller appends the first
+/// route's keys.
 const SITE: &str = "[[site]]\nlisten_tls = '$ADDR'\ntls = { cert = 'site.crt', key = 'site.key' }\n[[site.route]]\n";
 const OK: &str = "respond = { status = 200, body = 'ok' }\n";
 
@@ -43,6 +44,6 @@ fn is_resumed(conn: &TlsConn) -> bool {
     conn.stream().conn.handshake_kind() == Some(HandshakeKind::Resumed)
 }
 
-fn shows(conn: &TlsConn, identity: &Identity) -> bool {
+fn presents(conn: &TlsConn, identity: &Identity) -> bool {
     conn.stream().conn.peer_certificates() == Some(&identity.chain())
 }

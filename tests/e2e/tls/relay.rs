@@ -7,15 +7,15 @@ use crate::harness::{App, Authority, Conn, Server, Signal, TlsConn, h2::H2Conn, 
 
 const NEW: &str = "respond = { status = 200, body = 'new' }\n";
 
-/// A connection that has had an answer.
+/// Opens a keep-alive connection that has been served once.
 fn idle(server: &Server) -> TlsConn {
     let mut conn = connect(server);
     assert_eq!(conn.get("/").header("connection"), None);
     conn
 }
 
-/// A server whose reload has sent everything to `app`, and a connection from before.
-fn moved_to(app: &App) -> (Server, TlsConn) {
+/// Reloads a server so that it proxies everything to `app`, and returns it with a connection from before the reload.
+fn reloaded_to_proxy(app: &App) -> (Server, TlsConn) {
     let server = setup().var("APP", app.address()).start(&format!("{SITE}{OK}"));
     let conn = idle(&server);
     server.reload(&format!("{SITE}proxy = '$APP'"));
@@ -121,7 +121,7 @@ fn the_address_from_a_proxy_header_meets_the_new_rules() {
 #[test]
 fn a_tunnel_begins_on_a_relayed_connection_and_passes_on_a_close_in_each_direction() {
     let app = App::listen();
-    let (_server, mut conn) = moved_to(&app);
+    let (_server, mut conn) = reloaded_to_proxy(&app);
     let upgrade = ["Connection: upgrade", "Upgrade: websocket"];
     conn.send_request("GET /", &upgrade, "");
     let mut upstream = app.accept();
@@ -140,7 +140,7 @@ fn a_tunnel_begins_on_a_relayed_connection_and_passes_on_a_close_in_each_directi
 #[test]
 fn a_response_that_is_cut_off_behind_the_relay_gets_no_close_notify() {
     let app = App::listen();
-    let (_server, mut conn) = moved_to(&app);
+    let (_server, mut conn) = reloaded_to_proxy(&app);
     conn.send("GET / HTTP/1.0\r\n\r\n");
     let mut upstream = app.accept();
     upstream.read_request();
@@ -154,7 +154,7 @@ fn a_response_that_is_cut_off_behind_the_relay_gets_no_close_notify() {
 #[test]
 fn a_client_that_goes_away_behind_the_relay_frees_the_app() {
     let app = App::listen();
-    let (_server, mut conn) = moved_to(&app);
+    let (_server, mut conn) = reloaded_to_proxy(&app);
     conn.send_request("GET /", &[], "");
     let mut upstream = app.accept();
     upstream.read_request();

@@ -6,10 +6,10 @@ use std::{
     thread,
 };
 
-use super::{CA, OK, SITE, VERSIONS, client, connect, is_resumed, setup, shows};
+use super::{CA, OK, SITE, VERSIONS, client, connect, is_resumed, presents, setup};
 use crate::harness::{Server, TlsClient, wait_gone, wait_until};
 
-/// Runs `reload` or `upgrade`, and waits until the workers before it have gone.
+/// Runs `reload` or `upgrade`, and waits until the old workers have exited.
 #[track_caller]
 fn replace_workers(server: &Server, command: &str) {
     let old = server.workers();
@@ -25,10 +25,10 @@ fn a_reload_takes_a_renewed_certificate_and_refuses_half_of_one() {
     server.write("site.crt", &new.cert);
     let outcome = server.cli(&["reload"]);
     assert!(outcome.code == Some(1) && outcome.stderr.contains("does not match"), "{outcome:?}");
-    assert!(shows(&connect(&server), &old));
+    assert!(presents(&connect(&server), &old));
     server.write("site.key", &new.key);
     replace_workers(&server, "reload");
-    assert!(shows(&connect(&server), &new));
+    assert!(presents(&connect(&server), &new));
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_session_resumes_on_every_worker_and_after_reloads_and_upgrades() {
     };
     assert_eq!(clients.each_ref().map(visit), [false; 2]);
     for command in ["reload", "upgrade", "reload"] {
-        // The kernel spreads these over the workers.
+        // The kernel spreads these connections over the workers.
         let outcomes: HashSet<_> = (0..20).flat_map(|_| clients.each_ref().map(visit)).collect();
         assert_eq!(outcomes, [true].into(), "before {command}");
         replace_workers(&server, command);

@@ -14,13 +14,13 @@ fn proxying(app: &App, more: &str) -> Server {
     setup().var("APP", app.address()).start(&format!("{SITE}proxy = '$APP'\n{more}"))
 }
 
-/// With a small window, so that the server's socket is full again and again.
-fn connect_narrowly(server: &Server) -> TlsConn {
+/// Connects with a small receive buffer, so that the server's socket fills up repeatedly.
+fn connect_with_small_buffer(server: &Server) -> TlsConn {
     let conn = Conn::open_with(&server.address(), |socket| socket.set_recv_buffer_size(16 << 10)).unwrap();
     CA.client().secure(conn, "localhost").unwrap()
 }
 
-/// Fails unless a close_notify ends what is read.
+/// Reads to the end of the stream, and returns an error unless it ends with a close_notify.
 fn read_to_notify(conn: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut rest = Vec::new();
     conn.read_to_end(&mut rest).map(|_| rest)
@@ -80,7 +80,7 @@ fn a_body_that_ends_with_the_connection_gets_a_close_notify_only_if_it_is_whole(
     let (app, bytes) = (App::listen(), noise(6 << 20));
     let server = proxying(&app, "");
     for ending in ["0\r\n\r\n", ""] {
-        let mut conn = connect_narrowly(&server);
+        let mut conn = connect_with_small_buffer(&server);
         conn.send("GET / HTTP/1.0\r\n\r\n");
         let mut upstream = app.accept();
         upstream.read_request();
@@ -122,7 +122,7 @@ fn a_tunnel_carries_much_in_both_directions_at_once_and_ends_in_order() {
         io::copy(&mut conn, &mut writer).unwrap();
     });
     let server = proxying(&app, "");
-    let mut conn = connect_narrowly(&server);
+    let mut conn = connect_with_small_buffer(&server);
     conn.send_request("GET /", &UPGRADE, "");
     assert_eq!(conn.read_head().status, 101);
 
@@ -138,7 +138,7 @@ fn a_tunnel_carries_much_in_both_directions_at_once_and_ends_in_order() {
             [] => tls.send_close_notify(),
             _ => unsent = &unsent[tls.writer().write(unsent).unwrap()..],
         }
-        // It reads only when it cannot write, so that every buffer on the way fills up.
+        // The client reads only when it cannot write, so that every buffer on the way fills up.
         let has_moved = tls.wants_write() && moved(tls.write_tls(&mut sock)) || moved(tls.read_tls(&mut sock));
         if !has_moved {
             let events = PollFlags::POLLIN | if tls.wants_write() { PollFlags::POLLOUT } else { PollFlags::empty() };

@@ -11,7 +11,8 @@ use crate::harness::{App, Authority, Conn, Identity, Server, Setup, noise, reply
 
 type AppConn = Conn<StreamOwned<ServerConnection, Socket>>;
 
-/// One route to `servers`, in which `$APP` is the app's port. `ca.pem` holds [`CA`], and the system trusts another.
+/// Starts a server with one route to `servers`, in which `$APP` is the app's port. `ca.pem` holds [`CA`], and the
+/// system's trust store holds another authority.
 fn proxy(setup: Setup, app: &App, servers: &str, more: &str) -> Server {
     let setup = setup.file("ca.pem", CA.pem()).file("system.pem", Authority::new("system").pem());
     let setup = setup.env("SSL_CERT_FILE", "system.pem").var("APP", app.address().split_once(':').unwrap().1);
@@ -23,7 +24,7 @@ fn trusting(app: &App) -> (Server, ServerConfig) {
     (server, CA.issue(&["127.0.0.1"]).server_config(None))
 }
 
-/// An app that answers with the name that it was sent, and the number of certificates that it was shown.
+/// Starts an app that responds with the SNI and the number of client certificates that it received.
 fn app(config: ServerConfig) -> App {
     App::listen().script(move |conn| {
         let Ok(mut conn) = conn.accept_tls(&config) else { return };
@@ -36,7 +37,7 @@ fn app(config: ServerConfig) -> App {
     })
 }
 
-/// Has a client's request answered on the app's next connection.
+/// Sends a request from `client`, answers it on the app's next connection, and returns that connection.
 fn first_exchange(client: &mut Conn, app: &App, config: &ServerConfig) -> AppConn {
     client.send_request("POST /", &[], "data");
     let mut upstream = app.accept().accept_tls(config).unwrap();
@@ -90,7 +91,7 @@ fn a_wrong_certificate_gives_502_and_a_line_that_names_the_setting_unless_verify
     }
 }
 
-/// As `openssl req -x509` makes it.
+/// Creates a self-signed certificate, as `openssl req -x509` does.
 fn self_signed(host: &str) -> Identity {
     let (mut params, key) = (CertificateParams::new([host.into()]).unwrap(), KeyPair::generate().unwrap());
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -15,7 +15,7 @@ use crate::{
     proto::h2::{Role, StreamId},
 };
 
-/// Keeps the oracle's own limits on floods out of the way.
+/// A limit so high that the oracle's own flood protection never triggers.
 const UNLIMITED: usize = 1 << 30;
 
 enum Connection {
@@ -35,7 +35,7 @@ struct Stream {
     has_sent_all: bool,
 }
 
-pub struct Theirs<'a> {
+pub struct OracleEndpoint<'a> {
     streams: BTreeMap<StreamId, Stream>,
     connection: Connection,
     pipe: Pipe,
@@ -43,8 +43,8 @@ pub struct Theirs<'a> {
     received: Received,
 }
 
-impl<'a> Theirs<'a> {
-    /// It sends `messages` on streams 1, 3 and so on.
+impl<'a> OracleEndpoint<'a> {
+    /// Creates an endpoint that sends `messages` on streams 1, 3 and so on.
     pub fn new(role: Role, messages: &'a [Message], table_size: u32) -> Self {
         let pipe = Pipe::default();
         // Both builders have these methods, but no trait for them.
@@ -94,7 +94,7 @@ impl<'a> Theirs<'a> {
     }
 }
 
-impl Endpoint for Theirs<'_> {
+impl Endpoint for OracleEndpoint<'_> {
     fn receive(&mut self, bytes: &[u8]) {
         self.pipe.push_input(bytes);
         self.drive();
@@ -169,7 +169,7 @@ impl Endpoint for Theirs<'_> {
         stream.writer.into_iter().for_each(|mut writer| writer.send_reset(Reason::CANCEL));
     }
 
-    /// The oracle refuses while its last SETTINGS have not been acknowledged.
+    /// Changes the window size. The oracle refuses this until its last SETTINGS have been acknowledged.
     fn set_window(&mut self, size: Option<u32>) {
         let size = size.unwrap_or(100_000);
         let _ = match &mut self.connection {

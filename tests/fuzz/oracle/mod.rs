@@ -1,4 +1,5 @@
-//! The `h2` crate as a second opinion on HTTP/2: its codec here, and its client and server in `endpoint`.
+//! The `h2` crate as the oracle for differential fuzzing of HTTP/2: its codec here, and its client and server in
+//! `endpoint`.
 
 mod endpoint;
 mod pipe;
@@ -9,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-pub use endpoint::Theirs;
+pub use endpoint::OracleEndpoint;
 use futures_core::Stream;
 use h2::frame::{Frame, Headers};
 use pipe::Pipe;
@@ -41,7 +42,7 @@ pub fn read_blocks(blocks: &[Vec<u8>]) -> Vec<List> {
     read_frames(&wire).0.into_iter().map(to_list).collect()
 }
 
-/// With the pseudo-fields. Only fields of one name keep their order.
+/// Converts a head to a list that includes the pseudo-fields. Only fields of one name keep their order.
 pub fn header_list(headers: Headers) -> List {
     let (pseudo, fields) = headers.into_parts();
     let pseudo = [
@@ -59,7 +60,7 @@ fn list(fields: &::http::HeaderMap) -> List {
     fields.iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into())).collect()
 }
 
-/// Everything is polled again after each step, so nothing needs waking.
+/// Returns a context with a no-op waker, since everything is polled again after each step.
 fn context() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Its clones share its two queues. It never closes, and is never full.
+/// An in-memory socket whose clones share its two queues. It never closes, and is never full.
 #[derive(Clone, Default)]
 pub struct Pipe {
     input: Rc<RefCell<VecDeque<u8>>>,

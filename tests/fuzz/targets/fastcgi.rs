@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// Whole records, one after another (FastCGI 1.0 sections 3.3 and 5.5).
+/// The reference parser, which reads whole records one after another (FastCGI 1.0 sections 3.3 and 5.5).
 fn model(mut wire: &[u8]) -> Option<Streams> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     loop {
@@ -60,7 +60,7 @@ fn head_in_pieces(output: &[u8], limit: usize, random: &mut Rng) -> Option<(Resp
     None
 }
 
-/// A script can neither frame the client's connection nor send an interim response.
+/// Checks that a script can neither set the framing of the client's connection nor send an interim response.
 fn check_passed_on(mut response: Response) {
     assert!(response.status >= Status::OK && !response.fields.has_any(&Name::HOP_BY_HOP));
     response.fields.set(Name::Date, date::at(0));
@@ -72,7 +72,8 @@ fn check_passed_on(mut response: Response) {
     }
 }
 
-/// No field sets one of the server's own variables, and php-fpm reads the pairs that were meant.
+/// Checks that no request field sets one of the server's own variables, and that php-fpm would decode the intended
+/// pairs.
 fn check_params(fields: &Fields) {
     let params = Params::of_fields(fields);
     assert!(params.iter().all(|(name, _)| name.starts_with(b"HTTP_") || name == b"CONTENT_TYPE"));

@@ -12,7 +12,7 @@ use turnpike_fuzz::{
         wire::*,
     },
     input,
-    oracle::{self, Theirs},
+    oracle::{self, OracleEndpoint},
     proto::h2::{PREFACE, Role},
 };
 
@@ -26,10 +26,10 @@ fn converse(role: Role, variant: u8, seed: u8, script: &[u8]) {
     let messages @ [requests, responses] = &exchanges(u64::from_le_bytes([seed, variant, 0, 0, 0, 0, 0, 0]));
     let table_size = [4096, 0, 200, 65_536][usize::from(variant & 3)];
     if role == Role::Server {
-        let mut client = Theirs::new(Role::Client, requests, table_size);
+        let mut client = OracleEndpoint::new(Role::Client, requests, table_size);
         delivers_all([&mut client, &mut Ours::new(role, responses)], messages, script);
     } else {
-        let mut server = Theirs::new(Role::Server, responses, table_size);
+        let mut server = OracleEndpoint::new(Role::Server, responses, table_size);
         delivers_all([&mut Ours::new(role, requests), &mut server], messages, script);
     }
 }
@@ -44,7 +44,8 @@ fn take_any_frames(role: Role, input: &[u8], frames: &[u8]) {
     }
 }
 
-/// A head that both sides take is the same head, and no body holds a byte that the oracle has not seen.
+/// Checks that a head which both sides accept is the same head, and that no body holds a byte that the oracle has not
+/// seen.
 fn heads_agree(role: Role, wire: &[u8], transcript: &Transcript) {
     let (frames, has_failed) = oracle::read_frames(wire.strip_prefix(PREFACE).unwrap_or(wire));
     let (mut heads, mut bodies) = (std::collections::HashMap::new(), std::collections::HashMap::<_, Vec<u8>>::new());
@@ -78,7 +79,7 @@ fn value(list: &List, name: &str) -> String {
     field.map(|(_, value)| String::from_utf8_lossy(value).trim_ascii().into()).unwrap_or_default()
 }
 
-/// Without the fields that we join, move or drop.
+/// Returns the list without the fields that our codec joins, moves or drops.
 fn plain_fields(list: &List) -> List {
     let is_plain = |name: &[u8]| !name.starts_with(b":") && !name.starts_with(b"proxy-") && name != b"cookie";
     let plain = sorted(list).into_iter().filter(|(name, _)| is_plain(name));

@@ -1,8 +1,8 @@
-//! HTTP/2 frames as they stand on the wire, each on its own.
+//! Single HTTP/2 frames in their wire format.
 
 #![no_main]
 
-use h2::frame::Frame as Theirs;
+use h2::frame::Frame as OracleEndpoint;
 use turnpike_fuzz::{
     h2_properties::frames,
     input, oracle,
@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         rest = &rest[bytes.len()..];
     }
     if frame::parse(rest).is_err() && rest[3] != kind::PUSH_PROMISE {
-        // The oracle leaves it to its connection to refuse the wrong stream.
+        // The oracle checks stream ids in its connection layer, not in its frame parser.
         let length = u32::from_be_bytes([0, rest[0], rest[1], rest[2]]) as usize;
         let (theirs, _) = oracle::read_frames(&rest[..rest.len().min(HEADER_LEN + length)]);
         let is_misplaced = frame::parse(rest).is_err_and(|error| error.reason.contains("wrong stream"));
@@ -31,21 +31,21 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn agrees_with_oracle(ours: Frame<'_>, bytes: &[u8]) {
     let Some(theirs) = oracle::read_frames(bytes).0.pop() else { return };
     match (ours, theirs) {
-        (Frame::Data { stream, bytes: payload, flow_len, ends_stream }, Theirs::Data(data)) => {
+        (Frame::Data { stream, bytes: payload, flow_len, ends_stream }, OracleEndpoint::Data(data)) => {
             assert_eq!(
                 (stream, payload, ends_stream),
                 (data.stream_id().into(), &data.payload()[..], data.is_end_stream())
             );
             assert_eq!(flow_len as usize, bytes.len() - HEADER_LEN);
         }
-        (Frame::Headers { stream, fragment, ends_stream, ends_block }, Theirs::Headers(headers)) => {
+        (Frame::Headers { stream, fragment, ends_stream, ends_block }, OracleEndpoint::Headers(headers)) => {
             assert_eq!((stream, ends_stream, ends_block), (headers.stream_id().into(), headers.is_end_stream(), true));
             assert_eq!(oracle::read_blocks(&[fragment.into()]), [oracle::header_list(headers)]);
         }
-        (Frame::Reset { stream, code }, Theirs::Reset(reset)) => {
+        (Frame::Reset { stream, code }, OracleEndpoint::Reset(reset)) => {
             assert_eq!((stream, code.0), (reset.stream_id().into(), reset.reason().into()));
         }
-        (Frame::Settings(settings), Theirs::Settings(theirs)) if !theirs.is_ack() => {
+        (Frame::Settings(settings), OracleEndpoint::Settings(theirs)) if !theirs.is_ack() => {
             let get = |id: u16| {
                 let [_, _, value @ ..] = *settings.iter().rfind(|setting| setting.starts_with(&id.to_be_bytes()))?;
                 Some(u32::from_be_bytes(value))
@@ -55,22 +55,22 @@ fn agrees_with_oracle(ours: Frame<'_>, bytes: &[u8]) {
             assert_eq!(get(setting::INITIAL_WINDOW_SIZE), theirs.initial_window_size());
             assert_eq!(get(setting::MAX_HEADER_LIST_SIZE), theirs.max_header_list_size());
         }
-        (Frame::Ping { payload, is_ack }, Theirs::Ping(ping)) => {
+        (Frame::Ping { payload, is_ack }, OracleEndpoint::Ping(ping)) => {
             assert_eq!((&payload, is_ack), (ping.payload(), ping.is_ack()));
         }
-        (Frame::GoAway { last_stream, code }, Theirs::GoAway(goaway)) => {
+        (Frame::GoAway { last_stream, code }, OracleEndpoint::GoAway(goaway)) => {
             assert_eq!((last_stream, code.0), (goaway.last_stream_id().into(), goaway.reason().into()));
         }
-        (Frame::WindowUpdate { stream, increment }, Theirs::WindowUpdate(update)) => {
+        (Frame::WindowUpdate { stream, increment }, OracleEndpoint::WindowUpdate(update)) => {
             assert_eq!((stream, increment), (update.stream_id().into(), update.size_increment()));
         }
-        (Frame::Ignored, Theirs::Priority(_)) => {}
-        (Frame::Ignored, Theirs::Settings(settings)) if settings.is_ack() => {}
+        (Frame::Ignored, OracleEndpoint::Priority(_)) => {}
+        (Frame::Ignored, OracleEndpoint::Settings(settings)) if settings.is_ack() => {}
         (ours, theirs) => panic!("we read {ours:?}, and the oracle {theirs:?}"),
     }
 }
 
-/// Any block is cut into frames that join to the same block.
+/// Checks that the frames written for a header block join to the same block.
 fn block_is_written_whole(block: &[u8]) {
     let (mut wire, mut joined, mut has_ended) = (Vec::new(), Vec::new(), false);
     frame::write_block(&mut wire, 7, flag::END_STREAM, |out| out.extend_from_slice(block));

@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// The messages, and whether a header that must end the channel follows them.
+/// The reference parser. Returns the messages, and whether an invalid header, which must end the channel, follows them.
 fn model(mut wire: &[u8]) -> (Vec<ToMaster>, bool) {
     let mut messages = Vec::new();
     while let Some(&[version, _, a, b, c, d]) = wire.split_off(..6) {
@@ -44,7 +44,7 @@ fn model(mut wire: &[u8]) -> (Vec<ToMaster>, bool) {
     (messages, false)
 }
 
-/// Now and then the master replaces itself, as in an upgrade.
+/// Receives `wire` in random pieces. Now and then the channel is saved and restored, as in an upgrade of the master.
 fn receive_in_pieces(mut wire: &[u8], random: &mut Rng) -> (Vec<ToMaster>, bool) {
     let (mut worker, master) = UnixStream::pair().unwrap();
     let (mut master, mut messages) = (Master::new(master.into()), Vec::new());
@@ -66,7 +66,7 @@ fn receive_in_pieces(mut wire: &[u8], random: &mut Rng) -> (Vec<ToMaster>, bool)
     (messages, false)
 }
 
-/// What was understood can be sent, and arrives the same and with its own descriptors.
+/// Checks that each parsed message can be sent again, and arrives unchanged with its own descriptors.
 fn check_sent_again(messages: &[ToMaster], random: &mut Rng) {
     if messages.is_empty() {
         return;
@@ -85,7 +85,7 @@ fn check_sent_again(messages: &[ToMaster], random: &mut Rng) {
     assert_eq!(received, sent);
 }
 
-/// Whatever is reported, the sum stays small and can be read.
+/// Checks that the master's totals stay bounded and readable, whatever a worker reports.
 fn check_sums(messages: &[ToMaster]) {
     let (mut sum, mut responses) = (Traffic::default(), 0u64);
     for message in messages {

@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// The decoded path, found with a stack of segments and no shortcut.
+/// The reference decoder for a path, which uses a stack of segments and no fast path.
 fn model(target: &str) -> Option<Vec<u8>> {
     let path = target.split('?').next()?.strip_prefix('/')?;
     if target.contains(|each: char| each.is_ascii_control() || " #".contains(each)) || path.contains("%00") {
@@ -56,7 +56,8 @@ fn model(target: &str) -> Option<Vec<u8>> {
     (escapes == resolved.matches('%').count() && !has_dots(&path)).then_some(path)
 }
 
-/// The path stays under a root that it is joined to, and a second pass in either spelling changes nothing.
+/// Checks that the path cannot escape a root that it is joined to, and that normalizing it again, encoded or decoded,
+/// changes nothing.
 fn check_normal(uri: &Uri) {
     let path = uri.decoded();
     assert!(path.starts_with(b"/") && !path.contains(&0) && !has_dots(path));
@@ -69,12 +70,12 @@ fn check_normal(uri: &Uri) {
     assert_eq!(Uri::parse(&percent_encode(path, ALL_BUT_SLASH).to_string()).unwrap().decoded(), path);
 }
 
-/// What `strip_prefix` and the groups of a `regex` cut out is the same part in both spellings.
+/// Checks that `strip_prefix` and the groups of a `regex` select the same part of the encoded and the decoded path.
 fn check_parts(uri: &Uri, random: &mut fastrand::Rng) {
     let path = uri.decoded();
     let start = random.usize(..=path.len());
     let end = random.usize(start..=path.len());
-    // Slashes that repeat the one before a part belong to its spelling.
+    // Repeated slashes before a part belong to that part's encoded form.
     let before = if path[..start].ends_with(b"/") { start - 1 } else { start };
     let spelling = [&path[before..start], &uri.spelling_of(start..end)].concat();
     assert_eq!(decode(&spelling), path[before..end], "{start}..{end}");
@@ -87,7 +88,7 @@ fn check_parts(uri: &Uri, random: &mut fastrand::Rng) {
     }
 }
 
-/// A Host that is taken names a host and nothing else, wherever it is put.
+/// Checks that an accepted Host names only a host, wherever it is inserted.
 fn check_authority(host: &[u8]) {
     let mut fields = Fields::default();
     fields.push(Name::Host, host);

@@ -44,7 +44,7 @@ fn check_range(value: &[u8], length: u64) {
     }
 }
 
-/// RFC 9110 section 14.1.2, in wider numbers. It panics on a field that is not valid.
+/// The reference parser for `Range` (RFC 9110 section 14.1.2), with wider integers. Panics on an invalid field.
 fn asked_for(value: &str, length: u64) -> Vec<Range<u64>> {
     let digit = |sum: i128, digit: char| (sum * 10 + i128::from(digit.to_digit(10).unwrap())).min(1 << 100);
     let number = |digits: &str| (!digits.is_empty()).then(|| digits.chars().fold(0, digit));
@@ -61,7 +61,7 @@ fn asked_for(value: &str, length: u64) -> Vec<Range<u64>> {
     specs.filter_map(part).collect()
 }
 
-/// No client is told that it has this version, or sent a part of it, unless it has shown so.
+/// Checks that a client gets a 304 or a conditional range only if its validator matches this version.
 fn check_conditions(fields: &Fields) {
     let validators = Validators { tag: TAG.into(), modified: Some(MODIFIED) };
     let lists = |name, tags: &[&str]| fields.list(name).any(|tag| tags.iter().any(|ours| ours.as_bytes() == tag));
@@ -82,7 +82,7 @@ fn check_conditions(fields: &Fields) {
     assert_eq!(validators.allow_range(fields), fields.get(Name::IfRange).is_none_or(is_same));
 }
 
-/// A client gets only a coding that it has asked for, by name or else with `*`.
+/// Checks that a client gets only a coding that it accepts, by name or else with `*`.
 fn check_codings(fields: &Fields) {
     let members: Vec<_> = fields.list(Name::AcceptEncoding).map(weighted).collect();
     assert!(members.iter().all(|&(_, weight)| weight <= 1000));

@@ -13,11 +13,11 @@ use turnpike_fuzz::{
     message::{Client, Field, Fields, Method, Name, Request, RequestHead, Uri, Version, template},
 };
 
-/// Every value of a harmless request. No template holds it.
+/// The marker that a harmless request has for every value. No template contains it.
 const MARK: &str = "zq";
 
 thread_local! {
-    /// Loading is the slow part, and most inputs keep the template of another.
+    /// A cache of loaded templates. Loading is slow, and most inputs share their template with another.
     static LOADED: RefCell<HashMap<String, [Option<Template>; 2]>> = RefCell::default();
 }
 
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn load(key: &str, source: &str, others: &str) -> Option<conf::Config> {
-    // JSON's strings are TOML's, and `$${` keeps the environment out.
+    // A JSON string is a valid TOML string, and `$${` prevents the expansion of environment variables.
     let value = serde_json::to_string(&source.replace("${", "$${")).unwrap();
     let mut file = tempfile::NamedTempFile::new().unwrap();
     let config = format!("[[site]]\nlisten = 8080\n[[site.route]]\nregex = '()()'\n{others}\n{key} = {value}");
@@ -52,7 +52,7 @@ fn load_url(source: &str) -> Option<Template> {
     }
 }
 
-/// Nothing of the source is lost or made up but braces.
+/// Loads a header value's template, and checks that only braces are added to or lost from the source.
 fn load_value(source: &str) -> Option<Template> {
     let config = load("response_headers.X", source, "respond = 204")?;
     let template = config.sites[0].routes[0].settings.response_headers.first()?.values.first()?.clone();
@@ -69,7 +69,7 @@ fn load_value(source: &str) -> Option<Template> {
     Some(template)
 }
 
-/// With no Host it is a request of HTTP/1.0. A user's name may hold anything.
+/// Builds a request, which is HTTP/1.0 if it has no Host. The user's name may hold any characters.
 fn request(lines: &[u8], random: &mut Rng) -> Option<Request> {
     let mut lines = lines.splitn(4, |&byte| byte == b'\n');
     let [target, host, value, user] = [(); 4].map(|()| lines.next().unwrap_or_default());
@@ -93,13 +93,13 @@ fn request(lines: &[u8], random: &mut Rng) -> Option<Request> {
     Some(request)
 }
 
-/// No value adds a line to a head.
+/// Checks that no value can add a line to a head.
 fn check_value(value: &Template, request: &Request) {
     let text = template::text(value, request);
     assert!(text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()), "{}", text.escape_ascii());
 }
 
-/// The URL has the structure that the template gives to a harmless request.
+/// Checks that the URL has the same structure as the template gives for a harmless request.
 fn check_url(to: &Template, request: &Request) {
     let Ok(url) = template::url(to, request, &request.uri) else { return };
     assert!(url.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\'), "{url}");
@@ -122,7 +122,7 @@ fn check_url(to: &Template, request: &Request) {
     let has = |wanted: fn(&Placeholder) -> bool| {
         to.parts.iter().any(|it| matches!(it, TemplatePart::Request(it) if wanted(it)))
     };
-    // Two fields that are one would make the harmless request's values differ.
+    // `{header.cookie}` and a cookie placeholder read the same field, so the harmless request's values would differ.
     if has(|it| matches!(it, Placeholder::Header(name) if name.eq_ignore_ascii_case("cookie"))) {
         return;
     }
@@ -134,7 +134,7 @@ fn check_url(to: &Template, request: &Request) {
     let story = format!("{url} is not like {model}");
     let (url, model) = (Url::of(&url), Url::of(&model));
 
-    // Whoever lets a value name the scheme has left the whole URL to it.
+    // A template that takes the scheme from a value lets that value choose the whole URL.
     if model.scheme.is_some_and(|scheme| scheme.contains(MARK)) {
         return;
     }
@@ -161,7 +161,7 @@ fn check_url(to: &Template, request: &Request) {
     }
 }
 
-/// RFC 3986 appendix B, but like browsers it skips further slashes before a host.
+/// A URL split as in RFC 3986 appendix B, except that extra slashes before the host are skipped, as browsers do.
 struct Url<'a> {
     scheme: Option<&'a str>,
     authority: Option<&'a str>,
@@ -191,7 +191,7 @@ fn fits(text: &str, model: &str) -> bool {
     text.and_then(|text| middle.split(MARK).try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
 }
 
-/// The segments before the last, but for those that hold nothing or only escaped slashes.
+/// Counts the segments before the last, except those that are empty or hold only escaped slashes.
 fn depth(path: &str) -> usize {
     path.rsplit('/').skip(1).filter(|segment| percent_decode_str(segment).any(|byte| byte != b'/')).count()
 }

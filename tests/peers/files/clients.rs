@@ -14,7 +14,7 @@ fn curl(server: &Server, options: &[&str], name: &str) -> Vec<u8> {
 #[test]
 fn curl_resumes_a_download() {
     let bytes = noise(3 << 20);
-    // Zeros in place of the first part show that it is not fetched again.
+    // The saved part is all zeros, which shows afterwards that curl did not fetch it again.
     let setup = Setup::new().file("www/a.iso", &bytes).file("saved", vec![0; 1_000_001]);
     let saved = curl(&setup.start("[[site.route]]\nroot = 'www'"), &["-C", "-"], "a.iso");
     assert!(saved == [&vec![0; 1_000_001], &bytes[1_000_001..]].concat());

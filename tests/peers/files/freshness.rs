@@ -40,7 +40,7 @@ impl Drop for Remote {
 fn a_change_on_a_file_server_shows_although_the_kernel_caches_attributes() {
     let Remote { server, .. } = &Remote::start();
     server.write("source/a", "old");
-    // The file must be too old to be read again just because it is new.
+    // The cache rereads a recently written file anyway, so the file must be older than that.
     thread::sleep(Duration::from_millis(2100));
     assert_eq!(server.get("/a").text(), "old");
     server.write("source/a", "newer");
@@ -76,7 +76,7 @@ for line in sys.stdin.buffer:
             writeln!(writer.stdin.as_mut().unwrap(), "{text}").unwrap();
             answers.next().unwrap().unwrap();
         };
-        // Only the first write to a page moves the file's times.
+        // Only the first write to a mapped page updates the file's timestamps.
         write("one");
         thread::sleep(Duration::from_millis(50));
         let first = server.get("/a");

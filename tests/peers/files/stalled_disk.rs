@@ -1,4 +1,4 @@
-//! A disk that hangs until the test lets it go on. Whatever is answered meanwhile has not waited for it.
+//! A disk that hangs until the test resumes it. A request that is answered meanwhile has not waited for the disk.
 
 use std::{
     fs,
@@ -8,14 +8,14 @@ use std::{
 
 use crate::harness::*;
 
-/// A server with such a disk at `/slow`.
+/// A server with a stallable disk mounted at `/slow`.
 struct Rig {
     server: Server,
     _disk: Group,
 }
 
 impl Rig {
-    /// It checks its cache on every request.
+    /// Starts a server that revalidates its file cache on every request.
     fn start() -> Self {
         Self::with("file_cache = { check_every = '0s' }")
     }
@@ -156,7 +156,7 @@ fn a_file_in_demand_is_served_from_the_cache_while_its_check_hangs() {
     let (mut client, loaded) = (rig.server.connect(), Instant::now());
     assert_eq!(client.get("/slow/3.dat").text(), "xxx");
     rig.stall();
-    // The check starts with a request in the last eighth of the interval.
+    // A request in the last eighth of the interval starts the revalidation.
     while rig.calls("getattr /3.dat") == 0 || loaded.elapsed() < Duration::from_secs(9) {
         assert_eq!(client.get("/slow/3.dat").text(), "xxx");
         assert!(loaded.elapsed() < Duration::from_secs(60), "the file is never checked");

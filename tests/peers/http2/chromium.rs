@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{certified, start};
+use super::{setup_with_certificate, start};
 use crate::{
     harness::{App, noise, reply},
     observers::browser::Browser,
@@ -11,7 +11,7 @@ use crate::{
 #[test]
 fn a_page_with_large_cookies_fetches_uploads_and_cancels_on_one_connection() {
     let app = App::listen().answer(|request| reply(200, &[], &request.body));
-    let setup = certified().var("APP", app.address()).file("www/index.html", "<title>page</title>");
+    let setup = setup_with_certificate().var("APP", app.address()).file("www/index.html", "<title>page</title>");
     let routes = "path = '/echo'\nproxy = '$APP'\n[[site.route]]\nroot = 'www'";
     let server = start(setup.file("www/big", noise(3_000_000)), routes);
     let browser = Browser::start();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{certified, start};
+use super::{setup_with_certificate, start};
 use crate::{
     harness::{App, Server, noise, reply},
     tls::shell,
@@ -12,10 +12,13 @@ const CURL: &str = "curl -sS -m 60 --noproxy '*' -w '%{http_version} %{http_code
 const CURL_WAYS: [&str; 2] = ["--http2-prior-knowledge http://$ADDR", "--cacert site.crt -4 https://$NAMED"];
 const URLS: [&str; 2] = ["http://$ADDR", "https://$TLS"];
 
-/// Files, an app that echoes, and a refusal.
+/// Starts a site with files, an app that echoes, and a route that refuses requests.
 fn site() -> (Server, App) {
     let app = App::listen().answer(|request| reply(200, &[], &request.body));
-    let setup = certified().var("APP", app.address()).file("www/big", noise(3_000_000)).file("www/small", noise(1000));
+    let setup = setup_with_certificate()
+        .var("APP", app.address())
+        .file("www/big", noise(3_000_000))
+        .file("www/small", noise(1000));
     let routes = "path = '/echo'\nproxy = '$APP'\n[[site.route]]\npath = '/refuse'\nrespond = 401
         [[site.route]]\nroot = 'www'";
     (start(setup, routes), app)

@@ -18,8 +18,8 @@ fn every_case_passes() {
     let failures: Vec<_> =
         report.split("Test failed: ").skip(1).map(|rest| rest.lines().take(3).collect::<String>()).collect();
     assert!(failures.is_empty(), "{failures:#?}");
-    // The suite takes its own timeout for a close, and so may pass a fault that the server has ignored.
+    // The suite treats its own timeout as a close, and so could pass a case that the server has ignored.
     assert!(!report.contains("timed out reading frame"), "{report}");
-    // A case that panics gives no verdict.
+    // A case that panics reports no result, so the passes are counted.
     assert_eq!(report.matches("Test passed: ").count(), CASES, "{report}");
 }

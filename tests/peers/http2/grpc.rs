@@ -8,7 +8,7 @@ use crate::{
     tls::shell,
 };
 
-/// Debian's grpcio belongs to its own Python.
+/// The system's Python, for which Debian installs grpcio.
 const PYTHON: &str = "/usr/bin/python3";
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/http2/grpc_peer.py");
 

@@ -80,7 +80,7 @@ def failure(action):
 
 
 def conversation(channel):
-    """Opens a two-way stream, and gives a function that makes one round trip on it, or with None, ends it."""
+    """Opens a two-way stream, and returns a function that makes one round trip on it, or with None, ends it."""
     outgoing = queue.Queue()
     incoming = channel.stream_stream("/test.Peer/Shout")(iter(outgoing.get, None), timeout=4 * PATIENCE)
 

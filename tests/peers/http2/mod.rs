@@ -1,4 +1,4 @@
-//! HTTP/2 with other people's clients, servers and test suite.
+//! HTTP/2 with third-party clients, servers and a conformance suite.
 
 mod chromium;
 mod clients;
@@ -14,12 +14,12 @@ use crate::{
     tls::self_sign,
 };
 
-/// A directory with `site.crt` and `site.key`, for the name `localhost`.
-fn certified() -> Setup {
+/// Returns a setup with `site.crt` and `site.key` for the name `localhost`.
+fn setup_with_certificate() -> Setup {
     self_sign("ecparam -genkey -name prime256v1 -out site.key")
 }
 
-/// A site on `$TLS` with TLS and on `$ADDR` without. `routes` goes on with its first route's keys.
+/// Starts a site on `$TLS` with TLS and on `$ADDR` without. `routes` begins with the keys of its first route.
 fn start(setup: Setup, routes: &str) -> Server {
     let tls = free_address();
     setup.var("TLS", &tls).var("NAMED", tls.replace("127.0.0.1", "localhost")).start(&format!(
@@ -30,7 +30,7 @@ fn start(setup: Setup, routes: &str) -> Server {
 
 /// Starts an app on the address that `command` is given, and a site with one route to it. `scheme` is `h2c` or `https`.
 fn behind_proxy(scheme: &str, command: impl FnOnce(&str) -> Command) -> (Group, Server) {
-    let (setup, address) = (certified(), free_address());
+    let (setup, address) = (setup_with_certificate(), free_address());
     let mut app = Group::spawn(command(&address).current_dir(setup.dir()));
     wait_until("the app to listen", || {
         assert_eq!(app.exit_status(), None, "the app exited as it started");

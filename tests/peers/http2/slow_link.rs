@@ -1,4 +1,4 @@
-//! Priorities on a link that is slower than the server, where most of the queue stands in the kernel.
+//! Priorities on a link that is slower than the server, where most of the queued data is in the kernel.
 
 use std::{thread, time::Duration};
 
@@ -19,14 +19,14 @@ fn bytes_before_stylesheet(image_fields: &[&str], stylesheet_fields: &[&str]) ->
     let tls = "tls = { cert = 'site.crt', key = 'site.key' }";
     let server = setup.start(&format!("[[site]]\nlisten_tls = '$ADDR'\n{tls}\n[[site.route]]\nroot = 'www'"));
 
-    // The client's small buffer stands for the bytes in flight, and its pace for the link's. Like a browser's, its
-    // windows are too large to matter.
+    // The client's small buffer models the bytes in flight, and its reading pace models the link's speed. Its
+    // flow-control windows are too large to matter, like a browser's.
     let socket = Conn::open_with(&server.address(), |socket| socket.set_recv_buffer_size(16 << 10)).unwrap();
     let tls = authority.client().offering(&["h2"]).secure(socket, "localhost").unwrap();
     let mut client = H2Conn::client(tls, &[(INITIAL_WINDOW_SIZE, 6 << 20)]);
     client.grant(0, 15 << 20);
     client.grants = false;
-    // While the disk is read, other responses go first.
+    // This request warms the file cache, since other responses would go first during a disk read.
     assert_eq!(client.get("/a.css").status, 200);
     let read = |client: &mut H2Conn| {
         thread::sleep(Duration::from_millis(10));

@@ -1,11 +1,11 @@
-//! An HTTP app and a FastCGI app that note the request that they get, and send the answer that they were given.
+//! An HTTP app and a FastCGI app that record the request that they receive, and send a prepared response.
 
 use std::sync::{Arc, Mutex};
 
 use super::wire::{Head, field_parts, quote, read_bytes};
 use crate::harness::{App, Cgi, Conn};
 
-/// These frame a request or tell of the hop, and have tests of their own.
+/// The request fields that are not compared. They frame the request or describe the hop, and have tests of their own.
 const IGNORED: [&str; 9] = [
     "connection",
     "content-length",
@@ -17,54 +17,54 @@ const IGNORED: [&str; 9] = [
     "x-real-ip",
     "x-request-id",
 ];
-/// The variables that come from the request, beside those for its fields.
+/// The CGI variables that are compared, in addition to those made from the request's fields.
 const VARIABLES: [&str; 7] =
     ["REQUEST_METHOD", "REQUEST_URI", "QUERY_STRING", "SCRIPT_NAME", "PATH_INFO", "CONTENT_TYPE", "CONTENT_LENGTH"];
 
 pub struct Apps {
     pub http: App,
     pub fastcgi: App,
-    turn: Arc<Mutex<Turn>>,
+    exchange: Arc<Mutex<Exchange>>,
 }
 
 #[derive(Default)]
-struct Turn {
+struct Exchange {
     answer: Vec<u8>,
     request: Vec<String>,
 }
 
 impl Apps {
     pub fn start() -> Self {
-        let turn = Arc::<Mutex<Turn>>::default();
-        let app = |serve: fn(Conn, &Mutex<Turn>) -> Option<()>| {
-            let turn = turn.clone();
-            App::listen().script(move |conn| serve(conn, &turn).unwrap_or_default())
+        let exchange = Arc::<Mutex<Exchange>>::default();
+        let app = |serve: fn(Conn, &Mutex<Exchange>) -> Option<()>| {
+            let exchange = exchange.clone();
+            App::listen().script(move |conn| serve(conn, &exchange).unwrap_or_default())
         };
-        Self { http: app(serve_http), fastcgi: app(serve_fastcgi), turn }
+        Self { http: app(serve_http), fastcgi: app(serve_fastcgi), exchange }
     }
 
-    /// Sets the next answer, in which `//APP` becomes the HTTP app's address.
+    /// Sets the next response, in which `//APP` becomes the HTTP app's address.
     pub fn prepare(&self, mut answer: Vec<u8>) {
         if let Some(at) = answer.windows(5).position(|window| window == b"//APP") {
             answer.splice(at + 2..at + 5, self.http.address().bytes());
         }
-        *self.turn.lock().unwrap() = Turn { answer, request: Vec::new() };
+        *self.exchange.lock().unwrap() = Exchange { answer, request: Vec::new() };
     }
 
-    /// The parts of the request that an app has got, if one has.
+    /// Takes the parts of the request that an app has recorded. The list is empty if no request has arrived.
     pub fn take_request(&self) -> Vec<String> {
-        std::mem::take(&mut self.turn.lock().unwrap().request)
+        std::mem::take(&mut self.exchange.lock().unwrap().request)
     }
 }
 
-fn serve_http(mut conn: Conn, turn: &Mutex<Turn>) -> Option<()> {
+fn serve_http(mut conn: Conn, exchange: &Mutex<Exchange>) -> Option<()> {
     let head = Head::read(&mut conn)?;
     let (body, trailers) = head.read_body(&mut conn, false)?;
     let mut request = vec![format!("app gets {}", quote(head.first_line.strip_suffix(b" HTTP/1.1")?))];
     request.extend(field_parts("app gets ", &head.fields, &IGNORED));
     request.push(format!("app gets body {}", quote(&body)));
     request.extend(field_parts("app gets trailer ", &trailers, &[]));
-    let answer = note(turn, request);
+    let answer = record(exchange, request);
     conn.try_send(&answer).ok()?;
     if answer.starts_with(b"HTTP/1.1 101") {
         let message = read_bytes(&mut conn, 4)?;
@@ -73,7 +73,7 @@ fn serve_http(mut conn: Conn, turn: &Mutex<Turn>) -> Option<()> {
     Some(())
 }
 
-fn serve_fastcgi(mut conn: Conn, turn: &Mutex<Turn>) -> Option<()> {
+fn serve_fastcgi(mut conn: Conn, exchange: &Mutex<Exchange>) -> Option<()> {
     let (mut pairs, mut stdin) = (Vec::new(), Vec::new());
     loop {
         let [_, kind, _, _, high, low, padding, _] = read_bytes(&mut conn, 8)?[..] else { return None };
@@ -99,7 +99,7 @@ fn serve_fastcgi(mut conn: Conn, turn: &Mutex<Turn>) -> Option<()> {
     }
     request.sort();
     request.push(format!("app gets body {}", quote(&stdin)));
-    let output = note(turn, request);
+    let output = record(exchange, request);
     conn.try_send(output.chunks(50_000).flat_map(Cgi::stdout).chain(Cgi::end()).collect::<Vec<_>>()).ok()
 }
 
@@ -111,9 +111,9 @@ fn is_compared(name: &str, value: &[u8]) -> bool {
     }
 }
 
-/// Notes the request, and gives the answer to it.
-fn note(turn: &Mutex<Turn>, request: Vec<String>) -> Vec<u8> {
-    let mut turn = turn.lock().unwrap();
-    turn.request = request;
-    turn.answer.clone()
+/// Records the request, and returns the prepared response.
+fn record(exchange: &Mutex<Exchange>, request: Vec<String>) -> Vec<u8> {
+    let mut exchange = exchange.lock().unwrap();
+    exchange.request = request;
+    exchange.answer.clone()
 }

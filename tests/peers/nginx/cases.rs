@@ -1,4 +1,4 @@
-//! The kinds of cases. Each changes one part of an ordinary request or answer. The inputs stand in `cases.txt`.
+//! The kinds of test cases. Each changes one part of an ordinary request or response. The inputs are in `cases.txt`.
 
 use std::fmt;
 
@@ -13,12 +13,12 @@ const UPGRADE: &[u8] = b"Connection: upgrade\r\nUpgrade: websocket";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Case {
-    /// The heading that it stands under.
+    /// The case's heading in `cases.txt`.
     kind: &'static str,
     input: &'static str,
 }
 
-/// The file has `== kind` lines, each followed by one input a line. `# ` starts a line of comment.
+/// Parses `cases.txt`, in which each `== kind` line is followed by one input a line. `# ` starts a comment line.
 pub fn all() -> Vec<Case> {
     let (mut kind, mut cases) = ("", Vec::new());
     for line in include_str!("cases.txt").lines().filter(|line| !line.is_empty() && !line.starts_with("# ")) {
@@ -76,7 +76,7 @@ impl Case {
         }
     }
 
-    /// In an input, `⏎` is CRLF, `\n`, `\r`, `\t`, `\\` and `\xNN` are one byte each, and `{N}` is so many letters.
+    /// Decodes the input: `⏎` is CRLF, `\n`, `\r`, `\t`, `\\` and `\xNN` are one byte each, and `{N}` is N letters.
     fn bytes(self) -> Vec<u8> {
         let (text, mut bytes) = (self.input.replace('⏎', "\r\n"), Vec::new());
         let mut rest = text.as_bytes();

@@ -1,4 +1,4 @@
-//! Sends one request over either protocol, and takes the response apart.
+//! Sends one request over HTTP/1 or HTTP/2, and splits the response into parts to compare.
 
 use httlib_hpack::Encoder;
 
@@ -11,7 +11,7 @@ use crate::harness::{
     h2::{Event, H2Conn, code, frame},
 };
 
-/// These frame a response, or are each proxy's own.
+/// The response fields that are not compared, because they frame the response or are specific to each proxy.
 const IGNORED: [&str; 6] = [":status", "connection", "content-length", "date", "server", "transfer-encoding"];
 
 #[derive(Debug, Clone, Copy)]
@@ -24,11 +24,11 @@ pub struct Request {
     pub method: Vec<u8>,
     pub target: Vec<u8>,
     pub host: Vec<u8>,
-    /// Further lines, with CRLF between them.
+    /// Extra field lines, with CRLF between them.
     pub lines: Vec<u8>,
-    /// As it is framed in HTTP/1.
+    /// The body, with its HTTP/1 framing.
     pub body: Vec<u8>,
-    /// Bytes that stand in for all the above.
+    /// Raw bytes to send in place of the request that the other fields describe.
     pub raw: Option<Vec<u8>>,
 }
 

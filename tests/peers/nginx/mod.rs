@@ -52,7 +52,7 @@ http {
 }
 "#;
 
-/// The app closes after each answer, so its connections are not pooled.
+/// Turnpike's config. The app closes after each response, so its connections are not pooled.
 const TURNPIKE: &str = "
 [upstream.app]
 servers = '$APP'
@@ -67,7 +67,7 @@ php = '$SCRIPT'
 proxy = 'app'
 ";
 
-/// What one case looks like from both ends.
+/// What the client and the app observed in one case.
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Outcome {
     /// The status, or else "cut off" or "reset".
@@ -79,7 +79,7 @@ struct Outcome {
 struct Rig {
     apps: Apps,
     _nginx: Group,
-    /// This nginx cannot take both protocols on one plain port.
+    /// One address for each protocol, since this nginx cannot serve HTTP/1 and HTTP/2 on one plain port.
     nginx_addresses: [String; 2],
     turnpike: Server,
 }
@@ -98,7 +98,7 @@ impl Rig {
         Self { apps, _nginx: nginx, nginx_addresses, turnpike: setup.file("www/index.php", "").start(TURNPIKE) }
     }
 
-    /// Gives nginx's outcome and Turnpike's.
+    /// Runs a case, and returns nginx's outcome and Turnpike's.
     fn run(&self, case: Case, protocol: Protocol) -> [Outcome; 2] {
         [&self.nginx_addresses[protocol as usize], &self.turnpike.address()].map(|address| {
             self.apps.prepare(case.answer());

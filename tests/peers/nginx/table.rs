@@ -1,4 +1,4 @@
-//! The table of differences in the manual, and the words in which it states one.
+//! Parses the manual's table of differences, and formats a difference as that table does.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -15,7 +15,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// States the statuses if they differ, and otherwise the parts that only one side has.
+    /// Describes the statuses if they differ, and otherwise the parts that only one side has.
     pub fn between(case: Case, protocol: Protocol, nginx: &Outcome, turnpike: &Outcome) -> Option<Self> {
         let describe = |this: &Outcome, other: &Outcome| {
             let own: Vec<_> = this.parts.iter().filter(|part| !other.parts.contains(part)).cloned().collect();
@@ -40,7 +40,7 @@ impl fmt::Display for Difference {
     }
 }
 
-/// A row stands for each of its cases over each of its protocols.
+/// Parses the table. A row yields one difference for each of its cases and protocols.
 pub fn read(manual: &str) -> BTreeSet<Difference> {
     let rows = manual.lines().skip_while(|line| *line != HEADING).skip(2).take_while(|line| line.starts_with('|'));
     let mut listed = BTreeSet::new();

@@ -1,5 +1,5 @@
-//! Reads HTTP/1 messages byte for byte. Unlike the harness, it takes what is malformed or cut off, so that this can be
-//! compared too.
+//! Reads HTTP/1 messages byte for byte. Unlike the harness, this reader accepts malformed and truncated messages, so
+//! that they can be compared too.
 
 use std::io::Read;
 
@@ -9,7 +9,7 @@ pub type Lines = Vec<(String, Vec<u8>)>;
 
 pub struct Head {
     pub first_line: Vec<u8>,
-    /// With their names in lower case.
+    /// The fields, with their names in lower case.
     pub fields: Lines,
 }
 
@@ -22,7 +22,8 @@ impl Head {
         self.fields.iter().find(|field| field.0 == name).map(|field| &field.1[..])
     }
 
-    /// The body and its trailers, or `None` if it is cut off. One with no framing is read only `until_close`.
+    /// Reads the body and its trailers, or returns `None` if it is truncated. A body with no framing is read only if
+    /// `until_close` is set.
     pub fn read_body(&self, conn: &mut Conn, until_close: bool) -> Option<(Vec<u8>, Lines)> {
         let number = |digits: &[u8], radix| usize::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
         if self.get("transfer-encoding").is_some() {
@@ -53,7 +54,7 @@ pub fn split_field(line: &[u8]) -> (String, Vec<u8>) {
     (String::from_utf8_lossy(&line[..colon]).to_ascii_lowercase(), value.strip_prefix(b" ").unwrap_or(value).into())
 }
 
-/// One part for each field but the `ignored`, in the order of their names. Lines of one name keep their order.
+/// Returns one part for each field that is not `ignored`, sorted by name. Lines of one name keep their order.
 pub fn field_parts(prefix: &str, fields: &Lines, ignored: &[&str]) -> Vec<String> {
     let mut fields: Vec<_> = fields.iter().filter(|field| !ignored.contains(&field.0.as_str())).collect();
     fields.sort_by_key(|field| &field.0);
@@ -61,7 +62,7 @@ pub fn field_parts(prefix: &str, fields: &Lines, ignored: &[&str]) -> Vec<String
     fields.into_iter().map(|field| format!("{prefix}{}", quote(line(field).trim_ascii_end()))).collect()
 }
 
-/// Bytes as the manual's table shows them. A long text is cut, and followed by its length.
+/// Formats bytes as the manual's table shows them. A long text is truncated, and followed by its length.
 pub fn quote(bytes: &[u8]) -> String {
     let show = |bytes: &[u8]| {
         let text = bytes.escape_ascii().to_string().replace("\\r\\n", "⏎").replace("\\\"", "\"").replace("\\'", "'");

@@ -41,18 +41,18 @@ impl Browser {
         self.post("/url", json!({ "url": url }));
     }
 
-    /// The value of a JavaScript expression.
+    /// Evaluates a JavaScript expression in the page.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
     }
 
-    /// A command of the DevTools protocol.
+    /// Sends a command of the DevTools protocol.
     pub fn devtools(&self, command: &str, parameters: Value) {
         self.post("/goog/cdp/execute", json!({ "cmd": command, "params": parameters }));
     }
 
-    /// Errors, and what the content security policy has blocked.
+    /// Returns the console's log: errors, and what the content security policy has blocked.
     pub fn console(&self) -> Value {
         self.post("/se/log", json!({ "type": "browser" }))
     }

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::browser::Browser;
 use crate::harness::*;
 
-/// The page stands under a path and a query of its own, and all other requests go to an upstream.
+/// A config with the status page under its own path and query. All other requests go to an upstream.
 const CONFIG: &str = "[server]\nworkers = 2
     [upstream.app]\nservers = ['$APP', 'unix:$DIR/<b>dead']\nmax_fails = 1\nfail_timeout = '1h'
     [[site.route]]\npath = '/ops/a b'\nquery = { key = 'k' }\nstatus = true
     [[site.route]]\nproxy = 'app'";
 
-fn watched(app: &App) -> (Server, Browser) {
+fn open_status_page(app: &App) -> (Server, Browser) {
     let (server, browser) = (Setup::new().var("APP", app.address()).start(CONFIG), Browser::start());
     browser.open(&server.fill("http://$ADDR/ops/a%20b?key=k#top"));
     wait_verdict(&browser, "Serving");
@@ -29,7 +29,7 @@ fn column(browser: &Browser, table: &str, column: usize) -> Value {
 #[test]
 fn the_page_follows_traffic_health_reloads_and_a_stop() {
     let app = App::listen().saying("hello");
-    let (server, browser) = watched(&app);
+    let (server, browser) = open_status_page(&app);
     assert_eq!(column(&browser, "servers", 2), json!(["unknown", "unknown"]));
 
     let rate = || browser.evaluate("document.querySelector('figure b').textContent").as_str().unwrap().parse();
@@ -55,7 +55,7 @@ fn the_page_follows_traffic_health_reloads_and_a_stop() {
 
 #[test]
 fn the_page_fits_a_phone_and_follows_its_colour_scheme() {
-    let (_server, browser) = watched(&App::listen());
+    let (_server, browser) = open_status_page(&App::listen());
     let phone = json!({ "width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": true });
     browser.devtools("Emulation.setDeviceMetricsOverride", phone);
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 360);

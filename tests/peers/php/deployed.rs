@@ -8,7 +8,8 @@ use crate::harness::{Conn, Group, Server, Setup, noise, wait_until};
 const POOL: &str = "[global]\nerror_log = $DIR/fpm.log\n[www]\nlisten = $DIR/fpm.sock\nlisten.mode = 0666
     user = www-data\npm = static\npm.max_children = 1\nphp_value[opcache.file_update_protection] = 0\n";
 
-/// Starts a pool of one child with more lines for its file, and a server with more keys for its `php` route.
+/// Starts a php-fpm pool of one child, and a server. `pool` adds lines to the pool's config, and `route` adds keys to
+/// the `php` route.
 fn start(setup: Setup, pool: &str, route: &str) -> (Group, Server) {
     let file = setup.write("fpm.conf", setup.fill(&format!("{POOL}{pool}")));
     let fpm = Group::spawn(php_fpm().args(["--nodaemonize", "-y"]).arg(file));
@@ -24,7 +25,8 @@ fn running(code: &str, route: &str) -> (Group, Server) {
     start(setup, "", &format!("root = 'www'\n{route}"))
 }
 
-/// Two releases under `jail/releases`, whose script prints a constant of an included file. `jail/current` is the first.
+/// Writes two releases under `jail/releases`, whose script prints a constant of an included file. `jail/current` links
+/// to the first.
 fn releases() -> Setup {
     let script =
         "<?php require __DIR__ . '/../lib.php'; echo RELEASE, opcache_is_script_cached(__FILE__) ? ' cached' : '';";

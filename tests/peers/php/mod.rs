@@ -17,7 +17,7 @@ fn php_fpm() -> Command {
     Command::new(program)
 }
 
-/// A pool of one child that runs `code` as `/index.php`, with four workers before it.
+/// Starts a php-fpm pool of one child that runs `code` as `/index.php`, behind a server with four workers.
 fn running(code: &str, more: &str) -> (Group, Server) {
     let setup = Setup::new().file("www/index.php", format!("<?php {code}"));
     let pool = setup.write("fpm.conf", setup.fill(POOL));

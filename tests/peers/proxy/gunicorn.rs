@@ -10,7 +10,7 @@ use crate::harness::{Group, Message, Server, chunk};
 fn httpbin() -> (Group, Server) {
     behind_proxy(|address| {
         let mut command = Command::new("gunicorn");
-        // A worker that a client holds must not be freed by gunicorn's own timeout.
+        // `--timeout=0` keeps gunicorn from freeing a worker that a slow client holds, which would hide the fault.
         command.args(["--workers=2", "--timeout=0", "--log-level=warning", "--bind", address, "httpbin:app"]);
         command
     })

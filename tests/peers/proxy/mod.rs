@@ -1,4 +1,4 @@
-//! The proxy in front of real apps, and on a system that changes under it.
+//! The proxy in front of real apps, and on a system whose names and disks change.
 
 mod gunicorn;
 mod node;

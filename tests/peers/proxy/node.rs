@@ -8,7 +8,7 @@ use crate::harness::{Group, Server, wait_for, wait_until};
 fn node(script: &str, address: &str) -> Command {
     let mut command = Command::new("node");
     command.arg(format!("{}/tests/peers/proxy/{script}", env!("CARGO_MANIFEST_DIR"))).arg(address);
-    // Where Debian's node-ws lies.
+    // Debian installs node-ws here.
     command.env("NODE_PATH", "/usr/share/nodejs");
     command
 }

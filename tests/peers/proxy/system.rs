@@ -1,4 +1,4 @@
-//! Names that move and a disk that fills, in a mount namespace of the server's own.
+//! Host names whose addresses change, and a disk that fills up. The server runs in its own mount namespace.
 
 use std::{fs, net::SocketAddr, thread, time::Duration};
 
@@ -6,7 +6,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::harness::{App, BINARY, Conn, Server, Setup, free_port, noise, reply, wait_until};
 
-/// Has the server start after these shell commands, whose mounts only it sees.
+/// Returns a setup whose server starts after these shell commands, in a private mount namespace.
 fn with_mounts(commands: &str) -> Setup {
     let script = format!("{commands} && exec \"$@\"");
     Setup::new().program(&["unshare", "--mount", "sh", "-c", &script, "-", BINARY])
@@ -23,7 +23,7 @@ fn with_hosts(hosts: &str, port: u16) -> Setup {
         .var("APP", port)
 }
 
-/// A proxy to `app.test`, which is looked up often.
+/// Starts a proxy to `app.test`, which it resolves again at short intervals.
 fn resolving(hosts: &str, port: u16) -> Server {
     with_hosts(hosts, port).start(&format!("{TO_APP}resolve_every = '100ms'"))
 }
@@ -53,7 +53,7 @@ fn traffic_follows_a_name_that_moves_and_stays_when_look_ups_fail() {
 
     let logged = server.error_log().len();
     server.write("hosts", "");
-    // Ten intervals, in which a failed look-up could take the address away.
+    // The loop spans ten resolve intervals, in which a failed lookup must not remove the address.
     for _ in 0..50 {
         thread::sleep(Duration::from_millis(20));
         assert_eq!(server.get("/").text(), "127.0.0.3");
@@ -97,7 +97,7 @@ fn thousands_of_names_serve_from_the_start_and_through_a_reload_with_no_dns() {
         (0..6000).rev().step_by(20).for_each(|n| assert_eq!(client.get(&format!("/{n}")).status, 200, "{n}"));
     };
     assert_all_serve();
-    // The answer to this comes after all that the worker has told the master.
+    // The reply to `status` comes after all earlier messages from the worker to the master.
     server.cli(&["status"]);
     server.write("hosts", "");
     server.reload(&config);
@@ -138,7 +138,7 @@ fn an_address_that_returns_healthy_is_still_up_after_a_reload() {
 #[test]
 fn tries_bounds_the_wait_for_the_silent_addresses_of_a_name() {
     let port = free_port();
-    // A listener whose queue is full drops each SYN.
+    // A listener whose accept queue is full drops each SYN, so a connect to it hangs.
     let silent = |n| {
         let address = format!("127.0.0.{n}:{port}");
         let listener = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();

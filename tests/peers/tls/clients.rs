@@ -1,4 +1,4 @@
-//! What curl and OpenSSL make of our handshakes, and we of theirs.
+//! TLS handshakes with curl and OpenSSL, in both directions.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use super::{CURL, OK, SITE, self_sign, shell, try_shell};
 use crate::harness::{Conn, Group, free_port, noise, wait_until};
 
 const EC_KEY: &str = "ecparam -genkey -name prime256v1 -out site.key";
-/// It reads on until the server closes, and fails if that comes without a close_notify.
+/// An `openssl s_client` command that reads until the server closes, and fails if no close_notify comes first.
 const S_CLIENT: &str = r"printf 'GET / HTTP/1.0\r\n\r\n' | timeout 30 openssl s_client -ign_eof -connect $ADDR";
 
 #[test]

@@ -8,7 +8,8 @@ use std::process::{Command, Output};
 
 use crate::harness::Setup;
 
-/// A default site on `$ADDR` with the files that [`self_sign`] writes, up to its first route's keys.
+/// The config of a default site on `$ADDR` with the files that [`self_sign`] writes. The caller appends the first
+/// route's keys.
 const SITE: &str = "[[site]]\nlisten_tls = '$ADDR'\ntls = { cert = 'site.crt', key = 'site.key' }\n[[site.route]]\n";
 const OK: &str = "respond = { status = 200, body = 'ok' }\n";
 const CURL: &str = "curl -sS -m 30 --noproxy '*' --cacert site.crt --resolve localhost:$PORT:127.0.0.1";
@@ -18,7 +19,7 @@ pub fn try_shell(setup: &Setup, line: &str) -> Output {
     Command::new("sh").args(["-c", &setup.fill(line)]).current_dir(setup.dir()).output().unwrap()
 }
 
-/// The same where it must succeed. Gives its standard output.
+/// Like [`try_shell`], but the command must succeed. Returns its standard output.
 #[track_caller]
 pub fn shell(setup: &Setup, line: &str) -> String {
     let output = try_shell(setup, line);
@@ -26,7 +27,7 @@ pub fn shell(setup: &Setup, line: &str) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-/// Has `make_key` write `site.key`, and makes `site.crt` for it.
+/// Runs the command `make_key`, which must write `site.key`, and creates a self-signed `site.crt` for that key.
 #[track_caller]
 pub fn self_sign(make_key: &str) -> Setup {
     let setup = Setup::new();

@@ -1,4 +1,5 @@
-//! What a request asks for. Its target says which bytes go each way, so client and app can each check theirs.
+//! The soak test's requests. A target encodes which bytes go each way, so the client and the app can each check what
+//! they receive.
 
 use std::sync::LazyLock;
 
@@ -14,7 +15,7 @@ pub fn content(offset: usize, length: usize) -> &'static [u8] {
     &NOISE[offset..offset + length]
 }
 
-/// Who answers.
+/// The backend that answers a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     Disk,
@@ -24,14 +25,14 @@ pub enum Origin {
     Php,
 }
 
-pub struct Errand {
+pub struct Transfer {
     pub target: String,
     pub origin: Origin,
     pub upload: &'static [u8],
     pub download: &'static [u8],
 }
 
-impl Errand {
+impl Transfer {
     pub fn random() -> Self {
         match fastrand::choice(["files", "files", "buffered", "streamed", "spooled", "h2", "https", "php"]).unwrap() {
             "files" => {
@@ -64,18 +65,19 @@ impl Errand {
     }
 }
 
-/// Mostly short, and now and then past every buffer.
+/// Returns a body length that is usually short, and now and then larger than every buffer.
 pub fn random_length() -> usize {
     fastrand::usize(1..if fastrand::u8(..25) == 0 { 1 << 20 } else { 1 << fastrand::u8(4..17) })
 }
 
-/// Checks a body as it comes, so that one that breaks off is checked as far as it got. No kill excuses a wrong one.
-pub struct Check<'a> {
+/// Checks a body as it arrives, so that a truncated body is checked up to where it ends. Wrong bytes fail the test even
+/// after a kill.
+pub struct BodyCheck<'a> {
     target: &'a str,
     rest: &'a [u8],
 }
 
-impl<'a> Check<'a> {
+impl<'a> BodyCheck<'a> {
     pub fn new(target: &'a str, expected: &'a [u8]) -> Self {
         Self { target, rest: expected }
     }
@@ -83,15 +85,15 @@ impl<'a> Check<'a> {
     pub fn piece(&mut self, piece: &[u8]) {
         match self.rest.strip_prefix(piece) {
             Some(rest) => self.rest = rest,
-            None => ledger::wrong(format!("{}: wrong bytes, {} before the end", self.target, self.rest.len())),
+            None => ledger::record_error(format!("{}: wrong bytes, {} before the end", self.target, self.rest.len())),
         }
-        ledger::checked(piece.len());
+        ledger::count_checked(piece.len());
     }
 
-    /// The framing has said that the body is whole.
+    /// Checks that no bytes are missing, once the framing has marked the body as complete.
     pub fn end(self) {
         if !self.rest.is_empty() {
-            ledger::wrong(format!("{}: passed for whole with {} bytes missing", self.target, self.rest.len()));
+            ledger::record_error(format!("{}: passed for whole with {} bytes missing", self.target, self.rest.len()));
         }
     }
 }
