@@ -188,6 +188,10 @@ fn term_or_quit_to_the_whole_group_lets_requests_finish() {
 #[test]
 fn int_a_second_term_or_the_timeout_cuts_requests_off() {
     let stops = [(&[Signal::SIGINT][..], "1h"), (&[Signal::SIGTERM; 2], "1h"), (&[Signal::SIGTERM], "100ms")];
+    // If the default stop_timeout applied to all servers, this earlier stop would cut its request off first.
+    let (control, waiting) = busy(Setup::new(), "[server]\nstop_timeout = '1h'");
+    control.signal(Signal::SIGTERM);
+    control.wait_error("stopping");
     for (signals, timeout) in stops {
         let (mut server, mut request) = busy(Setup::new(), &format!("[server]\nstop_timeout = '{timeout}'"));
         let worker = server.worker();
@@ -198,6 +202,7 @@ fn int_a_second_term_or_the_timeout_cuts_requests_off() {
         assert!(server.wait_exit().success());
         assert!(!request.client.has_more() && !worker.is_alive());
     }
+    waiting.finish();
 }
 
 #[test]

@@ -262,6 +262,12 @@ impl Server {
         assert_eq!(outcome.code, Some(0), "{outcome:?}");
     }
 
+    /// Waits until the workers have handled all earlier events and expired timers, by a round trip with `status`.
+    #[track_caller]
+    pub fn sync_workers(&self) {
+        assert_eq!(self.cli(&["status"]).code, Some(0));
+    }
+
     /// The master.
     pub fn master(&self) -> Process {
         self.group.leader()

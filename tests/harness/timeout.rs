@@ -16,17 +16,15 @@ pub fn assert_header_timeout<C>(
     expect_timeout: impl FnOnce(C),
 ) -> Server {
     let control_server = start("1h");
-    // `status` waits for the worker's reply, so the worker has handled earlier events and expired timers by then.
-    let await_worker = || assert_eq!(control_server.cli(&["status"]).code, Some(0));
     let conn = control_server.connect();
     let mut control = conn.writer();
     let _stalled = stall(conn);
-    await_worker();
+    control_server.sync_workers();
 
     let server = start("2s");
     expect_timeout(stall(server.connect()));
 
-    await_worker();
+    control_server.sync_workers();
     control.stream().set_nonblocking(true).unwrap();
     let read = control.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert_eq!(read, Err(ErrorKind::WouldBlock), "the connection also closes with a header_timeout of an hour");

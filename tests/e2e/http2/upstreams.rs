@@ -55,7 +55,7 @@ fn more_connections_open_at_the_servers_limit_on_streams() {
 
 #[test]
 fn a_connection_closes_with_a_goaway_once_it_is_idle_for_too_long_or_none_may_be_kept() {
-    for keepalive in ["keepalive.idle = '100ms'", "keepalive = { idle = '1h', max = 0 }"] {
+    let exchange_once = |keepalive| {
         let app = App::listen();
         let server = proxying_h2c(&app, keepalive);
         let mut client = server.connect();
@@ -63,8 +63,16 @@ fn a_connection_closes_with_a_goaway_once_it_is_idle_for_too_long_or_none_may_be
         let mut upstream = accept(&app);
         let (stream, _) = upstream.read_request();
         upstream.reply(stream, "ok");
-        assert_eq!((client.read_response().text(), upstream.read_to_close()), ("ok", Some((0, NO_ERROR))));
+        assert_eq!(client.read_response().text(), "ok");
+        (server, upstream)
+    };
+    // If the default idle time applied to all servers, this earlier connection would close first.
+    let (_control, mut kept) = exchange_once("keepalive.idle = '1h'");
+    for keepalive in ["keepalive.idle = '100ms'", "keepalive = { idle = '1h', max = 0 }"] {
+        let (_server, mut upstream) = exchange_once(keepalive);
+        assert_eq!(upstream.read_to_close(), Some((0, NO_ERROR)));
     }
+    assert!(kept.ping());
 }
 
 #[test]

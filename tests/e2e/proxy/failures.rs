@@ -53,9 +53,17 @@ fn a_connection_that_is_never_accepted_gives_504_at_the_connect_timeout() {
     listener.bind(&address.parse::<SocketAddr>().unwrap().into()).unwrap();
     listener.listen(0).unwrap();
     let _queued = Conn::open(&address);
-    let config = "[[site.route]]\nproxy = '$APP'\ntimeouts = { connect = '200ms', upstream = '1h' }";
-    let server = Setup::new().var("APP", &address).start(config);
+    let [control, server] = ["1h", "200ms"].map(|timeout| {
+        let config = format!("[[site.route]]\nproxy = '$APP'\ntimeouts = {{ connect = '{timeout}', upstream = '1h' }}");
+        Setup::new().var("APP", &address).start(&config)
+    });
+    // If the default timeout applied to both servers, this earlier request would be answered first.
+    let mut waiting = control.connect();
+    waiting.send_request("GET /", &[], "");
+    control.sync_workers();
     assert_eq!(server.get("/").status, 504);
+    control.sync_workers();
+    assert!(!waiting.is_readable());
     assert!(server.wait_error("timeouts.connect").contains(&address));
 }
 
