@@ -2,7 +2,7 @@
 
 use conf::{Protocol, Timeouts};
 
-use super::{connection::UpstreamConnection, h2::Speaks};
+use super::{connection::UpstreamConnection, h2::Negotiated};
 use crate::upstream::Upstream;
 
 impl Upstream {
@@ -12,14 +12,14 @@ impl Upstream {
         if !matches!(self.config.protocol, Protocol::Https(_)) {
             return matches!(self.config.protocol, Protocol::H2c);
         }
-        if self.speaks().is_none() {
+        if self.negotiated().is_none() {
             Box::pin(self.probe_alpn(timeouts)).await;
         }
-        self.speaks() != Some(Speaks::H1)
+        self.negotiated() != Some(Negotiated::H1)
     }
 
-    fn speaks(&self) -> Option<Speaks> {
-        self.cluster.find_map(|server| Some(server.pools.h2.speaks()).filter(|&it| it != Speaks::Unknown))
+    fn negotiated(&self) -> Option<Negotiated> {
+        self.cluster.find_map(|server| Some(server.pools.h2.negotiated()).filter(|&it| it != Negotiated::Unknown))
     }
 
     /// Connects to learn the ALPN result, and pools the connection. Errors are ignored: the request itself will meet
@@ -29,7 +29,7 @@ impl Upstream {
         let mut servers = self.cluster.servers();
         servers.sort_by_key(|server| server.rank());
         let up = servers.into_iter().filter(|server| !server.health.is_ejected());
-        for server in up.take(self.config.tries as usize).take_while(|_| self.speaks().is_none()) {
+        for server in up.take(self.config.tries as usize).take_while(|_| self.negotiated().is_none()) {
             if let Ok(UpstreamConnection::H1(stream)) =
                 UpstreamConnection::open_shared(self, &server, timeouts.connect).await
             {

@@ -7,7 +7,7 @@ use conf::Protocol;
 
 use super::{
     Attempt, AttemptError, Exchange, fastcgi, h1,
-    h2::{self, Lease, Speaks},
+    h2::{self, Lease, Negotiated},
 };
 use crate::{
     message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
@@ -72,7 +72,7 @@ impl UpstreamConnection {
         let server = attempt.server;
         // A body may be streamed, and then cannot be sent again whatever the method.
         let cannot_retry = !head.method.is_idempotent() || head.length != Some(0);
-        match (server.pools.h2.speaks() == Speaks::H1 || head.needs_h1(attempt), &attempt.private_pool) {
+        match (server.pools.h2.negotiated() == Negotiated::H1 || head.needs_h1(attempt), &attempt.private_pool) {
             (true, None) => server.pools.h1.take(cannot_retry).map(Self::H1),
             (true, Some(own)) => own.take(cannot_retry).or_else(|| server.pools.h1.take(cannot_retry)).map(Self::H1),
             (false, None) => server.pools.h2.lease().map(Self::H2),

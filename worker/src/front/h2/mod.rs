@@ -38,7 +38,7 @@ pub struct State {
 enum End {
     /// The connection has no stream, and can be parked.
     Idle,
-    /// It has had no stream for too long.
+    /// The connection has had no stream for too long.
     Expired,
     /// The final GOAWAY has left, and all streams are done.
     Drained,
@@ -170,7 +170,7 @@ impl Task<'_> {
         }
     }
 
-    /// For a connection with no stream and no output.
+    /// Decides whether to park or close a connection that has no stream and no output.
     fn check_idle(&mut self) -> Result<(), End> {
         let (server, protocol) = (&self.worker.prepared.config.server, || self.state.session.protocol());
         if std::mem::take(&mut self.had_streams) {
@@ -220,13 +220,14 @@ impl Task<'_> {
         if lingers {
             linger(socket, Buffer::default(), self.worker.lifecycle).await;
         }
-        // Its handlers count towards `max_connections`, and get to write their log lines before the worker exits.
+        // Wait for the handlers, which count towards `max_connections` and must write their log lines before the worker
+        // exits.
         self.driver.streams_released().await;
         Next::Close
     }
 }
 
-/// If it is not, the running task is woken once it is.
+/// Whether `limit` has passed. If not, the running task is woken once it has.
 fn is_over(since: Time, limit: Duration) -> bool {
     runtime::poll_until(since + limit).is_ready()
 }

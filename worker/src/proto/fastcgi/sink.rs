@@ -58,3 +58,39 @@ impl Sink for Stdin<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::poll_fn,
+        io::{Read, Write},
+        os::unix::net::UnixStream,
+    };
+
+    use super::*;
+    use crate::{
+        net::{Pipe, Stream},
+        proto::h1::Framing,
+        runtime::testing::run,
+    };
+
+    #[test]
+    fn a_sink_that_cannot_splice_copies_a_pipe() {
+        run(async {
+            let (ours, mut peer) = UnixStream::pair().unwrap();
+            let stream = Stream::new(ours.into());
+            peer.write_all(b"body").unwrap();
+            let pipe = poll_fn(|_| Pipe::poll_fill(stream.io(), 4)).await.unwrap().unwrap();
+
+            let mut stdin = Stdin { wire: H1Sink::new(&stream, Duration::MAX), is_finished: false };
+            stdin.wire.framing = Some(Framing::Close);
+            stdin.send(Piece::Pipe(pipe)).await.unwrap();
+            stdin.flush().await.unwrap();
+            stream.shutdown().unwrap();
+
+            let mut sent = Vec::new();
+            peer.read_to_end(&mut sent).unwrap();
+            assert_eq!(sent, [&stdin_header(4)[..], b"body"].concat());
+        });
+    }
+}

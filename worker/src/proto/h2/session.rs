@@ -36,7 +36,7 @@ impl h2::Owner for StreamTask {
     }
 }
 
-/// It is all that is kept of an idle connection.
+/// The state of one HTTP/2 connection. It is all that is kept while the connection is idle.
 pub struct Session {
     protocol: RefCell<Protocol>,
     pub(super) output: RefCell<Buffer>,
@@ -58,7 +58,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Our side of the handshake waits in its output.
+    /// Makes a session, with our connection preface queued in its output.
     pub fn new(role: Role, max_head: usize) -> Rc<Self> {
         let mut output = Buffer::default();
         let protocol = Protocol::new(role, max_head, clock(), output.back(0));
@@ -81,7 +81,7 @@ impl Session {
         self.protocol.borrow()
     }
 
-    /// For calls that change the state, but write nothing.
+    /// Borrows the protocol for a call that changes its state but writes nothing.
     #[inline]
     pub fn protocol_mut(&self) -> RefMut<'_, Protocol> {
         self.protocol.borrow_mut()
@@ -159,7 +159,7 @@ impl H2Stream {
         })
     }
 
-    /// Has the running task woken when the stream changes.
+    /// Registers the running task to be woken when the stream changes.
     pub(super) fn pending<T>(&self) -> Poll<T> {
         self.session.protocol_mut().owner(self.id).id = Some(TaskId::current());
         Poll::Pending

@@ -21,23 +21,24 @@ const MAX_FILE_READS: usize = 8;
 
 pub struct H2Sink<'a> {
     stream: &'a H2Stream,
-    /// A declared length counts down.
+    /// How much of the declared length is still to be sent.
     left: Option<u64>,
     has_ended: bool,
     /// Where the stream's last frame starts in the connection's output, if that frame may end the stream.
     last_frame: Option<u64>,
     timeout: Duration,
-    /// Since when it has waited with no real progress, and what it has sent since.
+    /// When the sink began to wait with no real progress, and how many bytes it has sent since.
     stall: Option<(Time, usize)>,
 }
 
 impl<'a> H2Sink<'a> {
-    /// For a response, whose head is yet to come.
+    /// Makes the sink for a response, whose head is yet to be sent.
     pub fn new(stream: &'a H2Stream) -> Self {
         Self { stream, left: None, has_ended: false, last_frame: None, timeout: Duration::ZERO, stall: None }
     }
 
-    /// For the body of a request whose head has been sent. With a length of zero, the head has ended the stream.
+    /// Makes the sink for the body of a request whose head has been sent. With a length of zero, the head has ended the
+    /// stream.
     pub fn after_head(stream: &'a H2Stream, length: Option<u64>) -> Self {
         Self { left: length, has_ended: length == Some(0), ..Self::new(stream) }
     }
@@ -102,7 +103,7 @@ impl<'a> H2Sink<'a> {
         count > 0
     }
 
-    /// Has the pool read one frame, and sends it. Streams whose bytes are in memory go on meanwhile.
+    /// Reads one frame in the offload pool, and sends it. Streams whose bytes are in memory go on meanwhile.
     async fn send_cold(&mut self, extent: &mut Extent) -> TransferResult {
         let session = &*self.stream.session;
         session.file_read_ended.wait_until(|| session.file_reads.get() < MAX_FILE_READS).await;
@@ -175,7 +176,7 @@ impl Sink for H2Sink<'_> {
         }
     }
 
-    /// It keeps nothing: the driver sends the output in this turn.
+    /// Does nothing: the sink has no buffer of its own, and the driver sends the output in this turn.
     async fn flush(&mut self) -> TransferResult {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One request and its answer over HTTP/2, on a connection that it shares with others.
+//! One request and its response over HTTP/2, on a connection that it shares with others.
 
 mod session;
 mod sessions;
@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub use session::Lease;
-pub use sessions::{Sessions, Speaks};
+pub use sessions::{Negotiated, Sessions};
 
 /// Opens a stream with the head, and runs `exchange` on it.
 pub async fn send_request<C: Exchange>(

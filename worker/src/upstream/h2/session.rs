@@ -22,24 +22,24 @@ const DEFAULT_SEND_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Session {
     shared: Rc<h2::Session>,
     leases: Cell<usize>,
-    /// How long it stays open with no lease. `None` if it is to get no more.
+    /// How long the connection stays open with no lease, or `None` if it is to get no more leases.
     keep_for: Cell<Option<Duration>>,
     released_at: Cell<Time>,
     /// When the server last sent anything.
-    heard_at: Cell<Time>,
+    last_read: Cell<Time>,
     failure: Cell<Option<io::Error>>,
-    /// It has opened, closed, or lost its last lease.
+    /// Notified when the connection opens, closes, or loses its last lease.
     changed: Event,
 }
 
-/// The right to one stream.
+/// The right to open one stream on a `Session`.
 pub struct Lease {
     session: Rc<Session>,
     sent_at: Cell<Option<Time>>,
 }
 
 impl Session {
-    /// A lease on it, if it has room and the server has not said GOAWAY.
+    /// Returns a lease, if the connection has room for a stream and the server has not sent GOAWAY.
     pub fn lease(self: &Rc<Self>) -> Option<Lease> {
         if self.leases.get() >= self.limit() || !self.is_kept() {
             return None;
@@ -59,7 +59,7 @@ impl Session {
         self.leases.get() == 0
     }
 
-    /// It gets no more leases, and closes after the last.
+    /// Stops granting leases. The connection closes after the last one is dropped.
     pub fn retire(&self) {
         self.keep_for.set(None);
         self.changed.notify();
@@ -98,7 +98,7 @@ impl Session {
         driver.receive()?;
         let _ = driver.send()?;
         driver.wait();
-        self.heard_at.set(driver.read_at());
+        self.last_read.set(driver.read_at());
         if self.limit() != limit {
             self.changed.notify();
         }
@@ -112,15 +112,18 @@ impl Session {
 }
 
 impl Lease {
-    /// The first lease on a new connection, which closes with it unless it is shared. It waits for the server's
-    /// SETTINGS, since a stream past its limit would be refused. The caller bounds the wait.
+    /// Starts HTTP/2 on a new connection, and returns its first lease. The connection closes with that lease unless it
+    /// is shared.
+    ///
+    /// Waits for the server's SETTINGS, since a stream past its limit would be refused. Has no timeout, so the caller
+    /// must set one.
     pub async fn open(socket: Stream, max_head: usize) -> io::Result<Self> {
         let lease = Self::new(Rc::new(Session {
             shared: h2::Session::new(Role::Client, max_head),
             leases: Cell::new(0),
             keep_for: Cell::new(None),
             released_at: Cell::default(),
-            heard_at: Cell::default(),
+            last_read: Cell::default(),
             failure: Cell::new(None),
             changed: Event::default(),
         }));
@@ -137,7 +140,7 @@ impl Lease {
         Self { session, sent_at: Cell::new(None) }
     }
 
-    /// Opens its connection to other requests, and gives its limit on streams.
+    /// Makes the connection available to other requests, and returns it with its limit on streams.
     pub fn share(&self, idle_timeout: Duration) -> (Rc<Session>, usize) {
         self.session.keep_for.set(self.session.takes_streams().then_some(idle_timeout));
         (Rc::clone(&self.session), self.session.limit())
@@ -161,9 +164,9 @@ impl Drop for Lease {
         let session = &self.session;
         session.leases.set(session.leases.get() - 1);
         session.released_at.set(runtime::now());
-        // A request was given up with not a byte from the server since. If its host has vanished, TCP would take a
-        // quarter of an hour to say so.
-        if self.sent_at.get().is_some_and(|sent_at| session.heard_at.get() < sent_at) {
+        // Retire the connection if the server has sent nothing since this request. If its host has vanished, TCP would
+        // take a quarter of an hour to notice.
+        if self.sent_at.get().is_some_and(|sent_at| session.last_read.get() < sent_at) {
             session.retire();
         } else if session.is_idle() {
             session.changed.notify();

@@ -15,10 +15,10 @@ use crate::{
     upstream::connection::UpstreamConnection,
 };
 
-/// What a server spoke on its latest connection.
+/// The protocol of a server's latest connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Speaks {
-    /// ALPN has yet to tell.
+pub enum Negotiated {
+    /// No TLS handshake has negotiated a protocol yet.
     Unknown,
     H1,
     H2 {
@@ -26,71 +26,73 @@ pub enum Speaks {
     },
 }
 
-/// The oldest is filled first, so that the newest can expire when the load falls.
+/// The pool of HTTP/2 connections to one server. The oldest is filled first, so that the newest can expire when the
+/// load falls.
 pub struct Sessions {
     config: Keepalive,
-    speaks: Cell<Speaks>,
+    negotiated: Cell<Negotiated>,
     open: RefCell<Vec<Rc<Session>>>,
-    /// Requests that have found no room, and how many of them are connecting.
-    wanting: Cell<usize>,
+    /// How many requests have found no free stream. `connecting` counts those of them that are opening a connection.
+    waiting: Cell<usize>,
     connecting: Cell<usize>,
     changed: Event,
 }
 
 impl Sessions {
     pub fn new(upstream: &conf::Upstream) -> Self {
-        let speaks = match upstream.protocol {
-            Protocol::Https(_) => Speaks::Unknown,
-            Protocol::H2c => Speaks::H2 { streams: MAX_STREAMS },
-            Protocol::Http | Protocol::FastCgi => Speaks::H1,
+        let negotiated = match upstream.protocol {
+            Protocol::Https(_) => Negotiated::Unknown,
+            Protocol::H2c => Negotiated::H2 { streams: MAX_STREAMS },
+            Protocol::Http | Protocol::FastCgi => Negotiated::H1,
         };
         Self {
             config: upstream.keepalive,
-            speaks: Cell::new(speaks),
+            negotiated: Cell::new(negotiated),
             open: RefCell::default(),
-            wanting: Cell::new(0),
+            waiting: Cell::new(0),
             connecting: Cell::new(0),
             changed: Event::default(),
         }
     }
 
-    pub fn speaks(&self) -> Speaks {
-        self.speaks.get()
+    pub fn negotiated(&self) -> Negotiated {
+        self.negotiated.get()
     }
 
     pub fn lease(&self) -> Option<Lease> {
         self.open.borrow().iter().find_map(Session::lease)
     }
 
-    /// Runs `connect`, unless the connections that others are making will have room. The caller bounds the wait.
+    /// Runs `connect`, or waits for a stream on a connection that another request is opening. Has no timeout, so the
+    /// caller must set one.
     pub(in crate::upstream) async fn join_or(
         &self,
         connect: impl Future<Output = io::Result<UpstreamConnection>>,
     ) -> io::Result<UpstreamConnection> {
-        // One that leaves frees nothing, and if each woke all the others, a crowd would cost its square.
-        let _wanting = CountGuard::new(&self.wanting, 1);
+        // No wake-up on drop: a cancelled waiter frees no stream, and waking all waiters would be O(n²).
+        let _waiting = CountGuard::new(&self.waiting, 1);
         let chance = || {
-            let streams = match self.speaks() {
-                Speaks::Unknown => MAX_STREAMS,
-                Speaks::H1 => 1,
-                Speaks::H2 { streams } => streams,
+            let streams = match self.negotiated() {
+                Negotiated::Unknown => MAX_STREAMS,
+                Negotiated::H1 => 1,
+                Negotiated::H2 { streams } => streams,
             };
-            self.lease().map(Some).or((self.connecting.get() * streams < self.wanting.get()).then_some(None))
+            self.lease().map(Some).or((self.connecting.get() * streams < self.waiting.get()).then_some(None))
         };
         if let Some(lease) = self.changed.wait_for(chance).await {
             return Ok(UpstreamConnection::H2(lease));
         }
         let _connecting = CountGuard::new(&self.connecting, 1).notifying(&self.changed);
         let connection = connect.await?;
-        self.speaks.set(match &connection {
+        self.negotiated.set(match &connection {
             UpstreamConnection::H2(lease) => {
                 let (session, streams) = lease.share(self.config.idle);
                 let mut open = self.open.borrow_mut();
                 open.retain(|session| session.is_kept());
                 open.push(session);
-                Speaks::H2 { streams }
+                Negotiated::H2 { streams }
             }
-            _ => Speaks::H1,
+            _ => Negotiated::H1,
         });
         Ok(connection)
     }
