@@ -45,7 +45,14 @@ impl Role for WorkerRole<'_> {
         let listeners = self.listeners.iter().map(|&(index, _)| index).zip(descriptors).collect();
         let prepared = &Box::leak(Box::new(Rc::clone(self.loaded))).prepared;
         move |channel| {
-            worker::run(Boot { prepared, channel, listeners, logs, greeting: self.initial_messages.clone(), torn_at })
+            worker::run(Boot {
+                prepared,
+                channel,
+                listeners,
+                logs,
+                initial_messages: self.initial_messages.clone(),
+                torn_at,
+            })
         }
     }
 }

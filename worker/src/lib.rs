@@ -1,6 +1,6 @@
 //! Turnpike's worker: event loop, HTTP, files and upstreams.
 //!
-//! The modules are layers, from the lowest to the highest. `tests/layers.rs` lists what each may import.
+//! The modules are layers, from the lowest to the highest. The workspace's `tests/layers.rs` lists what each may import.
 
 #[allow(unsafe_code)]
 mod sys;

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::{
     keys,
-    model::{Hosts, ListenAddress, Listener},
+    model::{Hosts, ListenAddress, Listener, ListenerKind},
     read::{Context, Node, TableReader},
     source::Origin,
 };
@@ -136,7 +136,14 @@ impl Listeners {
             return clash(known, format!("{address} overlaps {}", known.address), advice);
         }
         self.by_address.insert(address.clone(), self.list.len());
-        self.list.push(Listener { address: address.clone(), tls, proxy_protocol, hosts: Hosts::default(), origin });
+        self.list.push(Listener {
+            address: address.clone(),
+            kind: ListenerKind::Http,
+            tls,
+            proxy_protocol,
+            hosts: Hosts::default(),
+            origin,
+        });
         Some(self.list.len() - 1)
     }
 

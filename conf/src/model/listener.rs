@@ -16,6 +16,8 @@ use crate::source::Origin;
 pub struct Listener {
     /// The address to bind.
     pub address: ListenAddress,
+    /// The protocol that its connections carry.
+    pub kind: ListenerKind,
     /// Whether connections start with a TLS handshake.
     pub tls: bool,
     /// Whether connections start with a PROXY protocol header.
@@ -24,6 +26,13 @@ pub struct Listener {
     pub hosts: Hosts,
     /// The first position in the files that names this address.
     pub origin: Origin,
+}
+
+/// The protocol that follows the PROXY header and the TLS handshake on a listener's connections.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ListenerKind {
+    /// HTTP/1 or HTTP/2.
+    Http,
 }
 
 /// An address to bind.

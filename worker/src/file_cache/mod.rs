@@ -7,6 +7,8 @@ mod head;
 mod lru;
 mod reread;
 mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::{
     borrow::Cow,

@@ -13,7 +13,7 @@ use std::{
     num::NonZeroU16,
 };
 
-use conf::Listener;
+use conf::{Listener, ListenerKind};
 use linger::{linger, skip};
 
 use crate::{
@@ -168,8 +168,9 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
             return Box::pin(h1::refuse_first_request(worker, connection, NOT_TLS)).await;
         }
     }
-    if connection.is_http2() || connection.stage == Stage::Established && connection.chose_http2() {
-        return h2::serve(worker, connection, input).await;
+    let is_http2 = connection.is_http2() || connection.stage == Stage::Established && connection.chose_http2();
+    match connection.listener.kind {
+        ListenerKind::Http if is_http2 => h2::serve(worker, connection, input).await,
+        ListenerKind::Http => h1::serve(worker, connection, input).await,
     }
-    h1::serve(worker, connection, input).await
 }

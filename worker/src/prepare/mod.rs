@@ -74,3 +74,14 @@ impl Prepared {
         findings
     }
 }
+
+#[cfg(test)]
+impl Prepared {
+    /// Prepares the config with this text, which must have no error.
+    pub(crate) fn for_test(text: &str) -> &'static Self {
+        let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let (config, mut report) = conf::load(file.path()).unwrap();
+        Box::leak(Box::new(Self::new(config, &mut report, || Ok(())).unwrap()))
+    }
+}

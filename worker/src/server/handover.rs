@@ -1,6 +1,6 @@
 //! A retired worker's side of a reload: it passes its connections, through the master, to the new workers.
 //!
-//! It keeps each descriptor until the master has confirmed it, so a shortage of descriptors on the way only delays.
+//! The worker keeps each descriptor until the master has confirmed it, so a shortage on the way only causes a delay.
 
 use std::{
     cell::{Cell, RefCell},

@@ -10,6 +10,8 @@ mod handover;
 mod idle_list;
 mod passwords;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::{io, os::fd::OwnedFd};
 
@@ -37,7 +39,7 @@ pub struct Boot {
     /// One descriptor for each of `Log::targets`.
     pub logs: Vec<OwnedFd>,
     /// Messages that take effect before the first request: resolved names, health, rate limits and ticket keys.
-    pub greeting: Vec<ToWorker>,
+    pub initial_messages: Vec<ToWorker>,
     /// For each of `logs`, its length if it ends in the middle of a line.
     pub torn_at: Vec<Option<u64>>,
 }
@@ -53,7 +55,7 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn serve(Boot { prepared, channel, listeners, logs, greeting, torn_at }: Boot) -> io::Result<()> {
+async fn serve(Boot { prepared, channel, listeners, logs, initial_messages, torn_at }: Boot) -> io::Result<()> {
     // Reseed after the fork, or all workers would generate the same request ids.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     prepared.private_files.add_logs(&logs);
@@ -66,7 +68,7 @@ async fn serve(Boot { prepared, channel, listeners, logs, greeting, torn_at }: B
     let connections = Connections::start(worker)?;
     let drain = drain::Drain::new(connections);
     // The master's state must be in effect from the first request on.
-    greeting.into_iter().for_each(|message| control::handle(message, Vec::new(), connections, drain));
+    initial_messages.into_iter().for_each(|message| control::handle(message, Vec::new(), connections, drain));
     while let Some((message, descriptors)) = master.try_receive() {
         control::handle(message, descriptors, connections, drain);
     }

@@ -51,7 +51,7 @@ pub struct ClientCa {
 
 /// The server-side TLS configuration of one site.
 pub struct Acceptor {
-    in_our_order: Arc<ServerConfig>,
+    pub(super) in_our_order: Arc<ServerConfig>,
     in_client_order: Arc<ServerConfig>,
     pub client_ca: Option<Arc<ClientCa>>,
 }

@@ -19,7 +19,7 @@ use crate::runtime::Io;
 
 /// The client-side TLS configuration of one upstream.
 pub struct Connector {
-    config: Arc<ClientConfig>,
+    pub(super) config: Arc<ClientConfig>,
     /// The upstream's `tls.name`, which overrides the server's own name.
     name: Option<String>,
     verifies: bool,
