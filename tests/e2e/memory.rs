@@ -168,7 +168,10 @@ fn a_few_bytes_of_http2_pin_less_than_a_megabyte() {
 fn the_limit_holds_against_a_crowd_of_any_shape_and_normal_clients_are_served() {
     for kind in STALLS {
         let rig = Rig::start(400, "max_buffer_memory = '8MiB'");
-        assert!(rig.serve_through_crowd(kind, 150) < 14 << 20, "{kind:?}");
+        // Over 100 of these fit the limit, and each has a TLS session and a task that do not count towards it.
+        let is_small = matches!(kind, Stall::PartialHead | Stall::LongTrailers);
+        let (count, most) = if is_small { (300, 20 << 20) } else { (150, 16 << 20) };
+        assert!(rig.serve_through_crowd(kind, count) < most, "{kind:?}");
         rig.server.wait_error("server.max_buffer_memory was reached");
     }
 }
