@@ -74,7 +74,10 @@ pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
 
 /// Whether `first` serves requests that `route` is meant to guard.
 fn leaves_open(first: &Route, route: &Route) -> bool {
-    !first.blocks() && !matches!(first.action, Action::Redirect { .. }) && route.guards_more_than(&first.settings)
+    // An error status with no matcher is an answer for whatever is left, and guards nothing.
+    let is_last_resort = route.blocks() && route.matchers.is_empty();
+    let serves = !first.blocks() && !matches!(first.action, Action::Redirect { .. });
+    serves && !is_last_resort && route.guards_more_than(&first.settings)
 }
 
 /// Whether a pattern that matches a path also matches every path that starts with it. Returns false if in doubt.

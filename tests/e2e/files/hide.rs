@@ -10,7 +10,7 @@ fn php_source_and_its_backups_are_missing_on_a_site_with_no_php() {
     let hidden = "wp-config.php wp-config.bak wp-config.old wp-config.phpbak wp-config.txt wp-config.php.save \
         db.php db.PHP db.php5 db.php~ db.php.txt db.php.tar.gz db.php_old db.php.20260101 db.bak db.orig.gz db~ db-old \
         alone.phpold alone.phtml alone.inc alone.inc.bak alone.inc.gz alone.inc.txt alone.inc.php alone.phar";
-    let served = "Acme.Inc.pdf Acme.Inc.txt Acme.Inc.zip jquery.inc.js prism.php.min.js logo.php.png php.js \
+    let served = "wp-configurator.zip Acme.Inc.pdf Acme.Inc.txt Acme.Inc.zip jquery.inc.js prism.php.min.js logo.php.png php.js \
         db.css db.txt db.gz notes.bak alone.income alone.phpunit Vendor.Inc/terms.txt";
     let all = hidden.split(' ').chain(served.split(' '));
     let setup = all.fold(Setup::new(), |setup, name| setup.file(&format!("www/{name}"), "x"));

@@ -73,7 +73,10 @@ pub fn is_php_name(name: &[u8]) -> bool {
                 .is_some_and(|rest| rest.is_empty() || is_backup_suffix(rest) || is_coded(rest))
     });
     // `wp-config.php` holds WordPress's database password, and scanners try hundreds of names for its copies.
-    let is_wordpress_config = strip_prefix(trim_editor_prefix(name), b"wp-config").is_some();
+    let is_wordpress_config = strip_prefix(trim_editor_prefix(name), b"wp-config").is_some_and(|rest| {
+        let glued = rest.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
+        adds_no_word(glued) || strip_prefix(glued, b"php").is_some()
+    });
     (has_php_extension || is_wordpress_config) && !mime::is_web_content(name)
 }
 
