@@ -30,6 +30,19 @@ fn assert_served(clients: &mut [Conn]) {
     }
 }
 
+#[test]
+fn http2_streams_for_an_app_that_hangs_leave_descriptors_for_others_and_are_all_served_in_the_end() {
+    let (hung, working) = (App::listen(), App::listen().saying("ok"));
+    let setup = Setup::new().ulimit("-n 128").var("HUNG", hung.address()).var("APP", working.address());
+    let server = setup.start("[[site.route]]\npath = '/hung'\nproxy = '$HUNG'\n[[site.route]]\nproxy = '$APP'");
+    let mut client = h2::H2Conn::client(server.connect(), &[]);
+    let streams = [(); 128].map(|()| client.open("GET /hung", &[], true));
+    assert!(client.ping());
+    assert_eq!(server.get("/").text(), "ok");
+    let _recovered = hung.saying("late");
+    assert!(streams.into_iter().all(|stream| client.read_message(stream).text() == "late"));
+}
+
 /// By default `max_connections` is reached first. If it is set too high, the kernel's limit on open files is.
 const LIMITS: [&str; 2] = ["", "max_connections = 1000"];
 

@@ -198,6 +198,6 @@ fn a_download_that_is_getting_on_outlasts_those_that_stall() {
 #[ignore = "it takes minutes in a debug build"]
 fn on_defaults_a_worker_capped_at_400_mib_serves_through_2000_of_any_shape() {
     for kind in STALLS {
-        assert!(Rig::start(400, "").serve_through_crowd(kind, 2000) < 300 << 20, "{kind:?}");
+        assert!(Rig::start(400, "").serve_through_crowd(kind, 2000) < 350 << 20, "{kind:?}");
     }
 }

@@ -15,7 +15,7 @@ use std::{
 use futures_lite::future;
 use smallvec::SmallVec;
 
-use crate::runtime::{self, Event, JobError, Time};
+use crate::runtime::{self, CountGuard, Event, JobError, Time};
 
 /// No event tells when a descriptor is free again, so the head of the queue polls at this interval.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -78,6 +78,9 @@ pub struct DescriptorQueue {
     timeout_changed: Event,
     demand: Cell<Option<Demand>>,
     demand_changed: Event,
+    /// The descriptors that client connections hold for upstreams beyond their first, and the limit on those.
+    extra: Cell<usize>,
+    max_extra: Cell<usize>,
 }
 
 /// A request's position in the order of arrival, which it keeps across its attempts.
@@ -97,6 +100,34 @@ impl DescriptorQueue {
         if self.timeout.replace(timeout) != timeout {
             self.timeout_changed.notify();
         }
+    }
+
+    /// Sets how many descriptors all client connections together may hold for upstreams beyond their first.
+    pub fn set_max_extra(&self, count: usize) {
+        self.max_extra.set(count);
+    }
+
+    /// Counts one more descriptor for a client connection that holds `held`, until the guards are dropped. Returns
+    /// `None` if the connection must wait. So the streams of a few HTTP/2 connections cannot take every descriptor.
+    #[inline]
+    pub fn try_take_share<'a>(&'a self, held: &'a Cell<usize>) -> Option<[CountGuard<'a>; 2]> {
+        let is_extra = held.get() > 0;
+        let is_allowed = !is_extra || self.extra.get() < self.max_extra.get();
+        is_allowed.then(|| [CountGuard::new(held, 1), CountGuard::new(&self.extra, is_extra.into())])
+    }
+
+    /// Waits until `try_take_share` succeeds, or until the timeout.
+    pub async fn wait_for_share<'a>(&'a self, held: &'a Cell<usize>) -> Option<[CountGuard<'a>; 2]> {
+        let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
+        // It polls, because waking every waiter for each descriptor that is freed would be O(n²).
+        while !self.has_expired(ticket) {
+            runtime::sleep(pause).await;
+            if let Some(share) = self.try_take_share(held) {
+                return Some(share);
+            }
+            pause = (pause * 2).min(50 * POLL_INTERVAL);
+        }
+        None
     }
 
     /// Waits for a demand. The caller should close what it can spare before it yields. Only one task may call this.

@@ -70,12 +70,16 @@ impl Stream {
         }
         let stream = Self::new(socket.into());
         stream.io.clear_ready(Interest::Read);
+        let mut pause = QUEUE_PAUSE;
         loop {
             match stream.socket().connect(&address) {
                 Ok(()) => return Ok(stream),
                 Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => break,
-                // No event tells when a unix socket's queue has room again.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => runtime::sleep(QUEUE_PAUSE).await,
+                // No event tells when a unix socket's queue has room again. The pause grows, since thousands may wait.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    runtime::sleep(pause).await;
+                    pause = (pause * 2).min(50 * QUEUE_PAUSE);
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -72,6 +72,7 @@ impl Connections {
             released: Event::default(),
         }));
         worker.descriptors.set_timeout(DESCRIPTOR_TIMEOUT);
+        worker.descriptors.set_max_extra(open_files / 2);
         runtime::spawn(connections.free_descriptors());
         runtime::spawn(connections.wake_readable());
         runtime::spawn(connections.close_expired());

@@ -4,7 +4,7 @@ use std::{cell::Cell, fmt, rc::Rc, time::Duration};
 
 use conf::Timeouts;
 
-use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, pool::Pool};
+use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, h2::Negotiated, pool::Pool};
 use crate::{
     log::log,
     message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
@@ -173,6 +173,14 @@ impl Upstream {
             else {
                 return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server())));
             };
+            let is_multiplexed = || matches!(server.pools.h2.negotiated(), Negotiated::H2 { .. });
+            let _share = match request.client.affinity.descriptors().filter(|_| !is_multiplexed()) {
+                Some(held) => match self.descriptors.try_take_share(held) {
+                    None => Some(Box::pin(self.descriptors.wait_for_share(held)).await.ok_or_else(no_share)?),
+                    share => share,
+                },
+                None => None,
+            };
             let private_pool = self.private_pool(request, head, &server);
             let attempt = Attempt { private_pool, ..Attempt::new(self, &server, timeouts) };
             let (step, error) = match attempt.run(head, exchange).await {
@@ -248,6 +256,12 @@ impl Attempt<'_> {
             }
         }
     }
+}
+
+#[cold]
+fn no_share<E>() -> UpstreamError<E> {
+    log!(Warn, "HTTP/2 streams hold half of all descriptors, so further ones get 503; raise the limit on open files");
+    UpstreamError::Upstream(Status::SERVICE_UNAVAILABLE)
 }
 
 fn may_repeat(head: &UpstreamRequest<'_>, exchange: &impl Exchange) -> bool {
