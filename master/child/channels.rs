@@ -21,6 +21,7 @@ pub type ChildChannel = Channel<ToWorker, ToMaster>;
 #[derive(Default)]
 pub struct WorkerChannels(BTreeMap<Pid, Entry>);
 
+/// The channel to one worker, and what the master knows about that worker.
 struct Entry {
     channel: ChildChannel,
     info: WorkerInfo,

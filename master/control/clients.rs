@@ -30,6 +30,7 @@ pub struct ControlClients {
     paused_until: Option<Time>,
 }
 
+/// One connection to the control socket.
 struct Client {
     socket: Socket,
     state: ClientState,

@@ -38,6 +38,7 @@ struct Group {
     sockets: GroupSockets,
 }
 
+/// The sockets of a listener, by address family.
 #[derive(Clone)]
 enum GroupSockets {
     /// An SO_REUSEPORT group. Its sockets are in the order of their `listen` calls, which is how the kernel numbers

@@ -19,12 +19,14 @@ pub struct SavedListeners {
     workers: usize,
 }
 
+/// The name and sockets of one listener, as saved in the upgrade state.
 #[derive(Serialize, Deserialize)]
 struct SavedGroup {
     name: String,
     sockets: SavedGroupSockets,
 }
 
+/// The address and descriptors of one listener, as saved in the upgrade state.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum SavedGroupSockets {

@@ -18,6 +18,7 @@ pub enum Phase {
     Stopping,
 }
 
+/// A worker's current phase, and the holds that delay its retirement.
 #[derive(Default)]
 pub struct Lifecycle {
     phase: Cell<Phase>,

@@ -13,6 +13,7 @@ use ipc::{Channel, ToMaster, ToWorker};
 
 use crate::runtime::{self, Event, Interest, Io};
 
+/// Sends messages to the master, and receives its messages.
 pub struct MasterLink {
     channel: RefCell<Channel<ToMaster, ToWorker>>,
     io: Io,

@@ -10,7 +10,7 @@ pub const COMPRESSED_SUFFIXES: [&str; 3] = [".zst", ".br", ".gz"];
 /// Formats that are a gzipped form of their type, and that clients read only if told so by `Content-Encoding`.
 const GZIPPED: [(&str, &str); 2] = [("svgz", "image/svg+xml"), ("x3dz", "model/x3d+xml")];
 
-/// What pages load or link to, beside images, sound, video and fonts.
+/// The extensions of what pages load or link to, beside images, sound, video and fonts.
 #[rustfmt::skip]
 const WEB_CONTENT: [&str; 25] = [
     "cjs", "css", "csv", "doc", "docx", "eot", "epub", "htm", "html", "js", "json", "map", "mjs", "odp", "ods", "odt",
@@ -24,7 +24,7 @@ const DOWNLOADS: [&str; 33] = [
     "zst",
 ];
 
-/// Those that are neither `text/*` nor built on JSON or XML.
+/// The compressible media types that are neither `text/*` nor built on JSON or XML.
 const COMPRESSIBLE: [&str; 19] = [
     "application/javascript",
     "application/json",
@@ -91,7 +91,7 @@ pub fn is_asset(path: &[u8]) -> bool {
     }
 }
 
-/// In lower case. It is empty if the last name in `path` has none.
+/// Returns the extension of the last name in `path`, in lower case. It is empty if that name has none.
 fn extension(path: &[u8]) -> String {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     let extension = memchr::memrchr(b'.', name).map_or(&[][..], |dot| &name[dot + 1..]);
@@ -177,7 +177,7 @@ fn built_in(extension: &str) -> Option<&'static str> {
     })
 }
 
-/// The type without its parameters.
+/// Returns a media type without its parameters.
 pub fn essence(content_type: &[u8]) -> &[u8] {
     content_type.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
 }

@@ -31,6 +31,7 @@ pub struct Stats {
     pub totals: Totals,
 }
 
+/// Queries the master for the whole server's counters.
 pub struct StatsClient {
     master: &'static MasterLink,
     /// The sequence number of the latest query.

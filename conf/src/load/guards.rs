@@ -34,7 +34,8 @@ pub(super) fn map_sites(context: &Context, sites: &mut [Site], upstreams: &[Upst
     }
 }
 
-/// For each upstream, the first upstream of its app. Upstreams that share a server are one app, also through a third.
+/// Returns, for each upstream, the index of the first upstream of the same app. Upstreams that share a server, directly
+/// or through a third upstream, are one app.
 fn apps(upstreams: &[Upstream]) -> Vec<usize> {
     // Union-find, in which each upstream points to an earlier one of its app, or to itself.
     let first_of = |apps: &[usize], mut index: usize| {
@@ -54,8 +55,8 @@ fn apps(upstreams: &[Upstream]) -> Vec<usize> {
     (0..apps.len()).map(|index| first_of(&apps, index)).collect()
 }
 
-/// One form for the usual spellings of a server: `localhost`, `127.0.0.1` and `[::1]`, or a socket under `/var/run`
-/// and `/run`.
+/// Normalizes a server's address, so that `localhost`, `127.0.0.1` and `[::1]` compare equal, and so do sockets under
+/// `/var/run` and `/run`.
 fn canonical(address: &Address) -> Address {
     match address {
         Address::Ip(it)

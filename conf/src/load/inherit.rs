@@ -38,7 +38,8 @@ pub(super) struct LayerCache(pub HashMap<String, (Layer, Arc<Settings>)>);
 /// Decides how a setting combines with the inherited value.
 fn inheritance(setting: Node) -> Inheritance {
     match setting.key {
-        // These add up, so that a route's own list cannot let in a denied network or expose PHP source.
+        // These lists append to the inherited ones, so that a route's own list cannot let in a denied network or expose
+        // PHP source.
         "deny" | "hide" if !setting.is_false() => Inheritance::Append,
         _ if setting.is_table() => Inheritance::MergeByKey,
         _ => Inheritance::Replace,

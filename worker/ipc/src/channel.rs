@@ -58,6 +58,7 @@ pub struct Channel<Out, In> {
     messages: PhantomData<fn(Out) -> In>,
 }
 
+/// An encoded message that waits to be sent, with its descriptors.
 struct Frame {
     bytes: Vec<u8>,
     sent: usize,

@@ -203,7 +203,7 @@ pub struct Resolved {
     pub addresses: Vec<SocketAddr>,
 }
 
-/// Time that one key has used up under one rate limit.
+/// The usage of one key under one rate limit, as the time that it adds to the key's GCRA debt.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// A hash of the limit's id and the key.

@@ -50,6 +50,7 @@ pub struct PasswordChecks {
     slots: HashSlots,
 }
 
+/// The user name and password from an `Authorization` field.
 #[derive(Clone)]
 struct Credentials {
     user: Vec<u8>,

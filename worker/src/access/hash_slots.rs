@@ -17,14 +17,17 @@ use crate::{
 
 /// How many hashes of one client may be queued or running. That is enough to keep the pool's threads busy.
 const SLOTS: usize = 4;
-/// Further requests wait, since many users may share an address. This bounds the slots and the waiters together.
+/// The most slots and waiting requests of one client together. Requests past `SLOTS` wait and are not refused, since
+/// many users may share an address.
 const MAX_REQUESTS: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// By `address::network`. Each slot and each waiter holds a reference to its client.
+/// Limits the password hashes that each client has in the offload pool. Clients are keyed by `address::network`, and
+/// each slot and each waiter holds a reference to its client.
 #[derive(Default)]
 pub struct HashSlots(RefCell<HashMap<[u8; 16], Rc<Client>>>);
 
+/// The slots that one client address has taken.
 #[derive(Default)]
 struct Client {
     taken: Cell<usize>,

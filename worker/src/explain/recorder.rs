@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::message::{Fields, Piece, Reply, Response, Sink, TransferError, TransferResult};
 
+/// The `Reply` for `explain`, which keeps the response head and sends nothing.
 #[derive(Default)]
 pub struct HeadRecorder {
     pub response: Option<Response>,

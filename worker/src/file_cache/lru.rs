@@ -9,8 +9,8 @@ use crate::runtime::yield_now;
 
 const DROPS_PER_TURN: usize = 1024;
 
-/// An entry moves to the back when it is revalidated, which happens regularly while it is in use. So a hit writes
-/// nothing.
+/// A bounded LRU list of cache entries. An entry moves to the back when it is revalidated, which happens regularly
+/// while it is in use. So a hit writes nothing.
 pub(super) struct Lru {
     entries: LinkedHashMap<OwnedKey, (Rc<Entry>, u64), foldhash::fast::RandomState>,
     used: u64,

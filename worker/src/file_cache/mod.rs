@@ -54,6 +54,7 @@ struct Key<P> {
 
 type OwnedKey = Key<Box<[u8]>>;
 
+/// Which representation of a file a cache entry holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Form {
     Plain,
@@ -93,7 +94,8 @@ pub struct Entry {
     expires: Cell<Time>,
     /// When the bytes were last read from the file. `NEVER` while they are being read again.
     read_at: Cell<Time>,
-    /// Until then each request revalidates the entry, since the file was overwritten in place and may be half written.
+    /// Until this time each request revalidates the entry, since the file was overwritten in place and may be half
+    /// written.
     recently_written_until: Time,
     /// Limits how many responses with this entry get a copied tail.
     tails: Budget,

@@ -26,10 +26,11 @@ const MAX_WAIT: Duration = Duration::from_millis(250);
 const MAX_AWAITED: u64 = 1 << 20;
 
 impl Cache {
-    /// Starts to read the entry's file again if that is due, and drops the entry if the file differs.
+    /// Rereads the entry's file if that is due, and drops the entry if the file differs. Returns true if the entry was
+    /// found stale while the request waited.
     ///
-    /// The read runs in the background, so its outcome is for later requests. But after a pause there may be none, so
-    /// that request waits briefly if the file had just been written to. Returns true if it found the entry stale.
+    /// The read runs in the background, so normally only later requests see its outcome. The first request after an
+    /// idle period waits briefly for it, if the file may have had dirty pages.
     pub(super) async fn reread_if_due(&'static self, key: Key<&[u8]>, entry: &Rc<Entry>) -> bool {
         let (version, elapsed) = (&entry.version, now() - entry.read_at.get());
         if elapsed < INTERVAL || !version.is_local || !version.is_settled {
@@ -37,7 +38,8 @@ impl Cache {
         }
         let length = hashed_length(&version.meta, version.is_local);
         let cost = COST_PER_FILE + Duration::from_millis(length / BYTES_PER_MILLISECOND);
-        // If more files are in use than the budget covers, each still gets its share of a second such budget.
+        // An exhausted budget must not starve a file. So each is still reread at the interval in which the budget would
+        // cover all entries, which at most doubles the work.
         let count = self.held.borrow().len() + self.open.borrow().len();
         if !self.rereads.try_spend(cost) && elapsed < cost.saturating_mul(count as u32) {
             return false;

@@ -6,7 +6,7 @@ use std::{ops::Range, time::Duration};
 
 use super::{Cache, Entry};
 
-/// Four times the size that Linux lets a send buffer grow to by default.
+/// The longest copied tail: four times the size that Linux lets a send buffer grow to by default.
 const MAX_TAIL: u64 = 16 << 20;
 /// A file gets 10 copies a second, and 20 in a burst. So the hits of a hot file stay with `sendfile`.
 const COST_PER_RESPONSE: Duration = Duration::from_millis(100);

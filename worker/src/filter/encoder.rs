@@ -15,6 +15,7 @@ const STREAM_WINDOW_BITS: u32 = 17;
 const FILE_WINDOW_BITS: u32 = 22;
 const BROTLI_BUFFER: usize = 8 << 10;
 
+/// A streaming compressor for one content coding.
 pub enum Encoder {
     Zstd(zstd::Encoder<'static, Vec<u8>>),
     Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),

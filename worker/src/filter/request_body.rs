@@ -8,6 +8,7 @@ pub struct LimitedBody<'a, S> {
     counter: Counter,
 }
 
+/// Counts a request body's bytes against `max_body`.
 struct Counter {
     limit: u64,
     received: u64,

@@ -29,6 +29,7 @@ pub struct Directory {
     pub items: Vec<Item>,
 }
 
+/// One entry of a `Directory`.
 pub struct Item {
     name: Range<u32>,
     /// The file's length, or `None` for a directory.
@@ -37,6 +38,7 @@ pub struct Item {
     pub modified: i64,
 }
 
+/// The column by which a listing is sorted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SortKey {
     Name,
@@ -44,6 +46,7 @@ pub enum SortKey {
     Modified,
 }
 
+/// The sort order of a listing.
 #[derive(Debug, Clone, Copy)]
 pub struct Order {
     pub key: SortKey,

@@ -43,6 +43,7 @@ pub struct File {
     pub(super) tail: Range<u64>,
 }
 
+/// The descriptor and state that all clones of a `File` share.
 #[derive(Debug)]
 struct Shared {
     /// `None` only during `drop`.

@@ -9,17 +9,17 @@ use super::{
 };
 use crate::runtime::{self, CountGuard, Event, JobError};
 
-/// The directories that are being read, each with its descriptors.
+/// The most directories that are read at once. Each holds descriptors.
 const MAX_OPEN: usize = 64;
-/// Only this many of them may go past `LARGE` entries at a time, which bounds their memory.
+/// The most directories that may be read past `LARGE` entries at once, which bounds their memory.
 const MAX_READING: usize = 2;
 const LARGE: usize = 4096;
-/// The entries that a worker holds for all the listings that it is sending.
+/// The most entries that a worker holds for all the listings that it is sending.
 const MAX_HELD: usize = 2 * MAX_ITEMS;
 /// The entries of each listing that do not count towards `MAX_HELD`, so that small listings always work.
 const ALWAYS_HELD: usize = 256;
 
-/// What one worker's listings have in use.
+/// Counts the open directories and held entries of one worker's listings.
 #[derive(Default)]
 pub struct Listings {
     open: Cell<usize>,

@@ -49,6 +49,7 @@ pub struct PrivateFiles {
     inodes: Mutex<Inodes>,
 }
 
+/// The path of one private file.
 struct PrivatePath {
     path: PathBuf,
     /// The path's device, if its file system may wait for a server. The path is then looked up only for files on that
@@ -56,6 +57,7 @@ struct PrivatePath {
     remote_device: Option<u64>,
 }
 
+/// The inodes that private files have, or had before they were replaced.
 #[derive(Default)]
 struct Inodes {
     known: HashMap<Identity, Inode>,
@@ -65,6 +67,7 @@ struct Inodes {
     due: HashMap<u64, Instant>,
 }
 
+/// The record of a private file's inode, which tells it from a later file that reuses the inode number.
 #[derive(Clone, Copy)]
 struct Inode {
     /// The birth time, which tells the file from a later one that reuses its inode number. Not every file system has
@@ -120,7 +123,8 @@ impl PrivateFiles {
             (Some(birth_time), _) => {
                 metadata_of(file).is_none_or(|found| !found.created().is_ok_and(|other| other != birth_time))
             }
-            // With no birth time, the number counts only until the path is known to lead elsewhere.
+            // Without a birth time, the inode number may have been reused. So it counts as private only until its path
+            // is known to be missing or to have another inode.
             (None, Some(index)) => match self.paths[index].path.metadata() {
                 Ok(found) => identity_of(&found) == identity,
                 Err(error) => error.kind() != io::ErrorKind::NotFound,

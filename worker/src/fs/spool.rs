@@ -34,7 +34,7 @@ const MAX_IN_MEMORY: usize = 16 << 20;
 const ALWAYS_IN_MEMORY: usize = 8 << 10;
 const MASTER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where this worker's spool files go, how much they may still grow, and how much memory stands in for them.
+/// A worker's storage for buffered bodies: the spool directory, the rest of `max_spool`, and the memory in use.
 pub struct SpoolSpace {
     directory: &'static Path,
     master: &'static MasterLink,
@@ -107,7 +107,7 @@ impl SpoolSpace {
     }
 }
 
-/// The bytes of a body that wait in memory. They count against the worker's total for as long as it lives.
+/// The bytes of a body that are buffered in memory. They count towards the worker's total until the buffer is dropped.
 pub struct MemoryBuffer {
     space: &'static SpoolSpace,
     bytes: Vec<u8>,
@@ -169,6 +169,7 @@ impl Drop for SpoolClaim {
     }
 }
 
+/// A spool file, to which a buffered body is appended.
 pub struct Spool {
     /// The first `append` creates the file.
     file: Option<File>,

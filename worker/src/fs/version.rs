@@ -22,6 +22,7 @@ const MAX_IN_MEMORY: u64 = 64 << 10;
 /// How many times a file is read if it keeps changing during the read.
 const TRIES: usize = 3;
 
+/// A file's content: its bytes in memory, or a range of the open file.
 #[derive(Debug, Clone)]
 pub enum Content {
     InMemory(Arc<[u8]>),
@@ -37,6 +38,7 @@ impl Content {
     }
 }
 
+/// One version of a file: its content, its validators and its metadata.
 #[derive(Debug)]
 pub struct FileVersion {
     pub content: Content,
@@ -51,6 +53,7 @@ pub struct FileVersion {
     pub is_local: bool,
 }
 
+/// The result of loading a path.
 pub enum Loaded {
     File(FileVersion),
     /// The path still has the metadata that the caller knows.

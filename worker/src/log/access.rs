@@ -74,6 +74,7 @@ pub fn write(bytes: &mut Vec<u8>, max_length: usize, config: &conf::Log, entry: 
     }
 }
 
+/// An access log line that is being written.
 struct Line<'a> {
     bytes: &'a mut Vec<u8>,
     entry: &'a Entry<'a>,

@@ -28,7 +28,7 @@ pub fn is_enabled(level: Level) -> bool {
 #[track_caller]
 pub fn report(level: Level, kind: &'static str, message: fmt::Arguments<'_>) {
     let Some(logs) = logs() else {
-        // There is nowhere else to say that this failed.
+        // A failed write to standard error cannot be reported anywhere.
         let _ = io::stderr().write_all(error_line(level, message).as_bytes());
         return;
     };
@@ -59,6 +59,7 @@ pub struct FloodLimiter {
     began: Event,
 }
 
+/// The lines that one call site has logged in the current rate-limit window.
 #[derive(Default)]
 struct Window {
     end: Time,

@@ -35,6 +35,7 @@ thread_local! {
     static LOGS: OnceCell<&'static Logs> = const { OnceCell::new() };
 }
 
+/// A worker's logging state.
 struct Logs {
     config: &'static conf::Log,
     targets: Targets,

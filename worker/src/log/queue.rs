@@ -25,7 +25,7 @@ struct Batch {
     count: u64,
 }
 
-/// Where a target's next line goes, if its batch is still in the queue.
+/// The position of a target's current batch in the queue. It is valid only until the offload pool takes that batch.
 #[derive(Clone, Copy, Default)]
 pub struct BatchPosition {
     round: u64,
@@ -39,6 +39,7 @@ pub struct WriteResult {
     pub lost: Option<(u64, String)>,
 }
 
+/// A bounded queue of log lines, which the offload pool writes in batches.
 pub struct WriteQueue {
     batches: RefCell<Vec<Batch>>,
     /// Starts at one, and increases each time that `batches` is handed to the offload pool.

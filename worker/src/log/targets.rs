@@ -34,18 +34,20 @@ const MAX_LINE: usize = 64 << 10;
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 10;
 
+/// One log destination.
 struct Target {
     descriptor: Arc<LogFile>,
     queue: usize,
     position: BatchPosition,
 }
 
+/// All log destinations of a worker, with their write queues.
 pub struct Targets {
     config: &'static conf::Log,
     targets: RefCell<Vec<Target>>,
     by_path: HashMap<Cow<'static, str>, usize>,
     queues: Vec<WriteQueue>,
-    /// By target: the lines lost since the last report, and the first cause.
+    /// For each target, the number of lines lost since the last report, and the first cause.
     unreported: RefCell<BTreeMap<usize, (u64, Cow<'static, str>)>>,
     /// While this is set, losses are not reported, since the report would be lost too.
     error_log_is_failing: Cell<bool>,

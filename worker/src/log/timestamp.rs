@@ -11,6 +11,7 @@ thread_local! {
     };
 }
 
+/// The formatted timestamps of one second, cached for all its lines.
 struct Second {
     unix: u64,
     combined: String,

@@ -14,6 +14,7 @@ use std::{
 #[derive(Debug, Clone, Default)]
 pub struct Affinity(OnceCell<Rc<Slot>>);
 
+/// The per-connection state that the clones of an `Affinity` share.
 #[derive(Debug, Default)]
 struct Slot {
     value: OnceCell<Box<dyn Any>>,

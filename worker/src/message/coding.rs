@@ -3,6 +3,7 @@
 use super::{Fields, Name};
 use crate::mime::COMPRESSED_SUFFIXES;
 
+/// A compression format, as named in `Content-Encoding`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Coding {
     Zstd,

@@ -46,7 +46,7 @@ impl Validators {
     }
 }
 
-/// Parses a date field. One that is repeated or malformed counts as absent.
+/// Parses a date field. A repeated or malformed field counts as absent.
 fn date(fields: &Fields, name: Name) -> Option<u64> {
     let mut lines = fields.all(name);
     let text = lines.next().filter(|_| lines.next().is_none())?;

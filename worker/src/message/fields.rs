@@ -29,6 +29,7 @@ pub struct Fields {
 /// The store is boxed, since a head is moved often.
 type BoxedStore = Box<Store>;
 
+/// The storage of `Fields`: the lines, and the position of each.
 #[derive(Debug, Clone)]
 struct Store {
     lines: Vec<u8>,

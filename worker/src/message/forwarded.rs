@@ -6,7 +6,7 @@ use conf::is_private;
 
 use super::{Fields, Name};
 
-/// Returns the public addresses that any forwarding header names. One that cannot be read counts as 0.0.0.0.
+/// Returns the public addresses that any forwarding header names. An address that cannot be parsed counts as 0.0.0.0.
 ///
 /// Anyone can write these headers, so they may count against a client but never in its favour.
 pub fn public_clients(fields: &Fields) -> impl Iterator<Item = IpAddr> {

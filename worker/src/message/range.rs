@@ -14,8 +14,8 @@ pub enum RangeSelection {
     Unsatisfiable,
 }
 
-/// Evaluates a `Range` value. One that is malformed, is in another unit, or asks for more bytes than the whole is
-/// ignored.
+/// Evaluates a `Range` value. The value is ignored if it is malformed, uses another unit, or asks for more bytes than
+/// the whole representation has.
 pub fn select(value: &[u8], length: u64) -> RangeSelection {
     match parts(value, length) {
         Some(parts) if parts.is_empty() => RangeSelection::Unsatisfiable,

@@ -19,6 +19,7 @@ pub struct Uri {
     other_spellings: Option<Box<Spellings>>,
 }
 
+/// A target as it was sent, and its decoded path, for a `Uri` whose `text` cannot stand for both.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Spellings {
     sent: String,

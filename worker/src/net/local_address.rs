@@ -14,6 +14,7 @@ use super::Stream;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LocalAddress(Option<Origin>);
 
+/// Where a `LocalAddress` comes from: a known address, or a socket to ask.
 #[derive(Debug, Clone, Copy)]
 enum Origin {
     Known(IpAddr),

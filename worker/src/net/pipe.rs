@@ -17,7 +17,8 @@ use super::timed_write;
 use crate::runtime::{self, Interest, Io};
 
 const SIZE: usize = 512 << 10;
-/// The pages of all pipes count against the user's fs.pipe-user-pages-soft, which is 64 MiB by default.
+/// The most pipes of one worker. Their pages count against the user's fs.pipe-user-pages-soft, which is 64 MiB by
+/// default.
 const MAX_OPEN: usize = 16;
 
 thread_local! {
@@ -25,6 +26,7 @@ thread_local! {
     static OPEN: Cell<usize> = const { Cell::new(0) };
 }
 
+/// The two descriptors of a pipe.
 struct PipeEnds {
     out: OwnedFd,
     into: OwnedFd,

@@ -8,7 +8,7 @@ use proxy_header::{Error, ParseConfig, ProxyHeader};
 
 use crate::runtime::{Interest, Io};
 
-/// Version 2 allows 64 KiB, but balancers send a few hundred bytes.
+/// The longest header that is accepted. Version 2 allows 64 KiB, but balancers send a few hundred bytes.
 const MAX_HEADER: usize = 8 << 10;
 
 /// Fails unless the peer may name a client: it is one of `trusted`, or if that is empty, on loopback or a private

@@ -58,10 +58,10 @@ pub fn check_headroom() -> io::Result<()> {
     if has_descriptors(HEADROOM) { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EMFILE)) }
 }
 
-/// A call for descriptors to be closed.
+/// A request to the owner of the idle connections to close some descriptors.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
-    /// How many must be free.
+    /// How many descriptors must be free.
     pub needed: usize,
     /// The longest time that a request has waited for them.
     pub waited: Duration,
@@ -70,7 +70,7 @@ pub struct Demand {
 /// The requests that wait for a descriptor, in order of arrival.
 #[derive(Default)]
 pub struct DescriptorQueue {
-    /// By ticket number. Each request has at most one entry.
+    /// The waiting requests, by ticket number. Each request has at most one entry.
     waiters: RefCell<BTreeMap<u64, Waker>>,
     next_ticket: Cell<u64>,
     /// How long a request may wait. Until it is set, a shortage is an error at once.
@@ -119,7 +119,7 @@ impl DescriptorQueue {
     /// Waits until `try_take_share` succeeds, or until the timeout.
     pub async fn wait_for_share<'a>(&'a self, held: &'a Cell<usize>) -> Option<[CountGuard<'a>; 2]> {
         let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
-        // It polls, because waking every waiter for each descriptor that is freed would be O(n²).
+        // Poll, because waking every waiter for each descriptor that is freed would be O(n²).
         while !self.has_expired(ticket) {
             runtime::sleep(pause).await;
             if let Some(share) = self.try_take_share(held) {

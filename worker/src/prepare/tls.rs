@@ -44,6 +44,7 @@ fn is_aes_128(suite: &SupportedCipherSuite) -> bool {
     suite.suite().as_str().is_some_and(|name| name.contains("AES_128"))
 }
 
+/// The state while the certificates and keys of one config are read.
 struct Loader<'a> {
     config: &'a Config,
     report: &'a mut Report,

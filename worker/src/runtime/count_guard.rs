@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::Event;
 
+/// Adds an amount to a counter for as long as the guard lives.
 #[derive(Debug)]
 pub struct CountGuard<'a> {
     count: &'a Cell<usize>,

@@ -30,6 +30,7 @@ impl Event {
     }
 }
 
+/// A task's registration with an `Event`, which ends when this is dropped.
 struct Waiting<'a>(&'a Event, usize);
 
 impl Drop for Waiting<'_> {

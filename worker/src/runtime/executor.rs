@@ -72,6 +72,7 @@ struct Slot {
     account: AccountId,
 }
 
+/// The executor's state: all tasks, and the queues of those that are to run.
 struct Tasks {
     slots: Vec<Slot>,
     vacant: Vec<TaskId>,
@@ -191,7 +192,7 @@ fn reclaim_memory() {
     }
 }
 
-/// Returns a task one turn with a full budget, and frees its slot if it ends.
+/// Polls a task once with a full budget, and frees its slot if it ends.
 fn poll(id: TaskId, mut task: Box<dyn Task>, account: AccountId) {
     let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
     let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET), memory::switch_to(account));

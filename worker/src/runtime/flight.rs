@@ -13,6 +13,7 @@ use super::{Event, JobError, spawn};
 /// The jobs in flight, by key. The owner must bound their number.
 pub struct SingleFlight<K, T>(Rc<RefCell<HashMap<K, Rc<Flight<T>>>>>);
 
+/// One job in flight, whose result all its waiters share.
 pub struct Flight<T> {
     outcome: OnceCell<Result<T, JobError>>,
     done: Event,

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, io};
 
-/// Tells a job that had no chance to run from one that ran and failed.
+/// Why an offload job has failed: it could not run, or it ran and returned an error.
 #[derive(Debug)]
 pub enum JobError {
     /// The worker has no capacity for the job now. The text says which limit was reached.

@@ -39,6 +39,7 @@ thread_local! {
     };
 }
 
+/// The worker's memory total and limit, with the account of each connection.
 struct Accounting {
     limit: Cell<usize>,
     total: Cell<usize>,
@@ -48,7 +49,7 @@ struct Accounting {
     accounts: RefCell<Vec<AccountState>>,
 }
 
-/// The descriptor of a client connection.
+/// Identifies a client connection's memory account, by the connection's descriptor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct AccountId(u32);
 
@@ -58,6 +59,7 @@ impl AccountId {
     pub(super) const NONE: Self = Self(u32::MAX);
 }
 
+/// The memory that one connection holds, and when it last made progress.
 #[derive(Clone, Copy, Default)]
 struct AccountState {
     held: usize,
@@ -67,6 +69,7 @@ struct AccountState {
     moved: usize,
 }
 
+/// Whether an account is in use, and whether its connection has been aborted.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
     /// No task serves the connection.
@@ -239,8 +242,8 @@ impl Charge {
         charge
     }
 
-    /// For memory that only buys speed. Returns `None` if the worker is over half its limit, or the connection of the
-    /// running task is over its fair share.
+    /// Creates a charge for optional memory, which only improves speed. Returns `None` if the worker is over half its
+    /// limit, or the connection of the running task is over its fair share.
     #[inline]
     pub(super) fn unless_short(bytes: usize) -> Option<Self> {
         ACCOUNTING.with(|accounting| {

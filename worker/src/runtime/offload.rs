@@ -142,6 +142,7 @@ fn pool() -> &'static Pool {
     POOL.with(|pool| *pool.get().expect("the loop runs"))
 }
 
+/// The offload pool's state, with one queue for each lane.
 struct Pool {
     lanes: [Queue; Lane::ALL.len()],
     finished: Mutex<Vec<TaskId>>,
@@ -162,6 +163,7 @@ impl Pool {
 
 type Job = Box<dyn FnOnce() + Send>;
 
+/// The job queue of one lane, which its threads wait on.
 struct Queue {
     lane: Lane,
     max_threads: usize,
@@ -169,6 +171,7 @@ struct Queue {
     work: Condvar,
 }
 
+/// The part of a lane's `Queue` that its mutex protects.
 #[derive(Default)]
 struct QueueState {
     jobs: VecDeque<Job>,

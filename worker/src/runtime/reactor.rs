@@ -43,6 +43,7 @@ pub enum Interest {
     Broken = 8,
 }
 
+/// The reactor's record of all descriptors.
 struct Table {
     epoll: Option<Rc<Epoll>>,
     /// The state of each descriptor, indexed by its number.
@@ -52,6 +53,7 @@ struct Table {
     watcher: Option<TaskId>,
 }
 
+/// The readiness of one descriptor, and the tasks that wait for it.
 #[derive(Clone, Copy, Default)]
 struct Entry {
     /// A bit set of `Interest`.

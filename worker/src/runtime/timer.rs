@@ -1,7 +1,7 @@
 //! Sleeps and timeouts.
 //!
-//! A timer is not an object. A waiting future compares the clock with its deadline, and sees to it that its task is
-//! woken no later. The wheel holds only the earliest such time for each task slot, so a timeout that is met costs
+//! There are no timer objects. A waiting future compares the clock with its deadline, and arranges for its task to be
+//! woken by then. The wheel holds only the earliest such time for each task slot, so a timeout that does not fire costs
 //! one comparison and is never cancelled.
 
 use std::{cell::RefCell, future::poll_fn, io, task::Poll, time::Duration};

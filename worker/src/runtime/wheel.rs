@@ -7,6 +7,7 @@ const SLOTS: usize = 1 << SLOT_BITS;
 /// Enough levels for every `u64` deadline.
 const LEVELS: usize = u64::BITS.div_ceil(SLOT_BITS) as usize;
 
+/// The deadline of one key, and its position in the wheel.
 #[derive(Clone, Copy)]
 struct Entry {
     deadline: u64,
@@ -14,8 +15,8 @@ struct Entry {
     position: u32,
 }
 
-/// An entry stands on the level of the highest digit, base 64, in which its deadline differs from `elapsed`. When
-/// the time reaches its slot, it is due or moves to a lower level.
+/// The timer wheel. An entry is on the level of the highest base-64 digit in which its deadline differs from `elapsed`.
+/// When the time reaches its slot, the entry is due or moves to a lower level.
 pub struct Wheel {
     elapsed: u64,
     /// The entries, indexed by key.

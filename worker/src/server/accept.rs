@@ -20,6 +20,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 /// A listener that is about to close gets this many turns to empty its queue.
 const LAST_TURNS: usize = 64;
 
+/// The state of a listener's accept queue after a batch of accepts.
 enum AcceptQueue {
     Empty,
     NotEmpty,

@@ -25,7 +25,7 @@ use crate::{
 
 /// How many parked connections are woken or closed before other tasks get their turn.
 const BATCH: usize = 512;
-/// The idle time after which a connection may be closed to make room. One that was used more recently may have its next
+/// The idle time after which a connection may be closed to make room. A more recently used connection may have its next
 /// request in flight, which a close would lose.
 pub const MIN_IDLE: Duration = Duration::from_millis(250);
 /// How long a request waits for a descriptor. If `max_connections` lets client sockets take the descriptors that
@@ -34,6 +34,7 @@ const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(60);
 const OVERBOOKED_TIMEOUT: Duration = Duration::from_secs(1);
 const NEVER: Time = Time::from_micros(u64::MAX);
 
+/// All client connections of a worker, busy and parked.
 pub struct Connections {
     pub worker: &'static Worker,
     pub max: usize,

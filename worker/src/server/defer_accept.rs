@@ -14,9 +14,11 @@ use crate::{
 /// Deferring starts after an interval in which this many connections have come and gone.
 const INTERVAL: Duration = Duration::from_millis(100);
 const MIN_TURNOVER: usize = 100;
-/// The kernel lets a silent connection in when it has repeated its SYN-ACK, after a second, and has had the answer.
+/// The longest that a connection is deferred. The kernel queues a silent connection once the client has answered the
+/// SYN-ACK that is repeated after a second.
 const LONGEST_DEFERRAL: Duration = Duration::from_millis(1500);
 
+/// Turns TCP_DEFER_ACCEPT on and off for one listener, by its rate of short connections.
 pub struct DeferAccept<'a> {
     socket: &'a Listener,
     defers: bool,
@@ -24,7 +26,7 @@ pub struct DeferAccept<'a> {
     /// The worker's connections at the start of the interval, and those that this listener has accepted since.
     open: usize,
     accepted: usize,
-    /// From then on the kernel holds no connection back.
+    /// The time from which the kernel holds no connection back.
     all_queued_at: Time,
 }
 

@@ -12,10 +12,11 @@ use crate::{
 
 /// How long an exiting worker waits for its logs and last messages to be written.
 pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-/// At a stop, a connection is closed once it has been idle this long. One that is in use gets a last response with
+/// At a stop, a connection is closed once it has been idle this long. A connection in use gets a last response with
 /// `Connection: close` instead, since a close could cross its next request.
 const IDLE_AT_STOP: Duration = Duration::from_millis(500);
 
+/// The state of a worker's drain, from the master's order to the exit.
 pub struct Drain {
     connections: &'static Connections,
     lifecycle: &'static Lifecycle,

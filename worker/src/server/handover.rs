@@ -33,6 +33,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// After this time a batch counts as taken. Sending it again could make a request run twice.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The connections that a retired worker has yet to pass to the master.
 #[derive(Default)]
 pub struct Handover {
     /// Parked connections that are yet to move. They wait for those in `outbox`, which may have a request.

@@ -21,6 +21,7 @@ enum Queue {
 
 const QUEUES: [Queue; 2] = [Queue::Unserved, Queue::Served];
 
+/// One node of the idle list, which may hold a parked connection.
 #[derive(Default)]
 struct Slot {
     connection: Option<Connection>,
@@ -28,6 +29,7 @@ struct Slot {
     newer: u32,
 }
 
+/// A worker's parked connections, in queues by their timeout.
 pub struct IdleList {
     /// The sentinel of each queue, and then one slot for each descriptor.
     slots: Vec<Slot>,

@@ -19,6 +19,7 @@ use rustls::{
 
 use super::certificate::Certificate;
 
+/// Verifies client certificates against one `client_ca`.
 #[derive(Debug)]
 pub struct ClientVerifier {
     authorities: Vec<Authority>,
@@ -26,6 +27,7 @@ pub struct ClientVerifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// One certificate authority of a `client_ca`.
 #[derive(Debug)]
 struct Authority {
     der: CertificateDer<'static>,

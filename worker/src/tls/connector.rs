@@ -76,6 +76,7 @@ pub struct Trust {
     pub pinned: Arc<[CertificateDer<'static>]>,
 }
 
+/// Verifies the certificate of an upstream server.
 #[derive(Debug)]
 struct Verifier {
     /// `None` for `verify = false`.

@@ -24,9 +24,10 @@ pub enum Step {
     First,
 }
 
+/// The queue in which the costly steps of TLS handshakes wait for their share of a turn.
 #[derive(Default)]
 pub struct HandshakeQueue {
-    /// By priority, then by order of arrival.
+    /// The waiting steps, sorted by priority and then by arrival.
     waiters: RefCell<BTreeMap<(Step, u64), Option<Waker>>>,
     arrivals: Cell<u64>,
     /// The start of a turn, and the time that steps have taken in it.

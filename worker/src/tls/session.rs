@@ -43,6 +43,7 @@ pub struct TlsSession {
     pub verified_client: Option<Box<VerifiedClient>>,
 }
 
+/// The mutable state of a `TlsSession`.
 struct State {
     tls: Connection,
     socket: RawFd,
@@ -56,6 +57,7 @@ struct State {
     unsent: Charge,
 }
 
+/// How far the sending side of a TLS session has been closed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum CloseState {
     Open,

@@ -98,6 +98,7 @@ impl RecordBoundary {
     }
 }
 
+/// A reader that passes all that it reads through a `RecordBoundary`.
 struct TrackingReader<'a, R>(&'a mut RecordBoundary, R);
 
 impl<R: Read> Read for TrackingReader<'_, R> {

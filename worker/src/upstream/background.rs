@@ -14,11 +14,12 @@ use crate::{
 
 /// The most scripts that one worker follows for one upstream. Each takes a descriptor.
 const MAX_SCRIPTS: usize = 1024;
-/// This and `MAX_DURATION` end a script that writes forever, since no client is left whose departure would.
+/// The most output that is discarded. This limit and `MAX_DURATION` end a script that writes forever, since it has no
+/// client whose disconnect would.
 const MAX_DISCARDED: usize = 16 << 20;
 const MAX_DURATION: Duration = Duration::from_secs(3600);
-/// How long a script is followed that has answered HEAD with no length. It may be an endless stream, such as
-/// server-sent events. Its output cannot tell, since PHP discards the body of a response to HEAD itself.
+/// How long a script may go on after it has answered HEAD with no length. It may be an endless stream, such as
+/// server-sent events. Its output does not show that, since PHP itself discards the body of a response to HEAD.
 const MAX_UNWANTED_STREAM: Duration = Duration::from_secs(1);
 
 /// The scripts of one upstream that are being read to their end.
@@ -33,7 +34,7 @@ pub struct RunningScript {
     pub stream: Stream,
     pub input: Buffer,
     pub decoder: Decoder,
-    /// Whether it may still be producing a body of unknown length, which the response to HEAD has left out.
+    /// Whether the script may still be producing a body of unknown length, which the response to HEAD has left out.
     pub may_stream: bool,
     /// How long the script may be silent.
     pub timeout: Duration,

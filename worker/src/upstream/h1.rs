@@ -41,6 +41,7 @@ pub async fn send_request<C: Exchange>(
     Ok(())
 }
 
+/// The `UpstreamResponse` of an HTTP/1 connection.
 struct H1Response<'a> {
     source: H1Source<'a>,
     scanner: HeadScanner,

@@ -63,7 +63,7 @@ pub struct Upstream {
     pub cluster: &'static Cluster<Pools>,
     prepared: &'static Prepared,
     descriptors: &'static DescriptorQueue,
-    /// Its index in `Config::upstreams`.
+    /// The upstream's index in `Config::upstreams`.
     index: usize,
     background: Rc<BackgroundScripts>,
 }

@@ -16,7 +16,7 @@ impl Upstream {
         }
     }
 
-    /// Sets the cookie that brings the client back to this server, unless it has it.
+    /// Sets the cookie that brings the client back to this server, unless the client already has that cookie.
     pub(super) fn stick(&self, server: &Server, request: &Request, response: &mut Response) {
         if matches!(self.config.balance, Balance::Sticky) && self.sticks_to(request) != Some(server.id) {
             let secure = if request.client.https { "; Secure" } else { "" };

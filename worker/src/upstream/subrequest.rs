@@ -9,6 +9,7 @@ use crate::{
     runtime,
 };
 
+/// An `Exchange` that sends no body, and collects the response in memory.
 pub struct Subrequest<'a> {
     /// The client's request that this one is made for.
     client_request: Option<&'a Request>,

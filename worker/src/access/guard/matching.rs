@@ -25,8 +25,8 @@ pub fn check_address(request: &Request, rules: AccessRules<'_>) -> Result<(), Re
     }
 }
 
-/// Whether a private peer forwards the request for a public client outside `networks`, and was not believed about it.
-/// Behind such a proxy, every client would otherwise pass for a member of the proxy's network.
+/// Whether a private peer forwards the request for a public client outside `networks`, and its forwarding header is not
+/// trusted. Behind such a proxy, every client would otherwise pass for a member of the proxy's network.
 fn is_proxied_from_outside(request: &Request, networks: &Networks) -> bool {
     let client = &request.client;
     client.ip == client.peer
@@ -34,8 +34,8 @@ fn is_proxied_from_outside(request: &Request, networks: &Networks) -> bool {
         && forwarded::public_clients(&request.fields).any(|hop| !networks.contains(hop))
 }
 
-/// Whether the route's `client` matcher does the job of `allow`. One that selects clients for a guard does not: they
-/// could then escape the guard by sending a forwarding header.
+/// Whether the route's `client` matcher does the job of `allow`. A matcher that selects clients for a guard does not,
+/// since they could then escape the guard by sending a forwarding header.
 fn admits_by_client(route: &Route, request: &Request) -> bool {
     let is_exception =
         request.site.is_some_and(|site| site.guards.is_some() && !route.guards_more_than(&site.settings));

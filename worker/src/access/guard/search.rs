@@ -253,7 +253,8 @@ impl<'a> AliasSearch<'a> {
         takes(url) || self.any_case && self.in_case_of(route, url).any(|url| takes(&url))
     }
 
-    /// `url` with its start in the letter case of the route's own, which a `regex` with capitals needs to match it.
+    /// Returns `url` with its prefix respelled in the route's own letter case, so that a `regex` with capitals can
+    /// match it.
     fn in_case_of(&self, route: &Route, url: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         self.map.routes[self.index(route)].starts.iter().filter_map(move |start| {
             let (own, rest) = url.split_at_checked(start.len())?;

@@ -9,6 +9,7 @@ use crate::{
     runtime::Buffer,
 };
 
+/// The `Source` for the body of an HTTP/1 request.
 pub struct RequestBody<'a> {
     source: H1Source<'a>,
     /// Whether the body has been read to its end. `KeepAlive` reads this while the handler holds the body.

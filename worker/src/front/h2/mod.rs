@@ -21,16 +21,17 @@ use crate::{
     },
 };
 
-/// With priorities, the kernel queues only this much that it has not sent, so that an urgent response can overtake.
+/// The kernel's limit on unsent bytes (TCP_NOTSENT_LOWAT) once a client uses priorities. It is low, so that an urgent
+/// response can overtake others.
 const MAX_UNSENT: u32 = 16 << 10;
 
 const SLOW_HEAD: ConnectionError = ConnectionError::excess("a head took longer than server.header_timeout");
 
-/// What a connection keeps between its turns.
+/// The state of an HTTP/2 connection that is kept while it is parked.
 pub struct State {
     session: Rc<Session>,
     limits_unsent: bool,
-    /// Holds a reload back for as long as requests may begin on this connection.
+    /// Delays the worker's retirement for as long as requests may begin on this connection.
     hold: Option<Hold>,
 }
 
@@ -51,6 +52,7 @@ impl From<Disconnect> for End {
     }
 }
 
+/// The state of a connection's task, from its wake-up until the connection is parked or closed.
 struct Task<'a> {
     worker: &'static Worker,
     connection: &'a Connection,
@@ -104,7 +106,8 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
     Next::Idle
 }
 
-/// Says GOAWAY on a parked connection that is about to be closed, so that a crossing request is sent again.
+/// Sends GOAWAY on a parked connection that is about to be closed, so that the client retries a request that crosses
+/// the close.
 pub fn say_goaway(connection: &Connection) {
     if let Some(state) = &connection.h2 {
         let mut driver = Driver::new(&state.session, &connection.stream, Buffer::default(), Duration::MAX);
@@ -113,7 +116,7 @@ pub fn say_goaway(connection: &Connection) {
 }
 
 impl Task<'_> {
-    /// Does all that can be done now.
+    /// Reads frames, starts new streams, writes output and checks the timeouts, all without waiting.
     fn run_turn(&mut self) -> Result<(), End> {
         if self.state.hold.is_some() && self.worker.lifecycle.is_retired() {
             self.state.session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
@@ -177,7 +180,8 @@ impl Task<'_> {
             self.idle_since = runtime::now();
         }
         let limit = if protocol().has_been_used() { server.keepalive_timeout } else { server.header_timeout };
-        // With no shutdown under way, only a client's own imitation of our PING can have brought the final GOAWAY.
+        // With no shutdown under way, the final GOAWAY was sent only if the client has forged the ACK of our shutdown
+        // PING.
         if self.shutdown.map_or(!protocol().takes_streams(), |shutdown| {
             shutdown.is_complete(&self.state.session, self.worker.lifecycle.phase())
         }) {
@@ -199,7 +203,7 @@ impl Task<'_> {
             End::Disconnect(Disconnect::Closed) => (None, false),
             End::Disconnect(Disconnect::Violation(ConnectionError { code, reason })) => {
                 log!(Info, kind = reason, "closed a connection from {client}: {reason}");
-                // A client that floods gets no more time.
+                // A client that floods gets no lingering close.
                 (Some(code), code != ErrorCode::ENHANCE_YOUR_CALM)
             }
             End::Disconnect(Disconnect::Stalled) => {

@@ -7,9 +7,10 @@ use crate::{
     proto::h2::{H2Sink, H2Stream},
 };
 
-/// No window holds heads back, so those beyond this many are dropped.
+/// The most 1xx heads for one request. Further ones are dropped, because flow control does not limit heads.
 const MAX_INTERIM: u8 = 32;
 
+/// The `Reply` to an HTTP/2 request.
 pub struct H2Reply<'a> {
     stream: &'a H2Stream,
     sink: H2Sink<'a>,

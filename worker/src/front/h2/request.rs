@@ -14,10 +14,11 @@ use crate::{
     runtime::{Charge, memory::unless_aborted},
 };
 
-/// About what the task of a stream takes. Unlike that of a connection, `server.max_connections` does not bound it.
+/// The approximate memory of a stream's task. It is charged, because `server.max_connections` does not limit streams.
 const TASK_SIZE: usize = 6 << 10;
 
-/// An `async fn` would hold its large argument twice, in every stream's task.
+/// Serves the request on one stream. This is not an `async fn`, which would store its large argument twice in every
+/// stream's task.
 #[expect(clippy::manual_async_fn)]
 pub fn answer(
     worker: &'static Worker,
@@ -42,7 +43,7 @@ pub fn answer(
             Some(Flaw::Refused(refusal)) => Err(refusal),
         };
         match verdict {
-            // A stream that was reset in the packet that opened it is not worth an app's time.
+            // Skip a stream that is already reset, so that it costs the app nothing.
             Ok(()) if stream.error().is_some() => return,
             Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
             Err(refusal) => {

@@ -10,13 +10,13 @@ use crate::{
 
 /// A new client gets this long to send its first request, since not all would try again after a GOAWAY.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
-/// How long a client has to answer the PING behind the first GOAWAY.
+/// How long a client has to answer the PING that follows the first GOAWAY.
 const PING_GRACE: Duration = Duration::from_secs(1);
-/// A client that has not answered may have a request on its way. For this long it gets REFUSED_STREAM, which tells it to
-/// try again, and not a close.
+/// How long the connection stays open after the final GOAWAY if the client has not answered the PING. A request may be
+/// in flight, and REFUSED_STREAM tells the client to retry it, which a close would not.
 const REFUSAL_TIME: Duration = Duration::from_secs(5);
 
-/// What the shutdown waits for, and until when.
+/// The stage of a graceful shutdown. The first two stages hold their deadlines.
 #[derive(Clone, Copy)]
 pub enum Shutdown {
     AwaitsFirstRequest(Time),
@@ -30,7 +30,7 @@ impl Shutdown {
         Self::AwaitsFirstRequest(runtime::now() + FIRST_REQUEST_GRACE)
     }
 
-    /// Takes the steps that are due, and has the running task woken for the next. The last is the final GOAWAY.
+    /// Takes the steps that are due, and sets a timer for the next. The last step is the final GOAWAY.
     pub fn advance(&mut self, session: &Session) {
         if session.protocol().takes_streams() {
             self.say_goaway(session);

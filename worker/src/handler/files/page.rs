@@ -12,6 +12,7 @@ use crate::{
 
 const STYLE: &str = include_str!("listing.css");
 
+/// The data from which a directory listing is rendered.
 pub struct ListingPage<'a> {
     pub directory: &'a Directory,
     /// The directory's path in the client's URL.

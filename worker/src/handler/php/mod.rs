@@ -120,7 +120,7 @@ impl AppFiles {
 
     /// Whether `entry_points` lets an existing script run. Without that setting, the whole root is one entry.
     ///
-    /// An entry does not reach into an upload directory below it. Only one that names the directory does.
+    /// An entry does not cover an upload directory below it. Scripts there run only if an entry names that directory.
     fn may_run(self, script: &[u8]) -> bool {
         let Php { entry_points, front_controller, root, .. } = self.php;
         let whole_root = entry_points.is_empty().then_some("");

@@ -39,7 +39,7 @@ pub struct ProxyExchange<'a, S, R> {
 /// The direction from the upstream to the client.
 struct Download<'a, R> {
     proxied: ProxyRequest<'a>,
-    /// The fields that the app gets.
+    /// The request fields that were sent to the upstream.
     sent: &'a Fields,
     reply: &'a mut R,
     started: bool,

@@ -20,6 +20,7 @@ const SHA512_DIGITS: usize = 86;
 
 const DAMAGED: &str = "the hash is damaged";
 
+/// One user's parsed password hash.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hash {
     scheme: Scheme,

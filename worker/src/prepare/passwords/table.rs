@@ -21,7 +21,7 @@ pub struct Passwords {
     version: u64,
 }
 
-/// What the operator should know about a file. No message quotes a hash, which may be a plain password.
+/// The errors and warnings about a password file. No message quotes a hash, which may be a plain password.
 #[derive(Default)]
 pub struct Findings {
     /// Lines that cannot be used.

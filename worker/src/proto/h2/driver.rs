@@ -14,10 +14,11 @@ use crate::{
     runtime::{self, Buffer, Charge, TaskId, Time},
 };
 
-/// The driver and its streams wake each other, and get a new budget each time. So it counts its own share of a turn.
+/// The most bytes that a driver writes in one turn of the loop. The task budget cannot limit that, because the driver
+/// and its streams wake each other, and get a new budget each time.
 const SENT_PER_TURN: usize = 1 << 20;
-/// What is queued cannot be overtaken. So where priorities matter, a full socket takes no DATA, and batches then grow
-/// back in steps of this size.
+/// The step by which the batch size grows. Queued bytes cannot be overtaken by an urgent response, so on a connection
+/// with priorities a full socket drops the batch size to zero.
 const MIN_BATCH: usize = 16 << 10;
 
 /// Why a connection cannot go on.
@@ -31,7 +32,8 @@ pub enum Disconnect {
     Failed(io::Error),
 }
 
-/// Each poll of its task must call `receive`, then `send`, and before it returns `Pending`, `wait`.
+/// Runs the socket I/O of one connection. Each poll of its task must call `receive`, then `send`, and then `wait`
+/// before it returns `Pending`.
 pub struct Driver<'a> {
     session: &'a Session,
     socket: &'a Stream,
@@ -46,12 +48,12 @@ pub struct Driver<'a> {
     /// Since when the socket has been full.
     blocked_since: Option<Time>,
     sampler: SendTimer,
-    /// The send timeout until a stream has set one.
+    /// The send timeout that applies until a stream has set one.
     default_timeout: Duration,
 }
 
 impl<'a> Driver<'a> {
-    /// `input` is what has been read already.
+    /// Creates a driver. `input` is what has already been read from the socket.
     pub fn new(session: &'a Session, socket: &'a Stream, input: Buffer, default_timeout: Duration) -> Self {
         Self {
             session,
@@ -68,17 +70,17 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// When the peer was last heard from.
+    /// Returns when bytes last arrived from the peer.
     pub fn read_at(&self) -> Time {
         self.read_at
     }
 
-    /// When the peer began a head that is not whole yet.
+    /// Returns when the incomplete head began to arrive, if there is one.
     pub fn partial_head_since(&self) -> Option<Time> {
         Some(Time::default() + self.session.protocol().partial_head_since(&self.input)?)
     }
 
-    /// Whether nothing is on its way in either direction, so that the driver can be dropped and made anew.
+    /// Whether no input or output is pending, so that the driver can be dropped and created again later.
     pub fn is_at_rest(&self) -> bool {
         self.input.is_empty()
             && self.session.protocol().partial_block_size() == 0
@@ -87,7 +89,8 @@ impl<'a> Driver<'a> {
             && !self.socket.may_have_input()
     }
 
-    /// Processes the frames that have come. It reads once in a turn, so that streams take their bytes before more come.
+    /// Reads and processes frames. It reads only once in a turn, so that streams can take their bytes before more
+    /// arrive.
     pub fn receive(&mut self) -> Result<(), Disconnect> {
         self.session.driver.set(None);
         if self.pause == Pause::NeedsInput {
@@ -114,7 +117,7 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// Writes as much of the output as the socket takes. Ready once it has all left.
+    /// Writes as much of the output as the socket takes. Returns `Ready` once all is written.
     pub fn send(&mut self) -> Poll<Result<(), Disconnect>> {
         let (session, now) = (self.session, runtime::now());
         if self.sent_at != now {
@@ -145,7 +148,7 @@ impl<'a> Driver<'a> {
         Poll::Ready(Ok(()))
     }
 
-    /// Lets waiting streams send, and sees to it that the driver's task is woken when there is more to do.
+    /// Wakes the streams that can send, and arranges for the driver's task to be woken when there is more to do.
     pub fn wait(&mut self) {
         let (session, task) = (self.session, TaskId::current());
         session.driver.set(Some(task));
@@ -174,7 +177,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Ends the connection: fails its streams, and says GOAWAY with `code` if the socket takes that at once.
+    /// Ends the connection: fails its streams, and sends GOAWAY with `code` if the socket has room for it.
     pub fn close(&mut self, code: Option<ErrorCode>, error: StreamError) {
         self.session.driver.set(None);
         self.session.protocol_mut().fail(error);

@@ -18,10 +18,10 @@ pub(super) const MAX_BATCH: usize = 64 << 10;
 
 pub type Protocol = h2::Connection<StreamTask>;
 
-/// The task that owns a stream. What waits in the stream counts against that task's memory.
+/// The task that owns a stream. The stream's buffered input is charged to that task's memory account.
 #[derive(Default)]
 pub struct StreamTask {
-    /// Absent until the task first waits.
+    /// `None` until the task first waits.
     id: Option<TaskId>,
     buffered: Charge,
 }
@@ -44,15 +44,15 @@ pub struct Session {
     pub(super) sent: Cell<u64>,
     /// How far DATA may fill `output`. The driver lowers it while the socket is full.
     pub(super) batch: Cell<usize>,
-    /// Present while the driver waits.
+    /// The driver's task, while it is waiting.
     pub(super) driver: Cell<Option<TaskId>>,
-    /// The longest that any stream has allowed the peer to take nothing.
+    /// The longest send timeout that any stream has set.
     pub(super) send_timeout: Cell<Duration>,
     /// When the peer was last seen to take bytes from a full socket.
     pub(super) drained_at: Cell<Time>,
-    /// When a stream last made real progress.
+    /// When a stream last made progress in sending, as the sink's `REAL_PROGRESS` defines it.
     pub(super) progressed_at: Cell<Time>,
-    /// How many streams hold bytes that the pool has read for them, or wait for such.
+    /// How many streams are sending a frame that the offload pool reads from a file.
     pub(super) file_reads: Cell<usize>,
     pub(super) file_read_ended: Event,
 }
@@ -87,8 +87,8 @@ impl Session {
         self.protocol.borrow_mut()
     }
 
-    /// Runs a call that may append to the output, and has the driver send that. The output is sent after all tasks that
-    /// are ready have run, so many responses leave in one write.
+    /// Runs a call that may append to the output, and wakes the driver to send it. The driver runs after all ready
+    /// tasks, so many responses share one write.
     #[inline]
     pub fn write<T>(&self, call: impl FnOnce(&mut Protocol, &mut Vec<u8>) -> T) -> T {
         let mut output = self.output.borrow_mut();
@@ -106,13 +106,13 @@ impl Session {
         self.space() < 1 << 10
     }
 
-    /// How many more bytes of DATA frames the output takes.
+    /// Returns how many more bytes of DATA frames fit into the output.
     #[inline]
     pub(super) fn space(&self) -> usize {
         self.batch.get().saturating_sub(self.output.borrow().len())
     }
 
-    /// Where the next frame will start, counted from the connection's first byte.
+    /// Returns the offset of the next frame, counted from the connection's first byte.
     #[inline]
     pub(super) fn position(&self) -> u64 {
         self.sent.get() + self.output.borrow().len() as u64
@@ -124,16 +124,16 @@ impl Session {
     }
 }
 
-/// The time as the protocol counts it.
+/// Returns the current time in the form that the codec takes.
 pub(super) fn clock() -> Duration {
     runtime::now() - Time::default()
 }
 
-/// The ownership of a stream. Dropping it resets the stream, unless the stream has closed.
+/// The owning handle of a stream. Dropping it resets the stream, unless the stream has closed.
 pub struct H2Stream {
     pub(super) session: Rc<Session>,
     pub(super) id: StreamId,
-    /// The code of that reset.
+    /// The error code to send if dropping the handle resets the stream.
     pub reset_code: Cell<ErrorCode>,
 }
 

@@ -1,4 +1,4 @@
-//! A message that leaves over HTTP/2. Its frames go straight into the connection's output.
+//! Sends a message over HTTP/2. Its frames go straight into the connection's output.
 
 use std::{
     future::poll_fn,
@@ -14,11 +14,13 @@ use crate::{
     runtime::{self, Buffer, Charge, CountGuard, Time},
 };
 
-/// A send timeout starts anew only after this many bytes, so a window that opens by a byte now and then does not count.
+/// The bytes that a stalled stream must send to restart its send timeout. Otherwise a peer could keep the stream alive
+/// by opening its window one byte at a time.
 const REAL_PROGRESS: usize = 1 << 10;
-/// How many streams of a connection may have a frame read by the pool at once.
+/// How many streams of one connection may read files in the offload pool at once.
 const MAX_FILE_READS: usize = 8;
 
+/// The `Sink` of one HTTP/2 stream.
 pub struct H2Sink<'a> {
     stream: &'a H2Stream,
     /// How much of the declared length is still to be sent.
@@ -47,7 +49,7 @@ impl<'a> H2Sink<'a> {
         self.has_ended
     }
 
-    /// Sends a head. `length` is that of the body which follows, and `ends` says that nothing does.
+    /// Sends a response head. `length` is the length of the body, and `ends` sets END_STREAM.
     pub fn send_head(&mut self, response: &Response, length: Option<u64>, ends: bool) -> TransferResult {
         let H2Stream { session, id, .. } = self.stream;
         let date = date::at(runtime::unix_time().as_secs());
@@ -70,7 +72,8 @@ impl<'a> H2Sink<'a> {
         Poll::Ready(Ok(()))
     }
 
-    /// Reads only when there is room to send, and where the bytes are in memory, straight into the output.
+    /// Sends a file range, and reads it only when there is room to send. Bytes in the page cache go straight into the
+    /// output.
     async fn send_file(&mut self, mut extent: Extent) -> TransferResult {
         while extent.length > 0 {
             let room = poll_fn(|_| self.poll_room(extent.length)).await?;
@@ -117,7 +120,7 @@ impl<'a> H2Sink<'a> {
         poll_fn(|_| self.poll_bytes(&mut rest)).await
     }
 
-    /// How many of `wanted` bytes fit into the next frame.
+    /// Returns how many of `wanted` bytes fit into the next frame, once any do.
     #[inline]
     fn poll_room(&mut self, wanted: u64) -> Poll<TransferResult<usize>> {
         let H2Stream { session, id, .. } = self.stream;
@@ -125,7 +128,8 @@ impl<'a> H2Sink<'a> {
         room.map_or_else(|wait| self.poll_timeout(wait).map(Err), |room| Poll::Ready(Ok(room)))
     }
 
-    /// A stream that waits for the connection does not time out while other streams get on.
+    /// Polls the send timeout. A stream that waits for the connection does not time out while other streams make
+    /// progress.
     fn poll_timeout(&mut self, wait: Wait) -> Poll<TransferError> {
         let session = &self.stream.session;
         session.wake_driver();
@@ -163,7 +167,7 @@ impl Sink for H2Sink<'_> {
                 .checked_sub(piece.len())
                 .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
         }
-        // The time between two pieces is not the peer's.
+        // The time between two pieces must not count towards the peer's send timeout.
         self.stall = None;
         match piece {
             Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,

@@ -8,7 +8,8 @@ use crate::{
     proto::h2::Body,
 };
 
-/// The peer's window opens only for what the reader has passed on. Frames that come meanwhile are joined.
+/// The `Source` of one HTTP/2 stream. The flow-control window reopens only for bytes that the reader has passed on.
+/// DATA frames that arrive between two reads are joined.
 pub struct H2Source<'a> {
     stream: &'a H2Stream,
     lent: Vec<u8>,

@@ -43,6 +43,7 @@ pub async fn send_request<C: Exchange>(
     outcome
 }
 
+/// The `UpstreamResponse` of an HTTP/2 stream.
 struct H2Response<'a> {
     stream: &'a H2Stream,
     source: H2Source<'a>,

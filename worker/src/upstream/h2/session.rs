@@ -19,6 +19,7 @@ use crate::{
 /// How long a server may take nothing from a connection that no request has set a timeout for.
 const DEFAULT_SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// One HTTP/2 connection to an upstream server, with the count of its leases.
 pub struct Session {
     shared: Rc<h2::Session>,
     leases: Cell<usize>,

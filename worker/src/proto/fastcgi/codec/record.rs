@@ -57,7 +57,7 @@ fn header(kind: u8, length: usize) -> [u8; HEADER] {
     [VERSION, kind, 0, REQUEST_ID, high, low, 0, 0]
 }
 
-/// What the input starts with. The caller must consume the given number of bytes.
+/// The next item that the decoder has found in the input. The caller must consume the given number of bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
     Stdout(usize),

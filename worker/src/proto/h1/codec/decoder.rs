@@ -11,7 +11,7 @@ use crate::message::{Fields, Name};
 const MAX_LINE: usize = 4096;
 const MAX_TRAILERS: usize = 64 << 10;
 
-/// What the input starts with. The caller must consume the given number of bytes.
+/// The next item that the decoder has found in the input. The caller must consume the given number of bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
     /// This many bytes of the body.
@@ -24,11 +24,13 @@ pub enum Decoded {
     End,
 }
 
+/// Separates the bytes of one HTTP/1 body from their framing.
 pub struct Decoder {
     state: State,
     trailers: Option<Box<Fields>>,
 }
 
+/// What the body decoder expects next.
 enum State {
     /// Bytes left of a body with a length.
     Sized(u64),
@@ -129,7 +131,7 @@ impl Decoder {
         let parsed = match httparse::parse_headers(input, &mut lines) {
             Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(lines))),
             Ok(httparse::Status::Partial) => None,
-            // Trailers affect neither framing nor routing, so a client's get the same repairs as an app's.
+            // Trailers affect neither framing nor routing, so a client's trailers are parsed as leniently as an app's.
             Err(_) => {
                 let mut rest = input;
                 let trailers = lenient::fields(&mut rest, Sender::App).map_err(|_| "a trailer is not valid")?;

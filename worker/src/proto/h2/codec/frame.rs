@@ -9,7 +9,7 @@ pub const HEADER_LEN: usize = 9;
 pub const MAX_PAYLOAD: usize = 16_384;
 /// The highest stream id, and the largest window.
 pub const MAX_U31: u32 = i32::MAX as u32;
-/// Where the flags stand in a frame's header.
+/// The offset of the flags in a frame header.
 pub const FLAGS_OFFSET: usize = 4;
 
 pub mod kind {
@@ -44,7 +44,7 @@ pub mod setting {
     pub const NO_RFC7540_PRIORITIES: u16 = 9;
 }
 
-/// Section 7.
+/// The error code of a RST_STREAM or GOAWAY frame (section 7).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ErrorCode(pub u32);
 
@@ -73,7 +73,7 @@ impl fmt::Display for ErrorCode {
     }
 }
 
-/// What the peer has done that ends the whole connection (section 5.4.1).
+/// An error by the peer that ends the whole connection (section 5.4.1).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConnectionError {
     pub code: ErrorCode,
@@ -90,7 +90,7 @@ impl ConnectionError {
         Self::new(ErrorCode::PROTOCOL_ERROR, reason)
     }
 
-    /// For a peer that breaks one of our limits, and not the protocol.
+    /// Creates the error for a peer that exceeds one of our limits without violating the protocol.
     pub const fn excess(reason: &'static str) -> Self {
         Self::new(ErrorCode::ENHANCE_YOUR_CALM, reason)
     }
@@ -99,9 +99,10 @@ impl ConnectionError {
 const WRONG_LENGTH: ConnectionError =
     ConnectionError::new(ErrorCode::FRAME_SIZE_ERROR, "an HTTP/2 frame has the wrong length for its type");
 
+/// One parsed frame, whose payload is borrowed from the input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Frame<'a> {
-    /// `flow_len` is what it counts for in flow control, with its padding.
+    /// `flow_len` is the length that counts for flow control, which includes the padding.
     Data {
         stream: StreamId,
         bytes: &'a [u8],

@@ -19,19 +19,19 @@ const MAX_LOGGED_TARGET: usize = 1024;
 /// Why a request is not served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {
-    /// It breaks the rules of HTTP/2, so a reset must follow the answer (section 8.1.1).
+    /// The request violates HTTP/2's rules, so a reset must follow the response (section 8.1.1).
     Malformed(&'static str),
     Refused(Refusal),
 }
 
-/// Collects the fields of one block. It counts the head as HTTP/1 would spell it, so that both versions take the same
-/// requests, and stores nothing past the limit.
+/// Collects the fields of one header block, and stores nothing past the size limit. It measures a head by its HTTP/1
+/// length, so that both versions accept the same requests.
 pub struct HeadBuilder {
     limit: usize,
     size: usize,
     count: usize,
     fields: Fields,
-    /// The crumbs of the cookie, joined (section 8.2.3).
+    /// The values of all `cookie` fields, joined into one (section 8.2.3).
     cookie: Vec<u8>,
     method: Option<Method>,
     target: Option<Uri>,
@@ -66,7 +66,7 @@ impl HeadBuilder {
         }
     }
 
-    /// How many bytes it has stored, roughly.
+    /// Returns roughly how many bytes the builder has stored.
     pub fn size(&self) -> usize {
         self.size.min(self.limit)
     }
@@ -94,7 +94,8 @@ impl HeadBuilder {
         }
     }
 
-    /// Returns the request, or with a flaw, what the log can show of it. The caller must still run `RequestHead::check`.
+    /// Returns the request and its flaw, if any. A flawed request is only complete enough for the log. The caller must
+    /// still run `RequestHead::check`.
     pub fn into_request(mut self, ends_stream: bool) -> (RequestHead, Option<Flaw>) {
         self.join_cookie();
         let declared = content_length(&self.fields);
@@ -121,7 +122,7 @@ impl HeadBuilder {
         Ok(Response::of(status, self.fields, declared))
     }
 
-    /// As in HTTP/1, trailers can neither frame nor route.
+    /// Returns the trailers. As in HTTP/1, they cannot affect framing or routing.
     pub fn into_trailers(mut self) -> Result<Fields, &'static str> {
         self.check_plain_fields()?;
         if self.status.is_some() {
@@ -191,7 +192,7 @@ impl HeadBuilder {
         }
     }
 
-    /// Counts so many more bytes, and returns whether the head is still within its limits.
+    /// Adds `size` to the head's size, and returns whether the head is still within its limits.
     #[inline]
     fn admit(&mut self, size: usize) -> bool {
         self.size += size;
@@ -214,7 +215,7 @@ impl HeadBuilder {
         self.size += target.len();
         let parsed = if self.size > self.limit { Err(Refusal::URL_TOO_LONG) } else { Uri::from_client(target) };
         self.target = Some(parsed.unwrap_or_else(|refusal| {
-            // Section 8.3.1.
+            // Such a `:path` also makes the request malformed (section 8.3.1).
             if !target.starts_with(b"/") || target.iter().any(u8::is_ascii_whitespace) {
                 self.malform(refusal.reason);
             }
@@ -232,7 +233,7 @@ impl HeadBuilder {
         }
     }
 
-    /// Sections 8.1.1, 8.2.1, 8.3.1 and 8.5.
+    /// Returns why the request is malformed, if it is (sections 8.1.1, 8.2.1, 8.3.1 and 8.5).
     fn request_malformation(&mut self, declared: Result<Option<u64>, Refusal>, ends: bool) -> Option<&'static str> {
         if self.status.is_some() {
             return Some("the request has a :status");
@@ -241,7 +242,7 @@ impl HeadBuilder {
             return Some("a field value starts or ends with white space");
         }
         if self.refusal.is_some() {
-            // What seems to be missing may have come past the limit.
+            // Fields past the size limit are not stored, so in a refused head a missing field proves nothing.
             return None;
         }
         if self.method.as_ref().is_some_and(|method| method.as_str() == "CONNECT") {

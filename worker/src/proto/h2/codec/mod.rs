@@ -12,7 +12,7 @@ pub use connection::{Body, Connection, Incoming, OutgoingHead, Owner, Pause, Rol
 pub use frame::{ConnectionError, ErrorCode, StreamId};
 pub use head::Flaw;
 
-/// What a client starts with (section 3.4).
+/// The client connection preface (section 3.4).
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// The most streams that are open at once on a connection, in either role.

@@ -1,6 +1,6 @@
 //! The priority of a response (RFC 9218).
 
-/// Section 4.
+/// The priority parameters of one response (section 4).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Priority {
     /// From 0, the most urgent, to 7.
@@ -10,8 +10,8 @@ pub struct Priority {
 }
 
 impl Priority {
-    /// For a request with no signal. Its client may be a proxy or a gRPC channel, whose streams must not wait for each
-    /// other, so it takes turns although the protocol's default is not to (section 13.1).
+    /// The priority of a request with no signal. It is incremental, unlike the protocol's default, because the client
+    /// may be a proxy or a gRPC channel, whose streams must not wait for each other (section 13.1).
     pub const UNSIGNALLED: Self = Self { urgency: 3, incremental: true };
 
     /// Reads the value of a `priority` field or of a PRIORITY_UPDATE frame. Ignores what it does not know.

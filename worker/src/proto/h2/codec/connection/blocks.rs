@@ -1,4 +1,4 @@
-//! Header blocks that arrive: joining their frames, and what a whole block means for its stream.
+//! Incoming header blocks: joins HEADERS and CONTINUATION frames, and applies each complete block to its stream.
 
 use super::{
     Connection, Expecting, Incoming, Owner, Role,
@@ -13,11 +13,12 @@ use crate::{
     },
 };
 
-/// A reset frees a stream's place at once, but its handler may go on for a while. Both kinds count towards this.
+/// The most unreleased streams, open or closed. A reset stream no longer counts towards `MAX_STREAMS`, but its handler
+/// may still be running (the Rapid Reset attack).
 const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
 const MAX_HANDLERS_SHORT_OF_MEMORY: usize = 16;
-/// A few bytes of HPACK can name a large head. So each head in hand may take `FREE_HEAD`, and beyond that they share
-/// `SHARED_HEAD_BUDGET`.
+/// A few bytes of HPACK can decode to a large head, so decoded heads have a memory budget. The head of each unreleased
+/// stream may take `FREE_HEAD` bytes, and the excess of all heads counts towards `SHARED_HEAD_BUDGET`.
 const FREE_HEAD: usize = 2 << 10;
 const SHARED_HEAD_BUDGET: usize = 224 << 10;
 /// A header block may have this many frames, and one more for each KiB of it.
@@ -27,7 +28,7 @@ const MAX_INTERIM: u8 = 100;
 
 const BLOCK_TOO_LARGE: ConnectionError = ConnectionError::excess("a head is far longer than server.max_header_size");
 
-/// A header block whose last frame has not come.
+/// A header block whose END_HEADERS flag has not arrived yet.
 pub struct PartialBlock {
     stream: StreamId,
     ends_stream: bool,
@@ -36,17 +37,18 @@ pub struct PartialBlock {
 }
 
 impl<O: Owner> Connection<O> {
-    /// The memory that a header block holds while it is not whole.
+    /// Returns the memory that an incomplete header block holds.
     pub fn partial_block_size(&self) -> usize {
         self.partial_block.as_ref().map_or(0, |block| block.bytes.capacity())
     }
 
-    /// While this is set, the connection takes fewer streams at a time.
+    /// Sets whether the worker is short of memory. While it is, the connection accepts fewer concurrent streams.
     pub fn set_short_of_memory(&mut self, is_short: bool) {
         self.is_short_of_memory = is_short;
     }
 
-    /// Whether the streams in hand leave no room for another.
+    /// Whether a new stream must wait, because the unreleased streams have reached the handler limit or used up
+    /// `SHARED_HEAD_BUDGET`.
     pub(super) fn is_crowded(&self) -> bool {
         let max_handlers = if self.is_short_of_memory { MAX_HANDLERS_SHORT_OF_MEMORY } else { MAX_HANDLERS };
         self.head_cost >= SHARED_HEAD_BUDGET || self.streams.len() >= max_handlers
@@ -170,7 +172,7 @@ impl<O: Owner> Connection<O> {
         let length = match ends {
             _ if !has_body => declared,
             true => Some(0),
-            // A length of zero would end the response at its head, before any trailers.
+            // A declared length of zero is dropped, because it would end the response before any trailers arrive.
             false => declared.filter(|&length| length > 0),
         };
         stream.responses.push_back(Response::of(status, fields, length));
@@ -186,7 +188,8 @@ impl<O: Owner> Connection<O> {
         ends: bool,
         left: Option<u64>,
     ) -> Result<(), ConnectionError> {
-        // An upstream's heads are not budgeted, since one slow client would then fail the streams of others.
+        // Only a client's trailers count towards `SHARED_HEAD_BUDGET`. An upstream connection is shared, so one slow
+        // client could use up its budget and fail the streams of other clients.
         let cost = if self.role == Role::Server { head.size().saturating_sub(FREE_HEAD) } else { 0 };
         let trailers = head.into_trailers().map_err(ConnectionError::protocol)?;
         if !ends {

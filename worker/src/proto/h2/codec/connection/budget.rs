@@ -1,15 +1,16 @@
-//! Token buckets for what costs a peer next to nothing and does no work for it.
+//! Token buckets against floods of resets and of frames that do no work, which cost a peer almost nothing to send.
 
 use std::time::Duration;
 
-/// Time alone gives back one token in this span.
+/// An empty bucket regains one token for each such interval since its last refill.
 const REFILL_EVERY: Duration = Duration::from_millis(10);
 
+/// A token bucket that useful traffic refills, as well as time.
 pub struct Budget {
     tokens: u32,
-    /// The tokens at the start, and the most that time refills.
+    /// The initial number of tokens, and the most that a refill by time can give.
     burst: u32,
-    /// The most that real work can earn.
+    /// The most tokens that the bucket can hold through `earn`.
     max: u32,
     refilled_at: Duration,
 }

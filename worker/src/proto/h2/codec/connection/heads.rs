@@ -1,4 +1,4 @@
-//! Heads and trailers that leave (RFC 9113 section 8).
+//! Encodes outgoing heads and trailers (RFC 9113 section 8).
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// What clients may send raw in a target, but strict HTTP/2 servers take only escaped.
+/// The bytes that clients may send raw in a target, but that strict HTTP/2 servers accept only percent-encoded.
 const ESCAPED: &[u8] = b"\"<>`";
 const ESCAPED_SET: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -24,7 +24,7 @@ pub struct OutgoingHead<'a> {
     pub method: &'a Method,
     pub https: bool,
     pub target: &'a str,
-    /// With `Host`.
+    /// The header fields, including `Host`.
     pub fields: &'a Fields,
     /// The length to declare, if any.
     pub length: Option<u64>,
@@ -40,7 +40,7 @@ impl<O: Owner> Connection<O> {
         fields.sum::<usize>() + escape(head.target).len() + PSEUDO_AND_ADDED <= self.peer_max_header_list as usize
     }
 
-    /// Opens a stream, of which the caller becomes the owner. It must keep within `stream_limit`.
+    /// Opens a stream and sends its head. The caller becomes the stream's owner, and must respect `stream_limit`.
     pub fn send_request(&mut self, head: &OutgoingHead<'_>, out: &mut Vec<u8>) -> Result<StreamId, StreamError> {
         if self.takes_no_streams {
             return Err(StreamError::Unprocessed);
@@ -57,7 +57,7 @@ impl<O: Owner> Connection<O> {
             }
             encoder.pseudo_field(out, ":path", &escape(head.target));
             encode_fields(encoder, out, head.fields, Role::Client);
-            // gRPC servers take its absence for a proxy that would drop their trailers.
+            // Without `TE: trailers`, gRPC servers assume that a proxy would drop their trailers.
             encode_known(encoder, out, Name::Te, b"trailers", Indexing::Incremental);
             encode_length(encoder, out, head.length, Role::Client);
         })?;
@@ -73,7 +73,7 @@ impl<O: Owner> Connection<O> {
         ends_stream: bool,
         out: &mut Vec<u8>,
     ) -> Result<(), StreamError> {
-        // gRPC reads such a head as trailers, and would hand a length to its caller as metadata.
+        // gRPC reads a trailers-only response as trailers, and would pass `Content-Length` to its caller as metadata.
         let is_trailers_only = *length == Some(0) && fields.named("grpc-status").next().is_some();
         self.send_block(id, ends_stream, out, |encoder, out| {
             encoder.status(out, status.0);
@@ -142,8 +142,9 @@ fn encode_known(encoder: &mut Encoder, out: &mut Vec<u8>, known: Name, value: &[
     encoder.field(out, Field { known, name: known.as_str().as_bytes(), value }, indexing);
 }
 
-/// Many clients share an upstream connection, and with it one table. So that none can probe for the secrets of another
-/// (RFC 7541 section 7.1), only request fields that are known to hold none are indexed.
+/// Decides whether a field may enter the HPACK dynamic table. Many clients share an upstream connection and its table,
+/// so one could probe for another's secrets (RFC 7541 section 7.1). Request fields are therefore indexed only if they
+/// are known to hold no secret.
 fn indexing(name: Name, role: Role) -> Indexing {
     use Name::*;
     match (name, role) {

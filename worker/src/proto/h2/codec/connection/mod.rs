@@ -39,17 +39,18 @@ const MAX_IDLE_FRAMES: u32 = 100_000;
 /// The payload of the PING that follows the first GOAWAY.
 const DRAIN_PING: [u8; 8] = *b"draining";
 
+/// Which side of a connection Turnpike is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Towards a client.
+    /// Turnpike is the server, and the peer is a client.
     Server,
-    /// Towards an upstream.
+    /// Turnpike is the client, and the peer is an upstream.
     Client,
 }
 
 impl Role {
-    /// How many received bytes may wait, for one stream and for all. An upstream connection is shared, so its window
-    /// covers that of every stream, and no slow client holds up another.
+    /// Returns the receive windows of one stream and of the whole connection. An upstream connection is shared, so its
+    /// window is the sum of all stream windows, and no slow client can hold up another.
     const fn windows(self) -> (u32, u32) {
         match self {
             Self::Server => (512 << 10, 4 << 20),
@@ -66,13 +67,13 @@ pub struct Incoming {
     pub has_body: bool,
 }
 
-/// What `read` finds on a stream.
+/// The result of `Connection::read`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Body {
-    /// It has put bytes into the caller's buffer.
+    /// The caller's buffer now holds body bytes.
     Bytes,
     Pending,
-    /// With the trailers, if there are any.
+    /// The body has ended, with these trailers if there are any.
     End(Option<Fields>),
 }
 
@@ -84,10 +85,11 @@ enum Handshake {
     Done,
 }
 
+/// The protocol state of one HTTP/2 connection. `O` is the `Owner` of each stream.
 pub struct Connection<O> {
     role: Role,
     handshake: Handshake,
-    /// `server.max_header_size`.
+    /// The size limit of a head, from `server.max_header_size`.
     max_head: usize,
     decoder: Decoder,
     encoder: Encoder,
@@ -100,7 +102,7 @@ pub struct Connection<O> {
     last_accepted: StreamId,
     /// The highest id that we have reset. Frames that crossed a reset are ignored, for this stream and older ones.
     last_reset: StreamId,
-    /// The ids that the client has skipped last.
+    /// The latest range of stream ids that the client has skipped. It may not open them later.
     skipped: Range<StreamId>,
     /// Set by our final GOAWAY as a server, and by the peer's GOAWAY as a client.
     takes_no_streams: bool,
@@ -108,11 +110,11 @@ pub struct Connection<O> {
 
     receive_window: ReceiveWindow,
     partial_block: Option<Box<PartialBlock>>,
-    /// When the first bytes came of a frame that is not whole yet, or of its header block.
+    /// When the first bytes of the incomplete frame or header block arrived.
     partial_since: Option<Duration>,
     /// The sum of the streams' `head_cost`.
     head_cost: usize,
-    /// Since when a new stream has waited for others to end, with none ending.
+    /// When a new stream began to wait because of `is_crowded`. Releasing any stream clears this.
     crowded_since: Option<Duration>,
     is_short_of_memory: bool,
     resets: Budget,
@@ -203,12 +205,12 @@ impl<O: Owner> Connection<O> {
         if self.handshake == Handshake::Done { MAX_STREAMS.min(self.peer_max_streams as usize) } else { 0 }
     }
 
-    /// Whether the client has sent a signal of RFC 9218.
+    /// Whether the client has sent any RFC 9218 priority signal.
     pub fn has_priorities(&self) -> bool {
         self.has_priorities
     }
 
-    /// The next new stream. The caller becomes its owner.
+    /// Returns the next stream that the client has opened. The caller becomes its owner.
     #[inline]
     pub fn accept(&mut self) -> Option<Incoming> {
         let next = self.incoming.pop_front();
@@ -229,14 +231,15 @@ impl<O: Owner> Connection<O> {
         self.stream(id).error
     }
 
-    /// The next head that the server has sent on a stream.
+    /// Takes the next response head that the server has sent on a stream.
     pub fn next_response(&mut self, id: StreamId) -> Result<Option<Response>, StreamError> {
         let stream = self.stream(id);
         stream.responses.pop_front().map_or_else(|| stream.error.map_or(Ok(None), Err), |response| Ok(Some(response)))
     }
 
-    /// Replaces `buffer` with the bytes that have come. The call also says that the bytes of the last one have been
-    /// passed on, so only then does the peer's window open for them. What came before an error is read before it.
+    /// Replaces `buffer` with the body bytes received so far. Each call also confirms that the bytes of the previous
+    /// call have been passed on, and only then does the flow-control window reopen for them. Bytes that arrived before
+    /// an error are returned before the error.
     pub fn read(&mut self, id: StreamId, buffer: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<Body, StreamError> {
         let stream = self.streams.get(id).expect("the stream has an owner");
         *buffer = mem::take(&mut stream.inbox);
@@ -294,7 +297,7 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    /// Frees all but the tables, for a connection with no stream.
+    /// Frees the stream list's spare memory while the connection has no stream. The HPACK tables stay.
     pub fn shrink(&mut self) {
         self.streams.shrink();
     }

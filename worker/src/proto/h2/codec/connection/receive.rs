@@ -1,4 +1,4 @@
-//! What the connection does with each frame that arrives. Header blocks go on to `blocks`.
+//! Handles each incoming frame. Header blocks are passed on to `blocks`.
 
 use std::time::Duration;
 
@@ -10,28 +10,28 @@ use crate::proto::h2::{
     may_be_preface,
 };
 
-/// No frame is taken while this much output waits, so a peer that does not read cannot make us queue more.
+/// No frame is processed while this much output is unsent, so a peer that does not read cannot make us queue more.
 const MAX_OUTPUT: usize = 256 << 10;
 /// One call of `receive` decodes about this many bytes of heads at most.
 const MAX_DECODED_PER_CALL: usize = 1 << 20;
 /// How long a new stream waits for another to end while the connection is crowded. Then it is refused.
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
-/// Real peers send fewer than ten.
+/// The most parameters in one SETTINGS frame. Real peers send fewer than ten.
 const MAX_SETTINGS: usize = 32;
 
 /// Why `receive` has stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
     NeedsInput,
-    /// It goes on once output has been sent.
+    /// Too much output is unsent. `receive` can continue once some has been sent.
     OutputFull,
     /// A new stream waits until another is released, or until this time.
     Crowded(Duration),
-    /// It has done enough for one turn.
+    /// The call has decoded `MAX_DECODED_PER_CALL`, and must let other tasks run.
     Yielded,
 }
 
-/// The arguments that all of one call of `receive` shares.
+/// The state that the frame handlers share during one call of `receive`.
 pub(super) struct Call<'a> {
     pub now: Duration,
     pub out: &'a mut Vec<u8>,
@@ -44,7 +44,7 @@ impl<O: Owner> Connection<O> {
     pub fn receive(&mut self, input: &mut &[u8], now: Duration, out: &mut Vec<u8>) -> Result<Pause, ConnectionError> {
         let pause = self.receive_frames(input, &mut Call { now, out, decoded: 0 })?;
         if pause != Pause::NeedsInput {
-            // The peer is not to blame for the time in which we do not read.
+            // The time in which we do not read must not count towards the peer's header timeout.
             self.partial_since = None;
         } else if !input.is_empty() || self.partial_block.is_some() {
             self.partial_since.get_or_insert(now);
@@ -52,8 +52,8 @@ impl<O: Owner> Connection<O> {
         Ok(pause)
     }
 
-    /// When a head began that is not whole yet. `input` is what `receive` has left. While no stream is open, any
-    /// partial frame counts as a head.
+    /// Returns when the incomplete head began to arrive, if there is one. `input` is what `receive` has left. While no
+    /// stream is open, any partial frame counts as a head.
     pub fn partial_head_since(&self, input: &[u8]) -> Option<Duration> {
         let is_head = self.partial_block.is_some() || input.get(3) == Some(&kind::HEADERS);
         self.partial_since.filter(|_| is_head || self.streams.len() == 0)
@@ -69,8 +69,9 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    /// A client's output also holds the heads of its own requests. If those stopped it from reading, it would deadlock
-    /// with a server that does not read while its responses wait.
+    /// Returns how much unsent output pauses `receive`. The client role has a higher limit, because its output also
+    /// holds its request heads. If those stopped it from reading, it would deadlock with a server that does not read
+    /// while its responses wait.
     #[inline]
     fn max_output(&self) -> usize {
         match self.role {
@@ -169,7 +170,7 @@ impl<O: Owner> Connection<O> {
         Ok(())
     }
 
-    /// Section 6.9.2.
+    /// Applies a new SETTINGS_INITIAL_WINDOW_SIZE to the send window of every open stream (section 6.9.2).
     fn set_initial_window(&mut self, size: u32) -> Result<(), ConnectionError> {
         let change = i64::from(size) - i64::from(std::mem::replace(&mut self.peer_initial_window, size));
         let mut largest = i64::from(size);
@@ -231,7 +232,7 @@ impl<O: Owner> Connection<O> {
                 self.earn_idle_frames(bytes.len());
                 Ok(())
             }
-            // A whole window of a large upload may cross our reset.
+            // Large frames on a reset stream are no flood: a whole window of an upload may have crossed our RST_STREAM.
             Ok(false) if bytes.len() >= 1 << 10 => Ok(()),
             Ok(_) => self.spend_idle_frame(call.now),
         }
@@ -294,7 +295,7 @@ impl<O: Owner> Connection<O> {
         self.spend_reset(call.now)
     }
 
-    /// Section 6.8: the server has not acted on streams past the one that it names.
+    /// Handles a server's GOAWAY. The server has not acted on streams above `last_stream` (section 6.8).
     fn on_goaway(&mut self, last_stream: StreamId) {
         self.takes_no_streams = true;
         for stream in self.streams.iter_mut().filter(|stream| stream.id > last_stream) {
@@ -303,7 +304,7 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    /// RFC 9218 section 7.1.
+    /// Handles a PRIORITY_UPDATE frame (RFC 9218 section 7.1).
     fn on_priority_update(&mut self, id: StreamId, value: &[u8]) -> Result<(), ConnectionError> {
         if self.role == Role::Client || id.is_multiple_of(2) {
             return Err(ConnectionError::protocol("a PRIORITY_UPDATE names no request of a client"));
@@ -340,8 +341,8 @@ impl<O: Owner> Connection<O> {
         self.spend_reset(call.now)
     }
 
-    /// A reset costs a client next to nothing, and may cost us a request to an upstream. A server can reset only the
-    /// streams that we open.
+    /// Charges a reset to the flood budget, because it costs a client almost nothing and may cost us a request to an
+    /// upstream. A server's resets are free, since it can reset only the streams that we open.
     fn spend_reset(&mut self, now: Duration) -> Result<(), ConnectionError> {
         match self.role == Role::Client || self.resets.spend(now) {
             true => Ok(()),
@@ -356,7 +357,8 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    /// A frame of real work may be answered by a PING and two WINDOW_UPDATEs, and a long one by more of those.
+    /// Adds to the budget for frames that do no work. A peer may legitimately answer a useful frame with a PING and two
+    /// WINDOW_UPDATEs, and a long frame with more.
     #[inline]
     pub(super) fn earn_idle_frames(&mut self, payload_len: usize) {
         self.idle_frames.earn(4 + payload_len as u32 / 256);

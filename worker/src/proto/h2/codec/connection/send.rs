@@ -1,7 +1,7 @@
-//! DATA that leaves: flow control, and the order in which streams get to send.
+//! Outgoing DATA frames: flow control, and the order in which streams send.
 //!
-//! No bytes queue in a stream. Its owner asks for `room` and writes straight into the connection's output, or waits
-//! until `schedule` wakes it. So a peer that takes nothing pins only that output.
+//! A stream has no send queue. Its owner asks for `room` and writes straight into the connection's output, or waits
+//! until `schedule` wakes it. So a peer that stops reading pins only that output.
 
 use super::{Connection, Owner, StreamError};
 use crate::proto::h2::{
@@ -9,9 +9,9 @@ use crate::proto::h2::{
     frame::{self, FLAGS_OFFSET, HEADER_LEN, MAX_PAYLOAD, flag, kind},
 };
 
-/// With its header, a full frame fills one TLS record.
+/// The largest DATA payload that we send. With its frame header, it fills one TLS record.
 const MAX_DATA: usize = MAX_PAYLOAD - HEADER_LEN;
-/// A frame that a window has cut below this size is no real work.
+/// A DATA frame that flow control has cut below this size earns the peer no flood budget.
 const MIN_USEFUL_DATA: usize = 256;
 
 /// What a stream waits for before it can send.
@@ -23,8 +23,8 @@ pub enum Wait {
 }
 
 impl<O: Owner> Connection<O> {
-    /// How many of `wanted` bytes the stream may put into its next DATA frame, where the output has `space` bytes left.
-    /// If none, the stream waits, and its owner is woken when it should ask again.
+    /// Returns how many of `wanted` bytes fit into the stream's next DATA frame, given `space` free bytes in the
+    /// output. If none fit, the stream is marked as waiting, and its owner is woken when it should ask again.
     #[inline]
     pub fn room(&mut self, id: StreamId, wanted: u64, space: usize) -> Result<Result<usize, Wait>, StreamError> {
         let stream = self.streams.get(id).expect("the stream has an owner");
@@ -55,7 +55,8 @@ impl<O: Owner> Connection<O> {
         out.extend_from_slice(bytes);
     }
 
-    /// The same for a caller that has put the payload into the output itself, and must put this header before it.
+    /// Like `send_data`, but only returns the frame header, for a caller that writes the payload into the output
+    /// itself.
     #[inline]
     pub fn data_header(&mut self, id: StreamId, length: usize, wanted: u64) -> [u8; HEADER_LEN] {
         self.next_turn += 1;
@@ -70,8 +71,8 @@ impl<O: Owner> Connection<O> {
         frame::header(kind::DATA, 0, id, length)
     }
 
-    /// Ends our side of a stream. `last_frame` is where the stream's last frame starts in `out`, if it is still there.
-    /// That frame then gets the flag, which saves an empty one.
+    /// Ends our side of a stream. `last_frame` is the offset of the stream's last frame in `out`, if that is still
+    /// unsent. That frame then gets the END_STREAM flag, which saves an empty DATA frame.
     pub fn send_end(&mut self, id: StreamId, last_frame: Option<usize>, out: &mut Vec<u8>) -> Result<(), StreamError> {
         let stream = self.stream(id);
         stream.error.map_or(Ok(()), Err)?;

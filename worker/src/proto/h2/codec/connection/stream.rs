@@ -11,12 +11,12 @@ use crate::{
     },
 };
 
-/// Whoever reads and writes a stream.
+/// The reader and writer of a stream, which the connection notifies of changes. In a worker it is a task.
 pub trait Owner: Default {
-    /// The stream has something new for its owner: a head, bytes, room to send, or an error.
+    /// Called when the stream has a new head, new bytes, room to send, or an error.
     fn wake(&self);
 
-    /// The stream now holds so much memory for bytes and trailers that its owner has not taken.
+    /// Reports how much memory the stream holds for bytes and trailers that its owner has not taken.
     fn set_buffered(&mut self, bytes: usize);
 }
 
@@ -49,10 +49,10 @@ impl fmt::Display for StreamError {
 
 impl std::error::Error for StreamError {}
 
-/// What the peer may still send on a stream or on the connection (section 6.9).
+/// The receive window of a stream or of the connection: how much the peer may still send (section 6.9).
 pub struct ReceiveWindow {
     available: u32,
-    /// Bytes that have been passed on, of which the peer has not been told yet.
+    /// Bytes that have been passed on, and not yet returned to the peer in a WINDOW_UPDATE.
     consumed: u32,
 }
 
@@ -61,12 +61,12 @@ impl ReceiveWindow {
         Self { available: size, consumed: 0 }
     }
 
-    /// Returns whether the peer was allowed to send so much.
+    /// Subtracts received bytes from the window. Returns false if the peer has exceeded it.
     pub fn take(&mut self, bytes: u32) -> bool {
         self.available.checked_sub(bytes).map(|left| self.available = left).is_some()
     }
 
-    /// Gives bytes back to the peer. They are batched until that at least doubles what it may send.
+    /// Returns flow-control credit to the peer. The WINDOW_UPDATE is delayed until it at least doubles the window.
     pub fn release(&mut self, bytes: u32, stream: StreamId, out: &mut Vec<u8>) {
         self.consumed += bytes;
         if self.consumed > 0 && self.consumed >= self.available {
@@ -87,7 +87,7 @@ pub enum Expecting {
     Nothing,
 }
 
-/// A stream stays in the table until its owner releases it, also after it has closed.
+/// The state of one stream. It stays in the table until its owner releases it, even after it has closed.
 pub struct Stream<O> {
     pub id: StreamId,
     pub owner: O,
@@ -101,16 +101,16 @@ pub struct Stream<O> {
     /// Bytes that the owner has taken, and may not have passed on yet.
     pub lent: u32,
     pub trailers: Option<Fields>,
-    /// Its share of the connection's budget for heads.
+    /// The stream's share of `SHARED_HEAD_BUDGET`.
     pub head_cost: usize,
 
     pub has_sent_end: bool,
-    /// A change of SETTINGS_INITIAL_WINDOW_SIZE can make it negative (section 6.9.2).
+    /// The send window. A change of SETTINGS_INITIAL_WINDOW_SIZE can make it negative (section 6.9.2).
     pub send_window: i64,
     pub priority: Priority,
     /// Among incremental streams of one urgency, the lowest turn sends first.
     pub turn: u64,
-    /// How many bytes its owner waits to send.
+    /// How many bytes the stream's owner is waiting to send.
     pub waiting: u32,
 }
 
@@ -119,13 +119,13 @@ impl<O: Owner> Stream<O> {
         self.error.is_some() || self.has_sent_end && self.expecting == Expecting::Nothing
     }
 
-    /// The order in which streams get to send (RFC 9218 section 10).
+    /// Returns the stream's sort key for sending. The lowest goes first (RFC 9218 section 10).
     pub fn rank(&self) -> (u8, bool, u64) {
         let Priority { urgency, incremental } = self.priority;
         (urgency, incremental, if incremental { self.turn } else { self.id.into() })
     }
 
-    /// Whether it waits only for the connection.
+    /// Whether the stream is waiting to send, and its own window allows that.
     pub fn is_ready_to_send(&self) -> bool {
         self.waiting > 0 && self.send_window > 0 && self.error.is_none()
     }
@@ -184,7 +184,7 @@ impl<O> Streams<O> {
 
     #[inline]
     fn position(&self, id: StreamId) -> Option<usize> {
-        // Streams mostly finish in order, so the oldest is the one in demand.
+        // Streams mostly finish in order, so check the oldest first.
         if self.0.front()?.id == id { Some(0) } else { self.0.binary_search_by_key(&id, |stream| stream.id).ok() }
     }
 }

@@ -21,6 +21,7 @@ static STATIC_ENTRIES: LazyLock<[Entry<Classes>; STATIC.len()]> = LazyLock::new(
     })
 });
 
+/// The result of validating a field name: a regular name, a pseudo-field, or neither.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NameClass {
     Regular(Name),
@@ -47,12 +48,13 @@ impl NameClass {
     }
 }
 
+/// The result of validating a field value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ValueClass {
     Valid,
-    /// It starts or ends with white space.
+    /// The value starts or ends with white space.
     Padded,
-    /// It holds a control character other than a tab.
+    /// The value holds a control character other than a tab.
     Invalid,
 }
 
@@ -87,13 +89,15 @@ impl<'a> From<&'a Entry<Classes>> for Header<'a> {
     }
 }
 
-/// After either error the dynamic table is out of step with the peer's, so the connection must end.
+/// Why a header block cannot be decoded. The dynamic table is then out of step with the peer's, so the connection must
+/// end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DecodeError {
     Invalid,
     TooLarge,
 }
 
+/// The HPACK decoder of one connection, with its dynamic table.
 #[derive(Default)]
 pub struct Decoder {
     table: DynamicTable<Classes>,
@@ -161,7 +165,7 @@ fn entry(table: &DynamicTable<Classes>, index: usize) -> Option<&Entry<Classes>>
     }
 }
 
-/// Section 5.1. Four bytes after the prefix reach past any length or index that can be valid.
+/// Reads a prefixed integer (section 5.1). Four bytes after the prefix are enough for any valid length or index.
 #[inline]
 fn integer(block: &mut &[u8], prefix_bits: u32) -> Option<usize> {
     let mask = (1 << prefix_bits) - 1;
@@ -179,7 +183,7 @@ fn integer(block: &mut &[u8], prefix_bits: u32) -> Option<usize> {
     None
 }
 
-/// Section 5.2.
+/// Reads a string literal, which may be Huffman-coded (section 5.2).
 fn string<'a, 'b: 'a>(block: &mut &'b [u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let is_huffman = *block.first()? >= 0x80;
     let length = integer(block, 7)?;

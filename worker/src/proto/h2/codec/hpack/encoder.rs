@@ -17,7 +17,7 @@ const MAX_SHARE_OF_TABLE: usize = 4;
 /// Huffman coding saves about a quarter. For shorter strings that is not worth its time.
 const MIN_HUFFMAN_LEN: usize = 256;
 
-/// By `Name`, its index in the static table, or zero.
+/// The static-table index of each `Name`, or zero if it has none.
 static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(|| {
     let mut indices = [0; _];
     for (index, (name, _)) in (1..).zip(STATIC) {
@@ -26,7 +26,7 @@ static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(||
     indices
 });
 
-/// The static table's names that are no `Name`, with their indices.
+/// The static table's names that have no `Name` variant, with their indices.
 static OTHER_STATIC_NAMES: LazyLock<Vec<(usize, &str)>> = LazyLock::new(|| {
     let names = (1..).zip(STATIC.map(|(name, _)| name));
     let mut others: Vec<_> = names.filter(|(_, name)| Name::of(name.as_bytes()) == Name::Other).collect();
@@ -37,18 +37,19 @@ static OTHER_STATIC_NAMES: LazyLock<Vec<(usize, &str)>> = LazyLock::new(|| {
 /// Whether a field may go into the dynamic table (RFC 7541 section 6.2).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Indexing {
-    /// It gets an entry once it has come twice, so that values which never repeat evict nothing.
+    /// The field is indexed the second time that it is sent, so that values which never repeat evict nothing.
     Incremental,
     Without,
-    /// It is a secret, which later hops must not index either (section 7.1.3).
+    /// The field is a secret, which later hops must not index either (section 7.1.3).
     Never,
 }
 
+/// The HPACK encoder of one connection, with its dynamic table.
 #[derive(Default)]
 pub struct Encoder {
-    /// Each entry has its `fingerprint`.
+    /// The dynamic table. Each entry stores its `fingerprint`.
     table: DynamicTable<u32>,
-    /// Hashes of fields that have come once, each in the slot that its low bits name.
+    /// Hashes of the fields that have been sent once, indexed by the hash's low bits.
     seen: [u16; 32],
     /// The smallest size that the table has had since the last block, if it has changed.
     resized_to: Option<usize>,
@@ -64,7 +65,7 @@ impl Encoder {
         }
     }
 
-    /// Must come first in each block, to signal changes of the table's size (section 4.2).
+    /// Signals any change of the table's size (section 4.2). Call it at the start of each block.
     pub fn begin_block(&mut self, out: &mut Vec<u8>) {
         if let Some(smallest) = self.resized_to.take() {
             if smallest < self.table.max_size() {
@@ -115,7 +116,7 @@ impl Encoder {
         Some(FIRST_DYNAMIC + entries.position(|entry| entry.meta == fingerprint && is_same(entry.name_and_value()))?)
     }
 
-    /// Notes the field, and returns whether it has come lately. A wrong answer only costs bytes.
+    /// Records the field, and returns whether it was seen recently. A hash collision only costs compression.
     fn has_seen(&mut self, field: Field<'_>) -> bool {
         let hash = FixedState::default().hash_one((fingerprint(field), field.value));
         let (slot, tag) = (hash as usize % self.seen.len(), (hash >> 48) as u16);
@@ -132,7 +133,8 @@ impl Encoder {
     }
 }
 
-/// Tells most fields apart with one comparison. It holds the whole `Name`, so known names need no other.
+/// Returns a key that tells most fields apart in one comparison. It includes the `Name`, so known names need no
+/// comparison of their text.
 fn fingerprint(Field { known, name, value }: Field<'_>) -> u32 {
     u32::from_le_bytes([known as u8, name.len() as u8, value.len() as u8, value.last().copied().unwrap_or_default()])
 }
@@ -150,7 +152,7 @@ fn literal(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, field: Field<'_>) {
     string(out, field.value);
 }
 
-/// Section 5.2.
+/// Writes a string literal (section 5.2).
 fn string(out: &mut Vec<u8>, text: &[u8]) {
     if text.len() >= MIN_HUFFMAN_LEN
         && let length = huffman::encoded_len(text)
@@ -163,7 +165,7 @@ fn string(out: &mut Vec<u8>, text: &[u8]) {
     out.extend_from_slice(text);
 }
 
-/// Section 5.1. `pattern` is the bits above the prefix.
+/// Writes a prefixed integer (section 5.1). `pattern` is the bits above the prefix.
 #[inline]
 fn integer(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, value: usize) {
     let mask = (1 << prefix_bits) - 1;

@@ -16,15 +16,17 @@ const MAX_LENGTH: usize = 30;
 /// Codes of up to this many bits are decoded with one look-up.
 const SHORT_BITS: usize = 10;
 
+/// The lookup tables for encoding and decoding, derived from `LENGTHS`.
 struct Tables {
-    /// By symbol.
+    /// The code of each symbol.
     codes: [u32; 257],
     /// The symbols in the order of their codes.
     sorted: [u16; 257],
-    /// By length: the first code that is too large for it, and what to subtract from a code to index `sorted`.
+    /// For each code length: the first code that is too large for it, and what to subtract from a code to index
+    /// `sorted`.
     end_code: [u32; MAX_LENGTH + 1],
     bias: [u32; MAX_LENGTH + 1],
-    /// By the next `SHORT_BITS` bits: the symbol and its length, which is zero for a longer code.
+    /// The symbol and its code length, indexed by the next `SHORT_BITS` bits. The length is zero for a longer code.
     short: [(u8, u8); 1 << SHORT_BITS],
 }
 
@@ -53,7 +55,7 @@ static TABLES: Tables = {
     tables
 };
 
-/// How many bytes `encode` appends for this text.
+/// Returns how many bytes `encode` appends for this text.
 pub fn encoded_len(text: &[u8]) -> usize {
     text.iter().map(|&byte| usize::from(LENGTHS[usize::from(byte)])).sum::<usize>().div_ceil(8)
 }
@@ -76,7 +78,7 @@ pub fn encode(text: &[u8], out: &mut Vec<u8>) {
 /// Appends the decoded text. Returns `None` if the input holds EOS or its padding is wrong (section 5.2).
 pub fn decode(mut input: &[u8], out: &mut Vec<u8>) -> Option<()> {
     out.reserve(input.len() * 8 / 5);
-    // The unread bits stand at the top of `bits`.
+    // The unread bits are the most significant ones of `bits`.
     let (mut bits, mut count) = (0_u64, 0);
     loop {
         while count <= 56

@@ -72,7 +72,7 @@ pub const STATIC: [(&str, &str); 61] = [
 /// The index of the newest dynamic entry.
 pub const FIRST_DYNAMIC: usize = STATIC.len() + 1;
 
-/// A field in a table. `T` is what the table's user has worked out about it, so that it need not do so again.
+/// A field in a table. `T` caches what the encoder or decoder has computed about the field.
 pub struct Entry<T> {
     /// The name, and then the value.
     text: Box<[u8]>,
@@ -81,7 +81,7 @@ pub struct Entry<T> {
 }
 
 impl<T> Entry<T> {
-    /// Stores the name in lower case if `folds_case`.
+    /// Creates an entry, with the name in lower case if `folds_case`.
     pub fn new(name: &[u8], value: &[u8], meta: T, folds_case: bool) -> Self {
         let mut text = [name, value].concat().into_boxed_slice();
         if folds_case {
@@ -99,7 +99,7 @@ impl<T> Entry<T> {
     }
 }
 
-/// The entries, newest first.
+/// An HPACK dynamic table, newest entry first.
 pub struct DynamicTable<T> {
     entries: VecDeque<Entry<T>>,
     size: usize,
@@ -126,7 +126,7 @@ impl<T> DynamicTable<T> {
         self.evict_to(max_size);
     }
 
-    /// An entry that is larger than the table empties it, and is not added (section 4.4).
+    /// Adds an entry. An entry that is larger than the whole table empties the table instead (section 4.4).
     pub fn insert(&mut self, entry: Entry<T>) {
         self.evict_to(self.max_size.saturating_sub(entry.size()));
         if entry.size() <= self.max_size {

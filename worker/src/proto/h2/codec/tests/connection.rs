@@ -26,7 +26,7 @@ fn frame(kind: u8, flags: u8, stream: StreamId, payload: &[u8]) -> Vec<u8> {
     wire
 }
 
-/// Mostly sound frames, on streams that are mostly open, and at times one damaged byte.
+/// Generates mostly valid frames, on streams that are mostly open, and sometimes corrupts one byte.
 fn random_wire(role: Role, random: &mut Rng) -> Vec<u8> {
     let mut wire = handshake(role);
     let heads: &[&[u8]] = if role == Role::Server { &[GET, POST] } else { &[OK, OK, b"\x08\x03103"] };

@@ -7,10 +7,10 @@ use crate::{
     proto::h2::hpack::{DecodeError, Decoder, Encoder, FIELD_OVERHEAD, Indexing, huffman},
 };
 
-/// Names and values.
+/// A header list, as pairs of name and value.
 pub type List = Vec<(Vec<u8>, Vec<u8>)>;
 
-/// Also checks that decoding stops at `limit`, and that the size which it returns is that of the list.
+/// Decodes a block. Also checks that decoding stops at `limit`, and that the reported size is that of the list.
 pub fn decode(decoder: &mut Decoder, block: &[u8], limit: usize) -> Result<List, DecodeError> {
     let mut list = List::new();
     let outcome = decoder.decode(block, limit, |header| list.push((header.name.into(), header.value.into())));

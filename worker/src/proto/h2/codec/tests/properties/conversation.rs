@@ -8,7 +8,7 @@ use super::blocks::List;
 use crate::proto::h2::StreamId;
 
 const MAX_EXCHANGES: usize = 12;
-/// They lie about the edges of frames and windows.
+/// Body sizes near the limits of frames and windows.
 const BODY_SIZES: [usize; 12] = [0, 0, 0, 1, 9, 300, 1000, 16_375, 16_384, 65_536, 70_000, 600_000];
 const PIECE_SIZES: [usize; 8] = [1, 8, 10, 100, 1000, 20_000, usize::MAX, usize::MAX];
 const WINDOW_SIZES: [u32; 6] = [0, 1, 100, 16_384, 65_535, 100_000];
@@ -33,7 +33,7 @@ impl Message {
         !self.body.is_empty() || !self.trailers.is_empty()
     }
 
-    /// Half of all messages declare one.
+    /// Returns the `Content-Length` to declare. Half of all messages have one.
     pub fn declared_length(&self) -> Option<u64> {
         self.fields.len().is_multiple_of(2).then_some(self.body.len() as u64)
     }
@@ -44,7 +44,7 @@ impl Message {
         let (mut fields, trailers) = (random_list(6, random), random_list(2, random));
         fields.extend(PRIORITIES.get(random.usize(..8)).map(|&value| (b"priority".into(), value.into())));
         if random.u8(..16) == 0 {
-            // It takes a CONTINUATION frame.
+            // This field is long enough to need a CONTINUATION frame.
             fields.push((b"x-long".into(), vec![b'~'; 17_000]));
         }
         Self { start, fields, body, trailers, is_whole: true }
@@ -74,7 +74,7 @@ pub trait Endpoint {
     fn take_output(&mut self) -> Vec<u8>;
     /// Sends the head of the next request.
     fn open(&mut self, id: StreamId);
-    /// Sends the next part of a message, with at most so many bytes of its body.
+    /// Sends the next part of a message, with a limited number of body bytes.
     fn write(&mut self, id: StreamId, most: usize);
     fn read(&mut self, id: StreamId);
     fn cancel(&mut self, id: StreamId);
@@ -148,7 +148,7 @@ pub fn delivers_all(mut sides: [&mut dyn Endpoint; 2], messages: &[Vec<Message>;
     total
 }
 
-/// Moves at most so many bytes from one side to the other, and returns their count.
+/// Moves a limited number of bytes from one side to the other, and returns their count.
 fn transfer(sides: &mut [&mut dyn Endpoint; 2], from: usize, in_flight: &mut Vec<u8>, most: usize) -> usize {
     in_flight.append(&mut sides[from].take_output());
     let count = in_flight.len().min(most);

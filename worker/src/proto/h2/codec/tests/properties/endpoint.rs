@@ -52,7 +52,7 @@ pub struct Ours<'a> {
     pub failure: Option<ConnectionError>,
     pub now: Duration,
     role: Role,
-    /// What it sends on streams 1, 3 and so on, and then again from the start.
+    /// The messages that the endpoint sends on streams 1, 3 and so on. The list repeats.
     messages: &'a [Message],
     tasks: BTreeMap<StreamId, Task>,
     received: Received,
@@ -107,7 +107,7 @@ impl<'a> Ours<'a> {
         }
     }
 
-    /// The streams that it has not released.
+    /// Returns the streams that the endpoint has not released.
     pub fn streams(&self) -> Vec<StreamId> {
         self.tasks.keys().copied().collect()
     }
@@ -230,8 +230,8 @@ impl Endpoint for Ours<'_> {
         }
     }
 
-    /// The connection never changes its settings, so this frame passes it and its ledger by. It goes on giving credit
-    /// by its own window, which a conversation must therefore restore before it expects a stream to finish.
+    /// `Connection` never changes its settings, so this frame bypasses both it and the ledger. The connection keeps
+    /// granting credit by its own window, so a conversation must restore that window before a stream can finish.
     fn set_window(&mut self, size: Option<u32>) {
         self.audit();
         let size = size.unwrap_or(if self.role == Role::Server { 512 << 10 } else { 256 << 10 });

@@ -1,4 +1,4 @@
-//! A second account of flow control, kept from the frames on the wire alone.
+//! An independent model of flow control, computed only from the frames on the wire.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,11 +10,11 @@ use crate::proto::h2::{
 
 const DEFAULT_WINDOW: i64 = 65_535;
 
-/// The windows of one direction.
+/// The flow-control windows of all streams, for DATA in one direction.
 #[derive(Default)]
 struct Windows {
     initial: Option<i64>,
-    /// By stream, its updates less its DATA. Stream 0 is the connection.
+    /// For each stream, the sum of its WINDOW_UPDATEs minus its DATA. Stream 0 is the connection.
     balance: HashMap<StreamId, i64>,
 }
 
@@ -23,14 +23,14 @@ impl Windows {
         self.initial.filter(|_| stream != 0).unwrap_or(DEFAULT_WINDOW) + self.balance.get(&stream).unwrap_or(&0)
     }
 
-    /// Takes a frame of the side that sends the DATA.
+    /// Applies a frame from the side that sends the DATA.
     fn debit(&mut self, frame: Frame<'_>) {
         if let Frame::Data { stream, flow_len, .. } = frame {
             [0, stream].into_iter().for_each(|id| *self.balance.entry(id).or_default() -= i64::from(flow_len));
         }
     }
 
-    /// Takes a frame of the side that receives it.
+    /// Applies a frame from the side that receives the DATA.
     fn credit(&mut self, frame: Frame<'_>) {
         match frame {
             Frame::WindowUpdate { stream, increment } => {
@@ -48,6 +48,7 @@ impl Windows {
     }
 }
 
+/// Tracks the flow control of both directions, to check what the connection sends.
 #[derive(Default)]
 pub struct Ledger {
     outgoing: Windows,
@@ -95,7 +96,8 @@ impl Ledger {
         assert!(rest.is_empty(), "the output holds a frame that is not valid");
     }
 
-    /// For a connection with no stream. Credit is batched, so it may owe up to half of its window.
+    /// Asserts that a connection with no stream has returned its credit. It may owe half of its window, since credit is
+    /// batched.
     pub fn assert_all_is_credited(&self) {
         assert!(Some(2 * self.incoming.get(0)) > self.full_window, "the connection's window has shrunk");
     }

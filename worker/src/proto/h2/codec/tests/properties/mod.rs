@@ -1,4 +1,4 @@
-//! What holds for any input. The seeded tests and the fuzzer both check it.
+//! Properties that hold for any input. The seeded tests and the fuzzer both check them.
 
 pub mod blocks;
 pub mod conversation;

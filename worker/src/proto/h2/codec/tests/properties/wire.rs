@@ -13,7 +13,7 @@ use crate::proto::h2::{
     frame::{self, kind},
 };
 
-/// What a client sends, and with their starts ignored, what a server answers.
+/// The requests that a client sends. A server sends them as responses, and ignores their `start`.
 static MESSAGES: LazyLock<[Message; 4]> = LazyLock::new(|| {
     [("GET /", 5), ("HEAD /", 0), ("POST /", 70_000), ("GET /", 0)].map(|(start, length)| Message {
         start: start.into(),
@@ -30,7 +30,7 @@ pub struct Transcript {
     pub failure: Option<ConnectionError>,
 }
 
-/// What the peer of `role` starts with.
+/// Returns the first bytes that the peer of `role` sends.
 pub fn handshake(role: Role) -> Vec<u8> {
     let mut wire = if role == Role::Server { PREFACE.to_vec() } else { Vec::new() };
     frame::write(&mut wire, kind::SETTINGS, 0, 0, &[]);
