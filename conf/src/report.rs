@@ -15,6 +15,7 @@ pub(crate) const MAX_SHOWN: usize = 200;
 /// A source line longer than this is not quoted in a message.
 const MAX_QUOTED_LINE: usize = 4096;
 
+/// Whether a diagnostic keeps the config from running.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Severity {
     Error,

@@ -18,7 +18,7 @@ pub struct PrivatePaths {
     pub includes: IncludePatterns,
 }
 
-/// Absolute glob patterns. They also match files that were added after the load.
+/// The glob patterns of `include`, as absolute paths. They also match config files that were added after the load.
 #[derive(Debug, Clone, Default)]
 pub struct IncludePatterns(pub(crate) Vec<Pattern>);
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Snapshot;
 
-/// From the master to a worker.
+/// A message from the master to a worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToWorker {
@@ -60,7 +60,7 @@ pub enum ToWorker {
     Passwords(PathBuf),
 }
 
-/// From a worker to the master.
+/// A message from a worker to the master.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToMaster {

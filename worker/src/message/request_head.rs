@@ -4,6 +4,7 @@ use std::{borrow::Cow, net::Ipv6Addr};
 
 use super::{Fields, Name, Refusal, Status, Uri, upgrade};
 
+/// A request method. `Other` holds any method that has no variant of its own.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Method {
     Get,
@@ -40,6 +41,7 @@ impl Method {
     }
 }
 
+/// The HTTP version of a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Version {
     Http10,

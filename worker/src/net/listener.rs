@@ -15,6 +15,7 @@ use crate::{
     sys,
 };
 
+/// A non-blocking listening socket, inherited from the master.
 pub struct Listener(Io);
 
 impl Listener {

@@ -15,7 +15,8 @@ thread_local! {
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Bytes are added at the back and consumed at the front. A new buffer holds no memory.
+/// A byte queue with pooled memory. Bytes are added at the back and consumed at the front. A new buffer holds no
+/// memory.
 #[derive(Debug, Default)]
 pub struct Buffer {
     bytes: Vec<u8>,

@@ -106,8 +106,8 @@ impl IdleList {
         self.timeouts = self.timeouts.map(|timeout| timeout.min(limit));
     }
 
-    /// Returns the slot behind which a connection joins its queue. That is the newest one, unless the connection woke
-    /// with no request, as for a PING. Then it goes back to its old position, if that neighbour is still there.
+    /// Returns the slot behind which a connection joins its queue, which is normally the newest slot. A connection that
+    /// woke with no request, as for a PING, goes back behind its old neighbour, if that neighbour is still there.
     #[inline]
     fn older_neighbour(&self, index: usize, connection: &Connection) -> usize {
         let (queue, former) = (queue_of(connection) as usize, self.slots[index].older as usize);

@@ -25,6 +25,7 @@ use crate::{
 const MOMENT: Duration = Duration::from_millis(10);
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// A worker's connections and drain state, for one test.
 struct Fixture {
     connections: &'static Connections,
     drain: &'static Drain,

@@ -14,6 +14,7 @@ use x509_parser::{
 
 const DAY: i64 = 24 * 60 * 60;
 
+/// A parsed X.509 certificate.
 pub struct Certificate<'a>(X509Certificate<'a>);
 
 impl<'a> Certificate<'a> {

@@ -12,8 +12,8 @@ use nix::{
 
 use crate::runtime::{Interest, Io};
 
-/// Writes to a socket with one system call. The flag is MSG_MORE, with which a last short packet waits for what
-/// follows.
+/// Writes to a socket with one system call. The `bool` sets MSG_MORE, which holds a last short packet back for the
+/// bytes that follow.
 pub struct SocketWriter(pub RawFd, pub bool);
 
 impl SocketWriter {

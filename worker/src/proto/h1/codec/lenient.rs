@@ -21,6 +21,7 @@ pub enum Sender {
     App,
 }
 
+/// The method, target and version from a request's first line.
 pub struct RequestLine<'a> {
     pub method: &'a str,
     pub target: &'a [u8],

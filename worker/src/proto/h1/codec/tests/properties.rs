@@ -123,12 +123,14 @@ fn write_body(wire: &mut Vec<u8>, framing: Framing, body: &Body) {
     wire.extend([b"0\r\n", &trailers[..]].concat());
 }
 
+/// A decoded message body, with its trailers.
 #[derive(Debug, PartialEq)]
 pub struct Body {
     pub bytes: Vec<u8>,
     pub trailers: Fields,
 }
 
+/// A parsed response: its head, its framing, whether the connection may be reused, and its body.
 #[derive(Debug, PartialEq)]
 struct Answer {
     response: Response,

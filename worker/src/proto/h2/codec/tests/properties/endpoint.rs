@@ -38,7 +38,7 @@ impl Owner for Sleep {
     }
 }
 
-/// How far the owner of a stream has come.
+/// The simulated owner of one stream, with how much of its message it has sent and whether it has read a head.
 #[derive(Default)]
 struct Task {
     has_read_head: bool,
@@ -47,6 +47,7 @@ struct Task {
     has_sent_all: bool,
 }
 
+/// The endpoint under test: our own `Connection`, with simulated owners for its streams.
 pub struct Ours<'a> {
     pub connection: Connection<Sleep>,
     pub failure: Option<ConnectionError>,
