@@ -101,16 +101,14 @@ fn path_uses(config: &Config) -> Vec<(PathUse<'_>, Origin)> {
     for route in config.sites.iter().flat_map(|site| &site.routes) {
         let mut add = |path_use| path_uses.push((path_use, route.origin));
         let settings = &route.settings;
-        match &route.action {
-            Action::Files { root, .. } => {
-                add(PathUse::Root(root));
-                settings.index.iter().for_each(|name| add(PathUse::Index(root, name)));
-                if settings.listing {
-                    add(PathUse::Listing(root));
-                }
+        if let Some(root) = route.action.root() {
+            add(PathUse::Root(root));
+        }
+        if let Action::Files { root, .. } = &route.action {
+            settings.index.iter().for_each(|name| add(PathUse::Index(root, name)));
+            if settings.listing {
+                add(PathUse::Listing(root));
             }
-            Action::Php(php) => add(PathUse::Root(&php.root)),
-            _ => {}
         }
         settings.accel_redirect.iter().for_each(|accel| add(PathUse::Root(&accel.root)));
     }

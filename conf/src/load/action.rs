@@ -49,7 +49,8 @@ impl Loader {
                 first.expected("true or false", format!("to answer with a status, write `respond = {}`", first.data))
             }
             "status" => first.flag().map(|_| Action::Status),
-            _ => first.flag().map(|_| Action::Metrics),
+            "metrics" => first.flag().map(|_| Action::Metrics),
+            key => unreachable!("`{key}` is in ACTIONS, but has no arm here"),
         }
     }
 

@@ -129,7 +129,7 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
 
 /// Builds a route's scope, with `dir` and `app` still unset.
 fn scope(route: &Route) -> RouteScope {
-    let serves = matches!(route.action, Action::Files { .. } | Action::Php(_) | Action::Proxy(_));
+    let serves = route.action.root().is_some() || route.action.upstream().is_some();
     RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dir: None, app: None }
 }
 
@@ -144,15 +144,11 @@ fn resource_keys(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Op
     };
     let mut used = Vec::with_capacity(routes.len());
     for route in routes {
-        let (root, upstream) = match &route.action {
-            Action::Files { root, if_missing: IfMissing::Proxy(upstream) } => (Some(root), Some(upstream)),
-            Action::Files { root, .. } => (Some(root), None),
-            Action::Php(php) => (Some(&php.root), None),
-            Action::Proxy(upstream) => (None, Some(upstream)),
-            _ => (None, None),
-        };
+        let root = route.action.root();
+        // A PHP app is identified by the directory of its scripts, because one FastCGI pool may run many apps.
+        let upstream = route.action.upstream().filter(|_| !matches!(route.action, Action::Php(_)));
         let dir = root.map(|root| ResourceKey::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
-        let app = upstream.and_then(|&upstream| apps.get(upstream)).map(|&app| ResourceKey::App(app));
+        let app = upstream.and_then(|upstream| apps.get(upstream)).map(|&app| ResourceKey::App(app));
         used.push([dir, app].map(|key| key.map(&mut id_of)));
     }
     (keys, used)
@@ -223,7 +219,8 @@ fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
         _ if route.rewrite.is_some() => return,
         Action::Files { if_missing: IfMissing::File(path), .. } => ("fallback", path),
         Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
-        _ => return,
+        Action::Files { .. } | Action::Php(_) | Action::Proxy(_) => return,
+        Action::Redirect { .. } | Action::Respond { .. } | Action::Metrics | Action::Status => return,
     };
     let takes =
         |other: &&Route| other.matchers.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));

@@ -1,6 +1,6 @@
 //! The default of `health.host`. Many apps reject an unknown `Host`, so a health check sends its site's host name.
 
-use crate::model::{Action, IfMissing, Placeholder, Route, Site, TemplatePart, Upstream};
+use crate::model::{Placeholder, Route, Site, TemplatePart, Upstream};
 
 /// Sets each missing `health.host` to the host of the first site that uses the upstream. If those sites have only
 /// wildcard hosts, `www` replaces the `*`.
@@ -9,20 +9,12 @@ pub(super) fn fill_in(upstreams: &mut [Upstream], sites: &[Site]) {
     let wild = sites.iter().map(|site| (site, site.hosts.first().map(|host| host.replace('*', "www"))));
     for (site, host) in exact.chain(wild) {
         for route in &site.routes {
-            if let Some(health) = upstream_of(route).and_then(|index| upstreams[index].health.as_mut())
+            if let Some(health) = route.action.upstream().and_then(|index| upstreams[index].health.as_mut())
                 && health.host.is_none()
             {
                 health.host = host_sent(route, host.as_deref());
             }
         }
-    }
-}
-
-fn upstream_of(route: &Route) -> Option<usize> {
-    match &route.action {
-        Action::Proxy(index) | Action::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
-        Action::Php(php) => Some(php.upstream),
-        _ => None,
     }
 }
 

@@ -159,6 +159,27 @@ pub enum Action {
     Status,
 }
 
+// These matches have no wildcard arm, so that a new action cannot compile without stating what guards must cover.
+impl Action {
+    /// Returns the document root, if the action serves a directory.
+    pub fn root(&self) -> Option<&Path> {
+        match self {
+            Self::Files { root, .. } | Self::Php(Php { root, .. }) => Some(root),
+            Self::Proxy(_) | Self::Redirect { .. } | Self::Respond { .. } | Self::Metrics | Self::Status => None,
+        }
+    }
+
+    /// Returns the index in `Config::upstreams` of the upstream that the action may pass a request to.
+    pub fn upstream(&self) -> Option<usize> {
+        match self {
+            Self::Proxy(index) | Self::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
+            Self::Php(php) => Some(php.upstream),
+            Self::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. } => None,
+            Self::Redirect { .. } | Self::Respond { .. } | Self::Metrics | Self::Status => None,
+        }
+    }
+}
+
 /// What a `root` route does with a request for a file that does not exist.
 #[derive(Debug)]
 pub enum IfMissing {
