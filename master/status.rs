@@ -31,17 +31,17 @@ fn summary(totals: &Totals) -> String {
 }
 
 fn workers(totals: &Totals) -> String {
-    let row = |WorkerTotals { pid, slot, generation, state, vitals }: &WorkerTotals| {
-        let work = vitals.work;
+    let row = |WorkerTotals { pid, slot, generation, state, stats }: &WorkerTotals| {
+        let work = stats.work;
         [
             slot.to_string(),
             pid.to_string(),
             generation.to_string(),
             state.name().into(),
-            vitals.connections.values().sum::<u64>().to_string(),
+            stats.connections.values().sum::<u64>().to_string(),
             work.requests.to_string(),
-            span(vitals.lag_us),
-            vitals.queued.values().sum::<u64>().to_string(),
+            span(stats.lag_us),
+            stats.queued.values().sum::<u64>().to_string(),
             share(work.cache_hits, work.cache_misses),
         ]
     };

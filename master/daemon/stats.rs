@@ -75,7 +75,7 @@ impl StatsCollector {
             clients.begin(Request::Status);
             let pending = channels.pids(|_| true);
             for &pid in &pending {
-                channels.send(pid, &ToWorker::Measure, Vec::new());
+                channels.send(pid, &ToWorker::ReportStats, Vec::new());
             }
             self.round = Some(StatsRound { requesters: mem::take(&mut self.queued), pending, deadline: now + TIMEOUT });
         }

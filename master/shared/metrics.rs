@@ -37,7 +37,8 @@ pub struct MetricsStore {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct LatestReport {
-    vitals: WorkerStats,
+    #[serde(rename = "vitals")]
+    stats: WorkerStats,
     servers: BTreeMap<String, Vec<ServerHealth>>,
 }
 
@@ -59,7 +60,7 @@ impl MetricsStore {
         keep_only(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
     }
 
-    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, vitals }: Snapshot) {
+    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, stats }: Snapshot) {
         for (name, traffic) in &sites {
             self.traffic.add(traffic);
             self.sites.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
@@ -69,8 +70,8 @@ impl MetricsStore {
         }
         let latest = self.latest.entry(worker.pid).or_default();
         self.slots.resize(self.slots.len().max(worker.slot + 1), WorkerCounters::default());
-        self.slots[worker.slot] = self.slots[worker.slot].plus(vitals.work.since(latest.vitals.work));
-        *latest = LatestReport { vitals, servers };
+        self.slots[worker.slot] = self.slots[worker.slot].plus(stats.work.since(latest.stats.work));
+        *latest = LatestReport { stats, servers };
     }
 
     /// Drops the gauges of a worker that has exited. Its counts stay in the sums.
@@ -80,8 +81,8 @@ impl MetricsStore {
 
     pub fn totals(&self, supervisor: &Supervisor, now: Time) -> Totals {
         let workers = supervisor.workers().iter().map(|&WorkerProcess { pid, slot, generation, state, .. }| {
-            let vitals = self.latest.get(&pid).map(|latest| latest.vitals.clone()).unwrap_or_default();
-            WorkerTotals { pid, slot, generation, state, vitals }
+            let stats = self.latest.get(&pid).map(|latest| latest.stats.clone()).unwrap_or_default();
+            WorkerTotals { pid, slot, generation, state, stats }
         });
         let mut workers: Vec<_> = workers.collect();
         workers.sort_by_key(|worker| (worker.generation, worker.slot));

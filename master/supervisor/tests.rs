@@ -114,7 +114,7 @@ fn old_workers_drain_only_once_every_new_one_is_ready() {
     assert!(sim.pids(Draining).is_empty() && sim.outcomes().is_empty());
     sim.handle_event(Event::Ready(4));
     assert_eq!(sim.recipients_of(drain(DRAIN, true)), [1, 2]);
-    assert_eq!((sim.outcomes(), sim.recipients_of(ToWorker::Probe)), (vec![true], vec![3]));
+    assert_eq!((sim.outcomes(), sim.recipients_of(ToWorker::RunHealthChecks)), (vec![true], vec![3]));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn a_dead_health_checker_is_replaced_at_once_and_another_worker_runs_the_checks(
     sim.crash(1);
     assert!(sim.done.contains(&Action::Fork { generation: 1, slot: 0 }));
     sim.all_ready();
-    assert_eq!(sim.recipients_of(ToWorker::Probe), [2]);
+    assert_eq!(sim.recipients_of(ToWorker::RunHealthChecks), [2]);
 }
 
 #[test]

@@ -166,7 +166,7 @@ impl Supervisor {
         let pid = self.serving().next().map(|worker| worker.pid);
         if let Some(worker) = self.workers.iter_mut().find(|worker| Some(worker.pid) == pid) {
             worker.runs_health_checks = true;
-            self.actions.push(Action::Send(worker.pid, ToWorker::Probe));
+            self.actions.push(Action::Send(worker.pid, ToWorker::RunHealthChecks));
         }
     }
 

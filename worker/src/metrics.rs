@@ -129,7 +129,7 @@ pub fn take_snapshot(config: &Config) -> Snapshot {
             upstreams: take_named(&mut counters.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name)),
             ..Snapshot::default()
         };
-        snapshot.vitals.work = counters.work;
+        snapshot.stats.work = counters.work;
         counters.reported = counters.work.requests;
         snapshot
     })

@@ -34,12 +34,14 @@ pub enum ToWorker {
     /// Answer with `Pong`, once all earlier messages have taken effect.
     Ping,
     /// Answer with `Snapshot`.
-    Measure,
+    #[serde(rename = "measure")]
+    ReportStats,
     /// The answer to `WantTotals`: [`Totals`](crate::metrics::Totals) as JSON. As text it is cheap to receive, and it
     /// reaches the status page with the keys that a later master has added.
     Totals(String),
     /// Run the active health checks for all workers.
-    Probe,
+    #[serde(rename = "probe")]
+    RunHealthChecks,
     /// The addresses that earlier workers have found for host names.
     Resolved(Vec<Resolved>),
     /// The answer to `WantSpoolFile`. The file comes with it, unless the master could not make one either.
@@ -75,7 +77,7 @@ pub enum ToMaster {
     Adopted(usize),
     /// The answer to `Ping`. It shows that the worker's event loop is running.
     Pong,
-    /// The worker's counters. The worker sends them in answer to `Measure`, and once more before it exits.
+    /// The worker's counters. The worker sends them in answer to `ReportStats`, and once more before it exits.
     Snapshot(Box<Snapshot>),
     /// Counters that the master has not asked for. The worker sends them so that a crash loses few counts.
     #[serde(rename = "counted")]

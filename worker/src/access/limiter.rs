@@ -131,7 +131,7 @@ impl Limiter {
     }
 
     /// Records usage from before this worker's start, or from workers of a release that does not lease.
-    pub fn on_spent(&self, batch: &[Usage]) {
+    pub fn on_usage(&self, batch: &[Usage]) {
         let mut known = self.known.borrow_mut();
         batch.iter().for_each(|&spent| known.charge(spent, runtime::now().as_micros()));
     }

@@ -154,9 +154,9 @@ pub struct Cache {
     rereads: Budget,
     tails: Budget,
     /// The entries whose bytes are in memory. The bound is in bytes.
-    held: RefCell<Lru>,
+    in_memory: RefCell<Lru>,
     /// The entries that hold an open file. The bound is in descriptors.
-    open: RefCell<Lru>,
+    open_files: RefCell<Lru>,
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
     compressing: Cell<usize>,
@@ -173,7 +173,7 @@ impl Cache {
         private: &'static PrivateFiles,
         descriptors: &'static DescriptorQueue,
     ) -> Self {
-        let open_files = limits.and(getrlimit(Resource::RLIMIT_NOFILE).ok()).map_or(0, |(soft, _)| soft);
+        let fd_limit = limits.and(getrlimit(Resource::RLIMIT_NOFILE).ok()).map_or(0, |(soft, _)| soft);
         let limits = limits.unwrap_or(FileCache { size: 0, check_every: Duration::ZERO });
         Self {
             hits: Cell::new(0),
@@ -183,8 +183,8 @@ impl Cache {
             descriptors,
             rereads: Budget::new(Duration::from_secs(1)),
             tails: Budget::new(tail::WORKER_BURST),
-            held: RefCell::new(Lru::new(limits.size)),
-            open: RefCell::new(Lru::new(MAX_DESCRIPTORS.min(open_files / DESCRIPTOR_SHARE))),
+            in_memory: RefCell::new(Lru::new(limits.size)),
+            open_files: RefCell::new(Lru::new(MAX_DESCRIPTORS.min(fd_limit / DESCRIPTOR_SHARE))),
             is_sweeping: Cell::new(false),
             compressing: Cell::new(0),
             compressed_alive: Cell::new(0),
@@ -203,19 +203,19 @@ impl Cache {
         self.find(Key { root, path, form: Form::Plain }).await
     }
 
-    pub fn held_bytes(&self) -> u64 {
-        self.held.borrow().used()
+    pub fn bytes_in_memory(&self) -> u64 {
+        self.in_memory.borrow().used()
     }
 
     /// Closes the descriptors that no response is using.
     pub fn release(&self) {
-        while self.open.borrow_mut().drop_front_if(|_| true) {}
+        while self.open_files.borrow_mut().drop_front_if(|_| true) {}
     }
 
     /// Empties the cache and keeps nothing from now on. A draining worker calls this, to leave the memory to new workers.
     pub fn disable(&self) {
-        spawn(self.held.replace(Lru::new(0)).drop_gradually());
-        self.open.replace(Lru::new(0));
+        spawn(self.in_memory.replace(Lru::new(0)).drop_gradually());
+        self.open_files.replace(Lru::new(0));
     }
 
     async fn find(&'static self, key: Key<&[u8]>) -> Result<Found, JobError> {
@@ -299,7 +299,7 @@ impl Cache {
     }
 
     fn kept(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
-        self.held.borrow().get(key).cloned().or_else(|| self.open.borrow().get(key).cloned())
+        self.in_memory.borrow().get(key).cloned().or_else(|| self.open_files.borrow().get(key).cloned())
     }
 
     fn hit(&self, entry: Rc<Entry>) -> Rc<Entry> {
@@ -310,8 +310,8 @@ impl Cache {
     fn renew(&self, key: Key<&[u8]>, entry: &Entry, lead: Duration) {
         self.schedule(entry, lead);
         match entry.version.content {
-            Content::InMemory(_) => self.held.borrow_mut().move_to_back(key),
-            Content::Open(_) => self.open.borrow_mut().move_to_back(key),
+            Content::InMemory(_) => self.in_memory.borrow_mut().move_to_back(key),
+            Content::Open(_) => self.open_files.borrow_mut().move_to_back(key),
         }
     }
 
@@ -329,9 +329,9 @@ impl Cache {
         self.schedule(&entry, self.lead());
         if let Content::InMemory(bytes) = &entry.version.content {
             let cost = OVERHEAD + (key.path.len() + bytes.len()) as u64;
-            self.held.borrow_mut().put(key, Rc::clone(&entry), cost);
+            self.in_memory.borrow_mut().put(key, Rc::clone(&entry), cost);
         } else {
-            self.open.borrow_mut().put(key, Rc::clone(&entry), 1);
+            self.open_files.borrow_mut().put(key, Rc::clone(&entry), 1);
             if !self.is_sweeping.replace(true) {
                 spawn(self.sweep());
             }
@@ -340,15 +340,15 @@ impl Cache {
     }
 
     fn remove(&self, key: Key<&[u8]>) {
-        self.held.borrow_mut().remove(key);
-        self.open.borrow_mut().remove(key);
+        self.in_memory.borrow_mut().remove(key);
+        self.open_files.borrow_mut().remove(key);
     }
 
     /// Closes idle descriptors at intervals. Ends when none is left, so that an idle worker has no timer.
     async fn sweep(&self) {
-        while !self.open.borrow().is_empty() {
+        while !self.open_files.borrow().is_empty() {
             runtime::sleep(MAX_IDLE).await;
-            while self.open.borrow_mut().drop_front_if(|entry| entry.due.get() + MAX_IDLE / 2 < now()) {}
+            while self.open_files.borrow_mut().drop_front_if(|entry| entry.due.get() + MAX_IDLE / 2 < now()) {}
         }
         self.is_sweeping.set(false);
     }

@@ -40,7 +40,7 @@ impl Cache {
         let cost = COST_PER_FILE + Duration::from_millis(length / BYTES_PER_MILLISECOND);
         // An exhausted budget must not starve a file. So each is still reread at the interval in which the budget would
         // cover all entries, which at most doubles the work.
-        let count = self.held.borrow().len() + self.open.borrow().len();
+        let count = self.in_memory.borrow().len() + self.open_files.borrow().len();
         if !self.rereads.try_spend(cost) && elapsed < cost.saturating_mul(count as u32) {
             return false;
         }

@@ -32,17 +32,17 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
         ToWorker::Passwords(path) => passwords::update(worker, path, descriptors.into_iter().next()),
-        ToWorker::Measure => snapshot::report(connections),
+        ToWorker::ReportStats => snapshot::report(connections),
         ToWorker::Totals(json) => worker.stats.on_totals(json),
 
         ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
         ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.clusters.inherit(name)),
-        ToWorker::Probe => worker.upstreams.probe(),
+        ToWorker::RunHealthChecks => worker.upstreams.probe(),
         ToWorker::HealthUpdates(updates) => {
             updates.into_iter().for_each(|update| worker.upstreams.clusters.apply_update(update))
         }
 
-        ToWorker::Usage(batch) => worker.limiter.on_spent(&batch),
+        ToWorker::Usage(batch) => worker.limiter.on_usage(&batch),
         ToWorker::Leases(leases) => worker.limiter.on_leases(&leases),
         ToWorker::Exhausted(keys) => worker.limiter.on_exhausted(&keys),
 

@@ -24,13 +24,13 @@ fn snapshot(connections: &Connections) -> Box<Snapshot> {
     let mut snapshot = metrics::take_snapshot(&worker.prepared.config);
     let upstreams = worker.upstreams.all.iter();
     snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.cluster.health())).collect();
-    let vitals = &mut snapshot.vitals;
-    vitals.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
-    vitals.max_connections = connections.max as u64;
-    vitals.work.busy_us = runtime::busy_time().as_micros() as u64;
-    vitals.lag_us = runtime::lag().as_micros() as u64;
-    vitals.queued = Lane::ALL.map(|lane| (lane.name().into(), lane.queued() as u64)).into();
-    (vitals.work.cache_hits, vitals.work.cache_misses) = (worker.files.hits.get(), worker.files.misses.get());
-    vitals.cache_bytes = worker.files.held_bytes();
+    let stats = &mut snapshot.stats;
+    stats.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
+    stats.max_connections = connections.max as u64;
+    stats.work.busy_us = runtime::busy_time().as_micros() as u64;
+    stats.lag_us = runtime::lag().as_micros() as u64;
+    stats.queued = Lane::ALL.map(|lane| (lane.name().into(), lane.queued() as u64)).into();
+    (stats.work.cache_hits, stats.work.cache_misses) = (worker.files.hits.get(), worker.files.misses.get());
+    stats.cache_bytes = worker.files.bytes_in_memory();
     Box::new(snapshot)
 }

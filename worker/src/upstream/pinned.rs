@@ -58,7 +58,8 @@ impl Upstream {
         server: &Rc<Server>,
     ) -> Option<Rc<Pool>> {
         let (affinity, client) = (&request.client.affinity, request.client.ip);
-        let logs_in = head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(ties_login);
+        let logs_in =
+            head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(is_connection_auth);
         let pins: &Pins = if logs_in { affinity.get_or_default() } else { affinity.get() }?;
         let mut pins = pins.0.borrow_mut();
         match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {
@@ -80,6 +81,6 @@ impl Upstream {
 
 /// Whether the credentials authenticate the connection. Only prefixes are compared, since a lenient server may need no
 /// space after the scheme.
-fn ties_login(credentials: &[u8]) -> bool {
+fn is_connection_auth(credentials: &[u8]) -> bool {
     SCHEMES.iter().any(|scheme| credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)))
 }

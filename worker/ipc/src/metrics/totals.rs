@@ -20,7 +20,8 @@ pub struct Snapshot {
     /// The servers of each upstream, as this worker sees them.
     pub servers: BTreeMap<String, Vec<ServerHealth>>,
     /// The worker's own figures.
-    pub vitals: WorkerStats,
+    #[serde(rename = "vitals")]
+    pub stats: WorkerStats,
 }
 
 /// The load and counters of one worker.
@@ -121,7 +122,7 @@ impl Totals {
     /// Returns the number of connections of all workers, by state.
     pub fn connections(&self) -> BTreeMap<&str, u64> {
         let mut sums = BTreeMap::new();
-        for (state, count) in self.workers.iter().flat_map(|worker| &worker.vitals.connections) {
+        for (state, count) in self.workers.iter().flat_map(|worker| &worker.stats.connections) {
             *sums.entry(state.as_str()).or_default() += count;
         }
         sums
@@ -141,7 +142,8 @@ pub struct WorkerTotals {
     /// Whether the worker is starting, serving or draining.
     pub state: WorkerState,
     /// The worker's latest report.
-    pub vitals: WorkerStats,
+    #[serde(rename = "vitals")]
+    pub stats: WorkerStats,
 }
 
 /// The stages of a worker's life.

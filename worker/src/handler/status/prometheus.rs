@@ -84,31 +84,29 @@ fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
 /// Renders the workers' metrics. A label names a slot and not a process, so that reloads neither add nor reset series.
 fn workers(totals: &Totals) -> Vec<Blocks<'_>> {
     let work = || totals.slots.iter().enumerate().map(|(slot, work)| (label("worker", slot), work));
-    let vitals = || {
+    let stats = || {
         let mut slots: BTreeMap<usize, Vec<&WorkerStats>> = BTreeMap::new();
-        totals.workers.iter().for_each(|worker| slots.entry(worker.slot).or_default().push(&worker.vitals));
-        slots.into_iter().map(|(slot, vitals)| (label("worker", slot), vitals))
+        totals.workers.iter().for_each(|worker| slots.entry(worker.slot).or_default().push(&worker.stats));
+        slots.into_iter().map(|(slot, stats)| (label("worker", slot), stats))
     };
     vec![
         counter("worker_requests_total", "Requests that have ended.", work(), |out, it| out.put(it.requests)),
         counter("worker_busy_seconds_total", "Time in which the loop did not wait.", work(), |out, it| {
             out.put(seconds(it.busy_us));
         }),
-        gauge("worker_loop_lag_seconds", "The longest turn of the loop in the last 15 s.", vitals(), |out, it| {
-            out.put(seconds(it.iter().map(|vitals| vitals.lag_us).max().unwrap_or(0)));
+        gauge("worker_loop_lag_seconds", "The longest turn of the loop in the last 15 s.", stats(), |out, it| {
+            out.put(seconds(it.iter().map(|stats| stats.lag_us).max().unwrap_or(0)));
         }),
-        gauge("worker_queued_jobs", "Jobs that wait for a thread of the pool.", vitals(), |out, it| {
+        gauge("worker_queued_jobs", "Jobs that wait for a thread of the pool.", stats(), |out, it| {
             let mut lanes: BTreeMap<_, u64> = BTreeMap::new();
-            it.iter()
-                .flat_map(|vitals| &vitals.queued)
-                .for_each(|(lane, jobs)| *lanes.entry(lane).or_default() += jobs);
+            it.iter().flat_map(|stats| &stats.queued).for_each(|(lane, jobs)| *lanes.entry(lane).or_default() += jobs);
             out.put_all("lane", lanes);
         }),
         counter("worker_file_cache_lookups_total", "Look-ups in the file cache.", work(), |out, it| {
             out.put_all("result", [("hit", it.cache_hits), ("miss", it.cache_misses)]);
         }),
-        gauge("worker_file_cache_bytes", "What the file cache holds.", vitals(), |out, it| {
-            out.put(it.iter().map(|vitals| vitals.cache_bytes).sum::<u64>());
+        gauge("worker_file_cache_bytes", "What the file cache holds.", stats(), |out, it| {
+            out.put(it.iter().map(|stats| stats.cache_bytes).sum::<u64>());
         }),
     ]
 }
