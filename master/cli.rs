@@ -36,7 +36,7 @@ pub enum Command {
         #[command(flatten)]
         listen: Listen,
     },
-    /// Pass requests on to one or more apps, with no config
+    /// Proxy requests to one or more apps, with no config
     Proxy {
         /// Where an app listens: 127.0.0.1:3000, https://example.com or unix:/path
         #[arg(required = true, value_name = "UPSTREAM")]
@@ -46,32 +46,32 @@ pub enum Command {
     },
     /// Run the server in the foreground
     Run(ConfigFile),
-    /// Print every error and warning in the config
+    /// Check the config, and print every error and warning
     Check(ConfigFile),
-    /// Show which site, route and settings a URL gets, and what answers it
+    /// Show which site, route, settings and action apply to a URL
     Explain {
         #[command(flatten)]
         file: ConfigFile,
-        /// The request's method
+        /// The request method
         #[arg(short = 'X', long, default_value = "GET")]
         method: String,
-        /// A header of the request; may be given several times
+        /// A request header; may be repeated
         #[arg(short = 'H', long = "header", value_name = "'NAME: VALUE'")]
         headers: Vec<String>,
-        /// The address that the request comes from
+        /// The client's IP address
         #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
         client: IpAddr,
-        /// Such as https://example.com/a?b=c
+        /// The request URL, such as https://example.com/a?b=c
         #[arg(value_hint = ValueHint::Url)]
         url: String,
     },
-    /// Have the running server load its config again
+    /// Reload the running server's config
     Reload(ConfigFile),
-    /// Have the running server open its log files again
+    /// Reopen the running server's log files
     Reopen(ConfigFile),
-    /// Have the running server become the binary now on disk
+    /// Upgrade the running server to the binary on disk, without downtime
     Upgrade(ConfigFile),
-    /// Stop the running server, once the requests in hand are answered
+    /// Stop the running server after the requests in flight finish
     Stop(ConfigFile),
     /// Show the running server's workers and counters
     Status {
