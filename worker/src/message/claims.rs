@@ -44,6 +44,22 @@ const OTHER_CLAIMS: [&str; 16] = [
 /// The prefixes that make any header a claim.
 const CLAIM_PREFIXES: [&str; 5] = ["X-Forwarded-", "X-Original-", "X-SSL-", "SSL-Client-", "X-Amzn-Mtls-"];
 
+/// The `start_bit` of every claim. It rules out most other names with one test.
+const CLAIM_STARTS: u128 = start_bits(&ADDRESS_CLAIMS) | start_bits(&OTHER_CLAIMS) | start_bits(&CLAIM_PREFIXES);
+
+/// Hashes the first two characters of a name, in any letter case, to one bit.
+const fn start_bit(name: &[u8]) -> u128 {
+    let [first, second, ..] = *name else { return 0 };
+    1 << (((first | 0x20) as u32 * 29 + (second | 0x20) as u32) % u128::BITS)
+}
+
+const fn start_bits(names: &[&str]) -> u128 {
+    match names {
+        [name, rest @ ..] => start_bit(name.as_bytes()) | start_bits(rest),
+        [] => 0,
+    }
+}
+
 /// The fields that never pass as the client sent them. The proxy sets or drops each itself.
 const REPLACED: [Name; 7] = [
     Name::Expect,
@@ -75,7 +91,8 @@ impl Request {
 impl Field<'_> {
     /// Whether this request field is kept from the app. A claim passes only if it `is_believed`.
     pub fn is_withheld(&self, is_believed: bool) -> bool {
-        let is_like_dash = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'-';
+        static IS_LIKE_DASH: [bool; 256] = byte_set!(|byte| !byte.is_ascii_alphanumeric() && byte != b'-');
+        let is_like_dash = |byte: &u8| IS_LIKE_DASH[usize::from(*byte)];
         if self.known == Name::Other && self.name.iter().any(is_like_dash) {
             // CGI, WSGI and Rack map all these spellings to one variable.
             let dashed: Vec<_> = self.name.iter().map(|byte| if is_like_dash(byte) { b'-' } else { *byte }).collect();
@@ -93,7 +110,7 @@ impl Field<'_> {
         };
         match self.known {
             Name::Forwarded => true,
-            Name::Other => {
+            Name::Other if CLAIM_STARTS & start_bit(self.name) != 0 => {
                 CLAIM_PREFIXES.iter().any(starts_with)
                     || ADDRESS_CLAIMS.iter().chain(&OTHER_CLAIMS).any(|it| self.is(it))
             }

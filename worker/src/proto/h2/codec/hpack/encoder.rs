@@ -51,6 +51,8 @@ pub struct Encoder {
     table: DynamicTable<u32>,
     /// Hashes of the fields that have been sent once, indexed by the hash's low bits.
     seen: [u16; 32],
+    /// By a hash of the fingerprint: the position in the table at which the last search ended.
+    hints: [u8; 32],
     /// The smallest size that the table has had since the last block, if it has changed.
     resized_to: Option<usize>,
 }
@@ -108,12 +110,20 @@ impl Encoder {
         }
     }
 
-    fn find(&self, field: Field<'_>) -> Option<usize> {
-        let fingerprint = fingerprint(field);
-        let is_same =
-            |(name, value): (&[u8], &[u8])| value == field.value && (field.known != Name::Other || field.is(name));
-        let mut entries = self.table.entries().iter();
-        Some(FIRST_DYNAMIC + entries.position(|entry| entry.meta == fingerprint && is_same(entry.name_and_value()))?)
+    /// Returns the field's index. It looks first where a field like it was found last, since responses repeat.
+    #[inline]
+    fn find(&mut self, field: Field<'_>) -> Option<usize> {
+        let (fingerprint, entries) = (fingerprint(field), self.table.entries());
+        let is_same = |entry: &Entry<u32>| {
+            let (name, value) = entry.name_and_value();
+            value == field.value && (field.known != Name::Other || field.is(name))
+        };
+        let is_match = |entry: &Entry<u32>| entry.meta == fingerprint && is_same(entry);
+        let hint = &mut self.hints[(fingerprint.wrapping_mul(0x9e37_79b1) >> 27) as usize];
+        if !entries.get(usize::from(*hint)).is_some_and(is_match) {
+            *hint = entries.iter().position(is_match)? as u8;
+        }
+        Some(FIRST_DYNAMIC + usize::from(*hint))
     }
 
     /// Records the field, and returns whether it was seen recently. A hash collision only costs compression.
