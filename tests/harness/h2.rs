@@ -312,7 +312,7 @@ impl H2Conn {
     }
 
     /// Reads and handles one frame. Returns false if the connection has closed.
-    fn read_frame(&mut self) -> bool {
+    pub fn read_frame(&mut self) -> bool {
         let Some((kind, flags, stream, mut payload)) = self.read_raw() else { return false };
         let word = |at: usize| u32::from_be_bytes(payload[at..at + 4].try_into().unwrap());
         match (kind, flags & ACK != 0) {

@@ -101,12 +101,12 @@ fn large_heads_in_flight_share_one_budget_and_those_past_it_are_refused() {
     beside_a_normal_client(&server, 4, || {
         let mut client = connect(&server);
         load_table(&mut client);
-        // Each head decodes to 28 kB, so the ninth exceeds the budget.
+        // Each head decodes to 28 kB, so the fifteenth exceeds the budget.
         let streams: Vec<_> = (0..128).map(|_| client.new_stream()).collect();
         let head = |&stream: &u32| frame(HEADERS, END_HEADERS, stream, &[POST, &[NEWEST; 8]].concat());
         client.send(streams.iter().flat_map(head).collect::<Vec<_>>());
         assert!(client.ping());
-        assert_eq!(count_resets(&client, REFUSED_STREAM), 128 - 9);
+        assert_eq!(count_resets(&client, REFUSED_STREAM), 128 - 15);
 
         client.send_data(streams[0], "late", true);
         assert_eq!(app.accept().read_request().all("x-big").len(), 8);
@@ -124,7 +124,7 @@ fn large_trailers_count_towards_that_budget() {
         let trailers = |&stream: &u32| frame(HEADERS, END_HEADERS | END_STREAM, stream, &[NEWEST; 8]);
         client.send(streams.iter().flat_map(trailers).collect::<Vec<_>>());
         assert!(client.ping());
-        assert_eq!(count_resets(&client, ENHANCE_YOUR_CALM), 32 - 9);
+        assert_eq!(count_resets(&client, ENHANCE_YOUR_CALM), 32 - 15);
     });
 }
 
@@ -215,7 +215,7 @@ fn frames_that_do_no_work_end_the_connection() {
 fn uploads_that_no_app_takes_shut_the_window_and_a_client_that_ignores_it_is_closed() {
     let app = App::listen();
     let server = serving(&app, "[[site.route]]\npath = '/h2'\nproxy = 'h2c://$APP'");
-    beside_a_normal_client(&server, 9, || {
+    beside_a_normal_client(&server, 24, || {
         let mut client = connect(&server);
         let streams: Vec<_> = (0..64).map(|_| client.open("POST /h2", &[], false)).collect();
         let mut sent = 0;
@@ -228,7 +228,7 @@ fn uploads_that_no_app_takes_shut_the_window_and_a_client_that_ignores_it_is_clo
             }
             sent += window;
         }
-        assert_eq!(sent, 4 << 20);
+        assert_eq!(sent, 16 << 20);
         client.send(frame(DATA, 0, streams[63], b"x"));
         assert_eq!(client.read_to_close().map(|(_, code)| code), Some(FLOW_CONTROL_ERROR));
     });

@@ -4,7 +4,7 @@ use super::{HELLO, OK, beside_a_normal_client, connect};
 use crate::harness::{
     App, Conn, Server, Setup, assert_header_timeout,
     h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
-    reply, wait_until,
+    noise, reply, wait_until,
 };
 
 fn with_header_timeout(timeout: &str) -> Server {
@@ -102,6 +102,54 @@ fn a_client_that_never_reads_costs_bounded_memory_and_is_closed_after_the_send_t
         (0..128).for_each(|_| _ = client.open("GET /a", &[], true));
         server.wait_error("it took nothing for timeouts.send");
     });
+}
+
+#[test]
+fn frames_that_always_end_in_the_start_of_another_do_not_keep_an_idle_connection() {
+    let server = Server::start(&format!("{HELLO}[server]\nkeepalive_timeout = '200ms'"));
+    let mut client = connect(&server);
+    assert_eq!(client.get("/").status, 200);
+    let ping = frame(PING, 0, 0, &[0; 8]);
+    client.send(&ping[..1]);
+    wait_until("the connection to close", || {
+        client.send([&ping[1..], &ping[..1]].concat());
+        !client.read_frame() || !client.unread().is_empty()
+    });
+    assert_eq!(client.read_to_close(), Some((1, NO_ERROR)));
+}
+
+#[test]
+fn a_response_that_the_kernel_still_holds_outlasts_the_close_of_its_idle_connection() {
+    let server = Setup::new()
+        .file("www/a", noise(40_000))
+        .start("[[site.route]]\nroot = 'www'\n[server]\nkeepalive_timeout = '100ms'");
+    let socket = Conn::open_with(&server.address(), |socket| socket.set_recv_buffer_size(4 << 10)).unwrap();
+    let mut client = H2Conn::client(socket, &[]);
+    let stream = client.open("GET /a", &[], true);
+    server.wait_access(" 200 40000 ");
+    // A lingering close gives up after 5 s of silence, unless bytes are still on their way.
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    assert!(client.read_message(stream).body == noise(40_000));
+}
+
+#[test]
+fn a_page_of_requests_with_long_cookies_all_reach_an_app_that_has_answered_none() {
+    let app = App::listen();
+    let server = Server::proxying(&app, "");
+    let (mut client, cookie) = (connect(&server), format!("cookie: sso={}", "x".repeat(10_000)));
+    (0..100).for_each(|_| _ = client.open("GET /", &[&cookie], true));
+    assert!(client.ping() && client.unread().is_empty());
+    assert_eq!((0..100).map(|_| app.accept()).collect::<Vec<_>>().len(), 100);
+}
+
+#[test]
+fn a_long_upload_that_is_answered_early_may_end_short_without_a_reset() {
+    let server = Server::start(HELLO);
+    let mut client = connect(&server);
+    let stream = client.open("POST /", &["content-length: 5000000"], false);
+    assert_eq!(client.read_message(stream).text(), "hello");
+    client.send_data(stream, vec![0; 1 << 20], true);
+    assert!(client.get("/").status == 200 && client.unread().is_empty());
 }
 
 #[test]

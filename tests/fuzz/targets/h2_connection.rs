@@ -62,7 +62,7 @@ fn heads_agree(role: Role, wire: &[u8], transcript: &Transcript) {
         }
     }
     for (id, ours) in &transcript.received {
-        let is_taken = !["Malformed(", "Refused("].iter().any(|flaw| ours.start.starts_with(flaw))
+        let is_taken = !["Malformed(", "Refused("].iter().any(|defect| ours.start.starts_with(defect))
             && (role == Role::Server || ours.start.as_str() >= "200");
         let Some(theirs) = heads.get(id).filter(|_| is_taken) else { continue };
         let start = match role {

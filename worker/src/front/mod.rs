@@ -80,7 +80,7 @@ impl Connection {
 
     /// Closes a parked connection at once.
     pub fn dismiss(self) {
-        h2::say_goaway(&self);
+        h2::send_goaway(&self);
     }
 
     /// Resets a connection that was cut off to keep the worker within its memory.

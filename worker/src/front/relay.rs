@@ -6,7 +6,6 @@ use std::{
     future::poll_fn,
     io::{self, IoSlice},
     pin::pin,
-    time::Duration,
 };
 
 use futures_lite::future;
@@ -17,7 +16,6 @@ use socket2::SockRef;
 use super::{Connection, linger};
 use crate::{
     context::Worker,
-    lifecycle::Lifecycle,
     net::Stream,
     runtime::{self, Buffer, Interest, Time},
     tls::{H2, VerifiedClient},
@@ -66,8 +64,9 @@ impl Connection {
 
 /// Copies bytes both ways, `input` first, until the new worker or the client has closed.
 ///
-/// The new worker's timeouts end the relay. Once that worker has closed, the client has `send_timeout` for the rest.
-pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout: Duration, lifecycle: &Lifecycle) {
+/// The new worker's timeouts end the relay. Once that worker has closed, the client has `timeouts.send` for the rest.
+pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, this_worker: &Worker) {
+    let send_timeout = this_worker.prepared.config.defaults.timeouts.send;
     let client_done = Cell::new(false);
     let up = pin!(async {
         let closed = async { worker.io().until(Interest::Broken).await.and(Err(io::ErrorKind::BrokenPipe.into())) };
@@ -93,7 +92,7 @@ pub async fn relay(client: &Stream, worker: &Stream, input: Buffer, send_timeout
     let lost = async { client.io().until(Interest::Broken).await.and(Err(io::ErrorKind::ConnectionReset.into())) };
     match future::or(future::try_zip(runtime::uncharged(up), down), future::or(stalled, lost)).await {
         Ok(_) if client.is_delivered() => {}
-        Ok(_) => linger(client, Buffer::default(), lifecycle).await,
+        Ok(_) => linger(client, Buffer::default(), this_worker).await,
         Err(_) => drop(client.reset_on_close()),
     }
 }

@@ -200,6 +200,11 @@ impl Stream {
         !self.holds_output() && sys::socket::unacknowledged(self.io.as_fd()).is_ok_and(|bytes| bytes == 0)
     }
 
+    /// How many bytes the kernel holds that the peer's host has not acknowledged.
+    pub fn undelivered(&self) -> usize {
+        sys::socket::unacknowledged(self.io.as_fd()).map_or(0, |bytes| bytes as usize)
+    }
+
     /// Sends some of the buffered TLS records. Unlike `poll_flush` it reports each step, for a caller that times
     /// inactivity.
     pub fn poll_push(&self) -> Poll<io::Result<()>> {

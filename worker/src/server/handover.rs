@@ -134,8 +134,7 @@ impl Connections {
         let relay = connection.describe_relay(self.handover.close_relays_at.get());
         self.handover
             .push_handed(HandedConnection { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
-        let send_timeout = self.worker.prepared.config.defaults.timeouts.send;
-        front::relay(&connection.stream, &Stream::new(ours.into()), input, send_timeout, self.worker.lifecycle).await;
+        front::relay(&connection.stream, &Stream::new(ours.into()), input, self.worker).await;
     }
 
     async fn send_batches(&'static self) {

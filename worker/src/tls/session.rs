@@ -28,6 +28,10 @@ const READ_SIZE: usize = 46 << 10;
 const MIN_BUFFER_SIZE: usize = 4 << 10;
 /// The most bytes that rustls encrypts ahead of the socket.
 const MAX_UNSENT: usize = 64 << 10;
+/// The longest record (RFC 5246 section 6.2.3).
+const MAX_RECORD: usize = 18 << 10;
+/// After the handshake, a client sends only short messages apart from data, such as key updates.
+const MAX_WITHOUT_PLAINTEXT: usize = 4 << 10;
 /// The most reads that `has_input` makes while only tickets and key updates arrive.
 const MAX_READS: usize = 8;
 
@@ -55,6 +59,9 @@ struct State {
     close_state: CloseState,
     /// Counts the encrypted records that the socket has not taken towards the memory limit.
     unsent: Charge,
+    partial_record: Charge,
+    /// How many bytes have come since the last that gave plaintext.
+    without_plaintext: u32,
 }
 
 /// How far the sending side of a TLS session has been closed.
@@ -86,6 +93,8 @@ impl TlsSession {
             failure: None,
             close_state,
             unsent: Charge::default(),
+            partial_record: Charge::default(),
+            without_plaintext: 0,
         });
         let mut session = Box::new(Self { state, verified_client: None });
         let mut received = Charge::default();
@@ -279,6 +288,7 @@ impl State {
     }
 
     fn decrypt_all(&mut self, mut arrived: &[u8], input: &mut Buffer) -> io::Result<bool> {
+        let (received, plaintext) = (arrived.len(), input.len());
         self.is_buffer_large |= arrived.len() > MIN_BUFFER_SIZE || !self.boundary.is_between_records();
         while !arrived.is_empty() && self.failure.is_none() {
             self.read_records(&mut arrived)?;
@@ -286,6 +296,14 @@ impl State {
             if self.take_plaintext(input) {
                 return Ok(true);
             }
+        }
+        self.without_plaintext = if input.len() > plaintext { 0 } else { self.without_plaintext + received as u32 };
+        let is_between_records = self.boundary.is_between_records();
+        self.partial_record.set(if is_between_records { 0 } else { MAX_RECORD });
+        // rustls joins the fragments of a handshake message up to 64 KiB, and a parked connection would keep them.
+        let allowed = if is_between_records { MAX_WITHOUT_PLAINTEXT } else { MAX_WITHOUT_PLAINTEXT + MAX_RECORD };
+        if self.without_plaintext as usize > allowed && matches!(self.tls, Connection::Server(_)) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it sends TLS records with no data without end"));
         }
         self.shrink_buffer();
         Ok(false)

@@ -7,7 +7,7 @@ use conf::Protocol;
 
 use super::{
     Attempt, AttemptError, Exchange, fastcgi, h1,
-    h2::{self, Lease, Negotiated},
+    h2::{self, Negotiated, StreamPermit},
 };
 use crate::{
     message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
@@ -62,7 +62,7 @@ pub trait UpstreamResponse: Source {
 /// A connection to a server, or for HTTP/2 the right to one stream of it.
 pub(super) enum UpstreamConnection {
     H1(Stream),
-    H2(Lease),
+    H2(StreamPermit),
     FastCgi(Stream),
 }
 
@@ -75,7 +75,7 @@ impl UpstreamConnection {
         match (server.pools.h2.negotiated() == Negotiated::H1 || head.needs_h1(attempt), &attempt.private_pool) {
             (true, None) => server.pools.h1.take(cannot_retry).map(Self::H1),
             (true, Some(own)) => own.take(cannot_retry).or_else(|| server.pools.h1.take(cannot_retry)).map(Self::H1),
-            (false, None) => server.pools.h2.lease().map(Self::H2),
+            (false, None) => server.pools.h2.permit().map(Self::H2),
             (false, Some(_)) => None,
         }
     }
@@ -103,7 +103,7 @@ impl UpstreamConnection {
             stream.set_tls(Box::pin(connector.handshake(stream.io(), &server.host(), offer_h2)).await?);
         }
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
-            true => Lease::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),
+            true => StreamPermit::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),
             false if matches!(upstream.config.protocol, Protocol::FastCgi) => Ok(Self::FastCgi(stream)),
             false => Ok(Self::H1(stream)),
         }
@@ -119,7 +119,7 @@ impl UpstreamConnection {
         attempt.is_grpc.set(matches!(self, Self::H2(_)) && grpc::is_call(head.method, head.fields));
         match self {
             Self::H1(stream) => h1::send_request(stream, head, attempt, exchange).await,
-            Self::H2(lease) => Box::pin(h2::send_request(lease, head, attempt, exchange)).await,
+            Self::H2(permit) => Box::pin(h2::send_request(permit, head, attempt, exchange)).await,
             Self::FastCgi(stream) => Box::pin(fastcgi::send_request(stream, head, attempt, exchange)).await,
         }
     }

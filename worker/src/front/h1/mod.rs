@@ -68,11 +68,13 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             Box::pin(reply.cut_off()).await;
             return Next::Close;
         }
-        if !reply.keep_alive.is_on() || !body_read.get() && Box::pin(skip(&mut body)).await.is_err() {
+        if !reply.keep_alive.is_on()
+            || !body_read.get() && Box::pin(skip(&mut body, linger::MAX_SKIPPED)).await.is_err()
+        {
             // A relayed connection always lingers, since the relay takes a close without a shutdown for a cut-off
             // response.
             if !(asked_to_close && body_read.get() && input.is_empty()) || connection.relayed.is_some() {
-                Box::pin(linger(stream, input, worker.lifecycle)).await;
+                Box::pin(linger(stream, input, worker)).await;
             }
             return Next::Close;
         }
@@ -146,7 +148,7 @@ async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refus
     match refusal {
         // A client whose head timed out gets no lingering close.
         TOO_SLOW => drop(connection.stream.shutdown()),
-        _ => linger(&connection.stream, input, worker.lifecycle).await,
+        _ => linger(&connection.stream, input, worker).await,
     }
     Next::Close
 }

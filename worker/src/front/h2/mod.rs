@@ -108,7 +108,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
 
 /// Sends GOAWAY on a parked connection that is about to be closed, so that the client retries a request that crosses
 /// the close.
-pub fn say_goaway(connection: &Connection) {
+pub fn send_goaway(connection: &Connection) {
     if let Some(state) = &connection.h2 {
         let mut driver = Driver::new(&state.session, &connection.stream, Buffer::default(), Duration::MAX);
         driver.close(Some(ErrorCode::NO_ERROR), StreamError::Closed);
@@ -147,14 +147,21 @@ impl Task<'_> {
             self.connection.stream.limit_unsent(MAX_UNSENT);
         }
         loop {
-            let Some(Incoming { id, request: head, flaw, has_body }) = session.protocol_mut().accept() else {
+            let Some(Incoming { id, request: head, defect, has_body }) = session.protocol_mut().accept() else {
                 return Ok(());
             };
 
             self.had_streams = true;
             let stream = H2Stream::new(session, id);
             runtime::start(|| {
-                request::answer(worker, listener, stream, Request::new(head, self.connection.client()), flaw, has_body)
+                request::serve_stream(
+                    worker,
+                    listener,
+                    stream,
+                    Request::new(head, self.connection.client()),
+                    defect,
+                    has_body,
+                )
             });
             if session.is_batch_full() {
                 let _ = self.driver.send()?;
@@ -180,15 +187,17 @@ impl Task<'_> {
             self.idle_since = runtime::now();
         }
         let limit = if protocol().has_been_used() { server.keepalive_timeout } else { server.header_timeout };
+        // A frame that has begun in time may be a request, and has `server.header_timeout` to end.
+        let began_in_time = self.driver.partial_head_since().is_some_and(|since| since < self.idle_since + limit);
         // With no shutdown under way, the final GOAWAY was sent only if the client has forged the ACK of our shutdown
         // PING.
         if self.shutdown.map_or(!protocol().takes_streams(), |shutdown| {
             shutdown.is_complete(&self.state.session, self.worker.lifecycle.phase())
         }) {
             Err(End::Drained)
-        } else if runtime::now() < self.idle_since + limit && self.shutdown.is_none() && self.driver.is_at_rest() {
+        } else if runtime::now() < self.idle_since + limit && self.shutdown.is_none() && self.driver.is_quiescent() {
             Err(End::Idle)
-        } else if self.driver.partial_head_since().is_none() && is_over(self.idle_since, limit) {
+        } else if !began_in_time && is_over(self.idle_since, limit) {
             Err(End::Expired)
         } else {
             Ok(())
@@ -222,7 +231,7 @@ impl Task<'_> {
         self.driver.close(goaway, StreamError::Closed);
         self.state.hold = None;
         if lingers {
-            linger(socket, Buffer::default(), self.worker.lifecycle).await;
+            linger(socket, Buffer::default(), self.worker).await;
         }
         // Wait for the handlers, which count towards `max_connections` and must write their log lines before the worker
         // exits.

@@ -10,7 +10,7 @@ use crate::{
     front::skip,
     message::{Name, Refusal, Request},
     pipeline,
-    proto::h2::{ErrorCode, Flaw, H2Source, H2Stream},
+    proto::h2::{ErrorCode, H2Source, H2Stream, RequestDefect},
     runtime::{Charge, memory::unless_aborted},
 };
 
@@ -20,12 +20,12 @@ const TASK_SIZE: usize = 6 << 10;
 /// Serves the request on one stream. This is not an `async fn`, which would store its large argument twice in every
 /// stream's task.
 #[expect(clippy::manual_async_fn)]
-pub fn answer(
+pub fn serve_stream(
     worker: &'static Worker,
     listener: &'static Listener,
     stream: H2Stream,
     mut request: Request,
-    flaw: Option<Flaw>,
+    defect: Option<RequestDefect>,
     has_body: bool,
 ) -> impl Future<Output = ()> {
     async move {
@@ -34,15 +34,15 @@ pub fn answer(
         if matches!(listener.address, ListenAddress::Unix(_)) {
             replace_socket_path(request);
         }
-        let is_malformed = matches!(flaw, Some(Flaw::Malformed(_)));
+        let is_malformed = matches!(defect, Some(RequestDefect::Malformed(_)));
         let mut body = H2Source::new(&stream, has_body);
         let mut reply = H2Reply::new(&stream, request, is_malformed);
-        let verdict = match flaw {
+        let result = match defect {
             None => request.check(),
-            Some(Flaw::Malformed(reason)) => Err(Refusal::bad_request(reason)),
-            Some(Flaw::Refused(refusal)) => Err(refusal),
+            Some(RequestDefect::Malformed(reason)) => Err(Refusal::bad_request(reason)),
+            Some(RequestDefect::Refused(refusal)) => Err(refusal),
         };
-        match verdict {
+        match result {
             // Skip a stream that is already reset, so that it costs the app nothing.
             Ok(()) if stream.error().is_some() => return,
             Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
@@ -57,7 +57,7 @@ pub fn answer(
         });
         if reply.is_finished() && !body.has_ended() {
             // RFC 9113 section 8.1 allows a reset at once, but curl 7.88 would then discard the response.
-            unless_aborted(Box::pin(skip(&mut body)).as_mut()).await;
+            unless_aborted(Box::pin(skip(&mut body, u64::MAX)).as_mut()).await;
         }
     }
 }

@@ -33,7 +33,7 @@ impl Shutdown {
     /// Takes the steps that are due, and sets a timer for the next. The last step is the final GOAWAY.
     pub fn advance(&mut self, session: &Session) {
         if session.protocol().takes_streams() {
-            self.say_goaway(session);
+            self.send_goaway(session);
         }
         if !session.protocol().takes_streams() && !matches!(self, Self::Refuses(_)) {
             *self = Self::Refuses(runtime::now());
@@ -48,7 +48,7 @@ impl Shutdown {
             || runtime::poll_until(since + REFUSAL_TIME).is_ready()
     }
 
-    fn say_goaway(&mut self, session: &Session) {
+    fn send_goaway(&mut self, session: &Session) {
         if let Self::AwaitsFirstRequest(deadline) = *self
             && (session.protocol().has_been_used() || runtime::poll_until(deadline).is_ready())
         {

@@ -20,6 +20,8 @@ const SENT_PER_TURN: usize = 1 << 20;
 /// The step by which the batch size grows. Queued bytes cannot be overtaken by an urgent response, so on a connection
 /// with priorities a full socket drops the batch size to zero.
 const MIN_BATCH: usize = 16 << 10;
+/// A broken socket ends its input at once, so this only bounds the unforeseen.
+const RECEIVE_REST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Why a connection cannot go on.
 #[derive(Debug)]
@@ -81,7 +83,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Whether no input or output is pending, so that the driver can be dropped and created again later.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_quiescent(&self) -> bool {
         self.input.is_empty()
             && self.session.protocol().partial_block_size() == 0
             && self.session.output.borrow().is_empty()
@@ -169,7 +171,7 @@ impl<'a> Driver<'a> {
         }
         let has_more = match self.pause {
             Pause::NeedsInput => self.socket.poll_readable().is_ready(),
-            Pause::Crowded(until) if runtime::poll_until(Time::default() + until).is_ready() => true,
+            Pause::AtCapacity(until) if runtime::poll_until(Time::default() + until).is_ready() => true,
             pause => session.protocol().can_resume(pause, session.output.borrow().len()),
         };
         if has_more {
@@ -188,6 +190,19 @@ impl<'a> Driver<'a> {
         }
         *self.session.output.borrow_mut() = Buffer::default();
         self.input = Buffer::default();
+    }
+
+    /// Processes what the peer sent before a write failed. That may complete responses.
+    pub fn receive_rest(&mut self) -> impl Future<Output = ()> {
+        let deadline = runtime::now() + RECEIVE_REST_TIMEOUT;
+        poll_fn(move |_| {
+            self.session.sent.update(|sent| sent + self.session.output.take().len() as u64);
+            if self.receive().is_err() {
+                return Poll::Ready(());
+            }
+            self.wait();
+            runtime::poll_until(deadline)
+        })
     }
 
     /// Waits until the owners of all streams have released them.

@@ -11,12 +11,12 @@ use crate::{
     proto::h2::{H2Sink, H2Source, H2Stream, OutgoingHead},
 };
 
-pub use session::Lease;
+pub use session::StreamPermit;
 pub use sessions::{Negotiated, Sessions};
 
 /// Opens a stream with the head, and runs `exchange` on it.
 pub async fn send_request<C: Exchange>(
-    lease: Lease,
+    permit: StreamPermit,
     head: &UpstreamRequest<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
@@ -29,16 +29,16 @@ pub async fn send_request<C: Exchange>(
         length: head.length.filter(|_| head.declares_body()),
         has_body: head.length != Some(0),
     };
-    if !lease.can_carry(&request) {
+    if !permit.can_carry(&request) {
         return Err(AttemptError::Unsendable);
     }
-    let stream = lease.send(&request).map_err(|error| AttemptError::Server(error.into()))?;
+    let stream = permit.send(&request).map_err(|error| AttemptError::Server(error.into()))?;
     let mut sink = H2Sink::after_head(&stream, head.length);
     sink.set_timeout(attempt.timeouts.upstream);
     let mut response = H2Response { stream: &stream, source: H2Source::new(&stream, true) };
     let outcome = exchange.run(attempt, &mut sink, &mut response).await;
     drop(response);
-    drop((stream, lease));
+    drop((stream, permit));
     attempt.server.pools.h2.trim();
     outcome
 }

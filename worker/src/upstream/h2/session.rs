@@ -1,4 +1,4 @@
-//! One HTTP/2 connection to a server: the task that drives it, and the leases that requests hold on it.
+//! One HTTP/2 connection to a server: the task that drives it, and the permits that requests hold on it.
 
 use std::{
     cell::Cell,
@@ -19,37 +19,37 @@ use crate::{
 /// How long a server may take nothing from a connection that no request has set a timeout for.
 const DEFAULT_SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One HTTP/2 connection to an upstream server, with the count of its leases.
+/// One HTTP/2 connection to an upstream server, with the count of its permits.
 pub struct Session {
     shared: Rc<h2::Session>,
-    leases: Cell<usize>,
-    /// How long the connection stays open with no lease, or `None` if it is to get no more leases.
+    permits: Cell<usize>,
+    /// How long the connection stays open with no permit, or `None` if it is to get no more permits.
     keep_for: Cell<Option<Duration>>,
     released_at: Cell<Time>,
     /// When the server last sent anything.
     last_read: Cell<Time>,
     failure: Cell<Option<io::Error>>,
-    /// Notified when the connection opens, closes, or loses its last lease.
+    /// Notified when the connection opens, closes, or loses its last permit.
     changed: Event,
 }
 
 /// The right to open one stream on a `Session`.
-pub struct Lease {
+pub struct StreamPermit {
     session: Rc<Session>,
     sent_at: Cell<Option<Time>>,
 }
 
 impl Session {
-    /// Returns a lease, if the connection has room for a stream and the server has not sent GOAWAY.
-    pub fn lease(self: &Rc<Self>) -> Option<Lease> {
-        if self.leases.get() >= self.limit() || !self.is_kept() {
+    /// Returns a permit, if the connection has room for a stream and the server has not sent GOAWAY.
+    pub fn permit(self: &Rc<Self>) -> Option<StreamPermit> {
+        if self.permits.get() >= self.limit() || !self.is_kept() {
             return None;
         }
         if !self.takes_streams() {
             self.retire();
             return None;
         }
-        Some(Lease::new(Rc::clone(self)))
+        Some(StreamPermit::new(Rc::clone(self)))
     }
 
     pub fn is_kept(&self) -> bool {
@@ -57,10 +57,10 @@ impl Session {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.leases.get() == 0
+        self.permits.get() == 0
     }
 
-    /// Stops granting leases. The connection closes after the last one is dropped.
+    /// Stops granting permits. The connection closes after the last one is dropped.
     pub fn retire(&self) {
         self.keep_for.set(None);
         self.changed.notify();
@@ -81,19 +81,24 @@ impl Session {
             let _ = changes.as_mut().poll(context);
             self.poll_turn(&mut driver)
         });
-        let (goaway, error, cause) = match end.await {
+        let end = end.await;
+        let (goaway, error, cause) = match end {
             Ok(()) => (Some(ErrorCode::NO_ERROR), StreamError::Closed, None),
             Err(Disconnect::Closed) => (None, StreamError::Closed, Some(io::Error::other("it closed the connection"))),
             Err(Disconnect::Violation(error)) => (Some(error.code), StreamError::Violation(error.reason), None),
             Err(Disconnect::Stalled) => (None, StreamError::Stalled, Some(io::ErrorKind::TimedOut.into())),
-            Err(Disconnect::Failed(cause)) => (None, StreamError::Closed, Some(cause)),
+            Err(Disconnect::Failed(cause)) => {
+                self.retire();
+                driver.receive_rest().await;
+                (None, StreamError::Closed, Some(cause))
+            }
         };
         driver.close(goaway, error);
         self.failure.set(Some(cause.unwrap_or_else(|| io::Error::other(error))));
         self.retire();
     }
 
-    /// Ready once the connection has failed, or is no longer wanted. Each lease has its own timeouts.
+    /// Ready once the connection has failed, or is no longer wanted. Each permit has its own timeouts.
     fn poll_turn(&self, driver: &mut Driver<'_>) -> Poll<Result<(), Disconnect>> {
         let limit = self.limit();
         driver.receive()?;
@@ -112,32 +117,32 @@ impl Session {
     }
 }
 
-impl Lease {
-    /// Starts HTTP/2 on a new connection, and returns its first lease. The connection closes with that lease unless it
+impl StreamPermit {
+    /// Starts HTTP/2 on a new connection, and returns its first permit. The connection closes with that permit unless it
     /// is shared.
     ///
     /// Waits for the server's SETTINGS, since a stream past its limit would be refused. Has no timeout, so the caller
     /// must set one.
     pub async fn open(socket: Stream, max_head: usize) -> io::Result<Self> {
-        let lease = Self::new(Rc::new(Session {
+        let permit = Self::new(Rc::new(Session {
             shared: h2::Session::new(Role::Client, max_head),
-            leases: Cell::new(0),
+            permits: Cell::new(0),
             keep_for: Cell::new(None),
             released_at: Cell::default(),
             last_read: Cell::default(),
             failure: Cell::new(None),
             changed: Event::default(),
         }));
-        let session = &lease.session;
+        let session = &permit.session;
         runtime::spawn(Rc::clone(session).run(socket));
         let outcome = || if session.limit() > 0 { Some(Ok(())) } else { session.failure.take().map(Err) };
         let opened = session.changed.wait_for(outcome).await;
         opened.map_err(|error| io::Error::new(error.kind(), format!("it does not speak HTTP/2: {error}")))?;
-        Ok(lease)
+        Ok(permit)
     }
 
     fn new(session: Rc<Session>) -> Self {
-        session.leases.set(session.leases.get() + 1);
+        session.permits.set(session.permits.get() + 1);
         Self { session, sent_at: Cell::new(None) }
     }
 
@@ -160,10 +165,10 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         let session = &self.session;
-        session.leases.set(session.leases.get() - 1);
+        session.permits.set(session.permits.get() - 1);
         session.released_at.set(runtime::now());
         // Retire the connection if the server has sent nothing since this request. If its host has vanished, TCP would
         // take a quarter of an hour to notice.

@@ -8,7 +8,7 @@ use std::{
 
 use conf::{Keepalive, Protocol};
 
-use super::session::{Lease, Session};
+use super::session::{Session, StreamPermit};
 use crate::{
     proto::h2::MAX_STREAMS,
     runtime::{CountGuard, Event},
@@ -59,8 +59,8 @@ impl Sessions {
         self.negotiated.get()
     }
 
-    pub fn lease(&self) -> Option<Lease> {
-        self.open.borrow().iter().find_map(Session::lease)
+    pub fn permit(&self) -> Option<StreamPermit> {
+        self.open.borrow().iter().find_map(Session::permit)
     }
 
     /// Runs `connect`, or waits for a stream on a connection that another request is opening. Has no timeout, so the
@@ -77,16 +77,16 @@ impl Sessions {
                 Negotiated::H1 => 1,
                 Negotiated::H2 { streams } => streams,
             };
-            self.lease().map(Some).or((self.connecting.get() * streams < self.waiting.get()).then_some(None))
+            self.permit().map(Some).or((self.connecting.get() * streams < self.waiting.get()).then_some(None))
         };
-        if let Some(lease) = self.changed.wait_for(chance).await {
-            return Ok(UpstreamConnection::H2(lease));
+        if let Some(permit) = self.changed.wait_for(chance).await {
+            return Ok(UpstreamConnection::H2(permit));
         }
         let _connecting = CountGuard::new(&self.connecting, 1).notifying(&self.changed);
         let connection = connect.await?;
         self.negotiated.set(match &connection {
-            UpstreamConnection::H2(lease) => {
-                let (session, streams) = lease.share(self.config.idle);
+            UpstreamConnection::H2(permit) => {
+                let (session, streams) = permit.share(self.config.idle);
                 let mut open = self.open.borrow_mut();
                 open.retain(|session| session.is_kept());
                 open.push(session);

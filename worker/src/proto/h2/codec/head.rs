@@ -18,7 +18,7 @@ const MAX_LOGGED_TARGET: usize = 1024;
 
 /// Why a request is not served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
+pub enum RequestDefect {
     /// The request violates HTTP/2's rules, so a reset must follow the response (section 8.1.1).
     Malformed(&'static str),
     Refused(Refusal),
@@ -94,20 +94,20 @@ impl HeadBuilder {
         }
     }
 
-    /// Returns the request and its flaw, if any. A flawed request is only complete enough for the log. The caller must
+    /// Returns the request and its defect, if any. A flawed request is only complete enough for the log. The caller must
     /// still run `RequestHead::check`.
-    pub fn into_request(mut self, ends_stream: bool) -> (RequestHead, Option<Flaw>) {
+    pub fn into_request(mut self, ends_stream: bool) -> (RequestHead, Option<RequestDefect>) {
         self.join_cookie();
         let declared = content_length(&self.fields);
         if let Some(reason) = self.request_malformation(declared, ends_stream) {
             self.malform(reason);
         }
-        let flaw = self.malformed.map(Flaw::Malformed).or(self.refusal.map(Flaw::Refused));
+        let defect = self.malformed.map(RequestDefect::Malformed).or(self.refusal.map(RequestDefect::Refused));
         let (method, target) = (self.method.unwrap_or_else(|| Method::of("-")), self.target);
         let mut request =
             RequestHead::new(method, Version::Http2, target.unwrap_or_else(|| Uri::unreadable("-")), self.fields);
         request.length = if ends_stream { Some(0) } else { declared.unwrap_or_default() };
-        (request, flaw)
+        (request, defect)
     }
 
     /// Returns the response with its declared length. As in HTTP/1, white space around a value is forgiven.

@@ -2,7 +2,7 @@
 
 use super::{
     Connection, Expecting, Incoming, Owner, Role,
-    receive::{AFTER_END, Call, WRONG_LENGTH},
+    receive::{AFTER_END, ReceiveContext, WRONG_LENGTH},
 };
 use crate::{
     message::Response,
@@ -19,7 +19,7 @@ const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
 const MAX_HANDLERS_SHORT_OF_MEMORY: usize = 16;
 /// A few bytes of HPACK can decode to a large head, so decoded heads have a memory budget. The head of each unreleased
 /// stream may take `FREE_HEAD` bytes, and the excess of all heads counts towards `SHARED_HEAD_BUDGET`.
-const FREE_HEAD: usize = 2 << 10;
+const FREE_HEAD: usize = 12 << 10;
 const SHARED_HEAD_BUDGET: usize = 224 << 10;
 /// A header block may have this many frames, and one more for each KiB of it.
 const MIN_BLOCK_FRAMES: usize = 16;
@@ -49,7 +49,7 @@ impl<O: Owner> Connection<O> {
 
     /// Whether a new stream must wait, because the unreleased streams have reached the handler limit or used up
     /// `SHARED_HEAD_BUDGET`.
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn is_at_capacity(&self) -> bool {
         let max_handlers = if self.is_short_of_memory { MAX_HANDLERS_SHORT_OF_MEMORY } else { MAX_HANDLERS };
         self.head_cost >= SHARED_HEAD_BUDGET || self.streams.len() >= max_handlers
     }
@@ -61,7 +61,7 @@ impl<O: Owner> Connection<O> {
         fragment: &[u8],
         ends_stream: bool,
         ends_block: bool,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         if ends_block {
             return self.on_block(stream, fragment, ends_stream, call);
@@ -75,7 +75,7 @@ impl<O: Owner> Connection<O> {
         stream: StreamId,
         fragment: &[u8],
         ends_block: bool,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         let block = self.partial_block.take().filter(|block| block.stream == stream);
         let mut block = block.ok_or(ConnectionError::protocol("an HTTP/2 CONTINUATION continues nothing"))?;
@@ -95,7 +95,13 @@ impl<O: Owner> Connection<O> {
     }
 
     /// Decodes the block whatever becomes of its stream, because it may change the dynamic table (section 4.3).
-    fn on_block(&mut self, id: StreamId, block: &[u8], ends: bool, call: &mut Call<'_>) -> Result<(), ConnectionError> {
+    fn on_block(
+        &mut self,
+        id: StreamId,
+        block: &[u8],
+        ends: bool,
+        call: &mut ReceiveContext<'_>,
+    ) -> Result<(), ConnectionError> {
         let (mut head, limit) = (HeadBuilder::new(self.max_head), self.max_header_list());
         call.decoded += self.decoder.decode(block, limit, |header| head.push(header)).map_err(|error| match error {
             DecodeError::Invalid => ConnectionError::new(ErrorCode::COMPRESSION_ERROR, "a head is not valid HPACK"),
@@ -112,10 +118,10 @@ impl<O: Owner> Connection<O> {
             None if self.skipped.contains(&id) => {
                 return Err(ConnectionError::protocol("a new HTTP/2 stream has a lower id than an earlier one"));
             }
-            None if id <= self.last_reset => return self.spend_idle_frame(call.now),
+            None if id <= self.last_reset => return self.spend_overhead_frame(call.now),
             None => return Err(AFTER_END),
         };
-        self.earn_idle_frames(0);
+        self.earn_overhead_frames(0);
         outcome.or_else(|error| self.stream_error(id, error, call))
     }
 
@@ -125,25 +131,26 @@ impl<O: Owner> Connection<O> {
         id: StreamId,
         head: HeadBuilder,
         ends: bool,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         if id > self.last_id + 2 {
             self.skipped = self.last_id + 1..id;
         }
         self.last_id = id;
         let open = || self.streams.iter().filter(|stream| !stream.is_closed()).count();
-        if self.takes_no_streams || self.is_crowded() || self.streams.len() >= MAX_STREAMS && open() >= MAX_STREAMS {
+        if self.takes_no_streams || self.is_at_capacity() || self.streams.len() >= MAX_STREAMS && open() >= MAX_STREAMS
+        {
             return self.stream_error(id, ConnectionError::new(ErrorCode::REFUSED_STREAM, "there is no room"), call);
         }
         let updated = self.early_priority.filter(|(stream, _)| *stream == id).map(|(_, priority)| priority);
         let (priority, cost) = (updated.or(head.priority), head.size().saturating_sub(FREE_HEAD));
-        let (request, flaw) = head.into_request(ends);
+        let (request, defect) = head.into_request(ends);
         let expecting = if ends { Expecting::Nothing } else { Expecting::Body { left: request.length } };
         self.add_stream(id, expecting, priority.unwrap_or(Priority::UNSIGNALLED), cost);
-        self.incoming.push_back(Incoming { id, request, flaw, has_body: !ends });
+        self.incoming.push_back(Incoming { id, request, defect, has_body: !ends });
         self.has_priorities |= priority.is_some();
         self.last_accepted = id;
-        self.earn_idle_frames(0);
+        self.earn_overhead_frames(0);
         Ok(())
     }
 

@@ -105,7 +105,7 @@ impl<O: Owner> Connection<O> {
             self.encoder.begin_block(out);
             encode(&mut self.encoder, out);
         });
-        self.earn_idle_frames(0);
+        self.earn_overhead_frames(0);
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use budget::Budget;
 use stream::{Expecting, ReceiveWindow, Stream, Streams};
 
 use super::{
-    ErrorCode, Flaw, MAX_STREAMS, PREFACE, StreamId,
+    ErrorCode, MAX_STREAMS, PREFACE, RequestDefect, StreamId,
     frame::{self, MAX_U31, kind, setting},
     hpack::{Decoder, Encoder},
     priority::Priority,
@@ -34,8 +34,8 @@ const DEFAULT_WINDOW: u32 = 65_535;
 /// How many streams a client may reset, or make us reset. Each stream that finishes earns one more.
 const RESET_BURST: u32 = 1000;
 /// How many frames that do no work a peer may send. Heads and data in either direction earn more.
-const IDLE_FRAME_BURST: u32 = 2000;
-const MAX_IDLE_FRAMES: u32 = 100_000;
+const OVERHEAD_FRAME_BURST: u32 = 2000;
+const MAX_OVERHEAD_FRAMES: u32 = 100_000;
 /// The payload of the PING that follows the first GOAWAY.
 const DRAIN_PING: [u8; 8] = *b"draining";
 
@@ -53,7 +53,7 @@ impl Role {
     /// window is the sum of all stream windows, and no slow client can hold up another.
     const fn windows(self) -> (u32, u32) {
         match self {
-            Self::Server => (512 << 10, 4 << 20),
+            Self::Server => (512 << 10, 16 << 20),
             Self::Client => (256 << 10, (256 << 10) * MAX_STREAMS as u32),
         }
     }
@@ -63,7 +63,7 @@ impl Role {
 pub struct Incoming {
     pub id: StreamId,
     pub request: RequestHead,
-    pub flaw: Option<Flaw>,
+    pub defect: Option<RequestDefect>,
     pub has_body: bool,
 }
 
@@ -114,11 +114,11 @@ pub struct Connection<O> {
     partial_since: Option<Duration>,
     /// The sum of the streams' `head_cost`.
     head_cost: usize,
-    /// When a new stream began to wait because of `is_crowded`. Releasing any stream clears this.
-    crowded_since: Option<Duration>,
+    /// When a new stream began to wait because of `is_at_capacity`. Releasing any stream clears this.
+    at_capacity_since: Option<Duration>,
     is_short_of_memory: bool,
     resets: Budget,
-    idle_frames: Budget,
+    overhead_frames: Budget,
 
     send_window: i64,
     peer_initial_window: u32,
@@ -154,10 +154,10 @@ impl<O: Owner> Connection<O> {
             partial_block: None,
             partial_since: None,
             head_cost: 0,
-            crowded_since: None,
+            at_capacity_since: None,
             is_short_of_memory: false,
             resets: Budget::new(RESET_BURST, RESET_BURST, now),
-            idle_frames: Budget::new(IDLE_FRAME_BURST, MAX_IDLE_FRAMES, now),
+            overhead_frames: Budget::new(OVERHEAD_FRAME_BURST, MAX_OVERHEAD_FRAMES, now),
             send_window: DEFAULT_WINDOW.into(),
             peer_initial_window: DEFAULT_WINDOW,
             peer_max_streams: u32::MAX,
@@ -267,7 +267,7 @@ impl<O: Owner> Connection<O> {
         self.receive_window.release(stream.lent + stream.inbox.len() as u32, 0, out);
         self.waiting -= usize::from(stream.waiting > 0);
         self.head_cost -= stream.head_cost;
-        self.crowded_since = None;
+        self.at_capacity_since = None;
     }
 
     /// Starts a graceful shutdown (RFC 9113 section 6.8): a GOAWAY that still allows every stream, and a PING. When the

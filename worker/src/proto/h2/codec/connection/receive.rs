@@ -14,8 +14,8 @@ use crate::proto::h2::{
 const MAX_OUTPUT: usize = 256 << 10;
 /// One call of `receive` decodes about this many bytes of heads at most.
 const MAX_DECODED_PER_CALL: usize = 1 << 20;
-/// How long a new stream waits for another to end while the connection is crowded. Then it is refused.
-const CROWDED_WAIT: Duration = Duration::from_secs(1);
+/// How long a new stream waits for another to end while the connection is at capacity. Then it is refused.
+const CAPACITY_WAIT: Duration = Duration::from_secs(1);
 /// The most parameters in one SETTINGS frame. Real peers send fewer than ten.
 const MAX_SETTINGS: usize = 32;
 
@@ -26,13 +26,13 @@ pub enum Pause {
     /// Too much output is unsent. `receive` can continue once some has been sent.
     OutputFull,
     /// A new stream waits until another is released, or until this time.
-    Crowded(Duration),
+    AtCapacity(Duration),
     /// The call has decoded `MAX_DECODED_PER_CALL`, and must let other tasks run.
     Yielded,
 }
 
 /// The state that the frame handlers share during one call of `receive`.
-pub(super) struct Call<'a> {
+pub(super) struct ReceiveContext<'a> {
     pub now: Duration,
     pub out: &'a mut Vec<u8>,
     pub decoded: usize,
@@ -42,7 +42,7 @@ impl<O: Owner> Connection<O> {
     /// Takes whole frames off the front of `input`. `out` holds all output that has not been sent yet.
     /// After an error, the caller must send `go_away` with its code, and `fail` the streams.
     pub fn receive(&mut self, input: &mut &[u8], now: Duration, out: &mut Vec<u8>) -> Result<Pause, ConnectionError> {
-        let pause = self.receive_frames(input, &mut Call { now, out, decoded: 0 })?;
+        let pause = self.receive_frames(input, &mut ReceiveContext { now, out, decoded: 0 })?;
         if pause != Pause::NeedsInput {
             // The time in which we do not read must not count towards the peer's header timeout.
             self.partial_since = None;
@@ -64,7 +64,7 @@ impl<O: Owner> Connection<O> {
         match pause {
             Pause::NeedsInput => false,
             Pause::OutputFull => out_len < self.max_output(),
-            Pause::Crowded(_) => !self.is_crowded(),
+            Pause::AtCapacity(_) => !self.is_at_capacity(),
             Pause::Yielded => true,
         }
     }
@@ -80,7 +80,7 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    fn receive_frames(&mut self, input: &mut &[u8], call: &mut Call<'_>) -> Result<Pause, ConnectionError> {
+    fn receive_frames(&mut self, input: &mut &[u8], call: &mut ReceiveContext<'_>) -> Result<Pause, ConnectionError> {
         if self.handshake == Handshake::AwaitsPreface {
             if !may_be_preface(input) {
                 return Err(ConnectionError::protocol("it did not start with the HTTP/2 preface"));
@@ -96,11 +96,11 @@ impl<O: Owner> Connection<O> {
                 return Ok(Pause::Yielded);
             }
             if matches!(frame, Frame::Headers { stream, .. } if stream > self.last_id)
-                && self.is_crowded()
-                && let until = *self.crowded_since.get_or_insert(call.now) + CROWDED_WAIT
+                && self.is_at_capacity()
+                && let until = *self.at_capacity_since.get_or_insert(call.now) + CAPACITY_WAIT
                 && call.now < until
             {
-                return Ok(Pause::Crowded(until));
+                return Ok(Pause::AtCapacity(until));
             }
             self.on_frame(frame, call)?;
             *input = &input[length..];
@@ -112,7 +112,7 @@ impl<O: Owner> Connection<O> {
     }
 
     #[inline]
-    fn on_frame(&mut self, frame: Frame<'_>, call: &mut Call<'_>) -> Result<(), ConnectionError> {
+    fn on_frame(&mut self, frame: Frame<'_>, call: &mut ReceiveContext<'_>) -> Result<(), ConnectionError> {
         match frame {
             Frame::Continuation { stream, fragment, ends_block } => {
                 return self.on_continuation(stream, fragment, ends_block, call);
@@ -145,10 +145,10 @@ impl<O: Owner> Connection<O> {
             // A client's GOAWAY concerns only pushed streams, and there are none. It closes when it is done.
             Frame::GoAway { .. } | Frame::Ping { .. } | Frame::Ignored => {}
         }
-        self.spend_idle_frame(call.now)
+        self.spend_overhead_frame(call.now)
     }
 
-    fn on_settings(&mut self, settings: &[[u8; 6]], call: &mut Call<'_>) -> Result<(), ConnectionError> {
+    fn on_settings(&mut self, settings: &[[u8; 6]], call: &mut ReceiveContext<'_>) -> Result<(), ConnectionError> {
         if settings.len() > MAX_SETTINGS {
             return Err(ConnectionError::excess("an HTTP/2 SETTINGS frame has more than 32 entries"));
         }
@@ -198,7 +198,7 @@ impl<O: Owner> Connection<O> {
         &mut self,
         id: StreamId,
         increment: u32,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         self.check_not_idle(id)?;
         let Some(stream) = self.streams.get(id).filter(|stream| !stream.is_closed()) else { return Ok(()) };
@@ -216,7 +216,7 @@ impl<O: Owner> Connection<O> {
         bytes: &[u8],
         flow_len: u32,
         ends_stream: bool,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         self.check_not_idle(id)?;
         if !self.receive_window.take(flow_len) {
@@ -229,12 +229,12 @@ impl<O: Owner> Connection<O> {
         match outcome {
             Err(error) => self.stream_error(id, error, call),
             Ok(true) if kept > 0 || ends_stream => {
-                self.earn_idle_frames(bytes.len());
+                self.earn_overhead_frames(bytes.len());
                 Ok(())
             }
             // Large frames on a reset stream are no flood: a whole window of an upload may have crossed our RST_STREAM.
             Ok(false) if bytes.len() >= 1 << 10 => Ok(()),
-            Ok(_) => self.spend_idle_frame(call.now),
+            Ok(_) => self.spend_overhead_frame(call.now),
         }
     }
 
@@ -251,12 +251,18 @@ impl<O: Owner> Connection<O> {
         let Some(stream) = self.streams.get(id).filter(|stream| !stream.is_closed()) else {
             return if may_have_crossed_reset { Ok(false) } else { Err(AFTER_END) };
         };
+        let is_answered = self.role == Role::Server && stream.has_sent_end;
         match &mut stream.expecting {
             Expecting::Nothing => return Err(AFTER_END),
             Expecting::Response { .. } => {
                 return Err(ConnectionError::protocol("DATA came before the response's head"));
             }
             Expecting::Body { left: None } => {}
+            // A client that has its whole response may end its upload short. Both sides are done, so no reset is due.
+            Expecting::Body { left: Some(left) } if is_answered && ends_stream && *left > bytes.len() as u64 => {
+                stream.fail(StreamError::Violation(WRONG_LENGTH.reason));
+                return Ok(false);
+            }
             Expecting::Body { left: Some(left) } => {
                 *left = left
                     .checked_sub(bytes.len() as u64)
@@ -278,10 +284,15 @@ impl<O: Owner> Connection<O> {
         Ok(true)
     }
 
-    fn on_reset(&mut self, id: StreamId, code: ErrorCode, call: &mut Call<'_>) -> Result<(), ConnectionError> {
+    fn on_reset(
+        &mut self,
+        id: StreamId,
+        code: ErrorCode,
+        call: &mut ReceiveContext<'_>,
+    ) -> Result<(), ConnectionError> {
         self.check_not_idle(id)?;
         let Some(stream) = self.streams.get(id).filter(|stream| !stream.is_closed()) else {
-            return self.spend_idle_frame(call.now);
+            return self.spend_overhead_frame(call.now);
         };
         let is_unanswered = matches!(stream.expecting, Expecting::Response { .. });
         stream.fail(match code {
@@ -290,7 +301,7 @@ impl<O: Owner> Connection<O> {
         });
         // A reset after the whole response wastes no work. gRPC clients send one when a call ends before their side has.
         if self.role == Role::Server && stream.has_sent_end {
-            return self.spend_idle_frame(call.now);
+            return self.spend_overhead_frame(call.now);
         }
         self.spend_reset(call.now)
     }
@@ -332,7 +343,7 @@ impl<O: Owner> Connection<O> {
         &mut self,
         id: StreamId,
         error: ConnectionError,
-        call: &mut Call<'_>,
+        call: &mut ReceiveContext<'_>,
     ) -> Result<(), ConnectionError> {
         if let Some(stream) = self.streams.get(id) {
             stream.fail(StreamError::Violation(error.reason));
@@ -350,8 +361,8 @@ impl<O: Owner> Connection<O> {
         }
     }
 
-    pub(super) fn spend_idle_frame(&mut self, now: Duration) -> Result<(), ConnectionError> {
-        match self.idle_frames.spend(now) {
+    pub(super) fn spend_overhead_frame(&mut self, now: Duration) -> Result<(), ConnectionError> {
+        match self.overhead_frames.spend(now) {
             true => Ok(()),
             false => Err(ConnectionError::excess("it sends HTTP/2 frames that do no work without pause")),
         }
@@ -360,8 +371,8 @@ impl<O: Owner> Connection<O> {
     /// Adds to the budget for frames that do no work. A peer may legitimately answer a useful frame with a PING and two
     /// WINDOW_UPDATEs, and a long frame with more.
     #[inline]
-    pub(super) fn earn_idle_frames(&mut self, payload_len: usize) {
-        self.idle_frames.earn(4 + payload_len as u32 / 256);
+    pub(super) fn earn_overhead_frames(&mut self, payload_len: usize) {
+        self.overhead_frames.earn(4 + payload_len as u32 / 256);
     }
 }
 

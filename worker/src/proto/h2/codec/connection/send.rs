@@ -66,7 +66,7 @@ impl<O: Owner> Connection<O> {
         stream.send_window -= length as i64;
         stream.turn = turn;
         if length >= MIN_USEFUL_DATA || length as u64 == wanted {
-            self.earn_idle_frames(length);
+            self.earn_overhead_frames(length);
         }
         frame::header(kind::DATA, 0, id, length)
     }

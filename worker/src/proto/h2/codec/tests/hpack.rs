@@ -91,7 +91,7 @@ fn the_responses_of_rfc_7541_appendices_c_5_and_c_6_decode_and_evict() {
 
 #[test]
 fn broken_blocks_are_refused() {
-    for (digits, flaw) in [
+    for (digits, defect) in [
         ("80", "index zero"),
         ("be", "an index past the table"),
         ("7e 00", "a name past the table"),
@@ -104,7 +104,7 @@ fn broken_blocks_are_refused() {
         ("04 81 00", "padding of zeros"),
         ("04 84 ffffffff", "EOS"),
     ] {
-        assert_eq!(lines(&mut Decoder::default(), digits), Err(DecodeError::Invalid), "{flaw}");
+        assert_eq!(lines(&mut Decoder::default(), digits), Err(DecodeError::Invalid), "{defect}");
     }
 }
 

@@ -85,7 +85,7 @@ impl<'a> Ours<'a> {
             match pause {
                 Ok(Pause::NeedsInput | Pause::OutputFull) => break,
                 Ok(Pause::Yielded) => assert!(taken > 0),
-                Ok(Pause::Crowded(until)) => assert!(mem::replace(&mut self.now, until) < until),
+                Ok(Pause::AtCapacity(until)) => assert!(mem::replace(&mut self.now, until) < until),
                 Err(error) => self.failure = Some(error),
             }
         }
@@ -96,9 +96,9 @@ impl<'a> Ours<'a> {
         while let Some(incoming) = self.connection.accept() {
             let request = incoming.request;
             let message = self.received.entry(incoming.id).or_default();
-            message.start = match incoming.flaw {
+            message.start = match incoming.defect {
                 None => format!("{} {}", request.method.as_str(), request.uri.as_sent()),
-                Some(flaw) => format!("{flaw:?}"),
+                Some(defect) => format!("{defect:?}"),
             };
             message.fields = list(&request.fields);
             self.tasks.insert(incoming.id, Task { has_read_head: true, ..Task::default() });
