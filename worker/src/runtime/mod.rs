@@ -31,7 +31,7 @@ pub use job_error::JobError;
 pub use load::{busy_time, lag};
 pub use memory::Charge;
 pub use offload::{Lane, offload};
-pub use reactor::{Interest, Io, next_readable};
+pub use reactor::{Interest, Io, had_events, next_readable};
 pub use timer::{before, poll_until, sleep, sleep_until, within};
 
 /// Runs the event loop on this thread until `main` ends. Does not wait for other tasks.

@@ -26,7 +26,7 @@ const EVENTS_PER_TURN: usize = 512;
 
 thread_local! {
     static TABLE: RefCell<Table> =
-        const { RefCell::new(Table { epoll: None, entries: Vec::new(), readable: VecDeque::new(), watcher: None }) };
+        const { RefCell::new(Table { epoll: None, entries: Vec::new(), readable: VecDeque::new(), watcher: None, had_events: false }) };
 }
 
 /// What a task may wait for on a descriptor.
@@ -51,6 +51,7 @@ struct Table {
     /// Parked descriptors that have turned readable, and the task that takes them.
     readable: VecDeque<RawFd>,
     watcher: Option<TaskId>,
+    had_events: bool,
 }
 
 /// The readiness of one descriptor, and the tasks that wait for it.
@@ -135,6 +136,7 @@ impl Reactor {
             Err(Errno::EINTR) => 0,
             count => count?,
         };
+        TABLE.with_borrow_mut(|table| table.had_events = count > 0);
         TABLE.with_borrow_mut(|table| self.events[..count].iter().for_each(|event| table.note(event)));
         Ok(())
     }
@@ -285,6 +287,11 @@ pub(super) fn abort(fd: usize) {
         (entry.ready, entry.aborted) = (0, true);
         entry.reader.take().into_iter().chain(entry.writer.take()).for_each(TaskId::wake);
     });
+}
+
+/// Whether this turn began with any event, and not only because tasks were ready or timers due.
+pub fn had_events() -> bool {
+    TABLE.with_borrow(|table| table.had_events)
 }
 
 /// Waits for a parked descriptor to turn readable. It may have been closed since. Only one task may call this.

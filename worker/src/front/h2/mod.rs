@@ -125,7 +125,7 @@ impl Task<'_> {
         self.driver.receive()?;
         self.start_streams()?;
         self.shut_down_if_due();
-        let is_sent = self.driver.send()?.is_ready();
+        let is_sent = !self.driver.gathers() && self.driver.send()?.is_ready();
         let server = &self.worker.prepared.config.server;
         if self.driver.partial_head_since().is_some_and(|since| is_over(since, server.header_timeout)) {
             return Err(Disconnect::Violation(SLOW_HEAD).into());

@@ -20,6 +20,7 @@ const SENT_PER_TURN: usize = 1 << 20;
 /// The step by which the batch size grows. Queued bytes cannot be overtaken by an urgent response, so on a connection
 /// with priorities a full socket drops the batch size to zero.
 const MIN_BATCH: usize = 16 << 10;
+const MAX_GATHER: Duration = Duration::from_micros(250);
 /// A broken socket ends its input at once, so this only bounds the unforeseen.
 const RECEIVE_REST_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -49,6 +50,8 @@ pub struct Driver<'a> {
     sent_in_turn: usize,
     /// Since when the socket has been full.
     blocked_since: Option<Time>,
+    /// The turn since which output has waited for more.
+    gathering_since: Option<Time>,
     sampler: SendTimer,
     /// The send timeout that applies until a stream has set one.
     default_timeout: Duration,
@@ -67,6 +70,7 @@ impl<'a> Driver<'a> {
             sent_at: Time::default(),
             sent_in_turn: 0,
             blocked_since: None,
+            gathering_since: None,
             sampler: SendTimer::default(),
             default_timeout,
         }
@@ -117,6 +121,26 @@ impl<'a> Driver<'a> {
         self.partial_block.set(self.session.protocol().partial_block_size());
         self.pause = pause.map_err(Disconnect::Violation)?;
         Ok(())
+    }
+
+    /// Returns whether the output should wait for the next turn, in which the task is then polled again.
+    ///
+    /// An app answers the streams of a page within microseconds of each other, and one write for each costs more than
+    /// all else. So while other streams are in flight, output waits for as long as `MAX_GATHER`. The loop never sleeps
+    /// meanwhile, so it waits only if the worker finds other work at once.
+    pub fn gathers(&mut self) -> bool {
+        let session = self.session;
+        let has_room = !session.output.borrow().is_empty() && !session.is_batch_full() && self.blocked_since.is_none();
+        let gathers = has_room
+            && session.protocol().stream_count() > 0
+            && (self.gathering_since.is_none() || runtime::had_events())
+            && Time::exact() < *self.gathering_since.get_or_insert(runtime::now()) + MAX_GATHER;
+        if gathers {
+            let _ = runtime::poll_next_turn::<()>();
+        } else {
+            self.gathering_since = None;
+        }
+        gathers
     }
 
     /// Writes as much of the output as the socket takes. Returns `Ready` once all is written.
