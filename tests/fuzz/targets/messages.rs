@@ -59,7 +59,7 @@ fn receive_in_pieces(mut wire: &[u8], random: &mut Rng) -> (Vec<ToMaster>, bool)
                 other => panic!("{other:?}"),
             }
             if random.u8(..4) == 0 {
-                master = Master::resume(master.as_fd().try_clone_to_owned().unwrap(), master.backlog());
+                master = Master::resume(master.as_fd().try_clone_to_owned().unwrap(), master.save());
             }
         }
     }
@@ -89,7 +89,7 @@ fn check_sent_again(messages: &[ToMaster], random: &mut Rng) {
 fn check_sums(messages: &[ToMaster]) {
     let (mut sum, mut responses) = (Traffic::default(), 0u64);
     for message in messages {
-        let (ToMaster::Snapshot(snapshot) | ToMaster::Counted(snapshot)) = message else { continue };
+        let (ToMaster::Snapshot(snapshot) | ToMaster::UnaskedSnapshot(snapshot)) = message else { continue };
         for traffic in snapshot.sites.values().chain(snapshot.upstreams.values().map(|upstream| &upstream.answers)) {
             sum.add(traffic);
             responses = traffic.statuses.iter().fold(responses, |sum, &(_, count)| sum.wrapping_add(count));

@@ -8,7 +8,7 @@ use turnpike_fuzz::{
     input,
     message::{
         Field, Fields, Name, Status,
-        coding::{Accepted, Coding, weighted},
+        coding::{AcceptedCodings, Coding, weighted},
         conditional::Validators,
         range::{RangeSelection, select},
     },
@@ -73,10 +73,10 @@ fn check_conditions(fields: &Fields) {
         true => !lists(Name::IfMatch, &["*", TAG]),
         false => date(Name::IfUnmodifiedSince).is_some_and(|date| date < MODIFIED),
     };
-    let known = lists(Name::IfNoneMatch, &["*", TAG, "W/\"tag\""])
+    let known = lists(Name::IfNoneMatch, &["*", TAG, "W/\"tag\"", "W/\"tag+z\""])
         || !fields.has(Name::IfNoneMatch) && date(Name::IfModifiedSince) == Some(MODIFIED);
     let expected = failed.then_some(Status::PRECONDITION_FAILED).or(known.then_some(Status::NOT_MODIFIED));
-    assert_eq!(validators.refusal(fields), expected);
+    assert_eq!(validators.evaluate(fields), expected);
 
     let is_same = |value| value == TAG.as_bytes() || date(Name::IfRange) == Some(MODIFIED);
     assert_eq!(validators.allow_range(fields), fields.get(Name::IfRange).is_none_or(is_same));
@@ -94,6 +94,6 @@ fn check_codings(fields: &Fields) {
         let named = if coding == Coding::Gzip { weight(&["gzip", "x-gzip"]) } else { weight(&[coding.token()]) };
         let given = named.or(weight(&["*"])).unwrap_or(0);
         let is_wanted = given > 0 && Some(given) >= weight(&["identity"]);
-        assert_eq!(Accepted::of(fields).best([coding]), is_wanted.then_some(coding));
+        assert_eq!(AcceptedCodings::of(fields).best([coding]), is_wanted.then_some(coding));
     }
 }
