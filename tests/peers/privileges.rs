@@ -89,8 +89,9 @@ fn what_the_workers_cannot_use_is_refused_with_advice_and_the_old_workers_go_on(
     let worker = server.worker();
     ["home/www/a", "shut/index.html", "unlisted/a", "spool/a"].iter().for_each(|name| drop(server.write(name, "")));
     let _app = App::listen_on(&server.fill("unix:$DIR/fpm.sock"));
-    let www_data = User::from_name("www-data").unwrap().unwrap();
-    chown(server.path("fpm.sock"), Some(www_data.uid.as_raw()), Some(www_data.gid.as_raw())).unwrap();
+    // The pool does not belong to www-data, since the package adds the workers' user to that group.
+    let pool = User::from_name("daemon").unwrap().unwrap();
+    chown(server.path("fpm.sock"), Some(pool.uid.as_raw()), Some(pool.gid.as_raw())).unwrap();
     for (name, mode) in [("home", 0o700), ("shut/index.html", 0o600), ("unlisted", 0o711), ("fpm.sock", 0o660)] {
         chmod(&server, name, mode);
     }
@@ -99,7 +100,7 @@ fn what_the_workers_cannot_use_is_refused_with_advice_and_the_old_workers_go_on(
         ("[[site.route]]\nroot = 'home/www'", "read the root $DIR/home/www", "$DIR/home has mode 0700"),
         ("[[site.route]]\nroot = 'shut'", "read the index file", "index.html has mode 0600"),
         ("[[site.route]]\nroot = 'unlisted'\nlisting = true", "list the root", "unlisted has mode 0711"),
-        (php, "connect to unix:$DIR/fpm.sock", "the group www-data"),
+        (php, "connect to unix:$DIR/fpm.sock", "the group daemon"),
         ("[server]\ntemp_dir = 'spool'\n[[site.route]]\nproxy = 1", "server.temp_dir", "spool has mode 0755"),
     ] {
         server.configure(&config.replace("[[site.route]]", "[[site]]\nlisten = '$ADDR'\n[[site.route]]"));
@@ -110,7 +111,7 @@ fn what_the_workers_cannot_use_is_refused_with_advice_and_the_old_workers_go_on(
         }
     }
     assert_eq!((server.worker(), server.get("/").status), (worker, 200));
-    server.reload(&format!("[server]\nuser = 'www-data'\n{php}"));
+    server.reload(&format!("[server]\nuser = 'daemon'\n{php}"));
 }
 
 #[test]
