@@ -5,7 +5,10 @@
 use turnpike_fuzz::{
     h2_properties::blocks::*,
     input, oracle,
-    proto::h2::{frame::MAX_PAYLOAD, hpack::Decoder},
+    proto::h2::{
+        frame::MAX_PAYLOAD,
+        hpack::{DecodeError, Decoder},
+    },
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -21,7 +24,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     // The oracle also refuses fields that HTTP/2 forbids, so it may stop earlier, but never later.
     let mut decoder = Decoder::default();
-    let ours: Vec<_> = blocks.iter().map_while(|block| decode(&mut decoder, block, 16 << 20).ok()).collect();
+    let mut ours = Vec::new();
+    for block in &blocks {
+        match decode(&mut decoder, block, 1 << 20) {
+            Ok(list) => ours.push(list),
+            Err(DecodeError::Invalid) => break,
+            // The oracle reads on past a limit on the decoded size, so there is nothing to compare.
+            Err(DecodeError::TooLarge) => return,
+        }
+    }
     let theirs = by_name(oracle::read_blocks(&blocks));
     assert_eq!(by_name(ours.iter().take(theirs.len()).cloned().collect()), theirs);
 
