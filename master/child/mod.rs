@@ -3,6 +3,8 @@
 //! A child is forked without exec. It closes every other descriptor, and drops its privileges before it starts a thread.
 
 mod channels;
+#[allow(dead_code)]
+pub mod helper;
 mod worker;
 
 use std::{
@@ -18,6 +20,7 @@ use anyhow::{Context, Result};
 use ipc::{Channel, ToMaster, ToWorker};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{WaitOptions, wait};
+use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
     channels::{ChildChannel, SavedChannel, WorkerChannels, WorkerInfo},
@@ -50,12 +53,12 @@ pub struct Confinement<'a> {
 }
 
 /// Forks a child, and returns its process id and the master's end of its channel.
-pub fn fork(role: &impl Role) -> Result<(Pid, ChildChannel)> {
+pub fn fork<Out: Serialize, In: DeserializeOwned>(role: &impl Role) -> Result<(Pid, Channel<Out, In>)> {
     let (ours, theirs) = UnixStream::pair()?;
     theirs.set_nonblocking(true)?;
     let mut keep = role.descriptors();
     keep.push(theirs.as_fd());
-    Ok((sys::fork(&keep, |kept| run(role, kept))?, ChildChannel::new(ours.into())))
+    Ok((sys::fork(&keep, |kept| run(role, kept))?, Channel::new(ours.into())))
 }
 
 /// Runs in the child. `kept` holds the role's descriptors, and then the channel.

@@ -1,6 +1,7 @@
 //! The supervisor decides when workers start, drain and are killed. It is a pure state machine: events go in and
 //! actions come out, there is no I/O, and the time is an argument.
 
+mod backoff;
 mod jobs;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use self::{
     workers::{EXIT_GRACE, PING_INTERVAL, Slot},
 };
 
-pub use self::workers::WorkerProcess;
+pub use self::{backoff::Backoff, workers::WorkerProcess};
 
 /// A process id.
 pub type Pid = i32;

@@ -6,18 +6,12 @@ use conf::Level;
 use ipc::{Time, ToWorker, metrics::WorkerState};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Pid, Supervisor, jobs::STEP_TIMEOUT};
+use super::{Action, Backoff, Pid, Supervisor, backoff::MIN_BACKOFF, jobs::STEP_TIMEOUT};
 
 /// The time between pings. A worker that has not answered one ping by the next counts as stuck.
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// The extra time that a worker gets after its drain timeout, to flush its logs.
 pub(super) const EXIT_GRACE: Duration = Duration::from_secs(2);
-/// A worker that dies sooner than this after its start counts towards a crash loop.
-const MIN_UPTIME: Duration = Duration::from_secs(2);
-/// This many early crashes in a row are respawned at once. Then the delay doubles, from `MIN_BACKOFF` to `MAX_BACKOFF`.
-const CRASHES_BEFORE_BACKOFF: u32 = 3;
-const MIN_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 /// A running worker process.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,8 +42,7 @@ impl WorkerProcess {
 /// The respawn state of one worker position in the current generation.
 #[derive(Clone, Default)]
 pub(super) struct Slot {
-    /// The number of consecutive early crashes.
-    crashes: u32,
+    backoff: Backoff,
     pub refill_at: Option<Time>,
 }
 
@@ -58,7 +51,10 @@ impl Supervisor {
         let fills = |worker: &WorkerProcess| {
             (worker.generation, worker.slot) == (self.generation, slot) && !worker.is_draining()
         };
-        Slot { crashes: 0, refill_at: (!self.workers.iter().any(fills)).then_some(self.now + MIN_BACKOFF) }
+        Slot {
+            backoff: Backoff::default(),
+            refill_at: (!self.workers.iter().any(fills)).then_some(self.now + MIN_BACKOFF),
+        }
     }
 
     pub(super) fn on_forked(&mut self, generation: u64, slot: usize, pid: Result<Pid, String>) {
@@ -130,12 +126,10 @@ impl Supervisor {
             return self.abandon(&format!("new worker {slot} {why}"));
         }
         let Some(entry) = self.slots.get_mut(slot).filter(|_| generation == self.generation) else { return };
-        entry.crashes = if self.now - started_at < MIN_UPTIME { entry.crashes.saturating_add(1) } else { 0 };
-        let Some(doublings) = entry.crashes.checked_sub(CRASHES_BEFORE_BACKOFF + 1) else {
+        let Some(pause) = entry.backoff.on_crash(self.now - started_at) else {
             self.log(Level::Error, format!("worker {slot} {why}; replacing it"));
             return self.actions.push(Action::Fork { generation, slot });
         };
-        let pause = (MIN_BACKOFF * (1 << doublings.min(16))).min(MAX_BACKOFF);
         entry.refill_at = Some(self.now + pause);
         self.log(Level::Error, format!("worker {slot} {why}; it keeps dying, so replacing it in {pause:?}"));
     }
