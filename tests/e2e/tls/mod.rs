@@ -1,6 +1,7 @@
 //! TLS towards clients and upstreams.
 
 mod client_ca;
+mod compression;
 mod files;
 mod handshake;
 mod relay;

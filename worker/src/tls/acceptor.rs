@@ -69,6 +69,7 @@ impl Acceptor {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         let client_ca_digest = client_ca.as_ref().map(|ca| ca.digest.clone()).unwrap_or_default();
         config.ticketer = Arc::new(Ticketer { keys: Arc::clone(&tls.ticket_keys), client_ca_digest });
+        tls.compression.enable(&mut config);
         let in_client_order = Arc::new(config.clone());
         config.ignore_client_order = true;
         Self { in_our_order: Arc::new(config), in_client_order, client_ca }

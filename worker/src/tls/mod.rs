@@ -3,6 +3,7 @@
 mod acceptor;
 pub mod certificate;
 mod client_verifier;
+mod compression;
 mod connector;
 mod error;
 mod queue;
@@ -16,6 +17,7 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use acceptor::{Acceptor, ClientCa, VerifiedClient};
 pub use client_verifier::ClientVerifier;
+use compression::CertificateCompression;
 use conf::ListenAddress;
 pub use connector::{Connector, Trust};
 pub use queue::HandshakeQueue;
@@ -38,6 +40,7 @@ pub struct Tls {
     pub upstreams: Vec<Option<Connector>>,
     pub certificates: Arc<CertificateStore>,
     pub ticket_keys: Arc<TicketKeys>,
+    pub compression: CertificateCompression,
 }
 
 impl Tls {
