@@ -112,7 +112,7 @@ const GLOBAL_STATE: [&str; 8] = [
 /// let a module call one that it may not import. The runtime runs tasks and jobs, and the others stay within a module.
 const CALLBACKS: [&str; 7] = [
     "worker/src/runtime",
-    "worker/src/handler/status/prometheus.rs",
+    "worker/src/handler/status/prometheus",
     "worker/ipc/src/channel.rs",
     "worker/ipc/src/metrics/counts.rs",
     "conf/src/load/inherit.rs",

@@ -11,12 +11,11 @@ use nix::poll::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
-use super::{ControlSocket, Request};
+use super::{ControlSocket, MAX_REQUEST, Request};
 use crate::{inherited_fds::InheritedFds, supervisor::Outcome, sys};
 
 /// The most connections that are served at once. Others wait in the socket's backlog.
 const MAX_CLIENTS: usize = 64;
-const MAX_REQUEST: usize = 256;
 /// How long a client may take to send its request, and to read its response.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long accepting pauses after an error, such as running out of descriptors.
@@ -98,17 +97,27 @@ impl ControlClients {
     }
 
     /// Marks the clients that have queued `request` as waiting for the work that begins now.
-    pub fn begin(&mut self, request: Request) {
-        for client in self.all.iter_mut().filter(|client| client.state == ClientState::Queued(request)) {
-            client.state = ClientState::Running(request);
+    pub fn begin(&mut self, request: &Request) {
+        for client in &mut self.all {
+            if matches!(&client.state, ClientState::Queued(own) if own == request) {
+                client.state = ClientState::Running(request.clone());
+            }
         }
     }
 
     /// Sends `outcome` to the clients that were waiting for the work on `request`.
-    pub fn answer(&mut self, request: Request, outcome: &Outcome, now: Time) {
-        for client in self.all.iter_mut().filter(|client| client.state == ClientState::Running(request)) {
-            client.state = answered(outcome, now);
+    pub fn answer(&mut self, request: &Request, outcome: &Outcome, now: Time) {
+        for client in &mut self.all {
+            if matches!(&client.state, ClientState::Running(own) if own == request) {
+                client.state = answered(outcome, now);
+            }
         }
+    }
+
+    /// Sends `outcome` to all clients that have sent `request`, whether or not its work has begun.
+    pub fn reply(&mut self, request: &Request, outcome: &Outcome, now: Time) {
+        self.begin(request);
+        self.answer(request, outcome, now);
     }
 
     /// Answers every queued or running job with an error.
@@ -131,11 +140,12 @@ impl ControlClients {
         }
     }
 
-    /// Whether a client is waiting for the response to `request`.
-    pub fn has_pending(&self, request: Request) -> bool {
-        self.all
-            .iter()
-            .any(|client| [ClientState::Queued(request), ClientState::Running(request)].contains(&client.state))
+    /// Returns the requests whose clients are waiting for a response.
+    pub fn pending(&self) -> impl Iterator<Item = &Request> {
+        self.all.iter().filter_map(|client| match &client.state {
+            ClientState::Queued(request) | ClientState::Running(request) => Some(request),
+            ClientState::Reading { .. } | ClientState::Writing { .. } => None,
+        })
     }
 
     pub fn save<'a>(&'a self, fds: &mut InheritedFds<'a>) -> Vec<SavedClient> {
@@ -163,17 +173,17 @@ impl Client {
 
     /// Reads or writes until the socket would block. Any other result means that the connection is finished.
     fn advance(&mut self, requests: &mut Vec<Request>, now: Time) -> io::Result<()> {
-        let mut buffer = [0; MAX_REQUEST];
+        let mut buffer = [0; 4096];
         loop {
             match &mut self.state {
                 ClientState::Reading { read, .. } => {
-                    let count = self.socket.read(&mut buffer[read.len()..])?;
+                    let count = self.socket.read(&mut buffer)?;
                     read.extend_from_slice(&buffer[..count]);
-                    if count > 0 && !read.contains(&b'\n') {
+                    if count > 0 && read.len() < MAX_REQUEST && !read.contains(&b'\n') {
                         continue;
                     }
-                    let request = serde_json::from_slice(read).ok();
-                    requests.extend(request);
+                    let request: Option<Request> = serde_json::from_slice(read).ok();
+                    requests.extend(request.clone());
                     self.state = request.map_or_else(|| answered(&Err(UNKNOWN.into()), now), ClientState::Queued);
                 }
                 // The client sends nothing more, so this read only detects that it has disconnected.

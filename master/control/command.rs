@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Request, socket};
+use super::{MAX_REQUEST, Request, socket};
 use crate::{error::FormattedError, supervisor::Outcome};
 
 /// The read timeout. It exceeds the master's own time limit for a job plus that of a job queued before it.
@@ -17,12 +17,13 @@ const TIMEOUT: Duration = Duration::from_secs(150);
 
 /// Sends a request to the server that runs on `config_file`, and waits for the outcome.
 pub fn send_request(config_file: &Path, request: Request) -> Result<String> {
+    let line = serde_json::to_string(&request)? + "\n";
+    ensure!(line.len() <= MAX_REQUEST, "the command's arguments are longer than {} KiB", MAX_REQUEST >> 10);
     let mut master = connect(config_file)?;
-    // A stop takes as long as server.stop_timeout allows.
-    master.set_read_timeout((request != Request::Stop).then_some(TIMEOUT))?;
+    master.set_read_timeout((!request.is_open_ended()).then_some(TIMEOUT))?;
     let mut answer = Vec::new();
     master
-        .write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes())
+        .write_all(line.as_bytes())
         .and_then(|()| master.read_to_end(&mut answer))
         .context("the server did not answer")?;
     let outcome: Outcome = serde_json::from_slice(&answer).ok().context("the server went away without an answer")?;

@@ -16,11 +16,21 @@ pub use self::{
 };
 use crate::supervisor::Job;
 
+/// The most bytes in the line of a request.
+const MAX_REQUEST: usize = 64 << 10;
+
 /// A command for the master. Client and master may be of different releases, so variants may only be added.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Job(Job),
     Stop,
     Status,
+}
+
+impl Request {
+    /// Whether the work may take as long as a timeout in the server's config allows, so that the client sets none.
+    fn is_open_ended(&self) -> bool {
+        matches!(self, Self::Stop)
+    }
 }

@@ -67,7 +67,7 @@ impl Daemon {
     }
 
     fn begin(&mut self, job: Job) {
-        self.clients.begin(Request::Job(job));
+        self.clients.begin(&Request::Job(job));
         if matches!(job, Job::Reload | Job::Upgrade)
             && let Ok(since) = NotifyState::monotonic_usec_now()
         {
@@ -157,7 +157,7 @@ impl Daemon {
         let loaded = self.current.as_ref().filter(|_| job != Job::Reopen).map(|current| &current.loaded);
         let warnings = loaded.map_or("", |loaded| &loaded.warnings);
         let outcome = outcome.map(|done| format!("{warnings}\n{done}").trim_start().to_owned());
-        self.clients.answer(Request::Job(job), &outcome, Time::exact());
+        self.clients.answer(&Request::Job(job), &outcome, Time::exact());
     }
 
     fn announce(&mut self, done: &str) {

@@ -2,6 +2,7 @@
 //! `poll`.
 
 mod actions;
+mod commands;
 mod handover;
 mod leases;
 mod messages;
@@ -25,11 +26,7 @@ use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
 };
 
-use self::{
-    handover::HandoverQueue,
-    passwords::PasswordWatch,
-    stats::{Requester, StatsCollector},
-};
+use self::{handover::HandoverQueue, passwords::PasswordWatch, stats::StatsCollector};
 use crate::{
     child::{self, WorkerChannels},
     config::ConfigSource,
@@ -65,9 +62,7 @@ pub fn take_over(state: UpgradeState) -> Result<()> {
         shared: state.shared,
         ..Daemon::new(state.source, state.binary)?
     };
-    if daemon.clients.has_pending(Request::Status) {
-        daemon.stats.request(Requester::ControlSocket);
-    }
+    daemon.resume_commands();
     daemon.run()
 }
 
@@ -133,8 +128,7 @@ impl Daemon {
                 None => self.wait()?,
             }
         };
-        self.clients.begin(Request::Stop);
-        self.clients.answer(Request::Stop, &Ok("stopped".into()), Time::exact());
+        self.clients.reply(&Request::Stop, &Ok("stopped".into()), Time::exact());
         self.clients.flush_at_exit();
         Ok(outcome.map_err(FormattedError)?)
     }
@@ -145,11 +139,7 @@ impl Daemon {
             self.handle_event(event);
         }
         for request in self.clients.serve(self.sockets.control.as_deref(), Time::exact()) {
-            match request {
-                Request::Job(job) => self.handle_event(Event::Requested(job)),
-                Request::Stop => self.handle_event(Event::Stop),
-                Request::Status => self.stats.request(Requester::ControlSocket),
-            }
+            self.on_command(request);
         }
         self.read_workers();
         self.reap();

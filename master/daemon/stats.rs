@@ -63,7 +63,7 @@ impl StatsCollector {
     ) {
         if let Some(round) = self.round.take_if(|round| round.pending.is_empty() || round.deadline <= now) {
             let json = serde_json::to_string(&totals()).expect("totals have only text for keys");
-            clients.answer(Request::Status, &Ok(json.clone()), now);
+            clients.answer(&Request::Status, &Ok(json.clone()), now);
             let message = ToWorker::Totals(json);
             for requester in round.requesters {
                 if let Requester::Worker(pid) = requester {
@@ -72,7 +72,7 @@ impl StatsCollector {
             }
         }
         if self.round.is_none() && !self.queued.is_empty() {
-            clients.begin(Request::Status);
+            clients.begin(&Request::Status);
             let pending = channels.pids(|_| true);
             for &pid in &pending {
                 channels.send(pid, &ToWorker::ReportStats, Vec::new());

@@ -166,8 +166,20 @@ impl Setup {
     /// Runs `turnpike` with exactly these arguments and waits for it to exit.
     #[track_caller]
     pub fn cli_exactly(&self, arguments: &[&str]) -> Outcome {
+        Self::run_to_end(self.command(&[BINARY.into()], arguments))
+    }
+
+    /// Runs a script with `bash -e` in the directory, and waits for it to exit. In the script, `turnpike COMMAND` is the
+    /// binary under test with this server's config.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Outcome {
+        let turnpike = format!(r#"turnpike() {{ '{BINARY}' "$1" -c '$DIR/turnpike.toml' "${{@:2}}"; }}"#);
+        Self::run_to_end(self.command(&["bash".into()], &["-eo", "pipefail", "-c", &format!("{turnpike}\n{script}")]))
+    }
+
+    #[track_caller]
+    fn run_to_end(mut command: Command) -> Outcome {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        let mut command = self.command(&[BINARY.into()], arguments);
         let mut group = Group::spawn(command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()));
         let code = wait_for("the command to end", || group.exit_status()).code();
         Outcome { code, stdout: fs::read_to_string(stdout).unwrap(), stderr: fs::read_to_string(stderr).unwrap() }

@@ -9,7 +9,16 @@ use ipc::metrics::Histogram;
 use crate::message::Field;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+/// The page shows its tables in the order in which these scripts add them.
+const SCRIPT: &str = concat!(
+    include_str!("script/format.js"),
+    include_str!("script/rates.js"),
+    include_str!("script/plots.js"),
+    include_str!("script/tables.js"),
+    include_str!("script/header.js"),
+    include_str!("script/traffic.js"),
+    include_str!("script/main.js"),
+);
 
 pub fn html() -> &'static str {
     static HTML: LazyLock<String> = LazyLock::new(|| {
