@@ -20,7 +20,7 @@ mod url;
 pub use command::{proxy, serve};
 pub use explain::SettingInForce;
 pub use keys::schema;
-pub use load::load;
+pub use load::{default_state_dir, load};
 pub use model::*;
 pub use read::size_text;
 pub use report::{Diagnostic, Report};

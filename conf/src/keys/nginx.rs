@@ -8,7 +8,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["if", "map"], "add a [[site.route]] with `methods`, `client`, `header` or `query`"),
     (&["server_name"], "use `hosts` in [[site]]"),
     (&["default_server"], "leave out the site's `hosts`"),
-    (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = { cert, key }` in [[site]]"),
+    (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = \"auto\"` or `tls = { cert, key }` in [[site]]"),
     (&["ssl_client_certificate", "ssl_verify_client"], "use `tls.client_ca` in [[site]]"),
     (&["proxy_pass", "grpc_pass"], "use `proxy` in [[site.route]]"),
     (&["fastcgi_pass", "fastcgi_index", "fastcgi_split_path_info"], "use `php` in [[site.route]]"),

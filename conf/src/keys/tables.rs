@@ -12,12 +12,13 @@ pub static MAIN: Table = Table { name: "the top level", takes_settings: false, k
     key("include", TEXTS, "Files or patterns to read more sites and upstreams from, in name order"),
     key("server", Shape::Table(&SERVER), "Server-wide options"),
     key("log", Shape::Table(&LOG), "Log destinations and formats"),
+    key("acme", Shape::Table(&ACME), "The authority for automatic certificates"),
     key("defaults", Shape::Table(&SETTINGS), "Default settings for all sites"),
     key("upstream", Map(&Shape::Table(&UPSTREAM)), "Named groups of backends"),
     key("site", List(&Shape::Table(&SITE)), "The sites"),
 ]};
 
-pub static INCLUDED: Table = Table { name: "an included file", keys: MAIN.keys.split_at(4).1, takes_settings: false };
+pub static INCLUDED: Table = Table { name: "an included file", keys: MAIN.keys.split_at(5).1, takes_settings: false };
 
 pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys: &[
     key_with_default("workers", Either(&[Integer, Choice(&["auto"])]), "auto",
@@ -46,6 +47,8 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
         "The headers that are accepted from `trusted_proxies`. Defaults to `X-Forwarded-For` and `X-Forwarded-Proto`"),
     key("temp_dir", Text,
         "The directory for spool files. Defaults to `$TMPDIR`, else `/var/tmp` if it is writable, else `/tmp`"),
+    key("state_dir", Text,
+        "The directory for automatic certificates and their keys. Defaults to `/var/lib/turnpike` for root, else `$XDG_STATE_HOME/turnpike`"),
     key_with_default("max_buffer_memory", Size, "256MiB",
         "The limit on each worker's memory for headers, bodies and compressors"),
     key_with_default("max_spool", Size, "4GiB",
@@ -71,6 +74,21 @@ pub static LOG: Table = Table { name: "[log]", takes_settings: false, keys: &[
         "The error log's minimum level: `error`, `warn`, `info` or `debug`"),
 ]};
 
+pub static ACME: Table = Table { name: "[acme]", takes_settings: false, keys: &[
+    key_with_default("directory", Text, "https://acme-v02.api.letsencrypt.org/directory",
+        "The URL of the certificate authority's ACME directory. Using it accepts the authority's terms of service"),
+    key("ca", Text, "A PEM file of CAs to trust for that URL instead of the system's"),
+    key("email", Text, "The account's contact address"),
+    key("profile", Text, "The certificate profile to ask for, such as `shortlived`"),
+    key("eab", Shape::Table(&EAB), "External account binding, for an authority that requires it"),
+    key("dns_hook", Text, "A program that sets and clears the TXT records of DNS-01 challenges. Wildcards need it"),
+]};
+
+pub static EAB: Table = Table { name: "`eab`", takes_settings: false, keys: &[
+    key("kid", Text, "The key identifier"),
+    key("key", Text, "The HMAC key, in Base64"),
+]};
+
 static ADDRESSES: Shape = List(&Either(&[Text, Integer, Shape::Table(&LISTEN)]));
 
 pub static SITE: Table = Table { name: "[[site]]", takes_settings: true, keys: &[
@@ -78,7 +96,8 @@ pub static SITE: Table = Table { name: "[[site]]", takes_settings: true, keys: &
         "Host names, such as `example.com` and `*.example.com`. A site without them is the default site of its listeners"),
     key("listen", ADDRESSES, "Addresses for plain HTTP. Defaults to `:80`, unless `listen_tls` is set"),
     key("listen_tls", ADDRESSES, "Addresses for HTTPS. With `tls`, defaults to `:443`, unless `listen` is set"),
-    key("tls", Shape::Table(&SITE_TLS), "The site's certificate"),
+    key("tls", Either(&[Choice(&["auto"]), Shape::Table(&SITE_TLS)]),
+        "The site's certificates. `auto`, or a table without `cert` and `key`, obtains and renews them automatically"),
     key_with_default("https_redirect", Flag, "true",
         "If the site has a TLS listener, its plain listeners redirect to HTTPS with 308, except for ACME challenges"),
     key("route", List(&Shape::Table(&ROUTE)), "The routes. The first match wins; if none matches, the response is 404"),
@@ -92,6 +111,8 @@ pub static LISTEN: Table = Table { name: "a listener", takes_settings: false, ke
 pub static SITE_TLS: Table = Table { name: "a site's `tls`", takes_settings: false, keys: &[
     key("cert", Text, "The certificate chain, as a PEM file"),
     key("key", Text, "The private key, as a PEM file"),
+    key("issuer", Choice(&["acme", "local"]),
+        "Who issues automatic certificates: `acme` or `local`. Defaults to `local` for local names and private addresses"),
     key("client_ca", Text, "A PEM file of CAs. Clients must present a certificate from one of them"),
 ]};
 

@@ -36,7 +36,10 @@ pub(super) fn addresses(site: TableReader) -> Vec<SiteAddress> {
         _ if !site.all_keys_known => {}
         (None, _) if plain.is_empty() => site.node.error("this site listens nowhere", "give `listen` an address"),
         (Some(first), None) => {
-            first.error("`listen_tls` needs `tls`", r#"add tls = { cert = "site.crt", key = "site.key" }"#);
+            first.error(
+                "`listen_tls` needs `tls`",
+                r#"add tls = "auto", or tls = { cert = "site.crt", key = "site.key" }"#,
+            );
         }
         (None, Some(tls)) => {
             let hint = "`listen` is for plain HTTP; add `listen_tls = 443`";

@@ -1,7 +1,9 @@
 //! Builds a [`Config`] from the value trees.
 
 mod access;
+mod acme;
 mod action;
+mod certificates;
 mod guards;
 mod health_host;
 mod hide;
@@ -22,8 +24,10 @@ use std::{path::Path, sync::Arc};
 
 use foldhash::HashSet;
 
+pub use self::server::default_state_dir;
 use self::{
-    inherit::LayerCache, listeners::Listeners, log::LogTargets, matcher::Patterns, upstream_table::UpstreamTable,
+    certificates::ManagedNames, inherit::LayerCache, listeners::Listeners, log::LogTargets, matcher::Patterns,
+    upstream_table::UpstreamTable,
 };
 use crate::{
     files::Files,
@@ -61,6 +65,7 @@ struct Loader {
     log_targets: LogTargets,
     upstreams: UpstreamTable,
     listeners: Listeners,
+    managed_names: ManagedNames,
     patterns: Patterns,
     layers: LayerCache,
     written: Vec<WrittenSetting>,
@@ -76,6 +81,8 @@ impl Loader {
         let server_fields = main.table("server", &keys::SERVER);
         let server = server::server(server_fields);
         let (log, access_log) = log::log(main.table("log", &keys::LOG), &mut self.log_targets);
+        let acme = acme::acme(main.table("acme", &keys::ACME));
+        self.managed_names.has_dns_hook = acme.dns_hook.is_some();
         self.upstreams = UpstreamTable::named(files, incomplete);
         let defaults = self.defaults(main, access_log);
 
@@ -100,6 +107,8 @@ impl Loader {
         Config {
             server,
             log: self.log_targets.finish(log),
+            acme,
+            managed_names: self.managed_names.issuers,
             listeners: self.listeners.finish(),
             sites,
             upstreams,

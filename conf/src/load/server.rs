@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, geteuid};
 
 use crate::{
     keys,
@@ -41,10 +41,21 @@ pub(super) fn server(fields: TableReader) -> Server {
             .into(),
         trusted_headers: trusted_headers(fields),
         temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(default_temp_dir),
+        state_dir: match fields.get("state_dir") {
+            Some(node) => node.public_file(),
+            None => default_state_dir().map(|path| FileRef { path, origin: Default::default() }),
+        },
         max_spool: fields.read("max_spool", Node::size),
         max_buffer_memory: fields.read("max_buffer_memory", |node| node.size_within(8 << 20..=1 << 40)) as usize,
         sandbox: fields.read("sandbox", Node::flag),
     }
+}
+
+/// Returns the default of `server.state_dir` for this process's user, after the XDG Base Directory Specification.
+pub fn default_state_dir() -> Option<PathBuf> {
+    let set = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let in_home = || Some(env::home_dir().filter(|home| home.is_absolute())?.join(".local/state"));
+    Some(if geteuid().is_root() { "/var/lib".into() } else { set.or_else(in_home)? }.join("turnpike"))
 }
 
 /// `/var/tmp` comes before `/tmp`, which is often a tmpfs. Clients could fill the memory with spool files there.

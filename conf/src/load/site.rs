@@ -1,7 +1,7 @@
 //! Loads `[[site]]` and `[[site.route]]`.
 
 use super::{
-    Loader, access, action, guards, hide,
+    Loader, access, action, certificates, guards, hide,
     inherit::{Layer, LayerScope},
     listeners::{self, SiteAddress},
     matcher, unreachable,
@@ -34,7 +34,7 @@ impl Loader {
         }
         unreachable::check(node.context, &routes, &layer.settings);
 
-        let tls = fields.get("tls").and_then(|tls| site_tls(tls.fields(&keys::SITE_TLS)));
+        let tls = self.site_tls(fields, &hosts, addresses.iter().any(|listen| listen.tls));
         let https_redirect = https_port(&addresses).filter(|_| tls.is_some());
         let https_redirect = fields.read("https_redirect", Node::flag).then_some(https_redirect).flatten();
         let outer = [&defaults.settings, &layer.settings];
@@ -51,6 +51,14 @@ impl Loader {
             identity_headers,
             origin: node.origin,
         }
+    }
+
+    /// Reads the `tls` of the table `owner`, if it has one. `is_used` tells whether it has a TLS listener.
+    pub(super) fn site_tls(&mut self, owner: TableReader, hosts: &[String], is_used: bool) -> Option<SiteTls> {
+        let fields = certificates::tls_fields(owner.get("tls")?);
+        let source = self.managed_names.source(fields, owner, hosts, is_used);
+        let client_ca = fields.get("client_ca").and_then(Node::file);
+        Some(SiteTls { source: source?, client_ca })
     }
 
     /// Names a site by its first host, else its first listener. Both are used if two sites share a host.
@@ -91,12 +99,6 @@ impl Loader {
 /// Identifies a route by its matchers, which stay the same when routes are added above it.
 fn route_id(site: &str, matchers: &[Matcher]) -> String {
     matchers.iter().fold(site.into(), |id, matcher| format!("{id}\n{matcher}"))
-}
-
-fn site_tls(fields: TableReader) -> Option<SiteTls> {
-    let [cert, key] = ["cert", "key"].map(|key| fields.require(key).and_then(Node::file));
-    let client_ca = fields.get("client_ca").and_then(Node::file);
-    Some(SiteTls { cert: cert?, key: key?, client_ca })
 }
 
 /// Returns the port of the first TLS listener. A proxy in front of a unix socket is assumed to use port 443.

@@ -1,5 +1,6 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
+mod certificates;
 mod guards;
 mod hide;
 mod listener;
@@ -16,8 +17,9 @@ mod template;
 mod upstream;
 mod written;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+pub use certificates::*;
 pub use guards::*;
 pub use hide::*;
 pub use listener::*;
@@ -46,6 +48,10 @@ pub struct Config {
     pub server: Server,
     /// The `[log]` table.
     pub log: Log,
+    /// The `[acme]` table.
+    pub acme: Acme,
+    /// Each host that gets an automatic certificate, with its issuer.
+    pub managed_names: BTreeMap<String, Issuer>,
     /// One listener for each distinct address of the sites.
     pub listeners: Vec<Listener>,
     /// The sites, in file order.

@@ -40,6 +40,8 @@ pub struct Server {
     pub trusted_headers: Vec<String>,
     /// Where spool files go.
     pub temp_dir: PathBuf,
+    /// The directory for what outlives a restart. `None` if it is not set, and the user has no home directory.
+    pub state_dir: Option<FileRef>,
     /// The limit on the total size of one worker's spool files.
     pub max_spool: u64,
     /// The limit on the memory that one worker holds for heads, bodies and compressors.

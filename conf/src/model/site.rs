@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FileRef, GuardMap, Route, RoutePrefilter, Settings};
+use super::{CertificateSource, FileRef, GuardMap, Route, RoutePrefilter, Settings};
 use crate::source::Origin;
 
 /// One `[[site]]`: a virtual host with its routes.
@@ -37,13 +37,11 @@ impl Site {
     }
 }
 
-/// The PEM files of a site.
+/// The `tls` setting of a site.
 #[derive(Debug)]
 pub struct SiteTls {
-    /// The certificate chain.
-    pub cert: FileRef,
-    /// The private key.
-    pub key: FileRef,
+    /// Where the certificates come from.
+    pub source: CertificateSource,
     /// The authorities that client certificates must come from.
     pub client_ca: Option<FileRef>,
 }

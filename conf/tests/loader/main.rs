@@ -1,5 +1,6 @@
 //! Tests of the loader, on files as operators write them.
 
+mod certificates;
 mod commands;
 mod files;
 mod manual;

@@ -85,7 +85,10 @@ fn a_later_stage_can_blame_a_line() {
     let config = Dir::new().load("[[site]]\ntls = { cert = 'a.crt', key = 'a.key' }");
     let mut report = Report::from(config.warning(Origin::default(), "no place"));
     assert!(!report.has_errors() && !report.is_empty());
-    report.push(config.error(config.sites[0].tls.as_ref().unwrap().key.origin, "bad key").hint("renew it"));
+    let turnpike_conf::CertificateSource::Files { key, .. } = &config.sites[0].tls.as_ref().unwrap().source else {
+        panic!()
+    };
+    report.push(config.error(key.origin, "bad key").hint("renew it"));
     let text = report.to_string();
     assert!(report.has_errors() && text.starts_with("error: bad key") && text.contains("main.toml:2:31"), "{text}");
     assert!(text.ends_with("hint: renew it\n\nwarning: no place"), "{text}");

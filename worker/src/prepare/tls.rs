@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use conf::{Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
+use conf::{CertificateSource, Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
 use rustls::{
     NamedGroup, RootCertStore, SupportedCipherSuite,
     client::WebPkiServerVerifier,
@@ -65,13 +65,15 @@ impl<'a> Loader<'a> {
     fn acceptor(&mut self, index: usize, shared: &Tls) -> Option<Acceptor> {
         let site = &self.config.sites[index];
         let tls = site.tls.as_ref()?;
-        let identity = self.identity(&tls.cert, &tls.key);
         let client_ca = match &tls.client_ca {
             Some(file) => Some(self.client_ca(file)?),
             None => None,
         };
-        self.check_hosts(site, &tls.cert, identity.as_ref()?);
-        shared.certificates.set(index, identity?);
+        if let CertificateSource::Files { cert, key } = &tls.source {
+            let identity = self.identity(cert, key)?;
+            self.check_hosts(site, cert, &identity);
+            shared.certificates.set(index, identity);
+        }
         Some(Acceptor::new(self.provider.clone(), shared, index, client_ca))
     }
 
