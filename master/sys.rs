@@ -1,7 +1,9 @@
 //! The master's system calls that need `unsafe`. Their safety mostly relies on the master having a single thread.
 
 use std::{
-    env, io,
+    env,
+    fs::File,
+    io,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
         unix::ffi::OsStrExt,
@@ -88,4 +90,14 @@ pub fn relocate_environment() {
         // SAFETY: there is no other thread to read the environment meanwhile.
         unsafe { env::set_var(name, value) };
     }
+}
+
+/// Whether some process has this file open for writing, in which case the kernel refuses a read lease (see fcntl(2)).
+/// Returns false if the file cannot be leased at all. The lease ends as `file` is closed.
+pub fn is_open_for_writing(file: File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: both commands take an integer, and touch no memory.
+    let set = |command, value: libc::c_int| Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) });
+    // A writer that comes during the lease raises a signal. SIGIO would end the master, but SIGURG is ignored.
+    set(F_SETSIG, libc::SIGURG).and_then(|_| set(libc::F_SETLEASE, libc::F_RDLCK)) == Err(Errno::EAGAIN)
 }

@@ -21,25 +21,28 @@ const WORKER: &str = "
     metrics: message;
     log: runtime message metrics;
     stats: runtime master log;
+    permits: runtime master log;
     prepare: tls fs;
     proto: runtime net fs message metrics log;
     cluster: runtime lifecycle master net log;
     upstream: runtime lifecycle master tls net message metrics log prepare proto cluster;
     filter: runtime mime fs message log;
     file_cache: runtime net mime fs message prepare filter;
-    access: runtime master message log prepare upstream;
-    context: runtime lifecycle master tls net fs stats prepare upstream file_cache access;
+    access: runtime master message log prepare upstream permits;
+    context: runtime lifecycle master tls net fs stats prepare upstream file_cache access permits;
     handler: runtime net mime fs message log stats prepare proto upstream filter file_cache access context;
-    pipeline: runtime message metrics log prepare filter access context handler;
+    pipeline: runtime message metrics log prepare filter access context handler permits;
     explain: runtime master fs message prepare proto filter access context handler pipeline;
-    front: runtime lifecycle tls net message metrics log proto context pipeline;
-    server: runtime lifecycle master net metrics log prepare context front;
+    front: runtime lifecycle tls net message metrics log proto context pipeline permits;
+    server: runtime lifecycle master net metrics log prepare context front permits;
 ";
 
 const IPC: &str = "
     log:;
     metrics:;
-    message: metrics;
+    permits:;
+    watched:;
+    message: permits watched metrics;
     channel: message;
     gcra: message;
     time:;

@@ -4,11 +4,11 @@ use std::{
     collections::BTreeMap,
     io,
     os::fd::{AsFd, OwnedFd, RawFd},
-    path::{Path, PathBuf},
+    path::PathBuf,
     rc::Rc,
 };
 
-use ipc::{Channel, PendingBytes, ToMaster, ToWorker};
+use ipc::{Channel, PendingBytes, ToMaster, ToWorker, WatchedFile};
 use nix::poll::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
@@ -33,9 +33,9 @@ struct Entry {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkerInfo {
     pub log_files: Vec<PathBuf>,
-    /// Each password file, with the version that the worker uses.
+    /// Each watched file, with the version that the worker uses.
     #[serde(default)]
-    pub password_files: Vec<(PathBuf, u64)>,
+    pub watched_files: Vec<(WatchedFile, u64)>,
     pub ticket_keys: bool,
     /// Whether the worker confirms the connections that it adopts, and waits for the master to confirm those that it
     /// hands over. Workers of the first release do neither, and do not lease rate-limit tokens.
@@ -71,22 +71,22 @@ impl WorkerChannels {
         self.0.values().map(|entry| &entry.info)
     }
 
-    /// Returns, for each password file, the version that each worker with that file uses.
-    pub fn password_holders(&self) -> BTreeMap<PathBuf, BTreeMap<Pid, u64>> {
+    /// Returns, for each watched file, the version that each worker with that file uses.
+    pub fn file_holders(&self) -> BTreeMap<WatchedFile, BTreeMap<Pid, u64>> {
         let mut holders = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (&pid, entry) in &self.0 {
-            for (path, version) in &entry.info.password_files {
-                holders.entry(path.clone()).or_default().insert(pid, *version);
+            for (file, version) in &entry.info.watched_files {
+                holders.entry(file.clone()).or_default().insert(pid, *version);
             }
         }
         holders
     }
 
-    /// Records the version that a worker reports. A path that its config does not name is ignored, so that no worker
+    /// Records the version that a worker reports. A file that its config does not name is ignored, so that no worker
     /// can make the master read another file.
-    pub fn set_password_version(&mut self, pid: Pid, path: &Path, version: u64) {
-        let mut files = self.0.get_mut(&pid).into_iter().flat_map(|entry| &mut entry.info.password_files);
-        if let Some((_, own)) = files.find(|(own, _)| own == path) {
+    pub fn set_file_version(&mut self, pid: Pid, file: &WatchedFile, version: u64) {
+        let mut files = self.0.get_mut(&pid).into_iter().flat_map(|entry| &mut entry.info.watched_files);
+        if let Some((_, own)) = files.find(|(own, _)| own == file) {
             *own = version;
         }
     }

@@ -100,11 +100,11 @@ impl Daemon {
         };
         let (pid, channel) = child::fork(&role)?;
         let log_files = generation.log_files().map(|(_, path)| path.clone()).collect();
-        let password_files = generation.loaded.prepared.password_versions();
+        let watched_files = generation.loaded.prepared.file_versions();
         self.channels.insert(
             pid,
             channel,
-            WorkerInfo { log_files, password_files, ticket_keys: shared::has_tls(config), confirms: true },
+            WorkerInfo { log_files, watched_files, ticket_keys: shared::has_tls(config), confirms: true },
         );
         Ok(pid)
     }

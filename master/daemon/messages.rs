@@ -62,10 +62,11 @@ impl Daemon {
                 self.stats.stop_waiting_for(pid);
             }
             ToMaster::UnaskedSnapshot(snapshot) => self.record_snapshot(pid, *snapshot),
-            ToMaster::PasswordsInForce { path, version } => {
-                self.channels.set_password_version(pid, &path, version);
-                self.passwords.confirm(pid, path);
+            ToMaster::FileInForce { file, version } => {
+                self.channels.set_file_version(pid, &file, version);
+                self.watch.confirm(pid, file);
             }
+            ToMaster::WantPermits(requests) => self.on_permit_requests(pid, &requests),
             ToMaster::WantTotals => self.stats.request(Requester::Worker(pid)),
             ToMaster::WantSpoolFile => {
                 // The worker logs its own error if no file comes.

@@ -6,9 +6,10 @@ mod commands;
 mod handover;
 mod leases;
 mod messages;
-mod passwords;
+mod permits;
 mod reopen;
 mod stats;
+mod watch;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -26,7 +27,7 @@ use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
 };
 
-use self::{handover::HandoverQueue, passwords::PasswordWatch, stats::StatsCollector};
+use self::{handover::HandoverQueue, stats::StatsCollector, watch::FileWatch};
 use crate::{
     child::{self, WorkerChannels},
     config::ConfigSource,
@@ -85,7 +86,7 @@ struct Daemon {
     exited: BTreeMap<Pid, Result<(), String>>,
     handover: HandoverQueue,
     stats: StatsCollector,
-    passwords: PasswordWatch,
+    watch: FileWatch,
     shared: SharedState,
     clients: ControlClients,
     signals: Signals,
@@ -113,7 +114,7 @@ impl Daemon {
             exited: BTreeMap::new(),
             handover: HandoverQueue::new(getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize),
             stats: StatsCollector::default(),
-            passwords: PasswordWatch::default(),
+            watch: FileWatch::default(),
             shared: SharedState::default(),
             clients: ControlClients::default(),
             exit: None,
@@ -143,6 +144,7 @@ impl Daemon {
         }
         self.read_workers();
         self.reap();
+        self.send_permits();
         self.handle_event(Event::Tick);
         if self.supervisor.is_stopping() {
             self.clients.reject_jobs("error: the server is stopping", Time::exact());
@@ -150,7 +152,7 @@ impl Daemon {
         self.rotate_ticket_keys();
         let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
         let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
-        self.passwords.poll(&mut self.channels, &configs, &mut self.log);
+        self.watch.poll(&mut self.channels, &configs, &mut self.log);
         let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
         let totals = || Totals { sandbox_missing, ..self.shared.metrics.totals(&self.supervisor, Time::exact()) };
         self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals);
@@ -175,7 +177,8 @@ impl Daemon {
         let deadline = deadlines
             .into_iter()
             .flatten()
-            .chain(self.passwords.deadline(&self.channels))
+            .chain(self.watch.deadline(&self.channels))
+            .chain(self.shared.permits.deadline())
             .fold(self.supervisor.deadline(), Time::min);
         let millis = (deadline - Time::exact()).as_micros().div_ceil(1000);
         match poll(&mut interests, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
@@ -211,6 +214,7 @@ impl Daemon {
                 self.handover.forget(pid);
                 self.stats.stop_waiting_for(pid);
                 self.shared.metrics.forget(pid);
+                self.shared.permits.forget(pid, self.supervisor.serving().count(), Time::exact());
                 self.handle_event(Event::Exited(pid, how));
             }
         }

@@ -3,13 +3,16 @@
 mod health;
 mod metrics;
 mod names;
+mod permits;
 mod tickets;
 
 use conf::Config;
 use ipc::{Time, ToWorker, gcra::Gcra};
 use serde::{Deserialize, Serialize};
 
-use self::{health::HealthTable, metrics::MetricsStore, names::ResolvedNames, tickets::TicketKeys};
+use self::{
+    health::HealthTable, metrics::MetricsStore, names::ResolvedNames, permits::PermitTable, tickets::TicketKeys,
+};
 
 /// The most entries in one message, so that a worker's loop never spends long on one.
 const BATCH: usize = 1024;
@@ -23,6 +26,7 @@ pub struct SharedState {
     pub health: HealthTable,
     #[serde(rename = "debts")]
     pub rate_limits: Gcra,
+    pub permits: PermitTable,
     pub tickets: TicketKeys,
     #[serde(rename = "ledger")]
     pub metrics: MetricsStore,

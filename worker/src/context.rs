@@ -9,6 +9,7 @@ use crate::{
     lifecycle::Lifecycle,
     master::MasterLink,
     net::{DescriptorQueue, Pipe},
+    permits::{ClientLimit, Permits},
     prepare::Prepared,
     runtime::CountGuard,
     stats::StatsClient,
@@ -29,6 +30,8 @@ pub struct Worker {
     pub stats: StatsClient,
     pub files: Cache,
     pub limiter: Limiter,
+    pub permits: &'static Permits,
+    pub client_limit: ClientLimit,
     pub password_checks: PasswordChecks,
     pub listings: Listings,
     pub real_paths: RealPaths,
@@ -42,6 +45,7 @@ impl Worker {
     pub fn new(prepared: &'static Prepared, master: &'static MasterLink) -> &'static Self {
         let server = &prepared.config.server;
         let (lifecycle, descriptors) = (&*Box::leak(Box::default()), &*Box::leak(Box::default()));
+        let permits = Permits::new(prepared.workers, master);
         Box::leak(Box::new(Self {
             prepared,
             lifecycle,
@@ -52,6 +56,8 @@ impl Worker {
             stats: StatsClient::new(master),
             files: Cache::new(server.file_cache, &prepared.private_files, descriptors),
             limiter: Limiter::new(prepared.workers, master),
+            permits,
+            client_limit: ClientLimit::new(server, permits),
             password_checks: PasswordChecks::new(&prepared.passwords),
             listings: Listings::default(),
             real_paths: RealPaths::default(),

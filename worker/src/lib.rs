@@ -28,6 +28,8 @@ mod log;
 
 mod stats;
 
+mod permits;
+
 mod prepare;
 
 mod proto;

@@ -6,6 +6,8 @@ use super::{
 };
 
 const TEXTS: Shape = List(&Text);
+/// The entries of `allow` or `deny`.
+const NETWORKS: Shape = List(&Either(&[Text, Shape::Table(&NETWORK_FILE)]));
 const HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Integer])))));
 
 pub static MAIN: Table = Table { name: "the top level", takes_settings: false, keys: &[
@@ -30,6 +32,8 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
         "The socket for `reload`, `stop` and `status`. Defaults to one per config file, in the runtime directory"),
     key("max_connections", Integer,
         "The maximum number of client connections per worker. Defaults to seven eighths of RLIMIT_NOFILE"),
+    key("max_client_connections", OrFalse(&Integer),
+        "The maximum number of connections from one address or IPv6 /64, across all workers. `trusted_proxies` are exempt"),
     key_with_default("offload_threads", Integer, "4", "Disk threads per worker, up to 256"),
     key("file_cache", OrFalse(&Shape::Table(&FILE_CACHE)), "Each worker's cache of static files; `false` turns it off"),
     key_with_default("header_timeout", Duration, "15s",
@@ -45,6 +49,8 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
     key("trusted_proxies", TEXTS, "Networks whose `trusted_headers` and PROXY protocol headers are accepted"),
     key("trusted_headers", TEXTS,
         "The headers that are accepted from `trusted_proxies`. Defaults to `X-Forwarded-For` and `X-Forwarded-Proto`"),
+    key("client_ip_header", Text,
+        "The header in which `trusted_proxies` name the client's address, such as `CF-Connecting-IP`"),
     key("temp_dir", Text,
         "The directory for spool files. Defaults to `$TMPDIR`, else `/var/tmp` if it is writable, else `/tmp`"),
     key("state_dir", Text,
@@ -123,6 +129,8 @@ pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, 
     key("regex", TEXTS, "Matches the path against a regular expression, whose groups become `{1}` to `{9}`"),
     key("methods", TEXTS, "Matches the method. `GET` includes `HEAD`"),
     key("client", TEXTS, "Matches the client's network"),
+    key("not_client", TEXTS, "Matches every client outside these networks"),
+    key("exists", TEXTS, "Matches while this file exists. A change takes effect within a second"),
     key("header", Map(&TEXTS), "Matches headers: a pattern for each name"),
     key("query", Map(&TEXTS), "Matches query parameters: a pattern for each name"),
     key_with_default("strip_prefix", Flag, "false",
@@ -138,7 +146,8 @@ pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, 
     key("entry_points", TEXTS, "With `php`: the only scripts, or directories of scripts, that may run"),
     key("php_params", Map(&Either(&[Text, Integer])), "With `php`: extra FastCGI variables, with placeholders"),
     key("redirect", Either(&[Text, Shape::Table(&REDIRECT)]), "Redirects to this URL, with placeholders"),
-    key("respond", Either(&[Integer, Shape::Table(&RESPOND)]), "Responds with this status"),
+    key("respond", Either(&[Integer, Choice(&["close"]), Shape::Table(&RESPOND)]),
+        "Responds with this status. `close` closes the connection or stream with no response"),
     key_with_default("metrics", Flag, "false", "Responds with metrics in Prometheus' text format"),
     key_with_default("status", Flag, "false", "Responds with the status page"),
 ]};
@@ -185,14 +194,17 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
         "Files that replace Turnpike's own error bodies, by status (`404`) or class (`5xx`)"),
     key("accel_redirect", OrFalse(&Shape::Table(&ACCEL_REDIRECT)),
         "Sends the file that an app names in `X-Accel-Redirect`"),
-    key("allow", OrFalse(&TEXTS), "Admits only these networks, and gives others 403. An empty list admits nobody"),
-    key("deny", OrFalse(&TEXTS), "Gives these networks 403, even if `allow` lists them. Adds to the inherited lists"),
+    key("allow", OrFalse(&NETWORKS), "Admits only these networks, and gives others 403. An empty list admits nobody"),
+    key("deny", OrFalse(&NETWORKS), "Gives these networks 403, even if `allow` lists them. Adds to the inherited lists"),
     key("basic_auth", OrFalse(&Shape::Table(&BASIC_AUTH)), "Requires a password (HTTP Basic authentication)"),
     key("forward_auth", OrFalse(&Shape::Table(&FORWARD_AUTH)),
         "Has a service authorize each request: 2xx admits it, and any other response goes to the client"),
     key("rate_limit", OrFalse(&Shape::Table(&RATE_LIMIT)),
         "Limits the request rate across all workers: 429 with Retry-After"),
+    key("concurrency_limit", OrFalse(&Shape::Table(&CONCURRENCY_LIMIT)),
+        "Limits the requests in flight for one key, across all workers: 429"),
     key("max_rate", OrFalse(&Size), "The bandwidth limit for each response, in bytes per second"),
+    key("max_rate_after", OrFalse(&Size), "How much of each response is sent before `max_rate` applies"),
     key("access_log", OrFalse(&Text), "Overrides `log.access`; `false` turns the access log off"),
 ]};
 
@@ -229,6 +241,15 @@ pub static RATE_LIMIT: Table = Table { name: "`rate_limit`", takes_settings: fal
     key("rate", Text, "The sustained rate, such as `10/s`, `100/m` or `1000/h`"),
     key("burst", Integer, "How many requests may arrive at once. Defaults to the number in `rate`: 100 for `100/m`"),
     key_with_default("key", Text, "{client_ip}", "The key to count requests by, with placeholders"),
+]};
+
+pub static CONCURRENCY_LIMIT: Table = Table { name: "`concurrency_limit`", takes_settings: false, keys: &[
+    key("max", Integer, "The maximum number of requests in flight"),
+    key_with_default("key", Text, "{client_ip}", "The key to count requests by, with placeholders"),
+]};
+
+pub static NETWORK_FILE: Table = Table { name: "an entry of `allow` or `deny`", takes_settings: false, keys: &[
+    key("file", Text, "A file with one network a line. A change takes effect within a second"),
 ]};
 
 pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: false, keys: &[

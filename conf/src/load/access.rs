@@ -1,16 +1,31 @@
-//! Loads the access rules: `allow`, `deny`, `basic_auth`, `forward_auth` and `rate_limit`.
+//! Loads the access rules: `allow`, `deny`, `basic_auth`, `forward_auth`, `rate_limit` and `concurrency_limit`.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{action, inherit::LayerScope, upstream_table::UpstreamTable};
 use crate::{
     keys,
-    model::{BasicAuth, ForwardAuth, Networks, Placeholder, RateLimit, Settings, TemplatePart},
-    read::{Endpoint, MAX_DURATION, Node, TemplateUse},
+    model::{
+        BasicAuth, ConcurrencyLimit, ForwardAuth, ListKind, Networks, Placeholder, RateLimit, Settings, Template,
+        TemplatePart,
+    },
+    read::{Endpoint, MAX_DURATION, Node, TableReader, TemplateUse},
 };
 
+/// Reads an `allow` or `deny` list, whose entries are networks and `{ file = … }` tables.
 pub(super) fn networks(node: Node) -> Option<Arc<Networks>> {
-    Some(Arc::new(node.list(Node::network)?.into()))
+    let kind = if node.key == "deny" { ListKind::Deny } else { ListKind::Allow };
+    let (mut listed, mut files) = (Vec::new(), Vec::new());
+    node.list(|entry| {
+        if entry.is_table() {
+            let file = entry.fields(&keys::NETWORK_FILE).require("file")?.file()?;
+            files.push(node.context.watched.borrow_mut().network_file(file, kind));
+        } else {
+            listed.push(entry.network()?);
+        }
+        Some(())
+    })?;
+    Some(Arc::new(Networks::new(listed, files)))
 }
 
 /// Appends a `deny` list to the inherited `lists`.
@@ -75,20 +90,37 @@ pub(super) fn rate_limit(
 ) -> Option<Arc<RateLimit>> {
     let fields = node.fields(&keys::RATE_LIMIT);
     *burst = fields.get("burst").and_then(|node| node.integer(1..=1_000_000)).or(*burst);
-    let key = match inherited.filter(|_| fields.get("key").is_none()) {
-        Some(old) => old.key.clone(),
-        None => fields.read("key", |node| node.template(TemplateUse::Value, position.groups)),
-    };
-    if let Some(node) = fields.get("key").filter(|_| key.parts.contains(&TemplatePart::Request(Placeholder::User))) {
-        node.error(
-            "`rate_limit` counts before `basic_auth` has found the user",
-            "count by `{client_ip}`, which also slows down guessing",
-        );
-    }
+    let key = limit_key(fields, inherited.map(|old| &old.key), position);
     let (interval, count) = fields.merge("rate", inherited.map(|old| (old.interval, old.burst)), Node::rate)?;
     let burst = burst.unwrap_or(count);
     if interval * burst > MAX_DURATION {
         return node.reject(format!("at this rate a `burst` of {burst} takes more than 365 days to come back"), "");
     }
     Some(Arc::new(RateLimit { id: (position.id)(), interval, burst, key }))
+}
+
+pub(super) fn concurrency_limit(
+    node: Node,
+    inherited: Option<&ConcurrencyLimit>,
+    position: LayerScope,
+) -> Option<Arc<ConcurrencyLimit>> {
+    let fields = node.fields(&keys::CONCURRENCY_LIMIT);
+    let key = limit_key(fields, inherited.map(|old| &old.key), position);
+    let max = fields.merge("max", inherited.map(|old| old.max), |node| node.integer(1..=1_000_000))?;
+    Some(Arc::new(ConcurrencyLimit { id: (position.id)(), max, key }))
+}
+
+/// Reads the `key` of `rate_limit` or `concurrency_limit`.
+fn limit_key(limit: TableReader, inherited: Option<&Template>, position: LayerScope) -> Template {
+    let key = match inherited.filter(|_| limit.get("key").is_none()) {
+        Some(old) => old.clone(),
+        None => limit.read("key", |node| node.template(TemplateUse::Value, position.groups)),
+    };
+    if let Some(node) = limit.get("key").filter(|_| key.parts.contains(&TemplatePart::Request(Placeholder::User))) {
+        node.error(
+            format!("`{}` counts before `basic_auth` has found the user", limit.node.key),
+            "count by `{client_ip}`, which also slows down guessing",
+        );
+    }
+    key
 }

@@ -156,9 +156,13 @@ pub(super) fn location(node: Node, groups: usize) -> Option<Template> {
 }
 
 fn respond(node: Node) -> Option<Action> {
+    if node.is("close") {
+        return Some(Action::Close);
+    }
     if !node.is_table() {
         if node.scalar().is_none_or(|text| text.trim().parse::<i64>().is_err()) {
-            return node.expected("a status or a table", r#"write such as 404 or { status = 200, body = "ok" }"#);
+            return node
+                .expected("a status or a table", r#"write such as 404, "close" or { status = 200, body = "ok" }"#);
         }
         return Some(Action::Respond { status: node.integer(200..=599)?, body: None });
     }

@@ -18,7 +18,7 @@ use crate::{
     read::{Context, TableReader},
 };
 
-const GUARD_KEYS: [&str; 5] = ["allow", "deny", "rate_limit", "basic_auth", "forward_auth"];
+const GUARD_KEYS: [&str; 6] = ["allow", "deny", "rate_limit", "concurrency_limit", "basic_auth", "forward_auth"];
 
 /// Whether a route sets an access rule to `false`, which marks it as a deliberate exception.
 pub(super) fn lifts_guard(route: TableReader) -> bool {
@@ -89,10 +89,9 @@ enum ResourceKey {
 
 fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     let mut scopes: Vec<_> = routes.iter().map(scope).collect();
-    let is_guarded = |route: &Route| {
-        (route.blocks() || !AccessRules::of(&route.settings).is_empty())
-            && route.matchers.iter().any(Matcher::reads_path)
-    };
+    let has_guard = |route: &Route| route.blocks() || !AccessRules::of(&route.settings).is_empty();
+    let is_guarded = |route: &Route| has_guard(route) && route.matchers.iter().any(Matcher::reads_path);
+    let mut guard_matchers = routes.iter().filter(|route| has_guard(route)).flat_map(|route| &route.matchers);
     let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
     let (keys, used) = resource_keys(routes, apps);
 
@@ -122,6 +121,7 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     GuardMap {
         has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
         has_methods: routes.iter().flat_map(|route| &route.matchers).any(|it| matches!(it, Matcher::Methods(_))),
+        has_field_guards: guard_matchers.any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
         routes: scopes,
         guarded,
     }
@@ -197,8 +197,10 @@ fn mapping(key: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> O
 
 fn selects_by_type(route: &Route) -> bool {
     let is_type = |matcher: &Matcher| matches!(matcher, Matcher::Ext(_) | Matcher::Regex(_));
-    let is_general =
-        |matcher: &Matcher| is_type(matcher) || matches!(matcher, Matcher::Prefix(_) | Matcher::Methods(_));
+    let is_general = |matcher: &Matcher| {
+        is_type(matcher)
+            || matches!(matcher, Matcher::Prefix(_) | Matcher::Methods(_) | Matcher::NotClient(_) | Matcher::Exists(_))
+    };
     !route.lifts_guard && route.matchers.iter().any(is_type) && route.matchers.iter().all(is_general)
 }
 
@@ -220,7 +222,7 @@ fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
         Action::Files { if_missing: IfMissing::File(path), .. } => ("fallback", path),
         Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
         Action::Files { .. } | Action::Php(_) | Action::Proxy(_) => return,
-        Action::Redirect { .. } | Action::Respond { .. } | Action::Metrics | Action::Status => return,
+        Action::Redirect { .. } | Action::Respond { .. } | Action::Close | Action::Metrics | Action::Status => return,
     };
     let takes =
         |other: &&Route| other.matchers.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));

@@ -41,6 +41,8 @@ fn inheritance(setting: Node) -> Inheritance {
         // These lists append to the inherited ones, so that a route's own list cannot let in a denied network or expose
         // PHP source.
         "deny" | "hide" if !setting.is_false() => Inheritance::Append,
+        // A table here is a list of one entry.
+        "allow" => Inheritance::Replace,
         _ if setting.is_table() => Inheritance::MergeByKey,
         _ => Inheritance::Replace,
     }
@@ -64,7 +66,8 @@ pub(super) fn record(scope: Scope, setting: &'static str, node: Node, records: &
         inheritance: inheritance(node),
         origin: value.key_origin,
     };
-    match node.is_table().then(|| node.entries()).flatten() {
+    let is_list = matches!(setting, "allow" | "deny");
+    match (node.is_table() && !is_list).then(|| node.entries()).flatten() {
         Some(entries) => records.extend(entries.map(|entry| record(Some(entry.key), entry))),
         None => records.push(record(None, node)),
     }
@@ -76,6 +79,11 @@ fn as_written(node: Node) -> String {
     match node.data {
         Data::Text(_) if written.contains("${") => written.into(),
         Data::List(_) => format!("[{}]", node.items().map(as_written).collect::<Vec<_>>().join(", ")),
+        Data::Table(_) => {
+            let entries =
+                node.entries().into_iter().flatten().map(|entry| format!("{} = {}", entry.key, as_written(entry)));
+            format!("{{ {} }}", entries.collect::<Vec<_>>().join(", "))
+        }
         other => other.to_string(),
     }
 }

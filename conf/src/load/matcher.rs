@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::{
     keys,
-    model::{LazyRegex, Matcher, Pattern},
+    model::{FlagFile, LazyRegex, Matcher, Networks, Pattern},
     read::{Node, TableReader, ValueError, is_token},
 };
 
@@ -30,11 +30,9 @@ impl Patterns {
         all.extend(route.get("prefix").map(|node| node.non_empty_list(prefix).map(Matcher::Prefix)));
         all.extend(route.get("ext").map(|node| node.non_empty_list(ext).map(Matcher::Ext)));
         all.extend(route.get("methods").map(|node| methods(node).map(Matcher::Methods)));
-        all.extend(
-            route
-                .get("client")
-                .map(|node| node.non_empty_list(Node::network).map(|list| Matcher::Client(Box::new(list.into())))),
-        );
+        all.extend(route.get("client").map(|node| networks(node).map(Matcher::Client)));
+        all.extend(route.get("not_client").map(|node| networks(node).map(Matcher::NotClient)));
+        all.extend(route.get("exists").map(|node| node.non_empty_list(flag_file).map(Matcher::Exists)));
         all.extend(route.get("regex").map(|node| self.list(node).map(Matcher::Regex)));
         for key in ["header", "query"] {
             match route.get(key).map(Node::entries) {
@@ -120,6 +118,19 @@ pub(super) fn extension(at: Node, text: &str) -> Option<String> {
         return at.reject(format!("`{text}` is not a file extension"), r#"write each by itself, such as "css""#);
     }
     Some(ext.to_ascii_lowercase())
+}
+
+fn networks(node: Node) -> Option<Box<Networks>> {
+    Some(Box::new(node.non_empty_list(Node::network)?.into()))
+}
+
+/// Reads a file of `exists`. It is not private, since it may be the maintenance page itself.
+fn flag_file(node: Node) -> Option<Arc<FlagFile>> {
+    if node.text()?.contains('{') {
+        return node.reject("`exists` takes no placeholders", "to serve a request's file if it exists, use `root`");
+    }
+    let path = node.path()?;
+    Some(node.context.watched.borrow_mut().flag_file(path))
 }
 
 fn methods(node: Node) -> Option<Vec<String>> {

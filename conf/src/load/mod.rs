@@ -52,9 +52,15 @@ pub(crate) fn build(context: Context, files: &Files) -> Result<(Config, Report),
     });
     let report = context.take_report();
     match config {
-        Some(config) if !report.has_errors() => {
-            Ok((Config { private_files: context.take_private_files(), sources: context.sources, ..config }, report))
-        }
+        Some(config) if !report.has_errors() => Ok((
+            Config {
+                private_files: context.take_private_files(),
+                watched: context.watched.take(),
+                sources: context.sources,
+                ..config
+            },
+            report,
+        )),
         _ => Err(report),
     }
 }
@@ -114,6 +120,7 @@ impl Loader {
             upstreams,
             defaults: defaults.settings,
             private_files: Default::default(),
+            watched: Default::default(),
             sources: Default::default(),
             written: self.written,
         }

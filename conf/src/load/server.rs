@@ -18,6 +18,7 @@ const MAX_WORKERS: usize = 1024;
 
 pub(super) fn server(fields: TableReader) -> Server {
     let cache_is_off = fields.get("file_cache").is_some_and(Node::is_false);
+    let client_ip_header = fields.get("client_ip_header").and_then(|node| client_ip_header(node, fields));
     Server {
         workers: fields.read("workers", workers),
         user: fields.get("user").and_then(Node::non_empty_line).map(String::from),
@@ -27,6 +28,10 @@ pub(super) fn server(fields: TableReader) -> Server {
             .get("control_socket")
             .and_then(|node| Some(FileRef { path: node.socket_path()?, origin: node.origin })),
         max_connections: fields.get("max_connections").and_then(|node| node.integer(1..=10_000_000)),
+        max_client_connections: fields
+            .get("max_client_connections")
+            .and_then(Node::unless_false)
+            .and_then(|node| node.integer(1..=10_000_000)),
         offload_threads: fields.read("offload_threads", |node| node.integer(1..=256)),
         file_cache: (!cache_is_off).then(|| file_cache(fields.table("file_cache", &keys::FILE_CACHE))),
         header_timeout: fields.read("header_timeout", Node::positive_duration),
@@ -39,7 +44,8 @@ pub(super) fn server(fields: TableReader) -> Server {
             .and_then(|node| node.list(Node::network))
             .unwrap_or_default()
             .into(),
-        trusted_headers: trusted_headers(fields),
+        trusted_headers: trusted_headers(fields).into_iter().chain(client_ip_header.clone()).collect(),
+        client_ip_header,
         temp_dir: fields.get("temp_dir").and_then(Node::path).unwrap_or_else(default_temp_dir),
         state_dir: match fields.get("state_dir") {
             Some(node) => node.public_file(),
@@ -83,10 +89,19 @@ fn trusted_headers(server: TableReader) -> Vec<String> {
     let Some(node) = server.get("trusted_headers") else {
         return ["X-Forwarded-For", "X-Forwarded-Proto"].map(String::from).into();
     };
+    warn_if_no_proxy(node, server);
+    node.list(|name| name.header_name(name.text()?.trim())).unwrap_or_default()
+}
+
+fn client_ip_header(node: Node, server: TableReader) -> Option<String> {
+    warn_if_no_proxy(node, server);
+    node.settable_header_name(node.text()?.trim())
+}
+
+fn warn_if_no_proxy(node: Node, server: TableReader) {
     if server.get("trusted_proxies").is_none() {
         node.at_key().warn("without `trusted_proxies`, no peer is believed", "list the networks of your proxies there");
     }
-    node.list(|name| name.header_name(name.text()?.trim())).unwrap_or_default()
 }
 
 fn workers(node: Node) -> Option<Option<usize>> {

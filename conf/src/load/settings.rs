@@ -32,8 +32,8 @@ impl Loader {
         for &(name, node) in &own {
             inherit::record(position.scope, name, node, &mut self.written);
             let _ = write!(identity, "\n{name} = {}", node.data);
-            // Two rate limits with the same text still have separate counters, so they must not be shared.
-            if name == "rate_limit" {
+            // Two limits with the same text still have separate counters, so they must not be shared.
+            if matches!(name, "rate_limit" | "concurrency_limit") {
                 let _ = write!(identity, " {:?}", position.scope);
             }
         }
@@ -97,6 +97,11 @@ impl Loader {
                 to.rate_limit =
                     access::rate_limit(inherit(node, &mut to.rate_limit)?, to.rate_limit.as_deref(), burst, position);
             }
+            "concurrency_limit" => {
+                let node = inherit(node, &mut to.concurrency_limit)?;
+                to.concurrency_limit = access::concurrency_limit(node, to.concurrency_limit.as_deref(), position);
+            }
+            "max_rate_after" => to.max_rate_after = on.and_then(Node::size).unwrap_or(0),
             "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
             "access_log" => to.access_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
             other => unreachable!("`{other}` is listed as a setting"),
@@ -148,7 +153,9 @@ fn built_in(node: Node, access_log: Option<usize>) -> Settings {
         basic_auth: None,
         forward_auth: None,
         rate_limit: None,
+        concurrency_limit: None,
         max_rate: None,
+        max_rate_after: 0,
         access_log,
     }
 }

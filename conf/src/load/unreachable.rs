@@ -148,6 +148,8 @@ fn is_narrower(narrow: &Matcher, wide: &Matcher) -> bool {
         (Matcher::Ext(narrow), Matcher::Ext(wide)) => within(narrow, wide, |w, n| n.ends_with(w)),
         (Matcher::Methods(narrow), Matcher::Methods(wide)) => within(narrow, wide, |w, n| w == n),
         (Matcher::Client(narrow), Matcher::Client(wide)) => within(narrow, wide, |w, n| w.contains(n)),
+        (Matcher::NotClient(narrow), Matcher::NotClient(wide)) => within(wide, narrow, |n, w| n.contains(w)),
+        (Matcher::Exists(narrow), Matcher::Exists(wide)) => within(narrow, wide, |w, n| w.path == n.path),
         (Matcher::Regex(narrow), Matcher::Regex(wide)) => same_patterns(narrow, wide),
         (Matcher::Header(a, narrow), Matcher::Header(b, wide)) => {
             a.eq_ignore_ascii_case(b) && same_patterns(narrow, wide)

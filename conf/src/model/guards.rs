@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, BasicAuth, ForwardAuth, Networks, RateLimit, Route, Settings};
+use super::{Action, BasicAuth, ConcurrencyLimit, ForwardAuth, Networks, RateLimit, Route, Settings};
 
 /// The access rules of a site or route, or the subset that a request has yet to pass.
 #[derive(Debug, Clone, Copy)]
@@ -13,6 +13,8 @@ pub struct AccessRules<'a> {
     pub deny: &'a [Arc<Networks>],
     /// The rate limit.
     pub rate_limit: Option<&'a Arc<RateLimit>>,
+    /// The limit on requests in flight.
+    pub concurrency_limit: Option<&'a Arc<ConcurrencyLimit>>,
     /// The password check.
     pub basic_auth: Option<&'a Arc<BasicAuth>>,
     /// The check by an external service.
@@ -27,6 +29,7 @@ impl<'a> AccessRules<'a> {
             allow: settings.allow.as_ref(),
             deny: &settings.deny,
             rate_limit: settings.rate_limit.as_ref(),
+            concurrency_limit: settings.concurrency_limit.as_ref(),
             basic_auth: settings.basic_auth.as_ref(),
             forward_auth: settings.forward_auth.as_ref(),
         }
@@ -43,6 +46,7 @@ impl<'a> AccessRules<'a> {
             allow: unshared(self.allow, &other.allow),
             deny: &self.deny[shared_lists..],
             rate_limit: unshared(self.rate_limit, &other.rate_limit),
+            concurrency_limit: unshared(self.concurrency_limit, &other.concurrency_limit),
             basic_auth: unshared(self.basic_auth, &other.basic_auth),
             forward_auth: unshared(self.forward_auth, &other.forward_auth),
         }
@@ -53,16 +57,21 @@ impl<'a> AccessRules<'a> {
         self.basic_auth.is_some() || self.forward_auth.is_some()
     }
 
+    /// Whether any rule counts requests.
+    pub fn has_limit(self) -> bool {
+        self.rate_limit.is_some() || self.concurrency_limit.is_some()
+    }
+
     /// Whether there is no rule.
     pub fn is_empty(self) -> bool {
-        self.allow.is_none() && self.deny.is_empty() && self.rate_limit.is_none() && !self.has_login()
+        self.allow.is_none() && self.deny.is_empty() && !self.has_limit() && !self.has_login()
     }
 }
 
 impl Route {
-    /// Whether the route answers every request with an error status. Such a route is a guard too.
+    /// Whether the route answers every request with an error status, or closes. Such a route is a guard too.
     pub fn blocks(&self) -> bool {
-        matches!(self.action, Action::Respond { status: 400.., .. })
+        matches!(self.action, Action::Respond { status: 400.., .. } | Action::Close)
     }
 
     /// Whether the route blocks, or has an access rule that `other` lacks.
@@ -83,6 +92,8 @@ pub struct GuardMap {
     pub has_capitals: bool,
     /// Whether any route has `methods`.
     pub has_methods: bool,
+    /// Whether any route with a guard has `header` or `query`.
+    pub has_field_guards: bool,
 }
 
 /// Which URLs a route covers, and what it serves them from.

@@ -15,6 +15,7 @@ mod settings;
 mod site;
 mod template;
 mod upstream;
+mod watched;
 mod written;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -33,6 +34,7 @@ pub use settings::*;
 pub use site::*;
 pub use template::*;
 pub use upstream::*;
+pub use watched::*;
 pub(crate) use written::*;
 
 use crate::{
@@ -62,6 +64,8 @@ pub struct Config {
     pub defaults: Arc<Settings>,
     /// The server's own files, which are never served.
     pub private_files: PrivatePaths,
+    /// The files of `allow`, `deny` and `exists`.
+    pub watched: WatchedFiles,
     pub(crate) sources: SourceFiles,
     /// The settings as they are written in the files, sorted by scope.
     pub(crate) written: Vec<WrittenSetting>,

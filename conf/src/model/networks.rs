@@ -1,19 +1,52 @@
 //! A list of IP networks that can be searched in logarithmic time.
 
-use std::{net::IpAddr, ops::Deref};
+use std::{net::IpAddr, ops::Deref, sync::Arc};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
-/// The networks of `allow`, `deny`, `client` or `trusted_proxies`. It dereferences to the list as it was written.
+use super::NetworkFile;
+
+/// The networks of `allow`, `deny`, `client` or `trusted_proxies`. It dereferences to those that are written in the
+/// config itself.
 #[derive(Debug, Default)]
 pub struct Networks {
     listed: Box<[IpNet]>,
+    set: NetworkSet,
+    files: Box<[Arc<NetworkFile>]>,
+}
+
+impl Networks {
+    pub(crate) fn new(listed: Vec<IpNet>, files: Vec<Arc<NetworkFile>>) -> Self {
+        Self { set: listed.iter().copied().collect(), listed: listed.into(), files: files.into() }
+    }
+
+    /// Whether any of the networks, or of those that are in the files now, holds this address.
+    #[inline]
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.set.contains(address) || self.files.iter().any(|file| file.contains(address))
+    }
+
+    /// Whether the list has neither a network nor a file.
+    pub fn is_empty(&self) -> bool {
+        self.listed.is_empty() && self.files.is_empty()
+    }
+}
+
+impl From<Vec<IpNet>> for Networks {
+    fn from(listed: Vec<IpNet>) -> Self {
+        Self::new(listed, Vec::new())
+    }
+}
+
+/// A set of addresses, as ranges for binary search.
+#[derive(Debug, Default)]
+pub struct NetworkSet {
     v4: Ranges<u32>,
     v6: Ranges<u128>,
 }
 
-impl Networks {
-    /// Whether any of the networks holds this address.
+impl NetworkSet {
+    /// Whether the set holds this address.
     #[inline]
     pub fn contains(&self, address: IpAddr) -> bool {
         match address {
@@ -21,19 +54,39 @@ impl Networks {
             IpAddr::V6(address) => self.v6.contains(address.to_bits()),
         }
     }
+
+    /// Returns the addresses that are in either set.
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        Self {
+            v4: Ranges::new([&self.v4.0[..], &other.v4.0].concat()),
+            v6: Ranges::new([&self.v6.0[..], &other.v6.0].concat()),
+        }
+    }
 }
 
-impl From<Vec<IpNet>> for Networks {
-    fn from(listed: Vec<IpNet>) -> Self {
+impl FromIterator<IpNet> for NetworkSet {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(networks: I) -> Self {
         let (mut v4, mut v6) = (Vec::new(), Vec::new());
-        for network in &listed {
+        for network in networks {
             match network {
                 IpNet::V4(network) => v4.push((network.network().to_bits(), network.broadcast().to_bits())),
                 IpNet::V6(network) => v6.push((network.network().to_bits(), network.broadcast().to_bits())),
             }
         }
-        Self { listed: listed.into(), v4: Ranges::new(v4), v6: Ranges::new(v6) }
+        Self { v4: Ranges::new(v4), v6: Ranges::new(v6) }
     }
+}
+
+/// Parses an IP address, or a network in CIDR notation.
+pub fn parse_network(text: &str) -> Option<IpNet> {
+    let network: IpNet = if text.contains('/') { text.parse().ok()? } else { text.parse::<IpAddr>().ok()?.into() };
+    // IPv4 clients are matched by their IPv4 address, so an IPv4-mapped network like `::ffff:192.0.2.7` is converted.
+    let unmapped = match (network, network.addr().to_canonical()) {
+        (IpNet::V6(v6), IpAddr::V4(ip)) => v6.prefix_len().checked_sub(96).and_then(|len| Ipv4Net::new(ip, len).ok()),
+        _ => None,
+    };
+    Some(unmapped.map_or(network, IpNet::V4).trunc())
 }
 
 impl Deref for Networks {

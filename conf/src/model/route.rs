@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use super::{LazyRegex, Networks, Settings, Template};
+use super::{FlagFile, LazyRegex, Networks, Settings, Template};
 use crate::source::Origin;
 
 /// One `[[site.route]]`: the conditions on a request, and the action for requests that meet them.
@@ -43,6 +43,10 @@ pub enum Matcher {
     Methods(Vec<String>),
     /// Matches the client's address.
     Client(Box<Networks>),
+    /// Matches every client outside these networks.
+    NotClient(Box<Networks>),
+    /// Matches while one of these files exists.
+    Exists(Vec<Arc<FlagFile>>),
     /// Matches the decoded path by a regex, whose groups become `{1}` to `{9}`.
     Regex(Vec<Pattern>),
     /// Matches the value of the named header.
@@ -73,7 +77,8 @@ impl Matcher {
                 extension => has_extension(path, extension),
             }),
             Self::Regex(patterns) => patterns.iter().any(|pattern| pattern.is_match(path)),
-            Self::Methods(_) | Self::Client(_) | Self::Header(..) | Self::Query(..) => return None,
+            Self::Client(_) | Self::NotClient(_) | Self::Exists(_) => return None,
+            Self::Methods(_) | Self::Header(..) | Self::Query(..) => return None,
         })
     }
 }
@@ -83,6 +88,7 @@ impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| format!("{text:?}");
         let patterns = |list: &[Pattern]| list.iter().map(|regex| format!("'{regex}'")).collect();
+        let networks = |list: &Networks| list.iter().map(|network| format!("\"{network}\"")).collect();
         let (key, values): (String, Vec<String>) = match self {
             Self::Path(list) => ("path".into(), list.iter().map(|path| quoted(path)).collect()),
             Self::Prefix(list) => {
@@ -90,7 +96,9 @@ impl fmt::Display for Matcher {
             }
             Self::Ext(list) => ("ext".into(), list.iter().map(|ext| quoted(ext.trim_start_matches('.'))).collect()),
             Self::Methods(list) => ("methods".into(), list.iter().map(|method| quoted(method)).collect()),
-            Self::Client(list) => ("client".into(), list.iter().map(|network| format!("\"{network}\"")).collect()),
+            Self::Client(list) => ("client".into(), networks(list)),
+            Self::NotClient(list) => ("not_client".into(), networks(list)),
+            Self::Exists(list) => ("exists".into(), list.iter().map(|file| format!("{:?}", file.path)).collect()),
             Self::Regex(list) => ("regex".into(), patterns(list)),
             Self::Header(name, list) => (format!("header.{name}"), patterns(list)),
             Self::Query(name, list) => (format!("query.{name}"), patterns(list)),
@@ -153,6 +161,8 @@ pub enum Action {
         /// The body, as plain text with no placeholders.
         body: Option<String>,
     },
+    /// `respond = "close"`: ends the connection or stream with no response.
+    Close,
     /// `metrics = true`: answers with the Prometheus metrics.
     Metrics,
     /// `status = true`: answers with the status page.
@@ -165,7 +175,12 @@ impl Action {
     pub fn root(&self) -> Option<&Path> {
         match self {
             Self::Files { root, .. } | Self::Php(Php { root, .. }) => Some(root),
-            Self::Proxy(_) | Self::Redirect { .. } | Self::Respond { .. } | Self::Metrics | Self::Status => None,
+            Self::Proxy(_)
+            | Self::Redirect { .. }
+            | Self::Respond { .. }
+            | Self::Close
+            | Self::Metrics
+            | Self::Status => None,
         }
     }
 
@@ -175,7 +190,7 @@ impl Action {
             Self::Proxy(index) | Self::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
             Self::Php(php) => Some(php.upstream),
             Self::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. } => None,
-            Self::Redirect { .. } | Self::Respond { .. } | Self::Metrics | Self::Status => None,
+            Self::Redirect { .. } | Self::Respond { .. } | Self::Close | Self::Metrics | Self::Status => None,
         }
     }
 }

@@ -20,6 +20,8 @@ pub struct Server {
     pub control_socket: Option<FileRef>,
     /// The most client connections per worker. `None` derives the limit from RLIMIT_NOFILE.
     pub max_connections: Option<usize>,
+    /// The most connections from one address or IPv6 /64, over all workers.
+    pub max_client_connections: Option<u32>,
     /// Disk threads per worker.
     pub offload_threads: usize,
     /// The file cache's settings. `None` turns the cache off.
@@ -36,8 +38,10 @@ pub struct Server {
     pub stop_timeout: Duration,
     /// The networks whose forwarding headers are trusted.
     pub trusted_proxies: Networks,
-    /// The headers that are accepted from `trusted_proxies`.
+    /// The headers that are accepted from `trusted_proxies`, including `client_ip_header`.
     pub trusted_headers: Vec<String>,
+    /// The header in which `trusted_proxies` name the client.
+    pub client_ip_header: Option<String>,
     /// Where spool files go.
     pub temp_dir: PathBuf,
     /// The directory for what outlives a restart. `None` if it is not set, and the user has no home directory.

@@ -57,8 +57,12 @@ pub struct Settings {
     pub forward_auth: Option<Arc<ForwardAuth>>,
     /// The limit on the request rate.
     pub rate_limit: Option<Arc<RateLimit>>,
+    /// The limit on requests in flight.
+    pub concurrency_limit: Option<Arc<ConcurrencyLimit>>,
     /// The bandwidth limit of one response, in bytes per second.
     pub max_rate: Option<u64>,
+    /// The bytes of a response that are sent before `max_rate` applies.
+    pub max_rate_after: u64,
     /// The access log, as an index into `Log::targets`. `None` turns it off.
     pub access_log: Option<usize>,
 }
@@ -161,6 +165,17 @@ pub struct RateLimit {
     pub interval: Duration,
     /// How many requests may come at once.
     pub burst: u32,
+    /// The key that requests are counted by, such as `{client_ip}`.
+    pub key: Template,
+}
+
+/// The `concurrency_limit` setting. All routes that inherit one limit share its counts.
+#[derive(Debug)]
+pub struct ConcurrencyLimit {
+    /// Identifies the limit across workers and reloads, like [`RateLimit::id`].
+    pub id: String,
+    /// The most requests in flight for one key.
+    pub max: u32,
     /// The key that requests are counted by, such as `{client_ip}`.
     pub key: Template,
 }

@@ -6,11 +6,11 @@ use std::{
     path::PathBuf,
 };
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
 use super::{Context, Node, ValueError};
 use crate::{
-    model::{Address, ListenAddress},
+    model::{Address, ListenAddress, parse_network},
     url,
 };
 
@@ -164,24 +164,15 @@ impl<'a> Node<'a> {
 
     pub fn network(self) -> Option<IpNet> {
         let text = self.text()?.trim();
-        let Some(network) = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)) else {
+        parse_network(text).or_else(|| {
             let forms = r#"write such as "192.0.2.7", "10.0.0.0/8" or "2001:db8::/32""#;
             let hint = if self.is("all") {
                 r#"everyone is ["0.0.0.0/0", "::/0"], and `allow` shuts out the rest"#
             } else {
                 forms
             };
-            return self.reject(format!("`{text}` is not an IP address or network"), hint);
-        };
-        // IPv4 clients are matched by their IPv4 address, so an IPv4-mapped network like `::ffff:192.0.2.7` is
-        // converted.
-        let unmapped = match (network, network.addr().to_canonical()) {
-            (IpNet::V6(v6), IpAddr::V4(ip)) => {
-                v6.prefix_len().checked_sub(96).and_then(|len| Ipv4Net::new(ip, len).ok())
-            }
-            _ => None,
-        };
-        Some(unmapped.map_or(network, IpNet::V4).trunc())
+            self.reject(format!("`{text}` is not an IP address or network"), hint)
+        })
     }
 }
 

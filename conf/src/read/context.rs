@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    model::PrivatePaths,
+    model::{PrivatePaths, WatchedFiles},
     report::{Diagnostic, Report, Severity},
     source::{Origin, SourceFiles},
 };
@@ -31,6 +31,7 @@ pub(crate) struct Context {
     pub base: PathBuf,
     pub sources: SourceFiles,
     private_files: RefCell<PrivatePaths>,
+    pub watched: RefCell<WatchedFiles>,
     report: RefCell<Report>,
     errors: Cell<usize>,
 }

@@ -2,6 +2,10 @@
 
 mod aliases;
 mod basic_auth;
+mod cdn;
+mod client_limits;
 mod defaults;
 mod forward_auth;
+mod lists;
+mod maintenance;
 mod rate_limit;

@@ -28,3 +28,13 @@ fn a_slow_response_starts_at_once_and_holds_up_no_other() {
     slow.expect(&noise(8000)[..10]);
     assert_eq!(server.get("/short").text(), "x");
 }
+
+#[test]
+fn the_rate_applies_only_after_max_rate_after() {
+    let setup = Setup::new().file("www/film", noise(3_000_020));
+    let server = serving(setup, "max_rate = 100\nmax_rate_after = 3000000");
+    let start = Instant::now();
+    // Throttled from its start, this response would take eight hours.
+    assert!(server.get("/film").body == noise(3_000_020));
+    assert!(start.elapsed() >= Duration::from_millis(149));
+}

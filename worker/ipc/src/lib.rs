@@ -5,8 +5,12 @@ pub mod gcra;
 pub mod log;
 mod message;
 pub mod metrics;
+mod permits;
 mod time;
+mod watched;
 
 pub use channel::{Channel, MAX_DESCRIPTORS, PendingBytes};
 pub use message::*;
+pub use permits::*;
 pub use time::Time;
+pub use watched::*;

@@ -4,12 +4,16 @@
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
 //! since two generations have two configs. `master/upgrade/formats/` pins each message.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Snapshot;
+use crate::{
+    permits::{PermitRequest, PermitUpdate},
+    watched::{FileChange, WatchedFile},
+};
 
 /// A message from the master to a worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,8 +62,10 @@ pub enum ToWorker {
     Exhausted(Vec<(u64, u64)>),
     /// The keys for TLS session tickets, newest first.
     TicketKeys(Vec<[u8; 32]>),
-    /// This password file has changed. Its text is in the descriptor that comes with it. Answer with `PasswordsInForce`.
-    Passwords(PathBuf),
+    /// A watched file has changed. Answer with `FileInForce`.
+    FileChanged(FileChange),
+    /// The answers to `WantPermits`, and the keys whose spare permits another worker needs.
+    Permits(PermitUpdate),
 }
 
 /// A message from a worker to the master.
@@ -84,10 +90,10 @@ pub enum ToMaster {
     UnaskedSnapshot(Box<Snapshot>),
     /// A client asks for the metrics or the status page.
     WantTotals,
-    /// The answer to `Passwords`.
-    PasswordsInForce {
-        /// The password file.
-        path: PathBuf,
+    /// The answer to `FileChanged`.
+    FileInForce {
+        /// The file that has changed.
+        file: WatchedFile,
         /// The version that the worker now uses.
         version: u64,
     },
@@ -103,6 +109,8 @@ pub enum ToMaster {
     Usage(Vec<Usage>),
     /// Record the usage of these rate-limit keys, and answer with `Leases`.
     WantLeases(Vec<LeaseRequest>),
+    /// Record the permits that are taken and returned, and answer with `Permits` for those that are wanted.
+    WantPermits(Vec<PermitRequest>),
 }
 
 /// A connection on its way to another worker, between two requests.

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
-use conf::{Placeholder, RateLimit, TemplatePart};
+use conf::RateLimit;
 use ipc::Rate;
 
 use crate::{
-    access::Limiter,
+    access::{Limiter, limit_key},
     log::log,
-    message::{Name, Request, RequestError, Status, address::network, template},
+    message::{Name, Request, RequestError, Status},
 };
 
 /// Counts the request against its limit, or fails with 429.
@@ -29,39 +28,14 @@ fn refusal(request: &Request, wait: Duration) -> RequestError {
     RequestError::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
 }
 
-/// Hashes the request's key, in the same way in every process and release. The rate is part of the hash, so changing a
-/// limit that was too harsh frees its clients at once.
+/// The rate is part of the key, so changing a limit that was too harsh frees its clients at once.
 fn key(limit: &RateLimit, request: &Request) -> u64 {
-    let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-    let mut add = |bytes: &[u8]| {
-        hash.update(&(bytes.len() as u32).to_le_bytes());
-        hash.update(bytes);
-        !bytes.is_empty()
-    };
-    add(limit.id.as_bytes());
-    add(&(limit.interval.as_micros() as u64).to_le_bytes());
-    let mut is_known = None;
-    for part in &limit.key.parts {
-        let TemplatePart::Request(placeholder) = part else { continue };
-        let has_value = match placeholder {
-            Placeholder::ClientIp => add(&network(request.client.ip)),
-            // Another spelling of a path must not start another count.
-            Placeholder::Path => add(request.uri.decoded()),
-            Placeholder::Uri => add(request.uri.decoded()) | add(request.uri.query().unwrap_or_default().as_bytes()),
-            other => add(&template::value(other, request, &request.uri)),
-        };
-        *is_known.get_or_insert(false) |= has_value;
-    }
-    // Leaving out a header must neither lift the limit nor use up the allowance of all others who leave it out.
-    if is_known == Some(false) {
-        add(&network(request.client.ip));
-    }
-    u64::from_le_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-1 gives 20 bytes"))
+    limit_key::hash(&[limit.id.as_bytes(), &(limit.interval.as_micros() as u64).to_le_bytes()], &limit.key, request)
 }
 
 #[cfg(test)]
 mod tests {
-    use conf::Template;
+    use conf::{Placeholder, Template, TemplatePart};
 
     use super::*;
     use crate::message::{Client, Fields, Method, RequestHead, Uri, Version};

@@ -8,7 +8,7 @@ mod recorder;
 
 use std::fmt::{Display, Write};
 
-use conf::{BasicAuth, Config, ForwardAuth, RateLimit, Route, Settings, Site};
+use conf::{BasicAuth, ConcurrencyLimit, Config, ForwardAuth, RateLimit, Route, Settings, Site};
 
 use self::recorder::HeadRecorder;
 use crate::{
@@ -76,6 +76,10 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
         Err(RequestError::Refused(refusal)) => {
             text.line("refused", refusal.reason);
             Some(Response::new(refusal.status, None))
+        }
+        Err(RequestError::Close) => {
+            text.line("answer", "none: the connection or stream is closed");
+            None
         }
         _ => None,
     };
@@ -170,6 +174,11 @@ impl Explanation {
 impl AccessChecks for &mut Explanation {
     async fn rate_limit(&mut self, _: &RateLimit, _: &Request) -> Result<(), RequestError> {
         self.line("if", "the client is within rate_limit; else 429");
+        Ok(())
+    }
+
+    async fn concurrency_limit(&mut self, limit: &ConcurrencyLimit, _: &Request) -> Result<(), RequestError> {
+        self.line("if", format_args!("the client is within concurrency_limit ({} in flight); else 429", limit.max));
         Ok(())
     }
 

@@ -29,7 +29,10 @@ impl Shaper {
     /// Makes a shaper for a response, and changes the head to match. Returns `None` if the body passes unchanged.
     pub fn new(settings: &Settings, request: &Request, response: &mut Response) -> Option<Box<Self>> {
         let compressor = settings.compress.then(|| Compressor::negotiate(request, response)).flatten();
-        let throttle = settings.max_rate.filter(|_| response.status != Status::SWITCHING_PROTOCOLS).map(Throttle::new);
+        let throttle = settings
+            .max_rate
+            .filter(|_| response.status != Status::SWITCHING_PROTOCOLS)
+            .map(|rate| Throttle::new(rate, settings.max_rate_after));
         let has_work = request.method != Method::Head && (compressor.is_some() || throttle.is_some());
         has_work.then(|| Box::new(Self { compressor, throttle }))
     }
@@ -64,9 +67,9 @@ impl Shaper {
     }
 
     async fn pass(&mut self, piece: Piece<'_>, out: &mut CountingSink<'_, impl Sink>) -> TransferResult {
-        let most = self.throttle.as_ref().map_or(u64::MAX, Throttle::slice);
         let mut rest = Some(piece).filter(|piece| piece.len() > 0);
         while let Some(mut piece) = rest.take() {
+            let most = self.throttle.as_ref().map_or(u64::MAX, Throttle::slice);
             if piece.len() > most {
                 let front = match &mut piece {
                     Piece::Bytes(bytes) => Some(Piece::Bytes(take(bytes, most as usize))),

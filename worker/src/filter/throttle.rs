@@ -13,23 +13,26 @@ pub struct Throttle {
     rate: u64,
     /// The time by which all bytes so far would have been sent at exactly `rate`.
     due: Time,
+    /// What is left of `max_rate_after`.
+    free: u64,
 }
 
 impl Throttle {
-    pub fn new(rate: u64) -> Self {
-        Self { rate: rate.max(1), due: runtime::now() }
+    pub fn new(rate: u64, free: u64) -> Self {
+        Self { rate: rate.max(1), due: runtime::now(), free }
     }
 
     /// Returns the most bytes to send at once.
     pub fn slice(&self) -> u64 {
-        (self.rate / u64::from(SLICES_PER_SECOND)).clamp(1, MAX_SLICE)
+        (self.rate / u64::from(SLICES_PER_SECOND)).max(self.free).clamp(1, MAX_SLICE)
     }
 
     /// Accounts for `count` bytes, and returns when they may be sent. A body may run one slice ahead of the rate, so a
     /// short one never waits. A pause earns no burst.
     pub fn reserve(&mut self, count: u64) -> Time {
-        let now = runtime::now();
-        self.due = self.due.max(now) + Duration::from_secs_f64(count as f64 / self.rate as f64);
+        let (now, free) = (runtime::now(), count.min(self.free));
+        self.free -= free;
+        self.due = self.due.max(now) + Duration::from_secs_f64((count - free) as f64 / self.rate as f64);
         now + (self.due - now).saturating_sub(Duration::from_secs(1) / SLICES_PER_SECOND)
     }
 }

@@ -22,6 +22,7 @@ use crate::{
     message::{Affinity, Client, Refusal},
     metrics,
     net::{LocalAddress, Stream, proxy_protocol},
+    permits::{Permit, TooManyConnections},
     runtime::{self, Buffer, Interest, Time},
     tls::H2,
 };
@@ -45,6 +46,8 @@ pub struct Connection {
     affinity: Affinity,
     /// Present if `stream` leads to an older worker, which holds the TLS session with the client.
     pub relayed: Option<Box<Relayed>>,
+    /// Counts the connection against `server.max_client_connections`.
+    pub permit: Option<Permit>,
     /// Present while an HTTP/2 connection is parked.
     h2: Option<Box<h2::State>>,
 }
@@ -59,6 +62,18 @@ pub enum Next {
     Close,
 }
 
+/// Why a connection ends before its first request.
+enum HandshakeError {
+    Io(io::Error),
+    Refused(TooManyConnections),
+}
+
+impl From<io::Error> for HandshakeError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
 impl Connection {
     pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
         Self {
@@ -69,6 +84,7 @@ impl Connection {
             since: runtime::now(),
             affinity: Affinity::default(),
             relayed: None,
+            permit: None,
             h2: None,
         }
     }
@@ -76,6 +92,13 @@ impl Connection {
     /// Whether a parked connection has HTTP/2 state, which cannot move to another worker.
     pub fn is_http2(&self) -> bool {
         self.h2.is_some()
+    }
+
+    /// Returns the address that counts for `server.max_client_connections`. There is none on a unix socket, before the
+    /// PROXY header has been read, or behind a relay, whose old worker counts the connection.
+    pub fn counted_address(&self) -> Option<IpAddr> {
+        let awaits_header = self.listener.proxy_protocol && self.stage == Stage::Accepted;
+        self.peer.filter(|_| !awaits_header && self.relayed.is_none()).map(|peer| peer.ip())
     }
 
     /// Closes a parked connection at once.
@@ -119,10 +142,13 @@ impl Connection {
 
     /// Reads the PROXY header and runs the TLS handshake, where the listener has them. A client that speaks plain HTTP
     /// to a TLS listener is left as it is.
-    async fn handshake(&mut self, worker: &Worker) -> io::Result<()> {
+    async fn handshake(&mut self, worker: &Worker) -> Result<(), HandshakeError> {
         if self.listener.proxy_protocol {
             proxy_protocol::check_sender(self.peer, &worker.prepared.config.server.trusted_proxies)?;
             self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
+            if let Some(peer) = self.peer {
+                self.permit = worker.client_limit.admit(peer.ip()).await.map_err(HandshakeError::Refused)?;
+            }
         }
         if self.listener.tls {
             let first = poll_fn(|_| self.stream.io().poll_call(Interest::Read, |_| self.stream.peek())).await?;
@@ -154,6 +180,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: 
         let deadline = connection.since + worker.prepared.config.server.header_timeout;
         if let Err(error) = Box::pin(runtime::before(deadline, connection.handshake(worker))).await {
             let (client, address) = (connection.ip(), &connection.listener.address);
+            let HandshakeError::Io(error) = error else { return Next::Close };
             match error.kind() {
                 io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),
                 io::ErrorKind::TimedOut => log!(

@@ -49,6 +49,7 @@ pub async fn run(
         Action::Php(php) => return actions.php(php, reply).await,
         Action::Redirect { to, status } => return fixed::redirect(to, Status(*status), request, reply).await,
         Action::Respond { status, body } => return fixed::respond(Status(*status), body.as_deref(), reply).await,
+        Action::Close => return Err(RequestError::Close),
         Action::Metrics => return actions.metrics(reply).await,
         Action::Status => return actions.status_page(reply).await,
     };

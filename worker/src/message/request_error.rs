@@ -15,6 +15,8 @@ pub enum RequestError {
     Refused(Refusal),
     /// The request has yet to pass the guards of this alias. Nothing has been read or sent, so it can be run again.
     Guarded(Box<Alias>),
+    /// Send nothing. The front ends the connection or stream, as it does for any unfinished reply.
+    Close,
     /// The connection to the client has failed.
     Client(TransferError),
 }

@@ -32,6 +32,8 @@ impl Status {
     pub const UPGRADE_REQUIRED: Self = Self(426);
     pub const TOO_MANY_REQUESTS: Self = Self(429);
     pub const FIELDS_TOO_LARGE: Self = Self(431);
+    /// The status in logs for `respond = "close"`, as in nginx. It is never sent.
+    pub const CLOSED: Self = Self(444);
     /// The status in logs for a client that left before its response, as in nginx. It is never sent.
     pub const CLIENT_GONE: Self = Self(499);
     pub const INTERNAL_SERVER_ERROR: Self = Self(500);

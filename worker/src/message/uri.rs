@@ -122,7 +122,16 @@ impl Uri {
 
     /// Returns the decoded value of each query parameter with this name.
     pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        let pairs = self.query().unwrap_or_default().as_bytes().split(|&byte| byte == b'&');
+        self.parameter_between(name, b"&")
+    }
+
+    /// Like `parameter`, for an app that takes `;` for a separator too.
+    pub fn loose_parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
+        self.parameter_between(name, b"&;")
+    }
+
+    fn parameter_between(&self, name: &str, separators: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+        let pairs = self.query().unwrap_or_default().as_bytes().split(move |byte| separators.contains(byte));
         pairs.filter_map(move |pair| {
             let mut halves = pair.splitn(2, |&byte| byte == b'=');
             let is_named = decode_form(halves.next()?).eq(name.bytes());

@@ -36,6 +36,6 @@ pub fn is_answered_by(route: &Route, request: &Request) -> bool {
             Action::Files { if_missing: IfMissing::File(_), .. } | Action::Status | Action::Metrics => false,
             Action::Php(php) => php.front_controller.is_none() && is_for_challenges(),
             Action::Files { if_missing: IfMissing::Proxy(_), .. } | Action::Proxy(_) => is_for_challenges(),
-            Action::Redirect { .. } | Action::Respond { .. } => is_for_challenges(),
+            Action::Redirect { .. } | Action::Respond { .. } | Action::Close => is_for_challenges(),
         }
 }

@@ -1,17 +1,21 @@
 //! The order of the access checks, which is the same for a real request and for `explain`.
 
-use conf::{AccessRules, Action, BasicAuth, ForwardAuth, RateLimit, Route, Settings};
+use conf::{AccessRules, Action, BasicAuth, ConcurrencyLimit, ForwardAuth, RateLimit, Route, Settings};
+use futures_lite::future;
 
 use super::RouteMatch;
 use crate::{
-    access::{basic_auth, forward_auth, guard, rate_limit},
+    access::{basic_auth, concurrency_limit, forward_auth, guard, rate_limit},
     context::Worker,
-    message::{Alias, Name, Request, RequestError, Response, Status},
+    message::{Alias, Name, Reply, Request, RequestError, Response, Status, TransferError},
+    permits::Permit,
 };
 
 /// The checks whose outcome only a running server knows. A worker runs them, and `explain` describes them.
 pub trait AccessChecks {
     async fn rate_limit(&mut self, limit: &RateLimit, request: &Request) -> Result<(), RequestError>;
+
+    async fn concurrency_limit(&mut self, limit: &ConcurrencyLimit, request: &Request) -> Result<(), RequestError>;
 
     async fn basic_auth(&mut self, auth: &BasicAuth, request: &mut Request) -> Result<(), RequestError>;
 
@@ -25,13 +29,26 @@ pub trait AccessChecks {
     ) -> Result<(), RequestError>;
 }
 
-impl AccessChecks for &'static Worker {
+/// Runs the checks for a client's request.
+pub struct Checks<'a, R> {
+    pub worker: &'static Worker,
+    /// Receives the permits of `concurrency_limit`, which must live until the response has ended.
+    pub permits: &'a mut Vec<Permit>,
+    pub reply: &'a mut R,
+}
+
+impl<R: Reply> AccessChecks for Checks<'_, R> {
     fn rate_limit(&mut self, limit: &RateLimit, request: &Request) -> impl Future<Output = Result<(), RequestError>> {
-        rate_limit::admit(&self.limiter, limit, request)
+        rate_limit::admit(&self.worker.limiter, limit, request)
+    }
+
+    async fn concurrency_limit(&mut self, limit: &ConcurrencyLimit, request: &Request) -> Result<(), RequestError> {
+        self.permits.push(concurrency_limit::admit(self.worker.permits, limit, request).await?);
+        Ok(())
     }
 
     async fn basic_auth(&mut self, auth: &BasicAuth, request: &mut Request) -> Result<(), RequestError> {
-        Box::pin(basic_auth::admit(&self.password_checks, auth, request)).await
+        Box::pin(basic_auth::admit(&self.worker.password_checks, auth, request)).await
     }
 
     async fn forward_auth(
@@ -41,7 +58,16 @@ impl AccessChecks for &'static Worker {
         alias: Option<&[u8]>,
         request: &mut Request,
     ) -> Result<(), RequestError> {
-        Box::pin(forward_auth::admit(&self.upstreams, auth, settings, alias, request)).await
+        let Self { worker, reply, .. } = self;
+        Box::pin(async {
+            reply.set_timeout(settings.timeouts.send);
+            let abandoned = async {
+                reply.abandoned().await;
+                Err(TransferError::abandoned().into())
+            };
+            future::or(forward_auth::admit(&worker.upstreams, auth, settings, alias, request), abandoned).await
+        })
+        .await
     }
 }
 
@@ -79,6 +105,9 @@ impl RouteMatch<'static> {
         if let Some(limit) = rules.rate_limit {
             checks.rate_limit(limit, request).await?;
         }
+        if let Some(limit) = rules.concurrency_limit {
+            checks.concurrency_limit(limit, request).await?;
+        }
         if let Some(auth) = rules.basic_auth {
             checks.basic_auth(auth, request).await?;
         }
@@ -98,6 +127,7 @@ fn pass_alias(alias: &Alias, request: &mut Request) -> Result<(), RequestError> 
             let head = Response::new(Status(*status), None).with(Name::ContentType, "text/plain; charset=utf-8");
             Err(RequestError::Verbatim(Box::new((head, body.clone().into()))))
         }
+        Action::Close => Err(RequestError::Close),
         _ => {
             request.passed_routes.push(route);
             Ok(())

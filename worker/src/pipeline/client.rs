@@ -1,21 +1,26 @@
-//! Finds the real client behind `server.trusted_proxies`, from the headers in `server.trusted_headers`.
+//! Finds the real client behind `server.trusted_proxies`, from `server.client_ip_header` or `trusted_headers`.
 
 use std::net::IpAddr;
 
 use conf::{Networks, Server, is_private};
+use smallvec::SmallVec;
 
-use crate::message::{Name, Request, RequestHead, forwarded};
+use crate::message::{Field, Fields, Name, Request, RequestHead, forwarded};
 
 /// Takes the client's address and scheme from a trusted peer.
 pub fn identify(request: &mut Request, server: &'static Server) {
     let Request { client, head: RequestHead { fields, .. }, .. } = request;
     client.trusted = server.trusted_proxies.contains(client.peer);
+    let stated =
+        server.client_ip_header.as_deref().and_then(|name| from_ip_header(name, fields, client.trusted, server));
     if !client.trusted {
         return;
     }
     client.trusted_headers = &server.trusted_headers;
     let states = |name: Name| fields.has(name) && client.trusts_header(name.as_str());
-    let ip = if states(Name::XForwardedFor) {
+    let ip = if stated.is_some() {
+        stated
+    } else if states(Name::XForwardedFor) {
         last_untrusted(fields.list(Name::XForwardedFor), &server.trusted_proxies)
     } else if states(Name::XRealIp) {
         fields.list(Name::XRealIp).next_back().and_then(forwarded::address)
@@ -35,6 +40,28 @@ pub fn identify(request: &mut Request, server: &'static Server) {
     if let Some(scheme) = scheme {
         client.https = scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss");
     }
+}
+
+/// Reads `server.client_ip_header`, and drops the forged ones, which an app would trust too.
+fn from_ip_header(name: &str, fields: &mut Fields, is_trusted: bool, server: &Server) -> Option<IpAddr> {
+    // The well-known headers stay, to count against an unlisted proxy. No app gets them from such a peer.
+    let is_known = |field: Field<'_>| field.names_client() || field.known == Name::Forwarded;
+    let is_forged = |field: Field<'_>| field.is_like(name) && !(is_trusted && field.is(name)) && !is_known(field);
+    if fields.iter().any(is_forged) {
+        fields.retain(|field| !is_forged(field));
+    }
+    if !is_trusted {
+        return None;
+    }
+    if name.eq_ignore_ascii_case("Forwarded") {
+        return last_untrusted(forwarded::parameter(fields, "for"), &server.trusted_proxies);
+    }
+    // CloudFront appends the port even to an IPv6 address with no brackets.
+    let has_port = name.eq_ignore_ascii_case("CloudFront-Viewer-Address");
+    let hops = fields.named(name).flat_map(|value| value.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
+    let hops: SmallVec<[_; 4]> =
+        hops.map(|hop| &hop[..memchr::memrchr(b':', hop).filter(|_| has_port).unwrap_or(hop.len())]).collect();
+    last_untrusted(hops.into_iter(), &server.trusted_proxies)
 }
 
 /// Whether the client is on loopback or a private network, and no forwarding header says otherwise.

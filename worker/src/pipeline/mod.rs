@@ -10,7 +10,7 @@ mod trailers;
 
 use conf::Listener;
 
-use self::trailers::TrailerFilter;
+use self::{checks::Checks, trailers::TrailerFilter};
 use crate::{
     access::guard,
     context::Worker,
@@ -44,8 +44,9 @@ pub async fn serve(
 ) {
     let _charge = Charge::new(HEAD_COPIES * (request.fields.as_lines().len() + request.uri.as_str().len()));
     let mut context = RequestContext::new(worker);
+    let mut permits = Vec::new();
     let mut route = match context.route_match.resolve(worker.prepared, listener, request) {
-        Ok(()) => context.route_match.admit(worker, request).await,
+        Ok(()) => context.route_match.admit(Checks { worker, permits: &mut permits, reply }, request).await,
         Err(failure) => Err(failure),
     };
     // The handler runs again after each guarded alias that it meets. Each such route comes up once, so the loop ends.
@@ -70,7 +71,8 @@ pub async fn serve(
                 }
             }
         };
-        route = Box::pin(context.route_match.admit_alias(worker, &alias, request)).await;
+        let checks = Checks { worker, permits: &mut permits, reply };
+        route = Box::pin(context.route_match.admit_alias(checks, &alias, request)).await;
     }
 }
 
@@ -91,6 +93,7 @@ impl RequestContext {
         let client = request.client.ip;
         let (response, reason) = match failure {
             RequestError::Page(response) => (*response, None),
+            RequestError::Close => return reply.status = Some(Status::CLOSED),
             RequestError::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
             RequestError::Verbatim(answer) => {
                 let _charge = Charge::new(answer.1.capacity());

@@ -90,7 +90,11 @@ impl RouteMatch<'static> {
     pub(super) fn rules(&self) -> AccessRules<'static> {
         let rules = AccessRules::of(self.settings);
         match self.site.filter(|_| self.is_challenge) {
-            Some(site) => AccessRules { rate_limit: rules.rate_limit, ..rules.without(&site.settings) },
+            Some(site) => AccessRules {
+                rate_limit: rules.rate_limit,
+                concurrency_limit: rules.concurrency_limit,
+                ..rules.without(&site.settings)
+            },
             None => rules,
         }
     }
@@ -98,6 +102,9 @@ impl RouteMatch<'static> {
     /// Prepares an admitted request for its route's action: checks the method and `max_body`, and rewrites the target.
     pub(super) fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
+        if matches!(route.action, Action::Close) {
+            return Err(RequestError::Close);
+        }
         if let Method::Other(method) = &request.method
             && is_refused_trace(route, method)
         {
@@ -130,7 +137,7 @@ fn refuse_loop(site: &Site, request: &Request) -> RequestError {
     RequestError::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
 }
 
-/// Whether no rule limits the route to certain clients. `deny` and `rate_limit` do not count, since they only exclude
+/// Whether no rule limits the route to certain clients. `deny` and the limits do not count, since they only exclude
 /// some.
 fn is_public(site: &Site, route: &Route) -> bool {
     let rules = AccessRules::of(&route.settings);

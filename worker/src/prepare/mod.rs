@@ -2,18 +2,15 @@
 //! workers.
 
 mod error_pages;
+mod network_list;
 mod passwords;
 mod pem;
 mod preload;
 mod private_files;
 mod tls;
+mod watched;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread,
-};
+use std::{io, thread};
 
 use conf::{Config, Report};
 
@@ -21,7 +18,8 @@ use crate::{fs::PrivateFiles, tls::Tls};
 
 pub use self::{
     error_pages::ErrorPages,
-    passwords::{Findings, PasswordFiles, Passwords},
+    passwords::{PasswordFiles, Passwords},
+    watched::{Contents, Findings},
 };
 
 /// A config, with the files that it names read and checked.
@@ -35,6 +33,7 @@ pub struct Prepared {
     pub(crate) private_files: PrivateFiles,
     /// The password files, which change while workers run.
     pub(crate) passwords: PasswordFiles,
+    versions: watched::Versions,
 }
 
 impl Prepared {
@@ -46,32 +45,10 @@ impl Prepared {
         let workers = config.server.workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let tls = tls::load(&config, report);
         let passwords = PasswordFiles::read(&config, report);
+        let versions = watched::Versions::load(&config, &passwords, report);
         let private_files = private_files::find(&config);
         let error_pages = ErrorPages::load(&config, report, as_worker);
-        (!report.has_errors()).then_some(Self { config, error_pages, private_files, workers, tls, passwords })
-    }
-
-    /// Returns the path of each password file, with the version that is in force.
-    pub fn password_versions(&self) -> Vec<(PathBuf, u64)> {
-        self.passwords.versions()
-    }
-
-    /// Reads a password file. This blocks, so only the master calls it.
-    pub fn read_password_file(path: &Path) -> io::Result<Vec<u8>> {
-        PasswordFiles::read_text(path)
-    }
-
-    /// Returns the version by which workers report a password file with this text.
-    pub fn password_version(text: &[u8]) -> u64 {
-        Passwords::version_of(text)
-    }
-
-    /// Parses the new text of a password file, and puts it in force in each of `configs` that names the file.
-    pub fn replace_passwords<'a>(configs: impl Iterator<Item = &'a Self>, path: &Path, text: &[u8]) -> Findings {
-        let (passwords, findings) = Passwords::parse(path, text);
-        let passwords = Arc::new(passwords);
-        configs.for_each(|prepared| drop(prepared.passwords.replace(path, passwords.clone())));
-        findings
+        (!report.has_errors()).then_some(Self { config, error_pages, private_files, workers, tls, passwords, versions })
     }
 }
 

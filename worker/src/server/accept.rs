@@ -88,7 +88,10 @@ fn accept_batch(
                 metrics::accepted_connection();
                 accepted();
                 let connection = Connection::new(stream, listener, peer, Stage::Accepted);
-                runtime::start(|| connections.serve(connection, Buffer::default()));
+                match connections.worker.client_limit.is_on() {
+                    true => runtime::start(|| connections.admit_and_serve(connection)),
+                    false => runtime::start(|| connections.serve(connection, Buffer::default())),
+                }
             }
             Err(error) if error.is_shortage() => {
                 if !socket.has_pending() {

@@ -64,6 +64,7 @@ impl Connections {
         let HandedConnection { stage, input, relay, .. } = handed;
         let mut connection = Connection::new(Stream::new(socket), listener, peer, stage);
         connection.relayed = relay.map(|relay| Relayed::new(*relay));
+        connection.permit = connection.counted_address().and_then(|client| self.worker.client_limit.adopt(client));
         if input.0.is_empty() && connection.relayed.is_none() {
             // Adding the socket to epoll reports any input that has arrived meanwhile.
             connection.stream.io().clear_ready(Interest::Read);

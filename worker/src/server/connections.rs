@@ -131,6 +131,16 @@ impl Connections {
         }
     }
 
+    /// Serves a new connection, unless its client is past `server.max_client_connections`.
+    pub async fn admit_and_serve(&'static self, mut connection: Connection) {
+        if let Some(client) = connection.counted_address() {
+            let _busy = self.count_as_busy();
+            let Ok(permit) = self.worker.client_limit.admit(client).await else { return };
+            connection.permit = permit;
+        }
+        self.serve(connection, Buffer::default()).await;
+    }
+
     pub fn park(&self, connection: Connection) {
         if self.idle_list.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;

@@ -4,7 +4,7 @@ use std::{os::fd::OwnedFd, time::Duration};
 
 use ipc::{ToMaster, ToWorker};
 
-use super::{Connections, drain::Drain, passwords, snapshot};
+use super::{Connections, drain::Drain, snapshot, watched};
 use crate::{
     lifecycle::Phase,
     log::{self, log},
@@ -31,7 +31,7 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::Taken(count) => connections.handover.confirm(count),
         ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
-        ToWorker::Passwords(path) => passwords::update(worker, path, descriptors.into_iter().next()),
+        ToWorker::FileChanged(change) => watched::update(worker, change, descriptors.into_iter().next()),
         ToWorker::ReportStats => snapshot::report(connections),
         ToWorker::Totals(json) => worker.stats.on_totals(json),
 
@@ -45,6 +45,7 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::Usage(batch) => worker.limiter.on_usage(&batch),
         ToWorker::Leases(leases) => worker.limiter.on_leases(&leases),
         ToWorker::Exhausted(keys) => worker.limiter.on_exhausted(&keys),
+        ToWorker::Permits(update) => worker.permits.on_update(update),
 
         ToWorker::TicketKeys(keys) => worker.prepared.tls.ticket_keys.set(&keys),
     }

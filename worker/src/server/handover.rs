@@ -22,6 +22,7 @@ use crate::{
     log::log,
     master::MasterLink,
     net::Stream,
+    permits::Permit,
     runtime::{self, Buffer, Event, Time},
 };
 
@@ -38,7 +39,7 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Handover {
     /// Parked connections that are yet to move. They wait for those in `outbox`, which may have a request.
     parked: RefCell<Vec<RawFd>>,
-    outbox: RefCell<VecDeque<(HandedConnection, Rc<OwnedFd>)>>,
+    outbox: RefCell<VecDeque<Outgoing>>,
     /// How many batches the master has yet to confirm, and how many connections of the last one it took.
     unconfirmed: Cell<usize>,
     taken: Cell<usize>,
@@ -46,6 +47,9 @@ pub struct Handover {
     close_relays_at: Cell<Time>,
     changed: Event,
 }
+
+/// A connection that waits for the master to take it. It counts against its client until then.
+type Outgoing = (HandedConnection, Rc<OwnedFd>, Option<Permit>);
 
 impl Handover {
     /// Returns the number of connections that wait in the outbox.
@@ -68,18 +72,18 @@ impl Handover {
     /// Queues a connection that has no TLS session in this worker.
     fn push(&self, connection: Connection, input: &[u8]) {
         let handed = HandedConnection { input: Bytes(input.into()), ..describe(&connection) };
-        self.push_handed(handed, connection.stream.into_fd());
+        self.push_handed(handed, connection.stream.into_fd(), connection.permit);
     }
 
-    fn push_handed(&self, handed: HandedConnection, socket: OwnedFd) {
-        self.outbox.borrow_mut().push_back((handed, socket.into()));
+    fn push_handed(&self, handed: HandedConnection, socket: OwnedFd, permit: Option<Permit>) {
+        self.outbox.borrow_mut().push_back((handed, socket.into(), permit));
         self.changed.notify();
     }
 
     /// Offers the front of the outbox to the master. Returns whether the master took all of it.
     async fn send_batch(&self, master: &MasterLink) -> bool {
         let (mut handed, mut descriptors, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (next, socket) in self.outbox.borrow().iter().take(BATCH) {
+        for (next, socket, _) in self.outbox.borrow().iter().take(BATCH) {
             handed.push(next.clone());
             descriptors.push(Rc::clone(socket));
             let certificates = next.relay.iter().flat_map(|relay| &relay.certificates);
@@ -132,8 +136,11 @@ impl Connections {
             Err(error) => return log!(Warn, "cannot relay a TLS connection to a new worker: {error}"),
         };
         let relay = connection.describe_relay(self.handover.close_relays_at.get());
-        self.handover
-            .push_handed(HandedConnection { relay: Some(relay.into()), ..describe(&connection) }, theirs.into());
+        self.handover.push_handed(
+            HandedConnection { relay: Some(relay.into()), ..describe(&connection) },
+            theirs.into(),
+            None,
+        );
         front::relay(&connection.stream, &Stream::new(ours.into()), input, self.worker).await;
     }
 

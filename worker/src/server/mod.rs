@@ -8,10 +8,10 @@ mod defer_accept;
 mod drain;
 mod handover;
 mod idle_list;
-mod passwords;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod watched;
 
 use std::{io, os::fd::OwnedFd};
 

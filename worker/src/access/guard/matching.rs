@@ -1,6 +1,6 @@
 //! Evaluates matchers and address rules for a request, with a path and method that need not be its own.
 
-use conf::{AccessRules, Action, Matcher, Networks, Route, is_private};
+use conf::{AccessRules, Action, Matcher, Networks, Pattern, Route, is_private};
 
 use crate::message::{Refusal, Request, Status, forwarded};
 
@@ -54,6 +54,10 @@ pub fn holds(route: &Route, matcher: &Matcher, request: &Request, method: &str, 
             networks.contains(request.client.ip)
                 && !(admits_by_client(route, request) && is_proxied_from_outside(request, networks))
         }
+        Matcher::NotClient(networks) => {
+            !networks.contains(request.client.ip) || is_proxied_from_outside(request, networks)
+        }
+        Matcher::Exists(files) => files.iter().any(|file| file.exists()),
         Matcher::Header(name, patterns) => {
             request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
         }
@@ -75,4 +79,22 @@ pub fn holds_in_any_case(route: &Route, matcher: &Matcher, request: &Request, me
         _ => false,
     };
     is_alike || holds(route, matcher, request, method, path)
+}
+
+/// Whether a `header` or `query` matcher holds for an app that takes `X_Debug` for `X-Debug`, or splits a query at `;`.
+pub fn holds_loosely(matcher: &Matcher, request: &Request) -> bool {
+    let is_match = |patterns: &[Pattern], value: &[u8]| patterns.iter().any(|pattern| pattern.is_match(value));
+    match matcher {
+        Matcher::Header(name, patterns) => {
+            request.fields.iter().any(|field| field.is_like(name) && is_match(patterns, field.value))
+        }
+        Matcher::Query(name, patterns) => request.uri.loose_parameter(name).any(|value| is_match(patterns, &value)),
+        _ => false,
+    }
+}
+
+/// Whether `holds_loosely` can find anything that `holds` does not.
+pub fn has_loose_fields(request: &Request) -> bool {
+    let is_plain = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    request.uri.query().is_some_and(|query| query.contains(';')) || !request.fields.iter().all(|it| is_plain(it.name))
 }

@@ -82,15 +82,26 @@ pub fn hides_entry(request: &Request, path: &[u8]) -> bool {
 }
 
 fn check_target(search: &AliasSearch<'_>) -> GuardResult {
-    let request = search.request;
     search.enclosing_directory()?;
     check_paths(search)?;
+    check_method_overrides(search)?;
+    if search.map.has_field_guards && search.runs_app() && matching::has_loose_fields(search.request) {
+        let search = search.with_loose_fields();
+        search.own_path()?;
+        check_paths(&search)?;
+        check_method_overrides(&search)?;
+    }
+    Ok(())
+}
+
+fn check_method_overrides(search: &AliasSearch<'_>) -> GuardResult {
+    let request = search.request;
     if !search.runs_app() || !search.map.has_methods {
         return Ok(());
     }
     let overrides = request.fields.iter().filter(|field| METHOD_OVERRIDES.iter().any(|name| field.is_like(name)));
     let methods = overrides.flat_map(|field| field.value.split(|&byte| byte == b',').map(<[u8]>::to_vec));
-    for (count, method) in methods.chain(request.target().parameter("_method")).enumerate() {
+    for (count, method) in methods.chain(request.target().loose_parameter("_method")).enumerate() {
         if count == MAX_OVERRIDES {
             return Err(search.no_route(request.uri.decoded()));
         }

@@ -4,7 +4,10 @@ use std::{borrow::Cow, ptr};
 
 use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
-use super::{GuardResult, check_address, holds, matching::holds_in_any_case};
+use super::{
+    GuardResult, check_address, holds,
+    matching::{holds_in_any_case, holds_loosely},
+};
 use crate::message::{Alias, Request};
 
 /// How a request relates to an alias. This decides whether the request's route can be an exception to the alias's
@@ -35,7 +38,9 @@ pub struct AliasSearch<'a> {
     method: &'a str,
     /// Whether aliases are matched in any letter case.
     any_case: bool,
-    /// Whether the search is for a listing, which shows an entry whose only guard is a rate limit.
+    /// Whether guards also match the other spellings of headers and queries.
+    loose_fields: bool,
+    /// Whether the search is for a listing, which shows an entry whose only guard is a limit.
     is_listing: bool,
 }
 
@@ -53,12 +58,17 @@ impl<'a> AliasSearch<'a> {
             map,
             method: request.method.as_str(),
             any_case: false,
+            loose_fields: false,
             is_listing: false,
         })
     }
 
     pub fn for_listing(self) -> Self {
         Self { is_listing: true, ..self }
+    }
+
+    pub fn with_loose_fields(self) -> Self {
+        Self { loose_fields: true, ..self }
     }
 
     pub fn with_method(self, method: &'a str) -> Self {
@@ -98,7 +108,7 @@ impl<'a> AliasSearch<'a> {
         Ok(())
     }
 
-    /// Checks the request's own path, which another method may lead to another route.
+    /// Checks the request's own path, which another method or loose fields may lead to another route.
     pub fn own_path(&self) -> GuardResult {
         let path = self.request.uri.decoded();
         self.matching(path).next().map_or(Ok(()), |route| self.require(route, path))
@@ -225,7 +235,7 @@ impl<'a> AliasSearch<'a> {
         let rules = self.unpassed(AccessRules::of(&route.settings));
         let is_pending = route.blocks()
             || rules.has_login()
-            || rules.rate_limit.is_some() && !self.is_listing
+            || rules.has_limit() && !self.is_listing
             || check_address(self.request, rules).is_err();
         if is_pending { Err(Box::new(Alias { path: url.into(), route: Some(route), rules })) } else { Ok(()) }
     }
@@ -248,8 +258,14 @@ impl<'a> AliasSearch<'a> {
 
     fn takes(&self, route: &Route, url: &[u8]) -> bool {
         let holds = if self.any_case { holds_in_any_case } else { holds };
-        let takes =
-            |url: &[u8]| route.matchers.iter().all(|matcher| holds(route, matcher, self.request, self.method, url));
+        // A loose spelling can lead into a guard, but never into an exception.
+        let is_loose = self.loose_fields && route.guards_more_than(&self.route.settings);
+        let takes = |url: &[u8]| {
+            route.matchers.iter().all(|matcher| {
+                holds(route, matcher, self.request, self.method, url)
+                    || is_loose && holds_loosely(matcher, self.request)
+            })
+        };
         takes(url) || self.any_case && self.in_case_of(route, url).any(|url| takes(&url))
     }
 

@@ -13,9 +13,9 @@ use std::{
 use conf::{Config, FileRef, Report};
 use foldhash::HashMap;
 
-use crate::prepare::preload;
+use crate::prepare::{Findings, preload};
 
-pub use self::table::{Findings, Passwords};
+pub use self::table::Passwords;
 
 const MAX_MEBIBYTES: u64 = 64;
 

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::hash::Hash;
+use crate::prepare::Findings;
 
 /// The most findings that are reported. A file of another format has an error in every line, and a few say enough.
 const MAX_FINDINGS: usize = 10;
@@ -21,17 +22,9 @@ pub struct Passwords {
     version: u64,
 }
 
-/// The errors and warnings about a password file. No message quotes a hash, which may be a plain password.
-#[derive(Default)]
-pub struct Findings {
-    /// Lines that cannot be used.
-    pub errors: Vec<String>,
-    /// Locked users, and a file with no users.
-    pub warnings: Vec<String>,
-}
-
 impl Passwords {
-    /// Parses a file's text. A faulty line locks its user out, and leaves the other users alone.
+    /// Parses a file's text. A faulty line locks its user out, and leaves the other users alone. No message quotes a hash,
+    /// which may be a plain password.
     pub fn parse(path: &Path, text: &[u8]) -> (Self, Findings) {
         let mut passwords = Self { version: Self::version_of(text), ..Self::default() };
         let (mut findings, path) = (Findings::default(), path.display());
