@@ -48,13 +48,13 @@ impl Generation {
     pub fn log_files(&self) -> impl Iterator<Item = (usize, &PathBuf)> {
         self.loaded.config().log.targets.iter().enumerate().filter_map(|(index, target)| match target {
             LogTarget::File(path) => Some((index, path)),
-            LogTarget::Stdout | LogTarget::Stderr => None,
+            LogTarget::Stdout | LogTarget::Stderr | LogTarget::Syslog(_) => None,
         })
     }
 
     /// Sends the master's lines to this generation's error log.
     pub fn redirect_log(&self, log: &mut MasterLog) {
         let config = &self.loaded.config().log;
-        log.redirect(self.logs[config.error].as_fd(), config.level);
+        log.redirect(self.logs[config.error].as_fd(), &config.targets[config.error], config.level);
     }
 }

@@ -31,7 +31,7 @@ const WORKER: &str = "
     access: runtime master message log prepare upstream permits;
     context: runtime lifecycle master tls net fs stats prepare upstream file_cache access permits;
     handler: runtime net mime fs message log stats prepare proto upstream filter file_cache access context;
-    pipeline: runtime message metrics log prepare filter access context handler permits;
+    pipeline: runtime lifecycle message metrics log prepare filter access context handler permits;
     explain: runtime master fs message prepare proto filter access context handler pipeline;
     front: runtime lifecycle tls net message metrics log proto context pipeline permits;
     server: runtime lifecycle master net metrics log prepare context front permits;
@@ -39,7 +39,8 @@ const WORKER: &str = "
 
 const IPC: &str = "
     log:;
-    metrics:;
+    syslog: log;
+    metrics: log;
     permits:;
     watched:;
     message: permits watched metrics;

@@ -19,7 +19,7 @@ use crate::{
     error::format_error,
     generation::Generation,
     listeners::Listeners,
-    shared,
+    logs, shared,
     supervisor::{Action, Event, Job, Limits, Outcome, Pid},
     sys, title,
     upgrade::{self, DryRun},
@@ -146,6 +146,9 @@ impl Daemon {
             Job::Reload => format!("{reason}\nthe reload failed; the running config stays"),
             Job::Upgrade => format!("{reason}\nthe upgrade failed; the running workers stay"),
         });
+        if matches!(job, Job::Reload | Job::Upgrade) {
+            self.shared.metrics.reloads.record(outcome.as_ref().err().map(|reason| logs::summary(reason)));
+        }
         match &outcome {
             Ok(done) if job == Job::Start => self.announce(done),
             Ok(done) => self.log.write(Level::Info, done),

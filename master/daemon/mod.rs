@@ -153,6 +153,7 @@ impl Daemon {
         let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
         let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
         self.watch.poll(&mut self.channels, &configs, &mut self.log);
+        self.shared.metrics.errors.merge(self.log.take_recent());
         let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
         let totals = || Totals { sandbox_missing, ..self.shared.metrics.totals(&self.supervisor, Time::exact()) };
         self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals);
@@ -177,6 +178,7 @@ impl Daemon {
         let deadline = deadlines
             .into_iter()
             .flatten()
+            .chain(self.log.deadline())
             .chain(self.watch.deadline(&self.channels))
             .chain(self.shared.permits.deadline())
             .fold(self.supervisor.deadline(), Time::min);

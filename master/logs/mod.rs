@@ -13,7 +13,7 @@ use std::{
     path::Path,
 };
 
-use conf::{Config, Diagnostic, LogTarget, Report};
+use conf::{Address, Config, Diagnostic, LogTarget, Report};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, OFlag, fcntl},
@@ -21,13 +21,23 @@ use nix::{
 
 use crate::safe_path::{self, OpenError};
 
-pub use self::master_log::MasterLog;
+pub use self::master_log::{MasterLog, summary};
 
 /// Reports the log files that cannot be opened. It creates none: a file made by `sudo turnpike check` would belong to
 /// root, and could lock the server out.
 pub fn check(config: &Config) -> impl Iterator<Item = Diagnostic> {
     config.log.targets.iter().zip(&config.log.origins).filter_map(|(target, &origin)| {
-        let LogTarget::File(path) = target else { return None };
+        let path = match target {
+            LogTarget::File(path) => path,
+            // The daemon may start later, so this is no error.
+            LogTarget::Syslog(Address::Unix(path)) if !path.exists() => {
+                let message = format!("there is no syslog socket at {}, so this log is lost for now", path.display());
+                return Some(
+                    config.warning(origin, message).hint(r#"start a syslog daemon, or write "syslog:HOST:PORT""#),
+                );
+            }
+            _ => return None,
+        };
         let cause = match path.parent().map(Path::try_exists) {
             Some(Ok(false)) => "its directory does not exist",
             _ if path.is_dir() => "it is a directory",
@@ -44,6 +54,9 @@ pub fn open_all(config: &Config) -> Result<Vec<OwnedFd>, Report> {
             LogTarget::Stdout => io::stdout().as_fd().try_clone_to_owned().map_err(Into::into),
             LogTarget::Stderr => io::stderr().as_fd().try_clone_to_owned().map_err(Into::into),
             LogTarget::File(path) => open(path),
+            LogTarget::Syslog(address) => ipc::syslog::open(address)
+                .map(OwnedFd::from)
+                .map_err(|error| anyhow::anyhow!("cannot make a socket for {target}: {error}")),
         };
         opened.map_err(|error| config.error(origin, error.to_string()).into())
     };

@@ -10,8 +10,8 @@ use conf::Config;
 use ipc::{
     Time,
     metrics::{
-        ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, WorkerCounters, WorkerState,
-        WorkerStats, WorkerTotals,
+        RecentErrors, Reloads, ServerHealth, ServerState, Snapshot, Totals, Traffic, UpstreamTraffic, WorkerCounters,
+        WorkerState, WorkerStats, WorkerTotals,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub struct MetricsStore {
     upstreams: BTreeMap<String, UpstreamTraffic>,
     slots: Vec<WorkerCounters>,
     latest: BTreeMap<Pid, LatestReport>,
+    pub errors: RecentErrors,
+    pub reloads: Reloads,
 }
 
 /// The gauges and backend states in a worker's latest report.
@@ -60,7 +62,8 @@ impl MetricsStore {
         keep_only(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
     }
 
-    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, stats }: Snapshot) {
+    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, errors, stats }: Snapshot) {
+        self.errors.merge(errors);
         for (name, traffic) in &sites {
             self.traffic.add(traffic);
             self.sites.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
@@ -94,6 +97,8 @@ impl MetricsStore {
             started,
             uptime_ms: (now - since).as_millis() as u64,
             sandbox_missing: false,
+            reloads: self.reloads.clone(),
+            errors: self.errors.clone(),
             slots: self.slots.clone(),
             traffic: self.traffic.clone(),
             sites: used(&self.sites),

@@ -1,5 +1,6 @@
 //! Formats the output of `turnpike status`.
 
+mod errors;
 pub mod format;
 
 use ipc::metrics::{Totals, Traffic, WorkerTotals};
@@ -7,7 +8,8 @@ use ipc::metrics::{Totals, Traffic, WorkerTotals};
 use self::format::{age, percentile, share, size, span, table};
 
 pub fn render(totals: &Totals) -> String {
-    let sections = [summary(totals), workers(totals), sites(totals), upstreams(totals), servers(totals)];
+    let sections =
+        [summary(totals), workers(totals), sites(totals), upstreams(totals), servers(totals), errors::recent(totals)];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -25,6 +27,7 @@ fn summary(totals: &Totals) -> String {
         by_state.collect::<String>(),
         work.accepted,
     );
+    text += &errors::last_reload(totals);
     if totals.sandbox_missing {
         text += "sandbox: none, since this kernel offers no Landlock\n";
     }

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, time::Duration};
 
-use crate::runtime::Event;
+use crate::runtime::{self, Event};
 
 /// A worker retires this long after the order to drain, even if holds remain.
 pub const MAX_HOLD: Duration = Duration::from_millis(2500);
@@ -23,6 +23,7 @@ pub enum Phase {
 pub struct Lifecycle {
     phase: Cell<Phase>,
     retired: Cell<bool>,
+    overdue: Cell<bool>,
     holds: Cell<usize>,
     changed: Event,
 }
@@ -49,6 +50,19 @@ impl Lifecycle {
     pub fn retire(&self) {
         self.retired.set(true);
         self.changed.notify();
+    }
+
+    /// Whether the drain has timed out. Work that still waits must log that it is cut off, and end.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        self.overdue.get()
+    }
+
+    /// Marks the drain as timed out, and lets every task run once to see that.
+    pub async fn cut_off(&self) {
+        self.overdue.set(true);
+        runtime::wake_others();
+        runtime::yield_now().await;
     }
 
     pub fn hold(&'static self) -> Hold {

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, mem, time::Duration};
 
 use conf::Config;
-use ipc::metrics::{Snapshot, Traffic, UpstreamTraffic, WorkerCounters};
+use ipc::metrics::{ErrorLine, RecentErrors, Snapshot, Traffic, UpstreamTraffic, WorkerCounters};
 
 use crate::message::Status;
 
@@ -18,6 +18,7 @@ struct Counters {
     sites: Vec<Traffic>,
     upstreams: Vec<UpstreamTraffic>,
     work: WorkerCounters,
+    errors: RecentErrors,
     /// `work.requests` at the last snapshot.
     reported: u64,
 }
@@ -54,6 +55,11 @@ pub fn failed_handshake() {
 
 pub fn dropped_log_lines(count: u64) {
     COUNTERS.with_borrow_mut(|counters| counters.work.dropped_log_lines += count);
+}
+
+/// Keeps a line of the error log for the status page.
+pub fn error_line(line: ErrorLine) {
+    COUNTERS.with_borrow_mut(|counters| counters.errors.push(line));
 }
 
 /// Returns the counters of the upstream with this index into `Config::upstreams`.
@@ -115,9 +121,9 @@ impl UpstreamMeter {
     }
 }
 
-/// Whether a request has ended since the last snapshot.
+/// Whether a request has ended or an error was logged since the last snapshot.
 pub fn has_unreported() -> bool {
-    COUNTERS.with_borrow(|counters| counters.work.requests > counters.reported)
+    COUNTERS.with_borrow(|counters| counters.work.requests > counters.reported || !counters.errors.is_empty())
 }
 
 /// Returns the traffic since the last call. The caller fills in the figures that other modules keep.
@@ -127,6 +133,7 @@ pub fn take_snapshot(config: &Config) -> Snapshot {
         let mut snapshot = Snapshot {
             sites: take_named(&mut counters.sites, sites),
             upstreams: take_named(&mut counters.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name)),
+            errors: mem::take(&mut counters.errors),
             ..Snapshot::default()
         };
         snapshot.stats.work = counters.work;

@@ -70,12 +70,14 @@ pub static FILE_CACHE: Table = Table { name: "`file_cache`", takes_settings: fal
 ]};
 
 pub static LOG: Table = Table { name: "[log]", takes_settings: false, keys: &[
-    key_with_default("access", OrFalse(&Text), "stdout", "The access log: a path, `stdout`, `stderr` or `false`"),
+    key_with_default("access", OrFalse(&Text), "stdout",
+        "The access log: a path, `stdout`, `stderr`, `syslog`, `syslog:HOST:PORT` or `false`"),
     key_with_default("format", Text, "combined",
         "The access log's format: `combined`, `json`, or a template with placeholders"),
     key("redact_query", OrFalse(&TEXTS),
         "Query parameters to redact in logs, in addition to `token`, `password` and so on; `false` redacts none"),
-    key_with_default("error", Text, "stderr", "The error log: a path, `stdout` or `stderr`"),
+    key_with_default("error", Text, "stderr",
+        "The error log: a path, `stdout`, `stderr`, `syslog` or `syslog:HOST:PORT`"),
     key_with_default("level", Choice(&["error", "warn", "info", "debug"]), "info",
         "The error log's minimum level: `error`, `warn`, `info` or `debug`"),
 ]};
@@ -206,6 +208,8 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
     key("max_rate", OrFalse(&Size), "The bandwidth limit for each response, in bytes per second"),
     key("max_rate_after", OrFalse(&Size), "How much of each response is sent before `max_rate` applies"),
     key("access_log", OrFalse(&Text), "Overrides `log.access`; `false` turns the access log off"),
+    key("log_format", Text, "Overrides `log.format`"),
+    key("error_log", OrFalse(&Text), "Overrides `log.error` for the lines about requests; `false` leaves them out"),
 ]};
 
 pub static TIMEOUTS: Table = Table { name: "`timeouts`", takes_settings: false, keys: &[

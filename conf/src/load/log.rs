@@ -1,12 +1,17 @@
 //! Loads `[log]`, and collects the destinations of all logs.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use crate::{
-    model::{Level, Log, LogFormat, LogTarget, TemplatePart},
+    model::{Address, Level, Log, LogFormat, LogTarget, TemplatePart},
     read::{Node, TableReader, TemplateUse},
     source::Origin,
 };
+
+/// Where the local syslog daemon or the journal listens, as in syslog(3).
+const LOCAL_SYSLOG: &str = "/dev/log";
 
 /// Query parameters that carry credentials in common apps, OAuth and signed URLs.
 const DEFAULT_REDACTED: [&str; 28] = [
@@ -65,16 +70,16 @@ fn redacted_names(node: Option<Node>) -> Vec<String> {
     DEFAULT_REDACTED.into_iter().chain(added).map(String::from).collect()
 }
 
-fn format(node: Node) -> Option<LogFormat> {
+pub(super) fn format(node: Node) -> Option<Arc<LogFormat>> {
     if node.is("combined") || node.is("json") {
-        return Some(if node.is("json") { LogFormat::Json } else { LogFormat::Combined });
+        return Some(Arc::new(if node.is("json") { LogFormat::Json } else { LogFormat::Combined }));
     }
     let template = node.template(TemplateUse::Log, 9)?;
     if template.parts.iter().all(|part| matches!(part, TemplatePart::Text(_))) {
         let hint = r#"placeholders stand in braces: "{client_ip} {method} {uri} {status}""#;
         return node.expected(r#""combined", "json" or text with placeholders"#, hint);
     }
-    Some(LogFormat::Template(template))
+    Some(Arc::new(LogFormat::Template(template)))
 }
 
 pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
@@ -83,13 +88,21 @@ pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
         Some(LogTarget::Stdout)
     } else if node.is("stderr") || node.is("/dev/stderr") {
         Some(LogTarget::Stderr)
+    } else if node.is("syslog") || node.is(LOCAL_SYSLOG) {
+        Some(LogTarget::Syslog(Address::Unix(LOCAL_SYSLOG.into())))
+    } else if let Some((_, address)) = node.scalar().and_then(|text| text.split_once(':')).filter(is_syslog) {
+        node.syslog_address(address.trim()).map(LogTarget::Syslog)
     } else if node.scalar().is_none() || ["off", "on", "none", "true", "false"].iter().any(|word| node.is(word)) {
         let hint = if node.key == "error" { "`level` says how much is logged" } else { "`false` turns the log off" };
-        node.expected(r#"a path, "stdout" or "stderr""#, hint)
+        node.expected(r#"a path, "stdout", "stderr" or "syslog""#, hint)
     } else {
         node.file().map(|file| LogTarget::File(file.path))
     };
     Some((target?, node.origin))
+}
+
+fn is_syslog((scheme, _): &(&str, &str)) -> bool {
+    scheme.trim().eq_ignore_ascii_case("syslog")
 }
 
 /// Numbers the destinations of all logs, so that each is opened once.

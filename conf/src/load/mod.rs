@@ -90,7 +90,7 @@ impl Loader {
         let acme = acme::acme(main.table("acme", &keys::ACME));
         self.managed_names.has_dns_hook = acme.dns_hook.is_some();
         self.upstreams = UpstreamTable::named(files, incomplete);
-        let defaults = self.defaults(main, access_log);
+        let defaults = self.defaults(main, &log, access_log);
 
         let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
         let mut sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();

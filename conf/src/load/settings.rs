@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     keys,
-    model::{AccelRedirect, Hide, Scope, Settings, Symlinks, Timeouts},
+    model::{AccelRedirect, Hide, Log, Scope, Settings, Symlinks, Timeouts},
     read::{Node, TableReader},
 };
 
 impl Loader {
-    pub(super) fn defaults(&mut self, main: TableReader, access_log: Option<usize>) -> Layer {
-        let built_in = Layer { settings: Arc::new(built_in(main.node, access_log)), burst: None };
+    pub(super) fn defaults(&mut self, main: TableReader, log: &Log, access_log: Option<usize>) -> Layer {
+        let built_in = Layer { settings: Arc::new(built_in(main.node, log, access_log)), burst: None };
         let position = LayerScope { scope: Scope::Defaults, groups: 0, id: &|| "[defaults]".into() };
         self.layer(main.table("defaults", &keys::SETTINGS), &built_in, position)
     }
@@ -104,6 +104,8 @@ impl Loader {
             "max_rate_after" => to.max_rate_after = on.and_then(Node::size).unwrap_or(0),
             "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
             "access_log" => to.access_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
+            "log_format" => to.log_format = log::format(node)?,
+            "error_log" => to.error_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
             other => unreachable!("`{other}` is listed as a setting"),
         }
         Some(())
@@ -118,7 +120,7 @@ impl Loader {
     }
 }
 
-fn built_in(node: Node, access_log: Option<usize>) -> Settings {
+fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
     let (settings, timeouts) = (TableReader::empty(node, &keys::SETTINGS), TableReader::empty(node, &keys::TIMEOUTS));
     let flag = |key| settings.read(key, Node::flag);
     let timeout = |key| timeouts.read(key, Node::positive_duration);
@@ -157,6 +159,8 @@ fn built_in(node: Node, access_log: Option<usize>) -> Settings {
         max_rate: None,
         max_rate_after: 0,
         access_log,
+        log_format: Arc::clone(&log.format),
+        error_log: Some(log.error),
     }
 }
 

@@ -1,8 +1,8 @@
 //! The `[server]` and `[log]` tables.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{FileRef, Networks, Template};
+use super::{Address, FileRef, LogPlaceholder, Networks, Template, TemplatePart};
 use crate::{secrets::Secrets, source::Origin};
 
 /// The `[server]` table: settings for the whole server.
@@ -74,8 +74,8 @@ pub struct Log {
     pub error: usize,
     /// The least severe level that is written.
     pub level: Level,
-    /// The format of the access log.
-    pub format: LogFormat,
+    /// The format of access logs whose site and route set no `log_format`.
+    pub format: Arc<LogFormat>,
     /// Query parameters whose values stay out of the logs.
     pub redact_query: Vec<String>,
     /// The environment variables that are masked in the error log: all except host names and addresses.
@@ -91,6 +91,19 @@ pub enum LogTarget {
     Stderr,
     /// A file, appended to.
     File(PathBuf),
+    /// A syslog daemon, at a unix datagram socket or over UDP.
+    Syslog(Address),
+}
+
+impl fmt::Display for LogTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stdout => f.write_str("stdout"),
+            Self::Stderr => f.write_str("stderr"),
+            Self::File(path) => path.display().fmt(f),
+            Self::Syslog(address) => write!(f, "syslog:{address}"),
+        }
+    }
 }
 
 /// The severity of a line in the error log, most severe first.
@@ -115,4 +128,16 @@ pub enum LogFormat {
     Json,
     /// A custom format with placeholders.
     Template(Template),
+}
+
+impl LogFormat {
+    /// Returns the names in the format's `{response.NAME}` placeholders.
+    #[inline]
+    pub fn response_headers(&self) -> impl Iterator<Item = &str> {
+        let parts = if let Self::Template(template) = self { &template.parts[..] } else { &[] };
+        parts.iter().filter_map(|part| match part {
+            TemplatePart::Outcome(LogPlaceholder::ResponseHeader(name)) => Some(name.as_str()),
+            _ => None,
+        })
+    }
 }

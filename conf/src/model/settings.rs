@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
-use super::{FileRef, Hide, Networks, Template};
+use super::{FileRef, Hide, LogFormat, Networks, Template};
 
 /// The effective settings of a site or route. A route that sets none shares those of its site.
 #[derive(Debug, Clone)]
@@ -65,6 +65,10 @@ pub struct Settings {
     pub max_rate_after: u64,
     /// The access log, as an index into `Log::targets`. `None` turns it off.
     pub access_log: Option<usize>,
+    /// The format of the access log.
+    pub log_format: Arc<LogFormat>,
+    /// The log for error lines about a request, as an index into `Log::targets`. `None` leaves them out.
+    pub error_log: Option<usize>,
 }
 
 /// Sets or removes one header.

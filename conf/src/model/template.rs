@@ -37,6 +37,8 @@ pub enum Placeholder {
     ClientIp,
     /// `{request_id}`.
     RequestId,
+    /// `{trace_id}`: the trace id in a valid W3C `traceparent` header.
+    TraceId,
     /// `{client_subject}`: the subject of the verified client certificate.
     ClientSubject,
     /// `{user}`: the name that `basic_auth` let in.
@@ -50,7 +52,7 @@ pub enum Placeholder {
 }
 
 /// A placeholder for a property of the finished exchange, for access logs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LogPlaceholder {
     /// `{time}`, in RFC 3339 format.
     Time,
@@ -72,4 +74,6 @@ pub enum LogPlaceholder {
     UpstreamStatus,
     /// `{upstream_duration}`: the seconds until the upstream's response head arrived.
     UpstreamDuration,
+    /// `{response.NAME}`: a header of the response, as the client got it.
+    ResponseHeader(String),
 }

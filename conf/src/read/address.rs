@@ -17,6 +17,9 @@ use crate::{
 /// The size of `sun_path` without its final NUL; see unix(7).
 const MAX_SOCKET_PATH: usize = 107;
 
+/// The UDP port of syslog (RFC 5426 section 3.3).
+const SYSLOG_PORT: u16 = 514;
+
 const UPSTREAM_FORMS: &str = r#"write such as "127.0.0.1:3000", "https://example.com" or "unix:/run/app.sock""#;
 
 /// The URL scheme of an upstream address.
@@ -111,6 +114,22 @@ impl<'a> Node<'a> {
 
     pub fn endpoint(self) -> Option<Endpoint<'a>> {
         self.check(Endpoint::parse(self.text()?.trim(), self.context).and_then(Endpoint::without_path))
+    }
+
+    /// Reads what follows `syslog:` in a log's destination: `HOST`, `HOST:PORT` or `unix:PATH`.
+    pub fn syslog_address(self, text: &str) -> Option<Address> {
+        if let Some(path) = strip_unix(text) {
+            return self.check(self.context.socket_path(path)).map(Address::Unix);
+        }
+        let (host, port) = split_port(text);
+        match (parse_ip(host), port.map_or(Some(SYSLOG_PORT), parse_port)) {
+            (Some(ip), Some(port)) => Some(Address::Ip((ip, port).into())),
+            (None, Some(port)) if is_host_name(host) => Some(Address::Name(host.to_ascii_lowercase(), port)),
+            _ => self.reject(
+                format!("`{text}` is not the address of a syslog server"),
+                r#"write "syslog", "syslog:192.0.2.7:514" for UDP, or "syslog:unix:/path""#,
+            ),
+        }
     }
 
     pub fn listen_address(self) -> Option<ListenAddress> {

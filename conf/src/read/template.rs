@@ -8,7 +8,7 @@ use crate::{
     model::{LogPlaceholder, Placeholder, Template, TemplatePart},
 };
 
-const REQUEST: [(&str, Placeholder); 10] = [
+const REQUEST: [(&str, Placeholder); 11] = [
     ("scheme", Placeholder::Scheme),
     ("host", Placeholder::Host),
     ("method", Placeholder::Method),
@@ -17,6 +17,7 @@ const REQUEST: [(&str, Placeholder); 10] = [
     ("uri", Placeholder::Uri),
     ("client_ip", Placeholder::ClientIp),
     ("request_id", Placeholder::RequestId),
+    ("trace_id", Placeholder::TraceId),
     ("client_subject", Placeholder::ClientSubject),
     ("user", Placeholder::User),
 ];
@@ -123,9 +124,11 @@ fn placeholder(name: &str) -> Result<TemplatePart, ValueError> {
     if let Some((_, known)) = REQUEST.iter().find(|known| known.0 == lower) {
         Ok(TemplatePart::Request(known.clone()))
     } else if let Some((_, known)) = OUTCOME.iter().find(|known| known.0 == lower) {
-        Ok(TemplatePart::Outcome(*known))
+        Ok(TemplatePart::Outcome(known.clone()))
     } else if let Some(header) = field("header.") {
         Ok(TemplatePart::Request(Placeholder::Header(header.into())))
+    } else if let Some(header) = field("response.") {
+        Ok(TemplatePart::Outcome(LogPlaceholder::ResponseHeader(header.into())))
     } else if let Some(cookie) = field("cookie.") {
         Ok(TemplatePart::Request(Placeholder::Cookie(cookie.into())))
     } else if let [digit @ b'1'..=b'9'] = name.as_bytes() {
@@ -134,7 +137,7 @@ fn placeholder(name: &str) -> Result<TemplatePart, ValueError> {
         let names = REQUEST.iter().map(|known| known.0).chain(OUTCOME.iter().map(|known| known.0));
         let hint = keys::nginx_variable(&format!("${lower}"), 0)
             .map(|(_, ours)| format!("did you mean `{ours}`?"))
-            .or_else(|| keys::did_you_mean(&lower, names.chain(["header.NAME", "cookie.NAME"])))
+            .or_else(|| keys::did_you_mean(&lower, names.chain(["header.NAME", "cookie.NAME", "response.NAME"])))
             .unwrap_or_else(|| format!("for the text itself, write {{{{{name}}}}}"));
         Err(ValueError::new(format!("unknown placeholder `{{{name}}}`"), hint))
     }
@@ -144,8 +147,8 @@ fn validate(part: &mut TemplatePart, usage: TemplateUse, groups: usize) -> Resul
     match part {
         TemplatePart::Text(text) if usage == TemplateUse::Url => *text = encode_url(text)?,
         TemplatePart::Outcome(outcome) if usage != TemplateUse::Log => {
-            let name = OUTCOME.iter().find(|known| known.1 == *outcome).map_or("", |known| known.0);
-            return Err(ValueError::new(format!("`{{{name}}}` works only in `log.format`"), ""));
+            let name = OUTCOME.iter().find(|known| known.1 == *outcome).map_or("response.NAME", |known| known.0);
+            return Err(ValueError::new(format!("`{{{name}}}` works only in `log.format` and `log_format`"), ""));
         }
         TemplatePart::Request(Placeholder::Capture(group)) if *group > groups => {
             let hint = "groups are the parts in parentheses of each `regex` of the same route";

@@ -37,7 +37,9 @@ fn other_braces_are_text() {
 
 #[test]
 fn a_log_format_may_be_json_with_placeholders() {
-    let LogFormat::Template(format) = load(&with_site(r#"log.format = '{"s":{status}}'"#)).log.format else { panic!() };
+    let LogFormat::Template(format) = &*load(&with_site(r#"log.format = '{"s":{status}}'"#)).log.format else {
+        panic!()
+    };
     assert_eq!(format.parts, [text(r#"{"s":"#), Outcome(LogPlaceholder::Status), text("}")]);
 }
 

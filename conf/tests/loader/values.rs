@@ -50,7 +50,7 @@ fn a_config_that_says_nothing_gets_the_documented_server() {
     assert_eq!((server.file_cache.unwrap().size, server.max_spool, server.sandbox), (64 << 20, 4 << 30, true));
     assert_eq!(log.targets[log.error], LogTarget::Stderr);
     assert_eq!(log.targets[config.defaults.access_log.unwrap()], LogTarget::Stdout);
-    assert!(matches!((&log.format, log.level), (LogFormat::Combined, Level::Info)));
+    assert!(matches!((&*log.format, log.level), (LogFormat::Combined, Level::Info)));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn words_are_read_in_any_letter_case() {
     let log = "log = { level = 'Warning', format = 'JSON', access = 'STDERR' }";
     let config = load(&with_site(&format!("server = {{ workers = 'AUTO', file_cache = false }}\n{log}")));
     assert!(config.server.workers.is_none() && config.server.file_cache.is_none());
-    assert!(matches!((&config.log.format, config.log.level), (LogFormat::Json, Level::Warn)));
+    assert!(matches!((&*config.log.format, config.log.level), (LogFormat::Json, Level::Warn)));
     assert_eq!(config.log.targets, [LogTarget::Stderr]);
 }
 
@@ -78,6 +78,10 @@ fn server_and_log_values_out_of_bounds_are_refused() {
             ("log.level = 'debg'", "did you mean `debug`?"),
             ("log.format = 'jsno'", "text with placeholders"),
             ("log.access = 'off'", "`false` turns the log off"),
+            ("log.access = 'syslog:server=10.0.0.1'", "syslog:192.0.2.7:514"),
+            ("log.error = 'syslog:logs.test:99999'", "not the address of a syslog server"),
+            ("defaults.log_format = 'jsno'", "text with placeholders"),
+            ("defaults.response_headers.A = '{response.B}'", "`{response.NAME}` works only in"),
             ("log.error = false", "must be a path"),
         ],
     );

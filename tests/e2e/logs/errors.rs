@@ -42,7 +42,7 @@ fn a_flood_is_cut_short_and_counted_and_silences_nothing_else() {
 
     let log = server.error_log();
     let shown = log.lines().filter(|line| line.contains("for GET /n") && !line.contains("left out")).count();
-    assert!((0..100).all(|n| log.contains(&format!("for GET /n{n}\n"))) && shown < 1000, "{log}");
+    assert!((0..100).all(|n| log.contains(&format!("for GET /n{n} "))) && shown < 1000, "{log}");
     assert_eq!(shown + sum_after("left out ", &log), 1000);
     assert!(log.contains("climbs above the root"));
 }
@@ -50,11 +50,11 @@ fn a_flood_is_cut_short_and_counted_and_silences_nothing_else() {
 #[test]
 fn repeats_are_summed_up_with_no_further_line_to_prompt_it() {
     let server = Server::start(&logging(""));
-    (0..50).for_each(|_| send_refused(&server));
+    (0..250).for_each(|_| send_refused(&server));
     assert!(server.wait_error("left out").contains("lines like this one: refused a request"));
     wait_until("every line to be accounted for", || {
         let log = server.error_log();
-        log.matches("] refused").count() + sum_after("left out ", &log) == 50
+        log.matches("] refused").count() + sum_after("left out ", &log) == 250
     });
 }
 

@@ -1,8 +1,10 @@
 //! The content of the logs, and the delivery of their lines.
 
 mod delivery;
+mod destinations;
 mod errors;
 mod formats;
+mod requests;
 
 use crate::harness::*;
 

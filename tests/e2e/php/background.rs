@@ -28,7 +28,7 @@ fn a_script_is_read_to_its_end_after_every_kind_of_complete_response() {
             assert_eq!(client.get("/photo.jpg").text(), "photo");
             client.reset();
             script.send([Cgi::stdout("more"), Cgi::stderr(&format!("late error {number}"))].concat());
-            assert!(server.wait_error(&format!("late error {number}")).ends_with(&format!("for {line}")));
+            assert!(server.wait_error(&format!("late error {number}")).contains(&format!("for {line} request_id=")));
             script.send(Cgi::end());
             script.expect_close();
         }

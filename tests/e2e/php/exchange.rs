@@ -42,7 +42,7 @@ fn output_streams_and_standard_error_goes_to_the_log() {
     assert_eq!(client.read_chunk().unwrap(), b"one");
     script.send([Cgi::stdout("two"), Cgi::end()].concat());
     assert_eq!((client.read_chunk().unwrap(), client.read_chunk()), (b"two".to_vec(), None));
-    assert!(server.wait_error("PHP Warning").ends_with("PHP Warning: a\\nb, for GET /a.php"));
+    assert!(server.wait_error("PHP Warning").contains("PHP Warning: a\\nb, for GET /a.php request_id="));
     script.expect_close();
 }
 

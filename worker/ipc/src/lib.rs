@@ -6,6 +6,7 @@ pub mod log;
 mod message;
 pub mod metrics;
 mod permits;
+pub mod syslog;
 mod time;
 mod watched;
 

@@ -9,29 +9,51 @@ use libc::PIPE_BUF;
 /// The marker at the end of a value that was truncated to fit its line.
 pub const CUT: &str = "...";
 
-/// Formats a line with the time, level, process id and message. It is truncated to fit one atomic write to a pipe.
+/// The longest message in a line. With any prefix, the line then fits one atomic write to a pipe.
+pub const MAX_MESSAGE: usize = PIPE_BUF - 160;
+
+/// Formats a line with the time, level, process id and message.
 pub fn error_line(level: Level, message: fmt::Arguments<'_>) -> String {
-    let time = Timestamp::now().to_zoned_datetime(zone().clone());
-    let level = match level {
-        Level::Error => "error",
-        Level::Warn => "warn",
-        Level::Info => "info",
-        Level::Debug => "debug",
-    };
-    let mut line = format!("{} {level} [{}] ", time.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z"), std::process::id());
-    for character in message.to_string().chars() {
+    let message = one_line(&message.to_string(), MAX_MESSAGE);
+    format!("{} {} [{}] {message}\n", timestamp(now_ms()), level_name(level), std::process::id())
+}
+
+/// Escapes the characters that are unsafe in a log, and truncates the result to `max_length` bytes.
+pub fn one_line(text: &str, max_length: usize) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
         if is_unsafe(character) {
             line.extend(character.escape_default());
         } else {
             line.push(character);
         }
-        if line.len() >= PIPE_BUF {
-            line.truncate(line.floor_char_boundary(PIPE_BUF - CUT.len() - 1));
-            line.push_str(CUT);
-            break;
+        if line.len() > max_length {
+            line.truncate(line.floor_char_boundary(max_length.saturating_sub(CUT.len())));
+            return line + CUT;
         }
     }
-    line + "\n"
+    line
+}
+
+/// Returns a level's name as the config spells it.
+pub fn level_name(level: Level) -> &'static str {
+    match level {
+        Level::Error => "error",
+        Level::Warn => "warn",
+        Level::Info => "info",
+        Level::Debug => "debug",
+    }
+}
+
+/// Returns the time in milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+/// Formats milliseconds since 1970 as in RFC 3339, in the system's time zone.
+pub fn timestamp(time_ms: i64) -> String {
+    let time = Timestamp::from_millisecond(time_ms).unwrap_or_default().to_zoned_datetime(zone().clone());
+    time.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z").to_string()
 }
 
 /// Whether a log must escape this character: a control, a Unicode line separator, or a bidirectional override.

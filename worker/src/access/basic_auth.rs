@@ -70,7 +70,12 @@ pub async fn admit(
         let passwords = checks.files.get(&auth.file.path);
         let version = passwords.version();
         if !checks.verify(passwords, &credentials, request.client.ip).await? {
-            log!(Info, "basic_auth refused {}: wrong name or password for {user:?}", request.client.ip);
+            log!(
+                Info,
+                request = request,
+                "basic_auth refused {}: wrong name or password for {user:?}",
+                request.client.ip
+            );
             return Err(challenge(auth));
         }
         if checks.files.get(&auth.file.path).version() == version {

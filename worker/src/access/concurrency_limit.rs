@@ -14,7 +14,12 @@ pub async fn admit(permits: &Permits, limit: &ConcurrencyLimit, request: &Reques
     // `max` is no part of the key, so the requests in flight still count after a reload has changed it.
     let key = limit_key::hash(&[limit.id.as_bytes()], &limit.key, request);
     permits.acquire(key, limit.max).await.ok_or_else(|| {
-        log!(Info, "refused a request from {} with 429: it is past its concurrency_limit", request.client.ip);
+        log!(
+            Info,
+            request = request,
+            "refused a request from {} with 429: it is past its concurrency_limit",
+            request.client.ip
+        );
         RequestError::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, "1")
     })
 }

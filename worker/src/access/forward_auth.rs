@@ -77,7 +77,7 @@ pub async fn admit(
             Err(redirect.with(Name::Location, template::url(sign_in, request, &request.uri)?).into())
         }
         (Status::SWITCHING_PROTOCOLS, ..) => {
-            log!(Error, "forward_auth at {} switches protocols unasked", auth.authority);
+            log!(Error, request = request, "forward_auth at {} switches protocols unasked", auth.authority);
             Err(Status::BAD_GATEWAY.into())
         }
         (_, _, Some(page)) => Err(RequestError::Verbatim(Box::new((response, page)))),

@@ -23,7 +23,7 @@ pub async fn admit(limiter: &'static Limiter, limit: &RateLimit, request: &Reque
 }
 
 fn refusal(request: &Request, wait: Duration) -> RequestError {
-    log!(Info, "refused a request from {} with 429: it is past its rate_limit", request.client.ip);
+    log!(Info, request = request, "refused a request from {} with 429: it is past its rate_limit", request.client.ip);
     let seconds = wait.as_micros().div_ceil(1_000_000);
     RequestError::page_with(Status::TOO_MANY_REQUESTS, Name::RetryAfter, seconds.to_string())
 }

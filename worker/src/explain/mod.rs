@@ -72,6 +72,7 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     let outcome = async { action::describe(worker, route?, &request, &mut reply, &mut text).await }.await;
     let response = match outcome {
         Err(RequestError::Page(response)) => Some(*response),
+        Err(RequestError::Failed(failure)) => Some(Response::new(failure.status, None)),
         Err(RequestError::Verbatim(answer)) => Some(answer.0),
         Err(RequestError::Refused(refusal)) => {
             text.line("refused", refusal.reason);

@@ -4,7 +4,6 @@ use std::io;
 
 use super::{encoder::Encoder, headers};
 use crate::{
-    log::log,
     message::{
         Fault, Fields, Name, Request, Response, Status, TransferError, TransferResult,
         coding::{AcceptedCodings, Coding},
@@ -109,8 +108,7 @@ impl Compressor {
             // The job gets a copy, since a buffer belongs to this thread.
             let copy = input.to_vec();
             drop(input);
-            let outcome = offload(Lane::Cpu, move || job(&copy)).await;
-            outcome.inspect_err(|error| log!(Warn, "cannot compress a response: {error}"))??
+            offload(Lane::Cpu, move || job(&copy)).await??
         };
         Ok(output)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use conf::{Action, Route, Settings};
+use conf::{Action, LogFormat, Route, Settings};
 
 use super::{
     headers,
@@ -32,12 +32,14 @@ pub struct FilteredReply<'a, R> {
     pub status: Option<Status>,
     /// How many bytes of the body have been sent.
     pub sent: u64,
+    /// The response's fields that the log format names.
+    pub logged_fields: Option<Box<Fields>>,
 }
 
 impl<'a, R: Reply> FilteredReply<'a, R> {
     pub fn new(reply: &'a mut R, request: &'a Request, settings: &'a Settings) -> Self {
         reply.set_timeout(settings.timeouts.send);
-        Self { reply, request, settings, shaper: None, is_no_store: false, status: None, sent: 0 }
+        Self { reply, request, settings, shaper: None, is_no_store: false, status: None, sent: 0, logged_fields: None }
     }
 
     /// Marks the coming response as Turnpike's own refusal or error, which no cache may store. The exceptions are
@@ -127,6 +129,9 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
         if Shaper::is_configured(self.settings) {
             self.shaper = Shaper::new(self.settings, self.request, &mut response);
         }
+        if self.settings.log_format.response_headers().next().is_some() {
+            self.logged_fields = Some(logged_fields(&self.settings.log_format, &response));
+        }
         self.status = Some(response.status);
         self.reply.start(response)
     }
@@ -134,6 +139,17 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
     fn abandoned(&mut self) -> impl Future<Output = ()> {
         self.reply.abandoned()
     }
+}
+
+/// Copies the fields for the `{response.NAME}` placeholders of `format`.
+fn logged_fields(format: &LogFormat, response: &Response) -> Box<Fields> {
+    let mut logged = Box::<Fields>::default();
+    let named = response.fields.iter().filter(|field| format.response_headers().any(|name| field.is(name)));
+    named.for_each(|field| logged.push_field(field));
+    if let Some(length) = response.length.filter(|_| response.status.allows_body()) {
+        logged.set(Name::ContentLength, itoa::Buffer::new().format(length));
+    }
+    logged
 }
 
 /// Sets `Cache-Control: no-store`, and removes the fields that CDNs obey in its place (RFC 9213).

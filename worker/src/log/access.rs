@@ -7,11 +7,11 @@ use ipc::log::CUT;
 
 use super::{
     escape::{self, Escape},
-    redact::redact,
+    redact::{redact, redact_userinfo},
     timestamp,
 };
 use crate::{
-    message::{Name, Request, Status, address, template},
+    message::{Fields, Name, Request, Status, address, template},
     runtime,
 };
 
@@ -26,6 +26,9 @@ pub struct Entry<'a> {
     /// Bytes of the response's body.
     pub sent: u64,
     pub duration: Duration,
+    pub format: &'a LogFormat,
+    /// The response's fields that `format` names, if it names any.
+    pub response_fields: Option<&'a Fields>,
 }
 
 /// The `json` format is a template too.
@@ -60,7 +63,7 @@ pub fn write(bytes: &mut Vec<u8>, max_length: usize, config: &conf::Log, entry: 
     let start = bytes.len();
     let mut line = Line { bytes, entry, redacted: &config.redact_query, escape: Escape::Text, max_value: max_length };
     loop {
-        match &config.format {
+        match entry.format {
             LogFormat::Combined => line.combined(),
             LogFormat::Json => line.template(&JSON),
             LogFormat::Template(template) => line.template(&template.parts),
@@ -122,7 +125,7 @@ impl Line<'_> {
             match part {
                 TemplatePart::Text(text) => self.put(text),
                 TemplatePart::Request(placeholder) => self.of_request(placeholder),
-                TemplatePart::Outcome(placeholder) => self.of_outcome(*placeholder),
+                TemplatePart::Outcome(placeholder) => self.of_outcome(placeholder),
             }
         }
     }
@@ -138,7 +141,7 @@ impl Line<'_> {
         }
     }
 
-    fn of_outcome(&mut self, placeholder: LogPlaceholder) {
+    fn of_outcome(&mut self, placeholder: &LogPlaceholder) {
         let entry = self.entry;
         let upstream = entry.request.upstream.borrow();
         match placeholder {
@@ -154,6 +157,10 @@ impl Line<'_> {
                 Some(status) => escape::number(self.bytes, status.0),
                 None => self.no_number(),
             },
+            LogPlaceholder::ResponseHeader(name) => {
+                let lines = entry.response_fields.into_iter().flat_map(|fields| fields.named(name));
+                self.url(&lines.collect::<Vec<_>>().join(&b", "[..]));
+            }
             LogPlaceholder::UpstreamDuration => match &*upstream {
                 Some(note) => escape::seconds(self.bytes, note.duration),
                 None => self.no_number(),
@@ -171,10 +178,10 @@ impl Line<'_> {
         if self.escape == Escape::Json && is_bare { self.put("null") } else { self.value(b"") }
     }
 
-    /// Writes a value that may hold a query, which is redacted.
+    /// Writes a value that may be a URL. Its credentials and the secrets in its query are redacted.
     #[inline]
     fn url(&mut self, value: &[u8]) {
-        self.value(&redact(value, false, self.redacted));
+        self.value(&redact(&redact_userinfo(value), false, self.redacted));
     }
 
     #[inline]

@@ -3,8 +3,11 @@
 mod access;
 mod error;
 mod escape;
+mod flood;
 mod queue;
 mod redact;
+mod subject;
+mod syslog;
 mod targets;
 mod timestamp;
 mod write;
@@ -13,20 +16,31 @@ use std::{cell::OnceCell, io, os::fd::OwnedFd, time::Duration};
 
 pub(crate) use access::Entry;
 pub(crate) use error::{is_enabled, report};
+use flood::FloodLimiter;
+pub(crate) use subject::{SavedSubject, Subject};
 use targets::Targets;
 
 use crate::runtime;
 
 /// Writes a line to the error log: `log!(Warn, "…", …)`. Each call site is rate-limited by itself, and so is each
 /// `kind` of line that it names.
+///
+/// A line about a request must pass it, as in `log!(Warn, request = request, "…")`. The line then ends with the request's
+/// id, site, host, client, method and path, and goes to its route's `error_log`.
 macro_rules! log {
-    ($level:ident, kind = $kind:expr, $($message:tt)+) => {
+    ($level:ident, request = $request:expr, kind = $kind:expr, $($message:tt)+) => {
         if $crate::log::is_enabled(conf::Level::$level) {
-            $crate::log::report(conf::Level::$level, $kind, format_args!($($message)+))
+            $crate::log::report(conf::Level::$level, $request, $kind, format_args!($($message)+))
         }
     };
+    ($level:ident, request = $request:expr, $($message:tt)+) => {
+        $crate::log::log!($level, request = $request, kind = "", $($message)+)
+    };
+    ($level:ident, kind = $kind:expr, $($message:tt)+) => {
+        $crate::log::log!($level, request = &(), kind = $kind, $($message)+)
+    };
     ($level:ident, $($message:tt)+) => {
-        $crate::log::log!($level, kind = "", $($message)+)
+        $crate::log::log!($level, request = &(), kind = "", $($message)+)
     };
 }
 pub(crate) use log;
@@ -37,16 +51,20 @@ thread_local! {
 
 /// A worker's logging state.
 struct Logs {
-    config: &'static conf::Log,
+    config: &'static conf::Config,
     targets: Targets,
-    flood_limiter: error::FloodLimiter,
+    flood_limiter: FloodLimiter,
 }
 
 /// Takes one descriptor for each of the config's targets. It may read the disk, so it comes before any client.
-pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<()> {
+pub(crate) fn start(
+    config: &'static conf::Config,
+    descriptors: Vec<OwnedFd>,
+    torn_at: &[Option<u64>],
+) -> io::Result<()> {
     ipc::log::zone();
-    let targets = Targets::new(config, descriptors, torn_at)?;
-    let logs: &Logs = Box::leak(Box::new(Logs { config, targets, flood_limiter: error::FloodLimiter::default() }));
+    let targets = Targets::new(&config.log, descriptors, torn_at)?;
+    let logs: &Logs = Box::leak(Box::new(Logs { config, targets, flood_limiter: FloodLimiter::default() }));
     LOGS.with(|cell| *cell.get_or_init(|| logs));
     logs.targets.start();
     runtime::spawn(logs.flood_limiter.summarize_when_due());
@@ -56,7 +74,7 @@ pub(crate) fn start(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_
 /// Adds a request's line to the target with this index.
 pub(crate) fn access(target: usize, entry: &Entry) {
     if let Some(Logs { config, targets, .. }) = logs() {
-        targets.add(target, |line, max_length| access::write(line, max_length, config, entry));
+        targets.add_access(target, |line, max_length| access::write(line, max_length, &config.log, entry));
     }
 }
 

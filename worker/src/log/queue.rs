@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::write::LogFile;
+use super::write::{Loss, Output};
 use crate::runtime::{self, Event, Lane};
 
 /// Lines are batched for this long, or until they total this many bytes.
@@ -20,7 +20,7 @@ const FULL_BATCH: usize = 256 << 10;
 /// Lines for one descriptor.
 struct Batch {
     target: usize,
-    descriptor: Arc<LogFile>,
+    output: Arc<Output>,
     lines: Vec<u8>,
     count: u64,
 }
@@ -36,7 +36,7 @@ pub struct BatchPosition {
 pub struct WriteResult {
     pub target: usize,
     /// The lines that were not written, and why.
-    pub lost: Option<(u64, String)>,
+    pub lost: Option<Loss>,
 }
 
 /// A bounded queue of log lines, which the offload pool writes in batches.
@@ -78,14 +78,14 @@ impl WriteQueue {
     pub fn add(
         &self,
         target: usize,
-        descriptor: &Arc<LogFile>,
+        output: &Arc<Output>,
         position: &mut BatchPosition,
         write: impl FnOnce(&mut Vec<u8>),
     ) {
         let mut batches = self.batches.borrow_mut();
         if position.round != self.round.get() {
             *position = BatchPosition { round: self.round.get(), index: batches.len() };
-            batches.push(Batch { target, descriptor: Arc::clone(descriptor), lines: self.spare.take(), count: 0 });
+            batches.push(Batch { target, output: Arc::clone(output), lines: self.spare.take(), count: 0 });
         }
         let batch = &mut batches[position.index];
         let start = batch.lines.len();
@@ -159,9 +159,7 @@ impl WriteQueue {
 
 impl Batch {
     fn write(mut self, spare: &mut Vec<u8>) -> WriteResult {
-        let mut rest = &self.lines[..];
-        let failure = self.descriptor.write(&mut rest).err();
-        let lost = failure.map(|error| (memchr::memchr_iter(b'\n', rest).count() as u64, error.to_string()));
+        let lost = self.output.write(&self.lines);
         if (FULL_BATCH / 2..2 * FULL_BATCH).contains(&self.lines.len()) {
             self.lines.clear();
             mem::swap(spare, &mut self.lines);

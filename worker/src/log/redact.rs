@@ -1,4 +1,4 @@
-//! Masks the query parameters that `log.redact_query` names.
+//! Masks the query parameters that `log.redact_query` names, and the credentials in a URL.
 
 use std::borrow::Cow;
 
@@ -17,6 +17,18 @@ pub fn redact<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [
         return text.into();
     }
     mask(text, is_query, names)
+}
+
+/// Masks the `user:password` of an absolute URL (RFC 3986 section 3.2.1), which some clients leave in a Referer.
+#[inline]
+pub fn redact_userinfo(url: &[u8]) -> Cow<'_, [u8]> {
+    let scheme = url.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.:".contains(byte)).count();
+    let Some(rest) = url[scheme..].strip_prefix(b"//").filter(|_| scheme > 0) else { return url.into() };
+    let authority = &rest[..memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len())];
+    match memchr::memrchr(b'@', authority) {
+        Some(at) => [&url[..scheme + 2], MASK, &rest[at..]].concat().into(),
+        None => url.into(),
+    }
 }
 
 /// Does the masking. A URL inside a parameter's value has its delimiters percent-encoded, so those count as delimiters
@@ -69,6 +81,18 @@ fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_credentials_of_a_url_are_masked() {
+        for (url, masked) in [
+            ("https://ann:p@ss@a.test/b@c", "https://REDACTED@a.test/b@c"),
+            ("HTTP://token@a.test", "HTTP://REDACTED@a.test"),
+            ("https://a.test/@ann?b=c@d", "https://a.test/@ann?b=c@d"),
+            ("//ann@b", "//ann@b"),
+        ] {
+            assert_eq!(str::from_utf8(&redact_userinfo(url.as_bytes())), Ok(masked));
+        }
+    }
 
     #[test]
     fn a_value_is_masked_under_any_spelling_of_its_name() {

@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    fmt,
     fs::File,
     io, mem,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
@@ -18,7 +19,8 @@ use futures_lite::future;
 use super::{
     error, log,
     queue::{BatchPosition, WriteQueue, WriteResult},
-    write::{LogFile, PIPE_BUF},
+    syslog::Syslog,
+    write::{LogFile, Output},
 };
 use crate::{
     metrics,
@@ -28,15 +30,13 @@ use crate::{
 /// The bytes that may wait in one write queue, and in all together. As much again may be in flight in the offload pool.
 const MAX_QUEUED: usize = 8 << 20;
 const MAX_QUEUED_IN_ALL: usize = 32 << 20;
-/// The longest line in a regular file. Elsewhere it is `PIPE_BUF`.
-const MAX_LINE: usize = 64 << 10;
 /// Lost lines are reported at most this often, and a report names at most this many targets.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 10;
 
 /// One log destination.
 struct Target {
-    descriptor: Arc<LogFile>,
+    output: Arc<Output>,
     queue: usize,
     position: BatchPosition,
 }
@@ -57,15 +57,15 @@ pub struct Targets {
 impl Targets {
     pub fn new(config: &'static conf::Log, descriptors: Vec<OwnedFd>, torn_at: &[Option<u64>]) -> io::Result<Self> {
         let (mut targets, mut queues) = (Vec::new(), HashMap::default());
-        for (file, &torn_at) in descriptors.into_iter().map(File::from).zip(torn_at) {
+        for ((file, &torn_at), target) in descriptors.into_iter().map(File::from).zip(torn_at).zip(&config.targets) {
             let (metadata, next) = (file.metadata()?, queues.len());
             let queue =
                 *queues.entry((metadata.dev(), (!metadata.is_file()).then_some(metadata.ino()))).or_insert(next);
-            targets.push(Target {
-                descriptor: LogFile::new(file, metadata.is_file(), torn_at),
-                queue,
-                position: BatchPosition::default(),
-            });
+            let output = match target {
+                LogTarget::Syslog(address) => Output::Syslog(Syslog::new(OwnedFd::from(file).into(), address)),
+                _ => Output::File(LogFile::new(file, metadata.is_file(), torn_at)),
+            };
+            targets.push(Target { output: Arc::new(output), queue, position: BatchPosition::default() });
         }
         let paths = config.targets.iter().enumerate().filter_map(|(index, target)| match target {
             LogTarget::File(path) => Some((path.to_string_lossy(), index)),
@@ -83,6 +83,11 @@ impl Targets {
     }
 
     pub fn start(&'static self) {
+        // The master's own lines wait until a worker has resolved the name of their syslog server.
+        let output = Arc::clone(&self.targets.borrow()[self.config.error].output);
+        if matches!(*output, Output::Syslog(_)) {
+            Lane::Log.detach(move || drop(output.write(b"")));
+        }
         for queue in &self.queues {
             runtime::spawn(queue.run(|written| self.note(written)));
         }
@@ -95,20 +100,37 @@ impl Targets {
         });
     }
 
-    /// Queues the line that `write` appends. `write` is passed the maximum length, and must not log.
+    /// Queues the access line that `write` appends. `write` is passed the maximum length, and must not log.
     #[inline]
-    pub fn add(&self, index: usize, write: impl FnOnce(&mut Vec<u8>, usize)) {
-        let Target { descriptor, queue, position } = &mut self.targets.borrow_mut()[index];
+    pub fn add_access(&self, index: usize, write: impl FnOnce(&mut Vec<u8>, usize)) {
+        self.add(index, |line, output| {
+            if let Output::Syslog(_) = output {
+                line.extend_from_slice(ipc::syslog::priority(Level::Info).as_bytes());
+            }
+            write(line, output.max_line());
+        });
+    }
+
+    /// Queues an error line, which skips the batching delay.
+    pub fn add_error(&self, index: usize, level: Level, message: fmt::Arguments<'_>) {
+        self.add(index, |line, output| {
+            let text = match output {
+                Output::File(_) => ipc::log::error_line(level, message),
+                Output::Syslog(_) => ipc::syslog::error_line(level, message),
+            };
+            line.extend_from_slice(text.as_bytes());
+        });
+        self.queue(index).flush_soon();
+    }
+
+    #[inline]
+    fn add(&self, index: usize, write: impl FnOnce(&mut Vec<u8>, &Output)) {
+        let Target { output, queue, position } = &mut self.targets.borrow_mut()[index];
         let queue = &self.queues[*queue];
         if queue.is_full() {
             return self.lose(index, 1, "it takes them more slowly than they come".into());
         }
-        let max_length = if descriptor.is_regular() { MAX_LINE } else { PIPE_BUF };
-        queue.add(index, descriptor, position, |line| write(line, max_length));
-    }
-
-    pub fn flush_soon(&self, index: usize) {
-        self.queue(index).flush_soon();
+        queue.add(index, output, position, |line| write(line, output));
     }
 
     /// Switches the target with this path to a new descriptor. Ignores a path that this generation does not log to.
@@ -116,8 +138,9 @@ impl Targets {
         let Some(&index) = self.by_path.get(path) else { return };
         let Some(new) = descriptor else { return log!(Error, "cannot reopen {path}; raise the limit on open files") };
         let target = &mut self.targets.borrow_mut()[index];
-        let new = target.descriptor.reopened(new.into());
-        let replaced = mem::replace(&mut target.descriptor, new);
+        let Output::File(old) = &*target.output else { return };
+        let new = Arc::new(Output::File(old.reopened(new.into())));
+        let replaced = mem::replace(&mut target.output, new);
         target.position = BatchPosition::default();
         self.queues[target.queue].flush_soon();
         // The last close of a deleted file frees its blocks, which takes time.
@@ -166,11 +189,7 @@ impl Targets {
     fn report(&self) {
         let mut losses = self.unreported.take().into_iter();
         for (target, (count, cause)) in losses.by_ref().take(MAX_NAMED) {
-            let name = match &self.config.targets[target] {
-                LogTarget::Stdout => "stdout".into(),
-                LogTarget::Stderr => "stderr".into(),
-                LogTarget::File(path) => path.to_string_lossy(),
-            };
+            let name = &self.config.targets[target];
             error::write(Level::Error, format_args!("dropped {count} log lines for {name}: {cause}"));
         }
         if let others @ 1.. = losses.len() {

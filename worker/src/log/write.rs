@@ -4,21 +4,54 @@ use std::{
     fs::File,
     io::{self, ErrorKind, Write},
     os::fd::AsFd,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::syslog::Syslog;
+
 /// A write of up to this many bytes to a pipe is never mixed with another process's (pipe(7)). A unix socket takes
 /// it as one packet.
-pub const PIPE_BUF: usize = libc::PIPE_BUF;
+const PIPE_BUF: usize = libc::PIPE_BUF;
 
 const WHOLE: u64 = 0;
 
-/// An open log.
+/// The longest line in a regular file.
+const MAX_LINE: usize = 64 << 10;
+
+/// How many lines were not written, and why.
+pub type Loss = (u64, String);
+
+/// The open end of a log.
+pub enum Output {
+    File(LogFile),
+    Syslog(Syslog),
+}
+
+impl Output {
+    /// Returns the length of the longest line that is written in one piece.
+    pub fn max_line(&self) -> usize {
+        match self {
+            Self::File(file) if file.is_regular => MAX_LINE,
+            Self::File(_) => PIPE_BUF,
+            Self::Syslog(_) => ipc::log::MAX_MESSAGE,
+        }
+    }
+
+    /// Writes whole lines, and returns what was lost.
+    pub fn write(&self, mut lines: &[u8]) -> Option<Loss> {
+        match self {
+            Self::Syslog(syslog) => syslog.write(lines),
+            Self::File(file) => {
+                let error = file.write(&mut lines).err()?;
+                Some((memchr::memchr_iter(b'\n', lines).count() as u64, error.to_string()))
+            }
+        }
+    }
+}
+
+/// An open file, pipe, stream socket or terminal.
 pub struct LogFile {
     file: File,
     /// An append of any size to a regular file is atomic.
@@ -28,21 +61,17 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    pub fn new(file: File, is_regular: bool, torn_at: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { file, is_regular, torn_at: AtomicU64::new(torn_at.unwrap_or(WHOLE)) })
+    pub fn new(file: File, is_regular: bool, torn_at: Option<u64>) -> Self {
+        Self { file, is_regular, torn_at: AtomicU64::new(torn_at.unwrap_or(WHOLE)) }
     }
 
     /// Returns the same log with a new descriptor, which may refer to the same file.
-    pub fn reopened(&self, file: File) -> Arc<Self> {
+    pub fn reopened(&self, file: File) -> Self {
         Self::new(file, self.is_regular, Some(self.torn_at.load(Relaxed)))
     }
 
-    pub fn is_regular(&self) -> bool {
-        self.is_regular
-    }
-
     /// Writes whole lines. After a failure, `rest` holds the bytes that were not written.
-    pub fn write(&self, rest: &mut &[u8]) -> io::Result<()> {
+    fn write(&self, rest: &mut &[u8]) -> io::Result<()> {
         if self.needs_line_break() {
             self.write_some(b"\n")?;
         }

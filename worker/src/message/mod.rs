@@ -37,6 +37,7 @@ mod request_error;
 mod request_head;
 mod response;
 pub mod template;
+pub mod trace;
 pub mod upgrade;
 mod uri;
 pub mod via;
@@ -51,7 +52,7 @@ pub use fields::{Field, Fields};
 pub use name::Name;
 pub use request::{Request, UpstreamLogInfo};
 #[cfg(not(feature = "codecs-only"))]
-pub use request_error::{Alias, RequestError};
+pub use request_error::{Alias, Failure, RequestError};
 pub use request_head::{Method, RequestHead, Version};
 pub use response::{ReasonPhrase, Refusal, Response, Status};
 pub use uri::Uri;

@@ -1,6 +1,6 @@
 //! The ways in which a request ends without a complete response from its handler.
 
-use conf::{AccessRules, Route};
+use conf::{AccessRules, Level, Route};
 
 use super::{Fault, Name, Refusal, Response, Status, TransferError};
 
@@ -13,12 +13,24 @@ pub enum RequestError {
     Verbatim(Box<(Response, Vec<u8>)>),
     /// The request is at fault, and both the page and the error log say why.
     Refused(Refusal),
+    /// Turnpike or its setup is at fault. The error log says why, and the page does not.
+    Failed(Box<Failure>),
+    /// The worker is exiting, and can wait for the request no longer.
+    CutOff,
     /// The request has yet to pass the guards of this alias. Nothing has been read or sent, so it can be run again.
     Guarded(Box<Alias>),
     /// Send nothing. The front ends the connection or stream, as it does for any unfinished reply.
     Close,
     /// The connection to the client has failed.
     Client(TransferError),
+}
+
+/// A cause for the error log, with the status that the client gets.
+#[derive(Debug)]
+pub struct Failure {
+    pub status: Status,
+    pub level: Level,
+    pub cause: String,
 }
 
 /// Another URL for what a request reaches, whose guards the request has yet to pass. See `access::guard`.
@@ -36,6 +48,11 @@ impl RequestError {
     /// Returns an error page with one field that its status calls for.
     pub fn page_with(status: Status, name: Name, value: impl AsRef<[u8]>) -> Self {
         Response::new(status, None).with(name, value).into()
+    }
+
+    /// Returns an error that the pipeline logs at `level`, for code that has no access to the request.
+    pub fn failed(status: Status, level: Level, cause: String) -> Self {
+        Self::Failed(Box::new(Failure { status, level, cause }))
     }
 
     /// Maps an error in reading the request body to its status.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, ops::Range};
 use conf::{Placeholder, Template, TemplatePart};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::{Name, Refusal, Request, Uri};
+use super::{Name, Refusal, Request, Uri, trace};
 
 /// The bytes to escape in one component of a URL: all but the unreserved characters of RFC 3986.
 pub const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -26,6 +26,7 @@ pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) 
         Placeholder::Uri => text(uri.as_str()),
         Placeholder::ClientIp => request.client.ip.to_string().into_bytes().into(),
         Placeholder::RequestId => request.id().into(),
+        Placeholder::TraceId => trace::id(&request.fields).unwrap_or_default().into(),
         Placeholder::ClientSubject => text(request.client.subject.as_deref().unwrap_or_default()),
         Placeholder::User => text(request.user.as_deref().unwrap_or_default()),
         Placeholder::Header(name) => {

@@ -8,7 +8,13 @@ mod route;
 mod route_match;
 mod trailers;
 
-use conf::Listener;
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::Poll,
+};
+
+use conf::{Action, Listener};
 
 use self::{checks::Checks, trailers::TrailerFilter};
 use crate::{
@@ -16,8 +22,9 @@ use crate::{
     context::Worker,
     filter::{FilteredReply, LimitedBody},
     handler::{self, Handlers, error_page},
+    lifecycle::Phase,
     log::{self, Entry, log},
-    message::{Refusal, Reply, Request, RequestError, Response, Source, Status},
+    message::{Failure, Refusal, Reply, Request, RequestError, Response, Source, Status},
     metrics,
     runtime::{self, Charge, Time},
 };
@@ -46,7 +53,10 @@ pub async fn serve(
     let mut context = RequestContext::new(worker);
     let mut permits = Vec::new();
     let mut route = match context.route_match.resolve(worker.prepared, listener, request) {
-        Ok(()) => context.route_match.admit(Checks { worker, permits: &mut permits, reply }, request).await,
+        Ok(()) => {
+            let checks = Checks { worker, permits: &mut permits, reply };
+            unless_cut_off(worker, pin!(context.route_match.admit(checks, request))).await
+        }
         Err(failure) => Err(failure),
     };
     // The handler runs again after each guarded alias that it meets. Each such route comes up once, so the loop ends.
@@ -57,7 +67,8 @@ pub async fn serve(
             let outcome = match route.and_then(|route| Ok(guard::check_request(request).map(|()| route)?)) {
                 Ok(route) => {
                     let mut body = TrailerFilter::new(&mut body, &context.route_match);
-                    handler::run(Handlers { worker, route, request, body: &mut body }, route, request, &mut reply).await
+                    let handlers = Handlers { worker, route, request, body: &mut body };
+                    unless_cut_off(worker, pin!(handler::run(handlers, route, request, &mut reply))).await
                 }
                 Err(failure) => Err(failure),
             };
@@ -72,7 +83,8 @@ pub async fn serve(
             }
         };
         let checks = Checks { worker, permits: &mut permits, reply };
-        route = Box::pin(context.route_match.admit_alias(checks, &alias, request)).await;
+        route =
+            unless_cut_off(worker, Box::pin(context.route_match.admit_alias(checks, &alias, request)).as_mut()).await;
     }
 }
 
@@ -82,6 +94,25 @@ pub async fn refuse(worker: &'static Worker, refusal: Refusal, request: &Request
     let mut reply = FilteredReply::new(reply, request, context.route_match.settings);
     context.fail(refusal.into(), request, &mut reply).await;
     context.record(request, 0, &reply);
+}
+
+/// Finds the client's address and the site of a request that will not be served, so that the error log can name them.
+pub fn identify(worker: &'static Worker, listener: &Listener, request: &mut Request) {
+    let config = &worker.prepared.config;
+    client::identify(request, &config.server);
+    request.site = listener.hosts.find(&request.host()).map(|index| &config.sites[index]);
+}
+
+/// Runs a step of a request. If it still waits when a drain has timed out, it is dropped.
+#[inline]
+fn unless_cut_off<T>(
+    worker: &Worker,
+    mut step: Pin<&mut impl Future<Output = Result<T, RequestError>>>,
+) -> impl Future<Output = Result<T, RequestError>> {
+    poll_fn(move |context| match step.as_mut().poll(context) {
+        Poll::Pending if worker.lifecycle.is_overdue() => Poll::Ready(Err(RequestError::CutOff)),
+        poll => poll,
+    })
 }
 
 impl RequestContext {
@@ -101,13 +132,39 @@ impl RequestContext {
                 return drop(reply.send_whole(answer.0, &answer.1).await);
             }
             RequestError::Refused(Refusal { status, reason }) => {
-                log!(Info, kind = reason, "refused a request from {client} with {}: {reason}", status.0);
+                log!(
+                    Info,
+                    request = request,
+                    kind = reason,
+                    "refused a request from {client} with {}: {reason}",
+                    status.0
+                );
                 (Response::new(status, None), Some(reason))
             }
-            RequestError::Client(error) if error.is_timeout() => {
-                return log!(Info, "{client} took nothing of its response for timeouts.send");
+            RequestError::Failed(failure) => {
+                let Failure { status, level, cause } = *failure;
+                log::report(level, request, status.reason(), format_args!("{cause}"));
+                (Response::new(status, None), None)
             }
-            RequestError::Client(error) => return log!(Debug, "lost the connection to {client}: {error}"),
+            RequestError::CutOff => {
+                // The client gets no response, since one might make it repeat what the app has begun.
+                reply.status.get_or_insert(Status::SERVICE_UNAVAILABLE);
+                let setting = if self.worker.lifecycle.phase() == Phase::Stopping { "stop" } else { "drain" };
+                return log!(
+                    Warn,
+                    request = request,
+                    "cut off a request, as its worker has to exit (server.{setting}_timeout)"
+                );
+            }
+            RequestError::Client(error) if error.is_local() => {
+                return log!(Warn, request = request, "cannot send the response: {error}");
+            }
+            RequestError::Client(error) if error.is_timeout() => {
+                return log!(Info, request = request, "{client} took nothing of its response for timeouts.send");
+            }
+            RequestError::Client(error) => {
+                return log!(Debug, request = request, "lost the connection to {client}: {error}");
+            }
         };
         if reply.status.is_none() {
             reply.mark_as_failure(response.status, self.route_match.route);
@@ -115,7 +172,8 @@ impl RequestContext {
             let _ = match response.status < Status::BAD_REQUEST {
                 true => reply.send_whole(response, b"").await,
                 false => {
-                    error_page::send(self.worker.prepared, self.route_match.settings, response, reason, reply).await
+                    error_page::send(self.worker.prepared, self.route_match.settings, request, response, reason, reply)
+                        .await
                 }
             };
         }
@@ -125,10 +183,14 @@ impl RequestContext {
         let status = reply.status.unwrap_or(Status::CLIENT_GONE);
         let (sent, duration) = (reply.sent, runtime::now() - self.started);
         let index = self.route_match.site.and_then(|site| self.worker.prepared.config.sites.element_offset(site));
-        metrics::request(index, status, received, sent, duration);
+        // The status page would otherwise show its own polling as traffic.
+        if status != Status::OK || !request.route.is_some_and(|route| matches!(route.action, Action::Status)) {
+            metrics::request(index, status, received, sent, duration);
+        }
         if let Some(target) = self.route_match.settings.access_log {
             let site = self.route_match.site.map_or("", |site| &site.name);
-            log::access(target, &Entry { request, site, status, received, sent, duration });
+            let (format, response_fields) = (&*self.route_match.settings.log_format, reply.logged_fields.as_deref());
+            log::access(target, &Entry { request, site, status, received, sent, duration, format, response_fields });
         }
     }
 }

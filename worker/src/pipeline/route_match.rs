@@ -50,12 +50,13 @@ impl RouteMatch<'static> {
         let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
         let site = &config.sites[index];
         (self.site, self.settings) = (Some(site), &site.settings);
+        request.site = self.site;
         let meets_client_ca = prepared.tls.client_ca(index) == request.client.client_ca;
         if !meets_client_ca && listener.tls {
             return Err(OTHER_CLIENT_CA.into());
         }
         if via::shows_loop(&request.fields) {
-            return Err(refuse_loop(site, request));
+            return Err(refuse_loop(request));
         }
         if request.uri.is_asterisk() {
             return Err(Response::new(Status::OK, Some(0)).into());
@@ -66,7 +67,6 @@ impl RouteMatch<'static> {
         if !site.identity_headers.is_empty() {
             forward_auth::strip_headers(&site.identity_headers, &mut request.head.fields);
         }
-        request.site = self.site;
         self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
         request.route = self.route;
         self.is_challenge = self.route.is_some_and(|route| acme::is_answered_by(route, request));
@@ -125,13 +125,11 @@ impl RouteMatch<'static> {
 }
 
 #[cold]
-fn refuse_loop(site: &Site, request: &Request) -> RequestError {
+fn refuse_loop(request: &Request) -> RequestError {
     log!(
         Error,
-        "site {}: by its Via, {} {} has passed Turnpike {} times: a proxy or forward_auth address leads back to this server",
-        site.name,
-        request.method.as_str(),
-        request.uri.path(),
+        request = request,
+        "by its Via, the request has passed Turnpike {} times: a proxy or forward_auth address leads back to this server",
         via::MAX_PASSES
     );
     RequestError::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))

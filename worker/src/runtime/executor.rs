@@ -151,6 +151,12 @@ pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
     }
 }
 
+/// Queues all tasks but the running one. They are polled before that one resumes from a [`yield_now`].
+pub fn wake_others() {
+    let count = TASKS.with_borrow(|tasks| tasks.slots.len() as u32);
+    (0..count).map(TaskId).filter(|&id| id != TaskId::current()).for_each(TaskId::wake);
+}
+
 /// Runs the tasks that are ready, and those that they wake. Returns whether some are left for the next turn.
 pub(super) fn run_ready() -> bool {
     for id in TASKS.with_borrow_mut(|tasks| mem::take(&mut tasks.yielded)) {

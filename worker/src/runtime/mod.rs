@@ -25,7 +25,9 @@ pub use buffer::Buffer;
 pub use clock::{Time, now, unix_time};
 pub use count_guard::CountGuard;
 pub use event::Event;
-pub use executor::{TaskId, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, yield_now};
+pub use executor::{
+    TaskId, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, wake_others, yield_now,
+};
 pub use flight::{Flight, SingleFlight};
 pub use job_error::JobError;
 pub use load::{busy_time, lag};

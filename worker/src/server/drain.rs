@@ -56,7 +56,11 @@ impl Drain {
         // Exiting now would abort the PHP scripts that keep running after their response.
         let overdue = self.connections.released.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
         futures_lite::future::or(self.connections.worker.upstreams.background_ended(), overdue).await;
-        self.connections.count()
+        let unfinished = self.connections.count();
+        if runtime::now() >= self.deadline.get() {
+            self.lifecycle.cut_off().await;
+        }
+        unfinished
     }
 
     /// Retires the worker once nothing holds it back, and then hands its connections over.

@@ -59,7 +59,7 @@ async fn serve(Boot { prepared, channel, listeners, logs, initial_messages, torn
     // Reseed after the fork, or all workers would generate the same request ids.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     prepared.private_files.add_logs(&logs);
-    log::start(&prepared.config.log, logs, &torn_at)?;
+    log::start(&prepared.config, logs, &torn_at)?;
     runtime::memory::set_limit(prepared.config.server.max_buffer_memory);
     let master = MasterLink::connect(channel)?;
     prepared.tls.warm_up();

@@ -6,7 +6,7 @@
 use std::{cell::Cell, io, rc::Rc, time::Duration};
 
 use crate::{
-    log::log,
+    log::{SavedSubject, log},
     net::Stream,
     proto::fastcgi::{Decoded, Decoder},
     runtime::{self, Buffer, CountGuard, Event},
@@ -40,8 +40,7 @@ pub struct RunningScript {
     pub timeout: Duration,
     /// The upstream server, as the log names it.
     pub server: String,
-    /// The request's method and path, for the log.
-    pub request: String,
+    pub request: SavedSubject,
 }
 
 impl BackgroundScripts {
@@ -58,7 +57,8 @@ impl BackgroundScripts {
                 let RunningScript { server, request, .. } = script;
                 log!(
                     Warn,
-                    "{server}: closed the connection to a script that works on after its response: {cause}, for {request}"
+                    request = &request,
+                    "{server}: closed the connection to a script that works on after its response: {cause}"
                 );
             }
         });
@@ -83,7 +83,7 @@ impl RunningScript {
                 }
                 Decoded::Stderr(count) => {
                     let message = String::from_utf8_lossy(self.input.take(count));
-                    log!(Warn, "{} says: {}, for {}", self.server, message.trim(), self.request);
+                    log!(Warn, request = &self.request, "{} says: {}", self.server, message.trim());
                 }
                 Decoded::End => return Ok(()),
                 Decoded::Incomplete => {

@@ -53,6 +53,8 @@ pub struct Attempt<'a> {
     pub upstream: &'a Upstream,
     pub server: &'a Server,
     pub timeouts: &'a Timeouts,
+    /// The client's request, for the error log. A health check has none.
+    pub(super) request: Option<&'a Request>,
     /// The client's private pool, if the connection has or gets a login. See `pinned`.
     pub(super) private_pool: Option<Rc<Pool>>,
     pub(super) is_grpc: Cell<bool>,
@@ -67,6 +69,7 @@ impl<'a> Attempt<'a> {
             upstream,
             server,
             timeouts,
+            request: None,
             private_pool: None,
             is_grpc: Cell::new(false),
             started: runtime::now(),
@@ -124,7 +127,7 @@ impl<'a> Attempt<'a> {
             Step::Exchange => Cause::Broken,
         });
         let hint = if timed_out { format!(" ({setting})") } else { String::new() };
-        log!(Error, "{self}: {what}: {error}{hint}, for {} {}", request.method.as_str(), request.uri.path());
+        log!(Error, request = request, "{self}: {what}: {error}{hint}");
         if error.is_local() {
             return Status::SERVICE_UNAVAILABLE;
         }
@@ -171,24 +174,27 @@ impl Upstream {
             let Some(server) =
                 self.pinned_server(request, &tries).or_else(|| self.cluster.pick(&tries, || self.balance_key(request)))
             else {
-                return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server())));
+                return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server(request))));
             };
             let is_multiplexed = || matches!(server.pools.h2.negotiated(), Negotiated::H2 { .. });
             let _share = match request.client.affinity.descriptors().filter(|_| !is_multiplexed()) {
                 Some(held) => match self.descriptors.try_take_share(held) {
-                    None => Some(Box::pin(self.descriptors.wait_for_share(held)).await.ok_or_else(no_share)?),
+                    None => {
+                        Some(Box::pin(self.descriptors.wait_for_share(held)).await.ok_or_else(|| no_share(request))?)
+                    }
                     share => share,
                 },
                 None => None,
             };
             let private_pool = self.private_pool(request, head, &server);
-            let attempt = Attempt { private_pool, ..Attempt::new(self, &server, timeouts) };
+            let attempt = Attempt { request: Some(request), private_pool, ..Attempt::new(self, &server, timeouts) };
             let (step, error) = match attempt.run(head, exchange).await {
                 Ok(()) => return Ok(()),
                 Err((_, AttemptError::Caller(error))) => return Err(UpstreamError::Caller(error)),
                 Err((_, AttemptError::Unsendable)) => {
                     log!(
                         Info,
+                        request = request,
                         "refused a request from {} with 400: HTTP/2 cannot carry it: its head is longer than {attempt} takes",
                         request.client.ip
                     );
@@ -214,13 +220,13 @@ impl Upstream {
         }
     }
 
-    fn has_no_server(&self) -> Status {
+    fn has_no_server(&self, request: &Request) -> Status {
         let cause = match self.cluster.has_pending_names() {
             false => "no name of it resolves",
             true => "the lookup of its name has not ended (timeouts.connect, tries)",
         };
         self.meter().failed(Cause::Connect);
-        log!(Error, "upstream {} has no server: {cause}", self.config.name);
+        log!(Error, request = request, "upstream {} has no server: {cause}", self.config.name);
         Status::BAD_GATEWAY
     }
 }
@@ -259,8 +265,12 @@ impl Attempt<'_> {
 }
 
 #[cold]
-fn no_share<E>() -> UpstreamError<E> {
-    log!(Warn, "HTTP/2 streams hold half of all descriptors, so further ones get 503; raise the limit on open files");
+fn no_share<E>(request: &Request) -> UpstreamError<E> {
+    log!(
+        Warn,
+        request = request,
+        "HTTP/2 streams hold half of all descriptors, so further ones get 503; raise the limit on open files"
+    );
     UpstreamError::Upstream(Status::SERVICE_UNAVAILABLE)
 }
 

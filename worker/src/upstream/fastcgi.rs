@@ -7,7 +7,7 @@ use std::mem;
 
 use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse, background::RunningScript};
 use crate::{
-    log::log,
+    log::{SavedSubject, log},
     message::{Fault, Method, Response, Source, TransferError, TransferResult},
     net::Stream,
     proto::{
@@ -49,7 +49,8 @@ pub async fn send_request<C: Exchange>(
         }
         let Stdout { records: Records { input, decoder, .. }, may_stream, .. } = stdout;
         drop(stdin);
-        let (timeout, server, request) = (attempt.timeouts.upstream, attempt.to_string(), request_line(head));
+        let (timeout, server) = (attempt.timeouts.upstream, attempt.to_string());
+        let request = SavedSubject::new(&attempt.request, &attempt.upstream.prepared.config);
         attempt.upstream.background.follow(RunningScript {
             stream,
             input,
@@ -61,11 +62,6 @@ pub async fn send_request<C: Exchange>(
         });
     }
     outcome
-}
-
-/// Returns the method and path, for the log. The query is left out, since it may hold secrets.
-fn request_line(head: &UpstreamRequest<'_>) -> String {
-    format!("{} {}", head.method.as_str(), head.target.split('?').next().unwrap_or_default())
 }
 
 /// Explains the message with which php-fpm reports a script that it cannot find.
@@ -114,8 +110,8 @@ impl Records<'_> {
                 Decoded::Stdout(count) => return Ok(Some(self.input.take(count))),
                 Decoded::Stderr(count) => {
                     let message = String::from_utf8_lossy(self.input.take(count));
-                    let (hint, request) = (hint(&message, self.head), request_line(self.head));
-                    log!(Warn, "{} says: {}{hint}, for {request}", self.attempt, message.trim());
+                    let hint = hint(&message, self.head);
+                    log!(Warn, request = &self.attempt.request, "{} says: {}{hint}", self.attempt, message.trim());
                 }
                 Decoded::Skip(count) => self.input.consume(count),
                 Decoded::Incomplete if may_wait => {

@@ -4,7 +4,9 @@
 //! releases, so they only grow, and every field has a default.
 
 mod counts;
+mod errors;
 mod totals;
 
 pub use counts::{Histogram, Traffic, UpstreamTraffic, WorkerCounters};
+pub use errors::{ErrorLine, RecentErrors, Reloads};
 pub use totals::*;

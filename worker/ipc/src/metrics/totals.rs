@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Traffic, UpstreamTraffic, WorkerCounters};
+use super::{RecentErrors, Reloads, Traffic, UpstreamTraffic, WorkerCounters};
 
 /// One worker's report.
 ///
@@ -19,6 +19,9 @@ pub struct Snapshot {
     pub upstreams: BTreeMap<String, UpstreamTraffic>,
     /// The servers of each upstream, as this worker sees them.
     pub servers: BTreeMap<String, Vec<ServerHealth>>,
+    /// The worker's latest error lines since its last report.
+    #[serde(skip_serializing_if = "RecentErrors::is_empty")]
+    pub errors: RecentErrors,
     /// The worker's own figures.
     #[serde(rename = "vitals")]
     pub stats: WorkerStats,
@@ -99,6 +102,10 @@ pub struct Totals {
     pub uptime_ms: u64,
     /// Whether `server.sandbox` is on while the kernel offers no Landlock.
     pub sandbox_missing: bool,
+    /// The outcomes of reloads and upgrades.
+    pub reloads: Reloads,
+    /// The latest error lines of the master and all workers.
+    pub errors: RecentErrors,
     /// Every living worker, oldest generation first.
     pub workers: Vec<WorkerTotals>,
     /// For each worker slot, the counters of all workers that have occupied it.

@@ -14,6 +14,7 @@ use crate::{
     lifecycle::{Hold, Phase},
     log::log,
     message::Request,
+    pipeline,
     proto::h2::{ConnectionError, Disconnect, Driver, ErrorCode, H2Stream, Incoming, Role, Session, StreamError},
     runtime::{
         self, Buffer, Time,
@@ -122,7 +123,9 @@ impl Task<'_> {
             self.state.session.write(|protocol, out| protocol.go_away(ErrorCode::NO_ERROR, out));
         }
         self.state.session.protocol_mut().set_short_of_memory(memory::pressure() == Pressure::NearLimit);
-        self.driver.receive()?;
+        let received = self.driver.receive();
+        self.log_refusals();
+        received?;
         self.start_streams()?;
         self.shut_down_if_due();
         let is_sent = !self.driver.gathers() && self.driver.send()?.is_ready();
@@ -167,6 +170,16 @@ impl Task<'_> {
                 let _ = self.driver.send()?;
             }
         }
+    }
+
+    #[inline]
+    fn log_refusals(&self) {
+        let Some(refused) = self.state.session.protocol_mut().take_refused() else { return };
+        let (reason, others) = (refused.reason, refused.count - 1);
+        let mut request = Request::new(refused.first, self.connection.client());
+        pipeline::identify(self.worker, self.connection.listener, &mut request);
+        let others = if others > 0 { format!(", and {others} more") } else { String::new() };
+        log!(Info, request = &request, kind = reason, "refused an HTTP/2 stream with REFUSED_STREAM{others}: {reason}");
     }
 
     /// A relayed connection ends after its first requests too, so that the old worker which relays it can exit.

@@ -9,7 +9,7 @@ mod send;
 
 use std::{path::Path, rc::Rc};
 
-use conf::{IfMissing, Rewrite, Route, Settings};
+use conf::{IfMissing, Level, Rewrite, Route, Settings};
 use hidden::{is_dotfile, is_hidden, matches_pattern};
 
 use crate::{
@@ -17,7 +17,6 @@ use crate::{
     context::Worker,
     file_cache::{Entry, Found},
     fs::{FileKind, Root},
-    log::log,
     message::{Fields, Method, Name, Reply, Request, RequestError, Response, Status, TransferResult},
     net::is_overload,
     runtime::JobError,
@@ -207,17 +206,15 @@ pub async fn add_slash(request: &Request, reply: &mut impl Reply) -> TransferRes
     reply.send_whole(Response::new(Status::PERMANENT_REDIRECT, None).with(Name::Location, location), b"").await
 }
 
-/// Logs why a file cannot be read, and picks the status.
+/// Returns the status for a file that cannot be read, with the cause for the error log.
 pub(super) fn failure(root: Root, path: &[u8], error: &JobError) -> RequestError {
     let file = root.join(path);
-    if error.is_permission_denied() {
-        log!(Warn, "cannot read {}: {error}; the workers' user (server.user) needs access", file.display());
-        Status::FORBIDDEN.into()
+    let (status, level, cause) = if error.is_permission_denied() {
+        (Status::FORBIDDEN, Level::Warn, format!(": {error}; the workers' user (server.user) needs access"))
     } else if is_overload(error) {
-        log!(Warn, "cannot read {} now: {error}", file.display());
-        Status::SERVICE_UNAVAILABLE.into()
+        (Status::SERVICE_UNAVAILABLE, Level::Warn, format!(" now: {error}"))
     } else {
-        log!(Error, "cannot read {}: {error}", file.display());
-        Status::INTERNAL_SERVER_ERROR.into()
-    }
+        (Status::INTERNAL_SERVER_ERROR, Level::Error, format!(": {error}"))
+    };
+    RequestError::failed(status, level, format!("cannot read {}{cause}", file.display()))
 }

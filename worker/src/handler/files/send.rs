@@ -142,7 +142,12 @@ impl FileRequest<'_> {
         if error.fault() != Fault::FileRead {
             return error.into();
         }
-        log!(Warn, "cut off the response with {}: {error}", self.root.join(self.path).display());
+        log!(
+            Warn,
+            request = self.request,
+            "cut off the response with {}: {error}",
+            self.root.join(self.path).display()
+        );
         Status::INTERNAL_SERVER_ERROR.into()
     }
 

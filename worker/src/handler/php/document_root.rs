@@ -5,13 +5,12 @@ use std::{
     rc::Rc,
 };
 
-use conf::{Php, PhpRoot, Route};
+use conf::{Level, Php, PhpRoot, Route};
 
 use crate::{
     context::Worker,
     fs::Root,
     handler::files,
-    log::log,
     message::{RequestError, Status},
 };
 
@@ -34,8 +33,9 @@ pub async fn document_root(
         Some(PhpRoot::Mapped { from, to }) => {
             let (root, from) = (real_path(&php.root).await?, real_path(from).await?);
             let Ok(rest) = root.strip_prefix(&from) else {
-                log!(Error, "the root {} is not under php_root.from, which is {}", root.display(), from.display());
-                return Err(Status::INTERNAL_SERVER_ERROR.into());
+                let cause =
+                    format!("the root {} is not under php_root.from, which is {}", root.display(), from.display());
+                return Err(RequestError::failed(Status::INTERNAL_SERVER_ERROR, Level::Error, cause));
             };
             Ok(to.components().chain(rest.components()).collect::<PathBuf>().into())
         }

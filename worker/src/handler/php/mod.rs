@@ -53,7 +53,7 @@ pub async fn script_or_file<'a>(
     request: &'a Request,
     reply: &mut impl Reply,
 ) -> Result<Option<Script<'a>>, RequestError> {
-    let (path, app) = (files::path(route, request), AppFiles { worker, php, settings: &route.settings });
+    let (path, app) = (files::path(route, request), AppFiles { worker, php, request, settings: &route.settings });
     let guarded = |script: Script<'a>| -> Result<_, RequestError> {
         guard::check_script(request, &script.path, script.path_info)?;
         Ok(Some(script))
@@ -83,13 +83,14 @@ pub async fn script_or_file<'a>(
 
 /// Looks up scripts under a PHP app's root.
 #[derive(Clone, Copy)]
-struct AppFiles {
+struct AppFiles<'r> {
+    request: &'r Request,
     worker: &'static Worker,
     php: &'static Php,
     settings: &'static Settings,
 }
 
-impl AppFiles {
+impl AppFiles<'_> {
     /// Returns the script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`,
     /// would go on to run the photo.
     async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, RequestError> {
@@ -134,6 +135,7 @@ impl AppFiles {
             let (root, script) = (root.display(), script.escape_ascii());
             log!(
                 Warn,
+                request = self.request,
                 "{root}{script} does not run, since it is in an upload directory that entry_points does not name"
             );
         }

@@ -34,8 +34,8 @@ fn handle_file_fields(
             Name::XAccelRedirect => "the route has no accel_redirect",
             _ => "only X-Accel-Redirect is obeyed: have the app send that, and set accel_redirect",
         };
-        let (upstream, name, path) = (&upstream.config.name, name.as_str(), request.uri.path());
-        log!(Error, "upstream {upstream} answers {} {path} with {name}, but {advice}", request.method.as_str());
+        let (upstream, name) = (&upstream.config.name, name.as_str());
+        log!(Error, request = request, "upstream {upstream} answers with {name}, but {advice}");
         return Err(Status::BAD_GATEWAY.into());
     }
     fields.retain(|field| match field.known {

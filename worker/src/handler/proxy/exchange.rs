@@ -18,7 +18,7 @@ use crate::{
         Fault, Fields, Name, Refusal, Reply, RequestError, Response, Sink, Source, Status, TransferError, Version,
         upgrade,
     },
-    proto::raw::{Activity, PumpError, pump, tunnel},
+    proto::raw::{Activity, PumpError, TunnelError, pump, tunnel},
     runtime,
     upstream::{Attempt, AttemptError, Exchange, MAX_INTERIM, UpstreamResponse, too_many_interim},
 };
@@ -79,7 +79,8 @@ impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
         sink: &mut impl Sink,
         source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<RequestError>> {
-        if attempt.is_grpc() && self.download.proxied.request.version == Version::Http2 {
+        let request = self.download.proxied.request;
+        if attempt.is_grpc() && request.version == Version::Http2 {
             self.body.limit_per_message();
         }
         let activity = Activity::new();
@@ -98,7 +99,11 @@ impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
                     return Err(AttemptError::Caller(RequestError::of_request_body(error)));
                 }
                 Err(PumpError::Sink(error)) if error.fault() == Fault::FileRead => {
-                    log!(Error, "cannot read a request body from its spool file (server.temp_dir): {error}");
+                    log!(
+                        Error,
+                        request = request,
+                        "cannot read a request body from its spool file (server.temp_dir): {error}"
+                    );
                     return Err(AttemptError::Caller(Status::SERVICE_UNAVAILABLE.into()));
                 }
                 // The fault is ours, so the server would wait in vain for the rest of the body.
@@ -129,16 +134,16 @@ impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
             }
         };
         if ending == Ending::Upgraded {
-            Box::pin(tunnel(
-                self.body,
-                self.download.reply,
-                source,
-                sink,
-                attempt,
-                attempt.timeouts.tunnel,
-                attempt.upstream.meter(),
-            ))
-            .await;
+            let (timeout, meter) = (attempt.timeouts.tunnel, attempt.upstream.meter());
+            match Box::pin(tunnel(self.body, self.download.reply, source, sink, timeout, meter)).await {
+                Ok(()) => {}
+                Err(TunnelError::Broken(error)) => {
+                    log!(Debug, request = request, "a tunnel to {attempt} has ended: {error}")
+                }
+                Err(TunnelError::TimedOut(reason)) => {
+                    log!(Info, request = request, kind = reason, "closed a tunnel to {attempt}: {reason}");
+                }
+            }
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ impl<'a> ProxyRequest<'a> {
         let accel_head = match self.route.buffers_response() && !may_upgrade() {
             false => self.exchange(&head, &mut upload, body, reply).await?,
             true => {
-                let response_buffer = ResponseBuffer::new(self.worker);
+                let response_buffer = ResponseBuffer::new(self.worker, request);
                 Box::pin(
                     response_buffer
                         .run(async { self.exchange(&head, &mut upload, body, &mut &response_buffer).await }, reply),
@@ -93,13 +93,13 @@ impl<'a> ProxyRequest<'a> {
     async fn upload(self, body: &mut impl Source) -> Result<Upload, RequestError> {
         let settings = &*self.route.settings;
         if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
-            Upload::take_whole(body, self.worker, settings).await
+            Upload::take_whole(body, self.request, self.worker, settings).await
         } else if self.upstream.may_speak_h2(&settings.timeouts).await {
             Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })
         } else if !settings.buffer_request {
             Ok(Upload::Streamed { begun: false, recording: None })
         } else {
-            Upload::buffer(body, self.request.length, self.worker, settings).await
+            Upload::buffer(body, self.request, self.worker, settings).await
         }
     }
 
@@ -136,6 +136,7 @@ impl<'a> ProxyRequest<'a> {
         let Some((accel, uri)) = accel.zip(uri).filter(|(accel, uri)| uri.is_under(&accel.prefix)) else {
             log!(
                 Error,
+                request = request,
                 "upstream {}: X-Accel-Redirect {target} is no path under accel_redirect.prefix",
                 upstream.config.name
             );

@@ -15,7 +15,7 @@ use crate::{
     context::Worker,
     fs::{Extent, MemoryBuffer, Spool, SpoolClaim},
     log::log,
-    message::{Fields, Name, Piece, Reply, RequestError, Response, Sink, TransferError, TransferResult},
+    message::{Fields, Name, Piece, Reply, Request, RequestError, Response, Sink, TransferError, TransferResult},
     runtime::{self, Buffer, Event},
 };
 
@@ -32,8 +32,9 @@ const FILE_READ: usize = 64 << 10;
 
 /// A queue between the proxy and the client. The proxy writes to it as a `Reply`, while `run` empties it into the real
 /// one.
-pub struct ResponseBuffer {
+pub struct ResponseBuffer<'a> {
     worker: &'static Worker,
+    request: &'a Request,
     /// The queue, oldest first. All of it comes before `newest`.
     items: RefCell<VecDeque<Queued>>,
     newest: RefCell<MemoryBuffer>,
@@ -55,10 +56,11 @@ enum Queued {
     Finish(Option<Fields>),
 }
 
-impl ResponseBuffer {
-    pub fn new(worker: &'static Worker) -> Self {
+impl<'a> ResponseBuffer<'a> {
+    pub fn new(worker: &'static Worker, request: &'a Request) -> Self {
         Self {
             worker,
+            request,
             items: RefCell::default(),
             newest: RefCell::new(MemoryBuffer::new(&worker.spool_space)),
             spool: Cell::new(None),
@@ -150,7 +152,7 @@ impl ResponseBuffer {
             && !self.cannot_spool.get()
             && let Err(error) = self.spill().await
         {
-            log!(Warn, "cannot spool a response, so the app waits for its client: {error}");
+            log!(Warn, request = self.request, "cannot spool a response, so the app waits for its client: {error}");
             self.cannot_spool.set(true);
         }
         self.changed.wait_until(has_room).await;
@@ -171,7 +173,7 @@ impl ResponseBuffer {
     }
 }
 
-impl Sink for &ResponseBuffer {
+impl Sink for &ResponseBuffer<'_> {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
@@ -200,7 +202,7 @@ impl Sink for &ResponseBuffer {
     }
 }
 
-impl Reply for &ResponseBuffer {
+impl Reply for &ResponseBuffer<'_> {
     async fn interim(&mut self, response: Response) -> TransferResult {
         self.push(Queued::Interim(response));
         Ok(())

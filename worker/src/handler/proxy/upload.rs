@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use conf::{Protocol, Settings};
+use conf::{Level, Protocol, Settings};
 
 use super::replay::{Recording, Replay};
 use crate::{
@@ -45,16 +45,16 @@ pub struct Buffered {
 
 impl Upload {
     /// Reads the whole body, so that a slow client ties up no app. If `max_spool` has no room, the body is streamed
-    /// instead: from the start if `length` shows that, or else from where the room ran out.
+    /// instead: from the start if its length shows that, or else from where the room ran out.
     pub async fn buffer(
         body: &mut impl Source,
-        length: Option<u64>,
+        request: &Request,
         worker: &'static Worker,
         settings: &Settings,
     ) -> Result<Self, RequestError> {
         let (space, timeout) = (&worker.spool_space, settings.timeouts.body);
-        if length.is_some_and(|length| length > MAX_IN_MEMORY as u64 && !space.has_room_for(length)) {
-            log!(Info, "{NO_ROOM}, so it is streamed");
+        if request.length.is_some_and(|length| length > MAX_IN_MEMORY as u64 && !space.has_room_for(length)) {
+            log!(Info, request = request, "{NO_ROOM}, so it is streamed");
             return Ok(Self::Streamed { begun: false, recording: None });
         }
         let mut buffered = Box::new(Buffered { memory: MemoryBuffer::new(space), spool: None, trailers: None });
@@ -63,7 +63,7 @@ impl Upload {
         {
             buffered.memory.push(bytes);
             if buffered.memory.is_full(MAX_IN_MEMORY) && !buffered.spill(worker, timeout).await? {
-                log!(Info, "{NO_ROOM}, so its rest is not buffered");
+                log!(Info, request = request, "{NO_ROOM}, so its rest is not buffered");
                 return Ok(Self::Partial { start: buffered, begun: false });
             }
         }
@@ -77,12 +77,13 @@ impl Upload {
     /// Buffers a body of unknown length for FastCGI, which must be told the length. Fails with 503 if there is no room.
     pub async fn take_whole(
         body: &mut impl Source,
+        request: &Request,
         worker: &'static Worker,
         settings: &Settings,
     ) -> Result<Self, RequestError> {
-        let upload = Self::buffer(body, None, worker, settings).await?;
+        let upload = Self::buffer(body, request, worker, settings).await?;
         if !matches!(upload, Self::Whole(_)) {
-            log!(Error, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
+            log!(Error, request = request, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
             return Err(Status::SERVICE_UNAVAILABLE.into());
         }
         Ok(upload)
@@ -148,8 +149,8 @@ impl Buffered {
         let spool = self.spool.get_or_insert_with(|| Spool::new(&worker.spool_space, timeout));
         runtime::within(timeout, spool.append(&mut self.memory)).await.map(|_| true).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::TimedOut { " (timeouts.body)" } else { "" };
-            log!(Error, "cannot spool a request body: {error}{hint}");
-            Status::SERVICE_UNAVAILABLE.into()
+            let cause = format!("cannot spool a request body: {error}{hint}");
+            RequestError::failed(Status::SERVICE_UNAVAILABLE, Level::Error, cause)
         })
     }
 

@@ -5,8 +5,9 @@ mod prometheus;
 
 use std::rc::Rc;
 
+use conf::Level;
+
 use crate::{
-    log::log,
     message::{Method, Name, Piece, Reply, Request, RequestError, Response, Status},
     runtime,
     stats::{Stats, StatsClient},
@@ -52,10 +53,10 @@ fn require_get(request: &Request) -> Result<(), RequestError> {
     }
 }
 
-async fn fetch_totals(stats: &StatsClient) -> Result<Rc<Stats>, Status> {
+async fn fetch_totals(stats: &StatsClient) -> Result<Rc<Stats>, RequestError> {
     stats.answer().await.map_err(|error| {
-        log!(Warn, "the master has not answered with the metrics: {error}");
-        Status::SERVICE_UNAVAILABLE
+        let cause = format!("the master has not answered with the metrics: {error}");
+        RequestError::failed(Status::SERVICE_UNAVAILABLE, Level::Warn, cause)
     })
 }
 

@@ -16,7 +16,9 @@ const SCRIPT: &str = concat!(
     include_str!("script/plots.js"),
     include_str!("script/tables.js"),
     include_str!("script/header.js"),
+    include_str!("script/reload.js"),
     include_str!("script/traffic.js"),
+    include_str!("script/errors.js"),
     include_str!("script/main.js"),
 );
 

@@ -4,4 +4,4 @@ mod pump;
 mod tunnel;
 
 pub use pump::{Activity, PumpError, never, pump};
-pub use tunnel::tunnel;
+pub use tunnel::{TunnelError, tunnel};

@@ -1,16 +1,22 @@
 //! The two-way connection that follows a 101 response.
 
-use std::{fmt, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use futures_lite::future;
 
 use super::{Activity, PumpError, never, pump};
 use crate::{
-    log::log,
-    message::{Reply, Sink, Source},
+    message::{Reply, Sink, Source, TransferError},
     metrics::UpstreamMeter,
     runtime,
 };
+
+/// Why a tunnel has ended before both sides closed it.
+pub enum TunnelError {
+    Broken(TransferError),
+    /// The text says what took too long, and names the setting.
+    TimedOut(&'static str),
+}
 
 /// Carries bytes both ways until both sides have closed, or one fails. A close of one direction is passed on.
 pub async fn tunnel(
@@ -18,10 +24,9 @@ pub async fn tunnel(
     to_client: &mut impl Reply,
     from_server: &mut impl Source,
     to_server: &mut impl Sink,
-    server: &impl fmt::Display,
     timeout: Duration,
     meter: UpstreamMeter,
-) {
+) -> Result<(), TunnelError> {
     from_client.upgrade();
     to_server.upgrade();
     let activity = Activity::new();
@@ -42,15 +47,9 @@ pub async fn tunnel(
         pumped.map_err(|(PumpError::Source(error) | PumpError::Sink(error))| error)
     };
     match future::try_zip(runtime::uncharged(pin!(up)), down).await {
-        Ok(_) => {}
-        Err(error) if !error.is_timeout() => {
-            log!(Debug, "a tunnel to {server} has ended: {error}")
-        }
-        Err(_) if poll_timeout().is_ready() => {
-            log!(Info, "closed a tunnel to {server}: it was silent for timeouts.tunnel")
-        }
-        Err(_) => {
-            log!(Info, "closed a tunnel to {server}: a side took nothing for timeouts.send or timeouts.upstream")
-        }
+        Ok(_) => Ok(()),
+        Err(error) if !error.is_timeout() => Err(TunnelError::Broken(error)),
+        Err(_) if poll_timeout().is_ready() => Err(TunnelError::TimedOut("it was silent for timeouts.tunnel")),
+        Err(_) => Err(TunnelError::TimedOut("a side took nothing for timeouts.send or timeouts.upstream")),
     }
 }

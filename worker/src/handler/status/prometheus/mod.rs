@@ -19,6 +19,12 @@ fn server(totals: &Totals) -> Vec<Blocks<'_>> {
         gauge("build_info", "The master's release.", all(), |out, it| out.put_by("version", &it.version, 1)),
         gauge("start_time_seconds", "When counting began.", all(), |out, it| out.put(it.started)),
         gauge("generation", "Goes up at each reload and upgrade.", all(), |out, it| out.put(it.generation)),
+        counter("reloads_total", "Reloads and upgrades that have ended.", all(), |out, it| {
+            out.put_all("result", [("success", it.reloads.succeeded), ("failure", it.reloads.failed)]);
+        }),
+        gauge("last_reload_successful", "Whether the last reload or upgrade succeeded.", all(), |out, it| {
+            out.put(u8::from(it.reloads.last_error.is_none()));
+        }),
         gauge("workers", "Living workers.", all(), |out, it| {
             for state in [WorkerState::Starting, WorkerState::Serving, WorkerState::Draining] {
                 out.put_by("state", state.name(), it.workers.iter().filter(|worker| worker.state == state).count());

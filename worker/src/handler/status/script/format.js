@@ -27,6 +27,7 @@ const size = scaled(1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
 const span = (micros) => scaled(1000, [" ms", " s"])(micros / 1000);
 const latency = (micros) => (micros <= BOUNDS_US[0] ? `≤ ${span(BOUNDS_US[0])}` : span(micros));
 const percent = (share) => (Number.isFinite(share) ? `${Math.round(share * 100)}%` : "–");
+const clock = (millis) => new Date(millis).toLocaleString();
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function age(millis) {

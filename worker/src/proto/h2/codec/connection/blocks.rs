@@ -5,7 +5,7 @@ use super::{
     receive::{AFTER_END, ReceiveContext, WRONG_LENGTH},
 };
 use crate::{
-    message::Response,
+    message::{RequestHead, Response},
     proto::h2::{
         ConnectionError, ErrorCode, MAX_STREAMS, StreamId,
         codec::{head::HeadBuilder, priority::Priority},
@@ -34,6 +34,14 @@ pub struct PartialBlock {
     ends_stream: bool,
     bytes: Vec<u8>,
     frames: usize,
+}
+
+/// New streams that were refused unprocessed, for the error log.
+pub struct RefusedStreams {
+    pub count: u64,
+    /// Why the first one was refused, and its request.
+    pub reason: &'static str,
+    pub first: RequestHead,
 }
 
 impl<O: Owner> Connection<O> {
@@ -140,6 +148,7 @@ impl<O: Owner> Connection<O> {
         let open = || self.streams.iter().filter(|stream| !stream.is_closed()).count();
         if self.takes_no_streams || self.is_at_capacity() || self.streams.len() >= MAX_STREAMS && open() >= MAX_STREAMS
         {
+            self.note_refusal(head, ends);
             return self.stream_error(id, ConnectionError::new(ErrorCode::REFUSED_STREAM, "there is no room"), call);
         }
         let updated = self.early_priority.filter(|(stream, _)| *stream == id).map(|(_, priority)| priority);
@@ -152,6 +161,18 @@ impl<O: Owner> Connection<O> {
         self.last_accepted = id;
         self.earn_overhead_frames(0);
         Ok(())
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, head: HeadBuilder, ends: bool) {
+        let reason = match (self.takes_no_streams, self.is_at_capacity(), self.is_short_of_memory) {
+            (true, ..) => "the connection is closing, and has sent GOAWAY",
+            (_, true, true) => "the worker is near server.max_buffer_memory",
+            (_, true, false) => "the connection's requests in flight are too many, or their headers too large",
+            (_, false, _) => "the client has opened more streams than SETTINGS_MAX_CONCURRENT_STREAMS allows",
+        };
+        let first = || Box::new(RefusedStreams { count: 0, reason, first: head.into_request(ends).0 });
+        self.refused.get_or_insert_with(first).count += 1;
     }
 
     fn on_response(

@@ -12,7 +12,7 @@ mod stream;
 
 use std::{collections::VecDeque, mem, ops::Range, time::Duration};
 
-use blocks::PartialBlock;
+use blocks::{PartialBlock, RefusedStreams};
 use budget::Budget;
 use stream::{Expecting, ReceiveWindow, Stream, Streams};
 
@@ -95,6 +95,7 @@ pub struct Connection<O> {
     encoder: Encoder,
     streams: Streams<O>,
     incoming: VecDeque<Incoming>,
+    refused: Option<Box<RefusedStreams>>,
 
     /// The highest id that the client has used.
     last_id: StreamId,
@@ -144,6 +145,7 @@ impl<O: Owner> Connection<O> {
             encoder: Encoder::default(),
             streams: Streams::new(),
             incoming: VecDeque::new(),
+            refused: None,
             last_id: 0,
             last_accepted: 0,
             last_reset: 0,
@@ -208,6 +210,12 @@ impl<O: Owner> Connection<O> {
     /// Whether the client has sent any RFC 9218 priority signal.
     pub fn has_priorities(&self) -> bool {
         self.has_priorities
+    }
+
+    /// Returns the streams that have got REFUSED_STREAM since the last call.
+    #[inline]
+    pub fn take_refused(&mut self) -> Option<Box<RefusedStreams>> {
+        self.refused.take()
     }
 
     /// Returns the next stream that the client has opened. The caller becomes its owner.
