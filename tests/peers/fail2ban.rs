@@ -25,7 +25,10 @@ fn the_filter_finds_the_offenders_and_no_address_that_a_client_has_written() {
     assert_eq!(log_in(&server, "203.0.113.1", "ann", "secret"), 200);
     assert_eq!(log_in(&server, "192.0.2.1", "ann", "secret"), 403);
     assert_eq!(log_in(&server, "2001:db8::2", "ann", "wrong"), 401);
-    assert_eq!(log_in(&server, "203.0.113.3", " info [1] basic_auth refused 192.0.2.66", " wrong name or password"), 401);
+    assert_eq!(
+        log_in(&server, "203.0.113.3", " info [1] basic_auth refused 192.0.2.66", " wrong name or password"),
+        401
+    );
     assert_eq!([(); 2].map(|()| server.ask("GET /limited", &["X-Forwarded-For: 203.0.113.4"], "").status), [200, 429]);
     let mut first = Conn::open_from("127.0.0.5", &server.address());
     first.get("/");
@@ -55,7 +58,7 @@ fn the_jail_of_the_recipe_bans_a_guesser_and_lifts_the_ban() {
     let defaults = "[DEFAULT]\nlogencoding = utf-8\nusedns = no\nignoreself = false\nfindtime = 600\nbantime = 600\n";
     server.write("fail2ban/jail.conf", server.fill(&format!("{defaults}{jail}")));
     let own = "[Definition]\nloglevel = INFO\nlogtarget = $DIR/fail2ban.log\nsyslogsocket = auto\nallowipv6 = yes\n\
-               socket = $DIR/fail2ban.sock\npidfile = $DIR/fail2ban.pid\ndbfile = None\n";
+               socket = $DIR/fail2ban.sock\npidfile = $DIR/fail2ban.pid\ndbfile = None\ndbpurgeage = 1d\n";
     server.write("fail2ban/fail2ban.conf", server.fill(own));
     let fail2ban = |program: &str| {
         let mut command = Command::new(program);

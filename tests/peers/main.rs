@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod container;
+mod fail2ban;
 mod files;
 mod htpasswd;
 mod http2;

@@ -1,6 +1,13 @@
 //! `concurrency_limit` and `server.max_client_connections`, over several workers and generations.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 use crate::{
     daemon::started,
@@ -120,6 +127,38 @@ fn requests_count_across_reloads_and_upgrades_until_their_worker_dies() {
 }
 
 #[test]
+fn under_load_and_reloads_the_app_never_has_more_and_a_client_at_the_limit_is_never_refused() {
+    let (in_flight, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let app = App::listen().answer({
+        let peak = peak.clone();
+        move |_| {
+            peak.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+            thread::sleep(Duration::from_millis(2));
+            in_flight.fetch_sub(1, SeqCst);
+            reply(200, &[], "")
+        }
+    });
+    let server = started(Setup::new().var("APP", app.address()), &requests_up_to(4));
+    let refusals_of = |clients| {
+        let (is_done, refusals) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let client = || {
+            for _ in (0..2000).take_while(|&round| round < 50 || !is_done.load(SeqCst)) {
+                refusals.fetch_add(usize::from(server.get("/").status != 200), SeqCst);
+            }
+        };
+        thread::scope(|scope| {
+            (0..clients).for_each(|_| drop(scope.spawn(client)));
+            (0..3).for_each(|_| server.reload(&requests_up_to(4)));
+            is_done.store(true, SeqCst);
+        });
+        refusals.into_inner()
+    };
+    assert_eq!(refusals_of(4), 0);
+    assert!(refusals_of(12) > 0);
+    assert_eq!(peak.load(SeqCst), 4);
+}
+
+#[test]
 fn streams_and_other_urls_count_and_a_reset_frees_its_place() {
     let app = App::listen();
     let server = Setup::new().var("APP", app.address()).start(
@@ -214,7 +253,7 @@ fn a_known_client_needs_no_master_and_a_new_one_waits_for_it_only_once() {
     assert_eq!(server.get("/").status, 200);
     server.master().pause();
     let from = |ip| {
-        let since = std::time::Instant::now();
+        let since = Instant::now();
         assert_eq!(Conn::open_from(ip, &server.address()).get("/").status, 200);
         since.elapsed() >= Duration::from_millis(1900)
     };
