@@ -1,6 +1,11 @@
 //! Bodies over HTTP/1, towards clients and upstreams alike.
 
-use std::{future::poll_fn, io::IoSlice, time::Duration};
+use std::{
+    future::poll_fn,
+    io::{self, IoSlice},
+    task::{Poll, ready},
+    time::Duration,
+};
 
 use crate::{
     fs::{Extent, Spool},
@@ -114,44 +119,58 @@ impl<'a> H1Sink<'a> {
     }
 
     /// Sends the output buffer, `bytes` and `suffix` with vectored writes. `more` sets MSG_MORE.
-    async fn write(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> TransferResult {
-        while self.output.len() + bytes.len() + suffix.len() > 0 || self.stream.holds_output() {
+    async fn write_with(&mut self, mut bytes: &[u8], mut suffix: &[u8], more: bool) -> TransferResult {
+        while bytes.len() + suffix.len() > 0 {
             let mut timer = SendTimer::default();
-            let write = poll_fn(|_| {
-                let parts = [IoSlice::new(&self.output), IoSlice::new(bytes), IoSlice::new(suffix)];
-                let poll = match self.stream.holds_output() {
-                    true => self.stream.poll_push().map_ok(|()| 0),
-                    false => {
-                        self.stream.poll_write(if bytes.len() + suffix.len() == 0 { &parts[..1] } else { &parts }, more)
-                    }
-                };
-                if poll.is_pending() {
-                    self.output.shrink();
-                }
-                timer.watch(self.stream.io(), self.timeout, poll)
-            });
-            let sent = write.await?;
-            let beyond_output = sent.saturating_sub(self.output.len());
-            self.output.consume(sent);
-            suffix = &suffix[beyond_output.saturating_sub(bytes.len())..];
-            bytes = bytes.get(beyond_output..).unwrap_or_default();
+            let sent = poll_fn(|_| self.poll_write(Some([bytes, suffix]), more, &mut timer)).await?;
+            suffix = &suffix[sent.saturating_sub(bytes.len())..];
+            bytes = bytes.get(sent..).unwrap_or_default();
         }
-        Ok(())
+        self.write(more).await
+    }
+
+    /// Sends the output buffer, and releases its memory.
+    fn write(&mut self, more: bool) -> impl Future<Output = TransferResult> {
+        let mut timer = SendTimer::default();
+        poll_fn(move |_| {
+            while !self.output.is_empty() || self.stream.holds_output() {
+                ready!(self.poll_write(None, more, &mut timer))?;
+                timer = SendTimer::default();
+            }
+            self.output.shrink();
+            Poll::Ready(Ok(()))
+        })
+    }
+
+    /// Makes one write, of the output buffer and then `extra`. Returns how many bytes of `extra` it has taken.
+    #[inline(always)]
+    fn poll_write(&mut self, extra: Option<[&[u8]; 2]>, more: bool, timer: &mut SendTimer) -> Poll<io::Result<usize>> {
+        let poll = match extra {
+            _ if self.stream.holds_output() => self.stream.poll_push().map_ok(|()| 0),
+            Some([bytes, suffix]) => self.stream.poll_write(&[&self.output, bytes, suffix].map(IoSlice::new), more),
+            None => self.stream.poll_write(&[IoSlice::new(&self.output)], more),
+        };
+        if poll.is_pending() {
+            self.output.shrink();
+        }
+        let sent = ready!(timer.watch(self.stream.io(), self.timeout, poll))?;
+        let beyond_output = sent.saturating_sub(self.output.len());
+        self.output.consume(sent);
+        Poll::Ready(Ok(beyond_output))
     }
 
     async fn write_file(&mut self, mut extent: Extent) -> TransferResult {
         if let Some(socket) = self.stream.plain()
             && extent.length > MAX_GATHERED as u64
         {
-            self.write(b"", b"", true).await?;
-            self.output.shrink();
+            self.write(true).await?;
             extent.sendfile(socket, self.timeout).await?;
         }
         while extent.length > 0 {
             let room = FILE_READ.saturating_sub(self.output.len());
             extent.read(&mut self.output, room).await?;
             if self.output.len() > MAX_GATHERED {
-                self.write(b"", b"", false).await?;
+                self.write(false).await?;
             }
         }
         Ok(())
@@ -187,10 +206,9 @@ impl Sink for H1Sink<'_> {
         let most = if ends { MAX_LAST_GATHERED } else { MAX_GATHERED };
         match piece {
             Piece::Bytes(bytes) if self.output.len() + bytes.len() <= most => self.output.push(bytes),
-            Piece::Bytes(bytes) => return self.write(bytes, suffix, ends && self.is_last).await,
+            Piece::Bytes(bytes) => return self.write_with(bytes, suffix, ends && self.is_last).await,
             Piece::Pipe(pipe) => {
-                self.write(b"", b"", true).await?;
-                self.output.shrink();
+                self.write(true).await?;
                 pipe.drain(self.stream.io(), self.timeout).await?;
             }
             Piece::File(extent) => Box::pin(self.write_file(extent)).await?,
@@ -205,8 +223,7 @@ impl Sink for H1Sink<'_> {
         let Some(socket) = self.stream.plain().filter(|_| self.framing == Some(Framing::Length(spool.len()))) else {
             return send_as_extent(spool, self).await;
         };
-        self.write(b"", b"", true).await?;
-        self.output.shrink();
+        self.write(true).await?;
         if !spool.can_sendfile() {
             return send_as_extent(spool, self).await;
         }
@@ -215,10 +232,8 @@ impl Sink for H1Sink<'_> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> TransferResult {
-        self.write(b"", b"", false).await?;
-        self.output.shrink();
-        Ok(())
+    fn flush(&mut self) -> impl Future<Output = TransferResult> {
+        self.write(false)
     }
 
     async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
@@ -231,8 +246,7 @@ impl Sink for H1Sink<'_> {
             }
             _ => {}
         }
-        self.write(b"", b"", self.is_last).await?;
-        self.output.shrink();
+        self.write(self.is_last).await?;
         if self.framing == Some(Framing::Close) {
             self.stream.shutdown()?;
             timed_write(self.stream.io(), self.timeout, || self.stream.poll_flush()).await?;
