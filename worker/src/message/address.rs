@@ -2,18 +2,35 @@
 
 use std::net::IpAddr;
 
+/// Each octet in decimal, padded with dots.
+static OCTETS: [[u8; 4]; 256] = {
+    let (mut table, mut octet) = ([[0; 4]; 256], 0);
+    while octet < table.len() {
+        let [hundreds, tens, ones] = [b'0' + octet as u8 / 100, b'0' + octet as u8 / 10 % 10, b'0' + octet as u8 % 10];
+        table[octet] = match octet {
+            0..10 => [ones, b'.', b'.', b'.'],
+            10..100 => [tens, ones, b'.', b'.'],
+            _ => [hundreds, tens, ones, b'.'],
+        };
+        octet += 1;
+    }
+    table
+};
+
 /// Appends the same text as `Display`, which alone would cost as much as the rest of a log line.
 pub fn write(line: &mut Vec<u8>, address: IpAddr) {
     match address.to_canonical() {
         IpAddr::V4(address) => {
+            let (mut text, mut length) = ([0; 20], 0);
             for octet in address.octets() {
-                match octet {
-                    0..10 => line.extend_from_slice(&[b'0' + octet, b'.']),
-                    10..100 => line.extend_from_slice(&[b'0' + octet / 10, b'0' + octet % 10, b'.']),
-                    _ => line.extend_from_slice(&[b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.']),
-                }
+                // The mask changes nothing, but spares a bounds check.
+                text[length & 15..][..4].copy_from_slice(&OCTETS[usize::from(octet)]);
+                length += 2 + usize::from(octet >= 10) + usize::from(octet >= 100);
             }
-            line.pop();
+            // A copy of a fixed size needs no call of `memcpy`.
+            let end = line.len() + length - 1;
+            line.extend_from_slice(&text[..16]);
+            line.truncate(end);
         }
         IpAddr::V6(address) => {
             // RFC 5952 section 4.2: the first of the longest runs of zeros is left out, unless it is a single one.

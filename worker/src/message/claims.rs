@@ -83,7 +83,11 @@ impl Request {
         let is_believed = |field: Field<'_>| {
             keep_trusted && self.client.trusts_header(field.name) || identities.iter().any(|name| field.is(name))
         };
-        fields.retain(|field| !field.is_withheld(is_believed(field)));
+        fields.remove_all(&REPLACED);
+        // No other known name is a claim.
+        if fields.has_any(&[Name::Other, Name::Forwarded]) {
+            fields.retain(|field| !field.is_withheld(is_believed(field)));
+        }
         fields
     }
 }

@@ -82,6 +82,29 @@ impl<'a> Field<'a> {
 }
 
 impl Fields {
+    /// Takes over parsed lines with one copy. `block` starts with the first line, and `parsed` has the name and the
+    /// trimmed value of each. Returns `None` unless every line is spelled as `Fields` would spell it.
+    #[inline]
+    pub fn from_block<'a>(block: &[u8], parsed: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Self> {
+        let mut fields = Self::default();
+        let Store { lines, spans } = fields.store();
+        let (mut start, mut present) = (0, 0);
+        for (name, value) in parsed {
+            let colon = start + name.len();
+            let end = colon + SEPARATOR.len() + value.len();
+            // A value holds no CR, so any further white space would move the CRLF.
+            if *block.get(colon + 1)? != b' ' || block.get(end..end + LINE_END.len())? != LINE_END {
+                return None;
+            }
+            let known = Name::of(name);
+            spans.push(Span { known, start: start as u32, colon: colon as u32, end: end as u32 });
+            (start, present) = (end + LINE_END.len(), present | known.bit());
+        }
+        lines.extend_from_slice(&block[..start]);
+        fields.present = present;
+        Some(fields)
+    }
+
     pub fn has(&self, name: Name) -> bool {
         self.present & name.bit() != 0
     }
@@ -127,19 +150,26 @@ impl Fields {
         self.store.as_ref().map_or(&[], |store| &store.lines)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: Name, value: impl AsRef<[u8]>) {
         self.push_with(name, |line| line.extend_from_slice(value.as_ref()));
     }
 
     /// Adds a field whose value `write` appends.
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, name: Name, write: impl FnOnce(&mut Vec<u8>)) {
-        self.push_line(name, name.as_str().as_bytes(), write);
+        self.push_line(name, name.as_str().len(), |line| {
+            line.extend_from_slice(name.line_start().as_bytes());
+            write(line);
+        });
     }
 
     pub fn push_field(&mut self, field: Field<'_>) {
-        self.push_line(field.known, field.name, |line| line.extend_from_slice(field.value));
+        self.push_line(field.known, field.name.len(), |line| {
+            line.extend_from_slice(field.name);
+            line.extend_from_slice(SEPARATOR);
+            line.extend_from_slice(field.value);
+        });
     }
 
     /// Adds a field in place of any with its name.
@@ -152,47 +182,74 @@ impl Fields {
         let Store { lines, spans } = self.store();
         let offset = lines.len() as u32;
         lines.extend_from_slice(other.as_lines());
-        spans.extend(other.spans().iter().map(|span| span.moved_to(span.start + offset)));
+        match offset {
+            0 => spans.extend_from_slice(other.spans()),
+            _ => spans.extend(other.spans().iter().map(|span| span.moved_to(span.start + offset))),
+        }
         self.present |= other.present;
     }
 
     pub fn remove(&mut self, name: Name) {
-        if self.has(name) {
-            self.retain(|field| field.known != name);
+        self.remove_all(&[name]);
+    }
+
+    /// Removes every line that has one of these names.
+    #[inline]
+    pub fn remove_all(&mut self, names: &[Name]) {
+        if self.has_any(names) {
+            self.remove_set(Name::set(names));
         }
     }
 
+    fn remove_set(&mut self, set: u64) {
+        self.retain_spans(|span, _| span.known.bit() & set == 0);
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(Field<'_>) -> bool) {
+        self.retain_spans(|span, lines| keep(span.field(lines)));
+    }
+
+    /// Moves each run of kept lines with one copy.
+    #[inline]
+    fn retain_spans(&mut self, mut keep: impl FnMut(Span, &[u8]) -> bool) {
         let Some(Store { lines, spans }) = self.store.as_deref_mut() else { return };
-        let (mut length, mut present) = (0, 0);
+        let (mut run_start, mut removed, mut present) = (0, 0, 0);
         spans.retain_mut(|span| {
-            let kept = keep(span.field(lines));
-            if kept {
-                if span.start as usize != length {
-                    lines.copy_within(span.start as usize..span.end as usize + LINE_END.len(), length);
-                    *span = span.moved_to(length as u32);
-                }
-                length = span.end as usize + LINE_END.len();
+            if keep(*span, lines) {
+                *span = span.moved_to(span.start - removed as u32);
                 present |= span.known.bit();
+                return true;
             }
-            kept
+            let start = span.start as usize;
+            if removed > 0 && run_start < start {
+                lines.copy_within(run_start..start, run_start - removed);
+            }
+            run_start = span.end as usize + LINE_END.len();
+            removed += run_start - start;
+            false
         });
-        lines.truncate(length);
+        if removed > 0 {
+            lines.drain(run_start - removed..run_start);
+        }
         self.present = present;
     }
 
     /// Removes the hop-by-hop fields, and those that `Connection` names. `Host` always stays, since the request was
     /// routed by it.
     pub fn remove_hop_by_hop(&mut self) {
-        if !self.has_any(&Name::HOP_BY_HOP) {
-            return;
-        }
-        if self.has(Name::Connection) {
+        if !self.only_keeps_alive() {
             self.remove_connection_options();
         }
-        self.retain(|field| !field.known.is_among(&Name::HOP_BY_HOP));
+        self.remove_all(&Name::HOP_BY_HOP);
     }
 
+    /// Whether `Connection` is absent or just `keep-alive`, as in nearly every head. Its list then needs no parsing.
+    #[inline]
+    pub fn only_keeps_alive(&self) -> bool {
+        self.all(Name::Connection).all(|value| value == b"keep-alive")
+    }
+
+    #[cold]
     fn remove_connection_options(&mut self) {
         let stays = |name: Name| name == Name::Host || name == Name::KeepAlive;
         let options =
@@ -204,14 +261,13 @@ impl Fields {
         }
     }
 
-    #[inline]
-    fn push_line(&mut self, known: Name, name: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
+    /// Adds a line, all of which but its CRLF `write` appends.
+    #[inline(always)]
+    fn push_line(&mut self, known: Name, name_length: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let Store { lines, spans } = self.store();
         let start = lines.len() as u32;
-        lines.extend_from_slice(name);
-        lines.extend_from_slice(SEPARATOR);
-        write_value(lines);
-        spans.push(Span { known, start, colon: start + name.len() as u32, end: lines.len() as u32 });
+        write(lines);
+        spans.push(Span { known, start, colon: start + name_length as u32, end: lines.len() as u32 });
         lines.extend_from_slice(LINE_END);
         self.present |= known.bit();
     }
@@ -287,5 +343,21 @@ mod tests {
         assert_eq!(fields.as_lines(), b"Host: a\r\nB: 2\r\nB: 3\r\n");
         assert_eq!(fields.named("b").collect::<Vec<_>>(), [b"2", b"3"]);
         assert!(fields.has(Name::Host) && !fields.has(Name::Connection));
+    }
+
+    #[test]
+    fn removing_any_choice_of_lines_leaves_what_the_others_alone_would_make() {
+        let lines = [("Host", "a"), ("X", ""), ("Vary", "bcd"), ("Long-Name", "e"), ("Host", "fg"), ("Y", "h")];
+        let all = || lines.iter().map(|(name, value)| Field::new(name.as_bytes(), value.as_bytes()));
+        for choice in 0..1 << lines.len() {
+            let chooser = || {
+                let mut bits = (0..).map(move |index| choice >> index & 1 == 1);
+                move || bits.next().unwrap()
+            };
+            let (mut fields, mut keep, mut pick) = (all().collect::<Fields>(), chooser(), chooser());
+            fields.retain(|_| keep());
+            let wanted: Fields = all().filter(|_| pick()).collect();
+            assert_eq!((&fields, fields.spans(), fields.present), (&wanted, wanted.spans(), wanted.present));
+        }
     }
 }

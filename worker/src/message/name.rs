@@ -11,20 +11,22 @@ macro_rules! names {
         }
 
         impl Name {
-            /// Returns the name that this token spells, in any letter case.
-            pub fn of(token: &[u8]) -> Self {
-                let (name, text) = match fingerprint(token) {
-                    $(fingerprint if fingerprint == const { self::fingerprint($text.as_bytes()) } => (Self::$variant, $text),)*
-                    _ => return Self::Other,
-                };
-                if token == text.as_bytes() || token.eq_ignore_ascii_case(text.as_bytes()) { name } else { Self::Other }
-            }
+            const ALL: &[Self] = &[$(Self::$variant,)*];
 
             #[inline]
-            pub fn as_str(self) -> &'static str {
+            pub const fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
                     Self::Other => "",
+                }
+            }
+
+            /// Returns the name with the colon and the space that follow it in a field line.
+            #[inline]
+            pub(super) fn line_start(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!($text, ": "),)*
+                    Self::Other => ": ",
                 }
             }
         }
@@ -37,8 +39,10 @@ macro_rules! names {
                 }
                 for place in 0..text.len() {
                     let mut misspelled = text.as_bytes().to_vec();
-                    misspelled[place] = b'_';
-                    assert_eq!(Name::of(&misspelled), Name::Other);
+                    for byte in (0..=255).filter(|byte: &u8| !byte.eq_ignore_ascii_case(&text.as_bytes()[place])) {
+                        misspelled[place] = byte;
+                        assert_ne!(Name::of(&misspelled), name);
+                    }
                 }
             }
         }
@@ -119,6 +123,14 @@ impl Name {
         Self::Upgrade,
     ];
 
+    /// Returns the name that this token spells, in any letter case.
+    #[inline]
+    pub fn of(token: &[u8]) -> Self {
+        let Some(words) = Words::of(token) else { return Self::Other };
+        let name = TABLE.slots[words.slot(TABLE.multiplier)];
+        if TABLE.spellings[name as usize].matches(&words) { name } else { Self::Other }
+    }
+
     #[inline]
     pub fn is_among(self, names: &[Self]) -> bool {
         self.bit() & Self::set(names) != 0
@@ -136,9 +148,78 @@ impl Name {
     }
 }
 
-/// Returns a perfect hash of the known names: the length and three lower-case letters. One full comparison confirms a
-/// match.
-const fn fingerprint(token: &[u8]) -> u32 {
-    let [first, .., last] = *token else { return 0 };
-    u32::from_le_bytes([token.len() as u8, first, token[token.len() / 2], last]) | 0x2020_2000
+const SLOT_BITS: u32 = 9;
+/// The bit that a lower-case ASCII letter has and its capital lacks, in each byte of a word.
+const CASE_BITS: u64 = 0x2020_2020_2020_2020;
+
+static TABLE: Table = Table::search();
+
+/// A perfect hash table of the known names, which the compiler builds.
+struct Table {
+    multiplier: u64,
+    slots: [Name; 1 << SLOT_BITS],
+    /// The spelling of each `Name`, by its discriminant.
+    spellings: [Words; Name::Other as usize + 1],
+}
+
+impl Table {
+    /// Tries multipliers until one gives each name a slot of its own.
+    const fn search() -> Self {
+        let (slots, spellings) = ([Name::Other; _], [Words { length: 0, words: [0; 3] }; _]);
+        let (mut table, mut index) = (Self { multiplier: 0x9e37_79b9_7f4a_7c15, slots, spellings }, 0);
+        while index < Name::ALL.len() {
+            let name = Name::ALL[index];
+            table.spellings[index] = Words::of(name.as_str().as_bytes()).expect("a known name has 2 to 24 bytes");
+            let slot = &mut table.slots[table.spellings[index].slot(table.multiplier)];
+            if let Name::Other = *slot {
+                (*slot, index) = (name, index + 1);
+            } else {
+                (table.multiplier, table.slots, index) =
+                    (table.multiplier.wrapping_mul(0x5851_f42d_4c95_7f2d), slots, 0);
+            }
+        }
+        table
+    }
+}
+
+/// A name of 2 to 24 bytes as three words, which overlap and so cover all of it. Comparing them needs no loop.
+#[derive(Clone, Copy)]
+struct Words {
+    length: usize,
+    words: [u64; 3],
+}
+
+impl Words {
+    #[inline]
+    const fn of(name: &[u8]) -> Option<Self> {
+        let words = if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+            let middle = match name.split_at(8).1.first_chunk() {
+                Some(_) if name.len() > 24 => return None,
+                Some(middle) => u64::from_le_bytes(*middle),
+                None => 0,
+            };
+            [u64::from_le_bytes(*first), middle, u64::from_le_bytes(*last)]
+        } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+            [u32::from_le_bytes(*first) as u64, 0, u32::from_le_bytes(*last) as u64]
+        } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+            [u16::from_le_bytes(*first) as u64, 0, u16::from_le_bytes(*last) as u64]
+        } else {
+            return None;
+        };
+        Some(Self { length: name.len(), words })
+    }
+
+    /// Multiplicative hashing, the same for any letter case.
+    #[inline]
+    const fn slot(&self, multiplier: u64) -> usize {
+        let key = (self.words[0] | CASE_BITS).rotate_left(13).wrapping_add(self.words[2] | CASE_BITS);
+        (key.wrapping_add(self.length as u64).wrapping_mul(multiplier) >> (u64::BITS - SLOT_BITS)) as usize
+    }
+
+    /// Whether `other` spells this known name. Its letters are the bytes with bit 6, and only they may differ in case.
+    #[inline]
+    fn matches(&self, other: &Self) -> bool {
+        let differs = |index: usize| (self.words[index] ^ other.words[index]) & !(self.words[index] >> 1 & CASE_BITS);
+        self.length == other.length && differs(0) | differs(1) | differs(2) == 0
+    }
 }

@@ -77,16 +77,21 @@ impl Request {
             .fields
             .get(Name::XRequestId)
             .filter(|id| !id.is_empty() && self.client.trusts_header(Name::XRequestId.as_str()));
-        given.unwrap_or_else(|| {
-            self.id.get_or_init(|| {
-                // Arithmetic in place of a table of digits lets the compiler use vector instructions.
-                let random = fastrand::u128(..);
-                let mut id = [0; 32];
-                id.copy_from_slice([random.to_le_bytes(), (random >> 4).to_le_bytes()].as_flattened());
-                id.map(|byte| byte & 15).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
-            })
-        })
+        given.unwrap_or_else(|| self.id.get_or_init(random_id))
     }
+}
+
+/// Returns 32 random hex digits, which are computed eight at a time in the bytes of a word.
+fn random_id() -> [u8; 32] {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let (first, second) = (fastrand::u64(..), fastrand::u64(..));
+    let mut id = [0; 32];
+    for (digits, random) in id.as_chunks_mut().0.iter_mut().zip([first, first >> 4, second, second >> 4]) {
+        let nibbles = random & (15 * ONES);
+        let is_letter = (nibbles + 6 * ONES) >> 4 & ONES;
+        *digits = (nibbles + u64::from(b'0') * ONES + is_letter * u64::from(b'a' - 10 - b'0')).to_le_bytes();
+    }
+    id
 }
 
 impl Deref for Request {

@@ -155,11 +155,25 @@ static IN_HOST: [bool; 256] =
 /// Whether a `Host` value is valid. This is stricter than RFC 3986, which allows escapes and punctuation that no DNS
 /// name has, and that would give a host a second spelling.
 fn is_authority(authority: &[u8]) -> bool {
-    let (host, port) = split_port(authority);
-    let host_is_valid = match host {
-        [b'[', address @ .., b']'] => str::from_utf8(address).is_ok_and(|address| address.parse::<Ipv6Addr>().is_ok()),
-        [] | [b'.', ..] | [.., b'.', b'.'] => false,
-        name => name.len() <= 255 && name.iter().all(|&byte| IN_HOST[usize::from(byte)]),
+    let name_length = authority.iter().take_while(|&&byte| IN_HOST[usize::from(byte)]).count();
+    let rest = match authority.split_at(name_length) {
+        ([], [b'[', ..]) => after_ipv6(authority),
+        ([] | [b'.', ..] | [.., b'.', b'.'], _) => None,
+        (name, rest) => (name.len() <= 255).then_some(rest),
     };
-    host_is_valid && (port.len() < 5 || port.len() == 5 && port <= &b"65535"[..]) && port.iter().all(u8::is_ascii_digit)
+    match rest {
+        Some([]) => true,
+        Some([b':', port @ ..]) => {
+            port.iter().all(u8::is_ascii_digit)
+                && port.try_into().map_or(port.len() < 5, |digits: [u8; 5]| digits <= *b"65535")
+        }
+        _ => false,
+    }
+}
+
+/// Returns what follows the bracketed IPv6 address that `authority` starts with, if that is valid.
+#[cold]
+fn after_ipv6(authority: &[u8]) -> Option<&[u8]> {
+    let (address, rest) = str::from_utf8(&authority[1..]).ok()?.split_once(']')?;
+    address.parse::<Ipv6Addr>().is_ok().then_some(rest.as_bytes())
 }

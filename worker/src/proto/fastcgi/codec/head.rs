@@ -15,7 +15,7 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     let mut lines = [httparse::EMPTY_HEADER; h1::MAX_FIELDS];
     let output = &output[..output.len().min(limit)];
     let parsed = match httparse::parse_headers(output, &mut lines) {
-        Ok(Complete((length, lines))) => Some((length, h1::fields(lines))),
+        Ok(Complete((length, lines))) => Some((length, h1::fields(output, lines))),
         Ok(Partial) => None,
         Err(_) => parse_odd_head(output)?,
     };

@@ -129,7 +129,7 @@ impl Decoder {
     fn trailers(&mut self, input: &[u8]) -> Result<Decoded, &'static str> {
         let mut lines = [httparse::EMPTY_HEADER; MAX_FIELDS];
         let parsed = match httparse::parse_headers(input, &mut lines) {
-            Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(lines))),
+            Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(input, lines))),
             Ok(httparse::Status::Partial) => None,
             // Trailers affect neither framing nor routing, so a client's trailers are parsed as leniently as an app's.
             Err(_) => {

@@ -33,7 +33,11 @@ impl Framing {
 }
 
 /// Whether a connection stays open after a message with these fields (RFC 9112 section 9.3).
+#[inline]
 pub fn keeps_alive(version: Version, fields: &Fields) -> bool {
+    if version != Version::Http10 && fields.only_keeps_alive() {
+        return true;
+    }
     let says = |option| fields.lists(Name::Connection, option);
     !says("close") && (version != Version::Http10 || says("keep-alive"))
 }

@@ -24,13 +24,17 @@ pub struct HeadScanner {
 impl HeadScanner {
     /// Whether to parse now: for the first bytes, which are usually a whole head, and then at an empty line or at
     /// `limit`.
+    #[inline]
     pub fn should_parse(&mut self, input: &[u8], limit: usize) -> bool {
+        let scanned = std::mem::replace(&mut self.scanned, input.len());
         // The second byte may end a head that is only an empty line.
-        let (first, unseen) = (self.scanned < 2, &input[self.scanned.saturating_sub(2)..]);
-        self.scanned = input.len();
-        let ends_head = |line_end: usize| matches!(unseen[line_end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]);
-        !input.is_empty() && (first || input.len() >= limit || memchr::memchr_iter(b'\n', unseen).any(ends_head))
+        !input.is_empty() && (scanned < 2 || input.len() >= limit || has_empty_line(&input[scanned - 2..]))
     }
+}
+
+#[cold]
+fn has_empty_line(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', bytes).any(|end| matches!(bytes[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
 }
 
 /// Parses the request head at the start of `input`. Returns it with its length, or `None` if more must be read.
@@ -50,7 +54,7 @@ pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, 
         Err(_) => return Err(lenient::BAD_FIRST_LINE),
     };
     let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
-    request(method, target, version(head.version), fields(head.headers), length)
+    request(method, target, version(head.version), fields(input, head.headers), length)
 }
 
 #[cold]
@@ -118,7 +122,9 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     let mut head = httparse::Response::new(&mut []);
     let parser = httparse::ParserConfig::default();
     let parsed = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
-        Ok(Complete(length)) => Some((version(head.version), head.code.unwrap_or(0), fields(head.headers), length)),
+        Ok(Complete(length)) => {
+            Some((version(head.version), head.code.unwrap_or(0), fields(input, head.headers), length))
+        }
         Ok(Partial) => None,
         Err(_) => parse_odd_response(input)?,
     };
@@ -137,7 +143,7 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
         _ => declared,
     };
     let keeps_alive = framing != Framing::Close && keeps_alive(version, &fields);
-    let idle_seconds = fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?));
+    let idle_seconds = if fields.has(Name::KeepAlive) { idle_seconds(&fields) } else { None };
     match fields.has(Name::Upgrade) {
         true => upgrade::remove_other_hop_by_hop(status, &mut fields),
         false => fields.remove_hop_by_hop(),
@@ -146,6 +152,10 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
     let response = Response { status, fields, length: declared, phrase };
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
+}
+
+fn idle_seconds(fields: &Fields) -> Option<u64> {
+    fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?))
 }
 
 /// Parses a head that httparse has refused. Returns the version, the status code, the fields and the length.
@@ -165,6 +175,7 @@ fn phrase(status: Status, head: &[u8]) -> Option<ReasonPhrase> {
 }
 
 /// Returns the one length that all Content-Length fields agree on (RFC 9110 section 8.6).
+#[inline]
 pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     if !fields.has(Name::ContentLength) {
         return Ok(None);
@@ -173,6 +184,11 @@ pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     if let (Some(length), None) = (lines.next().and_then(number), lines.next()) {
         return Ok(Some(length));
     }
+    repeated_length(fields)
+}
+
+#[cold]
+fn repeated_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     let members = fields.all(Name::ContentLength).flat_map(|value| value.split(|&byte| byte == b','));
     members.map(|member| number(member.trim_ascii())).try_fold(None, |earlier, length| match length {
         None => Err(Refusal::bad_request("Content-Length is not a number")),
@@ -182,6 +198,7 @@ pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
 }
 
 /// Determines a message's framing (RFC 9112 section 6.3). `Close` stands for a message that declares none.
+#[inline(always)]
 fn framing(version: Version, fields: &Fields) -> Result<Framing, Refusal> {
     if !fields.has(Name::TransferEncoding) {
         return Ok(content_length(fields)?.map_or(Framing::Close, Framing::Length));
@@ -236,8 +253,12 @@ fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<
     Uri::from_client(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).as_bytes())
 }
 
-pub fn fields(lines: &[httparse::Header<'_>]) -> Fields {
-    lines.iter().map(|line| Field::new(line.name.as_bytes(), line.value)).collect()
+/// Copies the lines that httparse has found in `input`.
+pub fn fields(input: &[u8], lines: &[httparse::Header<'_>]) -> Fields {
+    let parsed = || lines.iter().map(|line| (line.name.as_bytes(), line.value));
+    let start = parsed().next().and_then(|(name, _)| input.element_offset(name.first()?));
+    let verbatim = start.and_then(|start| Fields::from_block(&input[start..], parsed()));
+    verbatim.unwrap_or_else(|| parsed().map(|(name, value)| Field::new(name, value)).collect())
 }
 
 fn version(minor: Option<u8>) -> Version {
@@ -246,6 +267,9 @@ fn version(minor: Option<u8>) -> Version {
 
 /// Parses digits only, where `str::parse` would accept a sign.
 fn number(digits: &[u8]) -> Option<u64> {
-    let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
-    digits.iter().try_fold(0, add).filter(|&number| !digits.is_empty() && i64::try_from(number).is_ok())
+    let add = |sum: i64, &byte: &u8| match byte.wrapping_sub(b'0') {
+        digit @ 0..10 => sum.checked_mul(10)?.checked_add(digit.into()),
+        _ => None,
+    };
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty()).map(i64::unsigned_abs)
 }

@@ -108,7 +108,12 @@ fn the_lenient_reading_of_a_sound_head_is_that_of_httparse() {
         };
         for sender in [Sender::Client, Sender::App] {
             let mut rest = &wire[..];
-            assert_eq!(lenient::fields(&mut rest, sender), Ok(Some(super::fields(lines))), "{}", wire.escape_ascii());
+            assert_eq!(
+                lenient::fields(&mut rest, sender),
+                Ok(Some(super::fields(&wire, lines))),
+                "{}",
+                wire.escape_ascii()
+            );
             assert_eq!(rest, &wire[length..]);
         }
         compared += 1;
