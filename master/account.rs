@@ -13,7 +13,7 @@ const NOBODY: &str = "65534";
 pub struct Account {
     pub name: String,
     pub uid: Uid,
-    gid: Gid,
+    pub gid: Gid,
     groups: Vec<Gid>,
 }
 
@@ -64,7 +64,7 @@ impl Account {
 }
 
 /// Whether this process's user namespace has `uid`. Each line of `uid_map` is: first id, id outside, count.
-fn is_mapped(uid: Uid) -> bool {
+pub fn is_mapped(uid: Uid) -> bool {
     let Ok(map) = fs::read_to_string("/proc/self/uid_map") else { return true };
     map.lines().any(|line| {
         let numbers: Vec<u64> = line.split_whitespace().filter_map(|number| number.parse().ok()).collect();

@@ -10,6 +10,8 @@ use std::{
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
+pub const DEFAULT_CONFIG: &str = "/etc/turnpike/turnpike.toml";
+
 const SIGNALS: &str = "\
 Signals to the master:
   HUP         Reload the config
@@ -81,6 +83,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List the certificates with their expiry, next renewal and last error
+    Certs(CertsArguments),
     /// Print the JSON Schema of the config, for editors
     Schema,
     /// Write the man pages and shell completions, for packagers
@@ -101,15 +105,41 @@ pub enum Command {
 #[derive(Args)]
 pub struct ConfigFile {
     /// The config file
-    #[arg(short, long, value_name = "FILE", default_value = "/etc/turnpike/turnpike.toml", value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG, value_hint = ValueHint::FilePath)]
     config: PathBuf,
 }
 
 #[derive(Args)]
 pub struct Listen {
-    /// Where to listen: 127.0.0.1:8080, :8080 for every address, or unix:/path
-    #[arg(short = 'l', long = "listen", value_name = "ADDR", default_value = "127.0.0.1:8080")]
-    pub address: String,
+    /// Where to listen: 127.0.0.1:8080, :8080 for every address, or unix:/path [default: 127.0.0.1:8080, or port 443
+    /// with --host]
+    #[arg(short = 'l', long = "listen", value_name = "ADDR")]
+    pub address: Option<String>,
+    /// Serve HTTPS for this name, with an automatic certificate; may be repeated
+    #[arg(long = "host", value_name = "NAME", value_hint = ValueHint::Hostname)]
+    pub hosts: Vec<String>,
+    /// Where to keep the certificates [default: /var/lib/turnpike for root, else ~/.local/state/turnpike]
+    #[arg(long, value_name = "DIR", requires = "hosts", value_hint = ValueHint::DirPath)]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct CertsArguments {
+    /// The config file [default: /etc/turnpike/turnpike.toml, if it exists]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub config: Option<PathBuf>,
+    /// Read this directory, as given to `serve` or `proxy`
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["config", "renew"], value_hint = ValueHint::DirPath)]
+    pub state_dir: Option<PathBuf>,
+    /// Print the local authority's certificate, for clients to trust
+    #[arg(long, group = "output")]
+    pub root: bool,
+    /// Renew this name's certificate now, and wait for the outcome
+    #[arg(long, value_name = "NAME", group = "output", value_hint = ValueHint::Hostname)]
+    pub renew: Option<String>,
+    /// Print JSON
+    #[arg(long, group = "output")]
+    pub json: bool,
 }
 
 impl ConfigFile {

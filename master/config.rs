@@ -7,15 +7,30 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use worker::Prepared;
 
-use crate::{account::Account, check, logs, sandbox};
+use crate::{
+    account::Account,
+    certificate_store, check, logs,
+    quick_site::{self, Https},
+    sandbox,
+};
 
 /// Where the config comes from: a file, or the arguments of `turnpike serve` or `turnpike proxy`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConfigSource {
     File(PathBuf),
-    Serve { dir: PathBuf, listen: String },
-    Proxy { upstreams: Vec<String>, listen: String },
+    Serve {
+        dir: PathBuf,
+        listen: String,
+        #[serde(default)]
+        https: Option<Https>,
+    },
+    Proxy {
+        upstreams: Vec<String>,
+        listen: String,
+        #[serde(default)]
+        https: Option<Https>,
+    },
 }
 
 /// A config that has passed every check.
@@ -23,6 +38,8 @@ pub struct LoadedConfig {
     pub prepared: Prepared,
     /// The user that workers switch to. `None` keeps the master's.
     pub account: Option<Account>,
+    /// The user that the certificate helper switches to. `None` keeps the master's.
+    pub certs_account: Option<Account>,
     /// Whether the workers will lack the sandbox that the config asks for.
     pub sandbox_missing: bool,
     /// The formatted warnings, or an empty string.
@@ -39,13 +56,18 @@ impl ConfigSource {
     pub fn load(&self) -> Result<LoadedConfig, Report> {
         let (config, mut report) = match self {
             Self::File(path) => conf::load(path),
-            Self::Serve { dir, listen } => {
-                conf::serve(dir, listen, if geteuid().is_root() { Symlinks::Inside } else { Symlinks::Follow })
+            Self::Serve { dir, listen, https } => {
+                let symlinks = if geteuid().is_root() { Symlinks::Inside } else { Symlinks::Follow };
+                conf::serve(dir, quick_site::site(listen, https.as_ref()), symlinks)
             }
-            Self::Proxy { upstreams, listen } => conf::proxy(upstreams, listen),
+            Self::Proxy { upstreams, listen, https } => {
+                conf::proxy(upstreams, quick_site::site(listen, https.as_ref()))
+            }
         }?;
         let account = self.account(&config, &mut report);
+        let certs_account = certificate_store::helper_account(&config, account.as_ref());
         report.extend(config.lints());
+        report.extend(check::certificates(&config, certs_account.as_ref()));
         report.extend(logs::check(&config).chain(check::paths(&config)));
         let sandbox_missing = sandbox::is_missing(&config.server);
         if sandbox_missing {
@@ -55,7 +77,9 @@ impl ConfigSource {
         }
         let as_worker = || account.as_ref().map(Account::impersonate).transpose();
         match Prepared::new(config, &mut report, as_worker) {
-            Some(prepared) => Ok(LoadedConfig { prepared, account, sandbox_missing, warnings: report.to_string() }),
+            Some(prepared) => {
+                Ok(LoadedConfig { prepared, account, certs_account, sandbox_missing, warnings: report.to_string() })
+            }
             None => Err(report),
         }
     }

@@ -1,6 +1,8 @@
 //! The `turnpike` program: its command line, and the master process that owns the listeners and supervises the workers.
 
 mod account;
+mod certificate_store;
+mod certs_command;
 mod check;
 mod child;
 mod cli;
@@ -8,11 +10,13 @@ mod config;
 mod control;
 mod daemon;
 mod error;
+mod file_meta;
 mod generation;
 mod inherited_fds;
 mod listeners;
 mod logs;
 mod pid_file;
+mod quick_site;
 mod safe_path;
 mod sandbox;
 mod shared;
@@ -57,10 +61,12 @@ fn execute(command: Command) -> Result<()> {
     let send = |file: ConfigFile, request| control::send_request(&file.path()?, request);
     match command {
         Command::Serve { dir, listen } => {
-            daemon::start(ConfigSource::Serve { dir: path::absolute(dir)?, listen: listen.address })
+            let (listen, https) = quick_site::choose(listen)?;
+            daemon::start(ConfigSource::Serve { dir: path::absolute(dir)?, listen, https })
         }
         Command::Proxy { upstreams, listen } => {
-            daemon::start(ConfigSource::Proxy { upstreams, listen: listen.address })
+            let (listen, https) = quick_site::choose(listen)?;
+            daemon::start(ConfigSource::Proxy { upstreams, listen, https })
         }
         Command::Run(file) => daemon::start(ConfigSource::File(file.path()?)),
         Command::Check(file) => check(&file),
@@ -79,6 +85,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Status { file, json: false } => {
             print(&status::render(&serde_json::from_str(&send(file, Request::Status)?)?))
         }
+        Command::Certs(arguments) => print(&certs_command::run(arguments)?),
         Command::Schema => print(&conf::schema()),
         Command::Manuals { dir } => Ok(cli::write_manuals(&dir)?),
         Command::TakeOver { dry_run: true, .. } => print(upgrade::dry_run()?),

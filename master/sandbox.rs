@@ -13,14 +13,27 @@ pub fn is_missing(server: &conf::Server) -> bool {
     server.sandbox && required.handle_access(AccessFs::Execute).and_then(Ruleset::create).is_err()
 }
 
-/// Forbids this thread, and those that it starts, to execute anything or to write outside `temp_dir`, as far as the
+/// The only place in which a confined child may write.
+#[derive(Clone, Copy)]
+pub enum Writable<'a> {
+    /// The files in this directory.
+    Files(&'a Path),
+    /// The files in this directory, and new directories too.
+    Tree(&'a Path),
+}
+
+/// Forbids this thread, and those that it starts, to execute anything or to write outside `writable`, as far as the
 /// kernel supports. Logs that are already open, or that the master opens later, stay writable.
-pub fn enter(temp_dir: &Path) -> Result<RulesetStatus, RulesetError> {
+pub fn enter(writable: Writable<'_>) -> Result<RulesetStatus, RulesetError> {
     // Later ABI versions count connecting to a unix socket as a write, and a proxy must be able to connect.
     let writing = AccessFs::from_write(ABI::V3);
-    let spooling = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
+    let files = AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile | AccessFs::Truncate;
+    let (dir, rights) = match writable {
+        Writable::Files(dir) => (dir, files),
+        Writable::Tree(dir) => (dir, files | AccessFs::MakeDir),
+    };
     let rules = Ruleset::default().handle_access(writing | AccessFs::Execute)?.create()?;
-    Ok(rules.add_rules(path_beneath_rules([temp_dir], spooling))?.restrict_self()?.ruleset)
+    Ok(rules.add_rules(path_beneath_rules([dir], rights))?.restrict_self()?.ruleset)
 }
 
 #[cfg(test)]
@@ -42,7 +55,7 @@ mod tests {
         let _app = UnixListener::bind(&socket).unwrap();
         let confined = || {
             assert_ne!(
-                enter(spool.path()).unwrap(),
+                enter(Writable::Files(spool.path())).unwrap(),
                 RulesetStatus::NotEnforced,
                 "this test needs a kernel with Landlock"
             );

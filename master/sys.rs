@@ -84,6 +84,13 @@ pub fn set_ignored(signal: Signal, ignored: bool) -> nix::Result<()> {
     unsafe { signal::signal(signal, handler) }.map(drop)
 }
 
+/// Makes `signal` have no effect. Unlike ignoring it, this does not pass to a program that the process executes.
+pub fn catch_and_discard(signal: Signal) -> nix::Result<()> {
+    extern "C" fn discard(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, so it is async-signal-safe.
+    unsafe { signal::signal(signal, SigHandler::Handler(discard)) }.map(drop)
+}
+
 /// Copies the environment to the heap, so that the process title can overwrite its original location.
 pub fn relocate_environment() {
     for (name, value) in env::vars_os().filter(|(name, _)| !name.is_empty() && !name.as_bytes().contains(&b'=')) {

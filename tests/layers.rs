@@ -74,30 +74,54 @@ const MASTER: &str = "
     account:;
     inherited_fds:;
     safe_path:;
+    file_meta:;
+    quick_site: cli;
+    certificate_store: account;
     check: account safe_path;
     logs: safe_path;
     pid_file: safe_path;
     sandbox:;
-    config: account check logs sandbox;
+    config: account quick_site certificate_store check logs sandbox;
     shared: supervisor;
     signals: sys supervisor;
     socket_file:;
     control: sys error supervisor inherited_fds socket_file;
     listeners: sys inherited_fds socket_file;
     sockets: inherited_fds pid_file control listeners;
-    generation: supervisor logs config sockets;
+    generation: supervisor certificate_store logs config sockets;
     title: sys;
-    child: sys supervisor account inherited_fds logs sandbox config signals title;
+    child: sys supervisor account certificate_store inherited_fds logs sandbox config signals title;
+    certs_command: cli status config control;
     upgrade: sys supervisor inherited_fds logs config shared control sockets child;
     daemon: sys error supervisor inherited_fds logs config shared signals control listeners sockets generation
-        title child upgrade;
+        title child upgrade file_meta quick_site certificate_store;
 ";
 
-const CRATES: [(&str, &str); 4] =
-    [("worker/src", WORKER), ("worker/ipc/src", IPC), ("conf/src", CONF), ("master", MASTER)];
+const CERTS: &str = "
+    failure:;
+    message:;
+    issued:;
+    record: failure;
+    store: failure;
+    link: failure message;
+    entry: failure issued record store;
+    local: failure issued store;
+    acme: failure message issued record store link entry;
+    job: failure message record store link entry local acme;
+    scheduler: failure message record store link entry job;
+    listing: store entry local;
+";
+
+const CRATES: [(&str, &str); 5] = [
+    ("worker/certs/src", CERTS),
+    ("worker/src", WORKER),
+    ("worker/ipc/src", IPC),
+    ("conf/src", CONF),
+    ("master", MASTER),
+];
 
 /// All that the master may take from the worker crate.
-const WORKER_API: [&str; 5] = ["Prepared", "run", "Boot", "explain", "Question"];
+const WORKER_API: [&str; 6] = ["Prepared", "CertificateFiles", "run", "Boot", "explain", "Question"];
 
 /// The code that may keep thread-local or global state: the runtime, logs, counters, and pools and caches that do not
 /// affect behaviour. All other state belongs to `Worker`, or to the master's `Daemon`.

@@ -10,14 +10,34 @@ use crate::{
     document::{Data, Entry, Value},
     files::Files,
     load,
-    model::{Action, Address, Config, IfMissing, ListenAddress, Symlinks},
+    model::{Action, Address, Config, FileRef, IfMissing, ListenAddress, Symlinks},
     read::Context,
     report::Report,
     source::Origin,
 };
 
+/// Where the one site of a command listens.
+#[derive(Clone, Copy)]
+pub struct CommandSite<'a> {
+    /// The address for plain HTTP.
+    pub listen: Option<&'a str>,
+    /// The address for HTTPS, with automatic certificates for `hosts`.
+    pub listen_tls: Option<&'a str>,
+    /// The site's hosts. Empty for a default site.
+    pub hosts: &'a [String],
+    /// Overrides the default of `server.state_dir`.
+    pub state_dir: Option<&'a Path>,
+}
+
+/// Converts an address for plain HTTP.
+impl<'a> From<&'a str> for CommandSite<'a> {
+    fn from(listen: &'a str) -> Self {
+        Self { listen: Some(listen), listen_tls: None, hosts: &[], state_dir: None }
+    }
+}
+
 /// Builds a config that serves the files in `dir` with listings, and revalidates its cache on every request.
-pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Report), Report> {
+pub fn serve<'a>(dir: &Path, site: impl Into<CommandSite<'a>>, symlinks: Symlinks) -> Result<(Config, Report), Report> {
     let context = Context::new(Path::new(""))?;
     let root = context.base.join(dir).components().collect::<PathBuf>().into();
     if let Err(error) = fs::read_dir(&root) {
@@ -27,7 +47,7 @@ pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Re
     let symlinks = text(if symlinks == Symlinks::Inside { "inside" } else { "follow" });
     let route = table([("root", text("/")), ("listing", text("true")), ("symlinks", symlinks)]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
-    let (mut config, report) = build(context, table([("server", server), ("site", site(listen, route))]))?;
+    let (mut config, report) = build(context, ("server", server), site.into(), route)?;
     config.sites[0].routes[0].action = Action::Files { root, if_missing: IfMissing::NotFound };
     // Accept only local host names. Otherwise any web page could read the directory by DNS rebinding.
     for listener in &mut config.listeners {
@@ -37,13 +57,13 @@ pub fn serve(dir: &Path, listen: &str, symlinks: Symlinks) -> Result<(Config, Re
 }
 
 /// Builds a config that proxies every request to one of these addresses.
-pub fn proxy(upstreams: &[String], listen: &str) -> Result<(Config, Report), Report> {
+pub fn proxy<'a>(upstreams: &[String], site: impl Into<CommandSite<'a>>) -> Result<(Config, Report), Report> {
     let servers = value(Data::List(upstreams.iter().map(|address| text(address)).collect()));
     let upstream = table([("app", table([("servers", servers)]))]);
-    let site = site(listen, table([("proxy", text("app"))]));
-    let (config, mut report) = build(Context::new(Path::new(""))?, table([("upstream", upstream), ("site", site)]))?;
-    let listener = &config.listeners[0].address;
-    let Some(own) = config.upstreams[0].servers.iter().find(|server| connects_to(&server.address, listener)) else {
+    let route = table([("proxy", text("app"))]);
+    let (config, mut report) = build(Context::new(Path::new(""))?, ("upstream", upstream), site.into(), route)?;
+    let is_own = |address| config.listeners.iter().any(|listener| connects_to(address, &listener.address));
+    let Some(own) = config.upstreams[0].servers.iter().find(|server| is_own(&server.address)) else {
         return Ok((config, report));
     };
     let message = format!("{} is where this proxy itself would listen; give --listen another address", own.address);
@@ -70,16 +90,27 @@ fn connects_to(address: &Address, listener: &ListenAddress) -> bool {
     }
 }
 
-fn build(context: Context, main: Value) -> Result<(Config, Report), Report> {
-    load::build(context, &Files::from(main))
+/// Loads a config of one site with one route, and the top-level table `other`.
+fn build(context: Context, other: (&str, Value), site: CommandSite, route: Value) -> Result<(Config, Report), Report> {
+    let hosts = (!site.hosts.is_empty()).then(|| value(Data::List(site.hosts.iter().map(|host| text(host)).collect())));
+    let keys = [
+        ("hosts", hosts),
+        ("listen", site.listen.map(text)),
+        ("listen_tls", site.listen_tls.map(text)),
+        ("tls", site.listen_tls.map(|_| text("auto"))),
+        ("route", Some(route)),
+    ];
+    let keys = table(keys.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    let (mut config, report) = load::build(context, &Files::from(table([other, ("site", keys)])))?;
+    if let Some(dir) = site.state_dir {
+        config.server.state_dir = Some(FileRef { path: dir.into(), origin: Origin::default() });
+    }
+    Ok((config, report))
 }
 
-fn site(listen: &str, route: Value) -> Value {
-    table([("listen", text(listen)), ("route", route)])
-}
-
-fn table<const N: usize>(entries: [(&str, Value); N]) -> Value {
-    value(Data::Table(entries.map(|(key, value)| Entry { key: key.into(), origin: Origin::default(), value }).into()))
+fn table<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let entry = |(key, value): (&str, Value)| Entry { key: key.into(), origin: Origin::default(), value };
+    value(Data::Table(entries.into_iter().map(entry).collect()))
 }
 
 fn text(text: &str) -> Value {

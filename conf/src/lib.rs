@@ -17,7 +17,7 @@ mod secrets;
 mod source;
 mod url;
 
-pub use command::{proxy, serve};
+pub use command::{CommandSite, proxy, serve};
 pub use explain::SettingInForce;
 pub use keys::schema;
 pub use load::{default_state_dir, load};

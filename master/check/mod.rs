@@ -1,6 +1,7 @@
 //! Checks of a config against this machine, run at every load and by `turnpike check`. They change nothing.
 
+mod certificates;
 mod paths;
 mod permissions;
 
-pub use self::{paths::paths, permissions::permissions};
+pub use self::{certificates::certificates, paths::paths, permissions::permissions};

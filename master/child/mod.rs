@@ -2,8 +2,8 @@
 //!
 //! A child is forked without exec. It closes every other descriptor, and drops its privileges before it starts a thread.
 
+mod certs;
 mod channels;
-#[allow(dead_code)]
 pub mod helper;
 mod worker;
 
@@ -12,7 +12,6 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{net::UnixStream, process::ExitStatusExt},
     },
-    path::Path,
     process::ExitStatus,
 };
 
@@ -23,10 +22,17 @@ use rustix::process::{WaitOptions, wait};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    certs::CertsRole,
     channels::{ChildChannel, SavedChannel, WorkerChannels, WorkerInfo},
     worker::{WorkerRole, spool_file},
 };
-use crate::{account::Account, sandbox, signals::SIGNALS, supervisor::Pid, sys, title};
+use crate::{
+    account::Account,
+    sandbox::{self, Writable},
+    signals::SIGNALS,
+    supervisor::Pid,
+    sys, title,
+};
 
 /// One kind of child process.
 pub trait Role {
@@ -48,8 +54,8 @@ pub trait Role {
 pub struct Confinement<'a> {
     /// The user to switch to. `None` keeps the master's.
     pub account: Option<&'a Account>,
-    /// The only directory in which Landlock lets the child write. `None` turns the sandbox off.
-    pub writable_dir: Option<&'a Path>,
+    /// Where Landlock lets the child write. `None` turns the sandbox off.
+    pub writable: Option<Writable<'a>>,
 }
 
 /// Forks a child, and returns its process id and the master's end of its channel.
@@ -74,15 +80,15 @@ fn run(role: &impl Role, mut kept: Vec<OwnedFd>) -> i32 {
     main(channel)
 }
 
-fn confine(Confinement { account, writable_dir }: Confinement<'_>) -> Result<()> {
+fn confine(Confinement { account, writable }: Confinement<'_>) -> Result<()> {
     // A terminal or a service manager may signal the whole process group. Only the master acts on these signals.
     for signal in SIGNALS.into_iter().chain([Signal::SIGXFSZ]) {
         sys::set_ignored(signal, true)?;
     }
     SigSet::empty().thread_set_mask()?;
     account.map_or(Ok(()), Account::switch_to)?;
-    if let Some(dir) = writable_dir {
-        sandbox::enter(dir).context("cannot set up Landlock; server.sandbox = false goes without")?;
+    if let Some(writable) = writable {
+        sandbox::enter(writable).context("cannot set up Landlock; server.sandbox = false goes without")?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use ipc::ToWorker;
 use worker::Boot;
 
 use super::{Confinement, Role};
-use crate::{account::Account, config::LoadedConfig, logs};
+use crate::{account::Account, config::LoadedConfig, logs, sandbox::Writable};
 
 /// Everything that one worker is forked with.
 pub struct WorkerRole<'a> {
@@ -35,7 +35,10 @@ impl Role for WorkerRole<'_> {
 
     fn confinement(&self) -> Confinement<'_> {
         let server = &self.loaded.config().server;
-        Confinement { account: self.loaded.account.as_ref(), writable_dir: server.sandbox.then_some(&server.temp_dir) }
+        Confinement {
+            account: self.loaded.account.as_ref(),
+            writable: server.sandbox.then_some(Writable::Files(&server.temp_dir)),
+        }
     }
 
     fn set_up(&self, mut descriptors: Vec<OwnedFd>) -> impl FnOnce(OwnedFd) -> i32 {

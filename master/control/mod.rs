@@ -26,11 +26,13 @@ pub enum Request {
     Job(Job),
     Stop,
     Status,
+    /// Renew the automatic certificate of this host now.
+    RenewCertificate(String),
 }
 
 impl Request {
     /// Whether the work may take as long as a timeout in the server's config allows, so that the client sets none.
     fn is_open_ended(&self) -> bool {
-        matches!(self, Self::Stop)
+        matches!(self, Self::RenewCertificate(_) | Self::Stop)
     }
 }

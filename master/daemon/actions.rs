@@ -19,7 +19,7 @@ use crate::{
     error::format_error,
     generation::Generation,
     listeners::Listeners,
-    logs, shared,
+    logs, quick_site, shared,
     supervisor::{Action, Event, Job, Limits, Outcome, Pid},
     sys, title,
     upgrade::{self, DryRun},
@@ -76,7 +76,8 @@ impl Daemon {
     }
 
     fn prepare(&mut self, number: u64) -> Result<Limits> {
-        let pending = Generation::prepare(&self.source, number, &self.sockets)?;
+        let pending = Generation::prepare(&self.source, number, &self.sockets, self.current.as_ref())?;
+        self.adopt_file_certificates(&pending.0);
         self.shared.metrics.add_names(pending.0.loaded.config());
         // Without this, each worker would inherit the pages that the parser has freed.
         sys::trim_heap();
@@ -127,6 +128,7 @@ impl Daemon {
             self.log.write(Level::Warn, &format!("no runtime directory can hold the control socket; {advice}"));
         }
         self.shared.prune_upstreams(generation.loaded.config());
+        self.shared.certificates.prune(generation.loaded.config());
         self.shared.metrics.on_commit(generation.loaded.config(), Time::exact());
         title::set(&format!("master, generation {} ({})", generation.number, self.source));
         self.current = Some(generation);
@@ -166,7 +168,8 @@ impl Daemon {
     fn announce(&mut self, done: &str) {
         let listeners = &self.sockets.listeners;
         let names = listeners.names().collect::<Vec<_>>().join(", ");
-        let address = listeners.addresses().next().map_or_else(|| names.clone(), url);
+        let https = self.current.as_ref().and_then(|current| quick_site::https_url(current.loaded.config()));
+        let address = https.or_else(|| listeners.addresses().next().map(url)).unwrap_or_else(|| names.clone());
         match &self.source {
             ConfigSource::File(_) => self.log.write(Level::Info, &format!("{done}, listening on {names}")),
             ConfigSource::Serve { .. } => {

@@ -9,6 +9,7 @@ impl Daemon {
         match request {
             Request::Job(job) => self.handle_event(Event::Requested(job)),
             Request::Stop => self.handle_event(Event::Stop),
+            Request::RenewCertificate(name) => self.certificates.request_renewal(name),
             Request::Status => self.stats.request(Requester::ControlSocket),
         }
     }

@@ -67,6 +67,7 @@ impl Daemon {
                 self.watch.confirm(pid, file);
             }
             ToMaster::WantPermits(requests) => self.on_permit_requests(pid, &requests),
+            ToMaster::ChallengeInForce(number) => self.on_challenge_in_force(pid, number),
             ToMaster::WantTotals => self.stats.request(Requester::Worker(pid)),
             ToMaster::WantSpoolFile => {
                 // The worker logs its own error if no file comes.

@@ -2,6 +2,7 @@
 //! `poll`.
 
 mod actions;
+mod certificates;
 mod commands;
 mod handover;
 mod leases;
@@ -27,7 +28,7 @@ use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
 };
 
-use self::{handover::HandoverQueue, stats::StatsCollector, watch::FileWatch};
+use self::{certificates::Certificates, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch};
 use crate::{
     child::{self, WorkerChannels},
     config::ConfigSource,
@@ -61,6 +62,7 @@ pub fn take_over(state: UpgradeState) -> Result<()> {
         channels: WorkerChannels::restore(state.channels)?,
         clients: ControlClients::restore(state.clients)?,
         shared: state.shared,
+        certificates: Certificates::new(state.certificate_helper),
         ..Daemon::new(state.source, state.binary)?
     };
     daemon.resume_commands();
@@ -87,6 +89,7 @@ struct Daemon {
     handover: HandoverQueue,
     stats: StatsCollector,
     watch: FileWatch,
+    certificates: Certificates,
     shared: SharedState,
     clients: ControlClients,
     signals: Signals,
@@ -115,6 +118,7 @@ impl Daemon {
             handover: HandoverQueue::new(getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize),
             stats: StatsCollector::default(),
             watch: FileWatch::default(),
+            certificates: Certificates::new(None),
             shared: SharedState::default(),
             clients: ControlClients::default(),
             exit: None,
@@ -129,6 +133,7 @@ impl Daemon {
                 None => self.wait()?,
             }
         };
+        self.certificates.helper.shut_down();
         self.clients.reply(&Request::Stop, &Ok("stopped".into()), Time::exact());
         self.clients.flush_at_exit();
         Ok(outcome.map_err(FormattedError)?)
@@ -150,12 +155,17 @@ impl Daemon {
             self.clients.reject_jobs("error: the server is stopping", Time::exact());
         }
         self.rotate_ticket_keys();
+        self.tend_certificates();
         let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
         let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
         self.watch.poll(&mut self.channels, &configs, &mut self.log);
         self.shared.metrics.errors.merge(self.log.take_recent());
         let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
-        let totals = || Totals { sandbox_missing, ..self.shared.metrics.totals(&self.supervisor, Time::exact()) };
+        let totals = || Totals {
+            sandbox_missing,
+            certificates: self.certificates.statuses(self.current.as_ref(), &self.shared),
+            ..self.shared.metrics.totals(&self.supervisor, Time::exact())
+        };
         self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals);
         self.channels.flush();
         self.handover.distribute(&self.supervisor, &mut self.channels);
@@ -171,6 +181,7 @@ impl Daemon {
         interests.extend(self.channels.interests(|pid| self.should_read(pid)));
         interests.extend(self.clients.interests(self.sockets.control.as_deref()));
         interests.extend(self.log.interest());
+        interests.extend(self.certificates.helper.interest());
 
         let unread = self.channels.has_unread(|pid| self.should_read(pid)).then_some(Time::ZERO);
         let deadlines =
@@ -181,6 +192,7 @@ impl Daemon {
             .chain(self.log.deadline())
             .chain(self.watch.deadline(&self.channels))
             .chain(self.shared.permits.deadline())
+            .chain(self.certificates.deadline())
             .fold(self.supervisor.deadline(), Time::min);
         let millis = (deadline - Time::exact()).as_micros().div_ceil(1000);
         match poll(&mut interests, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
@@ -205,6 +217,7 @@ impl Daemon {
             match self.dry_run.as_mut().and_then(|dry_run| dry_run.exited(pid, &how)) {
                 Some(Ok(())) => self.exec_pending = true,
                 Some(failure) => self.handle_event(Event::DryRunEnded(failure)),
+                None if self.certificates.helper.on_exit(pid, &how, &mut self.log) => {}
                 None => drop(self.exited.insert(pid, how)),
             }
         }
@@ -241,6 +254,7 @@ impl Daemon {
             sockets: self.sockets.save(&mut fds),
             channels: self.channels.save(&mut fds),
             clients: self.clients.save(&mut fds),
+            certificate_helper: self.certificates.helper.pid(),
             shared: &self.shared,
         };
         (state, fds)

@@ -99,6 +99,8 @@ impl MetricsStore {
             sandbox_missing: false,
             reloads: self.reloads.clone(),
             errors: self.errors.clone(),
+            time: certs::unix_now(),
+            certificates: Vec::new(),
             slots: self.slots.clone(),
             traffic: self.traffic.clone(),
             sites: used(&self.sites),

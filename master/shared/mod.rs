@@ -1,5 +1,6 @@
 //! The state that workers have in common. The master keeps it, so it survives crashes, reloads and upgrades.
 
+mod certificates;
 mod health;
 mod metrics;
 mod names;
@@ -11,7 +12,8 @@ use ipc::{Time, ToWorker, gcra::Gcra};
 use serde::{Deserialize, Serialize};
 
 use self::{
-    health::HealthTable, metrics::MetricsStore, names::ResolvedNames, permits::PermitTable, tickets::TicketKeys,
+    certificates::ManagedCertificates, health::HealthTable, metrics::MetricsStore, names::ResolvedNames,
+    permits::PermitTable, tickets::TicketKeys,
 };
 
 /// The most entries in one message, so that a worker's loop never spends long on one.
@@ -28,6 +30,7 @@ pub struct SharedState {
     pub rate_limits: Gcra,
     pub permits: PermitTable,
     pub tickets: TicketKeys,
+    pub certificates: ManagedCertificates,
     #[serde(rename = "ledger")]
     pub metrics: MetricsStore,
 }
@@ -39,6 +42,9 @@ impl SharedState {
         let (health, rate_limits) =
             (self.health.valid_for(config, &self.names), self.rate_limits.outstanding(now.as_micros()));
         keys.into_iter()
+            .chain(
+                self.certificates.updates_for(config).chunks(BATCH).map(|batch| ToWorker::Certificates(batch.into())),
+            )
             .chain(self.names.all().chunks(BATCH).map(|batch| ToWorker::Resolved(batch.into())))
             .chain(health.chunks(BATCH).map(|batch| ToWorker::HealthUpdates(batch.into())))
             .chain(rate_limits.chunks(BATCH).map(|batch| ToWorker::Usage(batch.into())))

@@ -1,15 +1,24 @@
 //! Formats the output of `turnpike status`.
 
+mod certificates;
 mod errors;
 pub mod format;
 
 use ipc::metrics::{Totals, Traffic, WorkerTotals};
 
+pub use self::certificates::certificates;
 use self::format::{age, percentile, share, size, span, table};
 
 pub fn render(totals: &Totals) -> String {
-    let sections =
-        [summary(totals), workers(totals), sites(totals), upstreams(totals), servers(totals), errors::recent(totals)];
+    let sections = [
+        summary(totals),
+        workers(totals),
+        sites(totals),
+        upstreams(totals),
+        servers(totals),
+        certificates(&totals.certificates, totals.time),
+        errors::recent(totals),
+    ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

@@ -26,8 +26,14 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    child::SavedChannel, config::ConfigSource, control::SavedClient, inherited_fds::InheritedFds, shared::SharedState,
-    sockets::SavedSockets, supervisor::SavedSupervisor, sys,
+    child::SavedChannel,
+    config::ConfigSource,
+    control::SavedClient,
+    inherited_fds::InheritedFds,
+    shared::SharedState,
+    sockets::SavedSockets,
+    supervisor::{Pid, SavedSupervisor},
+    sys,
 };
 
 pub use self::dry_run::{DryRun, dry_run};
@@ -48,6 +54,9 @@ pub struct UpgradeState<S = SharedState> {
     #[serde(rename = "links")]
     pub channels: Vec<SavedChannel>,
     pub clients: Vec<SavedClient>,
+    /// The certificate helper, which exits as the exec closes its channel.
+    #[serde(default)]
+    pub certificate_helper: Option<Pid>,
     pub shared: S,
 }
 

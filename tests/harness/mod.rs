@@ -13,6 +13,7 @@
 //! ```
 
 mod app;
+mod certs;
 mod conn;
 mod crowd;
 mod fastcgi;

@@ -204,10 +204,13 @@ impl Setup {
     }
 
     fn spawn(self, arguments: &[&str]) -> Server {
+        Server { group: self.spawn_group(arguments), setup: self }
+    }
+
+    fn spawn_group(&self, arguments: &[&str]) -> Group {
         let log = |name| File::options().create(true).append(true).open(self.path(name)).unwrap();
         let mut command = self.command(&self.program, arguments);
-        let group = Group::spawn(command.stdout(log("access.log")).stderr(log("error.log")));
-        Server { group, setup: self }
+        Group::spawn(command.stdout(log("access.log")).stderr(log("error.log")))
     }
 
     fn command(&self, program: &[OsString], arguments: &[&str]) -> Command {
@@ -299,6 +302,15 @@ impl Server {
     #[track_caller]
     pub fn worker(&self) -> Process {
         wait_for("a single worker", || <[Process; 1]>::try_from(self.workers()).ok())[0]
+    }
+
+    /// Starts the same config again once the master has exited, and waits until it answers commands.
+    #[track_caller]
+    pub fn restart(mut self) -> Self {
+        self.wait_exit();
+        self.group = self.setup.spawn_group(&["run", "-c", "$DIR/turnpike.toml"]);
+        self.wait_started(|server| server.cli(&["status"]).code == Some(0));
+        self
     }
 
     /// Waits for the master to exit.

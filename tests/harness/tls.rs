@@ -133,6 +133,14 @@ impl Identity {
 pub struct TlsClient(pub ClientConfig);
 
 impl TlsClient {
+    /// Returns a client that trusts the roots in this PEM text.
+    pub fn trusting(pem: &str) -> Self {
+        let mut roots = RootCertStore::empty();
+        CertificateDer::pem_slice_iter(pem.as_bytes()).for_each(|der| roots.add(der.unwrap()).unwrap());
+        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        Self(builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth())
+    }
+
     /// Offers these protocols by ALPN.
     pub fn offering(mut self, protocols: &[&str]) -> Self {
         self.0.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();

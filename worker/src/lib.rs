@@ -57,5 +57,5 @@ mod front;
 mod server;
 
 pub use explain::{Question, explain};
-pub use prepare::Prepared;
+pub use prepare::{CertificateFiles, Prepared};
 pub use server::{Boot, run};

@@ -1,11 +1,22 @@
 //! Where certificates come from: files, an ACME authority, or the local authority.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, path::PathBuf};
 
-use super::{FileRef, is_private};
+use super::{Config, FileRef, is_private};
 
 /// The domains that are reserved for local use (RFC 6761, RFC 6762, RFC 8375, and ICANN's `.internal`).
 pub const LOCAL_DOMAINS: [&str; 5] = ["localhost", "test", "internal", "local", "home.arpa"];
+
+/// The directory in `server.state_dir` that holds the automatic certificates.
+pub const CERTIFICATE_STORE: &str = "certificates";
+
+impl Config {
+    /// Returns the directory of the automatic certificates, if the config has any.
+    pub fn certificate_store(&self) -> Option<PathBuf> {
+        let state_dir = self.server.state_dir.as_ref().filter(|_| !self.managed_names.is_empty())?;
+        Some(state_dir.path.join(CERTIFICATE_STORE))
+    }
+}
 
 /// The source of a site's certificates.
 #[derive(Debug)]

@@ -1,24 +1,19 @@
 //! Detects a change to one file, and tells a whole file from one that is still being written.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
 use ipc::{FileKind, FileState, WatchedFile};
 use worker::Prepared;
 
-use crate::sys;
+use crate::{
+    file_meta::{FileMeta, TIMESTAMP_STEP},
+    sys,
+};
 
 /// `htpasswd` and many scripts rewrite a file in place, so one that changed more recently than this may be half written.
 const MIN_AGE: Duration = Duration::from_millis(50);
 /// A file that is open for writing counts as whole once it has not changed for this long.
 const MAX_WRITER_PAUSE: Duration = Duration::from_secs(10);
-/// The coarsest file timestamp resolution. Within this time, a file may change again and keep its metadata.
-const TIMESTAMP_STEP: Duration = Duration::from_secs(2);
 
 /// What the master has last seen of one file.
 #[derive(Default)]
@@ -28,14 +23,6 @@ pub struct FilePoller {
     /// Whether the file need not be read again while it keeps that metadata.
     is_settled: bool,
     was_postponed: bool,
-}
-
-/// The metadata by which a change to a file is detected.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct FileMeta {
-    identity: (u64, u64),
-    length: u64,
-    changed: SystemTime,
 }
 
 impl FilePoller {
@@ -74,17 +61,5 @@ impl FilePoller {
         let is_being_written =
             is_in_place && meta.is_younger_than(MIN_AGE) || meta.is_younger_than(MAX_WRITER_PAUSE) && has_writer();
         !is_being_written && FileMeta::of(path) == Some(meta)
-    }
-}
-
-impl FileMeta {
-    fn of(path: &Path) -> Option<Self> {
-        let meta = fs::metadata(path).ok()?;
-        let changed = Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?);
-        Some(Self { identity: (meta.dev(), meta.ino()), length: meta.len(), changed: SystemTime::UNIX_EPOCH + changed })
-    }
-
-    fn is_younger_than(&self, age: Duration) -> bool {
-        self.changed.elapsed().unwrap_or_else(|ahead| ahead.duration()) < age
     }
 }

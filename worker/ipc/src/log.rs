@@ -56,6 +56,11 @@ pub fn timestamp(time_ms: i64) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z").to_string()
 }
 
+/// Formats seconds since 1970 as in RFC 3339, in UTC.
+pub fn utc(seconds: i64) -> String {
+    Timestamp::from_second(seconds).unwrap_or_default().to_string()
+}
+
 /// Whether a log must escape this character: a control, a Unicode line separator, or a bidirectional override.
 #[inline]
 pub fn is_unsafe(character: char) -> bool {

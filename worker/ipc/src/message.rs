@@ -4,11 +4,14 @@
 //! default, and a message of an unknown kind is skipped. Things are named by text, never by an index into a config,
 //! since two generations have two configs. `master/upgrade/formats/` pins each message.
 
+mod certificates;
+
 use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
+pub use self::certificates::*;
 use crate::metrics::Snapshot;
 use crate::{
     permits::{PermitRequest, PermitUpdate},
@@ -66,6 +69,8 @@ pub enum ToWorker {
     FileChanged(FileChange),
     /// The answers to `WantPermits`, and the keys whose spare permits another worker needs.
     Permits(PermitUpdate),
+    /// New certificates, and the answers to ACME challenges.
+    Certificates(Vec<CertificateUpdate>),
 }
 
 /// A message from a worker to the master.
@@ -90,6 +95,8 @@ pub enum ToMaster {
     UnaskedSnapshot(Box<Snapshot>),
     /// A client asks for the metrics or the status page.
     WantTotals,
+    /// The worker now answers the ACME challenge with this number.
+    ChallengeInForce(u64),
     /// The answer to `FileChanged`.
     FileInForce {
         /// The file that has changed.

@@ -8,7 +8,9 @@ mod recorder;
 
 use std::fmt::{Display, Write};
 
-use conf::{BasicAuth, ConcurrencyLimit, Config, ForwardAuth, RateLimit, Route, Settings, Site};
+use conf::{
+    BasicAuth, CertificateSource, ConcurrencyLimit, Config, ForwardAuth, Issuer, RateLimit, Route, Settings, Site,
+};
 
 use self::recorder::HeadRecorder;
 use crate::{
@@ -50,6 +52,9 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     text.line("listener", format_args!("{}  {}", config.locate(listener.origin), listener.address));
     if let Some(site) = route_match.site {
         text.line("site", format_args!("{}  {}", config.locate(site.origin), site.name));
+        if let Some(tls) = site.tls.as_ref().filter(|_| listener.tls) {
+            text.certificates(config, &tls.source);
+        }
         // A redirect to HTTPS comes before any route is tried.
         if chosen.is_ok() || route_match.route.is_some() {
             text.routes(config, site, &request);
@@ -130,6 +135,21 @@ impl Explanation {
 
     fn fields(&mut self, fields: &Fields) {
         String::from_utf8_lossy(fields.as_lines()).lines().for_each(|line| self.line("", line));
+    }
+
+    fn certificates(&mut self, config: &Config, source: &CertificateSource) {
+        match source {
+            CertificateSource::Files { cert, .. } => {
+                self.line("tls", format_args!("the certificate in {}", cert.path.display()))
+            }
+            CertificateSource::Auto(hosts) => {
+                for host in hosts {
+                    let is_local = config.managed_names[host] == Issuer::Local;
+                    let authority = if is_local { "the local authority" } else { &config.acme.directory };
+                    self.line("tls", format_args!("an automatic certificate for {host}, from {authority}"));
+                }
+            }
+        }
     }
 
     fn routes(&mut self, config: &Config, site: &Site, request: &Request) {

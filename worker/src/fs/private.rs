@@ -46,6 +46,8 @@ pub struct PrivateFiles {
     /// Indices into `paths`, by the first word of the file's name, which a copy shares.
     by_word: HashMap<Vec<u8>, Vec<usize>>,
     includes: IncludePatterns,
+    /// The directories in which everything is private.
+    directories: Vec<PathBuf>,
     inodes: Mutex<Inodes>,
 }
 
@@ -79,14 +81,14 @@ struct Inode {
 
 impl PrivateFiles {
     /// Looks up the inodes of `paths`. This blocks, so only `prepare` calls it.
-    pub fn new(paths: HashSet<PathBuf>, includes: IncludePatterns) -> Self {
+    pub fn new(paths: HashSet<PathBuf>, directories: Vec<PathBuf>, includes: IncludePatterns) -> Self {
         let paths: Vec<_> = paths.into_iter().map(PrivatePath::new).collect();
 
         let mut by_word = HashMap::<_, Vec<_>>::default();
         for (index, private) in paths.iter().enumerate() {
             by_word.entry(first_word(&private.path)).or_default().push(index);
         }
-        let files = Self { paths, by_word, includes, inodes: Mutex::default() };
+        let files = Self { paths, by_word, includes, directories, inodes: Mutex::default() };
         (0..files.paths.len()).for_each(|index| files.look_up(index));
         files
     }
@@ -133,10 +135,10 @@ impl PrivateFiles {
         }
     }
 
-    /// Whether `file` is an include, or lies in a private file's directory under its name or that of a copy. Blocks, so
-    /// it is for the offload pool.
+    /// Whether `file` is an include, is in a private directory, or lies in a private file's directory under its name or
+    /// that of a copy. Blocks, so it is for the offload pool.
     pub(super) fn has_name(&self, file: &Path, device: u64) -> bool {
-        if self.includes.matches(file) {
+        if self.includes.matches(file) || self.is_in_private_directory(file) {
             return true;
         }
         let Some(indices) = self.by_word.get(&first_word(file)) else { return false };
@@ -147,6 +149,13 @@ impl PrivateFiles {
                 && is_copy_of(name(file), name(&private.path))
                 && directory_of(&private.path).is_some_and(|other| Some(other) == *directory)
         })
+    }
+
+    fn is_in_private_directory(&self, file: &Path) -> bool {
+        // A directory that this user cannot enter needs no more protection, which spares resolving the file's path.
+        let open = self.directories.iter().filter(|dir| dir.join(".").exists());
+        let real = LazyCell::new(|| file.canonicalize());
+        open.filter_map(|dir| dir.canonicalize().ok()).any(|dir| real.as_ref().is_ok_and(|real| real.starts_with(dir)))
     }
 
     fn look_up(&self, index: usize) {

@@ -2,9 +2,24 @@
 
 use conf::{Action, IfMissing, Matcher, Rewrite, Route};
 
-use crate::message::{Method, Request};
+use crate::{
+    message::{Method, Name, Request, RequestError, Response, Status},
+    prepare::Prepared,
+};
 
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
+
+/// Returns the answer if the request is for the token of one of the server's own orders. Any other token is left to the
+/// routes, for a client such as certbot.
+#[inline]
+pub fn own_answer(prepared: &Prepared, request: &Request) -> Option<RequestError> {
+    if prepared.config.managed_names.is_empty() || !is_challenge(request) {
+        return None;
+    }
+    let body = prepared.tls.challenges.key_authorization(&request.uri.as_str()[CHALLENGES.len()..])?;
+    let response = Response::new(Status::OK, None).with(Name::ContentType, "application/octet-stream");
+    Some(RequestError::Verbatim(Box::new((response, body.into_bytes()))))
+}
 
 /// Whether the request is a GET or HEAD of one token, with no escape, query or body that an app could read otherwise.
 pub fn is_challenge(request: &Request) -> bool {

@@ -47,6 +47,9 @@ impl RouteMatch<'static> {
     ) -> Result<(), RequestError> {
         let config = &prepared.config;
         client::identify(request, &config.server);
+        if let Some(answer) = acme::own_answer(prepared, request) {
+            return Err(answer);
+        }
         let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
         let site = &config.sites[index];
         (self.site, self.settings) = (Some(site), &site.settings);

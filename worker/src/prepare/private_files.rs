@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use conf::Config;
+use conf::{CERTIFICATE_STORE, Config};
 
 use crate::fs::PrivateFiles;
 
@@ -12,5 +12,8 @@ pub fn find(config: &Config) -> PrivateFiles {
     let named = config.private_files.files.iter().map(PathBuf::as_path);
     let targets = named.clone().chain(streams).filter_map(|path| path.canonicalize().ok());
     let paths = targets.filter(|path| path.is_file()).chain(named.map(PathBuf::from)).collect();
-    PrivateFiles::new(paths, config.private_files.includes.clone())
+    // The certificate store stays private after the last automatic site is gone.
+    let store = config.server.state_dir.iter().map(|dir| dir.path.join(CERTIFICATE_STORE));
+    let directories = store.filter(|store| !config.managed_names.is_empty() || store.exists()).collect();
+    PrivateFiles::new(paths, directories, config.private_files.includes.clone())
 }

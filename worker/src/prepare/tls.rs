@@ -3,7 +3,10 @@
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use conf::{CertificateSource, Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls};
+use conf::{
+    CertificateSource, Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls, host_address, is_private,
+};
+use ipc::Bytes;
 use rustls::{
     NamedGroup, RootCertStore, SupportedCipherSuite,
     client::WebPkiServerVerifier,
@@ -12,23 +15,35 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::pem::{self, FileError};
+use super::{
+    certificate_files::{self, CertificateFiles},
+    pem::FileError,
+};
 use crate::tls::{
-    Acceptor, ClientCa, ClientVerifier, Connector, Tls, Trust,
+    Acceptor, CertificateSlot, ClientCa, ClientVerifier, Connector, Tls, Trust,
     certificate::{self, Certificate},
 };
 
 /// A message names at most this many hosts.
 const MAX_NAMED: usize = 8;
 
+/// The TLS configuration, and what the master keeps current of it.
+pub struct Loaded {
+    pub tls: Tls,
+    pub files: Vec<CertificateFiles>,
+    /// The certificates in `acme.ca`.
+    pub acme_roots: Vec<Bytes>,
+}
+
 /// Builds the TLS configuration, and adds any problems to `report`. After an error, the result must not be used.
-pub fn load(config: &Config, report: &mut Report) -> Tls {
+pub fn load(config: &Config, report: &mut Report) -> Loaded {
     let mut provider = default_provider();
     // Prefer AES-128, which is as safe as the other ciphers and the cheapest.
     provider.cipher_suites.sort_by_key(|suite| !is_aes_128(suite));
     // Put P-384 last, since it costs several times as much as the other curves.
     provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
-    let mut loader = Loader { config, report, provider: Arc::new(provider), known: LoadedFiles::default() };
+    let mut loader =
+        Loader { config, report, provider: Arc::new(provider), known: LoadedFiles::default(), files: Vec::new() };
     let tls = Tls::default();
     let sites = (0..config.sites.len()).map(|index| loader.acceptor(index, &tls)).collect();
     let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
@@ -37,7 +52,22 @@ pub fn load(config: &Config, report: &mut Report) -> Tls {
     let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
         Some((listener.address.clone(), listener.hosts.sites().into_iter().min_by_key(demands)?))
     });
-    Tls { sites, fallbacks: fallbacks.collect(), upstreams, ..tls }
+    let is_managed_address =
+        |host: &String| config.managed_names.contains_key(host) && host_address(host).is_some_and(|it| !is_private(it));
+    let address_sites = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
+        let site =
+            listener.hosts.sites().into_iter().find(|&site| config.sites[site].hosts.iter().any(is_managed_address));
+        Some((listener.address.clone(), site?))
+    });
+    let acme_roots = config.acme.ca.as_ref().and_then(|ca| loader.certificates(ca)).unwrap_or_default();
+    for files in &loader.files {
+        tls.certificates.add_files(&files.cert.path, &files.key.path, Arc::clone(&files.slot));
+    }
+    Loaded {
+        tls: Tls { sites, fallbacks: fallbacks.collect(), address_sites: address_sites.collect(), upstreams, ..tls },
+        files: loader.files,
+        acme_roots: acme_roots.iter().map(|der| Bytes(der.to_vec())).collect(),
+    }
 }
 
 fn is_aes_128(suite: &SupportedCipherSuite) -> bool {
@@ -50,12 +80,14 @@ struct Loader<'a> {
     report: &'a mut Report,
     provider: Arc<CryptoProvider>,
     known: LoadedFiles<'a>,
+    files: Vec<CertificateFiles>,
 }
 
 /// The files that have been read already. `None` marks one whose error has been reported.
 #[derive(Default)]
 struct LoadedFiles<'a> {
-    identities: HashMap<(&'a Path, &'a Path), Option<Arc<CertifiedKey>>>,
+    /// Indices into `Loader::files`.
+    identities: HashMap<(&'a Path, &'a Path), Option<usize>>,
     client_cas: HashMap<&'a Path, Option<Arc<ClientCa>>>,
     /// The trusted authorities by `tls.ca`. The key `None` stands for the system's.
     trusts: HashMap<Option<&'a Path>, Option<Trust>>,
@@ -69,10 +101,13 @@ impl<'a> Loader<'a> {
             Some(file) => Some(self.client_ca(file)?),
             None => None,
         };
-        if let CertificateSource::Files { cert, key } = &tls.source {
-            let identity = self.identity(cert, key)?;
-            self.check_hosts(site, cert, &identity);
-            shared.certificates.set(index, identity);
+        match &tls.source {
+            CertificateSource::Files { cert, key } => {
+                let slot = self.identity(cert, key, &site.name, &site.hosts)?;
+                self.check_hosts(site, cert, &*slot.get()?);
+                shared.certificates.add_site(index, slot);
+            }
+            CertificateSource::Auto(hosts) => shared.certificates.add_managed_site(index, hosts),
         }
         Some(Acceptor::new(self.provider.clone(), shared, index, client_ca))
     }
@@ -81,42 +116,43 @@ impl<'a> Loader<'a> {
         let Protocol::Https(tls) = &upstream.protocol else { return None };
         let UpstreamTls { ca, name, identity, verify } = &**tls;
         let trust = verify.then(|| self.trust(ca.as_ref(), &upstream.name));
-        let identity = identity.as_ref().map(|(cert, key)| self.identity(cert, key));
+        let identity =
+            identity.as_ref().map(|(cert, key)| self.identity(cert, key, &format!("upstream {}", upstream.name), &[]));
         if matches!(trust, Some(None)) || matches!(identity, Some(None)) {
             return None;
         }
         Some(Connector::new(self.provider.clone(), trust.flatten(), identity.flatten(), name.clone()))
     }
 
-    fn identity(&mut self, cert: &'a FileRef, key: &'a FileRef) -> Option<Arc<CertifiedKey>> {
+    /// Returns the slot for a pair of files, which `user` and its `hosts` present.
+    fn identity(
+        &mut self,
+        cert: &'a FileRef,
+        key: &'a FileRef,
+        user: &str,
+        hosts: &[String],
+    ) -> Option<Arc<CertificateSlot>> {
         let paths = (cert.path.as_path(), key.path.as_path());
         if !self.known.identities.contains_key(&paths) {
-            let identity = self.read_identity(cert, key);
-            self.known.identities.insert(paths, identity);
+            let slot = self.read_identity(cert, key).map(|held| Arc::new(CertificateSlot::holding(held)));
+            self.known.identities.insert(paths, slot.is_some().then_some(self.files.len()));
+            let (name, cert, key) = (user.into(), cert.clone(), key.clone());
+            self.files.extend(slot.map(|slot| CertificateFiles { name, cert, key, hosts: Vec::new(), slot }));
         }
-        self.known.identities[&paths].clone()
+        let files = &mut self.files[self.known.identities[&paths]?];
+        files.hosts.extend_from_slice(hosts);
+        Some(Arc::clone(&files.slot))
     }
 
-    fn read_identity(&mut self, cert: &FileRef, key: &FileRef) -> Option<Arc<CertifiedKey>> {
-        let signer = pem::key(&key.path).and_then(|der| {
-            let hint = "use RSA with 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519";
-            let unsupported = |_| FileError("holds a key that is damaged or of an unsupported kind".into(), hint);
-            self.provider.key_provider.load_private_key(der).map_err(unsupported)
-        });
-        let (chain, signer) = (self.certificates(cert), self.or_report(key, signer));
-        let (mut chain, signer) = (chain?, signer?);
-        let public_key = signer.public_key().expect("aws-lc derives it from any key");
-        let fits = |der: &CertificateDer<'_>| Certificate::parse(der).is_some_and(|it| it.public_key() == &*public_key);
-        let mismatch = format!("holds a key that does not match the certificate in {}", cert.path.display());
-        let own =
-            chain.iter().position(fits).ok_or(FileError(mismatch, "after a renewal, both files must be the new ones"));
-        // Clients need the server's own certificate first, wherever the file has it.
-        chain[..=self.or_report(key, own)?].rotate_right(1);
-        if let Some(fault) = Certificate::parse(&chain[0])?.validity_warning() {
+    fn read_identity(&mut self, cert: &FileRef, key: &FileRef) -> Option<CertifiedKey> {
+        let report =
+            |errors: Vec<_>| errors.into_iter().for_each(|(file, error)| _ = self.or_report::<()>(file, Err(error)));
+        let (identity, _) = certificate_files::read(cert, key).map_err(report).ok()?;
+        if let Some(fault) = Certificate::parse(&identity.cert[0])?.validity_warning() {
             let message = format!("the certificate in {} {fault}", cert.path.display());
             self.report.push(self.config.warning(cert.origin, message));
         }
-        Some(Arc::new(CertifiedKey::new(chain, signer)))
+        Some(identity)
     }
 
     fn check_hosts(&mut self, site: &Site, cert: &FileRef, identity: &CertifiedKey) {
@@ -188,12 +224,7 @@ impl<'a> Loader<'a> {
     }
 
     fn certificates(&mut self, file: &FileRef) -> Option<Vec<CertificateDer<'static>>> {
-        let all = pem::certificates(&file.path).and_then(|all| {
-            match all.iter().position(|der| Certificate::parse(der).is_none()) {
-                Some(at) => Err(FileError(format!("is damaged: certificate {} in it is not X.509", at + 1), "")),
-                None => Ok(all),
-            }
-        });
+        let all = certificate_files::x509_certificates(&file.path);
         self.or_report(file, all)
     }
 

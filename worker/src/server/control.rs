@@ -4,7 +4,7 @@ use std::{os::fd::OwnedFd, time::Duration};
 
 use ipc::{ToMaster, ToWorker};
 
-use super::{Connections, drain::Drain, snapshot, watched};
+use super::{Connections, certificates, drain::Drain, snapshot, watched};
 use crate::{
     lifecycle::Phase,
     log::{self, log},
@@ -48,6 +48,7 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::Permits(update) => worker.permits.on_update(update),
 
         ToWorker::TicketKeys(keys) => worker.prepared.tls.ticket_keys.set(&keys),
+        ToWorker::Certificates(updates) => certificates::update(worker, updates),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accept;
 mod adopt;
+mod certificates;
 mod connections;
 mod control;
 mod defer_accept;

@@ -5,9 +5,11 @@ use std::{
     io::{self, Write},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use conf::{Listener, is_private};
+use futures_lite::future;
 use rustls::{
     CipherSuite, HandshakeKind, ServerConfig,
     crypto::CryptoProvider,
@@ -27,10 +29,16 @@ use super::{
     tickets::Ticketer,
     wire::{RecordBoundary, SocketReader, SocketWriter},
 };
-use crate::runtime::{Charge, Interest, Io};
+use crate::runtime::{self, Charge, Interest, Io};
 
 /// A record with the fatal alert `unrecognized_name` (RFC 6066 section 3). rustls has no call that sends it.
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
+
+/// A record with the fatal alert `internal_error`.
+const INTERNAL_ERROR: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
+
+/// How long a handshake waits for a name's first certificate, which is enough for most orders.
+const CERTIFICATE_WAIT: Duration = Duration::from_secs(10);
 
 /// The approximate memory of a handshake, apart from the client's messages, which rustls holds both raw and parsed.
 const HANDSHAKE_SIZE: usize = 16 << 10;
@@ -108,8 +116,16 @@ impl Tls {
         let mut boundary = RecordBoundary::default();
         let mut charge = Charge::new(HANDSHAKE_SIZE);
         let hello = read_hello(io, &mut boundary, &mut charge).await?;
-        let site = self.site_for(hello.client_hello().server_name(), io, listener)?;
-        let config = site.config(&hello.client_hello());
+        if let Some(config) = self.challenges.config_for(&hello.client_hello()) {
+            return Err(Box::pin(answer_challenge(io, hello, config, boundary)).await);
+        }
+        let index = self.site_for(hello.client_hello().server_name(), io, listener)?;
+        let site = self.sites[index].as_ref().expect("a site on a TLS listener has a certificate");
+        let mut config = site.config(&hello.client_hello());
+        if self.certificates.is_managed(index) {
+            let name = hello.client_hello().server_name().map(String::from);
+            Box::pin(self.use_managed(index, name, &mut config, queue, io)).await?;
+        }
         // Skip the costly signature if the client has left while it waited in the queue.
         let answer =
             || (!io.is(Interest::Broken) && !io.is(Interest::ReadClosed)).then(|| hello.into_connection(config));
@@ -126,24 +142,75 @@ impl Tls {
         Ok(session)
     }
 
+    /// Waits until a site has its automatic certificate for the client's server name, or else for the address that the
+    /// client has connected to.
+    async fn use_managed(
+        &self,
+        site: usize,
+        server_name: Option<String>,
+        config: &mut Arc<ServerConfig>,
+        queue: &HandshakeQueue,
+        io: &Io,
+    ) -> io::Result<()> {
+        let name = server_name.clone().or_else(|| local_host(io)).unwrap_or_default();
+        if let Some(slot) = self.certificates.slot(site, &name) {
+            if slot.is_awaited() {
+                let arrival = queue.certificate_arrived.wait_until(|| !slot.is_awaited());
+                future::or(arrival, runtime::sleep(CERTIFICATE_WAIT)).await;
+            }
+            if slot.get().is_some() {
+                if server_name.is_none() {
+                    // The site's own resolver cannot see the address.
+                    Arc::make_mut(config).cert_resolver = slot;
+                }
+                return Ok(());
+            }
+        }
+        // The handshake fails whether or not the alert can be sent.
+        let _ = SocketWriter::of(io).write(&INTERNAL_ERROR);
+        Err(error::no_certificate(&name))
+    }
+
     /// Chooses the site by SNI. A client that was given an IP address sends no name (RFC 6066 section 3), so the
     /// address stands in for it. With no site for the name the handshake is refused, since any certificate would show
     /// some site's names.
-    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<&Acceptor> {
-        let address = || Some(certificate::as_host(SockRef::from(io).local_addr().ok()?.as_socket()?.ip()));
+    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<usize> {
+        let by_public_address = || self.address_sites.get(&listener.address).copied();
         // Balancers and health checks often send no name, and say it only in `Host`.
         let fallback = || (!listener.proxy_protocol && has_local_peer(io)).then(|| self.fallbacks[&listener.address]);
         let site = match name {
             Some(name) => listener.hosts.find(name.strip_suffix('.').unwrap_or(name)),
-            None => listener.hosts.find(&address().unwrap_or_default()).or_else(fallback),
+            None => {
+                listener.hosts.find(&local_host(io).unwrap_or_default()).or_else(by_public_address).or_else(fallback)
+            }
         };
         let Some(site) = site else {
             // The handshake fails whether or not the alert can be sent.
             let _ = SocketWriter::of(io).write(&UNRECOGNIZED_NAME);
             return Err(error::unknown_name(name));
         };
-        Ok(self.sites[site].as_ref().expect("a site on a TLS listener has a certificate"))
+        Ok(site)
     }
+}
+
+/// Completes an authority's TLS-ALPN-01 handshake. Such a connection must carry no data (RFC 8737 section 4), so even
+/// success yields no session, and the result says why the connection ends.
+async fn answer_challenge(
+    io: &Io,
+    hello: server::Accepted,
+    config: Arc<ServerConfig>,
+    boundary: RecordBoundary,
+) -> io::Error {
+    let handshake = async {
+        let tls = hello.into_connection(config).map_err(|(error, alert)| reject(io, &error, alert))?;
+        TlsSession::negotiate(io, tls.into(), boundary, None).await?.establish(io).await
+    };
+    handshake.await.err().unwrap_or_else(|| io::Error::other("the connection was for an ACME challenge"))
+}
+
+/// Returns our address on the socket, spelled as in `hosts`.
+fn local_host(io: &Io) -> Option<String> {
+    Some(certificate::as_host(SockRef::from(io).local_addr().ok()?.as_socket()?.ip()))
 }
 
 /// Whether the peer is on a unix socket, on loopback or in a private network.

@@ -11,10 +11,9 @@ use rustls::{
     },
     crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, UnixTime},
-    sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::RecordBoundary};
+use super::{CertificateSlot, H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::RecordBoundary};
 use crate::runtime::Io;
 
 /// The client-side TLS configuration of one upstream.
@@ -29,7 +28,7 @@ impl Connector {
     pub fn new(
         provider: Arc<CryptoProvider>,
         trust: Option<Trust>,
-        identity: Option<Arc<CertifiedKey>>,
+        identity: Option<Arc<CertificateSlot>>,
         name: Option<String>,
     ) -> Self {
         let (verifies, schemes) = (trust.is_some(), provider.signature_verification_algorithms.supported_schemes());
@@ -39,7 +38,7 @@ impl Connector {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Verifier { trust, schemes }));
         let config = match identity {
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+            Some(identity) => builder.with_client_cert_resolver(identity),
             None => builder.with_no_client_auth(),
         };
         Self { config: Arc::new(config), name, verifies }

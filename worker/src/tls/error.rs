@@ -16,6 +16,12 @@ pub fn unknown_name(name: Option<&str>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {cause}, and this address has no default site"))
 }
 
+/// Returns the error for a handshake with a site that has no automatic certificate for the name yet.
+pub fn no_certificate(name: &str) -> io::Error {
+    let message = format!("TLS failed: there is no certificate for {name} yet; `turnpike certs` says why");
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
 pub fn truncation() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed without a TLS close_notify")
 }

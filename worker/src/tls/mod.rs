@@ -2,6 +2,7 @@
 
 mod acceptor;
 pub mod certificate;
+mod challenges;
 mod client_verifier;
 mod compression;
 mod connector;
@@ -9,6 +10,7 @@ mod error;
 mod queue;
 mod recheck;
 mod session;
+mod slot;
 mod store;
 mod tickets;
 mod wire;
@@ -16,12 +18,14 @@ mod wire;
 use std::{collections::HashMap, sync::Arc};
 
 pub use acceptor::{Acceptor, ClientCa, VerifiedClient};
+use challenges::Challenges;
 pub use client_verifier::ClientVerifier;
 use compression::CertificateCompression;
 use conf::ListenAddress;
 pub use connector::{Connector, Trust};
 pub use queue::HandshakeQueue;
 pub use session::TlsSession;
+pub use slot::CertificateSlot;
 pub use store::CertificateStore;
 pub use tickets::TicketKeys;
 
@@ -36,9 +40,13 @@ pub struct Tls {
     pub sites: Vec<Option<Acceptor>>,
     /// For each TLS listener, the site whose certificate goes to a local client that sends no server name (SNI).
     pub fallbacks: HashMap<ListenAddress, usize>,
+    /// For each TLS listener, the site with an automatic certificate for a public IP address. Behind NAT, that address
+    /// is not the socket's.
+    pub address_sites: HashMap<ListenAddress, usize>,
     /// The configuration of each `https://` upstream, by index into `Config::upstreams`.
     pub upstreams: Vec<Option<Connector>>,
     pub certificates: Arc<CertificateStore>,
+    pub challenges: Challenges,
     pub ticket_keys: Arc<TicketKeys>,
     pub compression: CertificateCompression,
 }

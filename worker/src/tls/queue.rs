@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use crate::runtime::{self, Time};
+use crate::runtime::{self, Event, Time};
 
 /// No further step starts in a turn in which steps have taken this long.
 const SHARE: Duration = Duration::from_millis(1);
@@ -30,6 +30,8 @@ pub struct HandshakeQueue {
     /// The waiting steps, sorted by priority and then by arrival.
     waiters: RefCell<BTreeMap<(Step, u64), Option<Waker>>>,
     arrivals: Cell<u64>,
+    /// Wakes the handshakes that wait for a name's first certificate before they join the queue.
+    pub certificate_arrived: Event,
     /// The start of a turn, and the time that steps have taken in it.
     spent: Cell<(Time, Duration)>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{RecentErrors, Reloads, Traffic, UpstreamTraffic, WorkerCounters};
+use super::{CertificateStatus, RecentErrors, Reloads, Traffic, UpstreamTraffic, WorkerCounters};
 
 /// One worker's report.
 ///
@@ -106,6 +106,10 @@ pub struct Totals {
     pub reloads: Reloads,
     /// The latest error lines of the master and all workers.
     pub errors: RecentErrors,
+    /// The system's clock, in seconds since 1970.
+    pub time: i64,
+    /// The certificates of the serving config.
+    pub certificates: Vec<CertificateStatus>,
     /// Every living worker, oldest generation first.
     pub workers: Vec<WorkerTotals>,
     /// For each worker slot, the counters of all workers that have occupied it.

@@ -1,5 +1,6 @@
 //! The totals as Prometheus metrics.
 
+mod certificates;
 mod format;
 
 use std::{collections::BTreeMap, iter::once};
@@ -10,7 +11,10 @@ use self::format::{Blocks, Samples, counter, family, gauge, label, seconds};
 
 /// Returns the text in small pieces, each rendered on demand.
 pub fn blocks(totals: &Totals) -> impl Iterator<Item = String> {
-    [server(totals), sites(totals), upstreams(totals), workers(totals)].into_iter().flatten().flatten()
+    [server(totals), sites(totals), upstreams(totals), certificates::certificates(totals), workers(totals)]
+        .into_iter()
+        .flatten()
+        .flatten()
 }
 
 fn server(totals: &Totals) -> Vec<Blocks<'_>> {
