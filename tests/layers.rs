@@ -30,11 +30,12 @@ const WORKER: &str = "
     file_cache: runtime net mime fs message prepare filter;
     access: runtime master message log prepare upstream permits;
     context: runtime lifecycle master tls net fs stats prepare upstream file_cache access permits;
+    streams: runtime net message metrics log upstream access context permits;
     handler: runtime net mime fs message log stats prepare proto upstream filter file_cache access context;
     pipeline: runtime lifecycle message metrics log prepare filter access context handler permits;
     explain: runtime master fs message prepare proto filter access context handler pipeline;
-    front: runtime lifecycle tls net message metrics log proto context pipeline permits;
-    server: runtime lifecycle master net metrics log prepare context front permits;
+    front: streams runtime lifecycle tls net message metrics log proto context pipeline permits;
+    server: streams tls runtime lifecycle master net metrics log prepare context front permits;
 ";
 
 const IPC: &str = "
@@ -43,7 +44,9 @@ const IPC: &str = "
     metrics: log;
     permits:;
     watched:;
-    message: permits watched metrics;
+    bytes:;
+    stream: bytes;
+    message: bytes stream permits watched metrics;
     channel: message;
     gcra: message;
     time:;

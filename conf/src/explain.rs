@@ -1,8 +1,8 @@
 //! Lists the effective settings of a site or route, for `turnpike explain`.
 
 use crate::{
-    keys::{Key, SETTINGS, Shape},
-    model::{Config, Scope, WrittenSetting},
+    keys::{Key, SETTINGS, STREAM, Shape},
+    model::{Config, Scope, Timeouts, WrittenSetting},
     source::Origin,
 };
 
@@ -25,8 +25,15 @@ impl Config {
         let scopes = [Some(Scope::Defaults), Some(scope(None)), route.map(|_| scope(route))];
         let written: Vec<_> = scopes.into_iter().flatten().flat_map(|scope| self.written_in(scope)).collect();
         let settings = route.map_or(&self.sites[site].settings, |route| &self.sites[site].routes[route].settings);
-        let mut all = Vec::new();
-        for setting in SETTINGS.keys {
+        let (mut all, is_stream) = (Vec::new(), self.sites[site].stream.is_some());
+        for setting in SETTINGS.keys.iter().filter(|setting| !is_stream || STREAM.key(setting.name).is_some()) {
+            if is_stream && setting.name == "timeouts" {
+                all.extend(stream_timeouts(setting, &settings.timeouts, self.written_in(scope(None))));
+                continue;
+            }
+            if is_stream && setting.name == "concurrency_limit" && settings.concurrency_limit.is_none() {
+                continue;
+            }
             let mut merged: Vec<&WrittenSetting> = Vec::new();
             for next in written.iter().filter(|next| next.setting == setting.name) {
                 merged.retain(|old| !next.overrides(old));
@@ -53,6 +60,20 @@ impl Config {
         let start = self.written.partition_point(|each| each.scope < scope);
         self.written[start..].iter().take_while(move |each| each.scope == scope)
     }
+}
+
+/// Returns a stream's timeouts. Those that it does not set itself depend on each other, so they count as defaults.
+fn stream_timeouts<'a>(
+    setting: &Key,
+    timeouts: &Timeouts,
+    own: impl Iterator<Item = &'a WrittenSetting>,
+) -> [SettingInForce; 4] {
+    let own: Vec<_> = own.filter(|set| set.setting == setting.name).collect();
+    let Timeouts { connect, tunnel, send, upstream, .. } = timeouts;
+    [("connect", connect), ("tunnel", tunnel), ("send", send), ("upstream", upstream)].map(|(key, timeout)| {
+        let origin = own.iter().find(|set| set.subkey.as_deref() == Some(key)).map(|set| set.origin);
+        in_force(setting, Some(key), &format!("\"{timeout:?}\""), origin)
+    })
 }
 
 /// Returns the built-in defaults of a setting that no record in `merged` overrides.

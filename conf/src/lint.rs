@@ -10,7 +10,7 @@ use crate::{
 impl Config {
     /// Returns warnings for sites that have no route, and for routes whose `fallback` file is missing.
     pub fn lints(&self) -> Vec<Diagnostic> {
-        let empty = self.sites.iter().filter(|site| site.routes.is_empty()).map(|site| {
+        let empty = self.sites.iter().filter(|site| site.routes.is_empty() && site.stream.is_none()).map(|site| {
             self.warning(site.origin, "this site has no route, so it answers every request with 404")
                 .hint("add a [[site.route]] below it; one with `respond = 404` says that this is meant")
         });

@@ -92,12 +92,16 @@ impl Daemon {
             .find(|(generation, _)| generation.number == number)
             .context("its config went with the binary before the upgrade; reload the server")?;
         let config = generation.loaded.config();
+        let mut initial_messages = self.shared.initial_messages(config, Time::exact());
+        if number != self.supervisor.generation() {
+            initial_messages.extend(self.await_flows(&sockets.listeners));
+        }
         let role = WorkerRole {
             title: format!("worker {slot}, generation {number}"),
             loaded: &generation.loaded,
             listeners: sockets.listeners.of_slot(slot),
             logs: &generation.logs,
-            initial_messages: self.shared.initial_messages(config, Time::exact()),
+            initial_messages,
         };
         let (pid, channel) = child::fork(&role)?;
         let log_files = generation.log_files().map(|(_, path)| path.clone()).collect();

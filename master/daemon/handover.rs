@@ -19,7 +19,7 @@ use crate::{
     supervisor::{Pid, Supervisor},
 };
 
-/// The most connections that the master holds, however high RLIMIT_NOFILE is.
+/// The most descriptors that the master holds, however high RLIMIT_NOFILE is.
 const MAX_HELD: usize = 16 * MAX_DESCRIPTORS;
 /// A batch is closed once the unparsed input of its connections reaches this size.
 const BATCH_BYTES: usize = 128 << 10;
@@ -27,14 +27,16 @@ const BATCH_BYTES: usize = 128 << 10;
 /// longest such pause without progress.
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 
-type Batch = Vec<(HandedConnection, Rc<OwnedFd>)>;
+/// A connection with its descriptors.
+type Held = (HandedConnection, Vec<Rc<OwnedFd>>);
+type Batch = Vec<Held>;
 
 /// The connections that the master holds between an old worker and a new one.
 pub struct HandoverQueue {
     /// The connections that have not been offered to a worker yet.
-    waiting: VecDeque<(HandedConnection, Rc<OwnedFd>)>,
+    waiting: VecDeque<Held>,
     offers: BTreeMap<Pid, Offers>,
-    /// The limit on waiting and offered connections together.
+    /// The limit on the descriptors of waiting and offered connections together.
     capacity: usize,
     /// When the queue was last empty or got shorter.
     last_progress: Time,
@@ -58,12 +60,12 @@ impl HandoverQueue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.waiting.is_empty() && self.offers.values().all(|offers| offers.unconfirmed.is_empty())
     }
 
     /// If the queue is full, returns until when workers that do not wait for confirmations are left unread.
     pub fn congested_until(&self, now: Time) -> Option<Time> {
-        let is_congested = !self.is_empty() && self.len() + MAX_DESCRIPTORS > self.capacity;
+        let is_congested = !self.is_empty() && self.descriptors() + MAX_DESCRIPTORS > self.capacity;
         Some(self.last_progress + MAX_PAUSE).filter(|&until| is_congested && now < until)
     }
 
@@ -98,9 +100,11 @@ impl HandoverQueue {
             self.last_progress = Time::exact();
         }
         let offered = handed.len();
-        let room = if confirms { self.capacity } else { MAX_HELD }.saturating_sub(self.len());
-        let taken = offered.min(descriptors.len()).min(room);
-        self.waiting.extend(handed.into_iter().zip(descriptors.into_iter().map(Rc::new)).take(taken));
+        let room = if confirms { self.capacity } else { MAX_HELD }.saturating_sub(self.descriptors());
+        let before = self.waiting.len();
+        let descriptors = descriptors.into_iter().take(room).map(Rc::new).collect();
+        self.waiting.extend(HandedConnection::with_descriptors(handed, descriptors));
+        let taken = self.waiting.len() - before;
         if confirms {
             channels.send(pid, &ToWorker::Taken(taken), Vec::new());
         } else if taken < offered {
@@ -121,14 +125,14 @@ impl HandoverQueue {
                 serving.filter(|&pid| channels.is_flushed(pid) && self.may_offer_to(pid)).collect();
             let Some(first) = self.turn.checked_rem(receivers.len()) else { return };
             receivers.rotate_left(first);
-            let share = self.waiting.len().div_ceil(receivers.len()).min(MAX_DESCRIPTORS);
+            let share = self.waiting.len().div_ceil(receivers.len());
             for pid in receivers {
                 let batch = self.next_batch(share);
                 if batch.is_empty() {
                     break;
                 }
-                let (handed, descriptors) = batch.iter().cloned().unzip();
-                channels.send_shared(pid, &ToWorker::Adopt(handed), descriptors);
+                let (handed, descriptors): (_, Vec<_>) = batch.iter().cloned().unzip();
+                channels.send_shared(pid, &ToWorker::Adopt(handed), descriptors.concat());
                 if channels.confirms(pid) {
                     self.offers.entry(pid).or_default().unconfirmed.push_back(batch);
                 }
@@ -137,8 +141,9 @@ impl HandoverQueue {
         }
     }
 
-    fn len(&self) -> usize {
-        self.waiting.len() + self.offers.values().flat_map(|offers| &offers.unconfirmed).map(Vec::len).sum::<usize>()
+    fn descriptors(&self) -> usize {
+        let offered = self.offers.values().flat_map(|offers| &offers.unconfirmed).flatten();
+        self.waiting.iter().chain(offered).map(|(_, descriptors)| descriptors.len()).sum()
     }
 
     fn may_offer_to(&self, pid: Pid) -> bool {
@@ -146,12 +151,12 @@ impl HandoverQueue {
     }
 
     fn next_batch(&mut self, most: usize) -> Batch {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let (mut batch, mut bytes, mut room) = (Vec::new(), 0, MAX_DESCRIPTORS);
         while batch.len() < most
             && bytes < BATCH_BYTES
-            && let Some(next) = self.waiting.pop_front()
+            && let Some(next) = self.waiting.pop_front_if(|(_, descriptors)| descriptors.len() <= room)
         {
-            bytes += next.0.input.0.len();
+            (bytes, room) = (bytes + next.0.data_length(), room - next.1.len());
             batch.push(next);
         }
         batch

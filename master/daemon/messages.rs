@@ -57,6 +57,7 @@ impl Daemon {
                 self.handover.distribute(&self.supervisor, &mut self.channels);
             }
             ToMaster::Adopted(count) => self.handover.confirm(pid, count),
+            ToMaster::Flows(message) => self.relay_flows(pid, message, descriptors),
             ToMaster::Snapshot(snapshot) => {
                 self.record_snapshot(pid, *snapshot);
                 self.stats.stop_waiting_for(pid);

@@ -4,6 +4,7 @@
 mod actions;
 mod certificates;
 mod commands;
+mod flows;
 mod handover;
 mod leases;
 mod messages;

@@ -6,6 +6,7 @@
 
 mod saved;
 mod tcp;
+mod udp;
 
 use std::{
     io::{self, ErrorKind},
@@ -14,7 +15,8 @@ use std::{
     rc::Rc,
 };
 
-use conf::{Config, ListenAddress, Report};
+use conf::{Config, ListenAddress, ListenerKind, Report};
+use nix::sys::stat::fstat;
 use socket2::Socket;
 
 pub use self::saved::SavedListeners;
@@ -33,7 +35,7 @@ pub struct Listeners {
 /// The sockets of one listener.
 #[derive(Clone)]
 struct Group {
-    /// The listener's address as the config spells it.
+    /// The listener's address as the config spells it, with `/udp` after it for UDP.
     name: String,
     sockets: GroupSockets,
 }
@@ -45,6 +47,8 @@ enum GroupSockets {
     /// them.
     Tcp(SocketAddr, Vec<Rc<Socket>>),
     Unix(Rc<SocketFile>),
+    /// The group of a UDP stream. It never changes its size, which would send clients to other workers.
+    Udp(SocketAddr, Vec<Rc<Socket>>),
 }
 
 impl Listeners {
@@ -53,9 +57,14 @@ impl Listeners {
     pub fn successor(&self, config: &Config, workers: usize) -> Result<Self, Report> {
         let mut next = Self { groups: Vec::new(), workers };
         for listener in &config.listeners {
-            let name = listener.address.to_string();
+            let name = listener.name();
             let sockets = match self.groups.iter().find(|group| group.name == name && group.sockets.is_reachable()) {
                 Some(group) => Ok(group.sockets.clone()),
+                None if listener.kind == ListenerKind::Datagram => {
+                    udp::bind_group(&listener.address, workers, self.udp_addresses().chain(next.udp_addresses()))
+                        .map(|(address, all)| GroupSockets::Udp(address, all.into_iter().map(Rc::new).collect()))
+                        .map_err(BindError::from)
+                }
                 None => listen(&listener.address, self.addresses().chain(next.addresses())),
             };
             match sockets.and_then(|sockets| Ok(sockets.grow_to(self.workers, workers)?)) {
@@ -79,7 +88,7 @@ impl Listeners {
         let mut own = Vec::new();
         for (index, group) in self.groups.iter().enumerate() {
             match &group.sockets {
-                GroupSockets::Tcp(_, all) => {
+                GroupSockets::Tcp(_, all) | GroupSockets::Udp(_, all) => {
                     own.extend(all.iter().skip(slot).step_by(self.workers).map(|s| (index, s.as_fd())))
                 }
                 GroupSockets::Unix(file) => own.push((index, file.as_fd())),
@@ -97,7 +106,24 @@ impl Listeners {
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + Clone {
         self.groups.iter().filter_map(|group| match group.sockets {
             GroupSockets::Tcp(address, _) => Some(address),
-            GroupSockets::Unix(_) => None,
+            GroupSockets::Unix(_) | GroupSockets::Udp(..) => None,
+        })
+    }
+
+    /// Returns the inode of each socket of a UDP stream, with the slot of the worker that reads it.
+    pub fn udp_sockets(&self) -> impl Iterator<Item = (u64, usize)> {
+        let sockets = self.udp_groups().flat_map(|(_, all)| all.iter().enumerate());
+        sockets.filter_map(|(index, socket)| Some((fstat(socket).ok()?.st_ino, index % self.workers)))
+    }
+
+    fn udp_addresses(&self) -> impl Iterator<Item = SocketAddr> + Clone {
+        self.udp_groups().map(|(address, _)| address)
+    }
+
+    fn udp_groups(&self) -> impl Iterator<Item = (SocketAddr, &[Rc<Socket>])> + Clone {
+        self.groups.iter().filter_map(|group| match &group.sockets {
+            GroupSockets::Udp(address, all) => Some((*address, &all[..])),
+            _ => None,
         })
     }
 }
@@ -105,7 +131,7 @@ impl Listeners {
 impl GroupSockets {
     fn is_reachable(&self) -> bool {
         match self {
-            Self::Tcp(..) => true,
+            Self::Tcp(..) | Self::Udp(..) => true,
             Self::Unix(file) => file.is_in_place(),
         }
     }
@@ -154,5 +180,5 @@ fn bind_report(config: &Config, listener: &conf::Listener, error: &BindError) ->
         }
         error => error.to_string(),
     };
-    config.error(listener.origin, format!("cannot listen on {}: {cause}", listener.address)).into()
+    config.error(listener.origin, format!("cannot listen on {}: {cause}", listener.name())).into()
 }

@@ -27,9 +27,12 @@ pub fn bind_first(
     dual_stack: bool,
     mut held: impl Iterator<Item = SocketAddr>,
 ) -> io::Result<(SocketAddr, Socket)> {
-    let overlaps =
-        |own: SocketAddr| own.port() == address.port() && (own.ip().is_unspecified() || address.ip().is_unspecified());
-    Ok((address, bind(address, dual_stack, held.any(overlaps))?))
+    Ok((address, bind(address, dual_stack, held.any(|own| overlaps(own, address)))?))
+}
+
+/// Whether two different addresses compete for the same packets.
+pub fn overlaps(one: SocketAddr, other: SocketAddr) -> bool {
+    one.port() == other.port() && (one.ip().is_unspecified() || other.ip().is_unspecified())
 }
 
 pub fn bind(address: SocketAddr, dual_stack: bool, reuse_port: bool) -> io::Result<Socket> {

@@ -25,10 +25,11 @@ pub struct MetricsStore {
     /// When the first config was committed, in Unix seconds and on the monotonic clock.
     started: Option<(u64, Time)>,
     traffic: Traffic,
-    /// This map and the next have a key for each name in the running config, or in one prepared since. Reports for
+    /// This map and the next two have a key for each name in the running config, or in one prepared since. Reports for
     /// other names are ignored.
     sites: BTreeMap<String, Traffic>,
     upstreams: BTreeMap<String, UpstreamTraffic>,
+    streams: BTreeMap<String, Traffic>,
     slots: Vec<WorkerCounters>,
     latest: BTreeMap<Pid, LatestReport>,
     pub errors: RecentErrors,
@@ -50,6 +51,9 @@ impl MetricsStore {
         for name in config.sites.iter().map(|site| &*site.name).chain([""]) {
             self.sites.entry(name.into()).or_default();
         }
+        for (site, _) in config.streams() {
+            self.streams.entry(site.name.clone()).or_default();
+        }
         for upstream in &config.upstreams {
             self.upstreams.entry(upstream.name.clone()).or_default();
         }
@@ -59,14 +63,22 @@ impl MetricsStore {
     pub fn on_commit(&mut self, config: &Config, now: Time) {
         self.started.get_or_insert_with(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), now));
         keep_only(&mut self.sites, config.sites.iter().map(|site| &*site.name).chain([""]));
+        keep_only(&mut self.streams, config.streams().map(|(site, _)| &*site.name));
         keep_only(&mut self.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name));
     }
 
-    pub fn record(&mut self, worker: &WorkerProcess, Snapshot { sites, upstreams, servers, errors, stats }: Snapshot) {
+    pub fn record(
+        &mut self,
+        worker: &WorkerProcess,
+        Snapshot { sites, streams, upstreams, servers, errors, stats }: Snapshot,
+    ) {
         self.errors.merge(errors);
         for (name, traffic) in &sites {
             self.traffic.add(traffic);
             self.sites.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
+        }
+        for (name, traffic) in &streams {
+            self.streams.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
         }
         for (name, traffic) in &upstreams {
             self.upstreams.get_mut(name).into_iter().for_each(|sum| sum.add(traffic));
@@ -104,6 +116,7 @@ impl MetricsStore {
             slots: self.slots.clone(),
             traffic: self.traffic.clone(),
             sites: used(&self.sites),
+            streams: self.streams.clone(),
             upstreams: used(&self.upstreams),
             servers: self.servers(&workers),
             workers,

@@ -3,6 +3,7 @@
 mod certificates;
 mod errors;
 pub mod format;
+mod streams;
 
 use ipc::metrics::{Totals, Traffic, WorkerTotals};
 
@@ -14,6 +15,7 @@ pub fn render(totals: &Totals) -> String {
         summary(totals),
         workers(totals),
         sites(totals),
+        streams::render(totals),
         upstreams(totals),
         servers(totals),
         certificates(&totals.certificates, totals.time),

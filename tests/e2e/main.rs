@@ -26,6 +26,7 @@ mod proxy;
 mod reload;
 mod routing;
 mod stalls;
+mod streams;
 mod tls;
 mod upgrade;
 mod variables;

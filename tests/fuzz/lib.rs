@@ -10,6 +10,8 @@ pub mod fastcgi_peer;
 pub mod h1_properties;
 #[path = "../../worker/src/proto/h2/codec/tests/properties/mod.rs"]
 pub mod h2_properties;
+#[path = "../../worker/src/tls/hello/mod.rs"]
+pub mod hello;
 #[macro_use]
 #[path = "../../worker/src/message/mod.rs"]
 pub mod message;

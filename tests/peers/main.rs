@@ -16,5 +16,6 @@ mod privileges;
 mod proxy;
 mod released;
 mod stalls;
+mod streams;
 mod terminal;
 mod tls;

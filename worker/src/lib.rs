@@ -46,6 +46,8 @@ mod access;
 
 mod context;
 
+mod streams;
+
 mod handler;
 
 mod pipeline;

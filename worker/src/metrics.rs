@@ -17,6 +17,9 @@ struct Counters {
     /// Index 0 counts the requests that matched no site. The sites follow in the order of the config.
     sites: Vec<Traffic>,
     upstreams: Vec<UpstreamTraffic>,
+    /// These two are indexed like `Config::sites`. The open sessions are a gauge, and are never reset.
+    streams: Vec<Traffic>,
+    open_sessions: Vec<u64>,
     work: WorkerCounters,
     errors: RecentErrors,
     /// `work.requests` at the last snapshot.
@@ -121,9 +124,46 @@ impl UpstreamMeter {
     }
 }
 
-/// Whether a request has ended or an error was logged since the last snapshot.
+/// Counts a new session of the stream with this index into `Config::sites`.
+pub fn open_stream(index: usize) -> StreamMeter {
+    COUNTERS.with_borrow_mut(|counters| *at(&mut counters.open_sessions, index) += 1);
+    StreamMeter(index as u32)
+}
+
+/// Counts the traffic of one TCP connection or UDP flow, which is open until this is dropped.
+pub struct StreamMeter(u32);
+
+impl StreamMeter {
+    /// Counts bytes from the client to `upstream`, and bytes back.
+    #[inline]
+    pub fn moved(&self, upstream: UpstreamMeter, received: u64, sent: u64) {
+        COUNTERS.with_borrow_mut(|counters| {
+            let stream = at(&mut counters.streams, self.0 as usize);
+            (stream.received, stream.sent) = (stream.received + received, stream.sent + sent);
+            let upstream = &mut at(&mut counters.upstreams, upstream.0).answers;
+            (upstream.received, upstream.sent) = (upstream.received + sent, upstream.sent + received);
+        });
+    }
+
+    pub fn ended(&self, status: Status) {
+        COUNTERS.with_borrow_mut(|counters| at(&mut counters.streams, self.0 as usize).count(status.0, 1));
+    }
+}
+
+impl Drop for StreamMeter {
+    fn drop(&mut self) {
+        // The counters may be gone already when a thread ends.
+        let _ = COUNTERS.try_with(|counters| counters.borrow_mut().open_sessions[self.0 as usize] -= 1);
+    }
+}
+
+/// Whether anything has been counted since the last snapshot.
 pub fn has_unreported() -> bool {
-    COUNTERS.with_borrow(|counters| counters.work.requests > counters.reported || !counters.errors.is_empty())
+    COUNTERS.with_borrow(|counters| {
+        counters.work.requests > counters.reported
+            || counters.streams.iter().any(|traffic| *traffic != Traffic::default())
+            || !counters.errors.is_empty()
+    })
 }
 
 /// Returns the traffic since the last call. The caller fills in the figures that other modules keep.
@@ -134,8 +174,11 @@ pub fn take_snapshot(config: &Config) -> Snapshot {
             sites: take_named(&mut counters.sites, sites),
             upstreams: take_named(&mut counters.upstreams, config.upstreams.iter().map(|upstream| &*upstream.name)),
             errors: mem::take(&mut counters.errors),
+            streams: take_named(&mut counters.streams, config.sites.iter().map(|site| &*site.name)),
             ..Snapshot::default()
         };
+        let open = config.sites.iter().zip(&counters.open_sessions).filter(|(_, count)| **count > 0);
+        snapshot.stats.open_sessions = open.map(|(site, &count)| (site.name.clone(), count)).collect();
         snapshot.stats.work = counters.work;
         counters.reported = counters.work.requests;
         snapshot

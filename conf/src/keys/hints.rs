@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{INCLUDED, MAIN, SETTINGS, Table, nginx};
+use super::{INCLUDED, MAIN, SETTINGS, STREAM, Table, nginx};
 
 /// Suggests the candidate with the smallest edit distance from `word`, if one is close.
 pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
@@ -24,6 +24,9 @@ pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
     if ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
         return format!("`{key}` belongs in the main file; an included one holds sites and upstreams");
     }
+    if ptr::eq(table, &STREAM) && (SETTINGS.key(key).is_some() || key == "route") {
+        return format!("`{key}` is for HTTP, which a stream does not read; {}", list_keys(table));
+    }
     let advice = nginx::directive(key).map(|ours| format!("in place of nginx's `{key}`, {ours}"));
     let nearest = || did_you_mean(key, table.all_keys().map(|key| key.name));
     let hints: Vec<_> = nearest().into_iter().chain(right_table(key, table)).collect();
@@ -32,6 +35,10 @@ pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
 
 /// Returns a hint that lists the keys of a table.
 pub(crate) fn list_keys(table: &Table) -> String {
+    if ptr::eq(table, &STREAM) {
+        let names: Vec<_> = table.all_keys().map(|key| key.name).collect();
+        return format!("the keys of {} are {}", table.name, names.join(", "));
+    }
     let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
     let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
     format!("the keys of {} are {}{settings}", table.name, names.join(", "))

@@ -20,7 +20,7 @@ pub(crate) struct Table {
     /// The table's name in error messages, such as `[server]`.
     pub name: &'static str,
     pub keys: &'static [Key],
-    /// Whether the table also accepts the keys of [`SETTINGS`].
+    /// Whether the table also accepts the keys of [`SETTINGS`]. A stream accepts only [`STREAM_SETTINGS`].
     pub takes_settings: bool,
 }
 
@@ -53,7 +53,9 @@ pub(crate) enum Shape {
 
 impl Table {
     pub fn all_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
-        self.keys.iter().chain(if self.takes_settings { SETTINGS.keys } else { &[] })
+        let is_stream = std::ptr::eq(self, &STREAM);
+        let settings = if self.takes_settings { SETTINGS.keys } else { &[] }.iter();
+        self.keys.iter().chain(settings.filter(move |key| !is_stream || STREAM_SETTINGS.contains(&key.name)))
     }
 
     pub fn key(&self, name: &str) -> Option<&'static Key> {

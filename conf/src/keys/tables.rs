@@ -18,6 +18,7 @@ pub static MAIN: Table = Table { name: "the top level", takes_settings: false, k
     key("defaults", Shape::Table(&SETTINGS), "Default settings for all sites"),
     key("upstream", Map(&Shape::Table(&UPSTREAM)), "Named groups of backends"),
     key("site", List(&Shape::Table(&SITE)), "The sites"),
+    key("stream", List(&Shape::Table(&STREAM)), "The TCP and UDP streams"),
 ]};
 
 pub static INCLUDED: Table = Table { name: "an included file", keys: MAIN.keys.split_at(5).1, takes_settings: false };
@@ -256,6 +257,25 @@ pub static NETWORK_FILE: Table = Table { name: "an entry of `allow` or `deny`", 
     key("file", Text, "A file with one network a line. A change takes effect within a second"),
 ]};
 
+pub static STREAM: Table = Table { name: "[[stream]]", takes_settings: true, keys: &[
+    key("listen", ADDRESSES, "The addresses to listen on, written as for a site"),
+    key("proxy", Either(&[Text, Integer]), "The upstream, by name or address"),
+    key("hosts", TEXTS,
+        "Selects the stream by TLS server name (SNI), also on the port of HTTPS sites. Without `tls`, nothing is decrypted"),
+    key("tls", Either(&[Choice(&["auto"]), Shape::Table(&SITE_TLS)]),
+        "Ends TLS here, with the same keys as a site's `tls`"),
+    key("alpn", TEXTS, "With `tls`: the protocol names to accept by ALPN, such as `postgresql`"),
+    key_with_default("udp", Flag, "false", "Relays UDP instead of TCP"),
+    key_with_default("max_flows", Integer, "4096",
+        "With `udp`: the maximum number of client addresses that each worker tracks"),
+    key("responses", Integer,
+        "With `udp`: ends a flow once each datagram has had this many in response, such as 1 for DNS"),
+]};
+
+/// The settings that mean something without HTTP.
+pub const STREAM_SETTINGS: [&str; 7] =
+    ["allow", "deny", "concurrency_limit", "timeouts", "access_log", "log_format", "error_log"];
+
 pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: false, keys: &[
     key("servers", List(&Either(&[Text, Integer, Shape::Table(&UPSTREAM_SERVER)])),
         "The backends' addresses. A host name stands for all its addresses"),
@@ -272,6 +292,8 @@ pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: fa
         "The pool of idle connections, per worker and backend; `false` turns it off"),
     key_with_default("resolve_every", Duration, "10s",
         "How often host names are resolved. If a lookup fails, the last answer is kept"),
+    key("proxy_protocol", OrFalse(&Integer),
+        "Starts each connection to a backend with a PROXY protocol header of this version, 1 or 2"),
     key("tls", Shape::Table(&UPSTREAM_TLS),
         "TLS options for `https://` backends. If set, addresses without a scheme use TLS too"),
 ]};
@@ -284,6 +306,8 @@ pub static UPSTREAM_SERVER: Table = Table { name: "an upstream's server", takes_
 ]};
 
 pub static HEALTH: Table = Table { name: "`health`", takes_settings: false, keys: &[
+    key_with_default("connect", Flag, "false",
+        "Checks by opening a TCP connection, instead of a GET of `path`"),
     key("path", Text, "The path and query to GET"),
     key("host", Text,
         "The Host to send. Defaults to a host of the first site that uses the upstream, else the backend's address"),

@@ -1,4 +1,4 @@
-//! Groups the sites' addresses into listeners, and reports conflicts between them.
+//! Groups the addresses of sites and streams into listeners, and reports conflicts between them.
 
 use std::{
     collections::BTreeMap,
@@ -14,20 +14,28 @@ use crate::{
     source::Origin,
 };
 
-/// One entry of a site's `listen` or `listen_tls`.
+/// One entry of `listen` or `listen_tls`.
 pub(super) struct SiteAddress {
     pub address: ListenAddress,
+    kind: ListenerKind,
     pub tls: bool,
-    proxy_protocol: bool,
+    pub proxy_protocol: bool,
     origin: Origin,
+}
+
+impl SiteAddress {
+    pub fn name(&self) -> String {
+        self.kind.name(&self.address)
+    }
 }
 
 /// Reads the addresses of a site, plain ones first.
 pub(super) fn addresses(site: TableReader) -> Vec<SiteAddress> {
     let (plain, secure, tls) = (site.get("listen"), site.get("listen_tls"), site.get("tls"));
     if plain.is_none() && secure.is_none() {
-        let origin = site.node.origin;
-        let any = |port, tls| SiteAddress { address: ListenAddress::Any(port), tls, proxy_protocol: false, origin };
+        let (origin, kind) = (site.node.origin, ListenerKind::Http);
+        let any =
+            |port, tls| SiteAddress { address: ListenAddress::Any(port), kind, tls, proxy_protocol: false, origin };
         return [any(80, false)].into_iter().chain(tls.map(|_| any(443, true))).collect();
     }
     let (plain, secure): (Vec<_>, Vec<_>) =
@@ -48,27 +56,28 @@ pub(super) fn addresses(site: TableReader) -> Vec<SiteAddress> {
         _ => {}
     }
     let all = plain.into_iter().map(|node| (node, false)).chain(secure.into_iter().map(|node| (node, true)));
-    all.filter_map(|(node, tls)| listen(node, tls)).collect()
+    all.filter_map(|(node, tls)| listen(node, ListenerKind::Http, tls)).collect()
 }
 
-fn listen(node: Node, tls: bool) -> Option<SiteAddress> {
+pub(super) fn listen(node: Node, kind: ListenerKind, tls: bool) -> Option<SiteAddress> {
     let fields = node.fields_or_shorthand(&keys::LISTEN);
     let proxy_protocol = fields.read("proxy_protocol", Node::flag);
     let address = fields.main("address")?;
-    Some(SiteAddress { address: address.listen_address()?, tls, proxy_protocol, origin: address.origin })
+    Some(SiteAddress { address: address.listen_address()?, kind, tls, proxy_protocol, origin: address.origin })
 }
 
 /// The listeners of the sites that have been loaded so far.
 #[derive(Default)]
 pub(super) struct Listeners {
     list: Vec<Listener>,
-    by_address: HashMap<ListenAddress, usize>,
+    /// Indices into `list`, by address and by whether it is for UDP.
+    by_address: HashMap<(ListenAddress, bool), usize>,
     /// The position of each site in the files, by site index.
     sites: Vec<Origin>,
 }
 
 impl Listeners {
-    /// Registers the next site on its addresses. A site without `hosts` becomes their default site.
+    /// Registers the next site or stream on its addresses. A site without `hosts` becomes their default site.
     pub fn add_site(&mut self, site: Node, addresses: &[SiteAddress], hosts: Option<&[(String, Origin)]>) {
         let (context, index) = (site.context, self.sites.len());
         self.sites.push(site.origin);
@@ -95,17 +104,18 @@ impl Listeners {
                 }
             }
         }
+        let both = if site.key == "stream" { "streams or sites" } else { "sites" };
         for (host, (origin, owner, address)) in clashes {
             let other = context.sources.locate(self.sites[owner]);
             match host {
                 Some(host) => context.error(
                     origin,
-                    format!("two sites on {address} have the host `{host}`"),
+                    format!("two {both} on {address} have the host `{host}`"),
                     format!("the other is at {other}"),
                 ),
                 None => context.error(
                     origin,
-                    format!("two sites on {address} have no `hosts`, and only one can be its default"),
+                    format!("two {both} on {address} have no `hosts`, and only one can be its default"),
                     format!("the other is at {other}; give one of them `hosts` or another `listen`"),
                 ),
             }
@@ -114,7 +124,7 @@ impl Listeners {
 
     /// Returns the index of the listener for an address, and creates it if needed. Returns `None` on a conflict.
     fn listener(&mut self, context: &Context, listen: &SiteAddress) -> Option<usize> {
-        let SiteAddress { ref address, tls, proxy_protocol, origin } = *listen;
+        let SiteAddress { ref address, kind, tls, proxy_protocol, origin } = *listen;
         let clash = |other: &Listener, message: String, advice: &str| {
             context.error(
                 origin,
@@ -123,25 +133,35 @@ impl Listeners {
             );
             None
         };
-        if let Some(&index) = self.by_address.get(address) {
-            let known = &self.list[index];
-            return if known.tls != tls {
+        let is_udp = kind == ListenerKind::Datagram;
+        if let Some(&index) = self.by_address.get(&(address.clone(), is_udp)) {
+            let known = &mut self.list[index];
+            return if is_udp {
+                clash(known, format!("two UDP streams listen on {address}"), "")
+            } else if kind == ListenerKind::Stream && known.kind == ListenerKind::Http && !known.tls {
+                let advice = "; only a TLS port can be shared, by the server name in the handshake";
+                clash(known, format!("{address} cannot serve both plain HTTP and a stream"), advice)
+            } else if kind == ListenerKind::Http && known.tls != tls {
                 clash(known, format!("{address} cannot be both plain and TLS"), "")
             } else if known.proxy_protocol != proxy_protocol {
                 clash(known, format!("{address} cannot be both with and without `proxy_protocol`"), "")
             } else {
+                // A stream with neither `hosts` nor `tls` takes the handshakes that no other on its address wants.
+                known.tls |= tls;
+                known.has_streams |= kind == ListenerKind::Stream;
                 Some(index)
             };
         }
-        if let Some(&index) = overlapping(address).iter().find_map(|other| self.by_address.get(other)) {
+        if let Some(&index) = overlapping(address).into_iter().find_map(|other| self.by_address.get(&(other, is_udp))) {
             let known = &self.list[index];
             let advice = "; a port alone covers all of IPv4 and IPv6, so write both alike";
             return clash(known, format!("{address} overlaps {}", known.address), advice);
         }
-        self.by_address.insert(address.clone(), self.list.len());
+        self.by_address.insert((address.clone(), is_udp), self.list.len());
         self.list.push(Listener {
             address: address.clone(),
-            kind: ListenerKind::Http,
+            kind,
+            has_streams: kind != ListenerKind::Http,
             tls,
             proxy_protocol,
             hosts: Hosts::default(),

@@ -16,6 +16,7 @@ mod php_root;
 mod server;
 mod settings;
 mod site;
+mod stream;
 mod unreachable;
 mod upstream;
 mod upstream_table;
@@ -94,8 +95,14 @@ impl Loader {
 
         let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
         let mut sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
-        if sites.is_empty() && !incomplete && main.all_keys_known {
-            let (message, hint) = ("there is no site to serve", "add a [[site]] with a [[site.route]]");
+        let mut streams = files.iter().filter_map(|file| file.get("stream")).flat_map(Node::items).peekable();
+        let is_empty = sites.is_empty() && streams.peek().is_none();
+        for (index, node) in (sites.len()..).zip(streams) {
+            sites.extend(self.stream(index, node, &defaults));
+        }
+        if is_empty && !incomplete && main.all_keys_known {
+            let (message, hint) =
+                ("there is no site to serve", "add a [[site]] with a [[site.route]], or a [[stream]]");
             match main.get("include") {
                 Some(include) => include.warn(message, hint),
                 None => main.node.error(message, hint),

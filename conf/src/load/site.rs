@@ -10,15 +10,14 @@ use crate::{
     keys,
     model::{ListenAddress, Matcher, Route, RoutePrefilter, Scope, Site, SiteTls},
     read::{Node, TableReader},
+    source::Origin,
 };
 
 impl Loader {
     pub(super) fn site(&mut self, index: usize, node: Node, defaults: &Layer) -> Site {
         let fields = node.fields(&keys::SITE);
         let addresses = listeners::addresses(fields);
-        let hosts = fields
-            .get("hosts")
-            .map(|hosts| hosts.non_empty_list(|host| Some((host.site_host()?, host.origin))).unwrap_or_default());
+        let hosts = hosts(fields);
         // A site with an unknown key gets no listener: a misspelled `hosts` or `listen` would cause false conflicts.
         let claimed = if fields.all_keys_known { addresses.as_slice() } else { &[] };
         self.listeners.add_site(node, claimed, hosts.as_deref());
@@ -46,6 +45,7 @@ impl Loader {
             https_redirect,
             prefilter: RoutePrefilter::new(&routes),
             routes,
+            stream: None,
             guards: None,
             settings: layer.settings,
             identity_headers,
@@ -62,8 +62,8 @@ impl Loader {
     }
 
     /// Names a site by its first host, else its first listener. Both are used if two sites share a host.
-    fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[SiteAddress]) -> String {
-        let address = addresses.first().map(|listen| listen.address.to_string()).unwrap_or_default();
+    pub(super) fn unique_name(&mut self, index: usize, hosts: &[String], addresses: &[SiteAddress]) -> String {
+        let address = addresses.first().map(SiteAddress::name).unwrap_or_default();
         let short = hosts.first().unwrap_or(&address);
         let names = [short.clone(), format!("{short}@{address}")];
         let name = names.into_iter().find(|name| !self.site_names.contains(name));
@@ -94,6 +94,11 @@ impl Loader {
         })
         .filter(|_| fields.all_keys_known)
     }
+}
+
+/// Reads `hosts`, each with its position. Returns `None` if the key is absent.
+pub(super) fn hosts(fields: TableReader) -> Option<Vec<(String, Origin)>> {
+    Some(fields.get("hosts")?.non_empty_list(|host| Some((host.site_host()?, host.origin))).unwrap_or_default())
 }
 
 /// Identifies a route by its matchers, which stay the same when routes are added above it.

@@ -2,7 +2,7 @@
 
 use crate::{
     keys,
-    model::{Address, Balance, HealthCheck, Keepalive, Protocol, Upstream, UpstreamServer, UpstreamTls},
+    model::{Address, Balance, HealthCheck, Keepalive, Protocol, ProxyProtocol, Upstream, UpstreamServer, UpstreamTls},
     read::{Node, Scheme, TableReader, TemplateUse},
 };
 
@@ -60,6 +60,15 @@ fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, 
         slow_start: fields.read("slow_start", Node::duration),
         keepalive: keepalive(fields),
         resolve_every: fields.read("resolve_every", Node::positive_duration),
+        proxy_protocol: fields.get("proxy_protocol").and_then(Node::unless_false).and_then(proxy_protocol),
+    }
+}
+
+fn proxy_protocol(node: Node) -> Option<ProxyProtocol> {
+    match node {
+        _ if node.is("1") || node.is("v1") => Some(ProxyProtocol::V1),
+        _ if node.is("2") || node.is("v2") => Some(ProxyProtocol::V2),
+        _ => node.expected("1 or 2", "this is the version of the PROXY protocol; nginx sends 1"),
     }
 }
 
@@ -94,7 +103,16 @@ fn health(fields: TableReader) -> Option<HealthCheck> {
     let (every, timeout) =
         (fields.read("every", Node::positive_duration), fields.read("timeout", Node::positive_duration));
     let host = fields.get("host").and_then(|node| node.site_host().and_then(|_| node.line())).map(String::from);
-    let path = fields.require("path").and_then(|node| node.request_target(node.line()?))?;
+    let path = match (fields.read("connect", Node::flag), fields.get("path")) {
+        (false, Some(path)) => Some(path.request_target(path.line()?)?),
+        (false, None) if fields.all_keys_known => {
+            return fields.node.reject("`health` needs `path`", "or write `connect = true` to check by connecting");
+        }
+        _ => {
+            fields.forbid(&["path", "host"], "an HTTP check, and this one has `connect = true`");
+            None
+        }
+    };
     Some(HealthCheck { path, host, every, timeout, fails, passes })
 }
 

@@ -73,6 +73,15 @@ impl UpstreamTable {
         self.record_use(node, index, true, groups)
     }
 
+    /// A stream only carries bytes, so it may share an upstream with routes of any protocol.
+    pub fn for_stream(&mut self, node: Node) -> Option<usize> {
+        self.find(node)
+    }
+
+    pub fn get(&self, index: usize) -> &Upstream {
+        &self.list[index].upstream
+    }
+
     pub fn for_url(&mut self, node: Node, url: &Endpoint) -> Option<usize> {
         let index = self.at_endpoint(node, url)?;
         self.record_use(node, index, false, 9)

@@ -18,6 +18,8 @@ pub struct Listener {
     pub address: ListenAddress,
     /// The protocol that its connections carry.
     pub kind: ListenerKind,
+    /// Whether any of `hosts` is a stream. On an HTTP listener, the server name of the TLS handshake then selects it.
+    pub has_streams: bool,
     /// Whether connections start with a TLS handshake.
     pub tls: bool,
     /// Whether connections start with a PROXY protocol header.
@@ -33,6 +35,24 @@ pub struct Listener {
 pub enum ListenerKind {
     /// HTTP/1 or HTTP/2.
     Http,
+    /// Any protocol over TCP or a unix socket, for streams alone.
+    Stream,
+    /// UDP, for one stream.
+    Datagram,
+}
+
+impl ListenerKind {
+    /// Returns a name for a listener of this kind that no other has. TCP and UDP may share an address.
+    pub fn name(self, address: &ListenAddress) -> String {
+        format!("{address}{}", if self == Self::Datagram { "/udp" } else { "" })
+    }
+}
+
+impl Listener {
+    /// Returns the name by which messages, and the listeners of another config, know this one.
+    pub fn name(&self) -> String {
+        self.kind.name(&self.address)
+    }
 }
 
 /// An address to bind.

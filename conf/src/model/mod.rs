@@ -13,6 +13,7 @@ mod route;
 mod server;
 mod settings;
 mod site;
+mod stream;
 mod template;
 mod upstream;
 mod watched;
@@ -32,6 +33,7 @@ pub use route::*;
 pub use server::*;
 pub use settings::*;
 pub use site::*;
+pub use stream::*;
 pub use template::*;
 pub use upstream::*;
 pub use watched::*;
@@ -54,9 +56,9 @@ pub struct Config {
     pub acme: Acme,
     /// Each host that gets an automatic certificate, with its issuer.
     pub managed_names: BTreeMap<String, Issuer>,
-    /// One listener for each distinct address of the sites.
+    /// One listener for each distinct address of the sites and streams.
     pub listeners: Vec<Listener>,
-    /// The sites, in file order.
+    /// The sites in file order, and then the streams.
     pub sites: Vec<Site>,
     /// The named upstreams, and one for each address that is written directly in a route.
     pub upstreams: Vec<Upstream>,
@@ -80,6 +82,11 @@ impl Config {
             .chain(self.sites.iter().map(|site| &site.settings))
             .chain(routes)
             .map(AsRef::as_ref)
+    }
+
+    /// Iterates over the streams, each with its site.
+    pub fn streams(&self) -> impl Iterator<Item = (&Site, &Stream)> {
+        self.sites.iter().filter_map(|site| Some((site, site.stream.as_deref()?)))
     }
 
     /// The values of the environment variables that the config uses.

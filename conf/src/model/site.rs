@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{CertificateSource, FileRef, GuardMap, Route, RoutePrefilter, Settings};
+use super::{CertificateSource, FileRef, GuardMap, Route, RoutePrefilter, Settings, Stream};
 use crate::source::Origin;
 
-/// One `[[site]]`: a virtual host with its routes.
+/// A virtual host: one `[[site]]` with its routes, or one `[[stream]]`. Both are found by listener and host name, and
+/// both may have a certificate.
 #[derive(Debug)]
 pub struct Site {
     /// The site's unique label in metrics and messages: its first host, else its first listener.
@@ -18,6 +19,8 @@ pub struct Site {
     pub https_redirect: Option<u16>,
     /// The routes, in file order.
     pub routes: Vec<Route>,
+    /// Present for a `[[stream]]`, which has no routes and speaks no HTTP.
+    pub stream: Option<Box<Stream>>,
     pub(crate) prefilter: RoutePrefilter,
     /// Present if the routes differ in their guards.
     pub guards: Option<Box<GuardMap>>,

@@ -29,9 +29,20 @@ pub struct Upstream {
     pub keepalive: Keepalive,
     /// How often host names are resolved again.
     pub resolve_every: Duration,
+    /// The PROXY protocol header that each connection to a server starts with.
+    pub proxy_protocol: Option<ProxyProtocol>,
 }
 
-/// The protocol of an upstream.
+/// A version of the PROXY protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProxyProtocol {
+    /// A line of text.
+    V1,
+    /// A binary header.
+    V2,
+}
+
+/// The protocol of an upstream. A stream heeds only whether it has TLS.
 #[derive(Debug)]
 pub enum Protocol {
     /// HTTP/1.1.
@@ -92,8 +103,8 @@ pub enum Balance {
 /// The settings of an upstream's active health check.
 #[derive(Debug)]
 pub struct HealthCheck {
-    /// The path and query to GET.
-    pub path: String,
+    /// The path and query to GET. With none, the check only connects.
+    pub path: Option<String>,
     /// The Host to send, if not the server's own address.
     pub host: Option<String>,
     /// The time between checks of one server.

@@ -8,6 +8,7 @@ mod messages;
 mod routes;
 mod settings;
 mod sites;
+mod streams;
 mod templates;
 mod upstreams;
 mod values;

@@ -28,7 +28,10 @@ fn keys() -> Vec<(String, Value)> {
                 None => property,
             };
             found.push((format!("{path}{name}"), property.clone()));
-            walk(root, property, &format!("{path}{name}."), found);
+            // These two have the keys of a site's, which are listed there.
+            if !["stream.listen", "stream.tls"].contains(&&*format!("{path}{name}")) {
+                walk(root, property, &format!("{path}{name}."), found);
+            }
         }
         if schema["additionalProperties"].is_object() {
             walk(root, &schema["additionalProperties"], &format!("{path}NAME."), found);

@@ -8,13 +8,14 @@ mod certificates;
 
 use std::net::SocketAddr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 pub use self::certificates::*;
 use crate::metrics::Snapshot;
 use crate::{
+    bytes::Bytes,
     permits::{PermitRequest, PermitUpdate},
+    stream::{FlowMessage, HandedTunnel},
     watched::{FileChange, WatchedFile},
 };
 
@@ -31,11 +32,13 @@ pub enum ToWorker {
     },
     /// No new worker takes over the listeners with these addresses. This message precedes `Drain`.
     Abandon(Vec<String>),
-    /// Take these connections, and answer with `Adopted`. One descriptor comes with each.
+    /// Take these connections, and answer with `Adopted`. Their descriptors come with the message.
     Adopt(Vec<HandedConnection>),
     /// The answer to `HandOver`: how many connections, from the first on, the master has taken. The worker offers the
     /// rest again.
     Taken(usize),
+    /// A step in the handover of UDP flows.
+    Flows(FlowMessage),
     /// Write the log with this path to the attached descriptor. Bytes of the path that are not UTF-8 become U+FFFD.
     Reopen(String),
     /// Answer with `Pong`, once all earlier messages have taken effect.
@@ -81,11 +84,13 @@ pub enum ToMaster {
     Ready,
     /// The worker cannot start, for this reason.
     Failed(String),
-    /// Pass these connections to a new worker. One descriptor comes with each.
+    /// Pass these connections to a new worker. Their descriptors come with the message.
     HandOver(Vec<HandedConnection>),
     /// The answer to `Adopt`: how many connections, from the first on, the worker has taken. The master offers the rest
     /// again.
     Adopted(usize),
+    /// A step in the handover of UDP flows.
+    Flows(FlowMessage),
     /// The answer to `Ping`. It shows that the worker's event loop is running.
     Pong,
     /// The worker's counters. The worker sends them in answer to `ReportStats`, and once more before it exits.
@@ -120,7 +125,7 @@ pub enum ToMaster {
     WantPermits(Vec<PermitRequest>),
 }
 
-/// A connection on its way to another worker, between two requests.
+/// A connection on its way to another worker: an HTTP one between two requests, or a TCP stream.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HandedConnection {
     /// The address of the listener that accepted it, as the config spells it.
@@ -135,6 +140,33 @@ pub struct HandedConnection {
     /// Present if the descriptor is not the client's socket, but a relay to the worker that holds its TLS session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<Box<Relay>>,
+    /// Present for a TCP stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Box<HandedTunnel>>,
+}
+
+impl HandedConnection {
+    /// Returns how many descriptors come with the connection.
+    pub fn descriptors(&self) -> usize {
+        1 + usize::from(self.tunnel.is_some())
+    }
+
+    /// Returns how many bytes of the client's and the backend's it carries.
+    pub fn data_length(&self) -> usize {
+        let certificates = self.relay.iter().flat_map(|relay| &relay.certificates);
+        let unsent = self.tunnel.iter().flat_map(|tunnel| &tunnel.directions).map(|direction| &direction.unsent);
+        certificates.chain(unsent).chain([&self.input]).map(|data| data.0.len()).sum()
+    }
+
+    /// Gives each connection of a message its descriptors. A receiver that is short of descriptors gets only the first
+    /// ones, so the result may end early.
+    pub fn with_descriptors<T>(all: Vec<Self>, descriptors: Vec<T>) -> impl Iterator<Item = (Self, Vec<T>)> {
+        let mut descriptors = descriptors.into_iter();
+        all.into_iter().map_while(move |handed| {
+            let own: Vec<_> = descriptors.by_ref().take(handed.descriptors()).collect();
+            (own.len() == handed.descriptors()).then_some((handed, own))
+        })
+    }
 }
 
 /// What a new worker must know of a TLS connection whose plain bytes an old worker relays to it.
@@ -152,31 +184,6 @@ pub struct Relay {
     pub certificates: Vec<Bytes>,
     /// When the connection should close even if the client pipelines, in microseconds of CLOCK_MONOTONIC.
     pub close_at_us: u64,
-}
-
-/// Binary data, which travels as Base64.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Bytes(pub Vec<u8>);
-
-impl Bytes {
-    fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl TryFrom<String> for Bytes {
-    type Error = base64::DecodeError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        BASE64_STANDARD.decode(text).map(Self)
-    }
-}
-
-impl From<Bytes> for String {
-    fn from(bytes: Bytes) -> Self {
-        BASE64_STANDARD.encode(bytes.0)
-    }
 }
 
 /// How far a client's connection has progressed.

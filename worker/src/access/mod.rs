@@ -5,7 +5,7 @@ pub mod concurrency_limit;
 pub mod forward_auth;
 pub mod guard;
 mod hash_slots;
-mod limit_key;
+pub mod limit_key;
 mod limiter;
 pub mod rate_limit;
 

@@ -24,7 +24,7 @@ use ipc::{HealthUpdate, Resolved, metrics::ServerHealth};
 use self::names::Resolver;
 use crate::{lifecycle::Lifecycle, master::MasterLink, net::Endpoint, runtime::Event};
 
-pub use server::{Server, ServerPools};
+pub use server::{InFlight, Server, ServerPools};
 pub use tries::Tries;
 
 /// The clusters of all upstreams, in the order of `Config::upstreams`.

@@ -83,3 +83,23 @@ impl<P: ServerPools> Server<P> {
         }
     }
 }
+
+/// Counts a stream as in flight on a server for as long as it lives. Unlike `count_in_flight`, it borrows nothing.
+pub struct InFlight<P>(Rc<Server<P>>);
+
+impl<P> InFlight<P> {
+    pub fn new(server: Rc<Server<P>>) -> Self {
+        server.in_flight.update(|count| count + 1);
+        Self(server)
+    }
+
+    pub fn server(&self) -> &Rc<Server<P>> {
+        &self.0
+    }
+}
+
+impl<P> Drop for InFlight<P> {
+    fn drop(&mut self) {
+        self.0.in_flight.update(|count| count - 1);
+    }
+}

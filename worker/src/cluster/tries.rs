@@ -21,6 +21,11 @@ impl<P: ServerPools> Tries<P> {
         Self { left: upstream.tries, connect_budget: timeouts.connect * upstream.tries, failed: Vec::new() }
     }
 
+    /// Whether no server has failed yet.
+    pub fn is_first(&self) -> bool {
+        self.failed.is_empty()
+    }
+
     /// Whether the request has a try left.
     pub fn remain(&self) -> bool {
         self.left > 0 && !self.connect_budget.is_zero()

@@ -108,9 +108,7 @@ impl DryRun<'_> {
     /// Prints the upstream's name and servers. Returns the fields that it would get.
     fn describe_upstream(&mut self, upstream: usize) -> Fields {
         let proxied = ProxyRequest::new(self.worker, upstream, self.route, self.request);
-        let conf::Upstream { name, servers, .. } = proxied.upstream.config;
-        let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
-        self.text.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
+        self.text.upstream(proxied.upstream.config);
         request_fields(proxied)
     }
 }

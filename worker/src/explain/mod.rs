@@ -5,6 +5,7 @@
 mod action;
 mod question;
 mod recorder;
+mod stream;
 
 use std::fmt::{Display, Write};
 
@@ -38,10 +39,20 @@ pub fn explain(prepared: &'static Prepared, question: Question) -> Result<String
 
 async fn describe(worker: &'static Worker, question: &Question) -> Result<String, String> {
     let (prepared, config, mut text) = (worker.prepared, &worker.prepared.config, Explanation::default());
+    if let Some(answer) = stream::answer(config, question) {
+        return answer;
+    }
     let (listener, mut request) = match question.to_request(prepared)? {
         Ok(parsed) => parsed,
         Err(refusal) => return Ok(format!("{:LABEL$}{}: {}\n", "answer", refusal.status, refusal.reason)),
     };
+    if let Some(site @ Site { stream: Some(stream), .. }) =
+        listener.hosts.find(&request.host()).map(|it| &config.sites[it])
+    {
+        text.line("listener", format_args!("{}  {}", config.locate(listener.origin), listener.address));
+        stream::describe(&mut text, config, listener, (site, stream), request.client.ip);
+        return Ok(text.0);
+    }
     let mut route_match = RouteMatch::new(config);
     let chosen = route_match.resolve(prepared, listener, &mut request);
     let (method, path) = (request.method.as_str(), String::from_utf8_lossy(request.uri.decoded()));
@@ -59,7 +70,7 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
         if chosen.is_ok() || route_match.route.is_some() {
             text.routes(config, site, &request);
         }
-        text.settings(config, site, &route_match);
+        text.settings(config, site, route_match.route);
     }
     text.0.push('\n');
     let mut route = match chosen {
@@ -166,10 +177,9 @@ impl Explanation {
     }
 
     /// Prints the settings in force, with those that the config sets before the defaults.
-    fn settings(&mut self, config: &Config, site: &Site, route_match: &RouteMatch<'_>) {
+    fn settings(&mut self, config: &Config, site: &Site, route: Option<&Route>) {
         let Some(index) = config.sites.element_offset(site) else { return };
-        let mut all =
-            config.settings_in_force(index, route_match.route.and_then(|route| site.routes.element_offset(route)));
+        let mut all = config.settings_in_force(index, route.and_then(|route| site.routes.element_offset(route)));
         all.sort_by_key(|setting| setting.origin.is_none());
         let place = |origin: Option<_>| origin.map_or("default".into(), |origin| config.locate(origin).to_string());
         let width = all.iter().map(|setting| place(setting.origin).chars().count()).max().unwrap_or(0);
@@ -178,6 +188,12 @@ impl Explanation {
             let words = format!("{:width$}  {} = {}", place(setting.origin), setting.key, setting.value);
             self.line(if number == 0 { "settings" } else { "" }, words);
         }
+    }
+
+    /// Prints an upstream's name and servers.
+    fn upstream(&mut self, conf::Upstream { name, servers, .. }: &conf::Upstream) {
+        let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
+        self.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
     }
 
     fn alias(&mut self, config: &Config, alias: &Alias) {

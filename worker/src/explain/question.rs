@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use conf::{Config, ListenAddress, Listener};
+use conf::{Config, ListenAddress, Listener, ListenerKind};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::{
@@ -49,7 +49,11 @@ impl Question {
         let tls = match scheme.to_ascii_lowercase().as_str() {
             "http" | "ws" => false,
             "https" | "wss" => true,
-            _ => return Err(format!("{url} is neither an http nor an https URL")),
+            _ => {
+                return Err(format!(
+                    "{url} is neither an http nor an https URL, nor tcp://HOST:PORT or udp://HOST:PORT"
+                ));
+            }
         };
         let (authority, target) = conf::split_authority(rest);
         let authority = authority.rsplit('@').next().filter(|host| !host.is_empty()).unwrap_or("localhost");
@@ -85,13 +89,20 @@ fn listener<'a>(config: &'a Config, tls: bool, authority: &str, host: &str) -> R
         (listener.tls == tls, is_on_port(listener), is_exact, site)
     };
     let could_be = |it: &&Listener| if named_port.is_some() { is_on_port(it) && it.tls == tls } else { tls || !it.tls };
-    config.listeners.iter().rev().filter(could_be).max_by_key(fit).ok_or_else(|| {
-        let describe = |it: &Listener| format!("{}{}", it.address, if it.tls { " with TLS" } else { "" });
-        let all: Vec<_> = config.listeners.iter().map(describe).collect();
-        format!(
-            "nothing listens for {} on port {port}; there is {}",
-            if tls { "https" } else { "http" },
-            all.join(", ")
-        )
-    })
+    config
+        .listeners
+        .iter()
+        .rev()
+        .filter(|it| it.kind != ListenerKind::Datagram)
+        .filter(could_be)
+        .max_by_key(fit)
+        .ok_or_else(|| {
+            let describe = |it: &Listener| format!("{}{}", it.name(), if it.tls { " with TLS" } else { "" });
+            let all: Vec<_> = config.listeners.iter().map(describe).collect();
+            format!(
+                "nothing listens for {} on port {port}; there is {}",
+                if tls { "https" } else { "http" },
+                all.join(", ")
+            )
+        })
 }

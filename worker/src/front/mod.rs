@@ -5,6 +5,7 @@ mod h1;
 mod h2;
 mod linger;
 mod relay;
+mod stream;
 
 use std::{
     future::poll_fn,
@@ -13,7 +14,7 @@ use std::{
     num::NonZeroU16,
 };
 
-use conf::{Listener, ListenerKind};
+use conf::Listener;
 use linger::{linger, skip};
 
 use crate::{
@@ -28,6 +29,7 @@ use crate::{
 };
 
 pub use relay::{Relayed, relay};
+pub use stream::Admitted;
 
 pub use ipc::Stage;
 
@@ -53,12 +55,13 @@ pub struct Connection {
 }
 
 /// What the server must do with a connection once `serve` returns.
-#[derive(Debug)]
 pub enum Next {
     /// Put it on the idle list: all its requests have been answered.
     Idle,
     /// Hand it to a new worker, since this one is retired. The buffer holds what has been read and not parsed.
     HandOver(Buffer),
+    /// Connect it to a backend of its `[[stream]]`.
+    Stream(Box<Admitted>),
     Close,
 }
 
@@ -66,6 +69,21 @@ pub enum Next {
 enum HandshakeError {
     Io(io::Error),
     Refused(TooManyConnections),
+}
+
+impl HandshakeError {
+    fn log(self, connection: &Connection) {
+        let (client, address) = (connection.ip(), &connection.listener.address);
+        let Self::Io(error) = self else { return };
+        match error.kind() {
+            io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),
+            io::ErrorKind::TimedOut => log!(
+                Info,
+                "closed a connection from {client} to {address}: its handshake took longer than server.header_timeout"
+            ),
+            _ => {}
+        }
+    }
 }
 
 impl From<io::Error> for HandshakeError {
@@ -126,7 +144,7 @@ impl Connection {
         client.local = LocalAddress::of(&self.stream);
         let mut verified_client = self.stream.verified_client();
         if let Some(relayed) = &self.relayed {
-            client.local = relayed.relay.local.map_or(client.local, |address| LocalAddress::known(address.ip()));
+            client.local = relayed.relay.local.map_or(client.local, LocalAddress::known);
             verified_client = relayed.verified_client.as_ref();
         }
         if let Some(verified_client) = verified_client {
@@ -141,63 +159,74 @@ impl Connection {
     }
 
     /// Reads the PROXY header and runs the TLS handshake, where the listener has them. A client that speaks plain HTTP
-    /// to a TLS listener is left as it is.
-    async fn handshake(&mut self, worker: &Worker) -> Result<(), HandshakeError> {
+    /// to a TLS listener is left as it is. So is one for a stream, which is then returned.
+    async fn handshake(&mut self, worker: &'static Worker) -> Result<Option<Box<stream::Selected>>, HandshakeError> {
+        let mut addresses = None;
         if self.listener.proxy_protocol {
             proxy_protocol::check_sender(self.peer, &worker.prepared.config.server.trusted_proxies)?;
-            self.peer = proxy_protocol::read(self.stream.io()).await?.or(self.peer);
+            addresses = proxy_protocol::read(self.stream.io()).await?;
+            self.peer = addresses.map(|addresses| addresses.source).or(self.peer);
             if let Some(peer) = self.peer {
                 self.permit = worker.client_limit.admit(peer.ip()).await.map_err(HandshakeError::Refused)?;
             }
+        }
+        if self.listener.has_streams
+            && let Some(mut selected) = self.select_stream(worker).await?
+        {
+            selected.destination = addresses.map(|addresses| addresses.destination);
+            return Ok(Some(selected.into()));
         }
         if self.listener.tls {
             let first = poll_fn(|_| self.stream.io().poll_call(Interest::Read, |_| self.stream.peek())).await?;
             // A method starts with a capital letter, and no TLS record does.
             if !first.is_some_and(|byte| byte.is_ascii_uppercase()) {
-                let session = worker.prepared.tls.accept(&worker.handshakes, self.stream.io(), self.listener).await;
-                match &session {
-                    Ok(session) => metrics::handshake(session.is_resumed()),
-                    Err(error) if error.kind() == io::ErrorKind::InvalidData => metrics::failed_handshake(),
-                    Err(_) => {}
-                }
-                self.stream.set_tls(session?);
+                self.accept_tls(worker).await?;
             }
         }
         self.stage = Stage::Established;
+        Ok(None)
+    }
+
+    async fn accept_tls(&mut self, worker: &Worker) -> io::Result<()> {
+        let session = worker.prepared.tls.accept(&worker.handshakes, self.stream.io(), self.listener).await;
+        match &session {
+            Ok(session) => metrics::handshake(session.is_resumed()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => metrics::failed_handshake(),
+            Err(_) => {}
+        }
+        self.stream.set_tls(session?);
         Ok(())
+    }
+
+    /// Whether the connection is for a stream whose backend may speak first, so that nothing must wait for the client.
+    pub fn starts_unasked(&self) -> bool {
+        self.listener.has_streams && !self.listener.proxy_protocol && !self.listener.tls
     }
 }
 
 /// Serves a connection until it is idle or ends. `input` is what an older worker has read from it.
 pub async fn serve(worker: &'static Worker, connection: &mut Connection, input: Buffer) -> Next {
-    if connection.stage == Stage::Accepted && (connection.listener.proxy_protocol || connection.listener.tls) {
-        if !connection.stream.has_input() {
+    let Listener { proxy_protocol, tls, has_streams, .. } = *connection.listener;
+    if connection.stage == Stage::Accepted && (proxy_protocol || tls || has_streams) {
+        if !connection.starts_unasked() && !connection.stream.has_input() {
             return Next::Idle;
         }
         if worker.lifecycle.is_retired() {
             return Next::HandOver(input);
         }
         let deadline = connection.since + worker.prepared.config.server.header_timeout;
-        if let Err(error) = Box::pin(runtime::before(deadline, connection.handshake(worker))).await {
-            let (client, address) = (connection.ip(), &connection.listener.address);
-            let HandshakeError::Io(error) = error else { return Next::Close };
-            match error.kind() {
-                io::ErrorKind::InvalidData => log!(Info, "closed a connection from {client} to {address}: {error}"),
-                io::ErrorKind::TimedOut => log!(
-                    Info,
-                    "closed a connection from {client} to {address}: its handshake took longer than server.header_timeout"
-                ),
-                _ => {}
+        match Box::pin(runtime::before(deadline, connection.handshake(worker))).await {
+            Ok(None) => {}
+            Ok(Some(selected)) => return Box::pin(connection.admit_to_stream(worker, *selected)).await,
+            Err(error) => {
+                error.log(connection);
+                return Next::Close;
             }
-            return Next::Close;
         }
         if connection.listener.tls && connection.stream.plain().is_some() {
             return Box::pin(h1::refuse_first_request(worker, connection, NOT_TLS)).await;
         }
     }
     let is_http2 = connection.is_http2() || connection.stage == Stage::Established && connection.chose_http2();
-    match connection.listener.kind {
-        ListenerKind::Http if is_http2 => h2::serve(worker, connection, input).await,
-        ListenerKind::Http => h1::serve(worker, connection, input).await,
-    }
+    if is_http2 { h2::serve(worker, connection, input).await } else { h1::serve(worker, connection, input).await }
 }

@@ -117,10 +117,7 @@ impl Line<'_> {
     }
 
     fn template(&mut self, parts: &[TemplatePart]) {
-        let opens_object = |text: &str| text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-        if matches!(parts.first(), Some(TemplatePart::Text(text)) if opens_object(text)) {
-            self.escape = Escape::Json;
-        }
+        self.escape = Escape::for_template(parts);
         for part in parts {
             match part {
                 TemplatePart::Text(text) => self.put(text),
@@ -155,7 +152,7 @@ impl Line<'_> {
             LogPlaceholder::Upstream => self.value(upstream.as_ref().map_or(b"", |note| note.address.as_bytes())),
             LogPlaceholder::UpstreamStatus => match upstream.as_ref().and_then(|note| note.status) {
                 Some(status) => escape::number(self.bytes, status.0),
-                None => self.no_number(),
+                None => self.escape.no_number(self.bytes),
             },
             LogPlaceholder::ResponseHeader(name) => {
                 let lines = entry.response_fields.into_iter().flat_map(|fields| fields.named(name));
@@ -163,7 +160,7 @@ impl Line<'_> {
             }
             LogPlaceholder::UpstreamDuration => match &*upstream {
                 Some(note) => escape::seconds(self.bytes, note.duration),
-                None => self.no_number(),
+                None => self.escape.no_number(self.bytes),
             },
         }
     }
@@ -171,11 +168,6 @@ impl Line<'_> {
     #[inline]
     fn put(&mut self, text: &str) {
         self.bytes.extend_from_slice(text.as_bytes());
-    }
-
-    fn no_number(&mut self) {
-        let is_bare = self.bytes.trim_ascii_end().ends_with(b"\":");
-        if self.escape == Escape::Json && is_bare { self.put("null") } else { self.value(b"") }
     }
 
     /// Writes a value that may be a URL. Its credentials and the secrets in its query are redacted.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use conf::TemplatePart;
 use ipc::log::is_unsafe;
 
 use super::timestamp;
@@ -20,6 +21,25 @@ pub enum Escape {
 }
 
 impl Escape {
+    /// Returns `Json` for a template that opens a JSON object, and else `Text`.
+    pub fn for_template(parts: &[TemplatePart]) -> Self {
+        let opens_object = |text: &str| text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        if matches!(parts.first(), Some(TemplatePart::Text(text)) if opens_object(text)) {
+            Self::Json
+        } else {
+            Self::Text
+        }
+    }
+
+    /// Writes what stands for a missing number: `-`, or in JSON `null`, unless the template puts it in a string.
+    pub fn no_number(self, line: &mut Vec<u8>) {
+        match self {
+            Self::Json if line.trim_ascii_end().ends_with(b"\":") => line.extend_from_slice(b"null"),
+            Self::Json => {}
+            Self::Text | Self::Word => line.push(b'-'),
+        }
+    }
+
     #[inline]
     pub fn write(self, line: &mut Vec<u8>, value: &[u8]) {
         // With no early exit, this compiles to vector instructions.

@@ -6,6 +6,7 @@ mod escape;
 mod flood;
 mod queue;
 mod redact;
+mod stream;
 mod subject;
 mod syslog;
 mod targets;
@@ -17,7 +18,8 @@ use std::{cell::OnceCell, io, os::fd::OwnedFd, time::Duration};
 pub(crate) use access::Entry;
 pub(crate) use error::{is_enabled, report};
 use flood::FloodLimiter;
-pub(crate) use subject::{SavedSubject, Subject};
+pub(crate) use stream::StreamEntry;
+pub(crate) use subject::{SavedSubject, StreamClient, Subject};
 use targets::Targets;
 
 use crate::runtime;
@@ -75,6 +77,13 @@ pub(crate) fn start(
 pub(crate) fn access(target: usize, entry: &Entry) {
     if let Some(Logs { config, targets, .. }) = logs() {
         targets.add_access(target, |line, max_length| access::write(line, max_length, &config.log, entry));
+    }
+}
+
+/// Adds the line of a TCP stream or a UDP flow to the access log that `settings` name.
+pub(crate) fn stream(settings: &conf::Settings, entry: &StreamEntry) {
+    if let (Some(Logs { targets, .. }), Some(target)) = (logs(), settings.access_log) {
+        targets.add_access(target, |line, _| stream::write(line, &settings.log_format, entry));
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a line of the error log is about. A line about a request names it, and goes to its route's `error_log`.
 
-use std::fmt::Write;
+use std::{fmt::Write, net::IpAddr};
 
-use conf::Config;
+use conf::{Config, Site};
 use ipc::log::CUT;
 
 use crate::message::{Request, trace};
@@ -53,6 +53,25 @@ impl Subject for Request {
         add(" host=", self.host().as_bytes(), MAX_VALUE);
         add(" client=", self.client.ip.to_string().as_bytes(), MAX_VALUE);
         label
+    }
+}
+
+/// A client of a TCP or UDP stream.
+#[derive(Clone, Copy)]
+pub struct StreamClient {
+    pub stream: &'static Site,
+    pub ip: IpAddr,
+}
+
+impl Subject for StreamClient {
+    fn error_log(&self, _: &Config) -> Option<usize> {
+        self.stream.settings.error_log
+    }
+
+    fn label(&self) -> String {
+        let mut label = ", for stream=".to_owned();
+        push_word(&mut label, self.stream.name.as_bytes(), MAX_VALUE);
+        format!("{label} client={}", self.ip)
     }
 }
 

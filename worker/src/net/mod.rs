@@ -7,6 +7,7 @@ pub mod proxy_protocol;
 mod send_timer;
 mod shortage;
 mod stream;
+mod udp;
 
 pub use listener::Listener;
 pub use local_address::LocalAddress;
@@ -14,3 +15,4 @@ pub use pipe::Pipe;
 pub use send_timer::{SendTimer, timed_write, writable};
 pub use shortage::{Demand, DescriptorQueue, Shortage, check_headroom, has_descriptors, is_overload};
 pub use stream::{Endpoint, Stream};
+pub use udp::{MAX_DATAGRAM, UdpConnection, UdpListener, UdpPath};

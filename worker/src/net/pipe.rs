@@ -85,11 +85,17 @@ impl Pipe {
 
     /// Sends all bytes in the pipe to `socket`, waiting at most `timeout` at a time.
     pub async fn drain(mut self, socket: &Io, timeout: Duration) -> io::Result<()> {
-        while let (Some(ends), length @ 1..) = (&self.ends, self.length) {
-            let send = |socket: std::os::fd::BorrowedFd<'_>| Ok(splice(&ends.out, None, socket, None, length, FLAGS)?);
-            self.length -= timed_write(socket, timeout, || socket.poll_transfer(Interest::Write, send)).await?;
+        while self.length > 0 {
+            timed_write(socket, timeout, || self.poll_send(socket)).await?;
         }
         Ok(())
+    }
+
+    /// Sends some of the bytes in the pipe to `socket`.
+    pub fn poll_send(&mut self, socket: &Io) -> Poll<io::Result<()>> {
+        let Some(ends) = &self.ends else { return Poll::Ready(Ok(())) };
+        let send = |socket: std::os::fd::BorrowedFd<'_>| Ok(splice(&ends.out, None, socket, None, self.length, FLAGS)?);
+        socket.poll_transfer(Interest::Write, send).map_ok(|sent| self.length -= sent)
     }
 
     /// Closes the pipes that are not in use.

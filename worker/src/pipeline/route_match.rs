@@ -13,6 +13,9 @@ use crate::{
 
 const UNKNOWN_HOST: Refusal =
     Refusal::new(Status::MISDIRECTED_REQUEST, "no site on this address has the host in its hosts");
+/// A browser may reuse a site's connection for any name that the certificate covers (RFC 9113 section 9.1.1).
+const STREAM_HOST: Refusal =
+    Refusal::new(Status::MISDIRECTED_REQUEST, "the host belongs to a stream, which needs a connection of its own");
 const OTHER_CLIENT_CA: Refusal =
     Refusal::new(Status::MISDIRECTED_REQUEST, "the TLS handshake was made for a site with another tls.client_ca");
 const NO_CERTIFICATE: Refusal =
@@ -52,6 +55,9 @@ impl RouteMatch<'static> {
         }
         let index = listener.hosts.only().or_else(|| listener.hosts.find(&request.host())).ok_or(UNKNOWN_HOST)?;
         let site = &config.sites[index];
+        if site.stream.is_some() {
+            return Err(STREAM_HOST.into());
+        }
         (self.site, self.settings) = (Some(site), &site.settings);
         request.site = self.site;
         let meets_client_ca = prepared.tls.client_ca(index) == request.client.client_ca;

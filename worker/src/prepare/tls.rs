@@ -45,12 +45,21 @@ pub fn load(config: &Config, report: &mut Report) -> Loaded {
     let mut loader =
         Loader { config, report, provider: Arc::new(provider), known: LoadedFiles::default(), files: Vec::new() };
     let tls = Tls::default();
-    let sites = (0..config.sites.len()).map(|index| loader.acceptor(index, &tls)).collect();
+    let mut sites: Vec<_> = (0..config.sites.len()).map(|index| loader.acceptor(index, &tls)).collect();
+    for (acceptor, stream) in
+        sites.iter_mut().zip(&config.sites).filter_map(|(it, site)| it.as_mut().zip(site.stream.as_ref()))
+    {
+        acceptor.set_alpn(&stream.alpn);
+    }
     let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
 
     let demands = |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
     let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
-        Some((listener.address.clone(), listener.hosts.sites().into_iter().min_by_key(demands)?))
+        // A request names its site again, but a stream gets no second chance. So it is a fallback only if it is alone.
+        let all = listener.hosts.sites();
+        let is_fallback =
+            |&site: &usize| config.sites[site].stream.is_none() || all.len() == 1 && sites[site].is_some();
+        Some((listener.address.clone(), all.iter().copied().filter(is_fallback).min_by_key(demands)?))
     });
     let is_managed_address =
         |host: &String| config.managed_names.contains_key(host) && host_address(host).is_some_and(|it| !is_private(it));
@@ -64,7 +73,7 @@ pub fn load(config: &Config, report: &mut Report) -> Loaded {
         tls.certificates.add_files(&files.cert.path, &files.key.path, Arc::clone(&files.slot));
     }
     Loaded {
-        tls: Tls { sites, fallbacks: fallbacks.collect(), address_sites: address_sites.collect(), upstreams, ..tls },
+        tls: Tls { fallbacks: fallbacks.collect(), sites, address_sites: address_sites.collect(), upstreams, ..tls },
         files: loader.files,
         acme_roots: acme_roots.iter().map(|der| Bytes(der.to_vec())).collect(),
     }

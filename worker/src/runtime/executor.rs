@@ -228,12 +228,16 @@ pub fn spend(bytes: usize) {
 /// Runs `work` without charging the rest of its task. It is for the first of two directions that one task runs at
 /// once, which could otherwise use up every turn before the second is polled.
 pub fn uncharged<F: Future>(mut work: Pin<&mut F>) -> impl Future<Output = F::Output> {
-    poll_fn(move |context| {
-        let left = BUDGET_LEFT.get();
-        let poll = work.as_mut().poll(context);
-        BUDGET_LEFT.set(left);
-        poll
-    })
+    poll_fn(move |context| apart(|| work.as_mut().poll(context)))
+}
+
+/// Like [`uncharged`], for a call.
+#[inline]
+pub fn apart<T>(call: impl FnOnce() -> T) -> T {
+    let left = BUDGET_LEFT.get();
+    let result = call();
+    BUDGET_LEFT.set(left);
+    result
 }
 
 /// Runs a last small write with a full budget, for a caller that cannot wait for its next turn.

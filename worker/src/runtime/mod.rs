@@ -26,7 +26,7 @@ pub use clock::{Time, now, unix_time};
 pub use count_guard::CountGuard;
 pub use event::Event;
 pub use executor::{
-    TaskId, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, wake_others, yield_now,
+    TaskId, apart, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, wake_others, yield_now,
 };
 pub use flight::{Flight, SingleFlight};
 pub use job_error::JobError;

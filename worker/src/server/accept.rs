@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use conf::ListenerKind;
 use futures_lite::FutureExt;
 
 use super::{Connections, connections::MIN_IDLE, defer_accept::DeferAccept};
@@ -38,7 +39,10 @@ pub async fn run(socket: Listener, listener: &'static conf::Listener, connection
     let _hold = lifecycle.hold();
     let mut deferral = DeferAccept::new(&socket);
     while lifecycle.phase() == Phase::Serving {
-        deferral.review(runtime::now(), connections.count());
+        // The backend of a stream may speak first, and its client then sends nothing until it has.
+        if listener.kind == ListenerKind::Http {
+            deferral.review(runtime::now(), connections.count());
+        }
         let queue = accept_batch(&socket, listener, connections, || deferral.accepted());
         wait(queue, connections, wait_for_connection(&socket, listener).or(lifecycle.draining()).or(deferral.due()))
             .await;

@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use conf::{ListenAddress, Listener};
-use ipc::{HandedConnection, ToMaster};
+use conf::{ListenAddress, Listener, ListenerKind};
+use ipc::{HandedConnection, HandedTunnel, ToMaster};
 use socket2::SockRef;
 
 use super::{Connections, connections::MIN_IDLE};
@@ -17,6 +17,8 @@ use crate::{
     log::log,
     net::{Stream, proxy_protocol},
     runtime::{self, Buffer, Interest},
+    streams::{Session, Tunnel},
+    tls::certificate::as_host,
 };
 
 /// How long a full worker delays its answer, since the master offers it more connections as soon as it has answered.
@@ -26,8 +28,9 @@ impl Connections {
     /// Adopts as many connections as there are descriptors for, and tells the master how many those are.
     pub fn adopt_all(&'static self, handed: Vec<HandedConnection>, sockets: Vec<OwnedFd>) {
         let offered = handed.len();
-        let taken = sockets.len().min(offered).min(self.capacity.max(self.max).saturating_sub(self.count()));
-        handed.into_iter().zip(sockets).take(taken).for_each(|(handed, socket)| self.adopt(handed, socket));
+        let room = self.capacity.max(self.max).saturating_sub(self.count() + self.backend_sockets());
+        let fitting = HandedConnection::with_descriptors(handed, sockets.into_iter().take(room).collect());
+        let taken = fitting.map(|(handed, sockets)| self.adopt(handed, sockets)).count();
         if taken == offered {
             return self.worker.master.send(&ToMaster::Adopted(taken));
         }
@@ -50,22 +53,26 @@ impl Connections {
 
     /// Adopts one connection. Closes it if its listener is gone, now speaks another protocol, or no longer takes its
     /// sender.
-    fn adopt(&'static self, handed: HandedConnection, socket: OwnedFd) {
+    fn adopt(&'static self, handed: HandedConnection, sockets: Vec<OwnedFd>) {
+        let mut sockets = sockets.into_iter();
+        let Some(socket) = sockets.next() else { return };
         let listeners = &self.worker.prepared.config.listeners;
         let local = || match &handed.relay {
             Some(relay) => relay.local,
             None => SockRef::from(&socket).local_addr().ok()?.as_socket(),
         };
-        let named = listeners.iter().find(|ours| ours.address.to_string() == handed.listener);
-        let Some(listener) = named.or_else(|| covering(listeners, local()?)).filter(|ours| fits(ours, &handed)) else {
-            return;
-        };
+        let named = listeners.iter().find(|ours| ours.name() == handed.listener);
+        let listener = named.or_else(|| covering(listeners, local()?));
+        if let (Some(tunnel), Some(backend)) = (&handed.tunnel, sockets.next()) {
+            return self.adopt_tunnel(listener, &handed, tunnel, [socket, backend]);
+        }
+        let Some(listener) = listener.filter(|ours| fits(ours, &handed)) else { return };
         let Ok(peer) = self.client_address(listener, &handed, &socket) else { return };
         let HandedConnection { stage, input, relay, .. } = handed;
         let mut connection = Connection::new(Stream::new(socket), listener, peer, stage);
         connection.relayed = relay.map(|relay| Relayed::new(*relay));
         connection.permit = connection.counted_address().and_then(|client| self.worker.client_limit.adopt(client));
-        if input.0.is_empty() && connection.relayed.is_none() {
+        if input.0.is_empty() && connection.relayed.is_none() && !connection.starts_unasked() {
             // Adding the socket to epoll reports any input that has arrived meanwhile.
             connection.stream.io().clear_ready(Interest::Read);
             return self.park(connection);
@@ -78,6 +85,35 @@ impl Connections {
             drop(busy);
             self.serve(connection, buffer).await;
         });
+    }
+
+    /// Continues a TCP stream under the `[[stream]]` that would now accept it, if that one's guards admit it.
+    fn adopt_tunnel(
+        &'static self,
+        listener: Option<&'static Listener>,
+        handed: &HandedConnection,
+        state: &HandedTunnel,
+        [client, backend]: [OwnedFd; 2],
+    ) {
+        let (worker, name) = (self.worker, state.session.server_name.as_deref());
+        let stream = listener.and_then(|listener| {
+            // With no server name, the address that the client connected to has selected the stream.
+            let address = || Some(as_host(SockRef::from(&client).local_addr().ok()?.as_socket()?.ip()));
+            let site = listener.hosts.find(&name.map(String::from).or_else(address).unwrap_or_default())?;
+            let site =
+                Some(&worker.prepared.config.sites[site]).filter(|site| site.stream.is_some() && site.tls.is_none())?;
+            Some((listener, site, self.client_address(listener, handed, &client).ok()?))
+        });
+        let Some((listener, site, peer)) = stream else {
+            return Session::finish_orphan(worker, handed.peer, &state.session);
+        };
+        let mut session = Session::resume(worker, site, peer, &state.session);
+        if let Err(end) = session.readmit(worker) {
+            return session.finish(end);
+        }
+        let mut tunnel = Tunnel::new(session, listener, Stream::new(client), Stream::new(backend));
+        let backlogs = tunnel.resume(&state.directions);
+        self.add_tunnel(tunnel, backlogs);
     }
 
     /// Returns the client's address. A PROXY header that an older worker has trusted counts only if this worker would
@@ -107,8 +143,12 @@ impl Connections {
 /// Whether `listener` can continue the connection from its present stage.
 fn fits(listener: &Listener, handed: &HandedConnection) -> bool {
     match handed.stage {
-        Stage::Accepted => handed.input.0.is_empty() || !(listener.tls || listener.proxy_protocol),
-        Stage::Established | Stage::Served => listener.tls == handed.relay.is_some(),
+        Stage::Accepted => {
+            handed.input.0.is_empty() || !(listener.tls || listener.proxy_protocol || listener.has_streams)
+        }
+        Stage::Established | Stage::Served => {
+            listener.kind == ListenerKind::Http && listener.tls == handed.relay.is_some()
+        }
     }
 }
 
@@ -117,6 +157,8 @@ fn covering(listeners: &'static [Listener], local: SocketAddr) -> Option<&'stati
     let ip = local.ip().to_canonical();
     let unspecified: IpAddr = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let [exact, family] = [ip, unspecified].map(|ip| ListenAddress::Tcp((ip, local.port()).into()));
-    let find = |address: &ListenAddress| listeners.iter().find(|ours| ours.address == *address);
+    let find = |address: &ListenAddress| {
+        listeners.iter().find(|ours| ours.address == *address && ours.kind != ListenerKind::Datagram)
+    };
     [exact, family, ListenAddress::Any(local.port())].iter().find_map(find)
 }

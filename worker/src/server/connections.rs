@@ -11,7 +11,7 @@ use std::{
 use futures_lite::future;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::{handover::Handover, idle_list::IdleList};
+use super::{datagrams::Datagrams, handover::Handover, idle_list::IdleList, tunnels::Tunnels};
 use crate::{
     context::Worker,
     front::{self, Connection, Next},
@@ -32,7 +32,7 @@ pub const MIN_IDLE: Duration = Duration::from_millis(250);
 /// requests need, none may ever come free, so the wait is short.
 const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(60);
 const OVERBOOKED_TIMEOUT: Duration = Duration::from_secs(1);
-const NEVER: Time = Time::from_micros(u64::MAX);
+pub const NEVER: Time = Time::from_micros(u64::MAX);
 
 /// All client connections of a worker, busy and parked.
 pub struct Connections {
@@ -41,6 +41,8 @@ pub struct Connections {
     /// How many connections the limit on open files has room for, which is the default of `max`.
     pub capacity: usize,
     pub idle_list: RefCell<IdleList>,
+    pub tunnels: Tunnels,
+    pub datagrams: Datagrams,
     busy: Cell<usize>,
     acceptors: Cell<usize>,
     /// No parked connection expires before this.
@@ -64,6 +66,8 @@ impl Connections {
             max: server.max_connections.unwrap_or(capacity),
             capacity,
             idle_list: RefCell::new(IdleList::new(server)),
+            tunnels: Tunnels::new(),
+            datagrams: Datagrams::default(),
             busy: Cell::new(0),
             acceptors: Cell::new(0),
             next_expiry: Cell::new(NEVER),
@@ -77,21 +81,34 @@ impl Connections {
         runtime::spawn(connections.free_descriptors());
         runtime::spawn(connections.wake_readable());
         runtime::spawn(connections.close_expired());
+        runtime::spawn(connections.sweep_tunnels());
         Ok(connections)
     }
 
     pub fn count(&self) -> usize {
-        self.busy.get() + self.idle_list.borrow().len() + self.handover.len()
+        self.busy.get() + self.idle_list.borrow().len() + self.handover.len() + self.tunnels.len()
     }
 
     /// Returns the number of connections in each state, for the metrics.
-    pub fn by_state(&self) -> [(&'static str, usize); 3] {
+    pub fn by_state(&self) -> impl Iterator<Item = (&'static str, usize)> {
         let idle_list = self.idle_list.borrow();
-        [("new", idle_list.unserved()), ("active", self.busy.get()), ("idle", idle_list.len() - idle_list.unserved())]
+        let http = [
+            ("new", idle_list.unserved()),
+            ("active", self.busy.get()),
+            ("idle", idle_list.len() - idle_list.unserved()),
+        ];
+        let has_streams = self.worker.prepared.config.listeners.iter().any(|listener| listener.has_streams);
+        http.into_iter().chain(has_streams.then(|| ("stream", self.tunnels.len())))
     }
 
     pub fn is_full(&self) -> bool {
-        self.count() >= self.max
+        self.count() + self.backend_sockets().saturating_sub(self.capacity.saturating_sub(self.max)) >= self.max
+    }
+
+    /// Returns how many sockets to backends the streams hold, or are about to. They last as long as their clients do, so
+    /// they take from `capacity` too.
+    pub fn backend_sockets(&self) -> usize {
+        self.tunnels.backend_sockets() + self.datagrams.len()
     }
 
     /// Whether no connection is left, and no listener is open.
@@ -112,7 +129,7 @@ impl Connections {
     /// Whether no new worker takes this listener over.
     pub fn is_abandoned(&self, listener: &conf::Listener) -> bool {
         let abandoned = self.abandoned.borrow();
-        !abandoned.is_empty() && abandoned.contains(&listener.address.to_string())
+        !abandoned.is_empty() && abandoned.contains(&listener.name())
     }
 
     /// Serves a connection until it is idle or ends, and then parks it or hands it over. `input` is what an older
@@ -127,6 +144,7 @@ impl Connections {
         match next {
             Some(Next::Idle) => self.park(connection),
             Some(Next::HandOver(input)) => Box::pin(self.hand_over(connection, input)).await,
+            Some(Next::Stream(admitted)) => Box::pin(self.open_tunnel(connection, *admitted)).await,
             Some(Next::Close) | None => {}
         }
     }
@@ -182,12 +200,13 @@ impl Connections {
         }
     }
 
-    /// Starts a task for a connection, if it is still parked.
+    /// Starts a task for a connection or a tunnel, if it is still parked.
     #[inline]
     fn wake(&'static self, fd: RawFd) {
         let connection = self.idle_list.borrow_mut().remove(fd);
-        if let Some(connection) = connection {
-            runtime::start(|| self.serve(connection, Buffer::default()));
+        match connection {
+            Some(connection) => runtime::start(|| self.serve(connection, Buffer::default())),
+            None => self.wake_tunnel(fd),
         }
     }
 

@@ -29,6 +29,7 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::Abandon(addresses) => *connections.abandoned.borrow_mut() = addresses,
         ToWorker::Adopt(handed) => connections.adopt_all(handed, descriptors),
         ToWorker::Taken(count) => connections.handover.confirm(count),
+        ToWorker::Flows(message) => connections.on_flow_message(message, descriptors),
         ToWorker::Ping => runtime::start(|| pong(connections)),
         ToWorker::Reopen(path) => log::reopen(&path, descriptors.into_iter().next()),
         ToWorker::FileChanged(change) => watched::update(worker, change, descriptors.into_iter().next()),

@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures_lite::future;
-use ipc::{Bytes, HandedConnection, ToMaster};
+use ipc::{Bytes, HandedConnection, HandedTunnel, MAX_DESCRIPTORS, Stage, ToMaster};
 use socket2::{Domain, Socket, Type};
 
 use super::Connections;
@@ -24,6 +24,7 @@ use crate::{
     net::Stream,
     permits::Permit,
     runtime::{self, Buffer, Event, Time},
+    streams::{Session, Tunnel},
 };
 
 /// The most connections in one message, and the amount of data at which a message takes no more.
@@ -48,8 +49,14 @@ pub struct Handover {
     changed: Event,
 }
 
-/// A connection that waits for the master to take it. It counts against its client until then.
-type Outgoing = (HandedConnection, Rc<OwnedFd>, Option<Permit>);
+/// A connection that waits for the master to take it.
+struct Outgoing {
+    handed: HandedConnection,
+    sockets: Vec<Rc<OwnedFd>>,
+    /// These keep it counted until then: against its client's limit, and for a stream against its backend.
+    _permit: Option<Permit>,
+    _session: Option<Session>,
+}
 
 impl Handover {
     /// Returns the number of connections that wait in the outbox.
@@ -76,21 +83,41 @@ impl Handover {
     }
 
     fn push_handed(&self, handed: HandedConnection, socket: OwnedFd, permit: Option<Permit>) {
-        self.outbox.borrow_mut().push_back((handed, socket.into(), permit));
+        self.outbox.borrow_mut().push_back(Outgoing {
+            handed,
+            sockets: vec![socket.into()],
+            _permit: permit,
+            _session: None,
+        });
+        self.changed.notify();
+    }
+
+    /// Queues a TCP stream, whose state is `state`.
+    pub fn push_tunnel(&self, tunnel: Tunnel, state: HandedTunnel) {
+        let handed = HandedConnection {
+            listener: tunnel.listener.name(),
+            peer: tunnel.session.client,
+            stage: Stage::Established,
+            input: Bytes::default(),
+            relay: None,
+            tunnel: Some(state.into()),
+        };
+        let (session, sockets) = tunnel.into_parts();
+        let sockets = sockets.map(Rc::new).into();
+        self.outbox.borrow_mut().push_back(Outgoing { handed, sockets, _permit: None, _session: Some(session) });
         self.changed.notify();
     }
 
     /// Offers the front of the outbox to the master. Returns whether the master took all of it.
     async fn send_batch(&self, master: &MasterLink) -> bool {
         let (mut handed, mut descriptors, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (next, socket, _) in self.outbox.borrow().iter().take(BATCH) {
-            handed.push(next.clone());
-            descriptors.push(Rc::clone(socket));
-            let certificates = next.relay.iter().flat_map(|relay| &relay.certificates);
-            bytes += certificates.chain([&next.input]).map(|data| data.0.len()).sum::<usize>();
-            if bytes >= BATCH_BYTES {
+        for next in self.outbox.borrow().iter().take(BATCH) {
+            if bytes >= BATCH_BYTES || descriptors.len() + next.sockets.len() > MAX_DESCRIPTORS {
                 break;
             }
+            handed.push(next.handed.clone());
+            descriptors.extend(next.sockets.iter().cloned());
+            bytes += next.handed.data_length();
         }
         let offered = handed.len();
         master.send_with(&ToMaster::HandOver(handed), descriptors);
@@ -108,6 +135,7 @@ impl Connections {
         let handover = &self.handover;
         handover.close_relays_at.set(runtime::now() + (deadline - runtime::now()) / 2);
         handover.parked.replace(self.idle_list.borrow().select(|connection| self.moves_while_idle(connection)));
+        handover.parked.borrow_mut().extend(self.tunnels.select(Tunnel::can_move));
         let lifecycle = self.worker.lifecycle;
         future::or(lifecycle.until(|| lifecycle.phase() == Phase::Stopping), self.send_batches()).await;
         handover.outbox.take();
@@ -150,7 +178,11 @@ impl Connections {
             handover.changed.wait_until(|| handover.len() + handover.parked.borrow().len() > 0).await;
             for _ in handover.len()..BATCH {
                 let Some(fd) = handover.parked.borrow_mut().pop() else { break };
-                let Some(connection) = self.idle_list.borrow_mut().remove(fd) else { continue };
+                let Some(connection) = self.idle_list.borrow_mut().remove(fd) else {
+                    // A tunnel's task sees that the worker has retired, and queues it.
+                    self.wake_tunnel(fd);
+                    continue;
+                };
                 let busy = self.count_as_busy();
                 runtime::start(|| async move {
                     self.hand_over(connection, Buffer::default()).await;
@@ -174,5 +206,6 @@ fn describe(connection: &Connection) -> HandedConnection {
         stage: connection.stage,
         input: Bytes::default(),
         relay: connection.relayed.as_ref().map(|relayed| relayed.relay.clone().into()),
+        tunnel: None,
     }
 }

@@ -5,6 +5,7 @@ mod adopt;
 mod certificates;
 mod connections;
 mod control;
+mod datagrams;
 mod defer_accept;
 mod drain;
 mod handover;
@@ -12,10 +13,12 @@ mod idle_list;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod tunnels;
 mod watched;
 
 use std::{io, os::fd::OwnedFd};
 
+use conf::ListenerKind;
 use connections::Connections;
 use futures_lite::future;
 use ipc::{ToMaster, ToWorker};
@@ -74,13 +77,22 @@ async fn serve(Boot { prepared, channel, listeners, logs, initial_messages, torn
         control::handle(message, descriptors, connections, drain);
     }
     spawn(control::listen(connections, drain));
+    let is_udp = |index: usize| prepared.config.listeners[index].kind == ListenerKind::Datagram;
+    let udp_sockets = listeners.iter().filter(|(index, _)| is_udp(*index)).count();
     for (index, socket) in listeners {
-        spawn(accept::run(Listener::new(socket), &prepared.config.listeners[index], connections));
+        let listener = &prepared.config.listeners[index];
+        match listener.kind {
+            ListenerKind::Http | ListenerKind::Stream => {
+                spawn(accept::run(Listener::new(socket), listener, connections))
+            }
+            ListenerKind::Datagram => connections.serve_udp(socket, listener, udp_sockets)?,
+        }
     }
     master.send(&ToMaster::Ready);
 
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
+        connections.cut_off_tunnels().await;
     }
     // A stalled log may hold the worker up until the master kills it.
     snapshot::report_unasked(connections);

@@ -25,7 +25,7 @@ fn snapshot(connections: &Connections) -> Box<Snapshot> {
     let upstreams = worker.upstreams.all.iter();
     snapshot.servers = upstreams.map(|upstream| (upstream.config.name.clone(), upstream.cluster.health())).collect();
     let stats = &mut snapshot.stats;
-    stats.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).into();
+    stats.connections = connections.by_state().map(|(state, count)| (state.into(), count as u64)).collect();
     stats.max_connections = connections.max as u64;
     stats.work.busy_us = runtime::busy_time().as_micros() as u64;
     stats.lag_us = runtime::lag().as_micros() as u64;

@@ -83,6 +83,13 @@ impl Acceptor {
         Self { in_our_order: Arc::new(config), in_client_order, client_ca }
     }
 
+    /// Replaces HTTP's ALPN names. With none, a client's offer is ignored.
+    pub fn set_alpn(&mut self, protocols: &[String]) {
+        for config in [&mut self.in_our_order, &mut self.in_client_order] {
+            Arc::make_mut(config).alpn_protocols = protocols.iter().map(|protocol| protocol.clone().into()).collect();
+        }
+    }
+
     /// Chooses whose cipher order counts. A client that puts ChaCha20 first has no AES in hardware, so its order wins.
     fn config(&self, hello: &ClientHello<'_>) -> Arc<ServerConfig> {
         use CipherSuite::*;
@@ -120,7 +127,8 @@ impl Tls {
             return Err(Box::pin(answer_challenge(io, hello, config, boundary)).await);
         }
         let index = self.site_for(hello.client_hello().server_name(), io, listener)?;
-        let site = self.sites[index].as_ref().expect("a site on a TLS listener has a certificate");
+        // A passthrough has no certificate. It gets here only if rustls reads the name otherwise than `hello` has.
+        let site = self.sites[index].as_ref().ok_or_else(|| error::unknown_name(hello.client_hello().server_name()))?;
         let mut config = site.config(&hello.client_hello());
         if self.certificates.is_managed(index) {
             let name = hello.client_hello().server_name().map(String::from);
@@ -174,10 +182,12 @@ impl Tls {
     /// Chooses the site by SNI. A client that was given an IP address sends no name (RFC 6066 section 3), so the
     /// address stands in for it. With no site for the name the handshake is refused, since any certificate would show
     /// some site's names.
-    fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<usize> {
+    pub fn site_for(&self, name: Option<&str>, io: &Io, listener: &Listener) -> io::Result<usize> {
         let by_public_address = || self.address_sites.get(&listener.address).copied();
         // Balancers and health checks often send no name, and say it only in `Host`.
-        let fallback = || (!listener.proxy_protocol && has_local_peer(io)).then(|| self.fallbacks[&listener.address]);
+        let fallback = || {
+            self.fallbacks.get(&listener.address).copied().filter(|_| !listener.proxy_protocol && has_local_peer(io))
+        };
         let site = match name {
             Some(name) => listener.hosts.find(name.strip_suffix('.').unwrap_or(name)),
             None => {

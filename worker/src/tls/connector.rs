@@ -13,7 +13,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use super::{CertificateSlot, H2, HTTP_1_1, TlsSession, certificate::Certificate, error, wire::RecordBoundary};
+use super::{CertificateSlot, TlsSession, certificate::Certificate, error, wire::RecordBoundary};
 use crate::runtime::Io;
 
 /// The client-side TLS configuration of one upstream.
@@ -46,7 +46,7 @@ impl Connector {
 
     /// Performs the handshake. `name` is the server's host name or IP address, and is used unless `tls.name` is set.
     /// Has no timeout, so the caller must set one.
-    pub async fn handshake(&self, io: &Io, name: &str, offer_h2: bool) -> io::Result<Box<TlsSession>> {
+    pub async fn handshake(&self, io: &Io, name: &str, alpn: &[&[u8]]) -> io::Result<Box<TlsSession>> {
         let name = self.name.as_deref().unwrap_or(name);
         let name = match ServerName::try_from(name.trim_matches(['[', ']'])) {
             Ok(name) => name.to_owned(),
@@ -57,7 +57,7 @@ impl Connector {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }
         };
-        let protocols = offer_h2.then_some(H2).into_iter().chain([HTTP_1_1]).map(Vec::from).collect();
+        let protocols = alpn.iter().map(|protocol| protocol.to_vec()).collect();
         let tls = ClientConnection::new_with_alpn(self.config.clone(), name, protocols);
         let tls = tls.map_err(|error| error::failure(&error))?;
         let session = TlsSession::negotiate(io, tls.into(), RecordBoundary::default(), None).await?;

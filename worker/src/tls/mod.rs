@@ -7,6 +7,7 @@ mod client_verifier;
 mod compression;
 mod connector;
 mod error;
+pub mod hello;
 mod queue;
 mod recheck;
 mod session;
@@ -31,7 +32,7 @@ pub use tickets::TicketKeys;
 
 /// The ALPN name of HTTP/2.
 pub const H2: &[u8] = b"h2";
-const HTTP_1_1: &[u8] = b"http/1.1";
+pub const HTTP_1_1: &[u8] = b"http/1.1";
 
 /// Everything that the handshakes of one config need.
 #[derive(Default)]

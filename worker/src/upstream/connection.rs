@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
-    net::Stream,
+    net::{Stream, proxy_protocol::Addresses},
     proto::fastcgi::Params,
     runtime,
-    tls::H2,
+    tls::{H2, HTTP_1_1},
     upstream::{Server, Upstream},
 };
 
@@ -88,20 +88,22 @@ impl UpstreamConnection {
             matches!(upstream.config.protocol, Protocol::Https(_) | Protocol::H2c) && !head.needs_h1(attempt);
         match may_be_h2 && attempt.private_pool.is_none() {
             true => Self::open_shared(upstream, server, timeout).await,
-            false => runtime::within(timeout, Self::connect(upstream, server, may_be_h2)).await,
+            false => runtime::within(timeout, Self::connect(upstream, server, attempt.addresses(), may_be_h2)).await,
         }
     }
 
     pub async fn open_shared(upstream: &Upstream, server: &Server, timeout: Duration) -> io::Result<Self> {
-        Box::pin(runtime::within(timeout, server.pools.h2.join_or(Self::connect(upstream, server, true)))).await
+        Box::pin(runtime::within(timeout, server.pools.h2.join_or(Self::connect(upstream, server, None, true)))).await
     }
 
     /// Opens a new connection, bypassing the pools. Has no timeout, so the caller must set one.
-    pub async fn connect(upstream: &Upstream, server: &Server, offer_h2: bool) -> io::Result<Self> {
-        let mut stream = server.connect().await?;
-        if let Some(connector) = upstream.prepared.tls.upstream(upstream.index) {
-            stream.set_tls(Box::pin(connector.handshake(stream.io(), &server.host(), offer_h2)).await?);
-        }
+    pub async fn connect(
+        upstream: &Upstream,
+        server: &Server,
+        client: Option<Addresses>,
+        offer_h2: bool,
+    ) -> io::Result<Self> {
+        let stream = upstream.dial(server, client, if offer_h2 { &[H2, HTTP_1_1] } else { &[HTTP_1_1] }).await?;
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
             true => StreamPermit::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),
             false if matches!(upstream.config.protocol, Protocol::FastCgi) => Ok(Self::FastCgi(stream)),

@@ -9,6 +9,7 @@ use crate::{
     log::log,
     message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
     metrics::Cause,
+    net::proxy_protocol::Addresses,
     runtime::{self, Time},
     upstream::{Server, Tries, Upstream},
 };
@@ -53,7 +54,7 @@ pub struct Attempt<'a> {
     pub upstream: &'a Upstream,
     pub server: &'a Server,
     pub timeouts: &'a Timeouts,
-    /// The client's request, for the error log. A health check has none.
+    /// The client's request, for the error log and the PROXY header. A health check has none.
     pub(super) request: Option<&'a Request>,
     /// The client's private pool, if the connection has or gets a login. See `pinned`.
     pub(super) private_pool: Option<Rc<Pool>>,
@@ -86,6 +87,13 @@ impl<'a> Attempt<'a> {
     /// Returns how long a peer may be silent: `timeouts.tunnel` for a gRPC call, and else `usual`.
     pub fn idle_limit(&self, usual: Duration) -> Duration {
         if self.is_grpc() { self.timeouts.tunnel } else { usual }
+    }
+
+    /// Returns what a PROXY header says of the client, if the upstream wants one. A forwarded address has no port.
+    pub(super) fn addresses(&self) -> Option<Addresses> {
+        let client = &self.upstream.config.proxy_protocol.and(self.request)?.client;
+        let port = client.port.filter(|_| client.ip == client.peer).map_or(0, u16::from);
+        Some(Addresses { source: (client.ip, port).into(), destination: client.local.address()? })
     }
 
     /// Returns the pool to which an idle HTTP/1 connection goes.

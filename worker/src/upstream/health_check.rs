@@ -1,4 +1,4 @@
-//! One active health check over HTTP or FastCGI. `cluster` schedules the checks and counts their results.
+//! One active health check over HTTP or FastCGI, or by connecting. `cluster` schedules the checks and counts their results.
 
 use conf::{HealthCheck, Timeouts};
 
@@ -26,13 +26,13 @@ pub async fn run(upstream: &Upstream, server: &Server, health: &HealthCheck) -> 
 
 /// Sends the check on a new connection, since a server that accepts none is not healthy. Any 2xx or 3xx passes.
 async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
+    let Some(path) = &health.path else { return Ok(attempt.upstream.dial(attempt.server, None, &[]).await.map(drop)?) };
+    let connection = UpstreamConnection::connect(attempt.upstream, attempt.server, None, true).await?;
     let mut fields = Fields::default();
     fields.push(Name::Host, health.host.clone().unwrap_or_else(|| authority(attempt.server.config)));
     fields.push(Name::UserAgent, "turnpike-health");
     fields.push(Name::Connection, "close");
-    let head =
-        UpstreamRequest { method: &Method::Get, target: &health.path, fields: &fields, length: Some(0), params: None };
-    let connection = UpstreamConnection::connect(attempt.upstream, attempt.server, true).await?;
+    let head = UpstreamRequest { method: &Method::Get, target: path, fields: &fields, length: Some(0), params: None };
     let mut subrequest = Subrequest::new(None, MAX_BODY);
     connection.send_request(&head, attempt, &mut subrequest).await.map_err(|fault| match fault {
         AttemptError::Server(error) => error,

@@ -10,6 +10,7 @@ mod h2;
 mod health_check;
 mod pinned;
 mod pool;
+mod raw;
 mod sticky;
 mod subrequest;
 #[cfg(test)]
@@ -35,7 +36,8 @@ pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
 pub use subrequest::Subrequest;
 
 pub type Server = cluster::Server<Pools>;
-type Tries = cluster::Tries<Pools>;
+pub type InFlight = cluster::InFlight<Pools>;
+pub type Tries = cluster::Tries<Pools>;
 
 /// The open connections to one server.
 pub struct Pools {
@@ -57,7 +59,7 @@ pub struct Upstreams {
     is_probing: Cell<bool>,
 }
 
-/// A cluster whose servers speak HTTP or FastCGI.
+/// A cluster whose servers speak HTTP or FastCGI, or carry streams.
 pub struct Upstream {
     pub config: &'static conf::Upstream,
     pub cluster: &'static Cluster<Pools>,

@@ -2,6 +2,7 @@
 //!
 //! NTLM and Negotiate (RFC 4559) authenticate a connection and not a request. A connection that has carried such
 //! credentials never returns to the shared pool. It waits for its client's next request, and closes with that client.
+//! The same holds for each connection that starts with a PROXY header, since that names the client.
 
 use std::{cell::RefCell, net::IpAddr, rc::Rc};
 
@@ -43,7 +44,8 @@ impl Drop for Pin {
 impl Upstream {
     /// Returns a server to which the request's client has an idle pinned connection.
     pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
-        let pins = request.client.affinity.get::<Pins>()?.0.borrow();
+        // With a PROXY header every connection is pinned, and the balancer still decides.
+        let pins = request.client.affinity.get::<Pins>().filter(|_| self.config.proxy_protocol.is_none())?.0.borrow();
         let is_usable =
             |server: &Server| !server.is_removed.get() && server.health.passes_checks() && tries.allow(server);
         let mut own = pins.iter().rev().filter(|pin| pin.upstream == self.index && pin.client == request.client.ip);
@@ -60,17 +62,21 @@ impl Upstream {
         let (affinity, client) = (&request.client.affinity, request.client.ip);
         let logs_in =
             head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(is_connection_auth);
-        let pins: &Pins = if logs_in { affinity.get_or_default() } else { affinity.get() }?;
+        let is_private = logs_in || self.config.proxy_protocol.is_some();
+        let pins: &Pins = if is_private { affinity.get_or_default() } else { affinity.get() }?;
         let mut pins = pins.0.borrow_mut();
         match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {
-            Some(pin) => (logs_in || !pin.pool.is_empty()).then(|| Rc::clone(&pin.pool)),
-            None if logs_in => {
+            Some(pin) => (is_private || !pin.pool.is_empty()).then(|| Rc::clone(&pin.pool)),
+            None if is_private => {
                 if pins.len() == MAX_PINS {
                     pins.remove(0);
                 }
                 // The client believes that it is logged in for as long as its own connection is open.
-                let idle = self.config.keepalive.idle.max(self.prepared.config.server.keepalive_timeout);
-                let pool = Pool::new(Keepalive { idle, max: MAX_IDLE });
+                let Keepalive { idle, max } = self.config.keepalive;
+                let pool = Pool::new(match logs_in {
+                    true => Keepalive { idle: idle.max(self.prepared.config.server.keepalive_timeout), max: MAX_IDLE },
+                    false => Keepalive { idle, max: max.min(MAX_IDLE) },
+                });
                 pins.push(Pin { upstream: self.index, client, server: Rc::clone(server), pool: Rc::clone(&pool) });
                 Some(pool)
             }

@@ -15,6 +15,8 @@ use super::{CertificateStatus, RecentErrors, Reloads, Traffic, UpstreamTraffic, 
 pub struct Snapshot {
     /// Traffic by site name. The empty name stands for requests that matched no site.
     pub sites: BTreeMap<String, Traffic>,
+    /// Traffic by stream name. Its statuses count the sessions that have ended.
+    pub streams: BTreeMap<String, Traffic>,
     /// Traffic by upstream name.
     pub upstreams: BTreeMap<String, UpstreamTraffic>,
     /// The servers of each upstream, as this worker sees them.
@@ -35,6 +37,8 @@ pub struct WorkerStats {
     pub work: WorkerCounters,
     /// The number of client connections in each state.
     pub connections: BTreeMap<String, u64>,
+    /// The open TCP connections and UDP flows of each stream that has any.
+    pub open_sessions: BTreeMap<String, u64>,
     /// The worker's limit on client connections.
     pub max_connections: u64,
     /// The longest recent turn of the event loop, in microseconds. An event may have waited this long.
@@ -118,6 +122,8 @@ pub struct Totals {
     pub traffic: Traffic,
     /// The sites that have had a request. The empty name stands for requests that found none.
     pub sites: BTreeMap<String, Traffic>,
+    /// All streams.
+    pub streams: BTreeMap<String, Traffic>,
     /// The upstreams that have had a request.
     pub upstreams: BTreeMap<String, UpstreamTraffic>,
     /// The servers of each upstream.
@@ -128,6 +134,15 @@ impl Totals {
     /// Returns the sum of the counters of all workers, including those that have exited.
     pub fn work(&self) -> WorkerCounters {
         self.slots.iter().copied().fold(WorkerCounters::default(), WorkerCounters::plus)
+    }
+
+    /// Returns the number of a stream's open TCP connections or UDP flows, over all workers.
+    pub fn open_sessions(&self, stream: &str) -> u64 {
+        self.workers
+            .iter()
+            .filter_map(|worker| worker.stats.open_sessions.get(stream))
+            .copied()
+            .fold(0, u64::wrapping_add)
     }
 
     /// Returns the number of connections of all workers, by state.

@@ -1,5 +1,7 @@
 //! Evaluates matchers and address rules for a request, with a path and method that need not be its own.
 
+use std::net::IpAddr;
+
 use conf::{AccessRules, Action, Matcher, Networks, Pattern, Route, is_private};
 
 use crate::message::{Refusal, Request, Status, forwarded};
@@ -12,17 +14,23 @@ const UNLISTED_PROXY: Refusal = Refusal::new(
 /// Applies `deny` and `allow`.
 #[inline]
 pub fn check_address(request: &Request, rules: AccessRules<'_>) -> Result<(), Refusal> {
-    let client = request.client.ip;
-    if rules.deny.iter().any(|denied| denied.contains(client)) {
-        return Err(Refusal::new(Status::FORBIDDEN, "the client's address is listed in deny"));
-    }
+    check_ip(request.client.ip, rules)?;
     match rules.allow {
-        Some(allowed) if !allowed.contains(client) => {
-            Err(Refusal::new(Status::FORBIDDEN, "the client's address is not listed in allow"))
-        }
         Some(allowed) if is_proxied_from_outside(request, allowed) => Err(UNLISTED_PROXY),
         _ => Ok(()),
     }
+}
+
+/// Applies `deny` and `allow` to an address alone, which is all that a stream knows of its client.
+#[inline]
+pub fn check_ip(client: IpAddr, rules: AccessRules<'_>) -> Result<(), Refusal> {
+    if rules.deny.iter().any(|denied| denied.contains(client)) {
+        return Err(Refusal::new(Status::FORBIDDEN, "the client's address is listed in deny"));
+    }
+    if rules.allow.is_some_and(|allowed| !allowed.contains(client)) {
+        return Err(Refusal::new(Status::FORBIDDEN, "the client's address is not listed in allow"));
+    }
+    Ok(())
 }
 
 /// Whether a private peer forwards the request for a public client outside `networks`, and its forwarding header is not

@@ -15,7 +15,7 @@ use self::search::{AliasKind, AliasSearch};
 use crate::message::{Alias, Request};
 
 pub use self::{
-    matching::{check_address, holds},
+    matching::{check_address, check_ip, holds},
     spelling::readings,
 };
 

@@ -18,6 +18,7 @@ const SCRIPT: &str = concat!(
     include_str!("script/header.js"),
     include_str!("script/reload.js"),
     include_str!("script/traffic.js"),
+    include_str!("script/streams.js"),
     include_str!("script/certificates.js"),
     include_str!("script/errors.js"),
     include_str!("script/main.js"),

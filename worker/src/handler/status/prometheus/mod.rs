@@ -2,6 +2,7 @@
 
 mod certificates;
 mod format;
+mod streams;
 
 use std::{collections::BTreeMap, iter::once};
 
@@ -11,10 +12,17 @@ use self::format::{Blocks, Samples, counter, family, gauge, label, seconds};
 
 /// Returns the text in small pieces, each rendered on demand.
 pub fn blocks(totals: &Totals) -> impl Iterator<Item = String> {
-    [server(totals), sites(totals), upstreams(totals), certificates::certificates(totals), workers(totals)]
-        .into_iter()
-        .flatten()
-        .flatten()
+    [
+        server(totals),
+        sites(totals),
+        streams::streams(totals),
+        upstreams(totals),
+        certificates::certificates(totals),
+        workers(totals),
+    ]
+    .into_iter()
+    .flatten()
+    .flatten()
 }
 
 fn server(totals: &Totals) -> Vec<Blocks<'_>> {

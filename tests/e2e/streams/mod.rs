@@ -1,0 +1,61 @@
+//! TCP and UDP streams.
+
+mod limits;
+mod observing;
+mod passthrough;
+mod reload;
+mod tcp;
+mod tls;
+mod udp;
+mod upstreams;
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    sync::LazyLock,
+};
+
+use crate::harness::{App, Authority, Conn, Server, Setup};
+
+static CA: LazyLock<Authority> = LazyLock::new(|| Authority::new("test root"));
+
+/// A stream from `$ADDR` to `$APP`. The caller may append its keys.
+const STREAM: &str = "[[stream]]\nlisten = '$ADDR'\nproxy = '$APP'\n";
+
+#[track_caller]
+fn relaying(app: &App, more: &str) -> Server {
+    Setup::new().var("APP", app.address()).start(&format!("{STREAM}{more}"))
+}
+
+/// Opens a stream, and returns the client's end and the app's once a byte has passed each way.
+#[track_caller]
+fn open(server: &Server, app: &App) -> (Conn, Conn) {
+    let (mut client, mut backend) = (server.connect(), app.accept());
+    ping(&mut client, &mut backend);
+    (client, backend)
+}
+
+#[track_caller]
+fn ping<A: Read + Write, B: Read + Write>(client: &mut Conn<A>, backend: &mut Conn<B>) {
+    client.send("ping");
+    backend.expect("ping");
+    backend.send("pong!");
+    client.expect("pong!");
+}
+
+/// Reads to the end. Returns the bytes, and whether the end was a reset.
+#[track_caller]
+fn read_all(conn: &mut Conn) -> (Vec<u8>, bool) {
+    let mut bytes = Vec::new();
+    let error = conn.read_to_end(&mut bytes).err();
+    assert!(error.as_ref().is_none_or(|error| error.kind() == ErrorKind::ConnectionReset), "{error:?}");
+    (bytes, error.is_some())
+}
+
+/// Returns the columns after the name in the row of `turnpike status` that starts with `name`, below `heading`.
+#[track_caller]
+fn status_row(server: &Server, heading: &str, name: &str) -> Vec<String> {
+    let status = server.cli(&["status"]).stdout;
+    let mut rows = status.lines().skip_while(|line| !line.contains(heading));
+    let row = rows.find_map(|line| line.strip_prefix(name)).unwrap_or_else(|| panic!("no {name} in {status}"));
+    row.split_whitespace().map(String::from).collect()
+}
