@@ -62,7 +62,7 @@ const CONF: &str = "
     keys: document;
     read: url source report model document keys;
     files: source document read;
-    load: source report model document keys read files;
+    load: url source report model document keys read files;
     command: source report model document read files load;
     explain: source model keys;
     lint: report model;

@@ -4,6 +4,7 @@ use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use crate::{
@@ -39,7 +40,7 @@ impl<'a> From<&'a str> for CommandSite<'a> {
 /// Builds a config that serves the files in `dir` with listings, and revalidates its cache on every request.
 pub fn serve<'a>(dir: &Path, site: impl Into<CommandSite<'a>>, symlinks: Symlinks) -> Result<(Config, Report), Report> {
     let context = Context::new(Path::new(""))?;
-    let root = context.base.join(dir).components().collect::<PathBuf>().into();
+    let root: Arc<Path> = context.base.join(dir).components().collect::<PathBuf>().into();
     if let Err(error) = fs::read_dir(&root) {
         context.error(Origin::default(), format!("cannot serve {}: {error}", dir.display()), "");
     }
@@ -48,7 +49,7 @@ pub fn serve<'a>(dir: &Path, site: impl Into<CommandSite<'a>>, symlinks: Symlink
     let route = table([("root", text("/")), ("listing", text("true")), ("symlinks", symlinks)]);
     let server = table([("file_cache", table([("check_every", text("0s"))]))]);
     let (mut config, report) = build(context, ("server", server), site.into(), route)?;
-    config.sites[0].routes[0].action = Action::Files { root, if_missing: IfMissing::NotFound };
+    config.sites[0].routes[0].action = Action::Files { root: root.into(), if_missing: IfMissing::NotFound };
     // Accept only local host names. Otherwise any web page could read the directory by DNS rebinding.
     for listener in &mut config.listeners {
         listener.hosts.local_only = matches!(listener.address, ListenAddress::Tcp(own) if own.ip().is_loopback());

@@ -5,14 +5,14 @@ use std::{borrow::Cow, fmt};
 use crate::source::Origin;
 
 /// A TOML value and its position in the file.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Value {
     pub origin: Origin,
     pub data: Data,
 }
 
 /// The content of a [`Value`].
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Data {
     Text(Cow<'static, str>),
     /// A number in decimal. It is kept as text, because an environment variable supplies numbers as strings.
@@ -26,7 +26,7 @@ pub(crate) enum Data {
 }
 
 /// A key of a table, with its position and its value.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Entry {
     pub key: String,
     pub origin: Origin,

@@ -1,9 +1,9 @@
 //! Warnings about a config that is valid but probably a mistake.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
 use crate::{
-    model::{Action, Config, IfMissing, Route},
+    model::{Action, Config, IfMissing, RootDir, Route},
     report::Diagnostic,
 };
 
@@ -21,10 +21,13 @@ impl Config {
     /// Warns if a route's `fallback` file is missing. A missing root is skipped, because the loader warns of that.
     fn missing_fallback(&self, route: &Route) -> Option<Diagnostic> {
         let Action::Files { root, if_missing: IfMissing::File(fallback) } = &route.action else { return None };
-        let file = root.join(fallback.trim_start_matches('/'));
-        let is_missing =
-            file.metadata().is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory));
-        (is_missing && root.is_dir()).then(|| {
+        let file_in = |dir: &RootDir| dir.base().join(fallback.trim_start_matches('/'));
+        let lacks_it = |dir: &RootDir| {
+            let is_missing = |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+            matches!(dir, RootDir::Fixed(dir) if dir.is_dir()) && file_in(dir).metadata().is_err_and(is_missing)
+        };
+        root.dirs.iter().all(lacks_it).then(|| {
+            let file = file_in(&root.dirs[0]);
             self.warning(route.origin, format!("the fallback {} is missing", file.display()))
                 .hint("`fallback` is a path under the route's `root`")
         })

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use foldhash::HashSet;
 
 use crate::{
     secrets::Secrets,
@@ -30,6 +31,8 @@ pub struct Diagnostic {
     hint: Option<String>,
     origin: Origin,
     source: Option<Arc<SourceFile>>,
+    /// The file of the `use`, if `origin` lies in a snippet.
+    user_source: Option<Arc<SourceFile>>,
     secrets: Arc<Secrets>,
 }
 
@@ -37,7 +40,8 @@ impl Diagnostic {
     pub(crate) fn new(severity: Severity, sources: &SourceFiles, origin: Origin, message: String) -> Self {
         let message = sources.secrets.mask_with_parts(&message, sources.written(origin));
         let secrets = Arc::clone(&sources.secrets);
-        Self { severity, message, hint: None, origin, source: sources.get(origin).cloned(), secrets }
+        let user_source = origin.user().and_then(|user| sources.get(user)).cloned();
+        Self { severity, message, hint: None, origin, source: sources.get(origin).cloned(), user_source, secrets }
     }
 
     /// Adds a hint on how to fix the problem.
@@ -51,19 +55,19 @@ impl Diagnostic {
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
+}
 
-    /// Adds the quoted source line. The renderer gets only that line, so the cost does not grow with the file.
-    fn quote<'a>(&self, source: &'a SourceFile, group: Group<'a>) -> Group<'a> {
-        let (number, offset, line) = source.line_at(self.origin.start as usize);
-        let within = |at: u32| line.floor_char_boundary((at as usize).saturating_sub(offset));
-        let span = within(self.origin.start)..within(self.origin.end);
-        if line.len() > MAX_QUOTED_LINE {
-            let column = line[..span.start].chars().count() + 1;
-            return group.element(annotate_snippets::Origin::path(&source.name).line(number).char_column(column));
-        }
-        let snippet = Snippet::source(line).path(&source.name).line_start(number).fold(false);
-        group.element(snippet.annotation(AnnotationKind::Primary.span(span)))
+/// Adds the quoted source line. The renderer gets only that line, so the cost does not grow with the file.
+fn quote<'a>(source: &'a SourceFile, origin: Origin, group: Group<'a>) -> Group<'a> {
+    let (number, offset, line) = source.line_at(origin.start as usize);
+    let within = |at: u32| line.floor_char_boundary((at as usize).saturating_sub(offset));
+    let span = within(origin.start)..within(origin.end);
+    if line.len() > MAX_QUOTED_LINE {
+        let column = line[..span.start].chars().count() + 1;
+        return group.element(annotate_snippets::Origin::path(&source.name).line(number).char_column(column));
     }
+    let snippet = Snippet::source(line).path(&source.name).line_start(number).fold(false);
+    group.element(snippet.annotation(AnnotationKind::Primary.span(span)))
 }
 
 impl fmt::Display for Diagnostic {
@@ -71,10 +75,13 @@ impl fmt::Display for Diagnostic {
         let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
         let mut group = Group::with_title(level.primary_title(&self.message));
         if let Some(source) = &self.source {
-            group = self.quote(source, group);
+            group = quote(source, self.origin, group);
         }
         let group = group.elements(self.hint.iter().map(|hint| Level::HELP.with_name("hint").message(hint)));
-        f.write_str(&Renderer::plain().render(&[group]))
+        let user = self.user_source.as_ref().zip(self.origin.user()).map(|(source, origin)| {
+            quote(source, origin, Group::with_title(Level::NOTE.secondary_title("the snippet is used here")))
+        });
+        f.write_str(&Renderer::plain().render(&[group].into_iter().chain(user).collect::<Vec<_>>()))
     }
 }
 
@@ -98,11 +105,15 @@ impl Report {
         self.0.push(diagnostic);
     }
 
-    /// Iterates over the diagnostics in file order. Those without a position come last.
+    /// Iterates over the diagnostics in file order. Those without a position come last. A fault in a snippet comes
+    /// once, however many tables use it.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         let mut sorted: Vec<_> = self.0.iter().collect();
         sorted.sort_by_key(|each| (each.source.is_none(), each.origin.file, each.origin.start));
-        sorted.into_iter()
+        let mut seen = HashSet::default();
+        sorted.into_iter().filter(move |each| {
+            seen.insert((each.origin.file, each.origin.start, &each.message)) || each.origin.user().is_none()
+        })
     }
 }
 

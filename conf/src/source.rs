@@ -14,6 +14,21 @@ pub struct Origin {
     pub(crate) file: u32,
     pub(crate) start: u32,
     pub(crate) end: u32,
+    /// For a value in a snippet: the `file`, `start` and `end` of the `use` that has brought it into a site or route.
+    pub(crate) use_span: [u32; 3],
+}
+
+impl Origin {
+    /// Returns the same position, as reached through the `use` at `user`.
+    pub(crate) fn used_at(self, user: Self) -> Self {
+        Self { use_span: [user.file, user.start, user.end], ..self }
+    }
+
+    /// Returns the position of the `use`, if the value comes from a snippet.
+    pub(crate) fn user(self) -> Option<Self> {
+        let [file, start, end] = self.use_span;
+        (file != 0).then_some(Self { file, start, end, use_span: [0; 3] })
+    }
 }
 
 /// The name and text of one config file.
@@ -79,19 +94,24 @@ impl SourceFiles {
     }
 
     pub fn locate(&self, origin: Origin) -> Location<'_> {
-        Location(self.get(origin).map(|source| (source.name.as_str(), source.line_at(origin.start as usize).0)))
+        let line = |at: Origin| self.get(at).map(|source| (source.name.as_str(), source.line_at(at.start as usize).0));
+        Location { own: line(origin), user: origin.user().and_then(line) }
     }
 }
 
-/// A position that displays as `file:line`.
+/// A position that displays as `file:line`. One in a snippet also names the line that uses it.
 #[derive(Debug, Clone, Copy)]
-pub struct Location<'a>(Option<(&'a str, usize)>);
+pub struct Location<'a> {
+    own: Option<(&'a str, usize)>,
+    user: Option<(&'a str, usize)>,
+}
 
 impl fmt::Display for Location<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Some((file, line)) => f.pad(&format!("{file}:{line}")),
-            None => f.pad("the command line"),
+        match (self.own, self.user) {
+            (Some((file, line)), None) => f.pad(&format!("{file}:{line}")),
+            (Some((file, line)), Some((user, at))) => f.pad(&format!("{file}:{line} (used at {user}:{at})")),
+            (None, _) => f.pad("the command line"),
         }
     }
 }

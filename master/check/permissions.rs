@@ -101,13 +101,13 @@ fn path_uses(config: &Config) -> Vec<(PathUse<'_>, Origin)> {
     for route in config.sites.iter().flat_map(|site| &site.routes) {
         let mut add = |path_use| path_uses.push((path_use, route.origin));
         let settings = &route.settings;
-        if let Some(root) = route.action.root() {
-            add(PathUse::Root(root));
-        }
-        if let Action::Files { root, .. } = &route.action {
-            settings.index.iter().for_each(|name| add(PathUse::Index(root, name)));
-            if settings.listing {
-                add(PathUse::Listing(root));
+        for dir in route.action.root().into_iter().flat_map(|root| &root.dirs) {
+            add(PathUse::Root(dir.base()));
+            if let (Action::Files { .. }, conf::RootDir::Fixed(root)) = (&route.action, dir) {
+                settings.index.iter().for_each(|name| add(PathUse::Index(root, name)));
+                if settings.listing {
+                    add(PathUse::Listing(root));
+                }
             }
         }
         settings.accel_redirect.iter().for_each(|accel| add(PathUse::Root(&accel.root)));

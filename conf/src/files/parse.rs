@@ -68,7 +68,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn origin(&self, span: Range<usize>) -> Origin {
-        Origin { file: self.file, start: span.start as u32, end: span.end as u32 }
+        Origin { file: self.file, start: span.start as u32, end: span.end as u32, ..Origin::default() }
     }
 
     /// Reports the first syntax error of each line. Later errors on a line are usually caused by the first.

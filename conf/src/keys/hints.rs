@@ -22,7 +22,9 @@ pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a 
 /// Returns the most useful hint for a key that `table` does not have.
 pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
     if ptr::eq(table, &INCLUDED) && MAIN.key(key).is_some() {
-        return format!("`{key}` belongs in the main file; an included one holds sites and upstreams");
+        return format!(
+            "`{key}` belongs in the main file; an included one holds sites and upstreams, and snippets for them"
+        );
     }
     if ptr::eq(table, &STREAM) && (SETTINGS.key(key).is_some() || key == "route") {
         return format!("`{key}` is for HTTP, which a stream does not read; {}", list_keys(table));
@@ -41,7 +43,8 @@ pub(crate) fn list_keys(table: &Table) -> String {
     }
     let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
     let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
-    format!("the keys of {} are {}{settings}", table.name, names.join(", "))
+    let shared = if table.shared_keys().next().is_some() { ", those of [[site]] and [[site.route]]" } else { "" };
+    format!("the keys of {} are {}{shared}{settings}", table.name, names.join(", "))
 }
 
 /// Returns a hint that names the table in which a misplaced key belongs.

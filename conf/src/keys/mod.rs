@@ -55,7 +55,16 @@ impl Table {
     pub fn all_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
         let is_stream = std::ptr::eq(self, &STREAM);
         let settings = if self.takes_settings { SETTINGS.keys } else { &[] }.iter();
-        self.keys.iter().chain(settings.filter(move |key| !is_stream || STREAM_SETTINGS.contains(&key.name)))
+        self.keys
+            .iter()
+            .chain(self.shared_keys())
+            .chain(settings.filter(move |key| !is_stream || STREAM_SETTINGS.contains(&key.name)))
+    }
+
+    /// Returns the keys that the table takes from others: a snippet has those of a site and of a route.
+    pub fn shared_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        let tables = if std::ptr::eq(self, &SNIPPET) { [SITE.keys, ROUTE.keys] } else { [&[][..]; 2] };
+        tables.into_iter().flatten().filter(|key| !matches!(key.name, "hosts" | "use"))
     }
 
     pub fn key(&self, name: &str) -> Option<&'static Key> {
@@ -73,6 +82,11 @@ impl Shape {
             _ => None,
         }
     }
+}
+
+/// Returns the keys of a route that are matchers. They come first in its table.
+pub(crate) fn matchers() -> impl Iterator<Item = &'static Key> {
+    ROUTE.keys.iter().take_while(|key| key.name != "strip_prefix")
 }
 
 const fn key(name: &'static str, shape: Shape, description: &'static str) -> Key {

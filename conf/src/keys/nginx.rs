@@ -14,7 +14,6 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["fastcgi_pass", "fastcgi_index", "fastcgi_split_path_info"], "use `php` in [[site.route]]"),
     (&["fastcgi_param"], "use `php_params` in [[site.route]]"),
     (&["alias"], "use `root` with `strip_prefix = true` in [[site.route]]"),
-    (&["try_files"], "use `root` with `fallback`, `proxy` or `php` in [[site.route]]"),
     (&["return"], "use `redirect` or `respond` in [[site.route]]"),
     (&["stub_status"], "use `status` or `metrics` in [[site.route]]"),
     (&["add_header", "proxy_hide_header"], "use `response_headers`"),
@@ -33,6 +32,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["expires"], "use `cache_control`"),
     (&["types", "default_type", "charset"], "use `mime_types`, which adds to the built-in types"),
     (&["error_page"], "use `error_pages`"),
+    (&["proxy_intercept_errors", "fastcgi_intercept_errors"], "use `intercept_errors`"),
     (&["internal"], "use `accel_redirect`"),
     (&["auth_basic", "auth_basic_user_file"], "use `basic_auth = { realm, file }`"),
     (&["auth_request"], "use `forward_auth`"),
@@ -55,10 +55,8 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
     (&["ssl_protocols", "ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
     (&["proxy_http_version", "resolver"], NOT_NEEDED),
-    (
-        &["proxy_redirect", "proxy_cookie_path", "proxy_cookie_domain"],
-        "this is the default; `rewrite_location = false` turns it off",
-    ),
+    (&["proxy_redirect"], "use `rewrite_location`, whose default handles the app's own address"),
+    (&["proxy_cookie_path", "proxy_cookie_domain"], "use `rewrite_cookie`"),
     (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "stream", "mail"], "Turnpike has nothing"),
 ];
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Key, MAIN, SETTINGS, Shape, Table};
+use super::{Key, MAIN, SETTINGS, SNIPPET, Shape, Table};
 use crate::document::Data;
 
 /// Returns the JSON Schema of a main or included config file. It uses draft 7, which TOML editors support.
@@ -13,8 +13,8 @@ pub fn schema() -> String {
     schema["definitions"] = json!({
         "variable": { "type": "string", "pattern": r"\$\{", "description": "An environment variable" },
     });
-    for setting in SETTINGS.keys {
-        schema["definitions"][setting.name] = property(setting);
+    for key in SETTINGS.keys.iter().chain(SNIPPET.shared_keys()) {
+        schema["definitions"][key.name] = property(key);
     }
     format!("{schema:#}")
 }
@@ -22,7 +22,8 @@ pub fn schema() -> String {
 fn table(table: &'static Table) -> Value {
     let properties = table.all_keys().map(|key| {
         let is_setting = SETTINGS.key(key.name).is_some_and(|setting| std::ptr::eq(setting, key));
-        (key.name.into(), if is_setting { definition(key.name) } else { property(key) })
+        let is_shared = is_setting || table.shared_keys().any(|shared| std::ptr::eq(shared, key));
+        (key.name.into(), if is_shared { definition(key.name) } else { property(key) })
     });
     json!({ "type": "object", "properties": properties.collect::<Map<_, _>>(), "additionalProperties": false })
 }

@@ -8,7 +8,9 @@ use super::{
 const TEXTS: Shape = List(&Text);
 /// The entries of `allow` or `deny`.
 const NETWORKS: Shape = List(&Either(&[Text, Shape::Table(&NETWORK_FILE)]));
-const HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Integer])))));
+const HEADER_VALUES: Shape = List(&Either(&[Text, Integer]));
+static REQUEST_HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Integer, Shape::Table(&REQUEST_HEADER)])))));
+static RESPONSE_HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Integer, Shape::Table(&RESPONSE_HEADER)])))));
 
 pub static MAIN: Table = Table { name: "the top level", takes_settings: false, keys: &[
     key("include", TEXTS, "Files or patterns to read more sites and upstreams from, in name order"),
@@ -17,6 +19,7 @@ pub static MAIN: Table = Table { name: "the top level", takes_settings: false, k
     key("acme", Shape::Table(&ACME), "The authority for automatic certificates"),
     key("defaults", Shape::Table(&SETTINGS), "Default settings for all sites"),
     key("upstream", Map(&Shape::Table(&UPSTREAM)), "Named groups of backends"),
+    key("snippet", Map(&Shape::Table(&SNIPPET)), "Named settings and routes, which sites and routes share by `use`"),
     key("site", List(&Shape::Table(&SITE)), "The sites"),
     key("stream", List(&Shape::Table(&STREAM)), "The TCP and UDP streams"),
 ]};
@@ -102,14 +105,19 @@ static ADDRESSES: Shape = List(&Either(&[Text, Integer, Shape::Table(&LISTEN)]))
 
 pub static SITE: Table = Table { name: "[[site]]", takes_settings: true, keys: &[
     key("hosts", TEXTS,
-        "Host names, such as `example.com` and `*.example.com`. A site without them is the default site of its listeners"),
+        "Host names, such as `example.com`, `*.example.com` and `auth.*`. A site without them is the default site of its listeners"),
     key("listen", ADDRESSES, "Addresses for plain HTTP. Defaults to `:80`, unless `listen_tls` is set"),
     key("listen_tls", ADDRESSES, "Addresses for HTTPS. With `tls`, defaults to `:443`, unless `listen` is set"),
     key("tls", Either(&[Choice(&["auto"]), Shape::Table(&SITE_TLS)]),
         "The site's certificates. `auto`, or a table without `cert` and `key`, obtains and renews them automatically"),
     key_with_default("https_redirect", Flag, "true",
         "If the site has a TLS listener, its plain listeners redirect to HTTPS with 308, except for ACME challenges"),
+    key("use", TEXTS, "Snippets whose keys and routes the site takes. Its own keys override theirs"),
     key("route", List(&Shape::Table(&ROUTE)), "The routes. The first match wins; if none matches, the response is 404"),
+]};
+
+pub static SNIPPET: Table = Table { name: "[snippet.NAME]", takes_settings: true, keys: &[
+    key("use", TEXTS, "Other snippets that this one builds on"),
 ]};
 
 pub static LISTEN: Table = Table { name: "a listener", takes_settings: false, keys: &[
@@ -139,7 +147,11 @@ pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, 
     key_with_default("strip_prefix", Flag, "false",
         "Removes the matched `prefix` from the path before the action runs"),
     key("rewrite", Text, "Replaces the path before the action runs, and also the query if it contains a `?`"),
-    key("root", Text, "Serves the files in this directory"),
+    key("use", TEXTS, "Snippets whose keys the route takes. Its own keys override theirs"),
+    key("root", TEXTS, "Serves the files in this directory, or in the first of several that has the file. It may contain `{host}`"),
+    key("try_files", TEXTS,
+        "With `root`: the paths to try in order, such as `{path}` and `{path}.html`, before `fallback`, `proxy` or the front controller"),
+    key_with_default("try_next", Flag, "false", "With `root`: a request that finds no file goes on to the later routes"),
     key("fallback", Text, "With `root`: the file to send for missing paths"),
     key("proxy", Either(&[Text, Integer]),
         "Passes the request to an upstream, by name or address. With `root`: only if the file does not exist"),
@@ -166,8 +178,8 @@ pub static RESPOND: Table = Table { name: "`respond`", takes_settings: false, ke
 ]};
 
 pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, keys: &[
-    key("request_headers", HEADERS, "Headers for the upstream, by name: a string or list sets one, `false` removes it"),
-    key("response_headers", HEADERS,
+    key("request_headers", REQUEST_HEADERS, "Headers for the upstream, by name: a string or list sets one, `false` removes it"),
+    key("response_headers", RESPONSE_HEADERS,
         "Headers for every response, in the same form. `Set-Cookie`, `Vary`, `Link` and `Server-Timing` are appended, not replaced"),
     key_with_default("max_body", OrFalse(&Size), "100MiB",
         "The maximum size of a request body or gRPC message (413); `false` is unlimited"),
@@ -178,8 +190,9 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
         "Buffers the response for a slow client, to free the upstream. Defaults to on for `php` and off for `proxy`"),
     key("php_root", OrFalse(&Either(&[Text, Shape::Table(&PHP_ROOT)])),
         "The directory as php-fpm sees it, in a container or chroot. Defaults to `root` with its links resolved"),
-    key_with_default("rewrite_location", Flag, "true",
-        "Rewrites an app's internal scheme, host and paths to the public ones in `Location`, `Link`, cookies and similar headers"),
+    key_with_default("rewrite_location", Either(&[Flag, Map(&OrFalse(&Text))]), "true",
+        "Rewrites an app's internal scheme, host and paths to the public ones in `Location`, `Link`, cookies and similar headers. A table adds replacements for the start of a URL"),
+    key("rewrite_cookie", OrFalse(&Shape::Table(&REWRITE_COOKIE)), "Changes the attributes of an app's cookies"),
     key_with_default("compress", Flag, "false", "Compresses text types on the fly, with zstd, brotli or gzip"),
     key_with_default("precompressed", Flag, "true",
         "Serves `.br`, `.zst` and `.gz` files that are next to the original"),
@@ -195,6 +208,8 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
     key("mime_types", OrFalse(&Map(&OrFalse(&Text))), "Content types by extension, which override the built-in table"),
     key("error_pages", OrFalse(&Map(&OrFalse(&Text))),
         "Files that replace Turnpike's own error bodies, by status (`404`) or class (`5xx`)"),
+    key("intercept_errors", Either(&[Flag, List(&Either(&[Integer, Text]))]),
+        "Statuses (`404`) or classes (`5xx`) for which the error page replaces an app's response too; `true` is all"),
     key("accel_redirect", OrFalse(&Shape::Table(&ACCEL_REDIRECT)),
         "Sends the file that an app names in `X-Accel-Redirect`"),
     key("allow", OrFalse(&NETWORKS), "Admits only these networks, and gives others 403. An empty list admits nobody"),
@@ -211,6 +226,24 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
     key("access_log", OrFalse(&Text), "Overrides `log.access`; `false` turns the access log off"),
     key("log_format", Text, "Overrides `log.format`"),
     key("error_log", OrFalse(&Text), "Overrides `log.error` for the lines about requests; `false` leaves them out"),
+]};
+
+pub static RESPONSE_HEADER: Table = Table { name: "a response header's table", takes_settings: false, keys: &[
+    key("set", OrFalse(&HEADER_VALUES), "Replaces the header; `false` removes it"),
+    key("add", HEADER_VALUES, "Adds a line, and keeps those that are there"),
+    key("default", HEADER_VALUES, "Sets the header only if it is absent"),
+    key("types", TEXTS, "Limits the rule to these content types, such as `text/html` and `image/*`"),
+    key("errors", Flag, "`false` leaves out responses with a status from 400 on"),
+]};
+
+pub static REQUEST_HEADER: Table =
+    Table { name: "a request header's table", takes_settings: false, keys: RESPONSE_HEADER.keys.split_at(3).0 };
+
+pub static REWRITE_COOKIE: Table = Table { name: "`rewrite_cookie`", takes_settings: false, keys: &[
+    key("domain", OrFalse(&Either(&[Text, Map(&OrFalse(&Text))])),
+        "The public `Domain`, or a table from the app's domains to the public ones; `false` removes the attribute"),
+    key("path", OrFalse(&Either(&[Text, Map(&Text)])),
+        "The prefix to put before each `Path`, or a table from the app's prefixes to the public ones"),
 ]};
 
 pub static TIMEOUTS: Table = Table { name: "`timeouts`", takes_settings: false, keys: &[

@@ -1,8 +1,6 @@
 //! Loads a route's action, and its `rewrite` or `strip_prefix`.
 
-use std::{fs, path::Path, sync::Arc};
-
-use super::{Loader, maps::header_value};
+use super::{Loader, headers};
 use crate::{
     keys,
     model::{Action, IfMissing, Php, Rewrite, Template, TemplatePart},
@@ -22,6 +20,9 @@ impl Loader {
         if !has("php") {
             route.forbid(&["front_controller", "entry_points", "php_params"], "`php`");
         }
+        if !has("root") {
+            route.forbid(&["try_files", "try_next"], "`root`");
+        }
         if !has("root") || has("proxy") || has("php") {
             route.forbid(&["fallback"], "`root`, and neither `proxy` nor `php`");
         }
@@ -40,7 +41,7 @@ impl Loader {
             second.at_key().error(message, "start another [[site.route]]; only `root` goes with `proxy` or `php`");
         }
         match first.key {
-            "root" => self.files(first, route.get("fallback")),
+            "root" => self.files(route, groups),
             "proxy" => self.proxy(route, first, groups),
             "php" => self.php(route, first, groups).map(Action::Php),
             "redirect" => redirect(first, groups),
@@ -54,9 +55,9 @@ impl Loader {
         }
     }
 
-    fn files(&mut self, root: Node, fallback: Option<Node>) -> Option<Action> {
-        let if_missing = fallback.and_then(file_under_root).map_or(IfMissing::NotFound, IfMissing::File);
-        Some(Action::Files { root: self.root(root)?, if_missing })
+    fn files(&mut self, route: TableReader, groups: usize) -> Option<Action> {
+        let if_missing = route.get("fallback").and_then(file_under_root).map_or(IfMissing::NotFound, IfMissing::File);
+        Some(Action::Files { root: self.document_root(route, groups)?, if_missing })
     }
 
     fn proxy(&mut self, route: TableReader, node: Node, groups: usize) -> Option<Action> {
@@ -66,7 +67,7 @@ impl Loader {
             let hint = "drop the slash, or say what you want with `strip_prefix`";
             node.warn("unlike in nginx, a final slash here does not strip the prefix", hint);
         }
-        let root = route.get("root").map(|root| self.root(root));
+        let root = route.get("root").map(|_| self.document_root(route, groups));
         let upstream = self.upstreams.for_proxy(node, groups)?;
         Some(match root {
             Some(root) => Action::Files { root: root?, if_missing: IfMissing::Proxy(upstream) },
@@ -78,10 +79,12 @@ impl Loader {
         if route.get("root").is_none() {
             route.forbid(&["php"], "`root`, the directory of the scripts");
         }
-        let root = route.get("root").and_then(|root| self.root(root));
+        let root = self.document_root(route, groups);
         let upstream = self.upstreams.for_php(node, groups);
         let script = |node: Node| node.unless_false().map_or(Some(None), |node| file_under_root(node).map(Some));
         let front_controller = route.read("front_controller", script);
+        let has_next = route.get("try_next").is_some_and(|node| !node.is_false());
+        let front_controller = front_controller.filter(|_| !has_next);
         let entry_point = |node: Node| node.path_under_root().map(|path| path.trim_end_matches('/').to_owned());
         let entry_points = route.get("entry_points").and_then(|node| node.non_empty_list(entry_point));
         let params = route.get("php_params").and_then(Node::entries).into_iter().flatten();
@@ -95,27 +98,17 @@ impl Loader {
             params,
         })
     }
+}
 
-    /// Reads a document root. A missing directory is only a warning, because a deploy may create it later.
-    pub(super) fn root(&mut self, node: Node) -> Option<Arc<Path>> {
-        let path = Arc::<Path>::from(node.path()?);
-        if let Some(known) = self.roots.get(&path) {
-            return Some(known.clone());
-        }
-        match fs::metadata(&path) {
-            Ok(metadata) if metadata.is_dir() => {}
-            Ok(_) => node.warn(
-                format!("the root {} is not a directory", path.display()),
-                "to serve one file, give its directory and name the file in `rewrite`",
-            ),
-            Err(error) => node.warn(
-                format!("the root {} is missing: {error}", path.display()),
-                "relative paths start at the main config file's directory",
-            ),
-        }
-        self.roots.insert(path.clone());
-        Some(path)
+/// Reads `try_next`, and reports the other keys that would take a request that finds no file.
+pub(super) fn tries_next(route: TableReader) -> bool {
+    let is_on = route.read("try_next", Node::flag) && route.get("root").is_some();
+    let rivals = ["fallback", "proxy", "front_controller"].into_iter().filter_map(|key| route.get(key)?.unless_false());
+    for rival in rivals.filter(|_| is_on) {
+        let message = format!("`try_next` and `{}` both say what to do if there is no file", rival.key);
+        rival.at_key().error(message, "move it to a later route");
     }
+    is_on
 }
 
 fn file_under_root(node: Node) -> Option<String> {
@@ -127,7 +120,7 @@ fn file_under_root(node: Node) -> Option<String> {
 }
 
 fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
-    let value = header_value(entry, groups);
+    let value = headers::value(entry, groups);
     if !is_token(entry.key) {
         return entry.at_key().reject(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
     }

@@ -3,8 +3,6 @@
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, Ipv6Addr},
-    os::unix::ffi::OsStrExt,
-    path::Path,
     sync::Arc,
 };
 
@@ -12,13 +10,14 @@ use foldhash::HashMap;
 
 use crate::{
     model::{
-        AccessRules, Action, Address, GuardMap, IfMissing, Matcher, Resource, Rewrite, Route, RouteScope, Site,
-        Upstream, UrlMapping,
+        AccessRules, Action, Address, GuardMap, HostDir, IfMissing, Matcher, Placeholder, Resource, Rewrite, RootDir,
+        Route, RouteScope, Site, Template, TemplatePart, Upstream, UrlMapping, real_path,
     },
     read::{Context, TableReader},
 };
 
-const GUARD_KEYS: [&str; 6] = ["allow", "deny", "rate_limit", "concurrency_limit", "basic_auth", "forward_auth"];
+pub(super) const GUARD_KEYS: [&str; 6] =
+    ["allow", "deny", "rate_limit", "concurrency_limit", "basic_auth", "forward_auth"];
 
 /// Whether a route sets an access rule to `false`, which marks it as a deliberate exception.
 pub(super) fn lifts_guard(route: TableReader) -> bool {
@@ -82,7 +81,7 @@ fn routes_differ(site: &Site) -> bool {
 /// Identifies a [`Resource`] while the map is built.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ResourceKey {
-    /// A directory's real path, with no final slash.
+    /// A directory's real path, with no final slash. It may have `{host}` in it.
     Dir(Vec<u8>),
     App(usize),
 }
@@ -105,7 +104,7 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
         };
         for prefix in prefixes.iter().filter(|prefix| !prefix.is_empty()) {
             let matters = guarded.iter().any(|&it| guards_part_of(&routes[it], &scopes[it], prefix, has_rewrite));
-            entrances.extend(ids.iter().flatten().map(|&id| ((id, prefix.as_str()), matters)));
+            entrances.extend(ids.dirs.iter().chain(&ids.app).map(|&id| ((id, prefix.as_str()), matters)));
         }
     }
     let resource = |(id, key)| {
@@ -116,26 +115,48 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     };
     let resources: Vec<_> = keys.iter().enumerate().map(resource).collect();
     for (scope, ids) in scopes.iter_mut().zip(used) {
-        [scope.dir, scope.app] = ids.map(|id| id.map(|id| resources[id].clone()));
+        scope.dirs = ids.dirs.iter().map(|&id| resources[id].clone()).collect();
+        scope.app = ids.app.map(|id| resources[id].clone());
     }
     GuardMap {
         has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
         has_methods: routes.iter().flat_map(|route| &route.matchers).any(|it| matches!(it, Matcher::Methods(_))),
         has_field_guards: guard_matchers.any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
+        try_files: clean_url_candidates(routes),
         routes: scopes,
         guarded,
     }
 }
 
-/// Builds a route's scope, with `dir` and `app` still unset.
+/// Builds a route's scope, with `dirs` and `app` still unset.
 fn scope(route: &Route) -> RouteScope {
     let serves = route.action.root().is_some() || route.action.upstream().is_some();
-    RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dir: None, app: None }
+    RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dirs: Vec::new(), app: None }
 }
 
-/// Returns the distinct resources, and for each route the indices of its directory and its app among them.
-fn resource_keys(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Option<usize>; 2]>) {
-    let (mut keys, mut ids, mut real_paths) = (Vec::new(), HashMap::default(), HashMap::default());
+/// Returns the distinct candidates of `try_files` that add something to `{path}`.
+fn clean_url_candidates(routes: &[Route]) -> Vec<Template> {
+    let mut distinct = Vec::new();
+    for candidate in routes.iter().filter_map(|route| route.action.root()).flat_map(|root| &root.try_files) {
+        let is_slash = |part: &&TemplatePart| matches!(part, TemplatePart::Text(text) if text == "/");
+        let adds = candidate.parts.iter().filter(|part| !is_slash(part)).count() > 1;
+        if adds && candidate.parts.contains(&TemplatePart::Request(Placeholder::Path)) && !distinct.contains(candidate)
+        {
+            distinct.push(candidate.clone());
+        }
+    }
+    distinct
+}
+
+/// The indices of the resources that a route serves.
+struct UsedResources {
+    dirs: Vec<usize>,
+    app: Option<usize>,
+}
+
+/// Returns the distinct resources, and those that each route uses.
+fn resource_keys(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<UsedResources>) {
+    let (mut keys, mut ids, real_paths) = (Vec::new(), HashMap::default(), real_paths(routes));
     let mut id_of = |key: ResourceKey| {
         *ids.entry(key.clone()).or_insert_with(|| {
             keys.push(key);
@@ -144,12 +165,12 @@ fn resource_keys(routes: &[Route], apps: &[usize]) -> (Vec<ResourceKey>, Vec<[Op
     };
     let mut used = Vec::with_capacity(routes.len());
     for route in routes {
-        let root = route.action.root();
+        let dirs = route.action.root().into_iter().flat_map(|root| &root.dirs).flat_map(|dir| &real_paths[dir]);
+        let dirs = dirs.map(|path| id_of(ResourceKey::Dir(path.clone()))).collect();
         // A PHP app is identified by the directory of its scripts, because one FastCGI pool may run many apps.
         let upstream = route.action.upstream().filter(|_| !matches!(route.action, Action::Php(_)));
-        let dir = root.map(|root| ResourceKey::Dir(real_paths.entry(root).or_insert_with(|| real_path(root)).clone()));
         let app = upstream.and_then(|upstream| apps.get(upstream)).map(|&app| ResourceKey::App(app));
-        used.push([dir, app].map(|key| key.map(&mut id_of)));
+        used.push(UsedResources { dirs, app: app.map(&mut id_of) });
     }
     (keys, used)
 }
@@ -168,10 +189,27 @@ fn guards_part_of(route: &Route, scope: &RouteScope, prefix: &str, site_has_rewr
             && (starts.is_empty() || starts.iter().any(|start| prefix.starts_with(start)))
 }
 
-fn real_path(root: &Path) -> Vec<u8> {
-    let path = root.canonicalize().unwrap_or_else(|_| root.into());
-    let path = path.as_os_str().as_bytes();
-    path.strip_suffix(b"/").unwrap_or(path).into()
+/// Returns the real paths of each distinct directory. One with `{host}` stands for itself, and also for the directory of
+/// each host that another route reaches into by a fixed path.
+fn real_paths(routes: &[Route]) -> HashMap<&RootDir, Vec<Vec<u8>>> {
+    let mut paths = HashMap::<_, Vec<_>>::default();
+    let dirs = || routes.iter().filter_map(|route| route.action.root()).flat_map(|root| &root.dirs);
+    for dir in dirs() {
+        if let RootDir::Fixed(path) = dir {
+            paths.entry(dir).or_insert_with(|| vec![real_path(path)]);
+        }
+    }
+    let fixed: Vec<_> = paths.values().flatten().cloned().collect();
+    for dir in dirs() {
+        if let RootDir::PerHost(template) = dir {
+            paths.entry(dir).or_insert_with(|| {
+                let real = template.real();
+                let hosts = fixed.iter().filter_map(|path| real.host_in(path));
+                hosts.chain([HostDir::PLACEHOLDER.as_bytes()]).map(|host| real.with(host)).collect()
+            });
+        }
+    }
+    paths
 }
 
 /// Returns the mapping from paths in `key` to the URLs under `prefix` that serve `other`, if the two overlap.
@@ -192,6 +230,7 @@ fn mapping(key: &ResourceKey, other: &ResourceKey, id: usize, prefix: &str) -> O
         subtree: subtree.into(),
         url: [prefix.as_bytes(), above].concat().into(),
         stripped: prefix.len(),
+        has_host: String::from_utf8_lossy(above).contains(HostDir::PLACEHOLDER),
     })
 }
 

@@ -3,10 +3,12 @@
 use crate::model::{Placeholder, Route, Site, TemplatePart, Upstream};
 
 /// Sets each missing `health.host` to the host of the first site that uses the upstream. If those sites have only
-/// wildcard hosts, `www` replaces the `*`.
+/// wildcard hosts, `www` replaces a leading `*`.
 pub(super) fn fill_in(upstreams: &mut [Upstream], sites: &[Site]) {
     let exact = sites.iter().map(|site| (site, site.hosts.iter().find(|host| !host.contains('*')).cloned()));
-    let wild = sites.iter().map(|site| (site, site.hosts.first().map(|host| host.replace('*', "www"))));
+    let wild = sites
+        .iter()
+        .map(|site| (site, site.hosts.iter().find_map(|host| Some(format!("www{}", host.strip_prefix('*')?)))));
     for (site, host) in exact.chain(wild) {
         for route in &site.routes {
             if let Some(health) = route.action.upstream().and_then(|index| upstreams[index].health.as_mut())

@@ -94,11 +94,7 @@ impl Listeners {
                 continue;
             };
             for (host, origin) in hosts {
-                let (names, name) = match host.strip_prefix("*.") {
-                    Some(suffix) => (&mut table.wildcard, suffix),
-                    None => (&mut table.exact, host.as_str()),
-                };
-                let owner = *names.entry(name.as_bytes().into()).or_insert(index);
+                let owner = table.add(host, index);
                 if owner != index {
                     clashes.entry(Some(host)).or_insert((*origin, owner, &listen.address));
                 }

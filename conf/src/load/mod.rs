@@ -4,7 +4,9 @@ mod access;
 mod acme;
 mod action;
 mod certificates;
+mod guarded_dirs;
 mod guards;
+mod headers;
 mod health_host;
 mod hide;
 mod inherit;
@@ -13,9 +15,12 @@ mod log;
 mod maps;
 mod matcher;
 mod php_root;
+mod replacements;
+mod root;
 mod server;
 mod settings;
 mod site;
+mod snippets;
 mod stream;
 mod unreachable;
 mod upstream;
@@ -28,7 +33,7 @@ use foldhash::HashSet;
 pub use self::server::default_state_dir;
 use self::{
     certificates::ManagedNames, inherit::LayerCache, listeners::Listeners, log::LogTargets, matcher::Patterns,
-    upstream_table::UpstreamTable,
+    snippets::Snippets, upstream_table::UpstreamTable,
 };
 use crate::{
     files::Files,
@@ -94,7 +99,12 @@ impl Loader {
         let defaults = self.defaults(main, &log, access_log);
 
         let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
-        let mut sites: Vec<_> = nodes.enumerate().map(|(index, node)| self.site(index, node, &defaults)).collect();
+        let snippets = Snippets::read(files, incomplete);
+        let site = |(index, node): (usize, Node)| match snippets.expand_site(node) {
+            Some(expanded) => self.site(index, Node { data: &expanded.data, ..node }, &defaults),
+            None => self.site(index, node, &defaults),
+        };
+        let mut sites: Vec<_> = nodes.enumerate().map(site).collect();
         let mut streams = files.iter().filter_map(|file| file.get("stream")).flat_map(Node::items).peekable();
         let is_empty = sites.is_empty() && streams.peek().is_none();
         for (index, node) in (sites.len()..).zip(streams) {
@@ -112,6 +122,7 @@ impl Loader {
         let mut upstreams = self.upstreams.finish();
         health_host::fill_in(&mut upstreams, &sites);
         guards::map_sites(main.node.context, &mut sites, &upstreams);
+        guarded_dirs::protect(&mut sites, &defaults.settings);
         if !upstreams.is_empty() {
             server::check_temp_dir(&server, server_fields);
         }

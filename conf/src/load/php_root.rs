@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use crate::{keys, model::PhpRoot, read::Node};
+use crate::{
+    keys,
+    model::{Action, PhpRoot, RootDir, Settings},
+    read::{Node, TableReader},
+};
 
 /// Reads a path, or a table whose keys override those of an inherited table.
 pub(super) fn read(node: Node, inherited: Option<&PhpRoot>) -> Option<PhpRoot> {
@@ -20,6 +24,16 @@ pub(super) fn read(node: Node, inherited: Option<&PhpRoot>) -> Option<PhpRoot> {
     let from = fields.merge("from", from, |node| node.path().map(Arc::from));
     let to = fields.merge("to", to, path_in_pool);
     Some(PhpRoot::Mapped { from: from?, to: to? })
+}
+
+/// Reports a single `php_root` for a route with a directory for each host, whose hosts would all run the same scripts.
+pub(super) fn check(route: TableReader, action: &Action, settings: &Settings) {
+    if let (Action::Php(php), Some(PhpRoot::Fixed(_)), Some(root)) = (action, &settings.php_root, route.get("root"))
+        && php.root.dirs.iter().any(|dir| matches!(dir, RootDir::PerHost(_)))
+    {
+        let hint = r#"map the directory that holds them all: php_root = { from = "/srv/sites", to = "/var/www" }"#;
+        root.error("`php_root` names one directory, but `root` has one for each host", hint);
+    }
 }
 
 /// Reads a path in php-fpm's view of the file system. It is neither checked on disk nor joined to the config's

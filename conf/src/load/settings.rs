@@ -5,13 +5,13 @@ use std::{fmt::Write, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    Loader, access, hide,
+    Loader, access, headers, hide,
     inherit::{self, Layer, LayerScope, inherit},
-    log, maps, php_root,
+    log, maps, php_root, replacements,
 };
 use crate::{
     keys,
-    model::{AccelRedirect, Hide, Log, Scope, Settings, Symlinks, Timeouts},
+    model::{AccelRedirect, CookieRewrite, Hide, Log, Scope, Settings, Symlinks, Timeouts},
     read::{Node, TableReader},
 };
 
@@ -55,17 +55,21 @@ impl Loader {
         let on = node.unless_false();
         match node.key {
             "request_headers" => {
-                maps::headers(inherit(node, &mut to.request_headers)?, &mut to.request_headers, position.groups)?
+                headers::merge(inherit(node, &mut to.request_headers)?, &mut to.request_headers, position.groups)?
             }
             "response_headers" => {
-                maps::headers(inherit(node, &mut to.response_headers)?, &mut to.response_headers, position.groups)?
+                headers::merge(inherit(node, &mut to.response_headers)?, &mut to.response_headers, position.groups)?
             }
             "max_body" => to.max_body = on.and_then(max_body),
             "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
             "buffer_request" => to.buffer_request = node.flag()?,
             "buffer_response" => to.buffer_response = Some(node.flag()?),
             "php_root" => to.php_root = php_root::read(inherit(node, &mut to.php_root)?, to.php_root.as_ref()),
-            "rewrite_location" => to.rewrite_location = node.flag()?,
+            "rewrite_location" => replacements::locations(node, &mut to.rewrite_location, position.groups)?,
+            "rewrite_cookie" => {
+                replacements::cookies(inherit(node, &mut to.rewrite_cookie)?, &mut to.rewrite_cookie, position.groups)
+            }
+            "intercept_errors" => to.intercept_errors = on.and_then(maps::intercepted).unwrap_or_default(),
             "compress" => to.compress = node.flag()?,
             "precompressed" => to.precompressed = node.flag()?,
             "index" => to.index = on.and_then(index).unwrap_or_default(),
@@ -115,7 +119,7 @@ impl Loader {
         let fields = node.fields(&keys::ACCEL_REDIRECT);
         let prefix = |node: Node| Some(node.normal_path()?.trim_end_matches('/').to_owned());
         let prefix = fields.merge("prefix", inherited.map(|old| old.prefix.clone()), prefix);
-        let root = fields.merge("root", inherited.map(|old| old.root.clone()), |node| self.root(node));
+        let root = fields.merge("root", inherited.map(|old| old.root.clone()), |node| self.fixed_dir(node));
         Some(AccelRedirect { prefix: prefix?, root: root? })
     }
 }
@@ -138,7 +142,9 @@ fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
         buffer_request: flag("buffer_request"),
         buffer_response: None,
         php_root: None,
-        rewrite_location: flag("rewrite_location"),
+        rewrite_location: flag("rewrite_location").then(Vec::new),
+        rewrite_cookie: CookieRewrite::default(),
+        intercept_errors: Vec::new(),
         compress: flag("compress"),
         precompressed: flag("precompressed"),
         index: settings.read("index", index),

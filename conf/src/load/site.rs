@@ -4,7 +4,7 @@ use super::{
     Loader, access, action, certificates, guards, hide,
     inherit::{Layer, LayerScope},
     listeners::{self, SiteAddress},
-    matcher, unreachable,
+    matcher, php_root, unreachable,
 };
 use crate::{
     keys,
@@ -83,11 +83,14 @@ impl Loader {
             hide::hide_scripts(&mut settings);
         }
         let rewrite = action::rewrite(fields, groups);
+        let tries_next = action::tries_next(fields);
         let action = self.action(fields, groups)?;
+        php_root::check(fields, &action, &settings);
         Some(Route {
             matchers: matchers?,
             rewrite,
             action,
+            tries_next,
             settings,
             lifts_guard: guards::lifts_guard(fields),
             origin: node.origin,

@@ -23,8 +23,19 @@ enum Region<'a> {
 /// Warns of each route that no request can reach. Reports an error instead if that makes a guard ineffective.
 pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
     let mut earlier: HashMap<Region, Vec<&Route>> = HashMap::default();
+    let mut passing: Vec<&Route> = Vec::new();
     for route in routes {
         let regions = regions(route);
+        if let Some(first) = passing.iter().find(|first| serves_past_guard(first, route, &regions)) {
+            let place = context.sources.locate(first.origin);
+            let hint = format!("the route at {place} serves its files first; move this one above it");
+            context.error(
+                route.origin,
+                "this route gets only what `try_next` passes on, so its guard would not hold",
+                hint,
+            );
+            continue;
+        }
         let taken_by = |&region: &Region| {
             let mut candidates = enclosing(region).filter_map(|outer| earlier.get(&outer)).flatten();
             candidates.find(|first| is_implied(first, route, region)).copied()
@@ -56,6 +67,7 @@ pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
                 let hint = format!("the route at {place} takes its requests first; move this one above it");
                 context.warn(route.origin, "this route can never match", hint);
             }
+            None if route.tries_next => passing.extend((passing.len() < MAX_CANDIDATES).then_some(route)),
             None => {
                 let takes_all = route.matchers.iter().all(|each| matches!(each, Matcher::Path(_) | Matcher::Prefix(_)));
                 for region in regions {
@@ -70,6 +82,19 @@ pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
             }
         }
     }
+}
+
+/// Whether `first`, which has `try_next`, serves files that `route` seems to guard. With the same matchers, `route` is
+/// plainly meant for the remainder.
+fn serves_past_guard(first: &Route, route: &Route, regions: &[Region]) -> bool {
+    let covers = |region: Region| {
+        enclosing(region).any(|outer| self::regions(first).contains(&outer)) && is_implied(first, route, region)
+    };
+    let texts = |route: &Route| route.matchers.iter().map(Matcher::to_string).collect::<Vec<_>>();
+    leaves_open(first, route)
+        && !first.lifts_guard
+        && regions.iter().copied().any(covers)
+        && texts(first) != texts(route)
 }
 
 /// Whether `first` serves requests that `route` is meant to guard.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, BasicAuth, ConcurrencyLimit, ForwardAuth, Networks, RateLimit, Route, Settings};
+use super::{Action, BasicAuth, ConcurrencyLimit, ForwardAuth, Networks, RateLimit, Route, Settings, Template};
 
 /// The access rules of a site or route, or the subset that a request has yet to pass.
 #[derive(Debug, Clone, Copy)]
@@ -92,6 +92,8 @@ pub struct GuardMap {
     pub has_capitals: bool,
     /// Whether any route has `methods`.
     pub has_methods: bool,
+    /// The distinct candidates of `try_files` that give a file a second URL, such as `{path}.html`.
+    pub try_files: Vec<Template>,
     /// Whether any route with a guard has `header` or `query`.
     pub has_field_guards: bool,
 }
@@ -104,8 +106,8 @@ pub struct RouteScope {
     /// Whether the route selects files by `ext` or `regex` alone, and lifts no guard. Such a route does not bypass the
     /// guard of a directory that a later route covers.
     pub selects_by_type: bool,
-    /// The directory of the route's `root`.
-    pub dir: Option<Arc<Resource>>,
+    /// The directories of the route's `root`.
+    pub dirs: Vec<Arc<Resource>>,
     /// The app behind the route's `proxy`.
     pub app: Option<Arc<Resource>>,
 }
@@ -130,4 +132,6 @@ pub struct UrlMapping {
     pub url: Box<[u8]>,
     /// The number of leading bytes of `url` that those routes remove by `strip_prefix`.
     pub stripped: usize,
+    /// Whether `url` leads through a host's directory, and so has `{host}` in it.
+    pub has_host: bool,
 }

@@ -85,14 +85,26 @@ pub struct Hosts {
     pub(crate) exact: HashMap<HostName, usize>,
     /// The wildcard hosts, keyed by the text after `*.`.
     pub(crate) wildcard: HashMap<HostName, usize>,
+    /// The hosts that end in a wildcard, keyed by the text before `.*`.
+    pub(crate) open_ended: HashMap<HostName, usize>,
     pub(crate) default: Option<usize>,
     /// Whether the default site takes only `localhost` and IP addresses.
     pub(crate) local_only: bool,
 }
 
 impl Hosts {
-    /// Finds the site for a host: by exact name, else by the longest wildcard, else the default site. `host` must be in
-    /// lower case, with no port and no final dot.
+    /// Gives an entry of `hosts` to `site`, unless another site has it. Returns the site that has it now.
+    pub(crate) fn add(&mut self, host: &str, site: usize) -> usize {
+        let (names, name) = match (host.strip_prefix("*."), host.strip_suffix(".*")) {
+            (Some(suffix), _) => (&mut self.wildcard, suffix),
+            (_, Some(prefix)) => (&mut self.open_ended, prefix),
+            _ => (&mut self.exact, host),
+        };
+        *names.entry(name.as_bytes().into()).or_insert(site)
+    }
+
+    /// Finds the site for a host: by exact name, else by the longest `*.name`, else by the longest `name.*`, else the
+    /// default site. `host` must be in lower case, with no port and no final dot.
     pub fn find(&self, host: &str) -> Option<usize> {
         let by_wildcard = || {
             if self.wildcard.is_empty() {
@@ -100,19 +112,33 @@ impl Hosts {
             }
             host.match_indices('.').find_map(|(dot, _)| self.wildcard.get(&host.as_bytes()[dot + 1..]))
         };
+        let by_start = || {
+            if self.open_ended.is_empty() {
+                return None;
+            }
+            host.rmatch_indices('.').find_map(|(dot, _)| self.open_ended.get(&host.as_bytes()[..dot]))
+        };
         let default = self.default.filter(|_| !self.local_only || is_local(host));
-        self.exact.get(host.as_bytes()).or_else(by_wildcard).copied().or(default)
+        self.exact.get(host.as_bytes()).or_else(by_wildcard).or_else(by_start).copied().or(default)
     }
 
     /// Returns the default site if it takes every host, so that the caller can skip the lookup.
     pub fn only(&self) -> Option<usize> {
-        self.default.filter(|_| self.exact.is_empty() && self.wildcard.is_empty() && !self.local_only)
+        self.default.filter(|_| {
+            self.exact.is_empty() && self.wildcard.is_empty() && self.open_ended.is_empty() && !self.local_only
+        })
     }
 
     /// Returns every site on the listener, in file order.
     pub fn sites(&self) -> Vec<usize> {
-        let mut sites: Vec<_> =
-            self.exact.values().chain(self.wildcard.values()).chain(&self.default).copied().collect();
+        let mut sites: Vec<_> = self
+            .exact
+            .values()
+            .chain(self.wildcard.values())
+            .chain(self.open_ended.values())
+            .chain(&self.default)
+            .copied()
+            .collect();
         sites.sort_unstable();
         sites.dedup();
         sites

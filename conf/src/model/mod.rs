@@ -1,7 +1,9 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
 mod certificates;
+mod guarded_dirs;
 mod guards;
+mod headers;
 mod hide;
 mod listener;
 mod networks;
@@ -9,6 +11,7 @@ mod paths;
 mod pattern;
 mod prefilter;
 mod regex_index;
+mod root;
 mod route;
 mod server;
 mod settings;
@@ -22,13 +25,16 @@ mod written;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use certificates::*;
+pub use guarded_dirs::*;
 pub use guards::*;
+pub use headers::*;
 pub use hide::*;
 pub use listener::*;
 pub use networks::*;
 pub use paths::*;
 pub use pattern::*;
 pub(crate) use prefilter::*;
+pub use root::*;
 pub use route::*;
 pub use server::*;
 pub use settings::*;

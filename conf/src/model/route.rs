@@ -1,8 +1,8 @@
 //! Routes: what they match and what they do.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use super::{FlagFile, LazyRegex, Networks, Settings, Template};
+use super::{DocumentRoot, FlagFile, LazyRegex, Networks, Settings, Template};
 use crate::source::Origin;
 
 /// One `[[site.route]]`: the conditions on a request, and the action for requests that meet them.
@@ -14,6 +14,8 @@ pub struct Route {
     pub rewrite: Option<Rewrite>,
     /// The action that produces the response.
     pub action: Action,
+    /// `try_next`: whether a request for which `root` has nothing goes on to the later routes.
+    pub tries_next: bool,
     /// The effective settings, merged from `[defaults]`, the site and the route.
     pub settings: Arc<Settings>,
     /// Whether the route sets an access rule to `false`.
@@ -139,7 +141,7 @@ pub enum Action {
     /// `root`: serves static files.
     Files {
         /// The document root.
-        root: Arc<Path>,
+        root: DocumentRoot,
         /// What to do if the file does not exist.
         if_missing: IfMissing,
     },
@@ -172,7 +174,7 @@ pub enum Action {
 // These matches have no wildcard arm, so that a new action cannot compile without stating what guards must cover.
 impl Action {
     /// Returns the document root, if the action serves a directory.
-    pub fn root(&self) -> Option<&Path> {
+    pub fn root(&self) -> Option<&DocumentRoot> {
         match self {
             Self::Files { root, .. } | Self::Php(Php { root, .. }) => Some(root),
             Self::Proxy(_)
@@ -182,6 +184,10 @@ impl Action {
             | Self::Metrics
             | Self::Status => None,
         }
+    }
+
+    pub(crate) fn root_mut(&mut self) -> Option<&mut DocumentRoot> {
+        if let Self::Files { root, .. } | Self::Php(Php { root, .. }) = self { Some(root) } else { None }
     }
 
     /// Returns the index in `Config::upstreams` of the upstream that the action may pass a request to.
@@ -210,7 +216,7 @@ pub enum IfMissing {
 #[derive(Debug)]
 pub struct Php {
     /// The document root.
-    pub root: Arc<Path>,
+    pub root: DocumentRoot,
     /// The FastCGI upstream, as an index into `Config::upstreams`.
     pub upstream: usize,
     /// The script for paths that name no file. With `None` they get 404.

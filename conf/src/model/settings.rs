@@ -1,10 +1,10 @@
 //! The settings that may be written in `[defaults]`, a site or a route.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
-use super::{FileRef, Hide, LogFormat, Networks, Template};
+use super::{CookieRewrite, FileRef, HeaderRule, Hide, LogFormat, Networks, Replacement, Template};
 
 /// The effective settings of a site or route. A route that sets none shares those of its site.
 #[derive(Debug, Clone)]
@@ -23,8 +23,10 @@ pub struct Settings {
     pub buffer_response: Option<bool>,
     /// The path under which php-fpm sees `root`, if it differs from the real path.
     pub php_root: Option<PhpRoot>,
-    /// Whether to turn an app's own address into the public one in its response headers.
-    pub rewrite_location: bool,
+    /// If present, an app's own address becomes the public one in its response headers. These replacements go first.
+    pub rewrite_location: Option<Vec<Replacement>>,
+    /// Changes to the `Domain` and `Path` of an app's cookies.
+    pub rewrite_cookie: CookieRewrite,
     /// Whether to compress text on the fly.
     pub compress: bool,
     /// Whether to serve `.br`, `.zst` and `.gz` files that lie beside the original.
@@ -45,6 +47,8 @@ pub struct Settings {
     pub mime_types: HashMap<String, String>,
     /// Files that replace the built-in error bodies. Exact statuses come before classes.
     pub error_pages: Vec<ErrorPage>,
+    /// The statuses for which an error page replaces an app's response.
+    pub intercept_errors: Vec<RangeInclusive<u16>>,
     /// Where an app may point `X-Accel-Redirect`.
     pub accel_redirect: Option<AccelRedirect>,
     /// If present, only clients in these networks are allowed.
@@ -69,15 +73,6 @@ pub struct Settings {
     pub log_format: Arc<LogFormat>,
     /// The log for error lines about a request, as an index into `Log::targets`. `None` leaves them out.
     pub error_log: Option<usize>,
-}
-
-/// Sets or removes one header.
-#[derive(Debug, Clone)]
-pub struct HeaderRule {
-    /// The header's name, spelled as in the config. The loader rejects framing headers.
-    pub name: String,
-    /// The values, each sent as its own header line. An empty list removes the header.
-    pub values: Vec<Template>,
 }
 
 /// Inactivity timeouts. None of them limits a total duration.
@@ -108,7 +103,7 @@ pub enum Symlinks {
 #[derive(Debug, Clone)]
 pub struct ErrorPage {
     /// One status, or a class such as 500 to 599.
-    pub statuses: std::ops::RangeInclusive<u16>,
+    pub statuses: RangeInclusive<u16>,
     /// The file that holds the page.
     pub file: FileRef,
 }

@@ -31,6 +31,8 @@ pub enum Placeholder {
     Path,
     /// `{query}`, with no `?`.
     Query,
+    /// `{&query}`: `&` and the query, or nothing if there is none.
+    AndQuery,
     /// `{uri}`: the path, and the query with its `?` if there is one.
     Uri,
     /// `{client_ip}`.

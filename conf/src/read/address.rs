@@ -159,7 +159,8 @@ impl<'a> Node<'a> {
         if let Ok(ip) = host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
             return Some(format!("[{ip}]"));
         }
-        if host != "_" && (is_host_name(host.strip_prefix("*.").unwrap_or(host)) || parse_ip(host).is_some()) {
+        let name = host.strip_prefix("*.").or(host.strip_suffix(".*")).unwrap_or(host);
+        if host != "_" && (is_host_name(name) || parse_ip(host).is_some()) {
             return Some(host.trim_end_matches('.').to_ascii_lowercase());
         }
         let hint = match host {
@@ -167,7 +168,7 @@ impl<'a> Node<'a> {
             _ if host.contains('/') => "write the name alone, with no scheme and no path",
             _ if host.contains([' ', ',']) => r#"write a list: ["example.com", "www.example.com"]"#,
             _ if !host.is_ascii() => "write its ASCII form (xn--...), which is what browsers send",
-            _ => r#"write such as "example.com" or "*.example.com""#,
+            _ => r#"write such as "example.com", "*.example.com" or "auth.*""#,
         };
         self.reject(format!("`{text}` is not a host name"), hint)
     }

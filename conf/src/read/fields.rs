@@ -43,9 +43,10 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> TableReader<'a> {
+    /// Returns a key's value. If a snippet has set it too, that is the last one.
     pub fn get(&self, key: &str) -> Option<Node<'a>> {
         debug_assert!(self.table.key(key).is_some(), "`{key}` is not listed for {}", self.table.name);
-        self.entries.iter().find(|entry| entry.key == key).map(|entry| self.at(entry))
+        self.entries.iter().rfind(|entry| entry.key == key).map(|entry| self.at(entry))
     }
 
     /// Iterates over the known keys that are present, in file order.

@@ -14,6 +14,6 @@ pub(crate) use context::{Context, ValueError};
 pub(crate) use fields::TableReader;
 pub(crate) use node::Node;
 pub(crate) use syntax::{INVISIBLE, is_token};
-pub(crate) use template::TemplateUse;
+pub(crate) use template::{TemplateUse, first_placeholder};
 pub(crate) use units::MAX_DURATION;
 pub use units::size_text;

@@ -8,12 +8,13 @@ use crate::{
     model::{LogPlaceholder, Placeholder, Template, TemplatePart},
 };
 
-const REQUEST: [(&str, Placeholder); 11] = [
+const REQUEST: [(&str, Placeholder); 12] = [
     ("scheme", Placeholder::Scheme),
     ("host", Placeholder::Host),
     ("method", Placeholder::Method),
     ("path", Placeholder::Path),
     ("query", Placeholder::Query),
+    ("&query", Placeholder::AndQuery),
     ("uri", Placeholder::Uri),
     ("client_ip", Placeholder::ClientIp),
     ("request_id", Placeholder::RequestId),
@@ -57,6 +58,13 @@ impl Node<'_> {
         for part in &mut parts {
             self.check(validate(part, usage, groups))?;
         }
+        let mut before_query =
+            parts.iter().take_while(|it| !matches!(it, TemplatePart::Text(text) if text.contains('?')));
+        let and_query = TemplatePart::Request(Placeholder::AndQuery);
+        if before_query.any(|part| *part == and_query) || usage != TemplateUse::Url && parts.contains(&and_query) {
+            return self
+                .reject("`{&query}` works only in the query of a URL", r#"write such as "/search?q={1}{&query}""#);
+        }
         Some(Template { parts })
     }
 }
@@ -94,6 +102,12 @@ fn parse(mut rest: &str) -> Result<Vec<TemplatePart>, ValueError> {
     parts.extend((!text.is_empty()).then_some(TemplatePart::Text(text)));
     parts.shrink_to_fit();
     Ok(parts)
+}
+
+/// Returns the name of the first known placeholder in `text`.
+pub(crate) fn first_placeholder(text: &str) -> Option<&str> {
+    let mut names = text.split('{').skip(1).filter_map(|after| Some(after.split_once('}')?.0));
+    names.find(|name| placeholder(name).is_ok())
 }
 
 /// Finds the first `$name` in `text`, which is probably meant as a variable.

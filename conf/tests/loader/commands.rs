@@ -14,7 +14,7 @@ fn serve_lists_a_directory_of_any_name_and_sees_changes_at_once() {
         fs::create_dir(&path).unwrap();
         let (config, warnings) = serve(&path, "127.0.0.1:8080", Symlinks::Follow).unwrap();
         let route = &config.sites[0].routes[0];
-        assert!(matches!(&route.action, Action::Files { root, .. } if **root == path));
+        assert!(matches!(&route.action, Action::Files { root, .. } if root.single() == Some(&path)));
         assert!(route.settings.listing && warnings.is_empty());
         assert_eq!(config.server.file_cache.unwrap().check_every, Duration::ZERO);
         assert_eq!(config.listeners[0].address.to_string(), "127.0.0.1:8080");

@@ -63,7 +63,9 @@ fn an_included_file_shares_upstreams_and_the_main_files_directory() {
     dir.write("sites/a.toml", route("root = 'public'\nproxy = 'app'"));
     dir.write("sites/b.toml", "upstream.app.servers = 'unix:app.sock'");
     let config = dir.load("include = 'sites/*.toml'");
-    assert!(matches!(&config.sites[0].routes[0].action, Action::Files { root, .. } if **root == dir.path("public")));
+    assert!(
+        matches!(&config.sites[0].routes[0].action, Action::Files { root, .. } if root.single() == Some(&dir.path("public")))
+    );
     assert_eq!(config.upstreams[0].servers[0].address, Address::Unix(dir.path("app.sock")));
     assert!(config.locate(config.sites[0].routes[0].origin).to_string().ends_with("/sites/a.toml:2"));
 }
@@ -92,7 +94,7 @@ fn symbolic_links_in_paths_stay() {
     dir.write("main.toml", "[[site]]\nlisten = 'unix:./web.sock'\nroute.root = './current/'");
     let (config, _) = turnpike_conf::load(&dir.path("link/main.toml")).unwrap();
     let Action::Files { root, .. } = &config.sites[0].routes[0].action else { panic!() };
-    assert_eq!(root.as_os_str(), dir.path("link/current"));
+    assert_eq!(root.single().unwrap().as_os_str(), dir.path("link/current"));
     assert_eq!(config.listeners[0].address, ListenAddress::Unix(dir.path("link/web.sock")));
 }
 

@@ -71,7 +71,7 @@ fn the_loader_reads_every_key_of_the_schema() {
     for (path, _) in keys() {
         let of_php = ["front_controller", "entry_points", "php_params"].iter().any(|key| path.ends_with(key));
         let beside = match path.as_str() {
-            "site.route.fallback" => "site.route.root = 'public'",
+            "site.route.fallback" | "site.route.try_files" | "site.route.try_next" => "site.route.root = 'public'",
             _ if of_php => "site.route.php = ':1'\nsite.route.root = 'public'",
             _ => "",
         };

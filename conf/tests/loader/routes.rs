@@ -249,7 +249,7 @@ fn routes_share_a_root() {
     let config = crate::load(&(route("prefix = '/a'\nroot = 'public'") + "[[site.route]]\nroot = './public/'"));
     let actions: Vec<_> = config.sites[0].routes.iter().map(|route| &route.action).collect();
     let [Action::Files { root: first, .. }, Action::Files { root: second, .. }] = actions[..] else { panic!() };
-    assert!(std::sync::Arc::ptr_eq(first, second));
+    assert!(std::ptr::eq(first.single().unwrap(), second.single().unwrap()));
 }
 
 fn regex_site(patterns: &[String]) -> turnpike_conf::Config {

@@ -84,7 +84,7 @@ fn faulty_hosts_and_addresses_are_refused() {
             ("hosts = 'https://a.test'", "no scheme"),
             ("hosts = 'a.test b.test'", "write a list"),
             ("hosts = 'bücher.test'", "xn--"),
-            ("hosts = 'www.*'", "not a host name"),
+            ("hosts = '*.www.*'", "not a host name"),
         ],
     );
 }

@@ -6,11 +6,13 @@ mod error_pages;
 mod examples;
 mod freshness;
 mod hide;
+mod host_roots;
 mod listing;
 mod paths;
 mod private;
 mod ranges;
 mod rate;
+mod try_files;
 
 use std::{fs::File, time::SystemTime};
 

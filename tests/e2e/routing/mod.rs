@@ -5,6 +5,8 @@ mod matchers;
 mod paths;
 mod settings;
 mod sites;
+mod snippets;
+mod try_next;
 
 use crate::harness::Server;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use conf::{IfMissing, Php, Route};
+use conf::{DocumentRoot, IfMissing, Php, Route};
 
 use super::Explanation;
 use crate::{
@@ -36,17 +36,22 @@ struct DryRun<'a> {
 impl Actions for DryRun<'_> {
     async fn files(
         &mut self,
-        root: &'static Path,
+        root: &'static DocumentRoot,
         if_missing: &IfMissing,
         reply: &mut impl Reply,
     ) -> Result<files::Outcome, RequestError> {
         let Self { worker, route, request, .. } = *self;
         let path = files::path(route, request);
-        if !self.describe_file(root, path).await?
+        let search = files::Search::new(worker, route, root, request).await?;
+        if !self.describe_search(&search).await?
             && let IfMissing::File(fallback) = if_missing
             && files::fallback_applies(fallback.as_bytes(), path, request, &route.settings)
         {
-            self.describe_file(root, fallback.as_bytes()).await?;
+            for dir in search.dirs.open_to(fallback.as_bytes()) {
+                if self.describe_file(dir, fallback.as_bytes(), true, true).await? {
+                    break;
+                }
+            }
         }
         files::run(worker, route, root, if_missing, request, reply).await
     }
@@ -62,10 +67,10 @@ impl Actions for DryRun<'_> {
         let Self { worker, route, request, .. } = *self;
         let outcome = php::script_or_file(worker, route, php, request, reply).await;
         let Ok(Some(script)) = outcome else {
-            self.describe_file(&php.root, files::path(route, request)).await?;
+            self.describe_search(&files::Search::new(worker, route, &php.root, request).await?).await?;
             return outcome.map(drop);
         };
-        let root = php::document_root(worker, route, php).await?;
+        let root = php::document_root(worker, route, script.dir).await?;
         let fields = self.describe_upstream(php.upstream);
         for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
             self.text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
@@ -85,11 +90,40 @@ impl Actions for DryRun<'_> {
 }
 
 impl DryRun<'_> {
+    /// Prints each candidate in each directory, up to the first that would be served. Returns whether there is one.
+    async fn describe_search(&mut self, search: &files::Search<'_>) -> Result<bool, RequestError> {
+        if search.dirs.with_owners(b"").next().is_none() {
+            self.text.line("file", format_args!("root has no directory for the host {:?}", self.request.host()));
+        }
+        for candidate in search.candidates() {
+            let path = &*candidate.path;
+            for (dir, owner) in search.dirs.with_owners(path) {
+                if let Some(site) = owner {
+                    let (dir, path) = (dir.display(), String::from_utf8_lossy(path));
+                    self.text
+                        .line("file", format_args!("{dir}{path} is hidden, since the site {} guards it", site.name));
+                } else if self.describe_file(dir, path, candidate.takes_file, candidate.takes_directory).await? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Prints what is at `path`. Returns whether that would be served.
-    async fn describe_file(&mut self, root: &'static Path, path: &[u8]) -> Result<bool, RequestError> {
+    async fn describe_file(
+        &mut self,
+        root: &'static Path,
+        path: &[u8],
+        takes_file: bool,
+        takes_directory: bool,
+    ) -> Result<bool, RequestError> {
         let status = files::inspect(self.worker, root, path, self.request, &self.route.settings).await?;
-        let is_served = matches!(status, files::PathStatus::File(_) | files::PathStatus::Listing);
+        let is_file = matches!(&status, files::PathStatus::File(file) if file == path);
+        let is_found = matches!(status, files::PathStatus::File(_) | files::PathStatus::Listing);
+        let is_served = is_found && if is_file { takes_file } else { takes_directory };
         let (file, remark) = match status {
+            _ if is_found && !is_served => (path.into(), if is_file { "is no directory" } else { "is a directory" }),
             files::PathStatus::File(file) => (file, ""),
             files::PathStatus::Listing => (path.into(), "is listed"),
             files::PathStatus::NoIndex => (path.into(), "is a directory with no index"),

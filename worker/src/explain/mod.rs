@@ -81,7 +81,7 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
         text.line("rewrite", target.as_str());
     }
     if let Ok(own) = route {
-        route = pass_aliases(worker, &route_match, own, &mut request, &mut text).await.map(|()| own);
+        route = take_detours(worker, &mut route_match, own, &mut request, &mut text).await;
     }
     let mut recorder = HeadRecorder::default();
     let mut reply = FilteredReply::new(&mut recorder, &request, route_match.settings);
@@ -111,22 +111,39 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     Ok(text.0)
 }
 
-/// Dry-runs the action, and describes each guarded alias that it meets, until it meets no more.
-async fn pass_aliases(
+/// Dry-runs the action, and describes each guarded alias and `try_next` that it meets. Returns the route that answers.
+async fn take_detours(
     worker: &'static Worker,
-    route_match: &RouteMatch<'static>,
-    route: &'static Route,
+    route_match: &mut RouteMatch<'static>,
+    mut route: &'static Route,
     request: &mut Request,
     text: &mut Explanation,
-) -> Result<(), RequestError> {
+) -> Result<&'static Route, RequestError> {
+    let config = &worker.prepared.config;
     loop {
+        let mut attempts = Explanation::default();
         let trial = async {
             guard::check_request(request)?;
-            action::describe(worker, route, request, &mut HeadRecorder::default(), &mut Explanation::default()).await
+            action::describe(worker, route, request, &mut HeadRecorder::default(), &mut attempts).await
         };
-        let Err(RequestError::Guarded(alias)) = trial.await else { return Ok(()) };
-        text.alias(&worker.prepared.config, &alias);
-        route_match.admit_alias(&mut *text, &alias, request).await?;
+        match trial.await {
+            Err(RequestError::Guarded(alias)) => {
+                text.alias(config, &alias);
+                route_match.admit_alias(&mut *text, &alias, request).await?;
+            }
+            Err(RequestError::NextRoute) => {
+                let mut checks = Explanation::default();
+                let next = route_match.admit_next(&mut checks, request).await;
+                text.0 += &attempts.0;
+                match route_match.route {
+                    Some(next) => text.line("route", format_args!("{}  by try_next", config.locate(next.origin))),
+                    None => text.line("route", "no later one matches"),
+                }
+                text.0 += &checks.0;
+                route = next?;
+            }
+            _ => return Ok(route),
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! The cache of static files, whose hits never leave the event loop. It keeps the bytes of small files, and descriptors
-//! for large ones. It does not cache missing paths, since the kernel does.
+//! for large ones. Missing paths are left to the kernel, apart from those that a search meets (`misses`).
 
 mod budget;
 mod encoded;
 mod head;
 mod lru;
+mod misses;
 mod reread;
 mod tail;
 #[cfg(test)]
@@ -24,7 +25,7 @@ use lru::Lru;
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::{
-    fs::{Content, FileKind, FileVersion, Loaded, PrivateFiles, Root, load, on_disk},
+    fs::{Content, FileKind, FileVersion, HostDirs, Loaded, PrivateFiles, Root, load, on_disk},
     message::{coding::Coding, conditional::Validators},
     net::{DescriptorQueue, is_overload},
     runtime::{self, CountGuard, Flight, JobError, SingleFlight, Time, now, spawn},
@@ -148,6 +149,8 @@ pub struct Cache {
     pub hits: Cell<u64>,
     /// Files that the offload pool had to load.
     pub misses: Cell<u64>,
+    /// The directories of hosts, which the keys of entries refer to.
+    pub host_dirs: HostDirs,
     limits: FileCache,
     private: &'static PrivateFiles,
     descriptors: &'static DescriptorQueue,
@@ -157,6 +160,7 @@ pub struct Cache {
     in_memory: RefCell<Lru>,
     /// The entries that hold an open file. The bound is in descriptors.
     open_files: RefCell<Lru>,
+    known_misses: RefCell<misses::Misses>,
     is_sweeping: Cell<bool>,
     /// The length of the files that are being compressed.
     compressing: Cell<usize>,
@@ -178,6 +182,7 @@ impl Cache {
         Self {
             hits: Cell::new(0),
             misses: Cell::new(0),
+            host_dirs: HostDirs::default(),
             limits,
             private,
             descriptors,
@@ -185,6 +190,7 @@ impl Cache {
             tails: Budget::new(tail::WORKER_BURST),
             in_memory: RefCell::new(Lru::new(limits.size)),
             open_files: RefCell::new(Lru::new(MAX_DESCRIPTORS.min(fd_limit / DESCRIPTOR_SHARE))),
+            known_misses: RefCell::default(),
             is_sweeping: Cell::new(false),
             compressing: Cell::new(0),
             compressed_alive: Cell::new(0),
@@ -201,6 +207,11 @@ impl Cache {
     /// Looks `path` up. Waits for the offload pool only if neither this cache nor the kernel's has the answer.
     pub async fn get(&'static self, root: Root, path: &[u8]) -> Result<Found, JobError> {
         self.find(Key { root, path, form: Form::Plain }).await
+    }
+
+    /// Returns how old an answer of the cache may be.
+    pub fn check_every(&self) -> Duration {
+        self.limits.check_every
     }
 
     pub fn bytes_in_memory(&self) -> u64 {

@@ -24,7 +24,7 @@ fn start<const N: usize>(routes: [&str; N]) -> (TempDir, &'static Cache, [Root; 
     let roots = std::array::from_fn(|index| {
         let route = &prepared.config.sites[0].routes[index];
         let Action::Files { root, .. } = &route.action else { panic!("the route has a root") };
-        Root { dir: root, settings: &route.settings }
+        Root { dir: root.single().unwrap(), settings: &route.settings }
     });
     (directory, Box::leak(Box::new(cache)), roots)
 }

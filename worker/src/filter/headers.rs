@@ -1,29 +1,72 @@
 //! Applies the rules of `request_headers` and `response_headers`.
 
-use conf::HeaderRule;
+use conf::{HeaderMode, HeaderRule};
 
-use crate::message::{Field, Fields, Name, Request, template};
+use crate::{
+    message::{Field, Fields, Name, Request, Response, Status, template},
+    mime,
+};
 
-/// The response fields to which a rule adds a line, and which it does not replace. Replacing them would lose the app's
-/// session cookie, or let a cache give one client's variant to another.
-const ADDED_TO: [&str; 4] = ["Set-Cookie", "Vary", "Link", "Server-Timing"];
-
-/// Applies `request_headers`: each rule replaces its field, and removes the other spellings of its name.
+/// Applies the rules in turn. A rule that replaces its field also removes the other spellings of its name.
 #[inline]
 pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     if !rules.is_empty() {
-        fields.retain(|field| !rules.iter().any(|rule| field.is_like(&rule.name)));
-        add_lines(rules, request, fields);
+        apply_each(rules.iter(), request, fields);
     }
 }
 
-/// Applies `response_headers`: like `apply`, except that a rule adds to the fields in `ADDED_TO`.
+/// Applies the rules that hold for a response's status. A 304 needs care, since it overwrites the client's stored fields.
 #[inline]
-pub fn apply_to_response(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
-    if !rules.is_empty() {
-        fields.retain(|field| !rules.iter().any(|rule| field.is_like(&rule.name) && !adds(rule)));
-        add_lines(rules, request, fields);
+pub fn apply_to_response(rules: &[HeaderRule], request: &Request, response: &mut Response) {
+    let Response { status, fields, .. } = response;
+    match *status {
+        _ if rules.is_empty() => {}
+        Status::NOT_MODIFIED if has_typed_rules(rules) => apply_to_not_modified(rules, request, fields),
+        status => {
+            apply_each(rules.iter().filter(|rule| rule.on_errors || status < Status::BAD_REQUEST), request, fields)
+        }
     }
+}
+
+pub fn has_typed_rules(rules: &[HeaderRule]) -> bool {
+    rules.iter().any(|rule| !rule.types.is_empty())
+}
+
+/// An app's 304 rarely tells the type. The fields that depend on it are then left out, so the stored ones stay.
+#[cold]
+fn apply_to_not_modified(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
+    if fields.has(Name::ContentType) {
+        apply(rules, request, fields);
+        return fields.remove(Name::ContentType);
+    }
+    let typed = || rules.iter().filter(|rule| !rule.types.is_empty());
+    fields.retain(|field| !typed().any(|rule| rule.mode == HeaderMode::Set && field.is_like(&rule.name)));
+    let is_certain = |rule: &&HeaderRule| !typed().any(|other| other.name.eq_ignore_ascii_case(&rule.name));
+    apply_each(rules.iter().filter(is_certain), request, fields);
+}
+
+fn apply_each<'a>(rules: impl Iterator<Item = &'a HeaderRule> + Clone, request: &Request, fields: &mut Fields) {
+    // Most rules replace whatever the type, and one pass removes the old lines for all of them.
+    let always_replaces = |rule: &HeaderRule| rule.mode == HeaderMode::Set && rule.types.is_empty();
+    fields.retain(|field| !rules.clone().any(|rule| always_replaces(rule) && field.is_like(&rule.name)));
+    for rule in rules {
+        match rule.mode {
+            _ if !rule.types.is_empty() && !has_type(fields, &rule.types) => continue,
+            HeaderMode::Default if fields.named(&rule.name).next().is_some() => continue,
+            HeaderMode::Set if always_replaces(rule) => {}
+            HeaderMode::Set | HeaderMode::Default => fields.retain(|field| !field.is_like(&rule.name)),
+            HeaderMode::Add => {}
+        }
+        add_lines(rule, request, fields);
+    }
+}
+
+fn has_type(fields: &Fields, types: &[String]) -> bool {
+    let own = mime::essence(fields.get(Name::ContentType).unwrap_or_default());
+    types.iter().any(|wanted| {
+        let own = if wanted.ends_with('/') { own.get(..wanted.len()).unwrap_or_default() } else { own };
+        own.eq_ignore_ascii_case(wanted.as_bytes())
+    })
 }
 
 /// Adds to `Vary` those of the comma-separated `names` that it lacks. It stays one line, as some caches read no more.
@@ -38,22 +81,14 @@ pub fn add_vary(fields: &mut Fields, names: &[u8]) {
     }
 }
 
-/// Whether a rule adds to its field. A rule with no value never does: it removes the field.
-fn adds(rule: &HeaderRule) -> bool {
-    ADDED_TO.iter().any(|name| rule.name.eq_ignore_ascii_case(name))
-        && rule.values.iter().any(|value| !value.parts.is_empty())
-}
-
-/// Adds each rule's lines. A value that expands to nothing adds no line.
-fn add_lines(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
-    for rule in rules {
-        for value in &rule.values {
-            let value = template::text(value, request);
-            match Field::new(rule.name.as_bytes(), value.trim_ascii()) {
-                Field { value: [], .. } => {}
-                Field { known: Name::Vary, value, .. } => add_vary(fields, value),
-                field => fields.push_field(field),
-            }
+/// Adds a rule's lines. A value that expands to nothing adds no line.
+fn add_lines(rule: &HeaderRule, request: &Request, fields: &mut Fields) {
+    for value in &rule.values {
+        let value = template::text(value, request);
+        match Field::new(rule.name.as_bytes(), value.trim_ascii()) {
+            Field { value: [], .. } => {}
+            Field { known: Name::Vary, value, .. } => add_vary(fields, value),
+            field => fields.push_field(field),
         }
     }
 }

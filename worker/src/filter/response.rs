@@ -122,7 +122,7 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
         if let Some(cookies) = &self.request.cookies_to_set {
             response.fields.append(cookies);
         }
-        headers::apply_to_response(&self.settings.response_headers, self.request, &mut response.fields);
+        headers::apply_to_response(&self.settings.response_headers, self.request, &mut response);
         if self.is_no_store {
             forbid_storing(&mut response.fields);
         }

@@ -8,9 +8,7 @@ pub mod php;
 pub mod proxy;
 mod status;
 
-use std::path::Path;
-
-use conf::{Action, IfMissing, Php, Route};
+use conf::{Action, DocumentRoot, IfMissing, Php, Route};
 use proxy::ProxyRequest;
 
 use crate::{
@@ -22,7 +20,7 @@ use crate::{
 pub trait Actions {
     async fn files(
         &mut self,
-        root: &'static Path,
+        root: &'static DocumentRoot,
         if_missing: &IfMissing,
         reply: &mut impl Reply,
     ) -> Result<files::Outcome, RequestError>;
@@ -69,7 +67,7 @@ pub struct Handlers<'a, S> {
 impl<S: Source> Actions for Handlers<'_, S> {
     fn files(
         &mut self,
-        root: &'static Path,
+        root: &'static DocumentRoot,
         if_missing: &IfMissing,
         reply: &mut impl Reply,
     ) -> impl Future<Output = Result<files::Outcome, RequestError>> {

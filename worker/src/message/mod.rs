@@ -26,6 +26,7 @@ pub mod date;
 mod error;
 pub mod etag;
 mod fields;
+pub mod file_path;
 pub mod forwarded;
 pub mod grpc;
 pub mod html;

@@ -19,6 +19,8 @@ pub enum RequestError {
     CutOff,
     /// The request has yet to pass the guards of this alias. Nothing has been read or sent, so it can be run again.
     Guarded(Box<Alias>),
+    /// The route has `try_next`, and no file for the request. Nothing has been read or sent, so a later route can run.
+    NextRoute,
     /// Send nothing. The front ends the connection or stream, as it does for any unfinished reply.
     Close,
     /// The connection to the client has failed.

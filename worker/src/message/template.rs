@@ -23,6 +23,10 @@ pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) 
         Placeholder::Method => text(request.method.as_str()),
         Placeholder::Path => text(uri.path()),
         Placeholder::Query => text(uri.query().unwrap_or_default()),
+        Placeholder::AndQuery => match uri.query().filter(|query| !query.is_empty()) {
+            Some(query) => [b"&", query.as_bytes()].concat().into(),
+            None => Cow::default(),
+        },
         Placeholder::Uri => text(uri.as_str()),
         Placeholder::ClientIp => request.client.ip.to_string().into_bytes().into(),
         Placeholder::RequestId => request.id().into(),
@@ -182,6 +186,7 @@ impl Escaping {
             (UrlPart::Path, Placeholder::Capture(_)) => ENCODED,
             (UrlPart::Path, Placeholder::Uri) if matches!(next, None | Some('&' | '#')) => ENCODED,
             (UrlPart::Path, Placeholder::Path | Placeholder::Uri) => const { &ENCODED.add(b'?') },
+            (UrlPart::Query, Placeholder::AndQuery) => ENCODED,
             (UrlPart::Query, Placeholder::Query) if skeleton.ends_with(['?', '&', '#']) => ENCODED,
             (UrlPart::Query, Placeholder::Path | Placeholder::Uri | Placeholder::Query) => ENCODED_VALUE,
             _ => COMPONENT,

@@ -1,6 +1,6 @@
 //! Recognises a certificate authority's HTTP-01 request (RFC 8555 section 8.3), which carries no credentials.
 
-use conf::{Action, IfMissing, Matcher, Rewrite, Route};
+use conf::{Action, DocumentRoot, IfMissing, Matcher, Rewrite, Route};
 
 use crate::{
     message::{Method, Name, Request, RequestError, Response, Status},
@@ -41,6 +41,8 @@ pub fn is_answered_by(route: &Route, request: &Request) -> bool {
         })
     };
     is_challenge(request)
+        && !route.tries_next
+        && !route.action.root().is_some_and(DocumentRoot::has_stand_in)
         && match &route.action {
             Action::Files { if_missing: IfMissing::NotFound, .. } => match &route.rewrite {
                 None => true,

@@ -82,6 +82,18 @@ impl RouteMatch<'static> {
         self.enter(request)
     }
 
+    /// `try_next`: goes on to the next route, and runs those of its checks that the request has not passed yet.
+    pub async fn admit_next(
+        &mut self,
+        checks: impl AccessChecks,
+        request: &mut Request,
+    ) -> Result<&'static Route, RequestError> {
+        self.resolve_next(request)?;
+        let rules = request.passed_routes.iter().fold(self.rules(), |rules, passed| rules.without(&passed.settings));
+        self.run_checks(checks, rules, None, request).await?;
+        self.enter(request)
+    }
+
     /// Runs all checks of an alias. Returns the request's own route again if it passes.
     pub async fn admit_alias(
         &self,

@@ -59,7 +59,7 @@ pub async fn serve(
         }
         Err(failure) => Err(failure),
     };
-    // The handler runs again after each guarded alias that it meets. Each such route comes up once, so the loop ends.
+    // The handler runs again after each guarded alias or `try_next`. Each such route comes up once, so the loop ends.
     loop {
         let alias = {
             let mut body = LimitedBody::new(body, context.route_match.settings.max_body);
@@ -73,7 +73,8 @@ pub async fn serve(
                 Err(failure) => Err(failure),
             };
             match outcome {
-                Err(RequestError::Guarded(alias)) => alias,
+                Err(RequestError::Guarded(alias)) => Some(alias),
+                Err(RequestError::NextRoute) => None,
                 outcome => {
                     if let Err(failure) = outcome {
                         Box::pin(context.fail(failure, request, &mut reply)).await;
@@ -83,8 +84,13 @@ pub async fn serve(
             }
         };
         let checks = Checks { worker, permits: &mut permits, reply };
-        route =
-            unless_cut_off(worker, Box::pin(context.route_match.admit_alias(checks, &alias, request)).as_mut()).await;
+        let admitted = async {
+            match &alias {
+                Some(alias) => context.route_match.admit_alias(checks, alias, request).await,
+                None => context.route_match.admit_next(checks, request).await,
+            }
+        };
+        route = unless_cut_off(worker, Box::pin(admitted).as_mut()).await;
     }
 }
 
@@ -125,6 +131,7 @@ impl RequestContext {
         let (response, reason) = match failure {
             RequestError::Page(response) => (*response, None),
             RequestError::Close => return reply.status = Some(Status::CLOSED),
+            RequestError::NextRoute => (Response::new(Status::NOT_FOUND, None), None),
             RequestError::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
             RequestError::Verbatim(answer) => {
                 let _charge = Charge::new(answer.1.capacity());

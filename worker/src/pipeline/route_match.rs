@@ -1,5 +1,7 @@
 //! Finds a request's site and route. These steps need only the config and the request, so `explain` shares them.
 
+use std::ptr;
+
 use conf::{AccessRules, Action, Config, IfMissing, Listener, Matcher, Route, Settings, Site};
 
 use super::{acme, client, route};
@@ -82,6 +84,23 @@ impl RouteMatch<'static> {
         if !meets_client_ca && !self.is_challenge {
             return Err(NO_CERTIFICATE.into());
         }
+        self.apply_route(site, request)
+    }
+
+    /// Moves on from a route with `try_next` to the next that matches, and applies that one's `allow` and `deny`.
+    pub(super) fn resolve_next(&mut self, request: &mut Request) -> Result<(), RequestError> {
+        let (site, last) = self.site.zip(self.route).ok_or(Status::NOT_FOUND)?;
+        let mut later = site.candidates(request.uri.decoded()).skip_while(|route| !ptr::eq(*route, last)).skip(1);
+        self.route = later.find(|route| route::mismatch(route, request).is_none());
+        drop(later);
+        (request.route, request.rewritten, self.settings) = (self.route, None, &site.settings);
+        request.captures.clear();
+        request.passed_routes.push(last);
+        self.apply_route(site, request)
+    }
+
+    #[inline]
+    fn apply_route(&mut self, site: &Site, request: &mut Request) -> Result<(), RequestError> {
         if let Some(route) = self.route {
             self.settings = &route.settings;
             route::capture(route, request);

@@ -113,8 +113,12 @@ pub fn as_host(address: IpAddr) -> String {
     }
 }
 
-/// Whether one of a certificate's `names` covers `host`. A wildcard stands for one label.
+/// Whether one of a certificate's `names` covers `host`. A wildcard in a name stands for one label. For a
+/// host such as `auth.*`, one name that may match is enough.
 pub fn covers(names: &[String], host: &str) -> bool {
+    if let Some(prefix) = host.strip_suffix('*') {
+        return names.iter().any(|name| name.starts_with(prefix) || name.starts_with("*."));
+    }
     let parent = host.split_once('.').map(|(_, parent)| parent);
     names.iter().any(|name| name == host || name.strip_prefix("*.").is_some_and(|name| Some(name) == parent))
 }

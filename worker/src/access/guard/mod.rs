@@ -1,7 +1,7 @@
 //! Finds the guards that a request must pass besides those of its own route.
 //!
 //! An *alias* is another URL for what a request reaches: the index file of its directory, its script without PATH_INFO,
-//! the same file under another route's `root`, or a spelling that an app takes for the same path. If an alias belongs
+//! the same file under another route's `root`, a path that `try_files` resolves to that file, or a spelling that an app takes for the same path. If an alias belongs
 //! to a route with guards that the request has not passed, these functions return that route. The pipeline then applies
 //! its guards and runs the handler again, so a handler must ask before it reads the body or starts a response.
 
@@ -12,7 +12,7 @@ mod spelling;
 use conf::{Action, Matcher};
 
 use self::search::{AliasKind, AliasSearch};
-use crate::message::{Alias, Request};
+use crate::message::{Alias, Request, file_path};
 
 pub use self::{
     matching::{check_address, check_ip, holds},
@@ -50,6 +50,13 @@ pub fn check_fallback(request: &Request, path: &[u8]) -> GuardResult {
     AliasSearch::new(request).map_or(Ok(()), |search| search.file(path, AliasKind::Fallback))
 }
 
+/// Checks a file or directory that `try_files` has found for a request whose own path is `own`.
+pub fn check_candidate(request: &Request, path: &[u8], own: &[u8]) -> GuardResult {
+    // `/a.html` is a second name for `/a`, whereas any missing path may lead to another candidate.
+    let kind = if path.starts_with(own) && own.len() > 1 { AliasKind::Name } else { AliasKind::Fallback };
+    AliasSearch::new(request).map_or(Ok(()), |search| check_file_as(&search, path, kind))
+}
+
 /// Checks the script that is about to run.
 pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> GuardResult {
     let Some(search) = AliasSearch::new(request) else { return Ok(()) };
@@ -59,6 +66,7 @@ pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> Guard
             .file(script, if target == script || target == directory { AliasKind::Name } else { AliasKind::Fallback });
     }
     search.file(script, if search.is_rewritten() { AliasKind::Fallback } else { AliasKind::PathInfo })?;
+    check_clean_urls(&search, script)?;
     let is_front_controller = matches!(&search.route.action, Action::Php(php)
         if php.front_controller.as_ref().is_some_and(|front| front.as_bytes() == script));
     if is_front_controller || name == PHP_INDEX {
@@ -115,7 +123,7 @@ fn check_method_overrides(search: &AliasSearch<'_>) -> GuardResult {
 
 fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
     let target = search.request.target();
-    if search.scope.dir.is_some() {
+    if !search.scope.dirs.is_empty() {
         check_file(search, target.decoded())?;
     }
     if !search.runs_app() {
@@ -138,13 +146,28 @@ fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
 }
 
 fn check_file(search: &AliasSearch<'_>, path: &[u8]) -> GuardResult {
-    search.file(path, AliasKind::Name)?;
+    check_file_as(search, path, AliasKind::Name)
+}
+
+fn check_file_as(search: &AliasSearch<'_>, path: &[u8], kind: AliasKind) -> GuardResult {
+    search.file(path, kind)?;
     if let Some(directory @ [_, ..]) = path.strip_suffix(b"/") {
-        return search.file(directory, AliasKind::Name);
+        return search.file(directory, kind);
     }
     let original = SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending));
-    original.map_or(Ok(()), |original| search.file(original, AliasKind::Name))?;
+    original.map_or(Ok(()), |original| search.file(original, kind))?;
+    check_clean_urls(search, original.unwrap_or(path))?;
     check_directory_of_index(search, original.unwrap_or(path))
+}
+
+/// Checks the paths that the site's `try_files` resolve to a file, since a guard on `/secret` covers `/secret.html` too.
+fn check_clean_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
+    for candidate in &search.map.try_files {
+        let is_own = search.route.action.root().is_some_and(|root| root.try_files.contains(candidate));
+        let kind = if is_own { AliasKind::Name } else { AliasKind::Directory };
+        file_path::sources(candidate, search.request, file).try_for_each(|path| search.file(&path, kind))?;
+    }
+    Ok(())
 }
 
 /// Checks the directory of an index file, since a guard on a directory's `path` covers its index too.

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ptr};
 
-use conf::{AccessRules, Action, GuardMap, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
+use conf::{AccessRules, Action, GuardMap, HostDir, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
 use super::{
     GuardResult, check_address, holds,
@@ -83,14 +83,14 @@ impl<'a> AliasSearch<'a> {
         matches!(self.route.rewrite, Some(Rewrite::To(_)))
     }
 
-    /// Checks every URL of a path under the route's `root`.
+    /// Checks every URL of a path under the route's `root`, in each of its directories.
     pub fn file(&self, path: &[u8], kind: AliasKind) -> GuardResult {
-        self.scope.dir.as_ref().map_or(Ok(()), |dir| self.backend_path(dir, path, kind))
+        self.scope.dirs.iter().try_for_each(|dir| self.backend_path(dir, path, kind))
     }
 
     /// Checks every URL of a path in the route's app. A PHP app is known by its `root`.
     pub fn app_path(&self, path: &[u8], kind: AliasKind) -> GuardResult {
-        self.scope.app.as_ref().or(self.scope.dir.as_ref()).map_or(Ok(()), |app| self.backend_path(app, path, kind))
+        self.scope.app.as_ref().map_or_else(|| self.file(path, kind), |app| self.backend_path(app, path, kind))
     }
 
     /// Checks an app's path in any letter case, and with its final slash added or dropped.
@@ -111,7 +111,7 @@ impl<'a> AliasSearch<'a> {
     /// Checks the request's own path, which another method or loose fields may lead to another route.
     pub fn own_path(&self) -> GuardResult {
         let path = self.request.uri.decoded();
-        self.matching(path).next().map_or(Ok(()), |route| self.require(route, path))
+        self.reached(path).try_for_each(|route| self.require(route, path))
     }
 
     /// Checks the guarded directory that the request lies in, if its route only picks files by type.
@@ -137,13 +137,19 @@ impl<'a> AliasSearch<'a> {
         };
         for mapping in &resource.mappings {
             if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mapping.subtree) {
-                let url = join(&mapping.url, rest);
+                let url = if mapping.has_host { self.with_host(&mapping.url, rest) } else { join(&mapping.url, rest) };
                 if own_url.as_ref() != Some(&url) {
                     self.url(&url, kind, Some(mapping))?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Joins `prefix` and `path`, with the request's host in place of the prefix's `{host}`.
+    fn with_host(&self, prefix: &[u8], path: &[u8]) -> Cow<'a, [u8]> {
+        let prefix = String::from_utf8_lossy(prefix).replace(HostDir::PLACEHOLDER, &self.request.host());
+        [prefix.as_bytes(), path].concat().into()
     }
 
     /// Returns the prefix that the route has stripped from the path, or `None` if it has rewritten the whole path.
@@ -158,10 +164,11 @@ impl<'a> AliasSearch<'a> {
         if url.is_empty() || self.any_case && !is_guarded() {
             return Ok(());
         }
-        let Some(first) = self.matching(url).next() else {
-            return if kind == AliasKind::Spelling { Err(self.no_route(url)) } else { Ok(()) };
-        };
-        for other in [first].into_iter().chain(self.guard_below(first, url)) {
+        let mut reached = self.reached(url).peekable();
+        if reached.peek().is_none() && kind == AliasKind::Spelling {
+            return Err(self.no_route(url));
+        }
+        for other in reached.flat_map(|first| [first].into_iter().chain(self.guard_below(first, url))) {
             let applies = other.guards_more_than(&self.route.settings)
                 && (kind != AliasKind::Directory || self.names_directory(other))
                 && mapping.is_none_or(|mapping| self.serves(mapping, url) && !guards_one_entrance(other, mapping))
@@ -197,16 +204,17 @@ impl<'a> AliasSearch<'a> {
 
     /// Whether `url` really leads to the mapping's resource, or would if no route blocked it.
     fn serves(&self, mapping: &UrlMapping, url: &[u8]) -> bool {
-        let Some(route) = self.matching(url).find(|route| !route.blocks()) else {
-            return false;
-        };
-        let RouteScope { dir, app, .. } = &self.map.routes[self.index(route)];
+        until_answered(self.matching(url).filter(|route| !route.blocks())).any(|route| self.maps(route, mapping))
+    }
+
+    fn maps(&self, route: &Route, mapping: &UrlMapping) -> bool {
+        let RouteScope { dirs, app, .. } = &self.map.routes[self.index(route)];
         let maps_alike = match route.rewrite {
             None => mapping.stripped == 0,
             Some(Rewrite::StripPrefix) => mapping.stripped > 0,
             Some(Rewrite::To(_)) => false,
         };
-        maps_alike && dir.iter().chain(app).any(|resource| resource.id == mapping.resource)
+        maps_alike && dirs.iter().chain(app).any(|resource| resource.id == mapping.resource)
     }
 
     /// Returns the guarded route that would take `url` if routes such as `first` did not pick it by its type.
@@ -246,6 +254,11 @@ impl<'a> AliasSearch<'a> {
             .iter()
             .chain([&self.route])
             .fold(rules, |rules, route| rules.without(&route.settings))
+    }
+
+    /// Returns the routes that a request for `url` may get to.
+    fn reached(&self, url: &[u8]) -> impl Iterator<Item = &'static Route> {
+        until_answered(self.matching(url))
     }
 
     /// Returns the routes that match `url`, in the config's order.
@@ -291,6 +304,12 @@ fn guards_one_entrance(route: &Route, mapping: &UrlMapping) -> bool {
         other => !other.reads_path(),
     };
     mapping.stripped > 0 && mapping.subtree.is_empty() && route.matchers.iter().all(takes_all)
+}
+
+/// Ends `routes` after the first that has no `try_next`, without looking for a further one.
+fn until_answered(mut routes: impl Iterator<Item = &'static Route>) -> impl Iterator<Item = &'static Route> {
+    let mut goes_on = true;
+    std::iter::from_fn(move || goes_on.then(|| routes.next())?.inspect(|route| goes_on = route.tries_next))
 }
 
 fn join<'a>(prefix: &[u8], path: &'a [u8]) -> Cow<'a, [u8]> {

@@ -1,13 +1,36 @@
-//! Decides which missing paths the `fallback` file is served for.
+//! `fallback`: the file that is served for missing paths.
 
-use conf::Settings;
+use conf::{DocumentRoot, Route, Settings};
 
-use super::hidden::is_hidden;
+use super::{FileRequest, FileRole, Outcome, directories::Directories, hidden::is_hidden};
 use crate::{
-    fs::is_php_name,
-    message::{Name, Request, coding::weighted},
+    access::guard,
+    context::Worker,
+    fs::{Root, is_php_name},
+    message::{Name, Reply, Request, RequestError, Status, coding::weighted},
     mime,
 };
+
+/// Sends the file at `path` from the first directory that has it.
+pub(super) async fn send(
+    worker: &'static Worker,
+    route: &'static Route,
+    root: &'static DocumentRoot,
+    path: &[u8],
+    request: &Request,
+    reply: &mut impl Reply,
+) -> Result<(), RequestError> {
+    guard::check_fallback(request, path)?;
+    let settings = &*route.settings;
+    for dir in Directories::of(worker, root, settings, request).await?.open_to(path) {
+        let file_request =
+            FileRequest { worker, root: Root { dir, settings }, path, request, role: FileRole::Fallback, recall: None };
+        if file_request.answer(reply).await? == Outcome::Served {
+            return Ok(());
+        }
+    }
+    Err(Status::NOT_FOUND.into())
+}
 
 /// Whether the file at `fallback` stands in for `path`, which is missing.
 ///

@@ -29,7 +29,8 @@ pub async fn inspect(
     request: &Request,
     settings: &'static Settings,
 ) -> Result<PathStatus, RequestError> {
-    let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role: FileRole::Named };
+    let file_request =
+        FileRequest { worker, root: Root { dir: root, settings }, path, request, role: FileRole::Named, recall: None };
     Ok(match super::kind(worker, root, path, settings).await? {
         _ if hidden::is_dotfile(path, settings) => PathStatus::Dotfile,
         _ if hidden::matches_pattern(path, settings) => PathStatus::Withheld(HideReason::Pattern),

@@ -1,15 +1,17 @@
 //! The static file handler (`root`): finds the file, index or listing for a path.
 
+mod directories;
 mod fallback;
 mod hidden;
 mod inspect;
 mod listing;
 mod page;
+mod search;
 mod send;
 
-use std::{path::Path, rc::Rc};
+use std::{cell::Cell, path::Path, rc::Rc};
 
-use conf::{IfMissing, Level, Rewrite, Route, Settings};
+use conf::{DocumentRoot, IfMissing, Level, Rewrite, Route, Settings};
 use hidden::{is_dotfile, is_hidden, matches_pattern};
 
 use crate::{
@@ -24,6 +26,7 @@ use crate::{
 
 pub use fallback::fallback_applies;
 pub use inspect::{PathStatus, inspect};
+pub use search::Search;
 
 /// Whether the file handler has responded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +45,8 @@ struct FileRequest<'a> {
     path: &'a [u8],
     request: &'a Request,
     role: FileRole<'a>,
+    /// Present if the file is one of several that a search tries.
+    recall: Option<&'a Cell<search::Recall>>,
 }
 
 /// Why a file is sent.
@@ -59,29 +64,28 @@ enum FileRole<'a> {
 pub async fn run(
     worker: &'static Worker,
     route: &'static Route,
-    root: &'static Path,
+    root: &'static DocumentRoot,
     if_missing: &IfMissing,
     request: &Request,
     reply: &mut impl Reply,
 ) -> Result<Outcome, RequestError> {
     let path = path(route, request);
-    if serve(worker, root, path, request, &route.settings, None, reply).await? == Outcome::Served {
+    let outcome = match root.single() {
+        Some(dir) => serve(worker, dir, path, request, &route.settings, None, reply).await?,
+        None => Box::pin(async { Search::new(worker, route, root, request).await?.serve_first(reply).await }).await?,
+    };
+    if outcome == Outcome::Served {
         return Ok(Outcome::Served);
     }
     match if_missing {
         IfMissing::Proxy(_) => Ok(Outcome::Missing),
+        _ if route.tries_next => Err(RequestError::NextRoute),
         _ if !is_get_or_head(request) => {
             Err(RequestError::page_with(Status::METHOD_NOT_ALLOWED, Name::Allow, "GET, HEAD"))
         }
         IfMissing::File(fallback) if fallback_applies(fallback.as_bytes(), path, request, &route.settings) => {
-            let root = Root { dir: root, settings: &route.settings };
-            guard::check_fallback(request, fallback.as_bytes())?;
-            let file_request =
-                FileRequest { worker, root, path: fallback.as_bytes(), request, role: FileRole::Fallback };
-            match Box::pin(file_request.answer(reply)).await? {
-                Outcome::Served => Ok(Outcome::Served),
-                Outcome::Missing => Err(Status::NOT_FOUND.into()),
-            }
+            Box::pin(fallback::send(worker, route, root, fallback.as_bytes(), request, reply)).await?;
+            Ok(Outcome::Served)
         }
         _ => Err(Status::NOT_FOUND.into()),
     }
@@ -113,7 +117,7 @@ pub async fn serve(
         return Ok(Outcome::Missing);
     }
     let role = from_app.map_or(FileRole::Named, FileRole::Delegated);
-    let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role };
+    let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role, recall: None };
     match worker.files.fresh(file_request.root, path) {
         Some(entry) => file_request.send(entry, reply).await.map(|()| Outcome::Served),
         None => Box::pin(file_request.answer(reply)).await,
@@ -178,13 +182,15 @@ impl FileRequest<'_> {
     }
 
     async fn find(self, path: &[u8]) -> Result<Found, RequestError> {
-        match self.worker.files.fresh(self.root, path) {
-            Some(entry) => Ok(Found::File(entry)),
-            None => {
-                let found = Box::pin(self.worker.files.get(self.root, path)).await;
-                found.map_err(|error| failure(self.root, path, &error))
-            }
+        let files = &self.worker.files;
+        if let Some(found) = files.fresh(self.root, path).map(Found::File).or_else(|| self.recall_miss(path)) {
+            return Ok(found);
         }
+        let found = Box::pin(files.get(self.root, path)).await.map_err(|error| failure(self.root, path, &error))?;
+        if self.recall.is_some() {
+            files.remember(self.root, path, &found);
+        }
+        Ok(found)
     }
 }
 

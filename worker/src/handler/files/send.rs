@@ -65,7 +65,7 @@ impl FileRequest<'_> {
     /// `no-transform`.
     fn is_compressible(&self, plain: &Entry) -> bool {
         let mut fields = self.fields(plain);
-        headers::apply_to_response(&self.root.settings.response_headers, self.request, &mut fields);
+        headers::apply(&self.root.settings.response_headers, self.request, &mut fields);
         compress::is_worthwhile(&fields, Some(plain.version.content.len()))
     }
 
@@ -117,7 +117,10 @@ impl FileRequest<'_> {
             Some(Status::NOT_MODIFIED) => {
                 // A 304 leaves out the fields that describe the body (RFC 9110 section 15.4.5).
                 let describes_body = [Name::ContentType, Name::ContentEncoding, Name::AcceptRanges, Name::LastModified];
-                response.fields.retain(|field| !describes_body.contains(&field.known));
+                // Rules with `types` must treat the 304 like its 200. They drop the type once they have seen it.
+                let has_typed_rules = headers::has_typed_rules(&self.root.settings.response_headers);
+                let is_needed = |name| name == Name::ContentType && has_typed_rules;
+                response.fields.retain(|field| !describes_body.contains(&field.known) || is_needed(field.known));
                 return Ok(reply.send_whole(Response { status: Status::NOT_MODIFIED, ..response }, b"").await);
             }
             Some(status) => return Err(status.into()),

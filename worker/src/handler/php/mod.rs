@@ -3,10 +3,12 @@
 mod document_root;
 mod params;
 
+use std::{borrow::Cow, path::Path};
+
 use conf::{Php, Route, Settings};
 
 use super::{
-    files::{self, Outcome},
+    files::{self, Outcome, Search},
     proxy::ProxyRequest,
 };
 use crate::{
@@ -25,10 +27,12 @@ const UPLOAD_DIRECTORIES: [&[u8]; 2] = [b"upload", b"uploads"];
 
 /// A PHP script that exists and may run.
 pub struct Script<'a> {
-    /// The script's path under the root.
+    /// The directory of `root` that holds the script.
+    pub dir: &'static Path,
+    /// The script's path under that directory.
     pub path: Vec<u8>,
     /// The rest of the request's path, for PATH_INFO.
-    pub path_info: &'a [u8],
+    pub path_info: Cow<'a, [u8]>,
 }
 
 pub async fn run(
@@ -40,7 +44,7 @@ pub async fn run(
     reply: &mut impl Reply,
 ) -> Result<(), RequestError> {
     let Some(script) = script_or_file(worker, route, php, request, reply).await? else { return Ok(()) };
-    let root = document_root(worker, route, php).await?;
+    let root = document_root(worker, route, script.dir).await?;
     let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
     Box::pin(ProxyRequest::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
 }
@@ -53,51 +57,82 @@ pub async fn script_or_file<'a>(
     request: &'a Request,
     reply: &mut impl Reply,
 ) -> Result<Option<Script<'a>>, RequestError> {
-    let (path, app) = (files::path(route, request), AppFiles { worker, php, request, settings: &route.settings });
+    let search = Search::new(worker, route, &php.root, request).await?;
+    let app = |dir| AppFiles { worker, php, dir, request, settings: &route.settings };
     let guarded = |script: Script<'a>| -> Result<_, RequestError> {
-        guard::check_script(request, &script.path, script.path_info)?;
+        guard::check_script(request, &script.path, &script.path_info)?;
         Ok(Some(script))
     };
-    if let Some(script) = app.named(path).await? {
-        return guarded(script);
-    }
-    if let Some(script) = app.index(path).await? {
-        if files::lacks_slash(path, request) {
-            files::add_slash(request, reply).await?;
-            return Ok(None);
+    loop {
+        for candidate in search.candidates() {
+            let path = &*candidate.path;
+            for dir in search.dirs.open_to(path) {
+                if candidate.takes_file
+                    && let Some(length) = app(dir).named(path).await?
+                {
+                    search.check_guards(path)?;
+                    let path_info = match &candidate.path {
+                        Cow::Borrowed(path) => Cow::Borrowed(&path[length..]),
+                        Cow::Owned(path) => Cow::Owned(path[length..].into()),
+                    };
+                    return guarded(Script { dir, path: path[..length].into(), path_info });
+                }
+                if search.is_known_missing(dir, &candidate) {
+                    continue;
+                }
+                if candidate.takes_directory
+                    && let Some(index) = app(dir).index(path).await?
+                {
+                    search.check_guards(path)?;
+                    if files::lacks_slash(path, request) {
+                        files::add_slash(request, reply).await?;
+                        return Ok(None);
+                    }
+                    return guarded(Script { dir, path: index, path_info: Cow::default() });
+                }
+                if search.serve(dir, &candidate, reply).await? == Outcome::Served {
+                    return Ok(None);
+                }
+            }
         }
-        return guarded(script);
+        if !search.start_over() {
+            break;
+        }
     }
-    if files::serve(worker, &php.root, path, request, &route.settings, None, reply).await? == Outcome::Served {
-        return Ok(None);
+    if route.tries_next {
+        return Err(RequestError::NextRoute);
     }
+    let path = php.front_controller.as_ref().ok_or(Status::NOT_FOUND)?.as_bytes();
+    let front_controller = |dir| Script { dir, path: path.into(), path_info: Cow::default() };
     // A container may hold the code while `root` has only the static files.
     let is_remote = php.names_front_controller && route.settings.php_root.is_some();
-    match &php.front_controller {
-        Some(path) if is_remote || app.kind(path.as_bytes()).await? == FileKind::File => {
-            guarded(Script { path: path.clone().into(), path_info: b"" })
+    for dir in search.dirs.open_to(path) {
+        if is_remote && php.root.dirs.len() == 1 || app(dir).kind(path).await? == FileKind::File {
+            return guarded(front_controller(dir));
         }
-        _ => Err(Status::NOT_FOUND.into()),
     }
+    let first = search.dirs.open_to(path).next().filter(|_| is_remote);
+    guarded(front_controller(first.ok_or(Status::NOT_FOUND)?))
 }
 
-/// Looks up scripts under a PHP app's root.
+/// Looks up scripts in one directory of a PHP app's root.
 #[derive(Clone, Copy)]
 struct AppFiles<'r> {
     request: &'r Request,
     worker: &'static Worker,
     php: &'static Php,
+    dir: &'static Path,
     settings: &'static Settings,
 }
 
 impl AppFiles<'_> {
-    /// Returns the script that the path starts with. It is looked up here, since php-fpm, given `/photo.jpg/x.php`,
-    /// would go on to run the photo.
-    async fn named(self, path: &[u8]) -> Result<Option<Script<'_>>, RequestError> {
+    /// Returns the length of the script's name that the path starts with. It is looked up here, since php-fpm, given
+    /// `/photo.jpg/x.php`, would go on to run the photo.
+    async fn named(self, path: &[u8]) -> Result<Option<usize>, RequestError> {
         let segment_ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
-        for (script, path_info) in segment_ends.map(|end| path.split_at(end)).filter(|(it, _)| it.ends_with(b".php")) {
+        for script in segment_ends.map(|end| &path[..end]).filter(|script| script.ends_with(b".php")) {
             match self.kind(script).await? {
-                FileKind::File if self.may_run(script) => return Ok(Some(Script { path: script.into(), path_info })),
+                FileKind::File if self.may_run(script) => return Ok(Some(script.len())),
                 FileKind::Directory => {}
                 FileKind::File | FileKind::Missing => break,
             }
@@ -105,7 +140,7 @@ impl AppFiles<'_> {
         Ok(None)
     }
 
-    async fn index(self, path: &[u8]) -> Result<Option<Script<'static>>, RequestError> {
+    async fn index(self, path: &[u8]) -> Result<Option<Vec<u8>>, RequestError> {
         if self.kind(path).await? != FileKind::Directory {
             return Ok(None);
         }
@@ -113,7 +148,7 @@ impl AppFiles<'_> {
         for name in listed.chain([INDEX]) {
             let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
             if self.kind(&path).await? == FileKind::File && self.may_run(&path) {
-                return Ok(Some(Script { path, path_info: b"" }));
+                return Ok(Some(path));
             }
         }
         Ok(None)
@@ -123,7 +158,7 @@ impl AppFiles<'_> {
     ///
     /// An entry does not cover an upload directory below it. Scripts there run only if an entry names that directory.
     fn may_run(self, script: &[u8]) -> bool {
-        let Php { entry_points, front_controller, root, .. } = self.php;
+        let Php { entry_points, front_controller, .. } = self.php;
         let whole_root = entry_points.is_empty().then_some("");
         let entries = entry_points.iter().chain(front_controller).map(String::as_str).chain(whole_root);
         let Some(nearest) = entries.filter(|entry| conf::is_under(script, entry)).map(str::len).max() else {
@@ -132,7 +167,7 @@ impl AppFiles<'_> {
         let mut names = script[nearest..].split(|&byte| byte == b'/');
         let is_upload = names.any(|name| UPLOAD_DIRECTORIES.iter().any(|upload| name.eq_ignore_ascii_case(upload)));
         if is_upload {
-            let (root, script) = (root.display(), script.escape_ascii());
+            let (root, script) = (self.dir.display(), script.escape_ascii());
             log!(
                 Warn,
                 request = self.request,
@@ -143,6 +178,6 @@ impl AppFiles<'_> {
     }
 
     fn kind(self, path: &[u8]) -> impl Future<Output = Result<FileKind, RequestError>> {
-        files::kind(self.worker, &self.php.root, path, self.settings)
+        files::kind(self.worker, self.dir, path, self.settings)
     }
 }

@@ -37,13 +37,13 @@ pub fn params(
     params.set("REQUEST_URI", request.uri.as_str());
     params.set("QUERY_STRING", request.target().query().unwrap_or_default());
     params.set("DOCUMENT_ROOT", root);
-    params.set("DOCUMENT_URI", [&name, script.path_info].concat());
+    params.set("DOCUMENT_URI", [&name[..], &script.path_info].concat());
     params.set("SCRIPT_NAME", name);
     params.set("SCRIPT_FILENAME", [root.strip_suffix(b"/").unwrap_or(root), &script.path].concat());
     // php-cgi refuses to run without this variable (`cgi.force_redirect`).
     params.set("REDIRECT_STATUS", "200");
     if !script.path_info.is_empty() {
-        params.set("PATH_INFO", script.path_info);
+        params.set("PATH_INFO", &*script.path_info);
     }
     // WebDAV servers tell an empty file from an upload of unknown length by this variable.
     let expects_body = matches!(request.method.as_str(), "POST" | "PUT" | "PATCH");

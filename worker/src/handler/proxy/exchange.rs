@@ -11,7 +11,7 @@ use std::{
 use conf::Action;
 use futures_lite::future;
 
-use super::{ProxyRequest, accel, mount, upload::Upload, urls};
+use super::{ProxyRequest, accel, intercept, mount, upload::Upload, urls};
 use crate::{
     log::log,
     message::{
@@ -43,8 +43,15 @@ struct Download<'a, R> {
     sent: &'a Fields,
     reply: &'a mut R,
     started: bool,
-    /// A response head with `X-Accel-Redirect`, for which a file is to be sent instead.
-    accel_head: Option<Box<Response>>,
+    substitute: Option<Substitute>,
+}
+
+/// What is sent in place of the app's response.
+pub enum Substitute {
+    /// The file that this head names in `X-Accel-Redirect`.
+    File(Box<Response>),
+    /// The error page with this head, by `intercept_errors`.
+    ErrorPage(Box<Response>),
 }
 
 /// Whether a response has ended, or has switched protocols.
@@ -62,11 +69,11 @@ impl<'a, S, R> ProxyExchange<'a, S, R> {
         body: &'a mut S,
         reply: &'a mut R,
     ) -> Self {
-        Self { upload, body, download: Download { proxied, sent, reply, started: false, accel_head: None } }
+        Self { upload, body, download: Download { proxied, sent, reply, started: false, substitute: None } }
     }
 
-    pub fn into_accel_head(self) -> Option<Box<Response>> {
-        self.download.accel_head
+    pub fn into_substitute(self) -> Option<Substitute> {
+        self.download.substitute
     }
 }
 
@@ -184,7 +191,14 @@ impl<R: Reply> Download<'_, R> {
         if !matches!(asks_for_file, Ok(false)) {
             attempt.on_response(request, &mut response);
             asks_for_file.map_err(AttemptError::Caller)?;
-            self.accel_head = Some(Box::new(response));
+            self.substitute = Some(Substitute::File(Box::new(response)));
+            return Ok(Ending::Done);
+        }
+        if intercept::applies(&route.settings, &response) && !attempt.is_grpc() {
+            urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
+            attempt.on_response(request, &mut response);
+            self.substitute = Some(Substitute::ErrorPage(Box::new(intercept::page_head(response))));
+            Box::pin(intercept::discard_body(source)).await;
             return Ok(Ending::Done);
         }
         if request.rewritten.is_some()

@@ -3,14 +3,16 @@
 mod accel;
 mod exchange;
 mod heads;
+mod intercept;
 mod mount;
+mod replace;
 mod replay;
 mod response_buffer;
 mod upload;
 mod urls;
 
 use conf::{Protocol, Route};
-use exchange::ProxyExchange;
+use exchange::{ProxyExchange, Substitute};
 use response_buffer::ResponseBuffer;
 use upload::Upload;
 
@@ -71,7 +73,7 @@ impl<'a> ProxyRequest<'a> {
         };
         // FastCGI cannot switch protocols, whatever the client asks for.
         let may_upgrade = || request.upgrade().is_some() && params.is_none();
-        let accel_head = match self.route.buffers_response() && !may_upgrade() {
+        let substitute = match self.route.buffers_response() && !may_upgrade() {
             false => self.exchange(&head, &mut upload, body, reply).await?,
             true => {
                 let response_buffer = ResponseBuffer::new(self.worker, request);
@@ -82,8 +84,9 @@ impl<'a> ProxyRequest<'a> {
                 .await?
             }
         };
-        match accel_head {
-            Some(response) => Box::pin(self.send_file(*response, reply)).await,
+        match substitute {
+            Some(Substitute::File(head)) => Box::pin(self.send_file(*head, reply)).await,
+            Some(Substitute::ErrorPage(head)) => Err(RequestError::Page(head)),
             None => Ok(()),
         }
     }
@@ -103,7 +106,7 @@ impl<'a> ProxyRequest<'a> {
         }
     }
 
-    /// Runs the exchange with the upstream. Returns the app's head if that asks for a file to be sent instead.
+    /// Runs the exchange with the upstream. Returns what is to be sent in place of the app's response, if anything.
     ///
     /// `self` is borrowed because, with `self` by value, the compiler builds this large future on the stack and copies
     /// it twice.
@@ -113,10 +116,10 @@ impl<'a> ProxyRequest<'a> {
         upload: &mut Upload,
         body: &mut impl Source,
         reply: &mut impl Reply,
-    ) -> Result<Option<Box<Response>>, RequestError> {
+    ) -> Result<Option<Substitute>, RequestError> {
         let mut exchange = ProxyExchange::new(*self, head.fields, upload, body, reply);
         match self.upstream.exchange(head, self.request, &self.route.settings.timeouts, &mut exchange).await {
-            Ok(()) => Ok(exchange.into_accel_head()),
+            Ok(()) => Ok(exchange.into_substitute()),
             Err(UpstreamError::Upstream(status)) => Err(status.into()),
             Err(UpstreamError::Caller(failure)) => Err(failure),
         }

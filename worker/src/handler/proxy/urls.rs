@@ -1,10 +1,11 @@
 //! `rewrite_location`: turns the app's own address into the public one, in each response header that holds a URL.
 
-use conf::Protocol;
+use conf::{CookieRewrite, Protocol, Replacement};
 
 use super::{
     ProxyRequest,
     mount::{Mount, strip_segments},
+    replace,
 };
 use crate::{
     message::{Field, Fields, Name, Request, Uri},
@@ -32,7 +33,8 @@ const OTHERS_WITH_URL: [&str; 9] = [
 #[inline]
 pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
     let has_urls = fields.has_any(&WITH_URLS) || fields.has(Name::Other) && fields.iter().any(is_other_url);
-    if has_urls && proxied.route.settings.rewrite_location {
+    let settings = &proxied.route.settings;
+    if has_urls && (settings.rewrite_location.is_some() || fields.has(Name::SetCookie)) {
         UrlRewriter::new(proxied, server, sent).rewrite(fields);
     }
 }
@@ -50,6 +52,9 @@ struct UrlRewriter<'a> {
     /// The `X-Forwarded-Prefix` that the app got, which includes that of a proxy before us.
     prefix: Option<&'a str>,
     mount: Option<Mount>,
+    /// The table of `rewrite_location`, or `None` if that is off and only `rewrite_cookie` applies.
+    locations: Option<&'a [Replacement]>,
+    cookies: &'a CookieRewrite,
 }
 
 impl<'a> UrlRewriter<'a> {
@@ -63,7 +68,9 @@ impl<'a> UrlRewriter<'a> {
         let mount = Mount::of(route, request).filter(|_| !matches!(upstream.config.protocol, Protocol::FastCgi));
         let prefix = mount.as_ref().and_then(|_| text(sent.named("X-Forwarded-Prefix").next()));
         let prefix = prefix.map(|prefix| prefix.trim_end_matches('/')).filter(|prefix| !prefix.is_empty());
-        Self { request, server, host: text(sent.get(Name::Host)).unwrap_or_default(), prefix, mount }
+        let (locations, cookies) = (route.settings.rewrite_location.as_deref(), &route.settings.rewrite_cookie);
+        let host = text(sent.get(Name::Host)).unwrap_or_default();
+        Self { request, server, host, prefix, mount, locations, cookies }
     }
 
     fn rewrite(&self, fields: &mut Fields) {
@@ -83,19 +90,27 @@ impl<'a> UrlRewriter<'a> {
     /// Returns the rewritten value of a field. Like the methods below, it returns `None` if nothing changes.
     fn value(&self, field: Field<'_>) -> Option<String> {
         match field.known {
+            Name::SetCookie if self.rewrites_cookies() => self.cookie(str::from_utf8(field.value).ok()?),
+            _ if self.locations.is_none() => None,
             Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
             Name::Other if is_other_url(field) => self.url(&Uri::escape_non_utf8(field.value)),
             Name::Refresh => self.refresh(str::from_utf8(field.value).ok()?),
             Name::Link => self.links(str::from_utf8(field.value).ok()?),
             Name::WwwAuthenticate => self.challenge(str::from_utf8(field.value).ok()?),
-            Name::SetCookie if self.mount.is_some() || self.host != self.request.authority() => {
-                self.cookie(str::from_utf8(field.value).ok()?)
-            }
             _ => None,
         }
     }
 
+    fn rewrites_cookies(&self) -> bool {
+        let is_relocated = || self.mount.is_some() || self.host != self.request.authority();
+        !self.cookies.domain.is_empty() || !self.cookies.path.is_empty() || self.locations.is_some() && is_relocated()
+    }
+
     fn url(&self, url: &str) -> Option<String> {
+        let replace = |url: &str| replace::url(self.locations?, self.request, url);
+        if let Some(new) = replace(url) {
+            return Some(new);
+        }
         if url.starts_with('/') && !names_host(url) {
             return self.path(url).filter(|path| !names_host(path));
         }
@@ -120,7 +135,12 @@ impl<'a> UrlRewriter<'a> {
         } else {
             return None;
         };
-        let public_path = if path.starts_with('/') { self.path(path) } else { self.path(&format!("/{path}")) };
+        let slash = if path.starts_with('/') { "" } else { "/" };
+        let absolute = format!("{slash}{path}");
+        let public_path = match replace(&absolute) {
+            Some(new) if !new.starts_with('/') || names_host(&new) => return Some(new),
+            new => new.or_else(|| self.path(&absolute)),
+        };
         Some(origin + public_path.as_deref().unwrap_or(path)).filter(|new| new != url)
     }
 
@@ -194,21 +214,43 @@ impl<'a> UrlRewriter<'a> {
         Some(value.split('"').map(rewrite).collect::<Vec<_>>().join("\"")).filter(|new| new != value)
     }
 
-    /// Rewrites a cookie's `Path` and `Domain`, since a browser would never send it back with the app's. `Path=/`
-    /// stays.
+    /// Rewrites a cookie's `Path` and `Domain`, since a browser would never send it back with the app's.
     fn cookie(&self, value: &str) -> Option<String> {
-        let (pair, attributes) = value.split_once(';')?;
-        let rewrite = |attribute: &str| {
-            let (key, value) = attribute.split_once('=')?;
-            let new = match (key.trim().to_ascii_lowercase().as_str(), value.trim()) {
-                ("path", path) if path.starts_with('/') && path != "/" => self.path(path)?,
-                ("domain", domain) => self.domain(domain.trim_start_matches('.'))?,
-                _ => return None,
+        // A browser drops a `__Host-` cookie that has a domain, or any path but `/`.
+        let is_pinned = value.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("__Host-"));
+        let (pair, attributes) = value.split_once(';').filter(|_| !is_pinned)?;
+        let mut cookie = pair.to_owned();
+        for attribute in attributes.split(';') {
+            let (key, old) = attribute.split_once('=').unwrap_or_default();
+            let new = match (key.trim().to_ascii_lowercase().as_str(), old.trim()) {
+                ("path", path) if path.starts_with('/') => self.cookie_path(path),
+                ("domain", domain) => self.cookie_domain(domain.trim_start_matches('.')),
+                _ => None,
             };
-            Some(format!("{key}={new}"))
-        };
-        let attributes = attributes.split(';').map(|attribute| rewrite(attribute).unwrap_or_else(|| attribute.into()));
-        Some(attributes.fold(pair.to_owned(), |cookie, attribute| cookie + ";" + &attribute)).filter(|new| new != value)
+            match new.as_deref() {
+                None => cookie.extend([";", attribute]),
+                Some("") => {}
+                Some(new) => cookie.extend([";", key, "=", new]),
+            }
+        }
+        Some(cookie).filter(|new| new != value)
+    }
+
+    /// `Path=/` changes only by `rewrite_cookie`, since an app may mean its cookie for the whole site.
+    fn cookie_path(&self, path: &str) -> Option<String> {
+        let mounted = self.locations.filter(|_| path != "/").and_then(|_| self.path(path));
+        let replaced = |path: &str| replace::cookie_path(&self.cookies.path, self.request, path);
+        // A rule for all paths must not add its prefix to the app's inner prefix.
+        let takes_all = matches!(&self.cookies.path[..], [only] if only.from == "/");
+        match mounted {
+            Some(new) if takes_all && replaced(&new).as_ref() == Some(&new) => Some(new),
+            mounted => replaced(path).or(mounted),
+        }
+    }
+
+    fn cookie_domain(&self, domain: &str) -> Option<String> {
+        replace::cookie_domain(&self.cookies.domain, self.request, domain)
+            .or_else(|| self.locations.and(self.domain(domain)))
     }
 
     fn domain(&self, domain: &str) -> Option<String> {
@@ -220,7 +262,7 @@ impl<'a> UrlRewriter<'a> {
 }
 
 /// Whether a browser would find a host in `path`. It takes what follows `//` or `/\` for one, and skips tabs.
-fn names_host(path: &str) -> bool {
+pub(super) fn names_host(path: &str) -> bool {
     path.get(1..).is_some_and(|rest| rest.trim_start_matches('\t').starts_with(['/', '\\']))
 }
 

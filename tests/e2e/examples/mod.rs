@@ -1,5 +1,7 @@
 //! The configs in `conf/examples`, over TLS, with their paths moved into the test's directory and scripted apps.
 
+mod apps;
+
 use std::{fs, path::Path};
 
 use crate::harness::{ANN, App, Authority, Message, Server, Setup, TlsConn, basic, noise, reply};

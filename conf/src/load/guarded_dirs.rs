@@ -1,0 +1,79 @@
+//! Builds [`GuardedDirs`], and gives it to the routes that could be steered into one of them.
+
+use std::{os::unix::ffi::OsStrExt, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::model::{GuardedDirs, HostDir, Hosts, RootDir, Route, Settings, Site, lies_in, real_path};
+
+pub(super) fn protect(sites: &mut [Site], defaults: &Settings) {
+    if !sites.iter().flat_map(|site| &site.routes).flat_map(dirs).any(|dir| matches!(dir, RootDir::PerHost(_))) {
+        return;
+    }
+    let guarded = Arc::new(collect(sites, defaults));
+    if guarded.fixed.is_empty() && guarded.per_host.is_empty() {
+        return;
+    }
+    let mut is_exposed = HashMap::default();
+    for root in sites.iter_mut().flat_map(|site| &mut site.routes).filter_map(|route| route.action.root_mut()) {
+        if root.dirs.iter().any(|dir| *is_exposed.entry(dir.clone()).or_insert_with(|| may_reach(dir, &guarded))) {
+            root.guarded_dirs = Some(Arc::clone(&guarded));
+        }
+    }
+}
+
+fn collect(sites: &[Site], defaults: &Settings) -> GuardedDirs {
+    let mut fixed: HashMap<Vec<u8>, Vec<usize>> = HashMap::default();
+    let mut per_host: HashMap<HostDir, Hosts> = HashMap::default();
+    for (index, site) in sites.iter().enumerate() {
+        let distinct: HashSet<_> = site.routes.iter().flat_map(dirs).collect();
+        for dir in distinct.into_iter().filter(|dir| is_guarded(site, dir, defaults)) {
+            match dir {
+                RootDir::Fixed(dir) => {
+                    for path in [dir.as_os_str().as_bytes().into(), real_path(dir)] {
+                        fixed.entry(path).or_default().push(index);
+                    }
+                }
+                RootDir::PerHost(dir) => {
+                    for dir in [HostDir::clone(dir), dir.real()] {
+                        let hosts = per_host.entry(dir).or_default();
+                        site.hosts.iter().for_each(|host| _ = hosts.add(host, index));
+                        hosts.default = hosts.default.or(site.hosts.is_empty().then_some(index));
+                    }
+                }
+            }
+        }
+    }
+    let longest_fixed = fixed.keys().map(Vec::len).max().unwrap_or(0);
+    GuardedDirs { fixed, longest_fixed, per_host: per_host.into_iter().collect() }
+}
+
+/// Whether any guard of `site` may cover a file in `dir`. The guards of `[defaults]` do not count, since every site has
+/// them or has lifted them on purpose.
+fn is_guarded(site: &Site, dir: &RootDir, defaults: &Settings) -> bool {
+    let own = spelling(dir);
+    let covers = |route: &Route| {
+        let is_last_resort = route.blocks() && route.matchers.is_empty();
+        let is_elsewhere = !dirs(route).is_empty() && !dirs(route).iter().any(|it| lies_in(&spelling(it), &own));
+        route.guards_more_than(defaults) && !is_last_resort && !is_elsewhere
+    };
+    site.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()) || site.routes.iter().any(covers)
+}
+
+/// Whether a client's choice of host or path could lead from `dir` into a guarded directory.
+fn may_reach(dir: &RootDir, guarded: &GuardedDirs) -> bool {
+    let RootDir::Fixed(path) = dir else { return true };
+    let forms = [spelling(dir), real_path(path)];
+    guarded.per_host.iter().any(|(other, _)| forms.iter().any(|own| lies_in(&other.before, own)))
+}
+
+fn spelling(dir: &RootDir) -> Vec<u8> {
+    match dir {
+        RootDir::Fixed(dir) => dir.as_os_str().as_bytes().into(),
+        RootDir::PerHost(dir) => dir.with(HostDir::PLACEHOLDER.as_bytes()),
+    }
+}
+
+fn dirs(route: &Route) -> &[RootDir] {
+    route.action.root().map_or(&[], |root| &root.dirs)
+}
