@@ -63,7 +63,7 @@ pub enum Command {
         /// The client's IP address
         #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
         client: IpAddr,
-        /// The request URL, such as https://example.com/a?b=c
+        /// The request URL, such as https://example.com/a?b=c, or tcp://HOST:PORT or udp://HOST:PORT for a stream
         #[arg(value_hint = ValueHint::Url)]
         url: String,
     },

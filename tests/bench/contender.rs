@@ -68,6 +68,7 @@ impl Contender {
     /// its port and `$ORIGIN` for the upstream's.
     pub fn config(self, workload: &Workload) -> String {
         match self {
+            Self::Nginx if workload.stream => nginx_stream(),
             Self::Nginx => nginx(workload),
             Self::H2o => h2o(workload),
             Self::Lighttpd => lighttpd(workload),
@@ -87,6 +88,7 @@ fn turnpike(workload: &Workload) -> String {
     let action = if workload.proxy { "proxy = '127.0.0.1:$ORIGIN'" } else { "root = 'www'" };
     let sites = match workload.kind {
         Kind::ManySites => sites::config(),
+        _ if workload.stream => format!("[[stream]]\nlisten = '127.0.0.1:$LISTEN'\n{action}\n"),
         _ => format!("[[site]]\n{listen} = '127.0.0.1:$LISTEN'\n[[site.route]]\n{action}\n"),
     };
     let server = format!("workers = {}\ncontrol_socket = '$OWN.sock'\nkeepalive_timeout = '1h'", workload.workers);
@@ -130,6 +132,22 @@ fn nginx(workload: &Workload) -> String {
     )
 }
 
+fn nginx_stream() -> String {
+    // Debian builds the stream module apart, and installs it under the same prefix as the program.
+    let module = Contender::Nginx
+        .program()
+        .and_then(|it| Some(it.parent()?.with_file_name("lib/nginx/modules/ngx_stream_module.so")));
+    let load =
+        module.filter(|path| path.exists()).map(|path| format!("load_module {};", path.display())).unwrap_or_default();
+    format!(
+        "{load} daemon off; user nobody nogroup; worker_processes 1; pid $OWN.pid; error_log stderr;
+         events {{ }}
+         stream {{
+           server {{ listen 127.0.0.1:$LISTEN backlog=4096; proxy_buffer_size 64k; proxy_pass 127.0.0.1:$ORIGIN; }}
+         }}\n"
+    )
+}
+
 fn h2o(workload: &Workload) -> String {
     let access = only_if(workload.log, "access-log: $OWN.log");
     let tls = only_if(
@@ -166,6 +184,7 @@ fn lighttpd(workload: &Workload) -> String {
 
 fn haproxy(workload: &Workload) -> String {
     let tls = only_if(workload.has_tls(), "ssl crt $DIR/both.pem alpn h2,http/1.1");
+    let mode = if workload.stream { "mode tcp" } else { "mode http\nhttp-reuse always\noption forwardfor" };
     format!(
         "global
            nbthread 1
@@ -174,13 +193,11 @@ fn haproxy(workload: &Workload) -> String {
            ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
          listen edge
            bind 127.0.0.1:$LISTEN {tls}
-           mode http
+           {mode}
            timeout client 60s
            timeout server 60s
            timeout connect 5s
-           http-reuse always
            option splice-auto
-           option forwardfor
            server app 127.0.0.1:$ORIGIN\n"
     )
 }

@@ -17,6 +17,8 @@ pub struct Workload {
     pub file: &'static str,
     /// Whether the file is proxied from an upstream.
     pub proxy: bool,
+    /// Whether the proxy only relays the TCP connection, and reads no HTTP.
+    pub stream: bool,
     /// Whether each request is written to an access log.
     pub log: bool,
     /// The number of Turnpike's workers. The other servers always have one.
@@ -61,11 +63,13 @@ const STATIC: Workload = Workload {
     protocol: Protocol::Plain,
     file: "1k.html",
     proxy: false,
+    stream: false,
     log: false,
     workers: 1,
     peers: &[Nginx, H2o, Lighttpd],
 };
 const PROXY: Workload = Workload { name: "proxy-1k", proxy: true, peers: &[Nginx, Haproxy, H2o], ..STATIC };
+const TCP: Workload = Workload { name: "tcp-1k", stream: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TLS: Workload = Workload { name: "tls-1k", protocol: Protocol::Tls, peers: &[Nginx, H2o], ..STATIC };
 
 pub const WORKLOADS: &[Workload] = &[
@@ -78,6 +82,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "static-close", kind: Kind::Close, ..STATIC },
     PROXY,
     Workload { name: "proxy-1m", file: "1m.bin", ..PROXY },
+    TCP,
+    Workload { name: "tcp-1m", file: "1m.bin", ..TCP },
     TLS,
     Workload { name: "tls-handshake", kind: Kind::Handshake, ..TLS },
     Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS },

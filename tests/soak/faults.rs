@@ -54,12 +54,15 @@ fn freeze_worker(server: &Server) -> Process {
     worker
 }
 
-/// The TCP connections that a process holds.
+/// The TCP connections and connected UDP sockets that a process holds.
 pub fn connections(process: Process) -> HashSet<Ports> {
     let held: HashSet<_> = process.descriptors().iter().map(|target| target.display().to_string()).collect();
     let port = |address: &str| u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap();
-    let table = fs::read_to_string("/proc/net/tcp").unwrap();
-    let rows = table.lines().skip(1).map(|row| row.split_ascii_whitespace().collect::<Vec<_>>());
+    let tables = ["/proc/net/tcp", "/proc/net/udp"].map(|path| fs::read_to_string(path).unwrap());
+    let rows = tables
+        .iter()
+        .flat_map(|table| table.lines().skip(1))
+        .map(|row| row.split_ascii_whitespace().collect::<Vec<_>>());
     let ours = rows.filter(|row| row[9] != "0" && held.contains(&format!("socket:[{}]", row[9])));
     ours.map(|row| (port(row[1]), port(row[2]))).filter(|&(_, peer)| peer != 0).collect()
 }

@@ -116,6 +116,10 @@ pub fn killing_worker(connections: HashSet<Ports>) {
     ledger().worker_kills.push((Instant::now(), connections));
 }
 
+pub fn has_killed_worker_since(time: Instant) -> bool {
+    ledger().worker_kills.iter().any(|(at, _)| *at >= time)
+}
+
 pub fn killed_workers() -> usize {
     ledger().worker_kills.len()
 }

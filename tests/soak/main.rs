@@ -8,6 +8,7 @@ mod apps;
 mod clients;
 mod faults;
 mod ledger;
+mod streams;
 mod transfer;
 
 use std::{
@@ -21,6 +22,7 @@ use apps::Apps;
 use clients::Endpoints;
 use faults::Fault;
 use harness::{Authority, PATIENCE, Process, Server, Setup, free_address, wait_until};
+use streams::Streams;
 
 const WORKERS: usize = 2;
 const BETWEEN_FAULTS: Duration = Duration::from_millis(700);
@@ -108,6 +110,7 @@ struct Soak {
     server: Server,
     apps: Apps,
     endpoints: Endpoints,
+    streams: Streams,
 }
 
 impl Soak {
@@ -124,7 +127,8 @@ impl Soak {
             setup.write(&format!("files/{length}"), transfer::content(length, length));
         }
         let endpoints = Endpoints { plain: setup.address(), secure, tls: authority.client() };
-        Self { server: setup.start(CONFIG), apps, endpoints }
+        let (streams, setup) = Streams::start(setup, &authority);
+        Self { server: setup.start(&[CONFIG, streams::CONFIG].concat()), streams, apps, endpoints }
     }
 
     /// Runs the clients for `time`, while faults of these kinds are injected in random order.
@@ -132,6 +136,7 @@ impl Soak {
         let (end, done, mut struck) = (Instant::now() + time, AtomicBool::new(false), Vec::new());
         thread::scope(|scope| {
             clients::spawn(scope, &self.endpoints, &done);
+            self.streams.spawn_clients(scope, &done);
             ledger::must_succeed("a fault", || {
                 while Instant::now() < end && ledger::is_clean() {
                     thread::sleep(BETWEEN_FAULTS);

@@ -50,6 +50,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["set_real_ip_from", "real_ip_header"], "use `trusted_proxies` in [server]"),
     (&["error_log"], "use `error` in [log], or `error_log` in a site"),
     (&["log_format"], "use `format` in [log], or `log_format` in a site"),
+    (&["stream", "ssl_preread"], "add a [[stream]], with `hosts` to select it by SNI"),
     (&["least_conn", "ip_hash"], "use `balance` in [upstream.NAME]"),
     (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `tries` in [upstream.NAME]"),
     (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
@@ -57,7 +58,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_http_version", "resolver"], NOT_NEEDED),
     (&["proxy_redirect"], "use `rewrite_location`, whose default handles the app's own address"),
     (&["proxy_cookie_path", "proxy_cookie_domain"], "use `rewrite_cookie`"),
-    (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "stream", "mail"], "Turnpike has nothing"),
+    (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "mail"], "Turnpike has nothing"),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[

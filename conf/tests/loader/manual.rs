@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::Dir;
 
-const PAGES: [&str; 3] = [
+const PAGES: [&str; 4] = [
+    include_str!("../../../docs/streams.md"),
     include_str!("../../../docs/configuration.md"),
     include_str!("../../../docs/access.md"),
     include_str!("../../../docs/php.md"),

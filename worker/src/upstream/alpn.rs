@@ -33,10 +33,7 @@ impl Upstream {
             if let Ok(UpstreamConnection::H1(stream)) =
                 UpstreamConnection::open_shared(self, &server, timeouts.connect).await
             {
-                // A connection whose PROXY header names no client must carry no request.
-                if self.config.proxy_protocol.is_none() {
-                    server.pools.h1.put(stream, None);
-                }
+                server.pools.h1.put(stream, None);
             }
         }
     }

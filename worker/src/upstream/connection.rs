@@ -74,6 +74,10 @@ impl UpstreamConnection {
         let cannot_retry = !head.method.is_idempotent() || head.length != Some(0);
         match (server.pools.h2.negotiated() == Negotiated::H1 || head.needs_h1(attempt), &attempt.private_pool) {
             (true, None) => server.pools.h1.take(cannot_retry).map(Self::H1),
+            // A connection whose PROXY header names another client, or none, must not carry this request.
+            (true, Some(own)) if attempt.upstream.config.proxy_protocol.is_some() => {
+                own.take(cannot_retry).map(Self::H1)
+            }
             (true, Some(own)) => own.take(cannot_retry).or_else(|| server.pools.h1.take(cannot_retry)).map(Self::H1),
             (false, None) => server.pools.h2.permit().map(Self::H2),
             (false, Some(_)) => None,

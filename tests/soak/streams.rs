@@ -1,0 +1,135 @@
+//! TCP and UDP streams to backends that echo, and are never killed. So only a killed worker excuses a failure.
+
+use std::{
+    io::{Read, Write},
+    net::UdpSocket,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::{self, Scope},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    harness::{App, Authority, Conn, PATIENCE, Setup, TlsClient, free_address, h2::Duplex},
+    ledger::{self, ConnectionId},
+    transfer::{BodyCheck, Transfer},
+};
+
+const PAUSE: Duration = Duration::from_millis(20);
+const MAX_STEPS: usize = 150;
+
+pub const CONFIG: &str = "
+    [[stream]]
+    listen = '$STREAM'
+    proxy = '$ECHO'
+    [[stream]]
+    listen = '$SECURE'
+    hosts = 'ended.test'
+    tls = { cert = 'stream.crt', key = 'stream.key' }
+    proxy = '$ECHO'
+    [[stream]]
+    listen = '$SECURE'
+    hosts = 'passed.test'
+    proxy = '$TLS_ECHO'
+    [[stream]]
+    listen = '$STREAM'
+    udp = true
+    proxy = '$UDP_ECHO'
+    timeouts.tunnel = '10s'
+";
+
+/// The backends of the streams, and the addresses to reach them by.
+pub struct Streams {
+    plain: String,
+    secure: String,
+    tls: TlsClient,
+    _apps: [App; 2],
+}
+
+impl Streams {
+    /// Starts the backends, and defines the variables of [`CONFIG`].
+    pub fn start(setup: Setup, authority: &Authority) -> (Self, Setup) {
+        let identity = authority.issue(&["ended.test", "passed.test"]);
+        let config = identity.server_config(None);
+        let apps = [
+            App::listen().script(echo),
+            App::listen().script(move |conn| conn.accept_tls(&config).into_iter().for_each(echo)),
+        ];
+        let (udp, plain) = (UdpSocket::bind("127.0.0.1:0").unwrap(), free_address());
+        let setup =
+            setup.identity("stream", &identity).var("STREAM", &plain).var("UDP_ECHO", udp.local_addr().unwrap());
+        let setup = setup.var("ECHO", apps[0].address()).var("TLS_ECHO", apps[1].address());
+        thread::spawn(move || echo_with_port(&udp));
+        (Self { plain, secure: setup.fill("$SECURE"), tls: authority.client(), _apps: apps }, setup)
+    }
+
+    pub fn spawn_clients<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, done: &'scope AtomicBool) {
+        for kind in ["plain", "ended.test", "passed.test", "udp"] {
+            scope.spawn(move || {
+                while !done.load(Relaxed) {
+                    let steps = (0..fastrand::usize(1..MAX_STEPS)).take_while(|_| !done.load(Relaxed));
+                    let lengths = steps.map(|_| {
+                        thread::sleep(PAUSE);
+                        fastrand::usize(1..if fastrand::bool() { 200 } else { 60_000 })
+                    });
+                    let messages = lengths.map(|length| Transfer::through("stream", length).upload);
+                    ledger::must_succeed(kind, || {
+                        if kind == "udp" { self.flow(messages) } else { self.session(kind, messages) }
+                    });
+                }
+            });
+        }
+    }
+
+    fn session(&self, name: &str, messages: impl Iterator<Item = &'static [u8]>) {
+        let (address, opened) = (if name == "plain" { &self.plain } else { &self.secure }, Instant::now());
+        let conn = Conn::open(address);
+        let own = conn.stream().local_addr().unwrap().as_socket().unwrap().port();
+        let connection = ConnectionId { ports: (address.rsplit_once(':').unwrap().1.parse().unwrap(), own), opened };
+        ledger::exchange(connection, &[], ledger::TUNNEL, || {
+            let mut conn = Conn::over(match name {
+                "plain" => Box::new(conn) as Box<dyn Duplex>,
+                name => Box::new(self.tls.secure(conn, name).unwrap()),
+            });
+            for message in messages {
+                conn.send(message);
+                BodyCheck::new(name, message).piece(&conn.read_bytes(message.len()));
+            }
+        });
+    }
+
+    /// Checks each echo, and that the backend sees one source port throughout.
+    fn flow(&self, messages: impl Iterator<Item = &'static [u8]>) {
+        let (socket, opened) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Instant::now());
+        socket.connect(&self.plain).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
+        let (mut buffer, mut port) = (vec![0; 1 << 16], None);
+        for message in messages {
+            socket.send(message).unwrap();
+            let length = socket.recv(&mut buffer);
+            let source = [buffer[0], buffer[1]];
+            match length {
+                Ok(length) if *port.get_or_insert(source) == source => {
+                    let mut check = BodyCheck::new("a flow", message);
+                    check.piece(&buffer[2..length]);
+                    check.end();
+                }
+                outcome => return assert!(ledger::has_killed_worker_since(opened), "a flow was lost: {outcome:?}"),
+            }
+        }
+    }
+}
+
+fn echo(mut conn: Conn<impl Read + Write>) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(count @ 1..) = conn.read(&mut buffer)
+        && conn.try_send(&buffer[..count]).is_ok()
+    {}
+}
+
+/// Answers each datagram with its source port and its bytes.
+fn echo_with_port(socket: &UdpSocket) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok((length, from)) = socket.recv_from(&mut buffer[2..]) {
+        buffer[..2].copy_from_slice(&from.port().to_be_bytes());
+        socket.send_to(&buffer[..2 + length], from).unwrap();
+    }
+}
