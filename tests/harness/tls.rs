@@ -2,7 +2,10 @@
 
 use std::{io, ops::DerefMut, sync::Arc};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationList, CertificateRevocationListParams, CertifiedIssuer,
+    DnType, IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
+};
 use rustls::{
     ClientConfig, ClientConnection, ConnectionCommon, RootCertStore, ServerConfig, ServerConnection, SideData,
     StreamOwned, SupportedProtocolVersion,
@@ -45,7 +48,14 @@ impl Authority {
 
     /// Creates an intermediate CA that this authority signs.
     pub fn intermediate(&self, name: &str) -> Self {
-        Self(CertifiedIssuer::signed_by(authority_params(name), KeyPair::generate().unwrap(), &self.0).unwrap())
+        self.intermediate_with(name, |_| {})
+    }
+
+    /// Like [`Authority::intermediate`], but `change` may edit the parameters first.
+    pub fn intermediate_with(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let mut params = authority_params(name);
+        change(&mut params);
+        Self(CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.0).unwrap())
     }
 
     /// The authority's certificate, in PEM.
@@ -65,6 +75,26 @@ impl Authority {
         change(&mut params);
         let key = KeyPair::generate().unwrap();
         Identity { cert: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+
+    /// Issues a list that revokes the certificates with these serial numbers.
+    pub fn revoke(&self, serials: &[u64]) -> CertificateRevocationList {
+        let this_update = date_time_ymd(2001, 1, 1);
+        let entry = |&serial: &u64| RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: this_update,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let params = CertificateRevocationListParams {
+            this_update,
+            next_update: date_time_ymd(4000, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: serials.iter().map(entry).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        params.signed_by(&self.0).unwrap()
     }
 
     /// Returns a client that trusts this authority and has no client certificate.

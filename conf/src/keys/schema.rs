@@ -63,6 +63,7 @@ impl Key {
     /// Returns the default as a typed value. JSON and TOML spell these types alike.
     pub fn typed_default(&self) -> Option<Value> {
         let Some(Data::Text(text)) = &self.default else { return None };
-        Some(text.parse().unwrap_or_else(|_| json!(text)))
+        let is_word = matches!(self.shape, Shape::Choice(_));
+        Some(text.parse().ok().filter(|_| !is_word).unwrap_or_else(|| json!(text)))
     }
 }

@@ -131,6 +131,8 @@ pub static SITE_TLS: Table = Table { name: "a site's `tls`", takes_settings: fal
     key("issuer", Choice(&["acme", "local"]),
         "Who issues automatic certificates: `acme` or `local`. Defaults to `local` for local names and private addresses"),
     key("client_ca", Text, "A PEM file of CAs. Clients must present a certificate from one of them"),
+    key("client_crl", TEXTS, "With `client_ca`: files of certificate revocation lists, in PEM or DER"),
+    key_with_default("min_version", Choice(&["1.2", "1.3"]), "1.2", "The oldest TLS version that clients may use"),
 ]};
 
 pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, keys: &[

@@ -58,7 +58,12 @@ impl Loader {
         let fields = certificates::tls_fields(owner.get("tls")?);
         let source = self.managed_names.source(fields, owner, hosts, is_used);
         let client_ca = fields.get("client_ca").and_then(Node::file);
-        Some(SiteTls { source: source?, client_ca })
+        if fields.get("client_ca").is_none() {
+            fields.forbid(&["client_crl"], "`client_ca`");
+        }
+        let client_crl = fields.get("client_crl").and_then(|node| node.non_empty_list(Node::file)).unwrap_or_default();
+        let requires_tls_1_3 = fields.read("min_version", requires_tls_1_3);
+        Some(SiteTls { source: source?, client_ca, client_crl, requires_tls_1_3 })
     }
 
     /// Names a site by its first host, else its first listener. Both are used if two sites share a host.
@@ -107,6 +112,16 @@ pub(super) fn hosts(fields: TableReader) -> Option<Vec<(String, Origin)>> {
 /// Identifies a route by its matchers, which stay the same when routes are added above it.
 fn route_id(site: &str, matchers: &[Matcher]) -> String {
     matchers.iter().fold(site.into(), |id, matcher| format!("{id}\n{matcher}"))
+}
+
+/// Reads `min_version`, also as nginx spells it: `TLSv1.3`.
+fn requires_tls_1_3(node: Node) -> Option<bool> {
+    let version = node.scalar().unwrap_or_default().to_ascii_lowercase();
+    match version.trim().trim_start_matches("tls").trim_start_matches(['v', ' ']) {
+        "1.2" => Some(false),
+        "1.3" => Some(true),
+        _ => node.expected(r#""1.2" or "1.3""#, "older versions are not supported"),
+    }
 }
 
 /// Returns the port of the first TLS listener. A proxy in front of a unix socket is assumed to use port 443.

@@ -47,4 +47,8 @@ pub struct SiteTls {
     pub source: CertificateSource,
     /// The authorities that client certificates must come from.
     pub client_ca: Option<FileRef>,
+    /// The revocation lists for `client_ca`.
+    pub client_crl: Vec<FileRef>,
+    /// Whether `min_version` refuses TLS 1.2.
+    pub requires_tls_1_3: bool,
 }

@@ -22,7 +22,7 @@ use nix::{
 };
 use worker::Prepared;
 
-use self::poll::FilePoller;
+use self::poll::{FilePoller, MIN_AGE};
 use crate::{child::WorkerChannels, logs::MasterLog, supervisor::Pid};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -54,6 +54,9 @@ impl FileWatch {
         self.unconfirmed.retain(|(pid, file)| holders.get(file).is_some_and(|all| all.contains_key(pid)));
         for (file, versions) in holders {
             self.poll_file(&file, &versions, channels, configs, log);
+        }
+        if self.files.values().any(|(poller, _)| poller.was_postponed) {
+            self.next_poll = self.next_poll.min(Time::exact() + MIN_AGE);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// `htpasswd` and many scripts rewrite a file in place, so one that changed more recently than this may be half written.
-const MIN_AGE: Duration = Duration::from_millis(50);
+pub const MIN_AGE: Duration = Duration::from_millis(50);
 /// A file that is open for writing counts as whole once it has not changed for this long.
 const MAX_WRITER_PAUSE: Duration = Duration::from_secs(10);
 
@@ -22,7 +22,8 @@ pub struct FilePoller {
     meta: Option<FileMeta>,
     /// Whether the file need not be read again while it keeps that metadata.
     is_settled: bool,
-    was_postponed: bool,
+    /// Whether the last poll found the file too young to read.
+    pub was_postponed: bool,
 }
 
 impl FilePoller {

@@ -26,7 +26,7 @@ fn setup(staff: &Authority) -> Setup {
 
 /// Requests `host` after a handshake with the SNI `name`. Returns the status and whether the session was resumed, or
 /// `None` if the handshake is refused.
-fn visit(client: &TlsClient, server: &Server, name: &str, host: &str) -> Option<(u16, bool)> {
+pub fn visit(client: &TlsClient, server: &Server, name: &str, host: &str) -> Option<(u16, bool)> {
     let mut conn = client.secure(server.connect(), name).ok()?;
     conn.try_send(request("GET /", &[&format!("Host: {host}")], "")).ok()?;
     conn.has_more().then(|| (conn.read_response().status, is_resumed(&conn)))

@@ -4,6 +4,7 @@ mod client_ca;
 mod compression;
 mod files;
 mod handshake;
+mod policy;
 mod relay;
 mod reload;
 mod transfer;

@@ -9,7 +9,7 @@ use rustls::{
 };
 
 use super::{CURL, OK, SITE, self_sign, shell, try_shell};
-use crate::harness::{Authority, Setup, request};
+use crate::harness::{Authority, Recipe, Setup, request};
 
 const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
@@ -74,4 +74,21 @@ fn a_version_1_certificate_is_of_no_use_without_its_key() {
             assert_eq!(answered, gets_in, "{version:?}");
         }
     }
+}
+
+#[test]
+fn the_recipe_revokes_a_version_1_certificate_with_a_version_1_list() {
+    let setup = self_sign("genpkey -algorithm ed25519 -out site.key");
+    authority(&setup, "clients", &format!("-newkey {P256} -subj /CN=clients"));
+    issue(&setup, P256, "clients", 30);
+    let recipe = Recipe::read("tls.md", "Revoke a client certificate");
+    shell(&setup, &recipe.block("sh", 0));
+    assert!(shell(&setup, "openssl crl -in clients.crl -noout -text").contains("Version 1 "));
+    let config = recipe.with("\"staff.example.com\"", "'localhost'").with("staff.", "site.");
+    let server = setup.start(&config.clone().with("proxy = \"127.0.0.1:3000\"", OK).config(0));
+    let visit = || try_shell(&server, &format!("{CURL} --cert ann.crt --key ann.key https://localhost:$PORT/")).stdout;
+    assert_eq!(visit(), b"ok");
+    assert_eq!(server.shell(&config.block("sh", 1)).code, Some(0));
+    assert_eq!(visit(), b"");
+    server.wait_error("is revoked by tls.client_crl");
 }

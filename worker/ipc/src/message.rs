@@ -180,6 +180,9 @@ pub struct Relay {
     pub server_name: Option<String>,
     /// Whether ALPN has chosen HTTP/2.
     pub http2: bool,
+    /// Whether the session uses TLS 1.2, which a new `tls.min_version` may refuse.
+    #[serde(default)]
+    pub tls_1_2: bool,
     /// The client's certificate chain in DER. The handshake has proved that the client holds its key.
     pub certificates: Vec<Bytes>,
     /// When the connection should close even if the client pipelines, in microseconds of CLOCK_MONOTONIC.

@@ -142,9 +142,11 @@ impl Connection {
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));
         client.affinity = self.affinity.clone();
         client.local = LocalAddress::of(&self.stream);
+        client.is_tls_1_2 = self.stream.is_tls_1_2();
         let mut verified_client = self.stream.verified_client();
         if let Some(relayed) = &self.relayed {
             client.local = relayed.relay.local.map_or(client.local, LocalAddress::known);
+            client.is_tls_1_2 = relayed.relay.tls_1_2;
             verified_client = relayed.verified_client.as_ref();
         }
         if let Some(verified_client) = verified_client {

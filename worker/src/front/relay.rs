@@ -43,6 +43,7 @@ impl Connection {
             remote: socket.peer_addr().map_or(self.peer, |address| address.as_socket()),
             server_name,
             http2: self.stream.alpn() == Some(H2),
+            tls_1_2: self.stream.is_tls_1_2(),
             certificates: chain.into_iter().map(Bytes).collect(),
             close_at_us: close_at.as_micros(),
         }

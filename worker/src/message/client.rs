@@ -24,6 +24,8 @@ pub struct Client {
     pub ip: IpAddr,
     /// Whether the client used TLS, to us or to a trusted peer.
     pub https: bool,
+    /// Whether the connection to us uses TLS 1.2.
+    pub is_tls_1_2: bool,
     /// The `client_ca` that the peer's certificate was checked against, as `Tls::client_ca` names it.
     pub client_ca: Option<u32>,
     /// The subject of the client's verified certificate.
@@ -43,6 +45,7 @@ impl Client {
             trusted_headers: &[],
             ip: peer,
             https,
+            is_tls_1_2: false,
             client_ca: None,
             subject: None,
             affinity: Affinity::default(),

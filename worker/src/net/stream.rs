@@ -106,6 +106,10 @@ impl Stream {
         self.tls.as_ref()?.alpn()
     }
 
+    pub fn is_tls_1_2(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_tls_1_2())
+    }
+
     /// Returns the client's identity, if it has presented a valid certificate.
     pub fn verified_client(&self) -> Option<&VerifiedClient> {
         self.tls.as_ref()?.verified_client.as_deref()

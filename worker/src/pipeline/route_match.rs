@@ -18,8 +18,12 @@ const UNKNOWN_HOST: Refusal =
 /// A browser may reuse a site's connection for any name that the certificate covers (RFC 9113 section 9.1.1).
 const STREAM_HOST: Refusal =
     Refusal::new(Status::MISDIRECTED_REQUEST, "the host belongs to a stream, which needs a connection of its own");
-const OTHER_CLIENT_CA: Refusal =
-    Refusal::new(Status::MISDIRECTED_REQUEST, "the TLS handshake was made for a site with another tls.client_ca");
+const OTHER_CLIENT_CA: Refusal = Refusal::new(
+    Status::MISDIRECTED_REQUEST,
+    "the TLS handshake was made for a site with another tls.client_ca or client_crl",
+);
+const OLD_TLS: Refusal =
+    Refusal::new(Status::MISDIRECTED_REQUEST, "the connection uses TLS 1.2, which the site's tls.min_version refuses");
 const NO_CERTIFICATE: Refusal =
     Refusal::new(Status::FORBIDDEN, "the site has a tls.client_ca, so it is served only over its own TLS");
 const NOT_LOCAL: Refusal = Refusal::new(
@@ -65,6 +69,9 @@ impl RouteMatch<'static> {
         let meets_client_ca = prepared.tls.client_ca(index) == request.client.client_ca;
         if !meets_client_ca && listener.tls {
             return Err(OTHER_CLIENT_CA.into());
+        }
+        if request.client.is_tls_1_2 && site.tls.as_ref().is_some_and(|tls| tls.requires_tls_1_3) {
+            return Err(OLD_TLS.into());
         }
         if via::shows_loop(&request.fields) {
             return Err(refuse_loop(request));

@@ -8,6 +8,7 @@ mod passwords;
 mod pem;
 mod preload;
 mod private_files;
+mod revocation;
 mod tls;
 mod watched;
 

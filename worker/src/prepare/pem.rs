@@ -1,9 +1,9 @@
 //! Certificates and keys from PEM files, as tools write them and editors leave them.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use rustls::pki_types::{
-    CertificateDer, PrivateKeyDer,
+    CertificateDer, CertificateRevocationListDer, PrivateKeyDer,
     pem::{Error, PemObject},
 };
 
@@ -28,6 +28,16 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileErr
     Err(FileError(format!("holds {what}"), hint))
 }
 
+/// Reads all revocation lists in a PEM file. A file with none is taken for one list in DER, as authorities publish it.
+pub fn revocation_lists(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, FileError> {
+    let text = read(path)?;
+    let lists = CertificateRevocationListDer::pem_slice_iter(text.as_bytes());
+    match lists.collect::<Result<Vec<_>, _>>().map_err(damaged)? {
+        lists if lists.is_empty() => Ok(vec![preload::bytes(path, MAX_MEBIBYTES).map_err(unreadable)?.into()]),
+        lists => Ok(lists),
+    }
+}
+
 pub fn key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
     let text = read(path)?;
     if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
@@ -45,6 +55,10 @@ pub fn key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
     })
 }
 
+fn unreadable(error: io::Error) -> FileError {
+    FileError(format!("cannot be read: {error}"), "")
+}
+
 fn damaged(error: Error) -> FileError {
     let cause = match error {
         Error::MissingSectionEnd { .. } => "a section has no END line",
@@ -57,8 +71,7 @@ fn damaged(error: Error) -> FileError {
 /// Reads a PEM file and normalizes it: removes byte order marks and indents, and adds a line break where `cat` has
 /// joined two files without one.
 fn read(path: &Path) -> Result<String, FileError> {
-    let bytes =
-        preload::text(path, MAX_MEBIBYTES).map_err(|error| FileError(format!("cannot be read: {error}"), ""))?;
+    let bytes = preload::text(path, MAX_MEBIBYTES).map_err(unreadable)?;
     let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
     Ok(text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect())
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use conf::{
     CertificateSource, Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls, host_address, is_private,
 };
@@ -15,6 +14,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
+use super::revocation::RevocationLoader;
 use super::{
     certificate_files::{self, CertificateFiles},
     pem::FileError,
@@ -97,7 +97,8 @@ struct Loader<'a> {
 struct LoadedFiles<'a> {
     /// Indices into `Loader::files`.
     identities: HashMap<(&'a Path, &'a Path), Option<usize>>,
-    client_cas: HashMap<&'a Path, Option<Arc<ClientCa>>>,
+    /// The verifiers, by the path of `client_ca` followed by those of `client_crl`.
+    client_cas: HashMap<Vec<&'a Path>, Option<Arc<ClientCa>>>,
     /// The trusted authorities by `tls.ca`. The key `None` stands for the system's.
     trusts: HashMap<Option<&'a Path>, Option<Trust>>,
 }
@@ -107,7 +108,7 @@ impl<'a> Loader<'a> {
         let site = &self.config.sites[index];
         let tls = site.tls.as_ref()?;
         let client_ca = match &tls.client_ca {
-            Some(file) => Some(self.client_ca(file)?),
+            Some(file) => Some(self.client_ca(file, &tls.client_crl)?),
             None => None,
         };
         match &tls.source {
@@ -118,7 +119,7 @@ impl<'a> Loader<'a> {
             }
             CertificateSource::Auto(hosts) => shared.certificates.add_managed_site(index, hosts),
         }
-        Some(Acceptor::new(self.provider.clone(), shared, index, client_ca))
+        Some(Acceptor::new(self.provider.clone(), shared, index, client_ca, tls.requires_tls_1_3))
     }
 
     fn connector(&mut self, upstream: &'a Upstream) -> Option<Connector> {
@@ -177,20 +178,21 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn client_ca(&mut self, file: &'a FileRef) -> Option<Arc<ClientCa>> {
-        if !self.known.client_cas.contains_key(&*file.path) {
-            let client_ca = self.read_client_ca(file);
-            self.known.client_cas.insert(&file.path, client_ca);
+    fn client_ca(&mut self, file: &'a FileRef, lists: &'a [FileRef]) -> Option<Arc<ClientCa>> {
+        let paths: Vec<_> = [file].into_iter().chain(lists).map(|file| file.path.as_path()).collect();
+        if !self.known.client_cas.contains_key(&paths) {
+            let client_ca = self.read_client_ca(file, lists);
+            self.known.client_cas.insert(paths.clone(), client_ca);
         }
-        self.known.client_cas[&*file.path].clone()
+        self.known.client_cas[&paths].clone()
     }
 
-    fn read_client_ca(&mut self, file: &FileRef) -> Option<Arc<ClientCa>> {
+    fn read_client_ca(&mut self, file: &FileRef, lists: &[FileRef]) -> Option<Arc<ClientCa>> {
         let mut authorities = self.certificates(file)?;
         authorities.sort_by(|one, other| one[..].cmp(other));
         authorities.dedup();
-        let all: Vec<u8> = authorities.iter().flat_map(|der| der.iter().copied()).collect();
-        let digest = digest(&SHA256, &all).as_ref().to_vec();
+        let loader = RevocationLoader { config: self.config, provider: &self.provider, authorities: &authorities };
+        let (revocations, digest) = loader.load(lists, self.report);
         if let Some(same) = self.known.client_cas.values().flatten().find(|known| known.digest == digest) {
             return Some(same.clone());
         }
@@ -201,7 +203,7 @@ impl<'a> Loader<'a> {
                 self.report.push(self.config.warning(file.origin, message).hint(hint));
             }
         }
-        let verifier = ClientVerifier::new(authorities, &self.provider).ok_or_else(no_authority);
+        let verifier = ClientVerifier::new(authorities, revocations, &self.provider).ok_or_else(no_authority);
         let verifier = Arc::new(self.or_report(file, verifier)?);
         Some(Arc::new(ClientCa { id: self.known.client_cas.len() as u32, digest, verifier }))
     }

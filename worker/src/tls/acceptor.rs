@@ -17,6 +17,7 @@ use rustls::{
     server::{
         self, AcceptedAlert, ClientHello, NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier,
     },
+    version::TLS13,
 };
 use socket2::SockRef;
 
@@ -40,6 +41,8 @@ const INTERNAL_ERROR: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
 /// How long a handshake waits for a name's first certificate, which is enough for most orders.
 const CERTIFICATE_WAIT: Duration = Duration::from_secs(10);
 
+static ONLY_TLS_1_3: &[&rustls::SupportedProtocolVersion] = &[&TLS13];
+
 /// The approximate memory of a handshake, apart from the client's messages, which rustls holds both raw and parsed.
 const HANDSHAKE_SIZE: usize = 16 << 10;
 
@@ -50,7 +53,7 @@ pub struct VerifiedClient {
     pub subject: Rc<str>,
 }
 
-/// One set of client authorities. All sites whose `client_ca` has the same certificates share it.
+/// One set of client authorities. All sites whose `client_ca` and `client_crl` have the same contents share it.
 pub struct ClientCa {
     pub id: u32,
     pub digest: Vec<u8>,
@@ -65,10 +68,16 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(provider: Arc<CryptoProvider>, tls: &Tls, site: usize, client_ca: Option<Arc<ClientCa>>) -> Self {
+    pub fn new(
+        provider: Arc<CryptoProvider>,
+        tls: &Tls,
+        site: usize,
+        client_ca: Option<Arc<ClientCa>>,
+        requires_tls_1_3: bool,
+    ) -> Self {
         let verifier = client_ca.as_ref().map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.verifier.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(if requires_tls_1_3 { ONLY_TLS_1_3 } else { rustls::ALL_VERSIONS })
             .expect("the provider has suites for both versions")
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SiteCertificate { store: Arc::clone(&tls.certificates), site }));

@@ -49,6 +49,16 @@ impl<'a> Certificate<'a> {
         self.0.issuer().as_raw() == issuer.0.subject().as_raw()
     }
 
+    /// Returns the subject's name in DER.
+    pub fn raw_subject(&self) -> &[u8] {
+        self.0.subject().as_raw()
+    }
+
+    /// Returns the issuer's name in DER and the serial number, by which a revocation list names a certificate.
+    pub fn issuer_and_serial(&self) -> (&[u8], &[u8]) {
+        (self.0.issuer().as_raw(), self.0.raw_serial())
+    }
+
     pub fn has_name_constraints(&self) -> bool {
         !matches!(self.0.name_constraints(), Ok(None))
     }
@@ -97,7 +107,7 @@ impl<'a> Certificate<'a> {
 }
 
 /// Returns the contents of the element at `index` of a DER sequence.
-fn element(sequence: &[u8], index: usize) -> Option<&[u8]> {
+pub(super) fn element(sequence: &[u8], index: usize) -> Option<&[u8]> {
     let mut rest = Any::from_der(sequence).ok()?.1.data;
     for _ in 0..index {
         rest = Any::from_der(rest).ok()?.0;

@@ -17,7 +17,7 @@ use rustls::{
     },
 };
 
-use super::certificate::Certificate;
+use super::{Revocations, certificate::Certificate};
 
 /// Verifies client certificates against one `client_ca`.
 #[derive(Debug)]
@@ -25,6 +25,7 @@ pub struct ClientVerifier {
     authorities: Vec<Authority>,
     subjects: Vec<DistinguishedName>,
     algorithms: WebPkiSupportedAlgorithms,
+    revocations: Revocations,
 }
 
 /// One certificate authority of a `client_ca`.
@@ -40,26 +41,54 @@ struct Authority {
 #[derive(Debug)]
 pub enum Rejection {
     AuthorityOutOfDate,
+    Revoked,
+    IssuerRevoked,
+    NoRevocationList,
     Version1WithoutIssuer,
     Version1UnderConstraints,
 }
 
 impl ClientVerifier {
     /// Returns `None` if none of `certificates` can serve as an authority.
-    pub fn new(certificates: Vec<CertificateDer<'static>>, provider: &Arc<CryptoProvider>) -> Option<Self> {
+    pub fn new(
+        certificates: Vec<CertificateDer<'static>>,
+        revocations: Revocations,
+        provider: &Arc<CryptoProvider>,
+    ) -> Option<Self> {
         let authorities: Vec<_> = certificates.into_iter().filter_map(|der| Authority::new(der, provider)).collect();
         let subjects = authorities.iter().flat_map(|authority| authority.webpki.root_hint_subjects());
         let subjects: Vec<_> = subjects.cloned().collect();
         let algorithms = provider.signature_verification_algorithms;
-        (!authorities.is_empty()).then_some(Self { authorities, subjects, algorithms })
+        (!authorities.is_empty()).then_some(Self { authorities, subjects, algorithms, revocations })
+    }
+
+    /// Checks a verified chain against `client_crl`. The client's own issuer must have a list, so that a missing one
+    /// cannot let revoked clients in. The authorities above it are checked if their issuers have one.
+    fn check_revocation(
+        &self,
+        own: &[u8],
+        intermediates: &[CertificateDer<'_>],
+        authority: &Authority,
+    ) -> Result<(), Error> {
+        if self.revocations.is_empty() {
+            return Ok(());
+        }
+        let is_revoked = |der: &[u8]| {
+            Certificate::parse(der).map_or(Some(true), |certificate| self.revocations.is_revoked(&certificate))
+        };
+        let mut issuers = intermediates.iter().map(|der| &der[..]).chain([&authority.der[..]]);
+        match is_revoked(own) {
+            None => Err(Rejection::NoRevocationList.into()),
+            Some(true) => Err(Rejection::Revoked.into()),
+            Some(false) if issuers.any(|der| is_revoked(der) == Some(true)) => Err(Rejection::IssuerRevoked.into()),
+            Some(false) => Ok(()),
+        }
     }
 
     fn verify_version_1(&self, own: &Certificate, authority: &Authority, now: i64) -> Result<(), Error> {
         let issuer = Certificate::parse(&authority.der).filter(|issuer| own.names_as_issuer(issuer));
         let issuer = issuer.ok_or(CertificateError::UnknownIssuer)?;
-        let (algorithm_id, signed, signature) = own.signature().ok_or(CertificateError::BadEncoding)?;
-        let algorithms = self.algorithms.all.iter().filter(|each| each.signature_alg_id().as_ref() == algorithm_id);
-        verify_signature(&issuer, algorithms, signed, signature)?;
+        verify_issued(&issuer, &self.algorithms, own.signature().ok_or(CertificateError::BadEncoding)?)?;
         if issuer.has_name_constraints() {
             Err(Rejection::Version1UnderConstraints.into())
         } else if now < *own.validity().start() {
@@ -94,7 +123,7 @@ impl ClientCertVerifier for ClientVerifier {
                 Some(own) => self.verify_version_1(own, authority, seconds),
                 None => authority.webpki.verify_client_cert(own, intermediates, now).map(drop),
             };
-            match outcome {
+            match outcome.and_then(|()| self.check_revocation(own, intermediates, authority)) {
                 Ok(()) if authority.validity.contains(&seconds) => return Ok(ClientCertVerified::assertion()),
                 Ok(()) => failure = Rejection::AuthorityOutOfDate.into(),
                 Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
@@ -151,6 +180,16 @@ fn version_1<'a>(der: &'a CertificateDer<'_>) -> Option<Certificate<'a>> {
     Certificate::parse(der).filter(Certificate::is_version_1)
 }
 
+/// Checks that `issuer` has signed a certificate or list, given its AlgorithmIdentifier, signed bytes and signature.
+pub(super) fn verify_issued(
+    issuer: &Certificate,
+    algorithms: &WebPkiSupportedAlgorithms,
+    (algorithm_id, signed, signature): (&[u8], &[u8], &[u8]),
+) -> Result<(), CertificateError> {
+    let algorithms = algorithms.all.iter().filter(|each| each.signature_alg_id().as_ref() == algorithm_id);
+    verify_signature(issuer, algorithms, signed, signature)
+}
+
 /// Checks `signature` with the key of `signer`, by the first of `algorithms` that is made for such a key.
 fn verify_signature<'a>(
     signer: &Certificate,
@@ -168,6 +207,9 @@ impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::AuthorityOutOfDate => "comes from an authority in tls.client_ca that has expired or is not valid yet",
+            Self::Revoked => "is revoked by tls.client_crl",
+            Self::IssuerRevoked => "comes from an authority that tls.client_crl revokes",
+            Self::NoRevocationList => "comes from an authority that has no list in tls.client_crl",
             Self::Version1WithoutIssuer => "is of X.509 version 1, and its direct issuer is not in tls.client_ca",
             Self::Version1UnderConstraints => "is of X.509 version 1, and its issuer has name constraints",
         })

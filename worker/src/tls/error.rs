@@ -39,6 +39,9 @@ fn cause(error: &Error) -> String {
         Error::PeerIncompatible(
             SignatureAlgorithmsExtensionRequired | Tls12NotOffered | ServerDoesNotSupportTls12Or13,
         ) => "the peer speaks neither TLS 1.2 nor TLS 1.3",
+        Error::PeerIncompatible(SupportedVersionsExtensionRequired | Tls12NotOfferedOrEnabled) => {
+            "the peer offers no version from tls.min_version on"
+        }
         Error::PeerIncompatible(NoCipherSuitesInCommon) => "the peer offers no cipher with ECDHE and GCM or ChaCha20",
         other => return other.to_string(),
     };

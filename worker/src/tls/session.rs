@@ -141,6 +141,10 @@ impl TlsSession {
         [H2, HTTP_1_1].into_iter().find(|&name| state.tls.alpn_protocol() == Some(name))
     }
 
+    pub fn is_tls_1_2(&self) -> bool {
+        self.state.borrow().tls.protocol_version() == Some(rustls::ProtocolVersion::TLSv1_2)
+    }
+
     pub fn client_identity(&self) -> (Option<String>, Vec<Vec<u8>>) {
         let Connection::Server(tls) = &self.state.borrow().tls else { return Default::default() };
         let chain = tls.peer_certificates().unwrap_or_default();
