@@ -188,6 +188,8 @@ impl<'a> Node<'a> {
             let forms = r#"write such as "192.0.2.7", "10.0.0.0/8" or "2001:db8::/32""#;
             let hint = if self.is("all") {
                 r#"everyone is ["0.0.0.0/0", "::/0"], and `allow` shuts out the rest"#
+            } else if matches!(self.key, "allow" | "deny") && (text.starts_with(['/', '.']) || text.ends_with(".txt")) {
+                r#"to read networks from a file, write { file = "banned.txt" }"#
             } else {
                 forms
             };
