@@ -38,7 +38,11 @@ impl Loader {
         };
         for second in actions {
             let message = format!("a route has one action, and this one has both `{}` and `{}`", first.key, second.key);
-            second.at_key().error(message, "start another [[site.route]]; only `root` goes with `proxy` or `php`");
+            let mut hint = "start another [[site.route]]; only `root` goes with `proxy` or `php`".to_owned();
+            if first.origin.user().is_some() {
+                hint += &format!("\n`{}` is at {}", first.key, first.context.sources.locate(first.origin));
+            }
+            second.at_key().error(message, hint);
         }
         match first.key {
             "root" => self.files(route, groups),

@@ -4,10 +4,14 @@ use std::{os::unix::ffi::OsStrExt, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{GuardedDirs, HostDir, Hosts, RootDir, Route, Settings, Site, lies_in, real_path};
+use crate::model::{
+    DocumentRoot, GuardedDirs, HostDir, Hosts, Placeholder, RootDir, Route, Settings, Site, TemplatePart, lies_in,
+    real_path,
+};
 
 pub(super) fn protect(sites: &mut [Site], defaults: &Settings) {
-    if !sites.iter().flat_map(|site| &site.routes).flat_map(dirs).any(|dir| matches!(dir, RootDir::PerHost(_))) {
+    let mut roots = sites.iter().flat_map(|site| &site.routes).filter_map(|route| route.action.root());
+    if !roots.any(has_selector) {
         return;
     }
     let guarded = Arc::new(collect(sites, defaults));
@@ -16,7 +20,9 @@ pub(super) fn protect(sites: &mut [Site], defaults: &Settings) {
     }
     let mut is_exposed = HashMap::default();
     for root in sites.iter_mut().flat_map(|site| &mut site.routes).filter_map(|route| route.action.root_mut()) {
-        if root.dirs.iter().any(|dir| *is_exposed.entry(dir.clone()).or_insert_with(|| may_reach(dir, &guarded))) {
+        if has_selector(root)
+            || root.dirs.iter().any(|dir| *is_exposed.entry(dir.clone()).or_insert_with(|| lies_above(dir, &guarded)))
+        {
             root.guarded_dirs = Some(Arc::clone(&guarded));
         }
     }
@@ -27,7 +33,10 @@ fn collect(sites: &[Site], defaults: &Settings) -> GuardedDirs {
     let mut per_host: HashMap<HostDir, Hosts> = HashMap::default();
     for (index, site) in sites.iter().enumerate() {
         let distinct: HashSet<_> = site.routes.iter().flat_map(dirs).collect();
-        for dir in distinct.into_iter().filter(|dir| is_guarded(site, dir, defaults)) {
+        let guarded: HashSet<_> = distinct.into_iter().filter(|dir| is_guarded(site, dir, defaults)).collect();
+        let roots = site.routes.iter().filter_map(|route| route.action.root());
+        let in_candidates: Vec<_> = roots.flat_map(|root| candidate_dirs(root, &guarded)).collect();
+        for dir in guarded.iter().copied().chain(&in_candidates) {
             match dir {
                 RootDir::Fixed(dir) => {
                     for path in [dir.as_os_str().as_bytes().into(), real_path(dir)] {
@@ -60,10 +69,27 @@ fn is_guarded(site: &Site, dir: &RootDir, defaults: &Settings) -> bool {
     site.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()) || site.routes.iter().any(covers)
 }
 
-/// Whether a client's choice of host or path could lead from `dir` into a guarded directory.
-fn may_reach(dir: &RootDir, guarded: &GuardedDirs) -> bool {
-    let RootDir::Fixed(path) = dir else { return true };
-    let forms = [spelling(dir), real_path(path)];
+/// Whether a client can name the directory or file by anything but its path.
+fn has_selector(root: &DocumentRoot) -> bool {
+    root.dirs.iter().any(|dir| matches!(dir, RootDir::PerHost(_))) || root.selectors().next().is_some()
+}
+
+/// Returns the directories of hosts that candidates such as `/{host}{path}` lead to, under those roots that are guarded.
+fn candidate_dirs(root: &DocumentRoot, guarded: &HashSet<&RootDir>) -> Vec<RootDir> {
+    let starts = root.try_files.iter().filter_map(|candidate| match &candidate.parts[..] {
+        [TemplatePart::Request(Placeholder::Host), ..] => Some(""),
+        [TemplatePart::Text(text), TemplatePart::Request(Placeholder::Host), ..] => Some(text.trim_start_matches('/')),
+        _ => None,
+    });
+    let fixed = || root.dirs.iter().filter(|dir| matches!(dir, RootDir::Fixed(_)) && guarded.contains(dir));
+    let befores =
+        starts.flat_map(|start| fixed().map(move |dir| [&spelling(dir)[..], b"/", start.as_bytes()].concat()));
+    befores.map(|before| RootDir::PerHost(HostDir { before, after: Vec::new() }.into())).collect()
+}
+
+/// Whether a path under `dir` could name the directory of a guarded host.
+fn lies_above(dir: &RootDir, guarded: &GuardedDirs) -> bool {
+    let forms = [spelling(dir), real_path(dir.base())];
     guarded.per_host.iter().any(|(other, _)| forms.iter().any(|own| lies_in(&other.before, own)))
 }
 

@@ -1,6 +1,6 @@
 //! The default of `health.host`. Many apps reject an unknown `Host`, so a health check sends its site's host name.
 
-use crate::model::{Placeholder, Route, Site, TemplatePart, Upstream};
+use crate::model::{HeaderMode, Placeholder, Route, Site, TemplatePart, Upstream};
 
 /// Sets each missing `health.host` to the host of the first site that uses the upstream. If those sites have only
 /// wildcard hosts, `www` replaces a leading `*`.
@@ -23,7 +23,12 @@ pub(super) fn fill_in(upstreams: &mut [Upstream], sites: &[Site]) {
 /// Returns the `Host` that the upstream gets for a request to `site_host`, after the route's `request_headers`. Returns
 /// `None` if that header depends on the individual request.
 fn host_sent(route: &Route, site_host: Option<&str>) -> Option<String> {
-    let Some(rule) = route.settings.request_headers.iter().rfind(|rule| rule.name.eq_ignore_ascii_case("host")) else {
+    let Some(rule) = route
+        .settings
+        .request_headers
+        .iter()
+        .rfind(|rule| rule.name.eq_ignore_ascii_case("host") && rule.mode == HeaderMode::Set)
+    else {
         return site_host.map(String::from);
     };
     let parts = rule.values.first()?.parts.iter().map(|part| match part {

@@ -1,13 +1,13 @@
 //! The directories of guarded sites, which no client may reach through another site by its choice of host or path.
 //!
-//! Guards belong to a site, and an operator may serve one directory from two sites on purpose. With `{host}` in `root`,
-//! however, it is the client that names the directory.
+//! Guards belong to a site, and an operator may serve one directory from two sites on purpose. With a placeholder in
+//! `root` or `try_files`, however, it is the client that names the directory.
 
 use foldhash::HashMap;
 
 use super::{HostDir, Hosts, Site, lies_in};
 
-/// The roots of all sites that have a guard. Only a config with `{host}` in a `root` has this table.
+/// The roots of all sites that have a guard. Only a config with such a placeholder has this table.
 #[derive(Debug, Default)]
 pub struct GuardedDirs {
     /// The sites by their fixed roots, both as written and with links resolved.
@@ -25,6 +25,8 @@ pub struct Reach<'a> {
     pub site: usize,
     /// The request's host, if it has selected the route's directory.
     pub host: Option<&'a str>,
+    /// Whether any placeholder other than a part of the path has gone into `path`.
+    pub is_selected: bool,
     /// The file's absolute path.
     pub path: &'a [u8],
     /// How many leading bytes of `path` the config has fixed. The client has chosen the rest.
@@ -40,8 +42,8 @@ impl GuardedDirs {
         (!is_named()).then(|| &sites[owner])
     }
 
-    fn fixed_owner(&self, Reach { site, host, path, fixed }: Reach<'_>) -> Option<usize> {
-        host?;
+    fn fixed_owner(&self, Reach { site, is_selected, path, fixed, .. }: Reach<'_>) -> Option<usize> {
+        is_selected.then_some(())?;
         let ends = (fixed + 1..=path.len()).filter(|&end| matches!(path.get(end), None | Some(b'/')));
         let owners = ends.take_while(|&end| end <= self.longest_fixed).filter_map(|end| self.fixed.get(&path[..end]));
         owners.flatten().copied().find(|&owner| owner != site)

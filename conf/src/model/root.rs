@@ -32,6 +32,15 @@ impl DocumentRoot {
         }
     }
 
+    /// Iterates over the placeholders of `try_files` by which a client names a file other than through its path.
+    pub fn selectors(&self) -> impl Iterator<Item = &Placeholder> {
+        self.try_files.iter().flat_map(|candidate| &candidate.parts).filter_map(|part| match part {
+            TemplatePart::Request(Placeholder::Path | Placeholder::Capture(_)) => None,
+            TemplatePart::Request(other) => Some(other),
+            _ => None,
+        })
+    }
+
     /// Whether a candidate of `try_files` may be the same file for every path.
     pub fn has_stand_in(&self) -> bool {
         self.try_files.iter().any(|candidate| !candidate.parts.contains(&TemplatePart::Request(Placeholder::Path)))

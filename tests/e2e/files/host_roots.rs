@@ -61,6 +61,21 @@ fn a_guarded_sites_directory_is_not_reached_through_another_site() {
 }
 
 #[test]
+fn the_same_holds_for_placeholders_in_try_files() {
+    let server = with_files(&["sites/admin/f", "sites/staff.test/f", "sites/open.test/f"]).start(
+        "[[site]]\nlisten = '$ADDR'\nhosts = 'admin.test'\nallow = []\nroute.root = 'sites/admin'
+        [[site]]\nlisten = 'unix:$DIR/staff.sock'\nhosts = 'staff.test'\nallow = []\nuse = 'by-host'
+        [[site]]\nlisten = '$ADDR'\nhosts = 'pick.test'\nroute = { root = 'sites', try_files = '/{query}{path}' }
+        [[site]]\nlisten = '$ADDR'\nuse = 'by-host'
+        [snippet.by-host]\nroute = { root = 'sites', try_files = '/{host}{path}' }",
+    );
+    assert_statuses(&server, &[("open.test", "/f", 200), ("admin", "/f", 404), ("staff.test", "/f", 404)]);
+    for (dir, status) in [("open.test", 200), ("admin", 404), ("staff.test", 404)] {
+        assert_statuses(&server, &[("pick.test", &format!("/f?{dir}"), status)]);
+    }
+}
+
+#[test]
 fn a_guard_holds_between_fixed_roots_and_those_of_hosts_in_one_site() {
     let files = ["f", "one/f", "two/f", "three/f", "four/f"].map(|name| format!("sites/a/{name}"));
     let server = with_files(&files.each_ref().map(String::as_str)).start(

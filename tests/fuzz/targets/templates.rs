@@ -1,5 +1,5 @@
-//! Placeholders, from the config's text to a header or a URL. The lines of an input are a template, a request's target,
-//! its Host, the value of a header and a cookie that are named `a`, and a user's name.
+//! Placeholders, from the config's text to a header, a URL or a file's path. The lines of an input are a template, a
+//! request's target, its Host, the value of a header and a cookie that are named `a`, and a user's name.
 
 #![no_main]
 
@@ -10,7 +10,7 @@ use fastrand::Rng;
 use percent_encoding::percent_decode_str;
 use turnpike_fuzz::{
     input,
-    message::{Client, Field, Fields, Method, Name, Request, RequestHead, Uri, Version, template},
+    message::{Client, Field, Fields, Method, Name, Request, RequestHead, Uri, Version, file_path, template},
 };
 
 /// The marker that a harmless request has for every value. No template contains it.
@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         let [value, url] = loaded.entry(source.into()).or_insert_with(|| [load_value(source), load_url(source)]);
         value.iter().for_each(|value| check_value(value, &request));
+        value.iter().for_each(|value| check_file(value, &request));
         url.iter().for_each(|url| check_url(url, &request));
     });
 });
@@ -99,6 +100,14 @@ fn check_value(value: &Template, request: &Request) {
     assert!(text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()), "{}", text.escape_ascii());
 }
 
+/// Checks that a candidate of `try_files` stays under the root.
+fn check_file(candidate: &Template, request: &Request) {
+    let Some(file) = file_path::expand(candidate, request, request.uri.decoded()) else { return };
+    let names: Vec<_> = file.strip_suffix(b"/").unwrap_or(&file).split(|&byte| byte == b'/').collect();
+    let is_plain = |name: &&[u8]| !matches!(*name, b"" | b"." | b"..") && !name.contains(&0);
+    assert!(file.starts_with(b"/") && names[1..].iter().all(is_plain), "{}", file.escape_ascii());
+}
+
 /// Checks that the URL has the same structure as the template gives for a harmless request.
 fn check_url(to: &Template, request: &Request) {
     let Ok(url) = template::url(to, request, &request.uri) else { return };
@@ -156,7 +165,7 @@ fn check_url(to: &Template, request: &Request) {
         };
         assert!(depth(url.path) <= depth(model.path) + to.parts.iter().map(slashes).sum::<usize>(), "{story}");
     }
-    if !has(|it| matches!(it, Placeholder::Query | Placeholder::Uri)) {
+    if !has(|it| matches!(it, Placeholder::Query | Placeholder::AndQuery | Placeholder::Uri)) {
         assert_eq!(url.query.matches(['&', '=']).count(), model.query.matches(['&', '=']).count(), "{story}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
-use conf::{DocumentRoot, HostDir, Level, Reach, RootDir, Settings, Site};
+use conf::{DocumentRoot, HostDir, Level, Placeholder, Reach, RootDir, Settings, Site};
 use smallvec::SmallVec;
 
 use super::{failure, hidden::matches_pattern};
@@ -71,11 +71,14 @@ impl<'a> Directories<'a> {
     fn owner(&self, dir: &Directory, path: &[u8]) -> Option<&'static Site> {
         let (guarded, sites) = (self.root.guarded_dirs.as_ref()?, &self.worker.prepared.config.sites);
         let site = sites.element_offset(self.request.site?)?;
-        let host = matches!(dir.config, RootDir::PerHost(_)).then(|| self.request.host());
+        let has_host =
+            matches!(dir.config, RootDir::PerHost(_)) || self.root.selectors().any(|it| *it == Placeholder::Host);
+        let (host, is_selected) =
+            (has_host.then(|| self.request.host()), has_host || self.root.selectors().next().is_some());
         let owner_in = |dir: &Path, fixed: usize| {
             let dir = dir.as_os_str().as_bytes();
             let path = [dir.strip_suffix(b"/").unwrap_or(dir), path].concat();
-            guarded.owner(sites, Reach { site, host: host.as_deref(), path: &path, fixed })
+            guarded.owner(sites, Reach { site, host: host.as_deref(), is_selected, path: &path, fixed })
         };
         let base = dir.config.base();
         owner_in(dir.path, base.as_os_str().len()).or_else(|| {
