@@ -4,6 +4,7 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod acme;
 mod container;
 mod fail2ban;
 mod files;

@@ -1,6 +1,9 @@
 //! Headless Chromium, driven over WebDriver.
 
-use std::process::{Command, Stdio};
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -16,8 +19,14 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
+        Self::start_in(None)
+    }
+
+    /// Starts a browser that takes its trusted roots from `.pki/nssdb` in the home directory `user_home`.
+    pub fn start_in(user_home: Option<&Path>) -> Self {
         let (port, home) = (free_port(), TempDir::new().unwrap());
         let mut command = Command::new("chromedriver");
+        command.envs(user_home.map(|dir| ("HOME", dir)));
         let driver =
             Group::spawn(command.arg(format!("--port={port}")).env("TMPDIR", home.path()).stdout(Stdio::null()));
         let address = format!("127.0.0.1:{port}");
@@ -27,7 +36,7 @@ impl Browser {
             "--disable-gpu",
             "--disable-quic",
             "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
         ];
         arguments.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let wishes = json!({ "goog:chromeOptions": { "args": arguments }, "goog:loggingPrefs": { "browser": "ALL" } });
