@@ -13,6 +13,8 @@ fn each_local_name_and_address_gets_a_certificate_from_the_root_at_the_first_han
         ["localhost", "a.app.test", "nas", "127.0.0.1"].map(|name| client.certificate(&server.address(), name));
     all.sort();
     assert!(all[0].is_some() && all.windows(2).all(|pair| pair[0] != pair[1]));
+    let p_256 = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
+    assert!(all[0].as_ref().unwrap().windows(p_256.len()).any(|oid| oid == p_256));
     assert!(!server.local_root().contains("KEY"));
     let explained = server.cli(&["explain", "https://nas:$PORT/"]).stdout;
     assert!(explained.contains("an automatic certificate for nas, from the local authority"), "{explained}");

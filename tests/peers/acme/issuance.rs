@@ -99,6 +99,17 @@ fn the_hook_sets_and_clears_the_record_and_its_failure_is_quoted() {
 }
 
 #[test]
+fn a_failing_hook_leaves_its_order_to_the_next_challenge() {
+    let pebble = Pebble::start();
+    let with_listeners = |listeners| config(&format!("'{NAME}'"), listeners) + "dns_hook = 'hook'";
+    let server = pebble.setup().file("hook", "#!/bin/sh\nexit 1").start(&with_listeners("listen_tls = '$ADDR'"));
+    assert!(server.certificate_error(NAME).contains("DNS-01"));
+    server.reload(&with_listeners(BOTH_PORTS));
+    pebble.wait_certificate(NAME);
+    assert_eq!(pebble.gateway.accepted("/order-plz").len(), 2);
+}
+
+#[test]
 fn an_address_gets_a_certificate_by_either_challenge() {
     for listeners in [BOTH_PORTS, "listen_tls = '$TLS'"] {
         let pebble = Pebble::start();

@@ -37,6 +37,14 @@ impl Failure {
     pub fn refusal(message: impl Display) -> Self {
         Self::new(FailureKind::Refusal, message)
     }
+
+    /// Joins this failure to earlier ones of the same attempt. A refusal among those still counts against the
+    /// authority's limits.
+    pub fn after(self, earlier: Vec<Self>) -> Self {
+        let was_refused = self.kind == FailureKind::Outage && earlier.iter().any(|it| it.kind == FailureKind::Refusal);
+        let messages: Vec<_> = earlier.into_iter().map(|it| it.message).chain([self.message]).collect();
+        Self { kind: if was_refused { FailureKind::Refusal } else { self.kind }, message: messages.join(". "), ..self }
+    }
 }
 
 impl From<rcgen::Error> for Failure {

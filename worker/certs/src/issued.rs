@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use conf::host_address;
 use ipc::{Bytes, Identity};
-use rcgen::{CertificateParams, DistinguishedName, KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, DistinguishedName, KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::{certificate::X509Certificate, extensions::GeneralName, parse_x509_certificate};
 
@@ -55,6 +55,11 @@ impl Issued {
     pub fn is_valid_at(&self, time: i64) -> bool {
         (self.not_before..self.not_after).contains(&time)
     }
+}
+
+/// Generates a key on P-256. rcgen's default is P-384, whose signature costs each handshake several times as much.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// Returns the parameters of a certificate or signing request for one host. The subject is empty, since a common name

@@ -15,6 +15,8 @@ mod message;
 mod record;
 mod scheduler;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use listing::{list, local_root};
 pub use message::{AcmeSettings, FromHelper, NameReport, Settings, ToHelper};

@@ -55,7 +55,7 @@ impl Root {
     /// Also returns what the operator must be told about a new certificate.
     pub fn open(dir: &Dir, hosts: &[String]) -> Result<(Self, Option<String>), Failure> {
         let Some(pem) = dir.read(ROOT_FILE)? else {
-            let root = Self::create(dir, KeyPair::generate()?, &unpermitted(&BTreeSet::new(), hosts))?;
+            let root = Self::create(dir, issued::new_key()?, &unpermitted(&BTreeSet::new(), hosts))?;
             return Ok((root, Some("created the local authority; clients must trust its root".into())));
         };
         let damaged = || Failure::outage(format!("{} is damaged; restore it, or remove it", dir.show(ROOT_FILE)));
@@ -79,7 +79,7 @@ impl Root {
     }
 
     pub fn issue(&self, host: &str) -> Result<Issued, Failure> {
-        let (key, mut params) = (KeyPair::generate()?, issued::params_for(host)?);
+        let (key, mut params) = (issued::new_key()?, issued::params_for(host)?);
         params.distinguished_name.push(DnType::OrganizationName, "Turnpike local certificate");
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

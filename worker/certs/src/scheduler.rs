@@ -109,7 +109,9 @@ impl Scheduler {
         let (now, instant) = (unix_now(), Instant::now());
         let (mut due, mut sleep) = (Vec::new(), MAX_SLEEP);
         for entry in self.entries.values().filter(|entry| !self.running.contains_key(&entry.name)) {
-            let has_window = entry.issuer == Issuer::Acme && entry.certificate.is_some();
+            // During a back-off, the authority is not asked anything.
+            let has_window =
+                entry.issuer == Issuer::Acme && entry.certificate.is_some() && entry.record.retry.is_none();
             let check = has_window.then(|| (entry.check_at.saturating_duration_since(instant), Task::CheckWindow));
             let requested = self.requested.contains(&entry.name).then_some((Duration::ZERO, Task::RequestedOrder));
             let order = (entry.time_to_order(now, instant), Task::Order);

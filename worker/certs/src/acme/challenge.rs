@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use conf::host_address;
 use instant_acme::{ChallengeStatus, ChallengeType, Error, KeyAuthorization, Order, OrderStatus, Problem};
 use ipc::{Bytes, ChallengeAnswer, Identity};
-use rcgen::{CustomExtension, KeyPair};
+use rcgen::CustomExtension;
 
 use super::{Acme, call, dns_hook, order::wait_while};
 use crate::{
@@ -18,8 +18,8 @@ use crate::{
 /// How a validation has ended.
 pub enum Validation {
     Passed,
-    /// The authority does not offer this challenge. The order can still be used for another.
-    NotOffered,
+    /// The authority does not offer this challenge, or the hook has failed. The order can still be used for another.
+    NotStarted(Option<Failure>),
     Failed(Problem),
 }
 
@@ -66,20 +66,27 @@ pub fn candidates(host: &str, proven: Option<ChallengeKind>, settings: &AcmeSett
 pub fn validate(acme: &Acme, order: &mut Order, host: &str, kind: ChallengeKind) -> Result<Validation, Failure> {
     // An authority may reuse a recent validation, and then the order is ready from the start.
     if order.state().status == OrderStatus::Pending {
-        let Some(offer) = call(async || find_offer(order, kind).await)? else { return Ok(Validation::NotOffered) };
+        let Some(offer) = call(async || find_offer(order, kind).await)? else {
+            return Ok(Validation::NotStarted(None));
+        };
         let mut run = || {
             call(async || start_validation(order, kind).await)?;
             wait_while(order, OrderStatus::Pending)
         };
         if kind == ChallengeKind::Dns {
-            let Some(hook) = &acme.settings.dns_hook else { return Ok(Validation::NotOffered) };
+            let Some(hook) = &acme.settings.dns_hook else { return Ok(Validation::NotStarted(None)) };
             let record = format!("_acme-challenge.{}", host.trim_start_matches("*."));
             let value = offer.key_authorization.dns_value();
-            let outcome = dns_hook::run(hook, "set", &record, &value).and_then(|()| run());
-            if let Err(failure) = dns_hook::run(hook, "clear", &record, &value) {
+            let outcome = dns_hook::run(hook, "set", &record, &value).map(|()| run());
+            // A hook that has failed may still have set the record.
+            let cleared = dns_hook::run(hook, "clear", &record, &value);
+            if let (Ok(_), Err(failure)) = (&outcome, cleared) {
                 acme.link.send(&FromHelper::Warning(failure.message));
             }
-            outcome?;
+            match outcome {
+                Ok(validated) => validated?,
+                Err(failure) => return Ok(Validation::NotStarted(Some(failure))),
+            }
         } else {
             let outcome = acme.link.publish(host, answer(host, kind, offer)?).and_then(|()| run());
             acme.link.send(&FromHelper::Challenge(host.into(), None));
@@ -102,12 +109,24 @@ async fn find_offer(order: &mut Order, kind: ChallengeKind) -> Result<Option<Off
     Ok(challenge.map(|it| Offer { token: it.token.clone(), key_authorization: it.key_authorization() }))
 }
 
+/// Whether the authority has not been asked to validate any challenge of the order.
+pub async fn is_untouched(order: &mut Order) -> Result<bool, Error> {
+    if order.state().status != OrderStatus::Pending {
+        return Ok(false);
+    }
+    let mut authorizations = order.authorizations();
+    let authorization = authorizations.next().await.ok_or("the order's authorization")??;
+    Ok(authorization.challenges.iter().all(|it| it.status == ChallengeStatus::Pending))
+}
+
 /// Tells the authority that the answer is in place, unless an earlier attempt has.
 async fn start_validation(order: &mut Order, kind: ChallengeKind) -> Result<(), Error> {
+    if !is_untouched(order).await? {
+        return Ok(());
+    }
     let mut authorizations = order.authorizations();
     let mut authorization = authorizations.next().await.ok_or("the order's authorization")??;
-    let is_untouched = authorization.challenges.iter().all(|it| it.status == ChallengeStatus::Pending);
-    let Some(mut challenge) = authorization.challenge(kind.wire_type()).filter(|_| is_untouched) else { return Ok(()) };
+    let Some(mut challenge) = authorization.challenge(kind.wire_type()) else { return Ok(()) };
     match challenge.set_ready().await {
         // An authority that validates at once reports a failure here, and the order's status shows it too.
         Err(Error::Api(problem))
@@ -132,7 +151,7 @@ fn answer(host: &str, kind: ChallengeKind, offer: Offer) -> Result<ChallengeAnsw
             key_authorization: offer.key_authorization.as_str().into(),
         });
     }
-    let (key, mut params) = (KeyPair::generate()?, issued::params_for(host)?);
+    let (key, mut params) = (issued::new_key()?, issued::params_for(host)?);
     params.custom_extensions.push(CustomExtension::new_acme_identifier(offer.key_authorization.digest().as_ref()));
     let identity =
         Identity { chain: vec![Bytes(params.self_signed(&key)?.der().to_vec())], key: Bytes(key.serialize_der()) };

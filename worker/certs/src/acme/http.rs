@@ -8,11 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header::RETRY_AFTER, response::Parts};
+use conf::{host_address, is_within};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header::RETRY_AFTER, response::Parts};
 use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient, Problem};
 use rustls::crypto::aws_lc_rs::default_provider;
 use ureq::{
-    Agent,
+    Agent, Proxy,
     tls::{Certificate, RootCerts, TlsConfig},
 };
 
@@ -46,6 +47,7 @@ impl Client {
             .unversioned_rustls_crypto_provider(Arc::new(default_provider()));
         let config = Agent::config_builder()
             .tls_config(tls.build())
+            .proxy(Proxy::try_from_env().filter(|_| !is_on_loopback(&settings.directory)))
             .https_only(settings.directory.starts_with("https://"))
             .http_status_as_error(false)
             .max_idle_connections_per_host(8)
@@ -69,6 +71,12 @@ impl HttpClient for Client {
             Ok(BytesResponse { parts, body: Box::new(Bytes::from(body)) })
         })
     }
+}
+
+fn is_on_loopback(url: &str) -> bool {
+    let is_loopback = |host| is_within(host, "localhost") || host_address(host).is_some_and(|it| it.is_loopback());
+    let uri = url.parse::<Uri>().ok();
+    uri.as_ref().and_then(Uri::host).is_some_and(is_loopback)
 }
 
 fn exchange(agent: &Agent, head: http::request::Parts, body: &[u8]) -> Result<(Parts, Vec<u8>), Box<HttpError>> {

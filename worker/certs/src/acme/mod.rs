@@ -15,6 +15,8 @@ use std::{
 use futures_lite::future::block_on;
 use instant_acme::{CertificateIdentifier, Error};
 
+#[cfg(test)]
+pub use self::account::SavedAccount;
 use self::{account::AccountKeeper, order::Attempt};
 use crate::{
     entry::Entry,

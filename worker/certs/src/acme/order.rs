@@ -9,7 +9,7 @@ use std::{
 };
 
 use conf::host_address;
-use instant_acme::{Account, CertificateIdentifier, Identifier, NewOrder, Order, OrderStatus};
+use instant_acme::{Account, CertificateIdentifier, Error, Identifier, NewOrder, Order, OrderStatus};
 use rcgen::KeyPair;
 
 use super::{
@@ -34,11 +34,13 @@ pub struct Attempt<'a> {
     acme: &'a Acme,
     account: &'a Account,
     entry: &'a mut Entry,
+    /// An order that the authority has not been asked to validate, so that any challenge can still use it.
+    unused: Option<Order>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(acme: &'a Acme, account: &'a Account, entry: &'a mut Entry) -> Self {
-        Self { acme, account, entry }
+        Self { acme, account, entry, unused: None }
     }
 
     pub fn run(mut self) -> Result<Issued, Failure> {
@@ -46,53 +48,48 @@ impl<'a> Attempt<'a> {
             return Ok(issued);
         }
         let (name, settings) = (self.entry.name.clone(), &self.acme.settings);
-        let (mut errors, mut unused, mut has_no_address) = (Vec::new(), None, false);
+        let (mut failures, mut has_no_address) = (Vec::new(), false);
         for kind in challenge::candidates(&name, self.entry.record.challenge, settings) {
             if has_no_address && kind != ChallengeKind::Dns {
                 continue;
             }
-            // A failed validation makes the whole order invalid, so the next challenge needs a new one.
-            let mut order = unused.take().map_or_else(|| self.new_order(), Ok)?;
-            let saved =
-                SavedOrder { url: order.url().into(), key: KeyPair::generate()?.serialize_pem(), challenge: kind };
-            self.entry.record.order = Some(saved.clone());
-            self.entry.save_attempt(&self.acme.fingerprint)?;
+            let labelled =
+                |failure: Failure| Failure { message: format!("{}: {}", kind.name(), failure.message), ..failure };
+            let (mut order, saved) = match self.begin(kind) {
+                Ok(begun) => begun,
+                Err(failure) => return Err(failure.after(failures)),
+            };
             match challenge::validate(self.acme, &mut order, &name, kind) {
                 Ok(Validation::Passed) => return self.finalize(&mut order, &saved),
-                Ok(Validation::NotOffered) => unused = Some(order),
+                Ok(Validation::NotStarted(failure)) => {
+                    failures.extend(failure.map(labelled));
+                    self.unused = Some(order);
+                }
                 Ok(Validation::Failed(problem)) => {
+                    // The whole order is now invalid, so the next challenge needs a new one.
                     self.entry.record.order = None;
                     has_no_address = problem::kind(&problem) == "dns" && kind != ChallengeKind::Dns;
-                    errors.push(format!(
-                        "{}: {}",
-                        kind.name(),
-                        problem::of_validation(&problem, kind, &name, settings)
-                    ));
+                    failures.push(labelled(Failure::refusal(problem::of_validation(&problem, kind, &name, settings))));
                 }
-                Err(failure) if errors.is_empty() => return Err(failure),
-                Err(failure) => {
-                    let message = format!("{}. {}: {}", errors.join(". "), kind.name(), failure.message);
-                    // The validations that have failed count against the authority's limit.
-                    let kind = if failure.kind == FailureKind::Outage { FailureKind::Refusal } else { failure.kind };
-                    return Err(Failure { message, kind, ..failure });
-                }
+                Err(failure) => return Err(labelled(failure).after(failures)),
             }
         }
-        if errors.is_empty() {
-            errors.push("the authority offers no challenge that this config can answer; set acme.dns_hook".into());
-        }
-        self.entry.record.order = None;
-        Err(Failure::refusal(errors.join(". ")))
+        let none_offered = "the authority offers no challenge that this config can answer; set acme.dns_hook";
+        Err(failures.pop().unwrap_or_else(|| Failure::refusal(none_offered)).after(failures))
     }
 
-    /// Completes the saved order. Returns `None` if there is none, or if it has led nowhere and a new one is needed.
+    /// Completes the saved order if its validation has begun. Returns `None` if there is none, or it has led nowhere.
     fn resume(&mut self) -> Result<Option<Issued>, Failure> {
         let Some(saved) = self.entry.record.order.clone() else { return Ok(None) };
         let fetched = call(async || self.account.order(saved.url.clone()).await).map_err(Failure::from);
         let outcome = fetched.and_then(|mut order| {
+            if call(async || challenge::is_untouched(&mut order).await)? {
+                self.unused = Some(order);
+                return Ok(None);
+            }
             match challenge::validate(self.acme, &mut order, &self.entry.name, saved.challenge)? {
                 Validation::Passed => self.finalize(&mut order, &saved).map(Some),
-                Validation::NotOffered | Validation::Failed(_) => Ok(None),
+                Validation::NotStarted(_) | Validation::Failed(_) => Ok(None),
             }
         });
         match outcome {
@@ -101,6 +98,15 @@ impl<'a> Attempt<'a> {
             _ => self.entry.record.order = None,
         }
         Ok(None)
+    }
+
+    /// Takes the unused order or a new one, and saves it with a new key.
+    fn begin(&mut self, challenge: ChallengeKind) -> Result<(Order, SavedOrder), Failure> {
+        let order = self.unused.take().map_or_else(|| self.new_order(), Ok)?;
+        let saved = SavedOrder { url: order.url().into(), key: issued::new_key()?.serialize_pem(), challenge };
+        self.entry.record.order = Some(saved.clone());
+        self.entry.save_attempt(&self.acme.fingerprint)?;
+        Ok((order, saved))
     }
 
     fn new_order(&self) -> Result<Order, Failure> {
@@ -117,11 +123,8 @@ impl<'a> Attempt<'a> {
             // or another account has claimed the certificate.
             let request = plain().replaces(replaced);
             match call(async || self.account.new_order(&request).await) {
-                Err(instant_acme::Error::Unsupported(_)) => {}
-                outcome => match outcome.map_err(Failure::from) {
-                    Err(failure) if failure.kind != FailureKind::RateLimit && failure.retry_after.is_none() => {}
-                    outcome => return outcome,
-                },
+                Err(error) if !problem::is_transient(&error) => {}
+                outcome => return Ok(outcome?),
             }
         }
         Ok(call(async || self.account.new_order(&plain()).await)?)
@@ -133,7 +136,13 @@ impl<'a> Attempt<'a> {
         if order.state().status == OrderStatus::Ready {
             let key = KeyPair::from_pem(&saved.key).map_err(|_| Failure::refusal("the order's key is damaged"))?;
             let request = issued::params_for(name)?.serialize_request(&key)?;
-            call(async || order.finalize_csr(request.der()).await)?;
+            match call(async || order.finalize_csr(request.der()).await) {
+                // The same request from a helper that was killed has got there first.
+                Err(Error::Api(problem)) if problem::kind(&problem) == "orderNotReady" => {
+                    call(async || order.refresh().await.map(drop))?;
+                }
+                outcome => outcome?,
+            }
         }
         wait_while(order, OrderStatus::Processing)?;
         if order.state().status != OrderStatus::Valid && order.state().error.is_none() {

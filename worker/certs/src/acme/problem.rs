@@ -19,6 +19,21 @@ pub fn kind(problem: &Problem) -> &str {
     problem.r#type.as_deref().and_then(|urn| urn.rsplit(':').next()).unwrap_or_default()
 }
 
+/// Whether an error says to come back later, and nothing about the request itself.
+pub fn is_transient(error: &Error) -> bool {
+    match error {
+        Error::Api(problem) => ["rateLimited", "badNonce"].contains(&kind(problem)),
+        // Authorities also answer 500 to a request that they will never take.
+        Error::Other(other) => other.downcast_ref().is_some_and(|error| match error {
+            HttpError::Status { status, retry_after, .. } => {
+                retry_after.is_some() || matches!(status.as_u16(), 429 | 502..)
+            }
+            HttpError::Transport(..) => true,
+        }),
+        _ => false,
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
