@@ -64,6 +64,7 @@ const CONF: &str = "
     files: source document read;
     load: url source report model document keys read files;
     command: source report model document read files load;
+    argument: source report model document read;
     explain: source model keys;
     lint: report model;
 ";

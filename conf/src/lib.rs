@@ -3,6 +3,7 @@
 //! `files` parses the config files into the value trees of `document`. `keys` lists the keys that may appear there,
 //! `read` parses single values, and `load` builds the `model` from them. Every error goes into one [`Report`].
 
+pub mod argument;
 mod command;
 mod document;
 mod explain;

@@ -26,6 +26,14 @@ pub enum Request {
     Job(Job),
     Stop,
     Status,
+    /// Take a backend out of service, and answer when its last request has ended or the timeout has passed.
+    Drain {
+        address: String,
+        timeout_ms: u64,
+    },
+    Undrain {
+        address: String,
+    },
     /// Renew the automatic certificate of this host now.
     RenewCertificate(String),
 }
@@ -33,6 +41,6 @@ pub enum Request {
 impl Request {
     /// Whether the work may take as long as a timeout in the server's config allows, so that the client sets none.
     fn is_open_ended(&self) -> bool {
-        matches!(self, Self::RenewCertificate(_) | Self::Stop)
+        matches!(self, Self::RenewCertificate(_) | Self::Drain { .. } | Self::Stop)
     }
 }

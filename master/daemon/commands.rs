@@ -11,6 +11,7 @@ impl Daemon {
             Request::Stop => self.handle_event(Event::Stop),
             Request::RenewCertificate(name) => self.certificates.request_renewal(name),
             Request::Status => self.stats.request(Requester::ControlSocket),
+            Request::Drain { .. } | Request::Undrain { .. } => self.begin_drain_command(request),
         }
     }
 

@@ -4,6 +4,7 @@
 mod actions;
 mod certificates;
 mod commands;
+mod drain;
 mod flows;
 mod handover;
 mod leases;
@@ -29,7 +30,9 @@ use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
 };
 
-use self::{certificates::Certificates, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch};
+use self::{
+    certificates::Certificates, drain::DrainCommands, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch,
+};
 use crate::{
     child::{self, WorkerChannels},
     config::ConfigSource,
@@ -66,6 +69,8 @@ pub fn take_over(state: UpgradeState) -> Result<()> {
         certificates: Certificates::new(state.certificate_helper),
         ..Daemon::new(state.source, state.binary)?
     };
+    // This prepares the config, which the commands need.
+    daemon.handle_event(Event::Tick);
     daemon.resume_commands();
     daemon.run()
 }
@@ -89,6 +94,7 @@ struct Daemon {
     exited: BTreeMap<Pid, Result<(), String>>,
     handover: HandoverQueue,
     stats: StatsCollector,
+    drains: DrainCommands,
     watch: FileWatch,
     certificates: Certificates,
     shared: SharedState,
@@ -118,6 +124,7 @@ impl Daemon {
             exited: BTreeMap::new(),
             handover: HandoverQueue::new(getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize),
             stats: StatsCollector::default(),
+            drains: DrainCommands::default(),
             watch: FileWatch::default(),
             certificates: Certificates::new(None),
             shared: SharedState::default(),
@@ -161,13 +168,16 @@ impl Daemon {
         let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
         self.watch.poll(&mut self.channels, &configs, &mut self.log);
         self.shared.metrics.errors.merge(self.log.take_recent());
+        self.poll_drains();
         let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
         let totals = || Totals {
             sandbox_missing,
             certificates: self.certificates.statuses(self.current.as_ref(), &self.shared),
             ..self.shared.metrics.totals(&self.supervisor, Time::exact())
         };
-        self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals);
+        if let Some(round) = self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals) {
+            self.settle_drains(&round);
+        }
         self.channels.flush();
         self.handover.distribute(&self.supervisor, &mut self.channels);
         self.log.flush();
@@ -191,6 +201,7 @@ impl Daemon {
             .into_iter()
             .flatten()
             .chain(self.log.deadline())
+            .chain(self.drains.next_poll)
             .chain(self.watch.deadline(&self.channels))
             .chain(self.shared.permits.deadline())
             .chain(self.certificates.deadline())

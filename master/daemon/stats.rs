@@ -18,6 +18,16 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 pub enum Requester {
     ControlSocket,
     Worker(Pid),
+    /// `turnpike drain` or `undrain`, which read the workers' reports and need no totals.
+    Drain,
+}
+
+/// A round that has ended.
+pub struct FinishedRound {
+    /// See [`StatsCollector::rounds_begun`].
+    pub number: u64,
+    /// Whether every worker has answered.
+    pub is_complete: bool,
 }
 
 /// Runs one [`StatsRound`] at a time. Requests that arrive during a round share the next one, so nobody gets figures
@@ -26,6 +36,7 @@ pub enum Requester {
 pub struct StatsCollector {
     round: Option<StatsRound>,
     queued: BTreeSet<Requester>,
+    begun: u64,
 }
 
 /// One query of all workers.
@@ -39,6 +50,11 @@ struct StatsRound {
 impl StatsCollector {
     pub fn request(&mut self, requester: Requester) {
         self.queued.insert(requester);
+    }
+
+    /// Returns the number of the latest round. The reports of any higher one follow all messages that were sent so far.
+    pub fn rounds_begun(&self) -> u64 {
+        self.begun
     }
 
     /// Stops waiting for a worker, because it has sent its counters or has exited.
@@ -60,8 +76,11 @@ impl StatsCollector {
         clients: &mut ControlClients,
         now: Time,
         totals: impl FnOnce() -> Totals,
-    ) {
-        if let Some(round) = self.round.take_if(|round| round.pending.is_empty() || round.deadline <= now) {
+    ) -> Option<FinishedRound> {
+        let ended = self.round.take_if(|round| round.pending.is_empty() || round.deadline <= now);
+        let finished =
+            ended.as_ref().map(|round| FinishedRound { number: self.begun, is_complete: round.pending.is_empty() });
+        if let Some(round) = ended.filter(|round| round.requesters.iter().any(|it| *it != Requester::Drain)) {
             let json = serde_json::to_string(&totals()).expect("totals have only text for keys");
             clients.answer(&Request::Status, &Ok(json.clone()), now);
             let message = ToWorker::Totals(json);
@@ -78,6 +97,8 @@ impl StatsCollector {
                 channels.send(pid, &ToWorker::ReportStats, Vec::new());
             }
             self.round = Some(StatsRound { requesters: mem::take(&mut self.queued), pending, deadline: now + TIMEOUT });
+            self.begun += 1;
         }
+        finished
     }
 }

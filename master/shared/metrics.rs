@@ -123,6 +123,18 @@ impl MetricsStore {
         }
     }
 
+    /// Returns every worker's latest view of the backends at `address`, which may be a host name and port.
+    pub fn views_of<'a>(&'a self, address: &'a str) -> impl Iterator<Item = (Pid, &'a ServerHealth)> {
+        let all = self
+            .latest
+            .iter()
+            .flat_map(|(&pid, latest)| latest.servers.values().flatten().map(move |view| (pid, view)));
+        // A worker of the first release reports no names.
+        let named = all.clone().filter(|(_, view)| view.name.as_deref() == Some(address));
+        let addresses: HashSet<_> = named.map(|(_, view)| &*view.address).chain([address]).collect();
+        all.filter(move |(_, view)| addresses.contains(&*view.address))
+    }
+
     /// Merges the workers' views of the backends. Serving workers decide which backends exist and whether they are up.
     /// Draining workers only add their requests in flight.
     fn servers(&self, workers: &[WorkerTotals]) -> BTreeMap<String, Vec<ServerHealth>> {

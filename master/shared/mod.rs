@@ -1,6 +1,7 @@
 //! The state that workers have in common. The master keeps it, so it survives crashes, reloads and upgrades.
 
 mod certificates;
+mod drained;
 mod health;
 mod metrics;
 mod names;
@@ -12,8 +13,8 @@ use ipc::{Time, ToWorker, gcra::Gcra};
 use serde::{Deserialize, Serialize};
 
 use self::{
-    certificates::ManagedCertificates, health::HealthTable, metrics::MetricsStore, names::ResolvedNames,
-    permits::PermitTable, tickets::TicketKeys,
+    certificates::ManagedCertificates, drained::DrainedServers, health::HealthTable, metrics::MetricsStore,
+    names::ResolvedNames, permits::PermitTable, tickets::TicketKeys,
 };
 
 /// The most entries in one message, so that a worker's loop never spends long on one.
@@ -26,6 +27,7 @@ pub struct SharedState {
     pub names: ResolvedNames,
     #[serde(rename = "verdicts")]
     pub health: HealthTable,
+    pub drained: DrainedServers,
     #[serde(rename = "debts")]
     pub rate_limits: Gcra,
     pub permits: PermitTable,
@@ -42,6 +44,7 @@ impl SharedState {
         let (health, rate_limits) =
             (self.health.valid_for(config, &self.names), self.rate_limits.outstanding(now.as_micros()));
         keys.into_iter()
+            .chain((!self.drained.0.is_empty()).then(|| self.drained.message()))
             .chain(
                 self.certificates.updates_for(config).chunks(BATCH).map(|batch| ToWorker::Certificates(batch.into())),
             )
@@ -55,6 +58,7 @@ impl SharedState {
     pub fn prune_upstreams(&mut self, config: &Config) {
         self.names.prune(config);
         self.health.prune(config, &self.names);
+        self.drained.prune(config, &self.names);
     }
 }
 

@@ -34,16 +34,30 @@ impl ResolvedNames {
         self.0.retain(|host, _| used.contains(host));
     }
 
+    pub fn contains(&self, host: &str) -> bool {
+        self.0.contains_key(host)
+    }
+
+    /// Returns a backend's address as the config has it, followed by those that it has resolved to.
+    pub fn spellings(&self, address: &Address) -> Vec<String> {
+        let resolved = if let Address::Name(host, port) = address { self.resolve(host, *port) } else { None };
+        [address.to_string()].into_iter().chain(resolved.into_iter().flatten()).collect()
+    }
+
+    fn resolve(&self, host: &str, port: u16) -> Option<impl Iterator<Item = String>> {
+        Some(self.0.get(host)?.iter().copied().map(move |mut address| {
+            address.set_port(port);
+            address.to_string()
+        }))
+    }
+
     /// Returns an upstream's addresses, formatted as in health updates. Returns `None` if one of its names is
     /// unresolved.
     pub fn servers_of(&self, upstream: &Upstream) -> Option<HashSet<String>> {
         let mut servers = HashSet::new();
         for server in &upstream.servers {
             match &server.address {
-                Address::Name(host, port) => servers.extend(self.0.get(host)?.iter().copied().map(|mut address| {
-                    address.set_port(*port);
-                    address.to_string()
-                })),
+                Address::Name(host, port) => servers.extend(self.resolve(host, *port)?),
                 address => _ = servers.insert(address.to_string()),
             }
         }

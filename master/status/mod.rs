@@ -101,7 +101,7 @@ fn upstreams(totals: &Totals) -> String {
 fn servers(totals: &Totals) -> String {
     let rows = totals.servers.iter().flat_map(|(upstream, servers)| {
         servers.iter().map(move |server| {
-            let health = server.state.name().into();
+            let health = server.describe().into();
             [upstream.clone(), server.address.clone(), health, server.in_flight.to_string()]
         })
     });

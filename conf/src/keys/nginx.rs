@@ -52,7 +52,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["log_format"], "use `format` in [log], or `log_format` in a site"),
     (&["stream", "ssl_preread"], "add a [[stream]], with `hosts` to select it by SNI"),
     (&["least_conn", "ip_hash"], "use `balance` in [upstream.NAME]"),
-    (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `tries` in [upstream.NAME]"),
+    (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `retry_on` and `tries` in [upstream.NAME]"),
     (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
     (&["ssl_protocols", "ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
     (&["proxy_http_version", "resolver"], NOT_NEEDED),

@@ -318,6 +318,8 @@ pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: fa
         "How a backend is selected: `round-robin`, `least-busy`, `hash` (consistent) or `sticky` (by a cookie)"),
     key_with_default("hash", Text, "{client_ip}", "The key for `balance = \"hash\"`, with placeholders"),
     key_with_default("tries", Integer, "3", "How many backends to try for one request if a retry is safe, up to 100"),
+    key("retry_on", OrFalse(&List(&Either(&[Integer, Text]))),
+        "Statuses, such as `503`, on which a request that is safe to repeat goes to another backend"),
     key_with_default("max_fails", Integer, "3",
         "Consecutive failures that mark a backend down; 0 turns this off. It is still tried if no other is left"),
     key_with_default("fail_timeout", Duration, "10s", "How long a backend stays down after `max_fails` failures"),
@@ -338,6 +340,7 @@ pub static UPSTREAM_SERVER: Table = Table { name: "an upstream's server", takes_
         "`host:port` or `unix:path`, with an optional `http://`, `https://` or `h2c://` before it"),
     key_with_default("weight", Integer, "1", "The backend's relative share of requests, up to 1000"),
     key_with_default("backup", Flag, "false", "Uses the backend only while no other is available"),
+    key_with_default("down", Flag, "false", "Sends the backend no requests and no health checks"),
 ]};
 
 pub static HEALTH: Table = Table { name: "`health`", takes_settings: false, keys: &[

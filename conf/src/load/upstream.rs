@@ -1,5 +1,7 @@
 //! Loads `[upstream.NAME]`.
 
+use std::ops::RangeInclusive;
+
 use crate::{
     keys,
     model::{Address, Balance, HealthCheck, Keepalive, Protocol, ProxyProtocol, Upstream, UpstreamServer, UpstreamTls},
@@ -27,6 +29,9 @@ pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
         if listed.iter().all(|(server, ..)| server.backup) {
             node.error("every server of this upstream is a `backup`", "at least one must not be");
         }
+        if listed.iter().all(|(server, ..)| server.down) {
+            node.warn("every server of this upstream is `down`", "its requests get 503");
+        }
     }
     let servers = listed.into_iter().map(|(server, ..)| server).collect();
     (upstream(node.key.into(), scheme, servers, fields), scheme)
@@ -34,7 +39,7 @@ pub(super) fn named(node: Node) -> (Upstream, Option<Scheme>) {
 
 /// Builds the upstream for an address that is written directly in a route.
 pub(super) fn single(at: Node, name: String, scheme: Option<Scheme>, address: Address) -> Upstream {
-    let servers = vec![UpstreamServer { address, weight: 1, backup: false }];
+    let servers = vec![UpstreamServer { address, weight: 1, backup: false, down: false }];
     upstream(name, scheme, servers, TableReader::empty(at, &keys::UPSTREAM))
 }
 
@@ -54,6 +59,7 @@ fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, 
         servers,
         balance: balance(fields),
         tries: fields.read("tries", |node| node.integer(1..=100)),
+        retry_on: retry_on(fields),
         max_fails: fields.read("max_fails", |node| node.integer(0..=1_000_000)),
         fail_timeout: fields.read("fail_timeout", Node::duration),
         health: fields.get("health").and_then(Node::unless_false).and_then(|node| health(node.fields(&keys::HEALTH))),
@@ -76,9 +82,19 @@ fn server(node: Node<'_>) -> Option<(UpstreamServer, Option<Scheme>, Node<'_>)> 
     let fields = node.fields_or_shorthand(&keys::UPSTREAM_SERVER);
     let weight = fields.read("weight", |node| node.integer(1..=1000));
     let backup = fields.read("backup", Node::flag);
+    let down = fields.read("down", Node::flag);
     let node = fields.main("address")?;
     let endpoint = node.endpoint()?;
-    Some((UpstreamServer { address: endpoint.address, weight, backup }, endpoint.scheme, node))
+    Some((UpstreamServer { address: endpoint.address, weight, backup, down }, endpoint.scheme, node))
+}
+
+fn retry_on(fields: TableReader) -> Vec<RangeInclusive<u16>> {
+    let statuses = |node: Node| match node.scalar().map(|text| text.trim().parse()) {
+        Some(Ok(status @ 400..=599)) => Some(status..=status),
+        _ if node.is("5xx") => Some(500..=599),
+        _ => node.expected(r#"a status from 400 to 599, or "5xx""#, "errors and timeouts are retried without this"),
+    };
+    fields.get("retry_on").and_then(Node::unless_false).and_then(|node| node.list(statuses)).unwrap_or_default()
 }
 
 fn balance(fields: TableReader) -> Balance {

@@ -1,6 +1,6 @@
 //! Upstreams: groups of backend servers.
 
-use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{fmt, net::SocketAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use super::{FileRef, Template};
 
@@ -17,6 +17,8 @@ pub struct Upstream {
     pub balance: Balance,
     /// The most servers that are tried for one request. At least one.
     pub tries: u32,
+    /// The statuses on which a request that is safe to repeat goes to another server.
+    pub retry_on: Vec<RangeInclusive<u16>>,
     /// The consecutive failures after which a server is ejected. Zero turns passive health checks off.
     pub max_fails: u32,
     /// How long an ejected server gets no requests.
@@ -64,6 +66,8 @@ pub struct UpstreamServer {
     pub weight: u32,
     /// Whether the server is used only while no other is available.
     pub backup: bool,
+    /// Whether the server gets no requests at all.
+    pub down: bool,
 }
 
 /// An address to connect to.

@@ -81,12 +81,15 @@ fn faulty_upstreams_are_refused() {
             ("servers = 'http://a'\ntls.verify = false", "servers that start with https://"),
             ("servers = 'https://a'\ntls.cert = 'c'", "works only with `key`"),
             ("servers = 'https://unix:/a'", "needs a name to verify"),
+            ("servers = ':1'\nretry_on = [200]", "a status from 400 to 599"),
+            ("servers = ':1'\nretry_on = 'timeout'", "retried without this"),
             ("servers = ':1'\nhash = '{uri}'", "works only with `balance"),
             ("servers = ':1'\nbalance = 'hash'\nhash = '{1}'", "no such group"),
             ("servers = ':1'\nhealth.path = 'up'", "starts with `/`"),
             ("servers = ':1'\nhealth = { path = '/', every = '0s' }", "at least 1ms"),
         ],
     );
+    warns(|lines| app(lines, "proxy = 'app'"), &[("servers = { address = ':1', down = true }", "get 503")]);
     refuses(
         with_site,
         &[("[upstream]\nservers = ':1'", "[upstream.NAME]"), ("upstream.'a:1'.servers = 1", "not a name")],

@@ -47,6 +47,7 @@ fn each_kind_of_own_error_has_a_line_with_its_id() {
         ("GET /login", &basic("ann", "guess"), "", 401, "site=localhost host=localhost"),
         ("GET /asks", "Accept: */*", "", 502, "site=localhost host=localhost"),
         ("POST /long", "Accept: */*", "long", 413, "site=localhost host=localhost"),
+        ("GET /../up", "Accept: */*", "", 400, "site=localhost host=localhost"),
         ("GET /lost", "Host: other.test:81", "", 421, "site=- host=other.test"),
     ] {
         let response = server.ask(line, &[header], body);

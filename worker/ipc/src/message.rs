@@ -59,6 +59,8 @@ pub enum ToWorker {
     /// The results of the active health checks.
     #[serde(rename = "verdicts")]
     HealthUpdates(Vec<HealthUpdate>),
+    /// All addresses that `turnpike drain` has taken out of service. The list replaces the previous one.
+    DrainedServers(Vec<String>),
     /// Debts under the rate limits: those from before the worker's start, and those of workers that do not lease.
     #[serde(rename = "spent")]
     Usage(Vec<Usage>),

@@ -11,8 +11,8 @@ impl<P: ServerPools> Cluster<P> {
     /// Picks the best server that `tries` allows. A server that fails its health checks or is ejected is the last
     /// resort, after the backups: trying it cannot be worse than failing.
     ///
-    /// `key` is called if the algorithm needs it. It returns the hash of the key for `Balance::Hash`, and the `id` of
-    /// the wanted server for `Balance::Sticky`.
+    /// `key` returns the hash of the key for `Balance::Hash`. For `Balance::Sticky`, which picks in turn without a key,
+    /// it may return one for a client whose server has gone. Its parallel requests then all move to the same server.
     pub fn pick(&self, tries: &Tries<P>, key: impl FnOnce() -> Option<u64>) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
         let usable = servers.iter().filter(|server| tries.allow(server));
@@ -24,13 +24,30 @@ impl<P: ServerPools> Cluster<P> {
             Balance::RoundRobin => round_robin(candidates),
             Balance::LeastBusy => least_busy(candidates),
             Balance::Hash(_) => by_hash(candidates, key().unwrap_or(0)),
-            Balance::Sticky => {
-                let wanted = key();
-                candidates.clone().find(|server| Some(server.id) == wanted).or_else(|| round_robin(candidates))
-            }
+            Balance::Sticky => match key() {
+                Some(key) => by_hash(candidates, key),
+                None => round_robin(candidates),
+            },
         }?;
         server.health.on_picked();
         Some(Rc::clone(server))
+    }
+
+    /// Picks the server with this `id`, unless it is unusable or another one is healthier. A backup is as good as any.
+    pub fn pick_by_id(&self, tries: &Tries<P>, id: u64) -> Option<Rc<Server<P>>> {
+        let servers = self.servers.borrow();
+        let mut usable = servers.iter().filter(|server| tries.allow(server));
+        let server = usable.clone().find(|server| server.id == id)?;
+        if usable.any(|other| other.sickness() < server.sickness()) {
+            return None;
+        }
+        server.health.on_picked();
+        Some(Rc::clone(server))
+    }
+
+    /// Whether the request could try another server, if its try on `current` failed.
+    pub fn has_alternative(&self, tries: &Tries<P>, current: &Server<P>) -> bool {
+        tries.has_spare() && self.servers.borrow().iter().any(|other| other.id != current.id && tries.allow(other))
     }
 }
 

@@ -94,6 +94,14 @@ impl Health {
         was_failing
     }
 
+    /// Forgets the failures of a server that comes back from a drain, and begins its `slow_start`.
+    pub fn on_undrained(&self) {
+        self.failures.set(0);
+        self.recovered.set(Some(now()));
+        self.observed.set(None);
+        self.last_error.take();
+    }
+
     /// Records a failed request. Returns whether that ejects the server.
     pub fn record_failure(&self, error: String) -> bool {
         self.observe(Some(error));

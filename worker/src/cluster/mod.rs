@@ -3,6 +3,7 @@
 //! The type parameter `P` is the protocol's pools of connections to one server. For HTTP that is `upstream::Pools`.
 
 mod balance;
+mod drain;
 mod health;
 mod names;
 mod probe;
@@ -21,7 +22,7 @@ use conf::{Address, Config};
 use foldhash::HashMap;
 use ipc::{HealthUpdate, Resolved, metrics::ServerHealth};
 
-use self::names::Resolver;
+use self::{drain::DrainMarks, names::Resolver};
 use crate::{lifecycle::Lifecycle, master::MasterLink, net::Endpoint, runtime::Event};
 
 pub use server::{InFlight, Server, ServerPools};
@@ -31,6 +32,7 @@ pub use tries::Tries;
 pub struct Clusters<P> {
     pub all: Vec<Cluster<P>>,
     resolver: Rc<Resolver>,
+    marks: Rc<DrainMarks>,
     /// The index of each cluster that has health checks, by its name.
     checked: HashMap<&'static str, usize>,
 }
@@ -38,12 +40,15 @@ pub struct Clusters<P> {
 impl<P: ServerPools> Clusters<P> {
     pub fn new(config: &'static Config, lifecycle: &'static Lifecycle, master: &'static MasterLink) -> Self {
         let resolver = Rc::new(Resolver::new(config));
+        let marks = Rc::<DrainMarks>::default();
         let configs = config.upstreams.iter().enumerate();
-        let all =
-            configs.clone().map(|(_, config)| Cluster::new(config, Rc::clone(&resolver), lifecycle, master)).collect();
+        let all = configs
+            .clone()
+            .map(|(_, config)| Cluster::new(config, Rc::clone(&resolver), Rc::clone(&marks), lifecycle, master))
+            .collect();
         let checked = configs.filter(|(_, config)| config.health.is_some());
         let checked = checked.map(|(index, config)| (config.name.as_str(), index)).collect();
-        Self { all, resolver, checked }
+        Self { all, resolver, marks, checked }
     }
 
     /// Starts resolving host names.
@@ -71,6 +76,7 @@ pub struct Cluster<P> {
     master: &'static MasterLink,
     servers: RefCell<Vec<Rc<Server<P>>>>,
     resolver: Rc<Resolver>,
+    marks: Rc<DrainMarks>,
     /// How many of the host names are waiting for their first lookup.
     unresolved: Cell<usize>,
     /// Notified when `servers` or `unresolved` changes.
@@ -85,6 +91,7 @@ impl<P: ServerPools> Cluster<P> {
     fn new(
         config: &'static conf::Upstream,
         resolver: Rc<Resolver>,
+        marks: Rc<DrainMarks>,
         lifecycle: &'static Lifecycle,
         master: &'static MasterLink,
     ) -> Self {
@@ -99,6 +106,7 @@ impl<P: ServerPools> Cluster<P> {
             lifecycle,
             master,
             resolver,
+            marks,
             unresolved: Cell::new(config.servers.len() - servers.len()),
             servers: RefCell::new(servers),
             resolved: Event::default(),
@@ -121,6 +129,12 @@ impl<P: ServerPools> Cluster<P> {
         self.unresolved.get() > 0
     }
 
+    /// Whether there are servers, and the operator has taken them all out of service.
+    pub fn is_out_of_service(&self) -> bool {
+        let servers = self.servers.borrow();
+        !servers.is_empty() && !servers.iter().any(|server| server.is_in_service())
+    }
+
     /// Names a server for the log.
     pub fn describe(&self, server: &Server<P>) -> impl fmt::Display {
         fmt::from_fn(|f| match (&self.config.name, &*server.label) {
@@ -131,12 +145,7 @@ impl<P: ServerPools> Cluster<P> {
 
     /// Returns each server's entry for the status page.
     pub fn health(&self) -> Vec<ServerHealth> {
-        let health = |server: &Rc<Server<P>>| ServerHealth {
-            address: server.label.to_string(),
-            in_flight: server.in_flight() as u64,
-            ..server.health.report()
-        };
-        self.servers.borrow().iter().map(health).chain(self.unresolvable()).collect()
+        self.servers.borrow().iter().map(|server| server.report()).chain(self.unresolvable()).collect()
     }
 
     fn apply_update(&self, update: &HealthUpdate) {
@@ -157,7 +166,8 @@ impl<P: ServerPools> Cluster<P> {
         gone.for_each(|server| server.is_removed.set(true));
         endpoints
             .retain(|endpoint| !servers.iter().any(|server| server.entry == entry && server.endpoint == *endpoint));
-        servers.extend(endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint)));
+        let added = endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint));
+        servers.extend(added.inspect(|server| self.marks.apply(server)));
         drop(servers);
         self.early_updates.take().iter().for_each(|update| self.apply_update(update));
         self.resolved.notify();

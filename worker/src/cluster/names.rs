@@ -16,7 +16,7 @@ use foldhash::HashMap;
 use futures_lite::future;
 use ipc::{
     Resolved, ToMaster,
-    metrics::{ServerHealth, ServerState},
+    metrics::{OutOfService, ServerHealth, ServerState},
 };
 use socket2::{Domain, Socket, Type};
 
@@ -217,6 +217,10 @@ impl<P: ServerPools> Cluster<P> {
                 last_error: Some(host.error.borrow().clone()?),
                 address: server.address.to_string(),
                 state: ServerState::Down,
+                out_of_service: match (server.down, self.marks.contains(&server.address.to_string())) {
+                    (true, _) => Some(OutOfService::Down),
+                    (false, is_drained) => is_drained.then_some(OutOfService::Drained),
+                },
                 ..ServerHealth::default()
             })
         })

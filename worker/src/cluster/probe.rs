@@ -27,7 +27,8 @@ impl<P: ServerPools> Cluster<P> {
         let watch = async move |server: Rc<Server<P>>| {
             while self.lifecycle.phase() == Phase::Serving && !server.is_removed.get() {
                 let next = runtime::now() + config.every;
-                if let Some(error) = check(&server).await.map(Result::err)
+                if server.is_in_service()
+                    && let Some(error) = check(&server).await.map(Result::err)
                     && server.health.record_check(error.clone(), config)
                 {
                     self.publish(&server, error);

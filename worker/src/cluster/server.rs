@@ -3,6 +3,7 @@
 use std::{cell::Cell, io, rc::Rc};
 
 use conf::Address;
+use ipc::metrics::{OutOfService, ServerHealth, ServerState};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::health::Health;
@@ -14,6 +15,9 @@ use crate::{
 /// The open connections that a protocol keeps to one server. A cluster only stores them.
 pub trait ServerPools: 'static {
     fn new(upstream: &conf::Upstream) -> Self;
+
+    /// Closes the connections that carry no request.
+    fn close_idle(&self) {}
 }
 
 /// One address of an upstream, with its health and load as this worker sees them.
@@ -34,6 +38,8 @@ pub struct Server<P> {
     pub(super) is_watched: Cell<bool>,
     /// Whether the server's name no longer resolves to this address.
     pub is_removed: Cell<bool>,
+    /// Whether `turnpike drain` has taken the server out of service.
+    pub(super) is_drained: Cell<bool>,
     in_flight: Cell<usize>,
 }
 
@@ -51,6 +57,7 @@ impl<P: ServerPools> Server<P> {
             current_weight: Cell::new(0),
             is_watched: Cell::new(false),
             is_removed: Cell::new(false),
+            is_drained: Cell::new(false),
             in_flight: Cell::new(0),
         })
     }
@@ -64,14 +71,43 @@ impl<P: ServerPools> Server<P> {
         self.in_flight.get()
     }
 
-    /// Returns a key by which servers are preferred. Requests go to those with the lowest.
-    pub fn rank(&self) -> impl Ord + use<P> {
-        (!self.health.passes_checks(), self.health.is_ejected(), self.config.backup)
+    /// Whether the server may be sent anything. Unlike an unhealthy server, one that is `down` or drained is not even
+    /// the last resort.
+    pub fn is_in_service(&self) -> bool {
+        !self.config.down && !self.is_drained.get()
     }
 
-    /// Counts a request as in flight for as long as the guard lives.
+    /// Returns a key that is lower for a healthier server.
+    pub(super) fn sickness(&self) -> (bool, bool) {
+        (!self.health.passes_checks(), self.health.is_ejected())
+    }
+
+    /// Returns a key by which servers are preferred. Requests go to those with the lowest.
+    pub fn rank(&self) -> impl Ord + use<P> {
+        (self.sickness(), self.config.backup)
+    }
+
+    /// Counts a request as in flight for as long as the guard lives. Take it before the first wait after `pick`, or
+    /// `turnpike drain` could return while the request is still on its way.
     pub fn count_in_flight(&self) -> CountGuard<'_> {
         CountGuard::new(&self.in_flight, 1)
+    }
+
+    /// Returns the server's entry for the status page.
+    pub(super) fn report(&self) -> ServerHealth {
+        let (address, in_flight) = (self.label.to_string(), self.in_flight() as u64);
+        let report = ServerHealth { address, name: self.name(), in_flight, ..self.health.report() };
+        let out_of_service = match (self.config.down, self.is_drained.get()) {
+            (true, _) => Some(OutOfService::Down),
+            (false, true) => Some(OutOfService::Drained),
+            (false, false) => return report,
+        };
+        ServerHealth { out_of_service, up: false, state: ServerState::Down, ..report }
+    }
+
+    /// Returns the host name and port that the config has, unless it has the address itself.
+    pub(super) fn name(&self) -> Option<String> {
+        matches!(self.config.address, Address::Name(..)).then(|| self.config.address.to_string())
     }
 
     /// Returns the server's host name or IP address, as the config has it.
@@ -84,7 +120,7 @@ impl<P: ServerPools> Server<P> {
     }
 }
 
-/// Counts a stream as in flight on a server for as long as it lives. Unlike `count_in_flight`, it borrows nothing.
+/// Counts a stream or a script as in flight on a server for as long as it lives. Unlike `count_in_flight`, it borrows nothing.
 pub struct InFlight<P>(Rc<Server<P>>);
 
 impl<P> InFlight<P> {

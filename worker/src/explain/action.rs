@@ -143,6 +143,14 @@ impl DryRun<'_> {
     fn describe_upstream(&mut self, upstream: usize) -> Fields {
         let proxied = ProxyRequest::new(self.worker, upstream, self.route, self.request);
         self.text.upstream(proxied.upstream.config);
+        let retry_on = &proxied.upstream.config.retry_on;
+        if !retry_on.is_empty() && self.request.method.is_idempotent() {
+            let statuses = retry_on.iter().map(|range| match range.start() == range.end() {
+                true => range.start().to_string(),
+                false => format!("{}xx", range.start() / 100),
+            });
+            self.text.line("retry_on", statuses.collect::<Vec<_>>().join(", "));
+        }
         request_fields(proxied)
     }
 }

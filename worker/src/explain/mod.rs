@@ -209,7 +209,9 @@ impl Explanation {
 
     /// Prints an upstream's name and servers.
     fn upstream(&mut self, conf::Upstream { name, servers, .. }: &conf::Upstream) {
-        let servers = servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(", ");
+        let describe =
+            |server: &conf::UpstreamServer| format!("{}{}", server.address, if server.down { " (down)" } else { "" });
+        let servers = servers.iter().map(describe).collect::<Vec<_>>().join(", ");
         self.line("upstream", if name.ends_with(&servers) { name.clone() } else { format!("{name}: {servers}") });
     }
 

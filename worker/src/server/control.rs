@@ -38,6 +38,7 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
 
         ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
         ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.clusters.inherit(name)),
+        ToWorker::DrainedServers(addresses) => worker.upstreams.clusters.set_drained(addresses),
         ToWorker::RunHealthChecks => worker.upstreams.probe(),
         ToWorker::HealthUpdates(updates) => {
             updates.into_iter().for_each(|update| worker.upstreams.clusters.apply_update(update))

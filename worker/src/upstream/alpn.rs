@@ -28,7 +28,7 @@ impl Upstream {
         self.cluster.wait_for_names(timeouts, |_| true).await;
         let mut servers = self.cluster.servers();
         servers.sort_by_key(|server| server.rank());
-        let up = servers.into_iter().filter(|server| !server.health.is_ejected());
+        let up = servers.into_iter().filter(|server| server.is_in_service() && !server.health.is_ejected());
         for server in up.take(self.config.tries as usize).take_while(|_| self.negotiated().is_none()) {
             if let Ok(UpstreamConnection::H1(stream)) =
                 UpstreamConnection::open_shared(self, &server, timeouts.connect).await

@@ -5,6 +5,7 @@
 
 use std::{cell::Cell, io, rc::Rc, time::Duration};
 
+use super::InFlight;
 use crate::{
     log::{SavedSubject, log},
     net::Stream,
@@ -41,6 +42,8 @@ pub struct RunningScript {
     /// The upstream server, as the log names it.
     pub server: String,
     pub request: SavedSubject,
+    /// Makes `turnpike drain` wait for the script. It is `None` if the server's name no longer has its address.
+    pub _in_flight: Option<InFlight>,
 }
 
 impl BackgroundScripts {

@@ -6,6 +6,7 @@ use conf::Timeouts;
 
 use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, h2::Negotiated, pool::Pool};
 use crate::{
+    cluster::ServerPools,
     log::log,
     message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
     metrics::Cause,
@@ -40,6 +41,8 @@ pub enum AttemptError<E> {
     Caller(E),
     /// The head is longer than an HTTP/2 server accepts. Any client can cause that, so it counts against no server.
     Unsendable,
+    /// The server's status is in `retry_on`. See `Attempt::retries_on`.
+    RetryOn(Status),
 }
 
 /// Why a request has failed after all retries.
@@ -56,6 +59,9 @@ pub struct Attempt<'a> {
     pub timeouts: &'a Timeouts,
     /// The client's request, for the error log and the PROXY header. A health check has none.
     pub(super) request: Option<&'a Request>,
+    /// The request's earlier tries. A health check has none.
+    pub(super) tries: Option<&'a Tries>,
+    pub(super) is_idempotent: bool,
     /// The client's private pool, if the connection has or gets a login. See `pinned`.
     pub(super) private_pool: Option<Rc<Pool>>,
     pub(super) is_grpc: Cell<bool>,
@@ -71,6 +77,8 @@ impl<'a> Attempt<'a> {
             server,
             timeouts,
             request: None,
+            tries: None,
+            is_idempotent: false,
             private_pool: None,
             is_grpc: Cell::new(false),
             started: runtime::now(),
@@ -104,13 +112,20 @@ impl<'a> Attempt<'a> {
     /// Records a success for the server, and sets the sticky cookie. An `Exchange` calls this with the final head, and
     /// does not wait for the body, which may go on for hours.
     pub fn on_response(&self, request: &Request, response: &mut Response) {
-        self.final_head.set(Some((response.status, runtime::now())));
-        self.note(request);
-        self.upstream.meter().answered(response.status, runtime::now() - self.started);
-        self.upstream.stick(self.server, request, response);
+        self.count_response(request, response.status);
+        if let Some(tries) = self.tries {
+            self.upstream.stick(self.server, tries, request, response);
+        }
         if self.server.health.record_success() {
             log!(Info, "{self} answers again");
         }
+    }
+
+    #[inline]
+    pub(super) fn count_response(&self, request: &Request, status: Status) {
+        self.final_head.set(Some((status, runtime::now())));
+        self.note(request);
+        self.upstream.meter().answered(status, runtime::now() - self.started);
     }
 
     fn note(&self, request: &Request) {
@@ -175,15 +190,14 @@ impl Upstream {
         exchange: &mut C,
     ) -> Result<(), UpstreamError<C::Error>> {
         if self.cluster.has_pending_names() {
-            Box::pin(self.cluster.wait_for_names(timeouts, |server| !server.config.backup)).await;
+            Box::pin(self.cluster.wait_for_names(timeouts, |server| self.settles_for(request, server))).await;
         }
         let (mut tries, mut status) = (Tries::new(self.config, timeouts), None);
         loop {
-            let Some(server) =
-                self.pinned_server(request, &tries).or_else(|| self.cluster.pick(&tries, || self.balance_key(request)))
-            else {
+            let Some(server) = self.pinned_server(request, &tries).or_else(|| self.pick(request, &tries)) else {
                 return Err(UpstreamError::Upstream(status.unwrap_or_else(|| self.has_no_server(request))));
             };
+            let _busy = server.count_in_flight();
             let is_multiplexed = || matches!(server.pools.h2.negotiated(), Negotiated::H2 { .. });
             let _share = match request.client.affinity.descriptors().filter(|_| !is_multiplexed()) {
                 Some(held) => match self.descriptors.try_take_share(held) {
@@ -195,8 +209,19 @@ impl Upstream {
                 None => None,
             };
             let private_pool = self.private_pool(request, head, &server);
-            let attempt = Attempt { request: Some(request), private_pool, ..Attempt::new(self, &server, timeouts) };
-            let (step, error) = match attempt.run(head, exchange).await {
+            let attempt = Attempt {
+                request: Some(request),
+                tries: Some(&tries),
+                is_idempotent: head.method.is_idempotent(),
+                private_pool,
+                ..Attempt::new(self, &server, timeouts)
+            };
+            let outcome = attempt.run(head, exchange).await;
+            if !server.is_in_service() {
+                // An open connection could hold up the app's graceful stop.
+                server.pools.close_idle();
+            }
+            let (step, error) = match outcome {
                 Ok(()) => return Ok(()),
                 Err((_, AttemptError::Caller(error))) => return Err(UpstreamError::Caller(error)),
                 Err((_, AttemptError::Unsendable)) => {
@@ -208,15 +233,21 @@ impl Upstream {
                     );
                     return Err(UpstreamError::Upstream(Status::BAD_REQUEST));
                 }
+                Err((_, AttemptError::RetryOn(answered))) => {
+                    attempt.on_retry(request, answered);
+                    tries.exchange_failed(Rc::clone(&server));
+                    status = Some(answered);
+                    continue;
+                }
                 Err((step, AttemptError::Server(error))) => (step, error),
             };
             let failure = attempt.on_failure(request, step, &error);
             let waited = runtime::now() - attempt.started;
             if step == Step::Connect {
                 self.cluster.look_up_again(&server);
-                tries.connect_failed(server, waited, error.is_timeout());
+                tries.connect_failed(Rc::clone(&server), waited, error.is_timeout());
             } else {
-                tries.exchange_failed(server);
+                tries.exchange_failed(Rc::clone(&server));
                 if !(tries.remain() && may_repeat(head, exchange)) {
                     return Err(UpstreamError::Upstream(failure));
                 }
@@ -229,6 +260,15 @@ impl Upstream {
     }
 
     fn has_no_server(&self, request: &Request) -> Status {
+        if self.cluster.is_out_of_service() {
+            let name = &self.config.name;
+            log!(
+                Error,
+                request = request,
+                "upstream {name} has no server: all are drained (turnpike undrain) or `down`"
+            );
+            return Status::SERVICE_UNAVAILABLE;
+        }
         let cause = match self.cluster.has_pending_names() {
             false => "no name of it resolves",
             true => "the lookup of its name has not ended (timeouts.connect, tries)",
@@ -245,7 +285,6 @@ impl Attempt<'_> {
         head: &UpstreamRequest<'_>,
         exchange: &mut C,
     ) -> Result<(), (Step, AttemptError<C::Error>)> {
-        let _busy = self.server.count_in_flight();
         let mut pooled = UpstreamConnection::reuse(self, head);
         let mut refusals = 0;
         loop {

@@ -3,9 +3,11 @@
 //! The connection is never kept. A child of php-fpm serves one connection until it closes, so each idle one in each
 //! worker's pool would take a child away from all other requests.
 
-use std::mem;
+use std::{mem, rc::Rc};
 
-use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse, background::RunningScript};
+use super::{
+    Attempt, AttemptError, Exchange, InFlight, Server, UpstreamRequest, UpstreamResponse, background::RunningScript,
+};
 use crate::{
     log::{SavedSubject, log},
     message::{Fault, Method, Response, Source, TransferError, TransferResult},
@@ -51,6 +53,9 @@ pub async fn send_request<C: Exchange>(
         drop(stdin);
         let (timeout, server) = (attempt.timeouts.upstream, attempt.to_string());
         let request = SavedSubject::new(&attempt.request, &attempt.upstream.prepared.config);
+        let is_own = |server: &Server| std::ptr::eq(server, attempt.server);
+        let _in_flight =
+            attempt.upstream.cluster.find_map(|server| is_own(server).then(|| InFlight::new(Rc::clone(server))));
         attempt.upstream.background.follow(RunningScript {
             stream,
             input,
@@ -59,6 +64,7 @@ pub async fn send_request<C: Exchange>(
             timeout,
             server,
             request,
+            _in_flight,
         });
     }
     outcome

@@ -36,6 +36,7 @@ async fn check(attempt: &Attempt<'_>, health: &HealthCheck) -> TransferResult {
     let mut subrequest = Subrequest::new(None, MAX_BODY);
     connection.send_request(&head, attempt, &mut subrequest).await.map_err(|fault| match fault {
         AttemptError::Server(error) => error,
+        AttemptError::RetryOn(status) => TransferError::new(Fault::Other, format!("it answers {status}")),
         AttemptError::Unsendable => TransferError::new(Fault::Other, "the head of the check is longer than it takes"),
     })?;
     match subrequest.response.map(|response| response.status) {

@@ -11,6 +11,7 @@ mod health_check;
 mod pinned;
 mod pool;
 mod raw;
+mod retry_on;
 mod sticky;
 mod subrequest;
 #[cfg(test)]
@@ -48,6 +49,11 @@ pub struct Pools {
 impl ServerPools for Pools {
     fn new(upstream: &conf::Upstream) -> Self {
         Self { h1: Pool::new(upstream.keepalive), h2: Sessions::new(upstream) }
+    }
+
+    fn close_idle(&self) {
+        self.h1.clear();
+        self.h2.keep_idle(0);
     }
 }
 
@@ -112,8 +118,7 @@ impl Upstreams {
     /// Closes all idle connections, to free their descriptors.
     pub fn close_idle(&self) {
         for server in self.clusters.all.iter().flat_map(Cluster::servers) {
-            server.pools.h1.clear();
-            server.pools.h2.keep_idle(0);
+            server.pools.close_idle();
         }
     }
 }

@@ -1,31 +1,48 @@
 //! What the balancer takes from a request: the key of `balance = "hash"`, and the cookie of `balance = "sticky"`.
 
-use conf::Balance;
-use xxhash_rust::xxh3::xxh3_64;
+use std::rc::Rc;
 
-use super::{Server, Upstream};
+use conf::Balance;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Server, Tries, Upstream};
 use crate::message::{Name, Request, Response, template};
 
 impl Upstream {
-    /// Returns the `key` for `Cluster::pick`.
-    pub(super) fn balance_key(&self, request: &Request) -> Option<u64> {
-        match &self.config.balance {
-            Balance::Hash(key) => Some(xxh3_64(&template::text(key, request))),
-            Balance::Sticky => self.sticks_to(request),
-            Balance::RoundRobin | Balance::LeastBusy => None,
+    /// Picks the server for a request's next try.
+    pub(super) fn pick(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
+        match (&self.config.balance, self.sticks_to(request)) {
+            (Balance::Hash(key), _) => self.cluster.pick(tries, || Some(xxh3_64(&template::text(key, request)))),
+            (_, None) => self.cluster.pick(tries, || None),
+            (_, Some(id)) => {
+                self.cluster.pick_by_id(tries, id).or_else(|| self.cluster.pick(tries, || Some(session_key(request))))
+            }
         }
     }
 
-    /// Sets the cookie that brings the client back to this server, unless the client already has that cookie.
-    pub(super) fn stick(&self, server: &Server, request: &Request, response: &mut Response) {
-        if matches!(self.config.balance, Balance::Sticky) && self.sticks_to(request) != Some(server.id) {
+    /// Whether a request need not wait for the first lookup of other servers' names, since `server` is there.
+    pub(super) fn settles_for(&self, request: &Request, server: &Server) -> bool {
+        self.sticks_to(request).map_or(server.is_in_service() && !server.config.backup, |id| server.id == id)
+    }
+
+    /// Sets the cookie that brings the client back to `server`, unless the client has a server already. It keeps one
+    /// that has failed only this request, and still takes connections.
+    pub(super) fn stick(&self, server: &Server, tries: &Tries, request: &Request, response: &mut Response) {
+        let is_alive = |own: &Server| own.is_in_service() && own.health.passes_checks() && !own.health.is_ejected();
+        let stays = |id| id == server.id || tries.reached(id).is_some_and(is_alive);
+        if matches!(self.config.balance, Balance::Sticky) && !self.sticks_to(request).is_some_and(stays) {
             let secure = if request.client.https { "; Secure" } else { "" };
             let cookie = format!("{}={:016x}; Path=/; HttpOnly; SameSite=Lax{secure}", self.cookie_name(), server.id);
             response.fields.push(Name::SetCookie, cookie);
         }
     }
 
+    /// Returns the `id` of the server that the request's sticky cookie names.
+    #[inline]
     fn sticks_to(&self, request: &Request) -> Option<u64> {
+        if !matches!(self.config.balance, Balance::Sticky) {
+            return None;
+        }
         u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
     }
 
@@ -33,4 +50,10 @@ impl Upstream {
     fn cookie_name(&self) -> String {
         format!("turnpike_{:08x}", xxh3_64(self.config.name.as_bytes()) as u32)
     }
+}
+
+/// Returns a hash that tells the clients of one server apart, so that they spread over the others when it goes.
+fn session_key(request: &Request) -> u64 {
+    let address = xxh3_64(request.client.ip.to_string().as_bytes());
+    request.fields.all(Name::Cookie).fold(address, |seed, cookies| xxh3_64_with_seed(cookies, seed))
 }

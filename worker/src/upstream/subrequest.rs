@@ -30,11 +30,14 @@ impl<'a> Subrequest<'a> {
         attempt: &Attempt<'_>,
         sink: &mut impl Sink,
         source: &mut impl UpstreamResponse,
-    ) -> TransferResult {
+    ) -> TransferResult<Result<(), AttemptError<Infallible>>> {
         sink.finish(None).await?;
         let mut response = source.head().await?;
         while response.status.is_interim() {
             response = source.head().await?;
+        }
+        if attempt.retries_on(response.status) {
+            return Ok(Err(AttemptError::RetryOn(response.status)));
         }
         if let Some(request) = self.client_request {
             attempt.on_response(request, &mut response);
@@ -46,7 +49,7 @@ impl<'a> Subrequest<'a> {
             body.extend_from_slice(bytes);
         }
         (self.response, self.body) = (Some(response), Some(body).filter(|body| body.len() <= self.max_body));
-        Ok(())
+        Ok(Ok(()))
     }
 }
 
@@ -60,7 +63,9 @@ impl Exchange for Subrequest<'_> {
         sink: &mut impl Sink,
         source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<Infallible>> {
-        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, source)).await.map_err(AttemptError::Server)
+        runtime::within(attempt.timeouts.upstream, self.run(attempt, sink, source))
+            .await
+            .map_err(AttemptError::Server)?
     }
 
     fn can_repeat(&self) -> bool {

@@ -55,6 +55,12 @@ pub struct WorkerStats {
 pub struct ServerHealth {
     /// The resolved address, or the name and port if the name does not resolve.
     pub address: String,
+    /// The host name and port that the config has for `address`, if it has a name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Present if the operator has taken the server out of service. Its `state` is then `Down`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_service: Option<OutOfService>,
     /// Whether the server is sent requests. In the totals, whether every worker that accepts connections sends it some.
     pub up: bool,
     /// The server's requests in flight.
@@ -66,6 +72,28 @@ pub struct ServerHealth {
     pub last_error: Option<String>,
     /// When the latest request or check ended, in microseconds of CLOCK_MONOTONIC. Zero if there was none.
     pub observed_us: u64,
+}
+
+impl ServerHealth {
+    /// Returns the word that `turnpike status` shows for the server.
+    pub fn describe(&self) -> &'static str {
+        match (self.out_of_service, self.in_flight) {
+            (None, _) => self.state.name(),
+            (Some(OutOfService::Down), _) => "down (config)",
+            (Some(OutOfService::Drained), 0) => "drained",
+            (Some(OutOfService::Drained), _) => "draining",
+        }
+    }
+}
+
+/// How the operator has taken a server out of service.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutOfService {
+    /// With `down = true` in the config.
+    Down,
+    /// With `turnpike drain`.
+    Drained,
 }
 
 /// What is known of an upstream server.

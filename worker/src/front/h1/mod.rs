@@ -139,7 +139,8 @@ fn opens_h2(connection: &Connection, input: &[u8]) -> bool {
 
 /// Responds to a head that cannot be parsed, and closes, since it is unknown where the next request would start.
 async fn refuse(worker: &'static Worker, connection: &Connection, refusal: Refusal, input: Buffer) -> Next {
-    let request = Request::new(salvage_request(&input), connection.client());
+    let mut request = Request::new(salvage_request(&input), connection.client());
+    pipeline::identify(worker, connection.listener, &mut request);
     let body_read = Cell::new(false);
     let mut reply =
         H1Reply::new(&connection.stream, &request, KeepAlive::new(worker, connection, &request, &input, &body_read));

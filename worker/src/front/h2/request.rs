@@ -47,6 +47,7 @@ pub fn serve_stream(
             Ok(()) if stream.error().is_some() => return,
             Ok(()) => unless_aborted(pin!(pipeline::serve(worker, listener, request, &mut body, &mut reply))).await,
             Err(refusal) => {
+                pipeline::identify(worker, listener, request);
                 unless_aborted(Box::pin(pipeline::refuse(worker, refusal, request, &mut reply)).as_mut()).await
             }
         };

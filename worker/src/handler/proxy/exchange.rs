@@ -43,6 +43,8 @@ struct Download<'a, R> {
     sent: &'a Fields,
     reply: &'a mut R,
     started: bool,
+    /// Whether the request's body allows `retry_on`.
+    may_retry: bool,
     substitute: Option<Substitute>,
 }
 
@@ -69,7 +71,8 @@ impl<'a, S, R> ProxyExchange<'a, S, R> {
         body: &'a mut S,
         reply: &'a mut R,
     ) -> Self {
-        Self { upload, body, download: Download { proxied, sent, reply, started: false, substitute: None } }
+        let may_retry = upload.always_repeats(proxied.request);
+        Self { upload, body, download: Download { proxied, sent, reply, started: false, may_retry, substitute: None } }
     }
 
     pub fn into_substitute(self) -> Option<Substitute> {
@@ -176,6 +179,9 @@ impl<R: Reply> Download<'_, R> {
         };
         let mut response = self.final_head(attempt, source, activity, poll_timeout).await?;
         activity.touch();
+        if attempt.retries_on(response.status) && self.may_retry {
+            return Err(AttemptError::RetryOn(response.status));
+        }
         let ProxyRequest { request, route, .. } = self.proxied;
         if response.status == Status::SWITCHING_PROTOCOLS && request.upgrade().is_none() {
             return Err(AttemptError::Server(TransferError::malformed("it switches protocols unasked")));

@@ -8,7 +8,7 @@ use crate::{
     runtime::Charge,
 };
 
-const MAX_RECORDED: usize = 64 << 10;
+pub const MAX_RECORDED: usize = 64 << 10;
 
 /// A copy of all that has been read of a request body.
 #[derive(Default)]

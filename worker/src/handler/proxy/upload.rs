@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use conf::{Level, Protocol, Settings};
 
-use super::replay::{Recording, Replay};
+use super::replay::{MAX_RECORDED, Recording, Replay};
 use crate::{
     context::Worker,
     fs::{MemoryBuffer, Spool},
@@ -100,6 +100,17 @@ impl Upload {
 
     pub fn can_repeat(&self) -> bool {
         !matches!(self, Self::Streamed { begun: true, recording: None } | Self::Partial { begun: true, .. })
+    }
+
+    /// Whether the body can be sent again however much of it `send` has read.
+    pub fn always_repeats(&self, request: &Request) -> bool {
+        match self {
+            Self::None | Self::Whole(_) => true,
+            Self::Streamed { recording: Some(_), .. } => {
+                request.length.is_some_and(|length| length <= MAX_RECORDED as u64)
+            }
+            Self::Streamed { .. } | Self::Partial { .. } => false,
+        }
     }
 
     /// Sends the body, and finishes `sink`. Fails if the client sends nothing for `timeouts.body`.

@@ -91,6 +91,9 @@ fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
         gauge("upstream_server_up", "Whether a server is healthy.", servers(), |out, it| {
             out.put_all("server", it.iter().map(|server| (&server.address, u8::from(server.up))));
         }),
+        gauge("upstream_server_drained", "Whether the operator has taken a server out.", servers(), |out, it| {
+            out.put_all("server", it.iter().map(|server| (&server.address, u8::from(server.out_of_service.is_some()))));
+        }),
         gauge("upstream_server_in_flight", "Requests that a server has in hand.", servers(), |out, it| {
             out.put_all("server", it.iter().map(|server| (&server.address, server.in_flight)));
         }),

@@ -3,12 +3,18 @@
 const STATES = ["down", "failing", "unknown", "up"];
 const TONES = { down: "dot bad", failing: "dot bad", unknown: "dot", up: "dot good" };
 
+function healthCell({ state, out_of_service }, inFlight) {
+  if (out_of_service === "down") return ["down (config)", "dot"];
+  if (out_of_service) return inFlight > 0 ? ["draining", "dot second"] : ["drained", "dot"];
+  return [state, TONES[state]];
+}
+
 // Those in trouble come first.
 function serverRows(now) {
-  const servers = Object.entries(now.servers).flatMap(([name, all]) => all.map((server) => ({ name, ...server })));
+  const servers = Object.entries(now.servers).flatMap(([upstream, all]) => all.map((one) => ({ upstream, ...one })));
   servers.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
-  return servers.map(({ name, address, state, last_error, in_flight }) => [
-    name, address, [state, TONES[state]], last_error ?? "", number(in_flight),
+  return servers.map(({ upstream, address, last_error, in_flight, ...server }) => [
+    upstream, address, healthCell(server, in_flight), last_error ?? "", number(in_flight),
   ]);
 }
 
@@ -89,6 +95,6 @@ addTable({
 });
 
 checks.push((now) => {
-  const down = Object.values(now.servers).flat().filter((server) => !server.up).length;
+  const down = Object.values(now.servers).flat().filter((server) => !server.up && !server.out_of_service).length;
   return down > 0 && `${counted(down, "upstream server")} down`;
 });

@@ -100,7 +100,19 @@ pub fn salvage_request(input: &[u8]) -> RequestHead {
     let mut word = || words.next().unwrap_or("-");
     let (method, uri) = (Method::of(word()), Uri::unreadable(word()));
     let version = if word() == "HTTP/1.0" { Version::Http10 } else { Version::Http11 };
-    RequestHead::new(method, version, uri, Fields::default())
+    let mut fields = Fields::default();
+    if let Some(host) = salvage_host(input) {
+        fields.push(Name::Host, host);
+    }
+    RequestHead::new(method, version, uri, fields)
+}
+
+/// Returns the first `Host` in a refused head, if its line is complete and its value is one word.
+fn salvage_host(input: &[u8]) -> Option<&[u8]> {
+    let lines = input.split_inclusive(|&byte| byte == b'\n').map_while(|line| line.strip_suffix(b"\n"));
+    let mut fields = lines.skip(1).take_while(|line| !line.trim_ascii().is_empty());
+    let line = fields.find(|line| line.get(..5).is_some_and(|name| name.eq_ignore_ascii_case(b"host:")))?;
+    Some(line[5..].trim_ascii()).filter(|host| host.len() < 300 && host.iter().all(u8::is_ascii_graphic))
 }
 
 /// A response head, with what its hop-by-hop fields said.
