@@ -75,6 +75,16 @@ pub enum Command {
     Upgrade(ConfigFile),
     /// Stop the running server after the requests in flight finish
     Stop(ConfigFile),
+    /// Send a backend no more requests, and wait until its last one has ended
+    Drain {
+        #[command(flatten)]
+        backend: Backend,
+        /// How long to wait before failing. The backend stays out of service
+        #[arg(long, value_name = "DURATION", default_value = "1h")]
+        timeout: String,
+    },
+    /// Put a drained backend back in service
+    Undrain(Backend),
     /// Show the running server's workers and counters
     Status {
         #[command(flatten)]
@@ -140,6 +150,21 @@ pub struct CertsArguments {
     /// Print JSON
     #[arg(long, group = "output")]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Backend {
+    #[command(flatten)]
+    pub file: ConfigFile,
+    /// The backend, as in the config or in `turnpike status`: 127.0.0.1:3000, app.internal:3000 or unix:/path
+    address: String,
+}
+
+impl Backend {
+    /// Returns the address in the spelling that the server uses.
+    pub fn address(&self) -> anyhow::Result<String> {
+        Ok(conf::argument::address(&self.address, &self.file.path()?)?.to_string())
+    }
 }
 
 impl ConfigFile {

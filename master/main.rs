@@ -81,6 +81,15 @@ fn execute(command: Command) -> Result<()> {
         Command::Reopen(file) => print(&send(file, Request::Job(Job::Reopen))?),
         Command::Upgrade(file) => print(&send(file, Request::Job(Job::Upgrade))?),
         Command::Stop(file) => print(&send(file, Request::Stop)?),
+        Command::Drain { backend, timeout } => {
+            let timeout_ms = conf::argument::duration("--timeout", &timeout)?.as_millis() as u64;
+            let request = Request::Drain { address: backend.address()?, timeout_ms };
+            print(&send(backend.file, request)?)
+        }
+        Command::Undrain(backend) => {
+            let request = Request::Undrain { address: backend.address()? };
+            print(&send(backend.file, request)?)
+        }
         Command::Status { file, json: true } => print(&send(file, Request::Status)?),
         Command::Status { file, json: false } => {
             print(&status::render(&serde_json::from_str(&send(file, Request::Status)?)?))

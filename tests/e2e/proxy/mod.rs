@@ -3,6 +3,7 @@
 mod addresses;
 mod balancing;
 mod buffering;
+mod drain;
 mod failures;
 mod forwarding;
 mod grpc;
@@ -14,6 +15,7 @@ mod loops;
 mod relay;
 mod replacements;
 mod retries;
+mod retry_on;
 mod slow_peers;
 mod streams;
 mod upgrades;

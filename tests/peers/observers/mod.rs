@@ -1,6 +1,7 @@
-//! The programs that read our logs and metrics: GoAccess, Prometheus's parser and Chromium.
+//! The programs that read our logs and metrics: GoAccess, Prometheus and Chromium.
 
 pub mod browser;
+mod monitoring;
 mod status_page;
 
 use std::process::Command;

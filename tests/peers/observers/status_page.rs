@@ -54,6 +54,42 @@ fn the_page_follows_traffic_health_reloads_and_a_stop() {
 }
 
 #[test]
+fn the_page_shows_errors_a_failed_reload_and_a_drain_but_not_its_own_polling() {
+    let app = App::listen();
+    let (server, browser) = open_status_page(&app);
+    wait_until("a few polls", || browser.evaluate("performance.getEntriesByType('resource').length > 2") == true);
+    assert_eq!(browser.evaluate("document.querySelector('figure b').textContent"), "0");
+    let shown = "['sites', 'reload', 'errors'].map((id) => document.getElementById(id).checkVisibility())";
+    assert_eq!(browser.evaluate(shown), json!([false, false, false]));
+
+    let mut client = server.connect();
+    client.send_request("POST /<img/src=x>", &[], "");
+    let held = app.accept();
+    server.cli(&["drain", "unix:$DIR/<b>dead"]);
+    assert_eq!(server.cli(&["drain", app.address(), "--timeout", "0s"]).code, Some(1));
+    wait_until("the drain to show", || column(&browser, "servers", 2) == json!(["draining", "drained"]));
+    wait_verdict(&browser, "Serving");
+    drop(held);
+    let id = client.read_response().header("x-request-id").unwrap().to_owned();
+    let label = format!("for POST /<img/src=x> request_id={id}");
+    wait_until("the error to show", || column(&browser, "errors", 2).to_string().contains(&label));
+
+    server.configure(&format!("{CONFIG}\n'<b>wrong' = 1"));
+    server.signal(Signal::SIGHUP);
+    wait_verdict(&browser, "The last reload failed");
+    assert!(column(&browser, "reload", 1)[0].as_str().unwrap().contains("`<b>wrong`"));
+    assert_eq!(browser.evaluate("document.querySelectorAll('td *').length"), 0);
+    let phone = json!({ "width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": true });
+    browser.devtools("Emulation.setDeviceMetricsOverride", phone);
+    assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 360);
+
+    server.reload(CONFIG);
+    wait_verdict(&browser, "Serving");
+    assert_eq!(browser.evaluate(shown), json!([true, false, true]));
+    assert_eq!(browser.console(), json!([]));
+}
+
+#[test]
 fn the_page_fits_a_phone_and_follows_its_colour_scheme() {
     let (_server, browser) = open_status_page(&App::listen());
     let phone = json!({ "width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": true });

@@ -2,6 +2,7 @@
 
 mod gunicorn;
 mod node;
+mod rolling_restart;
 mod system;
 
 use std::process::Command;
