@@ -11,10 +11,11 @@ mod upstreams;
 
 use std::{
     io::{ErrorKind, Read, Write},
+    net::TcpListener,
     sync::LazyLock,
 };
 
-use crate::harness::{App, Authority, Conn, Server, Setup};
+use crate::harness::{App, Authority, Conn, Server, Setup, noise};
 
 static CA: LazyLock<Authority> = LazyLock::new(|| Authority::new("test root"));
 
@@ -49,6 +50,35 @@ fn read_all(conn: &mut Conn) -> (Vec<u8>, bool) {
     let error = conn.read_to_end(&mut bytes).err();
     assert!(error.as_ref().is_none_or(|error| error.kind() == ErrorKind::ConnectionReset), "{error:?}");
     (bytes, error.is_some())
+}
+
+/// Opens many streams that start with `first` and carry bulk data, and checks what they hold once they are idle.
+fn assert_idle_cost(keys: &str, first: &[u8]) {
+    const COUNT: usize = 2000;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = Setup::new().var("APP", listener.local_addr().unwrap()).start(&format!("{STREAM}{keys}"));
+    let bulk = noise(40_000);
+    let used = |_| {
+        let mut client = server.connect();
+        client.send(first);
+        let mut backend = Conn::over(listener.accept().unwrap().0);
+        backend.expect(first);
+        for _ in 0..2 {
+            backend.send(&bulk);
+            client.read_bytes(bulk.len());
+        }
+        (client, backend)
+    };
+    let _warm: Vec<_> = (0..50).map(used).collect();
+    server.sync_workers();
+    let worker = server.worker();
+    let pipes = || worker.descriptors().iter().filter(|it| it.to_string_lossy().starts_with("pipe:")).count();
+    let (before, spare_pipes) = (worker.heap(), pipes());
+    let _idle: Vec<_> = (0..COUNT).map(used).collect();
+    let each = worker.heap().saturating_sub(before) / COUNT;
+    println!("an idle stream with {keys:?} takes {each} bytes");
+    assert!(each <= 512, "{each} bytes");
+    assert!(spare_pipes > 0 && pipes() == spare_pipes);
 }
 
 /// Returns the columns after the name in the row of `turnpike status` that starts with `name`, below `heading`.

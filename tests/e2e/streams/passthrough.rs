@@ -126,3 +126,8 @@ fn a_hello_that_trickles_is_closed_at_the_header_timeout() {
     server.connect().expect_close();
     assert!(app.try_accept().is_none());
 }
+
+#[test]
+fn an_idle_stream_takes_at_most_512_bytes_and_no_pipe() {
+    assert_idle_cost("hosts = '*.b.test'", &hello("mail.b.test", &[]));
+}

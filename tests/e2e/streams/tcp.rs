@@ -1,6 +1,6 @@
 //! Bytes, closes and resets between a client and its backend.
 
-use std::{net::TcpListener, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use super::*;
 use crate::harness::*;
@@ -113,28 +113,24 @@ fn a_client_that_takes_nothing_is_reset_after_its_timeout() {
 
 #[test]
 fn an_idle_stream_takes_at_most_512_bytes_and_no_pipe() {
-    const COUNT: usize = 2000;
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let server = Setup::new().var("APP", listener.local_addr().unwrap()).start(STREAM);
-    let bulk = noise(40_000);
-    let used = |_| {
-        let (mut client, mut backend) = (server.connect(), Conn::over(listener.accept().unwrap().0));
-        for _ in 0..2 {
-            backend.send(&bulk);
-            client.read_bytes(bulk.len());
-        }
-        (client, backend)
-    };
-    let _warm: Vec<_> = (0..50).map(used).collect();
-    server.sync_workers();
-    let worker = server.worker();
-    let pipes = || worker.descriptors().iter().filter(|it| it.to_string_lossy().starts_with("pipe:")).count();
-    let (before, spare_pipes) = (worker.heap(), pipes());
-    let _idle: Vec<_> = (0..COUNT).map(used).collect();
-    let each = worker.heap().saturating_sub(before) / COUNT;
-    println!("an idle stream takes {each} bytes");
-    assert!(each <= 512, "{each} bytes");
-    assert!(spare_pipes > 0 && pipes() == spare_pipes);
+    assert_idle_cost("", b"");
+}
+
+#[test]
+fn bytes_behind_an_urgent_mark_are_not_held_up() {
+    let app = App::listen();
+    let server = relaying(&app, "");
+    for before in [noise(6), noise(20_000)] {
+        let (mut client, mut backend) = open(&server, &app);
+        client.send(&before);
+        backend.expect(&before);
+        server.worker().pause();
+        client.send("before");
+        client.stream().send_out_of_band(b"!").unwrap();
+        client.send("after");
+        server.worker().resume();
+        backend.expect("beforeafter");
+    }
 }
 
 #[test]

@@ -33,7 +33,11 @@ fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
 
 /// Starts a backend that answers each datagram with its own address and the sender's, until it has had none for a while.
 fn mirror() -> SocketAddr {
-    let socket = socket("127.0.0.1");
+    mirror_on(socket("127.0.0.1"))
+}
+
+fn mirror_on(socket: UdpSocket) -> SocketAddr {
+    socket.set_read_timeout(Some(2 * PATIENCE)).unwrap();
     let own = socket.local_addr().unwrap();
     thread::spawn(move || {
         while let Ok((_, from)) = socket.recv_from(&mut [0; 16]) {
@@ -103,6 +107,34 @@ fn a_reload_ends_the_flows_of_a_backend_that_it_removes() {
     server.reload(&UDP.replace("$APP", &second.to_string()));
     assert!(ask(&client).starts_with(&format!("{second} ")));
     server.wait_access(" removed");
+}
+
+#[test]
+fn a_flow_leaves_a_backend_that_fails_its_health_check() {
+    let apps = [App::listen(), App::listen()];
+    apps.iter().for_each(|app| _ = mirror_on(UdpSocket::bind(app.address()).unwrap()));
+    let setup = Setup::new().var("APP", "u").var("A", apps[0].address()).var("B", apps[1].address());
+    let health = "health = { connect = true, every = '100ms', timeout = '10s' }";
+    let server = setup.start(&format!("{UDP}[upstream.u]\nservers = ['$A', '$B']\n{health}"));
+    let (client, [first, second]) = (client_of(&server.address()), apps);
+    assert!(ask(&client).starts_with(first.address()));
+    drop(first);
+    server.wait_error("fails its health check");
+    assert!(ask(&client).starts_with(second.address()));
+}
+
+#[test]
+fn flows_go_on_after_a_failed_reload_and_new_ones_after_a_crash() {
+    let server = Setup::new().var("APP", mirror()).start(UDP);
+    let (client, taken) = (client_of(&server.address()), socket("127.0.0.1"));
+    let flow = ask(&client);
+    server.configure(&[UDP, &UDP.replace("$ADDR", &taken.local_addr().unwrap().to_string())].concat());
+    assert!(server.cli(&["reload"]).stderr.contains("cannot listen"));
+    assert_eq!(ask(&client), flow);
+    let worker = server.worker();
+    worker.signal(Signal::SIGKILL);
+    wait_gone(&[worker]);
+    ask(&client);
 }
 
 #[test]

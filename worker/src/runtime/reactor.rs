@@ -41,6 +41,9 @@ pub enum Interest {
     ReadClosed = 4,
     /// The connection is closed in both directions, or has failed (EPOLLHUP or EPOLLERR).
     Broken = 8,
+    /// The peer has sent TCP urgent data at some time (EPOLLPRI). A read stops short at its mark, and a splice cannot
+    /// pass it.
+    Urgent = 16,
 }
 
 /// The reactor's record of all descriptors.
@@ -80,7 +83,7 @@ impl Table {
     fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
         let Entry { registered, generation, .. } = *self.entry(io);
         if !registered {
-            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET;
+            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLPRI | EpollFlags::EPOLLET;
             let token = u64::from(generation) << 32 | io.0.as_raw_fd() as u64;
             self.epoll.as_ref().expect("the loop runs").add(io, EpollEvent::new(flags, token))?;
             self.entry(io).registered = true;
@@ -102,7 +105,8 @@ impl Table {
         entry.ready |= bit(read, Interest::Read)
             | bit(write, Interest::Write)
             | bit(read_closed, Interest::ReadClosed)
-            | bit(broken, Interest::Broken);
+            | bit(broken, Interest::Broken)
+            | bit(event.events().contains(EpollFlags::EPOLLPRI), Interest::Urgent);
         if write && let Some(writer) = entry.writer.take() {
             writer.wake();
         }
@@ -238,10 +242,15 @@ impl Io {
     }
 
     /// Records a read from a socket. A short read has drained it (epoll(7)), so the next waits for an event. The
-    /// exception is a close that came with the data, whose event has already been reported.
+    /// exceptions are a close that came with the data, and data behind an urgent mark: their event has been reported.
     pub fn note_read(&self, received: usize, is_short: bool) {
-        if received > 0 && is_short && !self.is(Interest::ReadClosed) {
-            self.clear_ready(Interest::Read);
+        if received > 0 && is_short {
+            TABLE.with_borrow_mut(|table| {
+                let entry = table.entry(self);
+                if entry.ready & (Interest::ReadClosed as u8 | Interest::Urgent as u8) == 0 {
+                    entry.ready &= !(Interest::Read as u8);
+                }
+            });
         }
     }
 

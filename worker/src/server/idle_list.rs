@@ -29,10 +29,27 @@ struct Slot {
     newer: u32,
 }
 
+/// Where the connection with some descriptor is parked.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// Its slot, or `NO_SLOT`.
+    slot: u32,
+    /// The slot before it when it was last taken out.
+    former_neighbour: u32,
+}
+
+/// This is the index of a sentinel, which is never vacant and holds no connection.
+const NO_SLOT: u32 = 0;
+
 /// A worker's parked connections, in queues by their timeout.
 pub struct IdleList {
-    /// The sentinel of each queue, and then one slot for each descriptor.
+    /// The sentinel of each queue, and then as many slots as were ever in use at once. They are not indexed by
+    /// descriptor, since the sockets of streams and upstreams would then each cost one.
     slots: Vec<Slot>,
+    /// The first vacant slot, or `NO_SLOT`. The others follow through `newer`.
+    vacant: u32,
+    /// Indexed by descriptor.
+    positions: Vec<Position>,
     counts: [usize; QUEUES.len()],
     timeouts: [Duration; QUEUES.len()],
 }
@@ -40,7 +57,7 @@ pub struct IdleList {
 impl IdleList {
     pub fn new(server: &conf::Server) -> Self {
         let slots = QUEUES.map(|queue| Slot { connection: None, older: queue as u32, newer: queue as u32 }).into();
-        Self { slots, counts: [0; _], timeouts: [server.header_timeout, server.keepalive_timeout] }
+        Self { slots, vacant: NO_SLOT, positions: Vec::new(), counts: [0; _], timeouts: [server.header_timeout, server.keepalive_timeout] }
     }
 
     pub fn len(&self) -> usize {
@@ -53,11 +70,13 @@ impl IdleList {
 
     /// Adds a connection, and returns the time at which it expires.
     pub fn insert(&mut self, connection: Connection) -> Time {
-        let (queue, index) = (queue_of(&connection) as usize, index_of(connection.stream.io().as_fd().as_raw_fd()));
-        if self.slots.len() <= index {
-            self.slots.resize_with(index + 1, Slot::default);
+        let (queue, fd) = (queue_of(&connection) as usize, fd_of(&connection) as usize);
+        if self.positions.len() <= fd {
+            self.positions.resize(fd + 1, Position::default());
         }
-        let (expiry, older) = (connection.since + self.timeouts[queue], self.older_neighbour(index, &connection));
+        let (expiry, older) = (connection.since + self.timeouts[queue], self.older_neighbour(fd, &connection));
+        let index = self.claim_slot();
+        self.positions[fd].slot = index as u32;
         let newer = self.slots[older].newer;
         self.slots[index] = Slot { connection: Some(connection), older: older as u32, newer };
         self.slots[older].newer = index as u32;
@@ -71,7 +90,7 @@ impl IdleList {
     }
 
     pub fn remove(&mut self, fd: RawFd) -> Option<Connection> {
-        self.take(index_of(fd))
+        self.take(self.positions.get(fd as usize)?.slot as usize)
     }
 
     /// Removes the longest idle connection among those that have been served. The others have a request in flight.
@@ -99,7 +118,7 @@ impl IdleList {
     pub fn select(&self, filter: impl Fn(&Connection) -> bool) -> Vec<RawFd> {
         let chosen =
             self.slots.iter().filter_map(|slot| slot.connection.as_ref().filter(|connection| filter(connection)));
-        chosen.map(|connection| connection.stream.io().as_fd().as_raw_fd()).collect()
+        chosen.map(fd_of).collect()
     }
 
     pub fn shorten_timeouts(&mut self, limit: Duration) {
@@ -109,8 +128,8 @@ impl IdleList {
     /// Returns the slot behind which a connection joins its queue, which is normally the newest slot. A connection that
     /// woke with no request, as for a PING, goes back behind its old neighbour, if that neighbour is still there.
     #[inline]
-    fn older_neighbour(&self, index: usize, connection: &Connection) -> usize {
-        let (queue, former) = (queue_of(connection) as usize, self.slots[index].older as usize);
+    fn older_neighbour(&self, fd: usize, connection: &Connection) -> usize {
+        let (queue, former) = (queue_of(connection) as usize, self.positions[fd].former_neighbour as usize);
         let is_older = |slot: usize| match &self.slots[slot].connection {
             Some(other) => queue_of(other) as usize == queue && other.since <= connection.since,
             None => slot == queue,
@@ -119,9 +138,22 @@ impl IdleList {
         if is_older(newest) || !is_older(former) { newest } else { former }
     }
 
+    #[inline]
+    fn claim_slot(&mut self) -> usize {
+        if self.vacant == NO_SLOT {
+            self.slots.push(Slot::default());
+            return self.slots.len() - 1;
+        }
+        let index = self.vacant as usize;
+        self.vacant = self.slots[index].newer;
+        index
+    }
+
     fn take(&mut self, index: usize) -> Option<Connection> {
-        let slot = self.slots.get_mut(index)?;
+        let slot = &mut self.slots[index];
         let (connection, older, newer) = (slot.connection.take()?, slot.older, slot.newer);
+        (slot.newer, self.vacant) = (self.vacant, index as u32);
+        self.positions[fd_of(&connection) as usize] = Position { slot: NO_SLOT, former_neighbour: older };
         self.slots[older as usize].newer = newer;
         self.slots[newer as usize].older = older;
         self.counts[queue_of(&connection) as usize] -= 1;
@@ -145,6 +177,6 @@ fn queue_of(connection: &Connection) -> Queue {
     if connection.stage == Stage::Served { Queue::Served } else { Queue::Unserved }
 }
 
-fn index_of(fd: RawFd) -> usize {
-    QUEUES.len() + fd as usize
+fn fd_of(connection: &Connection) -> RawFd {
+    connection.stream.io().as_fd().as_raw_fd()
 }

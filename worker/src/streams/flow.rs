@@ -66,6 +66,12 @@ impl Flow {
 
     /// Sends a further datagram of the client. After an error, the datagram has not been sent.
     pub fn send(&mut self, datagram: &[u8]) -> Result<(), End> {
+        // A flow that is never idle would otherwise stay for good with a backend whose host has gone silent.
+        if self.session.server().is_some_and(|server| !server.health.passes_checks())
+            && self.session.upstream.cluster.find_map(|other| other.health.passes_checks().then_some(())).is_some()
+        {
+            return Err(End::Removed);
+        }
         while let Err(error) = self.socket.send([&self.header, datagram])
             && is_unreachable(&error)
         {

@@ -60,7 +60,7 @@ impl FlowTable {
         });
         match sent {
             Some(Ok(())) => {}
-            Some(Err(end @ End::UpstreamReset)) => {
+            Some(Err(end @ (End::UpstreamReset | End::Removed))) => {
                 self.close(path, end);
                 self.open(path, datagram, is_allowed);
             }

@@ -90,8 +90,9 @@ impl Pump {
     fn poll_read(&mut self, from: &Stream, to: &Stream, backlog: &mut Backlog) -> Poll<io::Result<usize>> {
         if self.splices
             && let (Some(socket), Some(_)) = (from.plain(), to.plain())
+            && !socket.is(Interest::Urgent)
             && let Some(pipe) = ready!(Pipe::poll_fill(socket, u64::MAX))?
-            // A splice also returns nothing at TCP's urgent mark, so a read has to confirm the end.
+            // A splice also returns nothing at an urgent mark that epoll has yet to report, so a read confirms the end.
             && let count @ 1.. = pipe.len()
         {
             (self.splices, backlog.pipe) = (count >= STOP_SPLICING, Some(pipe));

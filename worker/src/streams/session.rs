@@ -34,6 +34,8 @@ pub struct Session {
     pub client_permit: Option<Permit>,
     /// Counts it against the stream's `concurrency_limit`.
     stream_permit: Option<Permit>,
+    /// The server name, if it is one of the stream's `hosts`. It then needs no allocation.
+    listed_name: Option<&'static String>,
     names: Option<Box<TlsNames>>,
     backend: Option<Backend>,
     meter: StreamMeter,
@@ -67,6 +69,8 @@ impl Session {
     ) -> Self {
         let index = worker.prepared.config.sites.element_offset(site).expect("the site is of this config");
         let stream = site.stream.as_ref().expect("the site is a stream");
+        let listed_name = name.as_deref().and_then(|name| site.hosts.iter().find(|host| *host == name));
+        let name = name.filter(|_| listed_name.is_none());
         Self {
             site,
             upstream: &worker.upstreams.all[stream.upstream],
@@ -74,6 +78,7 @@ impl Session {
             active: runtime::now(),
             client_permit: None,
             stream_permit: None,
+            listed_name,
             names: name.map(|server_name| Box::new(TlsNames { server_name, subject: None })),
             backend: None,
             meter: metrics::open_stream(index),
@@ -247,7 +252,8 @@ impl Session {
     }
 
     fn server_name(&self) -> Option<&str> {
-        self.names.as_ref().map(|names| &*names.server_name).filter(|name| !name.is_empty())
+        let unlisted = || self.names.as_ref().map(|names| &*names.server_name).filter(|name| !name.is_empty());
+        self.listed_name.map(String::as_str).or_else(unlisted)
     }
 
     fn backend_address(&self) -> Option<&str> {
