@@ -9,6 +9,7 @@ use std::{
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
+use ipc::cache::Purge;
 
 pub const DEFAULT_CONFIG: &str = "/etc/turnpike/turnpike.toml";
 
@@ -95,6 +96,13 @@ pub enum Command {
     },
     /// List the certificates with their expiry, next renewal and last error
     Certs(CertsArguments),
+    /// Remove responses from the running server's cache
+    Purge {
+        #[command(flatten)]
+        file: ConfigFile,
+        #[command(flatten)]
+        what: Purged,
+    },
     /// Print the JSON Schema of the config, for editors
     Schema,
     /// Write the man pages and shell completions, for packagers
@@ -164,6 +172,30 @@ impl Backend {
     /// Returns the address in the spelling that the server uses.
     pub fn address(&self) -> anyhow::Result<String> {
         Ok(conf::argument::address(&self.address, &self.file.path()?)?.to_string())
+    }
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct Purged {
+    /// A URL, such as https://example.com/a?b=c
+    #[arg(value_name = "URL", value_hint = ValueHint::Url)]
+    urls: Vec<String>,
+    /// Every URL that starts with this text; may be repeated
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
+    prefix: Vec<String>,
+    /// Every response with this tag in Cache-Tag or Surrogate-Key; may be repeated
+    #[arg(long, value_delimiter = ',')]
+    tag: Vec<String>,
+    /// Everything
+    #[arg(long)]
+    all: bool,
+}
+
+impl Purged {
+    pub fn into_purges(self) -> Vec<Purge> {
+        let urls = self.urls.into_iter().map(Purge::Url).chain(self.prefix.into_iter().map(Purge::Prefix));
+        urls.chain(self.tag.into_iter().map(Purge::Tag)).chain(self.all.then_some(Purge::All)).collect()
     }
 }
 

@@ -67,6 +67,7 @@ impl ConfigSource {
         let account = self.account(&config, &mut report);
         let certs_account = certificate_store::helper_account(&config, account.as_ref());
         report.extend(config.lints());
+        report.extend(check::cache_dir(&config, account.as_ref()));
         report.extend(check::certificates(&config, certs_account.as_ref()));
         report.extend(logs::check(&config).chain(check::paths(&config)));
         let sandbox_missing = sandbox::is_missing(&config.server);

@@ -95,6 +95,7 @@ fn execute(command: Command) -> Result<()> {
             print(&status::render(&serde_json::from_str(&send(file, Request::Status)?)?))
         }
         Command::Certs(arguments) => print(&certs_command::run(arguments)?),
+        Command::Purge { file, what } => print(&send(file, Request::Purge(what.into_purges()))?),
         Command::Schema => print(&conf::schema()),
         Command::Manuals { dir } => Ok(cli::write_manuals(&dir)?),
         Command::TakeOver { dry_run: true, .. } => print(upgrade::dry_run()?),

@@ -36,6 +36,11 @@ pub fn create(path: &Path, flags: OFlag, mode: u32) -> Result<File, OpenError> {
     Ok(openat(&dir, name.as_os_str(), flags, Mode::from_bits_truncate(mode))?.into())
 }
 
+/// Opens a directory with O_PATH.
+pub fn open_dir(path: &Path) -> Result<OwnedFd, OpenError> {
+    Walk::default().directory(root_dir()?, path)
+}
+
 /// Describes the link on the way to `path` that [`create`] would reject, if there is one. Creates nothing.
 pub fn find_untrusted_link(path: &Path) -> Option<String> {
     match Walk::default().entry(root_dir().ok()?, path) {

@@ -12,7 +12,8 @@ const WORKER: &str = "
     sys:;
     runtime:;
     lifecycle: runtime;
-    master: runtime;
+    link: runtime;
+    master: runtime link;
     tls: runtime;
     net: sys runtime tls;
     mime:;
@@ -29,11 +30,12 @@ const WORKER: &str = "
     filter: runtime mime fs message log;
     file_cache: runtime net mime fs message prepare filter;
     access: runtime master message log prepare upstream permits;
-    context: runtime lifecycle master tls net fs stats prepare upstream file_cache access permits;
+    cache: runtime link mime fs message log upstream filter;
+    context: cache runtime lifecycle master tls net fs stats prepare upstream file_cache access permits;
     streams: runtime net message metrics log upstream access context permits;
-    handler: runtime net mime fs message log stats prepare proto upstream filter file_cache access context;
+    handler: cache runtime net mime fs message log stats prepare proto upstream filter file_cache access context;
     pipeline: runtime lifecycle message metrics log prepare filter access context handler permits;
-    explain: runtime master fs message prepare proto filter access context handler pipeline;
+    explain: cache runtime master fs message prepare proto filter access context handler pipeline;
     front: streams runtime lifecycle tls net message metrics log proto context pipeline permits;
     server: streams tls runtime lifecycle master net metrics log prepare context front permits;
 ";
@@ -44,12 +46,23 @@ const IPC: &str = "
     metrics: log;
     permits:;
     watched:;
+    purge:;
     bytes:;
     stream: bytes;
-    message: bytes stream permits watched metrics;
+    message: purge bytes stream permits watched metrics;
     channel: message;
     gcra: message;
     time:;
+    cache: bytes metrics purge time;
+";
+
+const STORE: &str = "
+    format:;
+    name:;
+    file: format name;
+    summary: format;
+    index: summary;
+    helper: format name file summary index;
 ";
 
 const CONF: &str = "
@@ -94,7 +107,7 @@ const MASTER: &str = "
     sockets: inherited_fds pid_file control listeners;
     generation: supervisor certificate_store logs config sockets;
     title: sys;
-    child: sys supervisor account certificate_store inherited_fds logs sandbox config signals title;
+    child: sys safe_path supervisor account certificate_store inherited_fds logs sandbox config signals title;
     certs_command: cli status config control;
     upgrade: sys supervisor inherited_fds logs config shared control sockets child;
     daemon: sys error supervisor inherited_fds logs config shared signals control listeners sockets generation
@@ -116,10 +129,11 @@ const CERTS: &str = "
     listing: store entry local;
 ";
 
-const CRATES: [(&str, &str); 5] = [
+const CRATES: [(&str, &str); 6] = [
     ("worker/certs/src", CERTS),
     ("worker/src", WORKER),
     ("worker/ipc/src", IPC),
+    ("worker/store/src", STORE),
     ("conf/src", CONF),
     ("master", MASTER),
 ];

@@ -41,6 +41,9 @@ pub struct WorkerInfo {
     /// hands over. Workers of the first release do neither, and do not lease rate-limit tokens.
     #[serde(default)]
     pub confirms: bool,
+    /// Whether the worker has a route with `cache`, and so takes a channel to the cache helper.
+    #[serde(default)]
+    pub caches: bool,
 }
 
 /// A worker's channel, as saved in the upgrade state.

@@ -2,6 +2,7 @@
 //!
 //! A child is forked without exec. It closes every other descriptor, and drops its privileges before it starts a thread.
 
+mod cache;
 mod certs;
 mod channels;
 pub mod helper;
@@ -22,6 +23,7 @@ use rustix::process::{WaitOptions, wait};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    cache::CacheRole,
     certs::CertsRole,
     channels::{ChildChannel, SavedChannel, WorkerChannels, WorkerInfo},
     worker::{WorkerRole, spool_file},

@@ -7,6 +7,7 @@ mod clients;
 mod command;
 mod socket;
 
+use ipc::cache::Purge;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -34,6 +35,7 @@ pub enum Request {
     Undrain {
         address: String,
     },
+    Purge(Vec<Purge>),
     /// Renew the automatic certificate of this host now.
     RenewCertificate(String),
 }

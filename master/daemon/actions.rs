@@ -109,8 +109,15 @@ impl Daemon {
         self.channels.insert(
             pid,
             channel,
-            WorkerInfo { log_files, watched_files, ticket_keys: shared::has_tls(config), confirms: true },
+            WorkerInfo {
+                log_files,
+                watched_files,
+                ticket_keys: shared::has_tls(config),
+                confirms: true,
+                caches: config.cache_store().is_some(),
+            },
         );
+        self.link_to_cache(pid);
         Ok(pid)
     }
 

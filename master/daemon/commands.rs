@@ -8,6 +8,7 @@ impl Daemon {
     pub(super) fn on_command(&mut self, request: Request) {
         match request {
             Request::Job(job) => self.handle_event(Event::Requested(job)),
+            Request::Purge(purges) => self.cache.queue_purge(purges),
             Request::Stop => self.handle_event(Event::Stop),
             Request::RenewCertificate(name) => self.certificates.request_renewal(name),
             Request::Status => self.stats.request(Requester::ControlSocket),

@@ -69,6 +69,7 @@ impl Daemon {
             }
             ToMaster::WantPermits(requests) => self.on_permit_requests(pid, &requests),
             ToMaster::ChallengeInForce(number) => self.on_challenge_in_force(pid, number),
+            ToMaster::Purged(id, outcome) => self.on_purged(pid, id, outcome),
             ToMaster::WantTotals => self.stats.request(Requester::Worker(pid)),
             ToMaster::WantSpoolFile => {
                 // The worker logs its own error if no file comes.

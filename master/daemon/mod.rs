@@ -2,6 +2,7 @@
 //! `poll`.
 
 mod actions;
+mod cache;
 mod certificates;
 mod commands;
 mod drain;
@@ -31,7 +32,7 @@ use nix::{
 };
 
 use self::{
-    certificates::Certificates, drain::DrainCommands, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch,
+    cache::ResponseCache, certificates::Certificates, drain::DrainCommands, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch,
 };
 use crate::{
     child::{self, WorkerChannels},
@@ -66,6 +67,7 @@ pub fn take_over(state: UpgradeState) -> Result<()> {
         channels: WorkerChannels::restore(state.channels)?,
         clients: ControlClients::restore(state.clients)?,
         shared: state.shared,
+        cache: ResponseCache::new(state.cache_helper),
         certificates: Certificates::new(state.certificate_helper),
         ..Daemon::new(state.source, state.binary)?
     };
@@ -97,6 +99,7 @@ struct Daemon {
     drains: DrainCommands,
     watch: FileWatch,
     certificates: Certificates,
+    cache: ResponseCache,
     shared: SharedState,
     clients: ControlClients,
     signals: Signals,
@@ -127,6 +130,7 @@ impl Daemon {
             drains: DrainCommands::default(),
             watch: FileWatch::default(),
             certificates: Certificates::new(None),
+            cache: ResponseCache::new(None),
             shared: SharedState::default(),
             clients: ControlClients::default(),
             exit: None,
@@ -142,6 +146,7 @@ impl Daemon {
             }
         };
         self.certificates.helper.shut_down();
+        self.cache.helper.shut_down();
         self.clients.reply(&Request::Stop, &Ok("stopped".into()), Time::exact());
         self.clients.flush_at_exit();
         Ok(outcome.map_err(FormattedError)?)
@@ -163,15 +168,18 @@ impl Daemon {
             self.clients.reject_jobs("error: the server is stopping", Time::exact());
         }
         self.rotate_ticket_keys();
+        self.tend_cache();
         self.tend_certificates();
         let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
         let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
         self.watch.poll(&mut self.channels, &configs, &mut self.log);
         self.shared.metrics.errors.merge(self.log.take_recent());
         self.poll_drains();
+        let response_cache = self.cache_stats();
         let sandbox_missing = self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing);
         let totals = || Totals {
             sandbox_missing,
+            response_cache,
             certificates: self.certificates.statuses(self.current.as_ref(), &self.shared),
             ..self.shared.metrics.totals(&self.supervisor, Time::exact())
         };
@@ -192,6 +200,7 @@ impl Daemon {
         interests.extend(self.channels.interests(|pid| self.should_read(pid)));
         interests.extend(self.clients.interests(self.sockets.control.as_deref()));
         interests.extend(self.log.interest());
+        interests.extend(self.cache.helper.interest());
         interests.extend(self.certificates.helper.interest());
 
         let unread = self.channels.has_unread(|pid| self.should_read(pid)).then_some(Time::ZERO);
@@ -205,6 +214,7 @@ impl Daemon {
             .chain(self.watch.deadline(&self.channels))
             .chain(self.shared.permits.deadline())
             .chain(self.certificates.deadline())
+            .chain(self.cache.helper.deadline())
             .fold(self.supervisor.deadline(), Time::min);
         let millis = (deadline - Time::exact()).as_micros().div_ceil(1000);
         match poll(&mut interests, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
@@ -230,6 +240,7 @@ impl Daemon {
                 Some(Ok(())) => self.exec_pending = true,
                 Some(failure) => self.handle_event(Event::DryRunEnded(failure)),
                 None if self.certificates.helper.on_exit(pid, &how, &mut self.log) => {}
+                None if self.cache.helper.on_exit(pid, &how, &mut self.log) => {}
                 None => drop(self.exited.insert(pid, how)),
             }
         }
@@ -267,6 +278,7 @@ impl Daemon {
             channels: self.channels.save(&mut fds),
             clients: self.clients.save(&mut fds),
             certificate_helper: self.certificates.helper.pid(),
+            cache_helper: self.cache.helper.pid(),
             shared: &self.shared,
         };
         (state, fds)

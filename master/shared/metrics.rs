@@ -109,6 +109,7 @@ impl MetricsStore {
             started,
             uptime_ms: (now - since).as_millis() as u64,
             sandbox_missing: false,
+            response_cache: None,
             reloads: self.reloads.clone(),
             errors: self.errors.clone(),
             time: certs::unix_now(),

@@ -9,7 +9,7 @@ mod permits;
 mod tickets;
 
 use conf::Config;
-use ipc::{Time, ToWorker, gcra::Gcra};
+use ipc::{Time, ToWorker, gcra::Gcra, metrics::StoreStats};
 use serde::{Deserialize, Serialize};
 
 use self::{
@@ -32,6 +32,8 @@ pub struct SharedState {
     pub rate_limits: Gcra,
     pub permits: PermitTable,
     pub tickets: TicketKeys,
+    /// The cache helper's latest report, with the evictions of all helpers so far.
+    pub response_cache: StoreStats,
     pub certificates: ManagedCertificates,
     #[serde(rename = "ledger")]
     pub metrics: MetricsStore,

@@ -1,5 +1,6 @@
 //! Formats the output of `turnpike status`.
 
+mod cache;
 mod certificates;
 mod errors;
 pub mod format;
@@ -13,6 +14,7 @@ use self::format::{age, percentile, share, size, span, table};
 pub fn render(totals: &Totals) -> String {
     let sections = [
         summary(totals),
+        cache::response_cache(totals),
         workers(totals),
         sites(totals),
         streams::render(totals),

@@ -57,6 +57,9 @@ pub struct UpgradeState<S = SharedState> {
     /// The certificate helper, which exits as the exec closes its channel.
     #[serde(default)]
     pub certificate_helper: Option<Pid>,
+    /// The cache helper, which exits as the exec closes its channel.
+    #[serde(default)]
+    pub cache_helper: Option<Pid>,
     pub shared: S,
 }
 

@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod access;
+mod cache;
 mod certs;
 mod check;
 mod churn;

@@ -18,6 +18,9 @@ pub mod message;
 #[path = "../../worker/src/mime.rs"]
 mod mime;
 
+#[path = "../../worker/store/src/format.rs"]
+pub mod stored;
+
 #[path = "../../worker/src/proto"]
 pub mod proto {
     pub mod fastcgi {

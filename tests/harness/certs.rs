@@ -1,7 +1,5 @@
 //! Looks at a server's automatic certificates, and at the helper that gets them.
 
-use std::fs;
-
 use serde_json::Value;
 
 use super::{Conn, Process, Server, Setup, TlsClient, wait_for};
@@ -32,11 +30,7 @@ impl Server {
     /// Waits until the certificate helper runs, and returns it.
     #[track_caller]
     pub fn certificate_helper(&self) -> Process {
-        let is_helper = |child: &Process| {
-            fs::read_to_string(format!("/proc/{}/cmdline", child.0))
-                .is_ok_and(|title| title.contains("certificate helper"))
-        };
-        wait_for("the certificate helper", || self.master().children().into_iter().find(is_helper))
+        wait_for("the certificate helper", || self.helper("certificate"))
     }
 }
 

@@ -54,6 +54,11 @@ impl Process {
         children
     }
 
+    /// The title that `ps` shows. It is empty once the process has exited.
+    pub fn title(self) -> String {
+        fs::read_to_string(format!("/proc/{}/cmdline", self.0)).unwrap_or_default()
+    }
+
     /// A field of /proc/PID/status.
     pub fn status(self, name: &str) -> Option<String> {
         self.field("status", name)

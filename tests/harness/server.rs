@@ -295,7 +295,12 @@ impl Server {
 
     /// The live workers, draining ones too.
     pub fn workers(&self) -> Vec<Process> {
-        self.master().children()
+        self.master().children().into_iter().filter(|child| !child.title().contains(" helper")).collect()
+    }
+
+    /// The helper of this kind, such as "cache", if it is running.
+    pub fn helper(&self, kind: &str) -> Option<Process> {
+        self.master().children().into_iter().find(|child| child.title().contains(&format!("{kind} helper")))
     }
 
     /// Waits until there is exactly one worker.

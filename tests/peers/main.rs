@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod acme;
+mod cache;
 mod container;
 mod fail2ban;
 mod files;

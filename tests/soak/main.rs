@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod apps;
+mod cache;
 mod clients;
 mod faults;
 mod ledger;
@@ -72,10 +73,13 @@ const CONFIG: &str = "
     proxy = 'h1'
 ";
 
+fn seconds() -> u64 {
+    env::var("SOAK_SECONDS").map_or(600, |text| text.parse().expect("SOAK_SECONDS is not a number"))
+}
+
 #[test]
 fn no_byte_is_wrong_only_kills_fail_requests_and_nothing_grows() {
-    let seconds = env::var("SOAK_SECONDS").map_or(600, |text| text.parse().expect("SOAK_SECONDS is not a number"));
-    let percent = |share: u32| Duration::from_secs(seconds) * share / 100;
+    let percent = |share: u32| Duration::from_secs(seconds()) * share / 100;
     ledger::catch_panics();
     let mut soak = Soak::start();
 

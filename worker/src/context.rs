@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use crate::{
     access::{Limiter, basic_auth::PasswordChecks},
+    cache,
     file_cache::Cache,
     fs::{Listings, RealPaths, SpoolSpace},
     lifecycle::Lifecycle,
@@ -29,6 +30,7 @@ pub struct Worker {
     pub upstreams: Upstreams,
     pub stats: StatsClient,
     pub files: Cache,
+    pub responses: cache::Cache,
     pub limiter: Limiter,
     pub permits: &'static Permits,
     pub client_limit: ClientLimit,
@@ -59,6 +61,7 @@ impl Worker {
             permits,
             client_limit: ClientLimit::new(server, permits),
             password_checks: PasswordChecks::new(&prepared.passwords),
+            responses: cache::Cache::new(&prepared.config),
             listings: Listings::default(),
             real_paths: RealPaths::default(),
             spool_space: SpoolSpace::new(server, master, descriptors),
@@ -80,6 +83,7 @@ impl Worker {
     pub fn release_descriptors(&self) {
         Pipe::close_spare();
         self.files.release();
+        self.responses.release();
         self.upstreams.close_idle();
     }
 }

@@ -9,6 +9,8 @@ mod runtime;
 
 mod lifecycle;
 
+mod link;
+
 mod master;
 
 mod tls;
@@ -43,6 +45,8 @@ mod filter;
 mod file_cache;
 
 mod access;
+
+mod cache;
 
 mod context;
 

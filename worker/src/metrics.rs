@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, mem, time::Duration};
 use conf::Config;
 use ipc::metrics::{ErrorLine, RecentErrors, Snapshot, Traffic, UpstreamTraffic, WorkerCounters};
 
-use crate::message::Status;
+use crate::message::{CacheOutcome, Status};
 
 thread_local! {
     static COUNTERS: RefCell<Counters> = RefCell::default();
@@ -38,6 +38,20 @@ pub fn request(site: Option<usize>, status: Status, received: u64, sent: u64, du
         if status != Status::SWITCHING_PROTOCOLS {
             traffic.latency.observe(duration);
         }
+    });
+}
+
+/// Counts a request on a route with `cache`.
+pub fn cached(outcome: CacheOutcome) {
+    COUNTERS.with_borrow_mut(|counters| {
+        let counts = &mut counters.work.cached;
+        *match outcome {
+            CacheOutcome::Hit => &mut counts.hit,
+            CacheOutcome::Miss => &mut counts.miss,
+            CacheOutcome::Stale => &mut counts.stale,
+            CacheOutcome::Revalidated => &mut counts.revalidated,
+            CacheOutcome::Bypass => &mut counts.bypass,
+        } += 1;
     });
 }
 

@@ -25,6 +25,13 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_read_timeout", "proxy_send_timeout", "fastcgi_read_timeout"], "use `timeouts.upstream`"),
     (&["proxy_request_buffering"], "use `buffer_request`"),
     (&["proxy_buffering"], "use `buffer_response`"),
+    (&["proxy_cache", "fastcgi_cache"], "use `cache`"),
+    (&["proxy_cache_path", "fastcgi_cache_path"], "use `cache_dir` and `cache_size` in [server]"),
+    (&["proxy_cache_valid", "fastcgi_cache_valid"], "use `cache.lifetime`"),
+    (&["proxy_cache_use_stale", "proxy_cache_background_update"], "use `cache.stale`"),
+    (&["proxy_cache_bypass", "proxy_no_cache"], "use `cache.bypass_cookies`"),
+    (&["proxy_cache_key"], "use `cache.key` or `cache.ignore_query`"),
+    (&["proxy_cache_lock", "proxy_cache_revalidate"], NOT_NEEDED),
     (&["gzip", "gzip_types", "gzip_vary", "brotli"], "use `compress`"),
     (&["gzip_static", "brotli_static"], "use `precompressed`"),
     (&["autoindex"], "use `listing`"),
@@ -58,7 +65,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_http_version", "resolver"], NOT_NEEDED),
     (&["proxy_redirect"], "use `rewrite_location`, whose default handles the app's own address"),
     (&["proxy_cookie_path", "proxy_cookie_domain"], "use `rewrite_cookie`"),
-    (&["proxy_cache", "sub_filter", "limit_conn", "uwsgi_pass", "mail"], "Turnpike has nothing"),
+    (&["sub_filter", "limit_conn", "uwsgi_pass", "mail"], "Turnpike has nothing"),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[
@@ -87,6 +94,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("server_protocol", "{protocol}"),
     ("bytes_sent", "{bytes_sent}"),
     ("request_length", "{bytes_received}"),
+    ("upstream_cache_status", "{cache}"),
     ("upstream_status", "{upstream_status}"),
     ("upstream_response_time", "{upstream_duration}"),
     ("upstream_header_time", "{upstream_duration}"),

@@ -7,12 +7,12 @@ use crate::{
     read::{Node, TableReader, TemplateUse, is_token},
 };
 
-const ACTIONS: [&str; 7] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status"];
+const ACTIONS: [&str; 8] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status", "purge"];
 
 impl Loader {
     pub(super) fn action(&mut self, route: TableReader, groups: usize) -> Option<Action> {
         let is_action = |node: &Node| match node.key {
-            "metrics" | "status" => !node.is_false(),
+            "metrics" | "status" | "purge" => !node.is_false(),
             key => ACTIONS.contains(&key),
         };
         let given: Vec<_> = route.iter().filter(is_action).collect();
@@ -54,6 +54,7 @@ impl Loader {
                 first.expected("true or false", format!("to answer with a status, write `respond = {}`", first.data))
             }
             "status" => first.flag().map(|_| Action::Status),
+            "purge" => first.flag().map(|_| Action::Purge),
             "metrics" => first.flag().map(|_| Action::Metrics),
             key => unreachable!("`{key}` is in ACTIONS, but has no arm here"),
         }

@@ -261,7 +261,12 @@ fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
         Action::Files { if_missing: IfMissing::File(path), .. } => ("fallback", path),
         Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
         Action::Files { .. } | Action::Php(_) | Action::Proxy(_) => return,
-        Action::Redirect { .. } | Action::Respond { .. } | Action::Close | Action::Metrics | Action::Status => return,
+        Action::Redirect { .. }
+        | Action::Respond { .. }
+        | Action::Close
+        | Action::Purge
+        | Action::Metrics
+        | Action::Status => return,
     };
     let takes =
         |other: &&Route| other.matchers.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));

@@ -3,6 +3,7 @@
 mod access;
 mod acme;
 mod action;
+mod cache;
 mod certificates;
 mod guarded_dirs;
 mod guards;
@@ -121,6 +122,8 @@ impl Loader {
 
         let mut upstreams = self.upstreams.finish();
         health_host::fill_in(&mut upstreams, &sites);
+        cache::fill_in(&mut sites, &upstreams);
+        cache::check_purge_routes(main.node, &sites);
         guards::map_sites(main.node.context, &mut sites, &upstreams);
         guarded_dirs::protect(&mut sites, &defaults.settings);
         if !upstreams.is_empty() {

@@ -34,6 +34,7 @@ pub(super) fn server(fields: TableReader) -> Server {
             .and_then(|node| node.integer(1..=10_000_000)),
         offload_threads: fields.read("offload_threads", |node| node.integer(1..=256)),
         file_cache: (!cache_is_off).then(|| file_cache(fields.table("file_cache", &keys::FILE_CACHE))),
+        cache: super::cache::store(fields),
         header_timeout: fields.read("header_timeout", Node::positive_duration),
         keepalive_timeout: fields.read("keepalive_timeout", Node::duration),
         max_header_size: fields.read("max_header_size", |node| node.size_within(1 << 10..=1 << 20)) as usize,

@@ -5,7 +5,7 @@ use std::{fmt::Write, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    Loader, access, headers, hide,
+    Loader, access, cache, headers, hide,
     inherit::{self, Layer, LayerScope, inherit},
     log, maps, php_root, replacements,
 };
@@ -70,6 +70,7 @@ impl Loader {
                 replacements::cookies(inherit(node, &mut to.rewrite_cookie)?, &mut to.rewrite_cookie, position.groups)
             }
             "intercept_errors" => to.intercept_errors = on.and_then(maps::intercepted).unwrap_or_default(),
+            "cache" => to.cache = cache::settings(inherit(node, &mut to.cache)?, to.cache.as_deref(), position.groups),
             "compress" => to.compress = node.flag()?,
             "precompressed" => to.precompressed = node.flag()?,
             "index" => to.index = on.and_then(index).unwrap_or_default(),
@@ -145,6 +146,7 @@ fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
         rewrite_location: flag("rewrite_location").then(Vec::new),
         rewrite_cookie: CookieRewrite::default(),
         intercept_errors: Vec::new(),
+        cache: None,
         compress: flag("compress"),
         precompressed: flag("precompressed"),
         index: settings.read("index", index),

@@ -1,7 +1,7 @@
 //! Loads `[[site]]` and `[[site.route]]`.
 
 use super::{
-    Loader, access, action, certificates, guards, hide,
+    Loader, access, action, cache, certificates, guards, hide,
     inherit::{Layer, LayerScope},
     listeners::{self, SiteAddress},
     matcher, php_root, unreachable,
@@ -49,6 +49,7 @@ impl Loader {
             guards: None,
             settings: layer.settings,
             identity_headers,
+            has_cache: false,
             origin: node.origin,
         }
     }
@@ -91,12 +92,14 @@ impl Loader {
         let tries_next = action::tries_next(fields);
         let action = self.action(fields, groups)?;
         php_root::check(fields, &action, &settings);
+        cache::check_route(fields, &action);
         Some(Route {
             matchers: matchers?,
             rewrite,
             action,
             tries_next,
             settings,
+            cache: None,
             lifts_guard: guards::lifts_guard(fields),
             origin: node.origin,
         })

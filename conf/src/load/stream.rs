@@ -63,6 +63,7 @@ impl Loader {
             guards: None,
             settings,
             identity_headers: Vec::new(),
+            has_cache: false,
             origin: node.origin,
         })
     }

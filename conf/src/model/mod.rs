@@ -1,5 +1,6 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
+mod cache;
 mod certificates;
 mod guarded_dirs;
 mod guards;
@@ -24,6 +25,7 @@ mod written;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use cache::*;
 pub use certificates::*;
 pub use guarded_dirs::*;
 pub use guards::*;

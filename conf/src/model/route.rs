@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{DocumentRoot, FlagFile, LazyRegex, Networks, Settings, Template};
+use super::{DocumentRoot, FlagFile, LazyRegex, Networks, RouteCache, Settings, Template};
 use crate::source::Origin;
 
 /// One `[[site.route]]`: the conditions on a request, and the action for requests that meet them.
@@ -18,6 +18,8 @@ pub struct Route {
     pub tries_next: bool,
     /// The effective settings, merged from `[defaults]`, the site and the route.
     pub settings: Arc<Settings>,
+    /// Present if the route has an app whose responses are cached.
+    pub cache: Option<Box<RouteCache>>,
     /// Whether the route sets an access rule to `false`.
     pub(crate) lifts_guard: bool,
     /// The position of the `[[site.route]]` line.
@@ -165,6 +167,8 @@ pub enum Action {
     },
     /// `respond = "close"`: ends the connection or stream with no response.
     Close,
+    /// `purge = true`: removes what the request names from the response cache.
+    Purge,
     /// `metrics = true`: answers with the Prometheus metrics.
     Metrics,
     /// `status = true`: answers with the status page.
@@ -181,6 +185,7 @@ impl Action {
             | Self::Redirect { .. }
             | Self::Respond { .. }
             | Self::Close
+            | Self::Purge
             | Self::Metrics
             | Self::Status => None,
         }
@@ -196,7 +201,9 @@ impl Action {
             Self::Proxy(index) | Self::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
             Self::Php(php) => Some(php.upstream),
             Self::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. } => None,
-            Self::Redirect { .. } | Self::Respond { .. } | Self::Close | Self::Metrics | Self::Status => None,
+            Self::Redirect { .. } | Self::Respond { .. } | Self::Close | Self::Purge | Self::Metrics | Self::Status => {
+                None
+            }
         }
     }
 }

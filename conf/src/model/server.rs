@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Address, FileRef, LogPlaceholder, Networks, Template, TemplatePart};
+use super::{Address, CacheStore, FileRef, LogPlaceholder, Networks, Template, TemplatePart};
 use crate::{secrets::Secrets, source::Origin};
 
 /// The `[server]` table: settings for the whole server.
@@ -26,6 +26,8 @@ pub struct Server {
     pub offload_threads: usize,
     /// The file cache's settings. `None` turns the cache off.
     pub file_cache: Option<FileCache>,
+    /// The store of the response cache. See `Config::cache_store` for whether it is used.
+    pub cache: CacheStore,
     /// The time limit for a whole request head, including the TLS handshake.
     pub header_timeout: Duration,
     /// How long a connection may idle between requests.

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, path::Path, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
-use super::{CookieRewrite, FileRef, HeaderRule, Hide, LogFormat, Networks, Replacement, Template};
+use super::{CacheSettings, CookieRewrite, FileRef, HeaderRule, Hide, LogFormat, Networks, Replacement, Template};
 
 /// The effective settings of a site or route. A route that sets none shares those of its site.
 #[derive(Debug, Clone)]
@@ -27,6 +27,8 @@ pub struct Settings {
     pub rewrite_location: Option<Vec<Replacement>>,
     /// Changes to the `Domain` and `Path` of an app's cookies.
     pub rewrite_cookie: CookieRewrite,
+    /// The response cache, for `proxy` and `php`.
+    pub cache: Option<Arc<CacheSettings>>,
     /// Whether to compress text on the fly.
     pub compress: bool,
     /// Whether to serve `.br`, `.zst` and `.gz` files that lie beside the original.

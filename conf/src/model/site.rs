@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{CertificateSource, FileRef, GuardMap, Route, RoutePrefilter, Settings, Stream};
+use super::{AccessRules, CertificateSource, FileRef, GuardMap, Matcher, Route, RoutePrefilter, Settings, Stream};
 use crate::source::Origin;
 
 /// A virtual host: one `[[site]]` with its routes, or one `[[stream]]`. Both are found by listener and host name, and
@@ -28,11 +28,22 @@ pub struct Site {
     pub settings: Arc<Settings>,
     /// The headers by which any `forward_auth` of the site names the user. No client may send them, on any route.
     pub identity_headers: Vec<String>,
+    /// Whether any route caches responses. Unsafe methods then invalidate them, on whichever route they arrive.
+    pub has_cache: bool,
     /// The position of the `[[site]]` line.
     pub origin: Origin,
 }
 
 impl Site {
+    /// Whether no rule limits a route to certain clients. `deny` and `rate_limit` do not count, since they only exclude
+    /// some.
+    pub fn is_public(&self, route: &Route) -> bool {
+        let rules = AccessRules::of(&route.settings);
+        let picks_clients = route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Client(_)));
+        let has_client_ca = self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        rules.allow.is_none() && !rules.has_login() && !picks_clients && !has_client_ca
+    }
+
     /// Returns, in file order, every route that may match this decoded path. Most routes that cannot are left out.
     #[inline]
     pub fn candidates<'a>(&'a self, path: &[u8]) -> impl Iterator<Item = &'a Route> {

@@ -70,6 +70,8 @@ pub enum LogPlaceholder {
     Protocol,
     /// `{site}`.
     Site,
+    /// `{cache}`: what the response cache has done.
+    Cache,
     /// `{upstream}`: the address that answered.
     Upstream,
     /// `{upstream_status}`.

@@ -23,7 +23,8 @@ const REQUEST: [(&str, Placeholder); 12] = [
     ("user", Placeholder::User),
 ];
 
-const OUTCOME: [(&str, LogPlaceholder); 10] = [
+const OUTCOME: [(&str, LogPlaceholder); 11] = [
+    ("cache", LogPlaceholder::Cache),
     ("time", LogPlaceholder::Time),
     ("status", LogPlaceholder::Status),
     ("bytes_sent", LogPlaceholder::BytesSent),

@@ -23,6 +23,7 @@ impl Example {
             setup = setup.var(&format!("APP{number}"), app.address());
         }
         let config = ["/etc/turnpike/", "/srv/", "/run/"].iter().fold(config, |text, dir| text.replace(dir, "$DIR/"));
+        let config = config + "\n[server]\ncache_dir = '$DIR/cache'\n";
         let authority = Authority::new("examples");
         let setup = setup.identity("site", &authority.issue(&["example.com", "*.example.com"]));
         let server = files.iter().fold(setup, |setup, name| setup.file(name, name)).start(&config);
@@ -174,6 +175,19 @@ fn nextcloud_sends_its_assets_and_hides_its_data() {
     {
         assert_eq!(site.get(target).header("cache-control"), Some(&*format!("public, max-age={lifetime}")));
     }
+}
+
+#[test]
+fn mastodon_caches_public_posts_and_no_timeline() {
+    let rails = App::listen().answer(|request| match request.header("authorization") {
+        None => reply(200, &["Cache-Control: max-age=180, public", "Vary: Authorization, Accept"], "post"),
+        Some(token) => reply(200, &["Cache-Control: private, no-store"], token),
+    });
+    let files = ["mastodon/public/500.html"];
+    let site = Example::start("mastodon.toml", Setup::new(), &files, &[("127.0.0.1:3000", &rails)]);
+    assert_eq!([site.get("/@ann/1").text(), site.get("/@ann/1").text()], ["post"; 2]);
+    assert_eq!(rails.requests().len(), 1);
+    assert_eq!(site.ask("GET /@ann/1", &["Authorization: bob"], "").text(), "bob");
 }
 
 #[test]

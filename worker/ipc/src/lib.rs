@@ -1,12 +1,14 @@
 //! What the master and its workers share: the channel between them, its messages, counters and the rate-limit table.
 
 mod bytes;
+pub mod cache;
 mod channel;
 pub mod gcra;
 pub mod log;
 mod message;
 pub mod metrics;
 mod permits;
+mod purge;
 mod stream;
 pub mod syslog;
 mod time;

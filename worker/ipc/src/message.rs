@@ -11,12 +11,15 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 pub use self::certificates::*;
-use crate::metrics::Snapshot;
 use crate::{
     bytes::Bytes,
     permits::{PermitRequest, PermitUpdate},
     stream::{FlowMessage, HandedTunnel},
     watched::{FileChange, WatchedFile},
+};
+use crate::{
+    metrics::Snapshot,
+    purge::{CacheOrder, PurgeOutcome},
 };
 
 /// A message from the master to a worker.
@@ -68,6 +71,8 @@ pub enum ToWorker {
     Leases(Vec<Lease>),
     /// Other workers have used these keys up. Each comes with its `paid_at_us`, as in a [`Lease`].
     Exhausted(Vec<(u64, u64)>),
+    /// An order for the response cache.
+    Cache(CacheOrder),
     /// The keys for TLS session tickets, newest first.
     TicketKeys(Vec<[u8; 32]>),
     /// A watched file has changed. Answer with `FileInForce`.
@@ -100,6 +105,8 @@ pub enum ToMaster {
     /// Counters that the master has not asked for. The worker sends them so that a crash loses few counts.
     #[serde(rename = "counted")]
     UnaskedSnapshot(Box<Snapshot>),
+    /// The answer to the `CacheOrder::Purge` with this number.
+    Purged(u64, PurgeOutcome),
     /// A client asks for the metrics or the status page.
     WantTotals,
     /// The worker now answers the ACME challenge with this number.

@@ -6,6 +6,7 @@ use conf::{DocumentRoot, IfMissing, Php, Route};
 
 use super::Explanation;
 use crate::{
+    cache,
     context::Worker,
     fs::HideReason,
     handler::{
@@ -78,6 +79,11 @@ impl Actions for DryRun<'_> {
         Ok(())
     }
 
+    async fn purge(&mut self, _: &mut impl Reply) -> Result<(), RequestError> {
+        cache::purges_of(self.request).iter().for_each(|purge| self.text.line("purge", purge));
+        Ok(())
+    }
+
     async fn metrics(&mut self, _: &mut impl Reply) -> Result<(), RequestError> {
         self.text.line("answer", "the metrics");
         Ok(())
@@ -141,6 +147,11 @@ impl DryRun<'_> {
 
     /// Prints the upstream's name and servers. Returns the fields that it would get.
     fn describe_upstream(&mut self, upstream: usize) -> Fields {
+        if self.worker.prepared.config.cache_store().is_some() {
+            for (index, line) in cache::describe(self.route, self.request).iter().enumerate() {
+                self.text.line(if index == 0 { "cache" } else { "" }, line);
+            }
+        }
         let proxied = ProxyRequest::new(self.worker, upstream, self.route, self.request);
         self.text.upstream(proxied.upstream.config);
         let retry_on = &proxied.upstream.config.retry_on;

@@ -71,13 +71,7 @@ impl Compressor {
             return None;
         }
         response.length = None;
-        fields.retain(|field| {
-            field.known != Name::AcceptRanges && !field.is("Content-Digest") && !field.is("Repr-Digest")
-        });
-        fields.push(Name::ContentEncoding, coding.token());
-        if let Some(tag) = weakened(fields) {
-            fields.set(Name::ETag, tag);
-        }
+        mark_encoded(fields, coding);
         let _charge = Charge::new(Encoder::stream_size(coding));
         Some(Self { coding, encoder: None, has_started: false, input: Buffer::default(), _charge })
     }
@@ -111,6 +105,16 @@ impl Compressor {
             offload(Lane::Cpu, move || job(&copy)).await??
         };
         Ok(output)
+    }
+}
+
+/// Changes a head to describe its body in `coding`.
+pub fn mark_encoded(fields: &mut Fields, coding: Coding) {
+    vary(fields);
+    fields.retain(|field| field.known != Name::AcceptRanges && !field.is("Content-Digest") && !field.is("Repr-Digest"));
+    fields.push(Name::ContentEncoding, coding.token());
+    if let Some(tag) = weakened(fields) {
+        fields.set(Name::ETag, tag);
     }
 }
 

@@ -119,6 +119,10 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
         if response.fields.has_any(&PROXY_INSTRUCTIONS) && !self.request.client.trusted {
             response.fields.retain(|field| !field.known.is_among(&PROXY_INSTRUCTIONS));
         }
+        // Turnpike's own error pages say nothing of the cache (RFC 9211 section 2).
+        if let Some(status) = self.request.cache.get().filter(|_| !self.is_no_store) {
+            status.add_to(&mut response.fields);
+        }
         if let Some(cookies) = &self.request.cookies_to_set {
             response.fields.append(cookies);
         }

@@ -177,6 +177,11 @@ impl File {
         Ok(())
     }
 
+    /// Returns the metadata that the kernel has cached. It does not block.
+    pub fn meta(&self) -> io::Result<FileMeta> {
+        FileMeta::cached(self.as_std())
+    }
+
     /// Returns the underlying file, for jobs in the offload pool.
     pub fn as_std(&self) -> &std::fs::File {
         self.shared.file.as_ref().expect("a file is open until it is dropped")

@@ -6,6 +6,7 @@ pub mod files;
 mod fixed;
 pub mod php;
 pub mod proxy;
+mod purge;
 mod status;
 
 use conf::{Action, DocumentRoot, IfMissing, Php, Route};
@@ -27,6 +28,7 @@ pub trait Actions {
     /// `upstream` is an index into `Config::upstreams`.
     async fn proxy(&mut self, upstream: usize, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError>;
+    async fn purge(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn metrics(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn status_page(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
 }
@@ -48,6 +50,7 @@ pub async fn run(
         Action::Redirect { to, status } => return fixed::redirect(to, Status(*status), request, reply).await,
         Action::Respond { status, body } => return fixed::respond(Status(*status), body.as_deref(), reply).await,
         Action::Close => return Err(RequestError::Close),
+        Action::Purge => return actions.purge(reply).await,
         Action::Metrics => return actions.metrics(reply).await,
         Action::Status => return actions.status_page(reply).await,
     };
@@ -80,6 +83,10 @@ impl<S: Source> Actions for Handlers<'_, S> {
 
     async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError> {
         Box::pin(php::run(self.worker, self.route, php, self.request, self.body, reply)).await
+    }
+
+    async fn purge(&mut self, reply: &mut impl Reply) -> Result<(), RequestError> {
+        Box::pin(purge::run(&self.worker.responses, self.request, reply)).await
     }
 
     async fn metrics(&mut self, reply: &mut impl Reply) -> Result<(), RequestError> {

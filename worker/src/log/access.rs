@@ -148,6 +148,9 @@ impl Line<'_> {
             LogPlaceholder::BytesReceived => escape::number(self.bytes, entry.received),
             LogPlaceholder::Duration => escape::seconds(self.bytes, entry.duration),
             LogPlaceholder::Protocol => self.put(entry.request.version.as_str()),
+            LogPlaceholder::Cache => {
+                self.value(entry.request.cache.get().map_or("", |status| status.outcome.name()).as_bytes())
+            }
             LogPlaceholder::Site => self.value(entry.site.as_bytes()),
             LogPlaceholder::Upstream => self.value(upstream.as_ref().map_or(b"", |note| note.address.as_bytes())),
             LogPlaceholder::UpstreamStatus => match upstream.as_ref().and_then(|note| note.status) {

@@ -47,9 +47,13 @@ impl Validators {
 }
 
 /// Parses a date field. A repeated or malformed field counts as absent.
-fn date(fields: &Fields, name: Name) -> Option<u64> {
+pub fn date(fields: &Fields, name: Name) -> Option<u64> {
     let mut lines = fields.all(name);
-    let text = lines.next().filter(|_| lines.next().is_none())?;
+    parse_date(lines.next().filter(|_| lines.next().is_none())?)
+}
+
+/// Parses an HTTP date into seconds since 1970.
+pub fn parse_date(text: &[u8]) -> Option<u64> {
     let time = httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()?;
     Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs())
 }

@@ -164,6 +164,16 @@ impl Fields {
         });
     }
 
+    /// Like `push_with`, for a name that `Name` does not list.
+    #[inline]
+    pub fn push_other_with(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>)) {
+        self.push_line(Name::Other, name.len(), |line| {
+            line.extend_from_slice(name.as_bytes());
+            line.extend_from_slice(SEPARATOR);
+            write(line);
+        });
+    }
+
     pub fn push_field(&mut self, field: Field<'_>) {
         self.push_line(field.known, field.name.len(), |line| {
             line.extend_from_slice(field.name);

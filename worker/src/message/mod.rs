@@ -17,6 +17,7 @@ pub mod address;
 mod affinity;
 #[cfg(not(feature = "codecs-only"))]
 mod body;
+mod cache_status;
 mod claims;
 mod client;
 pub mod coding;
@@ -46,6 +47,7 @@ pub mod via;
 pub use affinity::Affinity;
 #[cfg(not(feature = "codecs-only"))]
 pub use body::{Piece, Reply, Sink, Source, send_as_extent};
+pub use cache_status::{CacheOutcome, CacheStatus, Forward, Uncached};
 pub use client::Client;
 #[cfg(not(feature = "codecs-only"))]
 pub use error::{Fault, TransferError, TransferResult};

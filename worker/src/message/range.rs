@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::{Name, Response, Status};
+
 /// The most ranges in a request. A request for more gets the whole representation.
 const MAX_PARTS: usize = 64;
 
@@ -24,8 +26,33 @@ pub fn select(value: &[u8], length: u64) -> RangeSelection {
     }
 }
 
+/// Turns the head of a 200 whose body has this `length` into that of a 206, which is `multipart/byteranges` for several
+/// `parts` (RFC 9110 section 15.3.7). Returns the new body: texts, each followed by a range. Either may be empty.
+pub fn frame(response: &mut Response, parts: &[Range<u64>], length: u64) -> Vec<(String, Range<u64>)> {
+    let fields = &mut response.fields;
+    let frames = if let [part] = parts {
+        fields.set(Name::ContentRange, describe(part, length));
+        vec![(String::new(), part.clone())]
+    } else {
+        let boundary = format!("{:032x}", fastrand::u128(..));
+        let content_type =
+            String::from_utf8_lossy(fields.get(Name::ContentType).unwrap_or(b"application/octet-stream"));
+        let head = |part| {
+            let range = describe(part, length);
+            format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {range}\r\n\r\n")
+        };
+        let end = (format!("\r\n--{boundary}--\r\n"), 0..0);
+        let frames = parts.iter().map(|part| (head(part), part.clone())).chain([end]).collect();
+        fields.set(Name::ContentType, format!("multipart/byteranges; boundary={boundary}"));
+        frames
+    };
+    response.length = Some(frames.iter().map(|(text, part)| text.len() as u64 + part.end - part.start).sum());
+    (response.status, response.phrase) = (Status::PARTIAL_CONTENT, None);
+    frames
+}
+
 /// Formats the value of `Content-Range`.
-pub fn describe(part: &Range<u64>, length: u64) -> String {
+fn describe(part: &Range<u64>, length: u64) -> String {
     format!("bytes {}-{}/{length}", part.start, part.end - 1)
 }
 

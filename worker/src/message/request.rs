@@ -1,7 +1,7 @@
 //! A request in flight: its head, its client, and what each step of the pipeline has learned about it.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     ops::{Deref, Range},
     rc::Rc,
     time::Duration,
@@ -9,7 +9,7 @@ use std::{
 
 use conf::{Route, Site};
 
-use super::{Client, Fields, Name, RequestHead, Status, Uri};
+use super::{Affinity, CacheStatus, Client, Fields, Name, RequestHead, Status, Uri};
 
 /// A request on its way through the pipeline. It dereferences to its head, for reading only.
 #[derive(Debug)]
@@ -35,6 +35,7 @@ pub struct Request {
 
     // Set while a handler runs.
     pub upstream: RefCell<Option<UpstreamLogInfo>>,
+    pub cache: Cell<Option<CacheStatus>>,
     id: OnceCell<[u8; 32]>,
 }
 
@@ -62,7 +63,23 @@ impl Request {
             user: None,
             cookies_to_set: None,
             upstream: RefCell::new(None),
+            cache: Cell::new(None),
             id: OnceCell::new(),
+        }
+    }
+
+    /// Copies all that the request to the app is built from, for work that may outlive the client's connection.
+    pub fn copy(&self) -> Self {
+        // The id is made now, so that both have the same.
+        self.id();
+        Self {
+            site: self.site,
+            route: self.route,
+            captures: self.captures.clone(),
+            rewritten: self.rewritten.clone(),
+            user: self.user.clone(),
+            id: self.id.clone(),
+            ..Self::new(self.head.clone(), Client { affinity: Affinity::default(), ..self.client.clone() })
         }
     }
 

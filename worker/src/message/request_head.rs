@@ -35,6 +35,16 @@ impl Method {
         }
     }
 
+    /// Whether the method is known to change nothing (RFC 9110 section 9.2.1). WebDAV's and QUERY count too.
+    #[inline]
+    pub fn is_safe(&self) -> bool {
+        match self {
+            Self::Get | Self::Head | Self::Options => true,
+            Self::Post => false,
+            Self::Other(token) => matches!(&**token, "TRACE" | "PROPFIND" | "REPORT" | "SEARCH" | "QUERY"),
+        }
+    }
+
     /// Whether the method is idempotent (RFC 9110 section 9.2.2).
     pub fn is_idempotent(&self) -> bool {
         matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE" | "TRACE")
@@ -60,7 +70,7 @@ impl Version {
 }
 
 /// The request line and the header fields. The codecs produce it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct RequestHead {
     pub method: Method,
     pub version: Version,

@@ -50,7 +50,9 @@ pub fn is_answered_by(route: &Route, request: &Request) -> bool {
                 // A fixed target would be the same file for every token.
                 Some(Rewrite::To(to)) => to.parts.len() > 1 && is_for_challenges(),
             },
-            Action::Files { if_missing: IfMissing::File(_), .. } | Action::Status | Action::Metrics => false,
+            Action::Files { if_missing: IfMissing::File(_), .. } | Action::Purge | Action::Status | Action::Metrics => {
+                false
+            }
             Action::Php(php) => php.front_controller.is_none() && is_for_challenges(),
             Action::Files { if_missing: IfMissing::Proxy(_), .. } | Action::Proxy(_) => is_for_challenges(),
             Action::Redirect { .. } | Action::Respond { .. } | Action::Close => is_for_challenges(),

@@ -193,6 +193,9 @@ impl RequestContext {
         // The status page would otherwise show its own polling as traffic.
         if status != Status::OK || !request.route.is_some_and(|route| matches!(route.action, Action::Status)) {
             metrics::request(index, status, received, sent, duration);
+            if let Some(cached) = request.cache.get() {
+                metrics::cached(cached.outcome);
+            }
         }
         if let Some(target) = self.route_match.settings.access_log {
             let site = self.route_match.site.map_or("", |site| &site.name);

@@ -114,7 +114,7 @@ impl RouteMatch<'static> {
         }
         guard::check_address(request, self.rules())?;
         let is_status = |route: &&Route| matches!(route.action, Action::Status | Action::Metrics);
-        if self.route.filter(is_status).is_some_and(|route| is_public(site, route)) && !client::is_local(request) {
+        if self.route.filter(is_status).is_some_and(|route| site.is_public(route)) && !client::is_local(request) {
             return Err(NOT_LOCAL.into());
         }
         Ok(())
@@ -168,15 +168,6 @@ fn refuse_loop(request: &Request) -> RequestError {
         via::MAX_PASSES
     );
     RequestError::page_with(Status::LOOP_DETECTED, Name::Via, via::entry(request.version))
-}
-
-/// Whether no rule limits the route to certain clients. `deny` and the limits do not count, since they only exclude
-/// some.
-fn is_public(site: &Site, route: &Route) -> bool {
-    let rules = AccessRules::of(&route.settings);
-    let picks_clients = route.matchers.iter().any(|matcher| matches!(matcher, Matcher::Client(_)));
-    let has_client_ca = site.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
-    rules.allow.is_none() && !rules.has_login() && !picks_clients && !has_client_ca
 }
 
 /// Whether the request is a TRACE that must get 405. An app answers TRACE, or IIS's TRACK, with the request as it got

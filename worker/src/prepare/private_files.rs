@@ -14,6 +14,7 @@ pub fn find(config: &Config) -> PrivateFiles {
     let paths = targets.filter(|path| path.is_file()).chain(named.map(PathBuf::from)).collect();
     // The certificate store stays private after the last automatic site is gone.
     let store = config.server.state_dir.iter().map(|dir| dir.path.join(CERTIFICATE_STORE));
-    let directories = store.filter(|store| !config.managed_names.is_empty() || store.exists()).collect();
+    let stores = store.filter(|store| !config.managed_names.is_empty() || store.exists());
+    let directories = stores.chain(config.cache_store().map(|cache| cache.dir.clone())).collect();
     PrivateFiles::new(paths, directories, config.private_files.includes.clone())
 }

@@ -260,7 +260,7 @@ impl Charge {
         })
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes as usize
     }
 

@@ -38,22 +38,24 @@ pub enum Lane {
     Cpu,
     /// Hashing passwords, which is slow on purpose and which any client can ask for.
     Passwords,
+    /// Reading and writing the response cache's files, which may lie on a disk of their own.
+    Cache,
 }
 
 impl Lane {
-    pub const ALL: [Self; 5] = [Self::Disk, Self::Names, Self::Log, Self::Cpu, Self::Passwords];
+    pub const ALL: [Self; 6] = [Self::Disk, Self::Names, Self::Log, Self::Cpu, Self::Passwords, Self::Cache];
     /// How many lookups can run at once.
     pub const NAME_THREADS: usize = 16;
 
     pub fn name(self) -> &'static str {
-        ["disk", "names", "log", "cpu", "passwords"][self as usize]
+        ["disk", "names", "log", "cpu", "passwords", "cache"][self as usize]
     }
 
     /// Returns how long a caller waits for a job. Log writes have no timeout: only the log's own task waits, and it
     /// must not start a second write.
     fn timeout(self) -> Option<Duration> {
         match self {
-            Self::Disk | Self::Cpu | Self::Passwords => Some(Duration::from_secs(60)),
+            Self::Disk | Self::Cache | Self::Cpu | Self::Passwords => Some(Duration::from_secs(60)),
             Self::Names => Some(Duration::from_secs(30)),
             Self::Log => None,
         }
@@ -118,7 +120,7 @@ pub(super) fn start(disk_threads: usize) -> io::Result<()> {
     let completions = Io::new(std::os::fd::AsFd::as_fd(&eventfd).try_clone_to_owned()?);
     let lanes = Lane::ALL.map(|lane| {
         let max_threads = match lane {
-            Lane::Disk => disk_threads,
+            Lane::Disk | Lane::Cache => disk_threads,
             Lane::Names => Lane::NAME_THREADS,
             // A stalled log holds one thread, and a healthy one hardly any.
             Lane::Log => 64,

@@ -2,7 +2,7 @@
 
 use std::{os::fd::OwnedFd, time::Duration};
 
-use ipc::{ToMaster, ToWorker};
+use ipc::{ToMaster, ToWorker, cache::CacheOrder};
 
 use super::{Connections, certificates, drain::Drain, snapshot, watched};
 use crate::{
@@ -35,6 +35,11 @@ pub fn handle(message: ToWorker, descriptors: Vec<OwnedFd>, connections: &'stati
         ToWorker::FileChanged(change) => watched::update(worker, change, descriptors.into_iter().next()),
         ToWorker::ReportStats => snapshot::report(connections),
         ToWorker::Totals(json) => worker.stats.on_totals(json),
+
+        ToWorker::Cache(CacheOrder::Link) => descriptors.into_iter().for_each(|socket| worker.responses.attach(socket)),
+        ToWorker::Cache(CacheOrder::Purge(id, purges)) => runtime::spawn(async move {
+            worker.master.send(&ToMaster::Purged(id, worker.responses.purge(purges).await));
+        }),
 
         ToWorker::SpoolFile => worker.spool_space.receive_file(descriptors.into_iter().next()),
         ToWorker::Resolved(names) => names.into_iter().for_each(|name| worker.upstreams.clusters.inherit(name)),

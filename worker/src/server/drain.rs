@@ -43,6 +43,7 @@ impl Drain {
         }
         connections.worker.release_descriptors();
         connections.worker.files.disable();
+        connections.worker.responses.disable();
         connections.released.notify();
     }
 
@@ -55,7 +56,12 @@ impl Drain {
         self.connections.released.wait_until(ended).await;
         // Exiting now would abort the PHP scripts that keep running after their response.
         let overdue = self.connections.released.wait_until(|| runtime::poll_until(self.deadline.get()).is_ready());
-        futures_lite::future::or(self.connections.worker.upstreams.background_ended(), overdue).await;
+        let worker = self.connections.worker;
+        let background = async {
+            worker.upstreams.background_ended().await;
+            worker.responses.finish().await;
+        };
+        future::or(background, overdue).await;
         let unfinished = self.connections.count();
         if runtime::now() >= self.deadline.get() {
             self.lifecycle.cut_off().await;

@@ -34,6 +34,7 @@ use crate::{
 
 pub use connection::{MAX_INTERIM, UpstreamRequest, UpstreamResponse, too_many_interim};
 pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
+pub use pinned::logs_in_connection;
 pub use subrequest::Subrequest;
 
 pub type Server = cluster::Server<Pools>;

@@ -85,6 +85,11 @@ impl Upstream {
     }
 }
 
+/// Whether the app may know the request's user from its connection, with no sign of that in the request.
+pub fn logs_in_connection(request: &Request) -> bool {
+    request.client.affinity.get::<Pins>().is_some() || request.fields.all(Name::Authorization).any(is_connection_auth)
+}
+
 /// Whether the credentials authenticate the connection. Only prefixes are compared, since a lenient server may need no
 /// space after the scheme.
 fn is_connection_auth(credentials: &[u8]) -> bool {

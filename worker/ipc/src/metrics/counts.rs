@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::CacheCounts;
+
 /// Counters for the requests of a site or an upstream. Short lists are stored inline, which avoids cache misses when
 /// there are many sites.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -140,6 +142,8 @@ pub struct WorkerCounters {
     pub cache_hits: u64,
     /// Files that had to be loaded from disk.
     pub cache_misses: u64,
+    /// The outcomes of the response cache.
+    pub cached: CacheCounts,
     /// Log lines that could not be written.
     pub dropped_log_lines: u64,
 }
@@ -165,6 +169,7 @@ impl WorkerCounters {
             busy_us: join(self.busy_us, other.busy_us),
             cache_hits: join(self.cache_hits, other.cache_hits),
             cache_misses: join(self.cache_misses, other.cache_misses),
+            cached: self.cached.zip(other.cached, join),
             dropped_log_lines: join(self.dropped_log_lines, other.dropped_log_lines),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CertificateStatus, RecentErrors, Reloads, Traffic, UpstreamTraffic, WorkerCounters};
+use super::{CertificateStatus, RecentErrors, Reloads, StoreStats, Traffic, UpstreamTraffic, WorkerCounters};
 
 /// One worker's report.
 ///
@@ -142,6 +142,8 @@ pub struct Totals {
     pub time: i64,
     /// The certificates of the serving config.
     pub certificates: Vec<CertificateStatus>,
+    /// The store of the response cache, if a route has one.
+    pub response_cache: Option<StoreStats>,
     /// Every living worker, oldest generation first.
     pub workers: Vec<WorkerTotals>,
     /// For each worker slot, the counters of all workers that have occupied it.

@@ -47,7 +47,7 @@ fn is_proxied_from_outside(request: &Request, networks: &Networks) -> bool {
 fn admits_by_client(route: &Route, request: &Request) -> bool {
     let is_exception =
         request.site.is_some_and(|site| site.guards.is_some() && !route.guards_more_than(&site.settings));
-    is_exception || matches!(route.action, Action::Status | Action::Metrics)
+    is_exception || matches!(route.action, Action::Purge | Action::Status | Action::Metrics)
 }
 
 /// Whether a matcher of `route` would hold if the request had this method and this decoded path.

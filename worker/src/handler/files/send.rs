@@ -177,29 +177,17 @@ impl FileRequest<'_> {
         parts: &[Range<u64>],
         reply: &mut impl Reply,
     ) -> TransferResult {
-        let content = &entry.version.content;
-        let selected: u64 = parts.iter().map(|part| part.end - part.start).sum();
-        (response.status, response.length) = (Status::PARTIAL_CONTENT, Some(selected));
-        if let [part] = parts {
-            let response = response.with(Name::ContentRange, range::describe(part, content.len()));
-            return self.send_one(response, entry, part.clone(), reply).await;
-        }
-        let boundary = format!("{:032x}", fastrand::u128(..));
-        let content_type = String::from_utf8_lossy(response.fields.get(Name::ContentType).unwrap_or_default());
-        let head = |part| {
-            let range = range::describe(part, content.len());
-            format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {range}\r\n\r\n")
-        };
-        let (heads, end): (Vec<_>, _) = (parts.iter().map(head).collect(), format!("\r\n--{boundary}--\r\n"));
-        response.length = Some(selected + heads.iter().chain([&end]).map(|text| text.len() as u64).sum::<u64>());
-        response.fields.set(Name::ContentType, format!("multipart/byteranges; boundary={boundary}"));
+        let frames = range::frame(&mut response, parts, entry.version.content.len());
         reply.start(response)?;
-        for (head, part) in heads.iter().zip(parts) {
-            reply.send(Piece::Bytes(head.as_bytes())).await?;
-            let piece = self.piece(entry, part.clone(), reply);
-            reply.send(piece).await?;
+        for (text, part) in frames {
+            if !text.is_empty() {
+                reply.send(Piece::Bytes(text.as_bytes())).await?;
+            }
+            if !part.is_empty() {
+                let piece = self.piece(entry, part, reply);
+                reply.send(piece).await?;
+            }
         }
-        reply.send(Piece::Bytes(end.as_bytes())).await?;
         reply.finish(None).await
     }
 

@@ -26,6 +26,7 @@ const INDEX: &str = "index.php";
 const UPLOAD_DIRECTORIES: [&[u8]; 2] = [b"upload", b"uploads"];
 
 /// A PHP script that exists and may run.
+#[derive(Clone)]
 pub struct Script<'a> {
     /// The directory of `root` that holds the script.
     pub dir: &'static Path,
@@ -45,7 +46,9 @@ pub async fn run(
 ) -> Result<(), RequestError> {
     let Some(script) = script_or_file(worker, route, php, request, reply).await? else { return Ok(()) };
     let root = document_root(worker, route, script.dir).await?;
-    let params = |fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
+    let script = Script { path_info: script.path_info.into_owned().into(), dir: script.dir, path: script.path };
+    let params =
+        move |request: &_, fields: &_, length| params(route, php, &root, &script, request, fields, length).map(Some);
     Box::pin(ProxyRequest::new(worker, php.upstream, route, request).run_with(params, body, reply)).await
 }
 

@@ -11,7 +11,7 @@ use std::{
 use conf::Action;
 use futures_lite::future;
 
-use super::{ProxyRequest, accel, intercept, mount, upload::Upload, urls};
+use super::{ProxyRequest, accel, cached, intercept, mount, upload::Upload, urls};
 use crate::{
     log::log,
     message::{
@@ -225,6 +225,9 @@ impl<R: Reply> Download<'_, R> {
         }
         urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
         attempt.on_response(request, &mut response);
+        if cached::invalidates(request, &response) {
+            Box::pin(self.proxied.worker.responses.invalidate(request, &response.fields)).await;
+        }
         let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.started = true;
         self.reply.start(response).map_err(client_lost)?;

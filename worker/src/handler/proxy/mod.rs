@@ -1,6 +1,7 @@
 //! The `proxy` handler: passes a request to an upstream, and its response back.
 
 mod accel;
+mod cached;
 mod exchange;
 mod heads;
 mod intercept;
@@ -18,6 +19,7 @@ use upload::Upload;
 
 use super::files;
 use crate::{
+    cache::{CacheRequest, Outcome},
     context::Worker,
     log::log,
     message::{Fields, Name, Reply, Request, RequestError, Response, Source, Status, Uri},
@@ -26,6 +28,18 @@ use crate::{
 };
 pub use heads::request_fields;
 pub use mount::page_redirect;
+
+/// Builds the FastCGI variables from a request, the fields that the app gets, and the body's length. It returns `None`
+/// for other protocols. A fill of the cache takes a clone, which may outlive the request.
+pub trait BuildParams:
+    Fn(&Request, &Fields, Option<u64>) -> Result<Option<Params>, RequestError> + Clone + 'static
+{
+}
+
+impl<F: Fn(&Request, &Fields, Option<u64>) -> Result<Option<Params>, RequestError> + Clone + 'static> BuildParams
+    for F
+{
+}
 
 /// One request on its way to one upstream.
 #[derive(Clone, Copy)]
@@ -42,17 +56,25 @@ impl<'a> ProxyRequest<'a> {
     }
 
     pub fn run(self, body: &mut impl Source, reply: &mut impl Reply) -> impl Future<Output = Result<(), RequestError>> {
-        self.run_with(|_, _| Ok(None), body, reply)
+        self.run_with(|_, _, _| Ok(None), body, reply)
     }
 
-    /// Proxies the request. For FastCGI, `params` builds the variables from the fields and the body's length.
+    /// Proxies the request. The response cache comes first, if the route has one.
     pub async fn run_with(
         self,
-        params: impl FnOnce(&Fields, Option<u64>) -> Result<Option<Params>, RequestError>,
+        params: impl BuildParams,
         body: &mut impl Source,
         reply: &mut impl Reply,
     ) -> Result<(), RequestError> {
         let request = self.request;
+        if let Some(rules) = &self.route.cache {
+            let cached = CacheRequest { cache: &self.worker.responses, route: self.route, rules, request };
+            match cached.serve(|| cached::App::new(self, params.clone()), reply).await? {
+                Outcome::Served => return Ok(()),
+                Outcome::SendFile(head) => return Box::pin(self.send_file(*head, reply)).await,
+                Outcome::Pass => {}
+            }
+        }
         // We answer `Expect` ourselves, so the client gets exactly one 100 whatever the app does.
         if request.expects_continue() {
             reply.interim(Response::new(Status::CONTINUE, None)).await?;
@@ -63,7 +85,7 @@ impl<'a> ProxyRequest<'a> {
         };
         let fields = heads::request_fields(self);
         let length = upload.length(request, &self.upstream.config.protocol);
-        let params = params(&fields, length)?;
+        let params = params(request, &fields, length)?;
         let head = UpstreamRequest {
             method: &request.method,
             target: request.target().as_str(),

@@ -19,6 +19,7 @@ const SCRIPT: &str = concat!(
     include_str!("script/reload.js"),
     include_str!("script/traffic.js"),
     include_str!("script/streams.js"),
+    include_str!("script/cache.js"),
     include_str!("script/certificates.js"),
     include_str!("script/errors.js"),
     include_str!("script/main.js"),

@@ -1,5 +1,6 @@
 //! The totals as Prometheus metrics.
 
+mod cache;
 mod certificates;
 mod format;
 mod streams;
@@ -18,6 +19,7 @@ pub fn blocks(totals: &Totals) -> impl Iterator<Item = String> {
         streams::streams(totals),
         upstreams(totals),
         certificates::certificates(totals),
+        cache::response_cache(totals),
         workers(totals),
     ]
     .into_iter()

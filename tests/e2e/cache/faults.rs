@@ -1,0 +1,112 @@
+//! Damaged files, a disk that takes nothing, and a helper that is stopped or killed.
+
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+use super::*;
+use crate::harness::{Signal, chunk, noise, wait_gone};
+
+#[test]
+fn a_cut_response_is_cut_for_the_client_and_not_stored() {
+    for cut in [
+        reply(200, &[FRESH, "Content-Length: 9"], "part"),
+        reply(200, &[FRESH, "Transfer-Encoding: chunked"], chunk("part")),
+    ] {
+        let app = App::listen();
+        let server = start(&app, "cache = true", "");
+        let mut client = server.connect();
+        client.send_request("GET /", &[], "");
+        let (mut upstream, _) = next_request(&app);
+        upstream.send(cut);
+        client.read_head();
+        drop(upstream);
+        assert!(!client.read_to_close().ends_with(b"0\r\n\r\n"));
+        let _app = app.saying("whole");
+        assert_eq!(server.get("/").text(), "whole");
+    }
+}
+
+#[test]
+fn a_damaged_or_deleted_file_is_a_miss() {
+    let damages: [fn(&PathBuf, &fs::File); 4] = [
+        |_, file| file.write_all_at(b"wrong", 50).unwrap(),
+        |_, file| file.write_all_at(b"wrong", file.metadata().unwrap().len() - 60).unwrap(),
+        |_, file| file.set_len(100).unwrap(),
+        |path, _| fs::remove_file(path).unwrap(),
+    ];
+    let app = App::listen().answer(|request| reply(200, &[FRESH], noise(request.target[1..].parse().unwrap())));
+    let server = start(&app, "cache = true", "");
+    // The long one is also damaged while the worker has it open.
+    for (length, is_open) in [(1000, false), (200_000, false), (200_000, true)] {
+        for damage in damages {
+            purge(&server, &["--all"]);
+            server.get(&format!("/{length}"));
+            wait_stored(&server, 1);
+            // The round trip also lets the fill end, which would else answer from its own copy.
+            purge(&server, &["--tag", "none"]);
+            if is_open {
+                server.get(&format!("/{length}"));
+            }
+            let path = &files(&server, "response")[0];
+            damage(path, &fs::File::options().write(true).open(path).unwrap());
+            let response = server.get(&format!("/{length}"));
+            assert!(response.body == noise(length) && status(&response).starts_with("fwd=uri-miss"));
+        }
+    }
+}
+
+#[test]
+fn a_directory_that_is_deleted_is_made_again() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    server.get("/");
+    wait_stored(&server, 1);
+    fs::remove_dir_all(server.path("cache")).unwrap();
+    wait_until("a response to be stored", || {
+        server.get("/new").status == 200 && !files(&server, "response").is_empty()
+    });
+}
+
+#[test]
+fn a_read_only_store_passes_misses_on_and_serves_nothing_that_it_cannot_purge() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    server.get("/old");
+    wait_stored(&server, 1);
+    let set_mode = |mode| fs::set_permissions(server.path("cache"), fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(0o500);
+    assert_eq!([server.get("/new").text(), server.get("/old").text()], ["2", "1"]);
+    server.wait_error("cannot write in server.cache_dir");
+    assert!(server.cli(&["purge", "--all"]).stderr.contains("cannot delete files"));
+    assert_eq!(server.get("/old").text(), "3");
+    set_mode(0o700);
+    wait_until("the cache to work again", || status(&server.get("/old")) == "hit");
+    assert_ne!(server.get("/old").text(), "1");
+}
+
+#[test]
+fn a_write_that_fails_midway_still_delivers_the_whole_body() {
+    let app = App::listen().answer(|_| reply(200, &[FRESH], noise(3 << 20)));
+    // The limit on a file's size stands in for a full disk.
+    let server = Setup::new().var("APP", app.address()).ulimit("-f 1000").start(&config("cache = true", ""));
+    assert!(server.get("/").body == noise(3 << 20));
+    server.wait_error("cannot write in server.cache_dir");
+    wait_stored(&server, 0);
+}
+
+#[test]
+fn hits_and_misses_go_on_while_the_helper_is_stopped_and_after_it_is_killed() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    server.get("/");
+    wait_stored(&server, 1);
+    let first = helper(&server);
+    first.pause();
+    assert_eq!(["/", "/a", "/b"].map(|target| text(&server, target, &[])), ["1", "2", "3"]);
+    server.wait_error("the cache helper does not answer");
+    assert_eq!(server.ask("POST /", &[], "").text(), "4");
+    first.signal(Signal::SIGKILL);
+    wait_gone(&[first]);
+    wait_stored(&server, 0);
+    purge(&server, &["--tag", "none"]);
+    assert_eq!([server.get("/").text(), server.get("/").text()], ["5", "5"]);
+}
