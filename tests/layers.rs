@@ -37,7 +37,7 @@ const WORKER: &str = "
     pipeline: runtime lifecycle message metrics log prepare filter access context handler permits;
     explain: cache runtime master fs message prepare proto filter access context handler pipeline;
     front: streams runtime lifecycle tls net message metrics log proto context pipeline permits;
-    server: streams tls runtime lifecycle master net metrics log prepare context front permits;
+    server: streams tls runtime lifecycle master net proto metrics log prepare context front permits;
 ";
 
 const IPC: &str = "
@@ -52,6 +52,7 @@ const IPC: &str = "
     message: purge bytes stream permits watched metrics;
     channel: message;
     gcra: message;
+    quic:;
     time:;
     cache: bytes metrics purge time;
 ";
@@ -109,7 +110,7 @@ const MASTER: &str = "
     title: sys;
     child: sys safe_path supervisor account certificate_store inherited_fds logs sandbox config signals title;
     certs_command: cli status config control;
-    upgrade: sys supervisor inherited_fds logs config shared control sockets child;
+    upgrade: sys supervisor inherited_fds logs config shared control listeners sockets child;
     daemon: sys error supervisor inherited_fds logs config shared signals control listeners sockets generation
         title child upgrade file_meta quick_site certificate_store;
 ";

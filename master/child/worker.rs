@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use ipc::ToWorker;
+use ipc::{Time, ToWorker, quic::SocketInfo};
 use worker::Boot;
 
 use super::{Confinement, Role};
@@ -18,6 +18,10 @@ pub struct WorkerRole<'a> {
     pub loaded: &'a Rc<LoadedConfig>,
     /// The sockets to accept from, each with its index in `Config::listeners`.
     pub listeners: Vec<(usize, BorrowedFd<'a>)>,
+    /// The UDP sockets for HTTP/3.
+    pub quic_sockets: Vec<(SocketInfo, BorrowedFd<'a>)>,
+    /// Until when clients may remember that this server had HTTP/3.
+    pub http3_announced_until: Time,
     pub logs: &'a [OwnedFd],
     /// The shared state that the worker needs before its first accept. It is inherited in memory, because the
     /// channel's socket buffer may be too small for it.
@@ -30,7 +34,13 @@ impl Role for WorkerRole<'_> {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.listeners.iter().map(|&(_, socket)| socket).chain(self.logs.iter().map(AsFd::as_fd)).collect()
+        let quic_sockets = self.quic_sockets.iter().map(|&(_, socket)| socket);
+        self.listeners
+            .iter()
+            .map(|&(_, socket)| socket)
+            .chain(quic_sockets)
+            .chain(self.logs.iter().map(AsFd::as_fd))
+            .collect()
     }
 
     fn confinement(&self) -> Confinement<'_> {
@@ -42,7 +52,9 @@ impl Role for WorkerRole<'_> {
     }
 
     fn set_up(&self, mut descriptors: Vec<OwnedFd>) -> impl FnOnce(OwnedFd) -> i32 {
-        let logs = descriptors.split_off(self.listeners.len());
+        let logs = descriptors.split_off(self.listeners.len() + self.quic_sockets.len());
+        let quic_sockets = descriptors.split_off(self.listeners.len());
+        let quic_sockets = self.quic_sockets.iter().map(|(info, _)| info.clone()).zip(quic_sockets).collect();
         // Only the master's user may read the logs, so this cannot wait until the main function.
         let torn_at = logs.iter().map(|log| logs::torn_at(log.as_fd())).collect();
         let listeners = self.listeners.iter().map(|&(index, _)| index).zip(descriptors).collect();
@@ -52,6 +64,8 @@ impl Role for WorkerRole<'_> {
                 prepared,
                 channel,
                 listeners,
+                quic_sockets,
+                http3_announced_until: self.http3_announced_until,
                 logs,
                 initial_messages: self.initial_messages.clone(),
                 torn_at,

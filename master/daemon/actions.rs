@@ -77,6 +77,7 @@ impl Daemon {
 
     fn prepare(&mut self, number: u64) -> Result<Limits> {
         let pending = Generation::prepare(&self.source, number, &self.sockets, self.current.as_ref())?;
+        self.quic.add_generation(number, pending.0.loaded.config(), pending.0.limits.workers)?;
         self.adopt_file_certificates(&pending.0);
         self.shared.metrics.add_names(pending.0.loaded.config());
         // Without this, each worker would inherit the pages that the parser has freed.
@@ -100,6 +101,8 @@ impl Daemon {
             title: format!("worker {slot}, generation {number}"),
             loaded: &generation.loaded,
             listeners: sockets.listeners.of_slot(slot),
+            quic_sockets: self.quic.of_worker(number, slot),
+            http3_announced_until: self.quic.announced_until(),
             logs: &generation.logs,
             initial_messages,
         };
@@ -129,6 +132,7 @@ impl Daemon {
             self.channels.send(pid, &ToWorker::Abandon(dropped.clone()), Vec::new());
         }
         self.sockets = sockets;
+        self.steer_quic();
         generation.redirect_log(&mut self.log);
         self.log.write(Level::Warn, &generation.loaded.warnings);
         if let Err(error) = self.sockets.listeners.steer() {

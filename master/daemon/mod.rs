@@ -11,6 +11,7 @@ mod handover;
 mod leases;
 mod messages;
 mod permits;
+mod quic;
 mod reopen;
 mod stats;
 mod watch;
@@ -41,6 +42,7 @@ use crate::{
     error::FormattedError,
     generation::Generation,
     inherited_fds::InheritedFds,
+    listeners::QuicSockets,
     logs::MasterLog,
     shared::SharedState,
     signals::Signals,
@@ -64,6 +66,7 @@ pub fn take_over(state: UpgradeState) -> Result<()> {
     let mut daemon = Daemon {
         supervisor: Supervisor::restore(state.supervisor, Time::exact()),
         sockets: Sockets::restore(state.sockets)?,
+        quic: QuicSockets::restore(state.quic)?,
         channels: WorkerChannels::restore(state.channels)?,
         clients: ControlClients::restore(state.clients)?,
         shared: state.shared,
@@ -84,6 +87,7 @@ struct Daemon {
     binary: PathBuf,
     supervisor: Supervisor,
     sockets: Sockets,
+    quic: QuicSockets,
     /// The serving generation. It is `None` at the start and after an exec, until one is committed.
     current: Option<Generation>,
     /// The generation that a job is starting, until it is committed or discarded.
@@ -119,6 +123,7 @@ impl Daemon {
             binary,
             supervisor: Supervisor::default(),
             sockets: Sockets::default(),
+            quic: QuicSockets::default(),
             current: None,
             pending: None,
             dry_run: None,
@@ -164,6 +169,7 @@ impl Daemon {
         self.reap();
         self.send_permits();
         self.handle_event(Event::Tick);
+        self.steer_quic();
         if self.supervisor.is_stopping() {
             self.clients.reject_jobs("error: the server is stopping", Time::exact());
         }
@@ -275,6 +281,7 @@ impl Daemon {
             binary: self.binary.clone(),
             supervisor: self.supervisor.save(),
             sockets: self.sockets.save(&mut fds),
+            quic: self.quic.save(&mut fds),
             channels: self.channels.save(&mut fds),
             clients: self.clients.save(&mut fds),
             certificate_helper: self.certificates.helper.pid(),

@@ -4,6 +4,7 @@
 //! when the worker count shrinks, the surplus sockets stay open and are divided among the workers, and a BPF program
 //! steers new connections to the other sockets. Generations share sockets, and the last one closes them.
 
+mod quic;
 mod saved;
 mod tcp;
 mod udp;
@@ -19,7 +20,10 @@ use conf::{Config, ListenAddress, ListenerKind, Report};
 use nix::sys::stat::fstat;
 use socket2::Socket;
 
-pub use self::saved::SavedListeners;
+pub use self::{
+    quic::{QuicSockets, SavedQuicSockets},
+    saved::SavedListeners,
+};
 use crate::socket_file::{BACKLOG, BindError, SocketFile};
 
 /// Anyone may connect to a unix listener, as to a TCP port. The directory's permissions can restrict that.

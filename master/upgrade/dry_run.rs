@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use ipc::ToMaster;
+use ipc::{Time, ToMaster};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
@@ -77,6 +77,7 @@ pub fn dry_run() -> Result<&'static str> {
     let state = read_state(io::stdin())?;
     let loaded = Rc::new(state.source.load()?);
     state.sockets.listeners.check_new_addresses(loaded.config())?;
+    state.quic.check_new_addresses(loaded.config())?;
     let logs = logs::open_all(loaded.config())?;
 
     let title = "worker on trial".into();
@@ -84,6 +85,8 @@ pub fn dry_run() -> Result<&'static str> {
         title,
         loaded: &loaded,
         listeners: Vec::new(),
+        quic_sockets: Vec::new(),
+        http3_announced_until: Time::ZERO,
         logs: &logs,
         initial_messages: Vec::new(),
     })?;

@@ -30,6 +30,7 @@ use crate::{
     config::ConfigSource,
     control::SavedClient,
     inherited_fds::InheritedFds,
+    listeners::SavedQuicSockets,
     shared::SharedState,
     sockets::SavedSockets,
     supervisor::{Pid, SavedSupervisor},
@@ -51,6 +52,8 @@ pub struct UpgradeState<S = SharedState> {
     pub supervisor: SavedSupervisor,
     #[serde(rename = "presence")]
     pub sockets: SavedSockets,
+    #[serde(default)]
+    pub quic: SavedQuicSockets,
     #[serde(rename = "links")]
     pub channels: Vec<SavedChannel>,
     pub clients: Vec<SavedClient>,

@@ -16,7 +16,7 @@ use socket2::Socket;
 
 use crate::{
     harness::{
-        Conn, TlsConn,
+        Conn, TlsClient, TlsConn,
         h2::{code::*, frame},
         request,
     },
@@ -50,7 +50,19 @@ impl Client {
         Ok(Self { protocol: workload.protocol, tls: tls.into(), target, request, expected })
     }
 
-    /// Connects and fetches once. Returns the connection, still open.
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    pub fn expected_length(&self) -> usize {
+        self.expected.len()
+    }
+
+    pub fn quic_config(&self) -> quinn_proto::ClientConfig {
+        TlsClient(ClientConfig::clone(&self.tls)).quic(|_| {})
+    }
+
+    /// Connects and fetches once over TCP. Returns the connection, still open.
     pub fn visit(&self, address: &str) -> Result<Socket> {
         if self.protocol == Protocol::Plain {
             let mut conn = Conn::try_open(address)?;
@@ -87,7 +99,7 @@ impl Client {
         self.check(&conn.read_response().body)
     }
 
-    fn check(&self, body: &[u8]) -> Result<()> {
+    pub fn check(&self, body: &[u8]) -> Result<()> {
         ensure!(body == self.expected, "a server did not answer with {}", self.target);
         Ok(())
     }

@@ -7,12 +7,16 @@ use clap::ValueEnum;
 use crate::{
     harness::BINARY,
     sites,
-    workload::{Kind, Workload},
+    workload::{Kind, Protocol, Workload},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub enum Contender {
     Nginx,
+    /// An nginx with HTTP/3, which Debian 12's lacks.
+    #[value(name = "nginxh3")]
+    NginxH3,
+    Caddy,
     H2o,
     Lighttpd,
     Haproxy,
@@ -26,7 +30,8 @@ impl fmt::Display for Contender {
 }
 
 impl Contender {
-    pub const ALL: [Self; 5] = [Self::Nginx, Self::H2o, Self::Lighttpd, Self::Haproxy, Self::Turnpike];
+    pub const ALL: [Self; 7] =
+        [Self::Nginx, Self::NginxH3, Self::Caddy, Self::H2o, Self::Lighttpd, Self::Haproxy, Self::Turnpike];
 
     /// The environment variable that names another build.
     pub fn variable(self) -> String {
@@ -47,7 +52,7 @@ impl Contender {
 
     /// The first line of the server's version output.
     pub fn version(self) -> Option<String> {
-        let flag = if self == Self::Turnpike { "--version" } else { "-v" };
+        let flag = if matches!(self, Self::Turnpike | Self::Caddy) { "--version" } else { "-v" };
         let output = Command::new(self.program()?).arg(flag).output().ok()?;
         let text = [output.stdout, output.stderr].concat();
         Some(String::from_utf8_lossy(&text).lines().next().unwrap_or_default().to_owned())
@@ -56,7 +61,8 @@ impl Contender {
     /// The arguments that keep the server in the foreground. The path of its config follows them.
     pub fn arguments(self) -> &'static [&'static str] {
         match self {
-            Self::Nginx => &["-e", "stderr", "-c"],
+            Self::Nginx | Self::NginxH3 => &["-e", "stderr", "-c"],
+            Self::Caddy => &["run", "--adapter", "caddyfile", "--config"],
             Self::H2o => &["-c"],
             Self::Lighttpd => &["-D", "-f"],
             Self::Haproxy => &["-W", "-db", "-f"],
@@ -69,7 +75,8 @@ impl Contender {
     pub fn config(self, workload: &Workload) -> String {
         match self {
             Self::Nginx if workload.stream => nginx_stream(),
-            Self::Nginx => nginx(workload),
+            Self::Nginx | Self::NginxH3 => nginx(workload),
+            Self::Caddy => CADDY.into(),
             Self::H2o => h2o(workload),
             Self::Lighttpd => lighttpd(workload),
             Self::Haproxy => haproxy(workload),
@@ -77,6 +84,21 @@ impl Contender {
         }
     }
 }
+
+/// Caddy serves only the HTTP/3 workloads.
+const CADDY: &str = "{
+    admin off
+    auto_https off
+    persist_config off
+    storage file_system $OWN.data
+}
+:$LISTEN {
+    bind 127.0.0.1
+    tls $DIR/cert.pem $DIR/key.pem
+    root * $DIR/www
+    file_server
+}
+";
 
 fn only_if(condition: bool, text: &str) -> &str {
     if condition { text } else { "" }
@@ -92,7 +114,8 @@ fn turnpike(workload: &Workload) -> String {
         _ => format!("[[site]]\n{listen} = '127.0.0.1:$LISTEN'\n[[site.route]]\n{action}\n"),
     };
     let server = format!("workers = {}\ncontrol_socket = '$OWN.sock'\nkeepalive_timeout = '1h'", workload.workers);
-    format!("[server]\n{server}\n[log]\naccess = {access}\n{sites}")
+    let http3 = only_if(workload.protocol == Protocol::Http3, "http3 = true\n");
+    format!("[server]\n{http3}{server}\n[log]\naccess = {access}\n{sites}")
 }
 
 fn nginx(workload: &Workload) -> String {
@@ -108,6 +131,10 @@ fn nginx(workload: &Workload) -> String {
         workload.has_tls(),
         "ssl http2; ssl_certificate $DIR/cert.pem; ssl_certificate_key $DIR/key.pem;
          ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256",
+    );
+    let quic = only_if(
+        workload.protocol == Protocol::Http3,
+        "listen 127.0.0.1:$LISTEN quic reuseport rcvbuf=4m sndbuf=4m; quic_gso on;",
     );
     let locations = if workload.proxy {
         "location / {
@@ -127,7 +154,7 @@ fn nginx(workload: &Workload) -> String {
            types {{ text/html html; }} {temp_paths}
            access_log {access}; open_file_cache max=10000; keepalive_requests 1000000000;
            {upstream}
-           server {{ listen 127.0.0.1:$LISTEN reuseport backlog=4096 {tls}; {locations} }}
+           server {{ listen 127.0.0.1:$LISTEN reuseport backlog=4096 {tls}; {quic} {locations} }}
          }}\n"
     )
 }

@@ -32,7 +32,7 @@ pub struct LoadResult {
 
 impl LoadResult {
     /// Builds the results from the latency of each successful request.
-    fn since(start: Instant, mut times: Vec<Duration>, failures: usize) -> Self {
+    pub fn since(start: Instant, mut times: Vec<Duration>, failures: usize) -> Self {
         let length = start.elapsed();
         times.sort();
         let p99 = times.get(times.len() * 99 / 100).copied();

@@ -8,6 +8,7 @@ pub mod harness;
 
 mod client;
 mod contender;
+mod http3;
 mod idle;
 mod load;
 mod paced;
@@ -32,7 +33,8 @@ use crate::{
 
 /// Measures Turnpike beside the installed peers.
 ///
-/// Programs are found on PATH and in /usr/sbin. NGINX, H2O, LIGHTTPD, HAPROXY and TURNPIKE name other builds.
+/// Programs are found on PATH and in /usr/sbin. NGINX, H2O, LIGHTTPD, HAPROXY, CADDY and TURNPIKE name other builds.
+/// NGINXH3 names an nginx with HTTP/3.
 #[derive(Parser)]
 struct Options {
     /// What to measure; with none, everything.

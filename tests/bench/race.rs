@@ -27,7 +27,7 @@ pub fn run(rig: &Rig, workload: &Workload, contenders: &[Contender], rounds: usi
 
     let nginx = entrants
         .iter()
-        .find(|(server, _)| server.contender == Contender::Nginx)
+        .find(|(server, _)| matches!(server.contender, Contender::Nginx | Contender::NginxH3))
         .map_or(&[][..], |(_, results)| results);
     let mut all_failures = 0;
     for (server, results) in &entrants {

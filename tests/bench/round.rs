@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use crate::{
     client::Client,
+    http3::{self, Http3Load},
     load::{self, CONNECTIONS, H2load, LoadResult},
     rig::{Rig, Running},
     workload::{Kind, Protocol, Workload},
@@ -34,6 +35,15 @@ impl Round {
     fn lasting(length: Duration, rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
         let address = server.address();
         match (workload.kind, workload.protocol) {
+            (kind, Protocol::Http3) => {
+                let client = Client::new(rig, workload)?;
+                let mut load = Http3Load::new(&client, &address);
+                if kind == Kind::Handshake {
+                    return Self::meter(server, || load.handshakes(length));
+                }
+                load.open(http3::CONNECTIONS)?;
+                Self::meter(server, || load.requests(length))
+            }
             (Kind::Handshake, _) => {
                 let client = Client::new(rig, workload)?;
                 Self::meter(server, || Ok(load::handshakes(&client, &address, length)))

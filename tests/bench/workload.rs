@@ -1,6 +1,6 @@
 //! The workloads that the benchmark measures.
 
-use crate::contender::Contender::{self, H2o, Haproxy, Lighttpd, Nginx};
+use crate::contender::Contender::{self, Caddy, H2o, Haproxy, Lighttpd, Nginx, NginxH3};
 
 /// How many files `static-many` goes through.
 pub const MANY: usize = 5000;
@@ -55,6 +55,7 @@ pub enum Protocol {
     Plain,
     Tls,
     Http2,
+    Http3,
 }
 
 const STATIC: Workload = Workload {
@@ -71,6 +72,7 @@ const STATIC: Workload = Workload {
 const PROXY: Workload = Workload { name: "proxy-1k", proxy: true, peers: &[Nginx, Haproxy, H2o], ..STATIC };
 const TCP: Workload = Workload { name: "tcp-1k", stream: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TLS: Workload = Workload { name: "tls-1k", protocol: Protocol::Tls, peers: &[Nginx, H2o], ..STATIC };
+const HTTP3: Workload = Workload { name: "h3-1k", protocol: Protocol::Http3, peers: &[NginxH3, Caddy], ..STATIC };
 
 pub const WORKLOADS: &[Workload] = &[
     STATIC,
@@ -88,6 +90,9 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "tls-handshake", kind: Kind::Handshake, ..TLS },
     Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS },
     Workload { name: "h2-proxy-1k", protocol: Protocol::Http2, ..PROXY },
+    HTTP3,
+    Workload { name: "h3-1m", file: "1m.bin", ..HTTP3 },
+    Workload { name: "h3-handshake", kind: Kind::Handshake, ..HTTP3 },
     Workload { name: "static-paced", kind: Kind::Paced, ..STATIC },
     Workload { name: "proxy-paced", kind: Kind::Paced, ..PROXY },
     Workload { name: "many-sites", kind: Kind::ManySites, peers: &[], ..STATIC },
@@ -96,6 +101,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "idle", kind: Kind::Idle, ..STATIC },
     Workload { name: "idle-tls", kind: Kind::Idle, ..TLS },
     Workload { name: "idle-h2", kind: Kind::Idle, protocol: Protocol::Http2, ..TLS },
+    Workload { name: "idle-h3", kind: Kind::Idle, ..HTTP3 },
 ];
 
 impl Workload {

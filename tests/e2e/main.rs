@@ -18,6 +18,7 @@ mod explain;
 mod files;
 mod http1;
 mod http2;
+mod http3;
 mod logs;
 mod memory;
 mod metrics;

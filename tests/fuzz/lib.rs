@@ -10,6 +10,8 @@ pub mod fastcgi_peer;
 pub mod h1_properties;
 #[path = "../../worker/src/proto/h2/codec/tests/properties/mod.rs"]
 pub mod h2_properties;
+#[path = "../../worker/src/proto/h3/codec/tests/properties.rs"]
+pub mod h3_properties;
 #[path = "../../worker/src/tls/hello/mod.rs"]
 pub mod hello;
 #[macro_use]
@@ -28,6 +30,11 @@ pub mod proto {
         pub use codec::*;
     }
     pub mod h1 {
+        pub mod codec;
+        pub use codec::*;
+    }
+    pub mod mux;
+    pub mod h3 {
         pub mod codec;
         pub use codec::*;
     }

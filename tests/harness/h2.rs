@@ -391,7 +391,7 @@ pub fn request_fields(line: &str, headers: &[&str]) -> Vec<String> {
 }
 
 /// Builds a message from decoded fields. The pseudo-fields also stay in `headers`.
-fn message(headers: Vec<(String, String)>) -> Message {
+pub(super) fn message(headers: Vec<(String, String)>) -> Message {
     let head = headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
     let message = Message { head, headers, ..Message::default() };
     let [method, target, status] =

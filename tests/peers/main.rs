@@ -11,6 +11,7 @@ mod fail2ban;
 mod files;
 mod htpasswd;
 mod http2;
+mod http3;
 mod nginx;
 mod observers;
 mod php;

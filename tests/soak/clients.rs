@@ -10,10 +10,11 @@ use std::{
 use crate::{
     apps::{check_h2_body, in_chunks},
     harness::{
-        Conn, TlsClient,
+        Conn, PATIENCE, TlsClient,
         h2::{Duplex, Event, H2Conn},
+        h3::{self, H3Conn},
     },
-    ledger::{self, ConnectionId},
+    ledger::{self, ConnectionId, Transport},
     transfer::{BodyCheck, Origin, Transfer},
 };
 
@@ -44,13 +45,22 @@ pub fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, endpoints: &'scope Endpoi
             });
         }
     }
+    for _ in 0..2 {
+        scope.spawn(move || {
+            while !done.load(Relaxed) {
+                ledger::must_succeed("a client", || h3(endpoints, done));
+                thread::sleep(PAUSE);
+            }
+        });
+    }
 }
 
 fn visit(endpoints: &Endpoints, tls: Option<&TlsClient>, client: Client, done: &AtomicBool) {
     let (address, opened) = (if tls.is_some() { &endpoints.secure } else { &endpoints.plain }, Instant::now());
     let conn = Conn::open(address);
     let own = conn.stream().local_addr().unwrap().as_socket().unwrap().port();
-    let connection = ConnectionId { ports: (address.rsplit_once(':').unwrap().1.parse().unwrap(), own), opened };
+    let connection =
+        ConnectionId { transport: Transport::Tcp((address.rsplit_once(':').unwrap().1.parse().unwrap(), own)), opened };
     let stream = ledger::exchange(connection, &[], "a handshake", || match tls {
         Some(tls) => Box::new(tls.secure(conn, "localhost").unwrap()) as Stream,
         None => Box::new(conn),
@@ -108,6 +118,46 @@ fn h2(stream: Stream, connection: ConnectionId, should_continue: &mut dyn FnMut(
                 assert_eq!(response.status, 200);
                 let check = BodyCheck::new(&transfer.target, transfer.download);
                 assert!(check_h2_body(&mut conn, stream, ended, check), "the stream was reset");
+            }
+        });
+        if outcome.is_none() {
+            return;
+        }
+    }
+}
+
+/// Uses one QUIC connection, and now and then moves it to a new port.
+fn h3(endpoints: &Endpoints, done: &AtomicBool) {
+    let connection = ConnectionId { transport: Transport::Quic, opened: Instant::now() };
+    // A client that only waits learns of a killed worker by its next PING. A handshake with one can only time out.
+    let config = endpoints.tls.quic(|transport| {
+        transport.keep_alive_interval(Some(Duration::from_secs(1)));
+        transport.max_idle_timeout(Some((PATIENCE * 5 / 6).try_into().unwrap()));
+    });
+    let connect = || H3Conn::connect(&config, &endpoints.secure, "localhost").unwrap();
+    let Some(mut conn) = ledger::exchange(connection, &[], "a QUIC handshake", connect) else { return };
+    for step in 0..fastrand::usize(..MAX_STEPS) {
+        thread::sleep(PAUSE);
+        if done.load(Relaxed) || conn.goaway(false).is_some() {
+            return;
+        }
+        if step % 20 == 19 {
+            conn.quic().rebind("127.0.0.1");
+        }
+        let transfer = Transfer::random();
+        let outcome = ledger::exchange(connection, &[transfer.origin], &format!("HTTP/3 {}", transfer.line()), || {
+            let stream = conn.open(&transfer.line(), &[], transfer.upload.is_empty());
+            if !transfer.upload.is_empty() {
+                conn.send_data(stream, transfer.upload, true);
+            }
+            assert_eq!(conn.read_head(stream).status, 200);
+            let mut check = BodyCheck::new(&transfer.target, transfer.download);
+            loop {
+                match conn.event(stream) {
+                    h3::Event::Data(piece) => check.piece(&piece),
+                    h3::Event::End => return check.end(),
+                    other => panic!("read {other:?} in a body"),
+                }
             }
         });
         if outcome.is_none() {

@@ -18,10 +18,17 @@ pub const TUNNEL: &str = "a tunnel";
 /// The server's port and its peer's.
 pub type Ports = (u16, u16);
 
-/// Identifies a connection by its ports and the time at which the client opened it.
+/// What a connection runs on. The kernel shows which worker holds a TCP connection, but not a QUIC one.
+#[derive(Debug, Clone, Copy)]
+pub enum Transport {
+    Tcp(Ports),
+    Quic,
+}
+
+/// Identifies a connection by its transport and the time at which the client opened it.
 #[derive(Debug, Clone, Copy)]
 pub struct ConnectionId {
-    pub ports: Ports,
+    pub transport: Transport,
     pub opened: Instant,
 }
 
@@ -151,11 +158,13 @@ pub fn audit() {
 }
 
 impl Ledger {
-    /// Whether a killed worker held the failed connection.
-    fn lost_worker(&self, Failure { connection, during, .. }: &Failure) -> bool {
-        self.worker_kills
-            .iter()
-            .any(|(at, held)| (connection.opened..during.end).contains(at) && held.contains(&connection.ports))
+    /// Whether a killed worker held the failed connection. A QUIC request must then have met a stateless reset.
+    fn lost_worker(&self, Failure { connection, during, origins, what }: &Failure) -> bool {
+        let mut kills = self.worker_kills.iter().filter(|(at, _)| (connection.opened..during.end).contains(at));
+        kills.any(|(_, held)| match connection.transport {
+            Transport::Tcp(ports) => held.contains(&ports),
+            Transport::Quic => origins.is_empty() || what.ends_with(": Reset"),
+        })
     }
 
     /// Whether the request was in flight to an upstream while one of its apps was killed. A kill does not excuse a

@@ -34,6 +34,7 @@ const MASTER_SLACK: usize = 512 << 10;
 const CONFIG: &str = "
     [server]
     workers = $WORKERS
+    http3 = true
     [upstream.h1]
     servers = ['$APP0', '$APP1']
     [upstream.h2]

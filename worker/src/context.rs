@@ -12,7 +12,7 @@ use crate::{
     net::{DescriptorQueue, Pipe},
     permits::{ClientLimit, Permits},
     prepare::Prepared,
-    runtime::CountGuard,
+    runtime::{CountGuard, Time},
     stats::StatsClient,
     tls::HandshakeQueue,
     upstream::Upstreams,
@@ -38,6 +38,8 @@ pub struct Worker {
     pub listings: Listings,
     pub real_paths: RealPaths,
     pub spool_space: SpoolSpace,
+    /// Until when browsers must be told that the HTTP/3 of an earlier config is gone.
+    pub clears_alt_svc_until: Cell<Time>,
     /// How many listeners and handovers have connections that this worker has no room for.
     backlogs: Cell<usize>,
 }
@@ -65,6 +67,7 @@ impl Worker {
             listings: Listings::default(),
             real_paths: RealPaths::default(),
             spool_space: SpoolSpace::new(server, master, descriptors),
+            clears_alt_svc_until: Cell::new(Time::ZERO),
             backlogs: Cell::new(0),
         }))
     }

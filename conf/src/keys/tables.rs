@@ -66,6 +66,8 @@ pub static SERVER: Table = Table { name: "[server]", takes_settings: false, keys
         "The limit on each worker's memory for headers, bodies and compressors"),
     key_with_default("max_spool", Size, "4GiB",
         "The limit on the total size of each worker's spool files. An upload that does not fit is streamed"),
+    key_with_default("http3", Flag, "false",
+        "Serves HTTP/3 on the UDP port of each TLS listener that has an IP address and no `proxy_protocol`"),
     key_with_default("sandbox", Flag, "true",
         "Uses Landlock to stop workers from executing programs and from writing outside `temp_dir`"),
 ]};

@@ -160,10 +160,34 @@ impl Listeners {
             has_streams: kind != ListenerKind::Http,
             tls,
             proxy_protocol,
+            http3: false,
             hosts: Hosts::default(),
             origin,
         });
         Some(self.list.len() - 1)
+    }
+
+    /// Turns HTTP/3 on wherever it can work, as `key` asks. QUIC has no PROXY protocol, and no unix sockets.
+    pub fn enable_http3(&mut self, key: Node) {
+        for listener in self.list.iter_mut().filter(|listener| listener.kind == ListenerKind::Http) {
+            listener.http3 =
+                listener.tls && !listener.proxy_protocol && !matches!(listener.address, ListenAddress::Unix(_));
+        }
+        if !self.list.iter().any(|listener| listener.http3) {
+            let hint = "it needs a site with `tls`, on an IP address and without `proxy_protocol`";
+            key.at_key().warn("no listener can serve HTTP/3", hint);
+        }
+        for listener in self.list.iter().filter(|listener| listener.http3) {
+            let mut rivals = overlapping(&listener.address).into_iter().chain([listener.address.clone()]);
+            if let Some(&stream) = rivals.find_map(|address| self.by_address.get(&(address, true))) {
+                let message = format!("UDP {} cannot serve both HTTP/3 and a stream", listener.address);
+                key.context.error(
+                    self.list[stream].origin,
+                    message,
+                    "give the stream another port, or turn `server.http3` off",
+                );
+            }
+        }
     }
 
     pub fn finish(self) -> Vec<Listener> {

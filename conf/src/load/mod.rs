@@ -130,6 +130,10 @@ impl Loader {
             server::check_temp_dir(&server, server_fields);
         }
 
+        if let Some(key) = server_fields.get("http3").filter(|_| server.http3) {
+            self.listeners.enable_http3(key);
+        }
+
         self.written.shrink_to_fit();
         Config {
             server,

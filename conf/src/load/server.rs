@@ -54,6 +54,7 @@ pub(super) fn server(fields: TableReader) -> Server {
         },
         max_spool: fields.read("max_spool", Node::size),
         max_buffer_memory: fields.read("max_buffer_memory", |node| node.size_within(8 << 20..=1 << 40)) as usize,
+        http3: fields.read("http3", Node::flag),
         sandbox: fields.read("sandbox", Node::flag),
     }
 }

@@ -24,6 +24,8 @@ pub struct Listener {
     pub tls: bool,
     /// Whether connections start with a PROXY protocol header.
     pub proxy_protocol: bool,
+    /// Whether HTTP/3 is served on the UDP port of the same number.
+    pub http3: bool,
     /// The sites on this address.
     pub hosts: Hosts,
     /// The first position in the files that names this address.

@@ -52,6 +52,8 @@ pub struct Server {
     pub max_spool: u64,
     /// The limit on the memory that one worker holds for heads, bodies and compressors.
     pub max_buffer_memory: usize,
+    /// Whether TLS listeners also serve HTTP/3.
+    pub http3: bool,
     /// Whether Landlock confines the workers.
     pub sandbox: bool,
 }

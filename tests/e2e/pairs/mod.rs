@@ -21,10 +21,22 @@ enum Protocol {
     Tls,
     H2c,
     H2,
+    /// Only clients speak it.
+    H3,
 }
 
 impl Protocol {
-    const ALL: [Self; 4] = [Self::Http1, Self::Tls, Self::H2c, Self::H2];
+    const FRONTS: [Self; 5] = [Self::Http1, Self::Tls, Self::H2c, Self::H2, Self::H3];
+    const BACKS: [Self; 4] = [Self::Http1, Self::Tls, Self::H2c, Self::H2];
+
+    /// The version in the access log.
+    fn version(self) -> &'static str {
+        match self {
+            Self::Http1 | Self::Tls => "HTTP/1.1",
+            Self::H2c | Self::H2 => "HTTP/2.0",
+            Self::H3 => "HTTP/3.0",
+        }
+    }
 
     fn is_h2(self) -> bool {
         matches!(self, Self::H2c | Self::H2)
@@ -36,6 +48,7 @@ impl Protocol {
             Self::Http1 | Self::H2c => None,
             Self::Tls => Some("http/1.1"),
             Self::H2 => Some("h2"),
+            Self::H3 => Some("h3"),
         }
     }
 }
@@ -55,11 +68,12 @@ impl Pair {
         let (scheme, trust) = match back {
             Protocol::Http1 => ("http", ""),
             Protocol::H2c => ("h2c", ""),
-            Protocol::Tls | Protocol::H2 => ("https", "tls.ca = 'ca.pem'"),
+            Protocol::Tls | Protocol::H2 | Protocol::H3 => ("https", "tls.ca = 'ca.pem'"),
         };
+        let http3 = front == Protocol::H3;
         let setup = Setup::new().identity("site", &IDENTITY).file("ca.pem", CA.pem());
         let server = setup.var("APP", app.address()).var("TLS", free_address()).start(&format!(
-            "[upstream.app]\nservers = '{scheme}://$APP'\nkeepalive.idle = '1m'\n{trust}
+            "[server]\nhttp3 = {http3}\n[upstream.app]\nservers = '{scheme}://$APP'\nkeepalive.idle = '1m'\n{trust}
             [[site]]\nlisten = '$ADDR'\nlisten_tls = '$TLS'\nhttps_redirect = false
             tls = {{ cert = 'site.crt', key = 'site.key' }}
             [[site.route]]\nproxy = 'app'\n{more}"
@@ -68,6 +82,9 @@ impl Pair {
     }
 
     fn connect(&self) -> Side {
+        if self.front == Protocol::H3 {
+            return Side::over_h3(CA.client().connect_h3(&self.server.fill("$TLS"), "localhost"));
+        }
         let stream: Box<dyn Duplex> = match self.front.alpn() {
             Some(name) => Box::new(CA.client().offering(&[name]).connect(&self.server.fill("$TLS"), "localhost")),
             None => Box::new(self.server.connect()),
@@ -90,8 +107,8 @@ impl Pair {
 
 /// Runs `scenario` on every pair of protocols. A failing test's output ends with the pair that it failed on.
 fn for_each_pair(more: &str, scenario: impl Fn(&Pair)) {
-    for front in Protocol::ALL {
-        for back in Protocol::ALL {
+    for front in Protocol::FRONTS {
+        for back in Protocol::BACKS {
             println!("from {front:?} to {back:?}");
             scenario(&Pair::start(front, back, more));
         }

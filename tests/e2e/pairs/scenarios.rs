@@ -31,7 +31,7 @@ fn heads_pass_both_ways_and_both_connections_are_used_again() {
             assert_eq!((response.all("set-cookie"), response.header("x-long")), (vec!["a=1", "b=2"], Some(&long[8..])));
             assert!(response.header("date").is_some());
         }
-        pair.server.wait_access(if pair.front.is_h2() { "HTTP/2.0\" 200 5" } else { "HTTP/1.1\" 200 5" });
+        pair.server.wait_access(&format!("{}\" 200 5", pair.front.version()));
     });
 }
 
@@ -95,7 +95,7 @@ fn answers_without_a_body_end_at_their_heads() {
             app.send_status(status, line.as_deref().as_slice(), Body::Absent);
             let response = client.read_head();
             assert_eq!((response.status, response.header("content-length")), (status, length));
-            assert!(!pair.front.is_h2() || client.read().is_none());
+            assert!(pair.front.version() == "HTTP/1.1" || client.read().is_none());
         }
     });
 }

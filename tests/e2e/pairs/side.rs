@@ -1,10 +1,11 @@
-//! The client's or the app's end of a connection, with one interface for HTTP/1 and HTTP/2.
+//! The client's or the app's end of a connection, with one interface for HTTP/1, HTTP/2 and HTTP/3.
 
 use std::io::Read;
 
 use crate::harness::{
     Conn, Message, chunk,
     h2::{Duplex, Event, H2Conn, code},
+    h3::{self, H3Conn},
 };
 
 /// The body framing that a head announces.
@@ -27,6 +28,8 @@ enum Wire {
     H1(Conn<Box<dyn Duplex>>),
     /// An HTTP/2 connection and its current stream.
     H2(Box<H2Conn>, u32),
+    /// A client's HTTP/3 connection and its current stream.
+    H3(H3Conn, h3::StreamId),
 }
 
 impl Side {
@@ -35,6 +38,15 @@ impl Side {
             Some(begin) => Wire::H2(Box::new(begin(stream, &[])), 0),
             None => Wire::H1(Conn::over(stream)),
         };
+        Self::over(wire)
+    }
+
+    pub fn over_h3(conn: H3Conn) -> Self {
+        let no_request_yet = conn.control;
+        Self::over(Wire::H3(conn, no_request_yet))
+    }
+
+    fn over(wire: Wire) -> Self {
         Self { wire, sending: Body::Absent, receiving: Body::Absent, trailers: Vec::new() }
     }
 
@@ -44,6 +56,7 @@ impl Side {
         match &mut self.wire {
             Wire::H1(conn) => conn.send_request(line, &lines, ""),
             Wire::H2(conn, stream) => *stream = conn.open(line, &lines, body == Body::Absent),
+            Wire::H3(conn, stream) => *stream = conn.open(line, &lines, body == Body::Absent),
         }
     }
 
@@ -60,6 +73,7 @@ impl Side {
                 lines.insert(0, format!(":status: {status}"));
                 conn.send_fields(*stream, &lines, body == Body::Absent && status >= 200);
             }
+            Wire::H3(..) => unreachable!("no app speaks HTTP/3"),
         }
     }
 
@@ -78,6 +92,7 @@ impl Side {
             Wire::H1(conn) if self.sending == Body::Open => conn.send(chunk(bytes)),
             Wire::H1(conn) => conn.send(bytes),
             Wire::H2(conn, stream) => conn.send_data(*stream, bytes, false),
+            Wire::H3(conn, stream) => conn.send_data(*stream, bytes, false),
         }
     }
 
@@ -92,6 +107,8 @@ impl Side {
             Wire::H1(_) => {}
             Wire::H2(conn, stream) if trailers.is_empty() => conn.send_data(*stream, "", true),
             Wire::H2(conn, stream) => conn.send_fields(*stream, trailers, true),
+            Wire::H3(conn, stream) if trailers.is_empty() => conn.send(*stream, "", true),
+            Wire::H3(conn, stream) => conn.send(*stream, h3::head_frame(trailers), true),
         }
     }
 
@@ -102,12 +119,15 @@ impl Side {
         self.finish(&[]);
     }
 
-    /// Aborts the exchange. HTTP/2 only resets the stream, so the caller must keep the returned connection open.
+    /// Aborts the exchange. HTTP/2 and HTTP/3 only reset the stream, so the caller must keep the returned connection open.
     #[must_use]
-    pub fn abort(self) -> Option<Box<H2Conn>> {
-        let Wire::H2(mut conn, stream) = self.wire else { return None };
-        conn.reset(stream, code::CANCEL);
-        Some(conn)
+    pub fn abort(mut self) -> Option<Self> {
+        match &mut self.wire {
+            Wire::H1(_) => return None,
+            Wire::H2(conn, stream) => conn.reset(*stream, code::CANCEL),
+            Wire::H3(conn, stream) => conn.cancel(*stream),
+        }
+        Some(self)
     }
 
     /// Reads the head of the next request. An `:authority` appears as the Host header.
@@ -134,6 +154,7 @@ impl Side {
                 let (head, ends) = conn.read_head(*stream);
                 (head, if ends { Body::Absent } else { Body::Open })
             }
+            Wire::H3(conn, stream) => (conn.read_head(*stream), Body::Open),
         };
         self.receiving = body;
         head
@@ -157,6 +178,12 @@ impl Side {
             (Wire::H2(conn, stream), _) => match conn.event(*stream) {
                 Event::Data(bytes, ends) => (bytes, if ends { Body::Absent } else { Body::Open }),
                 Event::Fields(trailers, true) => (self.trailers = trailers, (Vec::new(), Body::Absent)).1,
+                other => panic!("read {other:?} in a body"),
+            },
+            (Wire::H3(conn, stream), _) => match conn.event(*stream) {
+                h3::Event::Data(bytes) => (bytes, Body::Open),
+                h3::Event::Fields(trailers) => (self.trailers = trailers, (Vec::new(), Body::Open)).1,
+                h3::Event::End => (Vec::new(), Body::Absent),
                 other => panic!("read {other:?} in a body"),
             },
         };
@@ -193,6 +220,7 @@ impl Side {
                 let event = conn.event(*stream);
                 assert!(matches!(event, Event::Reset(code) if code != code::NO_ERROR), "{event:?}");
             }
+            Wire::H3(conn, stream) => assert_eq!(conn.event(*stream), h3::Event::Reset(h3::code::INTERNAL_ERROR)),
         }
     }
 }

@@ -19,11 +19,11 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        Self::start_in(None)
+        Self::start_with(&["--disable-quic"], None)
     }
 
-    /// Starts a browser that takes its trusted roots from `.pki/nssdb` in the home directory `user_home`.
-    pub fn start_in(user_home: Option<&Path>) -> Self {
+    /// Starts the browser with more flags. It takes its trusted roots from `.pki/nssdb` in the directory `user_home`.
+    pub fn start_with(flags: &[&str], user_home: Option<&Path>) -> Self {
         let (port, home) = (free_port(), TempDir::new().unwrap());
         let mut command = Command::new("chromedriver");
         command.envs(user_home.map(|dir| ("HOME", dir)));
@@ -34,10 +34,10 @@ impl Browser {
         let mut arguments = vec![
             "--headless",
             "--disable-gpu",
-            "--disable-quic",
             "--disable-component-update",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
         ];
+        arguments.extend(flags);
         arguments.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let wishes = json!({ "goog:chromeOptions": { "args": arguments }, "goog:loggingPrefs": { "browser": "ALL" } });
         let mut browser = Self { address, session: "/session".into(), _driver: driver, _home: home };

@@ -9,6 +9,7 @@ mod message;
 pub mod metrics;
 mod permits;
 mod purge;
+pub mod quic;
 mod stream;
 pub mod syslog;
 mod time;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use conf::{Action, LogFormat, Route, Settings};
 
 use super::{
-    headers,
+    alt_svc, headers,
     shape::{CountingSink, Shaper},
 };
 use crate::{
@@ -126,6 +126,7 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
         if let Some(cookies) = &self.request.cookies_to_set {
             response.fields.append(cookies);
         }
+        alt_svc::apply(self.request, &mut response.fields);
         headers::apply_to_response(&self.settings.response_headers, self.request, &mut response);
         if self.is_no_store {
             forbid_storing(&mut response.fields);

@@ -3,6 +3,7 @@
 
 mod h1;
 mod h2;
+mod h3;
 mod linger;
 mod relay;
 mod stream;
@@ -28,6 +29,7 @@ use crate::{
     tls::H2,
 };
 
+pub use h3::{H3Listener, Registry as QuicRegistry};
 pub use relay::{Relayed, relay};
 pub use stream::Admitted;
 

@@ -53,7 +53,7 @@ pub use client::Client;
 pub use error::{Fault, TransferError, TransferResult};
 pub use fields::{Field, Fields};
 pub use name::Name;
-pub use request::{Request, UpstreamLogInfo};
+pub use request::{AltSvc, Request, UpstreamLogInfo};
 #[cfg(not(feature = "codecs-only"))]
 pub use request_error::{Alias, Failure, RequestError};
 pub use request_head::{Method, RequestHead, Version};

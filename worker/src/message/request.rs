@@ -24,6 +24,8 @@ pub struct Request {
     pub captures: Vec<Range<usize>>,
     /// The target after the route's `rewrite` or `strip_prefix`.
     pub rewritten: Option<Uri>,
+    /// What the response must say about HTTP/3.
+    pub alt_svc: Option<AltSvc>,
 
     // Set by the access checks.
     /// The routes of aliases whose guards the request has passed. See `access::guard`.
@@ -37,6 +39,15 @@ pub struct Request {
     pub upstream: RefCell<Option<UpstreamLogInfo>>,
     pub cache: Cell<Option<CacheStatus>>,
     id: OnceCell<[u8; 32]>,
+}
+
+/// The `Alt-Svc` header of a response (RFC 7838).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AltSvc {
+    /// The site is served over HTTP/3 too.
+    Http3,
+    /// The client must forget that it was.
+    Clear,
 }
 
 /// The last server that a request was sent to, for the log.
@@ -59,6 +70,7 @@ impl Request {
             route: None,
             captures: Vec::new(),
             rewritten: None,
+            alt_svc: None,
             passed_routes: Vec::new(),
             user: None,
             cookies_to_set: None,

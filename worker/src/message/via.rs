@@ -15,6 +15,7 @@ pub fn entry(version: Version) -> &'static str {
         Version::Http10 => "1.0 turnpike",
         Version::Http11 => "1.1 turnpike",
         Version::Http2 => "2 turnpike",
+        Version::Http3 => "3 turnpike",
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sockets, and the pipes that splice between them.
 
+mod datagram;
 mod listener;
 mod local_address;
 mod pipe;
@@ -9,6 +10,7 @@ mod shortage;
 mod stream;
 mod udp;
 
+pub use datagram::{Datagram, DatagramBatch, DatagramSocket};
 pub use listener::Listener;
 pub use local_address::LocalAddress;
 pub use pipe::Pipe;

@@ -24,7 +24,7 @@ use crate::{
     handler::{self, Handlers, error_page},
     lifecycle::Phase,
     log::{self, Entry, log},
-    message::{Failure, Refusal, Reply, Request, RequestError, Response, Source, Status},
+    message::{AltSvc, Failure, Refusal, Reply, Request, RequestError, Response, Source, Status},
     metrics,
     runtime::{self, Charge, Time},
 };
@@ -59,6 +59,7 @@ pub async fn serve(
         }
         Err(failure) => Err(failure),
     };
+    request.alt_svc = alt_svc(worker, listener, request);
     // The handler runs again after each guarded alias or `try_next`. Each such route comes up once, so the loop ends.
     loop {
         let alias = {
@@ -119,6 +120,15 @@ fn unless_cut_off<T>(
         Poll::Pending if worker.lifecycle.is_overdue() => Poll::Ready(Err(RequestError::CutOff)),
         poll => poll,
     })
+}
+
+/// Decides what a response says about HTTP/3. A site that verifies client certificates is not served over it.
+#[inline]
+fn alt_svc(worker: &Worker, listener: &Listener, request: &Request) -> Option<AltSvc> {
+    match listener.http3 {
+        true => (request.site.is_some() && request.client.client_ca.is_none()).then_some(AltSvc::Http3),
+        false => (listener.tls && runtime::now() < worker.clears_alt_svc_until.get()).then_some(AltSvc::Clear),
+    }
 }
 
 impl RequestContext {

@@ -5,4 +5,7 @@
 pub mod fastcgi;
 pub mod h1;
 pub mod h2;
+pub mod h3;
+pub mod mux;
+pub mod quic;
 pub mod raw;

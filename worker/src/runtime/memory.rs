@@ -16,7 +16,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Io, Time, now, reactor};
+use super::{Io, TaskId, Time, now, reactor};
 
 /// One connection gets small buffers once it holds this much, so that its streams cannot each pin a large one.
 const FAIR_SHARE: usize = 512 << 10;
@@ -27,6 +27,8 @@ const LONG_STALL: Duration = Duration::from_secs(1);
 /// Aborting frees an extra share of the limit, one over this number, so that the accounts need not be scanned again
 /// soon.
 const HEADROOM: usize = 16;
+/// The id of the account of task 0. No descriptor has so high a number.
+const FIRST_BY_TASK: u32 = 1 << 31;
 
 thread_local! {
     static ACCOUNTING: Accounting = const {
@@ -34,7 +36,7 @@ thread_local! {
             limit: Cell::new(usize::MAX),
             total: Cell::new(0),
             current: Cell::new(AccountId::NONE),
-            accounts: RefCell::new(Vec::new()),
+            accounts: RefCell::new(Accounts { by_descriptor: Vec::new(), by_task: Vec::new() }),
         }
     };
 }
@@ -45,11 +47,25 @@ struct Accounting {
     total: Cell<usize>,
     /// The account of the running task.
     current: Cell<AccountId>,
-    /// The accounts, indexed by descriptor.
-    accounts: RefCell<Vec<AccountState>>,
+    accounts: RefCell<Accounts>,
 }
 
-/// Identifies a client connection's memory account, by the connection's descriptor.
+/// The accounts of connections that have a descriptor, and of those that share one and are known by their task.
+struct Accounts {
+    by_descriptor: Vec<AccountState>,
+    by_task: Vec<AccountState>,
+}
+
+impl Accounts {
+    #[inline]
+    fn get_mut(&mut self, AccountId(id): AccountId) -> Option<&mut AccountState> {
+        self.by_descriptor
+            .get_mut(id as usize)
+            .or_else(|| self.by_task.get_mut(id.checked_sub(FIRST_BY_TASK)? as usize))
+    }
+}
+
+/// Identifies a client connection's memory account, by the connection's descriptor or task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct AccountId(u32);
 
@@ -82,7 +98,7 @@ enum State {
 impl Accounting {
     #[inline]
     fn with_balance<T>(&self, account: AccountId, call: impl FnOnce(&mut AccountState) -> T) -> Option<T> {
-        self.accounts.borrow_mut().get_mut(account.0 as usize).map(call)
+        self.accounts.borrow_mut().get_mut(account).map(call)
     }
 }
 
@@ -139,8 +155,10 @@ pub(super) fn is_over_limit() -> bool {
 pub(super) fn abort_largest_stalled() {
     ACCOUNTING.with(|accounting| {
         let mut accounts = accounting.accounts.borrow_mut();
-        let is_holder = |(balance, _): &(&mut AccountState, usize)| balance.state == State::Open && balance.held > 0;
-        let mut holders: Vec<_> = accounts.iter_mut().zip(0..).filter(is_holder).collect();
+        let Accounts { by_descriptor, by_task } = &mut *accounts;
+        let all =
+            by_descriptor.iter_mut().zip((0..).map(Some)).chain(by_task.iter_mut().map(|balance| (balance, None)));
+        let mut holders: Vec<_> = all.filter(|(balance, _)| balance.state == State::Open && balance.held > 0).collect();
         holders.sort_by_cached_key(|(balance, _)| {
             let stall = (now() - balance.progressed_at).min(LONG_STALL);
             Reverse(balance.held as u128 * (1 + stall.as_millis()))
@@ -148,7 +166,7 @@ pub(super) fn abort_largest_stalled() {
         let mut excess = accounting.total.get() - (accounting.limit.get() - accounting.limit.get() / HEADROOM);
         for (balance, fd) in holders {
             balance.state = State::Aborted;
-            reactor::abort(fd);
+            fd.into_iter().for_each(reactor::abort);
             let Some(rest @ 1..) = excess.checked_sub(balance.held) else { break };
             excess = rest;
         }
@@ -157,6 +175,11 @@ pub(super) fn abort_largest_stalled() {
 
 pub(super) fn is_aborted(account: AccountId) -> bool {
     ACCOUNTING.with(|accounting| accounting.with_balance(account, |balance| balance.state)) == Some(State::Aborted)
+}
+
+/// Whether the connection of the running task has been aborted.
+pub fn is_current_aborted() -> bool {
+    is_aborted(current())
 }
 
 /// Runs the work of a connection, or of one of its streams. Once the connection is aborted, the work gets one more poll
@@ -189,16 +212,30 @@ pub struct Account(AccountId);
 
 impl Account {
     pub fn open(socket: &Io) -> Self {
-        let index = socket.as_fd().as_raw_fd() as usize;
+        Self::open_as(AccountId(socket.as_fd().as_raw_fd() as u32))
+    }
+
+    /// Opens the account of a connection that has no socket of its own. If it is aborted, no wait fails, so its task
+    /// must check `is_current_aborted`.
+    pub fn open_for_task() -> Self {
+        Self::open_as(AccountId(FIRST_BY_TASK + TaskId::current().0))
+    }
+
+    #[inline]
+    fn open_as(id: AccountId) -> Self {
         ACCOUNTING.with(|accounting| {
             let mut accounts = accounting.accounts.borrow_mut();
+            let (accounts, index) = match id.0.checked_sub(FIRST_BY_TASK) {
+                Some(task) => (&mut accounts.by_task, task as usize),
+                None => (&mut accounts.by_descriptor, id.0 as usize),
+            };
             if accounts.len() <= index {
                 accounts.resize(index + 1, AccountState::default());
             }
             accounts[index] = AccountState { state: State::Open, progressed_at: now(), moved: 0, ..accounts[index] };
-            accounting.current.set(AccountId(index as u32));
+            accounting.current.set(id);
         });
-        Self(AccountId(index as u32))
+        Self(id)
     }
 
     /// Closes the account, which must happen before the socket is closed or passed on. Fails if the connection has been
@@ -249,7 +286,7 @@ impl Charge {
         ACCOUNTING.with(|accounting| {
             let (account, total) = (accounting.current.get(), accounting.total.get());
             let mut accounts = accounting.accounts.borrow_mut();
-            match accounts.get_mut(account.0 as usize) {
+            match accounts.get_mut(account) {
                 _ if total > accounting.limit.get() / 2 => return None,
                 Some(balance) if balance.held > FAIR_SHARE => return None,
                 Some(balance) => balance.held += bytes,

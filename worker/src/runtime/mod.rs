@@ -8,6 +8,7 @@ mod clock;
 mod count_guard;
 mod event;
 mod executor;
+mod fine_timer;
 mod flight;
 mod job_error;
 mod load;
@@ -28,6 +29,7 @@ pub use event::Event;
 pub use executor::{
     TaskId, apart, poll_budget, poll_next_turn, spawn, spend, start, unbudgeted, uncharged, wake_others, yield_now,
 };
+pub use fine_timer::FineTimer;
 pub use flight::{Flight, SingleFlight};
 pub use job_error::JobError;
 pub use load::{busy_time, lag};

@@ -81,14 +81,18 @@ impl Table {
     /// Adds the descriptor to epoll, unless it is there. This happens at its first wait, so one that never waits saves
     /// the system call.
     fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
-        let Entry { registered, generation, .. } = *self.entry(io);
-        if !registered {
+        if !self.entry(io).registered {
             let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLPRI | EpollFlags::EPOLLET;
-            let token = u64::from(generation) << 32 | io.0.as_raw_fd() as u64;
-            self.epoll.as_ref().expect("the loop runs").add(io, EpollEvent::new(flags, token))?;
-            self.entry(io).registered = true;
+            self.add(io, flags)?;
         }
         Ok(self.entry(io))
+    }
+
+    fn add(&mut self, io: &Io, flags: EpollFlags) -> io::Result<()> {
+        let token = u64::from(self.entry(io).generation) << 32 | io.0.as_raw_fd() as u64;
+        self.epoll.as_ref().expect("the loop runs").add(io, EpollEvent::new(flags, token))?;
+        self.entry(io).registered = true;
+        Ok(())
     }
 
     fn note(&mut self, event: &EpollEvent) {
@@ -163,6 +167,13 @@ impl Io {
             table.entries[index] = Entry { ready, generation, ..Entry::default() };
         });
         Self(fd)
+    }
+
+    /// Wraps a descriptor on which no task waits to write. A UDP socket would otherwise wake the loop after each send.
+    pub fn for_reading(fd: OwnedFd) -> io::Result<Self> {
+        let io = Self::new(fd);
+        TABLE.with_borrow_mut(|table| table.add(&io, EpollFlags::EPOLLIN | EpollFlags::EPOLLET))?;
+        Ok(io)
     }
 
     /// Whether `interest` holds, as far as epoll has reported.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use conf::ListenerKind;
 use futures_lite::FutureExt;
 
-use super::{Connections, connections::MIN_IDLE, defer_accept::DeferAccept};
+use super::{Connections, defer_accept::DeferAccept};
 use crate::{
     front::{Connection, Stage},
     lifecycle::Phase,
@@ -78,7 +78,7 @@ fn accept_batch(
                 "server.max_connections ({}) is reached: idle connections close, or new ones wait",
                 connections.max
             );
-            if !connections.close_longest_idle(MIN_IDLE) {
+            if !connections.evict_idle() {
                 return AcceptQueue::NoRoom;
             }
         }

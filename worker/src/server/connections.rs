@@ -14,7 +14,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::{datagrams::Datagrams, handover::Handover, idle_list::IdleList, tunnels::Tunnels};
 use crate::{
     context::Worker,
-    front::{self, Connection, Next},
+    front::{self, Connection, Next, QuicRegistry},
     log::log,
     net::{self, Demand},
     runtime::{
@@ -43,6 +43,8 @@ pub struct Connections {
     pub idle_list: RefCell<IdleList>,
     pub tunnels: Tunnels,
     pub datagrams: Datagrams,
+    pub quic: QuicRegistry,
+    /// How many connections have a task. A QUIC connection always has one.
     busy: Cell<usize>,
     acceptors: Cell<usize>,
     /// No parked connection expires before this.
@@ -68,6 +70,7 @@ impl Connections {
             idle_list: RefCell::new(IdleList::new(server)),
             tunnels: Tunnels::new(),
             datagrams: Datagrams::default(),
+            quic: QuicRegistry::default(),
             busy: Cell::new(0),
             acceptors: Cell::new(0),
             next_expiry: Cell::new(NEVER),
@@ -92,10 +95,11 @@ impl Connections {
     /// Returns the number of connections in each state, for the metrics.
     pub fn by_state(&self) -> impl Iterator<Item = (&'static str, usize)> {
         let idle_list = self.idle_list.borrow();
+        let (handshakes, idle_quic) = (self.quic.handshakes(), self.quic.idle());
         let http = [
-            ("new", idle_list.unserved()),
-            ("active", self.busy.get()),
-            ("idle", idle_list.len() - idle_list.unserved()),
+            ("new", idle_list.unserved() + handshakes),
+            ("active", self.busy.get() - handshakes - idle_quic),
+            ("idle", idle_list.len() - idle_list.unserved() + idle_quic),
         ];
         let has_streams = self.worker.prepared.config.listeners.iter().any(|listener| listener.has_streams);
         http.into_iter().chain(has_streams.then(|| ("stream", self.tunnels.len())))
@@ -176,7 +180,17 @@ impl Connections {
         self.close_longest_idle(MIN_IDLE)
     }
 
-    /// Closes the longest idle connection if it has been idle for `at_least`. Returns whether it did.
+    /// Makes room under `max` by closing the connection that has been idle longest, over TCP or QUIC. Returns whether one
+    /// had been idle for long enough.
+    pub fn evict_idle(&self) -> bool {
+        let over_tcp = self.idle_list.borrow().longest_idle_since().unwrap_or(NEVER);
+        match self.quic.longest_idle_since() {
+            Some(over_quic) if over_quic < over_tcp => self.quic.evict_longest_idle(MIN_IDLE),
+            _ => self.close_longest_idle(MIN_IDLE),
+        }
+    }
+
+    /// Closes the longest idle TCP connection if it has been idle for `at_least`. Returns whether it did.
     pub fn close_longest_idle(&self, at_least: Duration) -> bool {
         let mut idle_list = self.idle_list.borrow_mut();
         let is_due = idle_list.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());

@@ -10,6 +10,7 @@ mod defer_accept;
 mod drain;
 mod handover;
 mod idle_list;
+mod quic;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -21,10 +22,11 @@ use std::{io, os::fd::OwnedFd};
 use conf::ListenerKind;
 use connections::Connections;
 use futures_lite::future;
-use ipc::{ToMaster, ToWorker};
+use ipc::{Time, ToMaster, ToWorker, quic::SocketInfo};
 
 use crate::{
     context::Worker,
+    front::H3Listener,
     log::{self, log},
     master::MasterLink,
     net::Listener,
@@ -40,6 +42,10 @@ pub struct Boot {
     pub channel: OwnedFd,
     /// Non-blocking listening sockets, each with its index into `Config::listeners`.
     pub listeners: Vec<(usize, OwnedFd)>,
+    /// The UDP sockets for HTTP/3.
+    pub quic_sockets: Vec<(SocketInfo, OwnedFd)>,
+    /// Until when clients may remember that this server had HTTP/3.
+    pub http3_announced_until: Time,
     /// One descriptor for each of `Log::targets`.
     pub logs: Vec<OwnedFd>,
     /// Messages that take effect before the first request: resolved names, health, rate limits and ticket keys.
@@ -59,7 +65,9 @@ pub fn run(boot: Boot) -> i32 {
     }
 }
 
-async fn serve(Boot { prepared, channel, listeners, logs, initial_messages, torn_at }: Boot) -> io::Result<()> {
+async fn serve(
+    Boot { prepared, channel, listeners, quic_sockets, http3_announced_until, logs, initial_messages, torn_at }: Boot,
+) -> io::Result<()> {
     // Reseed after the fork, or all workers would generate the same request ids.
     fastrand::seed(u64::from(std::process::id()) << 40 ^ runtime::unix_time().as_nanos() as u64);
     prepared.private_files.add_logs(&logs);
@@ -88,12 +96,20 @@ async fn serve(Boot { prepared, channel, listeners, logs, initial_messages, torn
             ListenerKind::Datagram => connections.serve_udp(socket, listener, udp_sockets)?,
         }
     }
+    let quic_listeners =
+        quic_sockets.into_iter().map(|(info, socket)| H3Listener::new(worker, &connections.quic, socket, &info));
+    let quic_listeners = quic_listeners.collect::<io::Result<Vec<_>>>()?;
+    quic_listeners.iter().for_each(|listener| spawn(quic::run(listener, connections)));
+    if !prepared.config.server.http3 {
+        worker.clears_alt_svc_until.set(http3_announced_until);
+    }
     master.send(&ToMaster::Ready);
 
     if let unfinished @ 1.. = drain.run().await {
         log!(Warn, "cut off {unfinished} connections that outlasted server.drain_timeout or server.stop_timeout");
         connections.cut_off_tunnels().await;
     }
+    quic_listeners.iter().for_each(|listener| listener.close_all());
     // A stalled log may hold the worker up until the master kills it.
     snapshot::report_unasked(connections);
     log::close(drain::FLUSH_TIMEOUT).await;

@@ -38,7 +38,7 @@ pub struct HandshakeQueue {
 
 impl HandshakeQueue {
     /// Runs `work` once it is at the head of the queue and the turn has time left.
-    pub(super) async fn run<T>(&self, step: Step, work: impl FnOnce() -> T) -> T {
+    pub async fn run<T>(&self, step: Step, work: impl FnOnce() -> T) -> T {
         let waiter = Waiter { queue: self, key: (step, self.arrivals.replace(self.arrivals.get() + 1)) };
         poll_fn(|context| {
             let mut waiters = self.waiters.borrow_mut();

@@ -10,7 +10,10 @@ use crate::{
     front::skip,
     message::{Name, Refusal, Request},
     pipeline,
-    proto::h2::{ErrorCode, H2Source, H2Stream, RequestDefect},
+    proto::{
+        h2::{ErrorCode, H2Source, H2Stream},
+        mux::RequestDefect,
+    },
     runtime::{Charge, memory::unless_aborted},
 };
 

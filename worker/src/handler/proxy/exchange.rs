@@ -90,7 +90,7 @@ impl<S: Source, R: Reply> Exchange for ProxyExchange<'_, S, R> {
         source: &mut impl UpstreamResponse,
     ) -> Result<(), AttemptError<RequestError>> {
         let request = self.download.proxied.request;
-        if attempt.is_grpc() && request.version == Version::Http2 {
+        if attempt.is_grpc() && matches!(request.version, Version::Http2 | Version::Http3) {
             self.body.limit_per_message();
         }
         let activity = Activity::new();

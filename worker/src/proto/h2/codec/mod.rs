@@ -2,15 +2,12 @@
 
 mod connection;
 pub mod frame;
-mod head;
 pub mod hpack;
-mod priority;
 #[cfg(test)]
 mod tests;
 
 pub use connection::{Body, Connection, Incoming, OutgoingHead, Owner, Pause, Role, StreamError, Wait};
 pub use frame::{ConnectionError, ErrorCode, StreamId};
-pub use head::RequestDefect;
 
 /// The client connection preface (section 3.4).
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

@@ -5,12 +5,9 @@ use super::{
     receive::{AFTER_END, ReceiveContext, WRONG_LENGTH},
 };
 use crate::{
-    message::{RequestHead, Response},
-    proto::h2::{
-        ConnectionError, ErrorCode, MAX_STREAMS, StreamId,
-        codec::{head::HeadBuilder, priority::Priority},
-        hpack::DecodeError,
-    },
+    message::{RequestHead, Response, Version},
+    proto::h2::{ConnectionError, ErrorCode, MAX_STREAMS, StreamId, hpack::DecodeError},
+    proto::mux::{HeadBuilder, Priority},
 };
 
 /// The most unreleased streams, open or closed. A reset stream no longer counts towards `MAX_STREAMS`, but its handler
@@ -153,7 +150,7 @@ impl<O: Owner> Connection<O> {
         }
         let updated = self.early_priority.filter(|(stream, _)| *stream == id).map(|(_, priority)| priority);
         let (priority, cost) = (updated.or(head.priority), head.size().saturating_sub(FREE_HEAD));
-        let (request, defect) = head.into_request(ends);
+        let (request, defect) = head.into_request(Version::Http2, ends);
         let expecting = if ends { Expecting::Nothing } else { Expecting::Body { left: request.length } };
         self.add_stream(id, expecting, priority.unwrap_or(Priority::UNSIGNALLED), cost);
         self.incoming.push_back(Incoming { id, request, defect, has_body: !ends });
@@ -171,7 +168,7 @@ impl<O: Owner> Connection<O> {
             (_, true, false) => "the connection's requests in flight are too many, or their headers too large",
             (_, false, _) => "the client has opened more streams than SETTINGS_MAX_CONCURRENT_STREAMS allows",
         };
-        let first = || Box::new(RefusedStreams { count: 0, reason, first: head.into_request(ends).0 });
+        let first = || Box::new(RefusedStreams { count: 0, reason, first: head.into_request(Version::Http2, ends).0 });
         self.refused.get_or_insert_with(first).count += 1;
     }
 

@@ -9,10 +9,10 @@ use crate::{
     message::{Field, Fields, Method, Name, Response, date::Date},
     proto::h2::{
         StreamId,
-        codec::{head::CONNECTION_SPECIFIC, priority::Priority},
         frame::{self, MAX_U31, flag},
         hpack::{Encoder, FIELD_OVERHEAD, Indexing},
     },
+    proto::mux::{CONNECTION_SPECIFIC, Priority},
 };
 
 /// The bytes that clients may send raw in a target, but that strict HTTP/2 servers accept only percent-encoded.

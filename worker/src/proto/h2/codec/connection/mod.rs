@@ -4,7 +4,6 @@
 //! from any fixed point. Each stream has an `Owner`, who is woken when the stream changes and must `release` it.
 
 mod blocks;
-mod budget;
 mod heads;
 mod receive;
 mod send;
@@ -13,16 +12,15 @@ mod stream;
 use std::{collections::VecDeque, mem, ops::Range, time::Duration};
 
 use blocks::{PartialBlock, RefusedStreams};
-use budget::Budget;
 use stream::{Expecting, ReceiveWindow, Stream, Streams};
 
 use super::{
-    ErrorCode, MAX_STREAMS, PREFACE, RequestDefect, StreamId,
+    ErrorCode, MAX_STREAMS, PREFACE, StreamId,
     frame::{self, MAX_U31, kind, setting},
     hpack::{Decoder, Encoder},
-    priority::Priority,
 };
 use crate::message::{Fields, RequestHead, Response};
+use crate::proto::mux::{Budget, Priority, RequestDefect};
 
 pub use heads::OutgoingHead;
 pub use receive::Pause;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Connection, DRAIN_PING, Expecting, Handshake, Owner, Role, StreamError};
 use crate::proto::h2::{
     ConnectionError, ErrorCode, MAX_STREAMS, PREFACE, StreamId,
-    codec::priority::Priority,
     frame::{self, Frame, MAX_PAYLOAD, MAX_U31, flag, kind, setting},
     may_be_preface,
 };
+use crate::proto::mux::Priority;
 
 /// No frame is processed while this much output is unsent, so a peer that does not read cannot make us queue more.
 const MAX_OUTPUT: usize = 256 << 10;

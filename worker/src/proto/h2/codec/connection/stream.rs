@@ -6,9 +6,9 @@ use crate::{
     message::{Fields, Response},
     proto::h2::{
         ErrorCode, StreamId,
-        codec::priority::Priority,
         frame::{self, kind},
     },
+    proto::mux::Priority,
 };
 
 /// The reader and writer of a stream, which the connection notifies of changes. In a worker it is a task.

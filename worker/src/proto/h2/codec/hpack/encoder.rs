@@ -5,17 +5,18 @@ use std::{hash::BuildHasher, sync::LazyLock};
 use foldhash::fast::FixedState;
 
 use super::{
-    TABLE_SIZE, huffman,
+    TABLE_SIZE,
     table::{DynamicTable, Entry, FIRST_DYNAMIC, STATIC},
 };
-use crate::message::{Field, Name};
+use crate::{
+    message::{Field, Name},
+    proto::mux::prefixed::{write_integer, write_string},
+};
 
 /// The encoder searches its table linearly, so it forgets all but the newest entries. The peer need not know.
 const MAX_ENTRIES: usize = 32;
 /// A field gets an entry only if it takes at most this fraction of the table.
 const MAX_SHARE_OF_TABLE: usize = 4;
-/// Huffman coding saves about a quarter. For shorter strings that is not worth its time.
-const MIN_HUFFMAN_LEN: usize = 256;
 
 /// The static-table index of each `Name`, or zero if it has none.
 static STATIC_INDEX: LazyLock<[u8; Name::Other as usize + 1]> = LazyLock::new(|| {
@@ -71,9 +72,9 @@ impl Encoder {
     pub fn begin_block(&mut self, out: &mut Vec<u8>) {
         if let Some(smallest) = self.resized_to.take() {
             if smallest < self.table.max_size() {
-                integer(out, 0x20, 5, smallest);
+                write_integer(out, 0x20, 5, smallest);
             }
-            integer(out, 0x20, 5, self.table.max_size());
+            write_integer(out, 0x20, 5, self.table.max_size());
         }
     }
 
@@ -101,7 +102,7 @@ impl Encoder {
         let fits = || (field.name.len() + field.value.len()) * MAX_SHARE_OF_TABLE <= self.table.max_size();
         match indexing {
             Indexing::Incremental if fits() => match self.find(field) {
-                Some(index) => integer(out, 0x80, 7, index),
+                Some(index) => write_integer(out, 0x80, 7, index),
                 None if self.has_seen(field) => self.add(out, field),
                 None => literal(out, 0x00, 4, field),
             },
@@ -154,37 +155,10 @@ fn literal(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, field: Field<'_>) {
         Name::Other => OTHER_STATIC_NAMES.iter().find(|(_, name)| field.is(name)).map_or(0, |(index, _)| *index),
         known => STATIC_INDEX[known as usize].into(),
     };
-    integer(out, pattern, prefix_bits, name_index);
+    write_integer(out, pattern, prefix_bits, name_index);
     if name_index == 0 {
-        integer(out, 0x00, 7, field.name.len());
+        write_integer(out, 0x00, 7, field.name.len());
         out.extend(field.name.iter().map(u8::to_ascii_lowercase));
     }
-    string(out, field.value);
-}
-
-/// Writes a string literal (section 5.2).
-fn string(out: &mut Vec<u8>, text: &[u8]) {
-    if text.len() >= MIN_HUFFMAN_LEN
-        && let length = huffman::encoded_len(text)
-        && length < text.len()
-    {
-        integer(out, 0x80, 7, length);
-        return huffman::encode(text, out);
-    }
-    integer(out, 0x00, 7, text.len());
-    out.extend_from_slice(text);
-}
-
-/// Writes a prefixed integer (section 5.1). `pattern` is the bits above the prefix.
-#[inline]
-fn integer(out: &mut Vec<u8>, pattern: u8, prefix_bits: u32, value: usize) {
-    let mask = (1 << prefix_bits) - 1;
-    out.push(pattern | value.min(mask) as u8);
-    if let Some(mut rest) = value.checked_sub(mask) {
-        while rest >= 0x80 {
-            out.push(0x80 | rest as u8);
-            rest >>= 7;
-        }
-        out.push(rest as u8);
-    }
+    write_string(out, field.value);
 }

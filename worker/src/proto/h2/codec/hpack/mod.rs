@@ -2,10 +2,9 @@
 
 mod decoder;
 mod encoder;
-pub mod huffman;
 mod table;
 
-pub use decoder::{DecodeError, Decoder, Header, NameClass, ValueClass};
+pub use decoder::{DecodeError, Decoder};
 pub use encoder::{Encoder, Indexing};
 
 /// The size of both dynamic tables. It is the protocol's default, so it needs no setting.

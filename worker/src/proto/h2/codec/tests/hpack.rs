@@ -3,7 +3,10 @@
 use fastrand::Rng;
 
 use super::properties::blocks::*;
-use crate::proto::h2::hpack::{DecodeError, Decoder, huffman};
+use crate::proto::{
+    h2::hpack::{DecodeError, Decoder},
+    mux::huffman,
+};
 
 /// Sets the table's size to 256, which the examples of responses assume.
 const SMALL_TABLE: &str = "3fe101";

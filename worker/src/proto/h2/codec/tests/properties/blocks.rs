@@ -4,7 +4,10 @@ use fastrand::Rng;
 
 use crate::{
     message::Field,
-    proto::h2::hpack::{DecodeError, Decoder, Encoder, FIELD_OVERHEAD, Indexing, huffman},
+    proto::{
+        h2::hpack::{DecodeError, Decoder, Encoder, FIELD_OVERHEAD, Indexing},
+        mux::huffman,
+    },
 };
 
 /// A header list, as pairs of name and value.

@@ -1,15 +1,13 @@
-//! Turns a decoded header block into a request, a response or trailers, by RFC 9113 section 8.
+//! Turns a decoded header block into a request, a response or trailers, by RFC 9113 section 8. HTTP/3 has the same
+//! rules (RFC 9114 section 4).
 
-use super::{
-    hpack::{Header, NameClass, ValueClass},
-    priority::Priority,
-};
+use super::{Header, NameClass, Priority, ValueClass};
 use crate::{
     message::{Field, Fields, Method, Name, Refusal, RequestHead, Response, Status, Uri, Version},
     proto::h1::{MAX_FIELDS, check_field, content_length, is_token},
 };
 
-/// The fields that HTTP/2 forbids (section 8.2.2). `TE` is allowed only as `trailers`.
+/// The fields that HTTP/2 and HTTP/3 forbid (section 8.2.2). `TE` is allowed only as `trailers`.
 pub const CONNECTION_SPECIFIC: [Name; 6] =
     [Name::Connection, Name::KeepAlive, Name::ProxyConnection, Name::Te, Name::TransferEncoding, Name::Upgrade];
 
@@ -19,13 +17,13 @@ const MAX_LOGGED_TARGET: usize = 1024;
 /// Why a request is not served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestDefect {
-    /// The request violates HTTP/2's rules, so a reset must follow the response (section 8.1.1).
+    /// The request violates the protocol's rules, so a reset must follow the response (section 8.1.1).
     Malformed(&'static str),
     Refused(Refusal),
 }
 
 /// Collects the fields of one header block, and stores nothing past the size limit. It measures a head by its HTTP/1
-/// length, so that both versions accept the same requests.
+/// length, so that all versions accept the same requests.
 pub struct HeadBuilder {
     limit: usize,
     size: usize,
@@ -96,7 +94,7 @@ impl HeadBuilder {
 
     /// Returns the request and its defect, if any. A flawed request is only complete enough for the log. The caller must
     /// still run `RequestHead::check`.
-    pub fn into_request(mut self, ends_stream: bool) -> (RequestHead, Option<RequestDefect>) {
+    pub fn into_request(mut self, version: Version, ends_stream: bool) -> (RequestHead, Option<RequestDefect>) {
         self.join_cookie();
         let declared = content_length(&self.fields);
         if let Some(reason) = self.request_malformation(declared, ends_stream) {
@@ -105,7 +103,7 @@ impl HeadBuilder {
         let defect = self.malformed.map(RequestDefect::Malformed).or(self.refusal.map(RequestDefect::Refused));
         let (method, target) = (self.method.unwrap_or_else(|| Method::of("-")), self.target);
         let mut request =
-            RequestHead::new(method, Version::Http2, target.unwrap_or_else(|| Uri::unreadable("-")), self.fields);
+            RequestHead::new(method, version, target.unwrap_or_else(|| Uri::unreadable("-")), self.fields);
         request.length = if ends_stream { Some(0) } else { declared.unwrap_or_default() };
         (request, defect)
     }
@@ -276,7 +274,7 @@ impl HeadBuilder {
     }
 
     #[cold]
-    fn refuse(&mut self, refusal: Refusal) {
+    pub fn refuse(&mut self, refusal: Refusal) {
         self.refusal.get_or_insert(refusal);
     }
 }

@@ -1,0 +1,255 @@
+//! Sends a response over HTTP/3. Its frames are gathered into chunks, which QUIC keeps until they are acknowledged.
+
+use std::{
+    future::poll_fn,
+    mem, slice,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use quinn_proto::WriteError;
+
+use super::{
+    H3Stream,
+    frame::{kind, write_frame},
+    response,
+    scheduler::{Rank, transport_priority},
+};
+use crate::{
+    fs::Extent,
+    message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
+    proto::mux::Priority,
+    runtime::{self, Buffer, Time},
+};
+
+/// The bytes that a stalled stream must send to restart its send timeout. Otherwise a peer could keep the stream alive
+/// by opening its window one byte at a time.
+const REAL_PROGRESS: usize = 1 << 10;
+/// The length of the header that `write_frame` gives a DATA frame.
+const DATA_HEADER: usize = 5;
+/// A body of up to this size shares the allocation of its head.
+const SMALL_BODY: u64 = 4 << 10;
+
+/// The `Sink` of one HTTP/3 stream.
+pub struct H3Sink<'a> {
+    stream: &'a H3Stream,
+    priority: Priority,
+    /// The stream's place in the scheduler's queue, while it waits there.
+    rank: Option<Rank>,
+    /// The frames of the next chunk.
+    frames: Vec<u8>,
+    /// The rest of a chunk that flow control holds back, and the memory of that chunk.
+    unsent: Bytes,
+    blocked: usize,
+    /// How much of the declared length is still to be sent.
+    left: Option<u64>,
+    timeout: Duration,
+    /// When the sink began to wait with no real progress, and how many bytes it has sent since.
+    stall: Option<(Time, usize)>,
+}
+
+impl<'a> H3Sink<'a> {
+    pub fn new(stream: &'a H3Stream, priority: Priority) -> Self {
+        let (rank, frames, unsent, blocked, left, timeout, stall) = Default::default();
+        let mut sink =
+            Self { stream, priority: Priority::UNSIGNALLED, rank, frames, unsent, blocked, left, timeout, stall };
+        sink.set_priority(priority);
+        sink
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.stream.has_sent_end.get()
+    }
+
+    /// Adds a response head to the next chunk. `length` is the length of the body that follows it.
+    pub fn push_head(&mut self, response: &Response, length: Option<u64>) {
+        const STATUS_DATE_AND_LENGTH: usize = 80;
+        let body = length.filter(|&length| length <= SMALL_BODY).unwrap_or(0) as usize;
+        self.frames.reserve_exact(response.fields.as_lines().len() + STATUS_DATE_AND_LENGTH + body);
+        response::write_head(&mut self.frames, response, &date::at(runtime::unix_time().as_secs()));
+        self.left = length;
+    }
+
+    fn set_priority(&mut self, priority: Priority) {
+        if mem::replace(&mut self.priority, priority) != priority {
+            self.rank = None;
+            _ = self
+                .stream
+                .session
+                .quic
+                .protocol()
+                .send_stream(self.stream.id)
+                .set_priority(transport_priority(priority));
+        }
+    }
+
+    fn poll_bytes(&mut self, bytes: &mut &[u8]) -> Poll<TransferResult> {
+        while !bytes.is_empty() {
+            let room = ready!(self.poll_room(bytes.len() as u64))?;
+            let (payload, rest) = bytes.split_at(room);
+            write_frame(&mut self.frames, kind::DATA, |out| out.extend_from_slice(payload));
+            *bytes = rest;
+            ready!(self.poll_flush())?;
+        }
+        self.poll_flush()
+    }
+
+    /// Sends a file range, and reads it only when there is room to send. Bytes in the page cache go straight into a chunk.
+    async fn send_file(&mut self, mut extent: Extent) -> TransferResult {
+        while extent.length > 0 {
+            poll_fn(|_| runtime::poll_budget()).await;
+            let room = poll_fn(|_| self.poll_room(extent.length)).await?;
+            let start = self.frames.len();
+            if write_frame(&mut self.frames, kind::DATA, |out| extent.try_read(out, room)) == 0 {
+                self.frames.truncate(start);
+                self.frames.shrink_to_fit();
+                Box::pin(self.send_cold(&mut extent, room)).await?;
+            }
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Sends one chunk that the offload pool may have to read.
+    async fn send_cold(&mut self, extent: &mut Extent, room: usize) -> TransferResult {
+        let mut buffer = Buffer::default();
+        extent.read(&mut buffer, room).await?;
+        let mut rest = &buffer[..];
+        poll_fn(|_| self.poll_bytes(&mut rest)).await
+    }
+
+    /// Waits for the stream's turn, and returns how many of `wanted` bytes the next chunk has been given room for.
+    #[inline]
+    fn poll_room(&mut self, wanted: u64) -> Poll<TransferResult<usize>> {
+        let H3Stream { session, id, .. } = self.stream;
+        if !self.unsent.is_empty() {
+            ready!(self.poll_flush())?;
+        }
+        let update = session.priority_updates.borrow_mut().extract_if(.., |(other, _)| *other == u64::from(*id)).last();
+        if let Some((_, priority)) = update {
+            self.set_priority(priority);
+        }
+        let (held, window) = session.send_state();
+        let mut scheduler = session.scheduler.borrow_mut();
+        let rank = *self.rank.get_or_insert_with(|| scheduler.rank(*id, self.priority));
+        let Some(size) = scheduler.admit(*id, rank, held, window) else {
+            // This wait has no timeout, since the driver closes a connection whose buffer does not drain.
+            session.quic.wake_driver();
+            return if self.stream.is_cancelled() {
+                Poll::Ready(Err(self.stream.error()))
+            } else {
+                self.stream.pending()
+            };
+        };
+        self.rank = None;
+        let room = wanted.min(size.saturating_sub(self.frames.len() + DATA_HEADER).max(size / 2) as u64) as usize;
+        session.quic.send_memory.reserve(&mut self.frames, DATA_HEADER + room);
+        Poll::Ready(Ok(room))
+    }
+
+    /// Passes all frames to QUIC, as flow control allows.
+    fn poll_flush(&mut self) -> Poll<TransferResult> {
+        let H3Stream { session, id, .. } = self.stream;
+        let mut size = self.blocked;
+        while !self.unsent.is_empty() || !self.frames.is_empty() {
+            if self.unsent.is_empty() {
+                size = self.frames.capacity();
+                self.unsent = session.quic.send_memory.count(mem::take(&mut self.frames));
+            }
+            let written = session.quic.protocol().send_stream(*id).write_chunks(slice::from_mut(&mut self.unsent));
+            match written {
+                Ok(written) => self.note_sent(written.bytes),
+                Err(WriteError::Blocked) if !self.stream.is_cancelled() => return self.poll_timeout(size),
+                Err(_) => return Poll::Ready(Err(self.stream.error())),
+            }
+        }
+        self.set_blocked(0);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Polls the send timeout, while flow control holds back a chunk of this size.
+    fn poll_timeout(&mut self, size: usize) -> Poll<TransferResult> {
+        let session = &self.stream.session;
+        if self.blocked != size {
+            self.set_blocked(size);
+            session.quic.wake_driver();
+        }
+        let since = self.stall.get_or_insert((runtime::now(), 0)).0;
+        match runtime::poll_until(since + self.timeout) {
+            Poll::Ready(()) => Poll::Ready(Err(TransferError::timed_out())),
+            Poll::Pending => self.stream.pending(),
+        }
+    }
+
+    #[inline]
+    fn note_sent(&mut self, count: usize) {
+        self.stream.session.quic.wake_driver();
+        match &mut self.stall {
+            Some((_, sent)) if *sent + count < REAL_PROGRESS => *sent += count,
+            _ => self.stall = None,
+        }
+    }
+
+    #[inline]
+    fn set_blocked(&mut self, size: usize) {
+        if self.blocked != size {
+            let mut scheduler = self.stream.session.scheduler.borrow_mut();
+            scheduler.blocked = scheduler.blocked + size - mem::replace(&mut self.blocked, size);
+        }
+    }
+}
+
+impl Sink for H3Sink<'_> {
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+        self.stream.session.send_timeout.update(|longest| longest.max(timeout));
+    }
+
+    async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
+        if let Some(left) = &mut self.left {
+            *left = left
+                .checked_sub(piece.len())
+                .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
+        }
+        // The time between two pieces must not count towards the peer's send timeout.
+        self.stall = None;
+        match piece {
+            Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,
+            Piece::File(extent) => self.send_file(extent).await,
+            Piece::Pipe(mut pipe) => {
+                let bytes = pipe.take_bytes()?;
+                let mut rest = &bytes[..];
+                poll_fn(|_| self.poll_bytes(&mut rest)).await
+            }
+        }
+    }
+
+    fn flush(&mut self) -> impl Future<Output = TransferResult> {
+        poll_fn(|_| self.poll_flush())
+    }
+
+    async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
+        if self.left.is_some_and(|left| left > 0) {
+            return Err(TransferError::malformed("the body is shorter than its length"));
+        }
+        if self.has_ended() {
+            return Ok(());
+        }
+        if let Some(trailers) = trailers.filter(|trailers| !trailers.as_lines().is_empty()) {
+            response::write_trailers(&mut self.frames, &trailers);
+        }
+        self.flush().await?;
+        let H3Stream { session, id, has_sent_end, .. } = self.stream;
+        session.quic.protocol().send_stream(*id).finish().map_err(|_| self.stream.error())?;
+        has_sent_end.set(true);
+        session.quic.wake_driver();
+        Ok(())
+    }
+}
+
+impl Drop for H3Sink<'_> {
+    fn drop(&mut self) {
+        self.set_blocked(0);
+    }
+}
