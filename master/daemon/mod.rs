@@ -33,7 +33,8 @@ use nix::{
 };
 
 use self::{
-    cache::ResponseCache, certificates::Certificates, drain::DrainCommands, handover::HandoverQueue, stats::StatsCollector, watch::FileWatch,
+    cache::ResponseCache, certificates::Certificates, drain::DrainCommands, handover::HandoverQueue,
+    stats::StatsCollector, watch::FileWatch,
 };
 use crate::{
     child::{self, WorkerChannels},

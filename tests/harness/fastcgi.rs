@@ -17,18 +17,26 @@ impl Cgi {
     /// Reads a whole request, which must not ask to keep the connection.
     #[track_caller]
     pub fn read(conn: &mut Conn) -> Self {
+        let (request, has_repeats) = Self::read_any(conn);
+        assert!(!has_repeats, "a variable stands twice");
+        request
+    }
+
+    /// Reads a request from any server, and tells whether it repeated a variable. As in PHP, the last value counts.
+    #[track_caller]
+    pub fn read_any(conn: &mut Conn) -> (Self, bool) {
         conn.expect(record(1, &[0, 1, 0, 0, 0, 0, 0, 0]));
         let [pairs, stdin] = [4, 5].map(|kind| read_stream(conn, kind));
-        let (mut pairs, mut params) = (&pairs[..], BTreeMap::new());
+        let (mut pairs, mut params, mut has_repeats) = (&pairs[..], BTreeMap::new(), false);
         while !pairs.is_empty() {
             let lengths = [(); 2].map(|()| {
                 let digits = pairs.split_off(..if pairs[0] < 0x80 { 1 } else { 4 }).unwrap();
                 digits.iter().fold(0, |length, &digit| length << 8 | usize::from(digit)) & 0x7fff_ffff
             });
             let [name, value] = lengths.map(|n| String::from_utf8_lossy(pairs.split_off(..n).unwrap()).into_owned());
-            assert_eq!(params.insert(name, value), None, "a variable stands twice");
+            has_repeats |= params.insert(name, value).is_some();
         }
-        Self { params, stdin }
+        (Self { params, stdin }, has_repeats)
     }
 
     /// Encodes a FCGI_STDOUT record.

@@ -27,7 +27,7 @@ fn chromium_and_curl_accept_a_local_name_once_its_root_is_trusted() {
     fs::create_dir_all(server.path("home/.pki/nssdb")).unwrap();
     run("certutil -d sql:home/.pki/nssdb -N --empty-password");
     let title = || {
-        let browser = Browser::start_in(Some(&server.path("home")));
+        let browser = Browser::start_with(&["--disable-quic"], Some(&server.path("home")));
         browser.devtools("Page.navigate", serde_json::json!({ "url": url }));
         wait_for("a title", || {
             browser.evaluate("document.title").as_str().filter(|it| !it.is_empty()).map(String::from)

@@ -20,12 +20,15 @@ fn a_page_of_40_assets_moves_to_http3_stays_through_a_reload_and_moves_back() {
     let (server, app) = start(setup.file("www/big", noise(3_000_000)));
 
     let key_hash = "openssl pkey -in site.key -pubout -outform der | openssl dgst -sha256 -binary | base64";
-    let browser = Browser::start_with(&[
-        &format!("--ignore-certificate-errors-spki-list={}", shell(&server, key_hash).trim()),
-        // Chromium accepts a private authority over QUIC only for a host in this list. With another port, it forces nothing.
-        "--origin-to-force-quic-on=127.0.0.1:1",
-        "--enable-quic",
-    ]);
+    let browser = Browser::start_with(
+        &[
+            &format!("--ignore-certificate-errors-spki-list={}", shell(&server, key_hash).trim()),
+            // Chromium accepts a private authority over QUIC only for a host in this list. With another port, it forces nothing.
+            "--origin-to-force-quic-on=127.0.0.1:1",
+            "--enable-quic",
+        ],
+        None,
+    );
     browser.devtools("Network.enable", json!({}));
     browser.devtools("Network.setCacheDisabled", json!({ "cacheDisabled": true }));
     // Returns the protocol of the page, and those of its assets.

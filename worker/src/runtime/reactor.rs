@@ -82,7 +82,11 @@ impl Table {
     /// the system call.
     fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
         if !self.entry(io).registered {
-            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLPRI | EpollFlags::EPOLLET;
+            let flags = EpollFlags::EPOLLIN
+                | EpollFlags::EPOLLOUT
+                | EpollFlags::EPOLLRDHUP
+                | EpollFlags::EPOLLPRI
+                | EpollFlags::EPOLLET;
             self.add(io, flags)?;
         }
         Ok(self.entry(io))

@@ -57,7 +57,13 @@ pub struct IdleList {
 impl IdleList {
     pub fn new(server: &conf::Server) -> Self {
         let slots = QUEUES.map(|queue| Slot { connection: None, older: queue as u32, newer: queue as u32 }).into();
-        Self { slots, vacant: NO_SLOT, positions: Vec::new(), counts: [0; _], timeouts: [server.header_timeout, server.keepalive_timeout] }
+        Self {
+            slots,
+            vacant: NO_SLOT,
+            positions: Vec::new(),
+            counts: [0; _],
+            timeouts: [server.header_timeout, server.keepalive_timeout],
+        }
     }
 
     pub fn len(&self) -> usize {

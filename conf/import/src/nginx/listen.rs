@@ -1,0 +1,60 @@
+//! The `listen` lines of a server.
+
+use std::net::IpAddr;
+
+use super::Scope;
+use crate::syntax::{Directive, Error};
+
+#[derive(Clone)]
+pub struct Listen<'a> {
+    /// The address as Turnpike writes it. A port alone stands for `0.0.0.0` and `[::]` together.
+    pub address: String,
+    pub port: Option<u16>,
+    pub is_tls: bool,
+    /// The line, or the server itself if it has none.
+    pub line: &'a Directive,
+}
+
+impl<'a> Listen<'a> {
+    /// Reads all lines of a server. One without any listens on port 80.
+    pub fn of(server: &Scope<'a>) -> Result<Vec<Self>, Error> {
+        let implied = Self { address: "80".into(), port: Some(80), is_tls: false, line: server.block() };
+        let lines = server.own("listen").iter().map(|&line| {
+            let (address, port) =
+                address(line.arg(0)).ok_or_else(|| line.position.error(format!("`{line}` has no valid address")))?;
+            // The obsolete `ssl on` was meant for port 443, and is often left beside a `listen 80`.
+            let is_tls = line.has_arg("ssl") || line.has_arg("quic") || server.is_on("ssl") && port != Some(80);
+            Ok(Self { address, port, is_tls, line })
+        });
+        Ok(if server.own("listen").is_empty() { vec![implied] } else { lines.collect::<Result<_, _>>()? })
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.line.has_arg("default_server") || self.line.has_arg("default")
+    }
+
+    /// If the line names all addresses of only one IP family, returns whether that is IPv6.
+    pub fn wildcard_family(&self) -> Option<bool> {
+        let is_ipv6 = self.line.arg(0).starts_with('[');
+        let is_wildcard = self.line.name == "listen" && self.address.parse::<u16>().is_ok();
+        (is_wildcard && self.line.option("ipv6only") != Some("off")).then_some(is_ipv6)
+    }
+}
+
+fn address(text: &str) -> Option<(String, Option<u16>)> {
+    if text.starts_with("unix:") {
+        return Some((text.into(), None));
+    }
+    let (host, port) = match text.rsplit_once(':') {
+        Some(split) if !text.ends_with(']') => split,
+        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => ("*", text),
+        _ => (text, "80"),
+    };
+    let port = port.parse().ok().filter(|&port| port > 0)?;
+    let address = match host {
+        "*" | "0.0.0.0" | "[::]" => format!("{port}"),
+        "localhost" => format!("127.0.0.1:{port}"),
+        _ => host.trim_matches(['[', ']']).parse::<IpAddr>().map(|_| format!("{host}:{port}")).ok()?,
+    };
+    Some((address, Some(port)))
+}

@@ -1,0 +1,252 @@
+//! Sets of texts, such as the paths of a location, and what can be proved about them.
+
+mod automaton;
+mod pcre;
+mod search;
+
+use std::{cell::OnceCell, fmt, rc::Rc};
+
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::{
+    ParserBuilder,
+    hir::{Hir, HirKind, Look},
+};
+
+use self::automaton::Automaton;
+pub use self::{
+    pcre::Pcre,
+    search::{Clause, Term, Witness, witness},
+};
+
+/// A set of texts. Clones share their compiled forms.
+#[derive(Clone)]
+pub struct Pattern(Rc<Compiled>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Form {
+    Exact(String),
+    /// All texts that start with this one. It need not end a segment.
+    Prefix(String),
+    /// A valid regex in Turnpike's syntax.
+    Regex(String),
+}
+
+struct Compiled {
+    form: Form,
+    automaton: OnceCell<Option<Automaton>>,
+}
+
+impl Pattern {
+    pub fn exact(text: impl Into<String>) -> Self {
+        Self::new(Form::Exact(text.into()))
+    }
+
+    pub fn prefix(text: impl Into<String>) -> Self {
+        Self::new(Form::Prefix(text.into()))
+    }
+
+    /// Takes a regex in Turnpike's syntax. One that is only an anchored literal gets the simpler form.
+    pub fn regex(text: &str) -> Option<Self> {
+        compile(text)?;
+        Some(match split_literal_start(text) {
+            Some((literal, "" | ".*" | ".*$")) => Self::prefix(literal),
+            Some((literal, "$")) => Self::exact(literal),
+            _ if matches!(text, "" | ".*" | ".*$" | "$") => Self::prefix(""),
+            _ => Self::new(Form::Regex(text.into())),
+        })
+    }
+
+    /// Takes a regex that is written in the importer's own code.
+    pub fn builtin(text: &'static str) -> Self {
+        Self::new(Form::Regex(text.into()))
+    }
+
+    pub fn form(&self) -> &Form {
+        &self.0.form
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        match (self.form(), self.automaton()) {
+            (_, Some(automaton)) => automaton.accepts(automaton.run(automaton::START, text.as_bytes())),
+            _ => self.captures(text).is_some(),
+        }
+    }
+
+    /// Returns the groups of the first match, starting with the whole match.
+    pub fn captures(&self, text: &str) -> Option<Vec<String>> {
+        let groups = compile(&self.to_string())?.captures(text.as_bytes())?;
+        let text = |group: Option<regex::bytes::Match>| group.map_or(&[][..], |group| group.as_bytes()).to_vec();
+        Some(groups.iter().map(|group| String::from_utf8_lossy(&text(group)).into_owned()).collect())
+    }
+
+    /// Returns the number of groups, without the whole match.
+    pub fn group_count(&self) -> usize {
+        self.syntax().map_or(0, |syntax| syntax.properties().explicit_captures_len())
+    }
+
+    /// Returns a regex for all that a group can capture.
+    pub fn group_regex(&self, number: usize) -> Option<String> {
+        fn find(syntax: &Hir, number: usize) -> Option<&Hir> {
+            match syntax.kind() {
+                HirKind::Capture(group) if group.index as usize == number => Some(&group.sub),
+                kind => kind.subs().iter().find_map(|sub| find(sub, number)),
+            }
+        }
+        let syntax = self.syntax()?;
+        let group = find(&syntax, number).filter(|group| group.properties().look_set().is_empty())?;
+        let is_optional = syntax.properties().static_explicit_captures_len() != Some(self.group_count());
+        Some(format!("(?:{group}){}", if is_optional { "?" } else { "" }))
+    }
+
+    /// If the pattern is one group with literal text around it, as `^/a/(.+)\.html$` is, returns that text. The path is
+    /// then always the first text, the group and the second text.
+    pub fn frame(&self) -> Option<(String, String)> {
+        let syntax = self.syntax()?;
+        let mut parts = match syntax.kind() {
+            HirKind::Concat(parts) => &parts[..],
+            _ => std::slice::from_ref(&syntax),
+        };
+        let is = |part: Option<&Hir>, look| part.is_some_and(|part| *part.kind() == HirKind::Look(look));
+        let (has_start, has_end) = (is(parts.first(), Look::Start), is(parts.last(), Look::End));
+        parts = parts.get(usize::from(has_start)..parts.len() - usize::from(has_end))?;
+        let at = parts.iter().position(|part| matches!(part.kind(), HirKind::Capture(_)))?;
+        let literal = |parts: &[Hir]| match parts {
+            [] => Some(String::new()),
+            [one] if let HirKind::Literal(text) = one.kind() => String::from_utf8(text.0.to_vec()).ok(),
+            _ => None,
+        };
+        let (before, after) = (literal(&parts[..at])?, literal(&parts[at + 1..])?);
+        let takes_all = ["(.*)", "(.+)"].iter().any(|any| parse(any).as_ref() == Some(&parts[at]));
+        let starts = has_start || takes_all && matches!(&*before, "" | "/");
+        (starts && (has_end || takes_all && after.is_empty())).then_some((before, after))
+    }
+
+    /// Returns all texts of the set, if there are at most `limit`.
+    pub fn texts(&self, limit: usize) -> Option<Vec<String>> {
+        self.automaton()?.texts(limit)?.into_iter().map(|text| String::from_utf8(text).ok()).collect()
+    }
+
+    /// Returns the same regex with another literal start in place of `old`, if it starts with that.
+    pub fn with_start(&self, old: &str, new: &str) -> Option<Self> {
+        let text = self.to_string();
+        let (literal, rest) = split_literal_start(&text)?;
+        Self::regex(&format!("^{}{rest}", escape(&format!("{new}{}", literal.strip_prefix(old)?))))
+    }
+
+    /// Returns a pattern for the texts that match this one once `start` is put before them. The candidates are this
+    /// regex's own endings.
+    pub fn after(&self, start: &str) -> Option<Self> {
+        let text = self.to_string();
+        let (flags, body) = text.split_at(if text.starts_with("(?i)") { "(?i)".len() } else { 0 });
+        let endings = body.char_indices().filter(|&(at, _)| body[..at].ends_with(|last| start.ends_with(last)));
+        let endings = endings.map(|(at, _)| format!("{flags}^{}", &body[at..]));
+        let is_equivalent = |candidate: &Self| {
+            let differ =
+                |holds: bool| [vec![Term::new(self, holds).around(start, "")], vec![Term::new(candidate, !holds)]];
+            [true, false].iter().all(|&holds| witness(&differ(holds)) == Witness::None)
+        };
+        // The first two candidates match all texts, and none.
+        ["", r"[^\s\S]", &text]
+            .map(String::from)
+            .into_iter()
+            .chain(endings)
+            .filter_map(|it| Self::regex(&it))
+            .find(is_equivalent)
+    }
+
+    fn new(form: Form) -> Self {
+        Self(Rc::new(Compiled { form, automaton: OnceCell::new() }))
+    }
+
+    fn syntax(&self) -> Option<Hir> {
+        parse(&self.to_string())
+    }
+
+    fn automaton(&self) -> Option<&Automaton> {
+        let build = || match self.form() {
+            Form::Exact(text) => Automaton::literal(text.as_bytes(), false),
+            Form::Prefix(text) => Automaton::literal(text.as_bytes(), true),
+            Form::Regex(text) => Automaton::regex(text),
+        };
+        self.0.automaton.get_or_init(build).as_ref()
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0) || self.form() == other.form()
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.form().fmt(f)
+    }
+}
+
+/// Formats the pattern as a regex.
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.form() {
+            Form::Exact(text) => write!(f, "^{}$", escape(text)),
+            Form::Prefix(text) => write!(f, "^{}", escape(text)),
+            Form::Regex(text) => f.write_str(text),
+        }
+    }
+}
+
+/// Returns all texts that satisfy the clauses, if there are at most `limit`.
+pub fn texts(clauses: &[Clause], limit: usize) -> Option<Vec<String>> {
+    let mut found = Vec::<Pattern>::new();
+    while found.len() <= limit {
+        let others = found.iter().map(|known| vec![Term::new(known, false)]);
+        match witness(&clauses.iter().cloned().chain(others).collect::<Vec<_>>()) {
+            Witness::Found(text) => found.push(Pattern::exact(String::from_utf8(text).ok()?)),
+            Witness::None => return Some(found.iter().filter_map(|known| known.form().literal()).collect()),
+            Witness::Unknown => break,
+        }
+    }
+    None
+}
+
+impl Form {
+    fn literal(&self) -> Option<String> {
+        if let Self::Exact(text) = self { Some(text.clone()) } else { None }
+    }
+}
+
+/// Escapes the characters that are special in a regex, and no others.
+pub fn escape(text: &str) -> String {
+    text.chars().flat_map(|each| [SPECIAL.contains(each).then_some('\\'), Some(each)]).flatten().collect()
+}
+
+const SPECIAL: &str = r"\.+*?()|[]{}^$";
+
+/// Splits a regex that starts with `^` into the literal text after that, and the rest.
+fn split_literal_start(regex: &str) -> Option<(String, &str)> {
+    let (mut rest, mut literal) = (regex.strip_prefix('^')?, String::new());
+    if matches!(parse(regex)?.kind(), HirKind::Alternation(_)) {
+        return None;
+    }
+    loop {
+        let mut chars = rest.chars();
+        let each = match chars.next() {
+            Some('\\') => chars.next().filter(char::is_ascii_punctuation),
+            other => other.filter(|each| !SPECIAL.contains(*each)),
+        };
+        match each.filter(|_| !chars.as_str().starts_with(['*', '+', '?', '{'])) {
+            Some(each) => literal.push(each),
+            None => return Some((literal, rest)),
+        }
+        rest = chars.as_str();
+    }
+}
+
+/// Compiles a regex with the options of Turnpike's matchers.
+fn compile(text: &str) -> Option<Regex> {
+    RegexBuilder::new(text).unicode(false).dot_matches_new_line(true).size_limit(1 << 20).build().ok()
+}
+
+fn parse(text: &str) -> Option<Hir> {
+    ParserBuilder::new().unicode(false).utf8(false).dot_matches_new_line(true).build().parse(text).ok()
+}

@@ -1,0 +1,150 @@
+//! `error_page`, which either names a file or is a jump.
+
+use super::{Missing, Route, Translator};
+use crate::{
+    condition::Facts,
+    findings::Problem,
+    nginx::Scope,
+    syntax::Directive,
+    table::Item,
+    trace::{Ending, Entry, Request, Trace, explore},
+    value::{Part, Value},
+};
+
+/// What the target of an `error_page` turns out to be.
+#[derive(Clone)]
+pub(super) enum Page {
+    File(String),
+    Redirect(Value),
+    /// An app or a script, at this path.
+    App(Value),
+    Other,
+}
+
+pub(super) fn line_for<'a>(scope: &Scope<'a>, status: u16) -> Option<&'a Directive> {
+    scope.all("error_page").iter().copied().find(|line| statuses(line).any(|own| own == status))
+}
+
+fn statuses(line: &Directive) -> impl Iterator<Item = u16> {
+    line.args.iter().map_while(|arg| arg.parse().ok())
+}
+
+/// Returns the status after `=`, which is `Some(None)` if the target decides it.
+fn new_status(line: &Directive) -> Option<Option<u16>> {
+    line.args.iter().find_map(|arg| arg.strip_prefix('=')).map(|status| status.parse().ok())
+}
+
+fn target(line: &Directive) -> &str {
+    line.arg(line.args.len() - 1)
+}
+
+/// Whether nginx redirects the client to an expanded target.
+fn is_url(target: &Value) -> bool {
+    !target.leading_text().starts_with(['/', '@']) && !matches!(target.parts().first(), Some(Part::Tail(_)))
+}
+
+impl<'a> Translator<'a, '_> {
+    /// Returns where nginx goes instead of responding with `status`, unless `error_pages` can do the same.
+    pub(super) fn on_error(&self, trace: &mut Trace<'a, '_>, status: u16) -> Option<Missing> {
+        let line = line_for(&trace.request.scope, status).filter(|_| !trace.request.has_failed)?;
+        let (to, new_status) = (trace.expand(target(line)), new_status(line));
+        if to.unknown().is_some() {
+            return None;
+        }
+        if is_url(&to) {
+            let status = new_status.flatten().filter(|status| matches!(status, 301..=303 | 307 | 308)).unwrap_or(302);
+            return Some(Missing::End(Ending::Redirect { status, to }));
+        }
+        match (self.page(trace, line), new_status) {
+            (Page::File(_), None) => return None,
+            (_, Some(Some(new @ 400..))) if new == status => return None,
+            (_, Some(Some(new @ 400..=599))) => return Some(Missing::End(Ending::status(new))),
+            (Page::App(_), None) if status != 404 => return None,
+            (Page::App(_), None) => {
+                self.server.notes.add_at(line, "the app gets the client's query, and its own status is sent");
+                // With the query, the page is what a front controller does.
+                if let (path, None) = to.split_query()
+                    && !target(line).starts_with('@')
+                {
+                    return Some(Missing::Fail(Entry::Uri(path, trace.request.args.clone())));
+                }
+            }
+            _ => {}
+        }
+        Some(Missing::Fail(trace.entry(target(line))))
+    }
+
+    /// Sets `error_pages`, and reports the pages that this route could need but cannot have.
+    pub(super) fn add_error_pages(&self, trace: &mut Trace<'a, '_>, route: &mut Route, intercepts: bool) {
+        let (scope, mut intercepted) = (trace.request.scope.clone(), Vec::new());
+        for &line in scope.all("error_page").iter().rev() {
+            let page = self.page(trace, line);
+            for status in statuses(line).filter(|status| (400..600).contains(status)) {
+                let can_occur = match status {
+                    403 => route.refusal() == Some(403) || route.keys.has("allow") || route.keys.has("deny"),
+                    405 => route.keys.has("root") && !route.has_app(),
+                    413 | 502 | 504 => route.has_app(),
+                    // Turnpike redirects or refuses such a request before it looks at routes.
+                    494..=497 => continue,
+                    _ => route.refusal() == Some(status.into()) && status != 404,
+                };
+                match (&page, new_status(line)) {
+                    (Page::File(file), new) if new.is_none_or(|new| new.is_some_and(|new| new >= 400)) => {
+                        route.keys.set_field("error_pages", &status.to_string(), &**file);
+                        intercepted.push(u64::from(status));
+                    }
+                    _ if status == 401 && route.keys.has("forward_auth") => {}
+                    _ if intercepts && status == 404 && route.keys.has("php") => {
+                        self.server.notes.add_at(line, "a 404 from a script that exists is sent as it is");
+                    }
+                    _ if can_occur || intercepts && status != 418 => {
+                        trace.report(Problem::new(
+                            line,
+                            "`error_pages` are files, and keep the status; save this page as a file",
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if intercepts && !intercepted.is_empty() {
+            intercepted.sort_unstable();
+            intercepted.dedup();
+            route.keys.set("intercept_errors", Item::List(intercepted.into_iter().map(Item::from).collect()));
+        }
+    }
+
+    pub(super) fn page(&self, trace: &mut Trace<'a, '_>, line: &Directive) -> Page {
+        let to = trace.expand(target(line));
+        if is_url(&to) {
+            return if to.unknown().is_none() { Page::Redirect(to) } else { Page::Other };
+        }
+        let key = (line.position.clone(), target(line).to_owned());
+        if let Some(known) = self.pages.borrow().get(&key) {
+            return known.clone();
+        }
+        let mut branches = explore(self.server, &Facts::new(), &Request::new(self.server), |trace| {
+            trace.set_server_variables();
+            let entry = trace.entry(target(line));
+            match trace.run(&entry) {
+                Ending::Redirect { to, .. } => Page::Redirect(to),
+                Ending::Content => self.content_page(trace),
+                _ => Page::Other,
+            }
+        });
+        let page = branches.pop().map_or(Page::Other, |branch| branch.result);
+        self.pages.borrow_mut().insert(key, page.clone());
+        page
+    }
+
+    fn content_page(&self, trace: &mut Trace<'a, '_>) -> Page {
+        let uri = trace.request.uri.clone();
+        if trace.request.scope.handler(&super::HANDLERS).is_some() {
+            return Page::App(uri);
+        }
+        let candidates = self.try_files(trace).map_or(vec![uri.clone()], |(candidates, _)| candidates);
+        let files = candidates.iter().filter_map(|candidate| trace.filename_of(candidate));
+        let mut files = files.filter_map(|file| file.constant().filter(|file| !file.ends_with('/')).map(str::to_owned));
+        files.next().map_or(Page::App(uri), Page::File)
+    }
+}

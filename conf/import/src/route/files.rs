@@ -1,0 +1,194 @@
+//! `root`, `alias`, `try_files` and `index`.
+
+use super::{Action, Missing, Route, Translator, give_up};
+use crate::{
+    findings::Problem,
+    table::Item,
+    trace::{Ending, Entry, Trace},
+    value::{Part, Value},
+};
+
+/// What people write in `try_files` to get an unconditional jump.
+const NEVER_THERE: [&str; 6] = ["/dev/null", "nonexist", "non-exist", "non_exist", "not_exist", "notexist"];
+
+impl<'a> Translator<'a, '_> {
+    /// Returns the URIs that `try_files` tries, and where it goes if none exists. A directory's URI ends with a slash.
+    pub(super) fn try_files(&self, trace: &mut Trace<'a, '_>) -> Option<(Vec<Value>, Missing)> {
+        let (last, candidates) = trace.request.scope.own("try_files").first()?.args.split_last()?;
+        let may_exist = |text: &&String| {
+            !text.starts_with('@') && *text != "_" && !NEVER_THERE.iter().any(|name| text.contains(name))
+        };
+        let candidates = candidates.iter().filter(may_exist).map(|text| trace.expand(text));
+        // nginx would look for a file with a `?` in its name.
+        let candidates =
+            candidates.filter(|uri| !uri.leading_text().contains('?')).map(|uri| uri.split_query().0).collect();
+        let missing = match last.strip_prefix('=').and_then(|status| status.parse().ok()) {
+            Some(status) => Missing::End(Ending::status(status)),
+            None => match trace.entry(last) {
+                // A URI without a leading slash names no file under the root.
+                Entry::Uri(path, _) if path.leading_text().starts_with(|first| first != '/') => {
+                    Missing::End(Ending::status(404))
+                }
+                entry => Missing::Jump(entry),
+            },
+        };
+        Some((candidates, missing))
+    }
+
+    pub(super) fn files(
+        &self,
+        trace: &mut Trace<'a, '_>,
+        route: &mut Route,
+        candidates: Option<Vec<Value>>,
+        missing: Missing,
+    ) -> Action {
+        let (scope, uri) = (trace.request.scope.clone(), trace.request.uri.clone());
+        let source = scope.nearest(&["root", "alias"]).and_then(|level| level.get("alias").or(level.get("root")));
+        if source.is_none() && !self.server.scope.own("location").is_empty() {
+            self.server
+                .notes
+                .add("Where a server has no `root`, the files of nginx's own `html` directory are not served.");
+            return Action::Skipped(missing);
+        }
+        let source = source.unwrap_or(scope.block());
+        let candidates = candidates.unwrap_or_else(|| vec![uri.clone(), uri.clone().join("/")]);
+        let Some((root, path)) = trace.filename().and_then(|file| split_root(trace, &file)) else {
+            return give_up(trace, source, "the file's path has a part that Turnpike has no placeholder for");
+        };
+        let mut tried = Vec::new();
+        for candidate in &candidates {
+            // After `rewrite` or `strip_prefix`, `{path}` in `try_files` is the new path.
+            let relative = match candidate.strip_value(&uri) {
+                Some(rest) if uri.constant().is_none() || matches!(rest.constant(), Some("" | "/")) => {
+                    Some(Value::path().join(rest))
+                }
+                _ => {
+                    let file =
+                        trace.filename_of(candidate).unwrap_or_else(|| trace.document_root().join(candidate.clone()));
+                    file.strip_value(&root)
+                        .filter(|own| path == Value::path() || !own.parts().contains(&Part::Tail(String::new())))
+                }
+            };
+            match relative.filter(|own| own.unknown().is_none() && !own.leading_text().contains("..")) {
+                Some(own) if own.leading_text().starts_with("//") => tried.extend(own.strip_prefix("/")),
+                Some(own) => tried.push(own),
+                None => trace.report(Problem::new(scope.own("try_files")[0], "one of these files cannot be named")),
+            }
+        }
+        if tried.is_empty() {
+            return Action::Skipped(missing);
+        }
+        route.keys.set("root", root);
+        route.set_target(&path, &Value::query());
+        let tries_directories = tried.iter().any(|path| path.ends_with("/"));
+        if tried != [Value::path(), Value::path().join("/")] {
+            route.keys.set("try_files", Item::List(tried.into_iter().map(Item::from).collect()));
+        }
+        let index = if tries_directories { index(trace, route) } else { Vec::new() };
+        file_settings(trace, route);
+        self.server.notes.add("Dot files and PHP source are never sent as files. `dotfiles` and `hide` change that.");
+        self.server
+            .notes
+            .add("A directory gets 308 to add its slash (nginx: 301), and counts as missing if it has no index (403).");
+        self.server
+            .notes
+            .add("Where files are served, a method other than GET and HEAD goes to the route's app, or else gets 405.");
+        Action::Files { if_missing: self.unless_plain_404(trace, missing), index }
+    }
+
+    /// Returns `None` if a missing file simply gets 404.
+    pub(super) fn unless_plain_404(&self, trace: &mut Trace<'a, '_>, missing: Missing) -> Option<Missing> {
+        match missing {
+            Missing::End(ending) if ending == Ending::status(404) => self.on_error(trace, 404),
+            other => Some(other),
+        }
+    }
+}
+
+/// Splits a file's name into a `root` and the path under it.
+pub(super) fn split_root(trace: &mut Trace, file: &Value) -> Option<(Value, Value)> {
+    let document_root = trace.document_root();
+    let is_dir = matches!(
+        document_root.parts(),
+        [Part::Text(_)]
+            | [Part::Text(_), Part::Placeholder("host")]
+            | [Part::Text(_), Part::Placeholder("host"), Part::Text(_)]
+    );
+    let is_absolute =
+        |path: &Value| path.leading_text().starts_with('/') || path.parts().first() == Some(&Part::Tail(String::new()));
+    let under_root =
+        file.strip_value(&document_root).filter(|path| is_dir && is_absolute(path) && !document_root.ends_with("/"));
+    let (root, path) = match under_root {
+        Some(path) => (document_root, path),
+        None => {
+            // The root is the last directory that the name spells out.
+            let (text, rest) = (file.leading_text(), file.strip_prefix(file.leading_text())?);
+            let root = if is_absolute(&rest) { text.trim_end_matches('/') } else { &text[..text.rfind('/')?] };
+            (Value::from(root), file.strip_prefix(root)?)
+        }
+    };
+    // `$document_root/$fastcgi_script_name` has a slash too many.
+    let path =
+        path.strip_prefix("/").filter(|rest| path.leading_text().starts_with('/') && is_absolute(rest)).unwrap_or(path);
+    let is_clear = path.unknown().is_none() && !path.leading_text().split('/').any(|name| name == "." || name == "..");
+    is_clear.then(|| (if root.is_empty() { "/".into() } else { root }, path))
+}
+
+/// Sets `index` and `listing`, and returns the index names.
+fn index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
+    let scope = trace.request.scope.clone();
+    let mut names = Vec::new();
+    for (line, name) in scope.all("index").iter().flat_map(|line| line.args.iter().map(move |name| (line, name))) {
+        match name {
+            // An absolute name is a fallback for directories, and the route's own fallback takes its place.
+            _ if name.starts_with('/') && !scope.own("try_files").is_empty() => {}
+            _ if name.starts_with('/') && scope.location().is_some() && scope.own("index").is_empty() => {}
+            _ if name.contains(['$', '/']) => {
+                trace.report(Problem::new(line, "`index` takes plain names; see `try_files`"))
+            }
+            _ if !names.contains(name) => names.push(name.clone()),
+            _ => {}
+        }
+    }
+    if scope.get("index").is_none() {
+        names.push("index.html".into());
+    }
+    route.keys.set("index", Item::list(names.clone()));
+    if scope.is_on("autoindex") {
+        route.keys.set("listing", true);
+    }
+    names
+}
+
+fn file_settings(trace: &mut Trace, route: &mut Route) {
+    let scope = trace.request.scope.clone();
+    // Turnpike's own table takes the place of the one that comes with nginx.
+    let own_tables = scope.all("types").iter().filter(|table| !table.position.file.ends_with("mime.types"));
+    for entry in own_tables.flat_map(|table| table.children()).filter(|entry| entry.name.contains('/')) {
+        entry.args.iter().for_each(|ext| route.keys.set_field("mime_types", ext, &*entry.name));
+    }
+    let has_no_types =
+        scope.get("types").is_some() && scope.all("types").iter().all(|table| table.children().is_empty());
+    match scope.get("default_type").map(|line| Value::from(line.arg(0))) {
+        Some(media_type) if has_no_types => route.keys.set_field("response_headers", "Content-Type", media_type),
+        Some(media_type) if media_type != "application/octet-stream".into() => {
+            let fields = [("set", Some(media_type.into())), ("types", Some("application/octet-stream".into()))];
+            route.keys.set_field("response_headers", "Content-Type", Item::inline(fields));
+        }
+        _ => {}
+    }
+    if scope.flag("gzip_static") == Some(false) {
+        route.keys.set("precompressed", false);
+    }
+    if let Some(line) = scope.unless_off("disable_symlinks") {
+        route.keys.set("symlinks", "inside");
+        trace.server.notes.add_at(line, "links that stay inside the root are followed");
+    }
+    if let Some(line) =
+        scope.unless_off("charset").filter(|line| !line.arg(0).replace('-', "").eq_ignore_ascii_case("utf8"))
+    {
+        for (ext, media_type) in [("html", "text/html"), ("htm", "text/html"), ("txt", "text/plain")] {
+            route.keys.set_field("mime_types", ext, format!("{media_type}; charset={}", line.arg(0)));
+        }
+    }
+}

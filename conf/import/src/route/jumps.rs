@@ -1,0 +1,208 @@
+//! Inlines the jumps that depend on a file: to a directory's index, and to the last argument of `try_files`.
+//!
+//! Turnpike never routes twice. Where it can, a jump becomes part of the route's action, as a `fallback`, a `proxy` or a
+//! front controller. Otherwise the route gets `try_next`, and the routes for the jump's target follow it.
+
+use super::{GUARDS, Missing, Outcome, Route, Translator};
+use crate::{
+    condition::{Condition, Facts, Subject, Test},
+    findings::Problem,
+    pattern::{self, Pattern},
+    syntax::Directive,
+    table::Item,
+    trace::{Branch, Entry, Request, explore},
+    value::Value,
+};
+
+/// The most directories whose index script is listed in `entry_points`.
+const MAX_ENTRY_POINTS: usize = 8;
+/// The keys that only a route's files use, so that they can stay beside those of an app.
+const FILE_KEYS: [&str; 9] =
+    ["root", "try_files", "index", "listing", "cache_control", "mime_types", "precompressed", "symlinks", "access_log"];
+
+/// A route with the conditions under which it applies. The first rule that matches wins.
+#[derive(Clone)]
+pub struct Rule<'a> {
+    pub conditions: Vec<Condition>,
+    /// All that is known about the requests that get this far and match.
+    pub facts: Facts,
+    pub route: Route,
+    /// The location whose comments belong here.
+    pub location: Option<&'a Directive>,
+    /// Whether the rule only turns clients away from an `internal` location.
+    pub is_internal: bool,
+}
+
+impl<'a> Translator<'a, '_> {
+    /// Returns the rules for all requests.
+    pub fn rules(&self) -> Vec<Rule<'a>> {
+        self.rules_from(&Facts::new(), &Request::new(self.server), &Missing::Jump(Entry::Start))
+    }
+
+    fn rules_from(&self, facts: &Facts, request: &Request<'a>, start: &Missing) -> Vec<Rule<'a>> {
+        let branches = explore(self.server, facts, request, |trace| self.follow(trace, start.clone()));
+        branches.into_iter().flat_map(|branch| self.rules_of(branch)).collect()
+    }
+
+    fn rules_of(&self, branch: Branch<Outcome<'a>>) -> Vec<Rule<'a>> {
+        let Branch { mut conditions, facts, result: outcome } = branch;
+        let requires_file = conditions.extract_if(.., |it| matches!(it.test, Test::RequestedFile { .. })).count() > 0;
+        let (location, is_internal) = (outcome.request.location, outcome.request.hit_internal);
+        let mut own = Rule { conditions, facts, route: outcome.route.clone(), location, is_internal };
+        if requires_file && !own.route.keys.has("root") {
+            // No file lies behind such a route, so the branch for a missing file applies. A refusal is kept.
+            return if own.route.refusal().is_some() { vec![own] } else { Vec::new() };
+        }
+        let mut rules = self.index_rules(&mut own, &outcome);
+        let next = outcome.if_missing.iter().filter(|_| !requires_file);
+        let next: Vec<_> = next.flat_map(|missing| self.rules_from(&own.facts, &outcome.request, missing)).collect();
+        let merged: Option<Vec<_>> = next.iter().map(|next| merge(&own, &next.route)).collect();
+        match merged {
+            _ if !requires_file
+                && next.iter().all(|next| next.route.refusal() == Some(404) && next.route.problems.is_empty()) =>
+            {
+                rules.push(own);
+            }
+            Some(merged) if !requires_file => {
+                rules.extend(next.into_iter().zip(merged).map(|(next, route)| Rule { route, ..own.narrowed(next) }));
+            }
+            _ => {
+                let next: Vec<_> = next.into_iter().map(|next| own.narrowed(next)).collect();
+                own.route.try_next();
+                rules.extend([own].into_iter().chain(next));
+            }
+        }
+        rules
+    }
+
+    /// Follows the jump from a directory to its index. If that runs a script, `own` becomes a `php` route. Returns the
+    /// rules for the directories whose index nginx treats in another way.
+    fn index_rules(&self, own: &mut Rule<'a>, outcome: &Outcome<'a>) -> Vec<Rule<'a>> {
+        let probe = |name: &String| {
+            let branches = explore(self.server, &own.facts, &outcome.request, |trace| {
+                let (uri, args) = (trace.request.uri.clone(), trace.request.args.clone());
+                let is_directory = trace.compare(&uri, &Pattern::builtin("/$").into(), true) == Some(true);
+                trace.request.is_index = true;
+                let index = uri.join(&**name);
+                let route =
+                    is_directory.then(|| self.follow(trace, Missing::Jump(Entry::Uri(index.clone(), args))).route);
+                // nginx jumps only if the index exists. A route for another file would not check that.
+                route.filter(|_| trace.request.uri == index)
+            });
+            let rule =
+                |Branch { conditions, facts, result }| Some(Rule { conditions, facts, route: result?, ..own.clone() });
+            branches.into_iter().filter_map(rule).collect::<Vec<_>>()
+        };
+        let script = outcome.index.iter().find(|name| name.ends_with(".php")).map(|name| (name, probe(name)));
+        let script = script.filter(|(_, rules)| rules.iter().any(|rule| rule.route.has_app()));
+        let page = || outcome.index.iter().find(|name| !name.ends_with(".php")).map(|name| (name, probe(name)));
+        let Some((name, mut rules)) = script.or_else(page) else { return Vec::new() };
+
+        let unclear = rules.iter().flat_map(|rule| &rule.route.problems).filter(|it| !own.route.problems.contains(it));
+        let unclear: Vec<_> = unclear.map(|problem| Problem { is_guard: false, ..problem.clone() }).collect();
+        own.route.problems.extend(unclear);
+        let scripts: Vec<_> = rules.iter().filter(|rule| rule.route.keys.has("php")).collect();
+        let is_general = scripts.len() == rules.len() && !may_name_script(&own.facts);
+        let listed = |rule: &&Rule| pattern::texts(&rule.facts.clauses(&Subject::Path), MAX_ENTRY_POINTS);
+        let listed: Option<Vec<_>> = if is_general { None } else { scripts.iter().map(listed).collect() };
+        if let Some(script) = scripts.last().map(|rule| rule.route.clone())
+            && (is_general || listed.is_some() && !own.route.keys.has("rewrite"))
+            && let Some(mut route) = join(&own.route, &script)
+        {
+            route.keys.set("front_controller", false);
+            if let Some(dirs) = listed {
+                route.keys.set("entry_points", Item::list(dirs.concat().into_iter().map(|dir| dir + name)));
+            }
+            own.route = route;
+            rules.retain(|rule| rule.route != script);
+        }
+        let looks = |route: &Route| route.keys.only(&["root", "response_headers", "cache_control", "php", "proxy"]);
+        let is_alike = |route: &Route| !route.has_app() && looks(route) == looks(&outcome.route);
+        rules.retain(|rule| rule.route.has_app() || rule.route.keys.has("root") && !is_alike(&rule.route));
+        for rule in &mut rules {
+            rule.conditions.retain(|condition| !matches!(condition.test, Test::RequestedFile { .. }));
+            if rule.route.keys.has("root") {
+                rule.route.try_next();
+            } else {
+                self.server
+                    .notes
+                    .add(format!("A directory's {name} is passed to the app even if there is no such file."));
+            }
+        }
+        rules.into_iter().map(|rule| own.narrowed(rule)).collect()
+    }
+}
+
+impl<'a> Rule<'a> {
+    /// Returns a rule for a part of this one's requests, with this one's conditions added.
+    fn narrowed(&self, part: Self) -> Self {
+        Self { conditions: [&self.conditions[..], &part.conditions].concat(), location: self.location, ..part }
+    }
+}
+
+impl Route {
+    fn try_next(&mut self) {
+        self.keys.set("try_next", true);
+        if self.keys.has("php") {
+            self.keys.set("front_controller", false);
+        }
+    }
+}
+
+fn may_name_script(facts: &Facts) -> bool {
+    facts.allows(&[Condition::path(Pattern::builtin(r"\.php$"))])
+}
+
+/// Returns one route that serves the files of `own`, and does what `next` does for missing ones.
+fn merge(own: &Rule, next: &Route) -> Option<Route> {
+    let keys = &own.route.keys;
+    if next.keys.has("try_next") || next.keys.has("fallback") || next.keys.has("proxy") && next.keys.has("root") {
+        return None;
+    }
+    let target = match next.keys.get("rewrite") {
+        Some(Item::Template(target)) => target.constant().filter(|path| !path.contains('?') && !path.ends_with('/')),
+        _ => None,
+    };
+    let mut route = join(&own.route, next)?;
+    if next.keys.has("proxy") {
+        return (!keys.has("php") && keys.get("rewrite") == next.keys.get("rewrite")).then_some(route);
+    }
+    let target = target?;
+    if next.keys.has("php") {
+        route.keys.remove("front_controller");
+        if target != "/index.php" {
+            route.keys.set("front_controller", target.ends_with(".php").then_some(target)?);
+        }
+        if keys.get("entry_points").is_none() && !keys.has("php") && may_name_script(&own.facts) {
+            // nginx runs no other script here.
+            route.keys.set("entry_points", target);
+        }
+        return Some(route);
+    }
+    // Turnpike sends a fallback with `no-cache`, so that a new release of the app reaches clients.
+    let is_cached = next.keys.get("cache_control").is_some_and(|value| *value != "no-cache".into());
+    let is_plain = next.keys.get("try_files").is_none_or(|tried| tried.items()[0] == Value::path().into());
+    route.keys.set("fallback", target);
+    (!keys.has("php") && !is_cached && is_plain && next.keys.has("root")).then_some(route)
+}
+
+/// Returns a route with the files of one route and the other's app, unless they differ in what applies to both.
+fn join(files: &Route, other: &Route) -> Option<Route> {
+    let shared = |route: &Route| route.keys.only(&[&GUARDS[..], &["response_headers", "max_rate"]].concat());
+    let (mut own, mut others) = (shared(files), shared(other));
+    // Hiding a header of the app's does no harm to a file, and nor does a type for files of unknown type to an app.
+    others.0.retain(|key, item| *item != false.into() || own.0.contains_key(key));
+    own.0.retain(|key, item| key.1 != "Content-Type" || item.field("types").is_none());
+    let agree =
+        |name| [files, other].iter().any(|route| !route.keys.has(name)) || files.keys.get(name) == other.keys.get(name);
+    if own != others || !agree("root") || !agree("php") {
+        return None;
+    }
+    let mut route = if other.has_app() { other.clone() } else { files.clone() };
+    FILE_KEYS.iter().chain(&["rewrite", "entry_points"]).for_each(|name| route.keys.remove(name));
+    route.keys.0.extend(files.keys.only(&[&FILE_KEYS[..], &["rewrite", "entry_points"]].concat()).0);
+    route.problems = [&files.problems[..], &other.problems].concat();
+    route.problems.sort();
+    route.problems.dedup();
+    Some(route)
+}

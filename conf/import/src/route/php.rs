@@ -1,0 +1,137 @@
+//! `fastcgi_pass`, which becomes a `php` route.
+
+use super::{Action, Missing, Route, Translator, files::split_root, give_up};
+use crate::{
+    findings::Problem,
+    nginx::Selector,
+    pattern::Pattern,
+    syntax::Directive,
+    table::{Item, Table},
+    trace::{Entry, Trace},
+    value::Value,
+};
+
+/// The variables that Turnpike sets by itself, with the values that nginx configs give them.
+const STANDARD: [(&str, &str); 24] = [
+    ("QUERY_STRING", "$query_string $args"),
+    ("REQUEST_METHOD", "$request_method"),
+    ("CONTENT_TYPE", "$content_type"),
+    ("CONTENT_LENGTH", "$content_length"),
+    ("SCRIPT_NAME", "$fastcgi_script_name"),
+    ("REQUEST_URI", "$request_uri"),
+    ("DOCUMENT_URI", "$document_uri $uri"),
+    ("DOCUMENT_ROOT", "$document_root $realpath_root"),
+    ("SERVER_PROTOCOL", "$server_protocol"),
+    ("REQUEST_SCHEME", "$scheme"),
+    ("HTTPS", "$https"),
+    ("GATEWAY_INTERFACE", "*"),
+    ("SERVER_SOFTWARE", "*"),
+    ("REMOTE_ADDR", "$remote_addr"),
+    ("REMOTE_PORT", "$remote_port"),
+    ("REMOTE_USER", "$remote_user"),
+    ("SERVER_ADDR", "$server_addr"),
+    ("SERVER_PORT", "$server_port"),
+    ("SERVER_NAME", "$server_name $host"),
+    ("REDIRECT_STATUS", "200"),
+    ("HTTP_HOST", "$host $http_host $host$is_request_port$request_port"),
+    ("HTTP_AUTHORIZATION", "$http_authorization"),
+    ("HTTP_PROXY", "*"),
+    ("SCRIPT_FILENAME", "*"),
+];
+
+const NOT_PHP: &str = "`php` runs only files that end in .php; have another kind of app serve HTTP, and use `proxy`";
+
+impl<'a> Translator<'a, '_> {
+    pub(super) fn php(
+        &self,
+        trace: &mut Trace<'a, '_>,
+        route: &mut Route,
+        handler: &Directive,
+        candidates: Option<Vec<Value>>,
+        mut missing: Missing,
+    ) -> Action {
+        let scope = trace.request.scope.clone();
+        let params = scope.all("fastcgi_param");
+        // PHP takes the last of two variables with one name.
+        let filename = params.iter().rfind(|param| param.arg(0) == "SCRIPT_FILENAME").map(|param| param.arg(1));
+        let filename = trace.expand(filename.unwrap_or("$request_filename"));
+        let Some((root, script)) = split_root(trace, &filename) else {
+            return give_up(trace, handler, "SCRIPT_FILENAME has a part that Turnpike has no placeholder for");
+        };
+        let names_php = scope.location().is_some_and(|location| match Selector::of(location) {
+            Selector::Regex { source, .. } => source.contains("ph") && script.constant().is_none(),
+            _ => false,
+        });
+        if !names_php && trace.compare(&script, &Pattern::builtin(r"\.php(/|$)").into(), true) != Some(true) {
+            return give_up(trace, handler, NOT_PHP);
+        }
+        let address = trace.expand(handler.arg(0));
+        let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, "fastcgi", "", address))
+        else {
+            return give_up(trace, handler, "`php` takes one fixed address, or the name of an upstream");
+        };
+        route.keys.set("php", upstream);
+        set_roots(trace, &mut route.keys, root, &script);
+        route.set_target(&script, &trace.request.args.clone());
+
+        // Turnpike always checks that the script exists, which is what `try_files` is for here.
+        let uri = trace.request.uri.clone();
+        let mut others = candidates.iter().flatten().filter(|&other| *other != uri && *other != uri.clone().join("/"));
+        if let Some(other) = others.next().filter(|other| other.ends_with(".php")) {
+            missing = Missing::Jump(Entry::Uri(other.clone(), trace.request.args.clone()));
+        }
+        let is_fixed = script.leading_text().split('/').any(|name| name.ends_with(".php"));
+        if !is_fixed || !script.leading_text().starts_with("/index.php") {
+            route.keys.set("front_controller", false);
+        }
+        // Without `try_files`, the 404 for a missing script is PHP's, and only an intercepted one gets the error page.
+        let is_checked = candidates.is_some() || scope.is_on("fastcgi_intercept_errors");
+        let if_missing = if is_fixed || !is_checked { None } else { self.unless_plain_404(trace, missing) };
+
+        extra_params(trace, &mut route.keys, params, &script);
+        self.app_settings(trace, route, "fastcgi");
+        self.server.notes.add(
+            "A path such as /a.php/b runs /a.php with PATH_INFO. Scripts in a directory named `upload` or `uploads` run \
+             only if `entry_points` names it.",
+        );
+        Action::Files { if_missing, index: Vec::new() }
+    }
+}
+
+/// Sets `root`, and `php_root` if SCRIPT_FILENAME names the same scripts as php-fpm sees them in a container.
+fn set_roots(trace: &mut Trace, keys: &mut Table, root: Value, script: &Value) {
+    let (own, scope) = (trace.document_root(), &trace.request.scope);
+    let is_mapped = scope.get("root").is_some() && scope.get("alias").is_none() && *script == trace.request.uri;
+    let exists = |dir: &Value| dir.constant().is_some_and(|dir| std::path::Path::new(dir).is_dir());
+    if is_mapped && own != root && root.constant().is_some() && !exists(&root) {
+        keys.set("php_root", root);
+        return keys.set("root", own);
+    }
+    keys.set("root", root);
+}
+
+fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], script: &Value) {
+    let mut extra = Vec::<(String, Item)>::new();
+    for param in params {
+        let (name, text) = (param.arg(0), param.arg(1));
+        extra.retain(|earlier| earlier.0 != name);
+        let is_usual = |values: &str| values.split(' ').any(|usual| usual == "*" || usual == text);
+        let is_standard = STANDARD.iter().any(|standard| standard.0 == name && is_usual(standard.1));
+        // Configs take the part after the script from a variable of their own, since `try_files` clears nginx's.
+        if is_standard || name.starts_with("PATH_") && text.contains("path_info") {
+            continue;
+        }
+        let value = trace.expand(text);
+        match value.unknown() {
+            Some(variable) => {
+                trace.report(Problem::new(
+                    param,
+                    format!("Turnpike has no placeholder for {variable}; see `php_params`"),
+                ));
+            }
+            None if name == "SCRIPT_NAME" && value == *script || value.is_empty() && param.args.len() == 3 => {}
+            None => extra.push((name.into(), value.into())),
+        }
+    }
+    extra.into_iter().for_each(|(name, value)| keys.set_field("php_params", &name, value));
+}

@@ -1,0 +1,189 @@
+//! `proxy_pass` and `grpc_pass`: the upstream, the path and headers that it gets, and the URLs in its responses.
+
+use super::{Action, Route, Translator, give_up, headers::is_settable};
+use crate::{
+    findings::Problem,
+    nginx::Selector,
+    syntax::Directive,
+    table::{Item, Table},
+    trace::{Trace, header_name},
+    value::{Part, Value},
+};
+
+/// The headers that Turnpike sets by itself, with the values that nginx configs give them.
+const DEFAULTS: [(&str, &str); 6] = [
+    ("Host", "$http_host"),
+    ("X-Real-IP", "$remote_addr $proxy_protocol_addr"),
+    ("X-Forwarded-For", "$remote_addr $proxy_add_x_forwarded_for $proxy_protocol_addr $http_x_forwarded_for"),
+    ("X-Forwarded-Proto", "$scheme $http_x_forwarded_proto"),
+    ("X-Forwarded-Host", "$http_host"),
+    ("X-Request-Id", "$request_id"),
+];
+
+/// A URL from `proxy_pass`.
+pub(super) struct Target {
+    pub scheme: String,
+    pub authority: String,
+    pub path: Value,
+    pub query: Value,
+}
+
+impl<'a> Translator<'a, '_> {
+    pub(super) fn proxy(&self, trace: &mut Trace<'a, '_>, route: &mut Route, handler: &Directive) -> Action {
+        let module = if handler.name == "grpc_pass" { "grpc" } else { "proxy" };
+        let target = match target(trace, handler) {
+            Ok(target) => target,
+            Err(advice) => return give_up(trace, handler, &advice),
+        };
+        let Some(upstream) = self.upstreams.refer(trace, module, &target.scheme, &target.authority) else {
+            return give_up(trace, handler, "this is neither an address nor the name of an upstream");
+        };
+        route.keys.set("proxy", upstream);
+        route.set_target(&target.path, &target.query);
+        let scope = trace.request.scope.clone();
+        let drops_body = scope.get("proxy_pass_request_body").filter(|line| line.arg(0) == "off");
+        for line in drops_body.into_iter().chain(scope.get("proxy_method")) {
+            match scope.location().is_some_and(|location| self.is_jump_target(location, &["auth_request"])) {
+                true => self.server.notes.add_at(line, "a client that asks for this path itself may send a body"),
+                false => trace.report(Problem::guard(line, "the app would get the client's method and body")),
+            }
+        }
+        request_headers(trace, &mut route.keys, module, &target.authority);
+        public_urls(trace, &mut route.keys);
+        self.app_settings(trace, route, module);
+        self.server.notes.add(
+            "Apps always get X-Forwarded-For, X-Forwarded-Proto, X-Forwarded-Host and X-Real-IP from Turnpike, and never a \
+             client's own. List a proxy in front in `server.trusted_proxies`.",
+        );
+        if target.path != Value::path() && !route.keys.has("rewrite_location") {
+            let note =
+                "the removed prefix is sent as X-Forwarded-Prefix, and put back into the app's redirects and cookies";
+            self.server.notes.add_at(handler, note);
+        }
+        Action::Done
+    }
+}
+
+/// Works out the URL that nginx requests.
+pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, String> {
+    let url = trace.expand(handler.arg(0));
+    let (scheme, rest) = match url.leading_text().split_once("://") {
+        Some(split) => split,
+        None if handler.name == "grpc_pass" => ("grpc", url.leading_text()),
+        None => return Err("the URL must start with a fixed http:// or https://".into()),
+    };
+    let (authority, separator) = match rest.strip_prefix("unix:") {
+        Some(path) => path.find(':').map_or((rest, ""), |end| (&rest[..end + "unix:".len()], ":")),
+        None => (&rest[..rest.find(['/', '?']).unwrap_or(rest.len())], ""),
+    };
+    let start = url.leading_text().len() - rest.len() + authority.len() + separator.len();
+    let uri = url.strip_prefix(&url.leading_text()[..start]).unwrap_or_default();
+    let starts_path = match uri.parts().first() {
+        Some(Part::Tail(_) | Part::Text(_)) | None => true,
+        Some(Part::Group(pattern, number)) => {
+            pattern.group_regex(*number).is_some_and(|regex| regex.trim_start_matches("(?:").starts_with('/'))
+        }
+        Some(_) => false,
+    };
+    if !starts_path || authority.is_empty() || authority.ends_with(':') {
+        return Err("the upstream depends on the request; write one route for each upstream".into());
+    }
+    let (request, has_variables) = (&trace.request, handler.arg(0).contains('$'));
+    let (path, query) = match uri.split_query() {
+        _ if uri.is_empty() || !has_variables && request.left_location => (request.uri.clone(), request.args.clone()),
+        // With a variable, the URL is sent as it is, even without the client's query.
+        (path, query) if has_variables => (if path.is_empty() { "/".into() } else { path }, query.unwrap_or_default()),
+        (path, query) => {
+            let matched = request.scope.location().and_then(|location| Selector::of(location).literal());
+            let is_exact =
+                request.scope.location().is_some_and(|location| matches!(Selector::of(location), Selector::Exact(_)));
+            let rest =
+                if is_exact { Some(Value::default()) } else { matched.and_then(|text| request.uri.strip_prefix(text)) };
+            let rest = rest.ok_or("nginx allows a URI here only in an exact or prefix location")?;
+            match query {
+                Some(query) => (path, query.join(rest).with_query("&", &request.args)),
+                None => (path.join(rest), request.args.clone()),
+            }
+        }
+    };
+    match path.unknown().or(query.unknown()) {
+        Some(variable) => Err(format!("Turnpike has no placeholder for {variable}")),
+        None => Ok(Target { scheme: scheme.to_ascii_lowercase(), authority: authority.into(), path, query }),
+    }
+}
+
+fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, authority: &str) {
+    let scope = trace.request.scope.clone();
+    let lines = scope.all(&format!("{module}_set_header"));
+    // Unless told otherwise, nginx sends the upstream's name as Host.
+    let own_host = if authority.starts_with("unix:") { "localhost" } else { authority.trim_end_matches(":80") };
+    keys.set_field("request_headers", "Host", Value::from(own_host));
+    for line in lines.iter().filter(|line| is_settable(line.arg(0))) {
+        let (name, text) = (line.arg(0), line.arg(1));
+        if text == "$proxy_host" && name.eq_ignore_ascii_case("host") {
+            continue;
+        }
+        keys.0.retain(|key, _| key.0 != "request_headers" || !key.1.eq_ignore_ascii_case(name));
+        if is_default(trace, name, text) {
+            continue;
+        }
+        let value = trace.expand(&text.replace("$proxy_host", own_host));
+        let item: Item = match (value.parts(), value.unknown()) {
+            ([Part::AuthHeader(own)], _) if own.eq_ignore_ascii_case(name) => continue,
+            ([], _) if name.eq_ignore_ascii_case("host") || name.eq_ignore_ascii_case("proxy") => continue,
+            ([], _) => false.into(),
+            (_, None) => value.into(),
+            (_, Some(variable)) => {
+                let advice = format!("Turnpike has no placeholder for {variable}, so the app does not get this header");
+                trace.report(Problem::new(line, advice));
+                if name.eq_ignore_ascii_case("host") { continue } else { false.into() }
+            }
+        };
+        keys.set_field("request_headers", name, item);
+    }
+}
+
+/// Whether the app gets this header with no setting.
+fn is_default(trace: &mut Trace, name: &str, text: &str) -> bool {
+    let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
+    let names_header = |text: &str| text.strip_prefix("$http_").is_some_and(|own| is(&header_name(own)));
+    let is_forwarding = name.to_ascii_lowercase().starts_with("x-forwarded-");
+    // A `map` that prefers what a proxy in front has sent is what `trusted_proxies` is for.
+    let is_relayed =
+        is_forwarding && trace.table(text.trim_start_matches('$')).is_some_and(|map| names_header(map.arg(0)));
+    let is_host = is("Host") || is("X-Forwarded-Host");
+    DEFAULTS.iter().any(|(own, usual)| is(own) && usual.split(' ').any(|usual| usual == text))
+        || is_relayed && !is("X-Forwarded-Port") && !is("X-Forwarded-Ssl")
+        || names_header(text) && !is_forwarding
+        // `$host` lacks the port, which clients send only if it is not the usual one.
+        || is_host && text == "$host" && trace.server.has_usual_ports()
+        || is("X-Forwarded-Proto") && text == "https" && trace.server.is_tls_only()
+}
+
+/// Translates `proxy_redirect`, `proxy_cookie_path` and `proxy_cookie_domain`.
+fn public_urls(trace: &mut Trace, keys: &mut Table) {
+    let scope = trace.request.scope.clone();
+    let mut rules = |name: &str, takes_placeholders: bool| {
+        let mut rules = Vec::new();
+        for line in scope.all(name).iter().filter(|line| line.args.len() == 2) {
+            let (from, to) = (trace.expand(line.arg(0)), trace.expand(line.arg(1)));
+            let is_plain =
+                to.unknown().is_none() && (takes_placeholders || to.constant().is_some_and(|to| !to.contains(';')));
+            match from.constant().filter(|from| !from.starts_with('~') && is_plain) {
+                Some(from) if rules.iter().all(|(known, _)| known != from) => rules.push((from.to_owned(), to.into())),
+                Some(_) => {}
+                None => trace.report(Problem::new(line, "`rewrite_location` and `rewrite_cookie` replace plain text")),
+            }
+        }
+        (!rules.is_empty()).then_some(Item::Inline(rules))
+    };
+    match rules("proxy_redirect", true) {
+        Some(rules) => keys.set("rewrite_location", rules),
+        None if scope.flag("proxy_redirect") == Some(false) => keys.set("rewrite_location", false),
+        None => {}
+    }
+    let (domain, path) = (rules("proxy_cookie_domain", false), rules("proxy_cookie_path", false));
+    if domain.is_some() || path.is_some() {
+        keys.set("rewrite_cookie", Item::inline([("domain", domain), ("path", path)]));
+    }
+}

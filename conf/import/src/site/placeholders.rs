@@ -1,0 +1,82 @@
+//! Writes values as text with Turnpike's placeholders.
+
+use crate::{
+    pattern::Pattern,
+    table::{Item, Table},
+    value::{Part, Value},
+};
+
+/// Where a route's templates take their parts of the path from.
+#[derive(Default)]
+pub(super) struct Captures {
+    /// The longest text after which some template wants the rest of the path.
+    pub tail_after: String,
+    /// The regexes whose groups the templates use.
+    pub regexes: Vec<Pattern>,
+}
+
+impl Captures {
+    pub fn of(keys: &Table) -> Self {
+        let mut captures = Self::default();
+        let mut note = |item: &mut Item| {
+            let Item::Template(value) = item else { return };
+            for part in value.parts() {
+                match part {
+                    Part::Tail(start) if start.len() > captures.tail_after.len() => captures.tail_after = start.clone(),
+                    Part::Group(regex, _) if !captures.regexes.contains(regex) => captures.regexes.push(regex.clone()),
+                    _ => {}
+                }
+            }
+        };
+        keys.0.values().cloned().for_each(|mut item| item.visit(&mut note));
+        captures
+    }
+}
+
+/// Replaces each template by its text. `{1}` is the rest of the path after `tail_after`.
+pub(super) fn spell(keys: &mut Table, tail_after: &str) {
+    let mut change = |item: &mut Item| {
+        if let Item::Template(value) = item {
+            *item = Item::Text(text(value, tail_after));
+        }
+    };
+    keys.0.values_mut().for_each(|item| item.visit(&mut change));
+}
+
+fn text(value: &Value, tail_after: &str) -> String {
+    let mut text = String::new();
+    for part in value.parts() {
+        let spelled = match part {
+            Part::Text(own) => escape(own),
+            Part::Tail(start) if start.is_empty() => "{path}".into(),
+            Part::Tail(start) => format!("{}{{1}}", escape(tail_after.strip_prefix(start).unwrap_or_default())),
+            Part::Group(_, number) => format!("{{{number}}}"),
+            Part::Query("?") if text.ends_with("{path}") => {
+                text.truncate(text.len() - "{path}".len());
+                "{uri}".into()
+            }
+            Part::Query("&") => "{&query}".into(),
+            Part::Query(separator) => format!("{separator}{{query}}"),
+            Part::Placeholder(name) => format!("{{{name}}}"),
+            Part::Header(name) | Part::AuthHeader(name) => format!("{{header.{name}}}"),
+            Part::Cookie(name) => format!("{{cookie.{name}}}"),
+            // Each stage reports a value with such a part, and keeps it out of the output.
+            Part::IsArgs | Part::Parameter(_) | Part::Unknown(_) => String::new(),
+        };
+        text += &spelled;
+    }
+    text
+}
+
+/// Doubles the braces around a name, which would otherwise be a placeholder.
+fn escape(text: &str) -> String {
+    let mut pieces = text.split('{');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|each| each.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(each))
+    };
+    pieces.fold(first, |text, piece| match piece.split_once('}').filter(|(name, _)| is_name(name)) {
+        Some((name, rest)) => format!("{text}{{{{{name}}}}}{rest}"),
+        None => format!("{text}{{{piece}"),
+    })
+}

@@ -1,0 +1,69 @@
+//! Removes the rules that a person would not have written.
+
+use crate::{
+    condition::Condition,
+    pattern::Pattern,
+    route::{Route, Rule},
+    table::Item,
+};
+
+/// Drops each rule whose requests would get the same route from later rules, or 404 from none.
+pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
+    for index in (0..rules.len()).rev() {
+        let (rule, later) = (&rules[index], &rules[index + 1..]);
+        let is_404 = is_plain_404(&rule.route) && rules.len() > 1;
+        if !is_404 && later.iter().all(|other| other.route != rule.route) {
+            continue;
+        }
+        let mut rest = rule.facts.clone();
+        let mut is_redundant = is_404;
+        for other in later {
+            if !rest.allows(&other.conditions) {
+                continue;
+            }
+            if other.route != rule.route || rest.implies(&other.conditions) {
+                is_redundant = other.route == rule.route;
+                break;
+            }
+            rest = rest.without(&other.conditions);
+        }
+        if is_redundant {
+            rules.remove(index);
+        }
+    }
+}
+
+/// Whether a route does what Turnpike does if no route matches.
+fn is_plain_404(route: &Route) -> bool {
+    let is_inherited = |name| matches!(name, "respond" | "error_log" | "log_format" | "access_log");
+    route.keys.get("respond") == Some(&404.into())
+        && route.problems.is_empty()
+        && route.keys.0.keys().all(|key| is_inherited(key.0))
+}
+
+/// Turns the rule for an `internal` script or fallback into an exception on the later rules. A route that refused its
+/// URL would be a guard, and so would refuse every request that the file answers.
+pub(super) fn unguard_internal(rules: &mut Vec<Rule>) {
+    let targets: Vec<_> = rules.iter().filter_map(|rule| answering_file(&rule.route)).collect();
+    let covers_target =
+        |rule: &Rule| targets.iter().any(|path| rule.facts.allows(&[Condition::path(Pattern::exact(path))]));
+    while let Some(index) =
+        rules.iter().position(|rule| rule.is_internal && rule.conditions.len() == 1 && covers_target(rule))
+    {
+        let outside = rules.remove(index).conditions[0].is(false);
+        rules[index..].iter_mut().for_each(|rule| rule.conditions.push(outside.clone()));
+    }
+}
+
+/// Returns the path of the one file that answers for other paths on a route.
+fn answering_file(route: &Route) -> Option<String> {
+    let named =
+        ["rewrite", "fallback", "front_controller"].into_iter().find_map(|name| match route.keys.get(name)? {
+            Item::Text(path) => Some(path.clone()),
+            Item::Template(target) => {
+                target.leading_text().split_inclusive(".php").next()?.split('?').next().map(str::to_owned)
+            }
+            _ => None,
+        });
+    named.or_else(|| route.keys.has("php").then(|| "/index.php".into())).filter(|_| route.keys.has("root"))
+}

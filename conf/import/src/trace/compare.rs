@@ -1,0 +1,186 @@
+//! Turns a regex on a variable's value into conditions on the request as the client sent it.
+
+use super::{
+    Trace, Verdict,
+    preimage::{MAX_LISTED, judge},
+};
+use crate::{
+    condition::{Condition, Subject},
+    pattern::{self, Form, Pattern, Pcre, Term, Witness, witness},
+    value::{Part, Value},
+};
+
+/// The methods that a trace tells apart where the method is only a part of a value. HEAD goes with GET, as in `methods`.
+const COMMON_METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+impl Trace<'_, '_> {
+    /// Whether a regex is found in a value, or with `holds` false whether it is not. Returns `None` if no route can
+    /// tell. A match sets `$1` and the named groups.
+    pub fn matches(&mut self, value: &Value, regex: &Pcre, holds: bool) -> Option<bool> {
+        let answer = self.compare(value, regex, holds)?;
+        if answer == holds {
+            self.capture(value, regex);
+        }
+        Some(answer)
+    }
+
+    /// The same as [`Self::matches`], but leaves the groups alone.
+    pub fn compare(&mut self, value: &Value, regex: &Pcre, holds: bool) -> Option<bool> {
+        let terms: Vec<_> = terms(regex).collect();
+        let is_found = match value.parts() {
+            [Part::Tail(start), Part::Query("?")] if start.is_empty() => self.compare_request_uri(regex),
+            [Part::Placeholder("scheme")] => {
+                return self.compare(&if self.server.is_tls() { "https" } else { "http" }.into(), regex, holds);
+            }
+            [Part::Placeholder("host")] => return self.compare_host(regex, holds),
+            [Part::Header(name)] if name == "Host" => return self.compare_host(regex, holds),
+            [Part::Header(name)] => return self.compare_optional(Subject::Header(name.clone()), regex, holds),
+            [Part::Parameter(name)] => return self.compare_optional(Subject::Parameter(name.clone()), regex, holds),
+            [Part::Cookie(name)] => return self.compare_cookie(name, regex, holds),
+            [Part::Placeholder("method")] => return self.compare_subject(Subject::Method, regex, holds),
+            [Part::Query("")] => return self.compare_subject(Subject::Query, regex, holds),
+            [_, _, ..] if let Some(settled) = self.settle(value) => return self.compare(&settled, regex, holds),
+            [Part::Text(start), rest @ (Part::Header(_) | Part::Parameter(_) | Part::Query(""))] => {
+                let rest = Value::from(rest.clone());
+                for (pattern, is_wanted) in terms {
+                    if !self.compare(&rest, &pattern.after(start)?.into(), is_wanted)? {
+                        return Some(!holds);
+                    }
+                }
+                Some(true)
+            }
+            _ if terms.len() == 1 => {
+                return self.ask(|trace| judge(trace.facts(), value, [(&regex.pattern, holds)].into_iter()));
+            }
+            _ => self.ask(|trace| judge(trace.facts(), value, terms.into_iter())),
+        };
+        is_found.map(|is_found| is_found == holds)
+    }
+
+    /// Sets the groups of a regex that has matched. As in nginx, one without groups clears them.
+    pub(super) fn capture(&mut self, value: &Value, regex: &Pcre) {
+        let pattern = &regex.pattern;
+        let (count, frame) = (pattern.group_count(), pattern.frame().filter(|(_, after)| after.is_empty()));
+        let (path, query) = value.split_query();
+        let group = |number: usize| match (value.constant(), &frame) {
+            (Some(text), _) => Some(pattern.captures(text)?.get(number)?.as_str().into()),
+            (_, Some((before, _))) if number == 1 => value.strip_prefix(before),
+            _ => {
+                let own = match path.parts() {
+                    [Part::Tail(start)] if start.is_empty() => pattern.clone(),
+                    [Part::Tail(start)] => pattern.with_start("", start)?,
+                    [Part::Text(new), Part::Tail(old)] => pattern.with_start(new, old)?,
+                    _ => return None,
+                };
+                // In `$request_uri`, a final `(.*)` takes the query too.
+                let takes_rest = number == count && pattern.to_string().trim_end_matches('$').ends_with("(.*)");
+                let rest = query.clone().filter(|_| takes_rest).unwrap_or_default();
+                Some(Value::from(Part::Group(own, number)).with_query("?", &rest))
+            }
+        };
+        let groups =
+            (1..=count).map(|number| group(number).unwrap_or_else(|| Part::Unknown(number.to_string()).into()));
+        self.request.groups = groups.collect();
+        for (name, number) in &regex.names {
+            self.bind(name, self.request.groups.get(number - 1).cloned().unwrap_or_default());
+        }
+    }
+
+    /// Replaces the first part of a value that has only a few possible texts, such as the method, by one of them.
+    fn settle(&mut self, value: &Value) -> Option<Value> {
+        let is_few = |part: &Part| matches!(part, Part::Placeholder("method" | "scheme" | "host"));
+        let index = value.parts().iter().position(is_few)?;
+        let text = match value.parts()[index] {
+            Part::Placeholder("scheme") => if self.server.is_tls() { "https" } else { "http" }.into(),
+            Part::Placeholder("host") => self.server.host()?,
+            _ => {
+                let mut is_method =
+                    |method: &&str| self.meets(Condition::text(Subject::Method, Pattern::exact(*method)));
+                COMMON_METHODS.into_iter().find(&mut is_method).unwrap_or("OTHER").into()
+            }
+        };
+        let parts = value
+            .parts()
+            .iter()
+            .enumerate()
+            .map(|(own, part)| if own == index { Part::Text(text.clone()) } else { part.clone() });
+        Some(parts.fold(Value::default(), Value::join))
+    }
+
+    fn compare_subject(&mut self, subject: Subject, regex: &Pcre, holds: bool) -> Option<bool> {
+        let condition = |(pattern, holds): (&Pattern, _)| Condition::text(subject.clone(), pattern.clone()).is(holds);
+        match &terms(regex).map(condition).collect::<Vec<_>>()[..] {
+            [only] => Some(self.meets(only.is(holds))),
+            all => self.ask(|_| Verdict::When(all.into())).map(|is_found| is_found == holds),
+        }
+    }
+
+    /// Compares a header or parameter. nginx takes an absent one for an empty one, while no matcher does.
+    fn compare_optional(&mut self, subject: Subject, regex: &Pcre, holds: bool) -> Option<bool> {
+        let is_set = Condition::text(subject.clone(), Pattern::builtin("."));
+        match regex.pattern.form() {
+            Form::Exact(text) if text.is_empty() => Some(self.meets(is_set.is(!holds))),
+            Form::Prefix(text) if text.is_empty() && regex.look_ahead.is_none() => Some(holds),
+            _ if is_match(regex, "") && self.meets(is_set.is(false)) => Some(holds),
+            _ => self.compare_subject(subject, regex, holds),
+        }
+    }
+
+    fn compare_cookie(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
+        let (value, holds) = match regex.pattern.form() {
+            _ if regex.look_ahead.is_some() => return None,
+            Form::Exact(text) if text.is_empty() => ("[^;]".into(), !holds),
+            Form::Exact(text) => (format!("{}(;|$)", pattern::escape(text)), holds),
+            Form::Prefix(text) if !text.is_empty() => (pattern::escape(text), holds),
+            _ if *regex.pattern.to_string() == *super::condition::TRUTHY => ("([^0;]|0[^;])".into(), holds),
+            _ => return None,
+        };
+        let regex = self.server.regex(&format!("(^|; *){}={value}", pattern::escape(name)), false);
+        self.compare_subject(Subject::Header("Cookie".into()), &regex, holds)
+    }
+
+    fn compare_host(&mut self, regex: &Pcre, holds: bool) -> Option<bool> {
+        if let Some(host) = self.server.host() {
+            return Some(is_match(regex, &host) == holds);
+        }
+        // Requests for the server's exact names are traced by themselves.
+        let is_own = |host: &String| self.server.names().any(|name| name.eq_ignore_ascii_case(host));
+        if regex.pattern.texts(MAX_LISTED).is_some_and(|hosts| hosts.iter().all(is_own)) {
+            return Some(!holds);
+        }
+        let source = regex.pattern.to_string();
+        let with_port = source.strip_suffix('$').map_or(source.clone(), |host| format!(r"{host}\.?(:\d+)?$"));
+        let regex = self.server.regex(regex.look_ahead.is_none().then_some(&with_port)?, true);
+        self.compare_subject(Subject::Header("Host".into()), &regex, holds)
+    }
+
+    /// Compares `$request_uri`, by comparing the path and the query with the parts of the pattern that concern them.
+    fn compare_request_uri(&mut self, regex: &Pcre) -> Option<bool> {
+        let has_query = Condition::text(Subject::Query, Pattern::builtin("."));
+        let source = regex.pattern.to_string();
+        if let Some((path, query)) = source.split_once(r"\?") {
+            let flags = if path.starts_with("(?i)") { "(?i)" } else { "" };
+            let has_branches = path.contains('|') && !path.contains('(') || query.contains('|') && !query.contains('(');
+            let path = Pattern::regex(&format!("{path}$")).filter(|_| !has_branches && regex.look_ahead.is_none())?;
+            let query = Condition::text(Subject::Query, Pattern::regex(&format!("{flags}^{query}"))?);
+            return Some(self.meets(Condition::path(path)) && self.meets(has_query) && self.meets(query));
+        }
+        // Whether a query can spoil a match of the path, as it does for `^/a$`.
+        let spoiled = [Term::new(&regex.pattern, true), Term::new(&regex.pattern, false).around("", "?a=b")];
+        let needs_end = witness(&spoiled.map(|term| vec![term])) != Witness::None;
+        if self.compare(&Value::path(), regex, true)? && (!needs_end || self.meets(has_query.is(false))) {
+            return Some(true);
+        }
+        let is_anchored = source.trim_start_matches("(?i)").starts_with('^');
+        let in_query = !is_anchored && !source.contains(['/', '$']) && !is_match(regex, "");
+        Some(in_query && self.compare_subject(Subject::Query, regex, true)?)
+    }
+}
+
+pub(super) fn terms(regex: &Pcre) -> impl Iterator<Item = (&Pattern, bool)> {
+    [(&regex.pattern, true)].into_iter().chain(regex.look_ahead.iter().map(|(pattern, holds)| (pattern, *holds)))
+}
+
+fn is_match(regex: &Pcre, text: &str) -> bool {
+    terms(regex).all(|(pattern, holds)| pattern.is_match(text) == holds)
+}

@@ -1,0 +1,83 @@
+//! What cannot be translated is reported, and closes its routes if it may have been a guard.
+
+use crate::{assert_lines, import, server};
+
+const APP: &str = "proxy_pass http://127.0.0.1:1;";
+
+#[test]
+fn a_possible_guard_closes_its_own_routes_and_no_others() {
+    for guard in [
+        "secure_link $arg_md5;",
+        "auth_jwt api;",
+        "if ($time_iso8601 ~ ^2020) { return 403; }",
+        "limit_req zone=undefined;",
+        "auth_request /undefined;",
+        "auth_basic $realm; auth_basic_user_file a;",
+        "allow office.test; deny all;",
+        "proxy_pass_request_headers off;",
+    ] {
+        let import = server(&format!("location /a {{\n{guard} {APP} }}\nlocation / {{ {APP} }}"));
+        let routes: Vec<_> = import.toml.split("[[site.route]]").collect();
+        assert!(!import.is_complete && import.report.contains("site.conf:3: not translated"), "{}", import.report);
+        assert!(routes[0].contains("# NOT TRANSLATED: /nowhere/site.conf:3: "), "{}", import.toml);
+        let closed: Vec<_> = routes.iter().map(|route| route.contains("\nallow = []")).collect();
+        assert_eq!(closed, [false, true, false], "{}", import.toml);
+    }
+}
+
+#[test]
+fn an_unknown_directive_in_http_closes_every_site() {
+    let import = import("http { modsecurity on; server { listen 1; return 204; } server { listen 2; return 205; } }");
+    assert_eq!(import.toml.matches("\nallow = []").count(), 2, "{}", import.toml);
+}
+
+#[test]
+fn a_directive_that_only_changes_responses_leaves_its_route_open() {
+    let import = server(&format!("location / {{ sub_filter a b; add_header X-Time $msec; {APP} }}"));
+    assert!(!import.is_complete && !import.toml.contains("allow = []"), "{}", import.toml);
+    assert!(import.report.ends_with("3 translated, 0 needless, 2 not translated.\n"), "{}", import.report);
+}
+
+#[test]
+fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
+    let import = server(&format!(r"location ~ (?<!/public)/secret {{ deny all; }} location / {{ {APP} }}"));
+    assert!(!import.is_complete);
+    assert_lines(&import, &["regex = '(?:)/secret'", "respond = 403", r#"proxy = "127.0.0.1:1""#]);
+}
+
+#[test]
+fn another_protocol_never_falls_back_to_serving_the_root() {
+    for handler in ["uwsgi_pass 127.0.0.1:1;", "fastcgi_pass 127.0.0.1:1;", "proxy_pass http://$http_x_backend;"] {
+        let import = server(&format!("root /srv; location / {{ {handler} }}"));
+        assert!(!import.is_complete && !import.toml.contains("root ="), "{}", import.toml);
+        assert_lines(&import, &["respond = 403"]);
+    }
+}
+
+#[test]
+fn optional_client_certificates_close_the_site() {
+    let tls = "listen 443 ssl; ssl_certificate a; ssl_certificate_key b; ssl_client_certificate c;";
+    let import = server(&format!("{tls} ssl_verify_client optional; location / {{ {APP} }}"));
+    assert_lines(&import, &["allow = []"]);
+    let import = server(&format!(
+        "{tls} ssl_verify_client on; if ($ssl_client_verify != SUCCESS) {{ return 403; }} return 204;"
+    ));
+    assert!(import.is_complete && import.toml.contains(r#"client_ca = "/nowhere/c""#), "{}", import.toml);
+}
+
+#[test]
+fn conditions_that_multiply_without_bound_close_the_server() {
+    let ifs: String = (0..30).map(|it| format!("if ($arg_a{it}) {{ add_header X-{it} 1; }}")).collect();
+    let import = server(&format!("location / {{ {ifs} {APP} }}"));
+    assert!(import.report.contains("too many cases"), "{}", import.report);
+    assert_lines(&import, &["respond = 403"]);
+}
+
+#[test]
+fn text_from_the_config_stays_text() {
+    let import = server("# a\rb\nlocation / { add_header X '{name} \"it\\'s\"' always; return 200 'a\nb'; }");
+    assert_lines(
+        &import,
+        &["# a b", r#"respond = { body = "a\nb" }"#, r#"response_headers = { X = "{{name}} \"it's\"" }"#],
+    );
+}

@@ -1,0 +1,56 @@
+//! An HTTP app and a stand-in for php-fpm, which answer with what they were asked.
+
+use std::path::Path;
+
+use crate::harness::{App, Cgi, Conn, Message, reply};
+
+/// The variables that describe the connection or the server, or that `script` and `path info` already show.
+const IGNORED: [&str; 13] = [
+    "SERVER_", "REMOTE_PORT", "REMOTE_USER", "AUTH_TYPE", "GATEWAY_", "SCRIPT_", "PATH_", "DOCUMENT_", "CONTENT_",
+    "HTTP_CONTENT_", "HTTP_CONNECTION", "HTTP_HOST", "REDIRECT_",
+];
+
+pub fn start(port: u16, is_fastcgi: bool) -> App {
+    let app = App::listen_on(&format!("127.0.0.1:{port}"));
+    if is_fastcgi { app.script(run_script) } else { app.answer(move |request| answer(port, request)) }
+}
+
+/// A path's last segment can ask for a special answer, so that a config's requests can try what it does with one.
+fn answer(port: u16, request: &Message) -> Vec<u8> {
+    let path = request.target.split('?').next().unwrap();
+    let location = format!("Location: http://127.0.0.1:{port}/elsewhere");
+    let (status, header) = match path.rsplit('/').next().unwrap() {
+        "auth" | "verify" if request.header("cookie").is_some_and(|cookie| cookie.contains("session=ok")) => (200, "X-User: ann"),
+        "auth" | "verify" => (401, "X-User: nobody"),
+        "status-404" => (404, "X-App: 1"),
+        "status-500" => (500, "X-App: 1"),
+        "moved" => (302, &*location),
+        "download" => return reply(200, &["X-Accel-Redirect: /protected/a.txt"], ""),
+        _ => (200, "X-App: 1"),
+    };
+    let is_framing = |name: &str| ["connection", "content-length"].contains(&name);
+    let headers = request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
+    let headers: String = headers.filter(|(name, _)| !is_framing(name)).map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let body = format!("app\nmethod: {}\ntarget: {}\n{headers}", request.method, request.target);
+    reply(status, &[header, "X-Powered-By: app", "X-Frame-Options: DENY", &format!("X-Port: {port}")], body)
+}
+
+fn run_script(mut conn: Conn) {
+    let (request, _) = Cgi::read_any(&mut conn);
+    let param = |name: &str| request.param(name).unwrap_or_default();
+    // Like php-fpm, find the script by dropping segments from the end. What is dropped is the path info.
+    let filename = param("SCRIPT_FILENAME").replace("//", "/");
+    let script = Path::new(&filename).ancestors().find(|path| path.is_file()).and_then(Path::to_str);
+    let output = match script.filter(|script| script.ends_with(".php")) {
+        None => "Status: 404 Not Found\r\nContent-Type: text/plain\r\n\r\nFile not found.".into(),
+        Some(script) => {
+            let path_info = Some(param("PATH_INFO")).filter(|own| !own.is_empty()).unwrap_or(&filename[script.len()..]);
+            let mut names: Vec<_> = request.params.keys().map(String::as_str).collect();
+            names.retain(|name| !param(name).is_empty() && !IGNORED.iter().any(|start| name.starts_with(start)));
+            let params: String = names.iter().map(|name| format!("{name}: {}\n", param(name))).collect();
+            let path_info = path_info.split('?').next().unwrap().replace("//", "/");
+            format!("Content-Type: text/plain\r\nX-Powered-By: PHP\r\n\r\napp\nscript: {script}\npath info: {path_info}\n{params}")
+        }
+    };
+    _ = conn.try_send([Cgi::stdout(output), Cgi::end()].concat());
+}

@@ -1,0 +1,147 @@
+//! Rewrites an nginx config so that its files lie in a test's directory, and its upstreams are the test's apps.
+
+use std::{fs, path::Path};
+
+use ::import::{Lexer, Token};
+
+use crate::harness::Setup;
+
+/// What the rig sets itself, and what would make the answers depend on time or on another nginx release.
+const DROPPED: &str = "user pid daemon worker_processes load_module error_log access_log resolver ssl_dhparam \
+    ssl_trusted_certificate ssl_stapling ssl_ciphers ssl_protocols ssl http2 http3 zone aio limit_req proxy_cache_path \
+    fastcgi_cache_path proxy_cache fastcgi_cache client_body_temp_path proxy_temp_path";
+
+/// One directive, or the `}` of a block. `end` is `;`, `{` or `}`.
+pub struct Line {
+    pub words: Vec<String>,
+    pub end: char,
+}
+
+pub struct Config {
+    pub lines: Vec<Line>,
+    /// The port of each upstream, and whether it speaks FastCGI.
+    pub apps: Vec<(u16, bool)>,
+    /// The addresses that `apps` stand for.
+    originals: Vec<String>,
+}
+
+impl Config {
+    pub fn new(text: &str, includes: &Path, setup: &Setup) -> Self {
+        let mut lines = lines(text, includes);
+        lines.retain(|line| !DROPPED.split_whitespace().any(|name| line.is(name)));
+        let mut config = Self { lines: Vec::new(), apps: Vec::new(), originals: Vec::new() };
+        let args = |name| lines.iter().filter(|line| line.is(name)).map(|line| line.words[1].clone()).collect::<Vec<_>>();
+        let (upstreams, scripted) = (args("upstream"), args("fastcgi_pass"));
+        let mut in_fastcgi_upstream = false;
+        for mut line in lines {
+            let (name, words) = (line.words.first().cloned().unwrap_or_default(), &mut line.words);
+            match &*name {
+                "upstream" => in_fastcgi_upstream = scripted.contains(&words[1]),
+                "server" if line.end == ';' => {
+                    words[1] = config.app(&words[1], in_fastcgi_upstream);
+                    words.retain(|word| word != "resolve");
+                }
+                "fastcgi_pass" if !upstreams.contains(&words[1]) => words[1] = config.app(&words[1], true),
+                "ssl_certificate" => words[1] = setup.fill("$DIR/site.crt"),
+                "ssl_certificate_key" => words[1] = setup.fill("$DIR/site.key"),
+                "auth_basic_user_file" => words[1] = setup.fill("$DIR/htpasswd"),
+                "listen" => words.retain(|word| word != "http2"),
+                "root" | "alias" if !words[1].starts_with('$') => words[1] = in_dir(setup, &words[1]),
+                "set" if ["/var/", "/srv/", "/home/"].iter().any(|dir| words[2].starts_with(dir)) => words[2] = in_dir(setup, &words[2]),
+                "fastcgi_param" if words[1] == "SCRIPT_FILENAME" && words[2].starts_with('/') => words[2] = in_dir(setup, &words[2]),
+                "if" if words.len() == 3 && words[2].starts_with('/') => words[2] = in_dir(setup, &words[2]),
+                // Besides `proxy_pass`, a variable or an entry of a `map` may hold an upstream.
+                _ if name == "proxy_pass" || name == "set" || name == "default" || name.starts_with('~') => {
+                    words.last_mut().into_iter().for_each(|url| *url = config.url(url, &upstreams));
+                }
+                _ => {}
+            }
+            config.lines.push(line);
+        }
+        config
+    }
+
+    /// Returns the words of each directive with this name, without the name.
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [String]> {
+        self.lines.iter().filter(move |line| line.is(name)).map(|line| &line.words[1..])
+    }
+
+    /// Returns a whole config for nginx.
+    pub fn text(&self, setup: &Setup) -> String {
+        let temp = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|name| format!("{name}_temp_path $DIR/temp;\n"));
+        let own = setup.fill(&format!("http {{\naccess_log off;\n{}", temp.concat()));
+        let quote = |word: &String| format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""));
+        let text = |line: &Line| match line.is("http") {
+            true => own.clone(),
+            false => format!("{} {}\n", line.words.iter().map(quote).collect::<Vec<_>>().join(" "), line.end),
+        };
+        let text: String = self.lines.iter().map(text).collect();
+        if self.all("http").count() > 0 { text } else { format!("events {{}}\n{own}{text}}}\n") }
+    }
+
+    fn url(&mut self, url: &str, upstreams: &[String]) -> String {
+        let (scheme, rest) = url.split_once("://").map_or(("", url), |(_, rest)| ("http://", rest));
+        let end = if rest.starts_with("unix:") { rest[5..].find(':').map(|end| end + 6) } else { rest.find('/') };
+        let end = end.into_iter().chain(rest.find('$').filter(|&start| start > 0)).min().unwrap_or(rest.len());
+        let (authority, path) = rest.split_at(end);
+        let port = authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        if authority.starts_with('$') {
+            self.add(authority, port, false);
+        } else if (port.is_some() || !scheme.is_empty()) && !upstreams.iter().any(|name| name == authority) {
+            return format!("{scheme}{}{path}", self.app(authority, false));
+        }
+        url.into()
+    }
+
+    /// Returns the address of the app that stands for an upstream.
+    fn app(&mut self, original: &str, is_fastcgi: bool) -> String {
+        self.add(original, Some(20_000 + self.apps.len() as u16), is_fastcgi);
+        format!("127.0.0.1:{}", self.apps[self.originals.iter().position(|known| known == original).unwrap()].0)
+    }
+
+    fn add(&mut self, original: &str, port: Option<u16>, is_fastcgi: bool) {
+        if let Some(port) = port.filter(|_| self.originals.iter().all(|known| known != original)) {
+            self.originals.push(original.into());
+            self.apps.push((port, is_fastcgi));
+        }
+    }
+}
+
+impl Line {
+    fn is(&self, name: &str) -> bool {
+        self.words.first().is_some_and(|first| first == name)
+    }
+}
+
+fn in_dir(setup: &Setup, path: &str) -> String {
+    format!("{}/files/{}", setup.dir().display(), path.trim_start_matches('/'))
+}
+
+/// Lexes a config, and puts what it includes from `includes` or from nginx's own directory in place.
+fn lines(text: &str, includes: &Path) -> Vec<Line> {
+    let (mut all, mut words) = (Vec::new(), Vec::<String>::new());
+    for (_, token) in Lexer::new(text) {
+        let end = match token.unwrap() {
+            Token::Word(word) => {
+                words.push(word);
+                continue;
+            }
+            Token::Comment(_) => continue,
+            Token::End => ';',
+            Token::Open => '{',
+            Token::Close => '}',
+        };
+        match &std::mem::take(&mut words)[..] {
+            // The table of types stays a file of its own, since the importer knows it by its name.
+            [name, file] if name == "include" && file.ends_with("mime.types") => {
+                all.push(Line { words: vec![name.clone(), "/etc/nginx/mime.types".into()], end });
+            }
+            [name, file] if name == "include" => {
+                let text = [includes, Path::new("/etc/nginx")].iter().find_map(|dir| fs::read_to_string(dir.join(file)).ok());
+                all.extend(lines(&text.unwrap_or_else(|| panic!("{file} is missing")), includes));
+            }
+            words => all.push(Line { words: words.into(), end }),
+        }
+    }
+    all
+}

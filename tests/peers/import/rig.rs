@@ -1,0 +1,116 @@
+//! Runs one config under nginx, and then its import under Turnpike, on the same ports.
+
+use std::{collections::{BTreeMap, BTreeSet}, fmt, io::{Read, Write}, path::Path, process::Command};
+
+use fastrand::Rng;
+
+use super::{
+    apps,
+    differences::{Answer, announcement},
+    localize::Config,
+    requests::{self, Request},
+};
+use crate::harness::{ANN, Authority, Conn, Group, Setup, TlsClient, wait_until};
+
+pub struct Comparison {
+    /// Whether the import left nothing for the operator.
+    pub is_complete: bool,
+    pub requests: usize,
+    /// The differences that the report does not announce.
+    pub differences: Vec<String>,
+    /// How many requests showed each announced difference.
+    announced: BTreeMap<&'static str, usize>,
+    output: String,
+}
+
+impl Comparison {
+    pub fn of(text: &str, includes: &Path) -> Self {
+        let setup = Setup::new().file("htpasswd", ANN);
+        let config = Config::new(text, includes, &setup);
+        let requests = requests::make(&config, text, &mut Rng::with_seed(1));
+        let authority = Authority::new("test");
+        let hosts: BTreeSet<_> = requests.iter().map(|request| &*request.host).collect();
+        setup.write_identity("site", &authority.issue(&Vec::from_iter(hosts)));
+        let mut ports = config.apps.clone();
+        ports.sort_unstable();
+        ports.dedup();
+        let _apps: Vec<_> = ports.into_iter().map(|(port, is_fastcgi)| apps::start(port, is_fastcgi)).collect();
+        setup.write("nginx.conf", config.text(&setup));
+        let client = authority.client();
+        let expected = ask_nginx(&setup, &requests, &client);
+
+        let import = setup.cli_exactly(&["import", "$DIR/nginx.conf"]);
+        assert!(matches!(import.code, Some(0 | 3)), "{text}\n{import:?}");
+        let report = import.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+        let output = format!("{}\n{}", import.stdout, import.stderr).replace(&setup.fill("$DIR"), "");
+        let is_complete = import.code == Some(0);
+        let mut comparison = Self { is_complete, requests: requests.len(), differences: Vec::new(), announced: BTreeMap::new(), output };
+        setup.configure(&import.stdout);
+        let check = setup.cli(&["check"]);
+        if check.code != Some(0) {
+            comparison.differences.push(check.stderr);
+            return comparison;
+        }
+        let server = setup.start(&import.stdout);
+        let is_balanced = config.all("server").filter(|args| !args.is_empty()).count() > config.all("upstream").count();
+        for (request, (mut nginx, lacks_index)) in requests.iter().zip(expected) {
+            let mut ours = send(request, &client);
+            ours.align_with(&mut nginx, is_balanced);
+            let is_guarded = || {
+                let url = format!("{}{}", request.origin(), request.target);
+                let lines = server.cli(&["explain", "-X", &request.method, "--client", request.client, &url]).stdout;
+                lines.lines().any(|line| line.starts_with("guard "))
+            };
+            if nginx == ours {
+                continue;
+            }
+            match announcement(request, &nginx, &ours, lacks_index, is_guarded).filter(|words| report.contains(words)) {
+                Some(words) => *comparison.announced.entry(words).or_default() += 1,
+                None if !is_complete && ours.status == 403 => *comparison.announced.entry("refused").or_default() += 1,
+                None => comparison.differences.push(format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "")),
+            }
+        }
+        comparison
+    }
+
+    pub fn details(&self) -> String {
+        format!("{}\n{}\n", self.output, self.differences.iter().take(4).cloned().collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.is_complete { "complete" } else { "needs the operator" };
+        write!(f, "{state}, {} requests, {} differ, announced {:?}", self.requests, self.differences.len(), self.announced)
+    }
+}
+
+/// Returns nginx's answer to each request, and whether it came to a directory with no index.
+fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, bool)> {
+    let own = setup.fill("daemon off; master_process off; pid $DIR/nginx.pid; error_log $DIR/nginx.log;");
+    let mut nginx = Group::spawn(Command::new("/usr/sbin/nginx").args(["-e", "/dev/null", "-g", &own, "-c"]).arg(setup.path("nginx.conf")));
+    wait_until("nginx to listen", || {
+        assert_eq!(nginx.exit_status(), None, "{}\n{}", setup.read("nginx.conf"), setup.read("nginx.log"));
+        setup.path("nginx.pid").exists()
+    });
+    let ask = |request: &Request| {
+        setup.write("nginx.log", "");
+        let answer = send(request, client);
+        // nginx adds the slash before it looks for an index.
+        let with_slash = Request { target: format!("{}/", request.path()), ..request.clone() };
+        (answer.status == 301).then(|| send(&with_slash, client));
+        (answer, setup.read("nginx.log").contains("directory index of"))
+    };
+    requests.iter().map(ask).collect()
+}
+
+fn send(request: &Request, client: &TlsClient) -> Answer {
+    fn exchange<S: Read + Write>(mut conn: Conn<S>, request: &Request) -> Answer {
+        let host = format!("Host: {}", request.origin().split_once("://").unwrap().1);
+        let headers: Vec<_> = request.headers.iter().chain([&host]).map(String::as_str).collect();
+        conn.send_request(&format!("{} {}", request.method, request.target), &headers, "");
+        if conn.has_more() { Answer::of(request, &conn.read_response()) } else { Answer::default() }
+    }
+    let conn = Conn::open_from(request.client, &format!("127.0.0.1:{}", request.port));
+    if request.is_tls { exchange(client.secure(conn, &request.host).unwrap(), request) } else { exchange(conn, request) }
+}
