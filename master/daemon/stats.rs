@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use ipc::{Time, ToWorker, metrics::Totals};
 
+use super::Daemon;
 use crate::{
     child::WorkerChannels,
     control::{ControlClients, Request},
@@ -47,6 +48,23 @@ struct StatsRound {
     deadline: Time,
 }
 
+impl Daemon {
+    /// Ends a round that is complete, and starts the next. The totals add the master's own figures to the workers'.
+    pub(super) fn collect_stats(&mut self) {
+        self.shared.metrics.errors.merge(self.log.take_recent());
+        let response_cache = self.cache_stats();
+        let totals = || Totals {
+            sandbox_missing: self.current.as_ref().is_some_and(|current| current.loaded.sandbox_missing),
+            response_cache,
+            certificates: self.certificates.statuses(self.current.as_ref(), &self.shared),
+            ..self.shared.metrics.totals(&self.supervisor, Time::exact())
+        };
+        if let Some(round) = self.stats.advance(&mut self.channels, &mut self.clients, Time::exact(), totals) {
+            self.settle_drains(&round);
+        }
+    }
+}
+
 impl StatsCollector {
     pub fn request(&mut self, requester: Requester) {
         self.queued.insert(requester);
@@ -70,7 +88,7 @@ impl StatsCollector {
     }
 
     /// Sends `totals` to the requesters of a round that has ended, and starts the next round.
-    pub fn advance(
+    fn advance(
         &mut self,
         channels: &mut WorkerChannels,
         clients: &mut ControlClients,

@@ -23,6 +23,7 @@ use nix::{
 use worker::Prepared;
 
 use self::poll::{FilePoller, MIN_AGE};
+use super::Daemon;
 use crate::{child::WorkerChannels, logs::MasterLog, supervisor::Pid};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -37,14 +38,22 @@ pub struct FileWatch {
     unconfirmed: BTreeSet<(Pid, WatchedFile)>,
 }
 
+impl Daemon {
+    pub(super) fn poll_watched_files(&mut self) {
+        let generations = self.current.iter().chain(self.pending.iter().map(|(generation, _)| generation));
+        let configs: Vec<_> = generations.map(|generation| &generation.loaded.prepared).collect();
+        self.watch.poll(&mut self.channels, &configs, &mut self.log);
+    }
+}
+
 impl FileWatch {
-    /// Returns when the next [`poll`](Self::poll) is due. A server without watched files is never woken for it.
+    /// Returns when the next poll is due. A server without watched files is never woken for it.
     pub fn deadline(&self, channels: &WorkerChannels) -> Option<Time> {
         channels.info().any(|info| !info.watched_files.is_empty()).then_some(self.next_poll)
     }
 
     /// Polls the files if that is due. A change goes to the workers, and into the `configs` that later workers fork with.
-    pub fn poll(&mut self, channels: &mut WorkerChannels, configs: &[&Prepared], log: &mut MasterLog) {
+    fn poll(&mut self, channels: &mut WorkerChannels, configs: &[&Prepared], log: &mut MasterLog) {
         if Time::exact() < self.next_poll {
             return;
         }

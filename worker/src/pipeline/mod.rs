@@ -2,8 +2,11 @@
 //! error page, log.
 
 mod acme;
+mod alt_svc;
 mod checks;
 mod client;
+mod failure;
+mod record;
 mod route;
 mod route_match;
 mod trailers;
@@ -14,18 +17,15 @@ use std::{
     task::Poll,
 };
 
-use conf::{Action, Listener};
+use conf::Listener;
 
 use self::{checks::Checks, trailers::TrailerFilter};
 use crate::{
     access::guard,
     context::Worker,
     filter::{FilteredReply, LimitedBody},
-    handler::{self, Handlers, error_page},
-    lifecycle::Phase,
-    log::{self, Entry, log},
-    message::{AltSvc, Failure, Refusal, Reply, Request, RequestError, Response, Source, Status},
-    metrics,
+    handler::{self, Handlers},
+    message::{Refusal, Reply, Request, RequestError, Source},
     runtime::{self, Charge, Time},
 };
 
@@ -39,6 +39,12 @@ struct RequestContext {
     worker: &'static Worker,
     started: Time,
     route_match: RouteMatch<'static>,
+}
+
+impl RequestContext {
+    fn new(worker: &'static Worker) -> Self {
+        Self { worker, started: runtime::now(), route_match: RouteMatch::new(&worker.prepared.config) }
+    }
 }
 
 /// Serves a request. If `reply` is not finished afterwards, the front must cut the response off.
@@ -59,7 +65,7 @@ pub async fn serve(
         }
         Err(failure) => Err(failure),
     };
-    request.alt_svc = alt_svc(worker, listener, request);
+    request.alt_svc = alt_svc::decide(worker, listener, request);
     // The handler runs again after each guarded alias or `try_next`. Each such route comes up once, so the loop ends.
     loop {
         let alias = {
@@ -120,97 +126,4 @@ fn unless_cut_off<T>(
         Poll::Pending if worker.lifecycle.is_overdue() => Poll::Ready(Err(RequestError::CutOff)),
         poll => poll,
     })
-}
-
-/// Decides what a response says about HTTP/3. A site that verifies client certificates is not served over it.
-#[inline]
-fn alt_svc(worker: &Worker, listener: &Listener, request: &Request) -> Option<AltSvc> {
-    match listener.http3 {
-        true => (request.site.is_some() && request.client.client_ca.is_none()).then_some(AltSvc::Http3),
-        false => (listener.tls && runtime::now() < worker.clears_alt_svc_until.get()).then_some(AltSvc::Clear),
-    }
-}
-
-impl RequestContext {
-    fn new(worker: &'static Worker) -> Self {
-        Self { worker, started: runtime::now(), route_match: RouteMatch::new(&worker.prepared.config) }
-    }
-
-    async fn fail(&self, failure: RequestError, request: &Request, reply: &mut FilteredReply<'_, impl Reply>) {
-        let client = request.client.ip;
-        let (response, reason) = match failure {
-            RequestError::Page(response) => (*response, None),
-            RequestError::Close => return reply.status = Some(Status::CLOSED),
-            RequestError::NextRoute => (Response::new(Status::NOT_FOUND, None), None),
-            RequestError::Guarded(_) => (Response::new(Status::FORBIDDEN, None), None),
-            RequestError::Verbatim(answer) => {
-                let _charge = Charge::new(answer.1.capacity());
-                reply.mark_as_failure(answer.0.status, None);
-                return drop(reply.send_whole(answer.0, &answer.1).await);
-            }
-            RequestError::Refused(Refusal { status, reason }) => {
-                log!(
-                    Info,
-                    request = request,
-                    kind = reason,
-                    "refused a request from {client} with {}: {reason}",
-                    status.0
-                );
-                (Response::new(status, None), Some(reason))
-            }
-            RequestError::Failed(failure) => {
-                let Failure { status, level, cause } = *failure;
-                log::report(level, request, status.reason(), format_args!("{cause}"));
-                (Response::new(status, None), None)
-            }
-            RequestError::CutOff => {
-                // The client gets no response, since one might make it repeat what the app has begun.
-                reply.status.get_or_insert(Status::SERVICE_UNAVAILABLE);
-                let setting = if self.worker.lifecycle.phase() == Phase::Stopping { "stop" } else { "drain" };
-                return log!(
-                    Warn,
-                    request = request,
-                    "cut off a request, as its worker has to exit (server.{setting}_timeout)"
-                );
-            }
-            RequestError::Client(error) if error.is_local() => {
-                return log!(Warn, request = request, "cannot send the response: {error}");
-            }
-            RequestError::Client(error) if error.is_timeout() => {
-                return log!(Info, request = request, "{client} took nothing of its response for timeouts.send");
-            }
-            RequestError::Client(error) => {
-                return log!(Debug, request = request, "lost the connection to {client}: {error}");
-            }
-        };
-        if reply.status.is_none() {
-            reply.mark_as_failure(response.status, self.route_match.route);
-            // A client that is gone by now needs no page.
-            let _ = match response.status < Status::BAD_REQUEST {
-                true => reply.send_whole(response, b"").await,
-                false => {
-                    error_page::send(self.worker.prepared, self.route_match.settings, request, response, reason, reply)
-                        .await
-                }
-            };
-        }
-    }
-
-    fn record(&self, request: &Request, received: u64, reply: &FilteredReply<'_, impl Reply>) {
-        let status = reply.status.unwrap_or(Status::CLIENT_GONE);
-        let (sent, duration) = (reply.sent, runtime::now() - self.started);
-        let index = self.route_match.site.and_then(|site| self.worker.prepared.config.sites.element_offset(site));
-        // The status page would otherwise show its own polling as traffic.
-        if status != Status::OK || !request.route.is_some_and(|route| matches!(route.action, Action::Status)) {
-            metrics::request(index, status, received, sent, duration);
-            if let Some(cached) = request.cache.get() {
-                metrics::cached(cached.outcome);
-            }
-        }
-        if let Some(target) = self.route_match.settings.access_log {
-            let site = self.route_match.site.map_or("", |site| &site.name);
-            let (format, response_fields) = (&*self.route_match.settings.log_format, reply.logged_fields.as_deref());
-            log::access(target, &Entry { request, site, status, received, sent, duration, format, response_fields });
-        }
-    }
 }
