@@ -5,11 +5,15 @@ const NOT_NEEDED: &str = "nothing is needed";
 const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["http", "events"], "use [server], [defaults] and [[site]]"),
     (&["location"], "add a [[site.route]] with `prefix`, `path` or `regex`"),
-    (&["if", "map"], "add a [[site.route]] with `methods`, `client`, `header` or `query`"),
+    (&["if", "map", "geo"], "add a [[site.route]] with `methods`, `client`, `header`, `query` or `exists`"),
     (&["server_name"], "use `hosts` in [[site]]"),
     (&["default_server"], "leave out the site's `hosts`"),
     (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = \"auto\"` or `tls = { cert, key }` in [[site]]"),
     (&["ssl_client_certificate", "ssl_verify_client"], "use `tls.client_ca` in [[site]]"),
+    (&["ssl_crl"], "use `tls.client_crl` in [[site]]"),
+    (&["ssl_protocols"], "use `tls.min_version` in [[site]]; the default is TLS 1.2"),
+    (&["acme_issuer", "acme_certificate"], "use `tls = \"auto\"` in [[site]], and [acme] for the authority"),
+    (&["quic"], "use `http3 = true` in [server]"),
     (&["proxy_pass", "grpc_pass"], "use `proxy` in [[site.route]]"),
     (&["fastcgi_pass", "fastcgi_index", "fastcgi_split_path_info"], "use `php` in [[site.route]]"),
     (&["fastcgi_param"], "use `php_params` in [[site.route]]"),
@@ -31,6 +35,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_cache_use_stale", "proxy_cache_background_update"], "use `cache.stale`"),
     (&["proxy_cache_bypass", "proxy_no_cache"], "use `cache.bypass_cookies`"),
     (&["proxy_cache_key"], "use `cache.key` or `cache.ignore_query`"),
+    (&["proxy_cache_purge", "fastcgi_cache_purge"], "use `purge = true` in [[site.route]], or `turnpike purge`"),
     (&["proxy_cache_lock", "proxy_cache_revalidate"], NOT_NEEDED),
     (&["gzip", "gzip_types", "gzip_vary", "brotli"], "use `compress`"),
     (&["gzip_static", "brotli_static"], "use `precompressed`"),
@@ -45,7 +50,9 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["auth_request"], "use `forward_auth`"),
     (&["auth_request_set"], "use `forward_auth.copy_headers`"),
     (&["limit_req", "limit_req_zone"], "use `rate_limit`"),
+    (&["limit_conn", "limit_conn_zone"], "use `concurrency_limit`, and `max_client_connections` in [server]"),
     (&["limit_rate"], "use `max_rate`"),
+    (&["limit_rate_after"], "use `max_rate_after`"),
     (&["limit_except"], "use `methods` in [[site.route]]"),
     (&["worker_processes"], "use `workers` in [server]"),
     (&["worker_connections", "worker_rlimit_nofile"], "use `max_connections` in [server]"),
@@ -54,18 +61,21 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["open_file_cache"], "use `file_cache` in [server]"),
     (&["client_header_timeout"], "use `header_timeout` in [server]"),
     (&["large_client_header_buffers", "proxy_buffer_size"], "use `max_header_size` in [server]"),
-    (&["set_real_ip_from", "real_ip_header"], "use `trusted_proxies` in [server]"),
+    (&["set_real_ip_from"], "use `trusted_proxies` in [server]"),
+    (&["real_ip_header"], "use `client_ip_header` in [server], with `trusted_proxies`"),
     (&["error_log"], "use `error` in [log], or `error_log` in a site"),
     (&["log_format"], "use `format` in [log], or `log_format` in a site"),
     (&["stream", "ssl_preread"], "add a [[stream]], with `hosts` to select it by SNI"),
+    (&["proxy_timeout"], "use `timeouts.tunnel`"),
+    (&["proxy_responses"], "use `responses` in [[stream]]"),
     (&["least_conn", "ip_hash"], "use `balance` in [upstream.NAME]"),
     (&["proxy_next_upstream", "proxy_next_upstream_tries"], "use `retry_on` and `tries` in [upstream.NAME]"),
     (&["sendfile", "tcp_nopush", "tcp_nodelay", "aio", "http2", "server_tokens"], NOT_NEEDED),
-    (&["ssl_protocols", "ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
+    (&["ssl_ciphers", "ssl_session_cache"], NOT_NEEDED),
     (&["proxy_http_version", "resolver"], NOT_NEEDED),
     (&["proxy_redirect"], "use `rewrite_location`, whose default handles the app's own address"),
     (&["proxy_cookie_path", "proxy_cookie_domain"], "use `rewrite_cookie`"),
-    (&["sub_filter", "limit_conn", "uwsgi_pass", "mail"], "Turnpike has nothing"),
+    (&["sub_filter", "uwsgi_pass", "mail"], "Turnpike has nothing"),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[
@@ -83,6 +93,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("proxy_add_x_forwarded_for", "{client_ip}"),
     ("remote_user", "{user}"),
     ("request_id", "{request_id}"),
+    ("otel_trace_id", "{trace_id}"),
     ("status", "{status}"),
     ("body_bytes_sent", "{bytes_sent}"),
     ("request_time", "{duration}"),
@@ -116,6 +127,9 @@ pub(crate) fn variable(text: &str, groups: usize) -> Option<(String, String)> {
             Some((_, ours)) => (*ours).into(),
             None if name.parse().is_ok_and(|group| (1..=groups).contains(&group)) => format!("{{{name}}}"),
             None if name.starts_with("cookie_") => format!("{{{}}}", name.replacen('_', ".", 1)),
+            None if let Some(header) = name.strip_prefix("sent_http_") => {
+                format!("{{response.{}}}", header.replace('_', "-"))
+            }
             None => format!("{{header.{}}}", name.strip_prefix("http_")?.replace('_', "-")),
         };
         Some((format!("${name}"), ours))
