@@ -40,8 +40,6 @@ tests:
       - { series: 'turnpike_certificate_expiry_timestamp_seconds{name="long"}', values: 8640000x70 }
       - { series: 'turnpike_certificate_start_timestamp_seconds{name="gone"}', values: -7776000x70 }
       - { series: 'turnpike_certificate_expiry_timestamp_seconds{name="gone"}', values: 60x70 }
-      - { series: 'turnpike_certificate_failures{instance="a", name="late"}', values: 1+1x70 }
-      - { series: 'turnpike_certificate_failures{instance="a", name="short"}', values: 0x29 1x40 }
     alert_rule_test:
       - alertname: TurnpikeCertificateExpiresSoon
         eval_time: 1h
@@ -55,6 +53,24 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, name: gone }
             exp_annotations: { summary: The certificate for gone has expired }
+
+  - name: failures to get a certificate
+    interval: 1m
+    input_series:
+      - { series: 'turnpike_certificate_failures{instance="a", name="late"}', values: 1+1x70 }
+      - { series: 'turnpike_certificate_expiry_timestamp_seconds{instance="a", name="late"}', values: 867600x70 }
+      - { series: 'turnpike_certificate_failures{instance="a", name="brief"}', values: 0x29 1x40 }
+      - { series: 'turnpike_certificate_expiry_timestamp_seconds{instance="a", name="brief"}', values: 867600x70 }
+      - { series: 'turnpike_certificate_failures{instance="a", name="never"}', values: 1+1x70 }
+      - { series: 'turnpike_certificate_failures{instance="a", name="ordered"}', values: 0x70 }
+    alert_rule_test:
+      - alertname: TurnpikeCertificateMissing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, name: never }
+            exp_annotations:
+              summary: Turnpike on a has no certificate for never
+              description: "`turnpike certs` shows the last error."
       - alertname: TurnpikeCertificateRenewalFailing
         eval_time: 65m
         exp_alerts:
@@ -102,6 +118,41 @@ tests:
             exp_annotations:
               summary: 10% of the requests to failing get 5xx
               description: "`turnpike status` shows the recent errors."
+
+  - name: streams
+    interval: 1m
+    input_series:
+      - { series: 'turnpike_stream_sessions_total{stream="failing", code="200"}', values: 0+80x20 }
+      - { series: 'turnpike_stream_sessions_total{stream="failing", code="502"}', values: 0+20x20 }
+      - { series: 'turnpike_stream_sessions_total{stream="guarded", code="200"}', values: 0+10x20 }
+      - { series: 'turnpike_stream_sessions_total{stream="guarded", code="403"}', values: 0+500x20 }
+      - { series: 'turnpike_stream_sessions_total{stream="quiet", code="502"}', values: 0+0.5x20 }
+    alert_rule_test:
+      - alertname: TurnpikeStreamFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: failing }
+            exp_annotations:
+              summary: 20% of the sessions of the stream failing fail
+              description: "`turnpike status` shows the recent errors."
+
+  - name: the response cache
+    interval: 1m
+    input_series:
+      - { series: 'turnpike_cache_evictions_total{instance="small"}', values: 0+100x130 }
+      - { series: 'turnpike_cache_entries{instance="small"}', values: 1000x130 }
+      - { series: 'turnpike_cache_evictions_total{instance="full"}', values: 0+100x130 }
+      - { series: 'turnpike_cache_entries{instance="full"}', values: 50000x130 }
+      - { series: 'turnpike_cache_evictions_total{instance="quiet"}', values: 0+1x130 }
+      - { series: 'turnpike_cache_entries{instance="quiet"}', values: 10x130 }
+    alert_rule_test:
+      - alertname: TurnpikeCacheTooSmall
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: small }
+            exp_annotations:
+              summary: The response cache on small evicts more in an hour than it holds
+              description: Raise `server.cache_size`, or leave parameters out of the key with `cache.ignore_query`.
 
   - name: workers and logs
     interval: 1m

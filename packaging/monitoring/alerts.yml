@@ -38,8 +38,18 @@ groups:
         annotations:
           summary: "The certificate for {{ $labels.name }} has expired"
 
+      # A name that has never had a certificate has no expiry to alert on, and its handshakes fail.
+      - alert: TurnpikeCertificateMissing
+        expr: turnpike_certificate_failures > 0 unless turnpike_certificate_expiry_timestamp_seconds
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Turnpike on {{ $labels.instance }} has no certificate for {{ $labels.name }}"
+          description: "`turnpike certs` shows the last error."
+
       - alert: TurnpikeCertificateRenewalFailing
-        expr: turnpike_certificate_failures > 0
+        expr: turnpike_certificate_failures > 0 and turnpike_certificate_expiry_timestamp_seconds
         for: 1h
         labels:
           severity: warning
@@ -76,6 +86,29 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.site }} get 5xx"
           description: "`turnpike status` shows the recent errors."
+
+      # A stream's 502 and 503 mean that no backend was reached, or that there was no room for a flow.
+      - alert: TurnpikeStreamFailing
+        expr: |
+          sum without (code) (rate(turnpike_stream_sessions_total{code=~"5.."}[5m]))
+            / sum without (code) (rate(turnpike_stream_sessions_total[5m])) > 0.05
+          and sum without (code) (increase(turnpike_stream_sessions_total{code=~"5.."}[5m])) >= 5
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the sessions of the stream {{ $labels.stream }} fail"
+          description: "`turnpike status` shows the recent errors."
+
+      # A full cache always evicts. It is too small if all of it is replaced within an hour.
+      - alert: TurnpikeCacheTooSmall
+        expr: increase(turnpike_cache_evictions_total[1h]) > turnpike_cache_entries > 100
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The response cache on {{ $labels.instance }} evicts more in an hour than it holds"
+          description: "Raise `server.cache_size`, or leave parameters out of the key with `cache.ignore_query`."
 
       - alert: TurnpikeWorkerSaturated
         expr: rate(turnpike_worker_busy_seconds_total[5m]) > 0.9

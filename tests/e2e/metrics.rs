@@ -186,7 +186,12 @@ fn the_manual_lists_exactly_the_metrics_that_there_are() {
     let manual = include_str!("../../docs/metrics.md").split("\n## ").nth(1).unwrap();
     let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('|').next());
     let listed: BTreeSet<_> = rows.flat_map(|names| names.split('`').step_by(2)).collect();
-    let response = Server::start(WATCH).get("/metrics");
+    let config = format!(
+        "[server]\ncache_dir = 'cache'\n{WATCH}[[site]]\nlisten_tls = 'unix:$DIR/tls.sock'
+        tls = {{ cert = 'site.crt', key = 'site.key' }}\nroute = {{ proxy = 'unix:$DIR/app.sock', cache = true }}"
+    );
+    let setup = Setup::new().identity("site", &Authority::new("metrics").issue(&["example.com"]));
+    let response = setup.start(&config).get("/metrics");
     let served = response.text().lines().filter_map(|line| line.strip_prefix("# TYPE turnpike_")?.split(' ').next());
     assert_eq!(listed, served.collect());
 }

@@ -12,11 +12,15 @@ use crate::harness::*;
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/monitoring/");
 
-/// Sites that give every metric a sample: one with a certificate and an app, and one whose app and log both fail.
+/// A config that gives every metric a sample. One site has a certificate and a cached app, and another an app and a log
+/// that both fail. The automatic certificate of `localhost` is issued, and that of `www.example.com` has no authority.
 const SITES: &str = "
+    [server]\ncache_dir = 'cache'\nstate_dir = 'state'\n[acme]\ndirectory = 'http://$DEAD/'
     [[site]]\nlisten_tls = '$TLS'\nhosts = 'example.com'\ntls = { cert = 'site.crt', key = 'site.key' }
-    [[site.route]]\nproxy = '$APP'
-    [[site]]\nlisten = '$BROKEN'\naccess_log = '/dev/full'\n[[site.route]]\nproxy = '$DEAD'";
+    [[site.route]]\nproxy = '$APP'\ncache.lifetime = '1h'
+    [[site]]\nlisten_tls = '$TLS'\nhosts = ['localhost', 'www.example.com']\ntls = 'auto'\nroute.respond = 204
+    [[site]]\nlisten = '$BROKEN'\naccess_log = '/dev/full'\n[[site.route]]\nproxy = '$DEAD'
+    [[stream]]\nlisten = '$STREAM'\nproxy = '$DEAD'";
 
 fn read(name: &str) -> String {
     fs::read_to_string(format!("{DIR}{name}")).unwrap()
@@ -30,7 +34,7 @@ fn alert_names(text: &str) -> BTreeSet<&str> {
 /// Returns the queries of the dashboard's panels and annotations, with everything selected.
 fn queries(json: &Value) -> Vec<String> {
     let select_all = |query: &str| {
-        ["$instance", "$site", "$upstream"]
+        ["$instance", "$site", "$upstream", "$stream"]
             .iter()
             .fold(query.replace("$__rate_interval", "1m"), |query, name| query.replace(name, ".*"))
     };
@@ -81,12 +85,13 @@ fn with_the_recipe_every_panel_has_data_and_real_faults_raise_their_alerts() {
     let recipe = recipe.with("/usr/share/turnpike/monitoring/", DIR).with("/etc/prometheus/", "$DIR/");
     let (app, authority) = (App::listen().saying("hello"), Authority::new("monitoring"));
     let setup = Setup::new().identity("site", &authority.issue(&["example.com"])).var("APP", app.address());
-    let setup = ["TLS", "BROKEN", "DEAD"].iter().fold(setup, |setup, name| setup.var(name, free_address()));
+    let setup = ["TLS", "BROKEN", "STREAM", "DEAD"].iter().fold(setup, |setup, name| setup.var(name, free_address()));
     let server = setup.start(&(recipe.config(0) + SITES));
     let make_traffic = || {
         let mut client = authority.client().connect(&server.fill("$TLS"), "example.com");
         assert_eq!(client.ask("GET /", &["Host: example.com"], "").status, 200);
         assert_eq!(Conn::open(&server.fill("$BROKEN")).get("/").status, 502);
+        Conn::open(&server.fill("$STREAM")).expect_close();
     };
     make_traffic();
 
@@ -103,8 +108,10 @@ fn with_the_recipe_every_panel_has_data_and_real_faults_raise_their_alerts() {
     let (rules, dashboard) = (read("alerts.yml"), read("dashboard.json"));
     let words = [&rules, &dashboard].map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
     let metrics: BTreeSet<_> = words.into_iter().flatten().filter(|word| word.starts_with("turnpike_")).collect();
-    let alerts = ["ReloadFailed", "BackendDown", "UpstreamDown", "High5xxRate", "LogLinesDropped"];
+    let alerts = ["ReloadFailed", "BackendDown", "UpstreamDown", "High5xxRate", "StreamFailing", "LogLinesDropped"];
     let alerts = alerts.map(|name| format!("ALERTS{{alertname='Turnpike{name}'}}"));
+    let alerts =
+        alerts.into_iter().chain(["ALERTS{alertname='TurnpikeCertificateMissing', name='www.example.com'}".into()]);
     let panels = queries(&serde_json::from_str(&dashboard).unwrap());
     assert!(panels.len() > 20);
     for query in metrics.into_iter().map(String::from).chain(panels).chain(alerts) {
@@ -113,6 +120,12 @@ fn with_the_recipe_every_panel_has_data_and_real_faults_raise_their_alerts() {
             prometheus.finds(&query)
         });
     }
-    let healthy = format!("ALERTS{{upstream='{}'}} or ALERTS{{site='example.com'}}", app.address());
-    assert!(!prometheus.finds(&format!("{healthy} or ALERTS{{alertname=~'TurnpikeDown|TurnpikeCertificate.*'}}")));
+    for healthy in [
+        &format!("upstream='{}'", app.address()),
+        "site='example.com'",
+        "name=~'example.com|localhost'",
+        "alertname=~'TurnpikeDown|TurnpikeCacheTooSmall'",
+    ] {
+        assert!(!prometheus.finds(&format!("ALERTS{{{healthy}}}")), "{healthy}");
+    }
 }
