@@ -143,6 +143,8 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
     }
     if let Action::Php(php) = &route.action {
         told.extend(php.params.iter().flat_map(|(_, value)| &value.parts).filter_map(placeholder));
+        // These choose the script.
+        told.extend(php.root.selectors().cloned());
         // A script gets the user in REMOTE_USER.
         told.push(Placeholder::User);
     }

@@ -44,6 +44,9 @@ fn collect(sites: &[Site], defaults: &Settings) -> GuardedDirs {
                     }
                 }
                 RootDir::PerHost(dir) => {
+                    for target in site.hosts.iter().filter_map(|host| link_target(dir, host)) {
+                        fixed.entry(target).or_default().push(index);
+                    }
                     for dir in [HostDir::clone(dir), dir.real()] {
                         let hosts = per_host.entry(dir).or_default();
                         site.hosts.iter().for_each(|host| _ = hosts.add(host, index));
@@ -55,6 +58,14 @@ fn collect(sites: &[Site], defaults: &Settings) -> GuardedDirs {
     }
     let longest_fixed = fixed.keys().map(Vec::len).max().unwrap_or(0);
     GuardedDirs { fixed, longest_fixed, per_host: per_host.into_iter().collect() }
+}
+
+/// Returns the real path of a host's directory, if that host's entry is a link. The target has another name, which a
+/// client could give as its host.
+fn link_target(dir: &HostDir, host: &str) -> Option<Vec<u8>> {
+    let path = dir.of(host)?;
+    let entry = path.ancestors().find(|entry| entry.parent() == Some(dir.base()))?;
+    entry.is_symlink().then(|| real_path(&path))
 }
 
 /// Whether any guard of `site` may cover a file in `dir`. The guards of `[defaults]` do not count, since every site has

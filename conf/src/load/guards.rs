@@ -10,8 +10,8 @@ use foldhash::HashMap;
 
 use crate::{
     model::{
-        AccessRules, Action, Address, GuardMap, HostDir, IfMissing, Matcher, Placeholder, Resource, Rewrite, RootDir,
-        Route, RouteScope, Site, Template, TemplatePart, Upstream, UrlMapping, real_path,
+        AccessRules, Action, Address, CleanUrl, GuardMap, HostDir, IfMissing, Matcher, Resource, Rewrite, RootDir,
+        Route, RouteScope, Site, Upstream, UrlMapping, real_path,
     },
     read::{Context, TableReader},
 };
@@ -122,7 +122,7 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
         has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
         has_methods: routes.iter().flat_map(|route| &route.matchers).any(|it| matches!(it, Matcher::Methods(_))),
         has_field_guards: guard_matchers.any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
-        try_files: clean_url_candidates(routes),
+        clean_urls: clean_urls(routes),
         routes: scopes,
         guarded,
     }
@@ -135,14 +135,11 @@ fn scope(route: &Route) -> RouteScope {
 }
 
 /// Returns the distinct candidates of `try_files` that add something to `{path}`.
-fn clean_url_candidates(routes: &[Route]) -> Vec<Template> {
-    let mut distinct = Vec::new();
+fn clean_urls(routes: &[Route]) -> Vec<CleanUrl> {
+    let mut distinct: Vec<CleanUrl> = Vec::new();
     for candidate in routes.iter().filter_map(|route| route.action.root()).flat_map(|root| &root.try_files) {
-        let is_slash = |part: &&TemplatePart| matches!(part, TemplatePart::Text(text) if text == "/");
-        let adds = candidate.parts.iter().filter(|part| !is_slash(part)).count() > 1;
-        if adds && candidate.parts.contains(&TemplatePart::Request(Placeholder::Path)) && !distinct.contains(candidate)
-        {
-            distinct.push(candidate.clone());
+        if distinct.iter().all(|known| known.candidate != *candidate) {
+            distinct.extend(CleanUrl::new(candidate));
         }
     }
     distinct

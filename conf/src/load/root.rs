@@ -9,7 +9,7 @@ use std::{
 
 use super::Loader;
 use crate::{
-    model::{DocumentRoot, HostDir, Placeholder, RootDir, Template, TemplatePart},
+    model::{DocumentRoot, HeaderMode, HeaderRule, HostDir, Placeholder, RootDir, Settings, Template, TemplatePart},
     read::{Node, TableReader, TemplateUse, first_placeholder},
 };
 
@@ -75,6 +75,26 @@ impl Loader {
         }
         self.roots.insert(path.clone());
         path
+    }
+}
+
+/// Adds the headers that select a file to `Vary`, or a shared cache would give one client's file to another. A rule that
+/// replaces `Vary` leaves that to the operator.
+pub(super) fn vary_by_selectors(root: &DocumentRoot, settings: &mut Arc<Settings>) {
+    let header = |selector: &Placeholder| match selector {
+        Placeholder::Header(name) => Some(name.clone()),
+        Placeholder::Cookie(_) => Some("Cookie".into()),
+        _ => None,
+    };
+    let values: Vec<_> =
+        root.selectors().filter_map(header).map(|name| Template { parts: vec![TemplatePart::Text(name)] }).collect();
+    let replaces = |rule: &HeaderRule| {
+        rule.name.eq_ignore_ascii_case("Vary") && rule.mode == HeaderMode::Set && rule.types.is_empty()
+    };
+    if !values.is_empty() && !settings.response_headers.iter().any(replaces) {
+        let rule =
+            HeaderRule { name: "Vary".into(), values, mode: HeaderMode::Add, types: Vec::new(), on_errors: true };
+        Arc::make_mut(settings).response_headers.push(rule);
     }
 }
 

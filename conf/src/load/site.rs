@@ -4,7 +4,7 @@ use super::{
     Loader, access, action, cache, certificates, guards, hide,
     inherit::{Layer, LayerScope},
     listeners::{self, SiteAddress},
-    matcher, php_root, unreachable,
+    matcher, php_root, root, unreachable,
 };
 use crate::{
     keys,
@@ -91,6 +91,9 @@ impl Loader {
         let rewrite = action::rewrite(fields, groups);
         let tries_next = action::tries_next(fields);
         let action = self.action(fields, groups)?;
+        if let Some(root) = action.root() {
+            root::vary_by_selectors(root, &mut settings);
+        }
         php_root::check(fields, &action, &settings);
         cache::check_route(fields, &action);
         Some(Route {

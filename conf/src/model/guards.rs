@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, BasicAuth, ConcurrencyLimit, ForwardAuth, Networks, RateLimit, Route, Settings, Template};
+use super::{Action, BasicAuth, CleanUrl, ConcurrencyLimit, ForwardAuth, Networks, RateLimit, Route, Settings};
 
 /// The access rules of a site or route, or the subset that a request has yet to pass.
 #[derive(Debug, Clone, Copy)]
@@ -93,7 +93,7 @@ pub struct GuardMap {
     /// Whether any route has `methods`.
     pub has_methods: bool,
     /// The distinct candidates of `try_files` that give a file a second URL, such as `{path}.html`.
-    pub try_files: Vec<Template>,
+    pub clean_urls: Vec<CleanUrl>,
     /// Whether any route with a guard has `header` or `query`.
     pub has_field_guards: bool,
 }

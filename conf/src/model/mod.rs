@@ -2,6 +2,7 @@
 
 mod cache;
 mod certificates;
+mod clean_url;
 mod guarded_dirs;
 mod guards;
 mod headers;
@@ -27,6 +28,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use cache::*;
 pub use certificates::*;
+pub use clean_url::*;
 pub use guarded_dirs::*;
 pub use guards::*;
 pub use headers::*;

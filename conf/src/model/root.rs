@@ -32,18 +32,25 @@ impl DocumentRoot {
         }
     }
 
-    /// Iterates over the placeholders of `try_files` by which a client names a file other than through its path.
+    /// Iterates over the [selectors](Template::selectors) of all candidates.
     pub fn selectors(&self) -> impl Iterator<Item = &Placeholder> {
-        self.try_files.iter().flat_map(|candidate| &candidate.parts).filter_map(|part| match part {
-            TemplatePart::Request(Placeholder::Path | Placeholder::Capture(_)) => None,
-            TemplatePart::Request(other) => Some(other),
-            _ => None,
-        })
+        self.try_files.iter().flat_map(Template::selectors)
     }
 
     /// Whether a candidate of `try_files` may be the same file for every path.
     pub fn has_stand_in(&self) -> bool {
         self.try_files.iter().any(|candidate| !candidate.parts.contains(&TemplatePart::Request(Placeholder::Path)))
+    }
+}
+
+impl Template {
+    /// Iterates over the placeholders by which a client names a file other than through its path.
+    pub fn selectors(&self) -> impl Iterator<Item = &Placeholder> {
+        self.parts.iter().filter_map(|part| match part {
+            TemplatePart::Request(Placeholder::Path | Placeholder::Capture(_)) => None,
+            TemplatePart::Request(other) => Some(other),
+            _ => None,
+        })
     }
 }
 

@@ -76,6 +76,39 @@ fn the_same_holds_for_placeholders_in_try_files() {
 }
 
 #[test]
+fn a_host_that_a_site_lists_opens_no_directory_that_another_placeholder_names() {
+    let server = with_files(&["sites/admin/f", "sites/pick.test/g", "sites/open/f"]).start(
+        "[[site]]\nlisten = '$ADDR'\nhosts = 'admin.test'\nallow = []\nroute.root = 'sites/admin'
+        [[site]]\nlisten = '$ADDR'\nhosts = 'pick.test'
+        route = { root = 'sites', try_files = ['/{host}{path}', '/{query}{path}'] }",
+    );
+    assert_statuses(
+        &server,
+        &[("pick.test", "/g", 200), ("pick.test", "/f?open", 200), ("pick.test", "/f?admin", 404)],
+    );
+}
+
+#[test]
+fn the_target_of_a_guarded_hosts_link_is_guarded_too() {
+    let setup = with_files(&["sites/admin/public/f", "sites/open/public/f"]);
+    symlink("admin", setup.path("sites/admin.test")).unwrap();
+    let server = setup.start(
+        "[[site]]\nlisten = '$ADDR'\nhosts = 'admin.test'\nallow = '127.0.0.1'\nroute.root = 'sites/{host}/public'
+        [[site]]\nlisten = '$ADDR'\nroute.root = 'sites/{host}/public'",
+    );
+    assert_statuses(&server, &[("admin.test", "/f", 200), ("open", "/f", 200), ("admin", "/f", 404)]);
+}
+
+#[test]
+fn a_path_does_not_lead_around_the_guards_of_another_host_in_the_same_site() {
+    let server = with_files(&["sites/a/private/f", "sites/b/static/private/f"]).start(
+        "[[site.route]]\nprefix = '/private'\nrespond = 403
+        [[site.route]]\nroot = 'sites'\ntry_files = ['/{host}{path}', '{path}']",
+    );
+    assert_statuses(&server, &[("a", "/private/f", 403), ("b", "/a/private/f", 404), ("b", "/static/private/f", 200)]);
+}
+
+#[test]
 fn a_guard_holds_between_fixed_roots_and_those_of_hosts_in_one_site() {
     let files = ["f", "one/f", "two/f", "three/f", "four/f"].map(|name| format!("sites/a/{name}"));
     let server = with_files(&files.each_ref().map(String::as_str)).start(

@@ -114,6 +114,51 @@ fn a_guard_holds_for_both_names_of_a_file() {
 }
 
 #[test]
+fn a_guard_holds_for_a_file_whichever_value_leads_to_it() {
+    let files = ["open", "members/a", "note.txt", "note.txt.gz", "docs/index.html", "shop/index.html", "api/a"];
+    let files = files.map(|name| format!("www/en/{name}"));
+    let setup = with_files(&files.each_ref().map(String::as_str)).file("img/img/members/a", "");
+    let server = setup.file("www/offer.de.html", "").file("www/raw/members/a", "").start(
+        "[[site.route]]\npath = ['/note.txt', '/docs/', '/shop/index.html', '/offer']\nrespond = 403
+        [[site.route]]\nprefix = '/members'\nallow = []\nuse = 'translated'
+        [[site.route]]\nprefix = '/api'\nallow = []\nrespond = 204
+        [[site.route]]\nprefix = '/img'\nroot = 'img'
+        [[site.route]]\nprefix = '/raw'\nroot = 'www'
+        [[site.route]]\nuse = 'translated'\nlisting = true
+        [snippet.translated]\nroot = 'www'
+        try_files = ['/{cookie.lang}{path}', '{path}.{header.X-Lang}.html', '{path}']",
+    );
+    let guarded = ["members/a", "members/", "note.txt", "note.txt.gz", "docs/index.html", "shop/"];
+    let guarded = guarded.map(|name| format!("/en/{name}"));
+    for target in guarded.iter().map(String::as_str).chain(["/offer.de.html", "/raw/members/a"]) {
+        for cookie in ["Cookie: a=b", "Cookie: lang=en", "Cookie: lang=fr"] {
+            assert_eq!(get(&server, target, &[cookie]).status, 403, "{target} {cookie}");
+        }
+    }
+    // No guarded URL leads to these.
+    assert_statuses(&server, &[("/en/open", 200), ("/en/api/a", 200), ("/img/members/a", 200), ("/x/members/a", 404)]);
+    let listing = server.get("/en/");
+    assert!(listing.text().contains("open") && !listing.text().contains("members"), "{}", listing.text());
+}
+
+#[test]
+fn caches_learn_which_headers_select_the_file_or_script() {
+    let keys = "try_files = ['/{cookie.lang}{path}', '/{header.X-Theme}{path}', '{path}']";
+    let server = serving(with_files(&["www/a"]), keys);
+    assert_eq!(server.get("/a").all("vary"), ["Cookie, X-Theme"]);
+    let server = serving(with_files(&["www/a"]), &format!("{keys}\nresponse_headers.Vary = false"));
+    assert_eq!(server.get("/a").header("vary"), None);
+
+    let fpm = App::listen().echoing_cgi();
+    let keys = format!("try_files = '/{{header.X-App}}.php'\nphp = '{}'\ncache.lifetime = '1h'", fpm.address());
+    let server = serving(with_files(&["www/a.php", "www/b.php"]), &format!("{keys}\n[server]\ncache_dir = 'cache'"));
+    for name in ["a", "b", "a"] {
+        let response = get(&server, "/", &[&format!("X-App: {name}")]);
+        assert_eq!(response.param("SCRIPT_NAME"), Some(&*format!("/{name}.php")));
+    }
+}
+
+#[test]
 fn a_stand_in_is_not_sent_to_an_acme_challenge_without_a_login() {
     let server = with_files(&["www/index.html"]).start(
         "[[site]]\nlisten = '$ADDR'\nallow = []\n[[site.route]]\nroot = 'www'\ntry_files = ['{path}', '/index.html']",

@@ -48,7 +48,7 @@ impl Actions for DryRun<'_> {
             && let IfMissing::File(fallback) = if_missing
             && files::fallback_applies(fallback.as_bytes(), path, request, &route.settings)
         {
-            for dir in search.dirs.open_to(fallback.as_bytes()) {
+            for dir in search.dirs.open_to(&files::Candidate::constant(fallback.as_bytes())) {
                 if self.describe_file(dir, fallback.as_bytes(), true, true).await? {
                     break;
                 }
@@ -98,12 +98,12 @@ impl Actions for DryRun<'_> {
 impl DryRun<'_> {
     /// Prints each candidate in each directory, up to the first that would be served. Returns whether there is one.
     async fn describe_search(&mut self, search: &files::Search<'_>) -> Result<bool, RequestError> {
-        if search.dirs.with_owners(b"").next().is_none() {
+        if search.dirs.is_empty() {
             self.text.line("file", format_args!("root has no directory for the host {:?}", self.request.host()));
         }
         for candidate in search.candidates() {
             let path = &*candidate.path;
-            for (dir, owner) in search.dirs.with_owners(path) {
+            for (dir, owner) in search.dirs.with_owners(&candidate) {
                 if let Some(site) = owner {
                     let (dir, path) = (dir.display(), String::from_utf8_lossy(path));
                     self.text

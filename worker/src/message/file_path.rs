@@ -7,8 +7,6 @@ use super::{Request, template};
 /// Linux's PATH_MAX. No file has a longer path.
 const MAX_PATH: usize = 4096;
 
-const PATH: TemplatePart = TemplatePart::Request(Placeholder::Path);
-
 /// Returns the path that `candidate` names for a request whose decoded path under the root is `path`. It starts with a
 /// slash, and has no dot segment, repeated slash or NUL. Returns `None` if the request's values make no such path.
 pub fn expand(candidate: &Template, request: &Request, path: &[u8]) -> Option<Vec<u8>> {
@@ -18,21 +16,6 @@ pub fn expand(candidate: &Template, request: &Request, path: &[u8]) -> Option<Ve
     file.dedup_by(|one, other| (*one, *other) == (b'/', b'/'));
     let climbs = file.split(|&byte| byte == b'/').any(|name| matches!(name, b"." | b".."));
     (!climbs && file.len() <= MAX_PATH && !file.contains(&0)).then_some(file)
-}
-
-/// The inverse of `expand`: returns the paths for which `candidate` names `file`.
-pub fn sources(candidate: &Template, request: &Request, file: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
-    let invert = || {
-        let at = candidate.parts.iter().position(|part| *part == PATH)?;
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        append(&candidate.parts[..at], request, b"", &mut before)?;
-        append(&candidate.parts[at + 1..], request, b"", &mut after)?;
-        let mut names = before.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-        let rest = names.try_fold(file, |rest, name| rest.strip_prefix(b"/")?.strip_prefix(name))?;
-        let path = rest.strip_suffix(&after[..]).filter(|path| matches!(path, [] | [b'/', ..]))?;
-        Some([Some(path.to_vec()), after.starts_with(b"/").then(|| [path, b"/"].concat())])
-    };
-    invert().into_iter().flatten().flatten()
 }
 
 fn append(parts: &[TemplatePart], request: &Request, path: &[u8], file: &mut Vec<u8>) -> Option<()> {

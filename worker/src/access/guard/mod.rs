@@ -1,9 +1,10 @@
 //! Finds the guards that a request must pass besides those of its own route.
 //!
 //! An *alias* is another URL for what a request reaches: the index file of its directory, its script without PATH_INFO,
-//! the same file under another route's `root`, a path that `try_files` resolves to that file, or a spelling that an app takes for the same path. If an alias belongs
-//! to a route with guards that the request has not passed, these functions return that route. The pipeline then applies
-//! its guards and runs the handler again, so a handler must ask before it reads the body or starts a response.
+//! the same file under another route's `root`, a path that `try_files` resolves to that file, or a spelling that an app
+//! takes for the same path. If an alias belongs to a route with guards that the request has not passed, these functions
+//! return that route. The pipeline then applies its guards and runs the handler again, so a handler must ask before it
+//! reads the body or starts a response.
 
 mod matching;
 mod search;
@@ -12,7 +13,7 @@ mod spelling;
 use conf::{Action, Matcher};
 
 use self::search::{AliasKind, AliasSearch};
-use crate::message::{Alias, Request, file_path};
+use crate::message::{Alias, Request};
 
 pub use self::{
     matching::{check_address, check_ip, holds},
@@ -41,7 +42,9 @@ pub fn check_request(request: &Request) -> GuardResult {
 /// Checks the index file that answers for a directory. Like all paths here, `path` is relative to the route's `root`.
 #[inline]
 pub fn check_index(request: &Request, path: &[u8]) -> GuardResult {
-    AliasSearch::new(request).map_or(Ok(()), |search| search.file(path, AliasKind::Name))
+    let Some(search) = AliasSearch::new(request) else { return Ok(()) };
+    search.file(path, AliasKind::Name)?;
+    check_variable_urls(&search, path)
 }
 
 /// Checks the file that answers in place of a missing one.
@@ -50,17 +53,23 @@ pub fn check_fallback(request: &Request, path: &[u8]) -> GuardResult {
     AliasSearch::new(request).map_or(Ok(()), |search| search.file(path, AliasKind::Fallback))
 }
 
-/// Checks a file or directory that `try_files` has found for a request whose own path is `own`.
+/// Checks a file or directory that a search has found for a request whose own path is `own`.
 pub fn check_candidate(request: &Request, path: &[u8], own: &[u8]) -> GuardResult {
-    // `/a.html` is a second name for `/a`, whereas any missing path may lead to another candidate.
-    let kind = if path.starts_with(own) && own.len() > 1 { AliasKind::Name } else { AliasKind::Fallback };
-    AliasSearch::new(request).map_or(Ok(()), |search| check_file_as(&search, path, kind))
+    let Some(search) = AliasSearch::new(request) else { return Ok(()) };
+    // `check_request` has checked the request's own path.
+    if path != own {
+        // `/a.html` is a second name for `/a`, whereas any missing path may lead to another candidate.
+        let kind = if path.starts_with(own) && own.len() > 1 { AliasKind::Name } else { AliasKind::Fallback };
+        check_file_as(&search, path, kind)?;
+    }
+    check_variable_urls(&search, path)
 }
 
 /// Checks the script that is about to run.
 pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> GuardResult {
     let Some(search) = AliasSearch::new(request) else { return Ok(()) };
     let (target, (directory, name)) = (request.target().decoded(), split_name(script));
+    check_variable_urls(&search, script)?;
     if path_info.is_empty() {
         return search
             .file(script, if target == script || target == directory { AliasKind::Name } else { AliasKind::Fallback });
@@ -86,7 +95,8 @@ pub fn may_hide_entries(request: &Request) -> bool {
 /// Whether a listing leaves out an entry, because the request would be refused it or asked to log in. The path of a
 /// directory ends with a slash.
 pub fn hides_entry(request: &Request, path: &[u8]) -> bool {
-    AliasSearch::new(request).is_some_and(|search| check_file(&search.for_listing(), path).is_err())
+    let search = AliasSearch::new(request).map(AliasSearch::for_listing);
+    search.is_some_and(|search| check_file(&search, path).and_then(|()| check_variable_urls(&search, path)).is_err())
 }
 
 fn check_target(search: &AliasSearch<'_>) -> GuardResult {
@@ -125,6 +135,10 @@ fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
     let target = search.request.target();
     if !search.scope.dirs.is_empty() {
         check_file(search, target.decoded())?;
+        // A route that searches calls `check_candidate` for what it finds.
+        if search.route.action.root().is_some_and(|root| root.single().is_some()) {
+            check_variable_urls(search, target.decoded())?;
+        }
     }
     if !search.runs_app() {
         return Ok(());
@@ -154,7 +168,7 @@ fn check_file_as(search: &AliasSearch<'_>, path: &[u8], kind: AliasKind) -> Guar
     if let Some(directory @ [_, ..]) = path.strip_suffix(b"/") {
         return search.file(directory, kind);
     }
-    let original = SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending));
+    let original = uncompressed(path);
     original.map_or(Ok(()), |original| search.file(original, kind))?;
     check_clean_urls(search, original.unwrap_or(path))?;
     check_directory_of_index(search, original.unwrap_or(path))
@@ -162,12 +176,29 @@ fn check_file_as(search: &AliasSearch<'_>, path: &[u8], kind: AliasKind) -> Guar
 
 /// Checks the paths that the site's `try_files` resolve to a file, since a guard on `/secret` covers `/secret.html` too.
 fn check_clean_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
-    for candidate in &search.map.try_files {
-        let is_own = search.route.action.root().is_some_and(|root| root.try_files.contains(candidate));
+    for clean_url in search.map.clean_urls.iter().filter(|clean_url| !clean_url.is_variable) {
+        let is_own = search.route.action.root().is_some_and(|root| root.try_files.contains(&clean_url.candidate));
         let kind = if is_own { AliasKind::Name } else { AliasKind::Directory };
-        file_path::sources(candidate, search.request, file).try_for_each(|path| search.file(&path, kind))?;
+        clean_url.sources(file, |path| search.file(path, kind))?;
     }
     Ok(())
+}
+
+/// The same for candidates such as `/{cookie.lang}{path}`, by which a guard on `/secret` covers `/en/secret`. Nearly any
+/// path fits one, so a source counts only if its route really has that candidate and directory.
+fn check_variable_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
+    for clean_url in search.map.clean_urls.iter().filter(|clean_url| clean_url.is_variable) {
+        let search = search.through(&clean_url.candidate);
+        for file in [file].into_iter().chain(uncompressed(file)) {
+            clean_url.sources(file, |path| check_file(&search, path))?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the original of a precompressed file.
+fn uncompressed(path: &[u8]) -> Option<&[u8]> {
+    SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending))
 }
 
 /// Checks the directory of an index file, since a guard on a directory's `path` covers its index too.

@@ -1,8 +1,10 @@
 //! Routes an alias, and decides whether the guards of the route that takes it apply to the request.
 
-use std::{borrow::Cow, ptr};
+use std::{borrow::Cow, ptr, sync::Arc};
 
-use conf::{AccessRules, Action, GuardMap, HostDir, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
+use conf::{
+    AccessRules, Action, GuardMap, HostDir, Matcher, Resource, Rewrite, Route, RouteScope, Site, Template, UrlMapping,
+};
 
 use super::{
     GuardResult, check_address, holds,
@@ -42,6 +44,8 @@ pub struct AliasSearch<'a> {
     loose_fields: bool,
     /// Whether the search is for a listing, which shows an entry whose only guard is a limit.
     is_listing: bool,
+    /// The candidate of `try_files` that an alias's route must have, for the alias to lead to the file.
+    through: Option<&'a Template>,
 }
 
 impl<'a> AliasSearch<'a> {
@@ -60,6 +64,7 @@ impl<'a> AliasSearch<'a> {
             any_case: false,
             loose_fields: false,
             is_listing: false,
+            through: None,
         })
     }
 
@@ -73,6 +78,10 @@ impl<'a> AliasSearch<'a> {
 
     pub fn with_method(self, method: &'a str) -> Self {
         Self { method, ..self }
+    }
+
+    pub fn through(self, candidate: &'a Template) -> Self {
+        Self { through: Some(candidate), ..self }
     }
 
     pub fn runs_app(&self) -> bool {
@@ -164,6 +173,9 @@ impl<'a> AliasSearch<'a> {
         if url.is_empty() || self.any_case && !is_guarded() {
             return Ok(());
         }
+        if self.through.is_some_and(|candidate| !self.tries(candidate, url, mapping)) {
+            return Ok(());
+        }
         let mut reached = self.reached(url).peekable();
         if reached.peek().is_none() && kind == AliasKind::Spelling {
             return Err(self.no_route(url));
@@ -205,6 +217,15 @@ impl<'a> AliasSearch<'a> {
     /// Whether `url` really leads to the mapping's resource, or would if no route blocked it.
     fn serves(&self, mapping: &UrlMapping, url: &[u8]) -> bool {
         until_answered(self.matching(url).filter(|route| !route.blocks())).any(|route| self.maps(route, mapping))
+    }
+
+    /// Whether `url` leads to a route that tries `candidate` in the request's directory, or would if no route blocked it.
+    fn tries(&self, candidate: &Template, url: &[u8], mapping: Option<&UrlMapping>) -> bool {
+        let is_own = |dir: &Arc<Resource>| self.scope.dirs.iter().any(|own| own.id == dir.id);
+        until_answered(self.matching(url).filter(|route| !route.blocks())).any(|route| {
+            route.action.root().is_some_and(|root| root.try_files.contains(candidate))
+                && (mapping.is_some() || self.map.routes[self.index(route)].dirs.iter().any(is_own))
+        })
     }
 
     fn maps(&self, route: &Route, mapping: &UrlMapping) -> bool {

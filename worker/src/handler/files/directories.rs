@@ -2,10 +2,10 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
-use conf::{DocumentRoot, HostDir, Level, Placeholder, Reach, RootDir, Settings, Site};
+use conf::{DocumentRoot, HostDir, Level, Reach, RootDir, Settings, Site};
 use smallvec::SmallVec;
 
-use super::{failure, hidden::matches_pattern};
+use super::{Candidate, failure, hidden::matches_pattern};
 use crate::{
     context::Worker,
     file_cache::Found,
@@ -58,26 +58,32 @@ impl<'a> Directories<'a> {
         Ok(Self { worker, root, request, list })
     }
 
-    /// Returns the directories in which `path` may be looked up.
-    pub fn open_to(&self, path: &[u8]) -> impl Iterator<Item = &'static Path> {
-        self.with_owners(path).filter(|(_, owner)| owner.is_none()).map(|(dir, _)| dir)
+    /// Returns the directories in which `candidate` may be looked up.
+    pub fn open_to(&self, candidate: &Candidate<'_>) -> impl Iterator<Item = &'static Path> {
+        self.with_owners(candidate).filter(|(_, owner)| owner.is_none()).map(|(dir, _)| dir)
     }
 
-    /// Returns all directories. Each comes with the guarded site that `path` belongs to there, if that is another.
-    pub fn with_owners(&self, path: &[u8]) -> impl Iterator<Item = (&'static Path, Option<&'static Site>)> {
-        self.list.iter().map(move |dir| (dir.path, self.owner(dir, path)))
+    /// Returns all directories. Each comes with the guarded site that owns `candidate` there, if that is another.
+    pub fn with_owners(
+        &self,
+        candidate: &Candidate<'_>,
+    ) -> impl Iterator<Item = (&'static Path, Option<&'static Site>)> {
+        self.list.iter().map(move |dir| (dir.path, self.owner(dir, candidate)))
     }
 
-    fn owner(&self, dir: &Directory, path: &[u8]) -> Option<&'static Site> {
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    fn owner(&self, dir: &Directory, candidate: &Candidate<'_>) -> Option<&'static Site> {
         let (guarded, sites) = (self.root.guarded_dirs.as_ref()?, &self.worker.prepared.config.sites);
         let site = sites.element_offset(self.request.site?)?;
-        let has_host =
-            matches!(dir.config, RootDir::PerHost(_)) || self.root.selectors().any(|it| *it == Placeholder::Host);
+        let has_host = matches!(dir.config, RootDir::PerHost(_)) || candidate.is_by_host;
         let (host, is_selected) =
             (has_host.then(|| self.request.host()), has_host || self.root.selectors().next().is_some());
         let owner_in = |dir: &Path, fixed: usize| {
             let dir = dir.as_os_str().as_bytes();
-            let path = [dir.strip_suffix(b"/").unwrap_or(dir), path].concat();
+            let path = [dir.strip_suffix(b"/").unwrap_or(dir), &candidate.path].concat();
             guarded.owner(sites, Reach { site, host: host.as_deref(), is_selected, path: &path, fixed })
         };
         let base = dir.config.base();

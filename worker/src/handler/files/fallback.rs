@@ -2,7 +2,7 @@
 
 use conf::{DocumentRoot, Route, Settings};
 
-use super::{FileRequest, FileRole, Outcome, directories::Directories, hidden::is_hidden};
+use super::{Candidate, FileRequest, FileRole, Outcome, directories::Directories, hidden::is_hidden};
 use crate::{
     access::guard,
     context::Worker,
@@ -22,7 +22,7 @@ pub(super) async fn send(
 ) -> Result<(), RequestError> {
     guard::check_fallback(request, path)?;
     let settings = &*route.settings;
-    for dir in Directories::of(worker, root, settings, request).await?.open_to(path) {
+    for dir in Directories::of(worker, root, settings, request).await?.open_to(&Candidate::constant(path)) {
         let file_request =
             FileRequest { worker, root: Root { dir, settings }, path, request, role: FileRole::Fallback, recall: None };
         if file_request.answer(reply).await? == Outcome::Served {

@@ -26,7 +26,7 @@ use crate::{
 
 pub use fallback::fallback_applies;
 pub use inspect::{PathStatus, inspect};
-pub use search::Search;
+pub use search::{Candidate, Search};
 
 /// Whether the file handler has responded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

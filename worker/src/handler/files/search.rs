@@ -33,6 +33,15 @@ pub struct Candidate<'a> {
     pub takes_directory: bool,
     /// Whether the candidate is the same for all requests, and so acts as a fallback.
     is_constant: bool,
+    /// Whether `{host}` selects the candidate's directory, as in `/{host}{path}`.
+    pub(super) is_by_host: bool,
+}
+
+impl<'a> Candidate<'a> {
+    /// Returns the candidate for a `fallback` or a front controller.
+    pub fn constant(path: &'a [u8]) -> Self {
+        Self { path: path.into(), takes_file: true, takes_directory: true, is_constant: true, is_by_host: false }
+    }
 }
 
 /// How a search uses the cache's memory of missing paths.
@@ -63,7 +72,7 @@ impl<'a> Search<'a> {
     pub async fn serve_first(&self, reply: &mut impl Reply) -> Result<Outcome, RequestError> {
         loop {
             for candidate in self.candidates() {
-                for dir in self.dirs.open_to(&candidate.path) {
+                for dir in self.dirs.open_to(&candidate) {
                     if self.serve(dir, &candidate, reply).await? == Outcome::Served {
                         return Ok(Outcome::Served);
                     }
@@ -92,6 +101,7 @@ impl<'a> Search<'a> {
             takes_file,
             takes_directory,
             is_constant: false,
+            is_by_host: false,
         };
         let listed = list.iter().filter_map(move |template| match after_path(template) {
             // A list that says what to do with a directory gets it at that point.
@@ -104,6 +114,7 @@ impl<'a> Search<'a> {
                 takes_file: true,
                 takes_directory: path.ends_with(b"/"),
                 is_constant: matches!(template.parts[..], [TemplatePart::Text(_)]),
+                is_by_host: template.selectors().next() == Some(&Placeholder::Host),
                 path: path.into(),
             }),
         });
@@ -139,10 +150,9 @@ impl<'a> Search<'a> {
         matches!(self.file_request(dir, candidate).recall_miss(&candidate.path), Some(Found::Missing))
     }
 
-    /// Checks the guards of what a candidate has led to. The pipeline has checked those of the request's own path.
+    /// Checks the guards of what a candidate has led to.
     pub fn check_guards(&self, path: &[u8]) -> guard::GuardResult {
-        let own = own_path(self.route, self.request);
-        if path == own { Ok(()) } else { guard::check_candidate(self.request, path, own) }
+        guard::check_candidate(self.request, path, own_path(self.route, self.request))
     }
 
     fn file_request<'b>(&'b self, dir: &'static Path, candidate: &'b Candidate<'_>) -> FileRequest<'b> {

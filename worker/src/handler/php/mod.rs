@@ -8,7 +8,7 @@ use std::{borrow::Cow, path::Path};
 use conf::{Php, Route, Settings};
 
 use super::{
-    files::{self, Outcome, Search},
+    files::{self, Candidate, Outcome, Search},
     proxy::ProxyRequest,
 };
 use crate::{
@@ -69,7 +69,7 @@ pub async fn script_or_file<'a>(
     loop {
         for candidate in search.candidates() {
             let path = &*candidate.path;
-            for dir in search.dirs.open_to(path) {
+            for dir in search.dirs.open_to(&candidate) {
                 if candidate.takes_file
                     && let Some(length) = app(dir).named(path).await?
                 {
@@ -109,12 +109,13 @@ pub async fn script_or_file<'a>(
     let front_controller = |dir| Script { dir, path: path.into(), path_info: Cow::default() };
     // A container may hold the code while `root` has only the static files.
     let is_remote = php.names_front_controller && route.settings.php_root.is_some();
-    for dir in search.dirs.open_to(path) {
+    let candidate = Candidate::constant(path);
+    for dir in search.dirs.open_to(&candidate) {
         if is_remote && php.root.dirs.len() == 1 || app(dir).kind(path).await? == FileKind::File {
             return guarded(front_controller(dir));
         }
     }
-    let first = search.dirs.open_to(path).next().filter(|_| is_remote);
+    let first = search.dirs.open_to(&candidate).next().filter(|_| is_remote);
     guarded(front_controller(first.ok_or(Status::NOT_FOUND)?))
 }
 
