@@ -5,30 +5,29 @@
 //! use, because the kernel would move the last one into the gap, and connection ids name sockets by their index. The
 //! bank of a generation that has exited is reused instead.
 
+mod address;
 mod saved;
 mod steering;
 
 use std::{
-    io::{self, ErrorKind},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    io,
     ops::Range,
     os::fd::{AsFd, BorrowedFd},
 };
 
-use conf::{Config, ListenAddress, Listener, Report};
+use conf::{Config, Report};
 use ipc::{
     Time,
     quic::{ALT_SVC_LIFETIME, SocketInfo},
 };
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
 pub use self::saved::SavedQuicSockets;
-use self::steering::Steering;
-
-/// The size that is asked for each socket's buffers, which all its connections share. The kernel caps it at
-/// `net.core.rmem_max` and `net.core.wmem_max`.
-const BUFFER_SIZE: usize = 4 << 20;
+use self::{
+    address::{UdpAddress, bind_report},
+    steering::Steering,
+};
 
 /// The sockets of all generations that have a worker.
 #[derive(Default)]
@@ -46,13 +45,6 @@ struct Group {
     banks: Vec<Bank>,
     secret: [u8; 32],
     attached: Option<Steering>,
-}
-
-/// An address to bind.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct UdpAddress {
-    address: SocketAddr,
-    dual_stack: bool,
 }
 
 /// The sockets that one generation has in a group.
@@ -153,60 +145,4 @@ impl Group {
         }
         self.attached.insert(steering).attach(&self.sockets[0])
     }
-}
-
-impl UdpAddress {
-    /// Returns the listeners of `config` that have HTTP/3, each with its index and its address.
-    fn all(config: &Config) -> impl Iterator<Item = (usize, &Listener, Self)> {
-        let listeners = config.listeners.iter().enumerate().filter(|(_, listener)| listener.http3);
-        listeners.filter_map(|(index, listener)| Some((index, listener, Self::of(&listener.address)?)))
-    }
-
-    fn of(address: &ListenAddress) -> Option<Self> {
-        let has_ipv6 = || {
-            Socket::new(Domain::IPV6, Type::DGRAM, None).err().and_then(|it| it.raw_os_error())
-                != Some(libc::EAFNOSUPPORT)
-        };
-        match *address {
-            ListenAddress::Any(port) if has_ipv6() => {
-                Some(Self { address: (Ipv6Addr::UNSPECIFIED, port).into(), dual_stack: true })
-            }
-            ListenAddress::Any(port) => Some(Self { address: (Ipv4Addr::UNSPECIFIED, port).into(), dual_stack: false }),
-            ListenAddress::Tcp(address) => Some(Self { address, dual_stack: false }),
-            ListenAddress::Unix(_) => None,
-        }
-    }
-
-    /// Fails if another program has the port. With SO_REUSEPORT alone, a second server would silently share it. An
-    /// address that overlaps one of those that this server `holds` cannot be tested.
-    fn check_free(self, mut holds: impl Iterator<Item = Self>) -> io::Result<()> {
-        let (ip, port) = (self.address.ip(), self.address.port());
-        let overlaps =
-            |own: Self| own.address.port() == port && (own.address.ip().is_unspecified() || ip.is_unspecified());
-        self.bind(holds.any(overlaps)).map(drop)
-    }
-
-    fn bind(self, reuse_port: bool) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(self.address), Type::DGRAM.nonblocking(), None)?;
-        socket.set_reuse_port(reuse_port)?;
-        socket.set_recv_buffer_size(BUFFER_SIZE)?;
-        socket.set_send_buffer_size(BUFFER_SIZE)?;
-        if self.address.is_ipv6() {
-            socket.set_only_v6(!self.dual_stack)?;
-        }
-        socket.bind(&self.address.into())?;
-        Ok(socket)
-    }
-}
-
-fn bind_report(config: &Config, listener: &Listener, error: &io::Error) -> Report {
-    let cause = match error.kind() {
-        ErrorKind::AddrInUse => "the UDP port is already in use".into(),
-        _ => error.to_string(),
-    };
-    let message = format!("cannot listen on UDP {} for HTTP/3: {cause}", listener.address);
-    config
-        .error(listener.origin, message)
-        .hint("`ss -ulpn` shows who has it; `server.http3 = false` goes without")
-        .into()
 }

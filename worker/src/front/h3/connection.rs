@@ -2,18 +2,15 @@
 
 use std::{convert::Infallible, future::poll_fn, num::NonZeroU16, pin::pin, task::Poll, time::Duration};
 
-use quinn_proto::ConnectionError as TransportFailure;
-
-use super::{H3Listener, HANDSHAKE_SIZE, registry::Registration, request, shutdown::Shutdown};
+use super::{H3Listener, HANDSHAKE_SIZE, end::End, registry::Registration, request, shutdown::Shutdown};
 use crate::{
     lifecycle::{Hold, Phase},
-    log::log,
     message::{Affinity, Client},
     metrics,
     net::LocalAddress,
     permits::Permit,
     proto::{
-        h3::{ConnectionError, Disconnect, Driver, ErrorCode, Session},
+        h3::{Disconnect, Driver, Session},
         quic::Attempt,
     },
     runtime::{
@@ -25,26 +22,6 @@ use crate::{
 
 /// The longest silence while a request is in flight. NATs forget a UDP flow after as little as 30 s.
 const MAX_PING_INTERVAL: Duration = Duration::from_secs(15);
-
-/// Why a connection's task ends.
-enum End {
-    /// The connection has been idle for too long, or must make room for another.
-    Expired,
-    SlowHandshake,
-    /// The client is past `server.max_client_connections`.
-    Refused,
-    /// The final GOAWAY has left, and all streams are done.
-    Drained,
-    /// The connection was cut off to keep the worker within its memory.
-    Aborted,
-    Disconnect(Disconnect),
-}
-
-impl From<Disconnect> for End {
-    fn from(cause: Disconnect) -> Self {
-        Self::Disconnect(cause)
-    }
-}
 
 /// The state of a connection's task.
 struct Task {
@@ -107,7 +84,7 @@ impl Task {
         let crypto = front.acceptor.crypto_for(attempt.local().map(|local| local.ip()), client.peer);
         let accept = || (!registration.is_evicted()).then(|| attempt.accept(crypto));
         let accepted = front.worker.handshakes.run(Step::First, accept).await?;
-        let quic = accepted.map_err(|error| log_failure(&client, &error, true)).ok()?;
+        let quic = accepted.map_err(|error| End::from(Disconnect::Lost(error)).log(client.peer, true)).ok()?;
         Some(Box::new(Self {
             front,
             driver: Driver::new(Session::new(quic, config.server.max_header_size, config.defaults.timeouts.send)),
@@ -242,57 +219,13 @@ impl Task {
 
     #[cold]
     fn close(&mut self, end: End) {
-        const DONE: ConnectionError = ErrorCode::NO_ERROR.because("");
-        let client = self.client.peer;
-        let error = match end {
-            End::Drained => DONE,
-            End::Refused => ErrorCode::EXCESSIVE_LOAD.because("the client has too many connections"),
-            End::Expired => {
-                // The GOAWAY tells the client that it may retry a request which crosses the close.
-                if !self.shutdown.is_some_and(Shutdown::refuses) {
-                    self.driver.go_away();
-                }
-                DONE
-            }
-            End::SlowHandshake => {
-                // The address may be forged, so this is no news for the log's usual level.
-                log!(Debug, "closed a QUIC connection from {client}: its handshake took too long");
-                DONE
-            }
-            End::Aborted => {
-                log!(
-                    Warn,
-                    "closed a connection from {client}: it held the most as server.max_buffer_memory was reached"
-                );
-                ErrorCode::EXCESSIVE_LOAD.because("the server is short of memory")
-            }
-            End::Disconnect(Disconnect::Violation(error)) => {
-                log!(Info, kind = error.reason, "closed a connection from {client}: {}", error.reason);
-                error
-            }
-            End::Disconnect(Disconnect::Stalled) => {
-                log!(Info, "closed a connection from {client}: it took nothing for timeouts.send");
-                ErrorCode::REQUEST_CANCELLED.because("the client takes nothing")
-            }
-            End::Disconnect(Disconnect::Lost(error)) => {
-                log_failure(&self.client, &error, self.handshake.is_some());
-                DONE
-            }
-        };
-        self.driver.close(error);
+        // The GOAWAY tells the client that it may retry a request which crosses the close.
+        if matches!(end, End::Expired) && !self.shutdown.is_some_and(Shutdown::refuses) {
+            self.driver.go_away();
+        }
+        end.log(self.client.peer, self.handshake.is_some());
+        self.driver.close(end.error());
         self.registration.set_busy();
         (self.hold, self.handshake) = (None, None);
-    }
-}
-
-fn log_failure(Client { peer, .. }: &Client, error: &TransportFailure, is_handshake: bool) {
-    match error {
-        TransportFailure::TransportError(error) => {
-            if is_handshake {
-                metrics::failed_handshake();
-            }
-            log!(Info, "closed a QUIC connection from {peer}: {error}");
-        }
-        _ => log!(Debug, "lost the QUIC connection to {peer}: {}", error.to_string().escape_debug()),
     }
 }

@@ -1,6 +1,7 @@
 //! HTTP/3 towards clients: admits connection attempts, and runs a task for each connection.
 
 mod connection;
+mod end;
 mod registry;
 mod reply;
 mod request;

@@ -48,6 +48,7 @@ pub fn serve_stream(front: &'static H3Listener, stream: H3Stream, client: Client
                 unless_aborted(pin!(pipeline::serve(worker, front.listener, request, &mut body, &mut reply))).await
             }
             Err(refusal) => {
+                pipeline::identify(worker, front.listener, request);
                 unless_aborted(Box::pin(pipeline::refuse(worker, refusal, request, &mut reply)).as_mut()).await
             }
         };

@@ -2,10 +2,13 @@
 
 use std::{mem, rc::Rc, time::Duration};
 
-use bytes::Bytes;
 use quinn_proto::{Dir, Event, ReadError, StreamEvent, StreamId};
 
-use super::{ConnectionError, ControlEvent, ControlStreams, ErrorCode, H3Stream, Session, response};
+use super::{
+    ConnectionError, ControlEvent, ControlStreams, ErrorCode, H3Stream, Session,
+    control_sender::{ControlSender, NO_CONTROL_STREAM},
+    response,
+};
 use crate::{
     proto::quic::MAX_STREAMS,
     runtime::{self, Charge, TaskId},
@@ -13,9 +16,6 @@ use crate::{
 
 /// The most handlers that run at once, those of cancelled requests included.
 const MAX_HANDLERS: usize = 2 * MAX_STREAMS;
-
-const NO_CONTROL_STREAM: ConnectionError =
-    ErrorCode::CLOSED_CRITICAL_STREAM.because("the client does not take our control stream");
 
 /// Why a connection cannot go on.
 pub enum Disconnect {
@@ -37,12 +37,7 @@ impl From<ConnectionError> for Disconnect {
 pub struct Driver {
     pub session: Rc<Session>,
     incoming_control: ControlStreams,
-    /// Our control stream, which is opened when the handshake is complete.
-    control: Option<StreamId>,
-    /// What flow control has held back from our control stream.
-    unsent_control: Vec<u8>,
-    /// A handle to the last write on our control stream. It is unique once the client has acknowledged that.
-    last_control: Bytes,
+    control: ControlSender,
     /// The id that the next request will have.
     next_request: u64,
     awaits_ack: bool,
@@ -51,14 +46,13 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(session: Rc<Session>) -> Self {
-        let (incoming_control, unsent_control, last_control, charge) = Default::default();
-        let (control, next_request, awaits_ack) = (None, 0, false);
-        Self { session, incoming_control, control, unsent_control, last_control, next_request, awaits_ack, charge }
+        let (incoming_control, control, charge) = Default::default();
+        Self { session, incoming_control, control, next_request: 0, awaits_ack: false, charge }
     }
 
     /// Whether the handshake is complete.
     pub fn is_established(&self) -> bool {
-        self.control.is_some()
+        self.control.is_open()
     }
 
     /// Whether a request has ever arrived.
@@ -83,7 +77,7 @@ impl Driver {
 
     /// Whether the client has acknowledged all that was written to our control stream.
     pub fn is_goaway_acknowledged(&self) -> bool {
-        self.unsent_control.is_empty() && self.last_control.is_unique()
+        self.control.is_acknowledged()
     }
 
     /// Begins a turn: handles what has happened since the last one.
@@ -93,7 +87,7 @@ impl Driver {
             let event = self.session.quic.protocol().poll();
             match event {
                 None => return self.session.violation.get().map_or(Ok(()), |error| Err(error.into())),
-                Some(Event::Connected) => self.open_control()?,
+                Some(Event::Connected) => self.control.open(&self.session)?,
                 Some(Event::ConnectionLost { reason }) => return Err(Disconnect::Lost(reason)),
                 Some(Event::Stream(event)) => self.on_stream_event(event)?,
                 Some(_) => {}
@@ -113,14 +107,12 @@ impl Driver {
 
     /// Sends a GOAWAY that still allows every request.
     pub fn announce_shutdown(&mut self) {
-        response::write_goaway(&mut self.unsent_control, response::MAX_REQUEST_ID);
-        self.flush_control();
+        self.control.send_goaway(&self.session, response::MAX_REQUEST_ID);
     }
 
     /// Sends the final GOAWAY. The caller must reject all requests that it accepts later.
     pub fn go_away(&mut self) {
-        response::write_goaway(&mut self.unsent_control, self.next_request);
-        self.flush_control();
+        self.control.send_goaway(&self.session, self.next_request);
     }
 
     /// Ends a turn: sends, lets the next response into the buffer, and arranges for the running task to be woken.
@@ -182,7 +174,7 @@ impl Driver {
                 self.read_control(id)?;
             },
             StreamEvent::Readable { id } if id.dir() == Dir::Uni => self.read_control(id)?,
-            StreamEvent::Writable { id } if id.dir() == Dir::Uni => self.flush_control(),
+            StreamEvent::Writable { id } if id.dir() == Dir::Uni => self.control.flush(&self.session),
             StreamEvent::Stopped { id, .. } if id.dir() == Dir::Uni => return Err(NO_CONTROL_STREAM),
             StreamEvent::Readable { id } | StreamEvent::Writable { id } => self.session.wake(id),
             StreamEvent::Stopped { id, .. } => {
@@ -195,22 +187,6 @@ impl Driver {
             _ => {}
         }
         Ok(())
-    }
-
-    fn open_control(&mut self) -> Result<(), ConnectionError> {
-        let id = self.session.quic.protocol().streams().open(Dir::Uni).ok_or(NO_CONTROL_STREAM)?;
-        _ = self.session.quic.protocol().send_stream(id).set_priority(i32::MAX);
-        self.control = Some(id);
-        response::write_settings(&mut self.unsent_control, self.session.max_head);
-        self.flush_control();
-        Ok(())
-    }
-
-    fn flush_control(&mut self) {
-        let Some(id) = self.control.filter(|_| !self.unsent_control.is_empty()) else { return };
-        self.last_control = Bytes::copy_from_slice(&self.unsent_control);
-        let written = self.session.quic.protocol().send_stream(id).write_chunks(&mut [self.last_control.clone()]);
-        self.unsent_control = self.unsent_control.split_off(written.map_or(0, |written| written.bytes));
     }
 
     fn read_control(&mut self, id: StreamId) -> Result<(), ConnectionError> {

@@ -4,6 +4,7 @@
 //! a task that holds its `H3Stream`, and reads and writes it through an `H3Source` and an `H3Sink`.
 
 mod codec;
+mod control_sender;
 mod driver;
 mod scheduler;
 mod session;

@@ -4,18 +4,15 @@ use std::{
     cell::RefCell,
     collections::VecDeque,
     io,
-    net::SocketAddr,
     rc::{Rc, Weak},
     sync::Arc,
     task::{Poll, ready},
     time::{Duration, Instant},
 };
 
-use quinn_proto::{
-    ConnectionError, ConnectionHandle, DatagramEvent, EcnCodepoint, Incoming, ServerConfig, Transmit, VarInt, crypto,
-};
+use quinn_proto::{ConnectionHandle, DatagramEvent, EcnCodepoint, ServerConfig, Transmit, VarInt, crypto};
 
-use super::{Connection, Limits, amplification::AmplificationLimit, config, ids::IdGenerator, send_memory::ChunkPool};
+use super::{Attempt, Connection, Limits, config, ids::IdGenerator, send_memory::ChunkPool};
 use crate::{
     net::{Datagram, DatagramBatch, DatagramSocket},
     runtime::{self, FineTimer, Time},
@@ -36,20 +33,12 @@ pub struct Endpoint {
     pub(super) output: RefCell<Vec<u8>>,
     pub(super) pacing_timer: &'static FineTimer,
     pub(super) chunks: ChunkPool,
-    config: ServerConfig,
-    ids: IdGenerator,
+    pub(super) config: ServerConfig,
+    pub(super) ids: IdGenerator,
     /// The connections, indexed by their handles.
     connections: RefCell<Vec<Weak<Connection>>>,
     /// The connections that have been dropped and whose ids are still known, each with the end of its closing period.
     closing: RefCell<VecDeque<(Time, ConnectionHandle)>>,
-}
-
-/// A client's first packet, before any work is spent on it. Dropping it ignores the client, which will try again.
-pub struct Attempt {
-    endpoint: &'static Endpoint,
-    /// Present until a method consumes the attempt.
-    incoming: Option<Box<Incoming>>,
-    length: usize,
 }
 
 impl Endpoint {
@@ -113,7 +102,7 @@ impl Endpoint {
                 connection.receive(event, bytes);
             }
             DatagramEvent::NewConnection(incoming) => {
-                return Some(Attempt { endpoint: self, incoming: Some(incoming.into()), length: bytes.len() });
+                return Some(Attempt::new(self, incoming, bytes.len()));
             }
             // The kernel steers a GRO batch by its first datagram. A later one may belong to a live connection of another
             // worker, which a stateless reset would end.
@@ -135,12 +124,21 @@ impl Endpoint {
     }
 
     /// Sends the packet that `build` makes, if it makes one.
-    fn respond(&self, build: impl FnOnce(&mut quinn_proto::Endpoint, &mut Vec<u8>) -> Option<Transmit>) {
+    pub(super) fn respond(&self, build: impl FnOnce(&mut quinn_proto::Endpoint, &mut Vec<u8>) -> Option<Transmit>) {
         let mut output = self.output.borrow_mut();
         output.clear();
         if let Some(transmit) = build(&mut self.protocol.borrow_mut(), &mut output) {
             _ = self.send(&transmit, &output);
         }
+    }
+
+    /// Routes the packets for `handle` to a connection that has been accepted.
+    pub(super) fn insert(&self, handle: ConnectionHandle, connection: &Rc<Connection>) {
+        let mut connections = self.connections.borrow_mut();
+        if connections.len() <= handle.0 {
+            connections.resize_with(handle.0 + 1, Weak::new);
+        }
+        connections[handle.0] = Rc::downgrade(connection);
     }
 
     /// Takes note of a connection that has been dropped.
@@ -158,78 +156,6 @@ impl Endpoint {
         {
             closing.pop_front();
             self.protocol.borrow_mut().handle_event(handle, quinn_proto::EndpointEvent::drained());
-        }
-    }
-}
-
-impl Attempt {
-    pub fn peer(&self) -> SocketAddr {
-        self.incoming().remote_address()
-    }
-
-    /// Returns the address that the client sent to.
-    pub fn local(&self) -> Option<SocketAddr> {
-        Some((self.incoming().local_ip()?, self.endpoint.socket.port()).into())
-    }
-
-    /// Whether the client has answered a Retry, which proves that it receives packets at its address.
-    pub fn is_validated(&self) -> bool {
-        self.incoming().remote_address_validated()
-    }
-
-    /// Asks a client that is not validated to prove its address (RFC 9000 section 8.1.2). Keeps no state.
-    pub fn retry(mut self) {
-        let (endpoint, incoming) = (self.endpoint, self.take());
-        endpoint.respond(|protocol, output| {
-            let retry = endpoint.ids.for_retry(|| protocol.retry(incoming, output));
-            retry.map_err(|error| protocol.ignore(error.into_incoming())).ok()
-        });
-    }
-
-    /// Tells the client that it gets no connection, so that it can turn to TCP at once.
-    pub fn refuse(mut self) {
-        let incoming = self.take();
-        self.endpoint.respond(|protocol, output| Some(protocol.refuse(incoming, output)));
-    }
-
-    /// Begins the handshake, which includes the key exchange and the signature if the ClientHello is complete. The running
-    /// task becomes the connection's driver.
-    pub fn accept(mut self, crypto: Arc<dyn crypto::ServerConfig>) -> Result<Rc<Connection>, ConnectionError> {
-        let limit =
-            (!self.is_validated()).then(|| AmplificationLimit::new(*self.incoming().orig_dst_cid(), self.length));
-        let (endpoint, incoming) = (self.endpoint, self.take());
-        let mut config = endpoint.config.clone();
-        config.crypto = crypto;
-        let mut output = endpoint.output.borrow_mut();
-        output.clear();
-        let accepted =
-            endpoint.protocol.borrow_mut().accept(incoming, Instant::now(), &mut output, Some(config.into()));
-        let (handle, protocol) = accepted.map_err(|error| {
-            _ = error.response.map(|transmit| endpoint.send(&transmit, &output));
-            error.cause
-        })?;
-        let connection = Rc::new(Connection::new(endpoint, handle, protocol, limit));
-        let mut connections = endpoint.connections.borrow_mut();
-        if connections.len() <= handle.0 {
-            connections.resize_with(handle.0 + 1, Weak::new);
-        }
-        connections[handle.0] = Rc::downgrade(&connection);
-        Ok(connection)
-    }
-
-    fn incoming(&self) -> &Incoming {
-        self.incoming.as_ref().expect("only a method that consumes the attempt takes it")
-    }
-
-    fn take(&mut self) -> Incoming {
-        *self.incoming.take().expect("only a method that consumes the attempt takes it")
-    }
-}
-
-impl Drop for Attempt {
-    fn drop(&mut self) {
-        if let Some(incoming) = self.incoming.take() {
-            self.endpoint.protocol.borrow_mut().ignore(*incoming);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! which handles its events and timers, and sends its packets.
 
 mod amplification;
+mod attempt;
 mod config;
 mod congestion;
 mod connection;
@@ -11,7 +12,8 @@ mod endpoint;
 mod ids;
 mod send_memory;
 
+pub use attempt::Attempt;
 pub use config::{Limits, MAX_STREAMS};
 pub use connection::Connection;
-pub use endpoint::{Attempt, Endpoint};
+pub use endpoint::Endpoint;
 pub use send_memory::{CHUNK, SendMemory};
