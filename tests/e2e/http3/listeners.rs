@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use super::*;
-use crate::harness::{TlsClient, free_address, wait_for};
+use crate::harness::{free_address, h3::head_frame, wait_until};
 
 #[test]
 fn a_udp_port_that_is_taken_is_a_clear_error_at_a_start_a_reload_and_an_upgrade() {
@@ -52,39 +52,39 @@ fn check_reports_a_udp_stream_on_the_same_port_and_a_setting_without_effect() {
 }
 
 #[test]
-fn automatic_certificates_serve_names_and_addresses() {
-    let site = format!("[[site]]\nhosts = ['localhost', '127.0.0.1']\nlisten_tls = '$ADDR'\ntls = 'auto'\n{OK}");
-    let server = Setup::new().start(&format!("[server]\nhttp3 = true\nstate_dir = '$DIR/state'\n{site}"));
-    let config = TlsClient::trusting(&server.local_root()).quic(|_| {});
-    for name in ["localhost", "127.0.0.1"] {
-        let mut client = wait_for("the certificate", || H3Conn::connect(&config, &server.address(), name).ok());
-        assert_eq!(client.get("/ok").status, 200);
+fn a_udp_port_moves_between_http3_and_a_stream_only_by_way_of_a_config_with_neither() {
+    let neither = config("http3 = false", "respond = 200");
+    let stream = format!("{neither}[[stream]]\nlisten = '$ADDR'\nudp = true\nproxy = '127.0.0.1:1'");
+    let http3 = config("", "respond = 200");
+    let server = setup().start(&http3);
+    for next in [&stream, &http3] {
+        server.configure(next);
+        let refusal = server.cli(&["reload"]);
+        assert!(refusal.code == Some(1) && refusal.stderr.contains("in use"), "{refusal:?}");
+        server.reload(&neither);
+        wait_until("the UDP port to be free", || UdpSocket::bind(server.address()).is_ok());
+        server.reload(next);
     }
+    assert_eq!(connect(&server).get("/ok").status, 200);
 }
 
 #[test]
-fn the_name_chooses_the_certificate_and_a_site_with_client_certificates_stays_on_tcp() {
-    let site = |name: &str, more: &str| {
-        format!(
-            "[[site]]\nhosts = '{name}'\nlisten_tls = '$ADDR'\ntls = {{ cert = '{name}.crt', key = '{name}.key'{more} }}
-            [[site.route]]\nrespond = {{ status = 200, body = '{name}' }}\n"
-        )
-    };
-    let names = ["localhost", "b.test", "127.0.0.1", "private.test"];
-    let setup = names.iter().fold(Setup::new(), |setup, name| setup.identity(name, &CA.issue(&[name])));
-    let sites = names.map(|name| site(name, if name == "private.test" { ", client_ca = 'ca.pem'" } else { "" }));
-    let server = setup.file("ca.pem", CA.pem()).start(&format!("[server]\nhttp3 = true\n{}", sites.concat()));
+fn the_hosts_of_streams_on_the_same_port_stay_on_tcp() {
+    let streams = "[[stream]]\nlisten = '$ADDR'\nhosts = 'passed.test'\nproxy = '$APP'
+        [[stream]]\nlisten = '$ADDR'\nhosts = 'ended.test'\nproxy = '$APP'\ntls = { cert = 'site.crt', key = 'site.key' }";
+    let (app, names) = (App::listen(), ["localhost", "passed.test", "ended.test"]);
+    let setup = Setup::new().identity("site", &CA.issue(&names)).var("APP", app.address());
+    let server = setup.start(&(config("", "respond = 200") + streams));
+    let is_served = |name| H3Conn::connect(&CA.client().quic(|_| {}), &server.address(), name).is_ok();
+    assert_eq!(names.map(is_served), [true, false, false]);
 
-    let member = CA.client_as(&CA.issue(&["member"]));
-    let connect = |name| H3Conn::connect(&member.quic(|_| {}), &server.address(), name);
-    assert_eq!(names.map(|name| connect(name).is_ok()), [true, true, true, false]);
-    assert!(connect("unknown.test").is_err());
-
-    let mut client = connect("localhost").unwrap();
+    let mut client = connect(&server);
     let stream = client.open_raw(quinn_proto::Dir::Bi, []);
-    let head = [":method: GET", ":scheme: https", ":path: /", ":authority: private.test"];
-    client.send(stream, crate::harness::h3::head_frame(&head), true);
+    client.send(stream, head_frame(&[":method: GET", ":scheme: https", ":path: /", ":authority: passed.test"]), true);
     assert_eq!(client.read_response(stream).status, 421);
-    let over_tcp = member.connect(&server.address(), "private.test").ask("GET /", &["Host: private.test"], "");
-    assert_eq!((over_tcp.status, over_tcp.header("alt-svc")), (200, None));
+    assert!(app.try_accept().is_none());
+
+    let mut over_tcp = CA.client().connect(&server.address(), "ended.test");
+    over_tcp.send("ping");
+    app.accept().expect("ping");
 }

@@ -1,6 +1,8 @@
 //! What is particular to HTTP/3. What it shares with HTTP/1 and HTTP/2 is in `pairs`.
 
 mod alt_svc;
+mod certificates;
+mod features;
 mod flow;
 mod framing;
 mod handshakes;

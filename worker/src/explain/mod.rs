@@ -20,7 +20,7 @@ use crate::{
     filter::FilteredReply,
     master::MasterLink,
     message::{Alias, Fields, Reply, Request, RequestError, Response},
-    pipeline::{AccessChecks, RouteMatch, mismatch},
+    pipeline::{AccessChecks, RouteMatch, alt_svc, mismatch},
     prepare::Prepared,
     runtime,
 };
@@ -60,7 +60,8 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
         "request",
         format_args!("{method} {path:?} for the host {:?}, from {}", request.host(), request.client.ip),
     );
-    text.line("listener", format_args!("{}  {}", config.locate(listener.origin), listener.address));
+    let http3 = if listener.http3 { ", and HTTP/3 on its UDP port" } else { "" };
+    text.line("listener", format_args!("{}  {}{http3}", config.locate(listener.origin), listener.address));
     if let Some(site) = route_match.site {
         text.line("site", format_args!("{}  {}", config.locate(site.origin), site.name));
         if let Some(tls) = site.tls.as_ref().filter(|_| listener.tls) {
@@ -83,6 +84,7 @@ async fn describe(worker: &'static Worker, question: &Question) -> Result<String
     if let Ok(own) = route {
         route = take_detours(worker, &mut route_match, own, &mut request, &mut text).await;
     }
+    request.alt_svc = alt_svc::decide(worker, listener, &request);
     let mut recorder = HeadRecorder::default();
     let mut reply = FilteredReply::new(&mut recorder, &request, route_match.settings);
     let outcome = async { action::describe(worker, route?, &request, &mut reply, &mut text).await }.await;

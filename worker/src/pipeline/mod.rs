@@ -2,7 +2,7 @@
 //! error page, log.
 
 mod acme;
-mod alt_svc;
+pub mod alt_svc;
 mod checks;
 mod client;
 mod failure;
