@@ -24,6 +24,8 @@ pub const CONNECTIONS: usize = 16;
 const STREAMS: usize = 8;
 /// The most idle connections. Opening more would take so long that the first would time out.
 pub const MAX_IDLE: usize = 2000;
+/// Longer than the 100 ms that nginx waits before each probe of the path's MTU.
+const SILENCE: Duration = Duration::from_millis(300);
 
 /// Connections to one server, all driven by the calling thread.
 pub struct Http3Load<'a> {
@@ -69,8 +71,20 @@ impl<'a> Http3Load<'a> {
             let first = self.connections.len();
             (0..CONNECTIONS.min(count - opened)).for_each(|_| self.connect());
             self.finish(first)?;
-            // Probes of the path's MTU follow a handshake, and must be acknowledged.
-            while self.turn(first, 1, Duration::from_millis(30))? {}
+            self.turn(0, 1, Duration::ZERO)?;
+        }
+        self.settle()
+    }
+
+    /// Answers the server until it falls silent. A server with unacknowledged packets holds more memory, and one that has
+    /// not finished probing the path's MTU sends smaller packets.
+    fn settle(&mut self) -> Result<()> {
+        let (deadline, mut heard_at) = (Instant::now() + PATIENCE, Instant::now());
+        while heard_at.elapsed() < SILENCE {
+            ensure!(Instant::now() < deadline, "a server keeps sending on idle connections");
+            if self.turn(0, 1, SILENCE.saturating_sub(heard_at.elapsed()))? {
+                heard_at = Instant::now();
+            }
         }
         Ok(())
     }

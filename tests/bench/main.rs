@@ -34,7 +34,7 @@ use crate::{
 /// Measures Turnpike beside the installed peers.
 ///
 /// Programs are found on PATH and in /usr/sbin. NGINX, H2O, LIGHTTPD, HAPROXY, CADDY and TURNPIKE name other builds.
-/// NGINXH3 names an nginx with HTTP/3.
+/// NGINXH3 names an nginx with HTTP/3; `.ci/run setup` puts one, and Caddy, into target/ci/bin.
 #[derive(Parser)]
 struct Options {
     /// What to measure; with none, everything.
