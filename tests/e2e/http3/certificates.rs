@@ -47,6 +47,13 @@ fn renewed_files_are_taken_without_a_reload() {
     wait_until("the new certificate", || presented(&CA.client(), &server, "localhost").unwrap() == *renewed.chain()[0]);
 }
 
+#[test]
+fn a_client_that_does_not_trust_the_certificate_is_logged() {
+    let server = serving_files(setup(), "");
+    assert_eq!(presented(&Authority::new("another root").client(), &server, "localhost"), None);
+    server.wait_error("127.0.0.1 gave up its QUIC handshake");
+}
+
 #[derive(Debug)]
 struct Brotli;
 
@@ -90,6 +97,8 @@ fn the_name_chooses_the_certificate_and_a_site_with_client_certificates_stays_on
     let connect = |name| H3Conn::connect(&member.quic(|_| {}), &server.address(), name);
     assert_eq!(names.map(|name| connect(name).is_ok()), [true, true, true, false]);
     assert!(connect("unknown.test").is_err());
+    server.wait_error("private.test is served only over TCP");
+    server.wait_error("no site has unknown.test in its hosts");
 
     let mut client = connect("localhost").unwrap();
     let stream = client.open_raw(quinn_proto::Dir::Bi, []);

@@ -90,4 +90,5 @@ fn a_head_past_the_limit_gets_431_however_long_it_is() {
         |client: &mut H3Conn, length| client.ask("GET /ok", &[&format!("X-Long: {}", "x".repeat(length))], "").status;
     assert_eq!([3000, 5000, 3_000_000, 10].map(|length| status(&mut client, length)), [200, 431, 431, 200]);
     assert_eq!(client.ask("GET /ok", &["A: b"; 300], "").status, 431);
+    assert!(server.wait_error("with 431").contains("site="));
 }

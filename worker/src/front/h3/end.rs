@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
-use quinn_proto::ConnectionError::TransportError;
+use quinn_proto::{
+    ConnectionClose,
+    ConnectionError::{ConnectionClosed, TransportError},
+};
 
 use crate::{
     log::log,
@@ -69,9 +72,19 @@ impl End {
                 }
                 log!(Info, "closed a QUIC connection from {client}: {error}");
             }
+            // A client that does not accept the certificate ends this way.
+            Self::Disconnect(Disconnect::Lost(ConnectionClosed(close))) if is_handshake && is_tls_alert(close) => {
+                metrics::failed_handshake();
+                log!(Info, "{client} gave up its QUIC handshake: {}", close.to_string().escape_debug());
+            }
             Self::Disconnect(Disconnect::Lost(error)) => {
                 log!(Debug, "lost the QUIC connection to {client}: {}", error.to_string().escape_debug())
             }
         }
     }
+}
+
+/// TLS alerts have the error codes from 0x100 to 0x1ff (RFC 9001 section 4.8).
+fn is_tls_alert(close: &ConnectionClose) -> bool {
+    u64::from(close.error_code) >> 8 == 1
 }

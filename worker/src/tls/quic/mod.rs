@@ -3,21 +3,15 @@
 //! rustls cannot choose a config after a QUIC ClientHello. So a listener has one config with one resolver, and a site
 //! that verifies client certificates is not served over QUIC. Nor is a stream.
 
+mod handshake;
 mod session;
 
 use std::{net::IpAddr, sync::Arc};
 
 use conf::{Hosts, Listener, Site, is_private};
-use quinn_proto::{
-    ConnectionId,
-    crypto::{self, Keys, UnsupportedVersion, rustls::QuicServerConfig},
-    transport_parameters::TransportParameters,
-};
-use rustls::{
-    ServerConfig,
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
-};
+use handshake::Handshake;
+use quinn_proto::crypto::{self, rustls::QuicServerConfig};
+use rustls::ServerConfig;
 pub use session::QuicHandshake;
 
 use super::{CertificateStore, Tls, certificate};
@@ -40,13 +34,6 @@ struct Shared {
     certificates: Arc<CertificateStore>,
     /// Whether QUIC may serve a site, by index into `Config::sites`.
     serves: Vec<bool>,
-}
-
-/// The configuration of one handshake, and its resolver.
-struct Handshake {
-    shared: &'static Shared,
-    /// The site and the host that stand in for a missing server name.
-    unnamed: Option<(usize, String)>,
 }
 
 impl QuicAcceptor {
@@ -74,45 +61,13 @@ impl QuicAcceptor {
 
     /// Returns the configuration for packets that belong to no handshake yet.
     pub fn crypto(&self) -> Arc<dyn crypto::ServerConfig> {
-        Arc::new(Handshake { shared: self.shared, unnamed: None })
+        Arc::new(Handshake::new(self.shared, None))
     }
 
     /// Returns the configuration for one client. As over TCP, the address that it sent to stands in for a missing name.
     pub fn crypto_for(&self, local: Option<IpAddr>, peer: IpAddr) -> Arc<dyn crypto::ServerConfig> {
         let host = local.map(certificate::as_host).unwrap_or_default();
         let site = self.shared.hosts.find(&host).or(self.address_site).or(is_private(peer).then_some(self.fallback));
-        Arc::new(Handshake { shared: self.shared, unnamed: site.map(|site| (site, host)) })
-    }
-}
-
-impl crypto::ServerConfig for Handshake {
-    fn initial_keys(&self, version: u32, id: &ConnectionId) -> Result<Keys, UnsupportedVersion> {
-        self.shared.initial.initial_keys(version, id)
-    }
-
-    fn retry_tag(&self, version: u32, id: &ConnectionId, packet: &[u8]) -> [u8; 16] {
-        self.shared.initial.retry_tag(version, id, packet)
-    }
-
-    fn start_session(self: Arc<Self>, _version: u32, parameters: &TransportParameters) -> Box<dyn crypto::Session> {
-        let (mut config, initial) = (self.shared.config.clone(), &self.shared.initial);
-        config.cert_resolver = self;
-        Box::new(session::QuicSession::new(config, initial, parameters))
-    }
-}
-
-impl ResolvesServerCert for Handshake {
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (site, host) = match hello.server_name() {
-            Some(name) => (self.shared.hosts.find(name.strip_suffix('.').unwrap_or(name))?, name),
-            None => self.unnamed.as_ref().map(|(site, host)| (*site, host.as_str()))?,
-        };
-        self.shared.certificates.get(site, Some(host)).filter(|_| self.shared.serves[site])
-    }
-}
-
-impl std::fmt::Debug for Handshake {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Handshake").field("unnamed", &self.unnamed).finish_non_exhaustive()
+        Arc::new(Handshake::new(self.shared, site.map(|site| (site, host))))
     }
 }

@@ -1,22 +1,21 @@
 //! One TLS session in the form that quinn drives. Unlike quinn's own adapter, it tells whether the session was resumed,
 //! and frees rustls's state once the handshake is over.
 
-use std::{any::Any, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use bytes::Buf;
 use quinn_proto::{
     ConnectionId, Side, TransportError, TransportErrorCode, VarInt,
     coding::Codec,
-    crypto::{
-        self, ExportKeyingMaterialError, HeaderKey, KeyPair, Keys, PacketKey, ServerConfig as _,
-        rustls::QuicServerConfig,
-    },
+    crypto::{self, ExportKeyingMaterialError, HeaderKey, KeyPair, Keys, PacketKey, ServerConfig as _},
     transport_parameters::TransportParameters,
 };
 use rustls::{
-    AlertDescription, HandshakeKind, ServerConfig,
+    AlertDescription, HandshakeKind,
     quic::{KeyChange, Secrets, ServerConnection, Space, Version},
 };
+
+use super::Handshake;
 
 /// What a complete handshake has settled.
 #[derive(Clone, Copy, Default)]
@@ -37,7 +36,7 @@ impl QuicHandshake {
 pub(super) struct QuicSession {
     /// Present until the handshake's last message has been written.
     tls: Option<Box<ServerConnection>>,
-    initial: &'static QuicServerConfig,
+    handshake: Arc<Handshake>,
     /// The packet number space in which the client's next message is due. quinn passes on no data from another.
     space: Space,
     /// The secrets from which key updates derive.
@@ -46,17 +45,24 @@ pub(super) struct QuicSession {
 }
 
 impl QuicSession {
-    pub fn new(config: ServerConfig, initial: &'static QuicServerConfig, parameters: &TransportParameters) -> Self {
-        let mut encoded = Vec::new();
+    pub fn new(handshake: Arc<Handshake>, parameters: &TransportParameters) -> Self {
+        let (mut config, mut encoded) = (handshake.shared.config.clone(), Vec::new());
+        config.cert_resolver = handshake.clone();
         parameters.write(&mut encoded);
         let tls = ServerConnection::new(config.into(), Version::V1, encoded).expect("the config allows TLS 1.3");
-        Self { tls: Some(tls.into()), initial, space: Space::Initial, secrets: None, outcome: QuicHandshake::default() }
+        Self {
+            tls: Some(tls.into()),
+            handshake,
+            space: Space::Initial,
+            secrets: None,
+            outcome: QuicHandshake::default(),
+        }
     }
 }
 
 impl crypto::Session for QuicSession {
     fn initial_keys(&self, id: &ConnectionId, _side: Side) -> Keys {
-        self.initial.initial_keys(1, id).expect("version 1 is supported")
+        self.handshake.initial_keys(1, id).expect("version 1 is supported")
     }
 
     fn is_handshaking(&self) -> bool {
@@ -72,9 +78,11 @@ impl crypto::Session for QuicSession {
         let Some(tls) = &mut self.tls else {
             return Err(failure(AlertDescription::UnexpectedMessage, "a TLS message follows the handshake".into()));
         };
-        let result = tls.read_hs_in_space(bytes, self.space);
-        result.map_err(|error| failure(tls.alert().unwrap_or(AlertDescription::InternalError), error.to_string()))?;
-        Ok(false)
+        let Err(error) = tls.read_hs_in_space(bytes, self.space) else { return Ok(false) };
+        Err(match self.handshake.refusal.get() {
+            Some((alert, reason)) => failure(*alert, reason.clone()),
+            None => failure(tls.alert().unwrap_or(AlertDescription::InternalError), error.to_string()),
+        })
     }
 
     fn write_handshake(&mut self, out: &mut Vec<u8>) -> Option<Keys> {
