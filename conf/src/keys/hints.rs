@@ -26,13 +26,30 @@ pub(crate) fn hint_for_unknown(key: &str, table: &'static Table) -> String {
             "`{key}` belongs in the main file; an included one holds sites and upstreams, and snippets for them"
         );
     }
-    if ptr::eq(table, &STREAM) && (SETTINGS.key(key).is_some() || key == "route") {
-        return format!("`{key}` is for HTTP, which a stream does not read; {}", list_keys(table));
+    if let Some(hint) = ptr::eq(table, &STREAM).then(|| hint_for_stream(key)).flatten() {
+        return hint;
     }
     let advice = nginx::directive(key).map(|ours| format!("in place of nginx's `{key}`, {ours}"));
     let nearest = || did_you_mean(key, table.all_keys().map(|key| key.name));
     let hints: Vec<_> = nearest().into_iter().chain(right_table(key, table)).collect();
     advice.unwrap_or_else(|| if hints.is_empty() { list_keys(table) } else { hints.join("\n") })
+}
+
+/// Returns the hint for a key that means something else in a `[[stream]]` than elsewhere, or nothing there.
+fn hint_for_stream(key: &str) -> Option<String> {
+    let instead = |ours: &str| format!("in place of nginx's `{key}`, use `{ours}`");
+    Some(match key {
+        "proxy_pass" => instead("proxy"),
+        "proxy_timeout" => instead("timeouts.tunnel"),
+        "proxy_responses" => instead("responses"),
+        "proxy_protocol" => "to send the header, put `proxy_protocol = 2` in an [upstream.NAME]; to receive it, write \
+                             listen = { address = PORT, proxy_protocol = true }"
+            .into(),
+        _ if SETTINGS.key(key).is_some() || key == "route" => {
+            format!("`{key}` is for HTTP, which a stream does not read; {}", list_keys(&STREAM))
+        }
+        _ => return None,
+    })
 }
 
 /// Returns a hint that lists the keys of a table.

@@ -178,20 +178,29 @@ impl Listeners {
             key.at_key().warn("no listener can serve HTTP/3", hint);
         }
         for listener in self.list.iter().filter(|listener| listener.http3) {
-            let mut rivals = overlapping(&listener.address).into_iter().chain([listener.address.clone()]);
-            if let Some(&stream) = rivals.find_map(|address| self.by_address.get(&(address, true))) {
+            let mut streams = self.list.iter().filter(|other| other.kind == ListenerKind::Datagram);
+            if let Some(stream) = streams.find(|stream| intersect(&stream.address, &listener.address)) {
                 let message = format!("UDP {} cannot serve both HTTP/3 and a stream", listener.address);
-                key.context.error(
-                    self.list[stream].origin,
-                    message,
-                    "give the stream another port, or turn `server.http3` off",
-                );
+                key.context.error(stream.origin, message, "give the stream another port, or turn `server.http3` off");
             }
         }
     }
 
     pub fn finish(self) -> Vec<Listener> {
         self.list
+    }
+}
+
+/// Whether some IP address and port falls under both.
+fn intersect(first: &ListenAddress, second: &ListenAddress) -> bool {
+    use ListenAddress::{Any, Tcp};
+    match (first, second) {
+        (Any(first), Any(second)) => first == second,
+        (Any(port), Tcp(address)) | (Tcp(address), Any(port)) => address.port() == *port,
+        (Tcp(first), Tcp(second)) if first.port() == second.port() && first.is_ipv4() == second.is_ipv4() => {
+            first.ip() == second.ip() || first.ip().is_unspecified() || second.ip().is_unspecified()
+        }
+        _ => false,
     }
 }
 

@@ -1,6 +1,10 @@
 //! Loads `[[stream]]`.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Loader,
@@ -123,9 +127,20 @@ fn set_default_timeouts(stream: TableReader, is_udp: bool, settings: &mut Settin
 
 /// Whether a server of `upstream` is plainly the listener itself. Each connection would then open another, without end.
 fn leads_back(upstream: &Upstream, listener: &ListenAddress) -> bool {
+    let takes = |server: SocketAddr| {
+        let is_local = server.ip().is_loopback() || server.ip().is_unspecified();
+        match *listener {
+            ListenAddress::Any(port) => is_local && server.port() == port,
+            ListenAddress::Tcp(own) if own.ip().is_unspecified() => {
+                is_local && server.port() == own.port() && server.is_ipv4() == own.is_ipv4()
+            }
+            ListenAddress::Tcp(own) => server == own,
+            ListenAddress::Unix(_) => false,
+        }
+    };
     upstream.servers.iter().any(|server| match (&server.address, listener) {
-        (Address::Ip(server), ListenAddress::Any(port)) => server.port() == *port && server.ip().is_loopback(),
-        (Address::Ip(server), ListenAddress::Tcp(own)) => server == own,
+        (Address::Ip(server), _) => takes(*server),
+        (Address::Name(host, port), _) => host == "localhost" && takes((Ipv4Addr::LOCALHOST, *port).into()),
         (Address::Unix(server), ListenAddress::Unix(own)) => server == own,
         _ => false,
     })

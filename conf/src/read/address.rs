@@ -145,7 +145,11 @@ impl<'a> Node<'a> {
         });
         let forms =
             r#"write a port from 1 to 65535, or such as "127.0.0.1:8080", "[::1]:8080" or "unix:/run/web.sock""#;
-        let hint = if text.ends_with(" ssl") { "addresses for TLS go in `listen_tls`" } else { forms };
+        let hint = match text.rsplit_once([' ', '/']) {
+            Some((_, "ssl")) => "addresses for TLS go in `listen_tls`",
+            Some((_, "udp")) => "write the address alone, and give the [[stream]] `udp = true`",
+            _ => forms,
+        };
         address.or_else(|| self.reject(format!("`{text}` is not an address to listen on"), hint))
     }
 
@@ -209,6 +213,7 @@ fn parse_scheme(text: &str) -> Result<(Option<Scheme>, &str), ValueError> {
             let hint = match other {
                 "ws" | "wss" => "write http:// or https://; WebSockets need no setting",
                 "grpc" | "grpcs" => "for gRPC write h2c://, or https:// with TLS",
+                "tcp" | "udp" => "write the address with no scheme; a [[stream]] relays TCP, or UDP with `udp = true`",
                 "fcgi" | "fastcgi" => "give the address, with no scheme, to `php`",
                 _ => "the schemes are http://, https:// and h2c://",
             };

@@ -62,7 +62,13 @@ fn what_a_stream_cannot_do_is_refused() {
         &[
             ("proxy = 1", "needs `listen`"),
             ("listen = 1\nproxy = 1", "relay to itself"),
+            ("listen = '0.0.0.0:1'\nproxy = 1", "relay to itself"),
+            ("listen = 1\nproxy = 'localhost:1'", "relay to itself"),
             ("listen = 1", "needs `proxy`"),
+            ("listen = '53/udp'\nproxy = 2", "`udp = true`"),
+            ("listen = 1\nproxy = 'tcp://127.0.0.1:2'", "with no scheme"),
+            ("listen = 1\nproxy = 2\nproxy_timeout = '5m'", "use `timeouts.tunnel`"),
+            ("listen = 1\nproxy = 2\nproxy_protocol = 2", "in an [upstream.NAME]"),
             ("listen = 1\nproxy = 2\ncompress = true", "is for HTTP"),
             ("listen = 1\nproxy = 2\nmax_flows = 5", "only with `udp = true`"),
             ("listen = 1\nproxy = 2\nalpn = 'x'", "only with `tls`"),
@@ -88,4 +94,24 @@ fn what_a_stream_cannot_do_is_refused() {
             ("health = { connect = true, path = '/' }", "only with an HTTP check"),
         ],
     );
+}
+
+#[test]
+fn http3_and_a_udp_stream_share_no_address() {
+    let config = |listen: &str| {
+        format!("server.http3 = true\n{HTTPS}{}", stream(&format!("listen = {listen}\nudp = true\nproxy = 1")))
+    };
+    refuses(config, &["443", "'127.0.0.1:443'", "'[::]:443'"].map(|listen| (listen, "both HTTP/3 and a stream")));
+    load(&config("444"));
+}
+
+#[test]
+fn a_stream_whose_certificate_no_authority_could_validate_gets_a_warning() {
+    let warnings = |port: u16, host: &str, more: &str| {
+        let stream = stream(&format!("listen = {port}\nproxy = 1\nhosts = '{host}'\ntls = 'auto'"));
+        load(&format!("server.state_dir = '/state'\n{stream}{more}")).lints().len()
+    };
+    assert_eq!(warnings(993, "example.com", ""), 1);
+    assert_eq!(warnings(993, "example.com", "[[site]]\n[[site.route]]\nrespond = 404"), 0);
+    assert_eq!(warnings(443, "example.com", "") + warnings(993, "mail.internal", ""), 0);
 }
