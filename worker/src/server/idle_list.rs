@@ -132,7 +132,7 @@ impl IdleList {
     }
 
     /// Returns the slot behind which a connection joins its queue, which is normally the newest slot. A connection that
-    /// woke with no request, as for a PING, goes back behind its old neighbour, if that neighbour is still there.
+    /// woke with no request, as for a PING, goes back behind its old neighbour, if it still fits there.
     #[inline]
     fn older_neighbour(&self, fd: usize, connection: &Connection) -> usize {
         let (queue, former) = (queue_of(connection) as usize, self.positions[fd].former_neighbour as usize);
@@ -141,7 +141,12 @@ impl IdleList {
             None => slot == queue,
         };
         let newest = self.slots[queue].older as usize;
-        if is_older(newest) || !is_older(former) { newest } else { former }
+        // The neighbour's slot may hold another connection by now, anywhere in the queue.
+        let precedes_newer = |slot: usize| {
+            let next = self.slots[self.slots[slot].newer as usize].connection.as_ref();
+            next.is_none_or(|next| next.since >= connection.since)
+        };
+        if !is_older(newest) && is_older(former) && precedes_newer(former) { former } else { newest }
     }
 
     #[inline]
