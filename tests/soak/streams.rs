@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     harness::{App, Authority, Conn, PATIENCE, Setup, TlsClient, free_address, h2::Duplex},
-    ledger::{self, ConnectionId},
+    ledger::{self, ConnectionId, Transport},
     transfer::{BodyCheck, Transfer},
 };
 
@@ -84,7 +84,8 @@ impl Streams {
         let (address, opened) = (if name == "plain" { &self.plain } else { &self.secure }, Instant::now());
         let conn = Conn::open(address);
         let own = conn.stream().local_addr().unwrap().as_socket().unwrap().port();
-        let connection = ConnectionId { ports: (address.rsplit_once(':').unwrap().1.parse().unwrap(), own), opened };
+        let transport = Transport::Tcp((address.rsplit_once(':').unwrap().1.parse().unwrap(), own));
+        let connection = ConnectionId { transport, opened };
         ledger::exchange(connection, &[], ledger::TUNNEL, || {
             let mut conn = Conn::over(match name {
                 "plain" => Box::new(conn) as Box<dyn Duplex>,
