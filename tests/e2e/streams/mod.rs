@@ -15,7 +15,7 @@ use std::{
     sync::LazyLock,
 };
 
-use crate::harness::{App, Authority, Conn, Server, Setup, noise};
+use crate::harness::{App, Authority, Conn, Server, Setup, noise, wait_until};
 
 static CA: LazyLock<Authority> = LazyLock::new(|| Authority::new("test root"));
 
@@ -50,6 +50,16 @@ fn read_all(conn: &mut Conn) -> (Vec<u8>, bool) {
     let error = conn.read_to_end(&mut bytes).err();
     assert!(error.as_ref().is_none_or(|error| error.kind() == ErrorKind::ConnectionReset), "{error:?}");
     (bytes, error.is_some())
+}
+
+/// Sends from the backend to a client that does not read, until the worker can pass on no more.
+fn stall(server: &Server, backend: &Conn) {
+    let (socket, mut last) = (backend.stream(), Vec::new());
+    wait_until("the stream to stall", || {
+        let sent = (0..1024).map_while(|_| socket.send_with_flags(&[0; 1 << 16], libc::MSG_DONTWAIT).ok()).count();
+        let row = status_row(server, "STREAM", &server.address());
+        std::mem::replace(&mut last, row) == last && sent == 0
+    });
 }
 
 /// Opens many streams that start with `first` and carry bulk data, and checks what they hold once they are idle.

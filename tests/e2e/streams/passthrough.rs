@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use super::*;
-use crate::harness::*;
+use crate::harness::{h3::H3Conn, *};
 
 const SHARED: &str = "
     [[site]]
@@ -65,6 +65,24 @@ fn a_request_for_a_passthrough_name_on_a_sites_connection_gets_421() {
     let mut browser = CA.client().connect(&server.address(), "www.a.test");
     assert_eq!(browser.ask("GET /", &["Host: mail.a.test"], "").status, 421);
     assert!(app.try_accept().is_none());
+}
+
+#[test]
+fn http3_on_the_same_port_serves_the_sites_and_not_the_passthrough() {
+    let app = App::listen();
+    let server = shared(&app, "[server]\nhttp3 = true");
+    let connect = |name| H3Conn::connect(&CA.client().quic(|_| {}), &server.address(), name);
+    assert!(connect("mail.a.test").is_err());
+    let mut browser = connect("www.a.test").unwrap();
+    for (host, status) in [("www.a.test", 200), ("mail.a.test", 421)] {
+        let stream = browser.open_raw(quinn_proto::Dir::Bi, []);
+        let head = [":method: GET", ":scheme: https", ":path: /", &format!(":authority: {host}")];
+        browser.send(stream, h3::head_frame(&head), true);
+        assert_eq!(browser.read_response(stream).status, status);
+    }
+    let (mut client, hello) = (server.connect(), hello("mail.a.test", &[]));
+    client.send(&hello);
+    app.accept().expect(hello);
 }
 
 #[test]

@@ -99,6 +99,41 @@ fn a_stream_closes_if_the_new_config_no_longer_admits_it() {
 }
 
 #[test]
+fn a_stream_that_a_reload_closes_with_unsent_bytes_is_reset() {
+    let app = App::listen();
+    let server = relaying(&app, "");
+    let (mut client, backend) = open(&server, &app);
+    stall(&server, &backend);
+    replace_workers(&server, "reload", &format!("{STREAM}allow = []"));
+    server.wait_access(" denied");
+    assert!(read_all(&mut client).1);
+}
+
+#[test]
+fn drain_waits_for_a_stream_whose_backend_has_left_the_config() {
+    let app = App::listen();
+    let name = app.address().replace("127.0.0.1", "localhost");
+    let server = Setup::new().var("APP", &name).start(STREAM);
+    let stream = open(&server, &app);
+    let moved = format!("{}[upstream.u]\nservers = '{}'", STREAM.replace("$APP", "u"), free_address());
+    for command in ["reload", "upgrade"] {
+        replace_workers(&server, command, &moved);
+        for address in [app.address(), &name] {
+            wait_until("drain to count the stream", || {
+                let outcome = server.cli(&["drain", address, "--timeout", "100ms"]);
+                assert!(outcome.stderr.contains("gave up waiting"), "{outcome:?}");
+                outcome.stderr.contains("1 request is still in flight")
+            });
+        }
+    }
+    let is_shown =
+        || server.cli(&["status"]).stdout.lines().any(|it| it.contains(app.address()) && it.contains("draining"));
+    assert!(is_shown());
+    drop(stream);
+    wait_until("the backend to leave the status", || !is_shown());
+}
+
+#[test]
 fn an_idle_http_connection_does_not_become_a_stream() {
     let app = App::listen();
     let server = Setup::new().var("APP", app.address()).start("[[site.route]]\nrespond = 204");

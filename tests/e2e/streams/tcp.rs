@@ -112,6 +112,20 @@ fn a_client_that_takes_nothing_is_reset_after_its_timeout() {
 }
 
 #[test]
+fn a_client_that_takes_nothing_can_still_send_and_half_close() {
+    let app = App::listen();
+    let server = relaying(&app, "");
+    let (mut client, mut backend) = open(&server, &app);
+    stall(&server, &backend);
+    for _ in 0..3 {
+        client.send("cancel");
+        backend.expect("cancel");
+    }
+    client.half_close();
+    backend.expect_close();
+}
+
+#[test]
 fn an_idle_stream_takes_at_most_512_bytes_and_no_pipe() {
     assert_idle_cost("", b"");
 }
@@ -144,4 +158,16 @@ fn a_stop_lets_streams_go_on_until_its_timeout_and_logs_them() {
     assert!(server.wait_exit().success());
     client.expect_close();
     server.wait_access(" stopped");
+}
+
+#[test]
+fn a_stop_resets_a_stream_whose_bytes_it_drops() {
+    let app = App::listen();
+    let mut server = relaying(&app, "[server]\nstop_timeout = '100ms'");
+    let (mut client, backend) = open(&server, &app);
+    stall(&server, &backend);
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait_exit().success());
+    assert!(read_all(&mut client).1);
+    server.wait_access(" cut_off");
 }

@@ -124,6 +124,49 @@ fn a_flow_leaves_a_backend_that_fails_its_health_check() {
 }
 
 #[test]
+fn a_flow_stays_with_a_failing_backend_if_the_others_are_out_of_service() {
+    let setup = Setup::new().var("APP", "u").var("A", mirror()).var("B", free_address());
+    let upstream = "servers = ['$A', { address = '$B', down = true }]\nhealth = { connect = true, every = '50ms' }";
+    let server = setup.start(&format!("{UDP}[upstream.u]\n{upstream}"));
+    let client = client_of(&server.address());
+    let flow = ask(&client);
+    server.wait_error("fails its health check");
+    assert_eq!(ask(&client), flow);
+}
+
+#[test]
+fn drain_gives_a_backend_no_new_flow_and_waits_for_those_that_it_has() {
+    let setup = Setup::new().var("APP", "u").var("A", mirror()).var("B", mirror());
+    let config = |idle: &str| {
+        format!("{UDP}timeouts.tunnel = '{idle}'\n[upstream.u]\nservers = ['$A', {{ address = '$B', backup = true }}]")
+    };
+    let server = setup.start(&config("1h"));
+    let client = client_of(&server.address());
+    let flow = ask(&client);
+    assert!(server.cli(&["drain", "$A", "--timeout", "100ms"]).stderr.contains("gave up waiting"));
+    server.sync_workers();
+    assert!(ask(&client_of(&server.address())).starts_with(&server.fill("$B ")));
+    assert_eq!(ask(&client), flow);
+    server.reload(&config("100ms"));
+    assert!(server.cli(&["drain", "$A"]).stdout.contains("is drained"));
+}
+
+#[test]
+fn an_old_worker_that_lives_on_keeps_no_removed_port() {
+    let (app, route) = (App::listen(), "[[site.route]]\nproxy = '$HTTP'\n");
+    let server = Setup::new().var("APP", mirror()).var("HTTP", app.address()).start(&format!("{route}{UDP}"));
+    let mut waiting = server.connect();
+    waiting.send_request("GET /", &[], "");
+    let _unanswered = app.accept();
+    let client = client_of(&server.address());
+    ask(&client);
+    server.reload(route);
+    server.reload(&format!("{route}{UDP}"));
+    ask(&client);
+    assert!(!waiting.is_readable());
+}
+
+#[test]
 fn flows_go_on_after_a_failed_reload_and_new_ones_after_a_crash() {
     let server = Setup::new().var("APP", mirror()).start(UDP);
     let (client, taken) = (client_of(&server.address()), socket("127.0.0.1"));

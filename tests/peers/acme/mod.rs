@@ -6,6 +6,7 @@ mod gateway;
 mod issuance;
 mod pebble;
 mod scale;
+mod streams;
 mod users;
 
 const NAME: &str = "www.example.com";

@@ -1,6 +1,11 @@
 //! Host names whose addresses change, and a disk that fills up. The server runs in its own mount namespace.
 
-use std::{fs, net::SocketAddr, thread, time::Duration};
+use std::{
+    fs,
+    net::{SocketAddr, UdpSocket},
+    thread,
+    time::Duration,
+};
 
 use socket2::{Domain, Socket, Type};
 
@@ -187,4 +192,27 @@ fn a_response_that_fills_temp_dir_still_arrives_whole() {
     client.send_request("GET /", &[], "");
     server.wait_error("No space left");
     assert!(client.read_response().body == noise(40 << 20));
+}
+
+#[test]
+fn when_a_name_moves_flows_follow_it_and_streams_stay_and_still_count() {
+    let port = free_port();
+    let app = App::listen_on(&format!("127.0.0.2:{port}"));
+    let [old, new] = ["127.0.0.2", "127.0.0.3"].map(|ip| UdpSocket::bind((ip, port)).unwrap());
+    let stream = "[[stream]]\nlisten = '$ADDR'\nproxy = 'app'\n";
+    let upstream = "[upstream.app]\nservers = 'app.test:$APP'\nresolve_every = '100ms'";
+    let server = with_hosts("127.0.0.2 app.test\n", port).start(&format!("{stream}{stream}udp = true\n{upstream}"));
+    let (mut client, mut backend, sender) = (server.connect(), app.accept(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let reaches = |backend: &UdpSocket| {
+        backend.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        sender.send_to(b"?", server.address()).unwrap();
+        backend.recv(&mut [0]).is_ok()
+    };
+    wait_until("a datagram to arrive", || reaches(&old));
+
+    server.write("hosts", "127.0.0.3 app.test\n");
+    wait_until("the flow to follow", || reaches(&new));
+    client.send("ping");
+    backend.expect("ping");
+    assert!(status_has(&server, &["127.0.0.2", "draining"]));
 }

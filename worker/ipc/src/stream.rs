@@ -16,6 +16,8 @@ pub struct HandedSession {
     pub server_name: Option<String>,
     /// The backend's resolved address.
     pub backend: String,
+    /// The host name and port that the config had for `backend`, if it had a name.
+    pub backend_name: Option<String>,
     /// When it began.
     pub started_us: u64,
     /// When it last moved a byte.

@@ -7,6 +7,7 @@ mod drain;
 mod health;
 mod names;
 mod probe;
+mod removed;
 mod server;
 #[cfg(test)]
 pub mod tests;
@@ -22,9 +23,10 @@ use conf::{Address, Config};
 use foldhash::HashMap;
 use ipc::{HealthUpdate, Resolved, metrics::ServerHealth};
 
-use self::{drain::DrainMarks, names::Resolver};
+use self::{drain::DrainMarks, names::Resolver, removed::RemovedServers};
 use crate::{lifecycle::Lifecycle, master::MasterLink, net::Endpoint, runtime::Event};
 
+pub use removed::FormerServer;
 pub use server::{InFlight, Server, ServerPools};
 pub use tries::Tries;
 
@@ -75,6 +77,7 @@ pub struct Cluster<P> {
     lifecycle: &'static Lifecycle,
     master: &'static MasterLink,
     servers: RefCell<Vec<Rc<Server<P>>>>,
+    pub removed: RemovedServers<P>,
     resolver: Rc<Resolver>,
     marks: Rc<DrainMarks>,
     /// How many of the host names are waiting for their first lookup.
@@ -109,6 +112,7 @@ impl<P: ServerPools> Cluster<P> {
             marks,
             unresolved: Cell::new(config.servers.len() - servers.len()),
             servers: RefCell::new(servers),
+            removed: RemovedServers::new(),
             resolved: Event::default(),
             early_updates: RefCell::default(),
         }
@@ -145,7 +149,9 @@ impl<P: ServerPools> Cluster<P> {
 
     /// Returns each server's entry for the status page.
     pub fn health(&self) -> Vec<ServerHealth> {
-        self.servers.borrow().iter().map(|server| server.report()).chain(self.unresolvable()).collect()
+        let mut entries = self.servers.borrow().iter().map(|it| it.report()).chain(self.unresolvable()).collect();
+        self.removed.report(&mut entries);
+        entries
     }
 
     fn apply_update(&self, update: &HealthUpdate) {
@@ -163,7 +169,7 @@ impl<P: ServerPools> Cluster<P> {
     fn set_addresses(&self, entry: usize, mut endpoints: Vec<Endpoint>) {
         let mut servers = self.servers.borrow_mut();
         let gone = servers.extract_if(.., |server| server.entry == entry && !endpoints.contains(&server.endpoint));
-        gone.for_each(|server| server.is_removed.set(true));
+        gone.for_each(|server| self.removed.add(&server));
         endpoints
             .retain(|endpoint| !servers.iter().any(|server| server.entry == entry && server.endpoint == *endpoint));
         let added = endpoints.into_iter().map(|endpoint| Server::new(self.config, entry, endpoint));

@@ -106,7 +106,7 @@ impl<P: ServerPools> Server<P> {
     }
 
     /// Returns the host name and port that the config has, unless it has the address itself.
-    pub(super) fn name(&self) -> Option<String> {
+    pub fn name(&self) -> Option<String> {
         matches!(self.config.address, Address::Name(..)).then(|| self.config.address.to_string())
     }
 

@@ -45,7 +45,7 @@ impl Connection {
         } else {
             let server_name = match peek_hello(self.stream.io()).await? {
                 // No guard of a stream may keep the authority from its answer. The connection then carries nothing.
-                Ok(hello) if hello.is_challenge && !self.passes_through(worker, &hello) => {
+                Ok(hello) if hello.is_challenge && !self.is_backends_challenge(worker, &hello) => {
                     return self.accept_tls(worker).await.and(Err(io::ErrorKind::ConnectionAborted.into()));
                 }
                 Ok(hello) => hello.server_name,
@@ -65,9 +65,12 @@ impl Connection {
         Ok(site.map(|site| Selected { site, server_name, destination: None }))
     }
 
-    fn passes_through(&self, worker: &Worker, hello: &ClientHello) -> bool {
-        let site = self.listener.hosts.find(hello.server_name.as_deref().unwrap_or_default());
-        site.is_some_and(|site| worker.prepared.config.sites[site].tls.is_none())
+    /// Whether a TLS-ALPN-01 handshake is for the backend of a passthrough. This server may have an order of its own
+    /// for the same name, on behalf of another port.
+    fn is_backends_challenge(&self, worker: &Worker, hello: &ClientHello) -> bool {
+        let (name, prepared) = (hello.server_name.as_deref().unwrap_or_default(), worker.prepared);
+        self.listener.hosts.find(name).is_some_and(|site| prepared.config.sites[site].tls.is_none())
+            && !prepared.tls.challenges.awaits_handshake(name)
     }
 
     /// A method starts with a capital letter, and no TLS record does.

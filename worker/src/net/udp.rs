@@ -39,7 +39,12 @@ pub struct UdpListener {
 impl UdpListener {
     pub fn new(socket: OwnedFd) -> io::Result<Self> {
         let address = SockRef::from(&socket).local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(Self { id: fstat(&socket)?.st_ino, address, io: Io::new(socket) })
+        Ok(Self { id: fstat(&socket)?.st_ino, address, io: Io::for_reading(socket)? })
+    }
+
+    /// Closes this process's descriptor, and removes the socket from epoll, since other processes may still hold it.
+    pub fn close(self) {
+        drop(self.io.into_fd());
     }
 
     /// Receives one datagram into `bytes`, and returns its length and its path.
@@ -95,16 +100,17 @@ fn socket_address(address: &SockaddrStorage) -> Option<SocketAddr> {
 pub struct UdpConnection(Io);
 
 impl UdpConnection {
-    pub fn new(socket: OwnedFd) -> Self {
-        Self(Io::new(socket))
+    pub fn new(socket: OwnedFd) -> io::Result<Self> {
+        let io = Io::for_reading(socket)?;
+        // Epoll reports a datagram that is there already.
+        io.clear_ready(Interest::Read);
+        Ok(Self(io))
     }
 
     pub fn connect(address: SocketAddr) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         socket.connect(&address.into())?;
-        let connection = Self::new(socket.into());
-        connection.0.clear_ready(Interest::Read);
-        Ok(connection)
+        Self::new(socket.into())
     }
 
     /// Sends `parts` as one datagram. It never waits: with a full buffer it fails with `WouldBlock`.

@@ -104,11 +104,21 @@ impl Connections {
                 Some(&worker.prepared.config.sites[site]).filter(|site| site.stream.is_some() && site.tls.is_none())?;
             Some((listener, site, self.client_address(listener, handed, &client).ok()?))
         });
+        // An orderly close after dropped bytes would pass for the end of the data.
+        let reset_if_cut = || {
+            if state.directions.iter().any(|direction| !direction.unsent.0.is_empty()) {
+                [&client, &backend]
+                    .into_iter()
+                    .for_each(|side| _ = SockRef::from(side).set_linger(Some(Duration::ZERO)));
+            }
+        };
         let Some((listener, site, peer)) = stream else {
+            reset_if_cut();
             return Session::finish_orphan(worker, handed.peer, &state.session);
         };
         let mut session = Session::resume(worker, site, peer, &state.session);
         if let Err(end) = session.readmit(worker) {
+            reset_if_cut();
             return session.finish(end);
         }
         let mut tunnel = Tunnel::new(session, listener, Stream::new(client), Stream::new(backend));

@@ -49,9 +49,6 @@ pub struct Tunnels {
     opening: Cell<usize>,
     next_sweep: Cell<Time>,
     sweep_moved: Event,
-    /// Whether the worker is about to exit.
-    is_cut_off: Cell<bool>,
-    cut_off: Event,
 }
 
 /// Why a tunnel's task stops moving bytes.
@@ -69,8 +66,6 @@ impl Tunnels {
             opening: Cell::new(0),
             next_sweep: Cell::new(NEVER),
             sweep_moved: Event::default(),
-            is_cut_off: Cell::new(false),
-            cut_off: Event::default(),
         }
     }
 
@@ -149,10 +144,8 @@ impl Connections {
         }
     }
 
-    /// Ends all tunnels, so that each gets its line in the log before the worker exits.
+    /// Ends the parked tunnels of an overdue worker, so that each gets its line in the log before the exit.
     pub async fn cut_off_tunnels(&'static self) {
-        self.tunnels.is_cut_off.set(true);
-        self.tunnels.cut_off.notify();
         for batch in self.tunnels.select(|_| true).chunks(CLOSES_PER_TURN) {
             batch.iter().for_each(|&fd| self.wake_tunnel(fd));
             runtime::yield_now().await;
@@ -192,9 +185,9 @@ impl Connections {
         let account = Account::open(tunnel.sides[0].io());
         let next = {
             let work = poll_fn(|_| self.poll_tunnel(&mut tunnel, &mut backlogs));
-            // These two are polled, and so cost something, only if the tunnel has to wait.
+            // This is polled, and so costs something, only if the tunnel has to wait. It never completes.
             let watch = async {
-                future::or(self.worker.lifecycle.watch(), self.tunnels.cut_off.wait_until(|| false)).await;
+                self.worker.lifecycle.watch().await;
                 Next::Park
             };
             unless_aborted(pin!(future::or(work, watch))).await
@@ -230,7 +223,7 @@ impl Connections {
         if lifecycle.is_retired() && lifecycle.phase() == Phase::HandingOver && tunnel.can_move() {
             return Poll::Ready(Next::HandOver);
         }
-        Poll::Ready(match (tunnel.poll(backlogs), self.tunnels.is_cut_off.get()) {
+        Poll::Ready(match (tunnel.poll(backlogs), lifecycle.is_overdue()) {
             (Poll::Ready(Some(end)), _) => Next::Close(end),
             (Poll::Ready(None), true) => Next::Close(End::Stopped),
             (Poll::Ready(None), false) if tunnel.session.expiry() <= runtime::now() => Next::Close(End::Idle),

@@ -19,7 +19,7 @@ pub enum End {
     Stopped,
     /// The worker has dropped bytes in flight, as it exited or ran short of memory.
     CutOff,
-    /// A reload has removed the stream, or a flow's backend has left its upstream or fails its health checks.
+    /// A reload has removed the stream. Or a flow's backend has left its upstream, or fails its health checks.
     Removed,
     /// `allow` or `deny` has refused the client.
     Denied,

@@ -1,13 +1,13 @@
 //! A UDP flow: the datagrams between one client address and its backend, over a socket of their own.
 
-use std::{io, os::fd::OwnedFd, rc::Rc, task::Poll, time::Duration};
+use std::{io, rc::Rc, task::Poll, time::Duration};
 
 use super::{End, Session};
 use crate::{
     log::log,
     net::{Endpoint, UdpConnection, UdpListener, UdpPath, proxy_protocol},
     runtime::{self, Charge, TaskId, Time},
-    upstream::{InFlight, Tries, Upstream},
+    upstream::{InFlight, Server, Tries, Upstream},
 };
 
 /// A first datagram up to this size is kept until the backend answers, in case another backend has to get it.
@@ -59,17 +59,14 @@ impl Flow {
     }
 
     /// Continues a flow of an older worker.
-    pub fn resume(session: Session, listener: &UdpListener, path: UdpPath, socket: OwnedFd, owed: u32) -> Self {
+    pub fn resume(session: Session, listener: &UdpListener, path: UdpPath, socket: UdpConnection, owed: u32) -> Self {
         let header = header(session.upstream, listener, path);
-        Self { session, socket: UdpConnection::new(socket), owed, task: None, header, trial: None }
+        Self { session, socket, owed, task: None, header, trial: None }
     }
 
     /// Sends a further datagram of the client. After an error, the datagram has not been sent.
     pub fn send(&mut self, datagram: &[u8]) -> Result<(), End> {
-        // A flow that is never idle would otherwise stay for good with a backend whose host has gone silent.
-        if self.session.server().is_some_and(|server| !server.health.passes_checks())
-            && self.session.upstream.cluster.find_map(|other| other.health.passes_checks().then_some(())).is_some()
-        {
+        if self.must_move() {
             return Err(End::Removed);
         }
         while let Err(error) = self.socket.send([&self.header, datagram])
@@ -112,6 +109,15 @@ impl Flow {
             }
             End::Idle
         })
+    }
+
+    /// Whether the backend's name has moved to other addresses, or it fails its health checks while another could serve.
+    /// A flow that is never idle would otherwise stay for good with a host that has gone silent.
+    fn must_move(&self) -> bool {
+        let Some(server) = self.session.server() else { return true };
+        let can_serve = |other: &Rc<Server>| (other.is_in_service() && other.health.passes_checks()).then_some(());
+        server.is_removed.get()
+            || !server.health.passes_checks() && self.session.upstream.cluster.find_map(can_serve).is_some()
     }
 
     fn responses(&self) -> Option<u32> {

@@ -5,6 +5,7 @@ use std::{
     future::poll_fn,
     io,
     os::fd::OwnedFd,
+    rc::Rc,
     task::{Poll, ready},
     time::Duration,
 };
@@ -17,7 +18,7 @@ use super::{End, Session, flow::Flow};
 use crate::{
     context::Worker,
     log::log,
-    net::{MAX_DATAGRAM, UdpListener, UdpPath},
+    net::{MAX_DATAGRAM, UdpConnection, UdpListener, UdpPath},
     runtime::{self, TaskId},
 };
 
@@ -48,7 +49,7 @@ impl FlowTable {
     }
 
     /// Relays one datagram from a client.
-    pub fn poll_relay(&'static self) -> Poll<io::Result<()>> {
+    pub fn poll_relay(self: &Rc<Self>) -> Poll<io::Result<()>> {
         let mut scratch = self.scratch.borrow_mut();
         let (length, path) = ready!(self.socket.poll_receive(&mut scratch))?;
         let datagram = &scratch[..length];
@@ -70,7 +71,7 @@ impl FlowTable {
         Poll::Ready(Ok(()))
     }
 
-    fn open(&'static self, path: UdpPath, datagram: &[u8], is_allowed: bool) {
+    fn open(self: &Rc<Self>, path: UdpPath, datagram: &[u8], is_allowed: bool) {
         let session = Session::begin(self.worker, self.site, Some(path.client), None);
         if !is_allowed {
             session.finish(End::Denied);
@@ -98,23 +99,27 @@ impl FlowTable {
     }
 
     /// Adds a flow, and starts the task that relays its backend's datagrams.
-    fn insert(&'static self, path: UdpPath, flow: Flow) {
+    fn insert(self: &Rc<Self>, path: UdpPath, flow: Flow) {
         self.flows.borrow_mut().insert(path, flow);
-        runtime::spawn(poll_fn(move |_| {
-            let (mut flows, task) = (self.flows.borrow_mut(), TaskId::current());
-            // The flow may have ended, and a new one with a task of its own may have its path.
-            let Some(flow) = flows.get_mut(&path).filter(|flow| flow.task.is_none_or(|owner| owner == task)) else {
-                return Poll::Ready(());
-            };
-            flow.task = Some(task);
-            let active = flow.session.active;
-            let end = flow.poll(&self.socket, path, &mut self.scratch.borrow_mut());
-            if flow.session.active != active {
-                flows.to_back(&path);
-            }
-            drop(flows);
-            end.map(|end| self.close(path, end))
-        }));
+        let table = Rc::downgrade(self);
+        runtime::spawn(poll_fn(move |_| table.upgrade().map_or(Poll::Ready(()), |table| table.poll_flow(path))));
+    }
+
+    /// Relays the datagrams of one flow's backend. Only that flow's task may call it.
+    fn poll_flow(&self, path: UdpPath) -> Poll<()> {
+        let (mut flows, task) = (self.flows.borrow_mut(), TaskId::current());
+        // The flow may have ended, and a new one with a task of its own may have its path.
+        let Some(flow) = flows.get_mut(&path).filter(|flow| flow.task.is_none_or(|owner| owner == task)) else {
+            return Poll::Ready(());
+        };
+        flow.task = Some(task);
+        let active = flow.session.active;
+        let end = flow.poll(&self.socket, path, &mut self.scratch.borrow_mut());
+        if flow.session.active != active {
+            flows.to_back(&path);
+        }
+        drop(flows);
+        end.map(|end| self.close(path, end))
     }
 
     fn close(&self, path: UdpPath, end: End) {
@@ -141,18 +146,20 @@ impl FlowTable {
 
     /// Continues a flow of an older worker. It ends if its backend has left the upstream, since a flow that is never
     /// idle would otherwise stay there for good.
-    pub fn adopt(&'static self, HandedFlow { client, local, owed, session }: HandedFlow, socket: OwnedFd) {
+    pub fn adopt(self: &Rc<Self>, HandedFlow { client, local, owed, session }: HandedFlow, socket: OwnedFd) {
         let (path, session) =
             (UdpPath { client, local }, Session::resume(self.worker, self.site, Some(client), &session));
         if !Session::is_allowed(self.site, client.ip()) {
             session.finish(End::Denied);
         } else if session.server().is_none() || self.flows.borrow().contains_key(&path) {
             session.finish(End::Removed);
-        } else {
+        } else if let Ok(socket) = UdpConnection::new(socket) {
             if self.len() >= self.max_flows {
                 self.close_oldest(End::Evicted);
             }
             self.insert(path, Flow::resume(session, &self.socket, path, socket, owed));
+        } else {
+            session.finish(End::Full);
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     net::{Stream, proxy_protocol::Addresses},
     permits::Permit,
     runtime::{self, Time},
-    upstream::{InFlight, Server, Upstream},
+    upstream::{FormerServer, InFlight, Server, Upstream},
 };
 
 /// One client's use of a stream, from its first byte to its line in the log. Every parked stream has one, so it is small.
@@ -55,8 +55,8 @@ struct TlsNames {
 /// The backend that a session is connected to.
 enum Backend {
     Listed(InFlight),
-    /// The address of one that a reload has taken out of the upstream.
-    Removed(Box<str>),
+    /// One that a reload has taken out of the upstream.
+    Removed(Rc<FormerServer>),
 }
 
 impl Session {
@@ -97,9 +97,9 @@ impl Session {
         old: &HandedSession,
     ) -> Self {
         let session = Self::begin(worker, site, client, old.server_name.as_deref().map(Box::from));
-        let server =
-            session.upstream.cluster.find_map(|server| (*server.label == old.backend).then(|| Rc::clone(server)));
-        let removed = || Backend::Removed(old.backend.as_str().into());
+        let cluster = session.upstream.cluster;
+        let server = cluster.find_map(|server| (*server.label == old.backend).then(|| Rc::clone(server)));
+        let removed = || Backend::Removed(cluster.removed.hold(&old.backend, old.backend_name.as_deref()));
         Self {
             backend: Some(server.map_or_else(removed, |server| Backend::Listed(InFlight::new(server)))),
             active: Time::from_micros(old.active_us),
@@ -116,6 +116,10 @@ impl Session {
             stream: self.site.name.clone(),
             server_name: self.server_name().map(String::from),
             backend: self.backend_address().unwrap_or_default().into(),
+            backend_name: self.backend.as_ref().and_then(|backend| match backend {
+                Backend::Listed(server) => server.server().name(),
+                Backend::Removed(server) => server.name.clone(),
+            }),
             started_us: self.started.as_micros(),
             active_us: self.active.as_micros(),
             connect_us: self.connect_us.into(),
@@ -196,7 +200,7 @@ impl Session {
         self.upstream.meter().connected(false);
     }
 
-    /// Returns the backend, if it is still one of the upstream's.
+    /// Returns the backend, unless a reload has taken it out of the upstream.
     pub fn server(&self) -> Option<&Rc<Server>> {
         if let Some(Backend::Listed(server)) = &self.backend { Some(server.server()) } else { None }
     }
@@ -259,7 +263,7 @@ impl Session {
     fn backend_address(&self) -> Option<&str> {
         self.backend.as_ref().map(|backend| match backend {
             Backend::Listed(server) => &*server.server().label,
-            Backend::Removed(address) => address,
+            Backend::Removed(server) => &server.address,
         })
     }
 }

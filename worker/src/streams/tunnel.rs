@@ -62,7 +62,7 @@ impl Tunnel {
         }
         Poll::Ready(match (up, down) {
             (Poll::Ready(Err(end)), _) | (_, Poll::Ready(Err(end))) => Some(end),
-            (Poll::Pending, _) | (_, Poll::Pending) => return Poll::Pending,
+            (Poll::Pending, _) | (_, Poll::Pending) => return self.poll_input(),
             _ if self.pumps.iter().all(|pump| pump.is_closed) => Some(End::Closed),
             _ => self.end_by_broken_side(),
         })
@@ -93,6 +93,14 @@ impl Tunnel {
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Makes new input on either side wake the task. While one direction waits, the tunnel is not parked, so nothing
+    /// else would restart the direction that has drained.
+    fn poll_input<T>(&self) -> Poll<T> {
+        // A side that is readable already belongs to a direction that waits for something else, or has ended.
+        self.sides.iter().for_each(|side| _ = side.io().poll(Interest::Read));
+        Poll::Pending
     }
 
     fn pass_close(&self, to: usize, is_truncated: bool) {

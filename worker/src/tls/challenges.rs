@@ -34,6 +34,13 @@ impl Challenges {
         })
     }
 
+    /// Whether there is an answer to a TLS-ALPN-01 handshake with this server name.
+    pub fn awaits_handshake(&self, wanted: &str) -> bool {
+        let is_for_it =
+            |answer: &_| matches!(answer, ChallengeAnswer::TlsAlpn { server_name, .. } if server_name == wanted);
+        self.answers().values().any(is_for_it)
+    }
+
     /// Returns the config that answers `hello`, if that is an authority's TLS-ALPN-01 handshake. It asks for no client
     /// certificate, whatever the site does.
     pub(super) fn config_for(&self, hello: &ClientHello<'_>) -> Option<Arc<ServerConfig>> {

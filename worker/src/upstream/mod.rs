@@ -32,6 +32,7 @@ use crate::{
     runtime,
 };
 
+pub use crate::cluster::FormerServer;
 pub use connection::{MAX_INTERIM, UpstreamRequest, UpstreamResponse, too_many_interim};
 pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
 pub use pinned::logs_in_connection;
