@@ -64,6 +64,14 @@ impl StoreLock {
         }
         Ok(Rc::new(Self { dir, path: path.into(), identity }))
     }
+
+    /// Whether the directory has been deleted, or another has taken its path.
+    pub fn is_gone(&self) -> bool {
+        match self.path.symlink_metadata() {
+            Ok(found) => (found.dev(), found.ino()) != self.identity,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
 }
 
 impl AsFd for StoreLock {

@@ -99,7 +99,15 @@ impl Daemon {
         }
     }
 
-    /// Opens the store if the generation could not when it was prepared.
+    /// Lets go of a store that has been deleted, in which every write would fail. A new helper then gets a new one.
+    fn drop_deleted_store(&mut self) {
+        if let Some(store) = self.current.as_mut().and_then(|current| current.store.take_if(|store| store.is_gone())) {
+            self.log
+                .write(Level::Warn, &format!("{} has been deleted or replaced; opening it anew", store.path.display()));
+        }
+    }
+
+    /// Opens the store if the generation has none.
     fn open_store(&mut self) {
         let current = self.current.as_mut().filter(|current| current.store.is_none());
         let Some((path, current)) = current.and_then(|it| Some((it.loaded.config().certificate_store()?, it))) else {

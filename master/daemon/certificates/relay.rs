@@ -41,7 +41,10 @@ impl Daemon {
                 }
                 FromHelper::Info(text) => self.log.write(Level::Info, &self.clean(&text)),
                 FromHelper::Warning(text) => self.log.write(Level::Warn, &self.clean(&text)),
-                FromHelper::Error(text) => self.log.write(Level::Error, &self.clean(&text)),
+                FromHelper::Error(text) => {
+                    self.log.write(Level::Error, &self.clean(&text));
+                    self.drop_deleted_store();
+                }
             }
         }
     }

@@ -64,3 +64,15 @@ fn a_store_that_cannot_be_created_is_reported_and_tried_again() {
     fs::remove_file(server.path("state")).unwrap();
     TlsClient::trusting(&server.local_root()).wait_certificate(&server.address(), "localhost");
 }
+
+#[test]
+fn a_store_that_is_deleted_under_the_server_is_made_anew_at_the_next_renewal() {
+    let server = Server::start(&auto_site("'localhost'"));
+    let old_root = server.local_root();
+    TlsClient::trusting(&old_root).wait_certificate(&server.address(), "localhost");
+    fs::remove_dir_all(server.path("state")).unwrap();
+    server.cli(&["certs", "--renew", "localhost"]);
+    server.wait_error("has been deleted");
+    TlsClient::trusting(&server.local_root()).wait_certificate(&server.address(), "localhost");
+    assert!(server.path(CERTIFICATE).exists() && server.local_root() != old_root);
+}

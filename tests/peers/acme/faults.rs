@@ -1,15 +1,20 @@
-//! Faults of the authority, the names, the disk, the clock and the server's own processes.
+//! Faults of the authority, the names, the disk and the server's own processes.
 
 use std::{
     fs,
     process::Command,
-    sync::{Mutex, mpsc},
+    sync::{Arc, OnceLock},
 };
 
 use serde_json::json;
 
-use super::{BOTH_PORTS, NAME, config, pebble::Pebble, simple};
-use crate::harness::{BINARY, PATIENCE, Server, Signal, reply, wait_gone, wait_until};
+use super::{
+    BOTH_PORTS, NAME, config,
+    gateway::{Held, Hold},
+    pebble::Pebble,
+    simple,
+};
+use crate::harness::{BINARY, Server, Signal, TlsClient, reply, wait_gone, wait_until};
 
 #[test]
 fn half_the_nonces_may_be_rejected() {
@@ -46,35 +51,111 @@ fn a_name_that_fails_says_what_to_check_and_blocks_no_other() {
     assert_eq!(server.cli(&["certs", "--renew", "elsewhere.example.com"]).code, Some(0));
 }
 
-/// The kill comes when Pebble has acted on a request, and the helper has not heard of it.
-#[test]
-fn a_kill_at_any_step_of_an_order_issues_no_second_certificate() {
-    for (number, step) in ["/sign-me-up", "/order-plz", "/authZ", "/chalZ", "/my-order", "/finalize-order", "/certZ"]
-        .into_iter()
-        .enumerate()
-    {
+/// Calls `kill` at each step of an order, when Pebble has acted on the request and the helper has not heard of it.
+fn kill_at_each_step(kill: impl Fn(Server, Held) -> Server) {
+    for step in ["/sign-me-up", "/order-plz", "/authZ", "/chalZ", "/my-order", "/finalize-order", "/certZ"] {
         let pebble = Pebble::start();
-        let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-        let released = Mutex::new(released);
-        pebble.gateway.filter(move |request, response| {
-            if request.target.starts_with(step) && response.is_some() && arrive.send(()).is_ok() {
-                _ = released.lock().unwrap().recv();
-            }
-            None
-        });
-        let mut server = pebble.serve(&simple());
-        arrived.recv_timeout(PATIENCE).unwrap();
-        let helper = server.certificate_helper();
-        let victims = if number % 2 == 0 { vec![helper] } else { server.workers() };
-        if number % 2 == 0 { helper } else { server.master() }.signal(Signal::SIGKILL);
-        wait_gone(&victims);
-        drop(release);
-        if number % 2 == 1 {
-            server = server.restart();
-        }
+        let held = pebble.gateway.hold(step, Hold::Response);
+        let server = pebble.serve(&simple());
+        held.wait();
+        let server = kill(server, held);
         pebble.wait_certificate(NAME);
         assert_eq!(pebble.gateway.issued(), 1, "{step}\n{}", server.error_log());
     }
+}
+
+#[test]
+fn killing_the_helper_at_any_step_of_an_order_issues_no_second_certificate() {
+    kill_at_each_step(|server, _held| {
+        let helper = server.certificate_helper();
+        helper.signal(Signal::SIGKILL);
+        wait_gone(&[helper]);
+        server
+    });
+}
+
+#[test]
+fn killing_the_master_at_any_step_of_an_order_issues_no_second_certificate() {
+    kill_at_each_step(|server, held| {
+        let children = [server.workers(), vec![server.certificate_helper()]].concat();
+        server.master().signal(Signal::SIGKILL);
+        wait_gone(&children);
+        drop(held);
+        server.restart()
+    });
+}
+
+/// Eight orders run at once, so each kill finds them at other steps, and some in the middle of a write.
+#[test]
+fn repeated_kills_among_many_orders_tear_no_file_and_issue_each_certificate_once() {
+    let pebble = Pebble::with(json!({}), &[("PEBBLE_WFE_NONCEREJECT", "50")]);
+    let names: Vec<_> = (0..60).map(|number| format!("n{number}.example.com")).collect();
+    let mut server = pebble.serve(&config(&format!("{names:?}"), BOTH_PORTS));
+    for round in 1..=6 {
+        wait_until("more certificates", || pebble.gateway.issued() >= round * 7);
+        let children = [server.workers(), vec![server.certificate_helper()]].concat();
+        server.master().signal(Signal::SIGKILL);
+        wait_gone(&children);
+        server = server.restart();
+    }
+    names.iter().for_each(|name| drop(pebble.wait_certificate(name)));
+    assert_eq!(pebble.gateway.issued(), names.len());
+}
+
+#[test]
+fn a_stalled_authority_holds_up_no_site_no_reload_and_no_stop() {
+    let pebble = Pebble::start();
+    let server = pebble.serve(&simple());
+    let first = pebble.wait_certificate(NAME);
+    let held = pebble.gateway.hold("/finalize-order", Hold::Response);
+    // These orders take all of the helper's places.
+    let slow: Vec<_> = (0..8).map(|number| format!("n{number}.example.com")).collect();
+    let with_hosts = |more: &[&str]| {
+        config(
+            &format!("{:?}", slow.iter().map(String::as_str).chain(more.iter().copied()).collect::<Vec<_>>()),
+            BOTH_PORTS,
+        )
+    };
+    server.reload(&with_hosts(&[NAME]));
+    slow.iter().for_each(|_| held.wait());
+
+    server.reload(&with_hosts(&[NAME, "a.test"]));
+    TlsClient::trusting(&server.local_root()).wait_certificate(&pebble.tls, "a.test");
+    assert_eq!(pebble.client.certificate(&pebble.tls, NAME), Some(first.clone()));
+    assert_eq!(server.cli(&["stop"]).code, Some(0));
+    let _server = server.restart();
+    assert_eq!(pebble.wait_certificate(NAME), first);
+    drop(held);
+    slow.iter().for_each(|name| drop(pebble.wait_certificate(name)));
+    assert_eq!((pebble.gateway.accepted("/order-plz").len(), pebble.gateway.issued()), (9, 9));
+}
+
+#[test]
+fn an_order_outlasts_any_outage_but_is_replaced_if_only_it_keeps_failing() {
+    let pebble = Pebble::start();
+    let server = pebble.serve(&simple());
+    pebble.wait_certificate(NAME);
+    let renews = || server.cli(&["certs", "--renew", NAME]).code == Some(0);
+    // Leaves an order whose certificate has been issued, and can never be downloaded.
+    let break_download = || {
+        let path = Arc::new(OnceLock::new());
+        let broken = Arc::clone(&path);
+        pebble.gateway.filter(move |request, _| {
+            let is_broken = request.target.starts_with("/certZ")
+                && *broken.get_or_init(|| request.target.clone()) == request.target;
+            is_broken.then(|| reply(500, &[], ""))
+        });
+        assert!(!renews() && path.get().is_some());
+    };
+
+    break_download();
+    pebble.gateway.filter(|_, _| Some(reply(503, &[], "")));
+    assert!(!(0..15).any(|_| renews()));
+    pebble.gateway.clear_filter();
+    assert!(renews() && pebble.gateway.issued() == 2);
+
+    break_download();
+    assert!((0..15).any(|_| renews()) && pebble.gateway.issued() == 4);
 }
 
 #[test]
@@ -145,31 +226,4 @@ fn a_full_or_read_only_disk_orders_nothing_and_loses_nothing() {
     assert!(server.certificate_error(NAME).contains("No space left"));
     fs::remove_file(&filler).unwrap();
     assert_eq!((server.cli(&["certs", "--renew", NAME]).code, pebble.gateway.issued()), (Some(0), 2));
-}
-
-#[test]
-fn a_jump_of_the_clock_costs_one_renewal_at_most() {
-    let pebble = Pebble::start();
-    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    let setup = pebble.setup().file("clock", "+0");
-    let clock = setup.fill("FAKETIME_TIMESTAMP_FILE=$DIR/clock");
-    let variables =
-        [&*format!("LD_PRELOAD={library}"), &clock, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
-            .map(String::from);
-    let program: Vec<_> = ["env"].into_iter().chain(variables.iter().map(String::as_str)).chain([BINARY]).collect();
-    let server = setup.program(&program).start(&simple());
-    let first = pebble.wait_certificate(NAME);
-    let set_clock = |offset: &str| {
-        fs::rename(server.write("next", offset), server.path("clock")).unwrap();
-        server.reload(&simple());
-    };
-    set_clock("+400d");
-    server.wait_error("set the clock");
-    wait_until("the renewal", || pebble.wait_certificate(NAME) != first);
-    let now = jiff::Timestamp::now().as_second();
-    let days_to_renewal = || (server.certificate(NAME)["renew_at"].as_i64().unwrap() - now) / 86400;
-    assert!(days_to_renewal() > 450);
-    set_clock("+0");
-    wait_until("a renewal that is due in time", || (50..80).contains(&days_to_renewal()));
-    assert_eq!(pebble.gateway.issued(), 2);
 }

@@ -1,8 +1,8 @@
 //! A TLS proxy in front of Pebble, which records what the helper asks, and injects faults.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 
-use crate::harness::{App, Authority, Message, reply, request};
+use crate::harness::{App, Authority, Message, PATIENCE, reply, request};
 
 /// Sees each request before Pebble does, and again with Pebble's response. Bytes that it returns go to the helper in
 /// place of that response, and no bytes close the connection.
@@ -18,6 +18,28 @@ struct Shared {
     filter: Mutex<Option<Arc<Filter>>>,
     /// Each request that Pebble has answered, with the status.
     exchanges: Mutex<Vec<(Message, u16)>>,
+}
+
+/// Where an exchange is held up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hold {
+    Request,
+    /// Pebble has acted on the request, and the helper has not heard of it.
+    Response,
+}
+
+/// Holds exchanges up until it is dropped.
+pub struct Held {
+    arrived: mpsc::Receiver<()>,
+    _release: mpsc::Sender<()>,
+}
+
+impl Held {
+    /// Waits until an exchange is being held.
+    #[track_caller]
+    pub fn wait(&self) {
+        self.arrived.recv_timeout(PATIENCE).unwrap();
+    }
 }
 
 impl Gateway {
@@ -61,6 +83,20 @@ impl Gateway {
 
     pub fn filter(&self, filter: impl Fn(&Message, Option<&Message>) -> Option<Vec<u8>> + Send + Sync + 'static) {
         *self.shared.filter.lock().unwrap() = Some(Arc::new(filter));
+    }
+
+    /// Holds up the exchanges under a path.
+    pub fn hold(&self, path: &'static str, stage: Hold) -> Held {
+        let ((arrive, arrived), (_release, released)) = (mpsc::channel(), mpsc::channel());
+        let released = Mutex::new(released);
+        self.filter(move |request, response| {
+            let is_held = request.target.starts_with(path) && response.is_some() == (stage == Hold::Response);
+            if is_held && arrive.send(()).is_ok() {
+                _ = released.lock().unwrap().recv();
+            }
+            None
+        });
+        Held { arrived, _release }
     }
 
     pub fn clear_filter(&self) {

@@ -1,12 +1,12 @@
 //! Each challenge, and each option of an order.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
-use super::{BOTH_PORTS, NAME, config, pebble::Pebble, simple};
-use crate::harness::{Authority, Conn, Message, PATIENCE, Server, reply, wait_until};
+use super::{BOTH_PORTS, NAME, config, gateway::Hold, pebble::Pebble, simple};
+use crate::harness::{Authority, Conn, Message, Server, reply, wait_until};
 
 /// Returns the payload of a signed request.
 fn payload(request: &Message) -> Value {
@@ -32,20 +32,13 @@ fn each_challenge_passes_every_guard_and_survives_a_reload_and_an_upgrade() {
         for command in ["reload", "upgrade"] {
             let pebble = Pebble::start();
             // The command runs after the answer is in place, and before the authority looks for it.
-            let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-            let released = Mutex::new(released);
-            pebble.gateway.filter(move |request, response| {
-                if request.target.starts_with("/chalZ") && response.is_none() && arrive.send(()).is_ok() {
-                    _ = released.lock().unwrap().recv();
-                }
-                None
-            });
+            let held = pebble.gateway.hold("/chalZ", Hold::Request);
             let config = config(&format!("'{host}'"), &format!("{listeners}\n{guards}")) + "dns_hook = 'hook'";
             let server = pebble.setup().file("clients.crt", Authority::new("clients").pem()).start(&config);
-            arrived.recv_timeout(PATIENCE).unwrap();
+            held.wait();
             server.wait_error("started");
             assert_eq!(server.cli(&[command]).code, Some(0));
-            drop(release);
+            drop(held);
 
             server.wait_error("got a certificate");
             let first = pebble.wait_certificate(NAME);
@@ -81,6 +74,15 @@ fn a_closed_port_80_falls_back_to_tls_alpn_and_that_is_remembered() {
 }
 
 #[test]
+fn a_validation_that_the_authority_reuses_needs_no_challenge() {
+    let pebble = Pebble::with(json!({}), &[("PEBBLE_AUTHZREUSE", "100")]);
+    let server = pebble.serve(&simple());
+    pebble.wait_certificate(NAME);
+    assert_eq!(server.cli(&["certs", "--renew", NAME]).code, Some(0));
+    assert_eq!((pebble.gateway.accepted("/chalZ").len(), pebble.gateway.issued()), (1, 2));
+}
+
+#[test]
 fn the_hook_sets_and_clears_the_record_and_its_failure_is_quoted() {
     let pebble = Pebble::start();
     let server =
@@ -107,6 +109,20 @@ fn a_failing_hook_leaves_its_order_to_the_next_challenge() {
     server.reload(&with_listeners(BOTH_PORTS));
     pebble.wait_certificate(NAME);
     assert_eq!(pebble.gateway.accepted("/order-plz").len(), 2);
+}
+
+#[test]
+fn a_wildcard_stands_in_for_a_name_whose_own_order_fails() {
+    let pebble = Pebble::start();
+    let with_hosts = |hosts| config(hosts, BOTH_PORTS) + "dns_hook = 'hook'";
+    let server = pebble.serve(&with_hosts("'*.example.com'"));
+    let wildcard = pebble.wait_certificate(NAME);
+    pebble.gateway.filter(|_, _| Some(reply(503, &[], "")));
+    server.reload(&with_hosts("['*.example.com', 'www.example.com']"));
+    server.certificate_error(NAME);
+    assert_eq!(pebble.client.certificate(&pebble.tls, NAME), Some(wildcard.clone()));
+    pebble.gateway.clear_filter();
+    wait_until("the name's own certificate", || pebble.wait_certificate(NAME) != wildcard);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Automatic certificates with a real ACME authority, a real browser, and the users of a root master.
 
 mod chromium;
+mod clock;
 mod faults;
 mod gateway;
 mod issuance;

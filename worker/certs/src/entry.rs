@@ -64,6 +64,11 @@ impl Entry {
 
     /// Returns the time until the next order, by whichever clock says less.
     pub fn time_to_order(&self, now: i64, instant: Instant) -> Duration {
+        // The local authority shares our clock. What it has issued while that was ahead is not valid yet.
+        let is_premature = self.certificate.as_ref().is_some_and(|certificate| now < certificate.not_before);
+        if self.issuer == Issuer::Local && is_premature && self.record.retry.is_none() {
+            return Duration::ZERO;
+        }
         seconds(self.record.due(now).saturating_sub(now)).min(self.deadline.saturating_duration_since(instant))
     }
 

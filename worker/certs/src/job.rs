@@ -126,7 +126,7 @@ impl Authorities {
 
     fn root(&self) -> Result<Arc<Root>, Failure> {
         let mut held = self.root.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(root) = &*held {
+        if let Some(root) = held.as_ref().filter(|root| root.is_current()) {
             return Ok(Arc::clone(root));
         }
         let (root, news) = Root::open(&self.store.local_authority(), &self.local_names)?;

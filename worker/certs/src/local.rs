@@ -64,14 +64,11 @@ impl Root {
         let (_, parsed) = parse_x509_certificate(&certificate).map_err(|_| damaged())?;
         let mut permitted = permitted_hosts(&parsed);
         let mut missing = unpermitted(&permitted, hosts);
-        let now = OffsetDateTime::now_utc();
-        let validity =
-            parsed.validity().not_before.to_datetime()..parsed.validity().not_after.to_datetime() - LEAF_LIFE;
         let news = match missing.first() {
             Some(host) => {
                 format!("the local authority now also covers {host}; clients must trust its root anew for that")
             }
-            None if !validity.contains(&now) => "renewed the local authority; clients must trust its root anew".into(),
+            None if !is_current(&parsed) => "renewed the local authority; clients must trust its root anew".into(),
             None => return Ok((Self::new(certificate, key)?, None)),
         };
         permitted.append(&mut missing);
@@ -88,6 +85,11 @@ impl Root {
         start_now(&mut params, LEAF_LIFE);
         let pem = key.serialize_pem() + &params.signed_by(&key, &self.issuer)?.pem();
         Issued::parse(pem, host).map_err(|fault| Failure::outage(format!("the local authority's result {fault}")))
+    }
+
+    /// Whether the root is still fit to issue. If not, [`open`](Self::open) renews it.
+    pub fn is_current(&self) -> bool {
+        parse_x509_certificate(&self.certificate).is_ok_and(|(_, root)| is_current(&root))
     }
 
     /// Whether a certificate is from this root, and not from one that the operator has since removed.
@@ -127,6 +129,12 @@ impl Root {
         dir.write(ROOT_FILE, key.serialize_pem() + &certificate.pem())?;
         Self::new(certificate.into(), key)
     }
+}
+
+/// Whether a root is valid now, and for the whole life of a certificate that it issues now.
+fn is_current(root: &X509Certificate<'_>) -> bool {
+    let (start, end) = (root.validity().not_before.to_datetime(), root.validity().not_after.to_datetime());
+    (start..end - LEAF_LIFE).contains(&OffsetDateTime::now_utc())
 }
 
 fn start_now(params: &mut CertificateParams, life: Duration) {

@@ -81,6 +81,9 @@ pub struct SavedOrder {
     /// The certificate's key, in PEM.
     pub key: String,
     pub challenge: ChallengeKind,
+    /// How many attempts to resume it have failed.
+    #[serde(default)]
+    pub failures: u32,
 }
 
 impl Record {
@@ -118,10 +121,17 @@ impl Record {
         if window.is_empty() || self.window.as_ref() == Some(&window) {
             return false;
         }
+        let received_at = (self.received_at - self.clock_offset).clamp(validity.start, validity.end);
+        let life_left = validity.end - received_at;
         // Whatever the window says, leave time for retries, and do not renew in a loop.
-        let latest = validity.end - (validity.end - validity.start) / 6;
-        let pause = self.early_renewals.checked_sub(1).map_or(0, refusal_delay);
-        let earliest = (self.received_at - self.clock_offset + pause).min(latest);
+        let latest = validity.end - life_left / 6;
+        // A window late in the validity period is routine. If it is near when the certificate arrives, our clock is
+        // ahead, and the next certificate's would be just as near. Only an early window means that the authority is
+        // about to revoke.
+        let is_routine = window.start >= validity.start + (validity.end - validity.start) / 3;
+        let pause =
+            if is_routine { life_left / 3 } else { self.early_renewals.checked_sub(1).map_or(0, refusal_delay) };
+        let earliest = (received_at + pause).min(latest);
         self.renew_at = fastrand::i64(window.start.clamp(earliest, latest)..=window.end.clamp(earliest, latest));
         self.window = Some(window);
         true

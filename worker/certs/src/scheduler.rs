@@ -109,37 +109,50 @@ impl Scheduler {
         let (now, instant) = (unix_now(), Instant::now());
         let (mut due, mut sleep) = (Vec::new(), MAX_SLEEP);
         for entry in self.entries.values().filter(|entry| !self.running.contains_key(&entry.name)) {
-            // During a back-off, the authority is not asked anything.
-            let has_window =
-                entry.issuer == Issuer::Acme && entry.certificate.is_some() && entry.record.retry.is_none();
-            let check = has_window.then(|| (entry.check_at.saturating_duration_since(instant), Task::CheckWindow));
-            let requested = self.requested.contains(&entry.name).then_some((Duration::ZERO, Task::RequestedOrder));
-            let order = (entry.time_to_order(now, instant), Task::Order);
-            match check.into_iter().chain(requested).fold(order, Ord::min) {
-                (Duration::ZERO, task) => due.push((task, entry.record.retry.is_some(), entry.record.due(now), entry)),
+            match self.next_task(entry, now, instant) {
+                (Duration::ZERO, task) => due.push((task, entry)),
                 (wait, _) => sleep = sleep.min(wait),
             }
         }
         // Names that keep failing go last, so that they delay no other.
-        due.sort_by_key(|&(task, is_retry, time, _)| (task, is_retry, time));
-        for (task, _, _, entry) in due {
-            // A name and its wildcard share one TXT record, which a hook may be unable to give two values.
-            let base = entry.name.trim_start_matches("*.");
-            let is_blocked = self.running.keys().any(|other| other.trim_start_matches("*.") == base);
-            if is_blocked || self.running.values().filter(|&&issuer| issuer == entry.issuer).count() >= MAX_JOBS {
-                continue;
+        due.sort_by_key(|&(task, entry)| (task, entry.record.retry.is_some(), entry.record.due(now)));
+        for (task, entry) in due {
+            if self.has_room_for(entry) {
+                self.spawn_job(Arc::clone(&authorities), task, entry.clone())?;
+                self.running.insert(entry.name.clone(), entry.issuer);
             }
-            self.running.insert(entry.name.clone(), entry.issuer);
-            let (mut entry, authorities, sender) = (entry.clone(), Arc::clone(&authorities), self.sender.clone());
-            let job = move || {
-                let outcome = authorities.perform(task, &mut entry);
-                _ = sender.send(Event::Finished(Box::new(entry), outcome));
-            };
-            thread::Builder::new()
-                .spawn(job)
-                .map_err(|error| Failure::outage(format!("cannot start a thread: {error}")))?;
         }
         Ok(sleep)
+    }
+
+    /// Returns the time until a name's next task, and that task.
+    fn next_task(&self, entry: &Entry, now: i64, instant: Instant) -> (Duration, Task) {
+        if self.requested.contains(&entry.name) {
+            return (Duration::ZERO, Task::RequestedOrder);
+        }
+        let order = (entry.time_to_order(now, instant), Task::Order);
+        // During a back-off, the authority is not asked anything.
+        if entry.issuer == Issuer::Local || entry.certificate.is_none() || entry.record.retry.is_some() {
+            return order;
+        }
+        order.min((entry.check_at.saturating_duration_since(instant), Task::CheckWindow))
+    }
+
+    fn has_room_for(&self, entry: &Entry) -> bool {
+        // A name and its wildcard share one TXT record, which a hook may be unable to give two values.
+        let base = entry.name.trim_start_matches("*.");
+        self.running.values().filter(|&&issuer| issuer == entry.issuer).count() < MAX_JOBS
+            && !self.running.keys().any(|other| other.trim_start_matches("*.") == base)
+    }
+
+    fn spawn_job(&self, authorities: Arc<Authorities>, task: Task, mut entry: Entry) -> Result<(), Failure> {
+        let sender = self.sender.clone();
+        let job = move || {
+            let outcome = authorities.perform(task, &mut entry);
+            _ = sender.send(Event::Finished(Box::new(entry), outcome));
+        };
+        let spawned = thread::Builder::new().spawn(job);
+        spawned.map(drop).map_err(|error| Failure::outage(format!("cannot start a thread: {error}")))
     }
 
     fn finish(&mut self, entry: Entry, outcome: Option<Result<String, String>>) {

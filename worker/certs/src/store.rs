@@ -1,4 +1,4 @@
-//! The store's directories, and its reads and atomic writes. docs/certificates.md describes the format.
+//! The store's directories, and its reads and atomic writes. docs/certificate-store.md describes the format.
 
 use std::{
     fs::{self, DirBuilder, File},

@@ -170,18 +170,18 @@ impl Tls {
         io: &Io,
     ) -> io::Result<()> {
         let name = server_name.clone().or_else(|| local_host(io)).unwrap_or_default();
-        if let Some(slot) = self.certificates.slot(site, &name) {
-            if slot.is_awaited() {
-                let arrival = queue.certificate_arrived.wait_until(|| !slot.is_awaited());
-                future::or(arrival, runtime::sleep(CERTIFICATE_WAIT)).await;
+        // A failed order can change which slot serves the name.
+        let slot = || self.certificates.slot(site, &name);
+        let is_settled = || !slot().is_some_and(|slot| slot.is_awaited());
+        if !is_settled() {
+            future::or(queue.certificate_arrived.wait_until(is_settled), runtime::sleep(CERTIFICATE_WAIT)).await;
+        }
+        if let Some(slot) = slot().filter(|slot| slot.get().is_some()) {
+            if server_name.is_none() {
+                // The site's own resolver cannot see the address.
+                Arc::make_mut(config).cert_resolver = slot;
             }
-            if slot.get().is_some() {
-                if server_name.is_none() {
-                    // The site's own resolver cannot see the address.
-                    Arc::make_mut(config).cert_resolver = slot;
-                }
-                return Ok(());
-            }
+            return Ok(());
         }
         // The handshake fails whether or not the alert can be sent.
         let _ = SocketWriter::of(io).write(&INTERNAL_ERROR);

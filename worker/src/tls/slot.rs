@@ -51,6 +51,11 @@ impl CertificateSlot {
         matches!(*self.content(), Content::Awaited)
     }
 
+    /// Whether the attempt to get a first certificate has failed.
+    pub fn is_missing(&self) -> bool {
+        matches!(*self.content(), Content::Missing)
+    }
+
     /// Ends the wait for a first certificate. A certificate that is already there stays.
     pub fn give_up(&self) {
         if self.is_awaited() {

@@ -101,12 +101,17 @@ impl CertificateStore {
 
 impl Slots {
     /// Finds an automatic certificate as `Hosts::find` finds a site: by the exact name, else by the longest wildcard.
+    /// If a name's own order has failed, the wildcard that covers it stands in.
     fn find(&self, site: usize, name: Option<&str>) -> Option<&Arc<CertificateSlot>> {
         let site = self.sites.get(&site)?;
         let by_name = |name: &str| {
             let name = name.strip_suffix('.').unwrap_or(name);
             let by_wildcard = |(dot, _)| self.managed.get(&format!("*{}", &name[dot..]));
-            self.managed.get(name).or_else(|| name.match_indices('.').find_map(by_wildcard))
+            let mut dots = name.match_indices('.');
+            match self.managed.get(name) {
+                Some(own) if own.is_missing() => dots.next().and_then(by_wildcard).or(Some(own)),
+                own => own.or_else(|| dots.find_map(by_wildcard)),
+            }
         };
         Some(name.filter(|_| site.is_managed).and_then(by_name).unwrap_or(&site.default))
     }

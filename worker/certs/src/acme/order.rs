@@ -28,6 +28,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(120);
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const MAX_POLL: Duration = Duration::from_secs(5);
+/// After this many failures to resume an order, which take about half an hour, a new one may replace it.
+const MAX_RESUME_FAILURES: u32 = 10;
 
 /// One attempt for one name.
 pub struct Attempt<'a> {
@@ -94,7 +96,13 @@ impl<'a> Attempt<'a> {
         });
         match outcome {
             Ok(Some(issued)) if issued.not_after > unix_now() => return Ok(Some(issued)),
-            Err(failure) if failure.kind != FailureKind::Refusal => return Err(failure),
+            // An order that the authority cannot complete must not block the name for ever. It stays saved until the
+            // authority has accepted another, so that it outlasts an outage of any length.
+            Err(failure) if failure.kind == FailureKind::Outage && saved.failures >= MAX_RESUME_FAILURES => {}
+            Err(failure) if failure.kind != FailureKind::Refusal => {
+                self.entry.record.order = Some(SavedOrder { failures: saved.failures.saturating_add(1), ..saved });
+                return Err(failure);
+            }
             _ => self.entry.record.order = None,
         }
         Ok(None)
@@ -103,7 +111,8 @@ impl<'a> Attempt<'a> {
     /// Takes the unused order or a new one, and saves it with a new key.
     fn begin(&mut self, challenge: ChallengeKind) -> Result<(Order, SavedOrder), Failure> {
         let order = self.unused.take().map_or_else(|| self.new_order(), Ok)?;
-        let saved = SavedOrder { url: order.url().into(), key: issued::new_key()?.serialize_pem(), challenge };
+        let key = issued::new_key()?.serialize_pem();
+        let saved = SavedOrder { url: order.url().into(), key, challenge, failures: 0 };
         self.entry.record.order = Some(saved.clone());
         self.entry.save_attempt(&self.acme.fingerprint)?;
         Ok((order, saved))

@@ -73,6 +73,10 @@ fn of_problem(problem: &Problem) -> Failure {
         "accountDoesNotExist" => (UnknownAccount, "check acme.directory"),
         "externalAccountRequired" => (Refusal, "set acme.eab to the credentials that the authority gave you"),
         "invalidContact" | "unsupportedContact" => (Refusal, "check acme.email"),
+        "unauthorized" => (
+            Refusal,
+            "check acme.eab; if the account has been deactivated, delete its account.json from the store and restart",
+        ),
         "invalidProfile" => (Refusal, "check acme.profile"),
         "caa" => (Refusal, "check that the domain's CAA records in DNS allow this authority"),
         "rejectedIdentifier" | "unsupportedIdentifier" => {

@@ -64,6 +64,16 @@ fn a_wrong_clock_neither_renews_in_a_loop_nor_lets_a_certificate_expire() {
 }
 
 #[test]
+fn a_clock_that_is_ahead_by_less_than_a_lifetime_does_not_make_each_window_due_at_once() {
+    for days in [59, 65, 80, 87] {
+        let now = NOW + days * DAY;
+        let mut record = received_at(now);
+        record.follow_window(NOW + 59 * DAY..NOW + 61 * DAY, &LIFE);
+        assert_eq!(record.due(now), now + (90 - days) * DAY / 3);
+    }
+}
+
+#[test]
 fn retries_back_off_up_to_a_limit() {
     let outages = delays(&Failure::outage(""), 100);
     assert!(outages[0] == 2 && outages[..9].is_sorted() && (15 * MINUTE..=18 * MINUTE).contains(&outages[99]));
