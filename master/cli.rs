@@ -21,6 +21,12 @@ Signals to the master:
   TERM, QUIT  Stop gracefully; a second one stops at once
   INT         Stop at once";
 
+const IMPORT_STATUS: &str = "\
+Exit status:
+  0  Everything was carried over
+  3  The TOML is valid, but the report names something for you to decide
+  1  The config could not be read";
+
 /// A static file server and reverse proxy
 #[derive(Parser)]
 #[command(name = "turnpike", version, after_long_help = SIGNALS)]
@@ -102,6 +108,13 @@ pub enum Command {
         file: ConfigFile,
         #[command(flatten)]
         what: Purged,
+    },
+    /// Translate an nginx config: TOML to standard output, and a report to standard error
+    #[command(after_help = IMPORT_STATUS)]
+    Import {
+        /// An nginx config, a file of `server` blocks, or - to read the output of `nginx -T`
+        #[arg(default_value = "/etc/nginx/nginx.conf", value_hint = ValueHint::FilePath)]
+        file: PathBuf,
     },
     /// Print the JSON Schema of the config, for editors
     Schema,

@@ -32,7 +32,7 @@ mod upgrade;
 
 use std::{
     io::{self, Write},
-    path,
+    path::{self, Path},
     process::ExitCode,
 };
 
@@ -49,7 +49,7 @@ use crate::{
 
 fn main() -> ExitCode {
     match execute(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             _ = writeln!(io::stderr(), "{}", format_error(error));
             ExitCode::FAILURE
@@ -57,9 +57,9 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command) -> Result<ExitCode> {
     let send = |file: ConfigFile, request| control::send_request(&file.path()?, request);
-    match command {
+    let outcome = match command {
         Command::Serve { dir, listen } => {
             let (listen, https) = quick_site::choose(listen)?;
             daemon::start(ConfigSource::Serve { dir: path::absolute(dir)?, listen, https })
@@ -96,11 +96,21 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Certs(arguments) => print(&certs_command::run(arguments)?),
         Command::Purge { file, what } => print(&send(file, Request::Purge(what.into_purges()))?),
+        Command::Import { file } => return import(&file),
         Command::Schema => print(&conf::schema()),
         Command::Manuals { dir } => Ok(cli::write_manuals(&dir)?),
         Command::TakeOver { dry_run: true, .. } => print(upgrade::dry_run()?),
         Command::TakeOver { state, .. } => daemon::take_over(upgrade::inherit(state)?),
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+fn import(file: &Path) -> Result<ExitCode> {
+    const NEEDS_OPERATOR: u8 = 3;
+    let import = if file == "-" { import::import("stdin".as_ref(), io::stdin()) } else { import::import_file(file) }?;
+    print(&import.toml)?;
+    _ = write!(io::stderr(), "{}", import.report);
+    Ok(if import.is_complete { ExitCode::SUCCESS } else { NEEDS_OPERATOR.into() })
 }
 
 fn check(file: &ConfigFile) -> Result<()> {

@@ -83,6 +83,20 @@ const CONF: &str = "
     lint: report model;
 ";
 
+const IMPORT: &str = "
+    syntax:;
+    findings: syntax;
+    pattern:;
+    value: pattern;
+    table: value;
+    condition: pattern;
+    nginx: syntax pattern;
+    trace: syntax findings pattern value condition nginx;
+    route: syntax findings pattern value table condition nginx trace;
+    site: syntax findings pattern value table condition nginx trace route;
+    output: syntax findings table nginx site;
+";
+
 const MASTER: &str = "
     sys:;
     error:;
@@ -130,12 +144,13 @@ const CERTS: &str = "
     listing: store entry local;
 ";
 
-const CRATES: [(&str, &str); 6] = [
+const CRATES: [(&str, &str); 7] = [
     ("worker/certs/src", CERTS),
     ("worker/src", WORKER),
     ("worker/ipc/src", IPC),
     ("worker/store/src", STORE),
     ("conf/src", CONF),
+    ("conf/import/src", IMPORT),
     ("master", MASTER),
 ];
 

@@ -19,6 +19,7 @@ mod files;
 mod http1;
 mod http2;
 mod http3;
+mod import;
 mod logs;
 mod memory;
 mod metrics;

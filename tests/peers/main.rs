@@ -12,6 +12,7 @@ mod files;
 mod htpasswd;
 mod http2;
 mod http3;
+mod import;
 mod nginx;
 mod observers;
 mod php;

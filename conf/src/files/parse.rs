@@ -77,7 +77,8 @@ impl Parser<'_> {
         if text.trim().contains('\n') && !text.lines().any(looks_like_toml) {
             let is_nginx = text.lines().any(|line| line.trim_end().ends_with(';'));
             let what = if is_nginx { "looks like an nginx config, and Turnpike's is TOML" } else { "is not TOML" };
-            return self.context.error(Origin::default(), format!("{} {what}", self.source.name), "");
+            let hint = if is_nginx { "`turnpike import` translates it" } else { "" };
+            return self.context.error(Origin::default(), format!("{} {what}", self.source.name), hint);
         }
         let mut lines = HashSet::default();
         for error in errors {

@@ -61,9 +61,16 @@ impl Table {
             .chain(settings.filter(move |key| !is_stream || STREAM_SETTINGS.contains(&key.name)))
     }
 
-    /// Returns the keys that the table takes from others: a snippet has those of a site and of a route.
+    /// Returns the keys that the table takes from others: a snippet has those of a site and of a route, and `not`
+    /// has a route's other matchers.
     pub fn shared_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
-        let tables = if std::ptr::eq(self, &SNIPPET) { [SITE.keys, ROUTE.keys] } else { [&[][..]; 2] };
+        let tables = match self {
+            _ if std::ptr::eq(self, &SNIPPET) => [SITE.keys, ROUTE.keys],
+            _ if std::ptr::eq(self, &NOT) => {
+                [ROUTE.keys.split(|key| key.name == "not").next().unwrap_or_default(), &[]]
+            }
+            _ => [&[][..]; 2],
+        };
         tables.into_iter().flatten().filter(|key| !matches!(key.name, "hosts" | "use"))
     }
 

@@ -7,7 +7,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["location"], "add a [[site.route]] with `prefix`, `path` or `regex`"),
     (&["if", "map", "geo"], "add a [[site.route]] with `methods`, `client`, `header`, `query` or `exists`"),
     (&["server_name"], "use `hosts` in [[site]]"),
-    (&["default_server"], "leave out the site's `hosts`"),
+    (&["default_server"], "leave out the site's `hosts`, or set `default = true`"),
     (&["ssl", "ssl_certificate", "ssl_certificate_key"], "use `tls = \"auto\"` or `tls = { cert, key }` in [[site]]"),
     (&["ssl_client_certificate", "ssl_verify_client"], "use `tls.client_ca` in [[site]]"),
     (&["ssl_crl"], "use `tls.client_crl` in [[site]]"),

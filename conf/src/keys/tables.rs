@@ -6,6 +6,7 @@ use super::{
 };
 
 const TEXTS: Shape = List(&Text);
+static REGEXES: Shape = Either(&[TEXTS, Shape::Table(&PATTERNS)]);
 /// The entries of `allow` or `deny`.
 const NETWORKS: Shape = List(&Either(&[Text, Shape::Table(&NETWORK_FILE)]));
 const HEADER_VALUES: Shape = List(&Either(&[Text, Integer]));
@@ -111,6 +112,8 @@ static ADDRESSES: Shape = List(&Either(&[Text, Integer, Shape::Table(&LISTEN)]))
 pub static SITE: Table = Table { name: "[[site]]", takes_settings: true, keys: &[
     key("hosts", TEXTS,
         "Host names, such as `example.com`, `*.example.com` and `auth.*`. A site without them is the default site of its listeners"),
+    key_with_default("default", Flag, "false",
+        "The site also takes unknown hosts, unless a site without `hosts` or an earlier one with `default` does"),
     key("listen", ADDRESSES, "Addresses for plain HTTP. Defaults to `:80`, unless `listen_tls` is set"),
     key("listen_tls", ADDRESSES, "Addresses for HTTPS. With `tls`, defaults to `:443`, unless `listen` is set"),
     key("tls", Either(&[Choice(&["auto"]), Shape::Table(&SITE_TLS)]),
@@ -140,17 +143,26 @@ pub static SITE_TLS: Table = Table { name: "a site's `tls`", takes_settings: fal
     key_with_default("min_version", Choice(&["1.2", "1.3"]), "1.2", "The oldest TLS version that clients may use"),
 ]};
 
+pub static PATTERNS: Table = Table { name: "a table of patterns", takes_settings: false, keys: &[
+    key("all", TEXTS, "Patterns that must all match"),
+]};
+
+/// Its keys are a route's other matchers: see [`Table::shared_keys`].
+pub static NOT: Table = Table { name: "`not`", takes_settings: false, keys: &[] };
+
 pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, keys: &[
     key("path", TEXTS, "Matches the whole path"),
     key("prefix", TEXTS, "Matches whole leading segments: `/api` matches `/api` and `/api/x`, not `/apix`"),
     key("ext", TEXTS, "Matches the file extension, in any letter case"),
-    key("regex", TEXTS, "Matches the path against a regular expression, whose groups become `{1}` to `{9}`"),
+    key("regex", REGEXES, "Matches the path against a regular expression, whose groups become `{1}` to `{9}`"),
     key("methods", TEXTS, "Matches the method. `GET` includes `HEAD`"),
     key("client", TEXTS, "Matches the client's network"),
     key("not_client", TEXTS, "Matches every client outside these networks"),
     key("exists", TEXTS, "Matches while this file exists. A change takes effect within a second"),
-    key("header", Map(&TEXTS), "Matches headers: a pattern for each name"),
-    key("query", Map(&TEXTS), "Matches query parameters: a pattern for each name"),
+    key("header", Map(&REGEXES), "Matches headers: a pattern for each name"),
+    key("query", Either(&[TEXTS, Map(&REGEXES)]),
+        "Matches query parameters: a pattern for each name. A pattern alone matches the whole query, as it was sent"),
+    key("not", List(&Shape::Table(&NOT)), "Leaves out the requests that match all matchers of this table, or of any table in a list"),
     key_with_default("strip_prefix", Flag, "false",
         "Removes the matched `prefix` from the path before the action runs"),
     key("rewrite", Text, "Replaces the path before the action runs, and also the query if it contains a `?`"),
@@ -220,8 +232,8 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
         "Files that replace Turnpike's own error bodies, by status (`404`) or class (`5xx`)"),
     key("intercept_errors", Either(&[Flag, List(&Either(&[Integer, Text]))]),
         "Statuses (`404`) or classes (`5xx`) for which the error page replaces an app's response too; `true` is all"),
-    key("accel_redirect", OrFalse(&Shape::Table(&ACCEL_REDIRECT)),
-        "Sends the file that an app names in `X-Accel-Redirect`"),
+    key("accel_redirect", OrFalse(&List(&Shape::Table(&ACCEL_REDIRECT))),
+        "Sends the file that an app names in `X-Accel-Redirect`. In a list, the longest `prefix` that fits wins"),
     key("allow", OrFalse(&NETWORKS), "Admits only these networks, and gives others 403. An empty list admits nobody"),
     key("deny", OrFalse(&NETWORKS), "Gives these networks 403, even if `allow` lists them. Adds to the inherited lists"),
     key("basic_auth", OrFalse(&Shape::Table(&BASIC_AUTH)), "Requires a password (HTTP Basic authentication)"),

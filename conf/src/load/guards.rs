@@ -89,8 +89,13 @@ enum ResourceKey {
 fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
     let mut scopes: Vec<_> = routes.iter().map(scope).collect();
     let has_guard = |route: &Route| route.blocks() || !AccessRules::of(&route.settings).is_empty();
-    let is_guarded = |route: &Route| has_guard(route) && route.matchers.iter().any(Matcher::reads_path);
-    let mut guard_matchers = routes.iter().filter(|route| has_guard(route)).flat_map(|route| &route.matchers);
+    let matchers = || routes.iter().flat_map(|route| &route.matchers);
+    // What a route leaves out by `not` may be left to a later guard, even to one with no matcher.
+    let left_out = || matchers().filter(|it| matches!(it, Matcher::Not(_))).flat_map(Matcher::parts);
+    let leaves_out_paths = left_out().any(Matcher::reads_path);
+    let is_guarded =
+        |route: &Route| has_guard(route) && (leaves_out_paths || route.matchers.iter().any(Matcher::reads_path));
+    let guard_matchers = routes.iter().filter(|route| has_guard(route)).flat_map(|route| &route.matchers);
     let guarded: Vec<_> = (0..routes.len()).filter(|&index| is_guarded(&routes[index])).collect();
     let (keys, used) = resource_keys(routes, apps);
 
@@ -119,9 +124,16 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
         scope.app = ids.app.map(|id| resources[id].clone());
     }
     GuardMap {
-        has_capitals: guarded.iter().flat_map(|&index| &scopes[index].starts).flatten().any(u8::is_ascii_uppercase),
-        has_methods: routes.iter().flat_map(|route| &route.matchers).any(|it| matches!(it, Matcher::Methods(_))),
-        has_field_guards: guard_matchers.any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
+        has_capitals: guarded
+            .iter()
+            .flat_map(|&index| &scopes[index].starts)
+            .chain(&starts(left_out()))
+            .flatten()
+            .any(u8::is_ascii_uppercase),
+        has_methods: matchers().flat_map(Matcher::parts).any(|it| matches!(it, Matcher::Methods(_))),
+        has_field_guards: guard_matchers
+            .chain(left_out())
+            .any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
         clean_urls: clean_urls(routes),
         routes: scopes,
         guarded,
@@ -131,7 +143,12 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
 /// Builds a route's scope, with `dirs` and `app` still unset.
 fn scope(route: &Route) -> RouteScope {
     let serves = route.action.root().is_some() || route.action.upstream().is_some();
-    RouteScope { starts: starts(route), selects_by_type: serves && selects_by_type(route), dirs: Vec::new(), app: None }
+    RouteScope {
+        starts: starts(&route.matchers),
+        selects_by_type: serves && selects_by_type(route),
+        dirs: Vec::new(),
+        app: None,
+    }
 }
 
 /// Returns the distinct candidates of `try_files` that add something to `{path}`.
@@ -179,6 +196,7 @@ fn guards_part_of(route: &Route, scope: &RouteScope, prefix: &str, site_has_rewr
     let picks = |matcher: &Matcher| match matcher {
         Matcher::Path(_) | Matcher::Regex(_) => true,
         Matcher::Ext(_) => site_has_rewrite || !starts.is_empty(),
+        Matcher::Not(_) => matcher.reads_path(),
         _ => false,
     };
     starts.iter().any(|start| start.len() > prefix.len() && start[..prefix.len()].eq_ignore_ascii_case(prefix))
@@ -236,12 +254,13 @@ fn selects_by_type(route: &Route) -> bool {
     let is_general = |matcher: &Matcher| {
         is_type(matcher)
             || matches!(matcher, Matcher::Prefix(_) | Matcher::Methods(_) | Matcher::NotClient(_) | Matcher::Exists(_))
+            || matches!(matcher, Matcher::Not(_))
     };
     !route.lifts_guard && route.matchers.iter().any(is_type) && route.matchers.iter().all(is_general)
 }
 
-fn starts(route: &Route) -> Vec<Box<[u8]>> {
-    let texts = route.matchers.iter().flat_map(|matcher| match matcher {
+fn starts<'a>(matchers: impl IntoIterator<Item = &'a Matcher>) -> Vec<Box<[u8]>> {
+    let texts = matchers.into_iter().flat_map(|matcher| match matcher {
         Matcher::Path(list) | Matcher::Prefix(list) => {
             list.iter().filter(|path| !path.is_empty()).map(|path| path.as_bytes().to_vec()).collect()
         }
@@ -265,12 +284,10 @@ fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
         | Action::Metrics
         | Action::Status => return,
     };
-    let takes =
-        |other: &&Route| other.matchers.iter().all(|matcher| matcher.matches_path(path.as_bytes()) != Some(false));
-    let is_certain = |other: &Route| other.matchers.iter().all(Matcher::reads_path);
-    if let Some(first) = site.candidates(path.as_bytes()).find(takes)
+    let takes = |other: &Route| Matcher::all_match_path(&other.matchers, path.as_bytes());
+    if let Some(first) = site.candidates(path.as_bytes()).find(|other| takes(other) != Some(false))
         && first.blocks()
-        && is_certain(first)
+        && takes(first) == Some(true)
         && site.routes.element_offset(first) < site.routes.element_offset(route)
     {
         context.warn(

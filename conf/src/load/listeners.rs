@@ -74,6 +74,8 @@ pub(super) struct Listeners {
     by_address: HashMap<(ListenAddress, bool), usize>,
     /// The position of each site in the files, by site index.
     sites: Vec<Origin>,
+    /// The first site with `default = true` on each listener, by their indices.
+    marked_defaults: HashMap<usize, usize>,
 }
 
 impl Listeners {
@@ -114,6 +116,15 @@ impl Listeners {
                     format!("two {both} on {address} have no `hosts`, and only one can be its default"),
                     format!("the other is at {other}; give one of them `hosts` or another `listen`"),
                 ),
+            }
+        }
+    }
+
+    /// Makes the last site the default of its listeners, unless they have another.
+    pub fn mark_default(&mut self, addresses: &[SiteAddress]) {
+        for listen in addresses {
+            if let Some(&listener) = self.by_address.get(&(listen.address.clone(), false)) {
+                self.marked_defaults.entry(listener).or_insert(self.sites.len() - 1);
             }
         }
     }
@@ -186,7 +197,10 @@ impl Listeners {
         }
     }
 
-    pub fn finish(self) -> Vec<Listener> {
+    pub fn finish(mut self) -> Vec<Listener> {
+        for (listener, site) in self.marked_defaults {
+            self.list[listener].hosts.default.get_or_insert(site);
+        }
         self.list
     }
 }

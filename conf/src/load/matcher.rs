@@ -25,6 +25,16 @@ pub(super) struct Patterns(HashMap<String, Pattern>);
 impl Patterns {
     /// Reads a route's matchers, and orders them cheapest first.
     pub fn matchers(&mut self, route: TableReader) -> Option<Vec<Matcher>> {
+        let plain = self.plain(route);
+        let exceptions = route.get("not").map(|node| node.non_empty_list(|table| self.exception(table)));
+        let mut matchers = plain?;
+        matchers.extend(exceptions.unwrap_or(Some(Vec::new()))?);
+        matchers.shrink_to_fit();
+        Some(matchers)
+    }
+
+    /// Reads all matchers but `not`.
+    fn plain(&mut self, route: TableReader) -> Option<Vec<Matcher>> {
         let mut all = Vec::new();
         all.extend(route.get("path").map(|node| node.non_empty_list(path).map(Matcher::Path)));
         all.extend(route.get("prefix").map(|node| node.non_empty_list(prefix).map(Matcher::Prefix)));
@@ -33,25 +43,47 @@ impl Patterns {
         all.extend(route.get("client").map(|node| networks(node).map(Matcher::Client)));
         all.extend(route.get("not_client").map(|node| networks(node).map(Matcher::NotClient)));
         all.extend(route.get("exists").map(|node| node.non_empty_list(flag_file).map(Matcher::Exists)));
-        all.extend(route.get("regex").map(|node| self.list(node).map(Matcher::Regex)));
+        for patterns in route.get("regex").map(|node| self.required(node)).unwrap_or_default() {
+            all.push(patterns.map(Matcher::Regex));
+        }
         for key in ["header", "query"] {
-            match route.get(key).map(Node::entries) {
-                Some(Some(entries)) => all.extend(entries.map(|entry| self.named(key, entry))),
-                Some(None) => all.push(None),
+            match route.get(key) {
+                Some(node) if key == "query" && !node.is_table() => all.push(self.list(node).map(Matcher::WholeQuery)),
+                Some(node) if let Some(entries) = node.entries() => {
+                    all.extend(entries.flat_map(|entry| self.named(key, entry)));
+                }
+                Some(_) => all.push(None),
                 None => {}
             }
         }
-        let mut matchers: Vec<_> = all.into_iter().collect::<Option<_>>()?;
-        matchers.shrink_to_fit();
-        Some(matchers)
+        all.into_iter().collect()
     }
 
-    fn named(&mut self, kind: &str, entry: Node) -> Option<Matcher> {
-        let patterns = self.list(entry);
-        Some(match kind {
-            "header" => Matcher::Header(entry.at_key().header_name(entry.key)?, patterns?),
-            _ => Matcher::Query(entry.key.into(), patterns?),
-        })
+    /// Reads one table of `not`.
+    fn exception(&mut self, node: Node) -> Option<Matcher> {
+        let fields = node.fields(&keys::NOT);
+        let parts = self.plain(fields).filter(|_| fields.all_keys_known)?;
+        if parts.is_empty() {
+            return node.reject("this `not` has no matcher", r#"write one, such as not = { prefix = "/public" }"#);
+        }
+        Some(Matcher::Not(parts))
+    }
+
+    fn named(&mut self, kind: &str, entry: Node) -> Vec<Option<Matcher>> {
+        let name = if kind == "header" { entry.at_key().header_name(entry.key) } else { Some(entry.key.into()) };
+        let matcher = if kind == "header" { Matcher::Header } else { Matcher::Query };
+        self.required(entry).into_iter().map(|patterns| Some(matcher(name.clone()?, patterns?))).collect()
+    }
+
+    /// Reads patterns as lists that must each have a match: one list, or one for each pattern of `{ all = […] }`.
+    fn required(&mut self, node: Node) -> Vec<Option<Vec<Pattern>>> {
+        if !node.is_table() {
+            return vec![self.list(node)];
+        }
+        match node.fields(&keys::PATTERNS).require("all").and_then(|all| self.list(all)) {
+            Some(all) => all.into_iter().map(|pattern| Some(vec![pattern])).collect(),
+            None => vec![None],
+        }
     }
 
     fn list(&mut self, node: Node) -> Option<Vec<Pattern>> {
@@ -72,7 +104,7 @@ fn compile(pattern: &str, defer: bool) -> Result<LazyRegex, ValueError> {
         let text = error.to_string();
         let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
         let hint = if cause.contains("look-around") {
-            "put a route for the exceptions above this one"
+            "put a route for the exceptions above this one, or name them in `not`"
         } else if cause.contains("Unicode") {
             "patterns match bytes; start this one with (?u) to match characters"
         } else if pattern.starts_with('*') {
@@ -84,10 +116,11 @@ fn compile(pattern: &str, defer: bool) -> Result<LazyRegex, ValueError> {
     })
 }
 
-/// Returns the smallest number of capture groups among the patterns of the route's `regex`.
+/// Returns the smallest number of capture groups among the patterns of the route's `regex`. With `all`, the
+/// groups are those of its last pattern.
 pub(super) fn groups(matchers: &[Matcher]) -> usize {
-    let patterns = matchers.iter().filter_map(|each| if let Matcher::Regex(list) = each { Some(list) } else { None });
-    patterns.flatten().map(|regex| regex.captures_len() - 1).min().unwrap_or(0)
+    let last = matchers.iter().rev().find_map(|each| if let Matcher::Regex(list) = each { Some(list) } else { None });
+    last.into_iter().flatten().map(|regex| regex.captures_len() - 1).min().unwrap_or(0)
 }
 
 fn path(node: Node) -> Option<String> {

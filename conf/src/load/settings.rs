@@ -82,8 +82,8 @@ impl Loader {
             "mime_types" => maps::mime_types(inherit(node, &mut to.mime_types)?, &mut to.mime_types)?,
             "error_pages" => maps::error_pages(inherit(node, &mut to.error_pages)?, &mut to.error_pages)?,
             "accel_redirect" => {
-                to.accel_redirect =
-                    self.accel_redirect(inherit(node, &mut to.accel_redirect)?, to.accel_redirect.as_ref())
+                let tables = inherit(node, &mut to.accel_redirect)?;
+                to.accel_redirect = tables.list(|table| self.accel_redirect(table, to.accel_redirect.first()))?;
             }
             "allow" => to.allow = on.and_then(access::networks),
             "deny" => access::deny(inherit(node, &mut to.deny)?, &mut to.deny),
@@ -157,7 +157,7 @@ fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
         cache_control: None,
         mime_types: HashMap::default(),
         error_pages: Vec::new(),
-        accel_redirect: None,
+        accel_redirect: Vec::new(),
         allow: None,
         deny: Vec::new(),
         basic_auth: None,

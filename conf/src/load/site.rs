@@ -21,6 +21,9 @@ impl Loader {
         // A site with an unknown key gets no listener: a misspelled `hosts` or `listen` would cause false conflicts.
         let claimed = if fields.all_keys_known { addresses.as_slice() } else { &[] };
         self.listeners.add_site(node, claimed, hosts.as_deref());
+        if fields.read("default", Node::flag) {
+            self.listeners.mark_default(claimed);
+        }
         let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
         let name = self.unique_name(index, &hosts, &addresses);
 

@@ -152,6 +152,7 @@ fn is_implied(first: &Route, route: &Route, region: Region) -> bool {
         // `first` was looked up by this matcher, so it is known to cover the region.
         (Matcher::Path(_) | Matcher::Prefix(_), _) if index == 0 => true,
         (Matcher::Prefix(_), _) | (Matcher::Ext(_) | Matcher::Regex(_), Region::Exactly(_)) => holds(matcher, path),
+        (Matcher::Not(_), Region::Exactly(_)) if holds(matcher, path) => true,
         // Only `.php` matches with a slash after it (PATH_INFO), and it then matches whatever follows.
         (Matcher::Ext(_), _) if holds(matcher, &format!("{path}/")) => true,
         (Matcher::Regex(patterns), _)
@@ -175,7 +176,10 @@ fn is_narrower(narrow: &Matcher, wide: &Matcher) -> bool {
         (Matcher::Client(narrow), Matcher::Client(wide)) => within(narrow, wide, |w, n| w.contains(n)),
         (Matcher::NotClient(narrow), Matcher::NotClient(wide)) => within(wide, narrow, |n, w| n.contains(w)),
         (Matcher::Exists(narrow), Matcher::Exists(wide)) => within(narrow, wide, |w, n| w.path == n.path),
-        (Matcher::Regex(narrow), Matcher::Regex(wide)) => same_patterns(narrow, wide),
+        (Matcher::Not(_), Matcher::Not(_)) => narrow.to_string() == wide.to_string(),
+        (Matcher::WholeQuery(narrow), Matcher::WholeQuery(wide)) | (Matcher::Regex(narrow), Matcher::Regex(wide)) => {
+            same_patterns(narrow, wide)
+        }
         (Matcher::Header(a, narrow), Matcher::Header(b, wide)) => {
             a.eq_ignore_ascii_case(b) && same_patterns(narrow, wide)
         }

@@ -57,6 +57,10 @@ pub enum Matcher {
     Header(String, Vec<Pattern>),
     /// Matches the decoded value of the named query parameter.
     Query(String, Vec<Pattern>),
+    /// Matches the whole query as the client sent it. A missing query counts as empty.
+    WholeQuery(Vec<Pattern>),
+    /// One table of `not`: matches unless all of these do. None of them is a `Not` itself.
+    Not(Vec<Matcher>),
 }
 
 impl Matcher {
@@ -65,10 +69,15 @@ impl Matcher {
 
     /// Whether the matcher tests the path.
     pub fn reads_path(&self) -> bool {
-        matches!(self, Self::Path(_) | Self::Prefix(_) | Self::Ext(_) | Self::Regex(_))
+        self.parts().iter().any(|it| matches!(it, Self::Path(_) | Self::Prefix(_) | Self::Ext(_) | Self::Regex(_)))
     }
 
-    /// Tests a decoded path. Returns `None` if the matcher tests something other than the path.
+    /// Returns the matchers inside a `not`, or else the matcher itself.
+    pub fn parts(&self) -> &[Self] {
+        if let Self::Not(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
+    /// Tests a decoded path. Returns `None` if the result depends on something other than the path.
     #[inline]
     pub fn matches_path(&self, path: &[u8]) -> Option<bool> {
         Some(match self {
@@ -82,8 +91,22 @@ impl Matcher {
             }),
             Self::Regex(patterns) => patterns.iter().any(|pattern| pattern.is_match(path)),
             Self::Client(_) | Self::NotClient(_) | Self::Exists(_) => return None,
-            Self::Methods(_) | Self::Header(..) | Self::Query(..) => return None,
+            Self::Methods(_) | Self::Header(..) | Self::Query(..) | Self::WholeQuery(_) => return None,
+            Self::Not(parts) => !Self::all_match_path(parts, path)?,
         })
+    }
+
+    /// Whether all the matchers hold for a decoded path. Returns `None` if that depends on something else.
+    pub fn all_match_path(matchers: &[Self], path: &[u8]) -> Option<bool> {
+        let mut all = Some(true);
+        for matcher in matchers {
+            match matcher.matches_path(path) {
+                Some(true) => {}
+                Some(false) => return Some(false),
+                None => all = None,
+            }
+        }
+        all
     }
 }
 
@@ -106,6 +129,11 @@ impl fmt::Display for Matcher {
             Self::Regex(list) => ("regex".into(), patterns(list)),
             Self::Header(name, list) => (format!("header.{name}"), patterns(list)),
             Self::Query(name, list) => (format!("query.{name}"), patterns(list)),
+            Self::WholeQuery(list) => ("query".into(), patterns(list)),
+            Self::Not(parts) => {
+                let parts: Vec<_> = parts.iter().map(Self::to_string).collect();
+                return write!(f, "not = {{ {} }}", parts.join(", "));
+            }
         };
         match values.as_slice() {
             [one] => write!(f, "{key} = {one}"),

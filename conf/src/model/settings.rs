@@ -52,7 +52,7 @@ pub struct Settings {
     /// The statuses for which an error page replaces an app's response.
     pub intercept_errors: Vec<RangeInclusive<u16>>,
     /// Where an app may point `X-Accel-Redirect`.
-    pub accel_redirect: Option<AccelRedirect>,
+    pub accel_redirect: Vec<AccelRedirect>,
     /// If present, only clients in these networks are allowed.
     pub allow: Option<Arc<Networks>>,
     /// The denied networks: one list from each level that has one, outermost first.

@@ -52,7 +52,7 @@ fn tables_merge_key_by_key() {
         settings.error_pages.iter().map(|page| page.statuses.clone()).collect::<Vec<_>>(),
         [503..=503, 500..=599]
     );
-    let (basic, accel) = (settings.basic_auth.as_ref().unwrap(), settings.accel_redirect.as_ref().unwrap());
+    let (basic, accel) = (settings.basic_auth.as_ref().unwrap(), &settings.accel_redirect[0]);
     assert!(basic.realm == "Staff" && basic.file.path.ends_with("b"));
     assert!(accel.prefix == "/b" && accel.root.ends_with("public"));
     let forward = settings.forward_auth.as_ref().unwrap();

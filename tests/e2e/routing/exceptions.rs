@@ -5,9 +5,11 @@ use crate::harness::{App, Conn, Server, Setup, free_address};
 
 #[test]
 fn not_leaves_out_the_requests_that_match_all_of_one_table() {
-    let server = routes(&["prefix = '/a'\nnot = [{ prefix = '/a/b', methods = 'POST' }, { header = { X-No = '.' } }]", ""]);
+    let server =
+        routes(&["prefix = '/a'\nnot = [{ prefix = '/a/b', methods = 'POST' }, { header = { X-No = '.' } }]", ""]);
     let route = |line, headers| server.ask(line, headers, "").text().to_owned();
-    let taken = [route("GET /a/b", &[]), route("POST /a/c", &[]), route("POST /a/b", &[]), route("GET /a", &["X-No: 1"])];
+    let taken =
+        [route("GET /a/b", &[]), route("POST /a/c", &[]), route("POST /a/b", &[]), route("GET /a", &["X-No: 1"])];
     assert_eq!(taken, ["0", "0", "1", "1"]);
 }
 

@@ -1,6 +1,7 @@
 //! How a request is matched to its site and route, and how that route responds.
 
 mod actions;
+mod exceptions;
 mod matchers;
 mod paths;
 mod settings;

@@ -6,8 +6,19 @@ use crate::harness::{App, Cgi, Conn, Message, reply};
 
 /// The variables that describe the connection or the server, or that `script` and `path info` already show.
 const IGNORED: [&str; 13] = [
-    "SERVER_", "REMOTE_PORT", "REMOTE_USER", "AUTH_TYPE", "GATEWAY_", "SCRIPT_", "PATH_", "DOCUMENT_", "CONTENT_",
-    "HTTP_CONTENT_", "HTTP_CONNECTION", "HTTP_HOST", "REDIRECT_",
+    "SERVER_",
+    "REMOTE_PORT",
+    "REMOTE_USER",
+    "AUTH_TYPE",
+    "GATEWAY_",
+    "SCRIPT_",
+    "PATH_",
+    "DOCUMENT_",
+    "CONTENT_",
+    "HTTP_CONTENT_",
+    "HTTP_CONNECTION",
+    "HTTP_HOST",
+    "REDIRECT_",
 ];
 
 pub fn start(port: u16, is_fastcgi: bool) -> App {
@@ -20,7 +31,9 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
     let path = request.target.split('?').next().unwrap();
     let location = format!("Location: http://127.0.0.1:{port}/elsewhere");
     let (status, header) = match path.rsplit('/').next().unwrap() {
-        "auth" | "verify" if request.header("cookie").is_some_and(|cookie| cookie.contains("session=ok")) => (200, "X-User: ann"),
+        "auth" | "verify" if request.header("cookie").is_some_and(|cookie| cookie.contains("session=ok")) => {
+            (200, "X-User: ann")
+        }
         "auth" | "verify" => (401, "X-User: nobody"),
         "status-404" => (404, "X-App: 1"),
         "status-500" => (500, "X-App: 1"),
@@ -30,7 +43,8 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
     };
     let is_framing = |name: &str| ["connection", "content-length"].contains(&name);
     let headers = request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
-    let headers: String = headers.filter(|(name, _)| !is_framing(name)).map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let headers: String =
+        headers.filter(|(name, _)| !is_framing(name)).map(|(name, value)| format!("{name}: {value}\n")).collect();
     let body = format!("app\nmethod: {}\ntarget: {}\n{headers}", request.method, request.target);
     reply(status, &[header, "X-Powered-By: app", "X-Frame-Options: DENY", &format!("X-Port: {port}")], body)
 }
@@ -49,7 +63,9 @@ fn run_script(mut conn: Conn) {
             names.retain(|name| !param(name).is_empty() && !IGNORED.iter().any(|start| name.starts_with(start)));
             let params: String = names.iter().map(|name| format!("{name}: {}\n", param(name))).collect();
             let path_info = path_info.split('?').next().unwrap().replace("//", "/");
-            format!("Content-Type: text/plain\r\nX-Powered-By: PHP\r\n\r\napp\nscript: {script}\npath info: {path_info}\n{params}")
+            format!(
+                "Content-Type: text/plain\r\nX-Powered-By: PHP\r\n\r\napp\nscript: {script}\npath info: {path_info}\n{params}"
+            )
         }
     };
     _ = conn.try_send([Cgi::stdout(output), Cgi::end()].concat());

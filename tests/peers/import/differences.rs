@@ -9,8 +9,16 @@ use crate::harness::Message;
 const IGNORED: &str = "date server connection content-length transfer-encoding content-type etag last-modified \
     accept-ranges vary expires allow www-authenticate location";
 /// The request headers that Turnpike adds, whatever nginx was told.
-const ADDED: [&str; 8] =
-    ["via", "x-real-ip", "x-request-id", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-prefix", "x-user"];
+const ADDED: [&str; 8] = [
+    "via",
+    "x-real-ip",
+    "x-request-id",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-forwarded-prefix",
+    "x-user",
+];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Answer {
@@ -35,11 +43,18 @@ impl Answer {
             }
         }
         if let Some(location) = response.header("location") {
-            answer.location = decode(&format!("{}{location}", if location.starts_with('/') { request.origin() } else { String::new() }));
+            answer.location = decode(&format!(
+                "{}{location}",
+                if location.starts_with('/') { request.origin() } else { String::new() }
+            ));
         }
         let body = String::from_utf8_lossy(&response.body);
         if let Some(echo) = body.strip_prefix("app\n") {
-            answer.app = echo.lines().filter_map(|line| line.split_once(": ")).map(|(name, value)| (name.into(), decode(value))).collect();
+            answer.app = echo
+                .lines()
+                .filter_map(|line| line.split_once(": "))
+                .map(|(name, value)| (name.into(), decode(value)))
+                .collect();
             answer.app.retain(|name, _| !name.to_ascii_lowercase().replace('_', "-").ends_with("x-request-id"));
         } else if body.contains("Index of") {
             answer.body = "a listing".into();
@@ -51,8 +66,10 @@ impl Answer {
 
     /// Leaves out what may differ without being a difference in behaviour.
     pub fn align_with(&mut self, nginx: &mut Self, is_balanced: bool) {
-        let is_added = |name: &str| ADDED.contains(&name.to_ascii_lowercase().replace('_', "-").trim_start_matches("http-"));
-        self.app.retain(|name, _| nginx.app.contains_key(name) || !is_added(name) && !name.starts_with("x-auth-request"));
+        let is_added =
+            |name: &str| ADDED.contains(&name.to_ascii_lowercase().replace('_', "-").trim_start_matches("http-"));
+        self.app
+            .retain(|name, _| nginx.app.contains_key(name) || !is_added(name) && !name.starts_with("x-auth-request"));
         for answer in [self, nginx] {
             answer.headers.retain(|name, _| name != "x-port" || !is_balanced);
         }
@@ -61,33 +78,56 @@ impl Answer {
 
 /// Undoes percent-encoding, and merges the slashes of a path as both servers do before they route.
 fn decode(text: &str) -> String {
-    let decoded = ["/", ":", "?", "=", "&", "@", "+", ",", ";", "~", "$"].iter().fold(text.to_owned(), |text, plain| {
-        text.replace(&format!("%{:02X}", plain.as_bytes()[0]), plain)
-    });
+    let decoded = ["/", ":", "?", "=", "&", "@", "+", ",", ";", "~", "$"]
+        .iter()
+        .fold(text.to_owned(), |text, plain| text.replace(&format!("%{:02X}", plain.as_bytes()[0]), plain));
     decoded.replace("://", ":\0").replace("//", "/").replace(":\0", "://")
 }
 
 /// Returns the words by which the report must announce this difference, if it is a deliberate one.
-pub fn announcement(request: &Request, nginx: &Answer, ours: &Answer, lacks_index: bool, is_guarded: impl Fn() -> bool) -> Option<&'static str> {
+pub fn announcement(
+    request: &Request,
+    nginx: &Answer,
+    ours: &Answer,
+    lacks_index: bool,
+    is_guarded: impl Fn() -> bool,
+) -> Option<&'static str> {
     let (path, sent) = (request.path(), nginx.body.strip_prefix("file ").unwrap_or_default());
     let is_script = |answer: &Answer| answer.app.contains_key("script");
     let same_but_headers = Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours;
     let script = nginx.app.get("script").map_or("", String::as_str);
     let sent_name = sent.split_once("/files/").map_or("", |(_, name)| name);
     Some(match (nginx.status, ours.status) {
-        (301, 308) if nginx.location == ours.location && ours.location.starts_with("https:") && !request.is_tls => "HTTPS with 308",
+        (301, 308) if nginx.location == ours.location && ours.location.starts_with("https:") && !request.is_tls => {
+            "HTTPS with 308"
+        }
         (301, 404) if path.starts_with("/.well-known/acme-challenge/") => "ACME challenges",
-        (301, 308) if nginx.location.contains(&format!("{path}/")) || ours.location.contains(&format!("{path}/")) => "add its slash",
+        (301, 308) if nginx.location.contains(&format!("{path}/")) || ours.location.contains(&format!("{path}/")) => {
+            "add its slash"
+        }
         _ if lacks_index => "has no index",
-        _ if sent_name.replace("/.well-known/", "/").contains("/.") || sent.contains(".ph") || sent.ends_with(".inc") => "Dot files and PHP source",
+        _ if sent_name.replace("/.well-known/", "/").contains("/.")
+            || sent.contains(".ph")
+            || sent.ends_with(".inc") =>
+        {
+            "Dot files and PHP source"
+        }
         (405, _) | (_, 405) if request.method != "GET" && nginx.app.is_empty() => "other than GET",
         _ if path.contains(".php/") && is_script(ours) && (is_script(nginx) || nginx.status == 404) => "with PATH_INFO",
         _ if script.contains("/upload") => "named `upload`",
-        (400.., 400..) if same_but_headers && nginx.headers.keys().all(|name| ours.headers.contains_key(name)) => "with errors too",
-        (200, 404) if sent.ends_with(".html") && !sent.ends_with(path) && (path.contains('.') || path.contains("/.")) => "not the `fallback`",
+        (400.., 400..) if same_but_headers && nginx.headers.keys().all(|name| ours.headers.contains_key(name)) => {
+            "with errors too"
+        }
+        (200, 404)
+            if sent.ends_with(".html") && !sent.ends_with(path) && (path.contains('.') || path.contains("/.")) =>
+        {
+            "not the `fallback`"
+        }
         (404, 200) if is_script(nginx) && is_script(ours) => "its own status is sent",
         (200, 204) if nginx.body.starts_with("GIF") => "not an image",
-        (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => "goes to the client",
+        (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => {
+            "goes to the client"
+        }
         (_, 401 | 403 | 404 | 0) if is_guarded() => "A guard also covers",
         _ => return None,
     })

@@ -30,7 +30,8 @@ impl Config {
         let mut lines = lines(text, includes);
         lines.retain(|line| !DROPPED.split_whitespace().any(|name| line.is(name)));
         let mut config = Self { lines: Vec::new(), apps: Vec::new(), originals: Vec::new() };
-        let args = |name| lines.iter().filter(|line| line.is(name)).map(|line| line.words[1].clone()).collect::<Vec<_>>();
+        let args =
+            |name| lines.iter().filter(|line| line.is(name)).map(|line| line.words[1].clone()).collect::<Vec<_>>();
         let (upstreams, scripted) = (args("upstream"), args("fastcgi_pass"));
         let mut in_fastcgi_upstream = false;
         for mut line in lines {
@@ -47,8 +48,12 @@ impl Config {
                 "auth_basic_user_file" => words[1] = setup.fill("$DIR/htpasswd"),
                 "listen" => words.retain(|word| word != "http2"),
                 "root" | "alias" if !words[1].starts_with('$') => words[1] = in_dir(setup, &words[1]),
-                "set" if ["/var/", "/srv/", "/home/"].iter().any(|dir| words[2].starts_with(dir)) => words[2] = in_dir(setup, &words[2]),
-                "fastcgi_param" if words[1] == "SCRIPT_FILENAME" && words[2].starts_with('/') => words[2] = in_dir(setup, &words[2]),
+                "set" if ["/var/", "/srv/", "/home/"].iter().any(|dir| words[2].starts_with(dir)) => {
+                    words[2] = in_dir(setup, &words[2])
+                }
+                "fastcgi_param" if words[1] == "SCRIPT_FILENAME" && words[2].starts_with('/') => {
+                    words[2] = in_dir(setup, &words[2])
+                }
                 "if" if words.len() == 3 && words[2].starts_with('/') => words[2] = in_dir(setup, &words[2]),
                 // Besides `proxy_pass`, a variable or an entry of a `map` may hold an upstream.
                 _ if name == "proxy_pass" || name == "set" || name == "default" || name.starts_with('~') => {
@@ -68,7 +73,8 @@ impl Config {
 
     /// Returns a whole config for nginx.
     pub fn text(&self, setup: &Setup) -> String {
-        let temp = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|name| format!("{name}_temp_path $DIR/temp;\n"));
+        let temp =
+            ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|name| format!("{name}_temp_path $DIR/temp;\n"));
         let own = setup.fill(&format!("http {{\naccess_log off;\n{}", temp.concat()));
         let quote = |word: &String| format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""));
         let text = |line: &Line| match line.is("http") {
@@ -137,7 +143,8 @@ fn lines(text: &str, includes: &Path) -> Vec<Line> {
                 all.push(Line { words: vec![name.clone(), "/etc/nginx/mime.types".into()], end });
             }
             [name, file] if name == "include" => {
-                let text = [includes, Path::new("/etc/nginx")].iter().find_map(|dir| fs::read_to_string(dir.join(file)).ok());
+                let text =
+                    [includes, Path::new("/etc/nginx")].iter().find_map(|dir| fs::read_to_string(dir.join(file)).ok());
                 all.extend(lines(&text.unwrap_or_else(|| panic!("{file} is missing")), includes));
             }
             words => all.push(Line { words: words.into(), end }),

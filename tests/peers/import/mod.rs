@@ -32,7 +32,11 @@ fn enter_namespace() -> bool {
     }
     let mut command = Command::new("unshare");
     command.args(["--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]).arg(env::current_exe().unwrap());
-    let output = command.args(["--exact", "--nocapture", thread::current().name().unwrap()]).env(IN_NAMESPACE, "1").output().unwrap();
+    let output = command
+        .args(["--exact", "--nocapture", thread::current().name().unwrap()])
+        .env(IN_NAMESPACE, "1")
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     println!("{text}");
     assert!(output.status.success() && text.contains("1 passed"), "{}", String::from_utf8_lossy(&output.stderr));
@@ -70,7 +74,10 @@ fn imported_configs_behave_as_nginx_does() {
         }
     }
     println!("{complete} of {} need nothing from the operator; {requests} requests", paths.len());
-    println!("{} lines of code became {}; with comments and blank lines, {} became {}", sizes[0], sizes[1], sizes[2], sizes[3]);
+    println!(
+        "{} lines of code became {}; with comments and blank lines, {} became {}",
+        sizes[0], sizes[1], sizes[2], sizes[3]
+    );
     assert!(!paths.is_empty() && failures.is_empty(), "{failures}");
 }
 

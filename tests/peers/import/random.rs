@@ -14,7 +14,11 @@ struct Generator {
 
 pub fn config(seed: u64) -> String {
     let mut generator = Generator { rng: Rng::with_seed(seed), count: 0 };
-    let own = [generator.sometimes(4, Generator::rewrite), generator.sometimes(5, Generator::guard), generator.sometimes(3, Generator::header)];
+    let own = [
+        generator.sometimes(4, Generator::rewrite),
+        generator.sometimes(5, Generator::guard),
+        generator.sometimes(3, Generator::header),
+    ];
     let locations = generator.locations("", 0);
     let named = "location @app { proxy_pass http://named:80; proxy_set_header X-Named 1; }";
     format!("server {{\nlisten 80;\nroot /www;\n{}\n{locations}{named}\n}}\n", own.join(" "))
@@ -48,10 +52,17 @@ impl Generator {
             let prefix = (!is_regex && modifier != "=").then_some(&*selector);
             let inner = match prefix {
                 Some(prefix) if depth < 2 && self.rng.u8(..3) == 0 => self.locations(prefix, depth + 1),
-                None if is_regex && self.rng.u8(..8) == 0 => format!("location ~ \"{}\" {{ {} }}", self.pick(&REGEXES), self.action(None)),
+                None if is_regex && self.rng.u8(..8) == 0 => {
+                    format!("location ~ \"{}\" {{ {} }}", self.pick(&REGEXES), self.action(None))
+                }
                 _ => String::new(),
             };
-            let extras = [self.sometimes(5, Self::rewrite), self.sometimes(5, Self::guard), self.sometimes(4, Self::header), self.sometimes(8, Self::condition)];
+            let extras = [
+                self.sometimes(5, Self::rewrite),
+                self.sometimes(5, Self::guard),
+                self.sometimes(4, Self::header),
+                self.sometimes(8, Self::condition),
+            ];
             // An `alias` under which other locations lie, or whose path is rewritten, is an error in nginx.
             let action = self.action(prefix.filter(|_| inner.is_empty() && extras[0].is_empty()));
             text += &format!("location {modifier} \"{selector}\" {{ {} {action}\n{inner}}}\n", extras.join(" "));
@@ -67,7 +78,9 @@ impl Generator {
             1 => format!("return 302 /to{number}{};", self.pick(&["", "$request_uri", "?$args"])),
             2 => format!("root /www{number};"),
             3 if prefix.is_some() => format!("alias /alias{number}{slash};"),
-            4 | 5 if prefix.is_some() => format!("proxy_pass http://app{number}:80{}{slash};", self.pick(&["/v", "/v/w"])),
+            4 | 5 if prefix.is_some() => {
+                format!("proxy_pass http://app{number}:80{}{slash};", self.pick(&["/v", "/v/w"]))
+            }
             6 => format!("try_files $uri {};", self.pick(&["@app", "=404", "$uri/ @app", "/a.txt", "$uri.txt =410"])),
             7 => self.pick(&["return 403;", "return 404;", "deny all;", "internal;"]).into(),
             8 => String::new(),
@@ -83,7 +96,10 @@ impl Generator {
             _ => (format!("^/{from}/(.*)$"), format!("/{to}/$1")),
         };
         let query = if replacement.contains('?') { "" } else { self.pick(&["", "", "?", "?r=1"]) };
-        format!("rewrite {pattern} {replacement}{query} {};", self.pick(&["", "last", "last", "break", "redirect", "permanent"]))
+        format!(
+            "rewrite {pattern} {replacement}{query} {};",
+            self.pick(&["", "last", "last", "break", "redirect", "permanent"])
+        )
     }
 
     fn guard(&mut self) -> String {
@@ -106,7 +122,14 @@ impl Generator {
     }
 
     fn condition(&mut self) -> String {
-        let test = self.pick(&["$request_method = POST", "$request_method !~ ^(GET|HEAD)$", "$arg_v", "$args ~ q=", "$uri ~ txt$", "$http_cookie = ''"]);
+        let test = self.pick(&[
+            "$request_method = POST",
+            "$request_method !~ ^(GET|HEAD)$",
+            "$arg_v",
+            "$args ~ q=",
+            "$uri ~ txt$",
+            "$http_cookie = ''",
+        ]);
         match self.rng.u8(..4) {
             0 => "limit_except GET { deny all; }".into(),
             1 => format!("if ({test}) {{ add_header X-If 1; }}"),

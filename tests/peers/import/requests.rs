@@ -25,7 +25,11 @@ pub struct Request {
 
 impl Request {
     pub fn origin(&self) -> String {
-        let port = if matches!((self.is_tls, self.port), (false, 80) | (true, 443)) { String::new() } else { format!(":{}", self.port) };
+        let port = if matches!((self.is_tls, self.port), (false, 80) | (true, 443)) {
+            String::new()
+        } else {
+            format!(":{}", self.port)
+        };
         format!("http{}://{}{port}", if self.is_tls { "s" } else { "" }, self.host)
     }
 
@@ -49,11 +53,23 @@ pub fn make(config: &Config, text: &str, rng: &mut Rng) -> Vec<Request> {
     listeners.sort_by_key(|&(port, is_tls)| (port, !is_tls));
     listeners.dedup_by_key(|listener| listener.0);
     let names = config.all("server_name").flatten().filter(|name| name.contains('.') && !name.starts_with('~'));
-    let hosts: BTreeSet<_> = names.map(|name| name.trim_start_matches('.').replace('*', "any").to_lowercase()).collect();
+    let hosts: BTreeSet<_> =
+        names.map(|name| name.trim_start_matches('.').replace('*', "any").to_lowercase()).collect();
     let credentials = [basic("ann", "secret"), "Cookie: session=ok".into()];
-    for (&(port, is_tls), host) in listeners.iter().flat_map(|it| hosts.iter().map(String::as_str).chain(["unknown.test"]).map(move |host| (it, host))) {
+    for (&(port, is_tls), host) in listeners
+        .iter()
+        .flat_map(|it| hosts.iter().map(String::as_str).chain(["unknown.test"]).map(move |host| (it, host)))
+    {
         let mut add = |method: &str, target: String, client, headers: &[String]| {
-            requests.push(Request { port, is_tls, client, host: host.into(), method: method.into(), target, headers: headers.into() });
+            requests.push(Request {
+                port,
+                is_tls,
+                client,
+                host: host.into(),
+                method: method.into(),
+                target,
+                headers: headers.into(),
+            });
         };
         let share = if host == "unknown.test" && !hosts.is_empty() || hosts.len() > 3 { 8 } else { 1 };
         for path in paths.iter().step_by(share) {
@@ -78,20 +94,32 @@ fn listener(args: &[String]) -> Option<(u16, bool)> {
 
 fn paths(config: &Config, rng: &mut Rng) -> Vec<String> {
     let (mut literals, mut samples) = (BTreeSet::from([String::new()]), BTreeSet::new());
-    let regex_of = |args: &'_ [String]| args[0].starts_with('~').then(|| args.last().unwrap().trim_start_matches(['~', '*']).to_owned());
+    let regex_of = |args: &'_ [String]| {
+        args[0].starts_with('~').then(|| args.last().unwrap().trim_start_matches(['~', '*']).to_owned())
+    };
     let regexes = config.all("location").filter_map(regex_of).chain(config.all("rewrite").map(|args| args[0].clone()));
     for syntax in regexes.filter_map(|regex| parse(&regex)) {
         samples.extend((0..5).map(|_| format!("/{}", sample(&syntax, rng).trim_start_matches('/'))));
     }
-    literals.extend(config.all("location").filter(|args| regex_of(args).is_none()).map(|args| args.last().unwrap().trim_start_matches('=').into()));
+    literals.extend(
+        config
+            .all("location")
+            .filter(|args| regex_of(args).is_none())
+            .map(|args| args.last().unwrap().trim_start_matches('=').into()),
+    );
     literals.retain(|literal| !literal.starts_with('@'));
     let mut paths: BTreeSet<_> = samples.iter().cloned().chain(["/index.php".into(), "/index.html".into()]).collect();
     for literal in literals.iter().map(|literal| literal.trim_end_matches('/')) {
         paths.extend(ENDINGS.map(|ending| format!("{literal}{ending}")));
-        paths.extend(samples.iter().filter(|_| rng.usize(..samples.len()) < 3).map(|sample| format!("{literal}{sample}")));
+        paths.extend(
+            samples.iter().filter(|_| rng.usize(..samples.len()) < 3).map(|sample| format!("{literal}{sample}")),
+        );
     }
-    let is_plain = |path: &String| path.starts_with('/') && !path.contains("//") && !path.split('/').any(|name| matches!(name, "." | ".."));
-    let mut paths: Vec<_> = paths.into_iter().filter(|path| is_plain(path) && !path.contains(['#', '?', '%', ' ', '\\'])).collect();
+    let is_plain = |path: &String| {
+        path.starts_with('/') && !path.contains("//") && !path.split('/').any(|name| matches!(name, "." | ".."))
+    };
+    let mut paths: Vec<_> =
+        paths.into_iter().filter(|path| is_plain(path) && !path.contains(['#', '?', '%', ' ', '\\'])).collect();
     rng.shuffle(&mut paths);
     paths.truncate(MAX_PATHS);
     paths
@@ -110,7 +138,9 @@ fn sample(syntax: &Hir, rng: &mut Rng) -> String {
         HirKind::Class(class) => {
             let has = |byte: &u8| match class {
                 Class::Bytes(class) => class.iter().any(|range| (range.start()..=range.end()).contains(byte)),
-                Class::Unicode(class) => class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(*byte))),
+                Class::Unicode(class) => {
+                    class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(*byte)))
+                }
             };
             let likely: Vec<_> = b"aabb1/".iter().copied().filter(has).collect();
             rng.choice(likely).or_else(|| (b'!'..=b'~').rfind(has)).map(char::from).into_iter().collect()
@@ -126,13 +156,27 @@ fn sample(syntax: &Hir, rng: &mut Rng) -> String {
 
 /// Creates the files that the config names, and those for some of the paths, under every root. Each holds its own name.
 fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
-    let dirs = config.all("root").chain(config.all("alias")).map(|args| &args[0]).chain(config.all("set").map(|args| &args[1]));
-    let dirs = dirs.filter(|dir| dir.contains("/files/")).map(|dir| dir.split('$').next().unwrap().trim_end_matches('/'));
-    let words = ["try_files", "error_page", "rewrite"].into_iter().flat_map(|name| config.all(name).flat_map(|args| &args[1..]));
+    let dirs = config
+        .all("root")
+        .chain(config.all("alias"))
+        .map(|args| &args[0])
+        .chain(config.all("set").map(|args| &args[1]));
+    let dirs =
+        dirs.filter(|dir| dir.contains("/files/")).map(|dir| dir.split('$').next().unwrap().trim_end_matches('/'));
+    let words = ["try_files", "error_page", "rewrite"]
+        .into_iter()
+        .flat_map(|name| config.all(name).flat_map(|args| &args[1..]));
     let named = words.filter_map(|word| word.split(['?', '$']).next()).map(|path| path.trim_end_matches('/'));
-    let mut files: Vec<_> = named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
+    let mut files: Vec<_> =
+        named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
     files.extend(["/index.php", "/a.txt", "/protected/a.txt"].map(String::from));
-    let indexes: Vec<_> = config.all("index").flatten().map(String::as_str).filter(|name| !name.contains('/')).chain(["index.html"]).collect();
+    let indexes: Vec<_> = config
+        .all("index")
+        .flatten()
+        .map(String::as_str)
+        .filter(|name| !name.contains('/'))
+        .chain(["index.html"])
+        .collect();
     for path in paths.iter().filter(|path| !path.contains(".php/")) {
         let index = if path.ends_with('/') { rng.choice(&indexes).unwrap() } else { "" };
         // An `alias` or a rewrite finds the file by the end of the path.
@@ -140,10 +184,12 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
         files.extend(ends.filter(|file| rng.bool() && (file.contains('.') || rng.u8(..4) == 0)));
     }
     for dir in dirs.collect::<BTreeSet<_>>() {
-        let is_file = Path::new(dir).extension().is_some_and(|ext| ["txt", "ico", "html"].iter().any(|own| ext == *own));
+        let is_file =
+            Path::new(dir).extension().is_some_and(|ext| ["txt", "ico", "html"].iter().any(|own| ext == *own));
         for path in files.iter().map(|file| if is_file { dir.into() } else { format!("{dir}{file}") }) {
             // A name may already be taken by a file where a directory is needed, or the other way round.
-            _ = fs::create_dir_all(Path::new(&path).parent().unwrap()).and_then(|()| fs::write(&path, format!("file {path}")));
+            _ = fs::create_dir_all(Path::new(&path).parent().unwrap())
+                .and_then(|()| fs::write(&path, format!("file {path}")));
         }
     }
 }

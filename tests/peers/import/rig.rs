@@ -1,6 +1,12 @@
 //! Runs one config under nginx, and then its import under Turnpike, on the same ports.
 
-use std::{collections::{BTreeMap, BTreeSet}, fmt, io::{Read, Write}, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    io::{Read, Write},
+    path::Path,
+    process::Command,
+};
 
 use fastrand::Rng;
 
@@ -44,7 +50,8 @@ impl Comparison {
         let report = import.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
         let output = format!("{}\n{}", import.stdout, import.stderr).replace(&setup.fill("$DIR"), "");
         let is_complete = import.code == Some(0);
-        let mut comparison = Self { is_complete, requests: requests.len(), differences: Vec::new(), announced: BTreeMap::new(), output };
+        let mut comparison =
+            Self { is_complete, requests: requests.len(), differences: Vec::new(), announced: BTreeMap::new(), output };
         setup.configure(&import.stdout);
         let check = setup.cli(&["check"]);
         if check.code != Some(0) {
@@ -67,7 +74,9 @@ impl Comparison {
             match announcement(request, &nginx, &ours, lacks_index, is_guarded).filter(|words| report.contains(words)) {
                 Some(words) => *comparison.announced.entry(words).or_default() += 1,
                 None if !is_complete && ours.status == 403 => *comparison.announced.entry("refused").or_default() += 1,
-                None => comparison.differences.push(format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "")),
+                None => comparison.differences.push(
+                    format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), ""),
+                ),
             }
         }
         comparison
@@ -81,14 +90,22 @@ impl Comparison {
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.is_complete { "complete" } else { "needs the operator" };
-        write!(f, "{state}, {} requests, {} differ, announced {:?}", self.requests, self.differences.len(), self.announced)
+        write!(
+            f,
+            "{state}, {} requests, {} differ, announced {:?}",
+            self.requests,
+            self.differences.len(),
+            self.announced
+        )
     }
 }
 
 /// Returns nginx's answer to each request, and whether it came to a directory with no index.
 fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, bool)> {
     let own = setup.fill("daemon off; master_process off; pid $DIR/nginx.pid; error_log $DIR/nginx.log;");
-    let mut nginx = Group::spawn(Command::new("/usr/sbin/nginx").args(["-e", "/dev/null", "-g", &own, "-c"]).arg(setup.path("nginx.conf")));
+    let mut nginx = Group::spawn(
+        Command::new("/usr/sbin/nginx").args(["-e", "/dev/null", "-g", &own, "-c"]).arg(setup.path("nginx.conf")),
+    );
     wait_until("nginx to listen", || {
         assert_eq!(nginx.exit_status(), None, "{}\n{}", setup.read("nginx.conf"), setup.read("nginx.log"));
         setup.path("nginx.pid").exists()
@@ -112,5 +129,9 @@ fn send(request: &Request, client: &TlsClient) -> Answer {
         if conn.has_more() { Answer::of(request, &conn.read_response()) } else { Answer::default() }
     }
     let conn = Conn::open_from(request.client, &format!("127.0.0.1:{}", request.port));
-    if request.is_tls { exchange(client.secure(conn, &request.host).unwrap(), request) } else { exchange(conn, request) }
+    if request.is_tls {
+        exchange(client.secure(conn, &request.host).unwrap(), request)
+    } else {
+        exchange(conn, request)
+    }
 }

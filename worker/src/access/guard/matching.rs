@@ -72,6 +72,20 @@ pub fn holds(route: &Route, matcher: &Matcher, request: &Request, method: &str, 
         Matcher::Query(name, patterns) => {
             request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
         }
+        Matcher::WholeQuery(patterns) => {
+            patterns.iter().any(|pattern| pattern.is_match(request.uri.query().unwrap_or_default().as_bytes()))
+        }
+        Matcher::Not(parts) => !parts.iter().all(|part| holds_in_not(route, part, request, method, path)),
+    }
+}
+
+/// The same as `holds`, for a matcher inside `not`, where `client` is the exact opposite of `not_client`.
+fn holds_in_not(route: &Route, part: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
+    match part {
+        Matcher::Client(networks) => {
+            networks.contains(request.client.ip) && !is_proxied_from_outside(request, networks)
+        }
+        other => holds(route, other, request, method, path),
     }
 }
 
@@ -84,6 +98,10 @@ pub fn holds_in_any_case(route: &Route, matcher: &Matcher, request: &Request, me
         Matcher::Path(paths) => paths.iter().any(|wanted| matches!(rest_after(wanted), Some([]))),
         Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| matches!(rest_after(prefix), Some([] | [b'/', ..]))),
         Matcher::Regex(_) => matcher.matches_path(&path.to_ascii_lowercase()) == Some(true),
+        Matcher::Not(parts) => {
+            let holds = |part: &Matcher| if part.reads_path() { holds_in_any_case } else { holds_in_not };
+            return !parts.iter().all(|part| holds(part)(route, part, request, method, path));
+        }
         _ => false,
     };
     is_alike || holds(route, matcher, request, method, path)
@@ -99,6 +117,12 @@ pub fn holds_loosely(matcher: &Matcher, request: &Request) -> bool {
         Matcher::Query(name, patterns) => request.uri.loose_parameter(name).any(|value| is_match(patterns, &value)),
         _ => false,
     }
+}
+
+/// Whether a `not` leaves the request out for an app that reads headers and queries as in `holds_loosely`.
+pub fn leaves_out_loosely(route: &Route, matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
+    let holds = |part: &Matcher| holds_in_not(route, part, request, method, path) || holds_loosely(part, request);
+    matches!(matcher, Matcher::Not(parts) if parts.iter().all(holds))
 }
 
 /// Whether `holds_loosely` can find anything that `holds` does not.

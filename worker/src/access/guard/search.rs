@@ -8,7 +8,7 @@ use conf::{
 
 use super::{
     GuardResult, check_address, holds,
-    matching::{holds_in_any_case, holds_loosely},
+    matching::{holds_in_any_case, holds_loosely, leaves_out_loosely},
 };
 use crate::message::{Alias, Request};
 
@@ -201,7 +201,7 @@ impl<'a> AliasSearch<'a> {
     fn is_exception_to(&self, other: &Route, url: &[u8], kind: AliasKind, mapping: Option<&UrlMapping>) -> bool {
         let starts = &self.scope.starts;
         let is_deliberate = match kind {
-            AliasKind::Name | AliasKind::Directory => true,
+            AliasKind::Name | AliasKind::Directory => mapping.is_some() || !self.leaves_out(url),
             AliasKind::Fallback => !starts.is_empty(),
             AliasKind::PathInfo => starts.iter().any(|start| start.starts_with(url)),
             AliasKind::Spelling => false,
@@ -212,6 +212,13 @@ impl<'a> AliasSearch<'a> {
         is_deliberate
             && self.index(self.route) < self.index(other)
             && (!other.guards_more_than(&self.site.settings) || overrides())
+    }
+
+    /// Whether the request's route names `url` in its `not`, and so is plainly not meant to open it.
+    fn leaves_out(&self, url: &[u8]) -> bool {
+        let holds = if self.any_case { holds_in_any_case } else { holds };
+        let mut exceptions = self.route.matchers.iter().filter(|matcher| matches!(matcher, Matcher::Not(_)));
+        !self.is_rewritten() && exceptions.any(|not| !holds(self.route, not, self.request, self.method, url))
     }
 
     /// Whether `url` really leads to the mapping's resource, or would if no route blocked it.
@@ -296,6 +303,10 @@ impl<'a> AliasSearch<'a> {
         let is_loose = self.loose_fields && route.guards_more_than(&self.route.settings);
         let takes = |url: &[u8]| {
             route.matchers.iter().all(|matcher| {
+                if self.loose_fields && !is_loose && leaves_out_loosely(route, matcher, self.request, self.method, url)
+                {
+                    return false;
+                }
                 holds(route, matcher, self.request, self.method, url)
                     || is_loose && holds_loosely(matcher, self.request)
             })

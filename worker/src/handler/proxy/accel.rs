@@ -25,7 +25,7 @@ fn handle_file_fields(
     fields: &mut Fields,
 ) -> Result<bool, RequestError> {
     let names_file = |name: Name| fields.get(name).is_some_and(|path| !path.is_empty());
-    let sends_file = route.settings.accel_redirect.is_some() && names_file(Name::XAccelRedirect);
+    let sends_file = !route.settings.accel_redirect.is_empty() && names_file(Name::XAccelRedirect);
     if !sends_file && request.client.trusted {
         return Ok(false);
     }

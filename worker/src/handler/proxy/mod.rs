@@ -157,8 +157,9 @@ impl<'a> ProxyRequest<'a> {
         let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
         // Many apps do not percent-encode the file name.
         let uri = Uri::parse(&target.replace(' ', "%20").replace('#', "%23")).ok();
-        let accel = route.settings.accel_redirect.as_ref();
-        let Some((accel, uri)) = accel.zip(uri).filter(|(accel, uri)| uri.is_under(&accel.prefix)) else {
+        let fits = |prefix| uri.as_ref().is_some_and(|uri| uri.is_under(prefix));
+        let accel = route.settings.accel_redirect.iter().filter(|it| fits(&it.prefix)).max_by_key(|it| it.prefix.len());
+        let Some((accel, uri)) = accel.zip(uri) else {
             log!(
                 Error,
                 request = request,
