@@ -17,26 +17,28 @@ impl Cgi {
     /// Reads a whole request, which must not ask to keep the connection.
     #[track_caller]
     pub fn read(conn: &mut Conn) -> Self {
-        let (request, has_repeats) = Self::read_any(conn);
-        assert!(!has_repeats, "a variable stands twice");
+        let (request, is_wasteful) = Self::read_any(conn);
+        assert!(!is_wasteful, "a variable stands twice, or a record has padding");
         request
     }
 
-    /// Reads a request from any server, and tells whether it repeated a variable. As in PHP, the last value counts.
+    /// Reads a request from any server, and tells whether it had padding or repeated a variable. As in PHP, the last
+    /// value counts.
     #[track_caller]
     pub fn read_any(conn: &mut Conn) -> (Self, bool) {
         conn.expect(record(1, &[0, 1, 0, 0, 0, 0, 0, 0]));
-        let [pairs, stdin] = [4, 5].map(|kind| read_stream(conn, kind));
-        let (mut pairs, mut params, mut has_repeats) = (&pairs[..], BTreeMap::new(), false);
+        let mut is_wasteful = false;
+        let [pairs, stdin] = [4, 5].map(|kind| read_stream(conn, kind, &mut is_wasteful));
+        let (mut pairs, mut params) = (&pairs[..], BTreeMap::new());
         while !pairs.is_empty() {
             let lengths = [(); 2].map(|()| {
                 let digits = pairs.split_off(..if pairs[0] < 0x80 { 1 } else { 4 }).unwrap();
                 digits.iter().fold(0, |length, &digit| length << 8 | usize::from(digit)) & 0x7fff_ffff
             });
             let [name, value] = lengths.map(|n| String::from_utf8_lossy(pairs.split_off(..n).unwrap()).into_owned());
-            has_repeats |= params.insert(name, value).is_some();
+            is_wasteful |= params.insert(name, value).is_some();
         }
-        (Self { params, stdin }, has_repeats)
+        (Self { params, stdin }, is_wasteful)
     }
 
     /// Encodes a FCGI_STDOUT record.
@@ -80,14 +82,16 @@ fn record(kind: u8, content: &[u8]) -> Vec<u8> {
     [&[1, kind, 0, 1, high, low, 0, 0], content].concat()
 }
 
-fn read_stream(conn: &mut Conn, kind: u8) -> Vec<u8> {
+fn read_stream(conn: &mut Conn, kind: u8, has_padding: &mut bool) -> Vec<u8> {
     let mut stream = Vec::new();
     loop {
         conn.expect([1, kind, 0, 1]);
-        let [high, low, 0, 0] = conn.read_bytes(4)[..] else { panic!("a record has padding") };
-        match u16::from_be_bytes([high, low]) {
-            0 => return stream,
-            length => stream.extend(conn.read_bytes(length.into())),
+        let [high, low, padding, 0] = conn.read_bytes(4)[..] else { panic!("a record's reserved byte is set") };
+        let length = u16::from_be_bytes([high, low]);
+        stream.extend(conn.read_bytes(length.into()));
+        *has_padding |= !conn.read_bytes(padding.into()).is_empty();
+        if length == 0 {
+            return stream;
         }
     }
 }

@@ -51,7 +51,7 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
 
 fn run_script(mut conn: Conn) {
     let (request, _) = Cgi::read_any(&mut conn);
-    let param = |name: &str| request.param(name).unwrap_or_default();
+    let param = |name: &str| request.params.get(name).map_or("", String::as_str);
     // Like php-fpm, find the script by dropping segments from the end. What is dropped is the path info.
     let filename = param("SCRIPT_FILENAME").replace("//", "/");
     let script = Path::new(&filename).ancestors().find(|path| path.is_file()).and_then(Path::to_str);

@@ -7,7 +7,7 @@ use crate::harness::Message;
 
 /// The response headers that each server has its own way with, and which other tests cover.
 const IGNORED: &str = "date server connection content-length transfer-encoding content-type etag last-modified \
-    accept-ranges vary expires allow www-authenticate location";
+    accept-ranges vary expires allow www-authenticate location x-request-id";
 /// The request headers that Turnpike adds, whatever nginx was told.
 const ADDED: [&str; 8] = [
     "via",
@@ -78,7 +78,7 @@ impl Answer {
 
 /// Undoes percent-encoding, and merges the slashes of a path as both servers do before they route.
 fn decode(text: &str) -> String {
-    let decoded = ["/", ":", "?", "=", "&", "@", "+", ",", ";", "~", "$"]
+    let decoded = ["/", ":", "?", "=", "&", "@", "+", ",", ";", "~", "$", " "]
         .iter()
         .fold(text.to_owned(), |text, plain| text.replace(&format!("%{:02X}", plain.as_bytes()[0]), plain));
     decoded.replace("://", ":\0").replace("//", "/").replace(":\0", "://")

@@ -22,6 +22,8 @@ use crate::harness::Setup;
 const DIRECTORY: &str = "TURNPIKE_NGINX_CONFIGS";
 /// Gives the seeds of the random configs, such as `0..500`.
 const SEEDS: &str = "TURNPIKE_NGINX_SEEDS";
+/// If set, the output and the announced differences of every config are printed.
+const VERBOSE: &str = "TURNPIKE_NGINX_VERBOSE";
 const IN_NAMESPACE: &str = "TURNPIKE_IN_NAMESPACE";
 
 /// Runs the current test again in a network namespace of its own, and returns true only there. Configs can then keep
@@ -48,6 +50,12 @@ fn lines(text: &str) -> usize {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).count()
 }
 
+fn print_details(comparison: &Comparison) {
+    if env::var_os(VERBOSE).is_some() {
+        println!("{}", comparison.details());
+    }
+}
+
 #[test]
 fn imported_configs_behave_as_nginx_does() {
     if !enter_namespace() {
@@ -66,6 +74,7 @@ fn imported_configs_behave_as_nginx_does() {
         let toml = Setup::new().cli_exactly(&["import", path.to_str().unwrap()]).stdout;
         let own_sizes = [lines(&text), lines(&toml), text.lines().count(), toml.lines().count()];
         println!("{name}: {} lines to {}, {comparison}", own_sizes[0], own_sizes[1]);
+        print_details(&comparison);
         (0..4).for_each(|index| sizes[index] += own_sizes[index]);
         complete += usize::from(comparison.is_complete);
         requests += comparison.requests;
@@ -93,6 +102,7 @@ fn random_configs_behave_as_nginx_does() {
         let text = random::config(seed);
         let comparison = Comparison::of(&text, Path::new("/"));
         println!("seed {seed}: {comparison}");
+        print_details(&comparison);
         complete += u64::from(comparison.is_complete);
         if !comparison.differences.is_empty() {
             failures += &format!("\n--- seed {seed}\n{text}\n{}", comparison.details());

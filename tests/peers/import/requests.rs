@@ -8,7 +8,7 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 use super::localize::Config;
 use crate::harness::basic;
 
-const ENDINGS: [&str; 9] = ["", "/", "x", "/a.txt", "/a.php", "/d/", "/d", "/a.css", "/a.php/b"];
+const ENDINGS: [&str; 10] = ["", "/", "x", "/a.txt", "/a b.txt", "/a.php", "/d/", "/d", "/a.css", "/a.php/b"];
 /// The most paths for one listener and host.
 const MAX_PATHS: usize = 160;
 
@@ -72,7 +72,7 @@ pub fn make(config: &Config, text: &str, rng: &mut Rng) -> Vec<Request> {
             });
         };
         let share = if host == "unknown.test" && !hosts.is_empty() || hosts.len() > 3 { 8 } else { 1 };
-        for path in paths.iter().step_by(share) {
+        for path in paths.iter().step_by(share).map(|path| path.replace(' ', "%20")) {
             add("GET", path.clone(), "127.0.0.1", &[]);
             let method = ["GET", "GET", "GET", "POST", "OPTIONS", "DELETE"][rng.usize(..6)];
             let client = ["127.0.0.1", "127.0.0.2", "127.0.1.1"][rng.usize(..3)];
@@ -119,7 +119,7 @@ fn paths(config: &Config, rng: &mut Rng) -> Vec<String> {
         path.starts_with('/') && !path.contains("//") && !path.split('/').any(|name| matches!(name, "." | ".."))
     };
     let mut paths: Vec<_> =
-        paths.into_iter().filter(|path| is_plain(path) && !path.contains(['#', '?', '%', ' ', '\\'])).collect();
+        paths.into_iter().filter(|path| is_plain(path) && !path.contains(['#', '?', '%', '\\'])).collect();
     rng.shuffle(&mut paths);
     paths.truncate(MAX_PATHS);
     paths

@@ -6,6 +6,7 @@ use std::{
     io::{Read, Write},
     path::Path,
     process::Command,
+    time::Instant,
 };
 
 use fastrand::Rng;
@@ -16,7 +17,7 @@ use super::{
     localize::Config,
     requests::{self, Request},
 };
-use crate::harness::{ANN, Authority, Conn, Group, Setup, TlsClient, wait_until};
+use crate::harness::{ANN, Authority, Conn, Group, PATIENCE, Setup, TlsClient, wait_until};
 
 pub struct Comparison {
     /// Whether the import left nothing for the operator.
@@ -24,8 +25,8 @@ pub struct Comparison {
     pub requests: usize,
     /// The differences that the report does not announce.
     pub differences: Vec<String>,
-    /// How many requests showed each announced difference.
-    announced: BTreeMap<&'static str, usize>,
+    /// The requests that showed each announced difference.
+    announced: BTreeMap<&'static str, Vec<String>>,
     output: String,
 }
 
@@ -71,32 +72,33 @@ impl Comparison {
             if nginx == ours {
                 continue;
             }
+            let shown =
+                format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "");
             match announcement(request, &nginx, &ours, lacks_index, is_guarded).filter(|words| report.contains(words)) {
-                Some(words) => *comparison.announced.entry(words).or_default() += 1,
-                None if !is_complete && ours.status == 403 => *comparison.announced.entry("refused").or_default() += 1,
-                None => comparison.differences.push(
-                    format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), ""),
-                ),
+                Some(words) => comparison.announced.entry(words).or_default().push(shown),
+                None if !is_complete && ours.status == 403 => {
+                    comparison.announced.entry("refused").or_default().push(shown)
+                }
+                None => comparison.differences.push(shown),
             }
         }
         comparison
     }
 
+    /// Returns the import's output, the first differences, and the first of each announced kind.
     pub fn details(&self) -> String {
-        format!("{}\n{}\n", self.output, self.differences.iter().take(4).cloned().collect::<Vec<_>>().join("\n"))
+        let announced = self.announced.iter().map(|(words, shown)| format!("announced by \"{words}\": {}", shown[0]));
+        let shown: Vec<_> =
+            self.differences.iter().take(4).map(|it| format!("differs: {it}")).chain(announced).collect();
+        format!("{}\n{}\n", self.output, shown.join("\n"))
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.is_complete { "complete" } else { "needs the operator" };
-        write!(
-            f,
-            "{state}, {} requests, {} differ, announced {:?}",
-            self.requests,
-            self.differences.len(),
-            self.announced
-        )
+        let announced: BTreeMap<_, _> = self.announced.iter().map(|(words, shown)| (words, shown.len())).collect();
+        write!(f, "{state}, {} requests, {} differ, announced {announced:?}", self.requests, self.differences.len())
     }
 }
 
@@ -126,7 +128,12 @@ fn send(request: &Request, client: &TlsClient) -> Answer {
         let host = format!("Host: {}", request.origin().split_once("://").unwrap().1);
         let headers: Vec<_> = request.headers.iter().chain([&host]).map(String::as_str).collect();
         conn.send_request(&format!("{} {}", request.method, request.target), &headers, "");
-        if conn.has_more() { Answer::of(request, &conn.read_response()) } else { Answer::default() }
+        let start = Instant::now();
+        if conn.has_more() {
+            return Answer::of(request, &conn.read_response());
+        }
+        assert!(start.elapsed() < PATIENCE, "no answer to {request}");
+        Answer::default()
     }
     let conn = Conn::open_from(request.client, &format!("127.0.0.1:{}", request.port));
     if request.is_tls {
