@@ -36,6 +36,14 @@ impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
         }
     }
 
+    /// Like `send_now`, but drops the message if the peer is behind with its reading.
+    pub fn send_optional(&self, message: &Out) {
+        let mut channel = self.channel.borrow_mut();
+        if channel.send_optional(message).is_ok() && channel.flush().is_err() {
+            self.output_changed.notify();
+        }
+    }
+
     /// Queues a message. It arrives unless the peer is gone.
     pub fn send(&self, message: &Out) {
         self.send_with(message, Vec::new());

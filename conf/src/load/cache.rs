@@ -8,6 +8,7 @@ use std::{
 };
 
 use nix::unistd::geteuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     document::Data,
@@ -126,7 +127,8 @@ fn route_cache(route: &Route, site: &str, identities: &[String], upstreams: &[Up
     for placeholder in &keyed {
         let _ = write!(id, ", {placeholder:?}");
     }
-    Some(Box::new(RouteCache { keyed, settings, id }))
+    // Every hit copies and hashes the id, so its length must not grow with the route's lists.
+    Some(Box::new(RouteCache { keyed, settings, id: format!("{:016x}", xxh3_64(id.as_bytes())) }))
 }
 
 /// Collects the placeholders of `cache.key`, and those by which the route's app can tell one user from another.
@@ -150,11 +152,7 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
     }
     let copied = route.settings.forward_auth.iter().flat_map(|auth| &auth.copy_headers);
     told.extend(identities.iter().chain(copied).map(|name| Placeholder::Header(name.to_ascii_lowercase())));
-    // The other placeholders follow from the URL, or identify the request and not its user.
-    told.retain(|placeholder| {
-        use Placeholder::{ClientIp, ClientSubject, Cookie, Header, User};
-        matches!(placeholder, ClientIp | ClientSubject | User | Header(_) | Cookie(_))
-    });
+    told.retain(may_name_user);
 
     let mut keyed = Vec::new();
     for placeholder in cache.key.iter().flat_map(|key| &key.parts).filter_map(placeholder).chain(told) {
@@ -163,4 +161,10 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
         }
     }
     keyed
+}
+
+/// Whether a placeholder can differ between two users who ask for one URL. The ids of a request name no user.
+fn may_name_user(placeholder: &Placeholder) -> bool {
+    use Placeholder::{AndQuery, Capture, Host, Method, Path, Query, RequestId, Scheme, TraceId, Uri};
+    !matches!(placeholder, Scheme | Host | Method | Path | Query | AndQuery | Uri | Capture(_) | RequestId | TraceId)
 }

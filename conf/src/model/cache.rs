@@ -38,7 +38,7 @@ pub struct CacheSettings {
 pub struct RouteCache {
     /// The route's `cache` setting.
     pub settings: Arc<CacheSettings>,
-    /// Identifies the route in keys, across reloads and restarts: by its site, matchers, root and upstream.
+    /// Identifies the route in keys, across reloads and restarts: a hash of its site, matchers, root and upstream.
     pub id: String,
     /// The properties of a request that the key holds beside its URL. They are those of `cache.key`, and all that the
     /// route tells its app about the user.

@@ -1,6 +1,12 @@
 //! Damaged files, a disk that takes nothing, and a helper that is stopped or killed.
 
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::{
+    os::unix::{
+        fs::{FileExt, PermissionsExt},
+        process::CommandExt,
+    },
+    process::Command,
+};
 
 use super::*;
 use crate::harness::{Signal, chunk, noise, wait_gone};
@@ -104,9 +110,44 @@ fn hits_and_misses_go_on_while_the_helper_is_stopped_and_after_it_is_killed() {
     assert_eq!(["/", "/a", "/b"].map(|target| text(&server, target, &[])), ["1", "2", "3"]);
     server.wait_error("the cache helper does not answer");
     assert_eq!(server.ask("POST /", &[], "").text(), "4");
+    assert_eq!(server.get("/").text(), "5", "the invalidation holds before the helper has seen it");
     first.signal(Signal::SIGKILL);
     wait_gone(&[first]);
     wait_stored(&server, 0);
     purge(&server, &["--tag", "none"]);
-    assert_eq!([server.get("/").text(), server.get("/").text()], ["5", "5"]);
+    assert_eq!([server.get("/").text(), server.get("/").text()], ["6", "6"]);
+}
+
+#[test]
+fn a_second_server_stays_out_of_a_directory_that_is_in_use() {
+    let app = counting(&[FRESH]);
+    let first = start(&app, "cache = true", "");
+    hot(&first, "/", &[]);
+    let config = config("cache = true", "").replace("'cache'", &format!("'{}'", first.path("cache").display()));
+    let second = Setup::new().var("APP", app.address()).start(&config);
+    second.wait_error("another server uses this directory");
+    assert_eq!(status(&second.get("/")), "fwd=uri-miss; detail=unavailable");
+    assert_eq!(first.cli(&["stop"]).code, Some(0));
+    wait_until("the second server to take over", || status(&second.get("/")) == "fwd=uri-miss; stored");
+}
+
+#[test]
+fn a_worker_that_had_no_descriptor_for_a_new_helper_gets_another_channel() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    hot(&server, "/", &[]);
+    let (worker, old) = (server.worker(), helper(&server));
+    // Only the worker's own user may be sure of the right to set its limits.
+    let set_limit = |soft: u32| {
+        let id = |kind| worker.status(kind).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        let mut prlimit = Command::new("prlimit");
+        prlimit.uid(id("Uid")).gid(id("Gid")).args([format!("--pid={}", worker.0), format!("--nofile={soft}:")]);
+        assert!(prlimit.status().unwrap().success());
+    };
+    set_limit(1);
+    old.signal(Signal::SIGKILL);
+    wait_until("a new helper", || server.helper("cache").is_some_and(|new| new != old));
+    server.sync_workers();
+    set_limit(1000);
+    wait_until("the store to be in use again", || server.get("/").text() == "1");
 }

@@ -45,6 +45,18 @@ fn text(server: &Server, target: &str, headers: &[&str]) -> String {
     server.ask(&format!("GET {target}"), headers, "").text().into()
 }
 
+/// Asks until the one worker has the response in memory, and returns its body.
+#[track_caller]
+fn hot(server: &Server, target: &str, headers: &[&str]) -> String {
+    text(server, target, headers);
+    wait_until("the response to be stored", || {
+        files(server, "filling").is_empty() && !files(server, "response").is_empty()
+    });
+    // The round trip to the helper lets the fill end, which would else answer from its own copy.
+    purge(server, &["http://elsewhere.test/"]);
+    text(server, target, headers)
+}
+
 /// Returns the parameters of our member of `Cache-Status`, without `ttl`.
 #[track_caller]
 fn status(response: &Message) -> String {

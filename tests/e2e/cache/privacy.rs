@@ -1,7 +1,7 @@
 //! Nothing of one user's reaches another.
 
 use super::*;
-use crate::harness::{ANN, Authority, basic};
+use crate::harness::{ANN, Authority, Cgi, basic};
 
 #[test]
 fn a_response_that_is_private_or_sets_a_cookie_is_not_stored() {
@@ -18,11 +18,14 @@ fn a_response_that_is_private_or_sets_a_cookie_is_not_stored() {
 fn the_configured_lifetime_neither_stores_for_nor_serves_to_a_user() {
     let app = counting(&[]);
     let server = start(&app, "cache.lifetime = '1h'", "");
-    for (index, header) in ["Cookie: id=1", "Authorization: Bearer a", "X-Api-Key: a"].into_iter().enumerate() {
+    for (index, header) in
+        ["Cookie: id=1", "Authorization: Bearer a", "X-Api-Key: a", "X-User: a", "Signature: a"].into_iter().enumerate()
+    {
         let target = format!("/{index}");
         let (own, everyones) = (text(&server, &target, &[header]), text(&server, &target, &[]));
         assert!(own != everyones && text(&server, &target, &[header]) != everyones, "{header}");
-        assert_eq!(text(&server, &target, &[]), everyones);
+        assert_eq!(hot(&server, &target, &["User-Agent: a", "Sec-Fetch-User: ?1"]), everyones);
+        assert_ne!(text(&server, &target, &[header]), everyones, "{header}");
     }
 }
 
@@ -108,7 +111,72 @@ fn a_request_that_the_app_would_see_otherwise_than_its_key_poisons_nothing() {
 fn a_connection_that_ntlm_has_logged_in_passes_the_cache_by() {
     let app = counting(&[FRESH]);
     let server = start(&app, "cache = true", "");
+    assert_eq!(hot(&server, "/mail", &[]), "1");
     let mut user = server.connect();
     user.ask("GET /login", &["Authorization: NTLM abc"], "");
-    assert_eq!([user.get("/mail").text(), server.get("/mail").text(), user.get("/mail").text()], ["2", "3", "4"]);
+    assert_eq!([user.get("/mail").text(), server.get("/mail").text(), user.get("/mail").text()], ["3", "1", "4"]);
+}
+
+#[test]
+fn a_login_cookie_bypasses_in_any_spelling_that_an_app_accepts() {
+    let app = counting(&[]);
+    let server = start(&app, "cache = { lifetime = '1h', bypass_cookies = ['logged_in_*'] }", "");
+    for cookie in ["logged.in_1=a", "logged in[1=a", "logged%5Fin_1=a", "a=b, logged_in_1=a", "a=b logged_in_1=a"] {
+        let response = server.ask("GET /", &[&format!("Cookie: {cookie}")], "");
+        assert_eq!(status(&response), "fwd=bypass; detail=cookie", "{cookie}");
+    }
+    assert_eq!(status(&server.ask("GET /", &["Cookie: next=logged_in_1"], "")), "fwd=uri-miss; stored");
+}
+
+#[test]
+fn the_key_holds_each_value_that_an_app_might_take_for_a_keyed_one() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache.key = '{header.X-Tenant} {cookie.my_lang}'", "");
+    let requests: [&[&str]; 7] = [
+        &[],
+        &["X_Tenant: a"],
+        &["X-Tenant: a"],
+        &["Cookie: my_lang=en"],
+        &["Cookie: my_lang=en; my_lang=de"],
+        &["Cookie: my.lang=de"],
+        &["Cookie: a=b, my_lang=de"],
+    ];
+    for _ in 0..2 {
+        assert_eq!(requests.map(|headers| text(&server, "/", headers)), ["1", "2", "3", "4", "5", "6", "7"]);
+    }
+    assert_eq!(text(&server, "/", &["Cookie: other=1; my_lang=en"]), "4");
+}
+
+#[test]
+fn what_chooses_the_script_is_in_the_key() {
+    let app = App::listen().script(|mut conn| {
+        let script = Cgi::read(&mut conn).params["SCRIPT_NAME"].clone();
+        conn.send([Cgi::stdout(format!("{FRESH}\r\n\r\n{script}")), Cgi::end()].concat());
+    });
+    let setup = Setup::new().var("APP", app.address()).file("www/a.php", "").file("www/b.php", "");
+    let server = setup.start(
+        "[server]\ncache_dir = 'cache'\n[[site.route]]\nroot = 'www'\nphp = '$APP'\ncache = true\n\
+         try_files = ['/{header.X-Team}.php']",
+    );
+    assert_eq!(["X-Team: a", "X-Team: b"].map(|team| text(&server, "/", &[team])), ["/a.php", "/b.php"]);
+}
+
+#[test]
+fn the_app_gets_the_host_as_the_key_spells_it() {
+    let app = App::listen().answer(|request| reply(200, &[FRESH], request.header("host").unwrap()));
+    let server = start(&app, "cache = true", "");
+    assert_eq!(["Host: A.test", "Host: a.test"].map(|host| text(&server, "/", &[host])), ["a.test"; 2]);
+    assert_eq!(app.requests().len(), 1);
+}
+
+#[test]
+fn a_hit_is_not_compressed_for_another_sites_request_with_a_login() {
+    let app = App::listen().answer(|_| reply(200, &[FRESH, "Vary: Cookie", "Content-Type: text/html"], [b'a'; 5000]));
+    let server = start(&app, "cache = true\ncompress = true", "");
+    hot(&server, "/", &["Cookie: id=1"]);
+    for (site, coding) in [("same-origin", Some("gzip")), ("cross-site", None)] {
+        let hit =
+            server.ask("GET /", &["Cookie: id=1", "Accept-Encoding: gzip", &format!("Sec-Fetch-Site: {site}")], "");
+        assert_eq!((&*status(&hit), hit.header("content-encoding")), ("hit", coding));
+    }
 }

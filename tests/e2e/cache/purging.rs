@@ -102,3 +102,12 @@ fn bad_purges_are_refused_with_their_cause() {
     server.configure("[[site.route]]\npurge = true");
     assert!(server.cli(&["check"]).stderr.contains("needs an access rule"));
 }
+
+#[test]
+fn a_purge_finds_a_query_however_it_is_escaped() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    server.get("/?q=%c3%a9%20x");
+    wait_stored(&server, 1);
+    assert_eq!(purge(&server, &["http://localhost/?q=é x"]), "purged 1 response");
+}

@@ -98,3 +98,31 @@ fn a_page_that_has_turned_private_is_no_longer_served_stale() {
     wait_stored(&server, 0);
     assert_eq!(server.get("/").text(), "3");
 }
+
+#[test]
+fn a_304_that_changes_vary_has_the_response_fetched_again() {
+    let app = App::listen().answer(|request| match request.header("if-none-match") {
+        Some(_) => reply(304, &[FRESH, "Vary: X-A"], ""),
+        None if request.header("x-a").is_some() => reply(200, &[FRESH, "Vary: X-A"], "new"),
+        None => reply(200, &["Cache-Control: max-age=10", EXPIRED, "ETag: \"v\""], "old"),
+    });
+    let server = start(&app, "cache = true", "");
+    server.get("/");
+    wait_stored(&server, 1);
+    assert_eq!(hot(&server, "/", &["X-A: 1"]), "new");
+    assert_eq!(app.requests().len(), 3);
+}
+
+#[test]
+fn a_response_that_has_only_just_arrived_is_revalidated_by_every_worker() {
+    let app = App::listen().answer(|request| match request.header("if-none-match") {
+        Some(_) => reply(304, &[], ""),
+        None => reply(200, &["Cache-Control: no-cache", "ETag: \"v\""], "page"),
+    });
+    let server = start(&app, "cache = true", "workers = 4");
+    let mut clients: Vec<_> = (0..41).map(|_| server.connect()).collect();
+    for page in 0..40 {
+        let statuses = [page, page + 1].map(|client| status(&clients[client].get(&format!("/{page}"))));
+        assert!(statuses[1].ends_with("fwd-status=304"), "{statuses:?}");
+    }
+}

@@ -78,3 +78,30 @@ fn a_response_that_is_too_long_is_passed_on_and_ranges_of_it_go_to_the_app() {
         assert_eq!(app.last_request().header("range"), Some("bytes=5-"));
     }
 }
+
+#[test]
+fn many_misses_at_once_leave_the_hot_entries() {
+    let app = App::listen();
+    let server = start(&app, "cache = true", "cache_size = '512KiB'");
+    let mut first = crowd(&server, 2, "/hot", &[]);
+    next_request(&app).0.send(reply(200, &[FRESH, "Connection: close"], [b'a'; 150_000]));
+    first.iter_mut().for_each(|client| drop(client.read_response()));
+    wait_stored(&server, 1);
+    hot(&server, "/hot", &[]);
+    let stored = files(&server, "response");
+
+    // Each reserves space, and stays short of its end.
+    let begin = |number| {
+        let mut client = server.connect();
+        client.send_request(&format!("GET /{number}"), &[], "");
+        let (mut upstream, _) = next_request(&app);
+        upstream.send(reply(200, &[FRESH, "Content-Length: 100000"], noise(99_999)));
+        client.read_head();
+        client.read_bytes(99_999);
+        (client, upstream)
+    };
+    let _flood: Vec<_> = (0..12).map(begin).collect();
+    purge(&server, &["http://elsewhere.test/"]);
+    assert!(!files(&server, "filling").is_empty());
+    assert_eq!(files(&server, "response"), stored);
+}

@@ -40,5 +40,6 @@ pub fn describe(route: &Route, request: &Request) -> Vec<String> {
     let mut key = Vec::new();
     key::write(&mut key, rules, request);
     let key = String::from_utf8_lossy(&key[rules.id.len() + 1..]).replace('\n', " ");
+    let key = key.trim_end();
     vec![verdict, "never if the response is private, no-store or sets a cookie".into(), format!("key {key}")]
 }

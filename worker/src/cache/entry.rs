@@ -117,6 +117,8 @@ pub struct Entry {
     /// The metadata of the file when its body was verified, and the turn of the loop in which it last had them.
     verified: FileMeta,
     checked_at: Cell<Time>,
+    /// When the disk is next to show that it answers, before an open file is sent.
+    pub probe_at: Cell<Time>,
     /// When the next hit is to be reported to the helper.
     pub report_at: Cell<Time>,
     /// The body in each `Coding`, once `compress` has needed it.
@@ -133,6 +135,7 @@ impl Entry {
             loaded_at,
             verified: meta,
             checked_at: Cell::default(),
+            probe_at: Cell::default(),
             report_at: Cell::default(),
             encoded: Default::default(),
         }
@@ -140,7 +143,8 @@ impl Entry {
 
     /// Returns the same body under a head that a 304 has updated.
     pub fn with_head(&self, head: Head) -> Self {
-        Self::new(self.name, head, self.content.clone(), self.sum, self.verified, self.loaded_at)
+        let entry = Self::new(self.name, head, self.content.clone(), self.sum, self.verified, self.loaded_at);
+        Self { encoded: self.encoded.clone(), ..entry }
     }
 
     /// Whether the body is still the one that was verified. For an open file, this asks the kernel once in a turn.

@@ -94,7 +94,8 @@ impl Drop for Call<'_> {
 }
 
 impl Cache {
-    /// Takes a channel to a new helper from the master.
+    /// Takes a channel to a new helper from the master. If descriptors are short, this drops the channel, and the helper
+    /// has the master send another.
     pub fn attach(&'static self, socket: OwnedFd) {
         let Ok(link) = Link::new(socket).map(Rc::new) else { return };
         spawn(async move {
@@ -123,7 +124,7 @@ impl Cache {
 
     /// Sends a message that can be done without.
     pub(super) fn tell_helper(&self, message: &ToStore) {
-        self.helper.borrow().iter().filter(|helper| !helper.is_lagging.get()).for_each(|helper| helper.send(message));
+        self.helper.borrow().iter().for_each(|helper| helper.link.send_optional(message));
     }
 
     fn replace_helper(&self, helper: Option<Rc<Helper>>) {

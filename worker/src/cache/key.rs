@@ -1,13 +1,14 @@
 //! The two names of a cached response: its key, which a request must match, and its URL, which a purge names.
 
-use std::{borrow::Cow, fmt::Write};
+use std::borrow::Cow;
 
-use conf::{NamePatterns, RouteCache};
+use conf::{NamePatterns, Placeholder, RouteCache};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
+use super::policy::cookies;
 use crate::message::{Name, Request, Uri, forwarded, template};
 
-/// The bytes that are escaped in the path of a URL's normal form.
+/// The bytes that are escaped in the path and the query of a URL's normal form.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#');
 
 /// Appends the key: route, scheme, host, target, and all that the app is told about the user.
@@ -16,23 +17,48 @@ pub fn write(key: &mut Vec<u8>, route: &RouteCache, request: &Request) {
     let ignored = &route.settings.ignore_query;
     key.extend_from_slice(route.id.as_bytes());
     key.extend_from_slice(if request.client.https { b"\nhttps://" } else { b"\nhttp://" });
-    key.extend(request.fields.get(Name::Host).unwrap_or_default().iter().map(u8::to_ascii_lowercase));
+    let host = key.len();
+    key.extend_from_slice(request.fields.get(Name::Host).unwrap_or_default());
+    key[host..].make_ascii_lowercase();
     key.extend_from_slice(without_ignored(&request.uri, ignored).as_bytes());
     if let Some(rewritten) = &request.rewritten {
         key.push(b' ');
         key.extend_from_slice(without_ignored(rewritten, ignored).as_bytes());
     }
     for placeholder in &route.keyed {
-        write_value(key, &template::value(placeholder, request, &request.uri));
+        key.push(b'\n');
+        write_placeholder(key, placeholder, request);
     }
     if request.client.trusted {
+        key.push(b'\n');
         write_claims(key, request);
+    }
+}
+
+/// Appends every value that an app might take for the placeholder's. Apps differ in which of two headers or cookies
+/// they choose, and in which spellings of a name they accept.
+fn write_placeholder(key: &mut Vec<u8>, placeholder: &Placeholder, request: &Request) {
+    match placeholder {
+        Placeholder::Header(name) => {
+            for field in request.fields.iter().filter(|field| field.is_like(name)) {
+                if !field.is(name) {
+                    key.push(b'~');
+                    write_value(key, field.name);
+                }
+                write_value(key, field.value);
+            }
+        }
+        Placeholder::Cookie(name) => {
+            let pairs = cookies::pairs(&request.fields);
+            let named = pairs.filter(|pair| cookies::has_name(pair, |found| found == name.as_bytes()));
+            named.for_each(|pair| write_value(key, pair));
+        }
+        _ => write_value(key, &template::value(placeholder, request, &request.uri)),
     }
 }
 
 /// Appends a value with its length, so that no value can pass for two.
 fn write_value(key: &mut Vec<u8>, value: &[u8]) {
-    key.push(b'\n');
     key.extend_from_slice(itoa::Buffer::new().format(value.len()).as_bytes());
     key.push(b':');
     key.extend_from_slice(value);
@@ -64,12 +90,15 @@ pub fn without_ignored<'a>(uri: &'a Uri, ignored: &NamePatterns) -> Cow<'a, str>
 }
 
 /// Returns a URL in the form that purges compare: with no scheme and no default port, the host in lower case, and one
-/// spelling of the path.
+/// spelling of the path and the query.
 pub fn url(authority: &str, uri: &Uri, ignored: &NamePatterns) -> String {
     let host = [":80", ":443", ":"].iter().find_map(|port| authority.strip_suffix(port)).unwrap_or(authority);
     let mut url = host.strip_suffix('.').unwrap_or(host).replace(".:", ":").to_ascii_lowercase();
-    let _ =
-        write!(url, "{}{}", percent_encode(uri.decoded(), ESCAPED), &without_ignored(uri, ignored)[uri.path().len()..]);
+    url.extend(percent_encode(uri.decoded(), ESCAPED));
+    if let Some((_, query)) = without_ignored(uri, ignored).split_once('?') {
+        url.push('?');
+        url.extend(percent_encode(&Cow::from(percent_decode_str(query)), ESCAPED));
+    }
     url
 }
 

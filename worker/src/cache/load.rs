@@ -2,7 +2,6 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    fs,
     io::ErrorKind,
     os::fd::OwnedFd,
     rc::Rc,
@@ -31,13 +30,15 @@ use super::{
 use crate::{
     fs::{Content, Extent, File, FileMeta},
     log::log,
-    runtime::{self, Event, Lane, Time, offload, spawn},
+    runtime::{self, Buffer, Event, Lane, Time, offload, spawn},
 };
 
 /// A body up to this length is kept in memory. For longer ones `sendfile` is cheaper than a copy.
 const MAX_IN_MEMORY: u64 = 64 << 10;
 /// How long a request waits for the disk. While a load is older, others do not wait at all.
 pub const DISK_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long an open file is sent without a `probe`.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the store has under one name.
 #[derive(Clone)]
@@ -99,15 +100,24 @@ impl Cache {
             spawn(self.run_load(Rc::clone(&load), directory, name, settings));
             load
         }));
-        let timeout = async {
-            runtime::sleep(DISK_TIMEOUT).await;
-            log!(Warn, "server.cache_dir is too slow, so requests pass the cache by");
-            Loaded::Unavailable
-        };
-        match future::or(load.done.wait_for(|| load.outcome.get().cloned()), timeout).await {
-            Loaded::Entry(entry) if *load.key != *key => Loaded::Missing(entry.loaded_at),
-            loaded => loaded,
+        match within_disk_timeout(load.done.wait_for(|| load.outcome.get().cloned())).await {
+            Some(Loaded::Entry(entry)) if *load.key != *key => Loaded::Missing(entry.loaded_at),
+            loaded => loaded.unwrap_or(Loaded::Unavailable),
         }
+    }
+
+    /// Whether the first byte of an entry's open file can be read in time. Once a response has begun, it is too late to
+    /// ask the app.
+    pub(super) async fn probe(&self, entry: &Entry, mut extent: Extent) -> bool {
+        let mut buffer = Buffer::default();
+        let is_readable = !self.loads.is_stalled()
+            && within_disk_timeout(extent.read(&mut buffer, 1)).await.is_some_and(|read| read.is_ok());
+        if is_readable {
+            entry.probe_at.set(runtime::now() + PROBE_INTERVAL);
+        } else {
+            self.memory.borrow_mut().remove(entry.name);
+        }
+        is_readable
     }
 
     async fn run_load(
@@ -154,6 +164,15 @@ impl Cache {
     }
 }
 
+async fn within_disk_timeout<T>(work: impl Future<Output = T>) -> Option<T> {
+    let timeout = async {
+        runtime::sleep(DISK_TIMEOUT).await;
+        log!(Warn, "server.cache_dir is too slow, so requests pass the cache by");
+        None
+    };
+    future::or(async { Some(work.await) }, timeout).await
+}
+
 fn lookup_key(name: FileName, record: &Record) -> Vec<u8> {
     match name.variant {
         0 => record.key.clone(),
@@ -165,7 +184,7 @@ fn lookup_key(name: FileName, record: &Record) -> Vec<u8> {
 fn read(directory: &OwnedFd, name: FileName) -> Result<(Record, BodySum, Content, FileMeta), ReadError> {
     let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
     let opened = openat(directory, &*name.to_string(), flags, Mode::empty()).map_err(std::io::Error::from)?;
-    let file = File::from(fs::File::from(opened));
+    let file = File::in_lane(opened, Lane::Cache);
     let meta = file.meta()?;
     let (record, sum) = file::read_tail(file.as_std(), meta.length)?;
     let content = if sum.length <= MAX_IN_MEMORY {

@@ -20,13 +20,12 @@ use crate::{
         Uncached,
     },
     runtime::{self, Time},
-    upstream,
 };
 
 /// After waiting for this many fills in vain, a request asks the app itself.
 const MAX_WAITS: usize = 4;
 /// How long a request waits for a complete response to be stored, so that it can have that validated.
-const COMMIT_WAIT: Duration = Duration::from_millis(50);
+const COMMIT_WAIT: Duration = Duration::from_millis(500);
 
 /// The state of one request's search.
 struct Miss<'a> {
@@ -81,8 +80,8 @@ impl Miss<'_> {
         let CacheRequest { cache, request, .. } = self.cached;
         let cached = self.cached;
         let bypass = |reason| Ok(Some(cached.pass(CacheStatus::bypass(reason))));
-        if upstream::logs_in_connection(request) {
-            return bypass(Uncached::ConnectionLogin);
+        if cache.invalidations.is_overdue(self.primary) {
+            return bypass(Uncached::Unavailable);
         }
         let Some(found) = self.find().await else { return bypass(Uncached::Unavailable) };
         let claim = Claim { is_personal: self.demands.sender != Sender::Anonymous, looked_at: found.looked_at };
@@ -111,11 +110,8 @@ impl Miss<'_> {
         let is_private = cache.fills.is_marked_private(found.name, claim.is_personal);
         let collapses = self.waits_left > 0 && !is_private;
         match running {
-            // The response must be validated for each use, and its validators are in the store in a moment.
-            Some(fill) if is_replaced && is_private => {
-                future::or(fill.ended(), runtime::sleep(COMMIT_WAIT)).await;
-                return Ok(self.go_alone());
-            }
+            // The response must be validated for each use.
+            Some(fill) if is_replaced && is_private => return Ok(self.go_alone_once_stored(&fill).await),
             Some(fill) if collapses && (is_replaced || !self.demands.only_if_cached) => {
                 return self.wait_for(&fill, false, status, reply).await;
             }
@@ -205,8 +201,10 @@ impl Miss<'_> {
         // A response that has been waited for is as new as one of the request's own would be.
         let is_new = has_waited && head.freshness.lifetime > 0 && !fill.was_complete.get();
         let is_usable = is_new || self.demands.judge(&head.freshness, entry::now()) != Use::Validate;
-        if !is_usable || !self.demands.sender.may_share(&head.freshness) {
-            return Ok(self.go_alone());
+        match self.demands.sender.may_share(&head.freshness) {
+            true if is_usable => {}
+            true if fill.was_complete.get() => return Ok(self.go_alone_once_stored(fill).await),
+            _ => return Ok(self.go_alone()),
         }
         fill.has_hit.set(true);
         let status = match fill.was_complete.get() || !has_waited && fill.is_complete() {
@@ -224,6 +222,12 @@ impl Miss<'_> {
     fn go_alone(&mut self) -> Option<Outcome> {
         self.waits_left = 0;
         None
+    }
+
+    /// Like `go_alone`, but first gives a complete response a moment to be stored, so that a 304 can confirm it.
+    async fn go_alone_once_stored(&mut self, fill: &Fill) -> Option<Outcome> {
+        future::or(fill.ended(), runtime::sleep(COMMIT_WAIT)).await;
+        self.go_alone()
     }
 
     /// Sends the app's answer to the request that has caused it.

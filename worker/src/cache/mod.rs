@@ -37,11 +37,12 @@ use self::{
     helper::{HELPER_TIMEOUT, Helper},
     load::Loads,
     memory::{BEFORE_SELECTION, Memory},
-    policy::{Demands, Use, vary},
+    policy::{Demands, Sender, Use, vary},
 };
 use crate::{
-    message::{CacheOutcome, CacheStatus, Reply, Request, RequestError, Response, coding::Coding},
+    message::{CacheOutcome, CacheStatus, Reply, Request, RequestError, Response, Uncached, coding::Coding},
     runtime::{self, Event, SingleFlight, Time, spawn},
+    upstream,
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
@@ -146,11 +147,11 @@ impl Cache {
         self.last_id.get()
     }
 
-    /// Returns the entry for a lookup key, if it is in memory and intact.
+    /// Returns the entry for a lookup key, if it is in memory and may be used.
     #[inline]
     fn in_memory(&'static self, key: &[u8]) -> Option<Rc<Entry>> {
         let entry = Rc::clone(self.memory.borrow().get(key)?);
-        if !entry.is_intact() {
+        if !entry.is_intact() || self.invalidations.is_overdue(entry.name) {
             self.memory.borrow_mut().remove(entry.name);
             return None;
         }
@@ -204,17 +205,22 @@ impl CacheRequest<'_> {
         origin: impl Fn() -> O,
         reply: &mut impl Reply,
     ) -> Result<Outcome, RequestError> {
-        let demands = match Demands::of(self.request, self.rules) {
+        let demands = match Demands::without_tokens(self.request, self.rules) {
+            Ok(_) if upstream::logs_in_connection(self.request) => {
+                return Ok(self.pass(CacheStatus::bypass(Uncached::ConnectionLogin)));
+            }
             Ok(demands) => demands,
             Err(reason) => return Ok(self.pass(CacheStatus::bypass(reason))),
         };
+        let complete = || demands.with_tokens(self.request, self.rules);
         let is_fresh = |entry: &Rc<Entry>| {
             let freshness = &entry.head.freshness;
-            demands.sender.may_share(freshness) && demands.judge(freshness, entry::now()) == Use::Fresh
+            let sender = if Sender::Personal.may_share(freshness) { demands.sender } else { complete().sender };
+            sender.may_share(freshness) && demands.judge(freshness, entry::now()) == Use::Fresh
         };
         match self.hot_entry().filter(is_fresh) {
             Some(entry) => self.send_entry(&entry, CacheStatus::new(CacheOutcome::Hit, None), None, reply).await,
-            None => Box::pin(miss::serve(self, demands, origin, reply)).await,
+            None => Box::pin(miss::serve(self, complete(), origin, reply)).await,
         }
     }
 

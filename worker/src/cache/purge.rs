@@ -1,10 +1,15 @@
 //! Asks the helper for purges: those of `turnpike purge` and of a `purge` route, and the invalidations that unsafe
 //! methods cause (RFC 9111 section 4.4).
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    time::Duration,
+};
 
 use futures_lite::future;
-use ipc::cache::{FromStore, Purge, PurgeOutcome, ToStore};
+use ipc::cache::{FileName, FromStore, Purge, PurgeOutcome, ToStore};
 
 use super::{Cache, helper::HELPER_TIMEOUT, key, policy};
 use crate::{
@@ -19,11 +24,22 @@ const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most invalidations in flight. Further ones are made up for by one purge of everything.
 const MAX_INVALIDATIONS: usize = 16 << 10;
 
-/// The count of invalidations in flight.
+/// The invalidations in flight.
 #[derive(Default)]
 pub struct Invalidations {
     running: Cell<usize>,
     has_overflowed: Cell<bool>,
+    /// The hash of each URL whose client has had its response before the helper was done, with the invalidation's id.
+    overdue: RefCell<BTreeSet<(u64, u64)>>,
+}
+
+impl Invalidations {
+    /// Whether the file should be gone by now. Requests for its URL must then pass the cache by.
+    #[inline]
+    pub fn is_overdue(&self, name: FileName) -> bool {
+        let overdue = self.overdue.borrow();
+        !overdue.is_empty() && overdue.range((name.url, 0)..=(name.url, u64::MAX)).next().is_some()
+    }
 }
 
 /// Returns what a request to a `purge` route names: the tags in its headers, else its URL, which is a prefix if it ends
@@ -69,7 +85,7 @@ impl Cache {
     /// Invalidates the URL of an unsafe request that has succeeded, and those of the same host that `response` names.
     ///
     /// This returns when that is done, so the client's next request cannot get the old response. If the helper is away
-    /// or slow, it returns sooner, and the work goes on in the background.
+    /// or slow, it returns sooner, and this worker passes those URLs by until the helper has caught up.
     pub async fn invalidate(&'static self, request: &Request, response: &Fields) {
         let mut purges = Vec::new();
         self.add_url(&mut purges, request.authority(), &request.uri);
@@ -78,28 +94,41 @@ impl Cache {
                 self.add_url(&mut purges, request.authority(), &uri);
             }
         }
-        let Invalidations { running, has_overflowed } = &self.invalidations;
-        if running.get() >= MAX_INVALIDATIONS {
-            return has_overflowed.set(true);
+        if self.invalidations.running.get() >= MAX_INVALIDATIONS {
+            return self.invalidations.has_overflowed.set(true);
         }
-        running.update(|count| count + 1);
-        let done = Rc::new((Cell::new(false), Event::default()));
-        spawn({
-            let done = Rc::clone(&done);
-            async move {
-                if let Err(reason) = self.run_purges(purges).await {
-                    log!(Warn, "cannot invalidate a cached response: {reason}");
-                }
-                done.0.set(true);
-                done.1.notify();
-                running.update(|count| count - 1);
-                if has_overflowed.take() {
-                    _ = self.run_purges(vec![Purge::All]).await;
-                }
+        self.invalidations.running.update(|count| count + 1);
+        let release = Rc::new((Cell::new(false), Event::default()));
+        let (is_released, released) = &*Rc::clone(&release);
+        spawn(self.run_invalidation(purges, move || {
+            release.0.set(true);
+            release.1.notify();
+        }));
+        released.wait_until(|| is_released.get()).await;
+    }
+
+    /// Runs in a task of its own, since the client may leave. Calls `release` once the client may have its response.
+    async fn run_invalidation(&self, purges: Vec<Purge>, release: impl Fn()) {
+        let Invalidations { running, has_overflowed, overdue } = &self.invalidations;
+        let hash = |purge: &Purge| if let Purge::Url(url) = purge { Some(store::name::url(url)) } else { None };
+        let urls: Vec<_> = purges.iter().filter_map(hash).collect();
+        let id = self.next_id();
+        let give_up_waiting = async {
+            if self.helper().await.is_some_and(|helper| !helper.is_lagging.get()) {
+                runtime::sleep(HELPER_TIMEOUT).await;
             }
-        });
-        if self.helper().await.is_some_and(|helper| !helper.is_lagging.get()) {
-            future::or(done.1.wait_until(|| done.0.get()), runtime::sleep(HELPER_TIMEOUT)).await;
+            overdue.borrow_mut().extend(urls.iter().map(|&url| (url, id)));
+            release();
+            future::pending().await
+        };
+        if let Err(reason) = future::or(self.run_purges(purges), give_up_waiting).await {
+            log!(Warn, "cannot invalidate a cached response: {reason}");
+        }
+        urls.iter().for_each(|&url| _ = overdue.borrow_mut().remove(&(url, id)));
+        release();
+        running.update(|count| count - 1);
+        if has_overflowed.take() {
+            _ = self.run_purges(vec![Purge::All]).await;
         }
     }
 

@@ -15,11 +15,11 @@ use crate::{
     fs::{Content, Extent},
     message::{
         CacheOutcome, CacheStatus, Fault, Fields, Forward, Method, Name, Piece, Reply, RequestError, Response, Status,
-        TransferError, TransferResult,
+        TransferError, TransferResult, Uncached,
         coding::{AcceptedCodings, Coding},
         range::{self, RangeSelection},
     },
-    runtime::{Lane, offload},
+    runtime::{self, Lane, offload},
 };
 
 /// A longer body is compressed as it is sent, since its first client would wait too long.
@@ -45,6 +45,12 @@ impl CacheRequest<'_> {
         own: Option<&Fields>,
         reply: &mut impl Reply,
     ) -> Result<Outcome, RequestError> {
+        if let Content::Open(extent) = &entry.content
+            && entry.probe_at.get() <= runtime::now()
+            && !Box::pin(self.cache.probe(entry, extent.clone())).await
+        {
+            return Ok(self.pass(CacheStatus::bypass(Uncached::Unavailable)));
+        }
         let (now, fields) = (entry::now(), &self.request.fields);
         self.request.cache.set(Some(CacheStatus { ttl: Some(entry.head.freshness.ttl(now)), ..status }));
         let mut response = entry.head.response_at(now);
@@ -149,6 +155,10 @@ impl CacheRequest<'_> {
     async fn encode(self, entry: &Entry, response: &mut Response) -> Option<Arc<[u8]>> {
         let settings = &self.route.settings;
         let coding = AcceptedCodings::of(&self.request.fields).best(Coding::BY_SIZE).filter(|_| settings.compress)?;
+        // The key or `Vary` may have made the response one user's.
+        if compress::invites_breach(self.request) {
+            return None;
+        }
         // `response_headers` may set a coding, a type or `no-transform`.
         let mut sent = Fields::default();
         sent.append(&response.fields);

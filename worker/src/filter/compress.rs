@@ -120,9 +120,9 @@ pub fn mark_encoded(fields: &mut Fields, coding: Coding) {
 
 /// Whether another site has made a logged-in browser ask an app. That site may choose text which the app reflects, and
 /// learn a secret in the page from its compressed length (BREACH).
-fn invites_breach(request: &Request) -> bool {
+pub fn invites_breach(request: &Request) -> bool {
     request.fields.has_any(&[Name::Cookie, Name::Authorization])
-        && request.upstream.borrow().is_some()
+        && (request.upstream.borrow().is_some() || request.cache.get().is_some())
         && request.fields.named("Sec-Fetch-Site").any(|site| site.eq_ignore_ascii_case(b"cross-site"))
 }
 

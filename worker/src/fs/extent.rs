@@ -226,7 +226,8 @@ impl Extent {
             extent.file.verify(extent.ends_response(bytes.len()))?;
             Ok((bytes, warmed.unwrap_or(0)))
         };
-        let (bytes, warmed) = on_disk(job).await.map_err(ExtentError::File)?;
+        let read = runtime::offload(self.file.lane(), job).await.and_then(|read| Ok(read?));
+        let (bytes, warmed) = read.map_err(ExtentError::File)?;
         Ok((bytes, self.note_warm(warmed)))
     }
 }

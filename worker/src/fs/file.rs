@@ -51,6 +51,8 @@ struct Shared {
     is_local: OnceLock<bool>,
     warm: Mutex<WarmRange>,
     expected: Option<ExpectedVersion>,
+    /// The threads that read and close the file.
+    lane: Lane,
 }
 
 /// The version of the file that its readers expect.
@@ -89,7 +91,18 @@ impl File {
             seen: AtomicU64::new(0),
             recently_written_until: OnceLock::new(),
         });
-        Self::new(Shared { file: Some(file), is_local: is_local.into(), warm: Mutex::default(), expected })
+        let (is_local, warm) = (is_local.into(), Mutex::default());
+        Self::new(Shared { file: Some(file), is_local, warm, expected, lane: Lane::Disk })
+    }
+
+    /// Wraps a file that the threads of `lane` read and close, so that a stall of its disk holds up no other lane.
+    pub fn in_lane(file: impl Into<std::fs::File>, lane: Lane) -> Self {
+        let (is_local, warm) = Default::default();
+        Self::new(Shared { file: Some(file.into()), is_local, warm, expected: None, lane })
+    }
+
+    pub(super) fn lane(&self) -> Lane {
+        self.shared.lane
     }
 
     fn new(shared: Shared) -> Self {
@@ -212,14 +225,14 @@ impl ExpectedVersion {
 
 impl From<std::fs::File> for File {
     fn from(file: std::fs::File) -> Self {
-        Self::new(Shared { file: Some(file), is_local: OnceLock::new(), warm: Mutex::default(), expected: None })
+        Self::in_lane(file, Lane::Disk)
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
         let file = self.file.take();
-        Lane::Disk.detach(move || drop(file));
+        self.lane.detach(move || drop(file));
     }
 }
 

@@ -47,11 +47,11 @@ pub struct PrivateFiles {
     by_word: HashMap<Vec<u8>, Vec<usize>>,
     includes: IncludePatterns,
     /// The directories in which everything is private.
-    directories: Vec<PathBuf>,
+    directories: Vec<PrivatePath>,
     inodes: Mutex<Inodes>,
 }
 
-/// The path of one private file.
+/// The path of one private file or directory.
 struct PrivatePath {
     path: PathBuf,
     /// The path's device, if its file system may wait for a server. The path is then looked up only for files on that
@@ -83,6 +83,7 @@ impl PrivateFiles {
     /// Looks up the inodes of `paths`. This blocks, so only `prepare` calls it.
     pub fn new(paths: HashSet<PathBuf>, directories: Vec<PathBuf>, includes: IncludePatterns) -> Self {
         let paths: Vec<_> = paths.into_iter().map(PrivatePath::new).collect();
+        let directories = directories.into_iter().map(PrivatePath::new).collect();
 
         let mut by_word = HashMap::<_, Vec<_>>::default();
         for (index, private) in paths.iter().enumerate() {
@@ -138,7 +139,7 @@ impl PrivateFiles {
     /// Whether `file` is an include, is in a private directory, or lies in a private file's directory under its name or
     /// that of a copy. Blocks, so it is for the offload pool.
     pub(super) fn has_name(&self, file: &Path, device: u64) -> bool {
-        if self.includes.matches(file) || self.is_in_private_directory(file) {
+        if self.includes.matches(file) || self.is_in_private_directory(file, device) {
             return true;
         }
         let Some(indices) = self.by_word.get(&first_word(file)) else { return false };
@@ -151,9 +152,10 @@ impl PrivateFiles {
         })
     }
 
-    fn is_in_private_directory(&self, file: &Path) -> bool {
+    fn is_in_private_directory(&self, file: &Path, device: u64) -> bool {
+        let near = self.directories.iter().filter(|dir| dir.may_be_on(device)).map(|dir| &dir.path);
         // A directory that this user cannot enter needs no more protection, which spares resolving the file's path.
-        let open = self.directories.iter().filter(|dir| dir.join(".").exists());
+        let open = near.filter(|dir| dir.join(".").exists());
         let real = LazyCell::new(|| file.canonicalize());
         open.filter_map(|dir| dir.canonicalize().ok()).any(|dir| real.as_ref().is_ok_and(|real| real.starts_with(dir)))
     }

@@ -33,6 +33,7 @@ enum Segment {
 pub struct Entry {
     pub name: FileName,
     pub summary: Summary,
+    /// Zero until the scan has read the file.
     pub size: u64,
     /// When this helper last wrote the file.
     pub written_at: Time,
@@ -53,12 +54,14 @@ pub struct Index {
     nodes: Vec<Node>,
     /// The total size of each segment.
     sizes: [u64; 3],
+    /// How many entries have no size yet.
+    unread: u64,
 }
 
 impl Index {
     pub fn new() -> Self {
         let sentinels = (0..3).map(|own| Node { previous: own, next: own, ..Node::default() });
-        Self { positions: BTreeMap::new(), nodes: sentinels.collect(), sizes: [0; 3] }
+        Self { positions: BTreeMap::new(), nodes: sentinels.collect(), sizes: [0; 3], unread: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -67,6 +70,17 @@ impl Index {
 
     pub fn size(&self) -> u64 {
         self.sizes[Segment::Probation as usize] + self.sizes[Segment::Protected as usize]
+    }
+
+    /// Like `size`, but counts each file that the scan has yet to read as an average one.
+    pub fn estimated_size(&self) -> u64 {
+        let average = self.size().checked_div(self.len() as u64 - self.unread).unwrap_or(BLOCK);
+        self.size().saturating_add(average.saturating_mul(self.unread))
+    }
+
+    /// Returns the size of the files that have had a hit.
+    pub fn protected_size(&self) -> u64 {
+        self.sizes[Segment::Protected as usize]
     }
 
     pub fn get(&self, name: FileName) -> Option<&Entry> {
@@ -150,12 +164,14 @@ impl Index {
         self.nodes[old.previous as usize].next = old.next;
         self.nodes[old.next as usize].previous = old.previous;
         self.sizes[old.segment as usize] -= old.entry.size;
+        self.unread -= u64::from(old.segment != Segment::Vacant && old.entry.size == 0);
 
         let previous = self.nodes[segment as usize].previous;
         self.nodes[position as usize] = Node { entry, segment, previous, next: segment as u32 };
         self.nodes[previous as usize].next = position;
         self.nodes[segment as usize].previous = position;
         self.sizes[segment as usize] += entry.size;
+        self.unread += u64::from(segment != Segment::Vacant && entry.size == 0);
     }
 }
 
@@ -195,6 +211,16 @@ mod tests {
         }
         assert_eq!(index.len(), 1 + MAX_VARIANTS);
         assert!([0, 1].iter().all(|&variant| index.get(entry(7, variant).name).is_some()));
+    }
+
+    #[test]
+    fn files_that_the_scan_has_not_read_count_as_average_ones() {
+        let mut index = Index::new();
+        (0..10).for_each(|key| index.insert(Entry { size: 0, ..entry(key, 0) }));
+        assert_eq!((index.size(), index.estimated_size()), (0, 10 * BLOCK));
+        index.insert(Entry { size: 3 * BLOCK, ..entry(0, 0) });
+        index.remove(index.victim().unwrap());
+        assert_eq!((index.size(), index.estimated_size()), (3 * BLOCK, 27 * BLOCK));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use ipc::cache::FileName;
 
 /// Returns the name of a key's primary variant.
 pub fn primary(url: &str, key: &[u8]) -> FileName {
-    FileName { url: hash(url.as_bytes()), key: hash(key), variant: 0 }
+    FileName { url: self::url(url), key: hash(key), variant: 0 }
 }
 
 /// Returns the name of the variant of the same key that `selection` picks.
@@ -15,7 +15,12 @@ pub fn variant(primary: FileName, selection: &[u8]) -> FileName {
     FileName { variant: hash(selection).max(1), ..primary }
 }
 
+/// Returns the part that the names of all files of a URL share.
+pub fn url(url: &str) -> u64 {
+    hash(url.as_bytes())
+}
+
 /// Returns the first eight bytes of SHA-256, big-endian.
-pub(crate) fn hash(bytes: &[u8]) -> u64 {
+fn hash(bytes: &[u8]) -> u64 {
     digest(&SHA256, bytes).as_ref()[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }

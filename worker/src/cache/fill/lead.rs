@@ -10,7 +10,7 @@ use crate::{
     cache::{
         entry::{self, Entry, Head},
         load::DISK_TIMEOUT,
-        policy::{self, Timing, conditions},
+        policy::{self, Timing, conditions, vary},
     },
     log::log,
     message::{
@@ -126,9 +126,15 @@ impl FillReply<'_> {
         (head, own, storable)
     }
 
+    /// Gives no answer if the 304 is not about the stored response, or changes its `Vary` and so its file.
     fn on_not_modified(&self, stored: &Entry, not_modified: &Fields) {
         let mut response = stored.head.response.clone();
         policy::update(&mut response.fields, not_modified);
+        if !conditions::confirms(not_modified, &stored.head.response.fields)
+            || vary::names(&response.fields) != stored.head.vary
+        {
+            return;
+        }
         let (head, own, storable) = self.judge(response);
         let entry = Rc::new(stored.with_head(head));
         let answer = if storable.is_ok() { Answer::Revalidated(Rc::clone(&entry)) } else { Answer::Private };
@@ -198,9 +204,7 @@ impl Reply for FillReply<'_> {
 
     fn start(&mut self, response: Response) -> TransferResult {
         if let Some(stored) = self.validated.filter(|_| response.status == Status::NOT_MODIFIED) {
-            if conditions::confirms(&response.fields, &stored.head.response.fields) {
-                self.on_not_modified(stored, &response.fields);
-            }
+            self.on_not_modified(stored, &response.fields);
             return Ok(());
         }
         let (head, _, storable) = self.judge(response.clone());

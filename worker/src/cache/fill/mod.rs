@@ -135,6 +135,10 @@ fn request_for_all(request: &Request, settings: &CacheSettings) -> Request {
     copy.head.method = Method::Get;
     copy.head.fields.retain(|field| !EVALUATED.iter().any(|name| field.is_like(name.as_str())));
     copy.head.fields.remove(Name::Expect);
+    // An app may redirect `EXAMPLE.com` to `example.com`, which under their shared key would be a loop.
+    if request.authority().contains(|letter: char| letter.is_ascii_uppercase()) {
+        copy.head.fields.set(Name::Host, request.authority().to_ascii_lowercase());
+    }
     vary::reduce_codings(&mut copy.head.fields);
     for uri in [&mut copy.head.uri].into_iter().chain(&mut copy.rewritten).filter(|_| !settings.ignore_query.is_empty())
     {

@@ -2,7 +2,7 @@
 //!
 //! What is in the fill's file travels as an offset, with the descriptor. Only newer bytes are copied.
 
-use std::{fs, io, os::fd::OwnedFd, rc::Rc};
+use std::{cell::OnceCell, io, os::fd::OwnedFd, rc::Rc};
 
 use futures_lite::future;
 use ipc::{Bytes, cache::Shared};
@@ -13,10 +13,17 @@ use crate::{
     cache::{entry::Head, load::DISK_TIMEOUT},
     fs::File,
     link::Link,
-    runtime::{self, spawn},
+    runtime::{self, Lane, spawn},
 };
 
 type SharedLink = Link<Shared, Shared>;
+
+/// The channel to one follower.
+struct Follower {
+    link: SharedLink,
+    /// The copy of the file's descriptor that has been sent. It is kept, since the loop must not be the one to close it.
+    descriptor: OnceCell<Rc<OwnedFd>>,
+}
 
 /// Starts sending a fill to the follower at the other end of `socket`.
 pub fn share(fill: Rc<Fill>, socket: OwnedFd) {
@@ -25,24 +32,34 @@ pub fn share(fill: Rc<Fill>, socket: OwnedFd) {
     let cursor = fill.body.is_retained().then(|| fill.cursor());
     fill.has_hit.set(true);
     spawn(async move {
+        let follower = Follower { link, descriptor: OnceCell::new() };
+        let link = &follower.link;
         let send = async {
-            fill.send_to(&link, cursor).await;
+            fill.send_to(&follower, cursor).await;
             link.flushed().await;
         };
         // The follower sends nothing, so a read ends only when it has gone.
         let gone = async { drop(link.receive().await) };
         fill.cache.fills.count_follower(future::or(send, future::or(gone, link.write_queued()))).await;
+        drop(follower.link);
+        if let Some(descriptor) = follower.descriptor.into_inner().and_then(Rc::into_inner) {
+            Lane::Cache.detach(move || drop(descriptor));
+        }
     });
 }
 
 impl Fill {
-    async fn send_to(&self, link: &SharedLink, cursor: Option<Cursor>) {
+    async fn send_to(&self, follower: &Follower, cursor: Option<Cursor>) {
+        let link = &follower.link;
         match (self.changed.wait_for(|| self.answer()).await, cursor) {
             (Answer::Streaming(head), Some(cursor)) => {
                 let tail = format::encode(&head.to_record(&self.target.url, &self.target.key), BodySum::default());
                 let length = head.response.length.or(cursor.final_length());
                 link.send(&Shared::Head { tail: Bytes(tail), length, is_complete: self.body.is_complete() });
-                self.send_body(link, cursor).await;
+                // The channel closes once the response is in the store, so that the follower's fill lasts until then.
+                if self.send_body(follower, cursor).await.is_some() {
+                    self.ended().await;
+                }
             }
             // The follower finds the refreshed file once the channel closes.
             (Answer::Revalidated(_), _) => self.ended().await,
@@ -52,7 +69,8 @@ impl Fill {
         }
     }
 
-    async fn send_body(&self, link: &SharedLink, mut cursor: Cursor) -> Option<()> {
+    /// Returns `None` if the body has broken off.
+    async fn send_body(&self, Follower { link, descriptor }: &Follower, mut cursor: Cursor) -> Option<()> {
         let (body, mut written, mut is_retained) = (&self.body, 0, true);
         loop {
             let has_news = || {
@@ -62,8 +80,11 @@ impl Fill {
             };
             body.grown.wait_until(has_news).await;
             if written < body.written() {
-                let file = body.file.get().filter(|_| written == 0).map(|file| file.as_std().try_clone());
-                let descriptors = file.transpose().ok()?.map(|file| Rc::new(file.into())).into_iter().collect();
+                let mut descriptors = Vec::new();
+                if descriptor.get().is_none() {
+                    let copy = body.file.get()?.as_std().try_clone().ok()?;
+                    descriptors.push(Rc::clone(descriptor.get_or_init(|| Rc::new(copy.into()))));
+                }
                 written = body.written();
                 link.send_with(&Shared::Written(written), descriptors);
                 cursor.seek(cursor.offset().max(written));
@@ -91,11 +112,11 @@ impl Fill {
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => (Shared::Failed, None),
                 Err(_) => return,
             };
-            if self.on_shared(message, file).is_none() || !self.body.is_arriving() {
+            if self.on_shared(message, file).is_none() {
                 return;
             }
             // While the leader retains the body, its own window bounds this one.
-            if !self.body.is_retained() {
+            if !self.body.is_retained() && self.body.is_arriving() {
                 self.body.wait_for_room(DISK_TIMEOUT).await;
                 if !self.body.has_readers() {
                     return;
@@ -125,7 +146,7 @@ impl Fill {
             }
             Shared::Written(end) => {
                 if let Some(file) = file {
-                    self.body.file.get_or_init(|| File::from(fs::File::from(file)));
+                    self.body.file.get_or_init(|| File::in_lane(file, Lane::Cache));
                 }
                 self.body.file.get()?;
                 self.body.set_written(end);

@@ -110,7 +110,7 @@ impl Fill {
         let message = ToStore::Reserve { fill: self.id, bytes };
         let (is_granted, file) = helper.call(self.id, &message, STORE_TIMEOUT, accept).await?;
         if let Some(file) = file {
-            self.body.file.get_or_init(|| File::from(fs::File::from(file)));
+            self.body.file.get_or_init(|| File::in_lane(file, Lane::Cache));
         }
         is_granted.then_some(())
     }

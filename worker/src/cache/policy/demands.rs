@@ -3,14 +3,32 @@
 use conf::{Placeholder, RouteCache};
 
 use super::{
+    cookies,
     directives::Directives,
     freshness::{Freshness, has_pragma},
 };
 use crate::message::{Field, Fields, Method, Name, RequestHead, Uncached};
 
 /// A header with one of these words in its name is taken for a credential, as `X-Api-Key` and `X-Auth-Token` are.
-const CREDENTIAL_WORDS: [&str; 9] =
-    ["key", "jwt", "auth", "token", "apikey", "secret", "session", "password", "authorization"];
+const CREDENTIAL_WORDS: &[&str] = &[
+    "apikey",
+    "auth",
+    "authorization",
+    "credential",
+    "email",
+    "jwt",
+    "key",
+    "password",
+    "secret",
+    "session",
+    "signature",
+    "token",
+    "user",
+    "userid",
+    "username",
+];
+/// The headers that have such a word, and that browsers send for everyone.
+const NOT_CREDENTIALS: [&str; 2] = ["User-Agent", "Sec-Fetch-User"];
 
 /// The headers by which frameworks let a GET stand for another method.
 const METHOD_OVERRIDES: [&str; 3] = ["X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"];
@@ -62,8 +80,24 @@ pub struct Demands {
 
 impl Demands {
     /// Fails if the request must pass the cache by.
-    #[inline]
     pub fn of(request: &RequestHead, route: &RouteCache) -> Result<Self, Uncached> {
+        Self::without_tokens(request, route).map(|demands| demands.with_tokens(request, route))
+    }
+
+    /// Completes the result of `without_tokens`: a header that looks like a credential makes the sender personal.
+    pub fn with_tokens(mut self, request: &RequestHead, route: &RouteCache) -> Self {
+        let is_keyed =
+            |field: Field<'_>| route.keyed.iter().any(|it| matches!(it, Placeholder::Header(it) if field.is(it)));
+        if self.sender == Sender::Anonymous && request.fields.iter().any(|it| is_credential(it) && !is_keyed(it)) {
+            self.sender = Sender::Personal;
+        }
+        self
+    }
+
+    /// Like `of`, but does not search all headers for tokens. That is enough for a response that a personal sender
+    /// may share too.
+    #[inline]
+    pub fn without_tokens(request: &RequestHead, route: &RouteCache) -> Result<Self, Uncached> {
         const SPECIAL: [Name; 7] = [
             Name::Authorization,
             Name::CacheControl,
@@ -131,19 +165,18 @@ impl Demands {
     }
 }
 
+/// Judges the sender by `Authorization` and cookies.
 fn sender(fields: &Fields, route: &RouteCache) -> Result<Sender, Uncached> {
-    let cookies = fields.all(Name::Cookie).flat_map(|line| line.split(|&byte| byte == b';'));
-    let mut names = cookies.filter_map(|pair| pair.split(|&byte| byte == b'=').next()).map(<[u8]>::trim_ascii);
     let has_cookie = match &route.settings.bypass_cookies {
-        Some(patterns) if names.any(|name| patterns.matches(name)) => return Err(Uncached::BypassCookie),
+        Some(patterns) if cookies::pairs(fields).any(|pair| cookies::has_name(pair, |name| patterns.matches(name))) => {
+            return Err(Uncached::BypassCookie);
+        }
         Some(_) => false,
         None => fields.has(Name::Cookie),
     };
-    let is_keyed =
-        |field: Field<'_>| route.keyed.iter().any(|it| matches!(it, Placeholder::Header(it) if field.is(it)));
     Ok(if fields.has(Name::Authorization) {
         Sender::Authorized
-    } else if has_cookie || fields.iter().any(|field| is_credential(field) && !is_keyed(field)) {
+    } else if has_cookie {
         Sender::Personal
     } else {
         Sender::Anonymous
@@ -152,7 +185,9 @@ fn sender(fields: &Fields, route: &RouteCache) -> Result<Sender, Uncached> {
 
 fn is_credential(field: Field<'_>) -> bool {
     let is_telling = |word: &[u8]| CREDENTIAL_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
-    field.known == Name::Other && field.name.split(|&byte| byte == b'-' || byte == b'_').any(is_telling)
+    field.known == Name::Other
+        && field.name.split(|byte| !byte.is_ascii_alphanumeric()).any(is_telling)
+        && !NOT_CREDENTIALS.iter().any(|name| field.is(name))
 }
 
 /// Whether the app would answer the same request that the key and `Vary` describe. It would not if a header overrides

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. Times are milliseconds since 1970, and spans are milliseconds.
 
 pub mod conditions;
+pub mod cookies;
 mod demands;
 mod directives;
 mod freshness;

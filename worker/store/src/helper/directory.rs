@@ -2,9 +2,10 @@
 //! `server.cache_size`.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, ErrorKind},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
+    thread,
     time::{Duration, SystemTime},
 };
 
@@ -22,6 +23,9 @@ use crate::{
 pub const PARTIAL_EXTENSION: &str = ".filling";
 /// How long one step of a long job lasts. It is a time and not a count of files, since disks differ a thousandfold.
 pub const STEP: Duration = Duration::from_millis(2);
+/// How long a new helper waits for that of a killed server to exit, and how often it looks.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// The file of a fill in progress. It must be passed to `commit` or `discard`.
 pub struct Partial {
@@ -44,11 +48,14 @@ pub struct Directory {
     evictions: u64,
     /// The files that workers have yet to be told to forget.
     changed: Vec<FileName>,
+    _lock: File,
 }
 
 impl Directory {
-    pub fn new() -> Self {
-        Self {
+    /// Fails if another server uses the directory. Neither would know the other's files, so purges would miss them.
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            _lock: lock()?,
             index: Index::new(),
             limit: 0,
             error: None,
@@ -57,7 +64,7 @@ impl Directory {
             partials: 0,
             evictions: 0,
             changed: Vec::new(),
-        }
+        })
     }
 
     pub fn owns_partial(&self, path: &str) -> bool {
@@ -114,9 +121,14 @@ impl Directory {
         if self.reserved.saturating_add(more) > self.limit {
             return false;
         }
+        // Many misses at once must not push out the files in use. Only a response that needs their room by itself may.
+        let unprotected = self.limit.saturating_sub(self.index.protected_size());
+        if partial.reserved + more <= unprotected && self.reserved + more > unprotected {
+            return false;
+        }
         // A surplus from a lowered limit is left to `shrink_step`, so that this call stays short.
-        let target = (self.limit - self.reserved).max(self.index.size()) - more;
-        while self.index.size() > target {
+        let target = (self.limit - self.reserved).max(self.index.estimated_size()) - more;
+        while self.index.estimated_size() > target {
             if !self.evict() {
                 return false;
             }
@@ -190,6 +202,18 @@ impl Directory {
     fn check<T>(&mut self, outcome: io::Result<T>) -> Option<T> {
         outcome.map_err(|error| self.error = Some(error)).ok()
     }
+}
+
+/// Takes flock(2) on the current directory. A file system that has no such locks is used without.
+fn lock() -> io::Result<File> {
+    let (directory, deadline) = (File::open(".")?, Time::exact() + LOCK_TIMEOUT);
+    while let Err(TryLockError::WouldBlock) = directory.try_lock() {
+        if Time::exact() >= deadline {
+            return Err(io::Error::other("another server uses this directory, and each needs its own"));
+        }
+        thread::sleep(LOCK_PAUSE);
+    }
+    Ok(directory)
 }
 
 fn read_path(path: &str) -> Result<(Record, u64), ReadError> {

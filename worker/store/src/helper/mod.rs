@@ -70,7 +70,7 @@ impl<'a> Helper<'a> {
     fn new(master: &'a mut Channel<FromHelper, ToHelper>) -> io::Result<Self> {
         Ok(Self {
             master,
-            directory: Directory::new(),
+            directory: Directory::open()?,
             scan: Scan::new()?,
             peers: Peers::new()?,
             fills: Fills::default(),
@@ -116,9 +116,11 @@ impl<'a> Helper<'a> {
                 self.on_message(peer, message);
             }
         }
-        for (peer, failed_pid) in self.peers.take_closed() {
+        for peer in self.peers.take_closed() {
             self.fills.end_all(|owner| owner == peer, &mut self.directory);
-            failed_pid.into_iter().for_each(|pid| self.tell_master(&FromHelper::Detached(pid)));
+        }
+        while let Some(pid) = self.peers.next_to_reattach() {
+            self.tell_master(&FromHelper::Detached(pid));
         }
         let is_shrinking = self.directory.shrink_step();
         self.purges.step(self.scan.has_listed(), &mut self.directory, &mut self.fills, &mut self.peers);
@@ -128,7 +130,8 @@ impl<'a> Helper<'a> {
         self.report_error()?;
 
         let has_work = is_shrinking || !self.scan.is_done() || self.peers.has_unread();
-        Ok([has_work.then_some(Time::ZERO), self.purges.deadline(), self.report()].into_iter().flatten().min())
+        let deadlines = [has_work.then_some(Time::ZERO), self.purges.deadline(), self.peers.deadline(), self.report()];
+        Ok(deadlines.into_iter().flatten().min())
     }
 
     fn on_message(&mut self, peer: PeerId, message: ToStore) {

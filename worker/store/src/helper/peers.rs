@@ -1,9 +1,16 @@
 //! The helper's channels to the workers, and how far each has caught up with the changes to the store.
 
-use std::{collections::BTreeMap, fs::File, io, os::fd::OwnedFd, rc::Rc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs::File,
+    io,
+    os::fd::OwnedFd,
+    rc::Rc,
+    time::Duration,
+};
 
 use ipc::{
-    Channel,
+    Channel, Time,
     cache::{FileName, FromStore, ToStore},
 };
 
@@ -11,6 +18,8 @@ use ipc::{
 const MESSAGES_PER_TURN: usize = 1024;
 /// The most names in one `Forget`, so that a worker's loop never spends long on one.
 const NAMES_PER_MESSAGE: usize = 512;
+/// A worker whose channel closes has mostly exited. One that is short of descriptors gets a new one after this pause.
+const REATTACH_PAUSE: Duration = Duration::from_secs(1);
 
 /// Identifies one channel. A worker that is attached again gets a new id.
 pub type PeerId = u64;
@@ -32,8 +41,9 @@ pub struct Peers {
     announced: u64,
     is_suspended: bool,
     has_unread: bool,
-    /// The channels that have closed, each with its worker's process id if that worker is still there.
-    closed: Vec<(PeerId, Option<i32>)>,
+    closed: Vec<PeerId>,
+    /// When to ask for a new channel to each worker that has lost its own, the earliest first.
+    detached: VecDeque<(Time, i32)>,
 }
 
 impl Peers {
@@ -46,6 +56,7 @@ impl Peers {
             is_suspended: false,
             has_unread: false,
             closed: Vec::new(),
+            detached: VecDeque::new(),
         })
     }
 
@@ -71,8 +82,9 @@ impl Peers {
             match peer.channel.receive() {
                 Ok(Some((message, _))) => messages.push(message),
                 Ok(None) => break,
-                Err(error) => {
-                    self.closed.push((id, (error.kind() != io::ErrorKind::UnexpectedEof).then_some(peer.pid)));
+                Err(_) => {
+                    self.closed.push(id);
+                    self.detached.push_back((Time::exact() + REATTACH_PAUSE, peer.pid));
                     self.all.remove(&id);
                 }
             }
@@ -89,8 +101,17 @@ impl Peers {
         self.has_unread
     }
 
-    pub fn take_closed(&mut self) -> Vec<(PeerId, Option<i32>)> {
+    pub fn take_closed(&mut self) -> Vec<PeerId> {
         std::mem::take(&mut self.closed)
+    }
+
+    /// Returns the process id of a worker that is due a new channel, if it is still there.
+    pub fn next_to_reattach(&mut self) -> Option<i32> {
+        self.detached.pop_front_if(|(due, _)| *due <= Time::exact()).map(|(_, pid)| pid)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.detached.front().map(|&(due, _)| due)
     }
 
     pub fn send(&mut self, id: PeerId, message: &FromStore, descriptor: Option<OwnedFd>) {

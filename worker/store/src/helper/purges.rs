@@ -137,7 +137,7 @@ impl Job {
     fn sweep(&mut self, mut position: usize, deadline: Time, directory: &mut Directory) -> Option<Stage> {
         while let Some(purge) = self.purges.last() {
             let required = Summary::required_by(purge);
-            let url = if let Purge::Url(url) = purge { Some(name::hash(url.as_bytes())) } else { None };
+            let url = if let Purge::Url(url) = purge { Some(name::url(url)) } else { None };
             loop {
                 let candidate = match url.map(|url| directory.index.any_of_url(url)) {
                     Some(None) => break,
