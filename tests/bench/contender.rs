@@ -107,7 +107,13 @@ fn only_if(condition: bool, text: &str) -> &str {
 fn turnpike(workload: &Workload) -> String {
     let access = if workload.log { "'$OWN.log'" } else { "false" };
     let listen = if workload.has_tls() { "tls = { cert = 'cert.pem', key = 'key.pem' }\nlisten_tls" } else { "listen" };
-    let action = if workload.proxy { "proxy = '127.0.0.1:$ORIGIN'" } else { "root = 'www'" };
+    let action = match (workload.proxy, workload.cache) {
+        (true, true) => "proxy = '127.0.0.1:$ORIGIN'\ncache = true",
+        (true, false) => "proxy = '127.0.0.1:$ORIGIN'",
+        (false, true) => "root = 'www'\ncache_control = 'max-age=3600'",
+        (false, false) => "root = 'www'",
+    };
+    let store = only_if(workload.cache, "cache_dir = '$OWN.cache'\ncache_size = '1000GiB'\n");
     let sites = match workload.kind {
         Kind::ManySites => sites::config(),
         _ if workload.stream => format!("[[stream]]\nlisten = '127.0.0.1:$LISTEN'\n{action}\n"),
@@ -115,7 +121,7 @@ fn turnpike(workload: &Workload) -> String {
     };
     let server = format!("workers = {}\ncontrol_socket = '$OWN.sock'\nkeepalive_timeout = '1h'", workload.workers);
     let http3 = only_if(workload.protocol == Protocol::Http3, "http3 = true\n");
-    format!("[server]\n{http3}{server}\n[log]\naccess = {access}\n{sites}")
+    format!("[server]\n{http3}{store}{server}\n[log]\naccess = {access}\n{sites}")
 }
 
 fn nginx(workload: &Workload) -> String {
@@ -136,6 +142,12 @@ fn nginx(workload: &Workload) -> String {
         workload.protocol == Protocol::Http3,
         "listen 127.0.0.1:$LISTEN quic reuseport rcvbuf=4m sndbuf=4m; quic_gso on;",
     );
+    let cache = match (workload.cache, workload.proxy) {
+        (false, _) => "",
+        (true, false) => "expires 1h;",
+        (true, true) => "proxy_cache_path $OWN.cache keys_zone=store:10m; proxy_cache store;",
+    };
+    let sendfile = only_if(workload.cache && workload.file.ends_with("bin"), "sendfile on; tcp_nopush on;");
     let locations = if workload.proxy {
         "location / {
            proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_set_header Host $host;
@@ -153,7 +165,7 @@ fn nginx(workload: &Workload) -> String {
          http {{
            types {{ text/html html; }} {temp_paths}
            access_log {access}; open_file_cache max=10000; keepalive_requests 1000000000;
-           {upstream}
+           {upstream} {cache} {sendfile}
            server {{ listen 127.0.0.1:$LISTEN reuseport backlog=4096 {tls}; {quic} {locations} }}
          }}\n"
     )
@@ -212,15 +224,19 @@ fn lighttpd(workload: &Workload) -> String {
 fn haproxy(workload: &Workload) -> String {
     let tls = only_if(workload.has_tls(), "ssl crt $DIR/both.pem alpn h2,http/1.1");
     let mode = if workload.stream { "mode tcp" } else { "mode http\nhttp-reuse always\noption forwardfor" };
+    let store = only_if(workload.cache, "cache store\ntotal-max-size 256\nmax-object-size 2000000\nmax-age 3600");
+    let cache = only_if(workload.cache, "http-request cache-use store\nhttp-response cache-store store");
     format!(
         "global
            nbthread 1
            maxconn 9000
            maxpipes 256
            ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+         {store}
          listen edge
            bind 127.0.0.1:$LISTEN {tls}
            {mode}
+           {cache}
            timeout client 60s
            timeout server 60s
            timeout connect 5s

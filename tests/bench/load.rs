@@ -65,11 +65,19 @@ request = function()
 end
 ";
 
+/// A Lua script that makes wrk request one path with COUNT queries, at random.
+const QUERIES: &str = "
+init = function() math.randomseed(os.time()) end
+request = function() return wrk.format('GET', wrk.path .. '?' .. math.random(0, COUNT - 1)) end
+";
+
 pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> Result<LoadResult> {
     let scatter = |count: usize, request| SCATTER.replace("COUNT", &count.to_string()).replace("REQUEST", request);
     let requests = match workload.kind {
         Kind::ManyFiles => &scatter(MANY, "'/' .. n .. '.html'"),
         Kind::ManySites => &scatter(SITES, "wrk.path, { Host = 'site' .. n .. '.test' }"),
+        Kind::ManyEntries(count) => &QUERIES.replace("COUNT", &count.to_string()),
+        Kind::WordPress => "wrk.headers['Host'] = 'example.com'",
         Kind::Close => "wrk.headers['Connection'] = 'close'",
         _ => "",
     };

@@ -8,6 +8,7 @@ pub mod harness;
 
 mod client;
 mod contender;
+mod entries;
 mod http3;
 mod idle;
 mod load;
@@ -18,6 +19,7 @@ mod round;
 mod scale;
 mod sites;
 mod spread;
+mod wordpress;
 mod workload;
 
 use std::mem;
@@ -52,6 +54,9 @@ struct Options {
     /// Idle connections that `many-idle` holds.
     #[arg(long, default_value_t = 100_000)]
     crowd: usize,
+    /// Responses that `cache-million` stores. Each takes 4 KiB in the temporary directory.
+    #[arg(long, default_value_t = 1_000_000)]
+    entries: usize,
     /// Ignored; `cargo bench` passes this flag.
     #[arg(long, hide = true)]
     bench: bool,
@@ -104,6 +109,14 @@ fn main() -> Result<()> {
             Kind::ManySites | Kind::Crowded => {
                 table(scale::HEADING);
                 failures += scale::run(&rig, workload, rounds, options.crowd)?;
+            }
+            Kind::ManyEntries(_) => {
+                table(entries::HEADING);
+                failures += entries::run(&rig, workload, rounds, options.entries)?;
+            }
+            Kind::WordPress => {
+                table(wordpress::HEADING);
+                failures += wordpress::run(&rig, workload, rounds)?;
             }
             Kind::Spread => {
                 table(spread::HEADING);

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    path::PathBuf,
     process::Command,
     time::Duration,
 };
@@ -119,6 +120,11 @@ pub struct Running {
 impl Running {
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
+    }
+
+    /// The path of `$OWN.EXTENSION`.
+    pub fn own_file(&self, rig: &Rig, extension: &str) -> PathBuf {
+        rig.files.path(&format!("{}.{extension}", self.port))
     }
 
     pub fn cpu_time(&self) -> Duration {

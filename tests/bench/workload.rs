@@ -8,6 +8,9 @@ pub const MANY: usize = 5000;
 /// How many hosts `many-sites` goes through.
 pub const SITES: usize = 1000;
 
+/// How many stored responses `cache-million` keeps hot.
+pub const HOT_ENTRIES: usize = 1000;
+
 /// A workload, which makes one set of rows in the table.
 pub struct Workload {
     pub name: &'static str,
@@ -17,6 +20,8 @@ pub struct Workload {
     pub file: &'static str,
     /// Whether the file is proxied from an upstream.
     pub proxy: bool,
+    /// Whether the proxy caches the file. For the upstream, whether it allows that.
+    pub cache: bool,
     /// Whether the proxy only relays the TCP connection, and reads no HTTP.
     pub stream: bool,
     /// Whether each request is written to an access log.
@@ -35,6 +40,10 @@ pub enum Kind {
     ManyFiles,
     /// Ask [`SITES`] hosts for the file in turn.
     ManySites,
+    /// Ask for the file under this many queries, each of which is in the response cache.
+    ManyEntries(usize),
+    /// Ask a real WordPress for its front page.
+    WordPress,
     /// Connect for each request.
     Close,
     /// Connect for each request, with a full TLS handshake.
@@ -64,12 +73,14 @@ const STATIC: Workload = Workload {
     protocol: Protocol::Plain,
     file: "1k.html",
     proxy: false,
+    cache: false,
     stream: false,
     log: false,
     workers: 1,
     peers: &[Nginx, H2o, Lighttpd],
 };
 const PROXY: Workload = Workload { name: "proxy-1k", proxy: true, peers: &[Nginx, Haproxy, H2o], ..STATIC };
+const CACHE: Workload = Workload { name: "cache-1k", cache: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TCP: Workload = Workload { name: "tcp-1k", stream: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TLS: Workload = Workload { name: "tls-1k", protocol: Protocol::Tls, peers: &[Nginx, H2o], ..STATIC };
 const HTTP3: Workload = Workload { name: "h3-1k", protocol: Protocol::Http3, peers: &[NginxH3, Caddy], ..STATIC };
@@ -84,6 +95,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "static-close", kind: Kind::Close, ..STATIC },
     PROXY,
     Workload { name: "proxy-1m", file: "1m.bin", ..PROXY },
+    CACHE,
+    Workload { name: "cache-100k", file: "100k.bin", ..CACHE },
     TCP,
     Workload { name: "tcp-1m", file: "1m.bin", ..TCP },
     TLS,
@@ -97,6 +110,8 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "proxy-paced", kind: Kind::Paced, ..PROXY },
     Workload { name: "many-sites", kind: Kind::ManySites, peers: &[], ..STATIC },
     Workload { name: "many-idle", kind: Kind::Crowded, workers: 8, peers: &[], ..STATIC },
+    Workload { name: "cache-million", kind: Kind::ManyEntries(HOT_ENTRIES), peers: &[], ..CACHE },
+    Workload { name: "wordpress", kind: Kind::WordPress, file: "", peers: &[], ..STATIC },
     Workload { name: "spread", kind: Kind::Spread, workers: 2, peers: &[], ..STATIC },
     Workload { name: "idle", kind: Kind::Idle, ..STATIC },
     Workload { name: "idle-tls", kind: Kind::Idle, ..TLS },
@@ -107,7 +122,7 @@ pub const WORKLOADS: &[Workload] = &[
 impl Workload {
     /// The simplest workload that serves this file, with which the upstream is configured.
     pub fn origin(&self) -> Self {
-        Self { file: self.file, ..STATIC }
+        Self { file: self.file, cache: self.cache, ..STATIC }
     }
 
     /// This workload with only one site.

@@ -28,6 +28,7 @@ mod recipe;
 mod server;
 mod timeout;
 mod tls;
+mod wordpress;
 
 use std::{
     thread,
@@ -47,6 +48,7 @@ pub use recipe::Recipe;
 pub use server::{BINARY, Outcome, Server, Setup};
 pub use timeout::assert_header_timeout;
 pub use tls::{Authority, Identity, TlsClient, TlsConn};
+pub use wordpress::WordPress;
 
 /// The timeout of every wait in a test. Only a failing test waits this long, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(30);
