@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{INCLUDED, MAIN, SETTINGS, STREAM, Table, nginx};
+use super::{INCLUDED, MAIN, SETTINGS, SNIPPET, STREAM, Table, nginx};
 
 /// Suggests the candidate with the smallest edit distance from `word`, if one is close.
 pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
@@ -73,7 +73,8 @@ fn right_table(key: &str, table: &Table) -> Option<String> {
         return Some(format!("`{key}` belongs at the top level, and a key there goes above the first [table]"));
     }
     // Several tables may have the key. Prefer a child of this table, then a table with its own `[heading]`.
-    let homes = descendants(&MAIN).into_iter().filter(|other| other.key(key).is_some());
+    // A snippet only passes its keys on to a site or route.
+    let homes = descendants(&MAIN).into_iter().filter(|other| other.key(key).is_some() && !ptr::eq(*other, &SNIPPET));
     let is_child =
         |other: &Table| table.keys.iter().filter_map(|key| key.shape.table()).any(|child| ptr::eq(child, other));
     let right_table = homes.min_by_key(|other| (!is_child(other), !other.name.starts_with('[')))?;

@@ -245,9 +245,9 @@ pub static SETTINGS: Table = Table { name: "[defaults]", takes_settings: false, 
         "Limits the requests in flight for one key, across all workers: 429"),
     key("max_rate", OrFalse(&Size), "The bandwidth limit for each response, in bytes per second"),
     key("max_rate_after", OrFalse(&Size), "How much of each response is sent before `max_rate` applies"),
-    key("access_log", OrFalse(&Text), "Overrides `log.access`; `false` turns the access log off"),
+    key("access_log", OrFalse(&Text), "Overrides `log.access`. Its path may contain `{site}`; `false` turns the access log off"),
     key("log_format", Text, "Overrides `log.format`"),
-    key("error_log", OrFalse(&Text), "Overrides `log.error` for the lines about requests; `false` leaves them out"),
+    key("error_log", OrFalse(&Text), "Overrides `log.error` for the lines about requests. Its path may contain `{site}`; `false` leaves them out"),
 ]};
 
 pub static RESPONSE_HEADER: Table = Table { name: "a response header's table", takes_settings: false, keys: &[

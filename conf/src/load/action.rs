@@ -162,6 +162,9 @@ fn respond(node: Node) -> Option<Action> {
             return node
                 .expected("a status or a table", r#"write such as 404, "close" or { status = 200, body = "ok" }"#);
         }
+        if node.is("444") {
+            node.warn("unlike in nginx, 444 is sent as a response", r#"to send none, write "close""#);
+        }
         return Some(Action::Respond { status: node.integer(200..=599)?, body: None });
     }
     let fields = node.fields(&keys::RESPOND);

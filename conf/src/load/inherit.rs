@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::site_logs::SiteLogs;
 use crate::{
     document::Data,
     model::{Inheritance, Scope, Settings, WrittenSetting},
@@ -18,12 +19,15 @@ pub(super) struct Layer {
     pub settings: Arc<Settings>,
     /// `rate_limit.burst`, if it was set explicitly. Otherwise the burst is derived from each new rate.
     pub burst: Option<u32>,
+    pub site_logs: SiteLogs,
 }
 
 /// Identifies the table that a layer is read from.
 #[derive(Clone, Copy)]
 pub(super) struct LayerScope<'a> {
     pub scope: Scope,
+    /// The name of the site or stream. `[defaults]` has none.
+    pub site: Option<&'a str>,
     /// The number of regex groups that placeholders may refer to.
     pub groups: usize,
     /// Returns a name for the table that is stable across reloads, for `RateLimit::id`.

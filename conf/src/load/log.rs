@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::site_logs;
 use crate::{
     model::{Address, Level, Log, LogFormat, LogTarget, TemplatePart},
-    read::{Node, TableReader, TemplateUse},
+    read::{Node, TableReader, TemplateUse, first_placeholder},
     source::Origin,
 };
 
@@ -82,7 +83,23 @@ pub(super) fn format(node: Node) -> Option<Arc<LogFormat>> {
     Some(Arc::new(LogFormat::Template(template)))
 }
 
-pub(super) fn target(node: Node) -> Option<(LogTarget, Origin)> {
+/// Reads the destination of `log.access` or `log.error`.
+fn target(node: Node) -> Option<(LogTarget, Origin)> {
+    target_with(node, node.scalar().unwrap_or_default())
+}
+
+/// Reads the destination of `access_log` or `error_log`, and leaves its `{site}` as it is.
+pub(super) fn site_target(node: Node) -> Option<(LogTarget, Origin)> {
+    target_with(node, &node.scalar().unwrap_or_default().replace(site_logs::PLACEHOLDER, ""))
+}
+
+/// `literal` is the part of the value that is taken as it stands.
+fn target_with(node: Node, literal: &str) -> Option<(LogTarget, Origin)> {
+    if let Some(name) = first_placeholder(literal) {
+        let hint =
+            "for one file a site, put `{site}` in the path of `access_log` or `error_log`, such as in [defaults]";
+        node.warn(format!("`{{{name}}}` is plain text here"), hint);
+    }
     // Under systemd the standard streams are sockets, which cannot be opened through /dev.
     let target = if node.is("stdout") || node.is("/dev/stdout") {
         Some(LogTarget::Stdout)

@@ -21,6 +21,7 @@ mod root;
 mod server;
 mod settings;
 mod site;
+mod site_logs;
 mod snippets;
 mod stream;
 mod unreachable;

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::{
+    document::Data,
     keys,
     model::{CookieRewrite, Replacement, Template},
     read::{Node, TemplateUse},
@@ -17,7 +18,7 @@ pub(super) fn locations(node: Node, to: &mut Option<Vec<Replacement>>, groups: u
     if node.is_table() {
         return merge(node, to.get_or_insert_default(), |entry| location(entry, groups));
     }
-    if node.scalar().is_some() && !node.is("true") && !node.is_false() {
+    if !matches!(node.data, Data::Bool(_)) && !node.is("true") && !node.is_false() {
         return node.expected("true, false or a table", r#"write such as { "http://app:8080/" = "/app/" }"#);
     }
     *to = node.flag()?.then(Vec::new);

@@ -9,6 +9,7 @@ use std::{
 
 use super::Loader;
 use crate::{
+    keys,
     model::{DocumentRoot, HeaderMode, HeaderRule, HostDir, Placeholder, RootDir, Settings, Template, TemplatePart},
     read::{Node, TableReader, TemplateUse, first_placeholder},
 };
@@ -47,6 +48,12 @@ impl Loader {
         before.pop();
         let after: PathBuf = Path::new(&format!("x{after}")).components().collect();
         let dir = HostDir { before, after: after.into_os_string().into_vec().split_off(1) };
+        if dir.before == b"/" && dir.after.is_empty() {
+            node.warn(
+                "a client can name any top directory as its host, such as `etc`",
+                "write such as \"/srv/{host}\"",
+            );
+        }
         self.intern(node, dir.base().into());
         Some(RootDir::PerHost(dir.into()))
     }
@@ -70,7 +77,10 @@ impl Loader {
             ),
             Err(error) => node.warn(
                 format!("the root {} is missing: {error}", path.display()),
-                "relative paths start at the main config file's directory",
+                match keys::nginx_variable(&path.to_string_lossy(), 0) {
+                    Some(_) => "nginx's variables are plain text here; for the host, write {host}",
+                    None => "relative paths start at the main config file's directory",
+                },
             ),
         }
         self.roots.insert(path.clone());

@@ -8,6 +8,7 @@ use super::{
     Loader, access, cache, headers, hide,
     inherit::{self, Layer, LayerScope, inherit},
     log, maps, php_root, replacements,
+    site_logs::{self, SiteLogs},
 };
 use crate::{
     keys,
@@ -17,13 +18,23 @@ use crate::{
 
 impl Loader {
     pub(super) fn defaults(&mut self, main: TableReader, log: &Log, access_log: Option<usize>) -> Layer {
-        let built_in = Layer { settings: Arc::new(built_in(main.node, log, access_log)), burst: None };
-        let position = LayerScope { scope: Scope::Defaults, groups: 0, id: &|| "[defaults]".into() };
+        let settings = Arc::new(built_in(main.node, log, access_log));
+        let built_in = Layer { settings, burst: None, site_logs: SiteLogs::default() };
+        let position = LayerScope { scope: Scope::Defaults, site: None, groups: 0, id: &|| "[defaults]".into() };
         self.layer(main.table("defaults", &keys::SETTINGS), &built_in, position)
     }
 
     /// Applies the settings in a table on top of those of its parent.
     pub(super) fn layer(&mut self, fields: TableReader, parent: &Layer, position: LayerScope) -> Layer {
+        let mut layer = self.shared_layer(fields, parent, position);
+        if let Some(site) = position.site {
+            site_logs::fill_in(&mut layer, site, fields.node.context, &mut self.log_targets);
+        }
+        layer
+    }
+
+    /// Returns what does not depend on the site's name, which tables with the same text and parent share.
+    fn shared_layer(&mut self, fields: TableReader, parent: &Layer, position: LayerScope) -> Layer {
         let own: Vec<_> = fields.iter().filter_map(|node| Some((keys::SETTINGS.key(node.key)?.name, node))).collect();
         if own.is_empty() {
             return parent.clone();
@@ -42,17 +53,17 @@ impl Loader {
         if let Some((known, _)) = self.layers.0.get(&identity).filter(|_| context.error_count() == 0) {
             return known.clone();
         }
-        let (mut settings, mut burst) = (Settings::clone(&parent.settings), parent.burst);
+        let mut layer = parent.clone();
         for (_, node) in own {
-            self.apply(node, &mut settings, &mut burst, position);
+            self.apply(node, &mut layer, position);
         }
-        let layer = Layer { settings: Arc::new(settings), burst };
         self.layers.0.insert(identity, (layer.clone(), parent.settings.clone()));
         layer
     }
 
-    fn apply(&mut self, node: Node, to: &mut Settings, burst: &mut Option<u32>, position: LayerScope) -> Option<()> {
-        let on = node.unless_false();
+    fn apply(&mut self, node: Node, layer: &mut Layer, position: LayerScope) -> Option<()> {
+        let Layer { settings, burst, site_logs: waiting } = layer;
+        let (to, on) = (Arc::make_mut(settings), node.unless_false());
         match node.key {
             "request_headers" => {
                 headers::merge(inherit(node, &mut to.request_headers)?, &mut to.request_headers, position.groups)?
@@ -108,9 +119,9 @@ impl Loader {
             }
             "max_rate_after" => to.max_rate_after = on.and_then(Node::size).unwrap_or(0),
             "max_rate" => to.max_rate = on.and_then(Node::byte_rate),
-            "access_log" => to.access_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
+            "access_log" => site_logs::read(node, &mut to.access_log, &mut waiting.access, &mut self.log_targets),
             "log_format" => to.log_format = log::format(node)?,
-            "error_log" => to.error_log = on.and_then(log::target).map(|target| self.log_targets.index(target)),
+            "error_log" => site_logs::read(node, &mut to.error_log, &mut waiting.error, &mut self.log_targets),
             other => unreachable!("`{other}` is listed as a setting"),
         }
         Some(())

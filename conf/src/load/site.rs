@@ -27,7 +27,8 @@ impl Loader {
         let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
         let name = self.unique_name(index, &hosts, &addresses);
 
-        let position = LayerScope { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
+        let position =
+            LayerScope { scope: Scope::Site(index as u32, None), site: Some(&name), groups: 0, id: &|| name.clone() };
         let layer = self.layer(fields, defaults, position);
         let nodes: Vec<_> = fields.get("route").into_iter().flat_map(Node::items).collect();
         let mut routes = Vec::with_capacity(nodes.len());
@@ -87,7 +88,7 @@ impl Loader {
         // After an invalid regex all nine groups are allowed, so that its placeholders cause no further errors.
         let groups = matchers.as_deref().map_or(9, matcher::groups);
         let id = || route_id(site, matchers.as_deref().unwrap_or_default());
-        let mut settings = self.layer(fields, parent, LayerScope { scope, groups, id: &id }).settings;
+        let mut settings = self.layer(fields, parent, LayerScope { scope, site: Some(site), groups, id: &id }).settings;
         if fields.get("php").is_some() {
             hide::hide_scripts(&mut settings);
         }

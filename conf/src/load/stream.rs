@@ -37,7 +37,8 @@ impl Loader {
         let hosts: Vec<_> = hosts.into_iter().flatten().map(|(host, _)| host).collect();
         let name = self.unique_name(index, &hosts, &addresses);
 
-        let position = LayerScope { scope: Scope::Site(index as u32, None), groups: 0, id: &|| name.clone() };
+        let position =
+            LayerScope { scope: Scope::Site(index as u32, None), site: Some(&name), groups: 0, id: &|| name.clone() };
         let mut settings = self.layer(fields, defaults, position).settings;
         set_default_timeouts(fields, udp.is_some(), Arc::make_mut(&mut settings));
         // A limit in [defaults] is made for requests, which are far shorter than connections.

@@ -94,7 +94,11 @@ fn retry_on(fields: TableReader) -> Vec<RangeInclusive<u16>> {
         _ if node.is("5xx") => Some(500..=599),
         _ => node.expected(r#"a status from 400 to 599, or "5xx""#, "errors and timeouts are retried without this"),
     };
-    fields.get("retry_on").and_then(Node::unless_false).and_then(|node| node.list(statuses)).unwrap_or_default()
+    let Some(node) = fields.get("retry_on").and_then(Node::unless_false) else { return Vec::new() };
+    if fields.get("tries").is_some_and(|tries| tries.is("1")) {
+        node.at_key().warn("`retry_on` has no effect with `tries = 1`", "a retry is a second try");
+    }
+    node.list(statuses).unwrap_or_default()
 }
 
 fn balance(fields: TableReader) -> Balance {

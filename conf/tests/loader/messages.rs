@@ -51,6 +51,7 @@ fn an_unknown_key_gets_the_best_advice() {
             ("[[sites]]", "did you mean `site`?"),
             ("[[site]]\nserver_name = 'a'\n[[site]]", "use `hosts`"),
             ("[[site]]\nroot = 'public'", "`root` belongs in [[site.route]]"),
+            ("[defaults]\nuse = 'a'\n[[site]]", "`use` belongs in [[site]]"),
             ("[server]\ncompress = true\n[[site]]", "belongs in [defaults], [[site]] or [[site.route]]"),
         ],
     );
@@ -112,4 +113,19 @@ fn no_damage_to_a_config_makes_the_loader_or_its_report_panic() {
         }
     }
     assert!(refused > 500, "{refused}");
+}
+
+#[test]
+fn a_value_that_does_not_do_what_it_seems_to_gets_a_warning() {
+    warns(
+        route,
+        &[
+            ("root = 'public/$host'", "write {host}"),
+            ("root = '/{host}'", "any top directory"),
+            ("respond = 444", r#"write "close""#),
+            ("respond = 200\naccess_log = '{host}.log'", "put `{site}` in the path"),
+            ("respond = 200\n[log]\naccess = '{site}.log'", "`{site}` is plain text"),
+            ("proxy = 'a'\n[upstream.a]\nservers = [1, 2]\nretry_on = 503\ntries = 1", "has no effect"),
+        ],
+    );
 }

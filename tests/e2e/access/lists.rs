@@ -46,7 +46,7 @@ fn the_recipe_bans_an_address_and_lifts_the_ban() {
 #[test]
 fn a_bad_line_among_100_000_is_reported_by_number_and_the_others_hold() {
     let lines = |first: u32| (0..100_000).map(move |index| format!("{}\r\n", Ipv4Addr::from(first + 2 * index)));
-    let start = "\u{feff}# bans\r\n\r\n  2001:db8::/32\t# why\r\nsecret\r\n::ffff:198.51.100.1\r\n";
+    let start = "\u{feff}# bans\r\n\r\n  2001:db8::/32\t# why\r\nsecret\r\n::ffff:198.51.100.1 ; why\r\n";
     let server = listing("deny", &(start.to_owned() + &lines(11 << 24).collect::<String>() + "12.0.0.1"));
     server.wait_error("list.txt:4: this line is not an IP address or network");
     let listed = ["192.0.2.1", "2001:db8::1", "198.51.100.1", "11.0.0.0", "11.3.13.62", "12.0.0.1"];

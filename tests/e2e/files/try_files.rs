@@ -81,7 +81,8 @@ fn no_value_leaves_the_root_or_reaches_a_hidden_file() {
     let files = ["www/en/a.txt", "www/a.txt", "www/.git/a.txt", "www/dump/a.txt", "www/x.php", "www.html", "a.txt"];
     let server = serving(with_files(&files), "try_files = '/{header.X-Dir}{path}'\nhide = 'dump'");
     assert_eq!(get(&server, "/a.txt", &["X-Dir: en"]).text(), "www/en/a.txt");
-    for dir in ["..", ".", "", "en/..", "../www/en", "%2e%2e", "/", ".git", "dump", &"a".repeat(5000)] {
+    for dir in ["..", ".", "", "en/..", "../www/en", "%2e%2e", "/", ".git", "dump", &"a".repeat(300), &"a".repeat(5000)]
+    {
         assert_eq!(get(&server, "/a.txt", &[&format!("X-Dir: {dir}")]).status, 404, "{dir}");
     }
     let server = with_files(&files).start(

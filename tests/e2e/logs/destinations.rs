@@ -71,6 +71,28 @@ fn the_recipe_gives_a_site_its_own_logs_and_format() {
 }
 
 #[test]
+fn the_recipe_gives_every_site_files_of_its_own_that_are_never_served() {
+    let recipe = Recipe::read("logs.md", "One file for each site").with("127.0.0.1:3000", free_address());
+    let more = "[snippet.files]\nroute = [{ path = '/own', root = '.', access_log = '{site}.own' }, { root = '.' }]
+        [[site]]\nlisten = '$ADDR'\nhosts = 'a.test'\nuse = 'files'
+        [[site]]\nlisten = '$ADDR'\nhosts = 'b.test'\nuse = 'files'\naccess_log = 'fixed.log'";
+    let server = Setup::new().start(&(recipe.config(0) + more));
+    for (host, target, status, log) in [
+        ("www.shop.example.com", "/cart", 502, "shop.example.com.log"),
+        ("shop.example.com", "/pay", 502, "shop.example.com-error.log"),
+        ("a.test", "/shop.example.com.log", 404, "a.test.log"),
+        ("a.test", "/own", 404, "a.test.own"),
+        ("b.test", "/own", 404, "b.test.own"),
+        ("b.test", "/b", 404, "fixed.log"),
+        ("unknown.test", "/lost", 421, "access.log"),
+    ] {
+        assert_eq!(server.ask(&format!("GET {target}"), &[&format!("Host: {host}")], "").status, status);
+        wait_until(log, || std::fs::read_to_string(server.path(log)).unwrap().contains(&format!("GET {target} ")));
+    }
+    assert!(!server.path("b.test.log").exists() && !server.path("{site}.log").exists());
+}
+
+#[test]
 fn a_flood_in_one_routes_error_log_hides_nothing_in_another() {
     let config = "[[site.route]]\npath = '/loud'\nproxy = '$DEAD'\nerror_log = 'loud'\n[[site.route]]\nproxy = '$DEAD'";
     let mut server = Setup::new().var("DEAD", free_address()).start(config);

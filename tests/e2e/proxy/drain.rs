@@ -160,6 +160,9 @@ fn drain_waits_for_a_tcp_stream_as_it_moves_between_workers() {
         },
         drop,
     );
+    run(&server, &["drain", "$1"]);
+    server.connect().expect_close();
+    server.wait_error("all are drained (turnpike undrain) or `down`, for stream=");
 }
 
 #[test]

@@ -70,6 +70,11 @@ fn the_recipe_gives_an_apps_errors_the_sites_pages() {
     let names = ["retry-after", "set-cookie", "content-encoding", "etag", "cache-control"];
     assert_eq!(names.map(|name| response.all(name).concat()), ["5", "a=1", "", "", "no-store"]);
     assert_eq!(app.connections(), 1);
+    let id = response.header("x-request-id").unwrap();
+    server.wait_error(&format!(
+        "answers 503, so the error page is sent (intercept_errors), for GET /503 request_id={id}"
+    ));
+    assert!(!server.error_log().contains("answers 404"));
 }
 
 #[test]

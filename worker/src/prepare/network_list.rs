@@ -1,4 +1,4 @@
-//! Parses the file of an `allow` or `deny` entry: one network a line, with `#` comments.
+//! Parses the file of an `allow` or `deny` entry: one network a line, with comments after `#` or `;`.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ pub fn parse(path: &Path, text: &[u8]) -> (NetworkSet, Findings) {
     let line_end = if text.contains('\n') { '\n' } else { '\r' };
     let networks = (1_usize..).zip(text.split(line_end)).filter_map(|(number, line)| {
         // `cat` leaves the byte order mark of each file that it joins.
-        let entry = line.split_once('#').map_or(line, |(entry, _)| entry).trim_start_matches('\u{feff}').trim();
+        let entry = line.split_once(['#', ';']).map_or(line, |(entry, _)| entry).trim_start_matches('\u{feff}').trim();
         let network = parse_network(entry);
         if network.is_none() && !entry.is_empty() {
             bad_lines += 1;

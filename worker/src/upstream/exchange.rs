@@ -7,7 +7,7 @@ use conf::Timeouts;
 use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, h2::Negotiated, pool::Pool};
 use crate::{
     cluster::ServerPools,
-    log::log,
+    log::{Subject, log},
     message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
     metrics::Cause,
     net::proxy_protocol::Addresses,
@@ -259,23 +259,20 @@ impl Upstream {
         }
     }
 
-    fn has_no_server(&self, request: &Request) -> Status {
-        if self.cluster.is_out_of_service() {
-            let name = &self.config.name;
-            log!(
-                Error,
-                request = request,
-                "upstream {name} has no server: all are drained (turnpike undrain) or `down`"
-            );
-            return Status::SERVICE_UNAVAILABLE;
-        }
-        let cause = match self.cluster.has_pending_names() {
-            false => "no name of it resolves",
-            true => "the lookup of its name has not ended (timeouts.connect, tries)",
+    /// Logs why a request or a stream has found no server to try, and returns the status for that.
+    pub(super) fn has_no_server(&self, subject: &impl Subject) -> Status {
+        let (status, cause) = if self.cluster.is_out_of_service() {
+            (Status::SERVICE_UNAVAILABLE, "all are drained (turnpike undrain) or `down`")
+        } else if self.cluster.has_pending_names() {
+            (Status::BAD_GATEWAY, "the lookup of its name has not ended (timeouts.connect, tries)")
+        } else {
+            (Status::BAD_GATEWAY, "no name of it resolves")
         };
-        self.meter().failed(Cause::Connect);
-        log!(Error, request = request, "upstream {} has no server: {cause}", self.config.name);
-        Status::BAD_GATEWAY
+        if status == Status::BAD_GATEWAY {
+            self.meter().failed(Cause::Connect);
+        }
+        log!(Error, request = subject, kind = cause, "upstream {} has no server: {cause}", self.config.name);
+        status
     }
 }
 

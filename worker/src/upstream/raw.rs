@@ -78,8 +78,7 @@ impl Upstream {
     pub fn pick_for_stream(&self, client: StreamClient, tries: &Tries, key: Option<u64>) -> Option<Rc<Server>> {
         let server = self.cluster.pick(tries, || key);
         if server.is_none() && tries.is_first() {
-            self.meter().failed(Cause::Connect);
-            log!(Error, request = &client, "upstream {} has no server to try", self.config.name);
+            self.has_no_server(&client);
         }
         server
     }

@@ -203,6 +203,7 @@ impl<R: Reply> Download<'_, R> {
         if intercept::applies(&route.settings, &response) && !attempt.is_grpc() {
             urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
             attempt.on_response(request, &mut response);
+            intercept::report(attempt, request, response.status);
             self.substitute = Some(Substitute::ErrorPage(Box::new(intercept::page_head(response))));
             Box::pin(intercept::discard_body(source)).await;
             return Ok(Ending::Done);

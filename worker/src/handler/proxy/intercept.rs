@@ -6,8 +6,10 @@ use conf::Settings;
 use futures_lite::future;
 
 use crate::{
-    message::{Field, Response, Source},
+    log::log,
+    message::{Field, Request, Response, Source, Status},
     runtime,
+    upstream::Attempt,
 };
 
 /// The fields that still hold with another body. All `Access-Control-` fields do too.
@@ -28,6 +30,14 @@ const DISCARD_TIMEOUT: Duration = Duration::from_millis(20);
 #[inline]
 pub fn applies(settings: &Settings, response: &Response) -> bool {
     settings.intercept_errors.iter().any(|statuses| statuses.contains(&response.status.0))
+}
+
+/// Logs an app's 5xx. The page shows the request's id as for Turnpike's own errors, so that id must lead to a cause.
+#[cold]
+pub fn report(attempt: &Attempt<'_>, request: &Request, status: Status) {
+    if status >= Status::INTERNAL_SERVER_ERROR {
+        log!(Warn, request = request, "{attempt} answers {}, so the error page is sent (intercept_errors)", status.0);
+    }
 }
 
 /// Returns the head of the error page that stands in for `response`.
