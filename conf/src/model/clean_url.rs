@@ -38,6 +38,11 @@ impl CleanUrl {
         })
     }
 
+    /// Whether the candidate is `{path}` with fixed text after it, and so means the same in any directory.
+    pub fn only_appends(&self) -> bool {
+        self.before.is_empty() && !self.is_variable
+    }
+
     /// Calls `visit` with each path for which the candidate can name `file`, up to the first error.
     pub fn sources<E>(&self, file: &[u8], mut visit: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         let Some(middle) = self.between_names(file) else { return Ok(()) };

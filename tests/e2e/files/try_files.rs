@@ -143,6 +143,21 @@ fn a_guard_holds_for_a_file_whichever_value_leads_to_it() {
 }
 
 #[test]
+fn a_guard_holds_for_a_route_whose_root_lies_where_a_candidate_leads() {
+    for candidate in ["/en{path}.html", "/{cookie.lang}{path}.html"] {
+        let server = with_files(&["www/en/secret.html", "www/en/open.html"]).start(&format!(
+            "[[site.route]]\npath = '/secret'\nrespond = 403
+            [[site.route]]\nprefix = '/below'\nstrip_prefix = true\nroot = 'www/en'
+            [[site.route]]\nprefix = '/above'\nstrip_prefix = true\nroot = '.'
+            [[site.route]]\nroot = 'www'\ntry_files = '{candidate}'"
+        ));
+        for dir in ["/below", "/above/www/en"] {
+            assert_statuses(&server, &[(&format!("{dir}/secret.html"), 403), (&format!("{dir}/open.html"), 200)]);
+        }
+    }
+}
+
+#[test]
 fn caches_learn_which_headers_select_the_file_or_script() {
     let keys = "try_files = ['/{cookie.lang}{path}', '/{header.X-Theme}{path}', '{path}']";
     let server = serving(with_files(&["www/a"]), keys);

@@ -44,7 +44,7 @@ pub fn check_request(request: &Request) -> GuardResult {
 pub fn check_index(request: &Request, path: &[u8]) -> GuardResult {
     let Some(search) = AliasSearch::new(request) else { return Ok(()) };
     search.file(path, AliasKind::Name)?;
-    check_variable_urls(&search, path)
+    check_moved_urls(&search, path)
 }
 
 /// Checks the file that answers in place of a missing one.
@@ -62,14 +62,14 @@ pub fn check_candidate(request: &Request, path: &[u8], own: &[u8]) -> GuardResul
         let kind = if path.starts_with(own) && own.len() > 1 { AliasKind::Name } else { AliasKind::Fallback };
         check_file_as(&search, path, kind)?;
     }
-    check_variable_urls(&search, path)
+    check_moved_urls(&search, path)
 }
 
 /// Checks the script that is about to run.
 pub fn check_script(request: &Request, script: &[u8], path_info: &[u8]) -> GuardResult {
     let Some(search) = AliasSearch::new(request) else { return Ok(()) };
     let (target, (directory, name)) = (request.target().decoded(), split_name(script));
-    check_variable_urls(&search, script)?;
+    check_moved_urls(&search, script)?;
     if path_info.is_empty() {
         return search
             .file(script, if target == script || target == directory { AliasKind::Name } else { AliasKind::Fallback });
@@ -96,7 +96,7 @@ pub fn may_hide_entries(request: &Request) -> bool {
 /// directory ends with a slash.
 pub fn hides_entry(request: &Request, path: &[u8]) -> bool {
     let search = AliasSearch::new(request).map(AliasSearch::for_listing);
-    search.is_some_and(|search| check_file(&search, path).and_then(|()| check_variable_urls(&search, path)).is_err())
+    search.is_some_and(|search| check_file(&search, path).and_then(|()| check_moved_urls(&search, path)).is_err())
 }
 
 fn check_target(search: &AliasSearch<'_>) -> GuardResult {
@@ -137,7 +137,7 @@ fn check_paths(search: &AliasSearch<'_>) -> GuardResult {
         check_file(search, target.decoded())?;
         // A route that searches calls `check_candidate` for what it finds.
         if search.route.action.root().is_some_and(|root| root.single().is_some()) {
-            check_variable_urls(search, target.decoded())?;
+            check_moved_urls(search, target.decoded())?;
         }
     }
     if !search.runs_app() {
@@ -168,7 +168,7 @@ fn check_file_as(search: &AliasSearch<'_>, path: &[u8], kind: AliasKind) -> Guar
     if let Some(directory @ [_, ..]) = path.strip_suffix(b"/") {
         return search.file(directory, kind);
     }
-    let original = uncompressed(path);
+    let original = SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending));
     original.map_or(Ok(()), |original| search.file(original, kind))?;
     check_clean_urls(search, original.unwrap_or(path))?;
     check_directory_of_index(search, original.unwrap_or(path))
@@ -184,21 +184,11 @@ fn check_clean_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
     Ok(())
 }
 
-/// The same for candidates such as `/{cookie.lang}{path}`, by which a guard on `/secret` covers `/en/secret`. Nearly any
-/// path fits one, so a source counts only if its route really has that candidate and directory.
-fn check_variable_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
-    for clean_url in search.map.clean_urls.iter().filter(|clean_url| clean_url.is_variable) {
-        let search = search.through(&clean_url.candidate);
-        for file in [file].into_iter().chain(uncompressed(file)) {
-            clean_url.sources(file, |path| check_file(&search, path))?;
-        }
-    }
-    Ok(())
-}
-
-/// Returns the original of a precompressed file.
-fn uncompressed(path: &[u8]) -> Option<&[u8]> {
-    SIBLINGS.iter().find_map(|ending| path.strip_suffix(*ending))
+/// The same for candidates that do more than append text. By `/{cookie.lang}{path}`, a guard on `/secret` covers
+/// `/en/secret`. Nearly any path fits such a candidate, so a route that searches asks this only for what it has found.
+fn check_moved_urls(search: &AliasSearch<'_>, file: &[u8]) -> GuardResult {
+    let mut moving = search.map.clean_urls.iter().filter(|clean_url| !clean_url.only_appends());
+    moving.try_for_each(|clean_url| check_file(&search.through(clean_url), file))
 }
 
 /// Checks the directory of an index file, since a guard on a directory's `path` covers its index too.

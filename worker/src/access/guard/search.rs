@@ -3,7 +3,7 @@
 use std::{borrow::Cow, ptr, sync::Arc};
 
 use conf::{
-    AccessRules, Action, GuardMap, HostDir, Matcher, Resource, Rewrite, Route, RouteScope, Site, Template, UrlMapping,
+    AccessRules, Action, CleanUrl, GuardMap, HostDir, Matcher, Resource, Rewrite, Route, RouteScope, Site, UrlMapping,
 };
 
 use super::{
@@ -44,8 +44,8 @@ pub struct AliasSearch<'a> {
     loose_fields: bool,
     /// Whether the search is for a listing, which shows an entry whose only guard is a limit.
     is_listing: bool,
-    /// The candidate of `try_files` that an alias's route must have, for the alias to lead to the file.
-    through: Option<&'a Template>,
+    /// Present if the aliases are the URLs that lead to a path by this candidate of `try_files`.
+    through: Option<&'static CleanUrl>,
 }
 
 impl<'a> AliasSearch<'a> {
@@ -80,8 +80,8 @@ impl<'a> AliasSearch<'a> {
         Self { method, ..self }
     }
 
-    pub fn through(self, candidate: &'a Template) -> Self {
-        Self { through: Some(candidate), ..self }
+    pub fn through(self, clean_url: &'static CleanUrl) -> Self {
+        Self { through: Some(clean_url), ..self }
     }
 
     pub fn runs_app(&self) -> bool {
@@ -94,7 +94,10 @@ impl<'a> AliasSearch<'a> {
 
     /// Checks every URL of a path under the route's `root`, in each of its directories.
     pub fn file(&self, path: &[u8], kind: AliasKind) -> GuardResult {
-        self.scope.dirs.iter().try_for_each(|dir| self.backend_path(dir, path, kind))
+        self.scope.dirs.iter().try_for_each(|dir| match self.through {
+            None => self.backend_path(dir, path, kind),
+            Some(clean_url) => self.sources(clean_url, dir, path, kind),
+        })
     }
 
     /// Checks every URL of a path in the route's app. A PHP app is known by its `root`.
@@ -144,21 +147,46 @@ impl<'a> AliasSearch<'a> {
             AliasKind::PathInfo => AliasKind::Fallback,
             other => other,
         };
-        for mapping in &resource.mappings {
-            if let Some(rest @ ([] | [b'/', ..])) = path.strip_prefix(&*mapping.subtree) {
-                let url = if mapping.has_host { self.with_host(&mapping.url, rest) } else { join(&mapping.url, rest) };
-                if own_url.as_ref() != Some(&url) {
-                    self.url(&url, kind, Some(mapping))?;
-                }
-            }
+        for (mapping, url) in self.mapped(resource, path).filter(|(_, url)| own_url.as_ref() != Some(url)) {
+            self.url(&url, kind, Some(mapping))?;
         }
         Ok(())
     }
 
+    /// Checks the URLs that lead to `path` in `dir` by a candidate. That may be tried in a directory above or below, so
+    /// it is inverted after the path has been mapped there. A URL counts only if its route really has the candidate.
+    fn sources(&self, clean_url: &CleanUrl, dir: &Resource, path: &[u8], kind: AliasKind) -> GuardResult {
+        let check = |prefix: &[u8], file: &[u8], mapping| {
+            clean_url.sources(file, |source| {
+                let url = join(prefix, source);
+                if self.tries(clean_url, &url, mapping) { self.url(&url, kind, mapping) } else { Ok(()) }
+            })
+        };
+        self.own_prefix().map_or(Ok(()), |prefix| check(prefix, path, None))?;
+        self.mapped(dir, path).try_for_each(|(mapping, url)| {
+            let (prefix, file) = url.split_at(mapping.stripped);
+            check(prefix, file, Some(mapping))
+        })
+    }
+
+    /// Returns the URL of `path` by each mapping that reaches it.
+    fn mapped<'b>(
+        &self,
+        resource: &'b Resource,
+        path: &'b [u8],
+    ) -> impl Iterator<Item = (&'b UrlMapping, Cow<'b, [u8]>)> {
+        resource.mappings.iter().filter_map(move |mapping| {
+            let rest = path.strip_prefix(&*mapping.subtree).filter(|rest| matches!(rest, [] | [b'/', ..]))?;
+            let url =
+                if mapping.has_host { self.with_host(&mapping.url, rest).into() } else { join(&mapping.url, rest) };
+            Some((mapping, url))
+        })
+    }
+
     /// Joins `prefix` and `path`, with the request's host in place of the prefix's `{host}`.
-    fn with_host(&self, prefix: &[u8], path: &[u8]) -> Cow<'a, [u8]> {
+    fn with_host(&self, prefix: &[u8], path: &[u8]) -> Vec<u8> {
         let prefix = String::from_utf8_lossy(prefix).replace(HostDir::PLACEHOLDER, &self.request.host());
-        [prefix.as_bytes(), path].concat().into()
+        [prefix.as_bytes(), path].concat()
     }
 
     /// Returns the prefix that the route has stripped from the path, or `None` if it has rewritten the whole path.
@@ -171,9 +199,6 @@ impl<'a> AliasSearch<'a> {
     fn url(&self, url: &[u8], kind: AliasKind, mapping: Option<&UrlMapping>) -> GuardResult {
         let is_guarded = || self.map.guarded.iter().any(|&index| self.takes(&self.site.routes[index], url));
         if url.is_empty() || self.any_case && !is_guarded() {
-            return Ok(());
-        }
-        if self.through.is_some_and(|candidate| !self.tries(candidate, url, mapping)) {
             return Ok(());
         }
         let mut reached = self.reached(url).peekable();
@@ -226,12 +251,15 @@ impl<'a> AliasSearch<'a> {
         until_answered(self.matching(url).filter(|route| !route.blocks())).any(|route| self.maps(route, mapping))
     }
 
-    /// Whether `url` leads to a route that tries `candidate` in the request's directory, or would if no route blocked it.
-    fn tries(&self, candidate: &Template, url: &[u8], mapping: Option<&UrlMapping>) -> bool {
+    /// Whether `url` leads to a route that tries the candidate in the request's directory, or would if no route blocked it.
+    fn tries(&self, clean_url: &CleanUrl, url: &[u8], mapping: Option<&UrlMapping>) -> bool {
         let is_own = |dir: &Arc<Resource>| self.scope.dirs.iter().any(|own| own.id == dir.id);
         until_answered(self.matching(url).filter(|route| !route.blocks())).any(|route| {
-            route.action.root().is_some_and(|root| root.try_files.contains(candidate))
-                && (mapping.is_some() || self.map.routes[self.index(route)].dirs.iter().any(is_own))
+            route.action.root().is_some_and(|root| root.try_files.contains(&clean_url.candidate))
+                && match mapping {
+                    Some(mapping) => self.maps(route, mapping),
+                    None => self.map.routes[self.index(route)].dirs.iter().any(is_own),
+                }
         })
     }
 
