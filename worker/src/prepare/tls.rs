@@ -107,10 +107,8 @@ impl<'a> Loader<'a> {
     fn acceptor(&mut self, index: usize, shared: &Tls) -> Option<Acceptor> {
         let site = &self.config.sites[index];
         let tls = site.tls.as_ref()?;
-        let client_ca = match &tls.client_ca {
-            Some(file) => Some(self.client_ca(file, &tls.client_crl)?),
-            None => None,
-        };
+        // An error here ends the work only below, so that the certificate's errors are reported too.
+        let client_ca = tls.client_ca.as_ref().map(|file| self.client_ca(file, &tls.client_crl).ok_or(()));
         match &tls.source {
             CertificateSource::Files { cert, key } => {
                 let slot = self.identity(cert, key, &site.name, &site.hosts)?;
@@ -119,7 +117,7 @@ impl<'a> Loader<'a> {
             }
             CertificateSource::Auto(hosts) => shared.certificates.add_managed_site(index, hosts),
         }
-        Some(Acceptor::new(self.provider.clone(), shared, index, client_ca, tls.requires_tls_1_3))
+        Some(Acceptor::new(self.provider.clone(), shared, index, client_ca.transpose().ok()?, tls.requires_tls_1_3))
     }
 
     fn connector(&mut self, upstream: &'a Upstream) -> Option<Connector> {
