@@ -142,6 +142,7 @@ const CERTS: &str = "
     job: failure message record store link entry local acme;
     scheduler: failure message record store link entry job;
     listing: store entry local;
+    tests: record store entry local acme listing;
 ";
 
 const CRATES: [(&str, &str); 7] = [

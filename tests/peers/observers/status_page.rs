@@ -103,3 +103,23 @@ fn the_page_fits_a_phone_and_follows_its_colour_scheme() {
         assert_eq!((dark("backgroundColor"), dark("color")), (json!(is_dark), json!(!is_dark)));
     }
 }
+
+#[test]
+fn the_page_shows_each_certificate_with_those_in_trouble_first() {
+    let problem = r#"{"type": "urn:ietf:params:acme:error:rateLimited", "detail": "<b>too many"}"#;
+    let authority = App::listen().answer(move |_| reply(429, &["Retry-After: 7200"], problem));
+    let config = "[server]\nstate_dir = 'state'\n[acme]\ndirectory = 'http://$CA/dir'
+        [[site]]\nlisten = '$ADDR'\n[[site.route]]\nstatus = true
+        [[site]]\nhosts = ['a.test', 'www.example.com']\nlisten_tls = '$TLS'\ntls = 'auto'
+        [[site.route]]\nrespond = 200";
+    let server = Setup::new().var("CA", authority.address()).var("TLS", free_address()).start(config);
+    server.wait_error("got a certificate");
+    server.certificate_error("www.example.com");
+    let browser = Browser::start();
+    browser.open(&server.fill("http://$ADDR/"));
+    wait_verdict(&browser, "1 certificate in trouble");
+    let cell = |row: usize, number| column(&browser, "certificates", number)[row].as_str().unwrap().to_owned();
+    assert_eq!([cell(0, 0), cell(0, 2), cell(1, 0), cell(1, 4)], ["www.example.com", "none yet", "a.test", ""]);
+    assert!(cell(0, 4).contains("<b>too many") && cell(1, 2).contains(", in 29") && cell(1, 3).starts_with("in 19"));
+    assert_eq!(browser.console(), json!([]));
+}

@@ -7,9 +7,8 @@ use conf::Issuer;
 use crate::{
     acme::SavedAccount,
     entry::Entry,
-    list,
+    listing::{list, local_root},
     local::Root,
-    local_root,
     record::{ChallengeKind, unix_now},
     store::Dir,
 };
