@@ -59,6 +59,25 @@ fn an_unproved_address_gets_at_most_three_times_what_it_sent() {
 }
 
 #[test]
+fn a_client_that_keeps_changing_its_address_must_pay_for_the_probes() {
+    let server = serving_files(setup(), "");
+    let mut client = connect(&server);
+    assert_eq!(client.get("/ok").status, 200);
+    let (mut quic, mut received) = (client.quic(), 0);
+    for _ in 0..100 {
+        quic.rebind("127.0.0.1");
+        quic.connection.ping();
+        quic.transmit();
+        wait_readable(&[quic.socket()], Duration::from_millis(20));
+        received += std::iter::from_fn(|| quic.socket().recv(&mut [0; 1 << 16]).ok()).sum::<usize>();
+    }
+    let sent = quic.connection.stats().udp_tx.bytes as usize;
+    assert!(received <= 3 * sent, "{received} bytes for {sent}");
+    drop(quic);
+    assert_eq!(client.ask("GET /ok", &[&format!("X-Long: {}", "x".repeat(500))], "").status, 200);
+}
+
+#[test]
 fn junk_gets_no_longer_answer_and_an_unknown_version_gets_a_list() {
     let server = serving_files(setup(), "");
     let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();

@@ -4,7 +4,10 @@ use std::{net::SocketAddr, rc::Rc, sync::Arc, time::Instant};
 
 use quinn_proto::{ConnectionError, Incoming, crypto};
 
-use super::{Connection, Endpoint, amplification::AmplificationLimit};
+use super::{
+    Connection, Endpoint,
+    amplification::{AmplificationLimit, ProbeCredit},
+};
 
 /// A client's first packet, before any work is spent on it. Dropping it ignores the client, which will try again.
 pub struct Attempt {
@@ -65,7 +68,7 @@ impl Attempt {
             _ = error.response.map(|transmit| endpoint.send(&transmit, &output));
             error.cause
         })?;
-        let connection = Rc::new(Connection::new(endpoint, handle, protocol, limit));
+        let connection = Rc::new(Connection::new(endpoint, handle, protocol, limit, ProbeCredit::new(self.length)));
         endpoint.insert(handle, &connection);
         Ok(connection)
     }

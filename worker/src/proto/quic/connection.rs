@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell, RefMut},
     io,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +11,10 @@ use std::{
 use bytes::Bytes;
 use quinn_proto::{ConnectionEvent, ConnectionHandle, Transmit, VarInt};
 
-use super::{Endpoint, SendMemory, amplification::AmplificationLimit};
+use super::{
+    Endpoint, SendMemory,
+    amplification::{AmplificationLimit, ProbeCredit},
+};
 use crate::runtime::{self, TaskId, Time};
 
 /// The fewest bytes of a packet that are not stream data: its header, its tag, and the header of a STREAM frame.
@@ -32,6 +36,7 @@ pub struct Connection {
     driver: Cell<Option<TaskId>>,
     /// Present until the client's address is validated.
     amplification: Cell<Option<AmplificationLimit>>,
+    probe_credit: ProbeCredit,
     /// Packets that the socket had no room for.
     unsent: Cell<Option<Box<(Transmit, Vec<u8>)>>>,
     /// The deadline that was last given to the pacing timer.
@@ -48,6 +53,7 @@ impl Connection {
         handle: ConnectionHandle,
         protocol: quinn_proto::Connection,
         amplification: Option<AmplificationLimit>,
+        probe_credit: ProbeCredit,
     ) -> Self {
         Self {
             endpoint,
@@ -56,6 +62,7 @@ impl Connection {
             send_memory: SendMemory::new(&endpoint.chunks),
             driver: Cell::new(None),
             amplification: Cell::new(amplification),
+            probe_credit,
             unsent: Cell::new(None),
             paced_until: Cell::new(None),
             arrived: Cell::new(0),
@@ -89,7 +96,10 @@ impl Connection {
         self.unread.update(|unread| unread.saturating_sub(count + count / 64 + PACKET_OVERHEAD));
     }
 
-    pub(super) fn receive(&self, event: ConnectionEvent, datagram: &[u8]) {
+    pub(super) fn receive(&self, event: ConnectionEvent, datagram: &[u8], from: SocketAddr) {
+        if !self.probe_credit.admit(datagram.len(), from != self.protocol().remote_address()) {
+            return;
+        }
         self.amplification.update(|limit| limit.filter(|limit| !limit.is_lifted_by(datagram)));
         self.arrived.update(|arrived| arrived + datagram.len().saturating_sub(PACKET_OVERHEAD));
         self.protocol().handle_event(event);

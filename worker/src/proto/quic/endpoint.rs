@@ -99,7 +99,7 @@ impl Endpoint {
         match event {
             DatagramEvent::ConnectionEvent(handle, event) => {
                 let connection = self.connections.borrow().get(handle.0)?.upgrade()?;
-                connection.receive(event, bytes);
+                connection.receive(event, bytes, meta.addr);
             }
             DatagramEvent::NewConnection(incoming) => {
                 return Some(Attempt::new(self, incoming, bytes.len()));
