@@ -1,11 +1,12 @@
 //! Reloads, upgrades, stops and crashes.
 
-use quinn_proto::ConnectionError;
+use quinn_proto::{ConnectionError, Dir};
 
 use super::*;
 use crate::harness::{
     Load, Signal,
-    h3::{Event, code::*},
+    h2::request_fields,
+    h3::{Event, code::*, head_frame},
     noise, reply, wait_gone, wait_until,
 };
 
@@ -48,13 +49,20 @@ fn no_request_begins_under_the_old_config_once_the_reload_has_returned() {
     let mut client = connect(&server);
     assert_eq!(client.get("/").text(), "old");
     // The client acknowledges nothing during the reload.
-    let frozen = client.quic();
+    let mut frozen = client.quic();
     server.reload(&saying(1, "new"));
+    let late = frozen.connection.streams().open(Dir::Bi).unwrap();
     drop(frozen);
-    let late = client.open("GET /", &[], true);
-    assert_eq!(client.event(late), Event::Reset(REQUEST_REJECTED));
+    client.send(late, head_frame(&request_fields("GET /", &[])), true);
+    // On a slow machine the connection has closed by now, and its GOAWAY has rejected the request.
+    if let Ok(code) = client.wait(|quic| quic.connection.recv_stream(late).received_reset().unwrap()) {
+        assert_eq!(code.into_inner(), REQUEST_REJECTED);
+    }
     assert_eq!(connect(&server).get("/").text(), "new");
     assert_eq!(client.close_code(), NO_ERROR);
+    wait_until("the old worker to exit", || server.workers().len() == 1);
+    wait_until("both answers to be logged", || server.access_log().lines().count() >= 2);
+    assert_eq!(server.access_log().lines().count(), 2);
 }
 
 #[test]
