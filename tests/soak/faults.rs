@@ -56,13 +56,17 @@ fn freeze_worker(server: &Server) -> Process {
 
 /// The TCP connections and connected UDP sockets that a process holds.
 pub fn connections(process: Process) -> HashSet<Ports> {
-    let held: HashSet<_> = process.descriptors().iter().map(|target| target.display().to_string()).collect();
+    let all = ["tcp", "udp"].into_iter().flat_map(|protocol| sockets(process, protocol));
+    all.filter(|&(_, peer)| peer != 0).collect()
+}
+
+/// The ports of each socket of a protocol that a process holds.
+pub fn sockets(process: Process, protocol: &str) -> Vec<Ports> {
+    let mut held: HashSet<_> = process.descriptors().iter().map(|target| target.display().to_string()).collect();
     let port = |address: &str| u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap();
-    let tables = ["/proc/net/tcp", "/proc/net/udp"].map(|path| fs::read_to_string(path).unwrap());
-    let rows = tables
-        .iter()
-        .flat_map(|table| table.lines().skip(1))
-        .map(|row| row.split_ascii_whitespace().collect::<Vec<_>>());
-    let ours = rows.filter(|row| row[9] != "0" && held.contains(&format!("socket:[{}]", row[9])));
-    ours.map(|row| (port(row[1]), port(row[2]))).filter(|&(_, peer)| peer != 0).collect()
+    let table = fs::read_to_string(format!("/proc/net/{protocol}")).unwrap();
+    let rows = table.lines().skip(1).map(|row| row.split_ascii_whitespace().collect::<Vec<_>>());
+    // A table that is changing may repeat a row.
+    let ours = rows.filter(|row| row[9] != "0" && held.remove(&format!("socket:[{}]", row[9])));
+    ours.map(|row| (port(row[1]), port(row[2]))).collect()
 }

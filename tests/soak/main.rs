@@ -23,9 +23,12 @@ use apps::Apps;
 use clients::Endpoints;
 use faults::Fault;
 use harness::{Authority, PATIENCE, Process, Server, Setup, free_address, wait_until};
+use ledger::Ports;
 use streams::Streams;
 
 const WORKERS: usize = 2;
+/// The most generations that run at once. The master keeps the UDP sockets for as many as ever have.
+const MAX_GENERATIONS: usize = 12;
 const BETWEEN_FAULTS: Duration = Duration::from_millis(700);
 /// The growth in memory that is allowed for a worker, whose buffer pool and allocator keep their peak size.
 const WORKER_SLACK: usize = 3 << 20;
@@ -171,13 +174,15 @@ impl Soak {
         processes.into_iter().map(|process| self.lasting_descriptors(process)).collect()
     }
 
-    /// Counts a process's descriptors, except spare pipes and cached files. Those vary, so they are only checked
-    /// against their limits.
+    /// Counts a process's descriptors, except spare pipes, cached files and HTTP/3's sockets. Those vary, so they are only
+    /// checked against their limits.
     fn lasting_descriptors(&self, process: Process) -> usize {
         let all = process.descriptors();
         let pipes = all.iter().filter(|target| target.to_string_lossy().starts_with("pipe:")).count();
         let files = all.iter().filter(|target| target.starts_with(self.server.path("files"))).count();
-        assert!(pipes <= 32 && files <= transfer::FILES.len(), "{all:?}");
-        all.len() - pipes - files
+        let is_quic = |(port, _): &Ports| self.endpoints.secure.ends_with(&format!(":{port}"));
+        let quic = faults::sockets(process, "udp").into_iter().filter(is_quic).count();
+        assert!(pipes <= 32 && files <= transfer::FILES.len() && quic <= WORKERS * MAX_GENERATIONS, "{all:?}");
+        all.len() - pipes - files - quic
     }
 }
