@@ -139,6 +139,8 @@ fn no_cached_byte_is_wrong_and_no_purged_page_returns() {
         move |request| answer(&site, request)
     });
     let server = Setup::new().var("APP", app.address()).var("WORKERS", WORKERS).var("SIZE", CACHE_SIZE).start(CONFIG);
+    // A worker that is killed before this would fail the start.
+    server.wait_error("started:");
     let (end, done) = (Instant::now() + Duration::from_secs(seconds()), AtomicBool::new(false));
     let repeat = |pause: u64, step: &(dyn Fn() + Sync)| {
         let _stop = Stop(&done);

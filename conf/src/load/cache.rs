@@ -150,6 +150,9 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
         // A script gets the user in REMOTE_USER.
         told.push(Placeholder::User);
     }
+    // These end up in the stored head.
+    let locations = route.settings.rewrite_location.iter().flatten();
+    told.extend(locations.flat_map(|rule| &rule.to.parts).filter_map(placeholder));
     let copied = route.settings.forward_auth.iter().flat_map(|auth| &auth.copy_headers);
     told.extend(identities.iter().chain(copied).map(|name| Placeholder::Header(name.to_ascii_lowercase())));
     told.retain(may_name_user);

@@ -142,3 +142,20 @@ fn early_hints_pass_and_a_file_that_the_app_names_is_not_stored() {
     }
     assert_eq!(app.requests().len(), 2);
 }
+
+#[test]
+fn a_connection_that_is_pinned_for_its_proxy_header_still_gets_hits() {
+    let app = App::listen().script(|mut conn| {
+        conn.read_line();
+        while conn.has_more() {
+            conn.read_request();
+            conn.send(reply(200, &[FRESH], "page"));
+        }
+    });
+    let config = "[server]\ncache_dir = 'cache'\n[upstream.app]\nservers = '$APP'\nproxy_protocol = 1\n\
+                  [[site.route]]\nproxy = 'app'\ncache = true";
+    let server = Setup::new().var("APP", app.address()).start(config);
+    let mut client = server.connect();
+    client.ask("POST /form", &[], "");
+    assert_eq!([status(&client.get("/")), status(&client.get("/"))], ["fwd=uri-miss; stored", "hit"]);
+}

@@ -180,3 +180,13 @@ fn a_hit_is_not_compressed_for_another_sites_request_with_a_login() {
         assert_eq!((&*status(&hit), hit.header("content-encoding")), ("hit", coding));
     }
 }
+
+#[test]
+fn what_rewrite_location_puts_into_the_head_is_in_the_key() {
+    let app = App::listen().answer(|_| reply(301, &[FRESH, "Location: /home/"], ""));
+    let server = start(&app, "cache = true\nrewrite_location = { '/home/' = '/{cookie.name}/' }", "");
+    for name in ["ann", "bob"] {
+        let response = server.ask("GET /", &[&format!("Cookie: name={name}")], "");
+        assert_eq!(response.header("location"), Some(&*format!("/{name}/")));
+    }
+}

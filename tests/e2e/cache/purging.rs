@@ -35,6 +35,8 @@ fn each_kind_of_purge_removes_what_it_names_from_every_worker() {
     assert_eq!(command(&["http://other.test/a/1"]), [0, 0, 0, 0]);
     assert_eq!(command(&["--prefix", "http://localhost/a/"]), [1, 1, 0, 1]);
     assert_eq!(command(&["--tag", "one"]), [1, 0, 1, 0]);
+    assert_eq!(command(&["--tag", "none two"]), [0, 1, 0, 1]);
+    assert_eq!(command(&["http://localhost/b/*"]), [0, 0, 1, 0]);
     assert_eq!(command(&["--all"]), [1, 1, 1, 1]);
 
     let route = |line, headers: &[&str]| purged_by(&|| assert_eq!(server.ask(line, headers, "").status, 200));
@@ -96,6 +98,7 @@ fn bad_purges_are_refused_with_their_cause() {
     let app = App::listen();
     let server = start(&app, "cache = true", "");
     assert!(server.cli(&["purge", "/only/a/path"]).stderr.contains("is not a URL"));
+    assert!(server.cli(&["purge", "--tag", ""]).stderr.contains("cannot be empty"));
     assert_eq!(server.cli(&["purge"]).code, Some(2));
     server.reload(&config("", ""));
     assert!(server.cli(&["purge", "--all"]).stderr.contains("no route has `cache`"));

@@ -29,6 +29,7 @@ pub fn write(key: &mut Vec<u8>, route: &RouteCache, request: &Request) {
         key.push(b'\n');
         write_placeholder(key, placeholder, request);
     }
+    // A trusted proxy also gets responses that no client may, such as an `X-Accel-Redirect` that is meant for it.
     if request.client.trusted {
         key.push(b'\n');
         write_claims(key, request);

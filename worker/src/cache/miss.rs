@@ -1,6 +1,6 @@
 //! A request that finds no fresh response in memory: it looks at the disk, and then joins or starts a fill.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use futures_lite::future;
 use ipc::cache::{Claim, FileName};
@@ -10,7 +10,7 @@ use super::{
     entry::{self, Entry, Head},
     fill::{self, Answer, Cursor, Fill, Origin, Own, Target},
     key,
-    load::Loaded,
+    load::{DISK_TIMEOUT, Loaded},
     memory::BEFORE_SELECTION,
     policy::{self, Demands, Sender, Use, conditions::EVALUATED},
 };
@@ -24,8 +24,6 @@ use crate::{
 
 /// After waiting for this many fills in vain, a request asks the app itself.
 const MAX_WAITS: usize = 4;
-/// How long a request waits for a complete response to be stored, so that it can have that validated.
-const COMMIT_WAIT: Duration = Duration::from_millis(500);
 
 /// The state of one request's search.
 struct Miss<'a> {
@@ -83,9 +81,16 @@ impl Miss<'_> {
         if cache.invalidations.is_overdue(self.primary) {
             return bypass(Uncached::Unavailable);
         }
+        let is_personal = self.demands.sender != Sender::Anonymous;
+        // This fill may end during the look at the disk, and be in neither place.
+        let earlier = cache.fills.joinable(self.primary, is_personal).filter(|fill| fill.is_complete());
         let Some(found) = self.find().await else { return bypass(Uncached::Unavailable) };
-        let claim = Claim { is_personal: self.demands.sender != Sender::Anonymous, looked_at: found.looked_at };
-        let running = cache.fills.joinable(found.name, claim.is_personal);
+        if earlier.is_some_and(|fill| fill.has_ended.get()) && found.entry.is_none() && self.waits_left > 0 {
+            self.waits_left -= 1;
+            return Ok(None);
+        }
+        let claim = Claim { is_personal, looked_at: found.looked_at };
+        let running = cache.fills.joinable(found.name, is_personal);
         let can_fill = policy::can_fill(&request.fields);
         let can_start = can_fill && cache.fills.has_room();
 
@@ -107,7 +112,7 @@ impl Miss<'_> {
 
         let status = CacheStatus::new(CacheOutcome::Miss, Some(found.forward));
         request.cache.set(Some(status));
-        let is_private = cache.fills.is_marked_private(found.name, claim.is_personal);
+        let is_private = cache.fills.is_marked_private(found.name, is_personal);
         let collapses = self.waits_left > 0 && !is_private;
         match running {
             // The response must be validated for each use.
@@ -226,7 +231,7 @@ impl Miss<'_> {
 
     /// Like `go_alone`, but first gives a complete response a moment to be stored, so that a 304 can confirm it.
     async fn go_alone_once_stored(&mut self, fill: &Fill) -> Option<Outcome> {
-        future::or(fill.ended(), runtime::sleep(COMMIT_WAIT)).await;
+        future::or(fill.ended(), runtime::sleep(DISK_TIMEOUT)).await;
         self.go_alone()
     }
 

@@ -42,19 +42,15 @@ impl Invalidations {
     }
 }
 
-/// Returns what a request to a `purge` route names: the tags in its headers, else its URL, which is a prefix if it ends
-/// in `*`.
+/// Returns what a request to a `purge` route names: the tags in its headers, else its URL.
 pub fn purges_of(request: &Request) -> Vec<Purge> {
     let (tags, url) = (policy::tags(&request.fields), format!("{}{}", request.authority(), request.target().as_str()));
-    match url.strip_suffix('*') {
-        _ if !tags.is_empty() => tags.into_iter().map(Purge::Tag).collect(),
-        Some(prefix) => vec![Purge::Prefix(prefix.into())],
-        None => vec![Purge::Url(url)],
-    }
+    if tags.is_empty() { vec![Purge::Url(url)] } else { tags.into_iter().map(Purge::Tag).collect() }
 }
 
 impl Cache {
-    /// Carries out purges whose URLs are as someone has typed them. Returns once no worker can serve what they name.
+    /// Carries out purges as someone has typed them, in which a final `*` makes a URL a prefix. Returns once no worker can
+    /// serve what they name.
     pub async fn purge(&self, typed: Vec<Purge>) -> PurgeOutcome {
         let mut purges = Vec::new();
         for purge in typed {
@@ -62,12 +58,16 @@ impl Cache {
                 key::split_url(text).ok_or_else(|| format!("{text:?} is not a URL such as https://example.com/a"))
             };
             match &purge {
-                Purge::Url(text) => split(text).map(|(authority, uri)| self.add_url(&mut purges, authority, &uri))?,
-                Purge::Prefix(text) => {
-                    let (authority, uri) = split(text)?;
+                Purge::Url(text) if !text.ends_with('*') => {
+                    split(text).map(|(authority, uri)| self.add_url(&mut purges, authority, &uri))?;
+                }
+                Purge::Url(text) | Purge::Prefix(text) => {
+                    let (authority, uri) = split(text.strip_suffix('*').unwrap_or(text))?;
                     purges.push(Purge::Prefix(key::url(authority, &uri, &Default::default())));
                 }
-                Purge::Tag(_) | Purge::All => purges.push(purge),
+                Purge::Tag(text) if text.trim().is_empty() => return Err("a tag cannot be empty".into()),
+                Purge::Tag(text) => purges.extend(text.split_ascii_whitespace().map(|tag| Purge::Tag(tag.into()))),
+                Purge::All => purges.push(purge),
             }
         }
         // With no route that caches, there is no helper and nothing to serve.

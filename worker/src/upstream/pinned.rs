@@ -4,7 +4,11 @@
 //! credentials never returns to the shared pool. It waits for its client's next request, and closes with that client.
 //! The same holds for each connection that starts with a PROXY header, since that names the client.
 
-use std::{cell::RefCell, net::IpAddr, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    net::IpAddr,
+    rc::Rc,
+};
 
 use conf::Keepalive;
 
@@ -23,7 +27,11 @@ const MAX_IDLE: usize = 4;
 
 /// The pinned pools of one client connection, oldest first. They are stored in its `Affinity`.
 #[derive(Default)]
-struct Pins(RefCell<Vec<Pin>>);
+struct Pins {
+    all: RefCell<Vec<Pin>>,
+    /// Whether a request has logged a connection in. Otherwise the pins are only for PROXY headers.
+    has_login: Cell<bool>,
+}
 
 /// One client's private pool of connections to one server.
 struct Pin {
@@ -45,7 +53,7 @@ impl Upstream {
     /// Returns a server to which the request's client has an idle pinned connection.
     pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
         // With a PROXY header every connection is pinned, and the balancer still decides.
-        let pins = request.client.affinity.get::<Pins>().filter(|_| self.config.proxy_protocol.is_none())?.0.borrow();
+        let pins = request.client.affinity.get::<Pins>().filter(|_| self.config.proxy_protocol.is_none())?.all.borrow();
         let is_usable =
             |server: &Server| !server.is_removed.get() && server.health.passes_checks() && tries.allow(server);
         let mut own = pins.iter().rev().filter(|pin| pin.upstream == self.index && pin.client == request.client.ip);
@@ -64,7 +72,8 @@ impl Upstream {
             head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(is_connection_auth);
         let is_private = logs_in || self.config.proxy_protocol.is_some();
         let pins: &Pins = if is_private { affinity.get_or_default() } else { affinity.get() }?;
-        let mut pins = pins.0.borrow_mut();
+        pins.has_login.set(pins.has_login.get() || logs_in);
+        let mut pins = pins.all.borrow_mut();
         match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {
             Some(pin) => (is_private || !pin.pool.is_empty()).then(|| Rc::clone(&pin.pool)),
             None if is_private => {
@@ -87,7 +96,8 @@ impl Upstream {
 
 /// Whether the app may know the request's user from its connection, with no sign of that in the request.
 pub fn logs_in_connection(request: &Request) -> bool {
-    request.client.affinity.get::<Pins>().is_some() || request.fields.all(Name::Authorization).any(is_connection_auth)
+    request.client.affinity.get::<Pins>().is_some_and(|pins| pins.has_login.get())
+        || request.fields.all(Name::Authorization).any(is_connection_auth)
 }
 
 /// Whether the credentials authenticate the connection. Only prefixes are compared, since a lenient server may need no

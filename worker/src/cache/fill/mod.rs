@@ -96,7 +96,8 @@ pub struct Fill {
     pub was_complete: Cell<bool>,
     /// Whether a second request has used the response, which protects it from eviction as any hit does.
     pub has_hit: Cell<bool>,
-    has_ended: Cell<bool>,
+    /// Whether the response has been stored or given up.
+    pub has_ended: Cell<bool>,
     /// Notified of an interim response, of the answer, and of the end.
     pub changed: Event,
 }
