@@ -221,7 +221,11 @@ impl Cursor {
                     reply.abandoned().await;
                     Err(TransferError::abandoned())
                 };
-                future::or(async { Ok(more.await) }, abandoned).await?;
+                let grown = async {
+                    more.await;
+                    Ok(())
+                };
+                future::or(grown, abandoned).await?;
             }
             let end = if let Some((start, bytes)) = self.chunk() {
                 let end = part.end.min(start + bytes.len() as u64);
