@@ -140,7 +140,8 @@ fn nginx(workload: &Workload) -> String {
     );
     let quic = only_if(
         workload.protocol == Protocol::Http3,
-        "listen 127.0.0.1:$LISTEN quic reuseport rcvbuf=4m sndbuf=4m; quic_gso on;",
+        // With the default buffer of 64k, a large file costs nginx a quarter more. A larger one than this gains nothing.
+        "listen 127.0.0.1:$LISTEN quic reuseport rcvbuf=4m sndbuf=4m; quic_gso on; http3_stream_buffer_size 256k;",
     );
     let cache = match (workload.cache, workload.proxy) {
         (false, _) => "",
