@@ -107,7 +107,8 @@ fn the_sockets_of_exited_workers_are_used_again() {
         std::fs::read_to_string("/proc/net/udp").unwrap().matches(&address).count()
     };
     // The master may reap a worker a moment after it is gone, and then needs a third bank.
-    assert!((0..6).map(|_| sockets_after_reload()).last().unwrap() <= 6);
+    let counts = [(); 6].map(|()| sockets_after_reload());
+    assert!(counts[5] <= 6, "{counts:?}");
 }
 
 #[test]

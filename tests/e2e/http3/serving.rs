@@ -21,6 +21,33 @@ fn files_are_served_whole_in_ranges_and_on_conditions() {
 }
 
 #[test]
+fn responses_that_share_a_files_frames_get_their_own_ranges_and_versions() {
+    const SIZE: usize = 1_500_000;
+    let contents = noise(3 * SIZE);
+    let [a, b, new_a] = [0, 1, 2].map(|n| &contents[n * SIZE..][..SIZE]);
+    let server = serving_files(setup().file("www/a", a).file("www/b", b), "");
+    // Frames are shared only of files whose last write is some time ago, and on connections that are past slow start.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    let config = CA.client().quic(|transport| _ = transport.stream_receive_window(300_000_u32.into()));
+    let mut clients = [(); 2].map(|()| H3Conn::connect(&config, &server.address(), "localhost").unwrap());
+    clients.iter_mut().for_each(|client| assert!(client.get("/b").body == b));
+    let [holder, client] = &mut clients;
+    // Each of these stops at its flow-control window, where the server holds a frame for it.
+    let held =
+        [0, 65_531, 200_000].map(|start| (start, holder.open("GET /a", &[&format!("Range: bytes={start}-")], true)));
+    assert!(client.get("/a").body == a && client.get("/b").body == b);
+    assert!(client.ask("GET /a", &["Range: bytes=131062-393185"], "").body == a[131_062..=393_185]);
+
+    std::fs::rename(server.write("www/next", new_a), server.path("www/a")).unwrap();
+    crate::harness::wait_until("the new version", || {
+        let body = client.get("/a").body;
+        assert!(body == a || body == new_a, "a response mixes two versions");
+        body == new_a
+    });
+    held.into_iter().for_each(|(start, stream)| assert!(holder.read_response(stream).body == a[start..]));
+}
+
+#[test]
 fn a_connection_carries_many_more_requests_than_it_may_have_open() {
     let server = serving_files(setup(), "");
     let mut client = connect(&server);

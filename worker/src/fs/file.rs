@@ -58,6 +58,8 @@ struct Shared {
 /// The version of the file that its readers expect.
 #[derive(Debug)]
 struct ExpectedVersion {
+    /// A number that no other version in this process has.
+    serial: u64,
     /// Where the file was opened.
     path: PathBuf,
     meta: FileMeta,
@@ -82,7 +84,9 @@ impl File {
         is_settled: bool,
         digest: Digest,
     ) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
         let expected = Some(ExpectedVersion {
+            serial: OPENED.fetch_add(1, Relaxed),
             path,
             meta,
             is_settled,
@@ -126,6 +130,13 @@ impl File {
             expected.seen.store(turn, Relaxed);
         }
         is_unchanged
+    }
+
+    /// Returns a number for the file's contents, if nothing has changed them since it was opened. Bytes that were read
+    /// under the same number may stand in for a read, except for a response's last, whose read checks the file once more.
+    pub fn content_id(&self) -> Option<u64> {
+        let expected = self.shared.expected.as_ref()?;
+        (expected.is_settled && !self.is_recently_written() && self.is_unchanged()).then_some(expected.serial)
     }
 
     pub fn expect_writes(&self, until: Time) {

@@ -6,6 +6,7 @@
 mod codec;
 mod control_sender;
 mod driver;
+mod file_frames;
 mod scheduler;
 mod session;
 mod sink;

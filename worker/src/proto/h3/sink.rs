@@ -1,6 +1,7 @@
 //! Sends a response over HTTP/3. Its frames are gathered into chunks, which QUIC keeps until they are acknowledged.
 
 use std::{
+    borrow::Borrow,
     future::poll_fn,
     mem, slice,
     task::{Poll, ready},
@@ -11,23 +12,24 @@ use bytes::Bytes;
 use quinn_proto::WriteError;
 
 use super::{
-    H3Stream,
-    frame::{kind, write_frame},
+    H3Stream, file_frames,
+    frame::{DATA_HEADER, kind, write_frame},
     response,
     scheduler::{Rank, transport_priority},
 };
 use crate::{
     fs::Extent,
     message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
-    proto::mux::Priority,
+    proto::{
+        mux::Priority,
+        quic::{CHUNK, Chunk},
+    },
     runtime::{self, Buffer, Time},
 };
 
 /// The bytes that a stalled stream must send to restart its send timeout. Otherwise a peer could keep the stream alive
 /// by opening its window one byte at a time.
 const REAL_PROGRESS: usize = 1 << 10;
-/// The length of the header that `write_frame` gives a DATA frame.
-const DATA_HEADER: usize = 5;
 /// A body of up to this size shares the allocation of its head.
 const SMALL_BODY: u64 = 4 << 10;
 
@@ -39,8 +41,10 @@ pub struct H3Sink<'a> {
     rank: Option<Rank>,
     /// The frames of the next chunk.
     frames: Vec<u8>,
-    /// The rest of a chunk that flow control holds back, and the memory of that chunk.
+    /// The rest of a chunk that QUIC has not taken yet, and the memory of that chunk.
     unsent: Bytes,
+    unsent_memory: usize,
+    /// The memory that the scheduler has been told waits for flow control.
     blocked: usize,
     /// How much of the declared length is still to be sent.
     left: Option<u64>,
@@ -51,9 +55,19 @@ pub struct H3Sink<'a> {
 
 impl<'a> H3Sink<'a> {
     pub fn new(stream: &'a H3Stream, priority: Priority) -> Self {
-        let (rank, frames, unsent, blocked, left, timeout, stall) = Default::default();
-        let mut sink =
-            Self { stream, priority: Priority::UNSIGNALLED, rank, frames, unsent, blocked, left, timeout, stall };
+        let (rank, frames, unsent, unsent_memory, blocked, left, timeout, stall) = Default::default();
+        let mut sink = Self {
+            stream,
+            priority: Priority::UNSIGNALLED,
+            rank,
+            frames,
+            unsent,
+            unsent_memory,
+            blocked,
+            left,
+            timeout,
+            stall,
+        };
         sink.set_priority(priority);
         sink
     }
@@ -86,7 +100,8 @@ impl<'a> H3Sink<'a> {
 
     fn poll_bytes(&mut self, bytes: &mut &[u8]) -> Poll<TransferResult> {
         while !bytes.is_empty() {
-            let room = ready!(self.poll_room(bytes.len() as u64))?;
+            let size = ready!(self.poll_turn())?;
+            let room = self.make_room(size, bytes.len() as u64);
             let (payload, rest) = bytes.split_at(room);
             write_frame(&mut self.frames, kind::DATA, |out| out.extend_from_slice(payload));
             *bytes = rest;
@@ -99,12 +114,21 @@ impl<'a> H3Sink<'a> {
     async fn send_file(&mut self, mut extent: Extent) -> TransferResult {
         while extent.length > 0 {
             poll_fn(|_| runtime::poll_budget()).await;
-            let room = poll_fn(|_| self.poll_room(extent.length)).await?;
-            let start = self.frames.len();
-            if write_frame(&mut self.frames, kind::DATA, |out| extent.try_read(out, room)) == 0 {
-                self.frames.truncate(start);
-                self.frames.shrink_to_fit();
-                Box::pin(self.send_cold(&mut extent, room)).await?;
+            let size = poll_fn(|_| self.poll_turn()).await?;
+            let memory = &self.stream.session.quic.send_memory;
+            if size == CHUNK
+                && self.frames.is_empty()
+                && let Some(frame) = file_frames::take(&mut extent, memory)
+            {
+                self.set_unsent(frame);
+            } else {
+                let room = self.make_room(size, file_frames::until_boundary(&extent));
+                let start = self.frames.len();
+                if write_frame(&mut self.frames, kind::DATA, |out| extent.try_read(out, room)) == 0 {
+                    self.frames.truncate(start);
+                    self.frames.shrink_to_fit();
+                    Box::pin(self.send_cold(&mut extent, room)).await?;
+                }
             }
             self.flush().await?;
         }
@@ -119,9 +143,9 @@ impl<'a> H3Sink<'a> {
         poll_fn(|_| self.poll_bytes(&mut rest)).await
     }
 
-    /// Waits for the stream's turn, and returns how many of `wanted` bytes the next chunk has been given room for.
+    /// Waits for the stream's turn, and returns the size that its next chunk may have. Nothing is `unsent` by then.
     #[inline]
-    fn poll_room(&mut self, wanted: u64) -> Poll<TransferResult<usize>> {
+    fn poll_turn(&mut self) -> Poll<TransferResult<usize>> {
         let H3Stream { session, id, .. } = self.stream;
         if !self.unsent.is_empty() {
             ready!(self.poll_flush())?;
@@ -143,24 +167,35 @@ impl<'a> H3Sink<'a> {
             };
         };
         self.rank = None;
+        Poll::Ready(Ok(size))
+    }
+
+    /// Reserves a DATA frame in a chunk of about `size`, and returns how many of `wanted` bytes it has room for.
+    #[inline]
+    fn make_room(&mut self, size: usize, wanted: u64) -> usize {
         let room = wanted.min(size.saturating_sub(self.frames.len() + DATA_HEADER).max(size / 2) as u64) as usize;
-        session.quic.send_memory.reserve(&mut self.frames, DATA_HEADER + room);
-        Poll::Ready(Ok(room))
+        self.stream.session.quic.send_memory.reserve(&mut self.frames, DATA_HEADER + room);
+        room
+    }
+
+    #[inline]
+    fn set_unsent(&mut self, chunk: impl Borrow<Chunk> + Send + 'static) {
+        self.unsent_memory = chunk.borrow().capacity();
+        self.unsent = self.stream.session.quic.send_memory.count(chunk);
     }
 
     /// Passes all frames to QUIC, as flow control allows.
     fn poll_flush(&mut self) -> Poll<TransferResult> {
         let H3Stream { session, id, .. } = self.stream;
-        let mut size = self.blocked;
         while !self.unsent.is_empty() || !self.frames.is_empty() {
             if self.unsent.is_empty() {
-                size = self.frames.capacity();
-                self.unsent = session.quic.send_memory.count(mem::take(&mut self.frames));
+                let chunk = session.quic.send_memory.chunk(mem::take(&mut self.frames));
+                self.set_unsent(chunk);
             }
             let written = session.quic.protocol().send_stream(*id).write_chunks(slice::from_mut(&mut self.unsent));
             match written {
                 Ok(written) => self.note_sent(written.bytes),
-                Err(WriteError::Blocked) if !self.stream.is_cancelled() => return self.poll_timeout(size),
+                Err(WriteError::Blocked) if !self.stream.is_cancelled() => return self.poll_timeout(),
                 Err(_) => return Poll::Ready(Err(self.stream.error())),
             }
         }
@@ -168,11 +203,11 @@ impl<'a> H3Sink<'a> {
         Poll::Ready(Ok(()))
     }
 
-    /// Polls the send timeout, while flow control holds back a chunk of this size.
-    fn poll_timeout(&mut self, size: usize) -> Poll<TransferResult> {
+    /// Polls the send timeout, while flow control holds back a chunk.
+    fn poll_timeout(&mut self) -> Poll<TransferResult> {
         let session = &self.stream.session;
-        if self.blocked != size {
-            self.set_blocked(size);
+        if self.blocked != self.unsent_memory {
+            self.set_blocked(self.unsent_memory);
             session.quic.wake_driver();
         }
         let since = self.stall.get_or_insert((runtime::now(), 0)).0;

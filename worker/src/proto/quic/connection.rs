@@ -38,7 +38,7 @@ pub struct Connection {
     amplification: Cell<Option<AmplificationLimit>>,
     probe_credit: ProbeCredit,
     /// Packets that the socket had no room for.
-    unsent: Cell<Option<Box<(Transmit, Vec<u8>)>>>,
+    unsent: Cell<Option<Box<Unsent>>>,
     /// The deadline that was last given to the pacing timer.
     paced_until: Cell<Option<Instant>>,
     /// The payload of the datagrams since the driver's last turn, and the count of STREAM frames at that turn.
@@ -46,6 +46,9 @@ pub struct Connection {
     stream_frames: Cell<u64>,
     unread: Cell<usize>,
 }
+
+/// A batch of packets, and its bytes.
+struct Unsent(Transmit, Vec<u8>);
 
 impl Connection {
     pub(super) fn new(
@@ -153,10 +156,10 @@ impl Connection {
     /// Sends packets in GSO batches, as far as congestion control, the socket and the task's budget allow. Returns the
     /// time at which it stopped.
     fn transmit(&self) -> Instant {
-        if let Some(unsent) = self.unsent.take() {
-            if !self.send(&unsent.0, &unsent.1) {
-                return Instant::now();
-            }
+        if let Some(unsent) = self.unsent.take()
+            && !self.send(&unsent.0, &unsent.1)
+        {
+            return Instant::now();
         }
         let (mut protocol, mut output) = (self.protocol(), self.endpoint.output.borrow_mut());
         let mut now = Instant::now();
@@ -179,7 +182,7 @@ impl Connection {
     /// Returns false if the socket is full. The packets are then kept, and the driver is woken for another try.
     fn send(&self, transmit: &Transmit, bytes: &[u8]) -> bool {
         if self.endpoint.send(transmit, bytes).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-            self.unsent.set(Some(Box::new((Transmit { ..*transmit }, bytes.to_vec()))));
+            self.unsent.set(Some(Box::new(Unsent(Transmit { ..*transmit }, bytes.to_vec()))));
             _ = runtime::poll_until(runtime::now() + SEND_RETRY);
             return false;
         }

@@ -16,4 +16,4 @@ pub use attempt::Attempt;
 pub use config::{Limits, MAX_STREAMS};
 pub use connection::Connection;
 pub use endpoint::Endpoint;
-pub use send_memory::{CHUNK, SendMemory};
+pub use send_memory::{CHUNK, Chunk, SendMemory};

@@ -3,6 +3,7 @@
 //! quinn does not report that figure, but it drops each chunk once all of it is acknowledged. So chunks count themselves.
 
 use std::{
+    borrow::Borrow,
     mem,
     sync::{
         Arc, Mutex, PoisonError,
@@ -27,8 +28,14 @@ pub struct SendMemory {
     has_released: AtomicBool,
 }
 
-/// A chunk that is counted until it is dropped.
-struct Counted(Vec<u8>, Arc<SendMemory>);
+/// Bytes to send, whose memory goes back to the pool once they are dropped.
+pub struct Chunk {
+    bytes: Vec<u8>,
+    pool: &'static ChunkPool,
+}
+
+/// A chunk, or a share in one, that is counted until it is dropped.
+struct Counted<C: Borrow<Chunk>>(C, Arc<SendMemory>);
 
 impl SendMemory {
     pub(super) fn new(pool: &'static ChunkPool) -> Arc<Self> {
@@ -45,9 +52,14 @@ impl SendMemory {
         chunk.extend_from_slice(&start);
     }
 
-    /// Turns a chunk into the form that quinn takes. Its capacity counts as held until the last part of it is dropped.
-    pub fn count(self: &Arc<Self>, chunk: Vec<u8>) -> Bytes {
-        self.held.fetch_add(chunk.capacity(), Ordering::Relaxed);
+    pub fn chunk(&self, bytes: Vec<u8>) -> Chunk {
+        Chunk { bytes, pool: self.pool }
+    }
+
+    /// Turns a chunk into the form that quinn takes. Its capacity counts as held until the last part of it is dropped. A
+    /// chunk that connections share counts in full for each.
+    pub fn count(self: &Arc<Self>, chunk: impl Borrow<Chunk> + Send + 'static) -> Bytes {
+        self.held.fetch_add(chunk.borrow().capacity(), Ordering::Relaxed);
         Bytes::from_owner(Counted(chunk, Arc::clone(self)))
     }
 
@@ -61,23 +73,34 @@ impl SendMemory {
     }
 }
 
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
+impl Chunk {
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
     }
 }
 
-impl Drop for Counted {
+impl Drop for Chunk {
     fn drop(&mut self) {
-        let Self(chunk, memory) = self;
-        memory.held.fetch_sub(chunk.capacity(), Ordering::Relaxed);
-        memory.has_released.store(true, Ordering::Relaxed);
-        if chunk.capacity() == CHUNK
-            && let mut pool = memory.pool.0.lock().unwrap_or_else(PoisonError::into_inner)
+        if self.capacity() == CHUNK
+            && let mut pool = self.pool.0.lock().unwrap_or_else(PoisonError::into_inner)
             && pool.len() < MAX_POOLED
         {
-            chunk.clear();
-            pool.push(mem::take(chunk));
+            self.bytes.clear();
+            pool.push(mem::take(&mut self.bytes));
         }
+    }
+}
+
+impl<C: Borrow<Chunk>> AsRef<[u8]> for Counted<C> {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.borrow().bytes
+    }
+}
+
+impl<C: Borrow<Chunk>> Drop for Counted<C> {
+    fn drop(&mut self) {
+        let Self(chunk, memory) = &*self;
+        memory.held.fetch_sub(chunk.borrow().capacity(), Ordering::Relaxed);
+        memory.has_released.store(true, Ordering::Relaxed);
     }
 }

@@ -73,6 +73,9 @@ pub fn write_varint(out: &mut Vec<u8>, value: u64) {
     }
 }
 
+/// The length of the header that `write_frame` gives a DATA frame.
+pub const DATA_HEADER: usize = 5;
+
 /// Writes a frame whose payload `write` appends, which must stay below 1 GiB. The length always takes four bytes, so
 /// that it can be filled in afterwards.
 #[inline]

@@ -19,7 +19,6 @@ const UNDECODABLE: ConnectionError =
 const WRONG_LENGTH: RequestStreamError = RequestStreamError::Malformed("the body does not match its Content-Length");
 
 /// The next thing that a request stream has carried.
-#[expect(clippy::large_enum_variant, reason = "boxing the head would cost each request an allocation")]
 pub enum RequestEvent<'a> {
     Head(HeadBuilder),
     /// A non-empty part of the body.
