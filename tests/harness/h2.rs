@@ -185,8 +185,13 @@ impl H2Conn {
     /// Opens `count` streams and resets them: in the same write if `at_once`, or else after the peer has read their
     /// heads. Returns false if the peer closes.
     pub fn open_and_reset(&mut self, count: usize, at_once: bool) -> bool {
+        self.open_and_reset_with(count, &[], at_once)
+    }
+
+    /// Like [`H2Conn::open_and_reset`], with more fields in each head.
+    pub fn open_and_reset_with(&mut self, count: usize, fields: &[&str], at_once: bool) -> bool {
         let streams: Vec<_> = (0..count).map(|_| self.new_stream()).collect();
-        let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", &[]), false);
+        let head = |&stream: &u32| head_frames(stream, &request_fields("POST /", fields), false);
         let reset = |&stream: &u32| frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes());
         if at_once {
             self.send(streams.iter().flat_map(|stream| [head(stream), reset(stream)].concat()).collect::<Vec<_>>());

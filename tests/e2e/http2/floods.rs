@@ -2,9 +2,9 @@
 
 use std::{iter, thread, time::Duration};
 
-use super::{beside_a_normal_client, connect, serving};
+use super::{OK, beside_a_normal_client, connect, serving};
 use crate::harness::{
-    App, Server,
+    App, Server, Setup,
     h2::{Event, H2Conn, code::*, frame, head_frames, request_fields},
 };
 
@@ -154,11 +154,17 @@ fn streams_past_the_limit_are_refused_and_still_leave_tables_and_windows_in_step
 
 #[test]
 fn handlers_that_outlive_their_streams_count_until_they_end() {
-    let app = App::listen();
-    let server = serving(&app, "forward_auth.url = 'http://$APP/'");
+    // A reset does not end the check of a password, and this one takes longer than the test.
+    let setup = Setup::new().file("users", format!("a:$2y$17${}\n", ".".repeat(53)));
+    let guarded = "[[site.route]]\nrespond = 200\nbasic_auth.file = 'users'";
+    let server = setup.start(&format!("[server]\ntrusted_proxies = '127.0.0.1'\n{OK}{guarded}"));
     beside_a_normal_client(&server, 16, || {
         let mut client = connect(&server);
-        assert!((0..4).all(|_| client.open_and_reset(100, false)));
+        // Each batch has an address of its own, since only so many checks of one client may wait.
+        for batch in 0..4 {
+            let fields = ["authorization: Basic YTpi", &format!("x-forwarded-for: 10.0.0.{batch}")];
+            assert!(client.open_and_reset_with(100, &fields, false));
+        }
         assert_eq!(count_resets(&client, REFUSED_STREAM), 400 - 256);
     });
 }
