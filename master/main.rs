@@ -48,6 +48,8 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    sys::use_only_builtin_name_services();
     match execute(Cli::parse().command) {
         Ok(code) => code,
         Err(error) => {

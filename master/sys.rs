@@ -108,3 +108,18 @@ pub fn is_open_for_writing(file: File) -> bool {
     // A writer that comes during the lease raises a signal. SIGIO would end the master, but SIGURG is ignored.
     set(F_SETSIG, libc::SIGURG).and_then(|_| set(libc::F_SETLEASE, libc::F_RDLCK)) == Err(Errno::EAGAIN)
 }
+
+/// Makes glibc look up users, groups and hosts only in the sources that are built into it. A static binary would
+/// otherwise load the machine's NSS modules, which need the very version of glibc that it was linked with.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub fn use_only_builtin_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+    }
+    for (database, services) in
+        [(c"passwd", c"files"), (c"group", c"files"), (c"initgroups", c"files"), (c"hosts", c"files dns")]
+    {
+        // SAFETY: both strings are static and end in NUL, and no other thread is in a lookup.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
