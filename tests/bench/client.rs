@@ -105,14 +105,15 @@ impl Client {
     }
 }
 
-/// A minimal HTTP/2 client that fetches one body of up to 64 KiB.
+/// A minimal HTTP/2 client that fetches one body of up to 16 MiB.
 fn get_by_http2(conn: &mut Conn<impl Read + Write>, target: &str) -> Result<Vec<u8>> {
     // RFC 7541, appendix A: GET, https, then :authority and :path with literal values.
     let fields = [b"\x82\x87\x01\x09localhost\x04", &[target.len() as u8][..], target.as_bytes()].concat();
     let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-    conn.try_send(
-        [preface, frame(SETTINGS, 0, 0, &[]), frame(HEADERS, END_STREAM | END_HEADERS, 1, &fields)].concat(),
-    )?;
+    let window = (16_u32 << 20).to_be_bytes();
+    let settings = frame(SETTINGS, 0, 0, &[&INITIAL_WINDOW_SIZE.to_be_bytes()[..], &window].concat());
+    let head = frame(HEADERS, END_STREAM | END_HEADERS, 1, &fields);
+    conn.try_send([preface, settings, frame(WINDOW_UPDATE, 0, 0, &window), head].concat())?;
     let mut body = Vec::new();
     loop {
         let head = conn.read_bytes(9);

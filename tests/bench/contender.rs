@@ -6,6 +6,7 @@ use clap::ValueEnum;
 
 use crate::{
     harness::BINARY,
+    realistic::{APP_HEADERS, app_body},
     sites,
     workload::{Kind, Protocol, Workload},
 };
@@ -111,6 +112,7 @@ fn turnpike(workload: &Workload) -> String {
         (true, true) => "proxy = '127.0.0.1:$ORIGIN'\ncache = true",
         (true, false) => "proxy = '127.0.0.1:$ORIGIN'",
         (false, true) => "root = 'www'\ncache_control = 'max-age=3600'",
+        (false, false) if workload.is_app() => &turnpike_app(),
         (false, false) => "root = 'www'",
     };
     let store = only_if(workload.cache, "cache_dir = '$OWN.cache'\ncache_size = '1000GiB'\n");
@@ -122,6 +124,18 @@ fn turnpike(workload: &Workload) -> String {
     let server = format!("workers = {}\ncontrol_socket = '$OWN.sock'\nkeepalive_timeout = '1h'", workload.workers);
     let http3 = only_if(workload.protocol == Protocol::Http3, "http3 = true\n");
     format!("[server]\n{http3}{store}{server}\n[log]\naccess = {access}\n{sites}")
+}
+
+fn turnpike_app() -> String {
+    let line = |(name, value): (&str, &str)| {
+        format!("response_headers.{name} = {:?}\n", value.replace("$request_id", "{request_id}"))
+    };
+    format!("{}respond = {{ status = 200, body = '{}' }}", APP_HEADERS.map(line).concat(), app_body())
+}
+
+fn nginx_app() -> String {
+    let headers = APP_HEADERS.map(|(name, value)| format!("add_header {name} {value:?};")).concat();
+    format!("location / {{ {headers} return 200 '{}'; }}", app_body())
 }
 
 fn nginx(workload: &Workload) -> String {
@@ -155,6 +169,8 @@ fn nginx(workload: &Workload) -> String {
            proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
            proxy_buffer_size 64k; proxy_buffers 8 64k; proxy_max_temp_file_size 0;
          }"
+    } else if workload.is_app() {
+        &nginx_app()
     } else {
         // Small files cost less without sendfile, and large ones with it.
         "root $DIR/www; location / { } location ~ bin$ { sendfile on; tcp_nopush on; }"

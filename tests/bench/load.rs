@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::{
     client::Client,
     harness::TlsConn,
+    realistic::{assets, browser_headers},
     rig::Rig,
     workload::{Kind, MANY, SITES, Workload},
 };
@@ -78,6 +79,7 @@ pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> R
         Kind::ManySites => &scatter(SITES, "wrk.path, { Host = 'site' .. n .. '.test' }"),
         Kind::ManyEntries(count) => &QUERIES.replace("COUNT", &count.to_string()),
         Kind::WordPress => "wrk.headers['Host'] = 'example.com'",
+        Kind::Post => "wrk.method, wrk.body = 'POST', string.rep('x', 2048)",
         Kind::Close => "wrk.headers['Connection'] = 'close'",
         _ => "",
     };
@@ -85,7 +87,7 @@ pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> R
     let mut wrk = Command::new("wrk");
     // wrk counts a slow answer as a failure, so its timeout is longer than any round.
     wrk.args(["-t1", "--timeout=20s", &format!("-c{CONNECTIONS}"), &format!("-d{}s", length.as_secs())]);
-    wrk.arg("-s").arg(script).arg(format!("http://{address}/{}", workload.file));
+    wrk.args(header_options(workload)).arg("-s").arg(script).arg(format!("http://{address}/{}", workload.file));
     let output = wrk.output().context("cannot run wrk")?;
     ensure!(output.status.success(), "wrk failed: {}", String::from_utf8_lossy(&output.stderr));
 
@@ -94,6 +96,11 @@ pub fn wrk(rig: &Rig, workload: &Workload, address: &str, length: Duration) -> R
     let numbers: Vec<_> = last_line.split('\t').map_while(|number| number.parse().ok()).collect();
     let [requests, failures, length, p99] = numbers.try_into().ok().with_context(|| format!("wrk said: {report}"))?;
     Ok(LoadResult { requests, failures, length: Duration::from_micros(length), p99: Some(Duration::from_micros(p99)) })
+}
+
+/// The options that make wrk or h2load send the workload's headers.
+fn header_options(workload: &Workload) -> impl Iterator<Item = String> {
+    browser_headers().filter(|_| workload.browser).flat_map(|line| ["-H".to_owned(), line])
 }
 
 /// The exit status of `timeout` when it has killed its command.
@@ -113,9 +120,15 @@ impl H2load {
         let seconds = length.as_secs();
         // h2load never ends if a handshake outlasts its run.
         let mut h2load = Command::new("timeout");
-        h2load.args(["--foreground", &(seconds * 2 + 5).to_string(), "h2load", "-c16", "-m8"]);
+        h2load.args(["--foreground", &(seconds * 2 + 5).to_string(), "h2load", "-c16"]);
+        // Many large downloads at once would leave much of a round's work unfinished, and so uncounted.
+        h2load.arg(if workload.file == "1m.bin" { "-m1" } else { "-m8" }).args(header_options(workload));
         h2load.args([format!("--warm-up-time={}ms", length.as_millis() / 2), format!("-D{seconds}")]);
-        h2load.arg(format!("https://{address}/{}", workload.file)).stdout(Stdio::piped());
+        let files = match workload.kind {
+            Kind::Assets => assets().map(|(name, _)| name).collect(),
+            _ => vec![workload.file.to_owned()],
+        };
+        h2load.args(files.iter().map(|file| format!("https://{address}/{file}"))).stdout(Stdio::piped());
         let mut child = h2load.spawn().context("cannot run h2load")?;
         let (mut output, mut report) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         while !report.contains("Main benchmark duration is started") {

@@ -14,6 +14,7 @@ mod idle;
 mod load;
 mod paced;
 mod race;
+mod realistic;
 mod rig;
 mod round;
 mod scale;
@@ -98,7 +99,7 @@ fn main() -> Result<()> {
             }
         };
         match workload.kind {
-            Kind::KeepAlive | Kind::ManyFiles | Kind::Close | Kind::Handshake => {
+            Kind::KeepAlive | Kind::ManyFiles | Kind::Assets | Kind::Post | Kind::Close | Kind::Handshake => {
                 table(race::HEADING);
                 failures += race::run(&rig, workload, &contenders, rounds)?;
             }

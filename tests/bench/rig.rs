@@ -17,6 +17,7 @@ use rustls::pki_types::CertificateDer;
 use crate::{
     contender::Contender,
     harness::{Conn, Group, Process, Setup, Signal, free_port, noise, wait_for},
+    realistic::{APP_PAGE, app_body, assets},
     workload::{MANY, Workload},
 };
 
@@ -42,6 +43,10 @@ impl Rig {
         for (name, kib) in [("1k.html", 1), ("16k.html", 16), ("100k.bin", 100), ("1m.bin", 1024)] {
             files.write(&format!("www/{name}"), noise(kib << 10));
         }
+        for (name, size) in assets() {
+            files.write(&format!("www/{name}"), noise(size));
+        }
+        files.write(&format!("www/{APP_PAGE}"), app_body());
         for n in 0..MANY {
             files.write(&format!("www/{n}.html"), noise(512 + n * 7 % 8192));
         }

@@ -1,6 +1,9 @@
 //! The workloads that the benchmark measures.
 
-use crate::contender::Contender::{self, Caddy, H2o, Haproxy, Lighttpd, Nginx, NginxH3};
+use crate::{
+    contender::Contender::{self, Caddy, H2o, Haproxy, Lighttpd, Nginx, NginxH3},
+    realistic::APP_PAGE,
+};
 
 /// How many files `static-many` goes through.
 pub const MANY: usize = 5000;
@@ -26,6 +29,8 @@ pub struct Workload {
     pub stream: bool,
     /// Whether each request is written to an access log.
     pub log: bool,
+    /// Whether requests have a browser's headers.
+    pub browser: bool,
     /// The number of Turnpike's workers. The other servers always have one.
     pub workers: usize,
     pub peers: &'static [Contender],
@@ -38,6 +43,10 @@ pub enum Kind {
     KeepAlive,
     /// Ask for [`MANY`] small files in turn.
     ManyFiles,
+    /// Ask for the assets of one page in turn.
+    Assets,
+    /// Send a form of 2 KiB with each request.
+    Post,
     /// Ask [`SITES`] hosts for the file in turn.
     ManySites,
     /// Ask for the file under this many queries, each of which is in the response cache.
@@ -76,6 +85,7 @@ const STATIC: Workload = Workload {
     cache: false,
     stream: false,
     log: false,
+    browser: false,
     workers: 1,
     peers: &[Nginx, H2o, Lighttpd],
 };
@@ -83,6 +93,8 @@ const PROXY: Workload = Workload { name: "proxy-1k", proxy: true, peers: &[Nginx
 const CACHE: Workload = Workload { name: "cache-1k", cache: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TCP: Workload = Workload { name: "tcp-1k", stream: true, peers: &[Nginx, Haproxy], ..PROXY };
 const TLS: Workload = Workload { name: "tls-1k", protocol: Protocol::Tls, peers: &[Nginx, H2o], ..STATIC };
+const HTTP2: Workload = Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS };
+const APP: Workload = Workload { name: "app-h1", file: APP_PAGE, log: true, browser: true, ..PROXY };
 const HTTP3: Workload = Workload { name: "h3-1k", protocol: Protocol::Http3, peers: &[NginxH3, Caddy], ..STATIC };
 
 pub const WORKLOADS: &[Workload] = &[
@@ -100,9 +112,15 @@ pub const WORKLOADS: &[Workload] = &[
     TCP,
     Workload { name: "tcp-1m", file: "1m.bin", ..TCP },
     TLS,
+    Workload { name: "tls-1m", file: "1m.bin", ..TLS },
     Workload { name: "tls-handshake", kind: Kind::Handshake, ..TLS },
-    Workload { name: "h2-1k", protocol: Protocol::Http2, ..TLS },
+    HTTP2,
+    Workload { name: "h2-1m", file: "1m.bin", ..HTTP2 },
     Workload { name: "h2-proxy-1k", protocol: Protocol::Http2, ..PROXY },
+    Workload { name: "site-h2", kind: Kind::Assets, log: true, browser: true, ..HTTP2 },
+    APP,
+    Workload { name: "app-post", kind: Kind::Post, ..APP },
+    Workload { name: "app-h2", protocol: Protocol::Http2, ..APP },
     HTTP3,
     Workload { name: "h3-1m", file: "1m.bin", ..HTTP3 },
     Workload { name: "h3-handshake", kind: Kind::Handshake, ..HTTP3 },
@@ -128,6 +146,11 @@ impl Workload {
     /// This workload with only one site.
     pub fn plain(&self) -> Self {
         Self { kind: Kind::KeepAlive, ..*self }
+    }
+
+    /// Whether this is the upstream of an `app-` workload, which makes its response instead of reading a file.
+    pub fn is_app(&self) -> bool {
+        self.file == APP_PAGE && !self.proxy
     }
 
     pub fn has_tls(&self) -> bool {
