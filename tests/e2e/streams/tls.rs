@@ -72,6 +72,7 @@ fn tls_goes_on_to_a_backend_whose_certificate_is_verified() {
     let accept = |name| {
         let socket = app.accept().into_stream();
         // A buffered read could take a part of the handshake with the header.
+        #[expect(clippy::unbuffered_bytes)]
         let header: Vec<_> = (&socket).bytes().map(Result::unwrap).take_while(|&byte| byte != b'\n').collect();
         assert!(header.starts_with(b"PROXY TCP4 "));
         let mut config = CA.issue(&[name]).server_config(None);
