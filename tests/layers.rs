@@ -89,8 +89,8 @@ const IMPORT: &str = "
     pattern:;
     value: pattern;
     table: value;
-    condition: pattern;
-    nginx: syntax pattern;
+    condition: pattern value;
+    nginx: syntax findings pattern;
     trace: syntax findings pattern value condition nginx;
     route: syntax findings pattern value table condition nginx trace;
     site: syntax findings pattern value table condition nginx trace route;

@@ -4,7 +4,13 @@ use std::{iter, rc::Rc};
 
 use ipnet::IpNet;
 
-use crate::pattern::{Clause, Pattern, Term, Witness, witness};
+use crate::{
+    pattern::{Clause, Pattern, Term, Witness, witness},
+    value::Value,
+};
+
+/// How many of the newest facts are tried for a quick answer. A location's own pattern is among them.
+const NEWEST: usize = 4;
 
 /// A text of the request that a route can match.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,8 +29,10 @@ pub enum Test {
     Client(Vec<IpNet>),
     /// A file with a fixed path exists.
     Exists(String),
-    /// The file that the request names exists. No matcher can say this, but a route with `root` and `try_next` can.
+    /// A file whose name depends on the request exists. No matcher can say this, but a route with `try_next` can if it
+    /// serves that file.
     RequestedFile {
+        name: Value,
         or_directory: bool,
     },
 }
@@ -61,6 +69,11 @@ impl Condition {
         }
     }
 
+    fn plainly_excludes(&self, other: &Self) -> bool {
+        let (Test::Text(subject, own), true) = (&self.test, self.holds && other.holds) else { return false };
+        other.pattern_for(subject).is_some_and(|pattern| own.plainly_excludes(pattern))
+    }
+
     fn term(&self, subject: &Subject) -> Option<Term<'_>> {
         Some(Term::new(self.pattern_for(subject)?, self.holds))
     }
@@ -74,6 +87,16 @@ struct Fact {
     /// At least one of these conditions holds.
     any_of: Vec<Condition>,
     older: Option<Facts>,
+}
+
+/// Frees the chain in a loop. It has a link for each location and `map` entry, which is too many to recurse on.
+impl Drop for Fact {
+    fn drop(&mut self) {
+        let mut older = self.older.take();
+        while let Some(mut fact) = older.and_then(|facts| Rc::into_inner(facts.0)) {
+            older = fact.older.take();
+        }
+    }
 }
 
 impl Facts {
@@ -95,6 +118,12 @@ impl Facts {
 
     /// Whether some request may meet all these conditions. Returns true if in doubt.
     pub fn allows(&self, conditions: &[Condition]) -> bool {
+        let is_excluded = |condition: &Condition| {
+            self.iter().take(NEWEST).any(|any_of| matches!(any_of, [known] if known.plainly_excludes(condition)))
+        };
+        if conditions.iter().any(is_excluded) {
+            return false;
+        }
         let facts = self.with(conditions);
         let subject_of = |condition: &Condition| match &condition.test {
             Test::Text(subject, _) => Some(subject.clone()),

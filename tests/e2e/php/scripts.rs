@@ -198,3 +198,19 @@ fn source_is_never_sent_on_any_route_of_the_site() {
         assert_eq!(server.get(&format!("{prefix}/php.js")).text(), "js");
     }
 }
+
+#[test]
+fn a_page_that_index_lists_first_takes_precedence_over_a_script() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "index = ['page.html', 'index.php']");
+    server.write("public/admin/page.html", "page");
+    assert_eq!(server.get("/admin/").text(), "page");
+    assert_runs(&server, &[("/", "/index.php", None)]);
+}
+
+#[test]
+fn try_files_without_an_index_leaves_directories_to_the_front_controller() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "try_files = '{path}'\nindex = false");
+    assert_runs(&server, &["/admin", "/admin/", "/docs/"].map(|target| (target, "/index.php", None)));
+}

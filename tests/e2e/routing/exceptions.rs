@@ -71,3 +71,12 @@ fn default_takes_unknown_hosts_unless_a_site_without_hosts_or_an_earlier_one_doe
     assert_eq!(["unknown.test", "plain.test", "second.test"].map(site_for), ["first", "plain", "second"]);
     assert_eq!(Conn::open(&other).get("/").text(), "nameless");
 }
+
+#[test]
+fn another_spelling_of_a_header_is_left_out_by_not_too() {
+    let app = App::listen().saying("app");
+    let routes = "[[site.route]]\nnot.header.X-Debug = '.'\nproxy = '$APP'\n[[site.route]]\nrespond = 403";
+    let server = Setup::new().var("APP", app.address()).start(routes);
+    let status = |header| server.ask("GET /", &[header], "").status;
+    assert_eq!(["X-Other: 1", "X-Debug: 1", "X_Debug: 1"].map(status), [200, 403, 403]);
+}

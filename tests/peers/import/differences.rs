@@ -32,6 +32,16 @@ pub struct Answer {
     body: String,
 }
 
+/// What nginx has shown of the index of the directory that a request names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Index {
+    Missing,
+    /// nginx has added the slash, and a rule for that URL has kept it from looking.
+    Unknown,
+    /// There is one, or the request names no directory.
+    Irrelevant,
+}
+
 impl Answer {
     pub fn of(request: &Request, response: &Message) -> Self {
         let mut answer = Self { status: response.status, ..Self::default() };
@@ -48,6 +58,7 @@ impl Answer {
                 if location.starts_with('/') { request.origin() } else { String::new() }
             ));
         }
+        answer.location.truncate(answer.location.trim_end_matches('?').len());
         let body = String::from_utf8_lossy(&response.body);
         if let Some(echo) = body.strip_prefix("app\n") {
             answer.app = echo
@@ -62,6 +73,16 @@ impl Answer {
             answer.body = body.into();
         }
         answer
+    }
+
+    pub fn adds_slash(&self, request: &Request) -> bool {
+        self.status == 301 && self.location.split('?').next().unwrap().ends_with('/') && !request.path().ends_with('/')
+    }
+
+    /// Whether this is the index page or script of the directory at `path`.
+    pub fn is_index_of(&self, path: &str) -> bool {
+        let is_script = self.app.get("script").is_some_and(|script| script.contains(path));
+        self.status == 200 && (is_script || self.body.starts_with("file ") && !self.body.ends_with(".php"))
     }
 
     /// Leaves out what may differ without being a difference in behaviour.
@@ -89,7 +110,8 @@ pub fn announcement(
     request: &Request,
     nginx: &Answer,
     ours: &Answer,
-    lacks_index: bool,
+    index: Index,
+    has_files: bool,
     is_guarded: impl Fn() -> bool,
 ) -> Option<&'static str> {
     let (path, sent) = (request.path(), nginx.body.strip_prefix("file ").unwrap_or_default());
@@ -105,7 +127,20 @@ pub fn announcement(
         (301, 308) if nginx.location.contains(&format!("{path}/")) || ours.location.contains(&format!("{path}/")) => {
             "add its slash"
         }
-        _ if lacks_index => "has no index",
+        _ if index == Index::Missing => "has no index",
+        (301, _) if index == Index::Unknown && ours.location.is_empty() && ours.body.is_empty() => "has no index",
+        (301, _) if nginx.location.contains('*') => "is a wildcard",
+        (301, 308)
+            if request.host == "unknown.test"
+                && !request.is_tls
+                && ours.location.starts_with("https://unknown.test/") =>
+        {
+            "keeps its own name"
+        }
+        (_, 404) if nginx.body.contains("Welcome to nginx") || nginx.status == 405 && !has_files => "own `html`",
+        (300..400, _) if Answer { location: decode(&ours.location.replace("%25", "%")), ..ours.clone() } == *nginx => {
+            "is percent-encoded"
+        }
         _ if sent_name.replace("/.well-known/", "/").contains("/.")
             || sent.contains(".ph")
             || sent.ends_with(".inc") =>
@@ -113,7 +148,7 @@ pub fn announcement(
             "Dot files and PHP source"
         }
         (405, _) | (_, 405) if request.method != "GET" && nginx.app.is_empty() => "other than GET",
-        _ if path.contains(".php/") && is_script(ours) && (is_script(nginx) || nginx.status == 404) => "with PATH_INFO",
+        _ if path.contains(".php/") && is_script(ours) && (is_script(nginx) || nginx.status >= 400) => "with PATH_INFO",
         _ if script.contains("/upload") => "named `upload`",
         (400.., 400..) if same_but_headers && nginx.headers.keys().all(|name| ours.headers.contains_key(name)) => {
             "with errors too"
@@ -124,11 +159,13 @@ pub fn announcement(
             "not the `fallback`"
         }
         (404, 200) if is_script(nginx) && is_script(ours) => "its own status is sent",
+        (400.., 400..) if same_but_headers && nginx.body.starts_with("file ") => "the route that failed",
+        (500, 200 | 404) if nginx.app.is_empty() && path.ends_with('/') => "leaves an empty path",
         (200, 204) if nginx.body.starts_with("GIF") => "not an image",
         (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => {
             "goes to the client"
         }
-        (_, 401 | 403 | 404 | 0) if is_guarded() => "A guard also covers",
+        (_, 401 | 403 | 404 | 0) if path.contains(".php/") || is_guarded() => "A guard also covers",
         _ => return None,
     })
 }

@@ -166,7 +166,7 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
     let words = ["try_files", "error_page", "rewrite"]
         .into_iter()
         .flat_map(|name| config.all(name).flat_map(|args| &args[1..]));
-    let named = words.filter_map(|word| word.split(['?', '$']).next()).map(|path| path.trim_end_matches('/'));
+    let named = words.filter_map(|word| word.split(['?', '$']).next()).filter(|path| !path.ends_with('/'));
     let mut files: Vec<_> =
         named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
     files.extend(["/index.php", "/a.txt", "/protected/a.txt"].map(String::from));

@@ -13,7 +13,7 @@ use fastrand::Rng;
 
 use super::{
     apps,
-    differences::{Answer, announcement},
+    differences::{Answer, Index, announcement},
     localize::Config,
     requests::{self, Request},
 };
@@ -61,7 +61,7 @@ impl Comparison {
         }
         let server = setup.start(&import.stdout);
         let is_balanced = config.all("server").filter(|args| !args.is_empty()).count() > config.all("upstream").count();
-        for (request, (mut nginx, lacks_index)) in requests.iter().zip(expected) {
+        for (request, (mut nginx, index)) in requests.iter().zip(expected) {
             let mut ours = send(request, &client);
             ours.align_with(&mut nginx, is_balanced);
             let is_guarded = || {
@@ -74,7 +74,9 @@ impl Comparison {
             }
             let shown =
                 format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "");
-            match announcement(request, &nginx, &ours, lacks_index, is_guarded).filter(|words| report.contains(words)) {
+            match announcement(request, &nginx, &ours, index, import.stdout.contains("\nroot = "), is_guarded)
+                .filter(|words| report.contains(words))
+            {
                 Some(words) => comparison.announced.entry(words).or_default().push(shown),
                 None if !is_complete && ours.status == 403 => {
                     comparison.announced.entry("refused").or_default().push(shown)
@@ -103,7 +105,7 @@ impl fmt::Display for Comparison {
 }
 
 /// Returns nginx's answer to each request, and whether it came to a directory with no index.
-fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, bool)> {
+fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, Index)> {
     let own = setup.fill("daemon off; master_process off; pid $DIR/nginx.pid; error_log $DIR/nginx.log;");
     let mut nginx = Group::spawn(
         Command::new("/usr/sbin/nginx").args(["-e", "/dev/null", "-g", &own, "-c"]).arg(setup.path("nginx.conf")),
@@ -117,8 +119,13 @@ fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(An
         let answer = send(request, client);
         // nginx adds the slash before it looks for an index.
         let with_slash = Request { target: format!("{}/", request.path()), ..request.clone() };
-        (answer.status == 301).then(|| send(&with_slash, client));
-        (answer, setup.read("nginx.log").contains("directory index of"))
+        let next = answer.adds_slash(request).then(|| send(&with_slash, client));
+        let index = match next {
+            _ if setup.read("nginx.log").contains("directory index of") => Index::Missing,
+            Some(next) if !next.is_index_of(&with_slash.target) => Index::Unknown,
+            _ => Index::Irrelevant,
+        };
+        (answer, index)
     };
     requests.iter().map(ask).collect()
 }

@@ -65,7 +65,7 @@ const NEEDLESS: &str = "
     ignore_invalid_headers underscores_in_headers merge_slashes recursive_error_pages etag if_modified_since max_ranges
     log_not_found log_subrequest rewrite_log uninitialized_variable_warn open_log_file_cache:1+
     open_file_cache:1+ open_file_cache_valid open_file_cache_min_uses open_file_cache_errors
-    resolver:1+ resolver_timeout real_ip_recursive zone:1-2 keepalive ntlm:0 auth_delay
+    resolver:1+ resolver_timeout real_ip_recursive zone:1-2 keepalive auth_delay
     autoindex_exact_size autoindex_localtime charset_types:1+ source_charset override_charset charset_map:2{
     gzip_buffers:2 gzip_comp_level gzip_disable:1+ gzip_http_version gzip_min_length gzip_proxied:1+ gzip_types:1+
     gzip_vary gunzip brotli_static brotli_types:1+ brotli_comp_level brotli_buffers:2 brotli_min_length brotli_window
@@ -83,7 +83,7 @@ const NEEDLESS: &str = "
     proxy_cache_convert_head proxy_half_close proxy_protocol_timeout preread_buffer_size preread_timeout
     grpc_buffer_size grpc_socket_keepalive grpc_pass_header grpc_ssl_server_name
     fastcgi_keep_conn fastcgi_pass_header fastcgi_force_ranges fastcgi_ignore_client_abort fastcgi_socket_keepalive
-    mp4:0 mp4_buffer_size mp4_max_buffer_size flv:0 sub_filter_once sub_filter_types:1+ sub_filter_last_modified
+    mp4_buffer_size mp4_max_buffer_size sub_filter_once sub_filter_types:1+ sub_filter_last_modified
 ";
 
 /// The needless directives that several modules have under their own prefix, such as `proxy_buffers`.
@@ -94,7 +94,7 @@ const NEEDLESS_ENDINGS: &str = "
 ";
 
 /// The directives with no equivalent that only change a response, by the start of their names.
-const MISSING: [(&str, &str); 13] = [
+const MISSING: [(&str, &str); 14] = [
     (
         "sub_filter subs_filter add_before_body add_after_body ssi xslt",
         "Turnpike does not change bodies; have the app do it",
@@ -102,6 +102,7 @@ const MISSING: [(&str, &str); 13] = [
     ("add_trailer", "have the app send the trailer"),
     ("autoindex_format fancyindex", "`listing` sends HTML, or JSON to a client that asks for it"),
     ("image_filter", "serve images from an app that resizes them"),
+    ("mp4 flv", "Turnpike sends the whole file and ignores `?start=`; players seek with ranges"),
     ("mirror", "Turnpike does not copy requests"),
     ("slice proxy_store", "`cache` stores whole responses"),
     ("proxy_cookie_flags", "have the app set the flags of its cookies"),

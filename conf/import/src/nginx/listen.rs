@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use super::Scope;
-use crate::syntax::{Directive, Error};
+use crate::{
+    findings::Problem,
+    syntax::{Directive, Error},
+};
 
 #[derive(Clone)]
 pub struct Listen<'a> {
@@ -27,6 +30,13 @@ impl<'a> Listen<'a> {
             Ok(Self { address, port, is_tls, line })
         });
         Ok(if server.own("listen").is_empty() { vec![implied] } else { lines.collect::<Result<_, _>>()? })
+    }
+
+    /// Returns the problem with a line that names a host, for which the loopback address stands in.
+    pub fn problem(&self) -> Option<Problem> {
+        let host = self.line.arg(0).split(':').next().filter(|host| !["localhost", "unix"].contains(host))?;
+        is_host_name(host)
+            .then(|| Problem::new(self.line, "`listen` takes no host name; put its address for 127.0.0.1"))
     }
 
     pub fn is_default(&self) -> bool {
@@ -53,8 +63,13 @@ fn address(text: &str) -> Option<(String, Option<u16>)> {
     let port = port.parse().ok().filter(|&port| port > 0)?;
     let address = match host {
         "*" | "0.0.0.0" | "[::]" => format!("{port}"),
-        "localhost" => format!("127.0.0.1:{port}"),
+        _ if is_host_name(host) => format!("127.0.0.1:{port}"),
         _ => host.trim_matches(['[', ']']).parse::<IpAddr>().map(|_| format!("{host}:{port}")).ok()?,
     };
     Some((address, Some(port)))
+}
+
+fn is_host_name(text: &str) -> bool {
+    text.contains(|each: char| each.is_ascii_alphabetic())
+        && text.chars().all(|each| each.is_ascii_alphanumeric() || "-_.".contains(each))
 }

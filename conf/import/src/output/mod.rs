@@ -4,9 +4,7 @@ mod report;
 mod toml;
 
 pub use self::{report::report, toml::toml};
-
-/// The width at which lines are broken, where they can be.
-const WIDTH: usize = 118;
+use crate::table::WIDTH;
 
 /// Breaks prose into lines. The first starts with `first`, and the others with `indent`.
 fn wrap(text: &str, first: &str, indent: &str) -> String {

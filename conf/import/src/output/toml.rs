@@ -1,26 +1,20 @@
-//! Prints tables as a person would write them: keys in the order of the manual, and inline tables where they fit.
+//! Prints the config, with its comments.
 
-use super::{WIDTH, report::advice, wrap};
+use super::{report::advice, wrap};
 use crate::{
     findings::Problem,
     site::{Document, Section},
-    table::{Item, Table},
+    table::key,
 };
-
-/// The keys that come first, in this order. The others follow by name.
-const ORDER: &str = "hosts default listen listen_tls udp tls https_redirect servers balance hash \
-    path prefix ext regex methods client not_client header query exists not strip_prefix rewrite use \
-    root try_files fallback proxy php front_controller entry_points try_next redirect respond status \
-    allow deny basic_auth forward_auth rate_limit concurrency_limit";
 
 pub fn toml(document: &Document) -> String {
     let mut blocks = vec![problems(&document.general_problems)];
     let named = [("server", &document.server), ("log", &document.log), ("defaults", &document.defaults)];
     blocks.extend(
-        named.iter().filter(|(_, table)| !table.0.is_empty()).map(|(name, table)| format!("[{name}]\n{}", keys(table))),
+        named.iter().filter(|(_, table)| !table.0.is_empty()).map(|(name, table)| format!("[{name}]\n{table}")),
     );
     for (kind, tables) in [("upstream", &document.upstreams), ("snippet", &document.snippets)] {
-        blocks.extend(tables.iter().map(|(name, table)| format!("[{kind}.{}]\n{}", key(name), keys(table))));
+        blocks.extend(tables.iter().map(|(name, table)| format!("[{kind}.{}]\n{table}", key(name))));
     }
     for site in &document.sites {
         blocks.push(section(if site.is_stream { "stream" } else { "site" }, &site.own));
@@ -32,7 +26,7 @@ pub fn toml(document: &Document) -> String {
 
 fn section(name: &str, section: &Section) -> String {
     let comments: String = section.comments.iter().map(|text| format!("# {text}\n")).collect();
-    format!("{comments}{}[[{name}]]\n{}", problems(&section.problems), keys(&section.keys))
+    format!("{comments}{}[[{name}]]\n{}", problems(&section.problems), section.keys)
 }
 
 fn problems(problems: &[Problem]) -> String {
@@ -40,80 +34,4 @@ fn problems(problems: &[Problem]) -> String {
         format!("# NOT TRANSLATED: {}: {}\n{}", it.position, it.directive, wrap(&advice(it), "#   ", "#   "))
     };
     problems.iter().map(comment).collect()
-}
-
-fn keys(table: &Table) -> String {
-    let mut entries: Vec<_> = table.0.iter().collect();
-    entries.sort_by_key(|((name, _), _)| ORDER.split(' ').position(|first| first == *name).unwrap_or(usize::MAX));
-    let mut text = String::new();
-    for group in entries.chunk_by(|a, b| a.0.0 == b.0.0) {
-        let item = match group {
-            [((_, field), item)] if field.is_empty() => (*item).clone(),
-            _ => Item::Inline(group.iter().map(|((_, field), item)| (field.clone(), (*item).clone())).collect()),
-        };
-        text += &assignment(group[0].0.0, &item);
-    }
-    text
-}
-
-/// Prints a key and its value, on several lines if one would be too long.
-fn assignment(name: &str, item: &Item) -> String {
-    let line = format!("{name} = {}\n", value(item));
-    match item {
-        _ if line.len() <= WIDTH => line,
-        Item::Inline(fields) if !name.contains('.') => {
-            fields.iter().map(|(field, item)| assignment(&format!("{name}.{}", key(field)), item)).collect()
-        }
-        Item::List(items) => {
-            let mut lines = Vec::<String>::new();
-            for item in items.iter().map(value) {
-                match lines.last_mut().filter(|line| line.len() + item.len() < WIDTH) {
-                    Some(line) => *line += &format!(" {item},"),
-                    None => lines.push(format!("    {item},")),
-                }
-            }
-            format!("{name} = [\n{}\n]\n", lines.join("\n"))
-        }
-        _ => line,
-    }
-}
-
-fn value(item: &Item) -> String {
-    match item {
-        Item::Bool(flag) => flag.to_string(),
-        Item::Number(number) => number.to_string(),
-        Item::Text(text) => string(text, text.contains(['"', '\\'])),
-        Item::Regex(text) => string(text, true),
-        Item::Template(_) => unreachable!("`placeholders::spell` has replaced every template"),
-        Item::List(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
-        Item::Inline(fields) => {
-            let fields: Vec<_> = fields.iter().map(|(name, item)| format!("{} = {}", key(name), value(item))).collect();
-            format!("{{ {} }}", fields.join(", "))
-        }
-    }
-}
-
-fn key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.chars().all(|each| each.is_ascii_alphanumeric() || "-_".contains(each));
-    if is_bare { name.into() } else { quoted(name) }
-}
-
-/// Prints a value's text. Turnpike would take `${` for an environment variable.
-fn string(text: &str, prefers_literal: bool) -> String {
-    let text = text.replace("${", "$${");
-    if prefers_literal && !text.contains(|each: char| each == '\'' || each.is_control()) {
-        format!("'{text}'")
-    } else {
-        quoted(&text)
-    }
-}
-
-fn quoted(text: &str) -> String {
-    let escape = |each: char| match each {
-        '"' | '\\' => format!("\\{each}"),
-        '\n' => r"\n".into(),
-        _ if each.is_control() => format!("\\u{:04X}", u32::from(each)),
-        _ => each.into(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }

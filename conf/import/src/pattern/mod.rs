@@ -34,6 +34,7 @@ pub enum Form {
 struct Compiled {
     form: Form,
     automaton: OnceCell<Option<Automaton>>,
+    needs_end: OnceCell<bool>,
 }
 
 impl Pattern {
@@ -69,6 +70,22 @@ impl Pattern {
         match (self.form(), self.automaton()) {
             (_, Some(automaton)) => automaton.accepts(automaton.run(automaton::START, text.as_bytes())),
             _ => self.captures(text).is_some(),
+        }
+    }
+
+    /// Whether a query after a path can spoil a match of that path, as it does for `^/a$`.
+    pub fn needs_end(&self) -> bool {
+        let spoiled = [Term::new(self, true), Term::new(self, false).around("", "?a=b")];
+        *self.0.needs_end.get_or_init(|| witness(&spoiled.map(|term| vec![term])) != Witness::None)
+    }
+
+    /// Whether the literal forms alone show that no text is in both sets.
+    pub fn plainly_excludes(&self, other: &Self) -> bool {
+        match (self.form(), other.form()) {
+            (Form::Exact(text), _) => !other.is_match(text),
+            (_, Form::Exact(text)) => !self.is_match(text),
+            (Form::Prefix(a), Form::Prefix(b)) => !a.starts_with(b) && !b.starts_with(a),
+            _ => false,
         }
     }
 
@@ -155,7 +172,7 @@ impl Pattern {
     }
 
     fn new(form: Form) -> Self {
-        Self(Rc::new(Compiled { form, automaton: OnceCell::new() }))
+        Self(Rc::new(Compiled { form, automaton: OnceCell::new(), needs_end: OnceCell::new() }))
     }
 
     fn syntax(&self) -> Option<Hir> {

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::{Pattern, escape, split_literal_start};
 
-/// The usual location for dot files, and the exception that it makes. The exception is stricter than the look-ahead,
-/// since it holds only at the start of a path.
-const DOT_FILES: [&str; 3] = [r"/\.(?!well-known", r"/\.", r"^/\.well-known(/[^./]|[^/])*/?$"];
+/// The start of the usual location for dot files.
+const DOT_FILES: &str = r"/\.(?!well-known";
+/// The paths that it leaves out, and those that it leaves out if a slash follows the name.
+const WELL_KNOWN: [&str; 2] = [r"^(/(\.well-known|[^./])[^/]*)*/?$", r"^/((\.well-known|[^./][^/]*)/)*([^./][^/]*)?$"];
 
 /// A PCRE pattern in Turnpike's terms.
 #[derive(Debug, Clone)]
@@ -29,10 +30,11 @@ impl Pcre {
         let exact = || match &scan.look_arounds[..] {
             _ if !scan.is_exact => None,
             [] => Some((regex(&scan.text)?, None)),
-            [_] if let Some(end) = scan.text.strip_prefix(DOT_FILES[0])
+            [_] if let Some(end) = scan.text.strip_prefix(DOT_FILES)
                 && matches!(end.trim_start_matches('/'), ")" | ").*" | ").*$") =>
             {
-                Some((Pattern::builtin(DOT_FILES[1]), Some((Pattern::builtin(DOT_FILES[2]), false))))
+                let left_out = regex(WELL_KNOWN[usize::from(end.starts_with('/'))])?;
+                Some((Pattern::builtin(r"/\."), Some((left_out, false))))
             }
             [only] => {
                 let (before, after) = (&scan.text[..only.start], &scan.text[only.end..]);

@@ -135,14 +135,12 @@ fn each_has<'a>(
 fn alphabet(terms: &[&Running]) -> Vec<u8> {
     let mut groups = [0_usize; 256];
     for term in terms {
-        let mut splits = vec![Vec::new(); 256];
-        let mut count = 0;
+        let mut splits = Vec::new();
         for (group, &class) in groups.iter_mut().zip(&term.automaton.classes) {
-            let known = splits[*group].iter().find(|(own, _)| *own == class).map(|&(_, number)| number);
-            *group = known.unwrap_or_else(|| {
-                splits[*group].push((class, count));
-                count += 1;
-                count - 1
+            let split = (*group, class);
+            *group = splits.iter().position(|&known| known == split).unwrap_or_else(|| {
+                splits.push(split);
+                splits.len() - 1
             });
         }
     }

@@ -45,10 +45,10 @@ pub(super) fn add(trace: &mut Trace, keys: &mut Table, module: &str) {
     let [lifetime, stale] = [lifetime, stale].map(|time| time.map(|time| units::time_text(time).into()));
     let cookies = (!cookies.is_empty()).then(|| Item::list(cookies));
     if lifetime.is_some() {
-        trace
-            .server
-            .notes
-            .add("`cache.lifetime` does not apply to requests with a cookie, unless `bypass_cookies` is set.");
+        trace.server.notes.add(
+            "`cache.lifetime` is the time for status 200, and holds for all that may be cached. It does not apply to \
+                 requests with a cookie, unless `bypass_cookies` is set.",
+        );
     }
     match Item::inline([("lifetime", lifetime), ("stale", stale), ("bypass_cookies", cookies), ("key", key)]) {
         Item::Inline(fields) if fields.is_empty() => keys.set("cache", true),

@@ -6,7 +6,7 @@ use crate::{
     findings::Problem,
     nginx::Scope,
     syntax::Directive,
-    table::Item,
+    table::{Item, Table},
     trace::{Ending, Entry, Request, Trace, explore},
     value::{Part, Value},
 };
@@ -41,6 +41,18 @@ fn target(line: &Directive) -> &str {
 /// Whether nginx redirects the client to an expanded target.
 fn is_url(target: &Value) -> bool {
     !target.leading_text().starts_with(['/', '@']) && !matches!(target.parts().first(), Some(Part::Tail(_)))
+}
+
+/// Writes one page for the usual list of 500, 502, 503 and 504 as `5xx`.
+fn join_server_errors(keys: &mut Table) {
+    let page = |status: &str| keys.0.get(&("error_pages", status.into()));
+    let Some(common) = page("500").filter(|&first| ["502", "503", "504"].iter().all(|it| page(it) == Some(first)))
+    else {
+        return;
+    };
+    let common = common.clone();
+    keys.0.retain(|key, page| key.0 != "error_pages" || !key.1.starts_with('5') || *page != common);
+    keys.set_field("error_pages", "5xx", common);
 }
 
 impl<'a> Translator<'a, '_> {
@@ -92,6 +104,7 @@ impl<'a> Translator<'a, '_> {
                     (Page::File(file), new) if new.is_none_or(|new| new.is_some_and(|new| new >= 400)) => {
                         route.keys.set_field("error_pages", &status.to_string(), &**file);
                         intercepted.push(u64::from(status));
+                        self.server.notes.add("An error page is sent with the headers of the route that failed.");
                     }
                     _ if status == 401 && route.keys.has("forward_auth") => {}
                     _ if intercepts && status == 404 && route.keys.has("php") => {
@@ -107,6 +120,7 @@ impl<'a> Translator<'a, '_> {
                 }
             }
         }
+        join_server_errors(&mut route.keys);
         if intercepts && !intercepted.is_empty() {
             intercepted.sort_unstable();
             intercepted.dedup();

@@ -52,7 +52,18 @@ impl<'a> Translator<'a, '_> {
         }
         let source = source.unwrap_or(scope.block());
         let candidates = candidates.unwrap_or_else(|| vec![uri.clone(), uri.clone().join("/")]);
-        let Some((root, path)) = trace.filename().and_then(|file| split_root(trace, &file)) else {
+        // After a rewrite, `{path}` cannot name the client's own path. A lone candidate can be the rewrite instead.
+        let uri = match &candidates[..] {
+            [only]
+                if only.strip_value(&uri).is_none()
+                    && only.parts().contains(&Part::Tail(String::new()))
+                    && uri != Value::path() =>
+            {
+                only.clone()
+            }
+            _ => uri,
+        };
+        let Some((root, path)) = trace.filename_of(&uri).and_then(|file| split_root(trace, &file)) else {
             return give_up(trace, source, "the file's path has a part that Turnpike has no placeholder for");
         };
         let mut tried = Vec::new();
@@ -81,6 +92,10 @@ impl<'a> Translator<'a, '_> {
         route.keys.set("root", root);
         route.set_target(&path, &Value::query());
         let tries_directories = tried.iter().any(|path| path.ends_with("/"));
+        if !tries_directories && tried.iter().any(|path| !matches!(path.parts().last(), Some(Part::Text(_)))) {
+            // In Turnpike a candidate that ends in a placeholder takes a directory too, if that has an index.
+            route.keys.set("index", false);
+        }
         if tried != [Value::path(), Value::path().join("/")] {
             route.keys.set("try_files", Item::List(tried.into_iter().map(Item::from).collect()));
         }

@@ -27,15 +27,18 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn forward_auth(&self, trace: &mut Trace<'a, '_>, scope: &Scope<'a>) -> Option<Item> {
         let line = scope.unless_off("auth_request")?;
         let (path, query) = Value::from(line.arg(0)).split_query();
-        let mut subrequests = explore(self.server, &Facts::new(), &Request::new(self.server), |subrequest| {
-            self.service_url(subrequest, Entry::Uri(path.clone(), query.clone().unwrap_or_default()))
+        let subrequests = explore(self.server, &Facts::new(), &Request::new(self.server), |subrequest| {
+            let url = self.service_url(subrequest, Entry::Uri(path.clone(), query.clone().unwrap_or_default()));
+            // The server's own `if`s, such as one that redirects other hosts, have already let the request through.
+            subrequest.request.location.map(|_| url)
         });
-        // The server's own `if`s, such as one that redirects other hosts, come first and do not concern a subrequest.
-        let url = match subrequests.pop().map(|branch| branch.result) {
-            Some(Ok(url)) => url,
-            failed => {
+        let mut urls: Vec<_> = subrequests.into_iter().filter_map(|branch| branch.result).collect();
+        urls.dedup();
+        let url = match &urls[..] {
+            [Ok(url)] => url.clone(),
+            _ => {
                 let general = || Problem::guard(line, "`forward_auth` needs one fixed URL, and this location has none");
-                trace.report(failed.and_then(Result::err).flatten().unwrap_or_else(general));
+                trace.report(urls.into_iter().find_map(|url| url.err()?).unwrap_or_else(general));
                 return None;
             }
         };
@@ -68,6 +71,11 @@ impl<'a> Translator<'a, '_> {
             }
         };
         let scope = trace.request.scope.clone();
+        // What the service's location cannot do may be a part of the check.
+        super::report_unsupported(trace);
+        if let Some(problem) = trace.request.problems.iter().find(|problem| problem.is_guard) {
+            return Err(Some(problem.clone()));
+        }
         for line in scope.all("proxy_set_header") {
             let name = line.arg(0).to_ascii_lowercase();
             let is_copy = line.arg(1).strip_prefix("$http_").is_some_and(|own| own.replace('_', "-") == name);
@@ -93,7 +101,10 @@ impl<'a> Translator<'a, '_> {
     fn sign_in(&self, trace: &mut Trace<'a, '_>, scope: &Scope<'a>) -> Option<Item> {
         let line = super::error_pages::line_for(scope, 401)?;
         match self.page(trace, line) {
-            Page::Redirect(to) => return Some(to.into()),
+            Page::Redirect(to) => {
+                super::note_encoding(trace, &to);
+                return Some(to.into());
+            }
             // nginx's way with oauth2-proxy is to show its sign-in page in place, and a redirect to it does the same.
             Page::App(path) if path.constant().is_some() => {
                 self.server.notes.add_at(line, "the client is redirected to this page, with its own URL in `rd`");

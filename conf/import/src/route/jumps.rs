@@ -45,13 +45,22 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn rules_of(&self, branch: Branch<Outcome<'a>>) -> Vec<Rule<'a>> {
-        let Branch { mut conditions, facts, result: outcome } = branch;
-        let requires_file = conditions.extract_if(.., |it| matches!(it.test, Test::RequestedFile { .. })).count() > 0;
+        let Branch { mut conditions, facts, result: mut outcome } = branch;
+        let tests: Vec<_> = conditions.extract_if(.., |it| matches!(it.test, Test::RequestedFile { .. })).collect();
         let (location, is_internal) = (outcome.request.location, outcome.request.hit_internal);
         let mut own = Rule { conditions, facts, route: outcome.route.clone(), location, is_internal };
-        if requires_file && !own.route.keys.has("root") {
-            // No file lies behind such a route, so the branch for a missing file applies. A refusal is kept.
-            return if own.route.refusal().is_some() { vec![own] } else { Vec::new() };
+        let requires_file = !tests.is_empty();
+        for condition in tests {
+            let Test::RequestedFile { name, or_directory } = condition.test else { continue };
+            if outcome.file != Some(name) {
+                return self.without_file_test(own, &outcome).into_iter().collect();
+            }
+            if !or_directory {
+                own.route.keys.set("try_files", Item::List(vec![Value::path().into()]));
+                own.route.keys.set("index", false);
+                own.route.keys.remove("listing");
+                outcome.index.clear();
+            }
         }
         let mut rules = self.index_rules(&mut own, &outcome);
         let next = outcome.if_missing.iter().filter(|_| !requires_file);
@@ -73,6 +82,19 @@ impl<'a> Translator<'a, '_> {
             }
         }
         rules
+    }
+
+    /// Returns what is left of a rule that applies only if a file exists, but does not serve that file.
+    fn without_file_test(&self, mut own: Rule<'a>, outcome: &Outcome<'a>) -> Option<Rule<'a>> {
+        let (block, has_held) = outcome.request.file_test?;
+        if has_held || own.route.problems.iter().any(|problem| problem.is_guard) {
+            let advice = "a route can test only for a file that it serves, or for a fixed one with `exists`";
+            own.route = Route::untranslated([own.route.problems, vec![Problem::guard(block, advice)]].concat());
+            return Some(own);
+        }
+        // With `if (!-e …)`, a location that serves no such file is reached only by accident. A refusal is kept.
+        self.server.notes.add_at(block, "where a location does not serve this file, the file counts as missing");
+        own.route.refusal().map(|_| own)
     }
 
     /// Follows the jump from a directory to its index. If that runs a script, `own` becomes a `php` route. Returns the

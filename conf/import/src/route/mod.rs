@@ -93,6 +93,8 @@ struct Outcome<'a> {
     request: Request<'a>,
     /// Where nginx goes on if the file or script is missing. With `None` it responds with 404.
     if_missing: Option<Missing>,
+    /// The first file that the route looks for.
+    file: Option<Value>,
     /// The names that nginx tries for a directory.
     index: Vec<String>,
 }
@@ -167,7 +169,9 @@ impl<'a, 's> Translator<'a, 's> {
         if route.problems.iter().any(|problem| problem.is_guard) && route.refusal() != Some(403) {
             route.keys.set("allow", Item::List(Vec::new()));
         }
-        Outcome { route, request: trace.request.clone(), if_missing, index }
+        let tries_path_first = route.keys.get("try_files").is_none_or(|tried| tried.items()[0] == Value::path().into());
+        let file = (route.keys.has("root") && tries_path_first).then(|| trace.filename()).flatten();
+        Outcome { route, request: trace.request.clone(), if_missing, file, index }
     }
 
     fn content(&self, trace: &mut Trace<'a, '_>, route: &mut Route) -> Action {
@@ -246,9 +250,14 @@ fn redirect(trace: &mut Trace, route: &mut Route, status: u16, to: Value) {
         [] => "./".into(),
         _ => to,
     };
-    if to.parts().contains(&Part::Query("?")) && to.leading_text().contains('?') {
-        trace.server.notes.add("A path or query that a redirect puts into a parameter is percent-encoded.");
-    }
+    note_encoding(trace, &to);
     let with_status = || Item::inline([("to", Some(to.clone().into())), ("status", Some(u64::from(status).into()))]);
     route.keys.set("redirect", if status == 308 { to.clone().into() } else { with_status() });
+}
+
+fn note_encoding(trace: &Trace, to: &Value) {
+    let is_of_path = |part: &Part| matches!(part, Part::Tail(_) | Part::Group(..));
+    if to.split_query().1.is_some_and(|query| query.parts().iter().any(is_of_path)) {
+        trace.server.notes.add("A path or query that a redirect puts into a parameter is percent-encoded.");
+    }
 }

@@ -53,8 +53,11 @@ impl<'a> Translator<'a, '_> {
         self.app_settings(trace, route, module);
         self.server.notes.add(
             "Apps always get X-Forwarded-For, X-Forwarded-Proto, X-Forwarded-Host and X-Real-IP from Turnpike, and never a \
-             client's own. List a proxy in front in `server.trusted_proxies`.",
+             client's own, nor another header that claims an address. List a proxy in front in `server.trusted_proxies`.",
         );
+        self.server
+            .notes
+            .add("WebSockets and headers with `_` reach every app, and an app's Server header its clients.");
         if target.path != Value::path() && !route.keys.has("rewrite_location") {
             let note =
                 "the removed prefix is sent as X-Forwarded-Prefix, and put back into the app's redirects and cookies";

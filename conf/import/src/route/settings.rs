@@ -11,6 +11,12 @@ use crate::{
 
 /// The default of most timeouts, in nginx and in Turnpike.
 const DEFAULT_TIMEOUT: u64 = 60 * units::SECOND;
+/// What Turnpike always does, though nginx can turn it off.
+const IGNORED_OFF: [(&str, &str); 3] = [
+    ("merge_slashes", "routes always see a path with its slashes merged, while an app gets it as it was sent"),
+    ("etag", "files always have an ETag"),
+    ("if_modified_since", "If-Modified-Since is always obeyed"),
+];
 
 impl<'a> Translator<'a, '_> {
     /// Adds the settings that any route may have.
@@ -30,6 +36,9 @@ impl<'a> Translator<'a, '_> {
         if !route.has_app() && !route.keys.has("root") {
             return;
         }
+        for (name, note) in IGNORED_OFF {
+            scope.get(name).filter(|line| line.arg(0) == "off").inspect(|line| self.server.notes.add_at(line, note));
+        }
         let keys = &mut route.keys;
         keys.set("max_body", trace.request.max_body.map_or(false.into(), |bytes| Item::from(units::size_text(bytes))));
         if ["gzip", "brotli", "zstd"].iter().any(|name| scope.is_on(name)) {
@@ -39,17 +48,7 @@ impl<'a> Translator<'a, '_> {
             set_time(keys, "timeouts", field, scope.get(directive), DEFAULT_TIMEOUT)
                 .unwrap_or_else(|it| trace.report(it));
         }
-        for (key, directive) in [("max_rate", "limit_rate"), ("max_rate_after", "limit_rate_after")] {
-            let line = scope.get(directive).or_else(|| {
-                scope.own("set").iter().copied().rfind(|set| set.arg(0).strip_prefix('$') == Some(directive))
-            });
-            let Some(line) = line.filter(|_| key == "max_rate" || keys.has("max_rate")) else { continue };
-            match trace.expand(line.arg(usize::from(line.name == "set"))).constant().and_then(units::size) {
-                Some(0) => {}
-                Some(bytes) => keys.set(key, units::size_text(bytes)),
-                None => trace.report(Problem::new(line, format!("set `{key}` to a fixed size"))),
-            }
-        }
+        max_rate(trace, keys);
     }
 
     /// Adds the settings of a route with an upstream. `module` is the prefix of the handler's directives.
@@ -76,6 +75,25 @@ impl<'a> Translator<'a, '_> {
         }
         cache::add(trace, keys, module);
         self.add_accel_redirect(trace, keys);
+    }
+}
+
+fn max_rate(trace: &mut Trace, keys: &mut Table) {
+    let scope = trace.request.scope.clone();
+    // `set $limit_rate` overrides the directive.
+    let assigned = trace.expand("$limit_rate");
+    let is_assigned = !assigned.is_empty() && assigned.unknown().as_deref() != Some("$limit_rate");
+    for (key, directive) in [("max_rate", "limit_rate"), ("max_rate_after", "limit_rate_after")] {
+        let (line, value) = match scope.get(directive) {
+            _ if key == "max_rate" && is_assigned => (scope.block(), assigned.clone()),
+            Some(line) if key == "max_rate" || keys.has("max_rate") => (line, trace.expand(line.arg(0))),
+            _ => return,
+        };
+        match value.constant().and_then(|text| if text.is_empty() { Some(0) } else { units::size(text) }) {
+            Some(0) => {}
+            Some(bytes) => keys.set(key, units::size_text(bytes)),
+            None => trace.report(Problem::new(line, format!("set `{key}` to a fixed size"))),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, net::Ipv6Addr};
 
+use super::unsupported;
 use crate::{
     findings::Problem,
     nginx::units,
@@ -102,6 +103,8 @@ fn servers(trace: &mut Trace, table: &mut Table, block: &Directive, prefix: &str
             trace.report(Problem::new(line, "there is no limit for one backend; see `concurrency_limit`"));
         }
     }
+    // One such as `ntlm` ties a connection to a client, which a shared pool must not ignore.
+    block.children().iter().filter_map(unsupported).for_each(|problem| trace.report(problem));
     if lines.len() > 1 {
         balancing(trace, table, block, &lines);
     }

@@ -46,6 +46,7 @@ pub(super) fn sites<'a>(
         let server = Server::new(scope.clone(), addresses.of_server(index), context.notes, context.dir);
         let mut own = Section { comments: comments(block), ..Section::default() };
         let names = hosts::of(scope, &mut own.problems);
+        own.problems.extend(server.listens.iter().filter_map(Listen::problem));
         let mut arrivals = Vec::new();
         for listen in server.listens.iter().filter(|listen| !listen.is_tls || !scope.is_on("ssl_reject_handshake")) {
             let hosts =

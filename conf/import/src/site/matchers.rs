@@ -40,23 +40,25 @@ impl<'a> Matchers<'a> {
         capture: Option<&Pattern>,
         stripped: Option<&str>,
     ) -> Option<Table> {
-        let mut given: Vec<_> = capture.cloned().map(Condition::path).into_iter().collect();
-        let mut conditions = conditions.to_vec();
+        let captured: Vec<_> = capture.cloned().map(Condition::path).into_iter().collect();
+        let (mut given, mut conditions) = (captured.clone(), conditions.to_vec());
         if let Some(prefix) = stripped {
             self.keys.set("prefix", prefix);
             given.push(Condition::path(Pattern::prefix(format!("{prefix}/"))));
-            conditions.push(Condition::path(Pattern::exact(prefix)).is(false));
         }
         // Drop each condition that the others imply.
         for index in (0..conditions.len()).rev() {
             let condition = conditions.remove(index);
-            let is_bare_path =
-                stripped.is_some_and(|prefix| condition == Condition::path(Pattern::exact(prefix)).is(false));
-            let known =
-                if is_bare_path { self.remaining.clone() } else { self.remaining.with(&given).with(&conditions) };
-            if !known.implies(std::slice::from_ref(&condition)) {
+            if !self.remaining.with(&given).with(&conditions).implies(std::slice::from_ref(&condition)) {
                 conditions.insert(index, condition);
             }
+        }
+        // Unlike the location, `prefix` takes its path without the final slash too.
+        let bare = stripped.map(|prefix| Condition::path(Pattern::exact(prefix)));
+        if let Some(bare) = bare
+            && self.remaining.with(&captured).with(&conditions).allows(std::slice::from_ref(&bare))
+        {
+            conditions.push(bare.is(false));
         }
         self.add_methods(&conditions);
         // A `prefix` may be looser than its condition where a regex rules the difference out.
@@ -81,7 +83,6 @@ impl<'a> Matchers<'a> {
             Test::Text(Subject::Method, _) | Test::RequestedFile { .. } => return,
             Test::Text(Subject::Path, pattern) => match self.plain_path(pattern, others, condition.holds) {
                 Some((key, item)) if !condition.holds || !self.keys.has(key) => (key, "", item),
-
                 _ => ("regex", "", regex(pattern)),
             },
             Test::Text(Subject::Query, pattern) => ("query", "", regex(pattern)),

@@ -77,6 +77,9 @@ pub(super) fn https_redirects(sites: &mut Vec<Site>, notes: &Notes) {
             sites[secure].listeners.extend(listeners);
             sites[plain].hosts.retain(|host| !hosts.contains(host));
             sites[plain].is_default &= !takes_all;
+            if takes_all && target != "{host}" {
+                notes.add("In the redirect to HTTPS, an unknown host keeps its own name.");
+            }
             notes.add("Plain HTTP is redirected to HTTPS with 308, which keeps the method. ACME challenges are not redirected.");
         }
         if sites[plain].hosts.is_empty() && !sites[plain].is_default {

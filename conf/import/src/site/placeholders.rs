@@ -33,6 +33,23 @@ impl Captures {
     }
 }
 
+/// Takes a path in the query of a `rewrite` from a group, which is decoded as `$uri` is. `{path}` would reach the app
+/// encoded twice.
+pub(super) fn capture_path_in_query(keys: &mut Table) {
+    let Some(Item::Template(target)) = keys.get("rewrite") else { return };
+    let (Captures { tail_after, regexes }, (path, Some(query))) = (Captures::of(keys), target.split_query()) else {
+        return;
+    };
+    let mut changed = path.join("?");
+    for (index, part) in query.parts().iter().enumerate() {
+        let is_path = *part == Part::Tail(String::new()) && query.parts().get(index + 1) != Some(&Part::Query("?"));
+        changed.push(if is_path { Part::Group(Pattern::builtin("(.*)"), 1) } else { part.clone() });
+    }
+    if tail_after.is_empty() && regexes.is_empty() && changed.parts().iter().any(|it| matches!(it, Part::Group(..))) {
+        keys.set("rewrite", changed);
+    }
+}
+
 /// Replaces each template by its text. `{1}` is the rest of the path after `tail_after`.
 pub(super) fn spell(keys: &mut Table, tail_after: &str) {
     let mut change = |item: &mut Item| {

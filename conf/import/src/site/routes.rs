@@ -18,9 +18,7 @@ use crate::{
 };
 
 pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
-    for rule in rules.iter_mut().filter(|rule| !rule.route.has_app() && !rule.route.keys.has("try_next")) {
-        rule.route.keys.remove("max_body");
-    }
+    rules.iter_mut().for_each(simplify::drop_idle_keys);
     simplify::unguard_internal(&mut rules);
     simplify::drop_redundant(&mut rules);
     let (mut routes, mut remaining, mut commented) = (Vec::<Section>::new(), Facts::new(), Vec::new());
@@ -33,11 +31,17 @@ pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
         if !rule.route.keys.has("try_next") {
             remaining = remaining.without(&rule.conditions);
         }
-        if !routes.last_mut().is_some_and(|last| absorb(last, &route)) {
-            routes.push(route);
-        }
+        routes.push(route);
     }
     tidy(server, &mut routes);
+    mark_exceptions(&rules, &mut routes);
+    // The route after one with `try_next` keeps its matchers, which show that the two belong together.
+    let mut follows_try_next = false;
+    routes.dedup_by(|later, earlier| {
+        let is_absorbed = !follows_try_next && absorb(earlier, later);
+        follows_try_next = !is_absorbed && earlier.keys.has("try_next");
+        is_absorbed
+    });
     routes
 }
 
@@ -50,6 +54,7 @@ fn section(server: &Server, rule: &Rule, remaining: &Facts) -> Section {
         route.keys.remove("rewrite");
         route.keys.set("strip_prefix", true);
     }
+    placeholders::capture_path_in_query(&mut route.keys);
     let Captures { tail_after, regexes } = Captures::of(&route.keys);
     let own_tail = || {
         let patterns = rule.conditions.iter().filter(|it| it.holds).filter_map(|it| it.pattern_for(&Subject::Path));
@@ -99,7 +104,12 @@ fn absorb(earlier: &mut Section, later: &Section) -> bool {
         return false;
     };
     let is_list = |item: &Item| item.field("all").is_none();
-    if key.0 == "not" || !matchers::KEYS.contains(&key.0) || key.0 == "exists" || !is_list(own) || !is_list(other) {
+    if matches!(key.0, "not" | "not_client")
+        || !matchers::KEYS.contains(&key.0)
+        || key.0 == "exists"
+        || !is_list(own)
+        || !is_list(other)
+    {
         return false;
     }
     if earlier.problems != later.problems || key.0 == "prefix" && earlier.keys.has("strip_prefix") {
@@ -111,13 +121,30 @@ fn absorb(earlier: &mut Section, later: &Section) -> bool {
     true
 }
 
+/// Turnpike refuses a guard that an earlier route with `try_next` serves files past, unless that route turns a guard off
+/// to show that it is meant to. `routes` has one route for each rule.
+fn mark_exceptions(rules: &[Rule], routes: &mut [Section]) {
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.route.keys.has("try_next")) {
+        let own = &routes[index].keys;
+        let is_passed = |(later, route): (&Rule, &Section)| {
+            (later.route.refusal().is_some() || is_guarded(route) && route.keys.only(&GUARDS) != own.only(&GUARDS))
+                && route.keys.only(&matchers::KEYS) != own.only(&matchers::KEYS)
+                && rule.facts.allows(&later.conditions)
+        };
+        if rules.iter().zip(&*routes).skip(index + 1).any(is_passed) {
+            let keys = &mut routes[index].keys;
+            GUARDS.into_iter().find(|guard| !keys.has(guard)).inspect(|guard| keys.set(guard, false));
+        }
+    }
+}
+
+fn is_guarded(route: &Section) -> bool {
+    route.keys.only(&GUARDS).0.values().any(|item| *item != false.into())
+        || Route { keys: route.keys.only(&["respond"]), problems: Vec::new() }.refusal().is_some()
+}
+
 /// Takes out what matters only with routes that this site does not have.
 fn tidy(server: &Server, routes: &mut [Section]) {
-    let is_guarded = |route: &Section| {
-        let guards = route.keys.only(&GUARDS);
-        guards.0.values().any(|item| *item != false.into())
-            || Route { keys: route.keys.only(&["respond"]), problems: Vec::new() }.refusal().is_some()
-    };
     let last_guarded =
         routes.iter().rposition(|route| is_guarded(route) && route.keys.only(&matchers::KEYS) != Table::default());
     let for_apps: Vec<_> =

@@ -5,7 +5,31 @@ use crate::{
     pattern::Pattern,
     route::{Route, Rule},
     table::Item,
+    value::Value,
 };
+
+/// A rule stays if more later ones than this share its requests, so that a `map` of many bots takes no cubic time.
+const MAX_OVERLAPS: usize = 6;
+
+/// Removes the keys that have no effect on a rule's requests.
+pub(super) fn drop_idle_keys(rule: &mut Rule) {
+    if !rule.route.has_app() && !rule.route.keys.has("try_next") {
+        rule.route.keys.remove("max_body");
+    }
+    let keys = &mut rule.route.keys;
+    if keys.get("index") != Some(&false.into()) {
+        return;
+    }
+    // A name with an extension is taken to be no directory's.
+    let may_be_directory = rule.facts.allows(&[Condition::path(Pattern::builtin(r"/[^./]*$"))]);
+    if !may_be_directory {
+        keys.remove("index");
+    }
+    let tries_only_path = keys.get("try_files") == Some(&Item::List(vec![Value::path().into()]));
+    if tries_only_path && !(may_be_directory && keys.has("php")) {
+        keys.remove("try_files");
+    }
+}
 
 /// Drops each rule whose requests would get the same route from later rules, or 404 from none.
 pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
@@ -17,9 +41,15 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
         }
         let mut rest = rule.facts.clone();
         let mut is_redundant = is_404;
+        let mut overlaps = 0;
         for other in later {
             if !rest.allows(&other.conditions) {
                 continue;
+            }
+            overlaps += 1;
+            if overlaps > MAX_OVERLAPS {
+                is_redundant = false;
+                break;
             }
             if other.route != rule.route || rest.implies(&other.conditions) {
                 is_redundant = other.route == rule.route;

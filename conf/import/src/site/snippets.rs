@@ -8,8 +8,8 @@ use crate::{
 
 /// How many routes are compared with each other to find what they share.
 const MAX_COMPARED: usize = 48;
-/// A snippet makes the reader look in two places, so it must save at least this many keys.
-const MIN_SAVING: usize = 4;
+/// A snippet makes the reader look in two places, so it must save at least this many lines.
+const MIN_SAVING: usize = 2;
 /// What makes a route the one that it is, and so stays in it.
 const OWN_KEYS: [&str; 7] = ["rewrite", "strip_prefix", "try_next", "redirect", "respond", "use", "access_log"];
 
@@ -61,7 +61,7 @@ fn contains(keys: &Table, snippet: &Table) -> bool {
     snippet.0.iter().all(|(key, item)| keys.0.get(key) == Some(item))
 }
 
-/// Estimates the lines of a table. Two fields fit on a line.
+/// Counts the lines of a table as it will be printed.
 fn size(table: &Table) -> usize {
-    table.0.keys().map(|key| if key.1.is_empty() { 2 } else { 1 }).sum::<usize>().div_ceil(2)
+    table.to_string().lines().count()
 }

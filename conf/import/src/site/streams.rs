@@ -22,7 +22,17 @@ pub(super) fn streams<'a>(
         let server = Server::new(scope.clone(), addresses.of_server(index), context.notes, context.dir);
         server.connect(&Connection::default());
         let branches = explore(&server, &Facts::new(), &Request::new(&server), |trace| of_server(context, trace));
-        let Some((targets, problems)) = branches.into_iter().last().map(|branch| branch.result) else { continue };
+        let has_one_course = branches.len() == 1;
+        let Some((mut targets, mut problems)) = branches.into_iter().last().map(|it| it.result) else { continue };
+        if !has_one_course {
+            problems.push(Problem::guard(scope.block(), "a [[stream]] treats all of its clients alike"));
+        }
+        problems.extend(server.listens.iter().filter_map(Listen::problem));
+        let by_name = scope.own("server_name").iter();
+        problems.extend(by_name.map(|line| Problem::guard(line, "list these names in the stream's `hosts`")));
+        if problems.iter().any(|problem| problem.is_guard) {
+            targets.iter_mut().for_each(|stream| stream.own.keys.set("allow", Item::List(Vec::new())));
+        }
         if targets.is_empty() {
             left_out.extend(problems.iter().map(|problem| Problem { is_guard: false, ..problem.clone() }));
         }
@@ -69,7 +79,8 @@ fn of_server<'a>(context: &Context<'a>, trace: &mut Trace<'a, '_>) -> (Vec<Site>
     let handler = scope.get("proxy_pass").unwrap_or(scope.block());
     for (hosts, target) in targets(trace).unwrap_or_default() {
         let Some(upstream) = context.upstreams.refer(trace, "proxy", "stream", &target) else {
-            trace.report(Problem::new(handler, format!("{target} is neither an address nor the name of an upstream")));
+            // The default stream would get this target's hosts.
+            trace.report(Problem::guard(handler, format!("`{target}` is no address, and names no upstream")));
             continue;
         };
         let mut stream = Site { own: own.clone(), hosts, is_stream: true, ..Site::default() };
@@ -82,9 +93,6 @@ fn of_server<'a>(context: &Context<'a>, trace: &mut Trace<'a, '_>) -> (Vec<Site>
             "a [[stream]] has one upstream, or one for each host; this server is left out",
         ));
     }
-    if trace.request.problems.iter().any(|problem| problem.is_guard) {
-        streams.iter_mut().for_each(|stream| stream.own.keys.set("allow", Item::List(Vec::new())));
-    }
     (streams, trace.request.problems.clone())
 }
 
@@ -94,7 +102,10 @@ fn targets(trace: &mut Trace) -> Option<Vec<(Vec<String>, String)>> {
     let map = trace.table(text.trim_start_matches('$')).filter(|map| map.arg(0) == "$ssl_preread_server_name");
     let Some(map) = map else { return Some(vec![(Vec::new(), trace.expand(text).constant()?.into())]) };
     let mut targets = Vec::<(Vec<String>, String)>::new();
-    for entry in map.children().iter().filter(|entry| !entry.arg(0).is_empty()) {
+    for entry in map.children().iter().filter(|entry| !entry.args.is_empty()) {
+        if entry.name == "default" && entry.arg(0).is_empty() {
+            continue;
+        }
         let hosts = if entry.name == "default" {
             Vec::new()
         } else {

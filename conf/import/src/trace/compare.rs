@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     condition::{Condition, Subject},
-    pattern::{self, Form, Pattern, Pcre, Term, Witness, witness},
+    pattern::{self, Form, Pattern, Pcre},
     value::{Part, Value},
 };
 
@@ -117,7 +117,7 @@ impl Trace<'_, '_> {
 
     /// Compares a header or parameter. nginx takes an absent one for an empty one, while no matcher does.
     fn compare_optional(&mut self, subject: Subject, regex: &Pcre, holds: bool) -> Option<bool> {
-        let is_set = Condition::text(subject.clone(), Pattern::builtin("."));
+        let is_set = Condition::text(subject.clone(), self.server.regex(".", false).pattern.clone());
         match regex.pattern.form() {
             Form::Exact(text) if text.is_empty() => Some(self.meets(is_set.is(!holds))),
             Form::Prefix(text) if text.is_empty() && regex.look_ahead.is_none() => Some(holds),
@@ -156,19 +156,21 @@ impl Trace<'_, '_> {
 
     /// Compares `$request_uri`, by comparing the path and the query with the parts of the pattern that concern them.
     fn compare_request_uri(&mut self, regex: &Pcre) -> Option<bool> {
-        let has_query = Condition::text(Subject::Query, Pattern::builtin("."));
+        let has_query = Condition::text(Subject::Query, self.server.regex(".", false).pattern.clone());
         let source = regex.pattern.to_string();
         if let Some((path, query)) = source.split_once(r"\?") {
             let flags = if path.starts_with("(?i)") { "(?i)" } else { "" };
             let has_branches = path.contains('|') && !path.contains('(') || query.contains('|') && !query.contains('(');
-            let path = Pattern::regex(&format!("{path}$")).filter(|_| !has_branches && regex.look_ahead.is_none())?;
-            let query = Condition::text(Subject::Query, Pattern::regex(&format!("{flags}^{query}"))?);
-            return Some(self.meets(Condition::path(path)) && self.meets(has_query) && self.meets(query));
+            let part = |source: String| Some(self.server.regex(&source, false)).filter(|part| part.is_exact);
+            let path =
+                part(format!("{path}$")).filter(|_| !has_branches && regex.look_ahead.is_none())?.pattern.clone();
+            let query = Condition::text(Subject::Query, part(format!("{flags}^{query}"))?.pattern.clone());
+            return self.ask(|_| Verdict::When(vec![Condition::path(path), has_query, query]));
         }
-        // Whether a query can spoil a match of the path, as it does for `^/a$`.
-        let spoiled = [Term::new(&regex.pattern, true), Term::new(&regex.pattern, false).around("", "?a=b")];
-        let needs_end = witness(&spoiled.map(|term| vec![term])) != Witness::None;
-        if self.compare(&Value::path(), regex, true)? && (!needs_end || self.meets(has_query.is(false))) {
+        // One fork for both parts keeps a `map` of many URLs from taking two branches for each.
+        let in_path = terms(regex).map(|(pattern, holds)| Condition::path(pattern.clone()).is(holds));
+        let conditions = in_path.chain(regex.pattern.needs_end().then(|| has_query.is(false)));
+        if self.ask(|_| Verdict::When(conditions.collect()))? {
             return Some(true);
         }
         let is_anchored = source.trim_start_matches("(?i)").starts_with('^');

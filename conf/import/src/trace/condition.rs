@@ -14,13 +14,13 @@ use crate::{
 /// The values that nginx counts as true: all but the empty one and `0`.
 pub(super) const TRUTHY: &str = "^([^0]|0.)";
 
-impl Trace<'_, '_> {
+impl<'a> Trace<'a, '_> {
     /// Whether the condition of an `if` holds. Returns `None` if no route can tell.
-    pub(super) fn holds(&mut self, block: &Directive) -> Option<bool> {
+    pub(super) fn holds(&mut self, block: &'a Directive) -> Option<bool> {
         match words(block)[..] {
             ["$invalid_referer"] => self.has_valid_referer().map(|is_valid| !is_valid),
             [variable] => self.is_true(variable),
-            [test, path] => self.file_test(test.trim_start_matches('!'), path, !test.starts_with('!')),
+            [test, path] => self.file_test(block, test.trim_start_matches('!'), path, !test.starts_with('!')),
             [variable, operator, operand] => {
                 let (value, holds) = (self.expand(variable), !operator.starts_with('!'));
                 match operator {
@@ -56,14 +56,17 @@ impl Trace<'_, '_> {
         self.compare(value, &Pattern::exact(text).into(), holds)
     }
 
-    fn file_test(&mut self, test: &str, path: &str, holds: bool) -> Option<bool> {
+    fn file_test(&mut self, block: &'a Directive, test: &str, path: &str, holds: bool) -> Option<bool> {
         let path = self.expand(path);
         let test = match (test, path.constant()) {
             ("-f" | "-e" | "-d", Some(path)) if path.starts_with('/') => Test::Exists(path.into()),
-            ("-f" | "-e", None) if Some(&path) == self.filename().as_ref() => {
+            ("-f" | "-e", None) if path.unknown().is_none() => {
                 // The branch in which the file exists comes first, since only that one can be a route.
-                let exists = Condition::new(Test::RequestedFile { or_directory: test == "-e" });
-                return Some(self.meets(exists) == holds);
+                let exists = self.meets(Condition::new(Test::RequestedFile { name: path, or_directory: test == "-e" }));
+                if exists {
+                    self.request.file_test = Some((block, holds));
+                }
+                return Some(exists == holds);
             }
             _ => return None,
         };

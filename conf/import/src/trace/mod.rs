@@ -55,6 +55,8 @@ pub struct Request<'a> {
     /// Whether the URI is that of a directory's index file. Locations that only refuse it are then skipped, since
     /// Turnpike applies a guard on a file to its directory by itself.
     pub is_index: bool,
+    /// The last `if` that has found a file for the request, and whether its condition then held.
+    pub file_test: Option<(&'a Directive, bool)>,
     is_internal: bool,
     jumps: usize,
     /// `$1` and so on.
@@ -78,6 +80,7 @@ impl<'a> Request<'a> {
             problems: Vec::new(),
             hit_internal: false,
             is_index: false,
+            file_test: None,
             is_internal: false,
             jumps: 0,
             groups: Vec::new(),

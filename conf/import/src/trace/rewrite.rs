@@ -123,6 +123,9 @@ impl<'a> Trace<'a, '_> {
             let to = if is_repeated { path } else { path.with_query("?", &query) };
             return Some(Flow::Respond(Ending::Redirect { status, to }));
         }
+        if matches!(path.parts(), [Part::Tail(start)] if !start.is_empty() && start.ends_with('/')) {
+            self.server.notes.add_at(directive, "where this leaves an empty path, that counts as `/` (nginx: 500)");
+        }
         (self.request.uri, self.request.args) = (path.split_query().0, query);
         self.request.is_internal = true;
         *is_changed = directive.arg(2) != "break";

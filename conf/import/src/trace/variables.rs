@@ -132,7 +132,7 @@ impl<'a> Trace<'a, '_> {
             };
             let present = mem::replace(&mut self.request, request.clone());
             let outcome = self.holds(block).map(|holds| holds.then(|| self.expand(text)));
-            self.request = present;
+            self.request = Request { file_test: self.request.file_test.or(present.file_test), ..present };
             if outcome != Some(None) {
                 return Some(outcome.flatten());
             }
@@ -144,7 +144,12 @@ impl<'a> Trace<'a, '_> {
             return Some(if self.request.is_admitted { header.map(Value::from) } else { Some(Value::default()) });
         }
         if let Some(table) = self.table(name) {
-            return Some(self.look_up(table));
+            // nginx looks a request up once, so a later rewrite does not change the value.
+            let value = self.look_up(table);
+            if let Some(value) = value.clone().filter(|_| table.children_named("volatile").count() == 0) {
+                self.bind(name, value);
+            }
+            return Some(value);
         }
         self.server.is_set_somewhere(name).then(|| Some(Value::default()))
     }
@@ -164,7 +169,15 @@ impl<'a> Trace<'a, '_> {
             },
             "https" => Part::Text(if self.server.is_tls() { "on" } else { "" }.into()),
             "server_port" => Part::Text(self.server.port()?.to_string()),
-            "server_name" => Part::Text(self.server.names().next()?.trim_start_matches('.').to_ascii_lowercase()),
+            "server_name" => match self.server.names().next().unwrap_or_default() {
+                name if name.contains(['*', '~']) => {
+                    self.server
+                        .notes
+                        .add("Where the first `server_name` is a wildcard, $server_name is the request's host.");
+                    Part::Placeholder("host")
+                }
+                name => Part::Text(name.trim_start_matches('.').to_ascii_lowercase()),
+            },
             "scheme" => Part::Placeholder("scheme"),
             "host" | "ssl_server_name" => Part::Placeholder("host"),
             "request_method" => Part::Placeholder("method"),

@@ -81,3 +81,56 @@ fn text_from_the_config_stays_text() {
         &["# a b", r#"respond = { body = "a\nb" }"#, r#"response_headers = { X = "{{name}} \"it's\"" }"#],
     );
 }
+
+#[test]
+fn an_auth_location_that_decides_something_by_itself_closes_the_routes_that_ask_it() {
+    for own in ["if ($http_x_key = '') { return 401; }", "access_by_lua_file a.lua;"] {
+        let import = server(&format!(
+            "location = /check {{ internal; {own} {APP} }} location / {{ auth_request /check; {APP} }}"
+        ));
+        assert!(!import.is_complete && !import.toml.contains("forward_auth ="), "{}", import.toml);
+        assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, "allow = []"]);
+    }
+}
+
+#[test]
+fn a_test_for_a_file_that_the_route_does_not_serve_closes_it() {
+    for body in ["if (-f $request_filename) { return 302 /a; }", "if (-f /locks$uri) { rewrite ^ /locked.html break; }"]
+    {
+        let import = server(&format!("root /srv; location / {{ {body} }}"));
+        assert!(!import.is_complete && import.report.contains("not translated: if (-f"), "{}", import.report);
+        assert_lines(&import, &["respond = 403"]);
+    }
+}
+
+#[test]
+fn a_stream_that_tells_clients_apart_is_closed() {
+    for text in [
+        "geo $to { default 10.0.0.1:1; 192.0.2.0/24 10.0.0.2:1; } server { listen 1; proxy_pass $to; }",
+        "map $ssl_preread_server_name $to { a.test ''; default 10.0.0.1:1; } server { listen 1; proxy_pass $to; }",
+    ] {
+        let import = import(&format!("stream {{ {text} }}"));
+        assert!(!import.is_complete);
+        assert_lines(&import, &["[[stream]]", "allow = []"]);
+    }
+}
+
+#[test]
+fn an_upstream_that_ties_connections_to_clients_is_closed() {
+    let import = import("upstream a { server 127.0.0.1:1; ntlm; } server { location / { proxy_pass http://a; } }");
+    assert_lines(&import, &["allow = []"]);
+}
+
+#[test]
+fn a_listener_by_name_stays_on_the_loopback_address() {
+    let import = server("listen a.test:81; return 204;");
+    assert!(!import.is_complete);
+    assert_lines(&import, &[r#"listen = "127.0.0.1:81""#]);
+}
+
+#[test]
+fn a_guard_on_a_part_of_what_try_next_passes_on_still_loads() {
+    let import =
+        server("root /srv; location / { try_files $uri @a; } location @a { if ($arg_a) { return 403; } return 204; }");
+    assert_lines(&import, &["try_next = true", "allow = false", "respond = 403", "respond = 204"]);
+}

@@ -54,7 +54,7 @@ fn jumps_become_part_of_the_action() {
     let spa = server("root /srv; location / { try_files $uri $uri/ /index.html; }");
     assert_lines(&spa, &[r#"root = "/srv""#, r#"fallback = "/index.html""#]);
     let app = server("root /srv; location / { try_files $uri @app; } location @app { proxy_pass http://127.0.0.1:1; }");
-    assert_lines(&app, &[r#"root = "/srv""#, r#"try_files = ["{path}"]"#, r#"proxy = "127.0.0.1:1""#]);
+    assert_lines(&app, &[r#"root = "/srv""#, r#"proxy = "127.0.0.1:1""#, "index = false"]);
     let php = server(
         r"root /srv; location / { try_files $uri $uri/ /app.php?$args; } location ~ \.php$ { fastcgi_pass unix:/a; }",
     );
@@ -165,4 +165,16 @@ fn the_main_config_gives_the_server_wide_tables() {
         &import,
         &[&server[..], &["[log]", r#"access = "/tmp/access.log""#, format, "[defaults]", "compress = true"]].concat(),
     );
+}
+
+#[test]
+fn a_rate_that_is_set_as_a_variable_holds_inside_an_if_too() {
+    let import = server("root /a; location / { set $limit_rate 1m; if ($arg_a) { add_header X-A 1; } }");
+    assert_lines(&import, &[r#"max_rate = "1MiB""#, "[[site.route]]", "[[site.route]]"]);
+}
+
+#[test]
+fn one_page_for_the_usual_server_errors_takes_one_line() {
+    let import = server("root /a; error_page 500 502 503 504 /50x.html;");
+    assert_lines(&import, &[r#"error_pages = { 5xx = "/a/50x.html" }"#]);
 }

@@ -194,7 +194,7 @@ impl FileRequest<'_> {
     }
 }
 
-fn is_get_or_head(request: &Request) -> bool {
+pub fn is_get_or_head(request: &Request) -> bool {
     matches!(request.method, Method::Get | Method::Head)
 }
 

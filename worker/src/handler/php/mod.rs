@@ -145,14 +145,19 @@ impl AppFiles<'_> {
     }
 
     async fn index(self, path: &[u8]) -> Result<Option<Vec<u8>>, RequestError> {
-        if self.kind(path).await? != FileKind::Directory {
+        let takes_only_files = self.settings.index.is_empty() && !self.php.root.try_files.is_empty();
+        if takes_only_files || self.kind(path).await? != FileKind::Directory {
             return Ok(None);
         }
-        let listed = self.settings.index.iter().map(String::as_str).filter(|name| name.ends_with(".php"));
-        for name in listed.chain([INDEX]) {
+        // A page takes precedence only over the scripts that are listed after it.
+        let names = &self.settings.index;
+        let listed = &names[..names.iter().rposition(|name| name.ends_with(".php")).map_or(0, |last| last + 1)];
+        for name in listed.iter().map(String::as_str).chain([INDEX]) {
             let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
-            if self.kind(&path).await? == FileKind::File && self.may_run(&path) {
-                return Ok(Some(path));
+            match (self.kind(&path).await?, name.ends_with(".php")) {
+                (FileKind::File, true) if self.may_run(&path) => return Ok(Some(path)),
+                (FileKind::File, false) if files::is_get_or_head(self.request) => break,
+                _ => {}
             }
         }
         Ok(None)

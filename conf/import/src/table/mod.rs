@@ -1,7 +1,10 @@
 //! The keys of one table of the output, before they are printed.
 
+mod print;
+
 use std::collections::BTreeMap;
 
+pub use self::print::{WIDTH, key};
 use crate::value::Value;
 
 #[derive(Debug, Clone, PartialEq)]
