@@ -203,7 +203,7 @@ fn source_is_never_sent_on_any_route_of_the_site() {
 fn a_page_that_index_lists_first_takes_precedence_over_a_script() {
     let app = App::listen().echoing_cgi();
     let server = site(&app, "index = ['page.html', 'index.php']");
-    server.write("public/admin/page.html", "page");
+    server.write("www/admin/page.html", "page");
     assert_eq!(server.get("/admin/").text(), "page");
     assert_runs(&server, &[("/", "/index.php", None)]);
 }

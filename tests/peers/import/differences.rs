@@ -149,6 +149,8 @@ pub fn announcement(
         }
         (405, _) | (_, 405) if request.method != "GET" && nginx.app.is_empty() => "other than GET",
         _ if path.contains(".php/") && is_script(ours) && (is_script(nginx) || nginx.status >= 400) => "with PATH_INFO",
+        (400.., 400..) if same_but_headers && nginx.body.starts_with("file ") => "the route that failed",
+        _ if script.split_once("/files/").is_some_and(|(_, name)| name.contains("/.")) => "a leading dot",
         _ if script.contains("/upload") => "named `upload`",
         (400.., 400..) if same_but_headers && nginx.headers.keys().all(|name| ours.headers.contains_key(name)) => {
             "with errors too"
@@ -159,7 +161,6 @@ pub fn announcement(
             "not the `fallback`"
         }
         (404, 200) if is_script(nginx) && is_script(ours) => "its own status is sent",
-        (400.., 400..) if same_but_headers && nginx.body.starts_with("file ") => "the route that failed",
         (500, 200 | 404) if nginx.app.is_empty() && path.ends_with('/') => "leaves an empty path",
         (200, 204) if nginx.body.starts_with("GIF") => "not an image",
         (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => {

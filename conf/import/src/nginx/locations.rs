@@ -170,7 +170,7 @@ fn is_longer(text: &str, start: &str) -> bool {
 }
 
 /// Moves each prefix above those that it extends, and otherwise keeps the author's order.
-fn longest_first<'a, T>(mut prefixes: Vec<(T, &'a str, bool)>) -> Vec<(T, &'a str, bool)> {
+fn longest_first<T>(mut prefixes: Vec<(T, &str, bool)>) -> Vec<(T, &str, bool)> {
     let texts: Vec<_> = prefixes.iter().map(|prefix| prefix.1).collect();
     prefixes.sort_by_cached_key(|prefix| Reverse(texts.iter().filter(|start| is_longer(prefix.1, start)).count()));
     prefixes

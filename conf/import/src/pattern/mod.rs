@@ -35,6 +35,7 @@ struct Compiled {
     form: Form,
     automaton: OnceCell<Option<Automaton>>,
     needs_end: OnceCell<bool>,
+    starts_with_slash: OnceCell<bool>,
 }
 
 impl Pattern {
@@ -77,6 +78,20 @@ impl Pattern {
     pub fn needs_end(&self) -> bool {
         let spoiled = [Term::new(self, true), Term::new(self, false).around("", "?a=b")];
         *self.0.needs_end.get_or_init(|| witness(&spoiled.map(|term| vec![term])) != Witness::None)
+    }
+
+    /// Whether every match is at the start of the text or begins with a slash, so that the pattern is meant for a path.
+    pub fn starts_with_slash(&self) -> bool {
+        fn is_for_path(syntax: &Hir) -> bool {
+            match syntax.kind() {
+                HirKind::Look(look) => *look == Look::Start,
+                HirKind::Literal(text) => text.0.starts_with(b"/"),
+                HirKind::Concat(parts) => is_for_path(&parts[0]),
+                HirKind::Capture(_) | HirKind::Alternation(_) => syntax.kind().subs().iter().all(is_for_path),
+                _ => false,
+            }
+        }
+        *self.0.starts_with_slash.get_or_init(|| self.syntax().is_some_and(|syntax| is_for_path(&syntax)))
     }
 
     /// Whether the literal forms alone show that no text is in both sets.
@@ -172,7 +187,12 @@ impl Pattern {
     }
 
     fn new(form: Form) -> Self {
-        Self(Rc::new(Compiled { form, automaton: OnceCell::new(), needs_end: OnceCell::new() }))
+        Self(Rc::new(Compiled {
+            form,
+            automaton: OnceCell::new(),
+            needs_end: OnceCell::new(),
+            starts_with_slash: OnceCell::new(),
+        }))
     }
 
     fn syntax(&self) -> Option<Hir> {

@@ -108,6 +108,13 @@ impl<'a> Translator<'a, '_> {
         self.server
             .notes
             .add("Where files are served, a method other than GET and HEAD goes to the route's app, or else gets 405.");
+        // If the fallback page itself is missing, nginx goes round in a circle until it gives up with 500.
+        let missing = match missing {
+            Missing::Jump(Entry::Uri(path, _)) if path == uri && uri.constant().is_some() => {
+                Missing::End(Ending::status(404))
+            }
+            other => other,
+        };
         Action::Files { if_missing: self.unless_plain_404(trace, missing), index }
     }
 

@@ -183,16 +183,13 @@ fn by_map(trace: &mut Trace, route: &mut Route, line: &Directive, name: &str, ma
             let rule = |value: Value, types: Option<Item>| {
                 Item::inline([("set", Some(value.into())), ("types", types), errors()])
             };
-            // The last rule that applies wins, and in a `map` the first.
-            let typed = entries.iter().rev().filter(|entry| !entry.0.is_empty());
-            let typed = typed
-                .filter_map(|(key, value)| value.clone().map(|value| Some(rule(value, Some(media_type(key)?.into())))));
-            default
-                .map(|value| Some(rule(value, None)))
-                .into_iter()
-                .chain(typed)
-                .collect::<Option<Vec<_>>>()
-                .map(Item::list)
+            let typed: Vec<_> = entries.iter().filter(|entry| !entry.0.is_empty()).collect();
+            let typed = typed.chunk_by(|a, b| a.1 == b.1).rev().filter_map(|same| {
+                let types: Option<Vec<_>> = same.iter().map(|entry| media_type(entry.0)).collect();
+                same[0].1.clone().map(|value| Some(rule(value, Some(Item::list(types?)))))
+            });
+            let rules: Option<Vec<_>> = default.map(|value| Some(rule(value, None))).into_iter().chain(typed).collect();
+            rules.map(Item::list)
         }
         _ => None,
     };

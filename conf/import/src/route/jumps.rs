@@ -141,6 +141,11 @@ impl<'a> Translator<'a, '_> {
         let looks = |route: &Route| route.keys.only(&["root", "response_headers", "cache_control", "php", "proxy"]);
         let is_alike = |route: &Route| !route.has_app() && looks(route) == looks(&outcome.route);
         rules.retain(|rule| rule.route.has_app() || rule.route.keys.has("root") && !is_alike(&rule.route));
+        if !rules.is_empty() && outcome.index.first() != Some(name) {
+            self.server
+                .notes
+                .add(format!("In some directories, {name} is tried before the names that `index` lists first."));
+        }
         for rule in &mut rules {
             rule.conditions.retain(|condition| !matches!(condition.test, Test::RequestedFile { .. }));
             if rule.route.keys.has("root") {

@@ -92,7 +92,7 @@ impl<'a> Translator<'a, '_> {
         self.app_settings(trace, route, "fastcgi");
         self.server.notes.add(
             "A path such as /a.php/b runs /a.php with PATH_INFO. Scripts in a directory named `upload` or `uploads` run \
-             only if `entry_points` names it.",
+             only if `entry_points` names it, and those with a leading dot only with `dotfiles`.",
         );
         Action::Files { if_missing, index: Vec::new() }
     }
@@ -124,10 +124,11 @@ fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], scri
         let value = trace.expand(text);
         match value.unknown() {
             Some(variable) => {
-                trace.report(Problem::new(
-                    param,
-                    format!("Turnpike has no placeholder for {variable}; see `php_params`"),
-                ));
+                let advice = format!("Turnpike has no placeholder for {variable}; see `php_params`");
+                // PHP_ADMIN_VALUE may confine the script.
+                trace.report(Problem { is_guard: name.starts_with("PHP_"), ..Problem::new(param, advice) });
+                // A client's header must not take the variable's place.
+                extra.extend(name.starts_with("HTTP_").then(|| (name.into(), "".into())));
             }
             None if name == "SCRIPT_NAME" && value == *script || value.is_empty() && param.args.len() == 3 => {}
             None => extra.push((name.into(), value.into())),

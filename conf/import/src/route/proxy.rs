@@ -154,6 +154,10 @@ fn is_default(trace: &mut Trace, name: &str, text: &str) -> bool {
     // A `map` that prefers what a proxy in front has sent is what `trusted_proxies` is for.
     let is_relayed =
         is_forwarding && trace.table(text.trim_start_matches('$')).is_some_and(|map| names_header(map.arg(0)));
+    // Turnpike passes a trusted proxy's list on, to which its clients can add what they like.
+    if is("X-Forwarded-For") && text == "$remote_addr" && trace.request.scope.get("set_real_ip_from").is_some() {
+        return false;
+    }
     let is_host = is("Host") || is("X-Forwarded-Host");
     DEFAULTS.iter().any(|(own, usual)| is(own) && usual.split(' ').any(|usual| usual == text))
         || is_relayed && !is("X-Forwarded-Port") && !is("X-Forwarded-Ssl")

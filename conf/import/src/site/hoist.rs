@@ -97,9 +97,8 @@ fn lift(key: &Key, mut tables: Vec<&mut Table>, outer: &mut Table) {
     let has_others = same + missing < values.len();
     // Tables merge and `deny` lists add up, so an inner one would inherit parts of the outer one.
     let merges = key.0 == "deny" || matches!(common, Item::Inline(_)) && key.0 != "response_headers";
-    let can_lift =
-        !uses_groups(&common) && !(has_others && merges) && (missing == 0 || is_listed(OFF_BY_DEFAULT, key.0));
-    if !can_lift || same <= missing + 1 || common == false.into() && is_listed(OFF_BY_DEFAULT, key.0) {
+    let must_stay = uses_groups(&common) || has_others && merges || missing > 0 && !is_listed(OFF_BY_DEFAULT, key.0);
+    if must_stay || same <= missing + 1 || common == false.into() && is_listed(OFF_BY_DEFAULT, key.0) {
         return;
     }
     for table in &mut tables {

@@ -134,6 +134,6 @@ fn comments(block: &Directive) -> Vec<String> {
         let code = text.split(" #").next().unwrap_or_default().trim_end();
         text.contains(char::is_alphanumeric) && !code.ends_with([';', '{', '}']) && *text != "managed by Certbot"
     };
-    let texts = block.comments.iter().map(|text| text.trim_matches('#').trim());
+    let texts = block.comments.iter().map(|text| text.trim_matches('#').trim().trim_matches('|').trim());
     texts.filter(is_prose).map(|text| text.replace(char::is_control, " ")).collect()
 }

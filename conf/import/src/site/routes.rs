@@ -19,6 +19,7 @@ use crate::{
 
 pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
     rules.iter_mut().for_each(simplify::drop_idle_keys);
+    simplify::drop_shadowed(&mut rules);
     simplify::unguard_internal(&mut rules);
     simplify::drop_redundant(&mut rules);
     let (mut routes, mut remaining, mut commented) = (Vec::<Section>::new(), Facts::new(), Vec::new());

@@ -31,6 +31,29 @@ pub(super) fn drop_idle_keys(rule: &mut Rule) {
     }
 }
 
+/// Drops the rules that a test for a file has left with nothing to do.
+pub(super) fn drop_shadowed(rules: &mut Vec<Rule>) {
+    rules.dedup_by(|later, earlier| {
+        let route = &mut earlier.route;
+        if !route.keys.has("try_next") {
+            // Only a rule that stands in for an untranslated test shares its requests with later ones.
+            let is_closed = route.refusal().is_some() && !route.problems.is_empty();
+            let is_shadowed = is_closed && earlier.conditions.iter().all(|own| later.conditions.contains(own));
+            route.problems.extend(later.route.problems.extract_if(.., |_| is_shadowed));
+            route.problems.sort();
+            route.problems.dedup();
+            return is_shadowed;
+        }
+        // A missing file gets 404 anyway, and a route that said so would be a guard on the file's other URLs.
+        let says_404 = later.conditions == earlier.conditions && later.route.refusal() == Some(404);
+        let is_idle = says_404 && later.route.problems.is_empty();
+        if is_idle {
+            route.keys.remove("try_next");
+        }
+        is_idle
+    });
+}
+
 /// Drops each rule whose requests would get the same route from later rules, or 404 from none.
 pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
     for index in (0..rules.len()).rev() {

@@ -37,7 +37,12 @@ impl Trace<'_, '_> {
             [Part::Header(name)] => return self.compare_optional(Subject::Header(name.clone()), regex, holds),
             [Part::Parameter(name)] => return self.compare_optional(Subject::Parameter(name.clone()), regex, holds),
             [Part::Cookie(name)] => return self.compare_cookie(name, regex, holds),
-            [Part::Placeholder("method")] => return self.compare_subject(Subject::Method, regex, holds),
+            [Part::Placeholder("method")] => {
+                if is_match(regex, "GET") && !is_match(regex, "HEAD") {
+                    self.server.notes.add("Where a test of the method names GET, HEAD counts as GET.");
+                }
+                return self.compare_subject(Subject::Method, regex, holds);
+            }
             [Part::Query("")] => return self.compare_subject(Subject::Query, regex, holds),
             [_, _, ..] if let Some(settled) = self.settle(value) => return self.compare(&settled, regex, holds),
             [Part::Text(start), rest @ (Part::Header(_) | Part::Parameter(_) | Part::Query(""))] => {
@@ -158,6 +163,14 @@ impl Trace<'_, '_> {
     fn compare_request_uri(&mut self, regex: &Pcre) -> Option<bool> {
         let has_query = Condition::text(Subject::Query, self.server.regex(".", false).pattern.clone());
         let source = regex.pattern.to_string();
+        // A matcher sees the path decoded, and cannot follow a pattern from the path into the query.
+        let for_path = source.split(r"\?").next().unwrap_or_default();
+        if for_path.contains('%') || for_path.contains(['=', '&']) && for_path.contains('/') && !is_list(for_path) {
+            return None;
+        }
+        self.server.notes.add(
+            "A test of $request_uri goes by the normalized path, and one for text that starts with `/` ignores the query.",
+        );
         if let Some((path, query)) = source.split_once(r"\?") {
             let flags = if path.starts_with("(?i)") { "(?i)" } else { "" };
             let has_branches = path.contains('|') && !path.contains('(') || query.contains('|') && !query.contains('(');
@@ -173,8 +186,7 @@ impl Trace<'_, '_> {
         if self.ask(|_| Verdict::When(conditions.collect()))? {
             return Some(true);
         }
-        let is_anchored = source.trim_start_matches("(?i)").starts_with('^');
-        let in_query = !is_anchored && !source.contains(['/', '$']) && !is_match(regex, "");
+        let in_query = !regex.pattern.starts_with_slash() && !is_match(regex, "");
         Some(in_query && self.compare_subject(Subject::Query, regex, true)?)
     }
 }
@@ -185,4 +197,9 @@ pub(super) fn terms(regex: &Pcre) -> impl Iterator<Item = (&Pattern, bool)> {
 
 fn is_match(regex: &Pcre, text: &str) -> bool {
     terms(regex).all(|(pattern, holds)| pattern.is_match(text) == holds)
+}
+
+/// Whether a regex has no wildcard, by which a match could reach from the path into the query.
+fn is_list(source: &str) -> bool {
+    !source.contains(['*', '+'])
 }

@@ -60,6 +60,9 @@ impl<'a> Trace<'a, '_> {
         let path = self.expand(path);
         let test = match (test, path.constant()) {
             ("-f" | "-e" | "-d", Some(path)) if path.starts_with('/') => Test::Exists(path.into()),
+            ("-f" | "-e", None) if self.request.is_index && Some(&path) == self.filename().as_ref() => {
+                return Some(holds);
+            }
             ("-f" | "-e", None) if path.unknown().is_none() => {
                 // The branch in which the file exists comes first, since only that one can be a route.
                 let exists = self.meets(Condition::new(Test::RequestedFile { name: path, or_directory: test == "-e" }));

@@ -36,7 +36,7 @@ pub struct Server<'a> {
     pub listens: Vec<Listen<'a>>,
     /// The directives of the rewrite module that stand directly in the server.
     pub(super) script: Vec<&'a Directive>,
-    /// The names of the variables that some `set` in the server assigns.
+    /// The names of the variables that some `set` or `auth_request_set` in the server assigns.
     assigned: HashSet<&'a str>,
     connection: RefCell<Connection>,
     /// Whether a trace has looked at the connection's scheme, port and host. If not, its result holds for all of them.
@@ -47,7 +47,7 @@ pub struct Server<'a> {
 
 impl<'a> Server<'a> {
     pub fn new(scope: Scope<'a>, listens: Vec<Listen<'a>>, notes: &'a Notes, dir: &'a Path) -> Self {
-        let sets = scope.block().descendants().into_iter().filter(|directive| directive.name == "set");
+        let sets = scope.block().descendants().into_iter().filter(|it| matches!(&*it.name, "set" | "auth_request_set"));
         Self {
             assigned: sets.map(|set| set.arg(0).trim_start_matches('$')).collect(),
             locations: Locations::of(&scope),

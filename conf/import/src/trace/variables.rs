@@ -139,7 +139,8 @@ impl<'a> Trace<'a, '_> {
         }
         let sets = |line: &&&Directive| line.arg(0).trim_start_matches('$') == name;
         let scopes = self.request.passed.iter().chain([&self.request.scope]);
-        if let Some(line) = scopes.flat_map(|scope| scope.all("auth_request_set")).find(sets) {
+        let asking = scopes.filter(|scope| scope.unless_off("auth_request").is_some());
+        if let Some(line) = asking.flat_map(|scope| scope.all("auth_request_set")).find(sets) {
             let header = line.arg(1).strip_prefix("$upstream_http_").map(|name| Part::AuthHeader(header_name(name)));
             return Some(if self.request.is_admitted { header.map(Value::from) } else { Some(Value::default()) });
         }

@@ -11,10 +11,11 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         "auth_jwt api;",
         "if ($time_iso8601 ~ ^2020) { return 403; }",
         "limit_req zone=undefined;",
-        "auth_request /undefined;",
         "auth_basic $realm; auth_basic_user_file a;",
         "allow office.test; deny all;",
         "proxy_pass_request_headers off;",
+        "if ($request_uri ~* %0a) { return 403; }",
+        "if ($request_uri ~ ^/a.*action=drop) { return 403; }",
     ] {
         let import = server(&format!("location /a {{\n{guard} {APP} }}\nlocation / {{ {APP} }}"));
         let routes: Vec<_> = import.toml.split("[[site.route]]").collect();
@@ -47,7 +48,7 @@ fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
 
 #[test]
 fn another_protocol_never_falls_back_to_serving_the_root() {
-    for handler in ["uwsgi_pass 127.0.0.1:1;", "fastcgi_pass 127.0.0.1:1;", "proxy_pass http://$http_x_backend;"] {
+    for handler in ["uwsgi_pass 127.0.0.1:1;", "scgi_pass 127.0.0.1:1;", "proxy_pass http://$http_x_backend;"] {
         let import = server(&format!("root /srv; location / {{ {handler} }}"));
         assert!(!import.is_complete && !import.toml.contains("root ="), "{}", import.toml);
         assert_lines(&import, &["respond = 403"]);
@@ -89,7 +90,7 @@ fn an_auth_location_that_decides_something_by_itself_closes_the_routes_that_ask_
             "location = /check {{ internal; {own} {APP} }} location / {{ auth_request /check; {APP} }}"
         ));
         assert!(!import.is_complete && !import.toml.contains("forward_auth ="), "{}", import.toml);
-        assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, "allow = []"]);
+        assert_lines(&import, &["allow = []"]);
     }
 }
 
@@ -133,4 +134,25 @@ fn a_guard_on_a_part_of_what_try_next_passes_on_still_loads() {
     let import =
         server("root /srv; location / { try_files $uri @a; } location @a { if ($arg_a) { return 403; } return 204; }");
     assert_lines(&import, &["try_next = true", "allow = false", "respond = 403", "respond = 204"]);
+}
+
+#[test]
+fn a_filter_on_the_request_uri_sees_the_query_too() {
+    let import = server(r"if ($request_uri ~ (union|\.\./)) { return 403; } return 204;");
+    assert_lines(&import, &[r"regex = '(union|\.\./)'", "respond = 403", r"query = '(union|\.\./)'", "respond = 403"]);
+}
+
+#[test]
+fn a_client_cannot_send_what_nginx_would_have_set() {
+    let user = "auth_request_set $user $upstream_http_x_user; proxy_set_header X-User $user;";
+    let import = server(&format!("location / {{ {user} {APP} }}"));
+    assert!(import.toml.contains("X-User = false"), "{}", import.toml);
+    let import = server(r"root /a; location ~ \.php$ { fastcgi_param HTTP_X_CIPHER $ssl_cipher; fastcgi_pass a:1; }");
+    assert_lines(&import, &[r#"php_params = { HTTP_X_CIPHER = "" }"#]);
+}
+
+#[test]
+fn a_fastcgi_app_that_is_not_php_is_closed() {
+    let import = server("root /srv; location / { fastcgi_pass 127.0.0.1:1; }");
+    assert!(!import.is_complete && import.toml.ends_with("[[site.route]]\nrespond = 403\n"), "{}", import.toml);
 }
