@@ -125,7 +125,9 @@ fn file_under_root(node: Node) -> Option<String> {
 }
 
 fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
-    let value = headers::value(entry, groups);
+    // PHP_VALUE takes one setting a line.
+    let lines = entry.non_empty_list(|line| Some(headers::value(line, groups)?.parts));
+    let value = lines.map(|lines| Template { parts: lines.join(&TemplatePart::Text("\n".into())) });
     if !is_token(entry.key) {
         return entry.at_key().reject(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
     }

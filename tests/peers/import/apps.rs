@@ -61,7 +61,10 @@ fn run_script(mut conn: Conn) {
             let path_info = Some(param("PATH_INFO")).filter(|own| !own.is_empty()).unwrap_or(&filename[script.len()..]);
             let mut names: Vec<_> = request.params.keys().map(String::as_str).collect();
             names.retain(|name| !param(name).is_empty() && !IGNORED.iter().any(|start| name.starts_with(start)));
-            let params: String = names.iter().map(|name| format!("{name}: {}\n", param(name))).collect();
+            let params: String = names
+                .iter()
+                .map(|name| format!("{name}: {}\n", param(name).lines().map(str::trim).collect::<Vec<_>>().join(" | ")))
+                .collect();
             let path_info = path_info.split('?').next().unwrap().replace("//", "/");
             format!(
                 "Content-Type: text/plain\r\nX-Powered-By: PHP\r\n\r\napp\nscript: {script}\npath info: {path_info}\n{params}"

@@ -64,7 +64,7 @@ impl Answer {
             answer.app = echo
                 .lines()
                 .filter_map(|line| line.split_once(": "))
-                .map(|(name, value)| (name.into(), decode(value)))
+                .map(|(name, value)| (name.into(), decode(&value.replace("::ffff:", ""))))
                 .collect();
             answer.app.retain(|name, _| !name.to_ascii_lowercase().replace('_', "-").ends_with("x-request-id"));
         } else if body.contains("Index of") {
@@ -162,6 +162,8 @@ pub fn announcement(
         }
         (404, 200) if is_script(nginx) && is_script(ours) => "its own status is sent",
         (500, 200 | 404) if nginx.app.is_empty() && path.ends_with('/') => "leaves an empty path",
+        (200, 404) if is_script(nginx) && path.ends_with('/') => "an absolute name",
+        (404, 200) if ours.app.get("target").is_some_and(|target| target.contains("/index.")) => "no such file",
         (200, 204) if nginx.body.starts_with("GIF") => "not an image",
         (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => {
             "goes to the client"

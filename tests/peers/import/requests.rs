@@ -169,6 +169,8 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
     let named = words.filter_map(|word| word.split(['?', '$']).next()).filter(|path| !path.ends_with('/'));
     let mut files: Vec<_> =
         named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
+    let exact = config.all("location").filter(|args| args[0] == "=" && args[1].contains('.'));
+    files.extend(exact.map(|args| args[1].clone()));
     files.extend(["/index.php", "/a.txt", "/protected/a.txt"].map(String::from));
     let indexes: Vec<_> = config
         .all("index")

@@ -163,8 +163,9 @@ fn index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
     for (line, name) in scope.all("index").iter().flat_map(|line| line.args.iter().map(move |name| (line, name))) {
         match name {
             // An absolute name is a fallback for directories, and the route's own fallback takes its place.
-            _ if name.starts_with('/') && !scope.own("try_files").is_empty() => {}
-            _ if name.starts_with('/') && scope.location().is_some() && scope.own("index").is_empty() => {}
+            _ if name.starts_with('/') && (scope.get("try_files").is_some() || scope.own("index").is_empty()) => {
+                trace.server.notes.add_at(line, "for an absolute name here, a directory gets what a missing file gets");
+            }
             _ if name.contains(['$', '/']) => {
                 trace.report(Problem::new(line, "`index` takes plain names; see `try_files`"))
             }

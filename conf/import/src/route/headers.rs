@@ -26,6 +26,11 @@ pub(super) fn is_settable(name: &str) -> bool {
     is_token && !name.is_empty() && !is_listed(FRAMING, name)
 }
 
+/// Joins the lines of a value that the config has broken up, as is usual for a long Content-Security-Policy.
+pub(super) fn one_line(text: &str) -> String {
+    text.split(['\n', '\r']).map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
 /// What is done to one header.
 struct Header {
     name: String,
@@ -103,7 +108,7 @@ fn value(trace: &mut Trace, line: &Directive, name: &str, text: &str) -> Option<
         trace.server.notes.add_at(line, "the cache says what it did in Cache-Status");
         return None;
     }
-    let value = trace.expand(&text.split(['\n', '\r']).map(str::trim).collect::<Vec<_>>().join(" "));
+    let value = trace.expand(&one_line(text));
     if let Some(variable) = value.unknown() {
         trace.report(Problem::new(
             line,

@@ -121,7 +121,8 @@ fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], scri
         if is_standard || name.starts_with("PATH_") && text.contains("path_info") {
             continue;
         }
-        let value = trace.expand(text);
+        let value = trace.expand(text.trim());
+        let mut lines = || Item::list(text.trim().lines().map(|line| trace.expand(line.trim())));
         match value.unknown() {
             Some(variable) => {
                 let advice = format!("Turnpike has no placeholder for {variable}; see `php_params`");
@@ -131,6 +132,7 @@ fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], scri
                 extra.extend(name.starts_with("HTTP_").then(|| (name.into(), "".into())));
             }
             None if name == "SCRIPT_NAME" && value == *script || value.is_empty() && param.args.len() == 3 => {}
+            None if text.trim().contains('\n') => extra.push((name.into(), lines())),
             None => extra.push((name.into(), value.into())),
         }
     }

@@ -1,6 +1,9 @@
 //! `proxy_pass` and `grpc_pass`: the upstream, the path and headers that it gets, and the URLs in its responses.
 
-use super::{Action, Route, Translator, give_up, headers::is_settable};
+use super::{
+    Action, Route, Translator, give_up,
+    headers::{is_settable, one_line},
+};
 use crate::{
     findings::Problem,
     nginx::Selector,
@@ -130,7 +133,7 @@ fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, authority:
         if is_default(trace, name, text) {
             continue;
         }
-        let value = trace.expand(&text.replace("$proxy_host", own_host));
+        let value = trace.expand(&one_line(text).replace("$proxy_host", own_host));
         let item: Item = match (value.parts(), value.unknown()) {
             ([Part::AuthHeader(own)], _) if own.eq_ignore_ascii_case(name) => continue,
             ([], _) if name.eq_ignore_ascii_case("host") || name.eq_ignore_ascii_case("proxy") => continue,

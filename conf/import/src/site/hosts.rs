@@ -46,7 +46,9 @@ fn is_host(name: &str) -> bool {
         (1..64).contains(&label.len()) && label.chars().all(|each| each.is_ascii_alphanumeric() || "-_".contains(each))
     };
     let bare = name.strip_prefix("*.").or(name.strip_suffix(".*")).unwrap_or(name);
-    name != "_" && bare.split('.').all(is_label) || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    let is_numeric = bare.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    name != "_" && !is_numeric && bare.split('.').all(is_label)
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 /// Returns the names and wildcards that match just what a regex does.

@@ -101,6 +101,7 @@ fn targets(trace: &mut Trace) -> Option<Vec<(Vec<String>, String)>> {
     let text = trace.request.scope.get("proxy_pass")?.arg(0);
     let map = trace.table(text.trim_start_matches('$')).filter(|map| map.arg(0) == "$ssl_preread_server_name");
     let Some(map) = map else { return Some(vec![(Vec::new(), trace.expand(text).constant()?.into())]) };
+    trace.server.notes.add_at(map, "where streams have `hosts`, a connection that does not start with TLS is closed");
     let mut targets = Vec::<(Vec<String>, String)>::new();
     for entry in map.children().iter().filter(|entry| !entry.args.is_empty()) {
         if entry.name == "default" && entry.arg(0).is_empty() {
