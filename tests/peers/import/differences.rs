@@ -105,70 +105,84 @@ fn decode(text: &str) -> String {
     decoded.replace("://", ":\0").replace("//", "/").replace(":\0", "://")
 }
 
-/// Returns the words by which the report must announce this difference, if it is a deliberate one.
-pub fn announcement(
-    request: &Request,
-    nginx: &Answer,
-    ours: &Answer,
-    index: Index,
-    has_files: bool,
-    is_guarded: impl Fn() -> bool,
-) -> Option<&'static str> {
-    let (path, sent) = (request.path(), nginx.body.strip_prefix("file ").unwrap_or_default());
-    let is_script = |answer: &Answer| answer.app.contains_key("script");
-    let same_but_headers = Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours;
-    let script = nginx.app.get("script").map_or("", String::as_str);
-    let sent_name = sent.split_once("/files/").map_or("", |(_, name)| name);
-    Some(match (nginx.status, ours.status) {
-        (301, 308) if nginx.location == ours.location && ours.location.starts_with("https:") && !request.is_tls => {
-            "HTTPS with 308"
-        }
-        (301, 404) if path.starts_with("/.well-known/acme-challenge/") => "ACME challenges",
-        (301, 308) if nginx.location.contains(&format!("{path}/")) || ours.location.contains(&format!("{path}/")) => {
-            "add its slash"
-        }
-        _ if index == Index::Missing => "has no index",
-        (301, _) if index == Index::Unknown && ours.location.is_empty() && ours.body.is_empty() => "has no index",
-        (301, _) if nginx.location.contains('*') => "is a wildcard",
-        (301, 308)
-            if request.host == "unknown.test"
-                && !request.is_tls
-                && ours.location.starts_with("https://unknown.test/") =>
-        {
-            "keeps its own name"
-        }
-        (_, 404) if nginx.body.contains("Welcome to nginx") || nginx.status == 405 && !has_files => "own `html`",
-        (300..400, _) if Answer { location: decode(&ours.location.replace("%25", "%")), ..ours.clone() } == *nginx => {
-            "is percent-encoded"
-        }
-        _ if sent_name.replace("/.well-known/", "/").contains("/.")
-            || sent.contains(".ph")
-            || sent.ends_with(".inc") =>
-        {
-            "Dot files and PHP source"
-        }
-        (405, _) | (_, 405) if request.method != "GET" && nginx.app.is_empty() => "other than GET",
-        _ if path.contains(".php/") && is_script(ours) && (is_script(nginx) || nginx.status >= 400) => "with PATH_INFO",
-        (400.., 400..) if same_but_headers && nginx.body.starts_with("file ") => "the route that failed",
-        _ if script.split_once("/files/").is_some_and(|(_, name)| name.contains("/.")) => "a leading dot",
-        _ if script.contains("/upload") => "named `upload`",
-        (400.., 400..) if same_but_headers && nginx.headers.keys().all(|name| ours.headers.contains_key(name)) => {
-            "with errors too"
-        }
-        (200, 404)
-            if sent.ends_with(".html") && !sent.ends_with(path) && (path.contains('.') || path.contains("/.")) =>
-        {
-            "not the `fallback`"
-        }
-        (404, 200) if is_script(nginx) && is_script(ours) => "its own status is sent",
-        (500, 200 | 404) if nginx.app.is_empty() && path.ends_with('/') => "leaves an empty path",
-        (200, 404) if is_script(nginx) && path.ends_with('/') => "an absolute name",
-        (404, 200) if ours.app.get("target").is_some_and(|target| target.contains("/index.")) => "no such file",
-        (200, 204) if nginx.body.starts_with("GIF") => "not an image",
-        (401 | 403, 401) | (302, 302) if nginx.app.is_empty() && ours.headers.contains_key("x-user") => {
-            "goes to the client"
-        }
-        (_, 401 | 403 | 404 | 0) if path.contains(".php/") || is_guarded() => "A guard also covers",
-        _ => return None,
-    })
+/// One request with its two answers.
+pub struct Difference<'a> {
+    pub request: &'a Request,
+    pub nginx: &'a Answer,
+    pub ours: &'a Answer,
+    pub index: Index,
+}
+
+impl Difference<'_> {
+    /// Returns the words by which the report announces this difference, if it is a deliberate one.
+    pub fn announcement(&self, report: &str, is_guarded: impl Fn() -> bool) -> Option<&'static str> {
+        let kinds = self.in_redirects().into_iter().chain(self.in_files()).chain(self.in_apps());
+        let by_guard = || {
+            let is_covered = || self.request.path().contains(".php/") || is_guarded();
+            (matches!(self.ours.status, 401 | 403 | 404 | 0) && is_covered()).then_some("A guard also covers")
+        };
+        let announced = |words: &&str| report.contains(words);
+        kinds.filter_map(|(words, fits)| fits.then_some(words)).find(announced).or_else(|| by_guard().filter(announced))
+    }
+
+    fn in_redirects(&self) -> Vec<(&'static str, bool)> {
+        let Self { request, nginx, ours, .. } = *self;
+        let is_ours = (nginx.status, ours.status) == (301, 308);
+        let to_https = is_ours && !request.is_tls && ours.location.starts_with("https:");
+        let is_challenge = request.path().starts_with("/.well-known/acme-challenge/");
+        let decoded = Answer { location: decode(&ours.location.replace("%25", "%")), ..ours.clone() };
+        vec![
+            ("HTTPS with 308", to_https && nginx.location == ours.location),
+            ("keeps its own name", to_https && ours.location.starts_with("https://unknown.test/")),
+            ("is a wildcard", nginx.location.replace('*', "any") == ours.location && nginx.location.contains('*')),
+            ("ACME challenges", (nginx.status, ours.status) == (301, 404) && is_challenge),
+            ("add its slash", is_ours && nginx.adds_slash(request) && ours.location.contains(&decode(request.path()))),
+            ("is percent-encoded", decoded == *nginx),
+        ]
+    }
+
+    fn in_files(&self) -> Vec<(&'static str, bool)> {
+        let Self { request, nginx, ours, index } = *self;
+        let (path, statuses) = (request.path(), (nginx.status, ours.status));
+        let sent = nginx.body.split_once("/files").map_or("", |(_, name)| name);
+        let is_hidden =
+            sent.replace("/.well-known/", "/").contains("/.") || sent.contains(".ph") || sent.ends_with(".inc");
+        let is_fallback = sent.ends_with(".html") && !sent.ends_with(path) && path.contains('.');
+        let is_same_error = nginx.status >= 400 && Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours;
+        let refuses_method = request.method != "GET" && nginx.app.is_empty() && matches!(statuses, (405, _) | (_, 405));
+        vec![
+            ("has no index", index == Index::Missing),
+            ("has no index", index == Index::Unknown && ours.location.is_empty() && ours.body.is_empty()),
+            ("Dot files and PHP source", is_hidden),
+            ("other than GET", refuses_method),
+            ("own `html`", ours.status == 404 && (nginx.body.contains("Welcome to nginx") || refuses_method)),
+            ("not the `fallback`", statuses == (200, 404) && is_fallback),
+            (
+                "leaves an empty path",
+                matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty() && path.ends_with('/'),
+            ),
+            ("not an image", statuses == (200, 204) && nginx.body.starts_with("GIF")),
+            ("the route that failed", is_same_error && !sent.is_empty()),
+            ("with errors too", is_same_error && nginx.headers.keys().all(|name| ours.headers.contains_key(name))),
+        ]
+    }
+
+    fn in_apps(&self) -> Vec<(&'static str, bool)> {
+        let Self { request, nginx, ours, .. } = *self;
+        let (path, statuses) = (request.path(), (nginx.status, ours.status));
+        let script =
+            nginx.app.get("script").and_then(|script| script.split_once("/files")).map_or("", |(_, name)| name);
+        let (ran, runs) = (!script.is_empty(), ours.app.contains_key("script"));
+        let asks_for_index = ours.app.get("target").is_some_and(|target| target.contains("/index."));
+        let is_from_service = nginx.app.is_empty() && ours.headers.contains_key("x-user");
+        vec![
+            ("with PATH_INFO", path.contains(".php/") && runs && (ran || nginx.status >= 400)),
+            ("a leading dot", script.contains("/.")),
+            ("named `upload`", script.contains("/upload")),
+            ("an absolute name", statuses == (200, 404) && ran && path.ends_with('/')),
+            ("its own status is sent", statuses == (404, 200) && ran && runs),
+            ("no such file", statuses == (404, 200) && path.ends_with('/') && asks_for_index),
+            ("goes to the client", matches!(statuses, (401 | 403, 401) | (302, 302)) && is_from_service),
+        ]
+    }
 }

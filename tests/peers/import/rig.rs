@@ -13,7 +13,7 @@ use fastrand::Rng;
 
 use super::{
     apps,
-    differences::{Answer, Index, announcement},
+    differences::{Answer, Difference, Index},
     localize::Config,
     requests::{self, Request},
 };
@@ -74,9 +74,7 @@ impl Comparison {
             }
             let shown =
                 format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "");
-            match announcement(request, &nginx, &ours, index, import.stdout.contains("\nroot = "), is_guarded)
-                .filter(|words| report.contains(words))
-            {
+            match (Difference { request, nginx: &nginx, ours: &ours, index }).announcement(&report, is_guarded) {
                 Some(words) => comparison.announced.entry(words).or_default().push(shown),
                 None if !is_complete && ours.status == 403 => {
                     comparison.announced.entry("refused").or_default().push(shown)
