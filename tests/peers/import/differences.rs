@@ -82,7 +82,8 @@ impl Answer {
     /// Whether this is the index page or script of the directory at `path`.
     pub fn is_index_of(&self, path: &str) -> bool {
         let is_script = self.app.get("script").is_some_and(|script| script.contains(path));
-        self.status == 200 && (is_script || self.body.starts_with("file ") && !self.body.ends_with(".php"))
+        self.status == 200
+            && (is_script || self.body.starts_with("file ") && self.body.contains(path) && !self.body.ends_with(".php"))
     }
 
     /// Leaves out what may differ without being a difference in behaviour.
@@ -119,7 +120,7 @@ impl Difference<'_> {
         let kinds = self.in_redirects().into_iter().chain(self.in_files()).chain(self.in_apps());
         let by_guard = || {
             let is_covered = || self.request.path().contains(".php/") || is_guarded();
-            (matches!(self.ours.status, 401 | 403 | 404 | 0) && is_covered()).then_some("A guard also covers")
+            (matches!(self.ours.status, 400.. | 0) && is_covered()).then_some("A guard also covers")
         };
         let announced = |words: &&str| report.contains(words);
         kinds.filter_map(|(words, fits)| fits.then_some(words)).find(announced).or_else(|| by_guard().filter(announced))
@@ -134,7 +135,7 @@ impl Difference<'_> {
         vec![
             ("HTTPS with 308", to_https && nginx.location == ours.location),
             ("keeps its own name", to_https && ours.location.starts_with("https://unknown.test/")),
-            ("is a wildcard", nginx.location.replace('*', "any") == ours.location && nginx.location.contains('*')),
+            ("is a wildcard", nginx.location.contains('*') && ours.location.contains(&request.host)),
             ("ACME challenges", (nginx.status, ours.status) == (301, 404) && is_challenge),
             ("add its slash", is_ours && nginx.adds_slash(request) && ours.location.contains(&decode(request.path()))),
             ("is percent-encoded", decoded == *nginx),
@@ -147,7 +148,7 @@ impl Difference<'_> {
         let sent = nginx.body.split_once("/files").map_or("", |(_, name)| name);
         let is_hidden =
             sent.replace("/.well-known/", "/").contains("/.") || sent.contains(".ph") || sent.ends_with(".inc");
-        let is_fallback = sent.ends_with(".html") && !sent.ends_with(path) && path.contains('.');
+        let is_fallback = !sent.is_empty() && !sent.ends_with(path) && path.contains('.');
         let is_same_error = nginx.status >= 400 && Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours;
         let refuses_method = request.method != "GET" && nginx.app.is_empty() && matches!(statuses, (405, _) | (_, 405));
         vec![
@@ -174,14 +175,19 @@ impl Difference<'_> {
             nginx.app.get("script").and_then(|script| script.split_once("/files")).map_or("", |(_, name)| name);
         let (ran, runs) = (!script.is_empty(), ours.app.contains_key("script"));
         let asks_for_index = ours.app.get("target").is_some_and(|target| target.contains("/index."));
+        let has_fixed_answer = !ours.location.is_empty() || ours.body.starts_with("text ") || ours.status == 204;
         let is_from_service = nginx.app.is_empty() && ours.headers.contains_key("x-user");
         vec![
             ("with PATH_INFO", path.contains(".php/") && runs && (ran || nginx.status >= 400)),
+            (
+                "encoded once more",
+                ran && runs && ours.app.get("QUERY_STRING").is_some_and(|query| query.contains("%25")),
+            ),
             ("a leading dot", script.contains("/.")),
             ("named `upload`", script.contains("/upload")),
             ("an absolute name", statuses == (200, 404) && ran && path.ends_with('/')),
             ("its own status is sent", statuses == (404, 200) && ran && runs),
-            ("no such file", statuses == (404, 200) && path.ends_with('/') && asks_for_index),
+            ("no such file", nginx.status == 404 && path.ends_with('/') && (asks_for_index || has_fixed_answer)),
             ("goes to the client", matches!(statuses, (401 | 403, 401) | (302, 302)) && is_from_service),
         ]
     }

@@ -170,6 +170,8 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
     let mut files: Vec<_> =
         named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
     let exact = config.all("location").filter(|args| args[0] == "=" && args[1].contains('.'));
+    let indexes = config.all("location").filter(|args| args[0] == "=" && args[1].ends_with('/'));
+    files.extend(indexes.map(|args| format!("{}index.html", args[1])));
     files.extend(exact.map(|args| args[1].clone()));
     files.extend(["/index.php", "/a.txt", "/protected/a.txt"].map(String::from));
     let indexes: Vec<_> = config

@@ -98,6 +98,9 @@ impl<'a> Location<'a> {
         for &(block, selector) in blocks.iter().filter(|(block, _)| redirects_to_slash(block)) {
             let bare = selector.literal().and_then(|text| text.strip_suffix('/')).filter(|bare| !bare.is_empty());
             if let Some(bare) = bare.filter(|&bare| blocks.iter().all(|other| other.1.literal() != Some(bare))) {
+                // If an exact and a prefix location have that path, the redirect has the settings of the exact one.
+                let exact = blocks.iter().find(|other| Some(other.1) == selector.literal().map(Selector::Exact));
+                let block = exact.map_or(block, |exact| exact.0);
                 found.decisive.push(Self { adds_slash: true, ..self.enter(block, Pattern::exact(bare).into()) });
             }
         }

@@ -50,6 +50,9 @@ impl<'a> Translator<'a, '_> {
                 .add("Where a server has no `root`, the files of nginx's own `html` directory are not served.");
             return Action::Skipped(missing);
         }
+        if source.is_none_or(|line| !line.arg(0).starts_with(['/', '$'])) {
+            self.server.notes.add("A relative `root` starts at nginx's prefix, which is guessed. `nginx -V` shows it.");
+        }
         let source = source.unwrap_or(scope.block());
         let candidates = candidates.unwrap_or_else(|| vec![uri.clone(), uri.clone().join("/")]);
         // After a rewrite, `{path}` cannot name the client's own path. A lone candidate can be the rewrite instead.

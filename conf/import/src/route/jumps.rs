@@ -138,9 +138,10 @@ impl<'a> Translator<'a, '_> {
             own.route = route;
             rules.retain(|rule| rule.route != script);
         }
-        let looks = |route: &Route| route.keys.only(&["root", "response_headers", "cache_control", "php", "proxy"]);
+        let looks =
+            |route: &Route| route.keys.only(&[&GUARDS[..], &["root", "response_headers", "cache_control"]].concat());
         let is_alike = |route: &Route| !route.has_app() && looks(route) == looks(&outcome.route);
-        rules.retain(|rule| rule.route.has_app() || rule.route.keys.has("root") && !is_alike(&rule.route));
+        rules.retain(|Rule { route, .. }| !(route.keys.has("root") && is_alike(route)));
         if !rules.is_empty() && outcome.index.first() != Some(name) {
             self.server
                 .notes
@@ -153,7 +154,7 @@ impl<'a> Translator<'a, '_> {
             } else {
                 self.server
                     .notes
-                    .add(format!("A directory's {name} is passed to the app even if there is no such file."));
+                    .add(format!("A directory's {name} is routed as a path of its own even if there is no such file."));
             }
         }
         rules.into_iter().map(|rule| own.narrowed(rule)).collect()

@@ -56,6 +56,13 @@ fn section(server: &Server, rule: &Rule, remaining: &Facts) -> Section {
         route.keys.set("strip_prefix", true);
     }
     placeholders::capture_path_in_query(&mut route.keys);
+    if let Some(Item::Template(target)) = route.keys.get("rewrite")
+        && target.split_query().1.is_some_and(|query| query.parts().contains(&Part::Tail(String::new())))
+    {
+        server
+            .notes
+            .add("A URL that a rewrite puts into a parameter is encoded once more, so the app gets it as it was sent.");
+    }
     let Captures { tail_after, regexes } = Captures::of(&route.keys);
     let own_tail = || {
         let patterns = rule.conditions.iter().filter(|it| it.holds).filter_map(|it| it.pattern_for(&Subject::Path));

@@ -31,14 +31,12 @@ pub(super) fn drop_idle_keys(rule: &mut Rule) {
     }
 }
 
-/// Drops the rules that a test for a file has left with nothing to do.
+/// Drops the rules that a test for a file, or the jump to an index, has left with nothing to do.
 pub(super) fn drop_shadowed(rules: &mut Vec<Rule>) {
     rules.dedup_by(|later, earlier| {
         let route = &mut earlier.route;
         if !route.keys.has("try_next") {
-            // Only a rule that stands in for an untranslated test shares its requests with later ones.
-            let is_closed = route.refusal().is_some() && !route.problems.is_empty();
-            let is_shadowed = is_closed && earlier.conditions.iter().all(|own| later.conditions.contains(own));
+            let is_shadowed = earlier.conditions.iter().all(|own| later.conditions.contains(own));
             route.problems.extend(later.route.problems.extract_if(.., |_| is_shadowed));
             route.problems.sort();
             route.problems.dedup();

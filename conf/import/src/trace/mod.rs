@@ -52,8 +52,8 @@ pub struct Request<'a> {
     pub problems: Vec<Problem>,
     /// Whether the request was turned away from an `internal` location.
     pub hit_internal: bool,
-    /// Whether the URI is that of a directory's index file. Locations that only refuse it are then skipped, since
-    /// Turnpike applies a guard on a file to its directory by itself.
+    /// Whether the URI is that of a directory's index file. Regexes that only refuse an index script are then skipped,
+    /// since Turnpike applies a guard on a file to its directory by itself.
     pub is_index: bool,
     /// The last `if` that has found a file for the request, and whether its condition then held.
     pub file_test: Option<(&'a Directive, bool)>,

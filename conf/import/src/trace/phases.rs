@@ -124,11 +124,17 @@ impl<'a> Trace<'a, '_> {
         self.request.scope = server.scope.clone();
         let mut adds_slash = false;
         for location in &server.locations.ordered {
-            let answer = self.ask(|trace| match trace.request.is_index && only_refuses(location.scope.block()) {
-                true => Verdict::Never,
-                false => {
-                    let unless = location.unless.iter().map(|prefix| (prefix, false));
-                    judge(trace.facts(), &uri, location.patterns.iter().flat_map(|regex| terms(regex)).chain(unless))
+            let answer = self.ask(|trace| {
+                match trace.request.is_index && uri.ends_with(".php") && only_refuses(location.scope.block()) {
+                    true => Verdict::Never,
+                    false => {
+                        let unless = location.unless.iter().map(|prefix| (prefix, false));
+                        judge(
+                            trace.facts(),
+                            &uri,
+                            location.patterns.iter().flat_map(|regex| terms(regex)).chain(unless),
+                        )
+                    }
                 }
             });
             match answer {
@@ -193,12 +199,12 @@ impl<'a> Trace<'a, '_> {
     }
 }
 
-/// Whether a location refuses every request.
+/// Whether a location is a regex one that refuses every request.
 fn only_refuses(location: &Directive) -> bool {
     let is_refusal = |child: &Directive| match &*child.name {
         "deny" => child.arg(0) == "all" && location.children_named("allow").count() == 0,
         "return" => matches!(child.arg(0), "403" | "404" | "444"),
         _ => false,
     };
-    location.children().iter().any(is_refusal)
+    Selector::of(location).literal().is_none() && location.children().iter().any(is_refusal)
 }

@@ -1,6 +1,6 @@
 //! Expands nginx's variables.
 
-use std::{iter, mem, rc::Rc};
+use std::{iter, mem, path::Path, rc::Rc};
 
 use super::{Request, Trace};
 use crate::{
@@ -98,9 +98,11 @@ impl<'a> Trace<'a, '_> {
     /// Returns nginx's prefix with a final slash. It is compiled into nginx, so this goes by the usual layouts.
     pub fn prefix_dir(&self, relative: &str) -> String {
         let dir = self.server.dir;
+        let packaged = Path::new("/usr/share/nginx");
+        let is_packaged = dir == "/etc/nginx" || packaged.join(relative).exists();
         let prefix = match dir.parent() {
             Some(parent) if dir.ends_with("conf") => parent,
-            _ if dir == "/etc/nginx" && !dir.join(relative).exists() => "/usr/share/nginx".as_ref(),
+            _ if is_packaged && !dir.join(relative).exists() => packaged,
             _ => dir,
         };
         format!("{}/", prefix.display())
