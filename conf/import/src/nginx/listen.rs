@@ -69,7 +69,8 @@ fn address(text: &str) -> Option<(String, Option<u16>)> {
     Some((address, Some(port)))
 }
 
-fn is_host_name(text: &str) -> bool {
+/// Whether a text may be a name in DNS, and is no IP address.
+pub fn is_host_name(text: &str) -> bool {
     text.contains(|each: char| each.is_ascii_alphabetic())
         && text.chars().all(|each| each.is_ascii_alphanumeric() || "-_.".contains(each))
 }

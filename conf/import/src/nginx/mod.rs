@@ -10,7 +10,7 @@ pub mod units;
 pub use self::{
     directives::{Support, support},
     layout::normalize,
-    listen::Listen,
+    listen::{Listen, is_host_name},
     locations::{Location, Locations, Selector},
     scope::Scope,
 };

@@ -8,6 +8,8 @@ use crate::{
     value::{Part, Value},
 };
 
+/// Turnpike's limit on the length of `try_files`.
+const MAX_CANDIDATES: usize = 16;
 /// What people write in `try_files` to get an unconditional jump.
 const NEVER_THERE: [&str; 6] = ["/dev/null", "nonexist", "non-exist", "non_exist", "not_exist", "notexist"];
 
@@ -92,6 +94,13 @@ impl<'a> Translator<'a, '_> {
         if tried.is_empty() {
             return Action::Skipped(missing);
         }
+        if tried.len() > MAX_CANDIDATES {
+            return give_up(
+                trace,
+                scope.own("try_files")[0],
+                &format!("`try_files` takes {MAX_CANDIDATES} files at most"),
+            );
+        }
         route.keys.set("root", root);
         route.set_target(&path, &Value::query());
         let tries_directories = tried.iter().any(|path| path.ends_with("/"));
@@ -169,7 +178,7 @@ fn index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
             _ if name.starts_with('/') && (scope.get("try_files").is_some() || scope.own("index").is_empty()) => {
                 trace.server.notes.add_at(line, "for an absolute name here, a directory gets what a missing file gets");
             }
-            _ if name.contains(['$', '/']) => {
+            _ if name.contains(['$', '/']) || name.trim_matches('.').is_empty() => {
                 trace.report(Problem::new(line, "`index` takes plain names; see `try_files`"))
             }
             _ if !names.contains(name) => names.push(name.clone()),
@@ -191,7 +200,8 @@ fn file_settings(trace: &mut Trace, route: &mut Route) {
     // Turnpike's own table takes the place of the one that comes with nginx.
     let own_tables = scope.all("types").iter().filter(|table| !table.position.file.ends_with("mime.types"));
     for entry in own_tables.flat_map(|table| table.children()).filter(|entry| entry.name.contains('/')) {
-        entry.args.iter().for_each(|ext| route.keys.set_field("mime_types", ext, &*entry.name));
+        let extensions = entry.args.iter().filter(|ext| !ext.is_empty() && !ext.contains(['/', '*', '|', ',', ' ']));
+        extensions.for_each(|ext| route.keys.set_field("mime_types", ext, &*entry.name));
     }
     let has_no_types =
         scope.get("types").is_some() && scope.all("types").iter().all(|table| table.children().is_empty());

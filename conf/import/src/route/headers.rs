@@ -21,9 +21,12 @@ fn is_listed(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
+pub fn is_token(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+}
+
 pub(super) fn is_settable(name: &str) -> bool {
-    let is_token = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte));
-    is_token && !name.is_empty() && !is_listed(FRAMING, name)
+    is_token(name) && !is_listed(FRAMING, name)
 }
 
 /// Joins the lines of a value that the config has broken up, as is usual for a long Content-Security-Policy.
@@ -126,7 +129,7 @@ fn write(route: &mut Route, Header { name, values, replaces, on_errors }: Header
     let constants: Option<Vec<_>> = values.iter().map(Value::constant).collect();
     let is_file = route.keys.has("root") && !route.has_app();
     let item = match constants {
-        _ if values.is_empty() && (is("date") || !replaces) => return,
+        _ if is("date") || values.is_empty() && !replaces => return,
         _ if values.is_empty() => false.into(),
         Some(values) if is("cache-control") && is_file => return route.keys.set("cache_control", values.join(", ")),
         _ if is("content-type") && !route.has_app() => Item::list(values.last().cloned()),

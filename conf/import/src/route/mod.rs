@@ -22,8 +22,8 @@ use foldhash::HashMap;
 
 use self::error_pages::Page;
 pub use self::{
-    jumps::Rule, limits::add as add_limits, logs::add as add_logs, networks::AddressRules, settings::set_time,
-    upstreams::Upstreams,
+    headers::is_token, jumps::Rule, limits::add as add_limits, logs::add as add_logs, networks::AddressRules,
+    settings::set_time, upstreams::Upstreams,
 };
 use crate::{
     findings::Problem,
@@ -242,22 +242,23 @@ fn respond(trace: &mut Trace, route: &mut Route, status: u16, body: Option<Strin
 }
 
 fn redirect(trace: &mut Trace, route: &mut Route, status: u16, to: Value) {
-    // Turnpike wants a relative URL to be marked as one.
-    let to = match to.parts() {
+    let to = location(trace, to);
+    let with_status = || Item::inline([("to", Some(to.clone().into())), ("status", Some(u64::from(status).into()))]);
+    route.keys.set("redirect", if status == 308 { to.clone().into() } else { with_status() });
+}
+
+/// Returns the URL of a redirect as Turnpike wants it.
+fn location(trace: &Trace, to: Value) -> Value {
+    let is_of_path = |part: &Part| matches!(part, Part::Tail(_) | Part::Group(..));
+    if to.split_query().1.is_some_and(|query| query.parts().iter().any(is_of_path)) {
+        trace.server.notes.add("A path or query that a redirect puts into a parameter is percent-encoded.");
+    }
+    // A relative URL must be marked as one.
+    match to.parts() {
         [Part::Text(text), ..] if !text.starts_with(['/', '.', '?']) && !text.contains("://") && text != "http" => {
             Value::from("./").join(to)
         }
         [] => "./".into(),
         _ => to,
-    };
-    note_encoding(trace, &to);
-    let with_status = || Item::inline([("to", Some(to.clone().into())), ("status", Some(u64::from(status).into()))]);
-    route.keys.set("redirect", if status == 308 { to.clone().into() } else { with_status() });
-}
-
-fn note_encoding(trace: &Trace, to: &Value) {
-    let is_of_path = |part: &Part| matches!(part, Part::Tail(_) | Part::Group(..));
-    if to.split_query().1.is_some_and(|query| query.parts().iter().any(is_of_path)) {
-        trace.server.notes.add("A path or query that a redirect puts into a parameter is percent-encoded.");
     }
 }

@@ -1,6 +1,6 @@
 //! `fastcgi_pass`, which becomes a `php` route.
 
-use super::{Action, Missing, Route, Translator, files::split_root, give_up};
+use super::{Action, Missing, Route, Translator, files::split_root, give_up, headers::is_token};
 use crate::{
     findings::Problem,
     nginx::Selector,
@@ -112,7 +112,7 @@ fn set_roots(trace: &mut Trace, keys: &mut Table, root: Value, script: &Value) {
 
 fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], script: &Value) {
     let mut extra = Vec::<(String, Item)>::new();
-    for param in params {
+    for param in params.iter().filter(|param| is_token(param.arg(0))) {
         let (name, text) = (param.arg(0), param.arg(1));
         extra.retain(|earlier| earlier.0 != name);
         let is_usual = |values: &str| values.split(' ').any(|usual| usual == "*" || usual == text);

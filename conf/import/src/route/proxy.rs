@@ -192,7 +192,7 @@ fn public_urls(trace: &mut Trace, keys: &mut Table) {
         None if scope.flag("proxy_redirect") == Some(false) => keys.set("rewrite_location", false),
         None => {}
     }
-    let (domain, path) = (rules("proxy_cookie_domain", false), rules("proxy_cookie_path", false));
+    let (domain, path) = (rules("proxy_cookie_domain", true), rules("proxy_cookie_path", false));
     if domain.is_some() || path.is_some() {
         keys.set("rewrite_cookie", Item::inline([("domain", domain), ("path", path)]));
     }

@@ -1,11 +1,11 @@
 //! `upstream` blocks, and the settings that nginx has on a location but Turnpike on an upstream.
 
-use std::{cell::RefCell, net::Ipv6Addr};
+use std::{cell::RefCell, net::IpAddr};
 
 use super::unsupported;
 use crate::{
     findings::Problem,
-    nginx::units,
+    nginx::{is_host_name, units},
     syntax::Directive,
     table::{Item, Table},
     trace::Trace,
@@ -81,8 +81,7 @@ fn address(text: &str, default_port: u16) -> Option<String> {
         Some((host, port)) => (host, port.parse().ok().filter(|&port| port > 0)?),
         None => (text, default_port),
     };
-    let is_name = !host.is_empty() && host.chars().all(|each| each.is_ascii_alphanumeric() || "-_.".contains(each));
-    (is_name || host.trim_matches(['[', ']']).parse::<Ipv6Addr>().is_ok()).then(|| format!("{host}:{port}"))
+    (is_host_name(host) || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()).then(|| format!("{host}:{port}"))
 }
 
 fn servers(trace: &mut Trace, table: &mut Table, block: &Directive, prefix: &str) -> Option<Vec<Item>> {

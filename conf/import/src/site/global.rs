@@ -6,7 +6,7 @@ use super::{Context, Document};
 use crate::{
     findings::Problem,
     nginx::{Scope, units},
-    route::set_time,
+    route::{is_token, set_time},
     table::Item,
 };
 
@@ -74,7 +74,7 @@ fn trusted_proxies(context: &Context, document: &mut Document) {
     document.server.set("trusted_proxies", Item::list(networks));
     context.notes.add("`server.trusted_proxies` holds for all sites, and these proxies may set X-Forwarded-Proto too.");
     let header = named("real_ip_header").next().map_or("X-Real-IP", |line| line.arg(0));
-    if !header.eq_ignore_ascii_case("X-Forwarded-For") && header != "proxy_protocol" {
+    if !header.eq_ignore_ascii_case("X-Forwarded-For") && header != "proxy_protocol" && is_token(header) {
         document.server.set("client_ip_header", header);
     }
     let others = named("real_ip_header").filter(|line| !line.arg(0).eq_ignore_ascii_case(header));

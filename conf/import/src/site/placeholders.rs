@@ -58,6 +58,21 @@ pub(super) fn spell(keys: &mut Table, tail_after: &str) {
         }
     };
     keys.0.values_mut().for_each(|item| item.visit(&mut change));
+    for (_, item) in keys.0.iter_mut().filter(|(key, _)| matches!(key.0, "rewrite" | "redirect")) {
+        item.visit(&mut |item| {
+            if let Item::Text(url) = item {
+                *url = encode_stray_percents(url);
+            }
+        });
+    }
+}
+
+/// Encodes each `%` that starts no escape, which nginx would send as it is.
+fn encode_stray_percents(url: &str) -> String {
+    let mut pieces = url.split('%');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let is_escape = |piece: &str| piece.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    pieces.fold(first, |url, piece| url + if is_escape(piece) { "%" } else { "%25" } + piece)
 }
 
 fn text(value: &Value, tail_after: &str) -> String {

@@ -178,3 +178,13 @@ fn one_page_for_the_usual_server_errors_takes_one_line() {
     let import = server("root /a; error_page 500 502 503 504 /50x.html;");
     assert_lines(&import, &[r#"error_pages = { 5xx = "/a/50x.html" }"#]);
 }
+
+#[test]
+fn what_only_nginx_accepts_still_gives_a_config_that_loads() {
+    let import = server(
+        "root /a; add_header Date now; location /a { return 302 /100%; }
+        location /b { proxy_pass http://127.0.0.1:1; proxy_cookie_domain localhost $host; }",
+    );
+    let cookie = r#"rewrite_cookie = { domain = { localhost = "{host}" } }"#;
+    assert_lines(&import, &[r#"redirect = { to = "/100%25", status = 302 }"#, cookie]);
+}

@@ -21,7 +21,9 @@ fn import(text: &str) -> Import {
     fs::write(dir.path().join("turnpike.toml"), &import.toml).unwrap();
     let (Ok((_, report)) | Err(report)) = conf::load(&dir.path().join("turnpike.toml"));
     for diagnostic in report.iter().map(ToString::to_string) {
-        assert!(diagnostic.contains("No such file"), "{text}\n{}\n{diagnostic}", import.toml);
+        // A `$name` in the output is text that was no variable in nginx either.
+        let is_harmless = diagnostic.contains("No such file") || diagnostic.contains("is plain text here");
+        assert!(is_harmless, "{text}\n{}\n{diagnostic}", import.toml);
     }
     import
 }
