@@ -42,7 +42,7 @@ fn metrics_count_open_streams_and_their_bytes_as_they_pass() {
     Conn::open_from("127.0.0.9", &server.address()).expect_close();
     let metrics = Conn::open(&web).get("/").text().replace('"', "'");
     for sample in [
-        "turnpike_stream_sessions{stream='$ADDR'} 1",
+        "turnpike_stream_open_sessions{stream='$ADDR'} 1",
         "turnpike_stream_sessions_total{stream='$ADDR',code='403'} 1",
         "turnpike_stream_received_bytes_total{stream='$ADDR'} 4",
         "turnpike_stream_sent_bytes_total{stream='$ADDR'} 5",

@@ -33,9 +33,14 @@ fn resolving(hosts: &str, port: u16) -> Server {
     with_hosts(hosts, port).start(&format!("{TO_APP}resolve_every = '100ms'"))
 }
 
+/// Returns the status without its recent errors, which name backends too.
+fn status_tables(server: &Server) -> String {
+    server.cli(&["status"]).stdout.split("RECENT ERRORS").next().unwrap().to_owned()
+}
+
 /// Whether a line of the status holds all these words.
 fn status_has(server: &Server, words: &[&str]) -> bool {
-    server.cli(&["status"]).stdout.lines().any(|line| words.iter().all(|word| line.contains(word)))
+    status_tables(server).lines().any(|line| words.iter().all(|word| line.contains(word)))
 }
 
 fn app_on(ip: &str, port: u16) -> App {
@@ -155,7 +160,7 @@ fn tries_bounds_the_wait_for_the_silent_addresses_of_a_name() {
     let hosts: String = (2..12).map(|n| format!("127.0.0.{n} app.test\n")).collect();
     let server = with_hosts(&hosts, port).start(&format!("{TO_APP}tries = 2\n[defaults]\ntimeouts.connect = '500ms'"));
     assert_eq!(server.get("/").status, 504);
-    assert_eq!(server.cli(&["status"]).stdout.matches("timeouts.connect").count(), 2);
+    assert_eq!(status_tables(&server).matches("timeouts.connect").count(), 2);
 }
 
 #[test]
