@@ -10,7 +10,11 @@ use crate::{
     fs::{Extent, Spool},
     message::{Fields, Response},
     net::Pipe,
+    runtime::Buffer,
 };
+
+/// How much of a `Piece::File` is copied at a time.
+const FILE_READ: usize = 64 << 10;
 
 /// A non-empty part of a body, in the form in which it is cheapest to move. Every sink takes every form.
 pub enum Piece<'a> {
@@ -27,6 +31,22 @@ impl Piece<'_> {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Pipe(pipe) => pipe.len() as u64,
             Self::File(extent) => extent.length,
+        }
+    }
+
+    /// Passes the piece's bytes to `append`, in one or more calls. This is for a sink that keeps a body in memory.
+    pub async fn copy_to(self, append: impl AsyncFn(&[u8]) -> TransferResult) -> TransferResult {
+        match self {
+            Self::Bytes(bytes) => append(bytes).await,
+            Self::Pipe(mut pipe) => append(&pipe.take_bytes()?).await,
+            Self::File(mut extent) => {
+                while extent.length > 0 {
+                    let mut buffer = Buffer::default();
+                    Box::pin(extent.read(&mut buffer, FILE_READ)).await?;
+                    append(&buffer).await?;
+                }
+                Ok(())
+            }
         }
     }
 }

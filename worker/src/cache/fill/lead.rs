@@ -17,13 +17,10 @@ use crate::{
         Fields, Name, Piece, Reply, Request, RequestError, Response, Sink, Status, TransferError, TransferResult,
         Uncached, date,
     },
-    runtime::Buffer,
 };
 
 /// The most interim responses that wait for the client.
 const MAX_INTERIM: usize = 16;
-/// How much of a `Piece::File` is copied at a time.
-const FILE_READ: usize = 64 << 10;
 
 impl Fill {
     pub(super) async fn lead(&self, request: Request, origin: impl Origin) {
@@ -160,18 +157,7 @@ impl Sink for FillReply<'_> {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
-        match piece {
-            Piece::Bytes(bytes) => self.append(bytes).await,
-            Piece::Pipe(mut pipe) => self.append(&pipe.take_bytes()?).await,
-            Piece::File(mut extent) => {
-                while extent.length > 0 {
-                    let mut buffer = Buffer::default();
-                    Box::pin(extent.read(&mut buffer, FILE_READ)).await?;
-                    self.append(&buffer).await?;
-                }
-                Ok(())
-            }
-        }
+        piece.copy_to(async |bytes| self.append(bytes).await).await
     }
 
     async fn flush(&mut self) -> TransferResult {

@@ -16,7 +16,7 @@ use crate::{
     fs::{Extent, MemoryBuffer, Spool, SpoolClaim},
     log::log,
     message::{Fields, Name, Piece, Reply, Request, RequestError, Response, Sink, TransferError, TransferResult},
-    runtime::{self, Buffer, Event},
+    runtime::{self, Event},
 };
 
 /// How long to wait for a spool file's descriptor. It is short, since a response with no spool file only slows down.
@@ -27,8 +27,6 @@ const MAX_IN_MEMORY: usize = 256 << 10;
 const MAX_FILE: u64 = 64 << 20;
 /// How far the app may run ahead of one client.
 const MAX_AHEAD: u64 = 1 << 30;
-/// How much of a `Piece::File` is copied at a time.
-const FILE_READ: usize = 64 << 10;
 
 /// A queue between the proxy and the client. The proxy writes to it as a `Reply`, while `run` empties it into the real
 /// one.
@@ -177,18 +175,11 @@ impl Sink for &ResponseBuffer<'_> {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
-        match piece {
-            Piece::Bytes(bytes) => self.append(bytes).await,
-            Piece::Pipe(mut pipe) => self.append(&pipe.take_bytes()?).await,
-            Piece::File(mut extent) => {
-                while extent.length > 0 {
-                    let mut buffer = Buffer::default();
-                    Box::pin(extent.read(&mut buffer, FILE_READ)).await?;
-                    self.append(&buffer).await;
-                }
-            }
-        }
-        Ok(())
+        let append = async |bytes: &[u8]| {
+            self.append(bytes).await;
+            Ok(())
+        };
+        piece.copy_to(append).await
     }
 
     async fn flush(&mut self) -> TransferResult {
