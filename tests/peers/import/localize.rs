@@ -87,7 +87,10 @@ impl Config {
 
     fn url(&mut self, url: &str, upstreams: &[String]) -> String {
         let (scheme, rest) = url.split_once("://").map_or(("", url), |(_, rest)| ("http://", rest));
-        let end = if rest.starts_with("unix:") { rest[5..].find(':').map(|end| end + 6) } else { rest.find('/') };
+        let end = match rest.strip_prefix("unix:") {
+            Some(path) => path.find(':').map(|end| end + "unix::".len()),
+            None => rest.find('/'),
+        };
         let end = end.into_iter().chain(rest.find('$').filter(|&start| start > 0)).min().unwrap_or(rest.len());
         let (authority, path) = rest.split_at(end);
         let port = authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
