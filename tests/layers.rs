@@ -160,14 +160,16 @@ const WORKER_API: [&str; 6] = ["Prepared", "CertificateFiles", "run", "Boot", "e
 
 /// The code that may keep thread-local or global state: the runtime, logs, counters, and pools and caches that do not
 /// affect behaviour. All other state belongs to `Worker`, or to the master's `Daemon`.
-const GLOBAL_STATE: [&str; 8] = [
+const GLOBAL_STATE: [&str; 10] = [
     "worker/src/runtime",
     "worker/src/log",
     "worker/ipc/src/log.rs",
     "worker/src/metrics.rs",
     "worker/src/message/date.rs",
     "worker/src/message/fields.rs",
+    "worker/src/fs/file.rs",
     "worker/src/net/pipe.rs",
+    "worker/src/proto/h3/file_frames.rs",
     "worker/src/tls/session.rs",
 ];
 

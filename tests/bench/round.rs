@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::{
     client::Client,
@@ -21,7 +21,8 @@ impl Round {
     /// Runs one round. If a slow machine finishes no request in a second, the round is made longer.
     pub fn run(rig: &Rig, workload: &Workload, server: &Running) -> Result<Self> {
         for length in [1, 2, 4, 8].map(Duration::from_secs) {
-            let round = Self::lasting(length, rig, workload, server)?;
+            let round = Self::lasting(length, rig, workload, server)
+                .with_context(|| format!("{} failed {}", server.contender, workload.name))?;
             if round.result.requests > 0 || round.result.failures > 0 {
                 return Ok(round);
             }

@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use std::{cell::RefCell, collections::HashMap, io::Write};
+use std::{cell::RefCell, collections::HashMap, io::Write, sync::LazyLock};
 
 use conf::{Action, Placeholder, Template, TemplatePart};
 use fastrand::Rng;
@@ -86,7 +86,9 @@ fn request(lines: &[u8], random: &mut Rng) -> Option<Request> {
     request.check().ok()?;
     request.user = Some(String::from_utf8_lossy(user).into());
     request.client.subject = request.user.as_deref().map(Into::into);
-    request.client.trusted = true;
+    // An id that the request does not bring would be random, and so differ from the harmless request's.
+    static TRUSTED: LazyLock<[String; 1]> = LazyLock::new(|| ["X-Request-Id".into()]);
+    (request.client.trusted, request.client.trusted_headers) = (true, &*TRUSTED);
     let length = request.uri.decoded().len();
     let mut cuts = [(); 4].map(|()| random.usize(..=length));
     cuts.sort_unstable();
