@@ -57,6 +57,7 @@ fn no_request_begins_under_the_old_config_once_the_reload_has_returned() {
     // On a slow machine the connection has closed by now, and its GOAWAY has rejected the request.
     if let Ok(code) = client.wait(|quic| quic.connection.recv_stream(late).received_reset().unwrap()) {
         assert_eq!(code.into_inner(), REQUEST_REJECTED);
+        server.wait_error("refused an HTTP/3 stream from 127.0.0.1");
     }
     assert_eq!(connect(&server).get("/").text(), "new");
     assert_eq!(client.close_code(), NO_ERROR);

@@ -171,7 +171,9 @@ impl Task {
     /// Polls each new stream's handler in place. Most finish at once, and only the others stay as tasks.
     fn start_streams(&mut self) {
         while let Some(stream) = self.driver.accept() {
-            if !self.shutdown.is_some_and(Shutdown::refuses) {
+            if self.shutdown.is_some_and(Shutdown::refuses) {
+                request::log_rejection(&self.client);
+            } else {
                 self.registration.set_busy();
                 runtime::start(|| request::serve_stream(self.front, stream, self.client.clone()));
             }

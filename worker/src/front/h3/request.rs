@@ -7,6 +7,7 @@ use futures_lite::future;
 use super::{H3Listener, reply::H3Reply};
 use crate::{
     front::skip,
+    log::log,
     message::{Client, Refusal, Request},
     pipeline,
     proto::{
@@ -29,8 +30,11 @@ pub fn serve_stream(front: &'static H3Listener, stream: H3Stream, client: Client
         let incoming = unless_aborted(pin!(body.head(worker.prepared.config.server.header_timeout))).await;
         let Some(Incoming { head, defect, priority }) = incoming.flatten() else { return };
         // A request that is skipped here costs the app nothing, and its reset tells the client that it may retry.
-        if worker.lifecycle.is_retired() || stream.is_cancelled() {
+        if stream.is_cancelled() {
             return;
+        }
+        if worker.lifecycle.is_retired() {
+            return log_rejection(&client);
         }
         let request = &mut Request::new(head, client);
         let mut reply = H3Reply::new(&stream, request, priority);
@@ -63,4 +67,10 @@ pub fn serve_stream(front: &'static H3Listener, stream: H3Stream, client: Client
             Box::pin(future::or(stream.cancelled(), delay)).await;
         }
     }
+}
+
+/// Logs a stream that came too late for a connection that is shutting down.
+#[cold]
+pub fn log_rejection(client: &Client) {
+    log!(Info, "refused an HTTP/3 stream from {} with H3_REQUEST_REJECTED: it came after the GOAWAY", client.peer);
 }
