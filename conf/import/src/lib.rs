@@ -38,8 +38,9 @@ pub struct Import {
     pub is_complete: bool,
 }
 
-/// Imports a config file with its includes.
+/// Imports a config file with its includes. A directory stands for its `nginx.conf`.
 pub fn import_file(path: &Path) -> Result<Import, Error> {
+    let path = &if path.is_dir() { path.join("nginx.conf") } else { path.to_owned() };
     let is_fifo = path.metadata().is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_fifo(&it.file_type()));
     // A named FIFO may never get a writer. The shell's `<(nginx -T)` has one.
     if is_fifo && !path.starts_with("/dev") && !path.starts_with("/proc") {

@@ -183,6 +183,8 @@ impl Difference<'_> {
                 "encoded once more",
                 ran && runs && ours.app.get("QUERY_STRING").is_some_and(|query| query.contains("%25")),
             ),
+            ("tried without the query", statuses == (404, 200) && runs && request.target.contains('?')),
+            ("without their final slash", nginx.adds_slash(request) && ours.status == 404),
             ("a leading dot", script.contains("/.")),
             ("named `upload`", script.contains("/upload")),
             ("an absolute name", statuses == (200, 404) && ran && path.ends_with('/')),

@@ -169,6 +169,9 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
     let named = words.filter_map(|word| word.split(['?', '$']).next()).filter(|path| !path.ends_with('/'));
     let mut files: Vec<_> =
         named.filter(|path| path.starts_with('/') && path.contains('.')).map(String::from).collect();
+    // Under an `alias`, an error page lies at the end of its path.
+    let pages = config.all("error_page").flatten().filter(|page| page.starts_with('/') && page.ends_with(".html"));
+    files.extend(pages.filter_map(|page| Some(page[page.rfind('/')?..].to_owned())));
     let exact = config.all("location").filter(|args| args[0] == "=" && args[1].contains('.'));
     let indexes = config.all("location").filter(|args| args[0] == "=" && args[1].ends_with('/'));
     files.extend(indexes.map(|args| format!("{}index.html", args[1])));

@@ -8,6 +8,10 @@ use crate::{
     syntax::{Directive, Error},
 };
 
+/// The parameters of `listen` that take no value.
+const FLAGS: &str =
+    "default default_server ssl http2 http3 spdy quic proxy_protocol deferred bind reuseport multipath udp";
+
 #[derive(Clone)]
 pub struct Listen<'a> {
     /// The address as Turnpike writes it. A port alone stands for `0.0.0.0` and `[::]` together.
@@ -25,6 +29,12 @@ impl<'a> Listen<'a> {
         let lines = server.own("listen").iter().map(|&line| {
             let (address, port) =
                 address(line.arg(0)).ok_or_else(|| line.position.error(format!("`{line}` has no valid address")))?;
+            // nginx refuses this too. After a forgotten `;`, the next directive would be lost, and it may be a guard.
+            let is_known = |arg: &&String| arg.contains('=') || FLAGS.split(' ').any(|flag| flag == *arg);
+            if let Some(unknown) = line.args[1..].iter().find(|arg| !is_known(arg)) {
+                let unknown = unknown.escape_debug();
+                return Err(line.position.error(format!("`listen` has no parameter `{unknown}`; is a `;` missing?")));
+            }
             // The obsolete `ssl on` was meant for port 443, and is often left beside a `listen 80`.
             let is_tls = line.has_arg("ssl") || line.has_arg("quic") || server.is_on("ssl") && port != Some(80);
             Ok(Self { address, port, is_tls, line })

@@ -16,6 +16,9 @@ pub fn toml(document: &Document) -> String {
     for (kind, tables) in [("upstream", &document.upstreams), ("snippet", &document.snippets)] {
         blocks.extend(tables.iter().map(|(name, table)| format!("[{kind}.{}]\n{table}", key(name))));
     }
+    for (name, routes) in &document.route_snippets {
+        blocks.extend(routes.iter().map(|route| section(&format!("snippet.{name}.route"), route)));
+    }
     for site in &document.sites {
         blocks.push(section(if site.is_stream { "stream" } else { "site" }, &site.own));
         blocks.extend(site.routes.iter().map(|route| section("site.route", route)));

@@ -118,16 +118,31 @@ impl Pattern {
 
     /// Returns a regex for all that a group can capture.
     pub fn group_regex(&self, number: usize) -> Option<String> {
-        fn find(syntax: &Hir, number: usize) -> Option<&Hir> {
-            match syntax.kind() {
-                HirKind::Capture(group) if group.index as usize == number => Some(&group.sub),
-                kind => kind.subs().iter().find_map(|sub| find(sub, number)),
-            }
+        /// Returns the group, and whether a match can leave it out.
+        fn find(syntax: &Hir, number: usize) -> Option<(&Hir, bool)> {
+            let may_skip = match syntax.kind() {
+                HirKind::Capture(group) if group.index as usize == number => return Some((&group.sub, false)),
+                HirKind::Repetition(repetition) => repetition.min == 0,
+                kind => matches!(kind, HirKind::Alternation(_)),
+            };
+            let (group, is_optional) = syntax.kind().subs().iter().find_map(|sub| find(sub, number))?;
+            Some((group, is_optional || may_skip))
         }
         let syntax = self.syntax()?;
-        let group = find(&syntax, number).filter(|group| group.properties().look_set().is_empty())?;
-        let is_optional = syntax.properties().static_explicit_captures_len() != Some(self.group_count());
+        let (group, is_optional) = find(&syntax, number).filter(|found| found.0.properties().look_set().is_empty())?;
         Some(format!("(?:{group}){}", if is_optional { "?" } else { "" }))
+    }
+
+    /// Returns the literal text between `^` and the first group, if nothing else stands there.
+    pub fn text_before_group(&self) -> Option<String> {
+        let syntax = self.syntax()?;
+        let HirKind::Concat(parts) = syntax.kind() else { return None };
+        match parts.first_chunk::<3>()?.each_ref().map(Hir::kind) {
+            [HirKind::Look(Look::Start), HirKind::Literal(text), HirKind::Capture(_)] => {
+                String::from_utf8(text.0.to_vec()).ok()
+            }
+            _ => None,
+        }
     }
 
     /// If the pattern is one group with literal text around it, as `^/a/(.+)\.html$` is, returns that text. The path is

@@ -9,14 +9,18 @@ use crate::{
 };
 
 /// Turnpike's limit on the length of `try_files`.
-const MAX_CANDIDATES: usize = 16;
+pub const MAX_CANDIDATES: usize = 16;
 /// What people write in `try_files` to get an unconditional jump.
 const NEVER_THERE: [&str; 6] = ["/dev/null", "nonexist", "non-exist", "non_exist", "not_exist", "notexist"];
 
 impl<'a> Translator<'a, '_> {
     /// Returns the URIs that `try_files` tries, and where it goes if none exists. A directory's URI ends with a slash.
     pub(super) fn try_files(&self, trace: &mut Trace<'a, '_>) -> Option<(Vec<Value>, Missing)> {
-        let (last, candidates) = trace.request.scope.own("try_files").first()?.args.split_last()?;
+        let line = *trace.request.scope.own("try_files").first()?;
+        let (last, candidates) = line.args.split_last()?;
+        if candidates.iter().any(|text| text.contains("$is_args")) {
+            self.server.notes.add_at(line, "a file is tried without the query, which nginx takes for part of its name");
+        }
         let may_exist = |text: &&String| {
             !text.starts_with('@') && *text != "_" && !NEVER_THERE.iter().any(|name| text.contains(name))
         };
@@ -78,6 +82,12 @@ impl<'a> Translator<'a, '_> {
                 Some(rest) if uri.constant().is_none() || matches!(rest.constant(), Some("" | "/")) => {
                     Some(Value::path().join(rest))
                 }
+                _ if path == uri
+                    && root == trace.document_root()
+                    && let Some(moved) = in_other_dir(candidate, &uri) =>
+                {
+                    Some(moved)
+                }
                 _ => {
                     let file =
                         trace.filename_of(candidate).unwrap_or_else(|| trace.document_root().join(candidate.clone()));
@@ -137,6 +147,12 @@ impl<'a> Translator<'a, '_> {
             other => Some(other),
         }
     }
+}
+
+/// Writes a candidate such as `/public$uri` with `{path}` for `$uri`, which a rewrite may have changed.
+fn in_other_dir(candidate: &Value, uri: &Value) -> Option<Value> {
+    let dir = candidate.leading_text().strip_suffix(uri.leading_text()).filter(|_| uri.constant().is_none())?;
+    Some(Value::from(dir).join(Value::path()).join(candidate.strip_prefix(dir)?.strip_value(uri)?))
 }
 
 /// Splits a file's name into a `root` and the path under it.

@@ -33,6 +33,14 @@ pub struct Rule<'a> {
     pub is_internal: bool,
 }
 
+/// The rules that one branch has led to.
+struct BranchRules<'a> {
+    /// The branch's conditions, without its tests for a file.
+    conditions: Vec<Condition>,
+    requires_file: bool,
+    rules: Vec<Rule<'a>>,
+}
+
 impl<'a> Translator<'a, '_> {
     /// Returns the rules for all requests.
     pub fn rules(&self) -> Vec<Rule<'a>> {
@@ -41,12 +49,22 @@ impl<'a> Translator<'a, '_> {
 
     fn rules_from(&self, facts: &Facts, request: &Request<'a>, start: &Missing) -> Vec<Rule<'a>> {
         let branches = explore(self.server, facts, request, |trace| self.follow(trace, start.clone()));
-        branches.into_iter().flat_map(|branch| self.rules_of(branch)).collect()
+        let translate = |branch: Branch<Outcome<'a>>| {
+            let (tests, conditions): (Vec<_>, _) = branch.conditions.iter().cloned().partition(is_file_test);
+            BranchRules { conditions, requires_file: !tests.is_empty(), rules: self.rules_of(branch) }
+        };
+        let mut branches: Vec<_> = branches.into_iter().map(translate).collect();
+        for index in 0..branches.len() {
+            if branches[index].rules.is_empty() {
+                branches[index].rules = as_if_missing(&branches[index].conditions, &branches[index + 1..]);
+            }
+        }
+        branches.into_iter().flat_map(|branch| branch.rules).collect()
     }
 
     fn rules_of(&self, branch: Branch<Outcome<'a>>) -> Vec<Rule<'a>> {
         let Branch { mut conditions, facts, result: mut outcome } = branch;
-        let tests: Vec<_> = conditions.extract_if(.., |it| matches!(it.test, Test::RequestedFile { .. })).collect();
+        let tests: Vec<_> = conditions.extract_if(.., |it| is_file_test(it)).collect();
         let (location, is_internal) = (outcome.request.location, outcome.request.hit_internal);
         let mut own = Rule { conditions, facts, route: outcome.route.clone(), location, is_internal };
         let requires_file = !tests.is_empty();
@@ -148,7 +166,12 @@ impl<'a> Translator<'a, '_> {
                 .add(format!("In some directories, {name} is tried before the names that `index` lists first."));
         }
         for rule in &mut rules {
-            rule.conditions.retain(|condition| !matches!(condition.test, Test::RequestedFile { .. }));
+            rule.conditions.retain(|condition| !is_file_test(condition));
+            if rule.route.keys.has("php") {
+                self.server
+                    .notes
+                    .add(format!("Some directories with only {name} are not found without their final slash."));
+            }
             if rule.route.keys.has("root") {
                 rule.route.try_next();
             } else {
@@ -175,6 +198,27 @@ impl Route {
             self.keys.set("front_controller", false);
         }
     }
+}
+
+fn is_file_test(condition: &Condition) -> bool {
+    matches!(condition.test, Test::RequestedFile { .. })
+}
+
+/// Returns the rules for the requests of a branch that was dropped because its location does not serve the tested file.
+/// They must get what a missing file gets, before a later rule sends the file past that location and its guards.
+fn as_if_missing<'a>(conditions: &[Condition], later: &[BranchRules<'a>]) -> Vec<Rule<'a>> {
+    let known = Facts::new().with(conditions);
+    if !later.iter().any(|branch| branch.requires_file && !branch.rules.is_empty() && known.allows(&branch.conditions))
+    {
+        return Vec::new();
+    }
+    let rules = later.iter().filter(|branch| !branch.requires_file).flat_map(|branch| &branch.rules);
+    let narrowed = |rule: &Rule<'a>| Rule {
+        conditions: [conditions, &rule.conditions].concat(),
+        facts: rule.facts.with(conditions),
+        ..rule.clone()
+    };
+    rules.filter(|rule| rule.facts.allows(conditions)).map(narrowed).collect()
 }
 
 fn may_name_script(facts: &Facts) -> bool {

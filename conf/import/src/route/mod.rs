@@ -22,8 +22,8 @@ use foldhash::HashMap;
 
 use self::error_pages::Page;
 pub use self::{
-    headers::is_token, jumps::Rule, limits::add as add_limits, logs::add as add_logs, networks::AddressRules,
-    settings::set_time, upstreams::Upstreams,
+    files::MAX_CANDIDATES, headers::is_token, jumps::Rule, limits::add as add_limits, logs::add as add_logs,
+    networks::AddressRules, settings::set_time, upstreams::Upstreams,
 };
 use crate::{
     findings::Problem,
@@ -58,6 +58,12 @@ impl Route {
     /// Whether the route may pass requests to an upstream.
     pub fn has_app(&self) -> bool {
         self.keys.has("proxy") || self.keys.has("php")
+    }
+
+    /// Whether two routes are the same, apart from the keys with these names.
+    pub fn equals_but_for(&self, other: &Self, names: &[&str]) -> bool {
+        let [own, others] = [self, other].map(|route| route.keys.0.iter().filter(|(key, _)| !names.contains(&key.0)));
+        self.problems == other.problems && own.eq(others)
     }
 
     /// Returns the status, if the route responds with an error.

@@ -54,17 +54,32 @@ impl<'a> Translator<'a, '_> {
         let params = scope.all("fastcgi_param");
         // PHP takes the last of two variables with one name.
         let filename = params.iter().rfind(|param| param.arg(0) == "SCRIPT_FILENAME").map(|param| param.arg(1));
+        let takes_index = filename.is_some_and(|text| text.ends_with("$fastcgi_script_name"));
         let filename = trace.expand(filename.unwrap_or("$request_filename"));
         let Some((root, script)) = split_root(trace, &filename) else {
             return give_up(trace, handler, "SCRIPT_FILENAME has a part that Turnpike has no placeholder for");
         };
         let names_php = scope.location().is_some_and(|location| match Selector::of(location) {
-            Selector::Regex { source, .. } => source.contains("ph") && script.constant().is_none(),
+            Selector::Regex { source, .. } => {
+                (source.contains("php") || source.contains(".ph")) && script.constant().is_none()
+            }
             _ => false,
         });
-        if !names_php && trace.compare(&script, &Pattern::builtin(r"\.php(/|$)").into(), true) != Some(true) {
-            return give_up(trace, handler, NOT_PHP);
+        // A loose regex such as `\.php` takes `/a.php.txt` too. php-fpm refuses that, and a `php` route would send it.
+        if names_php && trace.compare(&script, &Pattern::builtin(r"(?i)\.php(/|$)").into(), true) == Some(false) {
+            route.keys.set("respond", 404);
+            return Action::Done;
         }
+        if candidates.as_ref().is_some_and(|candidates| tries_path_info(trace, candidates)) {
+            return Action::Skipped(missing);
+        }
+        let mut has = |regex| trace.compare(&script, &Pattern::builtin(regex).into(), true) == Some(true);
+        // nginx appends `fastcgi_index` to a script's name that ends with a slash.
+        let index = match scope.get("fastcgi_index").map(|line| line.arg(0)) {
+            _ if names_php || has(r"\.php(/|$)") => "",
+            Some(index) if takes_index && index.ends_with(".php") && !index.contains('$') && has("/$") => index,
+            _ => return give_up(trace, handler, NOT_PHP),
+        };
         let address = trace.expand(handler.arg(0));
         let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, "fastcgi", "", address))
         else {
@@ -72,6 +87,7 @@ impl<'a> Translator<'a, '_> {
         };
         route.keys.set("php", upstream);
         set_roots(trace, &mut route.keys, root, &script);
+        let script = script.join(index);
         route.set_target(&script, &trace.request.args.clone());
 
         // Turnpike always checks that the script exists, which is what `try_files` is for here.
@@ -96,6 +112,12 @@ impl<'a> Translator<'a, '_> {
         );
         Action::Files { if_missing, index: Vec::new() }
     }
+}
+
+/// Whether `try_files` looks only for a URI such as `/index.php/a`, with its PATH_INFO, and so finds nothing.
+fn tries_path_info(trace: &Trace, candidates: &[Value]) -> bool {
+    let (uri, line) = (&trace.request.uri, trace.request.scope.own("try_files")[0]);
+    uri.leading_text().contains(".php/") && line.args[..candidates.len()].iter().all(|arg| arg.starts_with("$uri"))
 }
 
 /// Sets `root`, and `php_root` if SCRIPT_FILENAME names the same scripts as php-fpm sees them in a container.

@@ -10,7 +10,7 @@ use crate::{
 
 const FOR_APPS: &str = "request_headers buffer_request buffer_response rewrite_location rewrite_cookie cache accel_redirect intercept_errors php_root";
 const FOR_FILES: &str = "listing cache_control mime_types symlinks precompressed";
-const FOR_ALL: &str = "response_headers access_log error_log log_format";
+const FOR_ALL: &str = "response_headers access_log error_log";
 /// The settings that an inner table can turn off with `false`, which is their default.
 const OFF_BY_DEFAULT: &str =
     "allow basic_auth forward_auth rate_limit concurrency_limit cache compress listing error_pages";
@@ -31,6 +31,7 @@ fn affects(key: &Key, route: &Table) -> Option<bool> {
         ("timeouts", _) => has_app,
         ("max_body", _) => has_app || route.has("try_next"),
         ("index", _) => route.has("index"),
+        ("log_format", _) => route.get("access_log") != Some(&false.into()),
         ("error_pages", _) => !route.has("redirect"),
         ("allow" | "deny", _) => route.get("respond") != Some(&403.into()),
         (name, _) if is_listed(FOR_APPS, name) => has_app,

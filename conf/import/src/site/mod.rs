@@ -54,6 +54,7 @@ pub struct Document {
     pub defaults: Table,
     pub upstreams: Vec<(String, Table)>,
     pub snippets: Vec<(String, Table)>,
+    pub route_snippets: Vec<(String, Vec<Section>)>,
     pub sites: Vec<Site>,
     pub notes: Vec<String>,
 }
@@ -62,6 +63,7 @@ impl Document {
     /// Returns each problem once, in file order.
     pub fn problems(&self) -> Vec<&Problem> {
         let sections = self.sites.iter().flat_map(|site| [&site.own].into_iter().chain(&site.routes));
+        let sections = sections.chain(self.route_snippets.iter().flat_map(|snippet| &snippet.1));
         let mut all: Vec<_> = sections.flat_map(|section| &section.problems).chain(&self.general_problems).collect();
         all.sort();
         all.dedup();

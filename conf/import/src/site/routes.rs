@@ -18,6 +18,7 @@ use crate::{
 };
 
 pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
+    simplify::join_file_searches(&mut rules);
     rules.iter_mut().for_each(simplify::drop_idle_keys);
     simplify::drop_shadowed(&mut rules);
     simplify::unguard_internal(&mut rules);
@@ -137,7 +138,7 @@ fn mark_exceptions(rules: &[Rule], routes: &mut [Section]) {
         let is_passed = |(later, route): (&Rule, &Section)| {
             (later.route.refusal().is_some() || is_guarded(route) && route.keys.only(&GUARDS) != own.only(&GUARDS))
                 && route.keys.only(&matchers::KEYS) != own.only(&matchers::KEYS)
-                && rule.facts.allows(&later.conditions)
+                && (rule.conditions.is_empty() || rule.facts.allows(&later.conditions))
         };
         if rules.iter().zip(&*routes).skip(index + 1).any(is_passed) {
             let keys = &mut routes[index].keys;

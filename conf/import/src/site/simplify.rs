@@ -3,9 +3,9 @@
 use crate::{
     condition::Condition,
     pattern::Pattern,
-    route::{Route, Rule},
+    route::{MAX_CANDIDATES, Route, Rule},
     table::Item,
-    value::Value,
+    value::{Part, Value},
 };
 
 /// A rule stays if more later ones than this share its requests, so that a `map` of many bots takes no cubic time.
@@ -17,6 +17,13 @@ pub(super) fn drop_idle_keys(rule: &mut Rule) {
         rule.route.keys.remove("max_body");
     }
     let keys = &mut rule.route.keys;
+    if let Some(Item::Template(target)) = keys.get("rewrite")
+        && let Some(path) = target.constant().filter(|path| !path.contains(['?', '%']))
+        && !keys.has("php")
+        && rule.facts.implies(&[Condition::path(Pattern::exact(path))])
+    {
+        keys.remove("rewrite");
+    }
     if keys.get("index") != Some(&false.into()) {
         return;
     }
@@ -29,6 +36,42 @@ pub(super) fn drop_idle_keys(rule: &mut Rule) {
     if tries_only_path && !(may_be_directory && keys.has("php")) {
         keys.remove("try_files");
     }
+}
+
+/// Joins a rule with `try_next` and the one after it into one `try_files`, if they differ only in the files that they try.
+pub(super) fn join_file_searches(rules: &mut Vec<Rule>) {
+    const SEARCH: [&str; 4] = ["try_files", "try_next", "rewrite", "index"];
+    rules.dedup_by(|later, earlier| {
+        let is_pair = earlier.route.keys.has("try_next")
+            && earlier.conditions == later.conditions
+            && earlier.route.equals_but_for(&later.route, &SEARCH);
+        let lists = is_pair.then(|| tried_files(&earlier.route).zip(tried_files(&later.route))).flatten();
+        let tried = lists.map(|(first, second)| [first, second].concat());
+        let Some(tried) = tried.filter(|tried| tried.len() <= MAX_CANDIDATES) else { return false };
+        earlier.route = later.route.clone();
+        let keys = &mut earlier.route.keys;
+        keys.remove("rewrite");
+        keys.set("try_files", Item::List(tried));
+        keys.set("index", false);
+        true
+    });
+}
+
+/// Returns the files that a route tries, in terms of the client's path, unless it takes directories or has an app.
+fn tried_files(route: &Route) -> Option<Vec<Item>> {
+    let (keys, only_path) = (&route.keys, [Value::path().into()]);
+    let tried = match (keys.get("try_files")?.items(), keys.get("rewrite")) {
+        (tried, None) => tried,
+        (tried, Some(target)) if tried == only_path => target.items(),
+        _ => return None,
+    };
+    let is_file = |item: &Item| {
+        let Item::Template(path) = item else { return false };
+        let is_plain = |part: &Part| matches!(part, Part::Text(text) if !text.contains(['?', '%']));
+        let variables: Vec<_> = path.parts().iter().filter(|part| !is_plain(part)).collect();
+        variables == [&Part::Tail(String::new())] && !path.ends_with("/")
+    };
+    (!route.has_app() && !keys.has("fallback") && tried.iter().all(is_file)).then(|| tried.to_vec())
 }
 
 /// Drops the rules that a test for a file, or the jump to an index, has left with nothing to do.
@@ -50,6 +93,16 @@ pub(super) fn drop_shadowed(rules: &mut Vec<Rule>) {
         }
         is_idle
     });
+    // The two sides of a test for a file may each have the same rule, with others between them.
+    for index in (0..rules.len()).rev() {
+        let Rule { conditions, route, .. } = &rules[index];
+        let takes_all = |earlier: &Rule| {
+            earlier.conditions.iter().all(|own| conditions.contains(own)) && !earlier.route.keys.has("try_next")
+        };
+        if route.problems.is_empty() && rules[..index].iter().any(takes_all) {
+            rules.remove(index);
+        }
+    }
 }
 
 /// Drops each rule whose requests would get the same route from later rules, or 404 from none.
@@ -57,7 +110,13 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
     for index in (0..rules.len()).rev() {
         let (rule, later) = (&rules[index], &rules[index + 1..]);
         let is_404 = is_plain_404(&rule.route) && rules.len() > 1;
-        if !is_404 && later.iter().all(|other| other.route != rule.route) {
+        // `index` makes no difference to a request that names a script.
+        let names_script = rule.route.keys.has("php")
+            && !rule.route.keys.has("rewrite")
+            && rule.facts.implies(&[Condition::path(Pattern::builtin(r"\.php(/|$)"))]);
+        let is_same =
+            |other: &Rule| other.route.equals_but_for(&rule.route, if names_script { &["index"] } else { &[] });
+        if !is_404 && !later.iter().any(is_same) {
             continue;
         }
         let mut rest = rule.facts.clone();
@@ -72,8 +131,8 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
                 is_redundant = false;
                 break;
             }
-            if other.route != rule.route || rest.implies(&other.conditions) {
-                is_redundant = other.route == rule.route;
+            if !is_same(other) || rest.implies(&other.conditions) {
+                is_redundant = is_same(other);
                 break;
             }
             rest = rest.without(&other.conditions);

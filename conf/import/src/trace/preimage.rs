@@ -108,6 +108,24 @@ fn judge_by_shape(value: &Value, pattern: &Pattern) -> Verdict {
     match (never(true), never(false)) {
         (true, _) => Verdict::Never,
         (_, true) => Verdict::Always,
-        _ => Verdict::Unknown,
+        _ => by_leading_dot(value, pattern).map_or(Verdict::Unknown, |path| Verdict::When(vec![Condition::path(path)])),
     }
+}
+
+/// Returns the paths whose first group starts with a dot, if that alone decides whether `pattern` is found in the value.
+/// It does for the usual guard on dot files, after a rewrite such as `^/c/([\w.]+)/` to `/img/$1.jpg`.
+fn by_leading_dot(value: &Value, pattern: &Pattern) -> Option<Pattern> {
+    let (before, regex, after) = match value.parts() {
+        [Part::Text(before), Part::Group(regex, 1)] => (before, regex, ""),
+        [Part::Text(before), Part::Group(regex, 1), Part::Text(after)] => (before, regex, &**after),
+        _ => return None,
+    };
+    let group = Pattern::regex(&format!("^{}$", regex.group_regex(1)?)).filter(|group| !group.is_match(""))?;
+    let dot = Pattern::prefix(".");
+    let agree = |holds: bool| {
+        let terms = [Term::new(&group, true), Term::new(&dot, holds), Term::new(pattern, !holds).around(before, after)];
+        witness(&terms.map(|term| vec![term])) == Witness::None
+    };
+    let start = regex.text_before_group()?;
+    (agree(true) && agree(false)).then(|| Pattern::prefix(start + "."))
 }

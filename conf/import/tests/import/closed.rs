@@ -156,3 +156,12 @@ fn a_fastcgi_app_that_is_not_php_is_closed() {
     let import = server("root /srv; location / { fastcgi_pass 127.0.0.1:1; }");
     assert!(!import.is_complete && import.toml.ends_with("[[site.route]]\nrespond = 403\n"), "{}", import.toml);
 }
+
+#[test]
+fn guards_on_both_sides_of_a_test_for_a_file_are_written_once() {
+    let import = server(
+        r"root /a; if (!-e $request_filename) { rewrite ^/feed$ /feed.xml last; }
+        location ~ \.bak$ { deny all; } location /private/ { deny all; }",
+    );
+    assert_eq!(import.toml.matches(r"\.bak$").count(), 1, "{}", import.toml);
+}

@@ -188,3 +188,35 @@ fn what_only_nginx_accepts_still_gives_a_config_that_loads() {
     let cookie = r#"rewrite_cookie = { domain = { localhost = "{host}" } }"#;
     assert_lines(&import, &[r#"redirect = { to = "/100%25", status = 302 }"#, cookie]);
 }
+
+#[test]
+fn a_location_for_scripts_goes_if_the_last_route_does_the_same() {
+    let import = server(r"root /a; index index.php; location ~ \.php$ { fastcgi_pass unix:/a; }");
+    assert_eq!(import.toml.matches("[[site.route]]").count(), 1, "{}", import.toml);
+}
+
+#[test]
+fn a_chain_of_searches_for_a_file_becomes_one() {
+    let import = server("root /a; location / { try_files $uri @b; } location @b { try_files /b$uri =404; }");
+    assert_lines(&import, &[r#"try_files = ["{path}", "/b{path}"]"#]);
+    assert!(!import.toml.contains("try_next"), "{}", import.toml);
+}
+
+#[test]
+fn sites_share_the_routes_with_which_they_begin() {
+    let shared: String = (1..=4).map(|it| format!("location = /{it} {{ return 40{it}; }}")).collect();
+    let site = |name| format!("server {{ server_name {name}.test; {shared} root /{name}; }}");
+    let import = import(&(site("a") + &site("b")));
+    let of_site = [r#"use = "routes""#, "[[site.route]]"];
+    assert_lines(&import, &[&["[[snippet.routes.route]]", "respond = 401"], &of_site[..], &of_site].concat());
+    assert_eq!(import.toml.matches("respond = 401").count(), 1);
+}
+
+#[test]
+fn a_log_format_is_written_once_though_a_location_has_no_log() {
+    let import = import(
+        "log_format short $status;
+        server { root /a; access_log /tmp/a.log short; location /b { access_log off; } location /c { return 204; } }",
+    );
+    assert_eq!(import.toml.matches("format = ").count(), 1, "{}", import.toml);
+}

@@ -70,6 +70,7 @@ fn errors_name_the_file_and_line() {
         ("server {}\n}", "part:2: this `}` closes no block"),
         ("server {\n  return 200 \"ok;\n}", "part:2: this quote is never closed"),
         ("server {\n  listen 99999;\n}", "part:2: `listen 99999` has no valid address"),
+        ("server {\n  listen 80\n  deny all;\n}", "part:2: `listen` has no parameter `deny`; is a `;` missing?"),
         ("location / {}", "part:1: `location /` cannot stand in the `http` context"),
         ("\n\ninclude gone.conf;", "part:3: cannot read gone.conf: No such file or directory (os error 2)"),
         ("\ninclude nginx.conf;", "part:2: include cycle: nginx.conf includes itself"),
@@ -96,4 +97,11 @@ fn input_past_a_limit_is_refused() {
 fn a_block_of_lua_is_skipped_whole() {
     let import = import("server { location / { access_by_lua_block { if a then b('}') end -- }\n } return 204; } }");
     assert_lines(&import, &["respond = 204", "allow = []"]);
+}
+
+#[test]
+fn a_directory_stands_for_its_main_config() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("nginx.conf"), "http { server { return 204; } }").unwrap();
+    assert_lines(&turnpike_import::import_file(dir.path()).unwrap(), &["respond = 204"]);
 }
