@@ -76,9 +76,12 @@ impl Parser<'_> {
         let text = &self.source.text;
         if text.trim().contains('\n') && !text.lines().any(looks_like_toml) {
             let is_nginx = text.lines().any(|line| line.trim_end().ends_with(';'));
-            let what = if is_nginx { "looks like an nginx config, and Turnpike's is TOML" } else { "is not TOML" };
-            let hint = if is_nginx { "`turnpike import` translates it" } else { "" };
-            return self.context.error(Origin::default(), format!("{} {what}", self.source.name), hint);
+            let what = if is_nginx {
+                "looks like an nginx config, which `turnpike import` translates to TOML"
+            } else {
+                "is not TOML"
+            };
+            return self.context.error(Origin::default(), format!("{} {what}", self.source.name), "");
         }
         let mut lines = HashSet::default();
         for error in errors {
