@@ -309,3 +309,26 @@ fn a_stream_to_a_tls_upstream_that_has_never_answered_gets_502_before_its_body_e
     let stream = client.open("POST /a.B/C", &[], false);
     assert_eq!(client.read_head(stream).0.status, 502);
 }
+
+#[test]
+fn a_post_is_not_sent_on_a_connection_whose_close_the_worker_has_yet_to_read() {
+    let app = App::listen();
+    let server = proxying_h2c(&app, "");
+    let mut client = server.connect();
+    client.send_request("GET /", &[], "");
+    let mut first = accept(&app);
+    let (stream, _) = first.read_request();
+    first.reply(stream, "first");
+    assert_eq!(client.read_response().text(), "first");
+    assert!(first.ping());
+
+    // The worker finds the request and the close in one turn, and the request first.
+    server.worker().pause();
+    client.send_request("POST /", &[], "once");
+    drop(first);
+    server.worker().resume();
+    let mut second = accept(&app);
+    let (stream, request) = second.read_request();
+    second.reply(stream, request.text());
+    assert_eq!(client.read_response().text(), "once");
+}

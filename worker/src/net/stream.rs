@@ -13,6 +13,7 @@ use std::{
 
 use nix::{
     errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::socket::{MsgFlags, recv},
 };
 use socket2::{SockAddr, SockRef, Socket, Type};
@@ -149,6 +150,12 @@ impl Stream {
             None => !self.peek().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock),
             Some(tls) => tls.has_input(&self.io),
         }
+    }
+
+    /// Asks the kernel whether the peer has closed or reset the connection, even behind bytes that wait to be read.
+    pub fn has_peer_closed(&self) -> bool {
+        let mut socket = [PollFd::new(self.io.as_fd(), PollFlags::from_bits_retain(libc::POLLRDHUP))];
+        poll(&mut socket, PollTimeout::ZERO) == Ok(1)
     }
 
     /// Returns the next byte on the socket without consuming it. `None` means the end of the stream.

@@ -79,7 +79,7 @@ impl UpstreamConnection {
                 own.take(cannot_retry).map(Self::H1)
             }
             (true, Some(own)) => own.take(cannot_retry).or_else(|| server.pools.h1.take(cannot_retry)).map(Self::H1),
-            (false, None) => server.pools.h2.permit().map(Self::H2),
+            (false, None) => server.pools.h2.permit(cannot_retry).map(Self::H2),
             (false, Some(_)) => None,
         }
     }

@@ -5,7 +5,7 @@ use std::{
     future::poll_fn,
     io,
     pin::pin,
-    rc::Rc,
+    rc::{Rc, Weak},
     task::{Poll, ready},
     time::Duration,
 };
@@ -22,6 +22,8 @@ const DEFAULT_SEND_TIMEOUT: Duration = Duration::from_secs(60);
 /// One HTTP/2 connection to an upstream server, with the count of its permits.
 pub struct Session {
     shared: Rc<h2::Session>,
+    /// The connection's task owns the socket, which closes when that task ends.
+    socket: Weak<Stream>,
     permits: Cell<usize>,
     /// How long the connection stays open with no permit, or `None` if it is to get no more permits.
     keep_for: Cell<Option<Duration>>,
@@ -40,12 +42,13 @@ pub struct StreamPermit {
 }
 
 impl Session {
-    /// Returns a permit, if the connection has room for a stream and the server has not sent GOAWAY.
-    pub fn permit(self: &Rc<Self>) -> Option<StreamPermit> {
+    /// Returns a permit, if the connection has room for a stream and the server has not sent GOAWAY. The connection's
+    /// task may not have seen a close yet, so a request that cannot be retried sets `ask_kernel` to check for one.
+    pub fn permit(self: &Rc<Self>, ask_kernel: bool) -> Option<StreamPermit> {
         if self.permits.get() >= self.limit() || !self.is_kept() {
             return None;
         }
-        if !self.takes_streams() {
+        if !self.takes_streams() || ask_kernel && self.socket.upgrade().is_none_or(|socket| socket.has_peer_closed()) {
             self.retire();
             return None;
         }
@@ -74,7 +77,7 @@ impl Session {
         self.shared.protocol().takes_streams()
     }
 
-    async fn run(self: Rc<Self>, socket: Stream) {
+    async fn run(self: Rc<Self>, socket: Rc<Stream>) {
         let mut driver = Driver::new(&self.shared, &socket, Buffer::default(), DEFAULT_SEND_TIMEOUT);
         let mut changes = pin!(self.changed.wait_until(|| false));
         let end = poll_fn(|context| {
@@ -124,8 +127,10 @@ impl StreamPermit {
     /// Waits for the server's SETTINGS, since a stream past its limit would be refused. Has no timeout, so the caller
     /// must set one.
     pub async fn open(socket: Stream, max_head: usize) -> io::Result<Self> {
+        let socket = Rc::new(socket);
         let permit = Self::new(Rc::new(Session {
             shared: h2::Session::new(Role::Client, max_head),
+            socket: Rc::downgrade(&socket),
             permits: Cell::new(0),
             keep_for: Cell::new(None),
             released_at: Cell::default(),

@@ -59,8 +59,8 @@ impl Sessions {
         self.negotiated.get()
     }
 
-    pub fn permit(&self) -> Option<StreamPermit> {
-        self.open.borrow().iter().find_map(Session::permit)
+    pub fn permit(&self, ask_kernel: bool) -> Option<StreamPermit> {
+        self.open.borrow().iter().find_map(|session| session.permit(ask_kernel))
     }
 
     /// Runs `connect`, or waits for a stream on a connection that another request is opening. Has no timeout, so the
@@ -77,7 +77,7 @@ impl Sessions {
                 Negotiated::H1 => 1,
                 Negotiated::H2 { streams } => streams,
             };
-            self.permit().map(Some).or((self.connecting.get() * streams < self.waiting.get()).then_some(None))
+            self.permit(false).map(Some).or((self.connecting.get() * streams < self.waiting.get()).then_some(None))
         };
         if let Some(permit) = self.changed.wait_for(chance).await {
             return Ok(UpstreamConnection::H2(permit));
