@@ -9,7 +9,8 @@ use crate::harness::Setup;
 /// What the rig sets itself, and what would make the answers depend on time or on another nginx release.
 const DROPPED: &str = "user pid daemon worker_processes load_module error_log access_log resolver ssl_dhparam \
     ssl_trusted_certificate ssl_stapling ssl_ciphers ssl_protocols ssl http2 http3 zone aio limit_req proxy_cache_path \
-    fastcgi_cache_path proxy_cache fastcgi_cache fastcgi_keep_conn client_body_temp_path proxy_temp_path";
+    fastcgi_cache_path proxy_cache fastcgi_cache fastcgi_keep_conn client_body_temp_path proxy_temp_path \
+    fastcgi_temp_path scgi_temp_path uwsgi_temp_path";
 
 /// One directive, or the `}` of a block. `end` is `;`, `{` or `}`.
 pub struct Line {

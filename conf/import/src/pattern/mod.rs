@@ -1,6 +1,7 @@
 //! Sets of texts, such as the paths of a location, and what can be proved about them.
 
 mod automaton;
+mod look_around;
 mod pcre;
 mod search;
 

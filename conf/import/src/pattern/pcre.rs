@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use super::{Pattern, escape, split_literal_start};
+use super::{
+    Pattern, escape,
+    look_around::{negate, other_extensions, without_look_behind},
+    split_literal_start,
+};
 
 /// The start of the usual location for dot files.
 const DOT_FILES: &str = r"/\.(?!well-known";
@@ -12,7 +16,7 @@ const WELL_KNOWN: [&str; 2] = [r"^(/(\.well-known|[^./])[^/]*)*/?$", r"^/((\.wel
 /// A PCRE pattern in Turnpike's terms.
 #[derive(Debug, Clone)]
 pub struct Pcre {
-    /// What must be found in the text. It has the same groups as the original.
+    /// What must be found in the text.
     pub pattern: Pattern,
     /// What a look-ahead adds: a further pattern, and whether it must be found or must not.
     pub look_ahead: Option<(Pattern, bool)>,
@@ -20,6 +24,8 @@ pub struct Pcre {
     pub names: Vec<(String, usize)>,
     /// False if a part has no equivalent. `pattern` then matches all that the original does, and more.
     pub is_exact: bool,
+    /// How many groups the original has, if `pattern` does not capture the same as they do.
+    pub lost_groups: Option<usize>,
 }
 
 impl Pcre {
@@ -53,42 +59,36 @@ impl Pcre {
             }
             _ => None,
         };
+        let regrouped = || match other_extensions(&scan.text) {
+            _ if !scan.is_exact => None,
+            Some((found, missing)) => Some((regex(&found)?, Some((regex(&missing)?, false)))),
+            None => {
+                let text = scan.with_final_look_aheads_negated();
+                Some((regex(&without_look_behind(&text).unwrap_or(text))?, None))
+            }
+        };
         let names = scan.names.clone();
-        match exact() {
-            Some((pattern, look_ahead)) => Self { pattern, look_ahead, names, is_exact: true },
+        match exact().map(|found| (found, None)).or_else(|| Some((regrouped()?, Some(scan.groups)))) {
+            Some(((pattern, look_ahead), lost_groups)) => {
+                Self { pattern, look_ahead, names, is_exact: true, lost_groups }
+            }
             None => {
                 let pattern = regex(&scan.without_look_arounds()).unwrap_or_else(|| Pattern::prefix(""));
-                Self { pattern, look_ahead: None, names, is_exact: false }
+                Self { pattern, look_ahead: None, names, is_exact: false, lost_groups: None }
             }
         }
+    }
+
+    /// Returns the number of groups in the original.
+    pub fn group_count(&self) -> usize {
+        self.lost_groups.unwrap_or_else(|| self.pattern.group_count())
     }
 }
 
 impl From<Pattern> for Pcre {
     fn from(pattern: Pattern) -> Self {
-        Self { pattern, look_ahead: None, names: Vec::new(), is_exact: true }
+        Self { pattern, look_ahead: None, names: Vec::new(), is_exact: true, lost_groups: None }
     }
-}
-
-/// Returns a regex that matches wherever a plain sequence of characters and classes does not.
-fn negate(mut sequence: &str) -> Option<String> {
-    let mut classes = Vec::new();
-    while let Some(first) = sequence.chars().next() {
-        let length = match first {
-            '\\' => 2,
-            '[' if !sequence.starts_with("[^") => sequence.find(']')? + 1,
-            '.' | '[' | '(' | '|' | '*' | '+' | '?' | '{' | '^' | '$' => return None,
-            _ => 1,
-        };
-        let (class, rest) = sequence.split_at_checked(length)?;
-        classes.push(class);
-        sequence = rest;
-    }
-    let step = |rest: Option<String>, class: &&str| {
-        let members = class.strip_prefix('[').and_then(|class| class.strip_suffix(']')).unwrap_or(class);
-        Some(format!("(?:$|[^{members}]{})", rest.map_or(String::new(), |rest| format!("|{class}{rest}"))))
-    };
-    classes.iter().rev().fold(None, step)
 }
 
 /// Rewrites the spellings in which the two syntaxes differ, and notes where the look-arounds are.
@@ -220,6 +220,17 @@ impl Scanner {
             };
         }
         matches!(&*tail, "" | ".*" | ".*$")
+    }
+
+    /// Replaces each negative look-ahead that ends a match. Any other look-around stays, so the text does not compile.
+    fn with_final_look_aheads_negated(&self) -> String {
+        let mut text = self.text.clone();
+        for range in self.look_arounds.iter().rev().filter(|range| self.is_followed_by_nothing(range)) {
+            if let Some(negation) = self.text[range.start..range.end - 1].strip_prefix("(?!").and_then(negate) {
+                text.replace_range(range.clone(), &negation);
+            }
+        }
+        text
     }
 
     fn without_look_arounds(&self) -> String {

@@ -2,7 +2,9 @@
 
 use super::{Action, Missing, Route, Translator, give_up};
 use crate::{
+    condition::Condition,
     findings::Problem,
+    pattern::Pattern,
     table::Item,
     trace::{Ending, Entry, Trace},
     value::{Part, Value},
@@ -75,6 +77,18 @@ impl<'a> Translator<'a, '_> {
         let Some((root, path)) = trace.filename_of(&uri).and_then(|file| split_root(trace, &file)) else {
             return give_up(trace, source, "the file's path has a part that Turnpike has no placeholder for");
         };
+        // With `location /a { alias /b/; }`, the path `/a` names the directory, and nginx adds its slash.
+        if let [Part::Text(dir), Part::Tail(start)] = path.parts()
+            && dir.ends_with('/')
+            && !start.is_empty()
+            && !start.ends_with('/')
+            && uri == Value::path()
+            && candidates.iter().any(|candidate| candidate.ends_with("/"))
+            && trace.meets(Condition::path(Pattern::exact(start)))
+        {
+            let to = Value::from(&**start).join("/").with_query("?", &trace.request.args);
+            return Action::Skipped(Missing::End(Ending::Redirect { status: 301, to }));
+        }
         let mut tried = Vec::new();
         for candidate in &candidates {
             // After `rewrite` or `strip_prefix`, `{path}` in `try_files` is the new path.

@@ -3,7 +3,10 @@
 //! Turnpike never routes twice. Where it can, a jump becomes part of the route's action, as a `fallback`, a `proxy` or a
 //! front controller. Otherwise the route gets `try_next`, and the routes for the jump's target follow it.
 
-use super::{GUARDS, Missing, Outcome, Route, Translator};
+use super::{
+    GUARDS, Missing, Outcome, Route, Translator,
+    merge::{join, may_name_script, merge},
+};
 use crate::{
     condition::{Condition, Facts, Subject, Test},
     findings::Problem,
@@ -16,9 +19,6 @@ use crate::{
 
 /// The most directories whose index script is listed in `entry_points`.
 const MAX_ENTRY_POINTS: usize = 8;
-/// The keys that only a route's files use, so that they can stay beside those of an app.
-const FILE_KEYS: [&str; 9] =
-    ["root", "try_files", "index", "listing", "cache_control", "mime_types", "precompressed", "symlinks", "access_log"];
 
 /// A route with the conditions under which it applies. The first rule that matches wins.
 #[derive(Clone)]
@@ -80,6 +80,7 @@ impl<'a> Translator<'a, '_> {
                 outcome.index.clear();
             }
         }
+        self.drop_unsafe_listing(&mut own, &outcome);
         let mut rules = self.index_rules(&mut own, &outcome);
         let next = outcome.if_missing.iter().filter(|_| !requires_file);
         let next: Vec<_> = next.flat_map(|missing| self.rules_from(&own.facts, &outcome.request, missing)).collect();
@@ -113,6 +114,28 @@ impl<'a> Translator<'a, '_> {
         // With `if (!-e …)`, a location that serves no such file is reached only by accident. A refusal is kept.
         self.server.notes.add_at(block, "where a location does not serve this file, the file counts as missing");
         own.route.refusal().map(|_| own)
+    }
+
+    /// Turns the listing off if nginx refuses some directory's index script. A script that may not run counts as missing
+    /// in Turnpike, which would then list that directory.
+    fn drop_unsafe_listing(&self, own: &mut Rule<'a>, outcome: &Outcome<'a>) {
+        let Some(line) = outcome.request.scope.get("autoindex").filter(|_| own.route.keys.has("listing")) else {
+            return;
+        };
+        let is_refused = |name: &String| {
+            let branches = explore(self.server, &own.facts, &outcome.request, |trace| {
+                let (uri, args) = (trace.request.uri.clone(), trace.request.args.clone());
+                trace.compare(&uri, &Pattern::builtin("/$").into(), true) == Some(true)
+                    && self.follow(trace, Missing::Jump(Entry::Uri(uri.join(&**name), args))).route.refusal().is_some()
+            });
+            branches.iter().any(|branch| branch.result)
+        };
+        if outcome.index.iter().filter(|name| name.ends_with(".php")).any(is_refused) {
+            let advice =
+                "`listing` would also show a directory whose index script is refused; set it where that is safe";
+            own.route.keys.remove("listing");
+            own.route.problems.push(Problem::new(line, advice));
+        }
     }
 
     /// Follows the jump from a directory to its index. If that runs a script, `own` becomes a `php` route. Returns the
@@ -219,62 +242,4 @@ fn as_if_missing<'a>(conditions: &[Condition], later: &[BranchRules<'a>]) -> Vec
         ..rule.clone()
     };
     rules.filter(|rule| rule.facts.allows(conditions)).map(narrowed).collect()
-}
-
-fn may_name_script(facts: &Facts) -> bool {
-    facts.allows(&[Condition::path(Pattern::builtin(r"\.php$"))])
-}
-
-/// Returns one route that serves the files of `own`, and does what `next` does for missing ones.
-fn merge(own: &Rule, next: &Route) -> Option<Route> {
-    let keys = &own.route.keys;
-    if next.keys.has("try_next") || next.keys.has("fallback") || next.keys.has("proxy") && next.keys.has("root") {
-        return None;
-    }
-    let target = match next.keys.get("rewrite") {
-        Some(Item::Template(target)) => target.constant().filter(|path| !path.contains('?') && !path.ends_with('/')),
-        _ => None,
-    };
-    let mut route = join(&own.route, next)?;
-    if next.keys.has("proxy") {
-        return (!keys.has("php") && keys.get("rewrite") == next.keys.get("rewrite")).then_some(route);
-    }
-    let target = target?;
-    if next.keys.has("php") {
-        route.keys.remove("front_controller");
-        if target != "/index.php" {
-            route.keys.set("front_controller", target.ends_with(".php").then_some(target)?);
-        }
-        if keys.get("entry_points").is_none() && !keys.has("php") && may_name_script(&own.facts) {
-            // nginx runs no other script here.
-            route.keys.set("entry_points", target);
-        }
-        return Some(route);
-    }
-    // Turnpike sends a fallback with `no-cache`, so that a new release of the app reaches clients.
-    let is_cached = next.keys.get("cache_control").is_some_and(|value| *value != "no-cache".into());
-    let is_plain = next.keys.get("try_files").is_none_or(|tried| tried.items()[0] == Value::path().into());
-    route.keys.set("fallback", target);
-    (!keys.has("php") && !is_cached && is_plain && next.keys.has("root")).then_some(route)
-}
-
-/// Returns a route with the files of one route and the other's app, unless they differ in what applies to both.
-fn join(files: &Route, other: &Route) -> Option<Route> {
-    let shared = |route: &Route| route.keys.only(&[&GUARDS[..], &["response_headers", "max_rate"]].concat());
-    let (mut own, mut others) = (shared(files), shared(other));
-    // Hiding a header of the app's does no harm to a file, and nor does a type for files of unknown type to an app.
-    others.0.retain(|key, item| *item != false.into() || own.0.contains_key(key));
-    own.0.retain(|key, item| key.1 != "Content-Type" || item.field("types").is_none());
-    let agree =
-        |name| [files, other].iter().any(|route| !route.keys.has(name)) || files.keys.get(name) == other.keys.get(name);
-    if own != others || !agree("root") || !agree("php") {
-        return None;
-    }
-    let mut route = if other.has_app() { other.clone() } else { files.clone() };
-    FILE_KEYS.iter().chain(&["rewrite", "entry_points"]).for_each(|name| route.keys.remove(name));
-    route.keys.0.extend(files.keys.only(&[&FILE_KEYS[..], &["rewrite", "entry_points"]].concat()).0);
-    route.problems = [&files.problems[..], &other.problems].concat();
-    route.problems.sort();
-    route.problems.dedup();
-    Some(route)
 }

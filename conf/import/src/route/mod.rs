@@ -10,6 +10,7 @@ mod headers;
 mod jumps;
 mod limits;
 mod logs;
+mod merge;
 mod networks;
 mod php;
 mod proxy;

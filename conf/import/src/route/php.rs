@@ -8,7 +8,7 @@ use crate::{
     syntax::Directive,
     table::{Item, Table},
     trace::{Entry, Trace},
-    value::Value,
+    value::{Part, Value},
 };
 
 /// The variables that Turnpike sets by itself, with the values that nginx configs give them.
@@ -55,6 +55,9 @@ impl<'a> Translator<'a, '_> {
         // PHP takes the last of two variables with one name.
         let filename = params.iter().rfind(|param| param.arg(0) == "SCRIPT_FILENAME").map(|param| param.arg(1));
         let takes_index = filename.is_some_and(|text| text.ends_with("$fastcgi_script_name"));
+        if filename.is_none() {
+            self.server.notes.add_at(handler, "no SCRIPT_FILENAME is set here, so the script is the requested file");
+        }
         let filename = trace.expand(filename.unwrap_or("$request_filename"));
         let Some((root, script)) = split_root(trace, &filename) else {
             return give_up(trace, handler, "SCRIPT_FILENAME has a part that Turnpike has no placeholder for");
@@ -105,6 +108,11 @@ impl<'a> Translator<'a, '_> {
         let if_missing = if is_fixed || !is_checked { None } else { self.unless_plain_404(trace, missing) };
 
         extra_params(trace, &mut route.keys, params, &script);
+        // nginx cuts off what a rewrite has put after the script's name, and only a parameter would pass it on.
+        let is_cut = takes_index && scope.get("fastcgi_split_path_info").is_some();
+        if is_cut && has_fixed_path_info(&script) && params.iter().all(|it| it.arg(0) != "PATH_INFO") {
+            route.keys.set_field("php_params", "PATH_INFO", "");
+        }
         self.app_settings(trace, route, "fastcgi");
         self.server.notes.add(
             "A path such as /a.php/b runs /a.php with PATH_INFO. Scripts in a directory named `upload` or `uploads` run \
@@ -112,6 +120,12 @@ impl<'a> Translator<'a, '_> {
         );
         Action::Files { if_missing, index: Vec::new() }
     }
+}
+
+/// Whether a rewrite has put a path after a script's name, as in `/index.php/$1` and `/index.php$uri`.
+fn has_fixed_path_info(script: &Value) -> bool {
+    let start = script.leading_text();
+    start.contains(".php/") || start.ends_with(".php") && script.parts().get(1) == Some(&Part::Tail(String::new()))
 }
 
 /// Whether `try_files` looks only for a URI such as `/index.php/a`, with its PATH_INFO, and so finds nothing.
@@ -132,6 +146,17 @@ fn set_roots(trace: &mut Trace, keys: &mut Table, root: Value, script: &Value) {
     keys.set("root", root);
 }
 
+/// Whether a variable holds the part of the path after the script, which Turnpike sends by itself. Configs copy that to a
+/// variable of their own, since `try_files` clears nginx's.
+fn is_usual_path_info(value: &Value, script: &Value) -> bool {
+    match value.parts() {
+        [] => true,
+        [Part::Unknown(name)] => name == "fastcgi_path_info",
+        [Part::Group(regex, _)] => *script == Value::path() && regex.to_string().contains("php"),
+        _ => false,
+    }
+}
+
 fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], script: &Value) {
     let mut extra = Vec::<(String, Item)>::new();
     for param in params.iter().filter(|param| is_token(param.arg(0))) {
@@ -139,11 +164,13 @@ fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], scri
         extra.retain(|earlier| earlier.0 != name);
         let is_usual = |values: &str| values.split(' ').any(|usual| usual == "*" || usual == text);
         let is_standard = STANDARD.iter().any(|standard| standard.0 == name && is_usual(standard.1));
-        // Configs take the part after the script from a variable of their own, since `try_files` clears nginx's.
-        if is_standard || name.starts_with("PATH_") && text.contains("path_info") {
+        if is_standard || name == "PATH_TRANSLATED" && text.contains("path_info") {
             continue;
         }
         let value = trace.expand(text.trim());
+        if name == "PATH_INFO" && text.contains("path_info") && is_usual_path_info(&value, script) {
+            continue;
+        }
         let mut lines = || Item::list(text.trim().lines().map(|line| trace.expand(line.trim())));
         match value.unknown() {
             Some(variable) => {

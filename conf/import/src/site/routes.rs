@@ -8,9 +8,9 @@ use super::{
     simplify,
 };
 use crate::{
-    condition::{Facts, Subject},
+    condition::{Condition, Facts, Subject},
     findings::Problem,
-    pattern::{self, Pattern},
+    pattern::{self, Form, Pattern},
     route::{GUARDS, Route, Rule},
     table::{Item, Table},
     trace::Server,
@@ -24,8 +24,8 @@ pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
     simplify::unguard_internal(&mut rules);
     simplify::drop_redundant(&mut rules);
     let (mut routes, mut remaining, mut commented) = (Vec::<Section>::new(), Facts::new(), Vec::new());
-    for rule in &rules {
-        let mut route = section(server, rule, &remaining);
+    for (index, rule) in rules.iter().enumerate() {
+        let mut route = section(server, rule, &remaining, &rules[index + 1..]);
         if let Some(location) = rule.location.filter(|location| !commented.contains(&&location.position)) {
             commented.push(&location.position);
             route.comments = comments(location);
@@ -47,7 +47,7 @@ pub(super) fn of(server: &Server, mut rules: Vec<Rule>) -> Vec<Section> {
     routes
 }
 
-fn section(server: &Server, rule: &Rule, remaining: &Facts) -> Section {
+fn section(server: &Server, rule: &Rule, remaining: &Facts, later: &[Rule]) -> Section {
     let refused =
         |advice| Route::untranslated(vec![Problem::guard(rule.location.unwrap_or(server.scope.block()), advice)]);
     let mut route = rule.route.clone();
@@ -82,7 +82,8 @@ fn section(server: &Server, rule: &Rule, remaining: &Facts) -> Section {
         }
     };
     placeholders::spell(&mut route.keys, &tail_after);
-    let allows_path_info = route.refusal().is_some() || route.keys.has("php") && !route.keys.has("rewrite");
+    let allows_path_info = route.refusal().is_some()
+        || route.keys.has("php") && !route.keys.has("rewrite") && !guards_path_info(rule, later);
     let matchers =
         Matchers::new(remaining, allows_path_info).choose(&rule.conditions, capture.as_ref(), stripped.as_deref());
     let matchers = matchers.unwrap_or_else(|| {
@@ -93,6 +94,20 @@ fn section(server: &Server, rule: &Rule, remaining: &Facts) -> Section {
     });
     route.keys.0.extend(matchers.0);
     Section { keys: route.keys, problems: route.problems, comments: Vec::new() }
+}
+
+/// Whether a later rule guards a URL such as `/a.php/b`, which a `path` for this rule's `/a.php` would take from it.
+fn guards_path_info(rule: &Rule, later: &[Rule]) -> bool {
+    let guards = |rule: &Rule| rule.route.keys.only(&GUARDS);
+    let is_stricter = |other: &&Rule| {
+        other.route.refusal().is_some() || guards(other) != Table::default() && guards(other) != guards(rule)
+    };
+    let patterns = rule.conditions.iter().filter_map(|it| it.pattern_for(&Subject::Path));
+    let mut below = patterns.filter_map(|pattern| match pattern.form() {
+        Form::Exact(path) => Some([Condition::path(Pattern::prefix(format!("{path}/")))]),
+        _ => None,
+    });
+    below.any(|below| later.iter().filter(is_stricter).any(|other| other.facts.allows(&below)))
 }
 
 /// Returns the prefix, if the route's `rewrite` only removes whole segments.

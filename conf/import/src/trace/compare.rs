@@ -65,9 +65,10 @@ impl Trace<'_, '_> {
     /// Sets the groups of a regex that has matched. As in nginx, one without groups clears them.
     pub(super) fn capture(&mut self, value: &Value, regex: &Pcre) {
         let pattern = &regex.pattern;
-        let (count, frame) = (pattern.group_count(), pattern.frame().filter(|(_, after)| after.is_empty()));
+        let (count, frame) = (regex.group_count(), pattern.frame().filter(|(_, after)| after.is_empty()));
         let (path, query) = value.split_query();
         let group = |number: usize| match (value.constant(), &frame) {
+            _ if regex.lost_groups.is_some() => None,
             (Some(text), _) => Some(pattern.captures(text)?.get(number)?.as_str().into()),
             (_, Some((before, _))) if number == 1 => value.strip_prefix(before),
             _ => {
@@ -162,7 +163,8 @@ impl Trace<'_, '_> {
     /// Compares `$request_uri`, by comparing the path and the query with the parts of the pattern that concern them.
     fn compare_request_uri(&mut self, regex: &Pcre) -> Option<bool> {
         let has_query = Condition::text(Subject::Query, self.server.regex(".", false).pattern.clone());
-        let source = regex.pattern.to_string();
+        // The `?` in this class does not start the query.
+        let source = regex.pattern.to_string().replace(r"[^\?]", "[^?]");
         // A matcher sees the path decoded, and cannot follow a pattern from the path into the query.
         let for_path = source.split(r"\?").next().unwrap_or_default();
         if for_path.contains('%') || for_path.contains(['=', '&']) && for_path.contains('/') && !is_list(for_path) {

@@ -180,7 +180,7 @@ impl<'a> Trace<'a, '_> {
         if let Some(block) = regex_block.filter(|_| location.patterns.iter().any(|regex| !regex.is_exact)) {
             return Some(self.give_up(block, INEXACT));
         }
-        for regex in location.patterns.iter().filter(|regex| regex_block.is_some() && regex.pattern.group_count() > 0) {
+        for regex in location.patterns.iter().filter(|regex| regex_block.is_some() && regex.group_count() > 0) {
             self.capture(uri, regex);
         }
         None

@@ -41,7 +41,7 @@ fn a_directive_that_only_changes_responses_leaves_its_route_open() {
 
 #[test]
 fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
-    let import = server(&format!(r"location ~ (?<!/public)/secret {{ deny all; }} location / {{ {APP} }}"));
+    let import = server(&format!(r"location ~ (?<!/public|/shared)/secret {{ deny all; }} location / {{ {APP} }}"));
     assert!(!import.is_complete);
     assert_lines(&import, &["regex = '(?:)/secret'", "respond = 403", r#"proxy = "127.0.0.1:1""#]);
 }
@@ -164,4 +164,34 @@ fn guards_on_both_sides_of_a_test_for_a_file_are_written_once() {
         location ~ \.bak$ { deny all; } location /private/ { deny all; }",
     );
     assert_eq!(import.toml.matches(r"\.bak$").count(), 1, "{}", import.toml);
+}
+
+#[test]
+fn an_app_cannot_send_files_without_what_protected_them() {
+    let with = |line| server(&format!("location / {{ {APP} }} location /f/ {{ internal; alias /srv/f/; {line} }}"));
+    assert_lines(&with(""), &[r#"accel_redirect = { prefix = "/f", root = "/srv/f" }"#]);
+    for line in ["add_header Content-disposition attachment;", "auth_basic a; auth_basic_user_file /a;"] {
+        let import = with(line);
+        assert!(!import.is_complete && !import.toml.contains("accel_redirect = "), "{}", import.toml);
+    }
+}
+
+#[test]
+fn the_groups_of_a_regex_with_look_behind_are_not_guessed() {
+    let import = server("location ~ /(a|(?<!x/)b) { return 302 /to/$1; }");
+    assert!(!import.is_complete && !import.toml.contains("redirect = "), "{}", import.toml);
+}
+
+#[test]
+fn path_info_does_not_take_a_request_past_a_later_guard() {
+    let import = server("root /a; location = /a.php { fastcgi_pass unix:/a; } location / { deny all; }");
+    assert_lines(&import, &[r"regex = '^/a\.php$'", "respond = 403"]);
+}
+
+#[test]
+fn a_directory_whose_index_script_is_refused_is_not_listed() {
+    let with = |body| server(&format!(r"root /a; autoindex on; index index.php; location ~ \.php$ {{ {body} }}"));
+    assert_lines(&with("fastcgi_pass unix:/a;"), &["listing = true"]);
+    let import = with("deny all;");
+    assert!(!import.is_complete && !import.toml.contains("listing = "), "{}", import.toml);
 }

@@ -56,7 +56,8 @@ fn jumps_become_part_of_the_action() {
     let app = server("root /srv; location / { try_files $uri @app; } location @app { proxy_pass http://127.0.0.1:1; }");
     assert_lines(&app, &[r#"root = "/srv""#, r#"proxy = "127.0.0.1:1""#, "index = false"]);
     let php = server(
-        r"root /srv; location / { try_files $uri $uri/ /app.php?$args; } location ~ \.php$ { fastcgi_pass unix:/a; }",
+        r"root /srv; index index.php; location / { try_files $uri $uri/ /app.php?$args; }
+        location ~ \.php$ { fastcgi_pass unix:/a; }",
     );
     assert_lines(&php, &["front_controller = false", r#"php = "unix:/a""#, r#"front_controller = "/app.php""#]);
     assert!([spa, app, php].iter().all(|import| !import.toml.contains("try_next")));
@@ -219,4 +220,13 @@ fn a_log_format_is_written_once_though_a_location_has_no_log() {
         server { root /a; access_log /tmp/a.log short; location /b { access_log off; } location /c { return 204; } }",
     );
     assert_eq!(import.toml.matches("format = ").count(), 1, "{}", import.toml);
+}
+
+#[test]
+fn a_directory_runs_no_index_script_that_nginx_does_not_list() {
+    let import = server(
+        r"root /a; location / { try_files $uri $uri/ /loader.php?$args; } location ~ \.php$ { fastcgi_pass unix:/a; }",
+    );
+    assert_lines(&import, &["try_next = true", r#"rewrite = "/loader.php""#]);
+    assert!(import.report.contains("no SCRIPT_FILENAME"), "{}", import.report);
 }
