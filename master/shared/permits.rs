@@ -2,7 +2,9 @@
 //! each key.
 //!
 //! Workers keep the permits that they no longer use. So before the master refuses a request, it recalls the key's spare
-//! permits from all holders, in a round that starts after that request has arrived. This is a pure state machine.
+//! permits from all holders, in two rounds that start after that request has arrived. Workers answer at different times,
+//! so the first round may count a client twice, if it ends a request on one worker and takes a spare permit on another.
+//! A recalled worker reuses none of its permits, so the second round is free of that. This is a pure state machine.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -14,9 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::supervisor::Pid;
 
-/// If a worker does not answer a recall within this time, all its permits count as in use. A request may wait for two
+/// If a worker does not answer a recall within this time, all its permits count as in use. A request may wait for three
 /// rounds, which must end before its worker gives up on the master.
-const RECALL_TIMEOUT: Duration = Duration::from_millis(800);
+const RECALL_TIMEOUT: Duration = Duration::from_millis(600);
+/// The rounds that must start and end after a request has arrived, before it is refused.
+const ROUNDS: u8 = 2;
 /// The most keys in the table. Further keys get no permits.
 const MAX_KEYS: usize = 1 << 21;
 /// A worker that holds few permits of a key may get this many in advance. Others may double what they hold.
@@ -52,8 +56,8 @@ struct Waiter {
     pid: Pid,
     max: u32,
     wanted: u32,
-    /// Whether a recall has started since this request arrived. When that round ends, the answer is final.
-    has_recall: bool,
+    /// How many rounds of recall have started since this request arrived, or an earlier one got permits.
+    rounds: u8,
 }
 
 impl PermitTable {
@@ -69,7 +73,7 @@ impl PermitTable {
         holder.permits = holder.permits.saturating_add(taken).saturating_sub(returned);
         holder.is_recalled &= !answers_recall;
         if wanted > 0 && state.waiting.iter().all(|waiter| waiter.pid != pid) {
-            state.waiting.push(Waiter { pid, max, wanted, has_recall: false });
+            state.waiting.push(Waiter { pid, max, wanted, rounds: 0 });
         }
         self.settle(key, workers, now);
     }
@@ -112,10 +116,14 @@ impl PermitTable {
         loop {
             let is_recalling = state.holders.iter().any(|holder| holder.is_recalled);
             while let Some(first) = state.waiting.first()
-                && (state.free(first.max) >= first.wanted || first.has_recall && !is_recalling)
+                && (state.free(first.max) >= first.wanted || first.rounds >= ROUNDS && !is_recalling)
             {
                 let waiter = state.waiting.remove(0);
                 let permits = state.grant(&waiter, workers);
+                // The worker may no longer need what it gets, and the rounds so far would count that as in use.
+                if permits > 0 {
+                    state.waiting.iter_mut().for_each(|later| later.rounds = 0);
+                }
                 self.outbox.entry(waiter.pid).or_default().grants.push(PermitGrant { key, permits });
             }
             if state.waiting.is_empty() || is_recalling {
@@ -160,10 +168,11 @@ impl KeyState {
         needed + advance
     }
 
-    /// Returns the workers to recall from. A worker that is the only one to wait has just said that it can spare none.
+    /// Returns the workers to recall from. The first round leaves out a worker that is the only one to wait, since it
+    /// has just said that it can spare none.
     fn start_recall(&mut self) -> impl Iterator<Item = Pid> {
-        self.waiting.iter_mut().for_each(|waiter| waiter.has_recall = true);
-        let only_waiter = if let [only] = &self.waiting[..] { Some(only.pid) } else { None };
+        self.waiting.iter_mut().for_each(|waiter| waiter.rounds += 1);
+        let only_waiter = if let [Waiter { pid, rounds: 1, .. }] = self.waiting[..] { Some(pid) } else { None };
         let holders = self.holders.iter_mut();
         holders.filter(move |holder| holder.permits > 0 && Some(holder.pid) != only_waiter).map(|holder| {
             holder.is_recalled = true;
@@ -196,9 +205,11 @@ mod tests {
     }
 
     #[test]
-    fn a_request_that_comes_during_a_recall_is_refused_only_after_another() {
+    fn a_request_that_comes_during_a_recall_is_refused_only_after_two_more() {
         let mut table = contested();
         table.request(3, &PermitRequest { wanted: 1, ..KEY }, 2, Time::ZERO);
+        table.request(1, &PermitRequest { answers_recall: true, ..KEY }, 2, Time::ZERO);
+        assert_eq!(sent(&mut table), [(1, None)]);
         table.request(1, &PermitRequest { answers_recall: true, ..KEY }, 2, Time::ZERO);
         assert_eq!(sent(&mut table), [(1, None), (2, Some(0))]);
         table.request(1, &PermitRequest { answers_recall: true, returned: 1, ..KEY }, 2, Time::ZERO);
@@ -208,6 +219,8 @@ mod tests {
     #[test]
     fn a_silent_worker_keeps_its_permits_and_a_dead_one_loses_them() {
         let mut table = contested();
+        table.expire(2, table.deadline().unwrap());
+        assert_eq!(sent(&mut table), [(1, None)]);
         table.expire(2, table.deadline().unwrap());
         assert_eq!(sent(&mut table), [(2, Some(0))]);
 

@@ -35,8 +35,9 @@ struct State {
     /// The permits of this worker, in use or spare.
     held: u32,
     in_use: u32,
-    /// How many of `held` were taken without asking. They may exceed the limit, so they are given back and not reused.
-    overdrawn: u32,
+    /// How many of `held` are given back after their use: those that were taken without asking, which may exceed the
+    /// limit, and those that were in use at a recall.
+    to_return: u32,
     /// The changes to `held` that the master has yet to learn of.
     taken: u32,
     returned: u32,
@@ -84,7 +85,7 @@ impl Lease {
     /// Takes a permit that the master has not granted.
     pub fn overdraw(self: &Rc<Self>) -> Permit {
         let mut state = self.state.borrow_mut();
-        (state.held, state.overdrawn, state.taken) = (state.held + 1, state.overdrawn + 1, state.taken + 1);
+        (state.held, state.to_return, state.taken) = (state.held + 1, state.to_return + 1, state.taken + 1);
         drop(state);
         self.take()
     }
@@ -141,6 +142,9 @@ impl Lease {
         let answers_recall = mem::take(&mut state.is_recalled);
         let spare = if answers_recall || state.is_expired { state.spare() } else { 0 };
         state.held -= spare;
+        if answers_recall {
+            state.to_return = state.in_use;
+        }
         let (taken, returned) = (mem::take(&mut state.taken), mem::take(&mut state.returned) + spare);
         let may_ask = state.asked.is_none() && state.next_ask <= runtime::now();
         let wanted = if may_ask { state.demand().saturating_sub(state.held) } else { 0 };
@@ -182,9 +186,29 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.0.state.borrow_mut();
         state.in_use -= 1;
-        if state.overdrawn > 0 {
-            (state.held, state.overdrawn, state.returned) = (state.held - 1, state.overdrawn - 1, state.returned + 1);
+        if state.to_return > 0 {
+            (state.held, state.to_return, state.returned) = (state.held - 1, state.to_return - 1, state.returned + 1);
         }
         self.0.changed.notify();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::testing::run;
+
+    #[test]
+    fn a_permit_that_was_in_use_at_a_recall_is_returned_and_not_reused() {
+        run(async {
+            let lease = Lease::new(7, 4);
+            lease.on_grant(2);
+            let permit = lease.take_spare().unwrap();
+            lease.recall();
+            assert_eq!(lease.next_request().unwrap().returned, 1);
+            drop(permit);
+            assert!(lease.take_spare().is_none());
+            assert_eq!(lease.next_request().unwrap().returned, 1);
+        });
     }
 }
