@@ -3,11 +3,11 @@
 use super::{Loader, headers};
 use crate::{
     keys,
-    model::{Action, IfMissing, Php, Rewrite, Template, TemplatePart},
+    model::{Action, FastCgi, IfMissing, Php, Rewrite, Template, TemplatePart},
     read::{Node, TableReader, TemplateUse, is_token},
 };
 
-const ACTIONS: [&str; 8] = ["root", "proxy", "php", "redirect", "respond", "metrics", "status", "purge"];
+const ACTIONS: [&str; 9] = ["root", "proxy", "php", "fastcgi", "redirect", "respond", "metrics", "status", "purge"];
 
 impl Loader {
     pub(super) fn action(&mut self, route: TableReader, groups: usize) -> Option<Action> {
@@ -18,7 +18,10 @@ impl Loader {
         let given: Vec<_> = route.iter().filter(is_action).collect();
         let has = |key: &str| given.iter().any(|node| node.key == key);
         if !has("php") {
-            route.forbid(&["front_controller", "entry_points", "php_params"], "`php`");
+            route.forbid(&["front_controller", "entry_points", "php_index", "php_params"], "`php`");
+        }
+        if !has("fastcgi") {
+            route.forbid(&["fastcgi_params"], "`fastcgi`");
         }
         if !has("root") {
             route.forbid(&["try_files", "try_next"], "`root`");
@@ -48,6 +51,10 @@ impl Loader {
             "root" => self.files(route, groups),
             "proxy" => self.proxy(route, first, groups),
             "php" => self.php(route, first, groups).map(Action::Php),
+            "fastcgi" => {
+                let params = fastcgi_params(route.get("fastcgi_params"), groups);
+                Some(Action::FastCgi(FastCgi { upstream: self.upstreams.for_fastcgi(first, groups)?, params }))
+            }
             "redirect" => redirect(first, groups),
             "respond" => respond(first),
             "status" if first.scalar().is_some_and(|text| text.parse::<u16>().is_ok()) => {
@@ -85,21 +92,21 @@ impl Loader {
             route.forbid(&["php"], "`root`, the directory of the scripts");
         }
         let root = self.document_root(route, groups);
-        let upstream = self.upstreams.for_php(node, groups);
+        let upstream = self.upstreams.for_fastcgi(node, groups);
         let script = |node: Node| node.unless_false().map_or(Some(None), |node| file_under_root(node).map(Some));
         let front_controller = route.read("front_controller", script);
         let has_next = route.get("try_next").is_some_and(|node| !node.is_false());
         let front_controller = front_controller.filter(|_| !has_next);
         let entry_point = |node: Node| node.path_under_root().map(|path| path.trim_end_matches('/').to_owned());
         let entry_points = route.get("entry_points").and_then(|node| node.non_empty_list(entry_point));
-        let params = route.get("php_params").and_then(Node::entries).into_iter().flatten();
-        let params = params.filter_map(|entry| php_param(entry, groups)).collect();
+        let params = fastcgi_params(route.get("php_params"), groups);
         Some(Php {
             root: root?,
             upstream: upstream?,
             front_controller,
             names_front_controller: route.get("front_controller").is_some(),
             entry_points: entry_points.unwrap_or_default(),
+            implies_index: route.read("php_index", Node::flag),
             params,
         })
     }
@@ -124,7 +131,11 @@ fn file_under_root(node: Node) -> Option<String> {
     Some(path)
 }
 
-fn php_param(entry: Node, groups: usize) -> Option<(String, Template)> {
+fn fastcgi_params(table: Option<Node>, groups: usize) -> Vec<(String, Template)> {
+    table.and_then(Node::entries).into_iter().flatten().filter_map(|entry| fastcgi_param(entry, groups)).collect()
+}
+
+fn fastcgi_param(entry: Node, groups: usize) -> Option<(String, Template)> {
     // PHP_VALUE takes one setting a line.
     let lines = entry.non_empty_list(|line| Some(headers::value(line, groups)?.parts));
     let value = lines.map(|lines| Template { parts: lines.join(&TemplatePart::Text("\n".into())) });

@@ -150,6 +150,10 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
         // A script gets the user in REMOTE_USER.
         told.push(Placeholder::User);
     }
+    if let Action::FastCgi(app) = &route.action {
+        told.extend(app.params.iter().flat_map(|(_, value)| &value.parts).filter_map(placeholder));
+        told.push(Placeholder::User);
+    }
     // These end up in the stored head.
     let locations = route.settings.rewrite_location.iter().flatten();
     told.extend(locations.flat_map(|rule| &rule.to.parts).filter_map(placeholder));
@@ -166,8 +170,9 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
     keyed
 }
 
-/// Whether a placeholder can differ between two users who ask for one URL. The ids of a request name no user.
+/// Whether a placeholder can differ between two users who ask for one URL. A request's ids, time and port name no user.
 fn may_name_user(placeholder: &Placeholder) -> bool {
-    use Placeholder::{AndQuery, Capture, Host, Method, Path, Query, RequestId, Scheme, TraceId, Uri};
-    !matches!(placeholder, Scheme | Host | Method | Path | Query | AndQuery | Uri | Capture(_) | RequestId | TraceId)
+    use Placeholder::*;
+    let is_of_url = matches!(placeholder, Scheme | Host | Method | Path | Query | AndQuery | Uri | Capture(_));
+    !is_of_url && !matches!(placeholder, RequestId | TraceId | UnixTime | ClientPort)
 }

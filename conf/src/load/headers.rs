@@ -28,7 +28,7 @@ pub(super) fn merge(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) -> O
         return node.at_key().reject(format!("`{}` may have {MAX_HEADERS} headers at most", node.key), "");
     }
     for entry in entries {
-        let reader = RuleReader { name: entry.key, is_response: node.key == "response_headers", groups };
+        let reader = RuleReader { name: entry.key, is_response: node.key != "request_headers", groups };
         let Some(own) = reader.rules(entry) else { continue };
         let is_same = |old: &HeaderRule| old.name.eq_ignore_ascii_case(entry.key);
         let at = rules.iter().position(is_same).unwrap_or(rules.len());

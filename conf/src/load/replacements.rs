@@ -12,6 +12,8 @@ use crate::{
 
 /// The most entries in one table.
 const MAX_ENTRIES: usize = 100;
+const COOKIE_ATTRIBUTES: [&str; 6] =
+    ["Secure", "HttpOnly", "Partitioned", "SameSite=Strict", "SameSite=Lax", "SameSite=None"];
 
 /// Reads `rewrite_location`. A table turns it on, and merges by key with an inherited table.
 pub(super) fn locations(node: Node, to: &mut Option<Vec<Replacement>>, groups: usize) -> Option<()> {
@@ -41,7 +43,7 @@ fn location(entry: Node, groups: usize) -> Option<Replacement> {
     Some(Replacement { from: from.into(), to: entry.template(TemplateUse::Url, groups)? })
 }
 
-/// Reads `rewrite_cookie`. Each of its two keys replaces the inherited value.
+/// Reads `rewrite_cookie`. Each of its keys replaces the inherited value.
 pub(super) fn cookies(node: Node, to: &mut CookieRewrite, groups: usize) {
     let fields = node.fields(&keys::REWRITE_COOKIE);
     if let Some(node) = fields.get("domain") {
@@ -51,6 +53,15 @@ pub(super) fn cookies(node: Node, to: &mut CookieRewrite, groups: usize) {
         let read = |node| one_or_table(node, "/", |entry, from| path(entry, from, groups));
         to.path = node.unless_false().map(read).unwrap_or_default();
     }
+    if let Some(node) = fields.get("attributes") {
+        to.attributes = node.unless_false().and_then(|node| node.list(attribute)).unwrap_or_default();
+    }
+}
+
+fn attribute(node: Node) -> Option<&'static str> {
+    let text = node.line()?;
+    let known = COOKIE_ATTRIBUTES.into_iter().find(|known| known.eq_ignore_ascii_case(text.trim()));
+    known.or_else(|| node.expected("a cookie's attribute", format!("write one of {}", COOKIE_ATTRIBUTES.join(", "))))
 }
 
 /// Reads a table of replacements, or one value that replaces `any`.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     keys,
     model::{AccelRedirect, CookieRewrite, Hide, Log, Scope, Settings, Symlinks, Timeouts},
-    read::{Node, TableReader},
+    read::{Node, TableReader, is_token},
 };
 
 impl Loader {
@@ -75,6 +75,9 @@ impl Loader {
             "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
             "buffer_request" => to.buffer_request = node.flag()?,
             "buffer_response" => to.buffer_response = Some(node.flag()?),
+            "request_method" => to.request_method = on.and_then(request_method),
+            "pass_request_headers" => to.pass_request_headers = node.flag()?,
+            "pass_request_body" => to.pass_request_body = node.flag()?,
             "php_root" => to.php_root = php_root::read(inherit(node, &mut to.php_root)?, to.php_root.as_ref()),
             "rewrite_location" => replacements::locations(node, &mut to.rewrite_location, position.groups)?,
             "rewrite_cookie" => {
@@ -94,7 +97,8 @@ impl Loader {
             "error_pages" => maps::error_pages(inherit(node, &mut to.error_pages)?, &mut to.error_pages)?,
             "accel_redirect" => {
                 let tables = inherit(node, &mut to.accel_redirect)?;
-                to.accel_redirect = tables.list(|table| self.accel_redirect(table, to.accel_redirect.first()))?;
+                let inherited = to.accel_redirect.first();
+                to.accel_redirect = tables.list(|table| self.accel_redirect(table, inherited, position.groups))?;
             }
             "allow" => to.allow = on.and_then(access::networks),
             "deny" => access::deny(inherit(node, &mut to.deny)?, &mut to.deny),
@@ -127,13 +131,42 @@ impl Loader {
         Some(())
     }
 
-    fn accel_redirect(&mut self, node: Node, inherited: Option<&AccelRedirect>) -> Option<AccelRedirect> {
+    fn accel_redirect(
+        &mut self,
+        node: Node,
+        inherited: Option<&AccelRedirect>,
+        groups: usize,
+    ) -> Option<AccelRedirect> {
         let fields = node.fields(&keys::ACCEL_REDIRECT);
         let prefix = |node: Node| Some(node.normal_path()?.trim_end_matches('/').to_owned());
         let prefix = fields.merge("prefix", inherited.map(|old| old.prefix.clone()), prefix);
         let root = fields.merge("root", inherited.map(|old| old.root.clone()), |node| self.fixed_dir(node));
-        Some(AccelRedirect { prefix: prefix?, root: root? })
+        // A table that gives both keys describes a directory of its own, and so inherits nothing.
+        let inherited = inherited.filter(|_| fields.get("prefix").and(fields.get("root")).is_none());
+        let root_header = match fields.get("root_header") {
+            Some(node) => Some(header_name(node)?),
+            None => inherited.and_then(|old| old.root_header.clone()),
+        };
+        let mut rules = inherited.map(|old| old.headers.clone()).unwrap_or_default();
+        if let Some(node) = fields.get("headers") {
+            headers::merge(node, &mut rules, groups)?;
+        }
+        Some(AccelRedirect { prefix: prefix?, root: root?, root_header, headers: rules })
     }
+}
+
+fn header_name(node: Node) -> Option<String> {
+    let name = node.line()?;
+    if is_token(name) { Some(name.into()) } else { node.expected("the name of a header", "") }
+}
+
+/// The responses to HEAD and CONNECT have no ordinary body, so they cannot answer another method.
+fn request_method(node: Node) -> Option<String> {
+    let method = node.line()?.to_ascii_uppercase();
+    if !is_token(&method) || matches!(&*method, "HEAD" | "CONNECT") {
+        return node.expected("a method other than HEAD and CONNECT", r#"write such as "GET""#);
+    }
+    Some(method)
 }
 
 fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
@@ -153,6 +186,9 @@ fn built_in(node: Node, log: &Log, access_log: Option<usize>) -> Settings {
         },
         buffer_request: flag("buffer_request"),
         buffer_response: None,
+        request_method: None,
+        pass_request_headers: flag("pass_request_headers"),
+        pass_request_body: flag("pass_request_body"),
         php_root: None,
         rewrite_location: flag("rewrite_location").then(Vec::new),
         rewrite_cookie: CookieRewrite::default(),

@@ -62,11 +62,11 @@ impl UpstreamTable {
         self.record_use(node, index, false, groups)
     }
 
-    pub fn for_php(&mut self, node: Node, groups: usize) -> Option<usize> {
+    pub fn for_fastcgi(&mut self, node: Node, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
         if let Some(scheme) = self.list[index].scheme {
             return node.reject(
-                format!("`php` speaks FastCGI, not {scheme}"),
+                format!("`{}` speaks FastCGI, not {scheme}", node.key),
                 "write the address with no scheme and no `tls`",
             );
         }

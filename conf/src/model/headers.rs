@@ -44,4 +44,6 @@ pub struct CookieRewrite {
     pub domain: Vec<Replacement>,
     /// For `Path`.
     pub path: Vec<Replacement>,
+    /// The attributes that each cookie gets, such as `SameSite=Lax`, in place of its own with the same names.
+    pub attributes: Vec<&'static str>,
 }

@@ -27,10 +27,10 @@ pub struct Route {
 }
 
 impl Route {
-    /// Returns the effective `buffer_response`. It defaults to on for `php`, where a slow client would occupy a
+    /// Returns the effective `buffer_response`. It defaults to on for FastCGI, where a slow client would occupy a
     /// process.
     pub fn buffers_response(&self) -> bool {
-        self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_)))
+        self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_) | Action::FastCgi(_)))
     }
 }
 
@@ -179,6 +179,8 @@ pub enum Action {
     Proxy(usize),
     /// `php`: runs scripts over FastCGI, and serves other files.
     Php(Php),
+    /// `fastcgi`: passes every request to a FastCGI app.
+    FastCgi(FastCgi),
     /// `redirect`: answers with a redirect.
     Redirect {
         /// The value of the `Location` header.
@@ -210,6 +212,7 @@ impl Action {
         match self {
             Self::Files { root, .. } | Self::Php(Php { root, .. }) => Some(root),
             Self::Proxy(_)
+            | Self::FastCgi(_)
             | Self::Redirect { .. }
             | Self::Respond { .. }
             | Self::Close
@@ -228,6 +231,7 @@ impl Action {
         match self {
             Self::Proxy(index) | Self::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
             Self::Php(php) => Some(php.upstream),
+            Self::FastCgi(app) => Some(app.upstream),
             Self::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. } => None,
             Self::Redirect { .. } | Self::Respond { .. } | Self::Close | Self::Purge | Self::Metrics | Self::Status => {
                 None
@@ -260,6 +264,17 @@ pub struct Php {
     pub names_front_controller: bool,
     /// The scripts that may run, as paths or directory prefixes. An empty list allows all outside upload directories.
     pub entry_points: Vec<String>,
+    /// `php_index`: whether a directory's index.php runs even if `index` does not list it.
+    pub implies_index: bool,
     /// The extra FastCGI variables of `php_params`.
+    pub params: Vec<(String, Template)>,
+}
+
+/// A FastCGI application that finds its own way from the request's variables.
+#[derive(Debug)]
+pub struct FastCgi {
+    /// The upstream, as an index into `Config::upstreams`.
+    pub upstream: usize,
+    /// The extra variables of `fastcgi_params`.
     pub params: Vec<(String, Template)>,
 }

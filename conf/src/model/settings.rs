@@ -27,6 +27,12 @@ pub struct Settings {
     pub rewrite_location: Option<Vec<Replacement>>,
     /// Changes to the `Domain` and `Path` of an app's cookies.
     pub rewrite_cookie: CookieRewrite,
+    /// The method that an upstream gets in place of the client's, in upper case.
+    pub request_method: Option<String>,
+    /// Whether an upstream gets the client's headers.
+    pub pass_request_headers: bool,
+    /// Whether an upstream gets the client's request body.
+    pub pass_request_body: bool,
     /// The response cache, for `proxy` and `php`.
     pub cache: Option<Arc<CacheSettings>>,
     /// Whether to compress text on the fly.
@@ -131,6 +137,10 @@ pub struct AccelRedirect {
     pub prefix: String,
     /// The directory that the rest of the path is looked up in.
     pub root: Arc<Path>,
+    /// A header of the app's response that names a directory in `root`, in which the path is then looked up.
+    pub root_header: Option<String>,
+    /// The rules that apply to the app's headers before the file is sent with them.
+    pub headers: Vec<HeaderRule>,
 }
 
 /// The `basic_auth` setting: HTTP Basic authentication against a password file.

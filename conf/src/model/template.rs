@@ -37,6 +37,10 @@ pub enum Placeholder {
     Uri,
     /// `{client_ip}`.
     ClientIp,
+    /// `{client_port}`: empty on a unix socket and behind a trusted proxy.
+    ClientPort,
+    /// `{unix_time}`: the seconds since 1970, with three decimals.
+    UnixTime,
     /// `{request_id}`.
     RequestId,
     /// `{trace_id}`: the trace id in a valid W3C `traceparent` header.

@@ -53,7 +53,7 @@ pub enum Protocol {
     Https(Box<UpstreamTls>),
     /// HTTP/2 with prior knowledge.
     H2c,
-    /// FastCGI, for an upstream that a `php` route names.
+    /// FastCGI, for an upstream that a `php` or `fastcgi` route names.
     FastCgi,
 }
 

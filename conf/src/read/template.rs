@@ -8,7 +8,7 @@ use crate::{
     model::{LogPlaceholder, Placeholder, Template, TemplatePart},
 };
 
-const REQUEST: [(&str, Placeholder); 12] = [
+const REQUEST: [(&str, Placeholder); 14] = [
     ("scheme", Placeholder::Scheme),
     ("host", Placeholder::Host),
     ("method", Placeholder::Method),
@@ -17,6 +17,8 @@ const REQUEST: [(&str, Placeholder); 12] = [
     ("&query", Placeholder::AndQuery),
     ("uri", Placeholder::Uri),
     ("client_ip", Placeholder::ClientIp),
+    ("client_port", Placeholder::ClientPort),
+    ("unix_time", Placeholder::UnixTime),
     ("request_id", Placeholder::RequestId),
     ("trace_id", Placeholder::TraceId),
     ("client_subject", Placeholder::ClientSubject),

@@ -70,9 +70,11 @@ fn the_reference_lists_every_key_of_the_schema_with_its_default_and_meaning() {
 fn the_loader_reads_every_key_of_the_schema() {
     let dir = Dir::new();
     for (path, _) in keys() {
-        let of_php = ["front_controller", "entry_points", "php_params"].iter().any(|key| path.ends_with(key));
+        let of_php =
+            ["front_controller", "entry_points", "php_index", "php_params"].iter().any(|key| path.ends_with(key));
         let beside = match path.as_str() {
             "site.route.fallback" | "site.route.try_files" | "site.route.try_next" => "site.route.root = 'public'",
+            "site.route.fastcgi_params" => "site.route.fastcgi = ':1'",
             _ if of_php => "site.route.php = ':1'\nsite.route.root = 'public'",
             _ => "",
         };

@@ -4,6 +4,7 @@ mod background;
 mod buffering;
 mod document_root;
 mod exchange;
+mod other_apps;
 mod scripts;
 
 use crate::harness::{App, Cgi, Conn, Server, Setup};

@@ -214,3 +214,28 @@ fn try_files_without_an_index_leaves_directories_to_the_front_controller() {
     let server = site(&app, "try_files = '{path}'\nindex = false");
     assert_runs(&server, &["/admin", "/admin/", "/docs/"].map(|target| (target, "/index.php", None)));
 }
+
+#[test]
+fn without_php_index_a_directory_runs_only_the_scripts_that_index_lists() {
+    let app = App::listen().echoing_cgi();
+    let server = site(&app, "index = 'db.php'\nphp_index = false\nfront_controller = '/a.php'");
+    assert_runs(&server, &[("/lib/", "/lib/db.php", None), ("/admin/", "/a.php", None)]);
+}
+
+#[test]
+fn a_guard_on_an_index_script_that_may_not_run_covers_its_directory() {
+    let app = App::listen().echoing_cgi();
+    let php = "root = 'www'\nphp = '$APP'\nentry_points = '/index.php'";
+    for rest in [
+        php.into(),
+        "root = 'www'\nlisting = true".into(),
+        format!("root = 'www'\ntry_next = true\n[[site.route]]\nindex = false\ntry_files = '{{path}}'\n{php}"),
+    ] {
+        let setup =
+            Setup::new().file("www/index.php", SOURCE).file("www/admin/index.php", SOURCE).file("www/lib/a", "");
+        let server = setup.var("APP", app.address()).start(&format!(
+            "[[site.route]]\nregex = '^/.+/.*\\.php$'\nrespond = 403\n[[site.route]]\nindex = 'index.php'\n{rest}"
+        ));
+        assert_eq!([server.get("/admin/").status, server.get("/lib/").status], [403, 200], "{rest}");
+    }
+}

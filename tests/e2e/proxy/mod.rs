@@ -12,6 +12,7 @@ mod headers;
 mod health;
 mod logins;
 mod loops;
+mod overrides;
 mod relay;
 mod replacements;
 mod retries;

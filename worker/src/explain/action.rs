@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use conf::{DocumentRoot, IfMissing, Php, Route};
+use conf::{DocumentRoot, FastCgi, IfMissing, Php, Route};
 
 use super::Explanation;
 use crate::{
@@ -10,10 +10,11 @@ use crate::{
     context::Worker,
     fs::HideReason,
     handler::{
-        self, Actions, files, php,
-        proxy::{ProxyRequest, request_fields},
+        self, Actions, fastcgi, files, php,
+        proxy::{ProxyRequest, request_fields, request_method},
     },
     message::{Fields, Reply, Request, RequestError},
+    proto::fastcgi::Params,
 };
 
 pub async fn describe(
@@ -59,7 +60,8 @@ impl Actions for DryRun<'_> {
 
     async fn proxy(&mut self, upstream: usize, _: &mut impl Reply) -> Result<(), RequestError> {
         let fields = self.describe_upstream(upstream);
-        self.text.line("", format_args!("{} {}", self.request.method.as_str(), self.request.target().as_str()));
+        let method = request_method(self.route, self.request);
+        self.text.line("", format_args!("{} {}", method.as_str(), self.request.target().as_str()));
         self.text.fields(&fields);
         Ok(())
     }
@@ -73,9 +75,13 @@ impl Actions for DryRun<'_> {
         };
         let root = php::document_root(worker, route, script.dir).await?;
         let fields = self.describe_upstream(php.upstream);
-        for (name, value) in php::params(route, php, &root, &script, request, &fields, request.length)?.iter() {
-            self.text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
-        }
+        self.describe_params(&php::params(route, php, &root, &script, request, &fields, self.body_length())?);
+        Ok(())
+    }
+
+    async fn fastcgi(&mut self, app: &'static FastCgi, _: &mut impl Reply) -> Result<(), RequestError> {
+        let fields = self.describe_upstream(app.upstream);
+        self.describe_params(&fastcgi::params(self.route, app, self.request, &fields, self.body_length())?);
         Ok(())
     }
 
@@ -145,6 +151,16 @@ impl DryRun<'_> {
         Ok(is_served)
     }
 
+    fn body_length(&self) -> Option<u64> {
+        if self.route.settings.pass_request_body { self.request.length } else { Some(0) }
+    }
+
+    fn describe_params(&mut self, params: &Params) {
+        for (name, value) in params.iter() {
+            self.text.line("", String::from_utf8_lossy(&[name, value].join(&b'=')));
+        }
+    }
+
     /// Prints the upstream's name and servers. Returns the fields that it would get.
     fn describe_upstream(&mut self, upstream: usize) -> Fields {
         if self.worker.prepared.config.cache_store().is_some() {
@@ -155,7 +171,7 @@ impl DryRun<'_> {
         let proxied = ProxyRequest::new(self.worker, upstream, self.route, self.request);
         self.text.upstream(proxied.upstream.config);
         let retry_on = &proxied.upstream.config.retry_on;
-        if !retry_on.is_empty() && self.request.method.is_idempotent() {
+        if !retry_on.is_empty() && request_method(self.route, self.request).is_idempotent() {
             let statuses = retry_on.iter().map(|range| match range.start() == range.end() {
                 true => range.start().to_string(),
                 false => format!("{}xx", range.start() / 100),

@@ -1,6 +1,6 @@
 //! Fills in placeholders, each escaped for the place where it lands.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, ops::Range, time::SystemTime};
 
 use conf::{Placeholder, Template, TemplatePart};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -29,6 +29,14 @@ pub fn value<'a>(placeholder: &Placeholder, request: &'a Request, uri: &'a Uri) 
         },
         Placeholder::Uri => text(uri.as_str()),
         Placeholder::ClientIp => request.client.ip.to_string().into_bytes().into(),
+        Placeholder::ClientPort => {
+            let port = request.client.port.filter(|_| request.client.ip == request.client.peer);
+            port.map(|port| port.to_string()).unwrap_or_default().into_bytes().into()
+        }
+        Placeholder::UnixTime => {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            format!("{}.{:03}", now.as_secs(), now.subsec_millis()).into_bytes().into()
+        }
         Placeholder::RequestId => request.id().into(),
         Placeholder::TraceId => trace::id(&request.fields).unwrap_or_default().into(),
         Placeholder::ClientSubject => text(request.client.subject.as_deref().unwrap_or_default()),

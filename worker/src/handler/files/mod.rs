@@ -177,6 +177,13 @@ impl FileRequest<'_> {
             if let Found::File(entry) = self.find(&path).await? {
                 return Ok(Some((path, entry)));
             }
+            // A script is never sent, but its guards keep a client from the listing or a later route in its place.
+            if name.ends_with(".php") && guard::may_hide_entries(self.request) {
+                let Root { dir, settings } = self.root;
+                if Box::pin(kind(self.worker, dir, &path, settings)).await? == FileKind::File {
+                    guard::check_index(self.request, &path)?;
+                }
+            }
         }
         Ok(None)
     }

@@ -152,10 +152,14 @@ impl AppFiles<'_> {
         // A page takes precedence only over the scripts that are listed after it.
         let names = &self.settings.index;
         let listed = &names[..names.iter().rposition(|name| name.ends_with(".php")).map_or(0, |last| last + 1)];
-        for name in listed.iter().map(String::as_str).chain([INDEX]) {
+        for name in listed.iter().map(String::as_str).chain(self.php.implies_index.then_some(INDEX)) {
             let path = [path.strip_suffix(b"/").unwrap_or(path), b"/", name.as_bytes()].concat();
             match (self.kind(&path).await?, name.ends_with(".php")) {
                 (FileKind::File, true) if self.may_run(&path) => return Ok(Some(path)),
+                // The script is the directory's index even though it may not run, so its guards cover the directory.
+                (FileKind::File, true) if listed.iter().any(|own| own == name) => {
+                    guard::check_index(self.request, &path)?
+                }
                 (FileKind::File, false) if files::is_get_or_head(self.request) => break,
                 _ => {}
             }

@@ -31,7 +31,7 @@ impl<P: BuildParams> Origin for App<P> {
         let fields = heads::request_fields(proxied);
         let length = Upload::None.length(request, &upstream.config.protocol);
         let params = (self.params)(request, &fields, length)?;
-        let (method, target) = (&request.method, request.target().as_str());
+        let (method, target) = (&*heads::request_method(route, request), request.target().as_str());
         let head = UpstreamRequest { method, target, fields: &fields, length, params: params.as_ref() };
         let substitute = if route.buffers_response() {
             let buffer = ResponseBuffer::new(worker, request);

@@ -1,16 +1,32 @@
-//! Builds the header fields that a proxied request has towards the upstream.
+//! Builds the method and header fields that a proxied request has towards the upstream.
+
+use std::borrow::Cow;
 
 use conf::{Protocol, Route};
 
 use super::{ProxyRequest, mount::Mount};
 use crate::{
     filter::headers,
-    message::{Field, Fields, Name, Request, address, etag, via},
+    message::{Field, Fields, Method, Name, Request, address, etag, via},
 };
+
+/// Returns the method that the upstream gets. HEAD is never replaced, since its client takes no body.
+#[inline]
+pub fn request_method<'a>(route: &Route, request: &'a Request) -> Cow<'a, Method> {
+    match route.settings.request_method.as_deref().map(Method::of) {
+        Some(method) if request.method != Method::Head => Cow::Owned(method),
+        _ => Cow::Borrowed(&request.method),
+    }
+}
 
 /// Returns the fields that the upstream gets.
 pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyRequest<'_>) -> Fields {
     let mut fields = request.forwardable_fields(request.client.trusted);
+    if !route.settings.pass_request_headers {
+        // A header with one of these names comes from `forward_auth`, and not from the client.
+        let identities = request.site.map_or(&[][..], |site| &site.identity_headers);
+        fields.retain(|field| field.known == Name::Host || identities.iter().any(|name| field.is(name)));
+    }
     if matches!(upstream.config.protocol, Protocol::FastCgi) {
         // A name with `_` or `.` would become the same CGI variable as one with dashes.
         fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));

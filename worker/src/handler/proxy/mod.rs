@@ -17,16 +17,14 @@ use exchange::{ProxyExchange, Substitute};
 use response_buffer::ResponseBuffer;
 use upload::Upload;
 
-use super::files;
 use crate::{
     cache::{CacheRequest, Outcome},
     context::Worker,
-    log::log,
-    message::{Fields, Name, Reply, Request, RequestError, Response, Source, Status, Uri},
+    message::{Fields, Reply, Request, RequestError, Response, Source, Status},
     proto::fastcgi::Params,
     upstream::{Upstream, UpstreamError, UpstreamRequest},
 };
-pub use heads::request_fields;
+pub use heads::{request_fields, request_method};
 pub use mount::page_redirect;
 
 /// Builds the FastCGI variables from a request, the fields that the app gets, and the body's length. It returns `None`
@@ -71,23 +69,25 @@ impl<'a> ProxyRequest<'a> {
             let cached = CacheRequest { cache: &self.worker.responses, route: self.route, rules, request };
             match cached.serve(|| cached::App::new(self, params.clone()), reply).await? {
                 Outcome::Served => return Ok(()),
-                Outcome::SendFile(head) => return Box::pin(self.send_file(*head, reply)).await,
+                Outcome::SendFile(head) => return Box::pin(accel::send_file(self, *head, reply)).await,
                 Outcome::Pass => {}
             }
         }
         // We answer `Expect` ourselves, so the client gets exactly one 100 whatever the app does.
-        if request.expects_continue() {
+        let passes_body = self.route.settings.pass_request_body;
+        if request.expects_continue() && passes_body {
             reply.interim(Response::new(Status::CONTINUE, None)).await?;
         }
-        let mut upload = match request.has_body() {
+        let mut upload = match request.has_body() && passes_body {
             false => Upload::None,
             true => Box::pin(self.upload(body)).await?,
         };
         let fields = heads::request_fields(self);
-        let length = upload.length(request, &self.upstream.config.protocol);
+        let length = if passes_body { upload.length(request, &self.upstream.config.protocol) } else { Some(0) };
         let params = params(request, &fields, length)?;
+        let method = request_method(self.route, request);
         let head = UpstreamRequest {
-            method: &request.method,
+            method: &method,
             target: request.target().as_str(),
             fields: &fields,
             length,
@@ -107,7 +107,7 @@ impl<'a> ProxyRequest<'a> {
             }
         };
         match substitute {
-            Some(Substitute::File(head)) => Box::pin(self.send_file(*head, reply)).await,
+            Some(Substitute::File(head)) => Box::pin(accel::send_file(self, *head, reply)).await,
             Some(Substitute::ErrorPage(head)) => Err(RequestError::Page(head)),
             None => Ok(()),
         }
@@ -144,35 +144,6 @@ impl<'a> ProxyRequest<'a> {
             Ok(()) => Ok(exchange.into_substitute()),
             Err(UpstreamError::Upstream(status)) => Err(status.into()),
             Err(UpstreamError::Caller(failure)) => Err(failure),
-        }
-    }
-
-    /// `accel_redirect`: answers with the file that the app's head names.
-    async fn send_file(
-        self,
-        Response { mut fields, .. }: Response,
-        reply: &mut impl Reply,
-    ) -> Result<(), RequestError> {
-        let Self { worker, upstream, route, request } = self;
-        let target = String::from_utf8_lossy(fields.get(Name::XAccelRedirect).unwrap_or_default());
-        // Many apps do not percent-encode the file name.
-        let uri = Uri::parse(&target.replace(' ', "%20").replace('#', "%23")).ok();
-        let fits = |prefix| uri.as_ref().is_some_and(|uri| uri.is_under(prefix));
-        let accel = route.settings.accel_redirect.iter().filter(|it| fits(&it.prefix)).max_by_key(|it| it.prefix.len());
-        let Some((accel, uri)) = accel.zip(uri) else {
-            log!(
-                Error,
-                request = request,
-                "upstream {}: X-Accel-Redirect {target} is no path under accel_redirect.prefix",
-                upstream.config.name
-            );
-            return Err(Status::BAD_GATEWAY.into());
-        };
-        fields.remove(Name::XAccelRedirect);
-        let path = &uri.decoded()[accel.prefix.len()..];
-        match files::serve(worker, &accel.root, path, request, &route.settings, Some(&fields), reply).await? {
-            files::Outcome::Served => Ok(()),
-            files::Outcome::Missing => Err(Status::NOT_FOUND.into()),
         }
     }
 }

@@ -53,3 +53,16 @@ pub fn cookie_domain(replacements: &[Replacement], request: &Request, domain: &s
     let is_domain = |text: &String| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     Some(String::from_utf8(template::text(&rule.to, request)).ok().filter(is_domain).unwrap_or_default())
 }
+
+/// Sets attributes of a cookie, in place of its own with the same names. Returns `None` if there are none to set.
+pub fn cookie_attributes(attributes: &[&str], cookie: &str) -> Option<String> {
+    fn name(attribute: &str) -> &str {
+        attribute.split('=').next().unwrap_or_default().trim()
+    }
+    attributes.first()?;
+    let is_kept =
+        |own: &&str| !own.is_empty() && attributes.iter().all(|new| !name(new).eq_ignore_ascii_case(name(own)));
+    let mut parts = cookie.split(';').map(str::trim);
+    let kept = parts.next().into_iter().chain(parts.filter(is_kept));
+    Some(kept.chain(attributes.iter().copied()).collect::<Vec<_>>().join("; "))
+}

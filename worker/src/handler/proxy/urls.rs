@@ -90,7 +90,11 @@ impl<'a> UrlRewriter<'a> {
     /// Returns the rewritten value of a field. Like the methods below, it returns `None` if nothing changes.
     fn value(&self, field: Field<'_>) -> Option<String> {
         match field.known {
-            Name::SetCookie if self.rewrites_cookies() => self.cookie(str::from_utf8(field.value).ok()?),
+            Name::SetCookie => {
+                let old = str::from_utf8(field.value).ok()?;
+                let new = self.rewrites_cookies().then(|| self.cookie(old)).flatten();
+                replace::cookie_attributes(&self.cookies.attributes, new.as_deref().unwrap_or(old)).or(new)
+            }
             _ if self.locations.is_none() => None,
             Name::Location | Name::ContentLocation => self.url(&Uri::escape_non_utf8(field.value)),
             Name::Other if is_other_url(field) => self.url(&Uri::escape_non_utf8(field.value)),
