@@ -124,6 +124,16 @@ fn credentials_in_a_referer_are_never_logged() {
 }
 
 #[test]
+fn credentials_in_a_refused_target_are_in_neither_log() {
+    for password in ["hush".to_owned(), "hush".repeat(200)] {
+        let server = Server::start(&logging(""));
+        assert_eq!(server.ask(&format!("GET http://ann:{password}@a.test/b"), &[], "").status, 400);
+        server.wait_access("http://REDACTED@a.test/b");
+        server.wait_log("for GET http://REDACTED@a.test/b");
+    }
+}
+
+#[test]
 fn the_recipe_sends_each_line_to_syslog_over_udp() {
     for host in ["127.0.0.1", "localhost"] {
         let (port, mut daemon) = Daemon::on_udp();

@@ -12,7 +12,10 @@ use ipc::{
     metrics::ErrorLine,
 };
 
-use super::{Subject, logs, redact::redact};
+use super::{
+    Subject, logs,
+    redact::{redact, redact_userinfo_in_text},
+};
 use crate::metrics;
 
 pub fn is_enabled(level: Level) -> bool {
@@ -70,5 +73,6 @@ impl Message {
 }
 
 fn mask(text: &str, config: &conf::Log) -> String {
-    String::from_utf8_lossy(&redact(config.secrets.mask(text).as_bytes(), false, &config.redact_query)).into_owned()
+    let text = redact_userinfo_in_text(config.secrets.mask(text).as_bytes());
+    String::from_utf8_lossy(&redact(&text, false, &config.redact_query)).into_owned()
 }

@@ -31,6 +31,15 @@ pub fn redact_userinfo(url: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// Like `redact_userinfo`, for a message that may quote URLs anywhere.
+pub fn redact_userinfo_in_text(text: &[u8]) -> Vec<u8> {
+    let words = text.split_inclusive(u8::is_ascii_whitespace).flat_map(|word| {
+        let start = memchr::memmem::find(word, b"://").map_or(word.len(), |colon| colon.saturating_sub(1));
+        [&word[..start], &redact_userinfo(&word[start..])].concat()
+    });
+    words.collect()
+}
+
 /// Does the masking. A URL inside a parameter's value has its delimiters percent-encoded, so those count as delimiters
 /// too.
 fn mask<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [u8]> {
@@ -92,6 +101,12 @@ mod tests {
         ] {
             assert_eq!(str::from_utf8(&redact_userinfo(url.as_bytes())), Ok(masked));
         }
+    }
+
+    #[test]
+    fn credentials_are_masked_wherever_a_message_quotes_a_url() {
+        let masked = redact_userinfo_in_text(b"dsn='db://a:b=c@d' http://e by f@g :// \"http://h@i/j@k\"");
+        assert_eq!(str::from_utf8(&masked), Ok("dsn='db://REDACTED@d' http://e by f@g :// \"http://REDACTED@i/j@k\""));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::{fmt::Write, net::IpAddr};
 use conf::{Config, Site};
 use ipc::log::CUT;
 
+use super::redact::redact_userinfo;
 use crate::message::{Request, trace};
 
 /// The most bytes that the path takes in a line, and that each other value does.
@@ -44,7 +45,8 @@ impl Subject for Request {
             push_word(&mut label, value, max_length);
         };
         add(", for ", self.method.as_str().as_bytes(), MAX_VALUE);
-        add(" ", self.uri.path().as_bytes(), MAX_PATH);
+        // A refused target may be a whole URL. Its credentials are masked before the cut, which could drop their `@`.
+        add(" ", &redact_userinfo(self.uri.path().as_bytes()), MAX_PATH);
         add(" request_id=", self.id(), MAX_VALUE);
         if let Some(id) = trace::id(&self.fields) {
             add(" trace_id=", id, MAX_VALUE);
