@@ -368,6 +368,8 @@ pub static UPSTREAM: Table = Table { name: "[upstream.NAME]", takes_settings: fa
     key_with_default("balance", Choice(&["round-robin", "least-busy", "hash", "sticky"]), "round-robin",
         "How a backend is selected: `round-robin`, `least-busy`, `hash` (consistent) or `sticky` (by a cookie)"),
     key_with_default("hash", Text, "{client_ip}", "The key for `balance = \"hash\"`, with placeholders"),
+    key("sticky_key", Text,
+        "A secret for `balance = \"sticky\"`, which keeps clients from working out a backend's address from the cookie"),
     key_with_default("tries", Integer, "3", "How many backends to try for one request if a retry is safe, up to 100"),
     key("retry_on", OrFalse(&List(&Either(&[Integer, Text]))),
         "Statuses, such as `503`, on which a request that is safe to repeat goes to another backend"),

@@ -58,6 +58,7 @@ fn upstream(name: String, scheme: Option<Scheme>, servers: Vec<UpstreamServer>, 
         },
         servers,
         balance: balance(fields),
+        sticky_key: fields.get("sticky_key").and_then(Node::non_empty_line).map(String::from),
         tries: fields.read("tries", |node| node.integer(1..=100)),
         retry_on: retry_on(fields),
         max_fails: fields.read("max_fails", |node| node.integer(0..=1_000_000)),
@@ -113,6 +114,9 @@ fn balance(fields: TableReader) -> Balance {
     let balance = fields.read("balance", |node| node.choice(&kinds))(key);
     if !matches!(balance, Balance::Hash(_)) {
         fields.forbid(&["hash"], r#"`balance = "hash"`"#);
+    }
+    if !matches!(balance, Balance::Sticky) {
+        fields.forbid(&["sticky_key"], r#"`balance = "sticky"`"#);
     }
     balance
 }

@@ -15,6 +15,8 @@ pub struct Upstream {
     pub servers: Vec<UpstreamServer>,
     /// The load-balancing method.
     pub balance: Balance,
+    /// The secret under which the cookie of `Balance::Sticky` is computed.
+    pub sticky_key: Option<String>,
     /// The most servers that are tried for one request. At least one.
     pub tries: u32,
     /// The statuses on which a request that is safe to repeat goes to another server.

@@ -83,6 +83,8 @@ fn faulty_upstreams_are_refused() {
             ("servers = 'https://unix:/a'", "needs a name to verify"),
             ("servers = ':1'\nretry_on = [200]", "a status from 400 to 599"),
             ("servers = ':1'\nretry_on = 'timeout'", "retried without this"),
+            ("servers = ':1'\nsticky_key = 'a'", "works only with `balance"),
+            ("servers = ':1'\nbalance = 'sticky'\nsticky_key = ''", "`sticky_key` is empty"),
             ("servers = ':1'\nhash = '{uri}'", "works only with `balance"),
             ("servers = ':1'\nbalance = 'hash'\nhash = '{1}'", "no such group"),
             ("servers = ':1'\nhealth.path = 'up'", "starts with `/`"),

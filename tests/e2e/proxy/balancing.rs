@@ -120,6 +120,29 @@ fn sticky_keeps_a_client_on_its_server_until_that_one_goes() {
 }
 
 #[test]
+fn under_a_sticky_key_only_a_server_with_that_key_knows_the_cookie() {
+    let apps = three_apps();
+    let start = |key: &str| {
+        upstream(
+            &apps.each_ref().map(App::address),
+            &format!("servers = ['$0', '$1', '$2']\nbalance = 'sticky'\n{key}"),
+        )
+    };
+    let [first, twin, other, unkeyed] = ["sticky_key = 'a'", "sticky_key = 'a'", "sticky_key = 'b'", ""].map(start);
+    for _ in &apps {
+        let response = first.get("/");
+        let cookie = format!("Cookie: {}", response.header("set-cookie").unwrap().split(';').next().unwrap());
+        for _ in &apps {
+            let again = twin.ask("GET /", &[&cookie], "");
+            assert_eq!((again.text(), again.header("set-cookie")), (response.text(), None));
+        }
+        for stranger in [&other, &unkeyed] {
+            assert!(stranger.ask("GET /", &[&cookie], "").header("set-cookie").is_some());
+        }
+    }
+}
+
+#[test]
 fn the_sticky_cookie_leaves_the_apps_cookies_alone() {
     let app = App::listen();
     let server = upstream(&[app.address()], "servers = '$0'\nbalance = 'sticky'");

@@ -33,12 +33,12 @@ impl<P: ServerPools> Cluster<P> {
         Some(Rc::clone(server))
     }
 
-    /// Picks the server with this `id`, unless it is unusable or another one is healthier. A backup is as good as any.
-    pub fn pick_by_id(&self, tries: &Tries<P>, id: u64) -> Option<Rc<Server<P>>> {
+    /// Picks the server with this `cookie`, unless it is unusable or another one is healthier. A backup is as good as any.
+    pub fn pick_by_cookie(&self, tries: &Tries<P>, cookie: u64) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
         let mut usable = servers.iter().filter(|server| tries.allow(server));
-        let server = usable.clone().find(|server| server.id == id)?;
-        if usable.any(|other| other.sickness() < server.sickness()) {
+        let server = usable.clone().find(|server| server.cookie == cookie)?;
+        if usable.any(|other| other.health_rank() < server.health_rank()) {
             return None;
         }
         server.health.on_picked();

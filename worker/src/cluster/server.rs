@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, io, rc::Rc};
 
+use aws_lc_rs::hmac;
 use conf::Address;
 use ipc::metrics::{OutOfService, ServerHealth, ServerState};
 use xxhash_rust::xxh3::xxh3_64;
@@ -29,8 +30,10 @@ pub struct Server<P> {
     pub health: Health,
     /// The server's index in the config's `servers`. The addresses of one name share it.
     pub(super) entry: usize,
-    /// A hash of the address. It is the same in every worker, release and machine, so that balancing and cookies agree.
+    /// A hash of the address. It is the same in every worker, release and machine, so that their balancing agrees.
     pub id: u64,
+    /// The value of the sticky cookie: an HMAC of the address under `sticky_key`, or without that, `id`.
+    pub cookie: u64,
     pub pools: P,
     /// The running total of smooth weighted round-robin.
     pub(super) current_weight: Cell<i64>,
@@ -46,8 +49,10 @@ pub struct Server<P> {
 impl<P: ServerPools> Server<P> {
     pub(super) fn new(upstream: &'static conf::Upstream, entry: usize, endpoint: Endpoint) -> Rc<Self> {
         let label: Rc<str> = endpoint.to_string().into();
+        let id = xxh3_64(label.as_bytes());
         Rc::new(Self {
-            id: xxh3_64(label.as_bytes()),
+            id,
+            cookie: upstream.sticky_key.as_ref().map_or(id, |key| keyed_hash(key, &label)),
             endpoint,
             label,
             config: &upstream.servers[entry],
@@ -78,13 +83,13 @@ impl<P: ServerPools> Server<P> {
     }
 
     /// Returns a key that is lower for a healthier server.
-    pub(super) fn sickness(&self) -> (bool, bool) {
+    pub(super) fn health_rank(&self) -> (bool, bool) {
         (!self.health.passes_checks(), self.health.is_ejected())
     }
 
     /// Returns a key by which servers are preferred. Requests go to those with the lowest.
     pub fn rank(&self) -> impl Ord + use<P> {
-        (self.sickness(), self.config.backup)
+        (self.health_rank(), self.config.backup)
     }
 
     /// Counts a request as in flight for as long as the guard lives. Take it before the first wait after `pick`, or
@@ -118,6 +123,12 @@ impl<P: ServerPools> Server<P> {
             Address::Unix(_) => "localhost".into(),
         }
     }
+}
+
+/// Returns the first 64 bits of the HMAC-SHA256 of `text`.
+fn keyed_hash(key: &str, text: &str) -> u64 {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), text.as_bytes());
+    u64::from_be_bytes(*tag.as_ref().first_chunk().expect("SHA-256 gives 32 bytes"))
 }
 
 /// Counts a stream or a script as in flight on a server for as long as it lives. Unlike `count_in_flight`, it borrows nothing.

@@ -75,11 +75,11 @@ impl<P: ServerPools> Tries<P> {
         self.left > 1
     }
 
-    /// Returns the server with this id, if it took the request's connection and failed only after that.
-    pub fn reached(&self, id: u64) -> Option<&Server<P>> {
+    /// Returns the server with this `cookie`, if it took the request's connection and failed only after that.
+    pub fn reached(&self, cookie: u64) -> Option<&Server<P>> {
         self.failed
             .iter()
-            .find(|(server, failure)| server.id == id && *failure == Failure::Exchange)
+            .find(|(server, failure)| server.cookie == cookie && *failure == Failure::Exchange)
             .map(|(server, _)| &**server)
     }
 

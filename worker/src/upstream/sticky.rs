@@ -14,30 +14,33 @@ impl Upstream {
         match (&self.config.balance, self.sticks_to(request)) {
             (Balance::Hash(key), _) => self.cluster.pick(tries, || Some(xxh3_64(&template::text(key, request)))),
             (_, None) => self.cluster.pick(tries, || None),
-            (_, Some(id)) => {
-                self.cluster.pick_by_id(tries, id).or_else(|| self.cluster.pick(tries, || Some(session_key(request))))
-            }
+            (_, Some(cookie)) => self
+                .cluster
+                .pick_by_cookie(tries, cookie)
+                .or_else(|| self.cluster.pick(tries, || Some(session_key(request)))),
         }
     }
 
     /// Whether a request need not wait for the first lookup of other servers' names, since `server` is there.
     pub(super) fn settles_for(&self, request: &Request, server: &Server) -> bool {
-        self.sticks_to(request).map_or(server.is_in_service() && !server.config.backup, |id| server.id == id)
+        self.sticks_to(request)
+            .map_or(server.is_in_service() && !server.config.backup, |cookie| server.cookie == cookie)
     }
 
     /// Sets the cookie that brings the client back to `server`, unless the client has a server already. It keeps one
     /// that has failed only this request, and still takes connections.
     pub(super) fn stick(&self, server: &Server, tries: &Tries, request: &Request, response: &mut Response) {
         let is_alive = |own: &Server| own.is_in_service() && own.health.passes_checks() && !own.health.is_ejected();
-        let stays = |id| id == server.id || tries.reached(id).is_some_and(is_alive);
+        let stays = |cookie| cookie == server.cookie || tries.reached(cookie).is_some_and(is_alive);
         if matches!(self.config.balance, Balance::Sticky) && !self.sticks_to(request).is_some_and(stays) {
             let secure = if request.client.https { "; Secure" } else { "" };
-            let cookie = format!("{}={:016x}; Path=/; HttpOnly; SameSite=Lax{secure}", self.cookie_name(), server.id);
+            let cookie =
+                format!("{}={:016x}; Path=/; HttpOnly; SameSite=Lax{secure}", self.cookie_name(), server.cookie);
             response.fields.push(Name::SetCookie, cookie);
         }
     }
 
-    /// Returns the `id` of the server that the request's sticky cookie names.
+    /// Returns the value of the request's sticky cookie.
     #[inline]
     fn sticks_to(&self, request: &Request) -> Option<u64> {
         if !matches!(self.config.balance, Balance::Sticky) {
