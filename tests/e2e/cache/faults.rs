@@ -32,6 +32,23 @@ fn a_cut_response_is_cut_for_the_client_and_not_stored() {
 }
 
 #[test]
+fn a_response_that_only_a_close_ends_is_passed_on_and_not_stored() {
+    for version in ["1.0", "1.1"] {
+        let app = App::listen();
+        let server = start(&app, "cache = true", "");
+        let mut client = server.connect();
+        client.send_request("GET /", &[], "");
+        let (mut upstream, _) = next_request(&app);
+        upstream.send(format!("HTTP/{version} 200 OK\r\n{FRESH}\r\n\r\npart"));
+        drop(upstream);
+        let response = client.read_response();
+        assert_eq!((response.text(), &*status(&response)), ("part", "fwd=uri-miss; detail=no-length"));
+        let _app = app.saying("whole");
+        assert_eq!(server.get("/").text(), "whole");
+    }
+}
+
+#[test]
 fn a_damaged_or_deleted_file_is_a_miss() {
     let damages: [fn(&PathBuf, &fs::File); 4] = [
         |_, file| file.write_all_at(b"wrong", 50).unwrap(),

@@ -49,7 +49,8 @@ impl Head {
     pub fn of_record(record: Record, length: Option<u64>, settings: &CacheSettings) -> Self {
         let status = Status(record.status);
         let fields = record.fields.iter().map(|(name, value)| Field::new(name, value)).collect();
-        let response = Response { status, fields, length, phrase: ReasonPhrase::custom(status, &record.phrase) };
+        let phrase = ReasonPhrase::custom(status, &record.phrase);
+        let response = Response { phrase, ..Response::of(status, fields, length) };
         let timing = Timing { requested_at: record.requested_at, received_at: record.received_at };
         Self::with_selection(response, timing, record.selection, settings)
     }
@@ -88,13 +89,13 @@ impl Head {
     /// Returns the head to send at the time `now`.
     #[inline]
     pub fn response_at(&self, now: u64) -> Response {
-        let Response { status, fields: stored, length, phrase } = &self.response;
+        let Response { status, fields: stored, length, phrase, .. } = &self.response;
         let mut fields = Fields::default();
         fields.append(stored);
         fields.push_other_with("Age", |line| {
             line.extend_from_slice(itoa::Buffer::new().format(self.freshness.age(now) / 1000).as_bytes());
         });
-        Response { status: *status, fields, length: *length, phrase: phrase.clone() }
+        Response { phrase: phrase.clone(), ..Response::of(*status, fields, *length) }
     }
 
     /// Returns the request's values for the fields that this response varies by.

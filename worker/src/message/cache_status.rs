@@ -74,6 +74,7 @@ reasons! {
     Status = "status", "the status may not be stored";
     Stream = "stream", "the response is a live stream";
     TooLarge = "too-large", "the response is longer than cache.max_object or server.cache_size";
+    NoLength = "no-length", "the response has neither a length nor chunks, so a cut one would look whole";
     Unavailable = "unavailable", "the store is busy or out of order";
 }
 

@@ -57,5 +57,5 @@ pub use request::{AltSvc, Request, UpstreamLogInfo};
 #[cfg(not(feature = "codecs-only"))]
 pub use request_error::{Alias, Failure, RequestError};
 pub use request_head::{Method, RequestHead, Version};
-pub use response::{ReasonPhrase, Refusal, Response, Status};
+pub use response::{MAX_INTERIM, ReasonPhrase, Refusal, Response, Status, TOO_MANY_INTERIM};
 pub use uri::Uri;

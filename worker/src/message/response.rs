@@ -4,6 +4,11 @@ use std::fmt;
 
 use super::{Fields, Name};
 
+/// The most 1xx heads that an upstream may send before a final one.
+pub const MAX_INTERIM: u8 = 100;
+/// The error's text for an upstream that exceeds `MAX_INTERIM`.
+pub const TOO_MANY_INTERIM: &str = "it sends more than 100 interim responses";
+
 /// A status code, from 100 to 999.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Status(pub u16);
@@ -76,6 +81,9 @@ pub struct Response {
     pub length: Option<u64>,
     /// The app's reason phrase, if it differs from the standard one. Only HTTP/1 can send it.
     pub phrase: Option<ReasonPhrase>,
+    /// Whether only the close of the app's connection ends the body, which then looks complete after a crash too (RFC
+    /// 9112 section 6.3).
+    pub is_close_delimited: bool,
 }
 
 /// A reason phrase (RFC 9112 section 4). It is behind a thin pointer, because few responses have one.
@@ -103,7 +111,7 @@ impl Response {
 
     /// Returns a head with these fields and the standard reason phrase.
     pub fn of(status: Status, fields: Fields, length: Option<u64>) -> Self {
-        Self { status, fields, length, phrase: None }
+        Self { status, fields, length, phrase: None, is_close_delimited: false }
     }
 
     pub fn with(mut self, name: Name, value: impl AsRef<[u8]>) -> Self {

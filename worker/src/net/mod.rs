@@ -1,5 +1,6 @@
 //! Sockets, and the pipes that splice between them.
 
+mod backoff;
 mod datagram;
 mod listener;
 mod local_address;

@@ -15,6 +15,7 @@ use std::{
 use futures_lite::future;
 use smallvec::SmallVec;
 
+use super::backoff::Backoff;
 use crate::runtime::{self, CountGuard, Event, JobError, Time};
 
 /// No event tells when a descriptor is free again, so the head of the queue polls at this interval.
@@ -118,14 +119,13 @@ impl DescriptorQueue {
 
     /// Waits until `try_take_share` succeeds, or until the timeout.
     pub async fn wait_for_share<'a>(&'a self, held: &'a Cell<usize>) -> Option<[CountGuard<'a>; 2]> {
-        let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
+        let (ticket, mut backoff) = (self.ticket(), Backoff::new());
         // Poll, because waking every waiter for each descriptor that is freed would be O(n²).
         while !self.has_expired(ticket) {
-            runtime::sleep(pause).await;
+            backoff.sleep().await;
             if let Some(share) = self.try_take_share(held) {
                 return Some(share);
             }
-            pause = (pause * 2).min(50 * POLL_INTERVAL);
         }
         None
     }
@@ -166,7 +166,7 @@ impl DescriptorQueue {
         max_wait: Duration,
         mut open: impl FnMut() -> F,
     ) -> Result<T, E> {
-        let (ticket, mut pause) = (self.ticket(), POLL_INTERVAL);
+        let (ticket, mut backoff) = (self.ticket(), Backoff::new());
         loop {
             let is_last = self.has_expired(ticket) || runtime::now() >= ticket.since + max_wait;
             if is_last || !self.has_waiters() {
@@ -175,8 +175,7 @@ impl DescriptorQueue {
                     outcome => return outcome,
                 }
             }
-            runtime::sleep(pause).await;
-            pause = (pause * 2).min(50 * POLL_INTERVAL);
+            backoff.sleep().await;
         }
     }
 

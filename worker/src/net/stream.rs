@@ -18,16 +18,15 @@ use nix::{
 };
 use socket2::{SockAddr, SockRef, Socket, Type};
 
+use super::backoff::Backoff;
 use crate::{
-    runtime::{self, Buffer, Interest, Io},
+    runtime::{Buffer, Interest, Io},
     sys,
     tls::{TlsSession, VerifiedClient},
 };
 
 /// The minimum spare capacity for a read.
 const READ_ROOM: usize = 16 << 10;
-/// How long to wait before a unix socket whose queue was full is tried again.
-const QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
 /// A socket address that needs no DNS lookup.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -71,16 +70,13 @@ impl Stream {
         }
         let stream = Self::new(socket.into());
         stream.io.clear_ready(Interest::Read);
-        let mut pause = QUEUE_PAUSE;
+        let mut backoff = Backoff::new();
         loop {
             match stream.socket().connect(&address) {
                 Ok(()) => return Ok(stream),
                 Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => break,
-                // No event tells when a unix socket's queue has room again. The pause grows, since thousands may wait.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    runtime::sleep(pause).await;
-                    pause = (pause * 2).min(50 * QUEUE_PAUSE);
-                }
+                // No event tells when a unix socket's queue has room again.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => backoff.sleep().await,
                 Err(error) => return Err(error),
             }
         }

@@ -10,20 +10,13 @@ use super::{
     h2::{self, Negotiated, StreamPermit},
 };
 use crate::{
-    message::{Fields, Method, Name, Response, Source, TransferError, TransferResult, grpc},
+    message::{Fields, Method, Name, Response, Source, TransferResult, grpc},
     net::{Stream, proxy_protocol::Addresses},
     proto::fastcgi::Params,
     runtime,
     tls::{H2, HTTP_1_1},
     upstream::{Server, Upstream},
 };
-
-/// The most 1xx heads before a final one.
-pub const MAX_INTERIM: usize = 100;
-
-pub fn too_many_interim() -> TransferError {
-    TransferError::malformed("it sends more than 100 interim responses")
-}
 
 /// A request as an upstream gets it.
 pub struct UpstreamRequest<'a> {

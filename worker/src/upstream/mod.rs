@@ -33,7 +33,7 @@ use crate::{
 };
 
 pub use crate::cluster::FormerServer;
-pub use connection::{MAX_INTERIM, UpstreamRequest, UpstreamResponse, too_many_interim};
+pub use connection::{UpstreamRequest, UpstreamResponse};
 pub use exchange::{Attempt, AttemptError, Exchange, UpstreamError};
 pub use pinned::logs_in_connection;
 pub use subrequest::Subrequest;

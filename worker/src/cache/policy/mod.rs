@@ -58,6 +58,8 @@ pub fn check_storable(
         Uncached::NoLifetime
     } else if response.length.is_some_and(|length| length > settings.max_object) {
         Uncached::TooLarge
+    } else if response.is_close_delimited {
+        Uncached::NoLength
     } else {
         return Ok(());
     };

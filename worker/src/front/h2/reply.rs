@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use crate::{
     message::{Fields, Method, Piece, Reply, Request, Response, Sink, TransferResult},
-    proto::h2::{H2Sink, H2Stream},
+    proto::{
+        h2::{H2Sink, H2Stream},
+        mux::MAX_INTERIM_SENT,
+    },
 };
-
-/// The most 1xx heads for one request. Further ones are dropped, because flow control does not limit heads.
-const MAX_INTERIM: u8 = 32;
 
 /// The `Reply` to an HTTP/2 request.
 pub struct H2Reply<'a> {
@@ -52,7 +52,7 @@ impl Sink for H2Reply<'_> {
 
 impl Reply for H2Reply<'_> {
     async fn interim(&mut self, response: Response) -> TransferResult {
-        if self.interim == MAX_INTERIM {
+        if self.interim == MAX_INTERIM_SENT {
             return Ok(());
         }
         self.interim += 1;

@@ -6,12 +6,9 @@ use crate::{
     message::{Fields, Method, Piece, Reply, Request, Response, Sink, TransferResult},
     proto::{
         h3::{ErrorCode, H3Sink, H3Stream},
-        mux::Priority,
+        mux::{MAX_INTERIM_SENT, Priority},
     },
 };
-
-/// The most 1xx heads for one request, as in HTTP/2. Further ones are dropped.
-const MAX_INTERIM: u8 = 32;
 
 /// The `Reply` to an HTTP/3 request.
 pub struct H3Reply<'a> {
@@ -62,7 +59,7 @@ impl Sink for H3Reply<'_> {
 
 impl Reply for H3Reply<'_> {
     async fn interim(&mut self, response: Response) -> TransferResult {
-        if self.interim == MAX_INTERIM {
+        if self.interim == MAX_INTERIM_SENT {
             return Ok(());
         }
         self.interim += 1;

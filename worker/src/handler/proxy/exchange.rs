@@ -15,12 +15,12 @@ use super::{ProxyRequest, accel, cached, intercept, mount, upload::Upload, urls}
 use crate::{
     log::log,
     message::{
-        Fault, Fields, Name, Refusal, Reply, RequestError, Response, Sink, Source, Status, TransferError, Version,
-        upgrade,
+        Fault, Fields, MAX_INTERIM, Name, Refusal, Reply, RequestError, Response, Sink, Source, Status,
+        TOO_MANY_INTERIM, TransferError, Version, upgrade,
     },
     proto::raw::{Activity, PumpError, TunnelError, pump, tunnel},
     runtime,
-    upstream::{Attempt, AttemptError, Exchange, MAX_INTERIM, UpstreamResponse, too_many_interim},
+    upstream::{Attempt, AttemptError, Exchange, UpstreamResponse},
 };
 
 /// How long a head with a length waits for the first bytes of its body. Many apps write the two apart. The wait lets
@@ -276,7 +276,7 @@ impl<R: Reply> Download<'_, R> {
             }
             activity.touch();
         }
-        Err(AttemptError::Server(too_many_interim()))
+        Err(AttemptError::Server(TransferError::malformed(TOO_MANY_INTERIM)))
     }
 }
 

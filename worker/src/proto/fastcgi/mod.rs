@@ -2,6 +2,8 @@
 
 mod codec;
 mod sink;
+mod source;
 
 pub use codec::*;
 pub use sink::Stdin;
+pub use source::Stdout;

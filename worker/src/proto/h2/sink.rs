@@ -10,39 +10,37 @@ use super::H2Stream;
 use crate::{
     fs::Extent,
     message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
-    proto::h2::{Wait, frame::HEADER_LEN},
-    runtime::{self, Buffer, Charge, CountGuard, Time},
+    proto::{
+        h2::{Wait, frame::HEADER_LEN},
+        mux::SendProgress,
+    },
+    runtime::{self, Buffer, Charge, CountGuard},
 };
 
-/// The bytes that a stalled stream must send to restart its send timeout. Otherwise a peer could keep the stream alive
-/// by opening its window one byte at a time.
-const REAL_PROGRESS: usize = 1 << 10;
 /// How many streams of one connection may read files in the offload pool at once.
 const MAX_FILE_READS: usize = 8;
 
 /// The `Sink` of one HTTP/2 stream.
 pub struct H2Sink<'a> {
     stream: &'a H2Stream,
-    /// How much of the declared length is still to be sent.
-    left: Option<u64>,
+    progress: SendProgress,
     has_ended: bool,
     /// Where the stream's last frame starts in the connection's output, if that frame may end the stream.
     last_frame: Option<u64>,
-    timeout: Duration,
-    /// When the sink began to wait with no real progress, and how many bytes it has sent since.
-    stall: Option<(Time, usize)>,
 }
 
 impl<'a> H2Sink<'a> {
     /// Makes the sink for a response, whose head is yet to be sent.
     pub fn new(stream: &'a H2Stream) -> Self {
-        Self { stream, left: None, has_ended: false, last_frame: None, timeout: Duration::ZERO, stall: None }
+        Self { stream, progress: SendProgress::default(), has_ended: false, last_frame: None }
     }
 
     /// Makes the sink for the body of a request whose head has been sent. With a length of zero, the head has ended the
     /// stream.
     pub fn after_head(stream: &'a H2Stream, length: Option<u64>) -> Self {
-        Self { left: length, has_ended: length == Some(0), ..Self::new(stream) }
+        let mut sink = Self::new(stream);
+        (sink.progress.left, sink.has_ended) = (length, length == Some(0));
+        sink
     }
 
     pub fn has_ended(&self) -> bool {
@@ -55,7 +53,7 @@ impl<'a> H2Sink<'a> {
         let date = date::at(runtime::unix_time().as_secs());
         self.last_frame = Some(session.position());
         session.write(|protocol, out| protocol.send_response(*id, response, &date, ends, out))?;
-        (self.left, self.has_ended) = (length, ends);
+        (self.progress.left, self.has_ended) = (length, ends);
         Ok(())
     }
 
@@ -133,11 +131,11 @@ impl<'a> H2Sink<'a> {
     fn poll_timeout(&mut self, wait: Wait) -> Poll<TransferError> {
         let session = &self.stream.session;
         session.wake_driver();
-        let mut since = self.stall.get_or_insert((runtime::now(), 0)).0.max(session.drained_at.get());
+        let mut excused_until = session.drained_at.get();
         if wait == Wait::Connection {
-            since = since.max(session.progressed_at.get());
+            excused_until = excused_until.max(session.progressed_at.get());
         }
-        match runtime::poll_until(since + self.timeout) {
+        match runtime::poll_until(self.progress.stall_deadline(runtime::now(), excused_until)) {
             Poll::Ready(()) => Poll::Ready(TransferError::timed_out()),
             Poll::Pending => self.stream.pending(),
         }
@@ -145,30 +143,19 @@ impl<'a> H2Sink<'a> {
 
     #[inline]
     fn note_sent(&mut self, count: usize) {
-        match &mut self.stall {
-            Some((_, sent)) if *sent + count < REAL_PROGRESS => *sent += count,
-            _ => {
-                self.stall = None;
-                self.stream.session.progressed_at.set(runtime::now());
-            }
+        if self.progress.note_sent(count) {
+            self.stream.session.progressed_at.set(runtime::now());
         }
     }
 }
 
 impl Sink for H2Sink<'_> {
     fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-        self.stream.session.send_timeout.update(|longest| longest.max(timeout));
+        self.progress.set_timeout(timeout, &self.stream.session.send_timeout);
     }
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
-        if let Some(left) = &mut self.left {
-            *left = left
-                .checked_sub(piece.len())
-                .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
-        }
-        // The time between two pieces must not count towards the peer's send timeout.
-        self.stall = None;
+        self.progress.begin_piece(piece.len())?;
         match piece {
             Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,
             Piece::File(extent) => self.send_file(extent).await,
@@ -186,9 +173,7 @@ impl Sink for H2Sink<'_> {
     }
 
     async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
-        if self.left.is_some_and(|left| left > 0) {
-            return Err(TransferError::malformed("the body is shorter than its length"));
-        }
+        self.progress.check_complete()?;
         let H2Stream { session, id, .. } = self.stream;
         match trailers.filter(|trailers| !trailers.as_lines().is_empty()) {
             _ if self.has_ended => {}

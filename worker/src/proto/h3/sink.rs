@@ -21,15 +21,12 @@ use crate::{
     fs::Extent,
     message::{Fields, Piece, Response, Sink, TransferError, TransferResult, date},
     proto::{
-        mux::Priority,
+        mux::{Priority, SendProgress},
         quic::{CHUNK, Chunk},
     },
     runtime::{self, Buffer, Time},
 };
 
-/// The bytes that a stalled stream must send to restart its send timeout. Otherwise a peer could keep the stream alive
-/// by opening its window one byte at a time.
-const REAL_PROGRESS: usize = 1 << 10;
 /// A body of up to this size shares the allocation of its head.
 const SMALL_BODY: u64 = 4 << 10;
 
@@ -46,27 +43,20 @@ pub struct H3Sink<'a> {
     unsent_memory: usize,
     /// The memory that the scheduler has been told waits for flow control.
     blocked: usize,
-    /// How much of the declared length is still to be sent.
-    left: Option<u64>,
-    timeout: Duration,
-    /// When the sink began to wait with no real progress, and how many bytes it has sent since.
-    stall: Option<(Time, usize)>,
+    progress: SendProgress,
 }
 
 impl<'a> H3Sink<'a> {
     pub fn new(stream: &'a H3Stream, priority: Priority) -> Self {
-        let (rank, frames, unsent, unsent_memory, blocked, left, timeout, stall) = Default::default();
         let mut sink = Self {
             stream,
             priority: Priority::UNSIGNALLED,
-            rank,
-            frames,
-            unsent,
-            unsent_memory,
-            blocked,
-            left,
-            timeout,
-            stall,
+            rank: None,
+            frames: Vec::new(),
+            unsent: Bytes::new(),
+            unsent_memory: 0,
+            blocked: 0,
+            progress: SendProgress::default(),
         };
         sink.set_priority(priority);
         sink
@@ -82,7 +72,7 @@ impl<'a> H3Sink<'a> {
         let body = length.filter(|&length| length <= SMALL_BODY).unwrap_or(0) as usize;
         self.frames.reserve_exact(response.fields.as_lines().len() + STATUS_DATE_AND_LENGTH + body);
         response::write_head(&mut self.frames, response, &date::at(runtime::unix_time().as_secs()));
-        self.left = length;
+        self.progress.left = length;
     }
 
     fn set_priority(&mut self, priority: Priority) {
@@ -210,8 +200,7 @@ impl<'a> H3Sink<'a> {
             self.set_blocked(self.unsent_memory);
             session.quic.wake_driver();
         }
-        let since = self.stall.get_or_insert((runtime::now(), 0)).0;
-        match runtime::poll_until(since + self.timeout) {
+        match runtime::poll_until(self.progress.stall_deadline(runtime::now(), Time::ZERO)) {
             Poll::Ready(()) => Poll::Ready(Err(TransferError::timed_out())),
             Poll::Pending => self.stream.pending(),
         }
@@ -220,10 +209,7 @@ impl<'a> H3Sink<'a> {
     #[inline]
     fn note_sent(&mut self, count: usize) {
         self.stream.session.quic.wake_driver();
-        match &mut self.stall {
-            Some((_, sent)) if *sent + count < REAL_PROGRESS => *sent += count,
-            _ => self.stall = None,
-        }
+        self.progress.note_sent(count);
     }
 
     #[inline]
@@ -237,18 +223,11 @@ impl<'a> H3Sink<'a> {
 
 impl Sink for H3Sink<'_> {
     fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-        self.stream.session.send_timeout.update(|longest| longest.max(timeout));
+        self.progress.set_timeout(timeout, &self.stream.session.send_timeout);
     }
 
     async fn send(&mut self, piece: Piece<'_>) -> TransferResult {
-        if let Some(left) = &mut self.left {
-            *left = left
-                .checked_sub(piece.len())
-                .ok_or_else(|| TransferError::malformed("the body is longer than its length"))?;
-        }
-        // The time between two pieces must not count towards the peer's send timeout.
-        self.stall = None;
+        self.progress.begin_piece(piece.len())?;
         match piece {
             Piece::Bytes(mut bytes) => poll_fn(|_| self.poll_bytes(&mut bytes)).await,
             Piece::File(extent) => self.send_file(extent).await,
@@ -265,9 +244,7 @@ impl Sink for H3Sink<'_> {
     }
 
     async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
-        if self.left.is_some_and(|left| left > 0) {
-            return Err(TransferError::malformed("the body is shorter than its length"));
-        }
+        self.progress.check_complete()?;
         if self.has_ended() {
             return Ok(());
         }

@@ -34,7 +34,7 @@ pub fn endpoint(secret: &[u8], ids: IdGenerator) -> EndpointConfig {
 }
 
 pub fn server(secret: &[u8], crypto: Arc<dyn crypto::ServerConfig>, limits: Limits) -> ServerConfig {
-    // Enough for a ClientHello of several packets.
+    // This is enough for a ClientHello of several packets.
     const EARLY_BYTES: u64 = 8 << 10;
     let mut config = ServerConfig::new(crypto, Arc::new(hkdf::Salt::new(hkdf::HKDF_SHA256, b"retry").extract(secret)));
     config.transport_config(Arc::new(transport(limits)));

@@ -30,7 +30,7 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     let declared = h1::content_length(&fields).map_err(|refusal| refusal.reason)?;
     upgrade::remove_other_hop_by_hop(status, &mut fields);
     fields.retain(|field| !field.is("Status"));
-    Ok(Some((Response { status, fields, length: declared, phrase }, length)))
+    Ok(Some((Response { phrase, ..Response::of(status, fields, declared) }, length)))
 }
 
 /// Parses a head that httparse has refused. Some scripts start with a status line, which then stands for a missing

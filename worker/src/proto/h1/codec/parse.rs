@@ -162,7 +162,7 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
     }
     let phrase = if status == Status::OK && head.reason == Some("OK") { None } else { phrase(status, input) };
     let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
-    let response = Response { status, fields, length: declared, phrase };
+    let response = Response { status, fields, length: declared, phrase, is_close_delimited: framing == Framing::Close };
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
 }
 

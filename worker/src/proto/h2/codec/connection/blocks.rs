@@ -5,7 +5,7 @@ use super::{
     receive::{AFTER_END, ReceiveContext, WRONG_LENGTH},
 };
 use crate::{
-    message::{RequestHead, Response, Version},
+    message::{MAX_INTERIM, RequestHead, Response, TOO_MANY_INTERIM, Version},
     proto::h2::{ConnectionError, ErrorCode, MAX_STREAMS, StreamId, hpack::DecodeError},
     proto::mux::{HeadBuilder, Priority},
 };
@@ -20,8 +20,6 @@ const FREE_HEAD: usize = 12 << 10;
 const SHARED_HEAD_BUDGET: usize = 224 << 10;
 /// A header block may have this many frames, and one more for each KiB of it.
 const MIN_BLOCK_FRAMES: usize = 16;
-/// The most 1xx heads before a final one.
-const MAX_INTERIM: u8 = 100;
 
 const BLOCK_TOO_LARGE: ConnectionError = ConnectionError::excess("a head is far longer than server.max_header_size");
 
@@ -187,7 +185,7 @@ impl<O: Owner> Connection<O> {
         stream.expecting = match (status.is_interim(), ends) {
             (true, true) => return Err(ConnectionError::protocol("an interim response ends the stream")),
             (true, false) if interim == MAX_INTERIM => {
-                return Err(ConnectionError::excess("it sends more than 100 interim responses"));
+                return Err(ConnectionError::excess(TOO_MANY_INTERIM));
             }
             (true, false) => Expecting::Response { to_head, interim: interim + 1 },
             (false, true) if has_body && declared.is_some_and(|length| length > 0) => return Err(WRONG_LENGTH),
