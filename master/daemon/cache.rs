@@ -53,7 +53,8 @@ impl ResponseCache {
 }
 
 impl Daemon {
-    pub(super) fn tend_cache(&mut self) {
+    /// Does what is due in this turn for the cache helper and the purges.
+    pub(super) fn poll_cache(&mut self) {
         for _ in 0..MESSAGES_PER_TURN {
             match self.cache.helper.receive().map(|(message, _)| message) {
                 None => break,

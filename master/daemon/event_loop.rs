@@ -48,8 +48,8 @@ impl Daemon {
             self.clients.reject_jobs("error: the server is stopping", Time::exact());
         }
         self.rotate_ticket_keys();
-        self.tend_cache();
-        self.tend_certificates();
+        self.poll_cache();
+        self.poll_certificates();
         self.poll_watched_files();
         self.poll_drains();
         self.collect_stats();

@@ -231,7 +231,7 @@ impl Supervisor {
             stopping = Stopping { deadline: stopping.deadline.min(earlier.deadline), ..earlier };
         }
         if stopping.outcome.is_ok() {
-            let pace = if timeout.is_zero() { "at once" } else { "once the requests in hand are answered" };
+            let pace = if timeout.is_zero() { "at once" } else { "once the requests in flight are answered" };
             self.log(Level::Info, format!("stopping {pace}"));
         }
         self.stopping = Some(stopping);

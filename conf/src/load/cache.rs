@@ -145,7 +145,7 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
     }
     if let Action::Php(php) = &route.action {
         told.extend(php.params.iter().flat_map(|(_, value)| &value.parts).filter_map(placeholder));
-        // These choose the script.
+        // The placeholders of `try_files` choose the script.
         told.extend(php.root.selectors().cloned());
         // A script gets the user in REMOTE_USER.
         told.push(Placeholder::User);
@@ -154,7 +154,7 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
         told.extend(app.params.iter().flat_map(|(_, value)| &value.parts).filter_map(placeholder));
         told.push(Placeholder::User);
     }
-    // These end up in the stored head.
+    // The placeholders of `rewrite_location` end up in the stored head.
     let locations = route.settings.rewrite_location.iter().flatten();
     told.extend(locations.flat_map(|rule| &rule.to.parts).filter_map(placeholder));
     let copied = route.settings.forward_auth.iter().flat_map(|auth| &auth.copy_headers);

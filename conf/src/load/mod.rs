@@ -34,13 +34,18 @@ use foldhash::HashSet;
 
 pub use self::server::default_state_dir;
 use self::{
-    certificates::ManagedNames, inherit::LayerCache, listeners::Listeners, log::LogTargets, matcher::Patterns,
-    snippets::Snippets, upstream_table::UpstreamTable,
+    certificates::ManagedNames,
+    inherit::{Layer, LayerCache},
+    listeners::Listeners,
+    log::LogTargets,
+    matcher::Patterns,
+    snippets::Snippets,
+    upstream_table::UpstreamTable,
 };
 use crate::{
     files::Files,
     keys,
-    model::{Config, WrittenSetting},
+    model::{Config, Site, WrittenSetting},
     read::{Context, Node, TableReader},
     report::Report,
 };
@@ -100,27 +105,7 @@ impl Loader {
         self.upstreams = UpstreamTable::named(files, incomplete);
         let defaults = self.defaults(main, &log, access_log);
 
-        let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
-        let snippets = Snippets::read(files, incomplete);
-        let site = |(index, node): (usize, Node)| match snippets.expand_site(node) {
-            Some(expanded) => self.site(index, Node { data: &expanded.data, ..node }, &defaults),
-            None => self.site(index, node, &defaults),
-        };
-        let mut sites: Vec<_> = nodes.enumerate().map(site).collect();
-        let mut streams = files.iter().filter_map(|file| file.get("stream")).flat_map(Node::items).peekable();
-        let is_empty = sites.is_empty() && streams.peek().is_none();
-        for (index, node) in (sites.len()..).zip(streams) {
-            sites.extend(self.stream(index, node, &defaults));
-        }
-        if is_empty && !incomplete && main.all_keys_known {
-            let (message, hint) =
-                ("there is no site to serve", "add a [[site]] with a [[site.route]], or a [[stream]]");
-            match main.get("include") {
-                Some(include) => include.warn(message, hint),
-                None => main.node.error(message, hint),
-            }
-        }
-
+        let mut sites = self.sites_and_streams(main, files, &defaults, incomplete);
         let mut upstreams = self.upstreams.finish();
         health_host::fill_in(&mut upstreams, &sites);
         cache::fill_in(&mut sites, &upstreams);
@@ -150,5 +135,36 @@ impl Loader {
             sources: Default::default(),
             written: self.written,
         }
+    }
+
+    /// Loads the sites of all files, and then their streams. `incomplete` says that some file could not be read.
+    fn sites_and_streams(
+        &mut self,
+        main: TableReader,
+        files: &[TableReader],
+        defaults: &Layer,
+        incomplete: bool,
+    ) -> Vec<Site> {
+        let nodes = files.iter().filter_map(|file| file.get("site")).flat_map(Node::items);
+        let snippets = Snippets::read(files, incomplete);
+        let site = |(index, node): (usize, Node)| match snippets.expand_site(node) {
+            Some(expanded) => self.site(index, Node { data: &expanded.data, ..node }, defaults),
+            None => self.site(index, node, defaults),
+        };
+        let mut sites: Vec<_> = nodes.enumerate().map(site).collect();
+        let mut streams = files.iter().filter_map(|file| file.get("stream")).flat_map(Node::items).peekable();
+        let is_empty = sites.is_empty() && streams.peek().is_none();
+        for (index, node) in (sites.len()..).zip(streams) {
+            sites.extend(self.stream(index, node, defaults));
+        }
+        if is_empty && !incomplete && main.all_keys_known {
+            let (message, hint) =
+                ("there is no site to serve", "add a [[site]] with a [[site.route]], or a [[stream]]");
+            match main.get("include") {
+                Some(include) => include.warn(message, hint),
+                None => main.node.error(message, hint),
+            }
+        }
+        sites
     }
 }

@@ -51,7 +51,7 @@ impl Loader {
         let proxy = fields.require("proxy")?;
         let upstream = self.upstreams.for_stream(proxy)?;
         let is_passthrough = fields.get("hosts").is_some() && fields.get("tls").is_none();
-        if let Some((problem, hint)) = misfit(self.upstreams.get(upstream), udp.is_some(), is_passthrough) {
+        if let Some((problem, hint)) = incompatibility(self.upstreams.get(upstream), udp.is_some(), is_passthrough) {
             return proxy.reject(problem, hint);
         }
         if let Some(own) = addresses.iter().find(|own| leads_back(self.upstreams.get(upstream), &own.address)) {
@@ -148,7 +148,7 @@ fn leads_back(upstream: &Upstream, listener: &ListenAddress) -> bool {
 }
 
 /// Returns why a stream cannot use this upstream, with a hint.
-fn misfit(upstream: &Upstream, is_udp: bool, is_passthrough: bool) -> Option<(String, &'static str)> {
+fn incompatibility(upstream: &Upstream, is_udp: bool, is_passthrough: bool) -> Option<(String, &'static str)> {
     let uses_tls = matches!(upstream.protocol, Protocol::Https(_));
     let has_unix = upstream.servers.iter().any(|server| matches!(server.address, Address::Unix(_)));
     let is_known = |part: &TemplatePart| {

@@ -22,63 +22,69 @@ enum Region<'a> {
 
 /// Warns of each route that no request can reach. Reports an error instead if that makes a guard ineffective.
 pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
-    let mut earlier: HashMap<Region, Vec<&Route>> = HashMap::default();
-    let mut passing: Vec<&Route> = Vec::new();
+    const DEAD_GUARD: &str = "this route can never match, so its guard would not hold";
+    const DEAD_ROUTE: &str = "this route can never match";
+    let hint = |first: &Route, what: &str| {
+        format!("the route at {} {what} first; move this one above it", context.sources.locate(first.origin))
+    };
+    let mut earlier = EarlierRoutes::default();
     for route in routes {
         let regions = regions(route);
-        if let Some(first) = passing.iter().find(|first| serves_past_guard(first, route, &regions)) {
-            let place = context.sources.locate(first.origin);
-            let hint = format!("the route at {place} serves its files first; move this one above it");
-            context.error(
-                route.origin,
-                "this route gets only what `try_next` passes on, so its guard would not hold",
-                hint,
-            );
+        if let Some(first) = earlier.passing.iter().find(|first| serves_past_guard(first, route, &regions)) {
+            let message = "this route gets only what `try_next` passes on, so its guard would not hold";
+            context.error(route.origin, message, hint(first, "serves its files"));
             continue;
         }
-        let taken_by = |&region: &Region| {
-            let mut candidates = enclosing(region).filter_map(|outer| earlier.get(&outer)).flatten();
-            candidates.find(|first| is_implied(first, route, region)).copied()
-        };
-        let takers: Vec<_> = regions.iter().map(taken_by).collect();
+        let takers: Vec<_> = regions.iter().map(|&region| earlier.taker(route, region)).collect();
         let is_unreachable = takers.iter().all(Option::is_some);
         let opens = |first: &&&Route| leaves_open(first, route) && (is_unreachable || !first.lifts_guard);
         if let Some(first) = takers.iter().flatten().find(opens) {
-            let place = context.sources.locate(first.origin);
             let message = match is_unreachable {
-                true => "this route can never match, so its guard would not hold",
+                true => DEAD_GUARD,
                 false => "one of this route's paths can never match, so its guard would not hold there",
             };
-            context.error(
-                route.origin,
-                message,
-                format!("the route at {place} takes those requests first; move this one above it"),
-            );
+            context.error(route.origin, message, hint(first, "takes those requests"));
             continue;
         }
         match takers.into_iter().collect::<Option<Vec<_>>>().as_deref() {
             Some([]) if route.guards_more_than(site) => {
-                let message = "this route can never match, so its guard would not hold";
-                context.error(route.origin, message, "its `path` fails its other matchers");
+                context.error(route.origin, DEAD_GUARD, "its `path` fails its other matchers")
             }
-            Some([]) => context.warn(route.origin, "this route can never match", "its `path` fails its other matchers"),
-            Some([first, ..]) => {
-                let place = context.sources.locate(first.origin);
-                let hint = format!("the route at {place} takes its requests first; move this one above it");
-                context.warn(route.origin, "this route can never match", hint);
+            Some([]) => context.warn(route.origin, DEAD_ROUTE, "its `path` fails its other matchers"),
+            Some([first, ..]) => context.warn(route.origin, DEAD_ROUTE, hint(first, "takes its requests")),
+            None => earlier.add(route, regions),
+        }
+    }
+}
+
+/// The reachable routes above the one that is being checked.
+#[derive(Default)]
+struct EarlierRoutes<'a> {
+    /// Those that answer every request that they match.
+    by_region: HashMap<Region<'a>, Vec<&'a Route>>,
+    /// Those with `try_next`.
+    passing: Vec<&'a Route>,
+}
+
+impl<'a> EarlierRoutes<'a> {
+    /// Returns a route that takes all of `route`'s requests in `region`.
+    fn taker(&self, route: &Route, region: Region<'a>) -> Option<&'a Route> {
+        let mut candidates = enclosing(region).filter_map(|outer| self.by_region.get(&outer)).flatten();
+        candidates.find(|first| is_implied(first, route, region)).copied()
+    }
+
+    fn add(&mut self, route: &'a Route, regions: Vec<Region<'a>>) {
+        if route.tries_next {
+            return self.passing.extend((self.passing.len() < MAX_CANDIDATES).then_some(route));
+        }
+        let takes_all = route.matchers.iter().all(|each| matches!(each, Matcher::Path(_) | Matcher::Prefix(_)));
+        for region in regions {
+            let candidates = self.by_region.entry(region).or_default();
+            if takes_all {
+                candidates.clear();
             }
-            None if route.tries_next => passing.extend((passing.len() < MAX_CANDIDATES).then_some(route)),
-            None => {
-                let takes_all = route.matchers.iter().all(|each| matches!(each, Matcher::Path(_) | Matcher::Prefix(_)));
-                for region in regions {
-                    let candidates = earlier.entry(region).or_default();
-                    if takes_all {
-                        candidates.clear();
-                    }
-                    if candidates.len() < MAX_CANDIDATES {
-                        candidates.push(route);
-                    }
-                }
+            if candidates.len() < MAX_CANDIDATES {
+                candidates.push(route);
             }
         }
     }

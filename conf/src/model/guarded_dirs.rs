@@ -20,7 +20,7 @@ pub struct GuardedDirs {
 
 /// A file that a route is about to look up.
 #[derive(Debug, Clone, Copy)]
-pub struct Reach<'a> {
+pub struct FileLookup<'a> {
     /// The route's site, as an index into `Config::sites`.
     pub site: usize,
     /// The request's host, if it has selected the route's directory.
@@ -35,35 +35,35 @@ pub struct Reach<'a> {
 
 impl GuardedDirs {
     /// Returns the guarded site whose directory the client has steered the route into, if any.
-    pub fn owner<'a>(&self, sites: &'a [Site], reach: Reach<'_>) -> Option<&'a Site> {
+    pub fn owner<'a>(&self, sites: &'a [Site], lookup: FileLookup<'_>) -> Option<&'a Site> {
         // A site that lists the host has named the directory, as surely as if it had spelled it out.
-        let is_named = || reach.host.is_some_and(|host| sites[reach.site].hosts.iter().any(|own| own == host));
-        let owner = self.fixed_owner(reach).or_else(|| self.host_owner(sites, reach))?;
+        let is_named = || lookup.host.is_some_and(|host| sites[lookup.site].hosts.iter().any(|own| own == host));
+        let owner = self.fixed_owner(lookup).or_else(|| self.host_owner(sites, lookup))?;
         (!is_named()).then(|| &sites[owner])
     }
 
-    fn fixed_owner(&self, Reach { site, is_selected, path, fixed, .. }: Reach<'_>) -> Option<usize> {
+    fn fixed_owner(&self, FileLookup { site, is_selected, path, fixed, .. }: FileLookup<'_>) -> Option<usize> {
         is_selected.then_some(())?;
         let ends = (fixed + 1..=path.len()).filter(|&end| matches!(path.get(end), None | Some(b'/')));
         let owners = ends.take_while(|&end| end <= self.longest_fixed).filter_map(|end| self.fixed.get(&path[..end]));
         owners.flatten().copied().find(|&owner| owner != site)
     }
 
-    fn host_owner(&self, sites: &[Site], reach: Reach<'_>) -> Option<usize> {
+    fn host_owner(&self, sites: &[Site], lookup: FileLookup<'_>) -> Option<usize> {
         self.per_host.iter().find_map(|(dir, hosts)| {
-            let host = dir.host_in(reach.path)?;
-            if dir.before.len() + host.len() <= reach.fixed || !lies_in(reach.path, &dir.with(host)) {
+            let host = dir.host_in(lookup.path)?;
+            if dir.before.len() + host.len() <= lookup.fixed || !lies_in(lookup.path, &dir.with(host)) {
                 return None;
             }
             let host = String::from_utf8_lossy(host).to_ascii_lowercase();
             let owner = hosts.find(&host)?;
-            let is_foreign = match reach.host {
+            let is_foreign = match lookup.host {
                 Some(own) if own == host => {
-                    owner != reach.site && specificity(&sites[owner], own) > specificity(&sites[reach.site], own)
+                    owner != lookup.site && specificity(&sites[owner], own) > specificity(&sites[lookup.site], own)
                 }
-                Some(_) => owner != reach.site,
+                Some(_) => owner != lookup.site,
                 // The routes of one site share its guards, unless the site has a map of their differences.
-                None => owner != reach.site || sites[owner].guards.is_some(),
+                None => owner != lookup.site || sites[owner].guards.is_some(),
             };
             is_foreign.then_some(owner)
         })

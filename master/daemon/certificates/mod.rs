@@ -73,7 +73,7 @@ impl Certificates {
 
 impl Daemon {
     /// Does what is due in this turn.
-    pub(super) fn tend_certificates(&mut self) {
+    pub(super) fn poll_certificates(&mut self) {
         self.read_certificate_helper();
         self.open_store();
         self.supervise_certificate_helper();

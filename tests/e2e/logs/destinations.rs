@@ -129,7 +129,7 @@ fn credentials_in_a_refused_target_are_in_neither_log() {
         let server = Server::start(&logging(""));
         assert_eq!(server.ask(&format!("GET http://ann:{password}@a.test/b"), &[], "").status, 400);
         server.wait_access("http://REDACTED@a.test/b");
-        server.wait_log("for GET http://REDACTED@a.test/b");
+        server.wait_error("for GET http://REDACTED@a.test/b");
     }
 }
 

@@ -122,8 +122,8 @@ impl Cache {
         self.helper_changed.wait_for(look).await
     }
 
-    /// Sends a message that can be done without.
-    pub(super) fn tell_helper(&self, message: &ToStore) {
+    /// Sends an optional message, which is dropped if no helper is connected.
+    pub(super) fn send_to_helper(&self, message: &ToStore) {
         self.helper.borrow().iter().for_each(|helper| helper.link.send_optional(message));
     }
 

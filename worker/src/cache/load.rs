@@ -149,7 +149,7 @@ impl Cache {
             Ok(Err(ReadError::Damaged)) => {
                 // A file that has changed meanwhile may only have been read in the middle of a refresh.
                 if is_current {
-                    self.tell_helper(&ToStore::Remove(name));
+                    self.send_to_helper(&ToStore::Remove(name));
                 }
                 missing
             }

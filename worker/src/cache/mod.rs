@@ -180,7 +180,7 @@ impl Cache {
     fn report_use(&self) {
         let names = self.used.take();
         if !names.is_empty() {
-            self.tell_helper(&ToStore::Used(names));
+            self.send_to_helper(&ToStore::Used(names));
         }
     }
 

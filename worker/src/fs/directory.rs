@@ -174,7 +174,7 @@ impl Directory {
                 SortKey::Size => item.length.unwrap_or(0).cast_signed(),
                 SortKey::Modified => item.modified,
             };
-            (item.length.is_some() != order.descending, value, collation(self.name(item)))
+            (item.length.is_some() != order.descending, value, natural_sort_key(self.name(item)))
         });
         if order.descending {
             items.reverse();
@@ -184,7 +184,7 @@ impl Directory {
 }
 
 /// Returns a name's key for natural sorting: letter case only breaks ties, and `v9` comes before `v10`.
-fn collation(name: &[u8]) -> Vec<u8> {
+fn natural_sort_key(name: &[u8]) -> Vec<u8> {
     let mut key = Vec::with_capacity(2 * name.len() + 8);
     for word in name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
         if word[0].is_ascii_digit() {

@@ -26,11 +26,11 @@ pub struct Flow {
     /// The PROXY header that precedes each datagram to the backend. It is empty if the upstream wants none.
     header: Vec<u8>,
     /// Present until the backend is known to work.
-    trial: Option<Box<Trial>>,
+    failover: Option<Box<Failover>>,
 }
 
 /// What a flow needs in order to move to another backend, should the first refuse it.
-struct Trial {
+struct Failover {
     tries: Tries,
     since: Time,
     /// The client's first datagram.
@@ -49,9 +49,9 @@ impl Flow {
             }
         };
         let first = (datagram.len() <= MAX_KEPT).then(|| (datagram.into(), Charge::new(datagram.len())));
-        let trial = Some(Box::new(Trial { tries, since: runtime::now(), first }));
+        let failover = Some(Box::new(Failover { tries, since: runtime::now(), first }));
         let header = header(session.upstream, listener, path);
-        let mut flow = Self { session, socket, owed: 0, task: None, header, trial };
+        let mut flow = Self { session, socket, owed: 0, task: None, header, failover };
         // An error from a new socket is about this datagram alone, such as its size.
         let _ = flow.socket.send([&flow.header, datagram]);
         flow.count_request(datagram);
@@ -61,7 +61,7 @@ impl Flow {
     /// Continues a flow of an older worker.
     pub fn resume(session: Session, listener: &UdpListener, path: UdpPath, socket: UdpConnection, owed: u32) -> Self {
         let header = header(session.upstream, listener, path);
-        Self { session, socket, owed, task: None, header, trial: None }
+        Self { session, socket, owed, task: None, header, failover: None }
     }
 
     /// Sends a further datagram of the client. After an error, the datagram has not been sent.
@@ -104,7 +104,7 @@ impl Flow {
         }
         runtime::poll_until(self.session.expiry()).map(|()| {
             self.note_quiet();
-            if let (Some(_), Some(_), Some(server)) = (&self.trial, self.responses(), self.session.server()) {
+            if let (Some(_), Some(_), Some(server)) = (&self.failover, self.responses(), self.session.server()) {
                 self.session.upstream.stream_failed(server, "no response (timeouts.tunnel)", self.session.subject());
             }
             End::Idle
@@ -131,13 +131,13 @@ impl Flow {
 
     /// Records that the backend works.
     fn confirm(&mut self) {
-        if let (Some(_), Some(server)) = (self.trial.take(), self.session.server()) {
+        if let (Some(_), Some(server)) = (self.failover.take(), self.session.server()) {
             self.session.upstream.stream_succeeded(server);
         }
     }
 
     fn note_quiet(&mut self) {
-        let is_quiet = self.trial.as_ref().is_some_and(|trial| runtime::now() >= trial.since + QUIET_SUCCESS);
+        let is_quiet = self.failover.as_ref().is_some_and(|failover| runtime::now() >= failover.since + QUIET_SUCCESS);
         if is_quiet && self.responses().is_none() {
             self.confirm();
         }
@@ -147,11 +147,11 @@ impl Flow {
     fn try_next_backend(&mut self, error: &io::Error) -> Result<(), End> {
         let server = Rc::clone(self.session.server().ok_or(End::NoUpstream)?);
         self.session.upstream.stream_failed(&server, &format!("cannot send: {error}"), self.session.subject());
-        let trial = self.trial.as_mut().ok_or(End::UpstreamReset)?;
-        trial.tries.connect_failed(server, Duration::ZERO, false);
-        trial.since = runtime::now();
-        self.socket = connect(&mut self.session, &mut trial.tries)?;
-        if let Some((first, _)) = &trial.first {
+        let failover = self.failover.as_mut().ok_or(End::UpstreamReset)?;
+        failover.tries.connect_failed(server, Duration::ZERO, false);
+        failover.since = runtime::now();
+        self.socket = connect(&mut self.session, &mut failover.tries)?;
+        if let Some((first, _)) = &failover.first {
             let _ = self.socket.send([&self.header, first]);
         }
         // The task has to wait on the new socket.

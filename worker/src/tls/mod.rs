@@ -11,6 +11,7 @@ pub mod hello;
 mod queue;
 mod quic;
 mod recheck;
+mod records;
 mod revocation;
 mod session;
 mod slot;

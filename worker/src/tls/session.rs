@@ -1,37 +1,28 @@
-//! The TLS record layer of one connection: decrypts what arrives, and encrypts what leaves.
+//! One TLS connection as a stream of bytes: its handshake, reads, writes and close, and their waits for the socket.
 //!
 //! After the handshake a read never waits to write, nor a write to read, so the two may run in one task or in two.
 
 use std::{
     cell::RefCell,
     future::poll_fn,
-    io::{self, BufRead, IoSlice, Read, Write},
+    io::{self, IoSlice, Write},
     mem,
-    os::fd::RawFd,
     task::{Poll, ready},
 };
 
-use nix::sys::socket::{Shutdown, shutdown};
 use rustls::Connection;
 
 use super::{
     H2, HTTP_1_1, HandshakeQueue, VerifiedClient, error,
     queue::Step,
-    wire::{RecordBoundary, SocketReader, SocketWriter},
+    records::{CloseState, RecordLayer},
+    wire::{RecordBoundary, SocketReader},
 };
 use crate::runtime::{self, Buffer, Charge, Interest, Io};
 
 /// The size of one read from the socket. With the 16 KiB of a record that began earlier, the plaintext still fits a
 /// pooled buffer.
 const READ_SIZE: usize = 46 << 10;
-/// The minimum size of the input buffer of rustls.
-const MIN_BUFFER_SIZE: usize = 4 << 10;
-/// The most bytes that rustls encrypts ahead of the socket.
-const MAX_UNSENT: usize = 64 << 10;
-/// The longest record (RFC 5246 section 6.2.3).
-const MAX_RECORD: usize = 18 << 10;
-/// After the handshake, a client sends only short messages apart from data, such as key updates.
-const MAX_WITHOUT_PLAINTEXT: usize = 4 << 10;
 /// The most reads that `has_input` makes while only tickets and key updates arrive.
 const MAX_READS: usize = 8;
 
@@ -42,37 +33,9 @@ thread_local! {
 
 /// An established TLS session. It must be dropped before its socket, to which it sends a last alert.
 pub struct TlsSession {
-    state: RefCell<State>,
+    state: RefCell<RecordLayer>,
     /// The client's identity, if it has presented a valid certificate.
     pub verified_client: Option<Box<VerifiedClient>>,
-}
-
-/// The mutable state of a `TlsSession`.
-struct State {
-    tls: Connection,
-    socket: RawFd,
-    boundary: RecordBoundary,
-    /// Whether rustls has enlarged its input buffer.
-    is_buffer_large: bool,
-    /// The peer's protocol error. It is reported once all earlier plaintext has been read.
-    failure: Option<Box<rustls::Error>>,
-    close_state: CloseState,
-    /// Counts the encrypted records that the socket has not taken towards the memory limit.
-    unsent: Charge,
-    partial_record: Charge,
-    /// How many bytes have come since the last that gave plaintext.
-    without_plaintext: u32,
-}
-
-/// How far the sending side of a TLS session has been closed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum CloseState {
-    Open,
-    /// The session is open, but will close without a close_notify.
-    Abrupt,
-    /// The socket is shut down once the last record has been sent.
-    Shutting,
-    Shut,
 }
 
 impl TlsSession {
@@ -84,18 +47,7 @@ impl TlsSession {
         boundary: RecordBoundary,
         queue: Option<&HandshakeQueue>,
     ) -> io::Result<Box<Self>> {
-        let (socket, close_state) = (SocketWriter::of(io).0, CloseState::Abrupt);
-        let state = RefCell::new(State {
-            tls,
-            socket,
-            boundary,
-            is_buffer_large: true,
-            failure: None,
-            close_state,
-            unsent: Charge::default(),
-            partial_record: Charge::default(),
-            without_plaintext: 0,
-        });
+        let state = RefCell::new(RecordLayer::new(io, tls, boundary));
         let mut session = Box::new(Self { state, verified_client: None });
         let mut received = Charge::default();
         while session.state.get_mut().tls.is_handshaking() {
@@ -254,89 +206,5 @@ impl Drop for TlsSession {
         }
         // If the socket is full, the alert is not sent.
         let _ = state.send(true);
-    }
-}
-
-impl State {
-    fn is_readable(&self) -> bool {
-        !self.tls.wants_read() || self.failure.is_some()
-    }
-
-    fn read_records(&mut self, source: impl Read) -> io::Result<usize> {
-        self.tls.read_tls(&mut self.boundary.tracking(source))
-    }
-
-    /// Decrypts the complete records among those that have been read.
-    fn decrypt(&mut self) {
-        if let Err(failure) = self.tls.process_new_packets() {
-            self.failure = Some(Box::new(failure));
-            // Try to send the alert. The session has failed either way.
-            let _ = self.send(false);
-        }
-    }
-
-    /// Moves the decrypted bytes to `input`. Returns whether a close_notify has followed them.
-    fn take_plaintext(&mut self, input: &mut Buffer) -> bool {
-        let mut reader = self.tls.reader();
-        loop {
-            let count = match reader.fill_buf() {
-                Ok([]) => return true,
-                Ok(bytes) => {
-                    input.push(bytes);
-                    bytes.len()
-                }
-                Err(_) => return false,
-            };
-            reader.consume(count);
-        }
-    }
-
-    fn decrypt_all(&mut self, mut arrived: &[u8], input: &mut Buffer) -> io::Result<bool> {
-        let (received, plaintext) = (arrived.len(), input.len());
-        self.is_buffer_large |= arrived.len() > MIN_BUFFER_SIZE || !self.boundary.is_between_records();
-        while !arrived.is_empty() && self.failure.is_none() {
-            self.read_records(&mut arrived)?;
-            self.decrypt();
-            if self.take_plaintext(input) {
-                return Ok(true);
-            }
-        }
-        self.without_plaintext = if input.len() > plaintext { 0 } else { self.without_plaintext + received as u32 };
-        let is_between_records = self.boundary.is_between_records();
-        self.partial_record.set(if is_between_records { 0 } else { MAX_RECORD });
-        // rustls joins the fragments of a handshake message up to 64 KiB, and a parked connection would keep them.
-        let allowed = if is_between_records { MAX_WITHOUT_PLAINTEXT } else { MAX_WITHOUT_PLAINTEXT + MAX_RECORD };
-        if self.without_plaintext as usize > allowed && matches!(self.tls, Connection::Server(_)) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "it sends TLS records with no data without end"));
-        }
-        self.shrink_buffer();
-        Ok(false)
-    }
-
-    /// Shrinks the input buffer of rustls, of which an idle connection would otherwise keep a large one. rustls has no
-    /// call for that, and shrinks only as it starts to read. So it is given a reader that would block; an empty one
-    /// would mean EOF.
-    fn shrink_buffer(&mut self) {
-        struct WouldBlockReader;
-        impl Read for WouldBlockReader {
-            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-                Err(io::ErrorKind::WouldBlock.into())
-            }
-        }
-        if self.is_buffer_large && self.boundary.is_between_records() {
-            self.is_buffer_large = false;
-            let _ = self.tls.read_tls(&mut WouldBlockReader);
-        }
-    }
-
-    fn send(&mut self, more: bool) -> io::Result<usize> {
-        let sent = self.tls.write_tls(&mut SocketWriter(self.socket, more));
-        self.unsent.set(if self.tls.wants_write() { MAX_UNSENT } else { 0 });
-        let sent = sent?;
-        if self.close_state == CloseState::Shutting && !self.tls.wants_write() {
-            self.close_state = CloseState::Shut;
-            shutdown(self.socket, Shutdown::Write)?;
-        }
-        Ok(sent)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
+use crate::bytes::Bytes;
 
 /// A change to a worker's certificate store. A worker ignores one for a name or file that its config lacks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{rc::Rc, time::Duration};
 use futures_lite::future;
 use ipc::cache::ToStore;
 
-use super::{Answer, Fill, Origin, Own};
+use super::{Answer, Fill, Origin, OwnAnswer};
 use crate::{
     cache::{
         entry::{self, Entry, Head},
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The most interim responses that wait for the client.
-const MAX_INTERIM: usize = 16;
+const MAX_QUEUED_INTERIM: usize = 16;
 
 impl Fill {
     pub(super) async fn lead(&self, request: Request, origin: impl Origin) {
@@ -46,7 +46,7 @@ impl Fill {
             Ok(None) => {}
             Ok(Some(head)) => {
                 self.note_unstorable(Status::OK);
-                self.set_answer(Answer::Private, Some(Own::File(head)));
+                self.set_answer(Answer::Private, Some(OwnAnswer::File(head)));
             }
             Err(error) => {
                 let answer = match &error {
@@ -56,7 +56,7 @@ impl Fill {
                     }
                     _ => Answer::Failed,
                 };
-                self.set_answer(answer, Some(Own::Error(error)));
+                self.set_answer(answer, Some(OwnAnswer::Error(error)));
             }
         }
         self.answer().is_some()
@@ -68,7 +68,7 @@ impl Fill {
         // What the app tells one user says nothing about the page for everyone.
         if self.target.stale.is_some() && !self.is_personal() && status < Status::INTERNAL_SERVER_ERROR {
             self.cache.memory.borrow_mut().remove(self.target.name);
-            self.cache.tell_helper(&ToStore::Remove(self.target.name));
+            self.cache.send_to_helper(&ToStore::Remove(self.target.name));
         }
     }
 
@@ -135,7 +135,7 @@ impl FillReply<'_> {
         let (head, own, storable) = self.judge(response);
         let entry = Rc::new(stored.with_head(head));
         let answer = if storable.is_ok() { Answer::Revalidated(Rc::clone(&entry)) } else { Answer::Private };
-        self.fill.set_answer(answer, Some(Own::Revalidated(entry, own)));
+        self.fill.set_answer(answer, Some(OwnAnswer::Revalidated(entry, own)));
     }
 
     async fn append(&self, bytes: &[u8]) -> TransferResult {
@@ -181,7 +181,7 @@ impl Sink for FillReply<'_> {
 impl Reply for FillReply<'_> {
     async fn interim(&mut self, response: Response) -> TransferResult {
         let mut queue = self.fill.interim.borrow_mut();
-        if queue.len() < MAX_INTERIM {
+        if queue.len() < MAX_QUEUED_INTERIM {
             queue.push_back(response);
             self.fill.changed.notify();
         }
@@ -205,7 +205,7 @@ impl Reply for FillReply<'_> {
                 (Answer::Streaming(Rc::new(head)), self.fill.helper.borrow().is_none().then_some(Uncached::Unavailable))
             }
         };
-        self.fill.set_answer(answer, Some(Own::Response(response, detail)));
+        self.fill.set_answer(answer, Some(OwnAnswer::Response(response, detail)));
         Ok(())
     }
 

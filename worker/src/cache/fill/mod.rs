@@ -66,7 +66,7 @@ pub enum Answer {
 }
 
 /// What a fill has for the request whose fields the app got.
-pub enum Own {
+pub enum OwnAnswer {
     /// The app's head as it came, and why it is not stored.
     Response(Response, Option<Uncached>),
     /// The confirmed response, and the fields of the 304 that nobody else may get.
@@ -86,7 +86,7 @@ pub struct Fill {
     /// The helper that knows of this fill. It is `None` once the fill has ended there.
     helper: RefCell<Option<Rc<Helper>>>,
     answer: RefCell<Option<Answer>>,
-    own: RefCell<Option<Own>>,
+    own: RefCell<Option<OwnAnswer>>,
     /// The copy of the request that has gone to the app.
     sent: RefCell<Option<Rc<Request>>>,
     interim: RefCell<VecDeque<Response>>,
@@ -183,7 +183,7 @@ impl Fill {
     }
 
     /// Takes the app's answer to `request`, and notes the upstream for its log. A fill that follows has none.
-    pub fn take_own(&self, request: &Request) -> Option<Own> {
+    pub fn take_own(&self, request: &Request) -> Option<OwnAnswer> {
         request.upstream.replace(self.sent.borrow().as_ref()?.upstream.borrow().clone());
         self.own.take()
     }
@@ -216,7 +216,7 @@ impl Fill {
     }
 
     /// Publishes the answer, unless there is one.
-    fn set_answer(&self, answer: Answer, own: Option<Own>) {
+    fn set_answer(&self, answer: Answer, own: Option<OwnAnswer>) {
         if self.answer.borrow().is_none() {
             if !matches!(answer, Answer::Streaming(_) | Answer::Revalidated(_)) {
                 self.close();

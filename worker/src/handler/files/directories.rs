@@ -2,7 +2,7 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
-use conf::{DocumentRoot, HostDir, Level, Reach, RootDir, Settings, Site};
+use conf::{DocumentRoot, FileLookup, HostDir, Level, RootDir, Settings, Site};
 use smallvec::SmallVec;
 
 use super::{Candidate, failure, hidden::matches_pattern};
@@ -84,7 +84,7 @@ impl<'a> Directories<'a> {
         let owner_in = |dir: &Path, fixed: usize| {
             let dir = dir.as_os_str().as_bytes();
             let path = [dir.strip_suffix(b"/").unwrap_or(dir), &candidate.path].concat();
-            guarded.owner(sites, Reach { site, host: host.as_deref(), is_selected, path: &path, fixed })
+            guarded.owner(sites, FileLookup { site, host: host.as_deref(), is_selected, path: &path, fixed })
         };
         let base = dir.config.base();
         owner_in(dir.path, base.as_os_str().len()).or_else(|| {

@@ -28,7 +28,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// The file of a fill in progress. It must be passed to `commit` or `discard`.
-pub struct Partial {
+pub struct PartialFile {
     path: String,
     reserved: u64,
 }
@@ -108,15 +108,15 @@ impl Directory {
     }
 
     /// Creates an empty partial file, with no space reserved.
-    pub fn create(&mut self) -> Option<(Partial, File)> {
+    pub fn create(&mut self) -> Option<(PartialFile, File)> {
         self.partials += 1;
         let path = format!("{}{:x}{PARTIAL_EXTENSION}", self.prefix, self.partials);
         let file = self.check(File::options().read(true).write(true).create_new(true).mode(0o600).open(&path))?;
-        Some((Partial { path, reserved: 0 }, file))
+        Some((PartialFile { path, reserved: 0 }, file))
     }
 
     /// Lets a partial file grow to `length`, and evicts to make room. Returns false if there can be none.
-    pub fn reserve(&mut self, partial: &mut Partial, length: u64) -> bool {
+    pub fn reserve(&mut self, partial: &mut PartialFile, length: u64) -> bool {
         let more = size_on_disk(length).saturating_sub(partial.reserved);
         if self.reserved.saturating_add(more) > self.limit {
             return false;
@@ -139,7 +139,7 @@ impl Directory {
     }
 
     /// Gives a complete file its name, unless it is damaged or `is_purged` rejects its record.
-    pub fn commit(&mut self, partial: Partial, name: FileName, is_purged: impl FnOnce(&Record) -> bool) {
+    pub fn commit(&mut self, partial: PartialFile, name: FileName, is_purged: impl FnOnce(&Record) -> bool) {
         let read = read_path(&partial.path).ok();
         if let Some((record, length)) =
             read.filter(|(record, length)| *length <= partial.reserved && !is_purged(record))
@@ -152,7 +152,7 @@ impl Directory {
         self.discard(partial);
     }
 
-    pub fn discard(&mut self, partial: Partial) {
+    pub fn discard(&mut self, partial: PartialFile) {
         self.reserved -= partial.reserved;
         // The next helper's scan deletes a file that is left behind.
         _ = fs::remove_file(partial.path);

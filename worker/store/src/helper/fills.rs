@@ -8,7 +8,7 @@ use std::{
 use ipc::cache::{Claim, ClaimOutcome, FileName, FillId, FromStore, Purge};
 
 use super::{
-    directory::{Directory, Partial},
+    directory::{Directory, PartialFile},
     peers::{PeerId, Peers},
 };
 use crate::{
@@ -29,7 +29,7 @@ type ClaimKey = (FileName, bool);
 struct Fill {
     name: FileName,
     url: String,
-    partial: Option<Partial>,
+    partial: Option<PartialFile>,
     is_void: bool,
     /// The tags that have been purged since the fill began. Its own are known only when it is committed.
     purged_tags: Vec<String>,

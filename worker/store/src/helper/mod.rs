@@ -120,7 +120,7 @@ impl<'a> Helper<'a> {
             self.fills.end_all(|owner| owner == peer, &mut self.directory);
         }
         while let Some(pid) = self.peers.next_to_reattach() {
-            self.tell_master(&FromHelper::Detached(pid));
+            self.send_to_master(&FromHelper::Detached(pid));
         }
         let is_shrinking = self.directory.shrink_step();
         self.purges.step(self.scan.has_listed(), &mut self.directory, &mut self.fills, &mut self.peers);
@@ -158,7 +158,7 @@ impl<'a> Helper<'a> {
         if self.next_warning <= Time::exact() {
             self.next_warning = Time::exact() + WARNING_INTERVAL;
             let warning = format!("cannot write in server.cache_dir, so responses are not stored: {error}");
-            self.tell_master(&FromHelper::Warning(warning));
+            self.send_to_master(&FromHelper::Warning(warning));
         }
         Ok(())
     }
@@ -172,7 +172,7 @@ impl<'a> Helper<'a> {
         if Time::exact() < self.next_report {
             return Some(self.next_report);
         }
-        self.tell_master(&FromHelper::Report(StoreStats {
+        self.send_to_master(&FromHelper::Report(StoreStats {
             evictions: stats.evictions - self.reported.evictions,
             ..stats
         }));
@@ -180,7 +180,7 @@ impl<'a> Helper<'a> {
         None
     }
 
-    fn tell_master(&mut self, message: &FromHelper) {
+    fn send_to_master(&mut self, message: &FromHelper) {
         // The next read from a broken channel reports the error.
         _ = self.master.send(message, Vec::new());
     }

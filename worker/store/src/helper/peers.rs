@@ -120,7 +120,7 @@ impl Peers {
         }
     }
 
-    /// Has all workers forget these files. Returns the number that `laggards` takes to tell when they have.
+    /// Has all workers forget these files. Returns the number that `lagging_workers` takes to tell when they have.
     pub fn announce(&mut self, names: Vec<FileName>) -> u64 {
         names.chunks(NAMES_PER_MESSAGE).for_each(|names| self.forget(names));
         self.announced
@@ -138,7 +138,7 @@ impl Peers {
     }
 
     /// Returns the process ids of the workers in which the announcement with this number has not taken effect.
-    pub fn laggards(&self, number: u64) -> Vec<i32> {
+    pub fn lagging_workers(&self, number: u64) -> Vec<i32> {
         self.all.values().filter(|peer| peer.forgotten < number).map(|peer| peer.pid).collect()
     }
 

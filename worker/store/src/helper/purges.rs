@@ -105,7 +105,7 @@ impl Purges {
     pub fn answer(&mut self, peers: &mut Peers) {
         self.jobs.retain(|job| {
             let Stage::Waiting { number, deadline } = job.stage else { return true };
-            let outcome = match peers.laggards(number).first() {
+            let outcome = match peers.lagging_workers(number).first() {
                 None => Ok(job.removed),
                 Some(_) if Time::exact() < deadline => return true,
                 Some(pid) => Err(format!("the files are deleted, but worker {pid} has not confirmed the purge")),

@@ -96,7 +96,7 @@ fn upstreams(totals: &Totals) -> Vec<Blocks<'_>> {
         gauge("upstream_server_drained", "Whether the operator has taken a server out.", servers(), |out, it| {
             out.put_all("server", it.iter().map(|server| (&server.address, u8::from(server.out_of_service.is_some()))));
         }),
-        gauge("upstream_server_in_flight", "Requests that a server has in hand.", servers(), |out, it| {
+        gauge("upstream_server_in_flight", "Requests in flight to a backend.", servers(), |out, it| {
             out.put_all("server", it.iter().map(|server| (&server.address, server.in_flight)));
         }),
     ]

@@ -1,25 +1,23 @@
 //! A request that finds no fresh response in memory: it looks at the disk, and then joins or starts a fill.
 
+mod wait;
+
 use std::rc::Rc;
 
-use futures_lite::future;
 use ipc::cache::{Claim, FileName};
 
 use super::{
     CacheRequest, Outcome,
     entry::{self, Entry, Head},
-    fill::{self, Answer, Cursor, Fill, Origin, Own, Target},
+    fill::{self, Origin, Target},
     key,
-    load::{DISK_TIMEOUT, Loaded},
+    load::Loaded,
     memory::BEFORE_SELECTION,
     policy::{self, Demands, Sender, Use, conditions::EVALUATED},
 };
 use crate::{
-    message::{
-        CacheOutcome, CacheStatus, Forward, Method, Reply, RequestError, Status, TransferError, TransferResult,
-        Uncached,
-    },
-    runtime::{self, Time},
+    message::{CacheOutcome, CacheStatus, Forward, Method, Reply, RequestError, Status, Uncached},
+    runtime::Time,
 };
 
 /// After waiting for this many fills in vain, a request asks the app itself.
@@ -82,7 +80,7 @@ impl Miss<'_> {
             return bypass(Uncached::Unavailable);
         }
         let is_personal = self.demands.sender != Sender::Anonymous;
-        // This fill may end during the look at the disk, and be in neither place.
+        // A complete fill may end while `find` reads the disk. Its response is then neither found nor joinable.
         let earlier = cache.fills.joinable(self.primary, is_personal).filter(|fill| fill.is_complete());
         let Some(found) = self.find().await else { return bypass(Uncached::Unavailable) };
         if earlier.is_some_and(|fill| fill.has_ended.get()) && found.entry.is_none() && self.waits_left > 0 {
@@ -94,16 +92,11 @@ impl Miss<'_> {
         let can_fill = policy::can_fill(&request.fields);
         let can_start = can_fill && cache.fills.has_room();
 
+        // A stored response is not used once its replacement has arrived, and is only being stored.
         let is_replaced = self.waits_left > 0 && running.as_ref().is_some_and(|fill| fill.is_complete());
-        let usable = found.entry.as_ref().map(|it| (it, self.demands.judge(&it.head.freshness, entry::now())));
-        let outcome = match usable {
-            // Its replacement has arrived, and is only being stored.
-            _ if is_replaced => None,
-            Some((_, Use::Fresh)) => Some(CacheOutcome::Hit),
-            Some((_, Use::Stale)) => Some(CacheOutcome::Stale),
-            _ => None,
-        };
-        if let (Some(outcome), Some((entry, _))) = (outcome, usable) {
+        if let Some(entry) = found.entry.as_ref().filter(|_| !is_replaced)
+            && let Some(outcome) = self.outcome_of_using(entry)
+        {
             if outcome == CacheOutcome::Stale && running.is_none() && can_start && !self.demands.only_if_cached {
                 fill::start(self.cached, self.target(&found), Some(claim), origin());
             }
@@ -125,7 +118,7 @@ impl Miss<'_> {
         if self.demands.only_if_cached {
             return Err(Status::GATEWAY_TIMEOUT.into());
         }
-        // Fetching the whole body would be a waste for these, unless it can be stored.
+        // A HEAD, a range or a conditional request may not need the whole body, so fetching it pays only if it is stored.
         let wants_less = request.method == Method::Head || is_private && request.fields.has_any(&EVALUATED);
         if wants_less && found.entry.is_none() {
             return Ok(Some(Outcome::Pass));
@@ -135,6 +128,15 @@ impl Miss<'_> {
         }
         let fill = fill::start(self.cached, self.target(&found), collapses.then_some(claim), origin());
         self.wait_for(&fill, true, status, reply).await
+    }
+
+    /// Returns `None` if the request may not have this response before the app has validated it.
+    fn outcome_of_using(&self, entry: &Entry) -> Option<CacheOutcome> {
+        match self.demands.judge(&entry.head.freshness, entry::now()) {
+            Use::Fresh => Some(CacheOutcome::Hit),
+            Use::Stale => Some(CacheOutcome::Stale),
+            Use::Validate => None,
+        }
     }
 
     /// Looks for the request's variant in memory and on the disk. Returns `None` if the store cannot be read.
@@ -164,115 +166,5 @@ impl Miss<'_> {
     fn target(&self, found: &Found) -> Target {
         let (key, url) = (Rc::clone(&self.key), Rc::clone(&self.url));
         Target { name: found.name, key, url, sender: self.demands.sender, stale: found.entry.clone() }
-    }
-
-    /// Waits for a fill's head, and sends its response if the request may have it.
-    async fn wait_for(
-        &mut self,
-        fill: &Rc<Fill>,
-        has_started: bool,
-        status: CacheStatus,
-        reply: &mut impl Reply,
-    ) -> Result<Option<Outcome>, RequestError> {
-        let (cursor, has_waited) = (fill.cursor(), fill.answer().is_none());
-        let answer = answer_of(fill, has_started, reply).await?;
-        let own = if has_started { fill.take_own(self.cached.request) } else { None };
-        if let Answer::Failed = answer
-            && let Some(entry) = self.find().await.and_then(|found| found.entry)
-            && self.demands.accepts_on_error(&entry.head.freshness, entry::now())
-        {
-            drop(cursor);
-            let forward_status = if let Some(Own::Response(response, _)) = &own { Some(response.status) } else { None };
-            let status = CacheStatus { outcome: CacheOutcome::Stale, forward_status, ..status };
-            return self.cached.send_entry(&entry, status, None, reply).await.map(Some);
-        }
-        if let Some(own) = own {
-            return self.send_own(own, cursor, status, reply).await.map(Some);
-        }
-
-        self.waits_left = self.waits_left.saturating_sub(1);
-        let head = match &answer {
-            // A purge has come since the fill began.
-            _ if fill.is_detached() => return Ok(None),
-            Answer::Retry => return Ok(None),
-            Answer::Streaming(head) if *fill.target.key == *self.key => head,
-            Answer::Revalidated(entry) if *fill.target.key == *self.key => &entry.head,
-            _ => return Ok(self.go_alone()),
-        };
-        if head.selection_of(self.cached.request) != head.selection {
-            self.other_variant = Some(Rc::clone(head));
-            return Ok(None);
-        }
-        // A response that has been waited for is as new as one of the request's own would be.
-        let is_new = has_waited && head.freshness.lifetime > 0 && !fill.was_complete.get();
-        let is_usable = is_new || self.demands.judge(&head.freshness, entry::now()) != Use::Validate;
-        match self.demands.sender.may_share(&head.freshness) {
-            true if is_usable => {}
-            true if fill.was_complete.get() => return Ok(self.go_alone_once_stored(fill).await),
-            _ => return Ok(self.go_alone()),
-        }
-        fill.has_hit.set(true);
-        let status = match fill.was_complete.get() || !has_waited && fill.is_complete() {
-            true => CacheStatus::new(CacheOutcome::Hit, None),
-            false => CacheStatus { outcome: CacheOutcome::Hit, is_collapsed: true, ..status },
-        };
-        if let Answer::Revalidated(entry) = &answer {
-            return self.cached.send_entry(entry, status, None, reply).await.map(Some);
-        }
-        self.cached.request.cache.set(Some(CacheStatus { ttl: Some(head.freshness.ttl(entry::now())), ..status }));
-        self.cached.send_fill(head.response_at(entry::now()), cursor, reply).await.map(Some)
-    }
-
-    /// Lets the request ask the app itself, at the same time as all others that have waited.
-    fn go_alone(&mut self) -> Option<Outcome> {
-        self.waits_left = 0;
-        None
-    }
-
-    /// Like `go_alone`, but first gives a complete response a moment to be stored, so that a 304 can confirm it.
-    async fn go_alone_once_stored(&mut self, fill: &Fill) -> Option<Outcome> {
-        future::or(fill.ended(), runtime::sleep(DISK_TIMEOUT)).await;
-        self.go_alone()
-    }
-
-    /// Sends the app's answer to the request that has caused it.
-    async fn send_own(
-        &self,
-        own: Own,
-        cursor: Cursor,
-        status: CacheStatus,
-        reply: &mut impl Reply,
-    ) -> Result<Outcome, RequestError> {
-        match own {
-            Own::Error(error) => Err(error),
-            Own::File(head) => Ok(Outcome::SendFile(head)),
-            Own::Response(response, detail) => {
-                self.cached.request.cache.set(Some(CacheStatus { is_stored: detail.is_none(), detail, ..status }));
-                self.cached.send_fill(response, cursor, reply).await
-            }
-            Own::Revalidated(entry, fields) => {
-                let forward_status = Some(Status::NOT_MODIFIED);
-                let status = CacheStatus { outcome: CacheOutcome::Revalidated, forward_status, ..status };
-                self.cached.send_entry(&entry, status, Some(&fields), reply).await
-            }
-        }
-    }
-}
-
-/// Waits for the answer while the client is there. The request that has started the fill gets its interim responses.
-async fn answer_of(fill: &Fill, has_started: bool, reply: &mut impl Reply) -> TransferResult<Answer> {
-    loop {
-        let next = fill.changed.wait_for(|| match has_started.then(|| fill.take_interim()).flatten() {
-            Some(interim) => Some(Ok(Err(interim))),
-            None => fill.answer().map(|answer| Ok(Ok(answer))),
-        });
-        let abandoned = async {
-            reply.abandoned().await;
-            Err(TransferError::abandoned())
-        };
-        match future::or(next, abandoned).await? {
-            Ok(answer) => return Ok(answer),
-            Err(interim) => reply.interim(interim).await?,
-        }
     }
 }
