@@ -14,7 +14,7 @@ static REQUEST_HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Inte
 static RESPONSE_HEADERS: Shape = OrFalse(&Map(&OrFalse(&List(&Either(&[Text, Integer, Shape::Table(&RESPONSE_HEADER)])))));
 
 pub static MAIN: Table = Table { name: "the top level", takes_settings: false, keys: &[
-    key("include", TEXTS, "Files or patterns to read more sites and upstreams from, in name order"),
+    key("include", TEXTS, "Files or patterns to read more sites, streams, snippets and upstreams from, in name order"),
     key("server", Shape::Table(&SERVER), "Server-wide options"),
     key("log", Shape::Table(&LOG), "Log destinations and formats"),
     key("acme", Shape::Table(&ACME), "The authority for automatic certificates"),
@@ -296,7 +296,7 @@ pub static CACHE: Table = Table { name: "`cache`", takes_settings: false, keys: 
     key_with_default("stale", Duration, "0s",
         "How long an expired response may be served while it is refreshed or the app fails, unless the app forbids it"),
     key("bypass_cookies", OrFalse(&TEXTS),
-        "Patterns of the names of cookies that pass the cache by. All other cookies then count as harmless"),
+        "Patterns of the names of cookies that bypass the cache. All other cookies then count as harmless"),
     key("ignore_query", OrFalse(&TEXTS),
         "Patterns of the names of query parameters that are left out of the key, and out of the request that fills the cache"),
     key("key", OrFalse(&Text), "Placeholders to add to the key, such as `{cookie.lang}`"),

@@ -23,7 +23,7 @@ pub struct CacheSettings {
     pub lifetime: Option<Duration>,
     /// How long an expired response may be served while it is refreshed, or while the app fails.
     pub stale: Duration,
-    /// The cookies that pass the cache by. Even an empty list declares all other cookies harmless.
+    /// The cookies that bypass the cache. Even an empty list declares all other cookies harmless.
     pub bypass_cookies: Option<NamePatterns>,
     /// The query parameters that are no part of the key.
     pub ignore_query: NamePatterns,

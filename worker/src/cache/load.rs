@@ -167,7 +167,7 @@ impl Cache {
 async fn within_disk_timeout<T>(work: impl Future<Output = T>) -> Option<T> {
     let timeout = async {
         runtime::sleep(DISK_TIMEOUT).await;
-        log!(Warn, "server.cache_dir is too slow, so requests pass the cache by");
+        log!(Warn, "server.cache_dir is too slow, so requests bypass the cache");
         None
     };
     future::or(async { Some(work.await) }, timeout).await

@@ -34,7 +34,7 @@ pub struct Invalidations {
 }
 
 impl Invalidations {
-    /// Whether the file should be gone by now. Requests for its URL must then pass the cache by.
+    /// Whether the file should be gone by now. Requests for its URL must then bypass the cache.
     #[inline]
     pub fn is_overdue(&self, name: FileName) -> bool {
         let overdue = self.overdue.borrow();
@@ -85,7 +85,7 @@ impl Cache {
     /// Invalidates the URL of an unsafe request that has succeeded, and those of the same host that `response` names.
     ///
     /// This returns when that is done, so the client's next request cannot get the old response. If the helper is away
-    /// or slow, it returns sooner, and this worker passes those URLs by until the helper has caught up.
+    /// or slow, it returns sooner, and this worker bypasses the cache for them until the helper has caught up.
     pub async fn invalidate(&'static self, request: &Request, response: &Fields) {
         let mut purges = Vec::new();
         self.add_url(&mut purges, request.authority(), &request.uri);

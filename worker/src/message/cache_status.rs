@@ -37,7 +37,7 @@ pub enum Forward {
 
 macro_rules! reasons {
     ($($variant:ident = $token:literal, $text:literal;)*) => {
-        /// Why a request passes the cache by, or its response is not stored: the `detail` parameter.
+        /// Why a request bypasses the cache, or its response is not stored: the `detail` parameter.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Uncached {
             $($variant,)*

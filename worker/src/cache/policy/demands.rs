@@ -79,7 +79,7 @@ pub struct Demands {
 }
 
 impl Demands {
-    /// Fails if the request must pass the cache by.
+    /// Fails if the request must bypass the cache.
     pub fn of(request: &RequestHead, route: &RouteCache) -> Result<Self, Uncached> {
         Self::without_tokens(request, route).map(|demands| demands.with_tokens(request, route))
     }
