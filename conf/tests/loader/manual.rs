@@ -1,21 +1,51 @@
 //! Checks that the schema, the loader and the manual agree.
 
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
 use serde_json::Value;
 
 use crate::Dir;
 
-const PAGES: [&str; 4] = [
-    include_str!("../../../docs/streams.md"),
-    include_str!("../../../docs/configuration.md"),
-    include_str!("../../../docs/access.md"),
-    include_str!("../../../docs/php.md"),
-];
 const REFERENCE: &str = include_str!("../../../docs/reference.md");
 
-/// The configs in the manual.
+fn top() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The README, the changelog and each page in `docs/`, with its text.
+fn pages() -> Vec<(PathBuf, String)> {
+    let manual = fs::read_dir(top().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = manual.chain(["README.md", "CHANGELOG.md"].map(|name| top().join(name))).collect();
+    paths.sort();
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// The configs in the manual. A fragment is completed to a config with one site.
 pub fn examples() -> Vec<String> {
-    let blocks = PAGES.iter().flat_map(|page| page.split("```toml\n").skip(1));
-    blocks.map(|block| block.split("```").next().unwrap().to_owned()).collect()
+    let complete = |block: &str| match block {
+        _ if block.contains("[[site]]") || block.contains("[[stream]]") => block.to_owned(),
+        _ if block.starts_with("tls =") => {
+            format!("[[site]]\nhosts = 'example.com'\n{block}[[site.route]]\nrespond = 200")
+        }
+        _ => format!("{block}[[site]]\n[[site.route]]\nrespond = 200"),
+    };
+    let pages = pages();
+    let blocks = pages.iter().flat_map(|(_, page)| page.split("```toml\n").skip(1));
+    blocks.map(|block| complete(block.split("```").next().unwrap())).collect()
+}
+
+/// Returns a page without its code blocks.
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+/// Returns the anchor that GitHub gives to a heading.
+fn anchor(heading: &str) -> String {
+    let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    text.chars().filter(|&c| c.is_alphanumeric() || "-_".contains(c)).collect()
 }
 
 /// Every key of the schema by its dotted path, with `NAME` for a key that the operator chooses. Settings are listed
@@ -87,10 +117,32 @@ fn the_loader_reads_every_key_of_the_schema() {
 }
 
 #[test]
-fn every_config_in_the_manual_loads_without_a_warning() {
+fn every_config_in_the_manual_loads_with_no_warning_but_of_a_missing_path() {
     let examples = examples();
-    assert!(examples.len() >= 5);
+    assert!(examples.len() >= 50);
     for example in examples {
-        Dir::new().load(example);
+        let loaded = Dir::new().try_load(example.replace("${STICKY_KEY}", "secret"));
+        let (_, report) = loaded.unwrap_or_else(|report| panic!("{report}"));
+        assert!(report.iter().all(|warning| warning.to_string().contains("is missing")), "{report}");
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading_and_the_readme_lists_every_page() {
+    let readme = fs::read_to_string(top().join("README.md")).unwrap();
+    for (path, page) in pages() {
+        let name = path.strip_prefix(top()).unwrap().to_str().unwrap();
+        assert!(name == "README.md" || readme.contains(&format!("]({name})")), "the README does not list {name}");
+        let page = prose(&page);
+        let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading = || {
+                let text = prose(&fs::read_to_string(&target).unwrap());
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == fragment)
+            };
+            assert!(target.exists() && (fragment.is_empty() || has_heading()), "{name} has the dead link {link}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use crate::harness::{App, Conn, Recipe, Server, Setup};
 #[test]
 fn the_recipe_gives_logs_limits_and_guards_the_clients_address() {
     let app = App::listen().saying("app");
-    let recipe = Recipe::read("access.md", "Behind a CDN")
+    let recipe = Recipe::read("trusted-proxies.md", "Behind a CDN")
         .with("127.0.0.1:3000", app.address())
         .with("198.51.100.0/24", "127.0.0.1");
     let server = Setup::new().start(&(recipe.config(0) + "deny = '203.0.113.9'\nrate_limit = { rate = '1/h' }"));

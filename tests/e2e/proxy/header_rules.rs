@@ -57,7 +57,7 @@ fn a_rule_adds_replaces_or_fills_in() {
 #[test]
 fn the_recipe_gives_an_apps_errors_the_sites_pages() {
     let app = obedient_app();
-    let recipe = Recipe::read("files.md", "Error pages for an app").with("127.0.0.1:3000", app.address());
+    let recipe = Recipe::read("error-pages.md", "Error pages for an app").with("127.0.0.1:3000", app.address());
     let server = Setup::new().file("pages/404.html", "lost").file("pages/down.html", "down").start(&recipe.config(0));
     for (target, status, body) in
         [("/404", 404, "lost"), ("/500", 500, "down"), ("/403", 403, "app"), ("/api/404", 404, "app")]

@@ -18,7 +18,8 @@ fn assert_rewrites(server: &Server, name: &str, cases: &[(&str, &str)]) {
 #[test]
 fn the_recipe_fixes_an_apps_redirects_and_cookies() {
     let app = header_echo_app();
-    let recipe = Recipe::read("proxy.md", "Fix an app's redirects and cookies").with("127.0.0.1:3000", app.address());
+    let recipe =
+        Recipe::read("sub-paths.md", "Fix an app's redirects and cookies").with("127.0.0.1:3000", app.address());
     let server = Server::start(&recipe.config(0));
     let locations = [
         ("http://wiki.internal:8080/login?a=1", "/wiki/login?a=1"),
