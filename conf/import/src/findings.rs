@@ -1,6 +1,6 @@
 //! What the operator must decide, and what they should know.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::BTreeSet};
 
 use crate::syntax::{Directive, Position};
 
@@ -28,21 +28,26 @@ impl Problem {
 
 /// The deliberate differences from nginx that apply to this config. None of them needs a decision.
 #[derive(Default)]
-pub struct Notes(RefCell<Vec<String>>);
+pub struct Notes {
+    general: RefCell<Vec<String>>,
+    on_lines: RefCell<BTreeSet<(Position, String)>>,
+}
 
 impl Notes {
     pub fn add(&self, note: impl Into<String>) {
-        let (note, mut notes) = (note.into(), self.0.borrow_mut());
+        let (note, mut notes) = (note.into(), self.general.borrow_mut());
         if !notes.contains(&note) {
             notes.push(note);
         }
     }
 
     pub fn add_at(&self, directive: &Directive, note: &str) {
-        self.add(format!("{}: {note}", directive.position));
+        self.on_lines.borrow_mut().insert((directive.position.clone(), note.into()));
     }
 
+    /// Returns the general notes, and then those on single lines, in file order.
     pub fn take(&self) -> Vec<String> {
-        self.0.take()
+        let on_lines = self.on_lines.take().into_iter().map(|(position, note)| format!("{position}: {note}"));
+        self.general.take().into_iter().chain(on_lines).collect()
     }
 }

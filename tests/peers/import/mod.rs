@@ -50,6 +50,15 @@ fn lines(text: &str) -> usize {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).count()
 }
 
+/// Counts the lines of an nginx config in the same way, with those of its includes other than `mime.types`.
+fn lines_with_includes(text: &str, dir: &Path) -> usize {
+    let names = text.lines().filter_map(|line| line.trim().strip_prefix("include ")?.split(';').next());
+    let read =
+        |name: &str| [dir, Path::new("/etc/nginx")].iter().find_map(|dir| fs::read_to_string(dir.join(name)).ok());
+    let included = names.filter(|name| !name.ends_with("mime.types")).filter_map(|name| read(name.trim()));
+    lines(text) + included.map(|text| lines_with_includes(&text, dir)).sum::<usize>()
+}
+
 fn print_details(comparison: &Comparison) {
     if env::var_os(VERBOSE).is_some() {
         println!("{}", comparison.details());
@@ -66,16 +75,16 @@ fn imported_configs_behave_as_nginx_does() {
     let mut paths: Vec<_> = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension() == Some("conf".as_ref()));
     paths.sort();
-    let (mut failures, mut complete, mut requests, mut sizes) = (String::new(), 0, 0, [0; 4]);
+    let (mut failures, mut complete, mut requests, mut sizes) = (String::new(), 0, 0, [0; 2]);
     for path in &paths {
         let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
         let comparison = Comparison::of(&text, &dir);
         // The sizes are those of the config as it is, since the comparison changes its paths and drops its comments.
         let toml = Setup::new().cli_exactly(&["import", path.to_str().unwrap()]).stdout;
-        let own_sizes = [lines(&text), lines(&toml), text.lines().count(), toml.lines().count()];
+        let own_sizes = [lines_with_includes(&text, &dir), lines(&toml)];
         println!("{name}: {} lines to {}, {comparison}", own_sizes[0], own_sizes[1]);
         print_details(&comparison);
-        (0..4).for_each(|index| sizes[index] += own_sizes[index]);
+        (0..2).for_each(|index| sizes[index] += own_sizes[index]);
         complete += usize::from(comparison.is_complete);
         requests += comparison.requests;
         if !comparison.differences.is_empty() || dir == own && !comparison.is_complete {
@@ -83,10 +92,7 @@ fn imported_configs_behave_as_nginx_does() {
         }
     }
     println!("{complete} of {} need nothing from the operator; {requests} requests", paths.len());
-    println!(
-        "{} lines of code became {}; with comments and blank lines, {} became {}",
-        sizes[0], sizes[1], sizes[2], sizes[3]
-    );
+    println!("{} lines became {}", sizes[0], sizes[1]);
     assert!(!paths.is_empty() && failures.is_empty(), "{failures}");
 }
 

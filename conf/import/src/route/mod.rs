@@ -58,7 +58,7 @@ pub struct Route {
 impl Route {
     /// Whether the route may pass requests to an upstream.
     pub fn has_app(&self) -> bool {
-        self.keys.has("proxy") || self.keys.has("php")
+        self.keys.has_app()
     }
 
     /// Whether two routes are the same, apart from the keys with these names.
@@ -69,10 +69,7 @@ impl Route {
 
     /// Returns the status, if the route responds with an error.
     pub fn refusal(&self) -> Option<u64> {
-        match self.keys.get("respond").map(|item| item.field("status").unwrap_or(item))? {
-            Item::Number(status) => Some(*status).filter(|&status| status >= 400),
-            close => (*close == "close".into()).then_some(444),
-        }
+        self.keys.refusal()
     }
 
     /// Returns a route that stands in for something that could not be translated, and refuses all requests.

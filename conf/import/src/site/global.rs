@@ -1,4 +1,4 @@
-//! `[server]` and `[log]`. Some of their keys can differ between nginx's servers, and then the first value is taken.
+//! `[server]`. Some of its keys can differ between nginx's servers, and then the first value is taken.
 
 use std::fs;
 
@@ -7,9 +7,12 @@ use crate::{
     findings::Problem,
     nginx::{Scope, units},
     route::{is_token, set_time},
+    syntax::Directive,
     table::Item,
 };
 
+/// Turnpike's default for `keepalive_timeout`.
+const KEEPALIVE: u64 = 75 * units::SECOND;
 /// Turnpike's default for `max_header_size`, and the limit on it.
 const HEADER_SIZES: (u64, u64) = (64 << 10, 1 << 20);
 
@@ -28,11 +31,21 @@ pub(super) fn add(context: &Context, servers: &[Scope], document: &mut Document)
     // One worker is nginx's default, and seldom a choice.
     let workers = main.get("worker_processes").and_then(|line| line.arg(0).parse::<u64>().ok());
     workers.filter(|count| (2..=1024).contains(count)).inspect(|&count| keys.set("workers", count));
-    let keepalive = first("keepalive_timeout").filter(|line| line.arg(0).trim_end_matches('s') != "65");
+    // nginx needs a short timeout to free its connections, while Turnpike closes idle ones when it runs out.
+    let is_short = |line: &&Directive| units::time(line.arg(0)).is_some_and(|time| (1..KEEPALIVE).contains(&time));
+    if let Some(line) = first("keepalive_timeout").filter(is_short) {
+        context.notes.add_at(line, "idle connections stay for 75 s, or until their place is needed");
+    }
+    let keepalive = first("keepalive_timeout").filter(|line| !is_short(line));
+    // A config that spells out nginx's default gets what one that leaves it out does.
+    let header = first("client_header_timeout").filter(|line| units::time(line.arg(0)) != Some(60 * units::SECOND));
+    if header.is_none() && !servers.is_empty() {
+        context.notes.add("A client has 15 s to send its headers (nginx: 60 s). `server.header_timeout` changes that.");
+    }
     for (key, line, default) in [
         ("drain_timeout", main.get("worker_shutdown_timeout"), units::HOUR),
-        ("keepalive_timeout", keepalive, 75 * units::SECOND),
-        ("header_timeout", first("client_header_timeout"), 15 * units::SECOND),
+        ("keepalive_timeout", keepalive, KEEPALIVE),
+        ("header_timeout", header, 15 * units::SECOND),
     ] {
         document.general_problems.extend(set_time(keys, key, "", line, default).err());
     }
@@ -52,7 +65,6 @@ pub(super) fn add(context: &Context, servers: &[Scope], document: &mut Document)
         keys.set("cache_size", units::size_text(cache_size));
     }
     trusted_proxies(context, document);
-    log(context, document);
 }
 
 fn trusted_proxies(context: &Context, document: &mut Document) {
@@ -81,19 +93,4 @@ fn trusted_proxies(context: &Context, document: &mut Document) {
     document
         .general_problems
         .extend(others.map(|line| Problem::new(line, "`server.client_ip_header` is the same for all sites")));
-}
-
-fn log(context: &Context, document: &mut Document) {
-    for (setting, key) in [("access_log", "access"), ("log_format", "format"), ("error_log", "error")] {
-        document.defaults.0.remove(&(setting, String::new())).inspect(|item| document.log.set(key, item.clone()));
-    }
-    let Some(line) = context.main.get("error_log") else { return };
-    if line.arg(0).starts_with('/') && !line.arg(0).starts_with("/dev/") && !document.log.has("error") {
-        document.log.set("error", line.arg(0));
-    }
-    match line.arg(1) {
-        "debug" | "warn" => document.log.set("level", line.arg(1)),
-        "error" | "crit" | "alert" | "emerg" => document.log.set("level", "error"),
-        _ => {}
-    }
 }

@@ -2,60 +2,88 @@
 
 use std::collections::BTreeSet;
 
-use super::{Document, Section, Site};
+use super::{Document, Section, Site, placeholders::uses_groups, routes::skips_errors};
 use crate::{
     route::GUARDS,
     table::{Item, Key, Table},
 };
 
-const FOR_APPS: &str = "request_headers buffer_request buffer_response rewrite_location rewrite_cookie cache accel_redirect intercept_errors php_root";
-const FOR_FILES: &str = "listing cache_control mime_types symlinks precompressed";
-const FOR_ALL: &str = "response_headers access_log error_log";
+/// The settings that affect the routes with an app, those with a `root`, and all routes.
+const FOR_APPS: &[&str] = &[
+    "request_headers",
+    "buffer_request",
+    "buffer_response",
+    "rewrite_location",
+    "rewrite_cookie",
+    "cache",
+    "accel_redirect",
+    "intercept_errors",
+    "php_root",
+];
+const FOR_ROOTS: &[&str] = &["listing", "symlinks", "precompressed"];
+const FOR_ALL: &[&str] = &["response_headers", "access_log", "error_log"];
 /// The settings that an inner table can turn off with `false`, which is their default.
-const OFF_BY_DEFAULT: &str =
-    "allow basic_auth forward_auth rate_limit concurrency_limit cache compress listing error_pages";
+const OFF_BY_DEFAULT: &[&str] = &[
+    "allow",
+    "basic_auth",
+    "forward_auth",
+    "rate_limit",
+    "concurrency_limit",
+    "cache",
+    "compress",
+    "listing",
+    "error_pages",
+];
 
-fn is_listed(names: &str, name: &str) -> bool {
-    names.split(' ').any(|listed| listed == name)
-}
-
-pub(super) fn has_app(route: &Table) -> bool {
-    route.has("proxy") || route.has("php")
+/// Whether a key may stand in a site or in `[defaults]`, from where routes inherit it.
+pub(super) fn is_setting(key: &Key) -> bool {
+    affects(key, &Section::default()).is_some()
 }
 
 /// Returns whether a setting affects a route, or `None` if the key is no setting.
-fn affects(key: &Key, route: &Table) -> Option<bool> {
-    let (has_app, has_files) = (has_app(route), route.has("root"));
+fn affects(key: &Key, route: &Section) -> Option<bool> {
+    let (keys, has_app) = (&route.keys, route.keys.has_app());
     Some(match (key.0, &*key.1) {
-        ("timeouts", "body" | "send") | ("compress" | "max_rate" | "max_rate_after", _) => has_app || has_files,
+        ("timeouts", "body" | "send") | ("compress" | "max_rate" | "max_rate_after", _) => has_app || keys.has("root"),
         ("timeouts", _) => has_app,
-        ("max_body", _) => has_app || route.has("try_next"),
-        ("index", _) => route.has("index"),
-        ("log_format", _) => route.get("access_log") != Some(&false.into()),
-        ("error_pages", _) => !route.has("redirect"),
-        ("allow" | "deny", _) => route.get("respond") != Some(&403.into()),
-        (name, _) if is_listed(FOR_APPS, name) => has_app,
-        (name, _) if is_listed(FOR_FILES, name) => has_files,
-        (name, _) if is_listed(FOR_ALL, name) || GUARDS.contains(&name) => true,
+        ("max_body", _) => has_app || keys.has("try_next"),
+        ("index", _) => keys.has("index"),
+        ("log_format", _) => keys.get("access_log") != Some(&false.into()),
+        ("error_pages", _) => !keys.has("redirect"),
+        ("allow" | "deny", _) => keys.get("respond") != Some(&403.into()),
+        ("cache_control" | "mime_types", _) => route.sends_files,
+        (name, _) if FOR_APPS.contains(&name) => has_app,
+        (name, _) if FOR_ROOTS.contains(&name) => keys.has("root"),
+        // A route that stands in for something untranslated has no settings to keep.
+        (name, _) if FOR_ALL.contains(&name) => route.problems.is_empty() || keys.refusal() != Some(403),
+        (name, _) if GUARDS.contains(&name) => true,
         _ => return None,
     })
 }
 
+/// Moves the settings and problems that routes share into their site.
 pub(super) fn into_site(site: &mut Site) {
     let keys: BTreeSet<_> = site.routes.iter().flat_map(|route| route.keys.0.keys().cloned()).collect();
-    if site.routes.len() > 1 {
-        for key in keys.iter().filter(|key| affects(key, &Table::default()).is_some()) {
-            // A header that is only removed can come only from an app.
-            let mut values = site.routes.iter().filter_map(|route| route.keys.0.get(key));
-            let is_removal = key.0 == "response_headers" && values.all(|value| *value == false.into());
-            let affected =
-                site.routes.iter_mut().map(|route| &mut route.keys).filter(|keys| !is_removal || has_app(keys));
-            let affected: Vec<_> =
-                affected.filter(|keys| keys.0.contains_key(key) || affects(key, keys) == Some(true)).collect();
-            lift(key, affected, &mut site.own.keys);
-        }
+    for key in keys.iter().filter(|key| is_setting(key)) {
+        let (is_header, values) = (key.0 == "response_headers", site.routes.iter().filter_map(|it| it.keys.0.get(key)));
+        // A header that is only removed can come only from an app.
+        let needs_app = is_header && values.clone().all(|value| *value == false.into());
+        let needs_success = is_header && values.clone().all(skips_errors);
+        let is_affected = |route: &&mut Section| {
+            let is_idle = needs_app && !route.keys.has_app() || needs_success && route.keys.refusal().is_some();
+            !is_idle && (route.keys.0.contains_key(key) || affects(key, route) == Some(true))
+        };
+        lift(
+            key,
+            site.routes.iter_mut().filter(is_affected).map(|route| &mut route.keys).collect(),
+            &mut site.own.keys,
+        );
     }
-    // A problem that all routes have is the site's. Any other is shown at its first route, and at each that it closes.
+    lift_problems(site);
+}
+
+/// A problem that all routes have is the site's. Any other is shown at its first route, and at each that it closes.
+fn lift_problems(site: &mut Site) {
     let Some((first, others)) = site.routes.split_first() else { return };
     let shared = first.problems.iter().filter(|&problem| others.iter().all(|route| route.problems.contains(problem)));
     site.own.problems.extend(shared.filter(|_| !others.is_empty()).cloned());
@@ -68,14 +96,15 @@ pub(super) fn into_site(site: &mut Site) {
     }
 }
 
+/// Moves the settings that all sites have into `[defaults]`. Guards stay with their sites.
 pub(super) fn into_defaults(document: &mut Document) {
     // The settings of a lone route are its site's.
     fn settings(site: &mut Site) -> &mut Table {
         if let [only] = &mut site.routes[..] { &mut only.keys } else { &mut site.own.keys }
     }
     let keys: BTreeSet<_> = document.sites.iter_mut().flat_map(|site| settings(site).0.keys().cloned()).collect();
-    for key in keys.iter().filter(|key| affects(key, &Table::default()).is_some() && !GUARDS.contains(&key.0)) {
-        let is_affected = |site: &&mut Site| site.routes.iter().any(|route| affects(key, &route.keys) == Some(true));
+    for key in keys.iter().filter(|key| is_setting(key) && !GUARDS.contains(&key.0)) {
+        let is_affected = |site: &&mut Site| site.routes.iter().any(|route| affects(key, route) == Some(true));
         let tables = document
             .sites
             .iter_mut()
@@ -84,6 +113,14 @@ pub(super) fn into_defaults(document: &mut Document) {
         if tables.len() > 1 && tables.iter().all(|table| table.0.contains_key(key)) {
             lift(key, tables, &mut document.defaults);
         }
+    }
+}
+
+/// Moves the logs of a lone route to its site, where a reader looks for them and where new routes inherit them.
+pub(super) fn logs_of_lone_route(site: &mut Site) {
+    if let [only] = &mut site.routes[..] {
+        let logs = only.keys.0.extract_if(.., |key, _| matches!(key.0, "access_log" | "error_log" | "log_format"));
+        site.own.keys.0.extend(logs);
     }
 }
 
@@ -98,8 +135,8 @@ fn lift(key: &Key, mut tables: Vec<&mut Table>, outer: &mut Table) {
     let has_others = same + missing < values.len();
     // Tables merge and `deny` lists add up, so an inner one would inherit parts of the outer one.
     let merges = key.0 == "deny" || matches!(common, Item::Inline(_)) && key.0 != "response_headers";
-    let must_stay = uses_groups(&common) || has_others && merges || missing > 0 && !is_listed(OFF_BY_DEFAULT, key.0);
-    if must_stay || same <= missing + 1 || common == false.into() && is_listed(OFF_BY_DEFAULT, key.0) {
+    let must_stay = uses_groups(&common) || has_others && merges || missing > 0 && !OFF_BY_DEFAULT.contains(&key.0);
+    if must_stay || same <= missing + 1 || common == false.into() && OFF_BY_DEFAULT.contains(&key.0) {
         return;
     }
     for table in &mut tables {
@@ -110,15 +147,6 @@ fn lift(key: &Key, mut tables: Vec<&mut Table>, outer: &mut Table) {
         };
     }
     outer.0.insert(key.clone(), common);
-}
-
-/// Whether a value has a placeholder for a group, which only a route can fill.
-pub(super) fn uses_groups(item: &Item) -> bool {
-    let mut is_found = false;
-    item.clone().visit(&mut |item| {
-        is_found |= matches!(item, Item::Text(text) if (1..=9).any(|number| text.contains(&format!("{{{number}}}"))));
-    });
-    is_found
 }
 
 /// Removes the settings that say what is inherited anyway, from an outer table or from Turnpike's defaults.
@@ -132,9 +160,7 @@ pub(super) fn drop_defaults(document: &mut Document) {
         document.log.get(key).inspect(|&place| built_in.set(setting, place.clone()));
     }
     let prune = |inner: &mut Table, outer: &Table| {
-        inner.0.retain(|key, item| {
-            outer.0.get(key) != Some(item) || GUARDS.contains(&key.0) || affects(key, outer).is_none()
-        });
+        inner.0.retain(|key, item| outer.0.get(key) != Some(item) || GUARDS.contains(&key.0) || !is_setting(key));
         Table(outer.0.clone().into_iter().chain(inner.0.clone()).collect())
     };
     let defaults = prune(&mut document.defaults, &built_in);

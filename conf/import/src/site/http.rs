@@ -117,6 +117,5 @@ fn trace_all<'a>(context: &Context<'a>, server: &Server<'a>, arrivals: &mut Vec<
 
 fn too_many_cases(server: &Server) -> Vec<Section> {
     let advice = "its `if` and `map` lines combine into too many cases; write its routes by hand";
-    let Route { keys, problems } = Route::untranslated(vec![Problem::guard(server.scope.block(), advice)]);
-    vec![Section { keys, problems, comments: Vec::new() }]
+    vec![Route::untranslated(vec![Problem::guard(server.scope.block(), advice)]).into()]
 }

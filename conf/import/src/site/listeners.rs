@@ -84,8 +84,20 @@ impl<'a> Addresses<'a> {
     }
 }
 
-/// Sets the keys that say which requests reach a site.
-pub(super) fn write(site: &mut Site) {
+/// Sets the keys that say which requests reach each site.
+pub(super) fn write(sites: &mut [Site]) {
+    // A lone server takes all hosts, and `localhost` is only what sample configs call it.
+    if let [only] = sites
+        && only.is_default
+        && only.hosts == ["localhost"]
+        && (only.own.keys.0.contains_key(&("tls", "cert".into())) || !only.own.keys.has("tls"))
+    {
+        only.hosts.clear();
+    }
+    sites.iter_mut().for_each(write_one);
+}
+
+fn write_one(site: &mut Site) {
     let keys = &mut site.own.keys;
     if !site.hosts.is_empty() {
         keys.set("hosts", Item::list(site.hosts.clone()));

@@ -59,22 +59,16 @@ pub(super) fn https_redirects(sites: &mut Vec<Site>, notes: &Notes) {
     for plain in (0..sites.len()).rev() {
         let Some(target) = redirect_target(&sites[plain]) else { continue };
         for secure in 0..sites.len() {
-            let (from, to) = (&sites[plain], &sites[secure]);
-            let is_only_pair = from.hosts.is_empty() && to.is_default && sites.len() == 2;
-            let is_covered = !to.hosts.is_empty() && to.hosts.iter().all(|host| from.hosts.contains(host));
-            let leads_there = target == "{host}" || to.hosts == [&*target] && !is_only_pair;
-            let is_on_443 = !has_listener(to, false) && to.listeners.first().is_some_and(|it| it.has_port("443"));
-            let takes_all = to.is_default && from.is_default && from.hosts.iter().all(|host| to.hosts.contains(host));
-            let stays_default = from.is_default && !takes_all && (plain < secure || from.hosts == to.hosts);
-            let may_take_default = !to.is_default
-                || takes_all
-                || stays_default
-                || keeps_defaults(sites, secure, plain) && !from.is_default;
-            if !(is_on_443 && (is_covered || is_only_pair) && leads_there && may_take_default) {
+            if !can_fold(sites, plain, secure, &target) {
                 continue;
             }
+            let (from, to) = (&sites[plain], &sites[secure]);
+            let takes_all = has_same_requests(from, to);
             let (listeners, hosts) = (from.listeners.clone(), to.hosts.clone());
             sites[secure].listeners.extend(listeners);
+            let comments = sites[plain].own.comments.iter().chain(&sites[plain].routes[0].comments);
+            let added: Vec<_> = comments.filter(|text| !sites[secure].own.comments.contains(text)).cloned().collect();
+            sites[secure].own.comments.splice(..0, added);
             sites[plain].hosts.retain(|host| !hosts.contains(host));
             sites[plain].is_default &= !takes_all;
             if takes_all && target != "{host}" {
@@ -86,6 +80,27 @@ pub(super) fn https_redirects(sites: &mut Vec<Site>, notes: &Notes) {
             sites.remove(plain);
         }
     }
+}
+
+/// Whether the site at `secure` would, with the listeners of the one at `plain`, redirect its hosts as that one does.
+fn can_fold(sites: &[Site], plain: usize, secure: usize, target: &str) -> bool {
+    let (from, to) = (&sites[plain], &sites[secure]);
+    let is_only_pair = from.hosts.is_empty() && to.is_default && sites.len() == 2;
+    let is_covered = !to.hosts.is_empty() && to.hosts.iter().all(|host| from.hosts.contains(host));
+    let leads_there = target == "{host}" || to.hosts == [target] && !is_only_pair;
+    let is_on_443 = !has_listener(to, false) && to.listeners.first().is_some_and(|it| it.has_port("443"));
+    // `default` holds on all of a site's listeners, so it must not take the unknown hosts from another plain site.
+    let is_outranked = match from.is_default {
+        true => plain < secure || from.hosts == to.hosts,
+        false => keeps_defaults(sites, secure, plain),
+    };
+    let keeps_unknown_hosts = !to.is_default || has_same_requests(from, to) || is_outranked;
+    is_on_443 && (is_covered || is_only_pair) && leads_there && keeps_unknown_hosts
+}
+
+/// Whether the secure site takes all hosts of the plain one, the unknown ones included.
+fn has_same_requests(plain: &Site, secure: &Site) -> bool {
+    plain.is_default && secure.is_default && plain.hosts.iter().all(|host| secure.hosts.contains(host))
 }
 
 /// Returns the host to which a plain site redirects every request for good, with its path and query.

@@ -5,11 +5,10 @@ mod hoist;
 mod hosts;
 mod http;
 mod listeners;
-mod matchers;
+mod logs;
 mod merge;
 mod placeholders;
 mod routes;
-mod simplify;
 mod snippets;
 mod streams;
 mod tls;
@@ -20,7 +19,7 @@ use self::listeners::Listener;
 use crate::{
     findings::{Notes, Problem},
     nginx::Scope,
-    route::{Upstreams, unsupported},
+    route::{Route, Upstreams, unsupported},
     syntax::{Directive, Error},
     table::Table,
 };
@@ -31,6 +30,14 @@ pub struct Section {
     pub keys: Table,
     pub comments: Vec<String>,
     pub problems: Vec<Problem>,
+    /// Whether this is a route that may respond with a file, and not only with a script's output.
+    sends_files: bool,
+}
+
+impl From<Route> for Section {
+    fn from(Route { keys, problems }: Route) -> Self {
+        Self { keys, problems, ..Self::default() }
+    }
 }
 
 /// A `[[site]]` or a `[[stream]]`.
@@ -101,9 +108,11 @@ pub fn translate(main: &Directive, dir: &Path) -> Result<Document, Error> {
     }
     document.sites.extend(streams::streams(&context, &servers_in("stream"), &mut document.general_problems)?);
     global::add(&context, &servers, &mut document);
+    logs::add(&context, &mut document);
+    document.sites.iter_mut().for_each(hoist::logs_of_lone_route);
     hoist::drop_defaults(&mut document);
+    listeners::write(&mut document.sites);
     snippets::extract(&mut document);
-    document.sites.iter_mut().for_each(listeners::write);
 
     document.upstreams = context.upstreams.take();
     let tables = document.upstreams.iter_mut().map(|upstream| &mut upstream.1).chain([&mut document.log]);

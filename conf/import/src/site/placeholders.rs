@@ -31,6 +31,11 @@ impl Captures {
         keys.0.values().cloned().for_each(|mut item| item.visit(&mut note));
         captures
     }
+
+    /// Whether the templates need no group, so that any matcher will do.
+    pub fn is_empty(&self) -> bool {
+        self.tail_after.is_empty() && self.regexes.is_empty()
+    }
 }
 
 /// Takes a path in the query of a `rewrite` from a group, which is decoded as `$uri` is. `{path}` would reach the app
@@ -64,6 +69,38 @@ pub(super) fn spell(keys: &mut Table, tail_after: &str) {
                 *url = encode_stray_percents(url);
             }
         });
+    }
+}
+
+/// Simplifies the templates of a finished route. A route for one path spells it out, and a file's name loses the slash
+/// too many that configs write in `/dir/$uri`.
+pub(super) fn tidy(keys: &mut Table) {
+    let is_url_safe = |path: &&str| path.chars().all(|each| each.is_ascii_alphanumeric() || "/-._~".contains(each));
+    // With PATH_INFO, a `path` for a script matches more than itself.
+    let only_path = keys.get("path").and_then(Item::text).filter(is_url_safe).filter(|path| !path.ends_with(".php"));
+    let (only_path, has_app) = (only_path.map(str::to_owned), keys.has_app());
+    for ((name, _), item) in &mut keys.0 {
+        item.visit(&mut |item| {
+            let Item::Text(text) = item else { return };
+            if *name == "try_files" || *name == "rewrite" && !has_app {
+                *text = text.replace("/{path}", "{path}");
+            }
+            if let Some(path) = only_path.as_ref().filter(|_| matches!(*name, "rewrite" | "redirect"))
+                && let Some(rest) = text.strip_prefix("{path}")
+            {
+                *text = format!("{path}{rest}");
+            }
+        });
+    }
+}
+
+/// Whether a value has a placeholder for a group, which only a route can fill.
+pub(super) fn uses_groups(item: &Item) -> bool {
+    match item {
+        Item::Text(text) => (1..=9).any(|number| text.contains(&format!("{{{number}}}"))),
+        Item::List(items) => items.iter().any(uses_groups),
+        Item::Inline(fields) => fields.iter().any(|field| uses_groups(&field.1)),
+        _ => false,
     }
 }
 

@@ -18,9 +18,10 @@ pub(super) fn add(server: &Server, owner: &Scope, site: &mut Site) {
             if cert.arg(0).contains(CERTBOT_DIR) && can_be_automatic {
                 own.comments
                     .push(r#"With tls = "auto", Turnpike gets and renews the certificate in place of certbot."#.into());
-                server
-                    .notes
-                    .add(r#"Certbot's certificates are kept. With `tls = "auto"`, Turnpike renews them by itself."#);
+                server.notes.add(
+                    "Certbot's certificates are kept, but its nginx plugin cannot renew them without nginx. With \
+                     `tls = \"auto\"`, Turnpike gets and renews its own.",
+                );
             }
             if let Some(second) = owner.all("ssl_certificate").get(1) {
                 server.notes.add_at(second, "a site has one certificate, so this one is not used");

@@ -37,6 +37,10 @@ impl Item {
         if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
     }
 
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
     pub fn field(&self, name: &str) -> Option<&Self> {
         let Self::Inline(fields) = self else { return None };
         fields.iter().find(|field| field.0 == name).map(|field| &field.1)
@@ -105,6 +109,19 @@ impl Table {
 
     pub fn has(&self, name: &str) -> bool {
         self.0.keys().any(|key| key.0 == name)
+    }
+
+    /// Whether these are the keys of a route that may pass requests to an upstream.
+    pub fn has_app(&self) -> bool {
+        self.has("proxy") || self.has("php")
+    }
+
+    /// Returns the status, if these are the keys of a route that responds with an error.
+    pub fn refusal(&self) -> Option<u64> {
+        match self.get("respond").map(|item| item.field("status").unwrap_or(item))? {
+            Item::Number(status) => Some(*status).filter(|&status| status >= 400),
+            close => (*close == "close".into()).then_some(444),
+        }
     }
 
     /// Removes a key with all its fields.

@@ -1,5 +1,6 @@
 //! The importer from outside: nginx text in, TOML and a report out. `tests/peers/import` compares behaviour with nginx.
 
+mod brevity;
 mod closed;
 mod idioms;
 mod lexer;

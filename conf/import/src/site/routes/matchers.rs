@@ -11,8 +11,10 @@ const METHODS: &str =
     "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT";
 /// The most extensions or methods that are listed for one regex.
 const MAX_LISTED: usize = 200;
+/// The most paths that are listed for one regex.
+const MAX_PATHS: usize = 6;
 
-pub(super) const KEYS: [&str; 11] =
+pub const KEYS: [&str; 11] =
     ["path", "prefix", "ext", "regex", "methods", "client", "not_client", "header", "query", "exists", "not"];
 
 /// The matchers of one route, while they are chosen.
@@ -145,8 +147,14 @@ impl<'a> Matchers<'a> {
                 };
                 (text != "/" && !is_possible(difference)).then(|| ("prefix", text.trim_end_matches('/').into()))
             }
-            Form::Regex(regex) => {
-                segments(regex).map(|list| ("prefix", list)).or_else(|| Some(("ext", extensions(regex)?)))
+            Form::Regex(regex) if let Some(list) = segments(regex) => Some(("prefix", list)),
+            Form::Regex(regex) if let Some(list) = extensions(regex) => Some(("ext", list)),
+            Form::Regex(regex) if regex.starts_with('^') && regex.ends_with('$') => {
+                let mut paths = pattern.texts(MAX_PATHS)?;
+                paths.sort_by_key(|path| regex.find(path.rsplit('/').next().unwrap_or_default()));
+                let is_normal = |path: &String| !path.contains("//") && !path.contains("/.") && !path.ends_with(".php");
+                let are_plain = !paths.is_empty() && paths.iter().all(|path| is_plain(path) && is_normal(path));
+                are_plain.then(|| ("path", Item::list(paths)))
             }
             _ => None,
         }
