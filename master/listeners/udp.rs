@@ -20,7 +20,7 @@ pub fn bind_group(
     held: impl Iterator<Item = SocketAddr> + Clone,
 ) -> io::Result<(SocketAddr, Vec<Socket>)> {
     let group = |address: SocketAddr, dual_stack| {
-        // As for TCP, the first bind shows whether another process has the port.
+        // As with a TCP listener, the first bind shows whether another process has the port.
         let first = bind(address, dual_stack, held.clone().any(|own| super::tcp::overlaps(own, address)))?;
         first.set_reuse_port(true)?;
         let others = (1..count).map(|_| bind(address, dual_stack, true));

@@ -1,3 +1,5 @@
+//! Tests the supervisor's state machine, without processes.
+
 use ipc::metrics::WorkerState::{Draining, Serving, Starting};
 
 use super::{jobs::*, *};

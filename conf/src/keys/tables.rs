@@ -147,7 +147,7 @@ pub static PATTERNS: Table = Table { name: "a table of patterns", takes_settings
     key("all", TEXTS, "Patterns that must all match"),
 ]};
 
-/// Its keys are a route's other matchers: see [`Table::shared_keys`].
+/// The keys of `not` are a route's other matchers: see [`Table::shared_keys`].
 pub static NOT: Table = Table { name: "`not`", takes_settings: false, keys: &[] };
 
 pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, keys: &[

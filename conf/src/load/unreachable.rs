@@ -60,9 +60,9 @@ pub(super) fn check(context: &Context, routes: &[Route], site: &Settings) {
 /// The reachable routes above the one that is being checked.
 #[derive(Default)]
 struct EarlierRoutes<'a> {
-    /// Those that answer every request that they match.
+    /// The routes that answer every request that they match.
     by_region: HashMap<Region<'a>, Vec<&'a Route>>,
-    /// Those with `try_next`.
+    /// The routes with `try_next`.
     passing: Vec<&'a Route>,
 }
 

@@ -40,9 +40,9 @@ pub struct Replacement {
 /// The `rewrite_cookie` setting.
 #[derive(Debug, Clone, Default)]
 pub struct CookieRewrite {
-    /// For `Domain`. An empty `from` matches any domain, and an empty `to` removes the attribute.
+    /// The replacements for `Domain`. An empty `from` matches any domain, and an empty `to` removes the attribute.
     pub domain: Vec<Replacement>,
-    /// For `Path`.
+    /// The replacements for `Path`.
     pub path: Vec<Replacement>,
     /// The attributes that each cookie gets, such as `SameSite=Lax`, in place of its own with the same names.
     pub attributes: Vec<&'static str>,

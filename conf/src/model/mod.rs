@@ -1,5 +1,6 @@
 //! The validated configuration. Defaults are filled in, paths are absolute, and names are resolved to indices.
 
+mod action;
 mod cache;
 mod certificates;
 mod clean_url;
@@ -8,6 +9,7 @@ mod guards;
 mod headers;
 mod hide;
 mod listener;
+mod matcher;
 mod networks;
 mod paths;
 mod pattern;
@@ -26,6 +28,7 @@ mod written;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use action::*;
 pub use cache::*;
 pub use certificates::*;
 pub use clean_url::*;
@@ -34,6 +37,7 @@ pub use guards::*;
 pub use headers::*;
 pub use hide::*;
 pub use listener::*;
+pub use matcher::*;
 pub use networks::*;
 pub use paths::*;
 pub use pattern::*;

@@ -34,7 +34,7 @@ pub struct HandedSession {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HandedTunnel {
-    /// Its counters.
+    /// The stream's counters.
     pub session: HandedSession,
     /// The direction from the client, and the one to it.
     pub directions: [HandedDirection; 2],
@@ -59,7 +59,7 @@ pub struct HandedFlow {
     pub local: IpAddr,
     /// The datagrams that the backend still owes, under `responses`.
     pub owed: u32,
-    /// Its counters.
+    /// The flow's counters.
     pub session: HandedSession,
 }
 

@@ -86,7 +86,7 @@ impl Cache {
         }
         let key = Key { root, path, form: Form::Compressed(coding) };
         let is_current = |entry: &Rc<Entry>| (entry.version.hash, entry.version.modified) == (hash, modified);
-        if let Some(entry) = self.kept(key).filter(is_current) {
+        if let Some(entry) = self.cached(key).filter(is_current) {
             self.renew(key, &entry, Duration::ZERO);
             return Some(entry);
         }
@@ -95,7 +95,7 @@ impl Cache {
             let content = Content::InMemory(self.compress(content, coding).await?);
             let charge = CountGuard::new(&self.compressed_alive, content.len() as usize);
             let entry =
-                self.keep(owned, FileVersion { content, hash, modified, meta, is_settled: true, is_local: true });
+                self.insert(owned, FileVersion { content, hash, modified, meta, is_settled: true, is_local: true });
             entry.charge.get_or_init(|| charge);
             Ok(Found::File(entry))
         };

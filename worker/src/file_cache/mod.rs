@@ -3,6 +3,7 @@
 
 mod budget;
 mod encoded;
+mod entry;
 mod head;
 mod lru;
 mod misses;
@@ -12,23 +13,22 @@ mod tail;
 mod tests;
 
 use std::{
-    borrow::Cow,
-    cell::{Cell, OnceCell, RefCell},
+    cell::{Cell, RefCell},
     rc::Rc,
     time::Duration,
 };
 
 use budget::Budget;
 use conf::FileCache;
-use head::Heads;
+pub use entry::Entry;
+use entry::{Form, Key, OwnedKey};
 use lru::Lru;
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::{
     fs::{Content, FileKind, FileVersion, HostDirs, Loaded, PrivateFiles, Root, load, on_disk},
-    message::{coding::Coding, conditional::Validators},
     net::{DescriptorQueue, is_overload},
-    runtime::{self, CountGuard, Flight, JobError, SingleFlight, Time, now, spawn},
+    runtime::{self, Flight, JobError, SingleFlight, Time, now, spawn},
 };
 
 /// The most descriptors that are kept, and the share of the process's limit that they may take.
@@ -41,99 +41,9 @@ const MAX_IDLE: Duration = Duration::from_secs(10);
 /// After a check in the offload pool, the next is due early by `check_every` divided by this. So it can finish while
 /// the entry is still fresh.
 const LEAD_SHARE: u32 = 8;
-/// For this long after a file was changed in place, further writes are expected.
+/// How long further writes are expected after a file was changed in place.
 const WRITE_GRACE: Duration = Duration::from_secs(10);
 const NEVER: Time = Time::from_micros(u64::MAX);
-
-/// The key of an entry: a path under a root, in one form.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Key<P> {
-    root: Root,
-    path: P,
-    form: Form,
-}
-
-type OwnedKey = Key<Box<[u8]>>;
-
-/// Which representation of a file a cache entry holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Form {
-    Plain,
-    /// A precompressed sibling of the file.
-    Sibling(Coding),
-    /// The file as the cache has compressed it.
-    Compressed(Coding),
-}
-
-impl<P: AsRef<[u8]>> Key<P> {
-    fn borrowed(&self) -> Key<&[u8]> {
-        Key { root: self.root, path: self.path.as_ref(), form: self.form }
-    }
-
-    fn owned(&self) -> OwnedKey {
-        Key { root: self.root, path: self.path.as_ref().into(), form: self.form }
-    }
-
-    fn file_path(&self) -> Cow<'_, [u8]> {
-        match self.form {
-            Form::Sibling(coding) => [self.path.as_ref(), coding.suffix().as_bytes()].concat().into(),
-            Form::Plain | Form::Compressed(_) => self.path.as_ref().into(),
-        }
-    }
-}
-
-/// One representation of a file under one root.
-#[derive(Debug)]
-pub struct Entry {
-    pub version: FileVersion,
-    pub coding: Option<Coding>,
-    pub validators: Validators,
-    heads: Heads,
-    /// When the entry must next be revalidated against its path.
-    due: Cell<Time>,
-    /// When `check_every` has passed since the last check.
-    expires: Cell<Time>,
-    /// When the bytes were last read from the file. `NEVER` while they are being read again.
-    read_at: Cell<Time>,
-    /// Until this time each request revalidates the entry, since the file was overwritten in place and may be half
-    /// written.
-    recently_written_until: Time,
-    /// Limits how many responses with this entry get a copied tail.
-    tails: Budget,
-    siblings: Cell<Option<encoded::Siblings>>,
-    /// Counts bytes that the cache has compressed towards `Cache::compressed_alive`.
-    charge: OnceCell<CountGuard<'static>>,
-}
-
-impl Entry {
-    fn new(version: FileVersion, form: Form, recently_written_until: Time) -> Rc<Self> {
-        let coding = match form {
-            Form::Plain => None,
-            Form::Sibling(coding) | Form::Compressed(coding) => Some(coding),
-        };
-        Rc::new(Self {
-            validators: head::validators(&version, form),
-            version,
-            coding,
-            heads: Heads::default(),
-            due: Cell::default(),
-            expires: Cell::default(),
-            read_at: Cell::new(now()),
-            recently_written_until,
-            tails: Budget::new(tail::FILE_BURST),
-            siblings: Cell::new(None),
-            charge: OnceCell::new(),
-        })
-    }
-
-    /// Whether the content still matches the validators. Bytes in memory always do, but an open file can change.
-    fn is_intact(&self) -> bool {
-        match &self.version.content {
-            Content::InMemory(_) => true,
-            Content::Open(extent) => extent.file.is_unchanged(),
-        }
-    }
-}
 
 /// The result of looking a path up.
 #[derive(Debug, Clone)]
@@ -200,7 +110,7 @@ impl Cache {
 
     /// Returns the file at `path` if it is cached and needs no revalidation.
     pub fn fresh(&self, root: Root, path: &[u8]) -> Option<Rc<Entry>> {
-        let entry = self.kept(Key { root, path, form: Form::Plain })?;
+        let entry = self.cached(Key { root, path, form: Form::Plain })?;
         (now() < entry.due.get() && entry.is_intact()).then(|| self.hit(entry))
     }
 
@@ -230,18 +140,18 @@ impl Cache {
     }
 
     async fn find(&'static self, key: Key<&[u8]>) -> Result<Found, JobError> {
-        let mut kept = self.kept(key).filter(|entry| entry.is_intact());
-        if let Some(entry) = kept.as_ref().filter(|entry| now() < entry.due.get()) {
+        let mut cached = self.cached(key).filter(|entry| entry.is_intact());
+        if let Some(entry) = cached.as_ref().filter(|entry| now() < entry.due.get()) {
             return Ok(Found::File(self.hit(Rc::clone(entry))));
         }
-        if let Some(entry) = &kept
+        if let Some(entry) = &cached
             && self.reread_if_due(key, entry).await
         {
-            kept = None;
+            cached = None;
         }
-        let is_remote = kept.as_ref().is_some_and(|entry| !entry.version.is_local);
+        let is_remote = cached.as_ref().is_some_and(|entry| !entry.version.is_local);
         let seen = if is_remote { None } else { key.root.stat_cached(&key.file_path()) };
-        match (seen, &kept) {
+        match (seen, &cached) {
             (Some(meta), _) if meta.kind != FileKind::File => {
                 self.remove(key);
                 return Ok(if meta.kind == FileKind::Directory { Found::Directory } else { Found::Missing });
@@ -255,13 +165,13 @@ impl Cache {
             (_, Some(entry)) if seen.is_none_or(|meta| meta == entry.version.meta) && now() < entry.expires.get() => {
                 entry.due.set(NEVER);
                 let (entry, flight) =
-                    (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), kept.clone())));
+                    (Rc::clone(entry), self.flights.join(key.owned(), self.fetch(key.owned(), cached.clone())));
                 spawn(self.finish_revalidation(key.owned(), Rc::clone(&entry), flight));
                 return Ok(Found::File(self.hit(entry)));
             }
             _ => {}
         }
-        self.flights.join(key.owned(), self.fetch(key.owned(), kept)).outcome().await
+        self.flights.join(key.owned(), self.fetch(key.owned(), cached)).outcome().await
     }
 
     /// Waits for a background revalidation. If that fails from overload, the entry stays, since nothing else could
@@ -274,20 +184,20 @@ impl Cache {
         }
     }
 
-    async fn fetch(&'static self, key: OwnedKey, kept: Option<Rc<Entry>>) -> Result<Found, JobError> {
+    async fn fetch(&'static self, key: OwnedKey, cached: Option<Rc<Entry>>) -> Result<Found, JobError> {
         let attempt = || {
             let (root, path, private) = (key.root, key.file_path().into_owned(), self.private);
-            let known = kept.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.meta);
+            let known = cached.as_ref().filter(|entry| entry.version.is_settled).map(|entry| entry.version.meta);
             on_disk(move || load(root, &path, private, known))
         };
-        let found = match (self.descriptors.open(attempt).await?, kept) {
+        let found = match (self.descriptors.open(attempt).await?, cached) {
             (Loaded::Unchanged, Some(entry)) => {
                 self.renew(key.borrowed(), &entry, self.lead());
                 return Ok(Found::File(entry));
             }
             (Loaded::File(version), _) => {
                 self.misses.update(|misses| misses + 1);
-                return Ok(Found::File(self.keep(key, version)));
+                return Ok(Found::File(self.insert(key, version)));
             }
             (Loaded::Directory, _) => Found::Directory,
             (Loaded::Missing | Loaded::Unchanged, _) => Found::Missing,
@@ -309,7 +219,7 @@ impl Cache {
         entry.expires.set(now() + self.limits.check_every);
     }
 
-    fn kept(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
+    fn cached(&self, key: Key<&[u8]>) -> Option<Rc<Entry>> {
         self.in_memory.borrow().get(key).cloned().or_else(|| self.open_files.borrow().get(key).cloned())
     }
 
@@ -326,8 +236,8 @@ impl Cache {
         }
     }
 
-    fn keep(&'static self, key: OwnedKey, version: FileVersion) -> Rc<Entry> {
-        let recently_written_until = match self.kept(key.borrowed()) {
+    fn insert(&'static self, key: OwnedKey, version: FileVersion) -> Rc<Entry> {
+        let recently_written_until = match self.cached(key.borrowed()) {
             Some(old) if old.version.meta == version.meta => old.recently_written_until,
             Some(old) if old.version.meta.is_same_file(&version.meta) => now() + WRITE_GRACE,
             _ => Time::default(),

@@ -79,6 +79,6 @@ impl Cache {
     }
 
     fn holds(&self, key: Key<&[u8]>, entry: &Rc<Entry>) -> bool {
-        self.kept(key).is_some_and(|kept| Rc::ptr_eq(&kept, entry))
+        self.cached(key).is_some_and(|cached| Rc::ptr_eq(&cached, entry))
     }
 }

@@ -21,11 +21,7 @@ use std::{
 use nix::sys::sendfile::sendfile64;
 use socket2::SockRef;
 
-use super::{
-    File,
-    file::{WarmRange, shrunk},
-    on_disk,
-};
+use super::{File, file::shrunk, on_disk, warm::WarmRange};
 use crate::{
     net,
     runtime::{self, Buffer, Interest, Io, JobError},

@@ -11,7 +11,6 @@ use std::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use nix::sys::statfs::fstatfs;
@@ -19,12 +18,9 @@ use nix::sys::statfs::fstatfs;
 use super::{
     FileMeta,
     digest::{Digest, hash_ends},
+    warm::WarmRange,
 };
 use crate::runtime::{self, Lane, Time};
-
-/// How long bytes that were just read are taken to stay in memory. The kernel evicts the pages that were used last
-/// only after all others.
-const STAYS_WARM: Duration = Duration::from_secs(2);
 
 /// The file systems that never block for data in the page cache, by their numbers in statfs(2): ext2 to ext4, XFS,
 /// Btrfs, F2FS, bcachefs, ZFS, tmpfs, ramfs, overlayfs, SquashFS and EROFS. Others may ask a server first.
@@ -258,31 +254,4 @@ pub(super) fn is_local(file: impl AsFd) -> bool {
 
 pub(super) fn shrunk() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk")
-}
-
-/// A range of a file that is in the page cache, and so can be read without blocking.
-#[derive(Debug, Clone, Default)]
-pub(super) struct WarmRange {
-    bytes: Range<u64>,
-    until: Time,
-}
-
-impl WarmRange {
-    /// Marks bytes that have been read in this turn as warm.
-    pub(super) fn new(bytes: Range<u64>) -> Self {
-        Self { bytes, until: runtime::now() + STAYS_WARM }
-    }
-
-    /// Returns how many warm bytes follow from `offset` on.
-    pub(super) fn ahead_of(&self, offset: u64) -> u64 {
-        if self.bytes.contains(&offset) && runtime::now() < self.until { self.bytes.end - offset } else { 0 }
-    }
-
-    /// Extends the range if `newer` follows on, and otherwise replaces it.
-    pub(super) fn add(&mut self, newer: &Self) {
-        match self.bytes.end == newer.bytes.start && runtime::now() < self.until {
-            true => self.bytes.end = newer.bytes.end,
-            false => self.clone_from(newer),
-        }
-    }
 }

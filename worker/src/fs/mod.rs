@@ -14,6 +14,7 @@ mod real_path;
 mod root;
 mod spool;
 mod version;
+mod warm;
 
 use std::io;
 

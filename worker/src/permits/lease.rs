@@ -11,10 +11,10 @@ use ipc::PermitRequest;
 
 use crate::runtime::{self, Event, Time};
 
-/// After a refusal, the next request to the master waits this long. A client that insists thus gets its refusals in
+/// After a refusal, the next request to the master waits this long. A client that keeps retrying thus gets its refusals in
 /// batches, and cannot keep the master busy.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(10);
-/// A queue holds this many tickets, or `max` if that is more. Whoever finds it full is certain to be past the limit.
+/// A queue holds this many tickets, or `max` if that is more. A request that finds it full is certain to be past the limit.
 const MIN_QUEUE: u32 = 64;
 
 /// The right to have one connection or request open. Dropping it frees its place.

@@ -45,7 +45,7 @@ pub struct Permits {
     leases: RefCell<HashMap<u64, Rc<Lease>>>,
     /// Every lease, with the time of its next check for disuse, soonest first.
     checks: RefCell<VecDeque<(Time, Rc<Lease>)>>,
-    /// The leases that have something to tell the master.
+    /// The leases that have an update for the master.
     unreported: RefCell<VecDeque<Rc<Lease>>>,
     changed: Event,
     /// Since when the master has owed an answer, and sent nothing.

@@ -32,7 +32,7 @@ pub struct Session {
     pub active: Time,
     /// Counts the session against `server.max_client_connections`.
     pub client_permit: Option<Permit>,
-    /// Counts it against the stream's `concurrency_limit`.
+    /// Counts the session against the stream's `concurrency_limit`.
     stream_permit: Option<Permit>,
     /// The server name, if it is one of the stream's `hosts`. It then needs no allocation.
     listed_name: Option<&'static String>,
@@ -55,7 +55,7 @@ struct TlsNames {
 /// The backend that a session is connected to.
 enum Backend {
     Listed(InFlight),
-    /// One that a reload has taken out of the upstream.
+    /// A backend that a reload has taken out of the upstream.
     Removed(Rc<FormerServer>),
 }
 
@@ -111,6 +111,7 @@ impl Session {
         }
     }
 
+    /// Returns the state that a new worker needs to `resume` the session.
     pub fn describe(&self) -> HandedSession {
         HandedSession {
             stream: self.site.name.clone(),

@@ -33,7 +33,7 @@ struct Slots {
 /// The certificates of one site.
 #[derive(Debug)]
 struct SiteSlots {
-    /// For a client that sends no name, and for all clients if the certificate is from files.
+    /// The certificate for a client that sends no name, and for all clients if the certificate is from files.
     default: Arc<CertificateSlot>,
     is_managed: bool,
 }

@@ -139,7 +139,7 @@ impl<'a> Attempt<'a> {
         Ok(call(async || self.account.new_order(&plain()).await)?)
     }
 
-    /// Has a validated order issued, unless it has been already, and downloads the certificate.
+    /// Finalizes a validated order, unless that is done already, and downloads the certificate.
     fn finalize(&mut self, order: &mut Order, saved: &SavedOrder) -> Result<Issued, Failure> {
         let name = &self.entry.name;
         if order.state().status == OrderStatus::Ready {

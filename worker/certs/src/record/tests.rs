@@ -1,3 +1,5 @@
+//! Tests when a certificate is renewed, and when a failed order is retried.
+
 use super::*;
 
 const DAY: i64 = 24 * HOUR;

@@ -1,3 +1,5 @@
+//! Tests the channel between two processes.
+
 use std::{
     fs::File,
     io::{Read, Write},

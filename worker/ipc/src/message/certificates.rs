@@ -23,7 +23,7 @@ pub enum CertificateUpdate {
         cert: String,
         /// The path of the key.
         key: String,
-        /// What they hold.
+        /// The chain and the key that the files hold.
         identity: Identity,
     },
     /// Replaces the answer to the ACME challenge for a name.

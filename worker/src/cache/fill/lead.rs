@@ -62,7 +62,7 @@ impl Fill {
         self.answer().is_some()
     }
 
-    /// Keeps the page's requests from queueing, and removes the response that the app no longer stands by.
+    /// Keeps the page's requests from queueing, and removes the response that the app no longer lets us store.
     fn note_unstorable(&self, status: Status) {
         self.cache.fills.mark(self, true);
         // What the app tells one user says nothing about the page for everyone.

@@ -40,7 +40,7 @@ pub trait Origin: 'static {
     async fn fetch(&self, request: &Request, reply: &mut impl Reply) -> Result<Option<Box<Response>>, RequestError>;
 }
 
-/// What a fill is for.
+/// The response that a fill is to fetch and store.
 pub struct Target {
     pub name: FileName,
     pub key: Rc<[u8]>,
@@ -61,7 +61,7 @@ pub enum Answer {
     Private,
     /// An error of the app, or of the way to it.
     Failed,
-    /// Nothing, but the store may have the response now.
+    /// The fill has no response, but the store may have the response now.
     Retry,
 }
 

@@ -19,7 +19,7 @@ use crate::runtime::{
 
 /// The most fills at a time. Further misses go straight to the app.
 const MAX_FILLS: usize = 1024;
-/// For this long after a private response, requests for its page do not wait for each other.
+/// How long requests for a page are not collapsed after a private response (Varnish's hit-for-miss).
 const PRIVATE_FOR: Duration = Duration::from_secs(30);
 const MAX_PRIVATE: usize = 4096;
 

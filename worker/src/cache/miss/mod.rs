@@ -20,7 +20,7 @@ use crate::{
     runtime::Time,
 };
 
-/// After waiting for this many fills in vain, a request asks the app itself.
+/// The most fills that a request waits for without a usable response. It then asks the app itself.
 const MAX_WAITS: usize = 4;
 
 /// The state of one request's search.

@@ -61,7 +61,7 @@ impl Sender {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Fresh,
-    /// It is stale, and may be served while it is revalidated in the background.
+    /// The response is stale, and may be served while it is revalidated in the background.
     Stale,
     /// The app must confirm or replace it first.
     Validate,

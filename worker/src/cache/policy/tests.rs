@@ -1,3 +1,5 @@
+//! Tests the cache's rules for storing and reusing responses.
+
 use std::{sync::Arc, time::Duration};
 
 use conf::RouteCache;

@@ -28,7 +28,7 @@ struct Task {
     front: &'static H3Listener,
     driver: Driver,
     registration: Registration,
-    /// Has the address that the handshake validated. A later one may be forged, so access rules must not see it.
+    /// The client, with the address that the handshake validated. A later one may be forged, so access rules must not see it.
     client: Client,
     /// Present until the handshake is complete.
     handshake: Option<Charge>,

@@ -70,7 +70,7 @@ impl Session {
         })
     }
 
-    /// Has the driver close the connection.
+    /// Asks the driver to close the connection.
     #[cold]
     pub fn fail(&self, error: ConnectionError) {
         self.violation.update(|first| first.or(Some(error)));

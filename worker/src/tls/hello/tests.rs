@@ -1,3 +1,5 @@
+//! Tests the ClientHello reader.
+
 use std::sync::Arc;
 
 use rustls::{ClientConnection, crypto::aws_lc_rs::default_provider};

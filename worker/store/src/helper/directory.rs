@@ -204,7 +204,7 @@ impl Directory {
     }
 }
 
-/// Takes flock(2) on the current directory. A file system that has no such locks is used without.
+/// Takes flock(2) on the current directory. On a file system that has no such locks, the directory is used unlocked.
 fn lock() -> io::Result<File> {
     let (directory, deadline) = (File::open(".")?, Time::exact() + LOCK_TIMEOUT);
     while let Err(TryLockError::WouldBlock) = directory.try_lock() {

@@ -79,7 +79,7 @@ impl Fills {
         if let Some(fill) = self.all.get_mut(&key).filter(|fill| !fill.is_void) {
             if fill.partial.is_none() {
                 (fill.partial, file) = directory.create().unzip();
-                // Its response has turned out to be shared, so requests of either kind can follow it, claim or not.
+                // The fill's response has turned out to be shared, so requests of either kind can follow it, claim or not.
                 for is_personal in [false, true].into_iter().filter(|_| fill.purged_tags.is_empty()) {
                     self.leaders.entry((fill.name, is_personal)).or_insert(key);
                 }

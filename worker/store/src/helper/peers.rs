@@ -120,7 +120,7 @@ impl Peers {
         }
     }
 
-    /// Has all workers forget these files. Returns the number that `lagging_workers` takes to tell when they have.
+    /// Tells all workers to forget these files. Returns the number that `lagging_workers` takes to tell when they have.
     pub fn announce(&mut self, names: Vec<FileName>) -> u64 {
         names.chunks(NAMES_PER_MESSAGE).for_each(|names| self.forget(names));
         self.announced

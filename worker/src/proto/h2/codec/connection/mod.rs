@@ -4,6 +4,8 @@
 //! from any fixed point. Each stream has an `Owner`, who is woken when the stream changes and must `release` it.
 
 mod blocks;
+mod floods;
+mod flow;
 mod heads;
 mod receive;
 mod send;
@@ -12,6 +14,7 @@ mod stream;
 use std::{collections::VecDeque, mem, ops::Range, time::Duration};
 
 use blocks::{PartialBlock, RefusedStreams};
+use floods::{MAX_OVERHEAD_FRAMES, OVERHEAD_FRAME_BURST, RESET_BURST};
 use stream::{Expecting, ReceiveWindow, Stream, Streams};
 
 use super::{
@@ -29,11 +32,6 @@ pub use stream::{Owner, StreamError};
 
 /// The size of every window before a setting or a WINDOW_UPDATE changes it.
 const DEFAULT_WINDOW: u32 = 65_535;
-/// How many streams a client may reset, or make us reset. Each stream that finishes earns one more.
-const RESET_BURST: u32 = 1000;
-/// How many frames that do no work a peer may send. Heads and data in either direction earn more.
-const OVERHEAD_FRAME_BURST: u32 = 2000;
-const MAX_OVERHEAD_FRAMES: u32 = 100_000;
 /// The payload of the PING that follows the first GOAWAY.
 const DRAIN_PING: [u8; 8] = *b"draining";
 
@@ -226,6 +224,8 @@ impl<O: Owner> Connection<O> {
         next
     }
 
+    /// Returns the owner of a stream.
+    ///
     /// # Panics
     ///
     /// This and all other methods that take a stream's id panic if the stream has been released.

@@ -1,26 +1,26 @@
 //! Reads and checks the certificates and keys that a config names. The master does this, before it forks.
 
+mod authorities;
+
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use conf::{
-    CertificateSource, Config, FileRef, Origin, Protocol, Report, Site, Upstream, UpstreamTls, host_address, is_private,
+    CertificateSource, Config, FileRef, Protocol, Report, Site, Upstream, UpstreamTls, host_address, is_private,
 };
 use ipc::Bytes;
 use rustls::{
-    NamedGroup, RootCertStore, SupportedCipherSuite,
-    client::WebPkiServerVerifier,
+    NamedGroup, SupportedCipherSuite,
     crypto::{CryptoProvider, aws_lc_rs::default_provider},
     pki_types::CertificateDer,
     sign::CertifiedKey,
 };
 
-use super::revocation::RevocationLoader;
 use super::{
     certificate_files::{self, CertificateFiles},
     pem::FileError,
 };
 use crate::tls::{
-    Acceptor, CertificateSlot, ClientCa, ClientVerifier, Connector, Tls, Trust,
+    Acceptor, CertificateSlot, ClientCa, Connector, Tls, Trust,
     certificate::{self, Certificate},
 };
 
@@ -53,13 +53,14 @@ pub fn load(config: &Config, report: &mut Report) -> Loaded {
     }
     let upstreams = config.upstreams.iter().map(|upstream| loader.connector(upstream)).collect();
 
-    let demands = |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    let asks_for_certificate =
+        |site: &usize| config.sites[*site].tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
     let fallbacks = config.listeners.iter().filter(|listener| listener.tls).filter_map(|listener| {
         // A request names its site again, but a stream gets no second chance. So it is a fallback only if it is alone.
         let all = listener.hosts.sites();
         let is_fallback =
             |&site: &usize| config.sites[site].stream.is_none() || all.len() == 1 && sites[site].is_some();
-        Some((listener.address.clone(), all.iter().copied().filter(is_fallback).min_by_key(demands)?))
+        Some((listener.address.clone(), all.iter().copied().filter(is_fallback).min_by_key(asks_for_certificate)?))
     });
     let is_managed_address =
         |host: &String| config.managed_names.contains_key(host) && host_address(host).is_some_and(|it| !is_private(it));
@@ -176,62 +177,6 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn client_ca(&mut self, file: &'a FileRef, lists: &'a [FileRef]) -> Option<Arc<ClientCa>> {
-        let paths: Vec<_> = [file].into_iter().chain(lists).map(|file| file.path.as_path()).collect();
-        if !self.known.client_cas.contains_key(&paths) {
-            let client_ca = self.read_client_ca(file, lists);
-            self.known.client_cas.insert(paths.clone(), client_ca);
-        }
-        self.known.client_cas[&paths].clone()
-    }
-
-    fn read_client_ca(&mut self, file: &FileRef, lists: &[FileRef]) -> Option<Arc<ClientCa>> {
-        let mut authorities = self.certificates(file)?;
-        authorities.sort_by(|one, other| one[..].cmp(other));
-        authorities.dedup();
-        let loader = RevocationLoader { config: self.config, provider: &self.provider, authorities: &authorities };
-        let (revocations, digest) = loader.load(lists, self.report);
-        if let Some(same) = self.known.client_cas.values().flatten().find(|known| known.digest == digest) {
-            return Some(same.clone());
-        }
-        for authority in authorities.iter().filter_map(|der| Certificate::parse(der)) {
-            if let Some(fault) = authority.validity_warning() {
-                let message = format!("the authority {} in {} {fault}", authority.subject(), file.path.display());
-                let hint = "its clients get in only while it is valid";
-                self.report.push(self.config.warning(file.origin, message).hint(hint));
-            }
-        }
-        let verifier = ClientVerifier::new(authorities, revocations, &self.provider).ok_or_else(no_authority);
-        let verifier = Arc::new(self.or_report(file, verifier)?);
-        Some(Arc::new(ClientCa { id: self.known.client_cas.len() as u32, digest, verifier }))
-    }
-
-    fn trust(&mut self, ca: Option<&'a FileRef>, upstream: &str) -> Option<Trust> {
-        let path = ca.map(|ca| ca.path.as_path());
-        if !self.known.trusts.contains_key(&path) {
-            let trust = self.read_trust(ca, upstream);
-            self.known.trusts.insert(path, trust);
-        }
-        self.known.trusts[&path].clone()
-    }
-
-    fn read_trust(&mut self, ca: Option<&FileRef>, upstream: &str) -> Option<Trust> {
-        let provider = self.provider.clone();
-        let verifier = |authorities| WebPkiServerVerifier::builder_with_provider(roots(authorities), provider).build();
-        if let Some(ca) = ca {
-            let pinned = self.certificates(ca)?;
-            let authorities = self.or_report(ca, verifier(pinned.clone()).map_err(|_| no_authority()))?;
-            return Some(Trust { authorities, pinned: pinned.into() });
-        }
-        let Ok(authorities) = verifier(rustls_native_certs::load_native_certs().certs) else {
-            let message = format!("this system has no trusted certificates to verify the upstream `{upstream}` with");
-            let hint = "install the package ca-certificates, or set the upstream's `tls.ca`";
-            self.report.push(self.config.error(Origin::default(), message).hint(hint));
-            return None;
-        };
-        Some(Trust { authorities, pinned: Arc::default() })
-    }
-
     fn certificates(&mut self, file: &FileRef) -> Option<Vec<CertificateDer<'static>>> {
         let all = certificate_files::x509_certificates(&file.path);
         self.or_report(file, all)
@@ -242,16 +187,6 @@ impl<'a> Loader<'a> {
         let error = |words| self.config.error(file.origin, format!("{} {words}", file.path.display()));
         outcome.map_err(|FileError(words, hint)| self.report.push(error(words).hint(hint))).ok()
     }
-}
-
-fn roots(authorities: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(authorities);
-    Arc::new(roots)
-}
-
-fn no_authority() -> FileError {
-    FileError("holds no certificate that can serve as an authority".into(), "")
 }
 
 fn list_hosts(hosts: &[String]) -> String {
