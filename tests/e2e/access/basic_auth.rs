@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{ANN, App, Conn, Server, Setup, Signal, basic, reply, wait_gone, wait_until};
+use crate::harness::{ANN, App, Conn, Recipe, Server, Setup, Signal, basic, reply, wait_gone, wait_until};
 
 /// Has the password `secret`, like [`ANN`].
 const SLOW: &str = "slow:$2y$09$M4/FoStxgEMYEnIm4sUTtuW4D5SWFkaJTpsfTuXDTDKoE78CLiOuG";
@@ -32,6 +32,20 @@ fn a_client_is_challenged_and_the_right_password_names_the_user() {
     let response = client.ask("GET /", &[&basic("ann", "guess")], "");
     assert_eq!((response.status, response.header("x-user")), (401, None));
     assert!(!server.wait_error("basic_auth refused 127.0.0.1").contains("guess"));
+}
+
+#[test]
+fn an_app_gets_the_password_unless_the_recipe_removes_it() {
+    let app = App::listen().saying("app");
+    let recipe = Recipe::read("passwords.md", "Passwords").with("127.0.0.1:3000", app.address());
+    let credentials = basic("ann", "secret");
+    let by_default = recipe.clone().with(", Authorization = false", "");
+    for (recipe, expected) in [(recipe, None), (by_default, credentials.strip_prefix("Authorization: "))] {
+        let server = Setup::new().file("staff.htpasswd", ANN).start(&recipe.config(0));
+        assert_eq!(status(&server, "ann", "secret"), 200);
+        let request = app.last_request();
+        assert_eq!((request.header("x-user"), request.header("authorization")), (Some("ann"), expected));
+    }
 }
 
 #[test]
