@@ -1,130 +1,98 @@
-//! Two apps of each protocol. They check what they are sent, and at most one is down at a time.
+//! Starts, kills and drains the apps. Each upstream has two, of which at most one is out of service.
 
-use std::{
-    io::{Read, Write},
-    time::Instant,
-};
-
-use rustls::ServerConfig;
+use std::{fs::File, path::PathBuf, process::Command, time::Instant};
 
 use crate::{
-    harness::{
-        App, Cgi, Conn, chunk, free_address,
-        h2::{Event, H2Conn},
-        reply,
-    },
+    app_process,
+    harness::{App, Authority, Conn, Group, Server, Setup, free_address, wait_until},
     ledger,
-    transfer::{BodyCheck, Origin, Transfer, random_length},
+    rig::command,
+    transfer::Origin,
 };
 
-const ORIGINS: [Origin; 4] = [Origin::H1App, Origin::H2App, Origin::HttpsApp, Origin::Php];
+/// The file that gets the standard error of all apps.
+pub const LOG: &str = "apps.log";
 
 pub struct Apps {
-    places: Vec<(Origin, String, Option<App>)>,
-    tls: ServerConfig,
+    backends: Vec<Backend>,
+    dir: PathBuf,
+}
+
+struct Backend {
+    origin: Origin,
+    address: String,
+    state: State,
+}
+
+enum State {
+    Running {
+        _process: Group,
+    },
+    Killed,
+    /// In place of the app, a listener fails the test at any connection.
+    Drained {
+        _listener: App,
+    },
 }
 
 impl Apps {
-    pub fn start(tls: ServerConfig) -> Self {
-        let places = ORIGINS.iter().flat_map(|&origin| [(); 2].map(|()| (origin, free_address(), None))).collect();
-        let mut apps = Self { places, tls };
-        apps.revive();
-        apps
-    }
-
-    pub fn addresses(&self) -> impl Iterator<Item = &str> {
-        self.places.iter().map(|(_, address, _)| address.as_str())
-    }
-
-    /// Kills one app, which stays down until the next one is killed.
-    pub fn kill_one(&mut self) {
-        self.revive();
-        let ((origin, _, app), start) = (fastrand::choice(&mut self.places).unwrap(), Instant::now());
-        *app = None;
-        ledger::killed_app(start..Instant::now(), *origin);
-    }
-
-    fn revive(&mut self) {
-        for (origin, address, app) in &mut self.places {
-            let (origin, tls) = (*origin, self.tls.clone());
-            let serve = move |conn: Conn| match origin {
-                Origin::H2App => serve_h2(conn),
-                Origin::HttpsApp => serve_h1(conn.accept_tls(&tls).unwrap()),
-                Origin::Php => serve_fastcgi(conn),
-                _ => serve_h1(conn),
-            };
-            app.get_or_insert_with(|| {
-                App::listen_on(address).script(move |conn| ledger::may_break(origin, || serve(conn)))
-            });
+    /// Starts the apps, and defines a variable for each origin, with the list of its addresses.
+    pub fn start(setup: Setup, authority: &Authority) -> (Self, Setup) {
+        let mut setup = setup.identity("app", &authority.issue(&["localhost"])).file("app-ca.pem", authority.pem());
+        let mut backends = Vec::new();
+        for origin in Origin::APPS {
+            let addresses = [free_address(), free_address()];
+            setup = setup.var(&format!("{origin:?}"), format!("{:?}", addresses.each_ref().map(|it| origin.url(it))));
+            backends.extend(addresses.map(|address| Backend { origin, address, state: State::Killed }));
         }
+        let mut apps = Self { backends, dir: setup.dir().into() };
+        (0..apps.backends.len()).for_each(|index| apps.spawn(index));
+        (apps, setup)
     }
-}
 
-fn serve_h1(mut conn: Conn<impl Read + Write>) {
-    while conn.has_more() {
-        let mut request = conn.read_head();
-        if request.header("upgrade").is_some() {
-            conn.send(reply(101, &["Connection: upgrade", "Upgrade: echo"], ""));
-            return echo(conn);
-        }
-        let transfer = Transfer::parse(&request.target);
-        let mut check = BodyCheck::new(&transfer.target, transfer.upload);
-        conn.stream_body(&mut request, |piece| check.piece(piece));
-        check.end();
-        conn.send(match fastrand::bool() {
-            true => reply(200, &[], transfer.download),
-            false => reply(200, &["Transfer-Encoding: chunked"], in_chunks(transfer.download)),
-        });
+    /// Sends SIGKILL to one app. It stays down until the next is killed, or its upstream needs it.
+    pub fn kill_one(&mut self, server: &Server) {
+        let (backend, start) = (self.choose(server, |state| matches!(state, State::Killed)), Instant::now());
+        backend.state = State::Killed;
+        ledger::killed_app(start..Instant::now(), backend.origin);
     }
-}
 
-fn echo(mut conn: Conn<impl Read + Write>) {
-    let mut buffer = vec![0; 1 << 16];
-    while let Ok(count @ 1..) = conn.read(&mut buffer) {
-        conn.write_all(&buffer[..count]).unwrap();
+    /// Drains one app, and then kills it, which excuses no failure. It stays drained through the faults that follow,
+    /// until the next is drained, or its upstream needs it.
+    pub fn drain_one(&mut self, server: &Server) {
+        let backend = self.choose(server, |state| matches!(state, State::Drained { .. }));
+        command(server, &["drain", &backend.origin.url(&backend.address)]);
+        backend.state = State::Killed;
+        let error = format!("the drained backend {} has got a connection", backend.address);
+        let listener = App::listen_on(&backend.address).script(move |_| ledger::record_error(&error));
+        backend.state = State::Drained { _listener: listener };
     }
-}
 
-fn serve_fastcgi(mut conn: Conn) {
-    let Cgi { params, stdin } = Cgi::read(&mut conn);
-    let transfer = Transfer::parse(&params["REQUEST_URI"]);
-    let mut check = BodyCheck::new(&transfer.target, transfer.upload);
-    check.piece(&stdin);
-    check.end();
-    let output = [b"Content-Type: application/octet-stream\r\n\r\n", transfer.download].concat();
-    conn.send(output.chunks(50_000).map(Cgi::stdout).chain([Cgi::end()]).collect::<Vec<_>>().concat());
-}
-
-fn serve_h2(conn: Conn) {
-    let mut conn = H2Conn::app(conn, &[]);
-    while let Some(stream) = conn.try_accept() {
-        let (request, ended) = conn.read_head(stream);
-        let transfer = Transfer::parse(&request.target);
-        // A client that leaves must not end the connection for the others.
-        if check_h2_body(&mut conn, stream, ended, BodyCheck::new(&transfer.target, transfer.upload)) {
-            conn.send_fields(stream, &[":status: 200"], false);
-            conn.send_data(stream, transfer.download, true);
-        }
-    }
-}
-
-/// Checks a request body as it arrives. Returns false if the stream is reset.
-pub fn check_h2_body(conn: &mut H2Conn, stream: u32, mut ended: bool, mut check: BodyCheck<'_>) -> bool {
-    while !ended {
-        match conn.event(stream) {
-            Event::Data(piece, ends) => {
-                check.piece(&piece);
-                ended = ends;
+    /// Picks a backend at random. First it brings back those of the same upstream, and those that `is_due` selects.
+    fn choose(&mut self, server: &Server, is_due: impl Fn(&State) -> bool) -> &mut Backend {
+        let chosen = fastrand::usize(..self.backends.len());
+        for index in 0..self.backends.len() {
+            let Backend { origin, address, state } = &self.backends[index];
+            let (url, was_drained) = (origin.url(address), matches!(state, State::Drained { .. }));
+            if is_due(state) || *origin == self.backends[chosen].origin && !matches!(state, State::Running { .. }) {
+                self.spawn(index);
+                if was_drained {
+                    command(server, &["undrain", &url]);
+                }
             }
-            Event::Reset(_) => return false,
-            other => panic!("read {other:?} in a body"),
         }
+        &mut self.backends[chosen]
     }
-    check.end();
-    true
-}
 
-pub fn in_chunks(body: &[u8]) -> Vec<u8> {
-    let size = random_length().max(body.len() / 50);
-    body.chunks(size).map(chunk).chain([chunk("")]).collect::<Vec<_>>().concat()
+    fn spawn(&mut self, index: usize) {
+        let Backend { origin, address, state } = &mut self.backends[index];
+        // A drained backend's listener must free the address first.
+        *state = State::Killed;
+        let log = File::options().create(true).append(true).open(self.dir.join(LOG)).unwrap();
+        // Unlike the program's path, this link survives a rebuild during the run.
+        let mut command = Command::new("/proc/self/exe");
+        command.args([app_process::FLAG, &format!("{origin:?}"), address]).current_dir(&self.dir).stderr(log);
+        *state = State::Running { _process: Group::spawn(command.env("RUST_BACKTRACE", "0")) };
+        wait_until("the app to listen", || Conn::try_open(address).is_ok());
+    }
 }

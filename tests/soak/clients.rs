@@ -7,10 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustls::{HandshakeKind, client::Resumption};
+
 use crate::{
-    apps::{check_h2_body, in_chunks},
+    app_process::{check_h2_body, in_chunks},
     harness::{
-        Conn, PATIENCE, TlsClient,
+        Conn, PATIENCE, TlsClient, TlsConn,
         h2::{Duplex, Event, H2Conn},
         h3::{self, H3Conn},
     },
@@ -18,9 +20,9 @@ use crate::{
     transfer::{BodyCheck, Origin, Transfer},
 };
 
-const PAUSE: Duration = Duration::from_millis(20);
+pub const PAUSE: Duration = Duration::from_millis(40);
 /// The maximum number of steps on one connection.
-const MAX_STEPS: usize = 80;
+const MAX_STEPS: usize = 60;
 
 type Stream = Box<dyn Duplex>;
 /// A client of one protocol. It uses a connection until that fails or the last argument returns false.
@@ -62,7 +64,7 @@ fn visit(endpoints: &Endpoints, tls: Option<&TlsClient>, client: Client, done: &
     let connection =
         ConnectionId { transport: Transport::Tcp((address.rsplit_once(':').unwrap().1.parse().unwrap(), own)), opened };
     let stream = ledger::exchange(connection, &[], "a handshake", || match tls {
-        Some(tls) => Box::new(tls.secure(conn, "localhost").unwrap()) as Stream,
+        Some(tls) => Box::new(handshake(tls, conn, "localhost")) as Stream,
         None => Box::new(conn),
     });
     let mut steps = 0..fastrand::usize(..MAX_STEPS);
@@ -73,26 +75,39 @@ fn visit(endpoints: &Endpoints, tls: Option<&TlsClient>, client: Client, done: &
     stream.into_iter().for_each(|stream| client(stream, connection, &mut should_continue));
 }
 
+/// Makes a TLS handshake. Half of them try to resume a session, and the rest verify the certificate and its dates.
+pub fn handshake(tls: &TlsClient, conn: Conn, name: &str) -> TlsConn {
+    let mut tls = tls.clone();
+    if fastrand::bool() {
+        tls.0.resumption = Resumption::disabled();
+    }
+    let conn = tls.secure(conn, name).unwrap();
+    match conn.stream().conn.handshake_kind() {
+        Some(HandshakeKind::Resumed) => ledger::count("resumed handshakes", 1),
+        _ => ledger::saw_certificate(name, &conn.stream().conn.peer_certificates().unwrap()[0]),
+    }
+    conn
+}
+
 fn h1(stream: Stream, connection: ConnectionId, should_continue: &mut dyn FnMut() -> bool) {
     let mut conn = Conn::over(stream);
     while should_continue() {
         let transfer = Transfer::random();
         let stays = ledger::exchange(connection, &[transfer.origin], &format!("HTTP/1 {}", transfer.line()), || {
+            let (line, user) = (transfer.line(), transfer.credential());
             match transfer.upload.is_empty() || fastrand::bool() {
-                true => conn.send_request(&transfer.line(), &[], transfer.upload),
-                false => {
-                    conn.send_request(&transfer.line(), &["Transfer-Encoding: chunked"], in_chunks(transfer.upload))
-                }
+                true => conn.send_request(&line, &[&user], transfer.upload),
+                false => conn.send_request(&line, &[&user, "Transfer-Encoding: chunked"], in_chunks(transfer.upload)),
             }
             let mut response = conn.read_head();
-            assert_eq!(response.status, 200);
+            let mut check = transfer.check_head(&response);
             // One client in a hundred disconnects in the middle of a response.
             if fastrand::u8(..100) == 0 {
                 return false;
             }
-            let mut check = BodyCheck::new(&transfer.target, transfer.download);
             conn.stream_body(&mut response, |piece| check.piece(piece));
             check.end();
+            ledger::count("HTTP/1.1 responses", 1);
             response.header("connection") != Some("close")
         });
         if stays != Some(true) {
@@ -107,17 +122,20 @@ fn h2(stream: Stream, connection: ConnectionId, should_continue: &mut dyn FnMut(
         let transfers = [Transfer::random(), Transfer::random()];
         let what = format!("HTTP/2 {} and {}", transfers[0].line(), transfers[1].line());
         let outcome = ledger::exchange(connection, &[transfers[0].origin, transfers[1].origin], &what, || {
-            let streams =
-                transfers.each_ref().map(|transfer| conn.open(&transfer.line(), &[], transfer.upload.is_empty()));
+            let streams = transfers
+                .each_ref()
+                .map(|transfer| conn.open(&transfer.line(), &[&transfer.credential()], transfer.upload.is_empty()));
             for (transfer, stream) in transfers.iter().zip(streams).filter(|(transfer, _)| !transfer.upload.is_empty())
             {
                 conn.send_data(stream, transfer.upload, true);
             }
             for (transfer, stream) in transfers.iter().zip(streams) {
                 let (response, ended) = conn.read_head(stream);
-                assert_eq!(response.status, 200);
-                let check = BodyCheck::new(&transfer.target, transfer.download);
-                assert!(check_h2_body(&mut conn, stream, ended, check), "the stream was reset");
+                assert!(
+                    check_h2_body(&mut conn, stream, ended, transfer.check_head(&response)),
+                    "the stream was reset"
+                );
+                ledger::count("HTTP/2 responses", 1);
             }
         });
         if outcome.is_none() {
@@ -146,19 +164,19 @@ fn h3(endpoints: &Endpoints, done: &AtomicBool) {
         }
         let transfer = Transfer::random();
         let outcome = ledger::exchange(connection, &[transfer.origin], &format!("HTTP/3 {}", transfer.line()), || {
-            let stream = conn.open(&transfer.line(), &[], transfer.upload.is_empty());
+            let stream = conn.open(&transfer.line(), &[&transfer.credential()], transfer.upload.is_empty());
             if !transfer.upload.is_empty() {
                 conn.send_data(stream, transfer.upload, true);
             }
-            assert_eq!(conn.read_head(stream).status, 200);
-            let mut check = BodyCheck::new(&transfer.target, transfer.download);
+            let mut check = transfer.check_head(&conn.read_head(stream));
             loop {
                 match conn.event(stream) {
                     h3::Event::Data(piece) => check.piece(&piece),
-                    h3::Event::End => return check.end(),
+                    h3::Event::End => break check.end(),
                     other => panic!("read {other:?} in a body"),
                 }
             }
+            ledger::count("HTTP/3 responses", 1);
         });
         if outcome.is_none() {
             return;
@@ -177,6 +195,7 @@ fn tunnel(stream: Stream, connection: ConnectionId, should_continue: &mut dyn Fn
             let echo = &mut buffer[..message.len()];
             conn.read_exact(echo).expect("the tunnel has ended");
             BodyCheck::new("a tunnel", message).piece(echo);
+            ledger::count("tunnel messages", 1);
         }
     });
 }

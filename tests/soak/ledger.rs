@@ -2,7 +2,8 @@
 
 use std::{
     cell::RefCell,
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
+    io::{self, Write},
     mem,
     ops::Range,
     panic::{self, AssertUnwindSafe},
@@ -10,10 +11,33 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{harness::PATIENCE, transfer::Origin};
+use jiff::Timestamp;
+
+use crate::{
+    harness::{PATIENCE, Process},
+    transfer::Origin,
+};
 
 /// The name of the only step that lasts for as long as its client likes.
 pub const TUNNEL: &str = "a tunnel";
+
+/// What the message of a failure has before the status of an error response.
+pub const BAD_STATUS: &str = "the status is ";
+/// What an error starts with on standard error. An app's errors reach the audit in that way.
+const ERROR: &str = "ERROR: ";
+/// The counts that show that each kind of client has got through, and that the cache and the resumption were in use.
+const REQUIRED: [&str; 10] = [
+    "HTTP/1.1 responses",
+    "HTTP/2 responses",
+    "HTTP/3 responses",
+    "tunnel messages",
+    "TCP stream messages",
+    "UDP datagrams",
+    "resumed handshakes",
+    "cache hits on public pages",
+    "cache hits on personal pages",
+    "purges",
+];
 
 /// The server's port and its peer's.
 pub type Ports = (u16, u16);
@@ -39,17 +63,26 @@ struct Failure {
     what: String,
 }
 
+struct WorkerKill {
+    worker: Process,
+    /// From the worker's stop to its death.
+    during: Range<Instant>,
+    connections: HashSet<Ports>,
+}
+
 #[derive(Default)]
 struct Ledger {
-    requests: usize,
-    bytes: usize,
+    counts: BTreeMap<String, usize>,
+    certificates: HashSet<Vec<u8>>,
     /// The slowest successful step since the last audit.
     slowest: (Duration, String),
     errors: Vec<String>,
+    /// The failures since the last audit.
     failures: Vec<Failure>,
-    worker_kills: Vec<(Instant, HashSet<Ports>)>,
+    /// The faults since the last audit, with their times.
+    faults: Vec<String>,
+    worker_kills: Vec<WorkerKill>,
     app_kills: Vec<(Range<Instant>, Origin)>,
-    app_notes: Vec<(Instant, String)>,
 }
 
 thread_local! {
@@ -82,14 +115,7 @@ fn attempt<T>(step: impl FnOnce() -> T) -> Result<T, String> {
 }
 
 pub fn must_succeed(what: &str, step: impl FnOnce()) {
-    attempt(step).unwrap_or_else(|message| record_error(format!("{what}: {message}")));
-}
-
-/// Runs an app's connection, and only records a failure, since the client reports it too. The record is printed if the
-/// test fails.
-pub fn may_break(origin: Origin, serve: impl FnOnce()) {
-    attempt(serve)
-        .unwrap_or_else(|message| ledger().app_notes.push((Instant::now(), format!("{origin:?}: {message}"))));
+    attempt(step).unwrap_or_else(|message| record_error(&format!("{what}: {message}")));
 }
 
 /// Runs a step with one request to each of `origins` on a connection, and records a failure for the audit.
@@ -97,20 +123,33 @@ pub fn exchange<T>(connection: ConnectionId, origins: &[Origin], what: &str, ste
     let start = Instant::now();
     let outcome = attempt(step);
     let (during, mut ledger) = (start..Instant::now(), ledger());
-    ledger.requests += origins.len();
     if outcome.is_ok() && during.end - start > ledger.slowest.0 && what != TUNNEL {
         ledger.slowest = (during.end - start, what.to_owned());
     }
-    let failure =
-        |message| Failure { connection, origins: origins.to_vec(), during, what: format!("{what}: {message}") };
+    let failure = |message| {
+        let what = format!("{} after {:.2?}, {what}: {message}", Timestamp::now(), start.elapsed());
+        Failure { connection, origins: origins.to_vec(), during, what }
+    };
     outcome.map_err(|message| ledger.failures.push(failure(message))).ok()
 }
 
-pub fn count_checked(bytes: usize) {
-    ledger().bytes += bytes;
+/// Adds to one of the figures of the [`report`].
+pub fn count(name: &str, amount: usize) {
+    ledger().count(name, amount);
 }
 
-pub fn record_error(what: String) {
+/// Counts the different certificates that clients have verified for a name.
+pub fn saw_certificate(name: &str, der: &[u8]) {
+    let mut ledger = ledger();
+    let is_new = ledger.certificates.insert(der.into());
+    ledger.count(&format!("certificates for {name}"), is_new.into());
+}
+
+/// Records something that no kill excuses.
+pub fn record_error(what: &str) {
+    let what = format!("{} {what}", Timestamp::now());
+    // A single write keeps the line whole in the log that the apps share.
+    _ = io::stderr().write_all(format!("{ERROR}{what}\n").as_bytes());
     ledger().errors.push(what);
 }
 
@@ -118,60 +157,98 @@ pub fn is_clean() -> bool {
     ledger().errors.is_empty()
 }
 
-/// Records that a worker which holds these connections is about to be killed.
-pub fn killing_worker(connections: HashSet<Ports>) {
-    ledger().worker_kills.push((Instant::now(), connections));
+pub fn record_fault(name: &str) {
+    let mut ledger = ledger();
+    ledger.faults.push(format!("{} {name}", Timestamp::now()));
+    ledger.count(name, 1);
 }
 
-pub fn has_killed_worker_since(time: Instant) -> bool {
-    ledger().worker_kills.iter().any(|(at, _)| *at >= time)
+/// Records that a stopped worker holds these connections, and that it dies during `kill`.
+pub fn kill_worker(worker: Process, stopped_at: Instant, connections: HashSet<Ports>, kill: impl FnOnce()) {
+    ledger().worker_kills.push(WorkerKill { worker, during: stopped_at..stopped_at + PATIENCE, connections });
+    kill();
+    ledger().worker_kills.last_mut().unwrap().during.end = Instant::now();
 }
 
-pub fn killed_workers() -> usize {
-    ledger().worker_kills.len()
+pub fn workers_killed_since(time: Instant) -> Vec<Process> {
+    ledger().worker_kills.iter().filter(|kill| kill.during.end >= time).map(|kill| kill.worker).collect()
 }
 
 pub fn killed_app(during: Range<Instant>, origin: Origin) {
     ledger().app_kills.push((during, origin));
 }
 
-/// Fails the test on a wrong byte, or on a failure that no kill explains.
-pub fn audit() {
+pub fn counted(name: &str) -> usize {
+    ledger().counts.get(name).copied().unwrap_or(0)
+}
+
+/// Fails the test on an error of a client or an app, or on a failure that no kill explains.
+pub fn audit(app_log: &str) {
     let mut ledger = ledger();
-    let (time, what) = mem::take(&mut ledger.slowest);
+    let ((time, what), faults) = (mem::take(&mut ledger.slowest), mem::take(&mut ledger.faults));
     println!("  the slowest took {time:.2?}: {what}");
-    let Ledger { requests, bytes, errors, failures, .. } = &*ledger;
-    let (by_worker, rest): (Vec<_>, Vec<_>) = failures.iter().partition(|failure| ledger.lost_worker(failure));
-    let (by_app, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|failure| ledger.lost_app(failure));
-    let (megabytes, by_worker, by_app) = (bytes / 1_000_000, by_worker.len(), by_app.len());
-    println!("  so far {requests} requests, {megabytes} MB; {by_worker} failed with a worker, {by_app} with an app");
-    let unexplained = rest.iter().map(|Failure { connection, during, what, .. }| {
-        let notes: Vec<_> =
-            ledger.app_notes.iter().filter(|(at, _)| *at > connection.opened && *at < during.end).collect();
-        format!("{what}, {during:?} on {connection:?}, while the apps saw {notes:?}")
-    });
-    let faults: Vec<_> = errors.iter().cloned().chain(unexplained).collect();
-    let (is_idle, app_kills) = (*bytes == 0, format!("{:?}", ledger.app_kills));
+    let mut errors = ledger.errors.clone();
+    errors.extend(app_log.lines().filter_map(|line| Some(format!("in an app: {}", line.split_once(ERROR)?.1))));
+    for failure in mem::take(&mut ledger.failures) {
+        match ledger.excuse(&failure) {
+            Some(cause) => ledger.count(&format!("failures with {cause}"), 1),
+            None => errors.push(format!("no kill explains {}, on {:?}", failure.what, failure.connection.transport)),
+        }
+    }
     drop(ledger);
-    assert!(faults.is_empty(), "{}\napps were killed at {app_kills}", faults.join("\n"));
-    assert!(!is_idle, "nothing was checked");
+    assert!(errors.is_empty(), "{}\n--- faults ---\n{}", errors.join("\n"), faults.join("\n"));
+}
+
+/// Prints the counts, and fails the test if it has checked nothing of some kind.
+pub fn report() {
+    ledger().counts.iter().for_each(|(name, count)| println!("{count:>14} {name}"));
+    REQUIRED.into_iter().for_each(|name| assert!(counted(name) > 0, "there were no {name}"));
 }
 
 impl Ledger {
+    fn count(&mut self, name: &str, amount: usize) {
+        *self.counts.entry(name.into()).or_default() += amount;
+    }
+
+    /// Names the killed process that a failed request was on.
+    fn excuse(&self, failure: &Failure) -> Option<&'static str> {
+        let causes = [
+            (self.lost_worker(failure), "the client's worker"),
+            (self.lost_app(failure), "an app"),
+            (self.lost_fill(failure), "a worker that was filling the cache"),
+        ];
+        causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
+    }
+
     /// Whether a killed worker held the failed connection. A QUIC request must then have met a stateless reset.
     fn lost_worker(&self, Failure { connection, during, origins, what }: &Failure) -> bool {
-        let mut kills = self.worker_kills.iter().filter(|(at, _)| (connection.opened..during.end).contains(at));
-        kills.any(|(_, held)| match connection.transport {
-            Transport::Tcp(ports) => held.contains(&ports),
+        let mut kills = self.worker_kills.iter().filter(|kill| overlap(&kill.during, &(connection.opened..during.end)));
+        kills.any(|kill| match connection.transport {
+            Transport::Tcp(ports) => kill.connections.contains(&ports),
             Transport::Quic => origins.is_empty() || what.ends_with(": Reset"),
         })
     }
 
-    /// Whether the request was in flight to an upstream while one of its apps was killed. A kill does not excuse a
-    /// hang.
-    fn lost_app(&self, Failure { origins, during, .. }: &Failure) -> bool {
-        let overlaps = |kill: &Range<Instant>| kill.start < during.end && during.start < kill.end;
-        during.end - during.start < PATIENCE
-            && self.app_kills.iter().any(|(kill, origin)| origins.contains(origin) && overlaps(kill))
+    /// Whether the request was in flight to an upstream while one of its apps was killed.
+    fn lost_app(&self, failure: &Failure) -> bool {
+        self.app_kills.iter().any(|(kill, origin)| failure.origins.contains(origin) && failure.is_cut_by(kill))
     }
+
+    /// Whether a page has broken off while any worker was killed, which may have been fetching it for all workers.
+    fn lost_fill(&self, failure: &Failure) -> bool {
+        failure.origins.contains(&Origin::PageApp)
+            && !failure.what.contains(BAD_STATUS)
+            && self.worker_kills.iter().any(|kill| failure.is_cut_by(&kill.during))
+    }
+}
+
+impl Failure {
+    /// Whether the request was in flight during a kill. A kill does not excuse a hang.
+    fn is_cut_by(&self, kill: &Range<Instant>) -> bool {
+        overlap(kill, &self.during) && self.during.end - self.during.start < PATIENCE
+    }
+}
+
+fn overlap(a: &Range<Instant>, b: &Range<Instant>) -> bool {
+    a.start < b.end && b.start < a.end
 }

@@ -5,31 +5,34 @@ use std::{
     net::UdpSocket,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::{self, Scope},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use crate::{
+    clients::{PAUSE, handshake},
     harness::{App, Authority, Conn, PATIENCE, Setup, TlsClient, free_address, h2::Duplex},
     ledger::{self, ConnectionId, Transport},
     transfer::{BodyCheck, Transfer},
 };
 
-const PAUSE: Duration = Duration::from_millis(20);
-const MAX_STEPS: usize = 150;
+/// The name of the stream whose TLS ends at the server.
+pub const TERMINATED: &str = "ended.example.com";
+const PASSED_THROUGH: &str = "passed.test";
+const MAX_STEPS: usize = 100;
 
 pub const CONFIG: &str = "
     [[stream]]
     listen = '$STREAM'
     proxy = '$ECHO'
     [[stream]]
-    listen = '$SECURE'
-    hosts = 'ended.test'
-    tls = { cert = 'stream.crt', key = 'stream.key' }
+    listen = '$TLS'
+    hosts = 'ended.example.com'
+    tls = 'auto'
     proxy = '$ECHO'
     [[stream]]
-    listen = '$SECURE'
+    listen = '$TLS'
     hosts = 'passed.test'
-    proxy = '$TLS_ECHO'
+    proxy = '$ECHO_OVER_TLS'
     [[stream]]
     listen = '$STREAM'
     udp = true
@@ -41,29 +44,30 @@ pub const CONFIG: &str = "
 pub struct Streams {
     plain: String,
     secure: String,
-    tls: TlsClient,
+    /// The clients that trust the server's certificates, and the backend's.
+    server_tls: TlsClient,
+    backend_tls: TlsClient,
     _apps: [App; 2],
 }
 
 impl Streams {
     /// Starts the backends, and defines the variables of [`CONFIG`].
-    pub fn start(setup: Setup, authority: &Authority) -> (Self, Setup) {
-        let identity = authority.issue(&["ended.test", "passed.test"]);
-        let config = identity.server_config(None);
+    pub fn start(setup: Setup, authority: &Authority, server_tls: &TlsClient) -> (Self, Setup) {
+        let config = authority.issue(&[PASSED_THROUGH]).server_config(None);
         let apps = [
             App::listen().script(echo),
             App::listen().script(move |conn| conn.accept_tls(&config).into_iter().for_each(echo)),
         ];
         let (udp, plain) = (UdpSocket::bind("127.0.0.1:0").unwrap(), free_address());
-        let setup =
-            setup.identity("stream", &identity).var("STREAM", &plain).var("UDP_ECHO", udp.local_addr().unwrap());
-        let setup = setup.var("ECHO", apps[0].address()).var("TLS_ECHO", apps[1].address());
+        let setup = setup.var("STREAM", &plain).var("UDP_ECHO", udp.local_addr().unwrap());
+        let setup = setup.var("ECHO", apps[0].address()).var("ECHO_OVER_TLS", apps[1].address());
         thread::spawn(move || echo_with_port(&udp));
-        (Self { plain, secure: setup.fill("$SECURE"), tls: authority.client(), _apps: apps }, setup)
+        let (server_tls, backend_tls) = (server_tls.clone(), authority.client());
+        (Self { plain, secure: setup.fill("$TLS"), server_tls, backend_tls, _apps: apps }, setup)
     }
 
     pub fn spawn_clients<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, done: &'scope AtomicBool) {
-        for kind in ["plain", "ended.test", "passed.test", "udp"] {
+        for kind in ["plain", TERMINATED, PASSED_THROUGH, "udp"] {
             scope.spawn(move || {
                 while !done.load(Relaxed) {
                     let steps = (0..fastrand::usize(1..MAX_STEPS)).take_while(|_| !done.load(Relaxed));
@@ -89,11 +93,13 @@ impl Streams {
         ledger::exchange(connection, &[], ledger::TUNNEL, || {
             let mut conn = Conn::over(match name {
                 "plain" => Box::new(conn) as Box<dyn Duplex>,
-                name => Box::new(self.tls.secure(conn, name).unwrap()),
+                TERMINATED => Box::new(handshake(&self.server_tls, conn, name)),
+                _ => Box::new(self.backend_tls.secure(conn, name).unwrap()),
             });
             for message in messages {
                 conn.send(message);
                 BodyCheck::new(name, message).piece(&conn.read_bytes(message.len()));
+                ledger::count("TCP stream messages", 1);
             }
         });
     }
@@ -112,8 +118,12 @@ impl Streams {
                     let mut check = BodyCheck::new("a flow", message);
                     check.piece(&buffer[2..length]);
                     check.end();
+                    ledger::count("UDP datagrams", 1);
                 }
-                outcome => return assert!(ledger::has_killed_worker_since(opened), "a flow was lost: {outcome:?}"),
+                outcome => {
+                    assert!(!ledger::workers_killed_since(opened).is_empty(), "a flow was lost: {outcome:?}");
+                    return ledger::count("UDP flows lost with a worker", 1);
+                }
             }
         }
     }
