@@ -41,6 +41,33 @@ fn a_long_body_is_read_from_its_start_by_late_clients_and_outlives_the_first() {
 }
 
 #[test]
+fn readers_do_not_hold_each_other_up_on_a_worker_that_lags_behind_a_stored_body() {
+    // The start is more than a client's socket takes, and the end is more than the channel between two workers does.
+    let (app, body, split) = (App::listen(), noise((8 << 20) + 240_000), 8 << 20);
+    let server = start(&app, "cache = true", "workers = 2");
+    let _first = crowd(&server, 1, "/", &[]);
+    let (mut upstream, _) = next_request(&app);
+    upstream.send(reply(200, &[FRESH, &format!("Content-Length: {}", body.len())], &body[..split]));
+    let mut workers = server.workers();
+    let is_filling = |path: &PathBuf| path.extension().is_some_and(|it| it == "filling");
+    let leader = wait_for("a file", || workers.iter().position(|it| it.descriptors().iter().any(is_filling)));
+    let (leader, follower) = (workers.remove(leader), workers[0]);
+    let mut clients = crowd(&server, 30, "/", &[]);
+    let heads: Vec<_> = clients.iter_mut().map(Conn::read_head).collect();
+
+    // The leader finds the whole end in its socket, and stores the response before the follower has read any of that.
+    [leader, follower].into_iter().for_each(|worker| worker.pause());
+    upstream.send(&body[split..]);
+    leader.resume();
+    wait_stored(&server, 1);
+    follower.resume();
+    for (client, mut head) in clients.iter_mut().zip(heads) {
+        client.read_body(&mut head);
+        assert!(head.body == body);
+    }
+}
+
+#[test]
 fn clients_of_a_private_page_all_ask_at_once_and_then_do_not_wait_at_all() {
     let app = App::listen();
     let server = start(&app, "cache = true", "workers = 2");

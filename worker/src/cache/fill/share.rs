@@ -88,7 +88,9 @@ impl Fill {
                 written = body.written();
                 link.send_with(&Shared::Written(written), descriptors);
                 cursor.seek(cursor.offset().max(written));
-            } else if is_retained != body.is_retained() {
+            } else if is_retained != body.is_retained() && !body.is_complete() {
+                // A complete body is released once it is stored. Its rest is at most one window, which the follower can
+                // hold, whereas `Unstored` would make its readers wait for the slowest of them.
                 is_retained = false;
                 link.send(&Shared::Unstored);
             } else if cursor.offset() < body.arrived() {
