@@ -13,7 +13,7 @@ impl Config {
     pub fn lints(&self) -> Vec<Diagnostic> {
         let empty = self.sites.iter().filter(|site| site.routes.is_empty() && site.stream.is_none()).map(|site| {
             self.warning(site.origin, "this site has no route, so it answers every request with 404")
-                .hint("add a [[site.route]] below it; one with `respond = 404` says that this is meant")
+                .hint("give it an action such as `root`, or a [[site.route]]; `respond = 404` says that this is meant")
         });
         let routes = self.sites.iter().flat_map(|site| &site.routes);
         let streams = self.streams().filter_map(|(stream, _)| self.unreachable_by_authority(stream));

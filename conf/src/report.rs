@@ -105,14 +105,15 @@ impl Report {
         self.0.push(diagnostic);
     }
 
-    /// Iterates over the diagnostics in file order. Those without a position come last. A fault in a snippet comes
-    /// once, however many tables use it.
+    /// Iterates over the diagnostics in file order. Those without a position come last. A fault in a snippet or in a
+    /// site's action comes once, however many tables use it.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         let mut sorted: Vec<_> = self.0.iter().collect();
         sorted.sort_by_key(|each| (each.source.is_none(), each.origin.file, each.origin.start));
         let mut seen = HashSet::default();
         sorted.into_iter().filter(move |each| {
-            seen.insert((each.origin.file, each.origin.start, &each.message)) || each.origin.user().is_none()
+            let hint = each.hint.as_ref().filter(|_| each.origin.user().is_none());
+            seen.insert((each.origin.file, each.origin.start, &each.message, hint))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{INCLUDED, MAIN, SETTINGS, SNIPPET, STREAM, Table, nginx};
+use super::{INCLUDED, MAIN, NOT, SETTINGS, SITE, SNIPPET, STREAM, Table, WHEN, nginx};
 
 /// Suggests the candidate with the smallest edit distance from `word`, if one is close.
 pub(crate) fn did_you_mean<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
@@ -54,13 +54,17 @@ fn hint_for_stream(key: &str) -> Option<String> {
 
 /// Returns a hint that lists the keys of a table.
 pub(crate) fn list_keys(table: &Table) -> String {
-    if ptr::eq(table, &STREAM) {
+    if [&STREAM, &NOT, &WHEN].iter().any(|&other| ptr::eq(table, other)) {
         let names: Vec<_> = table.all_keys().map(|key| key.name).collect();
         return format!("the keys of {} are {}", table.name, names.join(", "));
     }
     let names: Vec<_> = table.keys.iter().map(|key| key.name).collect();
     let settings = if table.takes_settings { ", and those of [defaults]" } else { "" };
-    let shared = if table.shared_keys().next().is_some() { ", those of [[site]] and [[site.route]]" } else { "" };
+    let shared = match table {
+        _ if ptr::eq(table, &SNIPPET) => ", those of [[site]] and [[site.route]]",
+        _ if ptr::eq(table, &SITE) => ", those of an action, such as root and proxy",
+        _ => "",
+    };
     format!("the keys of {} are {}{shared}{settings}", table.name, names.join(", "))
 }
 

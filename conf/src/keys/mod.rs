@@ -61,14 +61,14 @@ impl Table {
             .chain(settings.filter(move |key| !is_stream || STREAM_SETTINGS.contains(&key.name)))
     }
 
-    /// Returns the keys that the table takes from others: a snippet has those of a site and of a route, and `not`
-    /// has a route's other matchers.
+    /// Returns the keys that the table takes from others: a snippet has those of a site and of a route, a site has
+    /// those of an action, `when` has a route's matchers, and `not` has the others of them.
     pub fn shared_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
         let tables = match self {
             _ if std::ptr::eq(self, &SNIPPET) => [SITE.keys, ROUTE.keys],
-            _ if std::ptr::eq(self, &NOT) => {
-                [ROUTE.keys.split(|key| key.name == "not").next().unwrap_or_default(), &[]]
-            }
+            _ if std::ptr::eq(self, &SITE) => [from_key("root"), &[]],
+            _ if std::ptr::eq(self, &WHEN) => [before_key("strip_prefix"), &[]],
+            _ if std::ptr::eq(self, &NOT) => [before_key("not"), &[]],
             _ => [&[][..]; 2],
         };
         tables.into_iter().flatten().filter(|key| !matches!(key.name, "hosts" | "use"))
@@ -93,7 +93,20 @@ impl Shape {
 
 /// Returns the keys of a route that are matchers. They come first in its table.
 pub(crate) fn matchers() -> impl Iterator<Item = &'static Key> {
-    ROUTE.keys.iter().take_while(|key| key.name != "strip_prefix")
+    before_key("strip_prefix").iter()
+}
+
+/// Whether a key of a route is an action or one of its options. They come last in its table.
+pub(crate) fn is_of_action(name: &str) -> bool {
+    from_key("root").iter().any(|key| key.name == name)
+}
+
+fn before_key(name: &str) -> &'static [Key] {
+    ROUTE.keys.split(|key| key.name == name).next().unwrap_or_default()
+}
+
+fn from_key(name: &str) -> &'static [Key] {
+    &ROUTE.keys[before_key(name).len()..]
 }
 
 const fn key(name: &'static str, shape: Shape, description: &'static str) -> Key {

@@ -121,7 +121,7 @@ pub static SITE: Table = Table { name: "[[site]]", takes_settings: true, keys: &
     key_with_default("https_redirect", Flag, "true",
         "If the site has a TLS listener, its plain listeners redirect to HTTPS with 308, except for ACME challenges"),
     key("use", TEXTS, "Snippets whose keys and routes the site takes. Its own keys override theirs"),
-    key("route", List(&Shape::Table(&ROUTE)), "The routes. The first match wins; if none matches, the response is 404"),
+    key("route", List(&Shape::Table(&ROUTE)), "The routes. The first match wins; if none matches, the site's own action responds, or else 404"),
 ]};
 
 pub static SNIPPET: Table = Table { name: "[snippet.NAME]", takes_settings: true, keys: &[
@@ -150,6 +150,9 @@ pub static PATTERNS: Table = Table { name: "a table of patterns", takes_settings
 /// The keys of `not` are a route's other matchers: see [`Table::shared_keys`].
 pub static NOT: Table = Table { name: "`not`", takes_settings: false, keys: &[] };
 
+/// Its keys are a route's matchers: see [`Table::shared_keys`].
+pub static WHEN: Table = Table { name: "`when`", takes_settings: false, keys: &[] };
+
 pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, keys: &[
     key("path", TEXTS, "Matches the whole path"),
     key("prefix", TEXTS, "Matches whole leading segments: `/api` matches `/api` and `/api/x`, not `/apix`"),
@@ -166,11 +169,11 @@ pub static ROUTE: Table = Table { name: "[[site.route]]", takes_settings: true, 
     key_with_default("strip_prefix", Flag, "false",
         "Removes the matched `prefix` from the path before the action runs"),
     key("rewrite", Text, "Replaces the path before the action runs, and also the query if it contains a `?`"),
+    key_with_default("try_next", Flag, "false", "With `root`: a request that finds no file goes on to the later routes"),
     key("use", TEXTS, "Snippets whose keys the route takes. Its own keys override theirs"),
     key("root", TEXTS, "Serves the files in this directory, or in the first of several that has the file. It may contain `{host}`"),
     key("try_files", TEXTS,
         "With `root`: the paths to try in order, such as `{path}` and `{path}.html`, before `fallback`, `proxy` or the front controller"),
-    key_with_default("try_next", Flag, "false", "With `root`: a request that finds no file goes on to the later routes"),
     key("fallback", Text, "With `root`: the file to send for missing paths"),
     key("proxy", Either(&[Text, Integer]),
         "Passes the request to an upstream, by name or address. With `root`: only if the file does not exist"),
@@ -268,6 +271,7 @@ pub static RESPONSE_HEADER: Table = Table { name: "a response header's table", t
     key("default", HEADER_VALUES, "Sets the header only if it is absent"),
     key("types", TEXTS, "Limits the rule to these content types, such as `text/html` and `image/*`"),
     key("errors", Flag, "`false` leaves out responses with a status from 400 on"),
+    key("when", Shape::Table(&WHEN), "Limits the rule to requests that match, by a route's matchers. Of a list, only the first such rule applies"),
 ]};
 
 pub static REQUEST_HEADER: Table =

@@ -8,14 +8,12 @@ use crate::{
 };
 
 const ACTIONS: [&str; 9] = ["root", "proxy", "php", "fastcgi", "redirect", "respond", "metrics", "status", "purge"];
+/// The keys that say what becomes of a request that finds no file. `try_next` takes their place.
+pub(super) const IF_MISSING: [&str; 3] = ["fallback", "proxy", "front_controller"];
 
 impl Loader {
     pub(super) fn action(&mut self, route: TableReader, groups: usize) -> Option<Action> {
-        let is_action = |node: &Node| match node.key {
-            "metrics" | "status" | "purge" => !node.is_false(),
-            key => ACTIONS.contains(&key),
-        };
-        let given: Vec<_> = route.iter().filter(is_action).collect();
+        let given: Vec<_> = route.iter().filter(|&node| is_action(node)).collect();
         let has = |key: &str| given.iter().any(|node| node.key == key);
         if !has("php") {
             route.forbid(&["front_controller", "entry_points", "php_index", "php_params"], "`php`");
@@ -35,7 +33,8 @@ impl Loader {
         let mut actions = given.iter().filter(|node| !(joins && node.key == "root"));
         let Some(&first) = actions.next() else {
             if route.all_keys_known {
-                route.node.error("this route has no action", format!("give it one of {}", ACTIONS.join(", ")));
+                let hint = format!("give it or its site one of {}", ACTIONS.join(", "));
+                route.node.error("this route has no action", hint);
             }
             return None;
         };
@@ -112,10 +111,18 @@ impl Loader {
     }
 }
 
+/// Whether a key of a route names its action, and is not only an option of it.
+pub(super) fn is_action(node: Node) -> bool {
+    match node.key {
+        "metrics" | "status" | "purge" => !node.is_false(),
+        key => ACTIONS.contains(&key),
+    }
+}
+
 /// Reads `try_next`, and reports the other keys that would take a request that finds no file.
 pub(super) fn tries_next(route: TableReader) -> bool {
     let is_on = route.read("try_next", Node::flag) && route.get("root").is_some();
-    let rivals = ["fallback", "proxy", "front_controller"].into_iter().filter_map(|key| route.get(key)?.unless_false());
+    let rivals = IF_MISSING.into_iter().filter_map(|key| route.get(key)?.unless_false());
     for rival in rivals.filter(|_| is_on) {
         let message = format!("`try_next` and `{}` both say what to do if there is no file", rival.key);
         rival.at_key().error(message, "move it to a later route");

@@ -1,6 +1,6 @@
 //! Loads `request_headers` and `response_headers`.
 
-use super::maps::entries;
+use super::{maps::entries, matcher::Patterns};
 use crate::{
     document::Data,
     keys,
@@ -22,14 +22,14 @@ const MODES: [(&str, HeaderMode); 3] =
     [("set", HeaderMode::Set), ("add", HeaderMode::Add), ("default", HeaderMode::Default)];
 
 /// Merges a table into the inherited `rules`. Each name's rules replace the inherited ones of that name.
-pub(super) fn merge(node: Node, rules: &mut Vec<HeaderRule>, groups: usize) -> Option<()> {
+pub(super) fn merge(node: Node, rules: &mut Vec<HeaderRule>, groups: usize, patterns: &mut Patterns) -> Option<()> {
     let entries = entries(node)?;
     if entries.len() > MAX_HEADERS || entries.iter().any(|entry| entry.items().count() > MAX_HEADERS) {
         return node.at_key().reject(format!("`{}` may have {MAX_HEADERS} headers at most", node.key), "");
     }
     for entry in entries {
         let reader = RuleReader { name: entry.key, is_response: node.key != "request_headers", groups };
-        let Some(own) = reader.rules(entry) else { continue };
+        let Some(own) = reader.rules(entry, patterns) else { continue };
         let is_same = |old: &HeaderRule| old.name.eq_ignore_ascii_case(entry.key);
         let at = rules.iter().position(is_same).unwrap_or(rules.len());
         rules.retain(|old| !is_same(old));
@@ -49,12 +49,21 @@ struct RuleReader<'a> {
 }
 
 impl RuleReader<'_> {
-    fn rules(self, entry: Node) -> Option<Vec<HeaderRule>> {
+    fn rules(self, entry: Node, patterns: &mut Patterns) -> Option<Vec<HeaderRule>> {
         entry.at_key().settable_header_name(self.name)?;
         if !entry.items().any(Node::is_table) {
             return Some(vec![self.plain(entry)?]);
         }
-        let mut rules = entry.list(|item| if item.is_table() { self.table(item) } else { self.plain(item) })?;
+        let mut rules =
+            entry.list(|item| if item.is_table() { self.table(item, patterns) } else { self.plain(item) })?;
+        if rules.iter().any(|rule| rule.when.is_some()) {
+            if rules.iter().rev().skip(1).any(|rule| rule.when.is_none()) {
+                let hint = "the first rule that holds is the only one to apply, so put the one without `when` last";
+                return entry.reject(format!("a rule of `{}` can never apply", self.name), hint);
+            }
+            rules.last_mut()?.when.get_or_insert_default();
+            return Some(rules);
+        }
         // The rule with the narrowest types wins, which is the last `set` or the first `default`.
         rules.sort_by_key(|rule| {
             let narrowness = rule.types.iter().map(|it| if it.ends_with('/') { 1 } else { 2 }).min().unwrap_or(0);
@@ -75,10 +84,11 @@ impl RuleReader<'_> {
         Some(rule)
     }
 
-    fn table(self, node: Node) -> Option<HeaderRule> {
+    fn table(self, node: Node, patterns: &mut Patterns) -> Option<HeaderRule> {
         let fields = node.fields(if self.is_response { &keys::RESPONSE_HEADER } else { &keys::REQUEST_HEADER });
         let types = self.is_response.then(|| fields.get("types")).flatten().map(|it| it.non_empty_list(media_range));
         let on_errors = !self.is_response || fields.get("errors").and_then(Node::flag).unwrap_or(true);
+        let when = self.is_response.then(|| fields.get("when")).flatten().map(|it| patterns.when(it));
         let given: Vec<_> = MODES.iter().filter_map(|&(key, mode)| Some((fields.get(key)?, mode))).collect();
         let rule = match given[..] {
             [(value, mode)] => self.rule(value, mode)?,
@@ -90,7 +100,8 @@ impl RuleReader<'_> {
         };
         let types = types.unwrap_or(Some(Vec::new()))?;
         let types = if types.iter().any(|it| it == "*/") { Vec::new() } else { types };
-        Some(HeaderRule { types, on_errors, ..rule })
+        let when = when.map_or(Some(None), |matchers| Some(Some(matchers?.into())))?;
+        Some(HeaderRule { types, on_errors, when, ..rule })
     }
 
     fn rule(self, node: Node, mode: HeaderMode) -> Option<HeaderRule> {
@@ -108,7 +119,7 @@ impl RuleReader<'_> {
         if mode == HeaderMode::Add && self.is_among(&SINGLE) {
             return node.at_key().reject(format!("a message has only one `{}`", self.name), "use `set` or `default`");
         }
-        Some(HeaderRule { name: self.name.into(), values, mode, types: Vec::new(), on_errors: true })
+        Some(HeaderRule { name: self.name.into(), values, mode, types: Vec::new(), on_errors: true, when: None })
     }
 
     fn is_among(self, names: &[&str]) -> bool {

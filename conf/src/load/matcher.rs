@@ -33,6 +33,16 @@ impl Patterns {
         Some(matchers)
     }
 
+    /// Reads the `when` of a header's rule.
+    pub fn when(&mut self, node: Node) -> Option<Vec<Matcher>> {
+        let fields = node.fields(&keys::WHEN);
+        let matchers = self.matchers(fields).filter(|_| fields.all_keys_known)?;
+        if matchers.is_empty() {
+            return node.reject("this `when` has no matcher", r#"write one, such as when = { prefix = "/api" }"#);
+        }
+        Some(matchers)
+    }
+
     /// Reads all matchers but `not`.
     fn plain(&mut self, route: TableReader) -> Option<Vec<Matcher>> {
         let mut all = Vec::new();

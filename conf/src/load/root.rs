@@ -99,11 +99,20 @@ pub(super) fn vary_by_selectors(root: &DocumentRoot, settings: &mut Arc<Settings
     let values: Vec<_> =
         root.selectors().filter_map(header).map(|name| Template { parts: vec![TemplatePart::Text(name)] }).collect();
     let replaces = |rule: &HeaderRule| {
-        rule.name.eq_ignore_ascii_case("Vary") && rule.mode == HeaderMode::Set && rule.types.is_empty()
+        rule.name.eq_ignore_ascii_case("Vary")
+            && rule.mode == HeaderMode::Set
+            && rule.types.is_empty()
+            && rule.when.is_none()
     };
     if !values.is_empty() && !settings.response_headers.iter().any(replaces) {
-        let rule =
-            HeaderRule { name: "Vary".into(), values, mode: HeaderMode::Add, types: Vec::new(), on_errors: true };
+        let rule = HeaderRule {
+            name: "Vary".into(),
+            values,
+            mode: HeaderMode::Add,
+            types: Vec::new(),
+            on_errors: true,
+            when: None,
+        };
         Arc::make_mut(settings).response_headers.push(rule);
     }
 }

@@ -65,12 +65,18 @@ impl Loader {
         let Layer { settings, burst, site_logs: waiting } = layer;
         let (to, on) = (Arc::make_mut(settings), node.unless_false());
         match node.key {
-            "request_headers" => {
-                headers::merge(inherit(node, &mut to.request_headers)?, &mut to.request_headers, position.groups)?
-            }
-            "response_headers" => {
-                headers::merge(inherit(node, &mut to.response_headers)?, &mut to.response_headers, position.groups)?
-            }
+            "request_headers" => headers::merge(
+                inherit(node, &mut to.request_headers)?,
+                &mut to.request_headers,
+                position.groups,
+                &mut self.patterns,
+            )?,
+            "response_headers" => headers::merge(
+                inherit(node, &mut to.response_headers)?,
+                &mut to.response_headers,
+                position.groups,
+                &mut self.patterns,
+            )?,
             "max_body" => to.max_body = on.and_then(max_body),
             "timeouts" => timeouts(node.fields(&keys::TIMEOUTS), &mut to.timeouts),
             "buffer_request" => to.buffer_request = node.flag()?,
@@ -149,7 +155,7 @@ impl Loader {
         };
         let mut rules = inherited.map(|old| old.headers.clone()).unwrap_or_default();
         if let Some(node) = fields.get("headers") {
-            headers::merge(node, &mut rules, groups)?;
+            headers::merge(node, &mut rules, groups, &mut self.patterns)?;
         }
         Some(AccelRedirect { prefix: prefix?, root: root?, root_header, headers: rules })
     }

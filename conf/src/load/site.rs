@@ -35,7 +35,9 @@ impl Loader {
         for (number, &node) in nodes.iter().enumerate() {
             routes.extend(self.route(node, &name, &layer, Scope::Site(index as u32, Some(number as u32))));
         }
-        unreachable::check(node.context, &routes, &layer.settings);
+        // The route for the site's own action may get no request, since other routes inherit that action too.
+        let written = routes.len() - usize::from(routes.last().is_some_and(|last| last.origin == node.origin));
+        unreachable::check(node.context, &routes[..written], &layer.settings);
 
         let tls = self.site_tls(fields, &hosts, addresses.iter().any(|listen| listen.tls));
         let https_redirect = https_port(&addresses).filter(|_| tls.is_some());

@@ -1,6 +1,8 @@
 //! The rules that change headers: `request_headers`, `response_headers`, `rewrite_location` and `rewrite_cookie`.
 
-use super::Template;
+use std::sync::Arc;
+
+use super::{Matcher, Template};
 
 /// Changes one header. A name may have several rules, which apply in turn.
 #[derive(Debug, Clone)]
@@ -15,6 +17,8 @@ pub struct HeaderRule {
     pub types: Vec<String>,
     /// Whether the rule also applies to responses with a status from 400 on.
     pub on_errors: bool,
+    /// Set in each rule of a list that has a `when`. Of that name's rules, only the first whose matchers hold applies.
+    pub when: Option<Arc<[Matcher]>>,
 }
 
 /// How a rule combines with the message's own lines of that name.

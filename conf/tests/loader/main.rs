@@ -9,6 +9,7 @@ mod replacements;
 mod roots;
 mod routes;
 mod settings;
+mod site_actions;
 mod sites;
 mod snippets;
 mod streams;

@@ -50,7 +50,7 @@ fn an_unknown_key_gets_the_best_advice() {
         &[
             ("[[sites]]", "did you mean `site`?"),
             ("[[site]]\nserver_name = 'a'\n[[site]]", "use `hosts`"),
-            ("[[site]]\nroot = 'public'", "`root` belongs in [[site.route]]"),
+            ("[[site]]\nprefix = '/a'", "`prefix` belongs in [[site.route]]"),
             ("[defaults]\nuse = 'a'\n[[site]]", "`use` belongs in [[site]]"),
             ("[server]\ncompress = true\n[[site]]", "belongs in [defaults], [[site]] or [[site.route]]"),
         ],

@@ -193,3 +193,16 @@ fn faulty_settings_are_refused() {
         ],
     );
 }
+
+#[test]
+fn a_when_that_cannot_be_meant_is_refused() {
+    refuses(
+        answering,
+        &[
+            ("response_headers.A = { set = 'a', when = {} }", "has no matcher"),
+            ("response_headers.A = { set = 'a', when.prefx = '/a' }", "did you mean `prefix`?"),
+            ("response_headers.A = ['a', { set = 'b', when.prefix = '/a' }]", "can never apply"),
+            ("request_headers.A = { set = 'a', when.prefix = '/a' }", "unknown key `when`"),
+        ],
+    );
+}

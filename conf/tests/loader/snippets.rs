@@ -61,7 +61,7 @@ fn what_cannot_be_meant_is_refused() {
             ("snippet.a.hosts = 'a'\n[[site]]", "belongs in [[site]]"),
             ("snippet.a.route.prxy = 1\n[[site]]\nuse = 'a'", "did you mean `proxy`?"),
             ("snippet.a.proxy = 1\n[[site]]\nroute = { use = 'a', respond = 200 }", "main.toml:1 (used at "),
-            ("snippet.a.proxy = 1\n[[site]]\nuse = 'a'", "which [[site]] cannot take"),
+            ("snippet.a.prefix = '/a'\n[[site]]\nuse = 'a'", "which [[site]] cannot take"),
             ("snippet.a.route.respond = 200\n[[site]]\nroute.use = 'a'", "which [[site.route]] cannot take"),
             (&format!("{guarded}route = {{ prefix = '/x', respond = 200 }}"), "its guard would not hold"),
             (

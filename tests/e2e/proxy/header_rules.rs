@@ -33,6 +33,25 @@ fn the_recipe_sets_headers_by_response_type() {
 }
 
 #[test]
+fn the_recipe_sets_headers_by_request() {
+    let recipe = Recipe::read("headers.md", "Set headers by request");
+    let server = Setup::new().file("public/a.html", "").file("public/a.css", "").start(&recipe.config(0));
+    let lifetime = |target| server.get(target).all("cache-control").join("|");
+    assert_eq!(["/a.html?v=1", "/a.css?v=1", "/a.css"].map(lifetime), ["no-cache", "max-age=31536000", "max-age=60"]);
+    let allowed = |origin: &str| {
+        server.ask("GET /a.css", &[&format!("Origin: {origin}")], "").all("access-control-allow-origin").join("|")
+    };
+    assert_eq!(["https://app.example.com", "https://example.org"].map(allowed), ["https://app.example.com", ""]);
+}
+
+#[test]
+fn a_when_sees_the_client_s_path_and_leaves_other_responses_alone() {
+    let app = obedient_app();
+    let server = Server::proxying(&app, "rewrite = '/200'\nresponse_headers.A = { set = 'ours', when.prefix = '/a' }");
+    assert_eq!(["/a/b", "/b"].map(|path| answer(&server, path, &["A: app"]).all("a").join("|")), ["ours", "app"]);
+}
+
+#[test]
 fn a_rule_adds_replaces_or_fills_in() {
     let app = obedient_app();
     let server = Server::proxying(

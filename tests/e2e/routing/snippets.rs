@@ -37,3 +37,15 @@ fn a_new_query_may_keep_the_clients_parameters() {
     assert_eq!(server.get("/s/a").header("location"), Some("/find?q=a"));
     assert_eq!(server.get("/s/a?b=1&c=%26").header("location"), Some("/find?q=a&b=1&c=%26"));
 }
+
+#[test]
+fn a_site_s_own_action_takes_the_rest_and_serves_routes_without_one() {
+    let server =
+        Setup::new().file("public/a.txt", "a").file("public/admin/b.txt", "b").file("public/c.css", "c").start(
+            "[[site]]\nlisten = '$ADDR'\nroot = 'public'
+        route = [{ prefix = '/admin', allow = '10.0.0.0/8' }, { ext = 'css', cache_control = 'max-age=1' }]",
+        );
+    assert_eq!(["/a.txt", "/admin/b.txt", "/d"].map(|path| server.get(path).status), [200, 403, 404]);
+    let sheet = server.get("/c.css");
+    assert_eq!((sheet.text(), sheet.header("cache-control")), ("c", Some("max-age=1")));
+}

@@ -3,7 +3,7 @@
 use conf::{HeaderMode, HeaderRule};
 
 use crate::{
-    message::{Field, Fields, Name, Request, Response, Status, template},
+    message::{Field, Fields, Name, Request, Response, Status, matcher, template},
     mime,
 };
 
@@ -11,7 +11,7 @@ use crate::{
 #[inline]
 pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
     if !rules.is_empty() {
-        apply_each(rules.iter(), request, fields);
+        apply_where(rules, |_| true, request, fields);
     }
 }
 
@@ -22,9 +22,7 @@ pub fn apply_to_response(rules: &[HeaderRule], request: &Request, response: &mut
     match *status {
         _ if rules.is_empty() => {}
         Status::NOT_MODIFIED if has_typed_rules(rules) => apply_to_not_modified(rules, request, fields),
-        status => {
-            apply_each(rules.iter().filter(|rule| rule.on_errors || status < Status::BAD_REQUEST), request, fields)
-        }
+        status => apply_where(rules, |rule| rule.on_errors || status < Status::BAD_REQUEST, request, fields),
     }
 }
 
@@ -41,8 +39,31 @@ fn apply_to_not_modified(rules: &[HeaderRule], request: &Request, fields: &mut F
     }
     let typed = || rules.iter().filter(|rule| !rule.types.is_empty());
     fields.retain(|field| !typed().any(|rule| rule.mode == HeaderMode::Set && field.is_like(&rule.name)));
-    let is_certain = |rule: &&HeaderRule| !typed().any(|other| other.name.eq_ignore_ascii_case(&rule.name));
-    apply_each(rules.iter().filter(is_certain), request, fields);
+    let is_certain = |rule: &HeaderRule| !typed().any(|other| other.name.eq_ignore_ascii_case(&rule.name));
+    apply_where(rules, is_certain, request, fields);
+}
+
+/// Applies the rules that pass `test`, and that no `when` leaves out.
+fn apply_where(rules: &[HeaderRule], test: impl Fn(&HeaderRule) -> bool, request: &Request, fields: &mut Fields) {
+    match rules.iter().any(|rule| rule.when.is_some()) {
+        true => apply_each(chosen(rules, request).iter().copied().filter(|rule| test(rule)), request, fields),
+        false => apply_each(rules.iter().filter(|rule| test(rule)), request, fields),
+    }
+}
+
+/// Returns the rules without a `when`, and for each name the first whose `when` holds. A name's rules are adjacent.
+fn chosen<'a>(rules: &'a [HeaderRule], request: &Request) -> Vec<&'a HeaderRule> {
+    let (method, path) = (request.method.as_str(), request.uri.decoded());
+    let mut decided = "";
+    let is_chosen = |rule: &&'a HeaderRule| {
+        let Some(when) = &rule.when else { return true };
+        let holds = decided != rule.name && when.iter().all(|each| matcher::holds(each, request, method, path));
+        if holds {
+            decided = &rule.name;
+        }
+        holds
+    };
+    rules.iter().filter(is_chosen).collect()
 }
 
 fn apply_each<'a>(rules: impl Iterator<Item = &'a HeaderRule> + Clone, request: &Request, fields: &mut Fields) {

@@ -31,6 +31,7 @@ pub mod file_path;
 pub mod forwarded;
 pub mod grpc;
 pub mod html;
+pub mod matcher;
 mod name;
 pub mod range;
 mod request;

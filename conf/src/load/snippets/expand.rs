@@ -1,6 +1,6 @@
 //! Copies the keys of snippets into the sites and routes that use them.
 
-use super::{Snippet, Snippets, routes};
+use super::{MAX_COPIED, Snippet, Snippets, routes};
 use crate::{
     document::{Data, Entry, Value},
     keys::{self, Table},
@@ -8,14 +8,12 @@ use crate::{
     source::Origin,
 };
 
-/// The most values that all uses of snippets may copy. A small file could otherwise take hours to load.
-const MAX_COPIED: usize = 8_000_000;
-
 impl Snippets<'_> {
-    /// Returns the site with its snippets and those of its routes filled in, or `None` if it uses none.
+    /// Returns the site with all snippets filled in and its action moved to routes, or `None` if it has neither.
     pub fn expand_site(&self, site: Node) -> Option<Value> {
         let mut own_routes = child(site, "route").into_iter().flat_map(Node::items);
-        if child(site, "use").is_none() && !own_routes.any(|route| child(route, "use").is_some()) {
+        let has_action = children(site).any(|node| keys::is_of_action(node.key));
+        if !has_action && child(site, "use").is_none() && !own_routes.any(|route| child(route, "use").is_some()) {
             return None;
         }
         let (mut entries, mut all_routes) = (Vec::new(), Vec::new());
@@ -28,6 +26,8 @@ impl Snippets<'_> {
                 add(site.context, &mut entries, entry);
             }
         }
+        let action = entries.extract_if(.., |entry| keys::is_of_action(&entry.key)).collect();
+        self.pass_action_on(site, action, &mut all_routes);
         let value = Value { origin: site.origin, data: Data::List(all_routes) };
         entries.push(Entry { key: "route".into(), origin: site.origin, value });
         Some(Value { origin: site.origin, data: Data::Table(entries) })
@@ -86,7 +86,7 @@ impl Snippets<'_> {
 
 /// Adds an entry after those that it may override. A setting may then stand twice, and the loader applies both in turn,
 /// by the rules of inheritance. Any other table is merged by key, and any other value is replaced.
-fn add(context: &Context, entries: &mut Vec<Entry>, entry: Entry) {
+pub(super) fn add(context: &Context, entries: &mut Vec<Entry>, entry: Entry) {
     let is_setting = keys::SETTINGS.key(&entry.key).is_some();
     let Some(old) = entries.iter_mut().find(|old| !is_setting && old.key == entry.key) else {
         return entries.push(entry);
@@ -130,5 +130,9 @@ fn to_entry(node: Node) -> Entry {
 
 /// Returns the value of a key in a table whose keys have not been checked yet.
 fn child<'a>(table: Node<'a>, key: &str) -> Option<Node<'a>> {
-    table.is_table().then(|| table.entries()?.find(|node| node.key == key))?
+    children(table).find(|node| node.key == key)
+}
+
+fn children(table: Node) -> impl Iterator<Item = Node> {
+    table.is_table().then(|| table.entries()).flatten().into_iter().flatten()
 }

@@ -1,7 +1,9 @@
-//! `[snippet.NAME]` and `use`: finds the snippets that a table uses. `expand` then copies them into it.
+//! `[snippet.NAME]` and `use`: finds the snippets that a table uses. `expand` then copies them into it, and
+//! `action` copies a site's own action into its routes.
 //!
 //! This happens on the value tree, so the rest of the loader sees a site as if it had been written out in full.
 
+mod action;
 mod expand;
 mod routes;
 
@@ -17,6 +19,8 @@ use crate::{
 
 /// How deep snippets may use each other.
 const MAX_DEPTH: usize = 16;
+/// The most values that may be copied out of snippets and sites' actions. A small file could otherwise take hours to load.
+const MAX_COPIED: usize = 8_000_000;
 /// The most snippets that one table may use, directly or through others.
 const MAX_USED: usize = 256;
 
@@ -35,7 +39,7 @@ pub(super) struct Snippets<'a> {
     by_name: HashMap<&'a str, Snippet<'a>>,
     /// Whether a file could not be read, so that a snippet may only seem to be missing.
     incomplete: bool,
-    /// How many values have been copied out of snippets.
+    /// How many values have been copied.
     copied: Cell<usize>,
 }
 

@@ -34,7 +34,7 @@ pub(super) fn merge(routes: &mut Vec<Value>, later: Vec<Value>) {
 }
 
 /// Formats a route's matchers in one order. The text is empty for a route that takes every request.
-fn matchers(route: &Value) -> String {
+pub(super) fn matchers(route: &Value) -> String {
     let text = |entry: &Entry| match &entry.value.data {
         Data::List(items) if let [only] = &items[..] => format!("{} = {}\n", entry.key, only.data),
         other => format!("{} = {other}\n", entry.key),

@@ -2,9 +2,12 @@
 
 use std::net::IpAddr;
 
-use conf::{AccessRules, Action, Matcher, Networks, Pattern, Route, is_private};
+use conf::{AccessRules, Action, Matcher, Pattern, Route};
 
-use crate::message::{Refusal, Request, Status, forwarded};
+use crate::message::{
+    Refusal, Request, Status,
+    matcher::{self, is_proxied_from_outside},
+};
 
 const UNLISTED_PROXY: Refusal = Refusal::new(
     Status::FORBIDDEN,
@@ -33,15 +36,6 @@ pub fn check_ip(client: IpAddr, rules: AccessRules<'_>) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Whether a private peer forwards the request for a public client outside `networks`, and its forwarding header is not
-/// trusted. Behind such a proxy, every client would otherwise pass for a member of the proxy's network.
-fn is_proxied_from_outside(request: &Request, networks: &Networks) -> bool {
-    let client = &request.client;
-    client.ip == client.peer
-        && is_private(client.peer)
-        && forwarded::public_clients(&request.fields).any(|hop| !networks.contains(hop))
-}
-
 /// Whether the route's `client` matcher does the job of `allow`. A matcher that selects clients for a guard does not,
 /// since they could then escape the guard by sending a forwarding header.
 fn admits_by_client(route: &Route, request: &Request) -> bool {
@@ -54,38 +48,8 @@ fn admits_by_client(route: &Route, request: &Request) -> bool {
 #[inline]
 pub fn holds(route: &Route, matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
     match matcher {
-        Matcher::Path(_) | Matcher::Prefix(_) | Matcher::Ext(_) | Matcher::Regex(_) => {
-            matcher.matches_path(path) == Some(true)
-        }
-        Matcher::Methods(methods) => methods.iter().any(|listed| listed.eq_ignore_ascii_case(method)),
-        Matcher::Client(networks) => {
-            networks.contains(request.client.ip)
-                && !(admits_by_client(route, request) && is_proxied_from_outside(request, networks))
-        }
-        Matcher::NotClient(networks) => {
-            !networks.contains(request.client.ip) || is_proxied_from_outside(request, networks)
-        }
-        Matcher::Exists(files) => files.iter().any(|file| file.exists()),
-        Matcher::Header(name, patterns) => {
-            request.fields.named(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(value)))
-        }
-        Matcher::Query(name, patterns) => {
-            request.uri.parameter(name).any(|value| patterns.iter().any(|pattern| pattern.is_match(&value)))
-        }
-        Matcher::WholeQuery(patterns) => {
-            patterns.iter().any(|pattern| pattern.is_match(request.uri.query().unwrap_or_default().as_bytes()))
-        }
-        Matcher::Not(parts) => !parts.iter().all(|part| holds_in_not(route, part, request, method, path)),
-    }
-}
-
-/// The same as `holds`, for a matcher inside `not`, where `client` is the exact opposite of `not_client`.
-fn holds_in_not(route: &Route, part: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
-    match part {
-        Matcher::Client(networks) => {
-            networks.contains(request.client.ip) && !is_proxied_from_outside(request, networks)
-        }
-        other => holds(route, other, request, method, path),
+        Matcher::Client(networks) if !admits_by_client(route, request) => networks.contains(request.client.ip),
+        other => matcher::holds(other, request, method, path),
     }
 }
 
@@ -99,8 +63,10 @@ pub fn holds_in_any_case(route: &Route, matcher: &Matcher, request: &Request, me
         Matcher::Prefix(prefixes) => prefixes.iter().any(|prefix| matches!(rest_after(prefix), Some([] | [b'/', ..]))),
         Matcher::Regex(_) => matcher.matches_path(&path.to_ascii_lowercase()) == Some(true),
         Matcher::Not(parts) => {
-            let holds = |part: &Matcher| if part.reads_path() { holds_in_any_case } else { holds_in_not };
-            return !parts.iter().all(|part| holds(part)(route, part, request, method, path));
+            return !parts.iter().all(|part| match part.reads_path() {
+                true => holds_in_any_case(route, part, request, method, path),
+                false => matcher::holds(part, request, method, path),
+            });
         }
         _ => false,
     };
@@ -120,8 +86,8 @@ pub fn holds_loosely(matcher: &Matcher, request: &Request) -> bool {
 }
 
 /// Whether a `not` leaves the request out for an app that reads headers and queries as in `holds_loosely`.
-pub fn leaves_out_loosely(route: &Route, matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
-    let holds = |part: &Matcher| holds_in_not(route, part, request, method, path) || holds_loosely(part, request);
+pub fn leaves_out_loosely(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
+    let holds = |part: &Matcher| matcher::holds(part, request, method, path) || holds_loosely(part, request);
     matches!(matcher, Matcher::Not(parts) if parts.iter().all(holds))
 }
 

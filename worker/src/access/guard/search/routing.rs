@@ -27,8 +27,7 @@ impl AliasSearch<'_> {
         let is_loose = self.loose_fields && route.guards_more_than(&self.route.settings);
         let takes = |url: &[u8]| {
             route.matchers.iter().all(|matcher| {
-                if self.loose_fields && !is_loose && leaves_out_loosely(route, matcher, self.request, self.method, url)
-                {
+                if self.loose_fields && !is_loose && leaves_out_loosely(matcher, self.request, self.method, url) {
                     return false;
                 }
                 holds(route, matcher, self.request, self.method, url)
