@@ -91,9 +91,10 @@ const IMPORT: &str = "
     table: value;
     condition: pattern value;
     nginx: syntax findings pattern;
+    matchers: pattern table condition nginx;
     trace: syntax findings pattern value condition nginx;
-    route: syntax findings pattern value table condition nginx trace;
-    site: syntax findings pattern value table condition nginx trace route;
+    route: syntax findings pattern value table condition nginx matchers trace;
+    site: syntax findings pattern value table condition nginx matchers trace route;
     output: syntax findings table nginx site;
 ";
 

@@ -13,6 +13,7 @@
 
 mod condition;
 mod findings;
+mod matchers;
 mod nginx;
 mod output;
 mod pattern;

@@ -3,9 +3,12 @@
 use super::{report::advice, wrap};
 use crate::{
     findings::Problem,
-    site::{Document, Section},
-    table::key,
+    site::{Document, Section, Site},
+    table::{Table, key},
 };
+
+/// The keys that say which requests reach a site.
+const SELECTORS: [&str; 6] = ["hosts", "default", "listen", "listen_tls", "tls", "https_redirect"];
 
 pub fn toml(document: &Document) -> String {
     let mut blocks = vec![problems(&document.general_problems)];
@@ -20,16 +23,27 @@ pub fn toml(document: &Document) -> String {
         blocks.extend(routes.iter().map(|route| section(&format!("snippet.{name}.route"), route)));
     }
     for site in &document.sites {
-        blocks.push(section(if site.is_stream { "stream" } else { "site" }, &site.own));
+        blocks.push(head(site));
         blocks.extend(site.routes.iter().map(|route| section("site.route", route)));
     }
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n")
 }
 
+/// Prints a site without its routes. The comments on its own action stand after the keys that select the site.
+fn head(site: &Site) -> String {
+    let name = if site.is_stream { "stream" } else { "site" };
+    let (mut own, mut rest) = (site.own.clone(), Table::default());
+    rest.0.extend(own.keys.0.extract_if(.., |key, _| !site.action_comments.is_empty() && !SELECTORS.contains(&key.0)));
+    format!("{}{}{rest}", section(name, &own), comments(&site.action_comments))
+}
+
 fn section(name: &str, section: &Section) -> String {
-    let comments: String = section.comments.iter().map(|text| format!("# {text}\n")).collect();
-    format!("{comments}{}[[{name}]]\n{}", problems(&section.problems), section.keys)
+    format!("{}{}[[{name}]]\n{}", comments(&section.comments), problems(&section.problems), section.keys)
+}
+
+fn comments(texts: &[String]) -> String {
+    texts.iter().map(|text| format!("# {text}\n")).collect()
 }
 
 fn problems(problems: &[Problem]) -> String {

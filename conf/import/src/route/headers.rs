@@ -1,6 +1,6 @@
 //! Response headers: `add_header`, `expires`, the `…_hide_header` directives and those of the headers-more module.
 
-use super::Route;
+use super::{Route, header_cases};
 use crate::{
     findings::Problem,
     nginx::units,
@@ -45,12 +45,30 @@ struct Header {
 
 /// Sets the route's `response_headers` and `cache_control`. `module` is the prefix of the handler's directives.
 pub(super) fn add(trace: &mut Trace, route: &mut Route, module: Option<&str>) {
+    let (scope, mut written) = (trace.request.scope.clone(), Vec::new());
+    let added = scope.all("add_header").iter().map(|&line| (line, line.arg(0).trim_end_matches(':')));
+    for (line, name) in added.chain(scope.get("expires").map(|line| (line, "Cache-Control"))) {
+        let is_wanted = |other: &str| other.eq_ignore_ascii_case(name);
+        if line.args.iter().any(|arg| arg.contains('$'))
+            && !written.iter().copied().any(is_wanted)
+            && let Some(rules) =
+                header_cases::rules(trace, route, line, |trace, route| add_some(trace, route, module, is_wanted))
+        {
+            route.keys.set_field("response_headers", name, rules);
+            written.push(name);
+        }
+    }
+    add_some(trace, route, module, |name| !written.iter().any(|other| other.eq_ignore_ascii_case(name)));
+}
+
+/// Sets the headers whose names are wanted. The trace forks where their values depend on the request.
+fn add_some(trace: &mut Trace, route: &mut Route, module: Option<&str>, is_wanted: impl Fn(&str) -> bool) {
     let (scope, mut headers) = (trace.request.scope.clone(), Vec::new());
     for line in module.map_or(&[][..], |module| scope.all(&format!("{module}_hide_header"))) {
         let hidden = header(&mut headers, line.arg(0));
         (hidden.replaces, hidden.on_errors) = (true, true);
     }
-    if let Some(line) = scope.get("expires") {
+    if let Some(line) = scope.get("expires").filter(|_| is_wanted("Cache-Control")) {
         match by_response(trace, line.arg(0)) {
             Some(map) => by_map(trace, route, line, "Cache-Control", map),
             None if let Some(value) = expires(trace, line, &line.args.join(" ")) => {
@@ -63,6 +81,7 @@ pub(super) fn add(trace: &mut Trace, route: &mut Route, module: Option<&str>) {
     for line in scope.all("add_header") {
         let name = line.arg(0).trim_end_matches(':');
         match by_response(trace, line.arg(1)) {
+            _ if !is_wanted(name) => {}
             Some(map) => by_map(trace, route, line, name, map),
             None if let Some(value) = value(trace, line, name, line.arg(1)) => {
                 let header = header(&mut headers, name);
@@ -94,7 +113,8 @@ pub(super) fn add(trace: &mut Trace, route: &mut Route, module: Option<&str>) {
             *header(&mut headers, name) = Header { name: name.into(), values, replaces: true, on_errors: true };
         }
     }
-    headers.into_iter().filter(|header| is_settable(&header.name)).for_each(|header| write(route, header));
+    headers.retain(|header| is_settable(&header.name) && is_wanted(&header.name));
+    headers.into_iter().for_each(|header| write(route, header));
 }
 
 fn header<'h>(headers: &'h mut Vec<Header>, name: &str) -> &'h mut Header {

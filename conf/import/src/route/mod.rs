@@ -6,6 +6,7 @@ mod cache;
 mod error_pages;
 mod files;
 mod forward_auth;
+mod header_cases;
 mod headers;
 mod jumps;
 mod limits;

@@ -68,7 +68,7 @@ pub(super) fn sites<'a>(
                     hosts: here.clone().filter_map(|arrival| arrival.host.clone()).collect(),
                     is_default: here.clone().any(|arrival| arrival.host.is_none()),
                     listeners: vec![addresses.listener(listen)],
-                    is_stream: false,
+                    ..Site::default()
                 };
                 if listen.is_tls {
                     let certificate_of = if scope.get("ssl_certificate").is_some() {

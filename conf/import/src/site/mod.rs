@@ -1,5 +1,6 @@
 //! Assembles the output: sites with their routes, streams, and the server-wide tables.
 
+mod action;
 mod global;
 mod hoist;
 mod hosts;
@@ -32,6 +33,8 @@ pub struct Section {
     pub problems: Vec<Problem>,
     /// Whether this is a route that may respond with a file, and not only with a script's output.
     sends_files: bool,
+    /// Whether this is a route that no request gets past.
+    takes_rest: bool,
 }
 
 impl From<Route> for Section {
@@ -45,6 +48,8 @@ impl From<Route> for Section {
 pub struct Site {
     pub own: Section,
     pub routes: Vec<Section>,
+    /// The comments on the route that has become the site's own action.
+    pub action_comments: Vec<String>,
     pub is_stream: bool,
     hosts: Vec<String>,
     listeners: Vec<Listener>,
@@ -111,6 +116,7 @@ pub fn translate(main: &Directive, dir: &Path) -> Result<Document, Error> {
     logs::add(&context, &mut document);
     document.sites.iter_mut().for_each(hoist::logs_of_lone_route);
     hoist::drop_defaults(&mut document);
+    document.sites.iter_mut().for_each(action::into_site);
     listeners::write(&mut document.sites);
     snippets::extract(&mut document);
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Item, Table};
+use super::{Item, Key, Table};
 
 /// The width at which lines are broken, where they can be.
 pub const WIDTH: usize = 118;
@@ -15,16 +15,30 @@ const ORDER: &str = "hosts default listen listen_tls udp tls https_redirect serv
 /// Formats the keys as TOML, each on a line of its own.
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ordered().iter().try_for_each(|(name, item)| f.write_str(&assignment(name, item)))
+    }
+}
+
+impl Table {
+    /// Counts the lines that the table takes on the screen, where a long value wraps.
+    pub fn lines(&self) -> usize {
+        self.to_string().lines().map(|line| line.len().div_ceil(WIDTH)).sum()
+    }
+
+    /// Returns the keys as an inline table.
+    pub fn to_item(&self) -> Item {
+        Item::Inline(self.ordered())
+    }
+
+    /// Returns each name once, with its fields gathered in a table.
+    fn ordered(&self) -> Vec<(String, Item)> {
         let mut entries: Vec<_> = self.0.iter().collect();
         entries.sort_by_key(|((name, _), _)| ORDER.split(' ').position(|first| first == *name).unwrap_or(usize::MAX));
-        for group in entries.chunk_by(|a, b| a.0.0 == b.0.0) {
-            let item = match group {
-                [((_, field), item)] if field.is_empty() => (*item).clone(),
-                _ => Item::Inline(group.iter().map(|((_, field), item)| (field.clone(), (*item).clone())).collect()),
-            };
-            f.write_str(&assignment(group[0].0.0, &item))?;
-        }
-        Ok(())
+        let gather = |group: &[(&Key, &Item)]| match group {
+            [((_, field), item)] if field.is_empty() => (*item).clone(),
+            _ => Item::Inline(group.iter().map(|((_, field), item)| (field.clone(), (*item).clone())).collect()),
+        };
+        entries.chunk_by(|a, b| a.0.0 == b.0.0).map(|group| (group[0].0.0.into(), gather(group))).collect()
     }
 }
 
@@ -38,8 +52,10 @@ fn assignment(name: &str, item: &Item) -> String {
         }
         Item::List(items) => {
             let mut lines = Vec::<String>::new();
+            // Tables are easier to compare with one on each line.
+            let has_tables = items.iter().any(|item| matches!(item, Item::Inline(_)));
             for item in items.iter().map(value) {
-                match lines.last_mut().filter(|line| line.len() + item.len() < WIDTH) {
+                match lines.last_mut().filter(|line| !has_tables && line.len() + item.len() < WIDTH) {
                     Some(line) => *line += &format!(" {item},"),
                     None => lines.push(format!("    {item},")),
                 }

@@ -146,13 +146,15 @@ impl Trace<'_, '_> {
     }
 
     fn compare_host(&mut self, regex: &Pcre, holds: bool) -> Option<bool> {
-        if let Some(host) = self.server.host() {
-            return Some(is_match(regex, &host) == holds);
-        }
-        // Requests for the server's exact names are traced by themselves.
-        let is_own = |host: &String| self.server.names().any(|name| name.eq_ignore_ascii_case(host));
-        if regex.pattern.texts(MAX_LISTED).is_some_and(|hosts| hosts.iter().all(is_own)) {
-            return Some(!holds);
+        if !self.server.tests_host_header.get() {
+            if let Some(host) = self.server.host() {
+                return Some(is_match(regex, &host) == holds);
+            }
+            // Requests for the server's exact names are traced by themselves.
+            let is_own = |host: &String| self.server.names().any(|name| name.eq_ignore_ascii_case(host));
+            if regex.pattern.texts(MAX_LISTED).is_some_and(|hosts| hosts.iter().all(is_own)) {
+                return Some(!holds);
+            }
         }
         let source = regex.pattern.to_string();
         let with_port = source.strip_suffix('$').map_or(source.clone(), |host| format!(r"{host}\.?(:\d+)?$"));

@@ -29,6 +29,9 @@ use crate::{
     value::Value,
 };
 
+/// The most branches of [`Trace::cases`].
+const MAX_CASES: usize = 24;
+
 /// What nginx knows about a request at one moment.
 #[derive(Clone)]
 pub struct Request<'a> {
@@ -155,7 +158,18 @@ pub fn explore<'a, T>(
     branches
 }
 
-impl Trace<'_, '_> {
+impl<'a> Trace<'a, '_> {
+    /// Explores `run` from this point for all requests, without forking this trace. Returns `None` if that gives more
+    /// than [`MAX_CASES`] branches.
+    pub fn cases<T>(&self, run: impl FnMut(&mut Trace<'a, '_>) -> T) -> Option<Vec<Branch<T>>> {
+        let outer = self.server.replace_budget(MAX_CASES + 1);
+        self.server.tests_host_header.set(self.server.names().count() > 1);
+        let branches = explore(self.server, &Facts::new(), &self.request, run);
+        self.server.tests_host_header.set(false);
+        self.server.replace_budget(outer);
+        (branches.len() <= MAX_CASES).then_some(branches)
+    }
+
     pub fn facts(&self) -> &Facts {
         self.next_step.checked_sub(1).map_or(self.start, |last| &self.steps[last].facts)
     }

@@ -43,6 +43,8 @@ pub struct Server<'a> {
     consulted: Cell<[bool; 3]>,
     regexes: RefCell<HashMap<(String, bool), Rc<Pcre>>>,
     branches_left: Cell<usize>,
+    /// Whether a test of the host becomes a condition on the Host header, so that one site can serve all names.
+    pub(super) tests_host_header: Cell<bool>,
 }
 
 impl<'a> Server<'a> {
@@ -60,6 +62,7 @@ impl<'a> Server<'a> {
             consulted: Cell::default(),
             regexes: RefCell::default(),
             branches_left: Cell::default(),
+            tests_host_header: Cell::default(),
         }
     }
 
@@ -127,6 +130,11 @@ impl<'a> Server<'a> {
 
     pub(super) fn spend_branch(&self) -> bool {
         self.branches_left.replace(self.branches_left.get().saturating_sub(1)) > 0
+    }
+
+    /// Sets how many more branches may be traced, and returns the number before.
+    pub(super) fn replace_budget(&self, branches: usize) -> usize {
+        self.branches_left.replace(branches)
     }
 
     fn consult(&self, index: usize) -> Connection {

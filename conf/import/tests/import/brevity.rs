@@ -73,7 +73,7 @@ fn nginx_s_stock_config_leaves_only_the_site() {
             server { listen 80; listen [::]:80; server_name localhost; root /a; }
         }",
     );
-    assert_eq!(import.toml, "[[site]]\n\n[[site.route]]\nroot = \"/a\"\n");
+    assert_eq!(import.toml, "[[site]]\nroot = \"/a\"\n");
     for words in ["access.log goes to stdout", "error.log goes to stderr", "stay for 75 s", "has 15 s"] {
         assert!(import.report.contains(words), "{}", import.report);
     }
@@ -85,10 +85,7 @@ fn other_logs_and_timeouts_stay() {
         "access_log /var/log/nginx/a.log; keepalive_timeout 620; location / {{ proxy_connect_timeout 61; {APP} }}"
     ));
     let log = r#"access_log = "/var/log/nginx/a.log""#;
-    assert_lines(
-        &import,
-        &[r#"keepalive_timeout = "620s""#, log, "[[site.route]]", r#"timeouts = { connect = "61s" }"#],
-    );
+    assert_lines(&import, &[r#"keepalive_timeout = "620s""#, log, r#"timeouts = { connect = "61s" }"#]);
     assert!(import.report.contains("ReadWritePaths"), "{}", import.report);
 }
 
@@ -119,12 +116,66 @@ fn comments_outlive_their_blocks() {
             location @app {{ {APP} }}
         }}"
     ));
-    assert_lines(&import, &["# Only HTTPS", "[[site]]", "# Like the rest", "# The app", "[[site.route]]"]);
-    assert_eq!(route_count(&import), 1, "{}", import.toml);
+    assert_lines(&import, &["# Only HTTPS", "[[site]]", "# Like the rest", "# The app", r#"root = "/a""#]);
+    assert_eq!(route_count(&import), 0, "{}", import.toml);
 }
 
 #[test]
 fn a_location_with_look_around_is_quoted_above_its_route() {
     let import = server(r"root /a; location ~ /\.(?!well-known) { deny all; }");
     assert_lines(&import, &[r"# In nginx: location ~ /\.(?!well-known)", "[[site.route]]", "respond = 403"]);
+}
+
+#[test]
+fn routes_do_not_repeat_the_action_of_their_site() {
+    let import = server(&format!(
+        "location /a {{ access_log off; {APP} }} location ^~ /b {{ {APP} }} location ~ c {{ return 403; }} location / {{ {APP} }}"
+    ));
+    assert_lines(&import, &["[[site]]", r#"proxy = "127.0.0.1:1""#, "[[site.route]]"]);
+    assert_eq!(import.toml.matches("proxy = ").count(), 1, "{}", import.toml);
+    assert!(import.toml.contains("the routes below say.\n[[site.route]]\nregex = '^/b'\n\n"), "{}", import.toml);
+}
+
+#[test]
+fn a_site_gets_no_action_that_would_answer_in_place_of_404() {
+    let import = server(&format!(
+        "location ~ a {{ access_log off; {APP} }} location ~ b {{ {APP} }} location / {{ return 404; }}"
+    ));
+    assert!(!import.toml.split("[[site.route]]").next().unwrap().contains("proxy = "), "{}", import.toml);
+}
+
+#[test]
+fn the_last_route_keeps_a_setting_that_others_must_not_inherit() {
+    let import = server("root /a; location ~ a { access_log off; } location / { expires 1h; }");
+    assert_lines(&import, &["access_log = false", "[[site.route]]", r#"cache_control = "max-age=3600""#]);
+}
+
+#[test]
+fn a_header_that_depends_on_the_request_multiplies_no_routes_or_sites() {
+    let import = server(&format!(
+        "server_name a.test b.test; root /a; set $tag a; if ($arg_b) {{ set $tag b; }} if ($host = b.test) {{ set $tag c; }}
+        add_header X-Tag $tag always; location ~ a {{ {APP} }} location ~ b {{ return 204; }}"
+    ));
+    let counts = ["[[site]]", "[[site.route]]", "X-Tag", "when = "].map(|text| import.toml.matches(text).count());
+    assert_eq!(counts, [1, 2, 1, 2], "{}", import.toml);
+}
+
+#[test]
+fn a_header_that_most_routes_have_is_the_site_s() {
+    let import = server(&format!(
+        "root /a; add_header X-A 1 always; location ~ a {{ {APP} }} location ~ b {{ return 204; }}
+        location ~ c {{ add_header X-C 1; }}"
+    ));
+    assert_lines(&import, &[r#"response_headers = { X-A = { add = "1" } }"#, "[[site.route]]"]);
+    assert!(import.toml.contains("X-A = false"), "{}", import.toml);
+}
+
+#[test]
+fn a_rewrite_of_missing_files_to_a_script_is_a_front_controller() {
+    let import = server(
+        r"root /a; index index.php; location ~ \.php$ { fastcgi_pass unix:/a; }
+        location /b/ { if (!-e $request_filename) { rewrite ^ /b/app.php last; } }",
+    );
+    assert_lines(&import, &[r#"front_controller = "/b/app.php""#]);
+    assert!(!import.toml.contains("try_next"), "{}", import.toml);
 }

@@ -22,7 +22,7 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         assert!(!import.is_complete && import.report.contains("site.conf:3: not translated"), "{}", import.report);
         assert!(routes[0].contains("# NOT TRANSLATED: /nowhere/site.conf:3: "), "{}", import.toml);
         let closed: Vec<_> = routes.iter().map(|route| route.contains("\nallow = []")).collect();
-        assert_eq!(closed, [false, true, false], "{}", import.toml);
+        assert_eq!(closed, [false, true], "{}", import.toml);
     }
 }
 
@@ -43,7 +43,7 @@ fn a_directive_that_only_changes_responses_leaves_its_route_open() {
 fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
     let import = server(&format!(r"location ~ (?<!/public|/shared)/secret {{ deny all; }} location / {{ {APP} }}"));
     assert!(!import.is_complete);
-    assert_lines(&import, &["regex = '(?:)/secret'", "respond = 403", r#"proxy = "127.0.0.1:1""#]);
+    assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, "regex = '(?:)/secret'", "respond = 403"]);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_listener_by_name_stays_on_the_loopback_address() {
 fn a_guard_on_a_part_of_what_try_next_passes_on_still_loads() {
     let import =
         server("root /srv; location / { try_files $uri @a; } location @a { if ($arg_a) { return 403; } return 204; }");
-    assert_lines(&import, &["try_next = true", "allow = false", "respond = 403", "respond = 204"]);
+    assert_lines(&import, &["respond = 204", "try_next = true", "allow = false", "respond = 403"]);
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn the_groups_of_a_regex_with_look_behind_are_not_guessed() {
 #[test]
 fn path_info_does_not_take_a_request_past_a_later_guard() {
     let import = server("root /a; location = /a.php { fastcgi_pass unix:/a; } location / { deny all; }");
-    assert_lines(&import, &[r"regex = '^/a\.php$'", "respond = 403"]);
+    assert_lines(&import, &["respond = 403", r"regex = '^/a\.php$'"]);
 }
 
 #[test]

@@ -33,9 +33,7 @@ fn boilerplate_disappears_and_comments_stay() {
 hosts = "a.test"
 default = true
 tls = { cert = "/etc/letsencrypt/live/a.test/fullchain.pem", key = "/etc/letsencrypt/live/a.test/privkey.pem" }
-
 # Everything goes to the app
-[[site.route]]
 proxy = "127.0.0.1:3000"
 "#;
     assert_eq!(import.toml, expected);
@@ -59,7 +57,7 @@ fn jumps_become_part_of_the_action() {
         r"root /srv; index index.php; location / { try_files $uri $uri/ /app.php?$args; }
         location ~ \.php$ { fastcgi_pass unix:/a; }",
     );
-    assert_lines(&php, &["front_controller = false", r#"php = "unix:/a""#, r#"front_controller = "/app.php""#]);
+    assert_lines(&php, &[r#"php = "unix:/a""#, r#"front_controller = "/app.php""#, "front_controller = false"]);
     assert!([spa, app, php].iter().all(|import| !import.toml.contains("try_next")));
 }
 
@@ -171,7 +169,7 @@ fn the_main_config_gives_the_server_wide_tables() {
 #[test]
 fn a_rate_that_is_set_as_a_variable_holds_inside_an_if_too() {
     let import = server("root /a; location / { set $limit_rate 1m; if ($arg_a) { add_header X-A 1; } }");
-    assert_lines(&import, &[r#"max_rate = "1MiB""#, "[[site.route]]", "[[site.route]]"]);
+    assert_lines(&import, &[r#"max_rate = "1MiB""#, "[[site.route]]"]);
 }
 
 #[test]
@@ -193,7 +191,7 @@ fn what_only_nginx_accepts_still_gives_a_config_that_loads() {
 #[test]
 fn a_location_for_scripts_goes_if_the_last_route_does_the_same() {
     let import = server(r"root /a; index index.php; location ~ \.php$ { fastcgi_pass unix:/a; }");
-    assert_eq!(import.toml.matches("[[site.route]]").count(), 1, "{}", import.toml);
+    assert_eq!(import.toml.matches("[[site.route]]").count(), 0, "{}", import.toml);
 }
 
 #[test]
@@ -208,8 +206,8 @@ fn sites_share_the_routes_with_which_they_begin() {
     let shared: String = (1..=4).map(|it| format!("location = /{it} {{ return 40{it}; }}")).collect();
     let site = |name| format!("server {{ server_name {name}.test; {shared} root /{name}; }}");
     let import = import(&(site("a") + &site("b")));
-    let of_site = [r#"use = "routes""#, "[[site.route]]"];
-    assert_lines(&import, &[&["[[snippet.routes.route]]", "respond = 401"], &of_site[..], &of_site].concat());
+    let of_site = [r#"use = "routes""#, r#"root = "/a""#, r#"use = "routes""#, r#"root = "/b""#];
+    assert_lines(&import, &[&["[[snippet.routes.route]]", "respond = 401"], &of_site[..]].concat());
     assert_eq!(import.toml.matches("respond = 401").count(), 1);
 }
 

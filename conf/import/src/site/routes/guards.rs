@@ -1,9 +1,10 @@
 //! Makes up for how Turnpike's guards reach further than nginx's: they cover every URL of what they protect.
 
-use super::{Draft, matchers};
+use super::Draft;
 use crate::{
     condition::{Condition, Subject},
     findings::Notes,
+    matchers,
     pattern::{Form, Pattern},
     route::{GUARDS, Route, Rule},
     table::{Item, Table},

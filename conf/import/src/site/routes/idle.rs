@@ -37,7 +37,10 @@ pub(super) fn drop_keys(rule: &mut Rule, notes: &Notes) {
 
 /// Whether a value of `response_headers` leaves out the responses with an error status.
 pub fn skips_errors(header: &Item) -> bool {
-    header.items().iter().all(|rule| rule.field("errors") == Some(&false.into()))
+    header
+        .items()
+        .iter()
+        .all(|rule| rule.field("errors") == Some(&false.into()) || rule.field("default") == Some(&"".into()))
 }
 
 fn drop_index(rule: &mut Rule) {

@@ -1,8 +1,9 @@
 //! Makes one route, with a list in its matcher, of routes that do the same.
 
-use super::{Draft, guards::is_guarded, matchers, remainder};
+use super::{Draft, guards::is_guarded, remainder};
 use crate::{
     condition::{Facts, Subject},
+    matchers,
     pattern::{self, Form, Pattern},
     route::Rule,
     site::{Section, placeholders::Captures},

@@ -4,12 +4,11 @@ mod comments;
 mod guards;
 mod idle;
 mod lists;
-mod matchers;
 mod redundant;
 mod searches;
 
-use self::{comments::Commented, matchers::Matchers};
-pub(super) use self::{idle::skips_errors, matchers::KEYS as MATCHERS};
+use self::comments::Commented;
+pub(super) use self::idle::skips_errors;
 use super::{
     Section,
     placeholders::{self, Captures},
@@ -17,6 +16,7 @@ use super::{
 use crate::{
     condition::{Facts, Subject},
     findings::{Notes, Problem},
+    matchers::Matchers,
     pattern::{self, Pattern},
     route::{Route, Rule},
     table::{Item, Table},
@@ -35,8 +35,10 @@ pub(super) fn of<'a>(server: &Server<'a>, mut rules: Vec<Rule<'a>>) -> Vec<Secti
     simplify(&mut rules, server.notes);
 
     // Each route's matchers rely on the routes above it, so the order is final from here on.
-    let (mut drafts, mut remaining) = (Vec::new(), Facts::new());
+    let (mut drafts, mut remaining, mut takes_rest) = (Vec::new(), Facts::new(), false);
     for (index, (rule, comments)) in rules.iter().zip(commented.place(&rules)).enumerate() {
+        let is_last = index + 1 == rules.len() && !rule.route.keys.has("try_next");
+        takes_rest = is_last && remaining.implies(&rule.conditions);
         let section = Section { comments, ..section(server, rule, &remaining, &rules[index + 1..]) };
         drafts.push(Draft { section, rules: vec![rule] });
         remaining = remainder(remaining, rule);
@@ -46,10 +48,13 @@ pub(super) fn of<'a>(server: &Server<'a>, mut rules: Vec<Rule<'a>>) -> Vec<Secti
     guards::mark_exceptions(&mut drafts);
 
     let mut routes: Vec<_> = drafts.into_iter().map(|draft| draft.section).collect();
-    for Section { keys, .. } in &mut routes {
+    for Section { keys, comments, .. } in &mut routes {
         placeholders::tidy(keys);
         idle::drop_front_controller(keys);
+        let mut seen = foldhash::HashSet::default();
+        comments.retain(|text| seen.insert(text.clone()));
     }
+    routes.last_mut().into_iter().for_each(|last| last.takes_rest = takes_rest);
     set_unshared_headers(&mut routes);
     if routes.iter().any(|route| route.keys.has("fallback")) {
         server.notes.add("A missing script, style sheet or image gets 404, and not the `fallback` page.");
@@ -73,6 +78,7 @@ fn simplify(rules: &mut Vec<Rule>, notes: &Notes) {
     redundant::drop_redundant(rules);
     redundant::widen(rules);
     redundant::drop_unreachable(rules);
+    searches::join_front_controllers(rules);
     lists::gather(rules);
 }
 
@@ -149,7 +155,7 @@ fn set_unshared_headers(routes: &mut [Section]) {
     let shared: Vec<_> = apps.flat_map(|route| route.keys.only(&["response_headers"]).0.into_keys()).collect();
     let entries = routes.iter_mut().flat_map(|route| &mut route.keys.0);
     for (_, item) in entries.filter(|(key, _)| key.0 == "response_headers" && !shared.contains(key)) {
-        if let Some(value) = item.field("add").filter(|_| item.field("errors").is_none()) {
+        if let Some(value) = item.field("add").filter(|_| item.field("errors").or(item.field("when")).is_none()) {
             *item = value.clone();
         }
     }

@@ -50,9 +50,16 @@ pub(super) fn drop_unreachable(rules: &mut Vec<Rule>) {
     let (mut kept, mut remaining, mut unrefused) = (Vec::<Rule>::new(), Facts::new(), Facts::new());
     for rule in std::mem::take(rules) {
         let takes_all = |earlier: &Rule| is_within(&rule, earlier) && !earlier.route.keys.has("try_next");
+        let has_failed = |earlier: &Rule| {
+            rule.route.keys.has("try_next")
+                && earlier.route == rule.route
+                && remaining.with(&rule.conditions).implies(&earlier.conditions)
+        };
         // Any other guard that an open route has made unreachable stays, so that `check` reports it.
         let reach = if is_guarded(&rule.route.keys) { &unrefused } else { &remaining };
-        if rule.route.problems.is_empty() && (kept.iter().any(takes_all) || !reach.allows(&rule.conditions)) {
+        if rule.route.problems.is_empty()
+            && (kept.iter().any(|it| takes_all(it) || has_failed(it)) || !reach.allows(&rule.conditions))
+        {
             continue;
         }
         remaining = remainder(remaining, &rule);
@@ -103,7 +110,8 @@ pub(super) fn widen(rules: &mut [Rule]) {
             let mut wider = rules[index].clone();
             let dropped = [wider.conditions.remove(at).is(false)];
             // Without a later rule to replace, the condition may as well stay and say what the route is for.
-            let replaces = |later: &Rule| later.route == wider.route && is_within(later, &wider);
+            let replaces =
+                |later: &Rule| later.route == wider.route && (is_within(later, &wider) || is_within(&wider, later));
             if wider.conditions.is_empty() || !rules[index + 1..].iter().any(replaces) {
                 continue;
             }

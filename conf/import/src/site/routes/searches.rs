@@ -1,4 +1,4 @@
-//! Joins a chain of routes with `try_next` into one `try_files`.
+//! Joins a route with `try_next` and the route that follows it into one, with `try_files` or `front_controller`.
 
 use crate::{
     route::{MAX_CANDIDATES, Route, Rule},
@@ -40,4 +40,33 @@ fn tried_files(route: &Route) -> Option<Vec<Item>> {
         variables == [&Part::Tail(String::new())] && !path.ends_with("/")
     };
     (!route.has_app() && !keys.has("fallback") && tried.iter().all(is_file)).then(|| tried.to_vec())
+}
+
+/// Makes a script the `front_controller` of the `php` route that passes its missing paths on to that script.
+pub(super) fn join_front_controllers(rules: &mut Vec<Rule>) {
+    const FOR_SEARCH: [&str; 7] =
+        ["try_next", "rewrite", "front_controller", "try_files", "index", "cache_control", "mime_types"];
+    rules.dedup_by(|later, earlier| {
+        let (own, next) = (&earlier.route.keys, &later.route.keys);
+        let Some(Item::Template(target)) = next.get("rewrite") else { return false };
+        let Some(script) = target.constant().filter(|path| path.ends_with(".php") && !path.contains(['?', '%'])) else {
+            return false;
+        };
+        // A front controller may also be requested by its name, which `entry_points` or a hidden name would forbid.
+        let is_pair = own.has("try_next")
+            && own.has("php")
+            && !["rewrite", "entry_points", "php_root"].iter().any(|name| own.has(name))
+            && !["try_next", "try_files"].iter().any(|name| next.has(name))
+            && !["/.", "upload"].iter().any(|part| script.to_ascii_lowercase().contains(part))
+            && earlier.conditions == later.conditions
+            && earlier.route.equals_but_for(&later.route, &FOR_SEARCH);
+        if is_pair {
+            let keys = &mut earlier.route.keys;
+            ["try_next", "front_controller"].iter().for_each(|name| keys.remove(name));
+            if script != "/index.php" {
+                keys.set("front_controller", script);
+            }
+        }
+        is_pair
+    });
 }

@@ -5,7 +5,7 @@ mod routes;
 use super::{Document, hoist::is_setting, placeholders::uses_groups};
 use crate::{
     route::GUARDS,
-    table::{Item, Key, Table, WIDTH},
+    table::{Item, Key, Table},
 };
 
 /// How many tables are compared with each other to find what they share.
@@ -33,12 +33,10 @@ pub(super) fn extract(document: &mut Document) {
         sites.push(&mut site.own.keys);
         routes.extend(site.routes.iter_mut().map(|route| &mut route.keys));
     }
-    let of_sites = extract_keys(&mut sites, |a, b| vec![shared(a, b, &OF_SITES)]);
+    let of_sites = extract_keys(&mut sites, |a, b| vec![shared(a, b, &[&OF_SITES[..], &OF_ROUTES].concat())]);
     let of_routes = extract_keys(&mut routes, |a, b| {
-        // A reader expects a snippet to be one thing: an action with its settings, or a set of headers.
         let all = shared(a, b, &OF_ROUTES);
-        let has_action = all.has("root") || all.has_app();
-        [all.only(&["response_headers"])].into_iter().chain(has_action.then_some(all)).collect()
+        vec![all.only(&["response_headers"]), all]
     });
     document.snippets = name(of_sites, &mut sites, |_| "site".into());
     document.snippets.extend(name(of_routes, &mut routes, kind));
@@ -67,10 +65,10 @@ fn best(tables: &[&mut Table], candidates: impl Fn(&Table, &Table) -> Vec<Table>
     let pairs = compared.iter().enumerate().flat_map(|(index, a)| compared[..index].iter().map(move |b| (a, b)));
     let mut distinct = Vec::new();
     for snippet in pairs.flat_map(|(a, b)| candidates(a, b)) {
-        distinct.extend((!distinct.contains(&snippet) && size(&snippet) > 1).then_some(snippet));
+        distinct.extend((!distinct.contains(&snippet) && snippet.lines() > 1).then_some(snippet));
     }
     let saving = |snippet: &Table| {
-        let (size, users) = (size(snippet), tables.iter().filter(|keys| contains(keys, snippet)));
+        let (size, users) = (snippet.lines(), tables.iter().filter(|keys| contains(keys, snippet)));
         (users.count() * (size - 1)).saturating_sub(size + 1)
     };
     let savings = distinct.into_iter().map(|snippet| (saving(&snippet), snippet));
@@ -118,6 +116,9 @@ fn kind(keys: &Table) -> String {
         (None, []) => "settings",
         (None, [only]) if only == "content-security-policy" => "csp",
         (None, all) if all.iter().all(|name| name.starts_with("access-control-")) => "cors",
+        (None, all) if all.iter().any(|name| name == "access-control-max-age") => "preflight",
+        (None, all) if all.iter().all(|name| name.starts_with("cross-origin-")) => "cross-origin",
+        (None, [only]) if only.chars().all(|each| each.is_ascii_alphanumeric() || each == '-') => only,
         (None, _) => "headers",
     }
     .to_owned()
@@ -125,9 +126,4 @@ fn kind(keys: &Table) -> String {
 
 fn numbered(kind: &str, number: usize) -> String {
     if number == 1 { kind.to_owned() } else { format!("{kind}-{number}") }
-}
-
-/// Counts the lines that a table takes on the screen, where a long value wraps.
-fn size(table: &Table) -> usize {
-    table.to_string().lines().map(|line| line.len().div_ceil(WIDTH)).sum()
 }

@@ -1,8 +1,9 @@
 //! Snippets for the routes that several sites repeat.
 
-use super::{numbered, size};
+use super::numbered;
 use crate::{
-    site::{Document, Section, Site, routes::MATCHERS},
+    matchers,
+    site::{Document, Section, Site},
     table::Table,
 };
 
@@ -20,7 +21,7 @@ pub(super) fn extract(document: &mut Document) {
         let mut sites: Vec<_> =
             document.sites[index..].iter_mut().filter(|site| is_free(site) && site.routes[0] == first).collect();
         let shared = shared_routes(&sites).to_vec();
-        let lines: usize = shared.iter().map(|route| size(&route.keys) + 1).sum();
+        let lines: usize = shared.iter().map(|route| route.keys.lines() + 1).sum();
         if (sites.len() - 1) * lines < sites.len() + MIN_SAVING {
             continue;
         }
@@ -43,7 +44,7 @@ fn shared_routes<'s>(sites: &'s [&mut Site]) -> &'s [Section] {
         |(index, route): &(usize, &Section)| sites.iter().all(|site| site.routes.get(*index) == Some(route));
     let length = routes.iter().enumerate().take_while(is_shared).count();
     // A snippet's route with no matcher would go last, and a site's route with the same matchers would replace it.
-    let matchers_of = |route: &Section| route.keys.only(&MATCHERS);
+    let matchers_of = |route: &Section| route.keys.only(&matchers::KEYS);
     let mut taken: Vec<_> = sites.iter().flat_map(|site| &site.routes[length..]).map(matchers_of).collect();
     taken.push(Table::default());
     let mut end = length;

@@ -18,7 +18,7 @@ pub const KEYS: [&str; 11] =
     ["path", "prefix", "ext", "regex", "methods", "client", "not_client", "header", "query", "exists", "not"];
 
 /// The matchers of one route, while they are chosen.
-pub(super) struct Matchers<'a> {
+pub struct Matchers<'a> {
     /// What is known about the requests that the routes above have not taken.
     remaining: &'a Facts,
     /// Whether a `path` that ends in `.php` may match with PATH_INFO too, as it does in Turnpike.
