@@ -112,8 +112,9 @@ impl Report {
         sorted.sort_by_key(|each| (each.source.is_none(), each.origin.file, each.origin.start));
         let mut seen = HashSet::default();
         sorted.into_iter().filter(move |each| {
-            let hint = each.hint.as_ref().filter(|_| each.origin.user().is_none());
-            seen.insert((each.origin.file, each.origin.start, &each.message, hint))
+            let mut is_new = |hint| seen.insert((each.origin.file, each.origin.start, &each.message, hint));
+            let is_first = is_new(None);
+            if each.origin.user().is_some() { is_first } else { is_new(Some(&each.hint)) }
         })
     }
 }

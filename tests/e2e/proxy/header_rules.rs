@@ -52,6 +52,17 @@ fn a_when_sees_the_client_s_path_and_leaves_other_responses_alone() {
 }
 
 #[test]
+fn an_empty_add_cancels_the_site_s_rule() {
+    let app = obedient_app();
+    let server = Setup::new().start(&format!(
+        "[[site]]\nlisten = '$ADDR'\nproxy = '{}'\nresponse_headers.A = 'ours'
+        route = {{ prefix = '/own', response_headers.A.add = [] }}",
+        app.address()
+    ));
+    assert_eq!(["/200", "/own/200"].map(|it| answer(&server, it, &["A: app"]).all("a").join("|")), ["ours", "app"]);
+}
+
+#[test]
 fn a_rule_adds_replaces_or_fills_in() {
     let app = obedient_app();
     let server = Server::proxying(

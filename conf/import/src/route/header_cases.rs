@@ -77,8 +77,11 @@ fn write(cases: Vec<(Vec<Condition>, Fields)>, default: &Fields) -> Option<Item>
             rules.push((when, fields));
         }
     }
+    // A header that may have only one line takes no `add`.
+    let adds = rules.iter().flat_map(|rule| &rule.1).chain(default).any(|field| field.0 == "add");
+    let nothing = vec![(if adds { "add" } else { "default" }.to_owned(), Item::List(Vec::new()))];
     let rule = |(when, fields): (Table, Fields)| {
-        let fields = if fields.is_empty() { vec![("default".into(), "".into())] } else { fields };
+        let fields = if fields.is_empty() { nothing.clone() } else { fields };
         Item::Inline([("when".into(), when.to_item())].into_iter().chain(fields).collect())
     };
     Some(Item::list(rules.into_iter().map(rule).chain((!default.is_empty()).then(|| Item::Inline(default.clone())))))

@@ -35,9 +35,6 @@ const OFF_BY_DEFAULT: &[&str] = &[
     "error_pages",
     "max_rate",
 ];
-/// The response headers that Turnpike itself may send with a file, a redirect or an error.
-const OWN_HEADERS: &str = "accept-ranges allow alt-svc cache-control content-disposition content-encoding content-range \
-    content-type etag last-modified location retry-after set-cookie vary www-authenticate x-request-id";
 
 /// Whether a key may stand in a site or in `[defaults]`, from where routes inherit it.
 pub(super) fn is_setting(key: &Key) -> bool {
@@ -82,10 +79,7 @@ fn merges(key: &Key, value: &Item) -> bool {
 /// Moves the settings and problems that routes share into their site.
 pub(super) fn into_site(site: &mut Site) {
     let keys: BTreeSet<_> = site.routes.iter().flat_map(|route| route.keys.0.keys().cloned()).collect();
-    // The guards come last, since `reset` looks for them in the routes.
-    let (guards, others): (Vec<_>, Vec<_>) =
-        keys.iter().filter(|key| is_setting(key)).partition(|key| GUARDS.contains(&key.0));
-    for key in others.into_iter().chain(guards) {
+    for key in keys.iter().filter(|key| is_setting(key)) {
         let (is_header, values) = (key.0 == "response_headers", site.routes.iter().filter_map(|it| it.keys.0.get(key)));
         // A header that is only removed can come only from an app.
         let needs_app = is_header && values.clone().all(|value| *value == false.into());
@@ -154,8 +148,7 @@ fn lift(key: &Key, mut tables: Vec<&mut Table>, outer: &mut Table) {
     let Some(common) = distinct.into_iter().rev().max_by_key(|&value| count(Some(value))).cloned() else { return };
     let (same, missing) = (count(Some(&common)), count(None));
     let has_others = same + missing < values.len();
-    let cannot_reset = |table: &&mut Table| !table.0.contains_key(key) && reset(key, table).is_none();
-    let must_stay = uses_groups(&common) || has_others && merges(key, &common) || tables.iter().any(cannot_reset);
+    let must_stay = uses_groups(&common) || has_others && merges(key, &common) || missing > 0 && reset(key).is_none();
     if must_stay || same <= missing + 1 || common == false.into() && OFF_BY_DEFAULT.contains(&key.0) {
         return;
     }
@@ -163,23 +156,21 @@ fn lift(key: &Key, mut tables: Vec<&mut Table>, outer: &mut Table) {
         match table.0.get(key) {
             Some(value) if *value == common => table.0.remove(key),
             Some(_) => None,
-            None => reset(key, table).and_then(|value| table.0.insert(key.clone(), value)),
+            None => reset(key).and_then(|value| table.0.insert(key.clone(), value)),
         };
     }
     outer.0.insert(key.clone(), common);
 }
 
 /// Returns the value with which a route undoes a setting of its site.
-fn reset(key: &Key, route: &Table) -> Option<Item> {
+fn reset(key: &Key) -> Option<Item> {
     match (key.0, &*key.1) {
         ("timeouts", "connect") => Some("5s".into()),
         ("timeouts", "body" | "send" | "upstream") => Some("1m".into()),
         ("timeouts", "tunnel") => Some("1h".into()),
-        // `false` removes a header whoever has set it, so there must be nobody else who could.
         ("response_headers", name) => {
-            let is_own = OWN_HEADERS.split(' ').any(|own| own.eq_ignore_ascii_case(name));
-            let asks_others = route.has_app() || route.has("forward_auth") || route.has("status");
-            (!is_own && !asks_others).then_some(false.into())
+            let is_single = ["Content-Type", "Location"].iter().any(|single| single.eq_ignore_ascii_case(name));
+            (!is_single).then(|| Item::inline([("add", Some(Item::List(Vec::new())))]))
         }
         (name, _) => OFF_BY_DEFAULT.contains(&name).then_some(false.into()),
     }

@@ -91,6 +91,10 @@ pub(super) fn tidy(keys: &mut Table) {
                 *text = format!("{path}{rest}");
             }
         });
+        if let ("try_files", Item::List(tried)) = (*name, item) {
+            let mut seen = foldhash::HashSet::default();
+            tried.retain(|file| file.text().is_none_or(|text| seen.insert(text.to_owned())));
+        }
     }
 }
 

@@ -167,7 +167,7 @@ fn a_header_that_most_routes_have_is_the_site_s() {
         location ~ c {{ add_header X-C 1; }}"
     ));
     assert_lines(&import, &[r#"response_headers = { X-A = { add = "1" } }"#, "[[site.route]]"]);
-    assert!(import.toml.contains("X-A = false"), "{}", import.toml);
+    assert!(import.toml.contains("X-A = { add = [] }"), "{}", import.toml);
 }
 
 #[test]

@@ -37,10 +37,9 @@ pub(super) fn drop_keys(rule: &mut Rule, notes: &Notes) {
 
 /// Whether a value of `response_headers` leaves out the responses with an error status.
 pub fn skips_errors(header: &Item) -> bool {
-    header
-        .items()
-        .iter()
-        .all(|rule| rule.field("errors") == Some(&false.into()) || rule.field("default") == Some(&"".into()))
+    let adds_nothing =
+        |rule: &Item| rule.field("add").or(rule.field("default")).is_some_and(|it| it.items().is_empty());
+    header.items().iter().all(|rule| rule.field("errors") == Some(&false.into()) || adds_nothing(rule))
 }
 
 fn drop_index(rule: &mut Rule) {

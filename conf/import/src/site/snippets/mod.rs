@@ -45,17 +45,33 @@ pub(super) fn extract(document: &mut Document) {
 /// Moves shared keys out of the tables, the greatest saving first. A snippet may in turn use a later, smaller one. Until
 /// the snippets have names, `use` holds their indices.
 fn extract_keys(users: &mut [&mut Table], candidates: impl Fn(&Table, &Table) -> Vec<Table>) -> Vec<Table> {
-    let mut snippets = Vec::new();
+    let (mut snippets, users_count) = (Vec::new(), users.len());
     loop {
         let index = Item::Number(snippets.len() as u64);
         let mut tables: Vec<_> = snippets.iter_mut().chain(users.iter_mut().map(|keys| &mut **keys)).collect();
-        let Some(snippet) = best(&tables, &candidates) else { return snippets };
+        let Some(snippet) = best(&tables, &candidates) else {
+            let count = tables.len() - users_count;
+            (0..count).for_each(|index| dissolve_if_bare(index, &mut tables));
+            return snippets;
+        };
         for keys in tables.iter_mut().filter(|keys| contains(keys, &snippet)) {
             keys.0.retain(|key, _| !snippet.0.contains_key(key));
             let earlier = keys.get("use").map_or(&[][..], Item::items).to_vec();
             keys.set("use", Item::list(earlier.into_iter().chain([index.clone()])));
         }
         snippets.push(snippet);
+    }
+}
+
+/// Empties the snippet at `index` if all its keys have gone to later ones, and has its users name those.
+fn dissolve_if_bare(index: usize, tables: &mut [&mut Table]) {
+    let Some(inner) = tables[index].get("use").filter(|_| tables[index].0.len() == 1).cloned() else { return };
+    tables[index].remove("use");
+    for keys in tables {
+        let Some(used) = keys.get("use") else { continue };
+        let replace = |item| if item == &Item::Number(index as u64) { inner.items() } else { Item::items(item) };
+        let list = Item::list(used.items().iter().flat_map(replace).cloned());
+        keys.set("use", list);
     }
 }
 
@@ -94,7 +110,8 @@ fn contains(keys: &Table, snippet: &Table) -> bool {
 
 /// Names the snippets, and returns them with each before those that use it.
 fn name(mut snippets: Vec<Table>, users: &mut [&mut Table], kind: impl Fn(&Table) -> String) -> Vec<(String, Table)> {
-    let kinds: Vec<_> = snippets.iter().map(kind).collect();
+    let kinds: Vec<_> =
+        snippets.iter().map(|keys| if keys.0.is_empty() { String::new() } else { kind(keys) }).collect();
     let name = |(index, kind): (usize, &String)| numbered(kind, kinds[index..].iter().filter(|it| *it == kind).count());
     let names: Vec<_> = kinds.iter().enumerate().map(name).collect();
     let tables = snippets.iter_mut().chain(users.iter_mut().map(|keys| &mut **keys));
@@ -105,7 +122,7 @@ fn name(mut snippets: Vec<Table>, users: &mut [&mut Table], kind: impl Fn(&Table
             }
         });
     }
-    names.into_iter().zip(snippets).rev().collect()
+    names.into_iter().zip(snippets).filter(|snippet| !snippet.1.0.is_empty()).rev().collect()
 }
 
 /// Says what a snippet for routes is.
