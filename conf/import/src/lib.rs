@@ -6,10 +6,11 @@
 //! | `nginx` | Works out inheritance, and the order in which locations are tried |
 //! | `trace` | Follows a symbolic request through rewrites and locations, and forks where requests differ |
 //! | `route` | Builds a route for the end of each trace. The idioms are here |
-//! | `site` | Drops redundant routes, chooses their matchers, groups them into sites and lifts common settings |
+//! | `site` | Drops redundant routes, groups the rest into sites, and lifts common actions and settings |
 //! | `output` | Prints the TOML and the report |
 //!
-//! They rest on `pattern`, which proves facts about regexes with finite automata.
+//! They rest on `pattern`, which proves facts about regexes with finite automata, and on `matchers`, which spells
+//! conditions.
 
 mod condition;
 mod findings;

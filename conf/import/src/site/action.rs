@@ -15,6 +15,8 @@ const OPTIONS: [&str; 7] =
 const IF_MISSING: [&str; 3] = ["fallback", "proxy", "front_controller"];
 /// How many different actions of one site are tried.
 const MAX_TRIED: usize = 8;
+/// A reader expects the site to have the action of its last route, so any other must save more lines than this.
+const PENALTY: usize = 1;
 
 fn is_of_action(key: &Key) -> bool {
     NAMES.contains(&key.0) || OPTIONS.contains(&key.0)
@@ -32,8 +34,11 @@ pub(super) fn into_site(site: &mut Site) {
             actions.push(action);
         }
     }
-    let best = actions.iter().map(|action| with_action(site, action)).min_by_key(lines);
-    if let Some(best) = best.filter(|best| lines(best) < lines(site)) {
+    let tried = actions.iter().enumerate().map(|(index, action)| {
+        let site = with_action(site, action);
+        (lines(&site) + if index == 0 { 0 } else { PENALTY }, site)
+    });
+    if let Some((_, best)) = tried.min_by_key(|it| it.0).filter(|best| best.0 < lines(site)) {
         *site = best;
     }
     for route in site.routes.iter_mut().filter(|route| route.keys == route.keys.only(&matchers::KEYS)) {

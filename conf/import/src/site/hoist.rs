@@ -48,7 +48,7 @@ fn affects(key: &Key, route: &Section) -> Option<bool> {
         ("timeouts", "body" | "send") | ("compress" | "max_rate" | "max_rate_after", _) => has_app || keys.has("root"),
         ("timeouts", _) => has_app,
         ("max_body", _) => has_app || keys.has("try_next"),
-        ("index", _) => keys.has("index"),
+        ("index", _) => route.reads_index,
         ("log_format", _) => keys.get("access_log") != Some(&false.into()),
         ("error_pages", _) => !keys.has("redirect"),
         ("allow" | "deny", _) => keys.get("respond") != Some(&403.into()),
@@ -62,11 +62,10 @@ fn affects(key: &Key, route: &Section) -> Option<bool> {
     })
 }
 
-/// Whether a route would stay as it is if its site got this setting. The route's defaults may have been dropped.
+/// Whether a route would stay as it is if its site got this setting.
 pub(super) fn is_immune(route: &Section, key: &Key) -> bool {
     match route.keys.0.get(key) {
         Some(own) => !merges(key, own),
-        None if key.0 == "index" => !route.keys.has("root"),
         None => affects(key, route) == Some(false),
     }
 }

@@ -33,6 +33,8 @@ pub struct Section {
     pub problems: Vec<Problem>,
     /// Whether this is a route that may respond with a file, and not only with a script's output.
     sends_files: bool,
+    /// Whether this is a route that may be asked for a directory, so that `index` matters to it.
+    reads_index: bool,
     /// Whether this is a route that no request gets past.
     takes_rest: bool,
 }

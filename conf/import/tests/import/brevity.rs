@@ -179,3 +179,17 @@ fn a_rewrite_of_missing_files_to_a_script_is_a_front_controller() {
     assert_lines(&import, &[r#"front_controller = "/b/app.php""#]);
     assert!(!import.toml.contains("try_next"), "{}", import.toml);
 }
+
+#[test]
+fn a_location_that_differs_only_in_an_index_that_it_cannot_use_goes() {
+    let import =
+        server("root /a; location / { index a.html; } location = /50x.html { } location ~ [.]css$ { access_log off; }");
+    assert_lines(&import, &[r#"index = "a.html""#, "[[site.route]]"]);
+    assert_eq!(route_count(&import), 1, "{}", import.toml);
+}
+
+#[test]
+fn a_comment_at_the_top_of_a_location_is_kept() {
+    let import = server("location /a {\n# Gone for good\nreturn 410; }");
+    assert_lines(&import, &["# Gone for good", "[[site.route]]"]);
+}

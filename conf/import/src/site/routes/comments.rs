@@ -40,5 +40,11 @@ fn is_of(rule: &Rule, location: &Directive) -> bool {
 fn texts(location: &Directive) -> Vec<String> {
     let has_look_around = location.args.iter().any(|arg| ["(?!", "(?=", "(?<!"].iter().any(|it| arg.contains(it)));
     let quote = has_look_around.then(|| format!("In nginx: {location}").replace(char::is_control, " "));
-    comments(location).into_iter().chain(quote).collect()
+    // A location is often described by a comment on the first line inside it.
+    let first = location
+        .children()
+        .first()
+        .filter(|first| first.name != "location" && first.position.file == location.position.file);
+    let own = Some(comments(location)).filter(|own| !own.is_empty()).or_else(|| first.map(comments));
+    own.into_iter().flatten().chain(quote).collect()
 }

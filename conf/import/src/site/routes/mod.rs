@@ -135,7 +135,7 @@ fn section(server: &Server, rule: &Rule, remaining: &Facts, later: &[Rule]) -> S
     });
     route.keys.0.extend(matchers.0);
     let sends_files = route.keys.has("root") && !idle::runs_only_scripts(rule);
-    Section { sends_files, ..route.into() }
+    Section { sends_files, reads_index: route.keys.has("index"), ..route.into() }
 }
 
 /// Returns the prefix, if the route's `rewrite` only removes whole segments.

@@ -82,7 +82,12 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
     let mut has_gained = vec![false; rules.len()];
     for index in (0..rules.len()).rev() {
         let rule = &rules[index];
-        let ignored: &[_] = if runs_only_scripts(rule) { &FOR_FILES } else { &[] };
+        let ignored: &[_] = match rule.route.keys.has("index") {
+            _ if runs_only_scripts(rule) => &FOR_FILES,
+            // `idle` has removed the key, since none of the requests is for a directory.
+            false => &["index"],
+            true => &[],
+        };
         let may_be_unmatched = is_plain_404(&rule.route) && rules.len() > 1;
         let requests = Requests { rule, facts: rule.facts.clone(), ignored, may_be_unmatched };
         if let Some(heirs) = requests.heirs(rules, index) {
