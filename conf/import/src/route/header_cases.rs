@@ -29,7 +29,8 @@ pub(super) fn rules<'a>(
         fields(&route.keys).filter(|_| inner.request.problems == trace.request.problems)
     })?;
     // Rules that cannot apply here are still worth having if other locations share them, as the site then has them once.
-    if branches.iter().rev().skip(1).all(|it| !trace.facts().allows(&it.conditions)) && is_local(trace, line) {
+    let is_settled = || branches.iter().rev().skip(1).all(|it| !trace.facts().allows(&it.conditions));
+    if branches.len() < 2 || is_settled() && is_local(trace, line) {
         return None;
     }
     let cases: Option<Vec<_>> = branches.into_iter().map(|branch| Some((branch.conditions, branch.result?))).collect();
@@ -46,7 +47,8 @@ pub(super) fn rules<'a>(
 /// Whether a line stands in the request's location, and nowhere else in the server.
 fn is_local(trace: &Trace, line: &Directive) -> bool {
     let copies = |block: &Directive| block.descendants().iter().filter(|other| other.args == line.args).count();
-    trace.request.scope.location().map(copies) == Some(copies(trace.server.scope.block()).max(1))
+    let own = trace.request.scope.location().map_or(0, copies);
+    own > 0 && own == copies(trace.server.scope.block())
 }
 
 /// Returns the rule that a route has for its only header, unless it needs the route's groups or the response's type.
