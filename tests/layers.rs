@@ -161,13 +161,14 @@ const WORKER_API: [&str; 6] = ["Prepared", "CertificateFiles", "run", "Boot", "e
 
 /// The code that may keep thread-local or global state: the runtime, logs, counters, and pools and caches that do not
 /// affect behaviour. All other state belongs to `Worker`, or to the master's `Daemon`.
-const GLOBAL_STATE: [&str; 10] = [
+const GLOBAL_STATE: [&str; 11] = [
     "worker/src/runtime",
     "worker/src/log",
     "worker/ipc/src/log.rs",
     "worker/src/metrics.rs",
     "worker/src/message/date.rs",
     "worker/src/message/fields.rs",
+    "worker/src/message/uri.rs",
     "worker/src/fs/file.rs",
     "worker/src/net/pipe.rs",
     "worker/src/proto/h3/file_frames.rs",
@@ -317,7 +318,7 @@ fn the_lowest_layers_know_nothing_of_http() {
     {
         assert!(!imports.iter().any(|import| ["message", "proto"].contains(import)), "{module}: {imports:?}");
         for SourceFile { path, code } in sources(&format!("worker/src/{module}")) {
-            assert!(!["http::", "httparse", "httpdate"].iter().any(|name| code.contains(name)), "{}", path.display());
+            assert!(!["http::", "httpdate"].iter().any(|name| code.contains(name)), "{}", path.display());
         }
     }
 }

@@ -1,6 +1,11 @@
 //! This worker's own counters, and the calls that count.
 
-use std::{cell::RefCell, collections::BTreeMap, mem, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    mem::{self, ManuallyDrop},
+    time::Duration,
+};
 
 use conf::Config;
 use ipc::metrics::{ErrorLine, RecentErrors, Snapshot, Traffic, UpstreamTraffic, WorkerCounters};
@@ -8,7 +13,7 @@ use ipc::metrics::{ErrorLine, RecentErrors, Snapshot, Traffic, UpstreamTraffic, 
 use crate::message::{CacheOutcome, Status};
 
 thread_local! {
-    static COUNTERS: RefCell<Counters> = RefCell::default();
+    static COUNTERS: ManuallyDrop<RefCell<Counters>> = ManuallyDrop::default();
 }
 
 /// This worker's counters. The lists grow to the highest index in use, and are reset at each snapshot.
@@ -26,9 +31,14 @@ struct Counters {
     reported: u64,
 }
 
+#[inline(always)]
+fn with_counters<T>(call: impl FnOnce(&mut Counters) -> T) -> T {
+    COUNTERS.with(|counters| call(&mut counters.borrow_mut()))
+}
+
 /// Counts a request that has ended. `site` is an index into `Config::sites`.
 pub fn request(site: Option<usize>, status: Status, received: u64, sent: u64, duration: Duration) {
-    COUNTERS.with_borrow_mut(|counters| {
+    with_counters(|counters| {
         counters.work.requests += 1;
         let traffic = at(&mut counters.sites, site.map_or(0, |index| index + 1));
         traffic.count(status.0, 1);
@@ -43,7 +53,7 @@ pub fn request(site: Option<usize>, status: Status, received: u64, sent: u64, du
 
 /// Counts a request on a route with `cache`.
 pub fn cached(outcome: CacheOutcome) {
-    COUNTERS.with_borrow_mut(|counters| {
+    with_counters(|counters| {
         let counts = &mut counters.work.cached;
         *match outcome {
             CacheOutcome::Hit => &mut counts.hit,
@@ -56,27 +66,27 @@ pub fn cached(outcome: CacheOutcome) {
 }
 
 pub fn accepted_connection() {
-    COUNTERS.with_borrow_mut(|counters| counters.work.accepted += 1);
+    with_counters(|counters| counters.work.accepted += 1);
 }
 
 pub fn handshake(resumed: bool) {
-    COUNTERS.with_borrow_mut(|counters| match resumed {
+    with_counters(|counters| match resumed {
         true => counters.work.resumed_handshakes += 1,
         false => counters.work.full_handshakes += 1,
     });
 }
 
 pub fn failed_handshake() {
-    COUNTERS.with_borrow_mut(|counters| counters.work.failed_handshakes += 1);
+    with_counters(|counters| counters.work.failed_handshakes += 1);
 }
 
 pub fn dropped_log_lines(count: u64) {
-    COUNTERS.with_borrow_mut(|counters| counters.work.dropped_log_lines += count);
+    with_counters(|counters| counters.work.dropped_log_lines += count);
 }
 
 /// Keeps a line of the error log for the status page.
 pub fn error_line(line: ErrorLine) {
-    COUNTERS.with_borrow_mut(|counters| counters.errors.push(line));
+    with_counters(|counters| counters.errors.push(line));
 }
 
 /// Returns the counters of the upstream with this index into `Config::upstreams`.
@@ -134,13 +144,13 @@ impl UpstreamMeter {
     }
 
     fn with(self, count: impl FnOnce(&mut UpstreamTraffic)) {
-        COUNTERS.with_borrow_mut(|counters| count(at(&mut counters.upstreams, self.0)));
+        with_counters(|counters| count(at(&mut counters.upstreams, self.0)));
     }
 }
 
 /// Counts a new session of the stream with this index into `Config::sites`.
 pub fn open_stream(index: usize) -> StreamMeter {
-    COUNTERS.with_borrow_mut(|counters| *at(&mut counters.open_sessions, index) += 1);
+    with_counters(|counters| *at(&mut counters.open_sessions, index) += 1);
     StreamMeter(index as u32)
 }
 
@@ -151,7 +161,7 @@ impl StreamMeter {
     /// Counts bytes from the client to `upstream`, and bytes back.
     #[inline]
     pub fn moved(&self, upstream: UpstreamMeter, received: u64, sent: u64) {
-        COUNTERS.with_borrow_mut(|counters| {
+        with_counters(|counters| {
             let stream = at(&mut counters.streams, self.0 as usize);
             (stream.received, stream.sent) = (stream.received + received, stream.sent + sent);
             let upstream = &mut at(&mut counters.upstreams, upstream.0).answers;
@@ -160,20 +170,19 @@ impl StreamMeter {
     }
 
     pub fn ended(&self, status: Status) {
-        COUNTERS.with_borrow_mut(|counters| at(&mut counters.streams, self.0 as usize).count(status.0, 1));
+        with_counters(|counters| at(&mut counters.streams, self.0 as usize).count(status.0, 1));
     }
 }
 
 impl Drop for StreamMeter {
     fn drop(&mut self) {
-        // The counters may be gone already when a thread ends.
-        let _ = COUNTERS.try_with(|counters| counters.borrow_mut().open_sessions[self.0 as usize] -= 1);
+        with_counters(|counters| counters.open_sessions[self.0 as usize] -= 1);
     }
 }
 
 /// Whether anything has been counted since the last snapshot.
 pub fn has_unreported() -> bool {
-    COUNTERS.with_borrow(|counters| {
+    with_counters(|counters| {
         counters.work.requests > counters.reported
             || counters.streams.iter().any(|traffic| *traffic != Traffic::default())
             || !counters.errors.is_empty()
@@ -182,7 +191,7 @@ pub fn has_unreported() -> bool {
 
 /// Returns the traffic since the last call. The caller fills in the figures that other modules keep.
 pub fn take_snapshot(config: &Config) -> Snapshot {
-    COUNTERS.with_borrow_mut(|counters| {
+    with_counters(|counters| {
         let sites = [""].into_iter().chain(config.sites.iter().map(|site| &*site.name));
         let mut snapshot = Snapshot {
             sites: take_named(&mut counters.sites, sites),
@@ -204,7 +213,7 @@ fn take_named<'a, T: Default + PartialEq>(list: &mut [T], names: impl Iterator<I
     used.map(|(name, counts)| (name.into(), mem::take(counts))).collect()
 }
 
-#[inline]
+#[inline(always)]
 fn at<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     if list.len() <= index {
         list.resize_with(index + 1, T::default);

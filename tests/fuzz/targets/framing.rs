@@ -6,6 +6,7 @@ use turnpike_fuzz::{h1_properties::*, input, proto::h1::salvage_request};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (wire, mut random) = (input::stretched(input), input::choices(input));
+    parsers_agree(&wire);
     // Many heads exceed the first limit, and few the second.
     for limit in [160, 32 << 10] {
         requests_do_not_depend_on_splits(&wire, limit, &mut random);

@@ -192,6 +192,9 @@ impl CacheRequest<'_> {
 
 #[inline]
 async fn send_content(mut response: Response, content: &Content, reply: &mut impl Reply) -> TransferResult {
+    if let Content::InMemory(bytes) = content {
+        return reply.send_whole(response, bytes).await;
+    }
     response.length = Some(content.len());
     reply.start(response)?;
     if content.len() > 0 {

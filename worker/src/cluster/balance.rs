@@ -15,12 +15,14 @@ impl<P: ServerPools> Cluster<P> {
     /// it may return one for a client whose server has gone. Its parallel requests then all move to the same server.
     pub fn pick(&self, tries: &Tries<P>, key: impl FnOnce() -> Option<u64>) -> Option<Rc<Server<P>>> {
         let servers = self.servers.borrow();
+        if let [only] = &servers[..] {
+            return tries.allow(only).then(|| only.health.on_picked()).map(|()| Rc::clone(only));
+        }
         let usable = servers.iter().filter(|server| tries.allow(server));
         let rank = |server: &Server<P>| (server.rank(), tries.is_suspect(server));
         let best = usable.clone().map(|server| rank(server)).min()?;
         let candidates = usable.filter(|server| rank(server) == best);
         let server = match &self.config.balance {
-            _ if servers.len() == 1 => servers.first(),
             Balance::RoundRobin => round_robin(candidates),
             Balance::LeastBusy => least_busy(candidates),
             Balance::Hash(_) => by_hash(candidates, key().unwrap_or(0)),

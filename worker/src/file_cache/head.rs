@@ -29,6 +29,7 @@ pub(super) struct Heads {
 
 impl Entry {
     /// Returns the fields of a 200 response with this entry, whose path is `path`, on a route with `settings`.
+    #[inline]
     pub fn head(&self, path: &[u8], settings: &'static Settings) -> Cow<'_, Fields> {
         let mut heads = &self.heads;
         for _ in 0..MAX_HEADS {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     fs::Extent,
-    message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status, TransferResult},
+    message::{Fields, Method, Name, Piece, Reply, Request, Response, Sink, Status, TransferResult, send_stepwise},
 };
 
 /// A long file is sent in steps of this size, so that the log shows how far an aborted download got.
@@ -49,6 +49,32 @@ impl<'a, R: Reply> FilteredReply<'a, R> {
             Some(Action::Respond { status: wanted @ (404 | 410), .. }) if *wanted == status.0 => false,
             _ => !matches!(status.0, 301 | 308),
         };
+    }
+
+    /// Applies the route's settings to the final head, and records it.
+    fn filter_head(&mut self, response: &mut Response) {
+        if response.fields.has_any(&PROXY_INSTRUCTIONS) && !self.request.client.trusted {
+            response.fields.retain(|field| !field.known.is_among(&PROXY_INSTRUCTIONS));
+        }
+        // Turnpike's own error pages say nothing of the cache (RFC 9211 section 2).
+        if let Some(status) = self.request.cache.get().filter(|_| !self.is_no_store) {
+            status.add_to(&mut response.fields);
+        }
+        if let Some(cookies) = &self.request.cookies_to_set {
+            response.fields.append(cookies);
+        }
+        alt_svc::apply(self.request, &mut response.fields);
+        headers::apply_to_response(&self.settings.response_headers, self.request, response);
+        if self.is_no_store {
+            forbid_storing(&mut response.fields);
+        }
+        if Shaper::is_configured(self.settings) {
+            self.shaper = Shaper::new(self.settings, self.request, response);
+        }
+        if self.settings.log_format.response_headers().next().is_some() {
+            self.logged_fields = Some(logged_fields(&self.settings.log_format, response));
+        }
+        self.status = Some(response.status);
     }
 
     async fn send_in_steps(&mut self, mut extent: Extent) -> TransferResult {
@@ -116,33 +142,23 @@ impl<R: Reply> Reply for FilteredReply<'_, R> {
     }
 
     fn start(&mut self, mut response: Response) -> TransferResult {
-        if response.fields.has_any(&PROXY_INSTRUCTIONS) && !self.request.client.trusted {
-            response.fields.retain(|field| !field.known.is_among(&PROXY_INSTRUCTIONS));
-        }
-        // Turnpike's own error pages say nothing of the cache (RFC 9211 section 2).
-        if let Some(status) = self.request.cache.get().filter(|_| !self.is_no_store) {
-            status.add_to(&mut response.fields);
-        }
-        if let Some(cookies) = &self.request.cookies_to_set {
-            response.fields.append(cookies);
-        }
-        alt_svc::apply(self.request, &mut response.fields);
-        headers::apply_to_response(&self.settings.response_headers, self.request, &mut response);
-        if self.is_no_store {
-            forbid_storing(&mut response.fields);
-        }
-        if Shaper::is_configured(self.settings) {
-            self.shaper = Shaper::new(self.settings, self.request, &mut response);
-        }
-        if self.settings.log_format.response_headers().next().is_some() {
-            self.logged_fields = Some(logged_fields(&self.settings.log_format, &response));
-        }
-        self.status = Some(response.status);
+        self.filter_head(&mut response);
         self.reply.start(response)
     }
 
     fn abandoned(&mut self) -> impl Future<Output = ()> {
         self.reply.abandoned()
+    }
+
+    async fn send_whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
+        if self.request.method == Method::Head || Shaper::is_configured(self.settings) {
+            return Box::pin(send_stepwise(self, response, body)).await;
+        }
+        response.length = Some(body.len() as u64);
+        self.filter_head(&mut response);
+        self.reply.send_whole(response, body).await?;
+        self.sent += body.len() as u64;
+        Ok(())
     }
 }
 

@@ -95,8 +95,9 @@ impl From<io::Error> for HandshakeError {
 }
 
 impl Connection {
-    pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Self {
-        Self {
+    /// Returns it boxed, since it moves between the idle list and a task twice for each request.
+    pub fn new(stream: Stream, listener: &'static Listener, peer: Option<SocketAddr>, stage: Stage) -> Box<Self> {
+        Box::new(Self {
             stream,
             listener,
             peer,
@@ -106,7 +107,7 @@ impl Connection {
             relayed: None,
             permit: None,
             h2: None,
-        }
+        })
     }
 
     /// Whether a parked connection has HTTP/2 state, which cannot move to another worker.
@@ -139,6 +140,7 @@ impl Connection {
         self.peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
     }
 
+    #[inline(always)]
     fn client(&self) -> Client {
         let mut client = Client::new(self.ip(), self.stream.plain().is_none() || self.relayed.is_some());
         client.port = self.peer.and_then(|peer| NonZeroU16::new(peer.port()));

@@ -99,9 +99,11 @@ impl Root {
 }
 
 impl PartialEq for Root {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.settings, other.settings);
-        self.dir.as_os_str() == other.dir.as_os_str() && ours.symlinks == theirs.symlinks && ours.hide == theirs.hide
+        let is_same_dir = std::ptr::eq(self.dir, other.dir) || self.dir.as_os_str() == other.dir.as_os_str();
+        is_same_dir && (std::ptr::eq(ours, theirs) || ours.symlinks == theirs.symlinks && ours.hide == theirs.hide)
     }
 }
 

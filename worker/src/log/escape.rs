@@ -6,6 +6,7 @@ use conf::TemplatePart;
 use ipc::log::is_unsafe;
 
 use super::timestamp;
+use crate::message::scan;
 
 const HEX: &[u8; 16] = b"0123456789ABCDEF";
 
@@ -42,8 +43,8 @@ impl Escape {
 
     #[inline]
     pub fn write(self, line: &mut Vec<u8>, value: &[u8]) {
-        // With no early exit, this compiles to vector instructions.
-        if self != Self::Word && value.iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
+        let is_special = |lanes| !scan::is_between(lanes, b' ', b'~') | scan::is(lanes, b'"') | scan::is(lanes, b'\\');
+        if self != Self::Word && scan::find(value, 0, is_special) == value.len() {
             line.extend_from_slice(value);
         } else if self == Self::Json {
             json(line, &String::from_utf8_lossy(value));

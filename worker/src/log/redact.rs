@@ -22,6 +22,9 @@ pub fn redact<'a>(text: &'a [u8], is_query: bool, names: &[String]) -> Cow<'a, [
 /// Masks the `user:password` of an absolute URL (RFC 3986 section 3.2.1), which some clients leave in a Referer.
 #[inline]
 pub fn redact_userinfo(url: &[u8]) -> Cow<'_, [u8]> {
+    if memchr::memchr(b'@', url).is_none() {
+        return url.into();
+    }
     let scheme = url.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.:".contains(byte)).count();
     let Some(rest) = url[scheme..].strip_prefix(b"//").filter(|_| scheme > 0) else { return url.into() };
     let authority = &rest[..memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len())];

@@ -121,14 +121,19 @@ pub trait Reply: Sink {
     async fn abandoned(&mut self);
 
     /// Sends a complete response whose body is in memory.
-    async fn send_whole(&mut self, mut response: Response, body: &[u8]) -> TransferResult {
-        response.length = Some(body.len() as u64);
-        self.start(response)?;
-        if !body.is_empty() {
-            self.send(Piece::Bytes(body)).await?;
-        }
-        self.finish(None).await
+    fn send_whole(&mut self, response: Response, body: &[u8]) -> impl Future<Output = TransferResult> {
+        send_stepwise(self, response, body)
     }
+}
+
+/// Does what `Reply::send_whole` does, for a reply that has no shorter way.
+pub async fn send_stepwise(reply: &mut (impl Reply + ?Sized), mut response: Response, body: &[u8]) -> TransferResult {
+    response.length = Some(body.len() as u64);
+    reply.start(response)?;
+    if !body.is_empty() {
+        reply.send(Piece::Bytes(body)).await?;
+    }
+    reply.finish(None).await
 }
 
 pub async fn send_as_extent(spool: &Spool, sink: &mut (impl Sink + ?Sized)) -> TransferResult {

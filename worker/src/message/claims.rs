@@ -85,7 +85,8 @@ impl Request {
         };
         fields.remove_all(&REPLACED);
         // No other known name is a claim.
-        if fields.has_any(&[Name::Other, Name::Forwarded]) {
+        let has_other_claim = || fields.others().any(|field| field.is_claim()) || fields.has_odd_name();
+        if fields.has(Name::Forwarded) || fields.has(Name::Other) && has_other_claim() {
             fields.retain(|field| !field.is_withheld(is_believed(field)));
         }
         fields

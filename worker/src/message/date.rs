@@ -16,12 +16,18 @@ thread_local! {
 }
 
 /// Formats a time that is given in seconds since 1970.
+#[inline]
 pub fn at(second: u64) -> Date {
-    let (latest, mut date) = LATEST.get();
-    if latest != second {
-        let time = HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(second));
-        write!(&mut date[..], "{time}").expect("a date has a fixed length");
-        LATEST.set((second, date));
+    match LATEST.get() {
+        (latest, date) if latest == second => date,
+        _ => format(second),
     }
+}
+
+#[cold]
+fn format(second: u64) -> Date {
+    let (mut date, time) = ([0; _], HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(second)));
+    write!(&mut date[..], "{time}").expect("a date has a fixed length");
+    LATEST.set((second, date));
     date
 }

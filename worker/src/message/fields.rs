@@ -1,33 +1,31 @@
 //! Header and trailer fields.
 
-use std::cell::RefCell;
+use std::rc::Rc;
 
-use super::Name;
+use super::{Name, scan, spares::Spares};
 
 const SEPARATOR: &[u8] = b": ";
 const LINE_END: &[u8] = b"\r\n";
-/// The initial capacity in bytes and in fields, which most heads fit. A store that has not grown is recycled.
+/// The initial capacity in bytes and in fields, which most heads fit.
 const USUAL_BYTES: usize = 1000;
 const USUAL_FIELDS: usize = 24;
-const MAX_SPARE: usize = 512;
+/// A store that has grown past this many bytes is not recycled.
+const MAX_RECYCLED: usize = 4 * USUAL_BYTES;
 
 thread_local! {
-    static SPARE: RefCell<Vec<BoxedStore>> = const { RefCell::new(Vec::new()) };
+    static SPARE: Spares<Rc<Store>> = const { Spares::new() };
 }
 
 /// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
 ///
 /// The caller that adds a field must ensure that its name is a token and its value holds no CR, LF or NUL.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Fields {
-    /// Absent until the first field is added.
-    store: Option<BoxedStore>,
+    /// Absent until the first field is added. It is copied on write if `share` has given it to others.
+    store: Option<Rc<Store>>,
     /// A bit set of the `Name`s that occur.
     present: u64,
 }
-
-/// The store is boxed, since a head is moved often.
-type BoxedStore = Box<Store>;
 
 /// The storage of `Fields`: the lines, and the position of each.
 #[derive(Debug, Clone)]
@@ -47,8 +45,11 @@ struct Span {
 
 impl Span {
     fn field(self, lines: &[u8]) -> Field<'_> {
-        let (start, colon, end) = (self.start as usize, self.colon as usize, self.end as usize);
-        Field { known: self.known, name: &lines[start..colon], value: &lines[colon + SEPARATOR.len()..end] }
+        Field { known: self.known, name: &lines[self.start as usize..self.colon as usize], value: self.value(lines) }
+    }
+
+    fn value(self, lines: &[u8]) -> &[u8] {
+        &lines[self.colon as usize + SEPARATOR.len()..self.end as usize]
     }
 
     fn moved_to(self, start: u32) -> Self {
@@ -81,28 +82,50 @@ impl<'a> Field<'a> {
     }
 }
 
+/// Fills empty `Fields` from lines that are spelled as `Fields` spells them, with one copy for all.
+pub struct FieldsBlock<'a> {
+    store: &'a mut Store,
+    present: &'a mut u64,
+    /// Where the first line starts in the input.
+    start: usize,
+    /// The length of the lines so far.
+    length: usize,
+}
+
+impl<'a> FieldsBlock<'a> {
+    #[inline(always)]
+    pub fn new(fields: &'a mut Fields, start: usize) -> Self {
+        let Fields { store, present } = fields;
+        Self { store: Store::unshared(store), present, start, length: 0 }
+    }
+
+    /// Returns where the next line starts in the input.
+    #[inline(always)]
+    pub fn end(&self) -> usize {
+        self.start + self.length
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, name: &[u8], value_length: usize) {
+        let (known, colon) = (Name::of(name), self.length + name.len());
+        let end = colon + SEPARATOR.len() + value_length;
+        self.store.spans.push(Span { known, start: self.length as u32, colon: colon as u32, end: end as u32 });
+        *self.present |= known.bit();
+        self.length = end + LINE_END.len();
+    }
+
+    /// Copies the lines that have been added. Until then, the `Fields` must not be used.
+    #[inline(always)]
+    pub fn copy_from(self, input: &[u8]) {
+        self.store.lines.extend_from_slice(&input[self.start..self.start + self.length]);
+    }
+}
+
 impl Fields {
-    /// Takes over parsed lines with one copy. `block` starts with the first line, and `parsed` has the name and the
-    /// trimmed value of each. Returns `None` unless every line is spelled as `Fields` would spell it.
+    /// Returns the same fields without copying them. Unlike a clone, it keeps the spare capacity of these alive.
     #[inline]
-    pub fn from_block<'a>(block: &[u8], parsed: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Self> {
-        let mut fields = Self::default();
-        let Store { lines, spans } = fields.store();
-        let (mut start, mut present) = (0, 0);
-        for (name, value) in parsed {
-            let colon = start + name.len();
-            let end = colon + SEPARATOR.len() + value.len();
-            // A value holds no CR, so any further white space would move the CRLF.
-            if *block.get(colon + 1)? != b' ' || block.get(end..end + LINE_END.len())? != LINE_END {
-                return None;
-            }
-            let known = Name::of(name);
-            spans.push(Span { known, start: start as u32, colon: colon as u32, end: end as u32 });
-            (start, present) = (end + LINE_END.len(), present | known.bit());
-        }
-        lines.extend_from_slice(&block[..start]);
-        fields.present = present;
-        Some(fields)
+    pub fn share(&self) -> Self {
+        Self { store: self.store.clone(), present: self.present }
     }
 
     pub fn has(&self, name: Name) -> bool {
@@ -122,7 +145,7 @@ impl Fields {
     /// Returns the value of each line with this name.
     pub fn all(&self, name: Name) -> impl DoubleEndedIterator<Item = &[u8]> {
         let spans = if self.has(name) { self.spans() } else { &[] };
-        spans.iter().filter(move |span| span.known == name).map(|span| span.field(self.as_lines()).value)
+        spans.iter().filter(move |span| span.known == name).map(|span| span.value(self.as_lines()))
     }
 
     /// Like `all`, for a name that is given as text.
@@ -143,6 +166,18 @@ impl Fields {
 
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
         self.spans().iter().map(|span| span.field(self.as_lines()))
+    }
+
+    /// Returns the lines whose name `Name` does not list.
+    pub fn others(&self) -> impl Iterator<Item = Field<'_>> {
+        let lines = self.as_lines();
+        self.spans().iter().filter(|span| span.known == Name::Other).map(|span| span.field(lines))
+    }
+
+    /// Whether some name has a byte that is not a letter, a digit or a dash.
+    pub fn has_odd_name(&self) -> bool {
+        let plain_end = |span: &Span| scan::find(self.as_lines(), span.start as usize, scan::ends_plain_name);
+        self.spans().iter().any(|span| span.known == Name::Other && plain_end(span) != span.colon as usize)
     }
 
     /// Returns all lines, each with its CRLF.
@@ -199,6 +234,7 @@ impl Fields {
         self.present |= other.present;
     }
 
+    #[inline]
     pub fn remove(&mut self, name: Name) {
         self.remove_all(&[name]);
     }
@@ -222,7 +258,10 @@ impl Fields {
     /// Moves each run of kept lines with one copy.
     #[inline]
     fn retain_spans(&mut self, mut keep: impl FnMut(Span, &[u8]) -> bool) {
-        let Some(Store { lines, spans }) = self.store.as_deref_mut() else { return };
+        if self.store.is_none() {
+            return;
+        }
+        let Store { lines, spans } = self.store();
         let (mut run_start, mut removed, mut present) = (0, 0, 0);
         spans.retain_mut(|span| {
             if keep(*span, lines) {
@@ -286,32 +325,51 @@ impl Fields {
         self.store.as_ref().map_or(&[], |store| &store.spans)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self) -> &mut Store {
-        self.store.get_or_insert_with(Store::take)
+        Store::unshared(&mut self.store)
     }
 }
 
 impl Store {
+    /// Returns the store in `slot`, after replacing one that is absent or shared.
+    #[inline(always)]
+    fn unshared(slot: &mut Option<Rc<Self>>) -> &mut Self {
+        if slot.as_mut().and_then(Rc::get_mut).is_none() {
+            *slot = Some(Self::take(slot.take()));
+        }
+        slot.as_mut().and_then(Rc::get_mut).expect("a store from `take` is not shared")
+    }
+
+    /// Returns a store of its own, with the contents of `shared`.
     #[inline(never)]
-    fn take() -> BoxedStore {
-        let new = || Box::new(Self { lines: Vec::with_capacity(USUAL_BYTES), spans: Vec::with_capacity(USUAL_FIELDS) });
-        SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(new)
+    fn take(shared: Option<Rc<Self>>) -> Rc<Self> {
+        let new = || Rc::new(Self { lines: Vec::with_capacity(USUAL_BYTES), spans: Vec::with_capacity(USUAL_FIELDS) });
+        let mut store = SPARE.with(Spares::take).unwrap_or_else(new);
+        if let Some(shared) = shared {
+            let Self { lines, spans } = Rc::make_mut(&mut store);
+            lines.extend_from_slice(&shared.lines);
+            spans.extend_from_slice(&shared.spans);
+        }
+        store
     }
 
     #[inline(never)]
-    fn recycle(mut self: BoxedStore) {
-        if self.lines.capacity() == USUAL_BYTES {
-            self.lines.clear();
-            self.spans.clear();
-            // The list may be gone already when a thread ends.
-            let _ = SPARE.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                if spare.len() < MAX_SPARE {
-                    spare.push(self);
-                }
-            });
+    fn recycle(mut self: Rc<Self>) {
+        if let Some(Self { lines, spans }) = Rc::get_mut(&mut self)
+            && (USUAL_BYTES..=MAX_RECYCLED).contains(&lines.capacity())
+        {
+            lines.clear();
+            spans.clear();
+            SPARE.with(|spare| spare.keep(self));
         }
+    }
+}
+
+/// A clone has no spare capacity, so it suits fields that are kept for long.
+impl Clone for Fields {
+    fn clone(&self) -> Self {
+        Self { store: self.store.as_deref().cloned().map(Rc::new), present: self.present }
     }
 }
 

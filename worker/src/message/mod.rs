@@ -39,6 +39,8 @@ mod request;
 mod request_error;
 mod request_head;
 mod response;
+pub mod scan;
+mod spares;
 pub mod template;
 pub mod trace;
 pub mod upgrade;
@@ -47,12 +49,12 @@ pub mod via;
 
 pub use affinity::Affinity;
 #[cfg(not(feature = "codecs-only"))]
-pub use body::{Piece, Reply, Sink, Source, send_as_extent};
+pub use body::{Piece, Reply, Sink, Source, send_as_extent, send_stepwise};
 pub use cache_status::{CacheOutcome, CacheStatus, Forward, Uncached};
 pub use client::Client;
 #[cfg(not(feature = "codecs-only"))]
 pub use error::{Fault, TransferError, TransferResult};
-pub use fields::{Field, Fields};
+pub use fields::{Field, Fields, FieldsBlock};
 pub use name::Name;
 pub use request::{AltSvc, Request, UpstreamLogInfo};
 #[cfg(not(feature = "codecs-only"))]

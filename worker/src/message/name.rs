@@ -124,7 +124,7 @@ impl Name {
     ];
 
     /// Returns the name that this token spells, in any letter case.
-    #[inline]
+    #[inline(always)]
     pub fn of(token: &[u8]) -> Self {
         let Some(words) = Words::of(token) else { return Self::Other };
         let name = TABLE.slots[words.slot(TABLE.multiplier)];
@@ -159,18 +159,19 @@ struct Table {
     multiplier: u64,
     slots: [Name; 1 << SLOT_BITS],
     /// The spelling of each `Name`, by its discriminant.
-    spellings: [Words; Name::Other as usize + 1],
+    spellings: [Spelling; Name::Other as usize + 1],
 }
 
 impl Table {
     /// Tries multipliers until one gives each name a slot of its own.
     const fn search() -> Self {
-        let (slots, spellings) = ([Name::Other; _], [Words { length: 0, words: [0; 3] }; _]);
+        let (slots, spellings) = ([Name::Other; _], [Spelling { length: 0, lower_case: [0; 3], case_bits: [0; 3] }; _]);
         let (mut table, mut index) = (Self { multiplier: 0x9e37_79b9_7f4a_7c15, slots, spellings }, 0);
         while index < Name::ALL.len() {
             let name = Name::ALL[index];
-            table.spellings[index] = Words::of(name.as_str().as_bytes()).expect("a known name has 2 to 24 bytes");
-            let slot = &mut table.slots[table.spellings[index].slot(table.multiplier)];
+            let words = Words::of(name.as_str().as_bytes()).expect("a known name has 2 to 24 bytes");
+            table.spellings[index] = Spelling::of(words);
+            let slot = &mut table.slots[words.slot(table.multiplier)];
             if let Name::Other = *slot {
                 (*slot, index) = (name, index + 1);
             } else {
@@ -215,11 +216,27 @@ impl Words {
         let key = (self.words[0] | CASE_BITS).rotate_left(13).wrapping_add(self.words[2] | CASE_BITS);
         (key.wrapping_add(self.length as u64).wrapping_mul(multiplier) >> (u64::BITS - SLOT_BITS)) as usize
     }
+}
 
-    /// Whether `other` spells this known name. Its letters are the bytes with bit 6, and only they may differ in case.
+/// A known name, prepared for a comparison that ignores the case of its letters.
+#[derive(Clone, Copy)]
+struct Spelling {
+    length: usize,
+    lower_case: [u64; 3],
+    /// The case bit of each byte that is a letter.
+    case_bits: [u64; 3],
+}
+
+impl Spelling {
+    /// The letters of a known name are its bytes with bit 6.
+    const fn of(Words { length, words: [a, b, c] }: Words) -> Self {
+        let case_bits = [a >> 1 & CASE_BITS, b >> 1 & CASE_BITS, c >> 1 & CASE_BITS];
+        Self { length, lower_case: [a | case_bits[0], b | case_bits[1], c | case_bits[2]], case_bits }
+    }
+
     #[inline]
-    fn matches(&self, other: &Self) -> bool {
-        let differs = |index: usize| (self.words[index] ^ other.words[index]) & !(self.words[index] >> 1 & CASE_BITS);
-        self.length == other.length && differs(0) | differs(1) | differs(2) == 0
+    fn matches(&self, other: &Words) -> bool {
+        let is_same = |index: usize| other.words[index] | self.case_bits[index] == self.lower_case[index];
+        self.length == other.length && is_same(0) && is_same(1) && is_same(2)
     }
 }

@@ -47,7 +47,11 @@ impl Method {
 
     /// Whether the method is idempotent (RFC 9110 section 9.2.2).
     pub fn is_idempotent(&self) -> bool {
-        matches!(self.as_str(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE" | "TRACE")
+        match self {
+            Self::Get | Self::Head | Self::Options => true,
+            Self::Post => false,
+            Self::Other(token) => matches!(&**token, "PUT" | "DELETE" | "TRACE"),
+        }
     }
 }
 
@@ -91,6 +95,7 @@ impl RequestHead {
     }
 
     /// Validates the head by the rules that hold in every version of HTTP.
+    #[inline]
     pub fn check(&self) -> Result<(), Refusal> {
         let mut hosts = self.fields.all(Name::Host);
         match (hosts.next(), hosts.next()) {

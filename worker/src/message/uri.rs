@@ -4,10 +4,18 @@ use std::{borrow::Cow, iter::once, ops::Range};
 
 use percent_encoding::{CONTROLS, percent_decode, percent_decode_str, percent_encode};
 
-use super::Refusal;
+use super::{
+    Refusal,
+    scan::{self, Lanes, STEP},
+    spares::Spares,
+};
 
-/// The bytes that need no decoding or special care in a path.
-static IS_PLAIN: [bool; 256] = byte_set!(|byte| byte > b' ' && !matches!(byte, b'#' | b'%' | b'?' | 0x7f));
+/// The capacity of a target's text, which most fit. One that has not grown is recycled.
+const USUAL_BYTES: usize = 250;
+
+thread_local! {
+    static SPARE: Spares<String> = const { Spares::new() };
+}
 
 /// A request target: a path and an optional query.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,22 +40,18 @@ impl Uri {
         if !target.starts_with('/') && target != "*" {
             return Err(Refusal::bad_request("the path does not start with a slash"));
         }
+        let mut text = SPARE.with(Spares::take).unwrap_or_else(|| String::with_capacity(USUAL_BYTES));
+        text.push_str(target);
         // Fast path: one pass shows that most paths need no normalization.
-        let (mut path_end, mut last) = (0, 0);
-        for byte in target.bytes().take_while(|&byte| IS_PLAIN[usize::from(byte)]) {
-            if last == b'/' && matches!(byte, b'.' | b'/') {
-                break;
-            }
-            (path_end, last) = (path_end + 1, byte);
+        let path_end = plain_length(&mut text);
+        let uri = Self { text, path_end, other_spellings: None };
+        if path_end == target.len() {
+            return Ok(uri);
         }
-        let rest = &target.as_bytes()[path_end..];
-        if rest.iter().any(|&byte| byte <= b' ' || byte == b'#' || byte == 0x7f) {
+        if scan::find(target.as_bytes(), path_end, is_forbidden) < target.len() {
             return Err(Refusal::bad_request("the URL holds a space, a control character or a #"));
         }
-        match rest {
-            [] | [b'?', ..] => Ok(Self { text: target.into(), path_end, other_spellings: None }),
-            _ => Self::normalize(target),
-        }
+        if target.as_bytes()[path_end] == b'?' { Ok(uri) } else { Self::normalize(target) }
     }
 
     /// Like `parse`, but tolerates careless clients. A fragment is dropped, so that no app can read it as a part of the
@@ -171,6 +175,41 @@ impl Uri {
         }
         offset
     }
+}
+
+impl Drop for Uri {
+    #[inline]
+    fn drop(&mut self) {
+        if self.text.capacity() == USUAL_BYTES {
+            self.text.clear();
+            SPARE.with(|spare| spare.keep(std::mem::take(&mut self.text)));
+        }
+    }
+}
+
+#[inline(always)]
+fn is_forbidden(lanes: Lanes) -> Lanes {
+    scan::is_between(lanes, 0, b' ') | scan::is(lanes, b'#') | scan::is(lanes, 0x7f)
+}
+
+/// Returns the length of the start of `target` that needs no care. It ends at a query, an escape or a forbidden byte, or
+/// at a slash that a dot or another slash follows. `target` is padded meanwhile, so that each step has the next byte too.
+#[inline(always)]
+fn plain_length(target: &mut String) -> usize {
+    let length = target.len();
+    target.push_str("\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0");
+    let step = |position: usize| target.as_bytes().get(position..)?.first_chunk::<STEP>().copied().map(Lanes::from);
+    let mut position = 0;
+    while let Some((these, next)) = step(position).zip(step(position + 1)) {
+        let needs_resolving = scan::is(these, b'/') & scan::is_between(next, b'.', b'/');
+        let stops = is_forbidden(these) | scan::is(these, b'%') | scan::is(these, b'?') | needs_resolving;
+        position += (stops.to_bitmask() | 1 << STEP).trailing_zeros() as usize;
+        if stops.any() {
+            break;
+        }
+    }
+    target.truncate(length);
+    position
 }
 
 /// Removes dot segments (RFC 3986 section 5.2.4), where `%2E` is a dot too. Climbing above the root is an error.

@@ -8,7 +8,7 @@ use std::{
     future::poll_fn,
     io,
     os::fd::AsFd,
-    task::{Poll, Waker},
+    task::Poll,
     time::Duration,
 };
 
@@ -16,7 +16,7 @@ use futures_lite::future;
 use smallvec::SmallVec;
 
 use super::backoff::Backoff;
-use crate::runtime::{self, CountGuard, Event, JobError, Time};
+use crate::runtime::{self, CountGuard, Event, JobError, TaskId, Time};
 
 /// No event tells when a descriptor is free again, so the head of the queue polls at this interval.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -72,7 +72,7 @@ pub struct Demand {
 #[derive(Default)]
 pub struct DescriptorQueue {
     /// The waiting requests, by ticket number. Each request has at most one entry.
-    waiters: RefCell<BTreeMap<u64, Waker>>,
+    waiters: RefCell<BTreeMap<u64, TaskId>>,
     next_ticket: Cell<u64>,
     /// How long a request may wait. Until it is set, a shortage is an error at once.
     timeout: Cell<Duration>,
@@ -197,7 +197,7 @@ impl DescriptorQueue {
     async fn wait(&self, ticket: Ticket, has_waited: bool) {
         let waiter = Waiter { queue: self, number: ticket.number };
         let turn = async {
-            poll_fn(|context| waiter.poll_first(context.waker())).await;
+            poll_fn(|_| waiter.poll_first()).await;
             // An attempt that followed a wait may have failed for lack of memory, which `has_descriptors` does not see.
             if has_waited {
                 runtime::sleep(POLL_INTERVAL).await;
@@ -222,9 +222,9 @@ struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
-    fn poll_first(&self, waker: &Waker) -> Poll<()> {
+    fn poll_first(&self) -> Poll<()> {
         let mut waiters = self.queue.waiters.borrow_mut();
-        waiters.insert(self.number, waker.clone());
+        waiters.insert(self.number, TaskId::current());
         if waiters.keys().next() == Some(&self.number) { Poll::Ready(()) } else { Poll::Pending }
     }
 }
@@ -233,6 +233,6 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut waiters = self.queue.waiters.borrow_mut();
         waiters.remove(&self.number);
-        waiters.values().take(1).for_each(Waker::wake_by_ref);
+        waiters.values().take(1).copied().for_each(TaskId::wake);
     }
 }

@@ -16,6 +16,7 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::socket::{MsgFlags, recv},
 };
+use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use socket2::{SockAddr, SockRef, Socket, Type};
 
 use super::backoff::Backoff;
@@ -128,6 +129,7 @@ impl Stream {
     }
 
     /// Whether a read may return something, judging without a system call.
+    #[inline]
     pub fn may_have_input(&self) -> bool {
         self.io.is(Interest::Read) || self.tls.as_ref().is_some_and(|tls| tls.holds_input())
     }
@@ -186,18 +188,20 @@ impl Stream {
     /// Writes some of `parts`. With `more`, the kernel holds a last short packet back for what follows, or for a close.
     ///
     /// Under TLS, some of the accepted bytes may stay buffered until the next write or `poll_flush`.
+    #[inline]
     pub fn poll_write(&self, parts: &[IoSlice<'_>], more: bool) -> Poll<io::Result<usize>> {
         if let Some(tls) = &self.tls {
             return tls.poll_write(&self.io, parts, more);
         }
-        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
-        self.io.poll_transfer(Interest::Write, |_| match parts {
-            [bytes] => self.socket().send_with_flags(bytes, flags),
-            parts => self.socket().send_vectored_with_flags(parts, flags),
+        let flags = SendFlags::NOSIGNAL | if more { SendFlags::MORE } else { SendFlags::empty() };
+        self.io.poll_transfer(Interest::Write, |socket| match parts {
+            [bytes] => Ok(send(socket, bytes, flags)?),
+            parts => Ok(sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), flags)?),
         })
     }
 
     /// Whether there are TLS records that the socket has not taken yet.
+    #[inline]
     pub fn holds_output(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.holds_output())
     }

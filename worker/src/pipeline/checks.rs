@@ -72,6 +72,13 @@ impl<R: Reply> AccessChecks for Checks<'_, R> {
 }
 
 impl RouteMatch<'static> {
+    /// Whether `admit` has any check to run. If not, it only calls `enter`.
+    #[inline]
+    pub(super) fn has_checks(&self) -> bool {
+        let rules = AccessRules::of(self.settings);
+        rules.has_limit() || rules.has_login()
+    }
+
     /// Runs the checks that follow `allow` and `deny`. Returns the route, with the request ready for its action.
     pub async fn admit(
         &self,

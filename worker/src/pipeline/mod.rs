@@ -59,6 +59,7 @@ pub async fn serve(
     let mut context = RequestContext::new(worker);
     let mut permits = Vec::new();
     let mut route = match context.route_match.resolve(worker.prepared, listener, request) {
+        Ok(()) if !context.route_match.has_checks() => context.route_match.enter(request),
         Ok(()) => {
             let checks = Checks { worker, permits: &mut permits, reply };
             unless_cut_off(worker, pin!(context.route_match.admit(checks, request))).await

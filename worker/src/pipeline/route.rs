@@ -27,6 +27,15 @@ pub fn https_location(site: &Site, listener: &Listener, request: &Request) -> Op
     Some(format!("https://{host}{port}{}", request.uri.as_str()))
 }
 
+/// Returns the first route of the site that matches the request.
+#[inline]
+pub fn first_match<'a>(site: &'a Site, request: &Request) -> Option<&'a Route> {
+    match &site.routes[..] {
+        [route, ..] if route.matchers.is_empty() => Some(route),
+        _ => site.candidates(request.uri.decoded()).find(|route| mismatch(route, request).is_none()),
+    }
+}
+
 /// Returns the first of the route's matchers that does not hold.
 pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> {
     let (method, path) = (request.method.as_str(), request.uri.decoded());
@@ -46,19 +55,18 @@ pub fn capture(route: &Route, request: &mut Request) {
     }
 }
 
-/// Applies `rewrite` or `strip_prefix`. Returns `None` if the route has neither.
-pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal> {
-    match &route.rewrite {
-        None => Ok(None),
-        Some(Rewrite::StripPrefix) => {
+/// Applies the route's `rewrite` or `strip_prefix`.
+pub fn rewrite(route: &Route, rewrite: &Rewrite, request: &Request) -> Result<Uri, Refusal> {
+    match rewrite {
+        Rewrite::StripPrefix => {
             let prefixes = route.matchers.iter().flat_map(|matcher| match matcher {
                 Matcher::Prefix(prefixes) => &prefixes[..],
                 _ => &[],
             });
             let longest = prefixes.filter(|prefix| request.uri.is_under(prefix)).map(String::len).max();
-            request.uri.strip_prefix(longest.unwrap_or_default()).map(Some)
+            request.uri.strip_prefix(longest.unwrap_or_default())
         }
-        Some(Rewrite::To(to)) => {
+        Rewrite::To(to) => {
             if matches!(route.action, Action::Files { .. } | Action::Php(_)) && adds_slash(to, request) {
                 return Err(Refusal::bad_request("a placeholder would put a slash into a file's name"));
             }
@@ -69,8 +77,8 @@ pub fn rewrite(route: &Route, request: &Request) -> Result<Option<Uri>, Refusal>
                 part => *part == TemplatePart::Request(Placeholder::Uri),
             });
             match request.uri.query() {
-                Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}")).map(Some),
-                _ => Uri::parse(&format!("{slash}{url}")).map(Some),
+                Some(query) if !sets_query => Uri::parse(&format!("{slash}{url}?{query}")),
+                _ => Uri::parse(&format!("{slash}{url}")),
             }
         }
     }

@@ -85,7 +85,7 @@ impl RouteMatch<'static> {
         if !site.identity_headers.is_empty() {
             forward_auth::strip_headers(&site.identity_headers, &mut request.head.fields);
         }
-        self.route = site.candidates(request.uri.decoded()).find(|route| route::mismatch(route, request).is_none());
+        self.route = route::first_match(site, request);
         request.route = self.route;
         self.is_challenge = self.route.is_some_and(|route| acme::is_answered_by(route, request));
         if !meets_client_ca && !self.is_challenge {
@@ -106,13 +106,15 @@ impl RouteMatch<'static> {
         self.apply_route(site, request)
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_route(&mut self, site: &Site, request: &mut Request) -> Result<(), RequestError> {
         if let Some(route) = self.route {
             self.settings = &route.settings;
             route::capture(route, request);
         }
-        guard::check_address(request, self.rules())?;
+        if self.settings.allow.is_some() || !self.settings.deny.is_empty() {
+            guard::check_address(request, self.rules())?;
+        }
         let is_status = |route: &&Route| matches!(route.action, Action::Status | Action::Metrics);
         if self.route.filter(is_status).is_some_and(|route| site.is_public(route)) && !client::is_local(request) {
             return Err(NOT_LOCAL.into());
@@ -135,6 +137,7 @@ impl RouteMatch<'static> {
     }
 
     /// Prepares an admitted request for its route's action: checks the method and `max_body`, and rewrites the target.
+    #[inline]
     pub(super) fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
         if matches!(route.action, Action::Close) {
@@ -149,11 +152,11 @@ impl RouteMatch<'static> {
         if request.length.zip(self.settings.max_body).is_some_and(|(length, limit)| length > limit) {
             return Err(Refusal::BODY_TOO_LONG.into());
         }
-        request.rewritten = route::rewrite(route, request)?;
-        if request.rewritten.is_some()
-            && let Some(redirect) = proxy::page_redirect(route, request)
-        {
-            return Err(redirect.into());
+        if let Some(rewrite) = &route.rewrite {
+            request.rewritten = Some(route::rewrite(route, rewrite, request)?);
+            if let Some(redirect) = proxy::page_redirect(route, request) {
+                return Err(redirect.into());
+            }
         }
         Ok(route)
     }

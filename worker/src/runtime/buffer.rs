@@ -1,7 +1,11 @@
 //! Byte queues whose memory comes from a pool, and returns to it while they are idle. It counts towards the worker's
 //! memory limit.
 
-use std::{cell::RefCell, mem, ops::Deref};
+use std::{
+    cell::RefCell,
+    mem::{self, ManuallyDrop},
+    ops::Deref,
+};
 
 use super::Charge;
 
@@ -12,7 +16,7 @@ const MAX_POOLED: usize = 32;
 const MAX_COPIED: usize = 4 << 10;
 
 thread_local! {
-    static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static POOL: ManuallyDrop<RefCell<Vec<Vec<u8>>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
 /// A byte queue with pooled memory. Bytes are added at the back and consumed at the front. A new buffer holds no
@@ -148,14 +152,13 @@ impl Drop for Buffer {
 
 #[inline]
 fn take_pooled() -> Vec<u8> {
-    POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(CAPACITY))
+    POOL.with(|pool| pool.borrow_mut().pop()).unwrap_or_else(|| Vec::with_capacity(CAPACITY))
 }
 
 #[inline]
 fn give_back(mut bytes: Vec<u8>) {
     bytes.clear();
-    // The pool may be gone already when a thread ends.
-    let _ = POOL.try_with(|pool| {
+    POOL.with(|pool| {
         let mut pool = pool.borrow_mut();
         if pool.len() < MAX_POOLED {
             pool.push(bytes);

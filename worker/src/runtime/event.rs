@@ -14,8 +14,12 @@ pub struct Event {
 
 impl Event {
     /// Wakes all waiting tasks, which then check their conditions again.
+    #[inline]
     pub fn notify(&self) {
-        self.waiters.borrow().iter().for_each(|(_, task)| task.wake());
+        let waiters = self.waiters.borrow();
+        if !waiters.is_empty() {
+            waiters.iter().for_each(|(_, task)| task.wake());
+        }
     }
 
     /// Waits until `look` returns a value. Calls it at once, and again whenever the task is woken.

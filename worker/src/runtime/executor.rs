@@ -5,10 +5,9 @@ use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
     future::poll_fn,
-    mem,
+    mem::{self, ManuallyDrop},
     pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Wake, Waker},
+    task::{Context, Poll, Waker},
 };
 
 use super::memory::{self, AccountId};
@@ -23,7 +22,7 @@ const POLLS_PER_TURN: usize = 2048;
 const MAX_SPARE: usize = 256;
 
 thread_local! {
-    static TASKS: RefCell<Tasks> = const { RefCell::new(Tasks::new()) };
+    static TASKS: ManuallyDrop<RefCell<Tasks>> = const { ManuallyDrop::new(RefCell::new(Tasks::new())) };
     static CURRENT: Cell<TaskId> = const { Cell::new(TaskId(0)) };
     static BUDGET_LEFT: Cell<usize> = const { Cell::new(BUDGET) };
 }
@@ -38,24 +37,11 @@ impl TaskId {
     }
 
     pub fn wake(self) {
-        // The executor may be gone already when a thread ends, while the tasks that are dropped still wake others.
-        let _ = TASKS.try_with(|tasks| {
-            let mut tasks = tasks.borrow_mut();
+        with_tasks(|tasks| {
             if !mem::replace(&mut tasks.slot(self).queued, true) {
                 tasks.ready.push_back(self);
             }
         });
-    }
-}
-
-/// Only the loop's own thread may use these wakers.
-impl Wake for TaskId {
-    fn wake(self: Arc<Self>) {
-        TaskId::wake(*self);
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        TaskId::wake(**self);
     }
 }
 
@@ -64,10 +50,11 @@ trait Task: Any + Future<Output = ()> + Unpin {}
 
 impl<F: Future<Output = ()> + 'static> Task for Pin<Box<F>> {}
 
-/// The executor's entry for one task. The task and its waker are taken out while it runs.
+/// The executor's entry for one task. The task is taken out while it runs.
 struct Slot {
     task: Option<Box<dyn Task>>,
-    waker: Option<Waker>,
+    /// The index into `Tasks::spare` of the task's type, if `start` has made it.
+    kind: Option<u8>,
     queued: bool,
     account: AccountId,
 }
@@ -83,6 +70,11 @@ struct Tasks {
     spare: Vec<(TypeId, Vec<Box<dyn Task>>)>,
 }
 
+#[inline(always)]
+fn with_tasks<T>(call: impl FnOnce(&mut Tasks) -> T) -> T {
+    TASKS.with(|tasks| call(&mut tasks.borrow_mut()))
+}
+
 impl Tasks {
     const fn new() -> Self {
         Self { slots: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), yielded: Vec::new(), spare: Vec::new() }
@@ -92,27 +84,33 @@ impl Tasks {
         &mut self.slots[id.0 as usize]
     }
 
-    fn claim(&mut self) -> TaskId {
-        self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { task: None, waker: None, queued: false, account: AccountId::NONE });
+    #[inline]
+    fn claim(&mut self, kind: Option<u8>) -> TaskId {
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(Slot { task: None, kind, queued: false, account: AccountId::NONE });
             TaskId(self.slots.len() as u32 - 1)
-        })
+        });
+        self.slot(id).kind = kind;
+        id
     }
 
-    fn take_spare(&mut self, kind: TypeId) -> Option<Box<dyn Task>> {
-        if let Some((_, spare)) = self.spare.iter_mut().find(|(other, _)| *other == kind) {
-            return spare.pop();
-        }
-        self.spare.push((kind, Vec::new()));
-        None
+    /// Claims a slot for a task of this type. Returns a finished one with it, if there is any.
+    #[inline]
+    fn claim_with_spare(&mut self, type_id: TypeId) -> (TaskId, Option<Box<dyn Task>>) {
+        let kind = self.spare.iter().position(|(other, _)| *other == type_id).unwrap_or_else(|| {
+            self.spare.push((type_id, Vec::new()));
+            self.spare.len() - 1
+        });
+        (self.claim(kind.try_into().ok()), self.spare[kind].1.pop())
     }
 
-    /// Keeps a finished task for its allocation. Returns the task if there is no use for it.
-    fn keep_spare(&mut self, task: Box<dyn Task>) -> Option<Box<dyn Task>> {
-        let kind = (&*task as &dyn Any).type_id();
-        match self.spare.iter_mut().find(|(other, spare)| *other == kind && spare.len() < MAX_SPARE) {
-            Some((_, spare)) => spare.push(task),
-            None => return Some(task),
+    /// Frees the slot of a finished task, and keeps the task for its allocation. Returns it if there is no use for it.
+    #[inline]
+    fn finish(&mut self, id: TaskId, task: Box<dyn Task>) -> Option<Box<dyn Task>> {
+        self.vacant.push(id);
+        match self.slot(id).kind.map(|kind| &mut self.spare[usize::from(kind)].1) {
+            Some(spare) if spare.len() < MAX_SPARE => spare.push(task),
+            _ => return Some(task),
         }
         None
     }
@@ -120,8 +118,8 @@ impl Tasks {
 
 /// Runs `task` later in this turn.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    let id = TASKS.with_borrow_mut(|tasks| {
-        let id = tasks.claim();
+    let id = with_tasks(|tasks| {
+        let id = tasks.claim(None);
         tasks.slot(id).task = Some(Box::new(Box::pin(task)));
         tasks.slot(id).account = AccountId::NONE;
         id
@@ -135,7 +133,7 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 /// This is inlined so that the future is built in its allocation. Otherwise all of it would be copied there.
 #[inline(always)]
 pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
-    let (id, spare) = TASKS.with_borrow_mut(|tasks| (tasks.claim(), tasks.take_spare(TypeId::of::<Pin<Box<F>>>())));
+    let (id, spare) = with_tasks(|tasks| tasks.claim_with_spare(TypeId::of::<F>()));
     let task = match spare.and_then(|spare| (spare as Box<dyn Any>).downcast::<Pin<Box<F>>>().ok()) {
         Some(mut spare) => {
             spare.set(task());
@@ -146,24 +144,24 @@ pub fn start<F: Future<Output = ()> + 'static>(task: impl FnOnce() -> F) {
     let account = memory::current();
     poll(id, task, account);
     // Check now, or a task that starts many connections could exceed the memory limit by all of them.
-    if account == AccountId::NONE && memory::is_over_limit() {
+    if account.is_none() && memory::is_over_limit() {
         reclaim_memory();
     }
 }
 
 /// Queues all tasks but the running one. They are polled before that one resumes from a [`yield_now`].
 pub fn wake_others() {
-    let count = TASKS.with_borrow(|tasks| tasks.slots.len() as u32);
+    let count = with_tasks(|tasks| tasks.slots.len() as u32);
     (0..count).map(TaskId).filter(|&id| id != TaskId::current()).for_each(TaskId::wake);
 }
 
 /// Runs the tasks that are ready, and those that they wake. Returns whether some are left for the next turn.
 pub(super) fn run_ready() -> bool {
-    for id in TASKS.with_borrow_mut(|tasks| mem::take(&mut tasks.yielded)) {
+    for id in with_tasks(|tasks| mem::take(&mut tasks.yielded)) {
         id.wake();
     }
     for _ in 0..POLLS_PER_TURN {
-        let next = TASKS.with_borrow_mut(|tasks| {
+        let next = with_tasks(|tasks| {
             let id = tasks.ready.pop_front()?;
             let slot = tasks.slot(id);
             slot.queued = false;
@@ -177,14 +175,14 @@ pub(super) fn run_ready() -> bool {
             reclaim_memory();
         }
     }
-    TASKS.with_borrow(|tasks| !tasks.ready.is_empty() || !tasks.yielded.is_empty())
+    with_tasks(|tasks| !tasks.ready.is_empty() || !tasks.yielded.is_empty())
 }
 
 /// Aborts connections, and polls their tasks at once, so that their memory is free before any other task runs.
 #[cold]
 fn reclaim_memory() {
     memory::abort_largest_stalled();
-    let aborted: Vec<_> = TASKS.with_borrow(|tasks| {
+    let aborted: Vec<_> = with_tasks(|tasks| {
         let slots = tasks.slots.iter().zip(0..);
         slots
             .filter(|(slot, _)| memory::is_aborted(slot.account))
@@ -192,7 +190,7 @@ fn reclaim_memory() {
             .collect()
     });
     for (id, account) in aborted {
-        if let Some(task) = TASKS.with_borrow_mut(|tasks| tasks.slot(id).task.take()) {
+        if let Some(task) = with_tasks(|tasks| tasks.slot(id).task.take()) {
             poll(id, task, account);
         }
     }
@@ -200,26 +198,22 @@ fn reclaim_memory() {
 
 /// Polls a task once with a full budget, and frees its slot if it ends.
 fn poll(id: TaskId, mut task: Box<dyn Task>, account: AccountId) {
-    let waker = TASKS.with_borrow_mut(|tasks| tasks.slot(id).waker.take()).unwrap_or_else(|| Arc::new(id).into());
     let outer = (CURRENT.replace(id), BUDGET_LEFT.replace(BUDGET), memory::switch_to(account));
-    let poll = Pin::new(&mut *task).poll(&mut Context::from_waker(&waker));
+    let poll = Pin::new(&mut *task).poll(&mut Context::from_waker(Waker::noop()));
     CURRENT.set(outer.0);
     BUDGET_LEFT.set(outer.1);
     let account = memory::switch_to(outer.2);
-    let unwanted = TASKS.with_borrow_mut(|tasks| {
+    let unwanted = with_tasks(|tasks| {
         let slot = tasks.slot(id);
-        (slot.waker, slot.account) = (Some(waker), account);
-        if poll.is_pending() {
-            return slot.task.replace(task);
-        }
-        tasks.vacant.push(id);
-        tasks.keep_spare(task)
+        slot.account = account;
+        if poll.is_pending() { slot.task.replace(task) } else { tasks.finish(id, task) }
     });
     // Drop the task outside the borrow, since its destructors may wake other tasks.
     drop(unwanted);
 }
 
 /// Charges the running task's budget for one operation on this many bytes.
+#[inline]
 pub fn spend(bytes: usize) {
     memory::note_moved(bytes);
     BUDGET_LEFT.set(BUDGET_LEFT.get().saturating_sub(bytes.saturating_add(COST_OF_OPERATION)));
@@ -250,6 +244,7 @@ pub fn unbudgeted<T>(call: impl FnOnce() -> T) -> T {
 
 /// Returns `Ready` while the running task has budget left. Otherwise queues the task for the next turn, since
 /// edge-triggered epoll would not wake it again.
+#[inline]
 pub fn poll_budget() -> Poll<()> {
     if BUDGET_LEFT.get() > 0 {
         return Poll::Ready(());
@@ -259,7 +254,7 @@ pub fn poll_budget() -> Poll<()> {
 
 /// Returns `Pending`, and queues the running task for the next turn.
 pub fn poll_next_turn<T>() -> Poll<T> {
-    TASKS.with_borrow_mut(|tasks| tasks.yielded.push(TaskId::current()));
+    with_tasks(|tasks| tasks.yielded.push(TaskId::current()));
     Poll::Pending
 }
 

@@ -1,7 +1,10 @@
 //! One thread's event loop: reactor, executor, timers, offload pool and buffers. It knows nothing of HTTP.
 //!
 //! Sockets, timers and the pool wake a task by its id, which costs less than cloning a `Waker`. So futures here
-//! may be combined freely, but not under a combinator that makes wakers of its own.
+//! may be combined freely, but nothing may rely on the `Waker` in its `Context`, which does nothing.
+//!
+//! The thread-locals that every request touches are `ManuallyDrop`. They last as long as the worker anyway, and with no
+//! destructor an access needs no check that they are still alive.
 
 mod buffer;
 mod clock;
@@ -15,6 +18,7 @@ mod load;
 pub mod memory;
 mod offload;
 mod reactor;
+mod slots;
 #[cfg(test)]
 pub mod testing;
 mod timer;

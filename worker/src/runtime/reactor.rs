@@ -1,10 +1,11 @@
 //! Edge-triggered epoll, and the readiness that it has reported for each descriptor.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::VecDeque,
     future::poll_fn,
     io,
+    mem::ManuallyDrop,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     rc::Rc,
     task::{Poll, ready},
@@ -20,13 +21,15 @@ use rustix::{
     net::{RecvFlags, recv},
 };
 
-use super::executor::{TaskId, poll_budget, spend};
+use super::{
+    executor::{TaskId, poll_budget, spend},
+    slots::Slots,
+};
 
 const EVENTS_PER_TURN: usize = 512;
 
 thread_local! {
-    static TABLE: RefCell<Table> =
-        const { RefCell::new(Table { epoll: None, entries: Vec::new(), readable: VecDeque::new(), watcher: None, had_events: false }) };
+    static TABLE: ManuallyDrop<RefCell<Table>> = const { ManuallyDrop::new(RefCell::new(Table::new())) };
 }
 
 /// What a task may wait for on a descriptor.
@@ -50,7 +53,7 @@ pub enum Interest {
 struct Table {
     epoll: Option<Rc<Epoll>>,
     /// The state of each descriptor, indexed by its number.
-    entries: Vec<Entry>,
+    entries: Slots<Entry>,
     /// Parked descriptors that have turned readable, and the task that takes them.
     readable: VecDeque<RawFd>,
     watcher: Option<TaskId>,
@@ -58,51 +61,55 @@ struct Table {
 }
 
 /// The readiness of one descriptor, and the tasks that wait for it.
-#[derive(Clone, Copy, Default)]
+#[derive(Debug, Default)]
 struct Entry {
     /// A bit set of `Interest`.
-    ready: u8,
-    registered: bool,
-    parked: bool,
+    ready: Cell<u8>,
+    registered: Cell<bool>,
+    parked: Cell<bool>,
     /// Whether every wait on the descriptor fails.
-    aborted: bool,
+    aborted: Cell<bool>,
     /// Tells this descriptor's events from those of an earlier one with its number, which epoll goes on reporting
     /// for as long as another process holds the socket.
-    generation: u32,
-    reader: Option<TaskId>,
-    writer: Option<TaskId>,
+    generation: Cell<u32>,
+    reader: Cell<Option<TaskId>>,
+    writer: Cell<Option<TaskId>>,
+}
+
+impl Entry {
+    /// Prepares the entry for a new descriptor with its number.
+    fn renew(&self) {
+        self.generation.update(|generation| generation.wrapping_add(1));
+        self.ready.set(Interest::Read as u8 | Interest::Write as u8);
+        for flag in [&self.registered, &self.parked, &self.aborted] {
+            flag.set(false);
+        }
+        self.reader.set(None);
+        self.writer.set(None);
+    }
+}
+
+#[inline(always)]
+fn with_table<T>(call: impl FnOnce(&mut Table) -> T) -> T {
+    TABLE.with(|table| call(&mut table.borrow_mut()))
 }
 
 impl Table {
-    fn entry(&mut self, io: &Io) -> &mut Entry {
-        &mut self.entries[io.0.as_raw_fd() as usize]
+    const fn new() -> Self {
+        Self { epoll: None, entries: Slots::new(), readable: VecDeque::new(), watcher: None, had_events: false }
     }
 
-    /// Adds the descriptor to epoll, unless it is there. This happens at its first wait, so one that never waits saves
-    /// the system call.
-    fn register(&mut self, io: &Io) -> io::Result<&mut Entry> {
-        if !self.entry(io).registered {
-            let flags = EpollFlags::EPOLLIN
-                | EpollFlags::EPOLLOUT
-                | EpollFlags::EPOLLRDHUP
-                | EpollFlags::EPOLLPRI
-                | EpollFlags::EPOLLET;
-            self.add(io, flags)?;
-        }
-        Ok(self.entry(io))
-    }
-
-    fn add(&mut self, io: &Io, flags: EpollFlags) -> io::Result<()> {
-        let token = u64::from(self.entry(io).generation) << 32 | io.0.as_raw_fd() as u64;
-        self.epoll.as_ref().expect("the loop runs").add(io, EpollEvent::new(flags, token))?;
-        self.entry(io).registered = true;
-        Ok(())
+    /// Passes a parked descriptor on to `next_readable`.
+    #[inline]
+    fn report(&mut self, fd: RawFd) {
+        self.readable.push_back(fd);
+        self.watcher.take().into_iter().for_each(TaskId::wake);
     }
 
     fn note(&mut self, event: &EpollEvent) {
         let (fd, generation) = (event.data() as u32, (event.data() >> 32) as u32);
-        let entry = &mut self.entries[fd as usize];
-        if entry.generation != generation || entry.aborted {
+        let entry = self.entries.get(fd as usize);
+        if entry.generation.get() != generation || entry.aborted.get() {
             return;
         }
         let broken = event.events().intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
@@ -110,18 +117,17 @@ impl Table {
         let read = read_closed || event.events().contains(EpollFlags::EPOLLIN);
         let write = broken || event.events().contains(EpollFlags::EPOLLOUT);
         let bit = |holds: bool, interest: Interest| if holds { interest as u8 } else { 0 };
-        entry.ready |= bit(read, Interest::Read)
+        let reported = bit(read, Interest::Read)
             | bit(write, Interest::Write)
             | bit(read_closed, Interest::ReadClosed)
             | bit(broken, Interest::Broken)
             | bit(event.events().contains(EpollFlags::EPOLLPRI), Interest::Urgent);
+        entry.ready.update(|ready| ready | reported);
         if write && let Some(writer) = entry.writer.take() {
             writer.wake();
         }
-        if read && entry.parked {
-            entry.parked = false;
-            self.readable.push_back(fd as RawFd);
-            self.watcher.take().into_iter().for_each(TaskId::wake);
+        if read && entry.parked.replace(false) {
+            self.report(fd as RawFd);
         } else if read && let Some(reader) = entry.reader.take() {
             reader.wake();
         }
@@ -137,7 +143,7 @@ pub(super) struct Reactor {
 impl Reactor {
     pub(super) fn new() -> io::Result<Self> {
         let epoll = Rc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
-        TABLE.with_borrow_mut(|table| table.epoll = Some(Rc::clone(&epoll)));
+        with_table(|table| table.epoll = Some(Rc::clone(&epoll)));
         Ok(Self { epoll, events: vec![EpollEvent::empty(); EVENTS_PER_TURN] })
     }
 
@@ -148,72 +154,65 @@ impl Reactor {
             Err(Errno::EINTR) => 0,
             count => count?,
         };
-        TABLE.with_borrow_mut(|table| table.had_events = count > 0);
-        TABLE.with_borrow_mut(|table| self.events[..count].iter().for_each(|event| table.note(event)));
+        with_table(|table| table.had_events = count > 0);
+        with_table(|table| self.events[..count].iter().for_each(|event| table.note(event)));
         Ok(())
     }
 }
 
 /// A non-blocking descriptor that two tasks can wait on: one for writing, and one for everything else.
 #[derive(Debug)]
-pub struct Io(OwnedFd);
+pub struct Io {
+    fd: OwnedFd,
+    entry: &'static Entry,
+}
 
 impl Io {
     /// Wraps a descriptor, which counts as readable and writable until a call would block.
     pub fn new(fd: OwnedFd) -> Self {
-        TABLE.with_borrow_mut(|table| {
-            let index = fd.as_raw_fd() as usize;
-            if table.entries.len() <= index {
-                table.entries.resize(index + 1, Entry::default());
-            }
-            let generation = table.entries[index].generation.wrapping_add(1);
-            let ready = Interest::Read as u8 | Interest::Write as u8;
-            table.entries[index] = Entry { ready, generation, ..Entry::default() };
-        });
-        Self(fd)
+        let entry = with_table(|table| table.entries.get(fd.as_raw_fd() as usize));
+        entry.renew();
+        Self { fd, entry }
     }
 
     /// Wraps a descriptor on which no task waits to write. A UDP socket would otherwise wake the loop after each send.
     pub fn for_reading(fd: OwnedFd) -> io::Result<Self> {
         let io = Self::new(fd);
-        TABLE.with_borrow_mut(|table| table.add(&io, EpollFlags::EPOLLIN | EpollFlags::EPOLLET))?;
+        io.add_to_epoll(EpollFlags::EPOLLIN)?;
         Ok(io)
     }
 
     /// Whether `interest` holds, as far as epoll has reported.
+    #[inline]
     pub fn is(&self, interest: Interest) -> bool {
-        TABLE.with_borrow_mut(|table| table.entry(self).ready & interest as u8 != 0)
+        self.entry.ready.get() & interest as u8 != 0
     }
 
     /// Records that a read or a write would block now.
     pub fn clear_ready(&self, interest: Interest) {
-        TABLE.with_borrow_mut(|table| table.entry(self).ready &= !(interest as u8));
+        self.entry.ready.update(|ready| ready & !(interest as u8));
     }
 
     /// Marks the descriptor as ready, so that the next read or write is tried without a wait.
     pub fn set_ready(&self, interest: Interest) {
-        TABLE.with_borrow_mut(|table| table.entry(self).ready |= interest as u8);
+        self.entry.ready.update(|ready| ready | interest as u8);
     }
 
     /// Returns `Ready` if `interest` holds. Otherwise the running task is woken once it does.
+    #[inline]
     pub fn poll(&self, interest: Interest) -> Poll<io::Result<()>> {
         if self.is(interest) {
             return Poll::Ready(Ok(()));
         }
-        TABLE.with_borrow_mut(|table| {
-            let entry = table.register(self)?;
-            if entry.aborted {
-                return Poll::Ready(Err(io::Error::new(
-                    io::ErrorKind::ConnectionAborted,
-                    "server.max_buffer_memory is reached",
-                )));
-            }
-            let waiter = if interest == Interest::Write { &mut entry.writer } else { &mut entry.reader };
-            *waiter = Some(TaskId::current());
-            // A task may take over a parked descriptor before any event, and the next event is then for that task.
-            entry.parked = false;
-            Poll::Pending
-        })
+        self.register()?;
+        if self.entry.aborted.get() {
+            return Poll::Ready(Err(aborted()));
+        }
+        let waiter = if interest == Interest::Write { &self.entry.writer } else { &self.entry.reader };
+        waiter.set(Some(TaskId::current()));
+        // A task may take over a parked descriptor before any event, and the next event is then for that task.
+        self.entry.parked.set(false);
+        Poll::Pending
     }
 
     /// Waits until `interest` holds.
@@ -223,6 +222,7 @@ impl Io {
 
     /// Makes a system call once the descriptor is ready and the task has budget left. The caller must `spend` the bytes
     /// that it moved.
+    #[inline]
     pub fn poll_call<T>(
         &self,
         interest: Interest,
@@ -239,6 +239,7 @@ impl Io {
     }
 
     /// Like `poll_call`, for a call that returns a count of bytes. Charges them to the task's budget.
+    #[inline]
     pub fn poll_transfer(
         &self,
         interest: Interest,
@@ -250,6 +251,7 @@ impl Io {
     }
 
     /// Appends what a socket has received to `bytes`, as far as its spare capacity goes.
+    #[inline]
     pub fn recv(&self, bytes: &mut Vec<u8>) -> io::Result<usize> {
         let (received, _) = recv(self, spare_capacity(bytes), RecvFlags::empty())?;
         self.note_read(received, bytes.len() < bytes.capacity());
@@ -259,69 +261,83 @@ impl Io {
     /// Records a read from a socket. A short read has drained it (epoll(7)), so the next waits for an event. The
     /// exceptions are a close that came with the data, and data behind an urgent mark: their event has been reported.
     pub fn note_read(&self, received: usize, is_short: bool) {
-        if received > 0 && is_short {
-            TABLE.with_borrow_mut(|table| {
-                let entry = table.entry(self);
-                if entry.ready & (Interest::ReadClosed as u8 | Interest::Urgent as u8) == 0 {
-                    entry.ready &= !(Interest::Read as u8);
-                }
-            });
+        if received > 0 && is_short && !self.is(Interest::ReadClosed) && !self.is(Interest::Urgent) {
+            self.clear_ready(Interest::Read);
         }
     }
 
     /// Parks the descriptor: `next_readable` returns it once it is readable, so no task needs to wait for it.
+    #[inline]
     pub fn park(&self) -> io::Result<()> {
-        TABLE.with_borrow_mut(|table| {
-            let entry = table.register(self)?;
-            entry.parked = entry.ready & Interest::Read as u8 == 0;
-            if !entry.parked {
-                table.readable.push_back(self.0.as_raw_fd());
-                table.watcher.take().into_iter().for_each(TaskId::wake);
-            }
-            Ok(())
-        })
+        self.register()?;
+        self.entry.parked.set(!self.is(Interest::Read));
+        if self.is(Interest::Read) {
+            with_table(|table| table.report(self.fd.as_raw_fd()));
+        }
+        Ok(())
     }
 
     /// Makes the next input wake `task`, unless another task waits for the descriptor before then.
     pub fn set_reader(&self, task: TaskId) {
-        TABLE.with_borrow_mut(|table| table.entry(self).reader = Some(task));
+        self.entry.reader.set(Some(task));
     }
 
     /// Removes the descriptor from epoll and returns it. A close would not remove a socket that another process also
     /// holds.
     pub fn into_fd(self) -> OwnedFd {
-        TABLE.with_borrow(|table| {
-            // This fails only for a descriptor that was never added to epoll.
-            let _ = table.epoll.as_ref().map(|epoll| epoll.delete(&self));
-        });
-        self.0
+        // This fails only for a descriptor that was never added to epoll.
+        let _ = with_table(|table| table.epoll.as_ref().map(|epoll| epoll.delete(&self)));
+        self.fd
     }
+
+    /// Adds the descriptor to epoll, unless it is there. This happens at its first wait, so one that never waits saves
+    /// the system call.
+    #[inline]
+    fn register(&self) -> io::Result<()> {
+        if self.entry.registered.get() {
+            return Ok(());
+        }
+        self.add_to_epoll(EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLPRI)
+    }
+
+    #[cold]
+    fn add_to_epoll(&self, flags: EpollFlags) -> io::Result<()> {
+        let token = u64::from(self.entry.generation.get()) << 32 | self.fd.as_raw_fd() as u64;
+        let event = EpollEvent::new(flags | EpollFlags::EPOLLET, token);
+        with_table(|table| table.epoll.as_ref().expect("the loop runs").add(self, event))?;
+        self.entry.registered.set(true);
+        Ok(())
+    }
+}
+
+#[cold]
+fn aborted() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "server.max_buffer_memory is reached")
 }
 
 impl AsFd for Io {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
 /// Makes every read, write and wait on an open descriptor fail from now on, and wakes the tasks that wait on it.
 pub(super) fn abort(fd: usize) {
-    TABLE.with_borrow_mut(|table| {
-        let entry = &mut table.entries[fd];
-        (entry.ready, entry.aborted) = (0, true);
-        entry.reader.take().into_iter().chain(entry.writer.take()).for_each(TaskId::wake);
-    });
+    let entry = with_table(|table| table.entries.get(fd));
+    entry.ready.set(0);
+    entry.aborted.set(true);
+    entry.reader.take().into_iter().chain(entry.writer.take()).for_each(TaskId::wake);
 }
 
 /// Whether this turn began with any event, and not only because tasks were ready or timers due.
 pub fn had_events() -> bool {
-    TABLE.with_borrow(|table| table.had_events)
+    with_table(|table| table.had_events)
 }
 
 /// Waits for a parked descriptor to turn readable. It may have been closed since. Only one task may call this.
 pub fn next_readable() -> impl Future<Output = RawFd> {
     poll_fn(|_| {
-        TABLE.with_borrow_mut(|table| match table.readable.pop_front() {
+        with_table(|table| match table.readable.pop_front() {
             Some(fd) => Poll::Ready(fd),
             None => {
                 table.watcher = Some(TaskId::current());

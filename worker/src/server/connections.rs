@@ -138,7 +138,7 @@ impl Connections {
 
     /// Serves a connection until it is idle or ends, and then parks it or hands it over. `input` is what an older
     /// worker has read from it.
-    pub async fn serve(&'static self, mut connection: Connection, input: Buffer) {
+    pub async fn serve(&'static self, mut connection: Box<Connection>, input: Buffer) {
         let _busy = self.count_as_busy();
         let account = Account::open(connection.stream.io());
         let next = unless_aborted(pin!(front::serve(self.worker, &mut connection, input))).await;
@@ -147,14 +147,14 @@ impl Connections {
         }
         match next {
             Some(Next::Idle) => self.park(connection),
-            Some(Next::HandOver(input)) => Box::pin(self.hand_over(connection, input)).await,
-            Some(Next::Stream(admitted)) => Box::pin(self.open_tunnel(connection, *admitted)).await,
+            Some(Next::HandOver(input)) => Box::pin(self.hand_over(*connection, input)).await,
+            Some(Next::Stream(admitted)) => Box::pin(self.open_tunnel(*connection, *admitted)).await,
             Some(Next::Close) | None => {}
         }
     }
 
     /// Serves a new connection, unless its client is past `server.max_client_connections`.
-    pub async fn admit_and_serve(&'static self, mut connection: Connection) {
+    pub async fn admit_and_serve(&'static self, mut connection: Box<Connection>) {
         if let Some(client) = connection.counted_address() {
             let _busy = self.count_as_busy();
             let Ok(permit) = self.worker.client_limit.admit(client).await else { return };
@@ -163,7 +163,7 @@ impl Connections {
         self.serve(connection, Buffer::default()).await;
     }
 
-    pub fn park(&self, connection: Connection) {
+    pub fn park(&self, connection: Box<Connection>) {
         if self.idle_list.borrow().has_expired(&connection, runtime::now()) || connection.stream.io().park().is_err() {
             return;
         }
@@ -194,7 +194,7 @@ impl Connections {
     pub fn close_longest_idle(&self, at_least: Duration) -> bool {
         let mut idle_list = self.idle_list.borrow_mut();
         let is_due = idle_list.longest_idle_since().is_some_and(|since| since + at_least <= runtime::now());
-        is_due && idle_list.pop_longest_idle().map(Connection::dismiss).is_some()
+        is_due && idle_list.pop_longest_idle().map(|connection| connection.dismiss()).is_some()
     }
 
     /// Starts a task for each parked HTTP/2 connection, so that it can send GOAWAY. A draining worker calls this.
@@ -240,7 +240,7 @@ impl Connections {
             future::or(runtime::sleep_until(expiry), moved).await;
             let pop = || self.idle_list.borrow_mut().pop_expired(runtime::now());
             // An HTTP/2 connection needs a task, which sees that it has expired, sends GOAWAY and lingers.
-            for connection in std::iter::from_fn(pop).take(BATCH).filter(Connection::is_http2) {
+            for connection in std::iter::from_fn(pop).take(BATCH).filter(|connection| connection.is_http2()) {
                 runtime::start(|| self.serve(connection, Buffer::default()));
             }
             self.next_expiry.set(self.idle_list.borrow().next_expiry().unwrap_or(NEVER));

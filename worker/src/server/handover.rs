@@ -185,7 +185,7 @@ impl Connections {
                 };
                 let busy = self.count_as_busy();
                 runtime::start(|| async move {
-                    self.hand_over(connection, Buffer::default()).await;
+                    self.hand_over(*connection, Buffer::default()).await;
                     drop(busy);
                 });
             }

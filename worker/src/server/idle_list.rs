@@ -24,7 +24,7 @@ const QUEUES: [Queue; 2] = [Queue::Unserved, Queue::Served];
 /// One node of the idle list, which may hold a parked connection.
 #[derive(Default)]
 struct Slot {
-    connection: Option<Connection>,
+    connection: Option<Box<Connection>>,
     older: u32,
     newer: u32,
 }
@@ -75,7 +75,8 @@ impl IdleList {
     }
 
     /// Adds a connection, and returns the time at which it expires.
-    pub fn insert(&mut self, connection: Connection) -> Time {
+    #[inline]
+    pub fn insert(&mut self, connection: Box<Connection>) -> Time {
         let (queue, fd) = (queue_of(&connection) as usize, fd_of(&connection) as usize);
         if self.positions.len() <= fd {
             self.positions.resize(fd + 1, Position::default());
@@ -95,12 +96,12 @@ impl IdleList {
         connection.since + self.timeouts[queue_of(connection) as usize] <= now
     }
 
-    pub fn remove(&mut self, fd: RawFd) -> Option<Connection> {
+    pub fn remove(&mut self, fd: RawFd) -> Option<Box<Connection>> {
         self.take(self.positions.get(fd as usize)?.slot as usize)
     }
 
     /// Removes the longest idle connection among those that have been served. The others have a request in flight.
-    pub fn pop_longest_idle(&mut self) -> Option<Connection> {
+    pub fn pop_longest_idle(&mut self) -> Option<Box<Connection>> {
         self.take(self.oldest(Queue::Served))
     }
 
@@ -111,7 +112,7 @@ impl IdleList {
         (!matches!(connection.stream.peek(), Ok(Some(_)))).then_some(connection.since)
     }
 
-    pub fn pop_expired(&mut self, now: Time) -> Option<Connection> {
+    pub fn pop_expired(&mut self, now: Time) -> Option<Box<Connection>> {
         let queue = QUEUES.into_iter().find(|&queue| self.expiry(queue).is_some_and(|expiry| expiry <= now))?;
         self.take(self.oldest(queue))
     }
@@ -123,7 +124,7 @@ impl IdleList {
     /// Returns the descriptors of the connections that pass `filter`.
     pub fn select(&self, filter: impl Fn(&Connection) -> bool) -> Vec<RawFd> {
         let chosen =
-            self.slots.iter().filter_map(|slot| slot.connection.as_ref().filter(|connection| filter(connection)));
+            self.slots.iter().filter_map(|slot| slot.connection.as_deref().filter(|connection| filter(connection)));
         chosen.map(fd_of).collect()
     }
 
@@ -160,7 +161,8 @@ impl IdleList {
         index
     }
 
-    fn take(&mut self, index: usize) -> Option<Connection> {
+    #[inline]
+    fn take(&mut self, index: usize) -> Option<Box<Connection>> {
         let slot = &mut self.slots[index];
         let (connection, older, newer) = (slot.connection.take()?, slot.older, slot.newer);
         (slot.newer, self.vacant) = (self.vacant, index as u32);

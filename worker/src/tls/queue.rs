@@ -7,11 +7,11 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     future::poll_fn,
-    task::{Poll, Waker},
+    task::Poll,
     time::Duration,
 };
 
-use crate::runtime::{self, Event, Time};
+use crate::runtime::{self, Event, TaskId, Time};
 
 /// No further step starts in a turn in which steps have taken this long.
 const SHARE: Duration = Duration::from_millis(1);
@@ -28,7 +28,7 @@ pub enum Step {
 #[derive(Default)]
 pub struct HandshakeQueue {
     /// The waiting steps, sorted by priority and then by arrival.
-    waiters: RefCell<BTreeMap<(Step, u64), Option<Waker>>>,
+    waiters: RefCell<BTreeMap<(Step, u64), Option<TaskId>>>,
     arrivals: Cell<u64>,
     /// Wakes the handshakes that wait for a name's first certificate before they join the queue.
     pub certificate_arrived: Event,
@@ -40,10 +40,10 @@ impl HandshakeQueue {
     /// Runs `work` once it is at the head of the queue and the turn has time left.
     pub async fn run<T>(&self, step: Step, work: impl FnOnce() -> T) -> T {
         let waiter = Waiter { queue: self, key: (step, self.arrivals.replace(self.arrivals.get() + 1)) };
-        poll_fn(|context| {
+        poll_fn(|_| {
             let mut waiters = self.waiters.borrow_mut();
             let is_next = waiters.first_key_value().is_none_or(|(first, _)| waiter.key <= *first);
-            waiters.insert(waiter.key, (!is_next).then(|| context.waker().clone()));
+            waiters.insert(waiter.key, (!is_next).then(TaskId::current));
             if is_next { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
@@ -72,7 +72,7 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut waiters = self.queue.waiters.borrow_mut();
         waiters.remove(&self.key);
-        waiters.values_mut().next().and_then(Option::take).into_iter().for_each(Waker::wake);
+        waiters.values_mut().next().and_then(Option::take).into_iter().for_each(TaskId::wake);
     }
 }
 

@@ -50,6 +50,16 @@ impl UpstreamRequest<'_> {
 pub trait UpstreamResponse: Source {
     /// Returns the next head. Like `next_bytes`, it has no timeout and is cancel-safe.
     async fn head(&mut self) -> TransferResult<Response>;
+
+    /// Whether there is a body, all of it has come with the head, and no trailers can follow.
+    fn has_whole_body(&self) -> bool {
+        false
+    }
+
+    /// Takes the body, after `has_whole_body` has returned true.
+    fn take_whole_body(&mut self) -> &[u8] {
+        &[]
+    }
 }
 
 /// A connection to a server, or for HTTP/2 the right to one stream of it.

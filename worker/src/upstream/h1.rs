@@ -71,6 +71,14 @@ impl UpstreamResponse for H1Response<'_> {
             }
         }
     }
+
+    fn has_whole_body(&self) -> bool {
+        self.source.arrived_rest() > 0
+    }
+
+    fn take_whole_body(&mut self) -> &[u8] {
+        self.source.take_arrived_rest()
+    }
 }
 
 impl Source for H1Response<'_> {

@@ -28,6 +28,7 @@ pub struct KeepAlive<'a> {
 
 impl<'a> KeepAlive<'a> {
     /// Starts the decision for a request. `input` is what has been read past the request's head.
+    #[inline(always)]
     pub fn new(
         worker: &'a Worker,
         connection: &Connection,

@@ -96,7 +96,9 @@ fn read_head(
     poll_fn(move |_| {
         loop {
             // RFC 9112 section 2.2: empty lines before a request are ignored.
-            input.consume(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
+            if let [b'\r' | b'\n', ..] = input[..] {
+                input.consume(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
+            }
             if !input.is_empty() && worker.lifecycle.is_retired() {
                 return Poll::Ready(Err(NoRequest::Retired));
             }

@@ -56,6 +56,33 @@ impl<'a> H1Reply<'a> {
         }
     }
 
+    /// Buffers the final head, and sets the framing of its body.
+    fn begin(&mut self, response: &Response) {
+        let upgrades = response.status == Status::SWITCHING_PROTOCOLS;
+        let framing = match response.length {
+            _ if upgrades => Some(Framing::Close),
+            _ if !response.status.allows_body() => None,
+            Some(length) => Some(Framing::Length(length)),
+            None if self.is_head => None,
+            None if self.version == Version::Http10 => Some(Framing::Close),
+            None => Some(Framing::Chunked),
+        };
+        if framing == Some(Framing::Close) {
+            self.keep_alive.turn_off();
+        }
+        let stays_open = self.keep_alive.decide(response.status);
+        let connection = match stays_open {
+            _ if upgrades => Some("upgrade"),
+            true => (self.version == Version::Http10).then_some("keep-alive"),
+            false => Some("close"),
+        };
+        self.write_head(response, connection, framing);
+        self.status = Some(response.status);
+        self.sink.framing = framing.filter(|_| upgrades || !self.is_head);
+        self.sink.is_last = !stays_open;
+    }
+
+    #[inline]
     fn write_head(&mut self, response: &Response, connection: Option<&str>, framing: Option<Framing>) {
         let output = self.sink.output.back(0);
         let start = output.len();
@@ -118,29 +145,14 @@ impl Reply for H1Reply<'_> {
     }
 
     fn start(&mut self, response: Response) -> TransferResult {
-        let upgrades = response.status == Status::SWITCHING_PROTOCOLS;
-        let framing = match response.length {
-            _ if upgrades => Some(Framing::Close),
-            _ if !response.status.allows_body() => None,
-            Some(length) => Some(Framing::Length(length)),
-            None if self.is_head => None,
-            None if self.version == Version::Http10 => Some(Framing::Close),
-            None => Some(Framing::Chunked),
-        };
-        if framing == Some(Framing::Close) {
-            self.keep_alive.turn_off();
-        }
-        let stays_open = self.keep_alive.decide(response.status);
-        let connection = match stays_open {
-            _ if upgrades => Some("upgrade"),
-            true => (self.version == Version::Http10).then_some("keep-alive"),
-            false => Some("close"),
-        };
-        self.write_head(&response, connection, framing);
-        self.status = Some(response.status);
-        self.sink.framing = framing.filter(|_| upgrades || !self.is_head);
-        self.sink.is_last = !stays_open;
+        self.begin(&response);
         Ok(())
+    }
+
+    fn send_whole(&mut self, mut response: Response, body: &[u8]) -> impl Future<Output = TransferResult> {
+        response.length = Some(body.len() as u64);
+        self.begin(&response);
+        self.sink.finish_with(body)
     }
 
     async fn abandoned(&mut self) {

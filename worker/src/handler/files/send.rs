@@ -34,6 +34,8 @@ impl FileRequest<'_> {
         let response = Response::of(Status::OK, self.fields(&entry), Some(content.len()));
         let sent = if request_fields.has_any(&CONDITIONS) && is_get_or_head(self.request) {
             Box::pin(self.send_on_conditions(&entry, response, reply)).await?
+        } else if let Content::InMemory(bytes) = content {
+            reply.send_whole(response, bytes).await
         } else {
             self.send_one(response, &entry, 0..content.len(), reply).await
         };
@@ -69,9 +71,9 @@ impl FileRequest<'_> {
         compress::is_worthwhile(&fields, Some(plain.version.content.len()))
     }
 
+    #[inline]
     fn fields(&self, entry: &Entry) -> Fields {
-        let mut fields = Fields::default();
-        fields.append(&entry.head(self.path, self.root.settings));
+        let mut fields = entry.head(self.path, self.root.settings).share();
         match self.role {
             FileRole::Named => {}
             FileRole::Fallback => {
@@ -86,6 +88,7 @@ impl FileRequest<'_> {
         fields
     }
 
+    #[cold]
     fn add_app_fields(&self, entry: &Entry, from_app: &Fields, fields: &mut Fields) {
         fields.remove(Name::CacheControl);
         let app_type = from_app.get(Name::ContentType);

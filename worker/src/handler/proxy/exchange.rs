@@ -216,23 +216,43 @@ impl<R: Reply> Download<'_, R> {
             return Err(AttemptError::Caller(redirect.into()));
         }
 
-        let mut first = None;
+        self.pass_on(attempt, response, source, activity, poll_timeout).await
+    }
+
+    /// Sends the app's response to the client.
+    async fn pass_on(
+        &mut self,
+        attempt: &Attempt<'_>,
+        mut response: Response,
+        source: &mut impl UpstreamResponse,
+        activity: &Activity,
+        poll_timeout: impl Fn() -> Poll<TransferError>,
+    ) -> Result<Ending, AttemptError<RequestError>> {
+        let (request, meter) = (self.proxied.request, attempt.upstream.meter());
+        let (mut whole, mut first) = (None, None);
         if response.length.is_some_and(|length| length > 0) && response.status.allows_body() {
-            let delay = async {
-                runtime::sleep(HEAD_DELAY).await;
-                Ok(None)
-            };
-            first = future::or(source.next_piece(false), delay).await.map_err(AttemptError::Server)?;
+            if source.has_whole_body() {
+                whole = Some(source.take_whole_body());
+            } else {
+                let delay = async {
+                    runtime::sleep(HEAD_DELAY).await;
+                    Ok(None)
+                };
+                first = future::or(source.next_piece(false), delay).await.map_err(AttemptError::Server)?;
+            }
         }
         urls::make_public(self.proxied, attempt.server, self.sent, &mut response.fields);
         attempt.on_response(request, &mut response);
         if cached::invalidates(request, &response) {
             Box::pin(self.proxied.worker.responses.invalidate(request, &response.fields)).await;
         }
-        let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.started = true;
+        if let Some(body) = whole {
+            meter.received(body.len() as u64);
+            return self.reply.send_whole(response, body).await.map(|()| Ending::Done).map_err(client_lost);
+        }
+        let ending = if response.status == Status::SWITCHING_PROTOCOLS { Ending::Upgraded } else { Ending::Done };
         self.reply.start(response).map_err(client_lost)?;
-        let meter = attempt.upstream.meter();
         if let Some(piece) = first {
             meter.received(piece.len());
             self.reply.send(piece).await.map_err(client_lost)?;

@@ -13,8 +13,7 @@ use crate::{
     upstream::{self, Server},
 };
 
-const WITH_URLS: [Name; 6] =
-    [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::SetCookie, Name::WwwAuthenticate];
+const WITH_URLS: [Name; 5] = [Name::Location, Name::ContentLocation, Name::Refresh, Name::Link, Name::WwwAuthenticate];
 
 /// Headers of frameworks and APIs that hold one URL for the client to follow. Only a full URL in them is rewritten.
 const OTHERS_WITH_URL: [&str; 9] = [
@@ -32,9 +31,14 @@ const OTHERS_WITH_URL: [&str; 9] = [
 /// Rewrites the `fields` of a response. `sent` are those of the request that `server` got.
 #[inline]
 pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fields: &mut Fields) {
-    let has_urls = fields.has_any(&WITH_URLS) || fields.has(Name::Other) && fields.iter().any(is_other_url);
-    let settings = &proxied.route.settings;
-    if has_urls && (settings.rewrite_location.is_some() || fields.has(Name::SetCookie)) {
+    let ProxyRequest { route, request, .. } = proxied;
+    let has_urls = || fields.has_any(&WITH_URLS) || fields.others().any(is_other_url);
+    let may_change_cookies = || {
+        let CookieRewrite { domain, path, attributes } = &route.settings.rewrite_cookie;
+        let is_relocated = request.rewritten.is_some() || sent.get(Name::Host) != request.fields.get(Name::Host);
+        is_relocated || !domain.is_empty() || !path.is_empty() || !attributes.is_empty()
+    };
+    if route.settings.rewrite_location.is_some() && has_urls() || fields.has(Name::SetCookie) && may_change_cookies() {
         UrlRewriter::new(proxied, server, sent).rewrite(fields);
     }
 }

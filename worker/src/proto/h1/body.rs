@@ -45,6 +45,17 @@ impl<'a> H1Source<'a> {
         self.decoder.remaining() == Some(0)
     }
 
+    /// Returns the length of the rest of the body, if that is known and all of it has arrived, and else zero.
+    pub fn arrived_rest(&self) -> usize {
+        self.decoder.remaining().filter(|&length| length <= self.input.len() as u64).unwrap_or(0) as usize
+    }
+
+    pub fn take_arrived_rest(&mut self) -> &[u8] {
+        let length = self.arrived_rest();
+        self.decoder.bypass(length);
+        self.input.take(length)
+    }
+
     /// Splices the next bytes into a pipe. Returns `None` if that is not possible or not worthwhile.
     async fn splice(&mut self) -> TransferResult<Option<Pipe>> {
         let (Some(socket), Some(remaining @ MIN_SPLICED..)) = (self.stream.plain(), self.decoder.remaining()) else {
@@ -116,6 +127,28 @@ impl<'a> H1Sink<'a> {
     /// Whether the whole message has been sent.
     pub fn is_finished(&self) -> bool {
         self.finished
+    }
+
+    /// Does what `send` and then `finish` do, for a body that is all of `bytes`. It mostly takes one write.
+    pub async fn finish_with(&mut self, bytes: &[u8]) -> TransferResult {
+        let is_short = self.output.len() + bytes.len() <= MAX_LAST_GATHERED;
+        match self.framing {
+            None => {}
+            Some(Framing::Length(length)) if length == bytes.len() as u64 && is_short => self.output.push(bytes),
+            Some(Framing::Length(length)) if length == bytes.len() as u64 => {
+                self.write_with(bytes, b"", self.is_last).await?;
+            }
+            Some(_) => {
+                let stepwise = async {
+                    self.send(Piece::Bytes(bytes)).await?;
+                    self.finish(None).await
+                };
+                return Box::pin(stepwise).await;
+            }
+        }
+        self.write(self.is_last).await?;
+        self.finished = true;
+        Ok(())
     }
 
     /// Sends the output buffer, `bytes` and `suffix` with vectored writes. `more` sets MSG_MORE.

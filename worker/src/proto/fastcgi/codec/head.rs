@@ -1,25 +1,18 @@
 //! The head of a script's output (RFC 3875 section 6).
 
-use httparse::Status::{Complete, Partial};
-
 use crate::{
     message::{Field, Fields, Name, ReasonPhrase, Refusal, Response, Status, upgrade},
     proto::h1::{
-        self,
+        self, canonical,
         lenient::{self, Sender},
     },
 };
 
 /// Parses the head at the start of `output`. Returns it with its length, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
-    let mut lines = [httparse::EMPTY_HEADER; h1::MAX_FIELDS];
     let output = &output[..output.len().min(limit)];
-    let parsed = match httparse::parse_headers(output, &mut lines) {
-        Ok(Complete((length, lines))) => Some((length, h1::fields(output, lines))),
-        Ok(Partial) => None,
-        Err(_) => parse_odd_head(output)?,
-    };
-    let Some((length, mut fields)) = parsed else {
+    let usual = canonical::fields(output, 0);
+    let Some((mut fields, length)) = (if usual.is_some() { usual } else { parse_odd_head(output)? }) else {
         return if output.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
     };
     let (status, phrase) = match fields.named("Status").next() {
@@ -33,10 +26,10 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     Ok(Some((Response { phrase, ..Response::of(status, fields, declared) }, length)))
 }
 
-/// Parses a head that httparse has refused. Some scripts start with a status line, which then stands for a missing
+/// Parses a head that `canonical` has passed up. Some scripts start with a status line, which then stands for a missing
 /// `Status`.
 #[cold]
-fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str> {
+fn parse_odd_head(output: &[u8]) -> Result<Option<(Fields, usize)>, &'static str> {
     let mut rest = output;
     let status_line = if output.starts_with(b"HTTP/1.") { lenient::status_line(&mut rest)? } else { None };
     let fields = lenient::fields(&mut rest, Sender::App).map_err(|refusal| match refusal {
@@ -47,7 +40,7 @@ fn parse_odd_head(output: &[u8]) -> Result<Option<(usize, Fields)>, &'static str
     if let Some((_, code)) = status_line {
         fields.push_field(Field::new(b"Status", code.to_string().as_bytes()));
     }
-    Ok(Some((output.len() - rest.len(), fields)))
+    Ok(Some((fields, output.len() - rest.len())))
 }
 
 fn final_status(line: &[u8]) -> Option<(Status, Option<ReasonPhrase>)> {

@@ -3,7 +3,6 @@
 use super::{
     Framing, HeadScanner,
     lenient::{self, Sender},
-    parse::{MAX_FIELDS, fields},
 };
 use crate::message::{Fields, Name};
 
@@ -56,7 +55,7 @@ impl Decoder {
         if let State::Sized(left) = self.state { Some(left) } else { None }
     }
 
-    /// Accounts for `count` bytes of the body that were spliced past the decoder.
+    /// Accounts for `count` bytes of the body that were taken past the decoder.
     pub fn bypass(&mut self, count: usize) {
         if let State::Sized(left) = &mut self.state {
             *left -= count as u64;
@@ -127,20 +126,12 @@ impl Decoder {
     }
 
     fn trailers(&mut self, input: &[u8]) -> Result<Decoded, &'static str> {
-        let mut lines = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let parsed = match httparse::parse_headers(input, &mut lines) {
-            Ok(httparse::Status::Complete((length, lines))) => Some((length, fields(input, lines))),
-            Ok(httparse::Status::Partial) => None,
-            // Trailers affect neither framing nor routing, so a client's trailers are parsed as leniently as an app's.
-            Err(_) => {
-                let mut rest = input;
-                let trailers = lenient::fields(&mut rest, Sender::App).map_err(|_| "a trailer is not valid")?;
-                trailers.map(|trailers| (input.len() - rest.len(), trailers))
-            }
-        };
-        let Some((length, mut trailers)) = parsed else {
+        let mut rest = input;
+        // Trailers affect neither framing nor routing, so a client's trailers are parsed as leniently as an app's.
+        let Some(mut trailers) = lenient::fields(&mut rest, Sender::App).map_err(|_| "a trailer is not valid")? else {
             return if input.len() < MAX_TRAILERS { Ok(Decoded::Incomplete) } else { Err("the trailers are too long") };
         };
+        let length = input.len() - rest.len();
         if !memchr::memchr_iter(b'\n', &input[..length]).all(|line_end| input[..line_end].ends_with(b"\r")) {
             return Err("a trailer line does not end in CRLF");
         }

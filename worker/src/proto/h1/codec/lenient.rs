@@ -1,12 +1,14 @@
-//! The fallback parser for a head that httparse has refused. It tolerates the unambiguous mistakes of real clients and
-//! apps, but never one in a field that frames the message. A well-formed head does not come here.
+//! The general parser, for a head that `canonical` has passed up. It tolerates the unambiguous mistakes of real clients
+//! and apps, but never one in a field that frames the message.
 //!
 //! Each function parses whole lines only, and returns `None` if more must be read.
 
-use super::MAX_FIELDS;
-use crate::message::{Field, Fields, Name, Refusal, Status, Version};
+use std::borrow::Cow;
 
-pub const BAD_FIRST_LINE: Refusal = Refusal::bad_request("the first line is not valid");
+use super::MAX_FIELDS;
+use crate::message::{Field, Fields, Name, Refusal, Status, Version, scan};
+
+const BAD_FIRST_LINE: Refusal = Refusal::bad_request("the first line is not valid");
 pub const NOT_HTTP_1: &str = "the answer is not HTTP/1";
 const BAD_NAME: Refusal = Refusal::bad_request("a field name is not valid");
 const BAD_VALUE: Refusal = Refusal::bad_request("a field value holds a control character");
@@ -30,7 +32,12 @@ pub struct RequestLine<'a> {
 
 /// Takes the request line off `input`. Its words may have several spaces between and after them.
 pub fn request_line<'a>(input: &mut &'a [u8]) -> Result<Option<RequestLine<'a>>, Refusal> {
-    let Some(line) = first_line(input) else { return Ok(None) };
+    let Some(line) = first_line(input) else {
+        // The client of another protocol may never send a line's end.
+        let may_be_method = |word: &[u8]| matches!(word, b"" | b"\r") || is_token(word);
+        let first_word = input.split(|&byte| byte == b' ').next().unwrap_or_default();
+        return if may_be_method(first_word) && !input.starts_with(b" ") { Ok(None) } else { Err(BAD_FIRST_LINE) };
+    };
     let words: Vec<_> = line.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).take(4).collect();
     let [method, target, version] = words[..] else { return Err(BAD_FIRST_LINE) };
     if !line.starts_with(method) || !is_token(method) || target.iter().any(u8::is_ascii_control) {
@@ -42,7 +49,7 @@ pub fn request_line<'a>(input: &mut &'a [u8]) -> Result<Option<RequestLine<'a>>,
 
 /// Takes the status line off `input`, and returns its version and code.
 pub fn status_line(input: &mut &[u8]) -> Result<Option<(Version, u16)>, &'static str> {
-    if !input.trim_ascii_start().starts_with(b"HTTP/1.") {
+    if !input.trim_ascii_start().iter().zip(b"HTTP/1.").all(|(byte, wanted)| byte == wanted) {
         return Err(NOT_HTTP_1);
     }
     let Some(line) = first_line(input) else { return Ok(None) };
@@ -64,7 +71,7 @@ pub fn status_code(text: &[u8]) -> Option<u16> {
 
 /// Takes field lines off `input`, with the empty line that ends them.
 pub fn fields(input: &mut &[u8], sender: Sender) -> Result<Option<Fields>, Refusal> {
-    let mut lines: Vec<(&[u8], Vec<u8>)> = Vec::new();
+    let mut lines: Vec<(&[u8], Cow<'_, [u8]>)> = Vec::new();
     while let Some(mut line) = next_line(input) {
         if line.is_empty() {
             let mut fields = Fields::default();
@@ -89,8 +96,8 @@ pub fn fields(input: &mut &[u8], sender: Sender) -> Result<Option<Fields>, Refus
             (_, [b' ' | b'\t', ..], None) => return Err(BAD_NAME),
             (_, [b' ' | b'\t', ..], Some((name, _))) if resembles_framing(name) => return Err(UNCLEAR_FRAMING),
             (_, [b' ' | b'\t', ..], Some((_, value))) => {
-                value.push(b' ');
-                value.extend_from_slice(trim_blanks(line));
+                value.to_mut().push(b' ');
+                value.to_mut().extend_from_slice(trim_blanks(line));
             }
             // A single word is a field with no value. Other text with no colon is most likely a body.
             _ if value.is_none() && !is_token(name) => return Err(BAD_NAME),
@@ -114,7 +121,7 @@ pub fn check_field(name: &[u8], value: &[u8]) -> Result<bool, Refusal> {
     let is_opaque =
         matches!(Name::of(name), Name::Other | Name::Cookie | Name::SetCookie | Name::UserAgent | Name::Referer);
     let is_refused = |&byte: &u8| b"\r\n\0".contains(&byte) || !is_opaque && byte != b'\t' && byte.is_ascii_control();
-    if value.iter().any(is_refused) {
+    if value[scan::find(value, 0, scan::is_control)..].iter().any(is_refused) {
         return Err(BAD_VALUE);
     }
     if !is_token(name) && resembles_framing(name) {

@@ -1,5 +1,6 @@
 //! The HTTP/1 wire format, by RFC 9112.
 
+pub(crate) mod canonical;
 mod decoder;
 pub(crate) mod lenient;
 mod parse;
@@ -10,7 +11,6 @@ mod write;
 
 pub use decoder::{Decoded, Decoder};
 pub(crate) use lenient::{check_field, is_token};
-pub(crate) use parse::fields;
 pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
 pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};
 

@@ -1,15 +1,11 @@
 //! Parses request and response heads. Whatever two parsers might frame differently is refused.
 
-use std::mem::MaybeUninit;
-
-use httparse::Status::{Complete, Partial};
-
 use super::{
-    Framing, keeps_alive,
+    Framing, canonical, keeps_alive,
     lenient::{self, Sender},
 };
 use crate::message::{
-    Field, Fields, Method, Name, ReasonPhrase, Refusal, RequestHead, Response, Status, Uri, Version, upgrade,
+    Fields, Method, Name, ReasonPhrase, Refusal, RequestHead, Response, Status, Uri, Version, upgrade,
 };
 
 /// The most field lines in a head or in trailers.
@@ -38,44 +34,36 @@ fn has_empty_line(bytes: &[u8]) -> bool {
 }
 
 /// Parses the request head at the start of `input`. Returns it with its length, or `None` if more must be read.
+#[inline]
 pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let input = &input[..input.len().min(limit)];
-    let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
-    let mut head = httparse::Request::new(&mut []);
-    let length = match head.parse_with_uninit_headers(input, &mut lines) {
-        Ok(Complete(length)) => length,
-        Ok(Partial) if input.len() < limit => return Ok(None),
-        Ok(Partial) if head.version.is_some() => return Err(Refusal::HEAD_TOO_LONG),
-        Ok(Partial) => return Err(Refusal::URL_TOO_LONG),
-        Err(_) if head.method.is_some() => return parse_odd_request(input, limit),
-        Err(_) if input.starts_with(&[0x16, 0x03]) => {
-            return Err(Refusal::bad_request("a TLS handshake came to a port for plain HTTP"));
-        }
-        Err(_) => return Err(lenient::BAD_FIRST_LINE),
-    };
-    let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
-    request(method, target, version(head.version), fields(input, head.headers), length)
+    let Some(line) = canonical::request_line(input) else { return parse_odd_request(input, limit) };
+    let Some((fields, length)) = canonical::fields(input, line.end) else { return parse_odd_request(input, limit) };
+    request(line.method, line.target, line.version, fields, length)
 }
 
 #[cold]
 fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
+    if input.starts_with(&[0x16, 0x03]) {
+        return Err(Refusal::bad_request("a TLS handshake came to a port for plain HTTP"));
+    }
     let mut rest = input;
     let incomplete = |refusal| if input.len() < limit { Ok(None) } else { Err(refusal) };
     let Some(line) = lenient::request_line(&mut rest)? else { return incomplete(Refusal::URL_TOO_LONG) };
     let Some(fields) = lenient::fields(&mut rest, Sender::Client)? else { return incomplete(Refusal::HEAD_TOO_LONG) };
-    request(line.method, &Uri::escape_non_utf8(line.target), line.version, fields, input.len() - rest.len())
+    let target = Uri::escape_non_utf8(line.target);
+    request(Method::of(line.method), &target, line.version, fields, input.len() - rest.len())
 }
 
 #[inline(always)]
 fn request(
-    method: &str,
+    method: Method,
     target: &str,
     version: Version,
     mut fields: Fields,
     length: usize,
 ) -> Result<Option<(RequestHead, usize)>, Refusal> {
-    let method = Method::of(method);
-    if method.as_str() == "CONNECT" {
+    if matches!(&method, Method::Other(token) if &**token == "CONNECT") {
         return Err(Refusal::NO_FORWARD_PROXY);
     }
     let uri = match target.starts_with(['/', '*']) {
@@ -130,16 +118,10 @@ pub struct ResponseHead {
 /// Parses the response head at the start of `input`. Returns `None` if more must be read.
 pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Option<ResponseHead>, &'static str> {
     let input = &input[..input.len().min(limit)];
-    let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
-    let mut head = httparse::Response::new(&mut []);
-    let parser = httparse::ParserConfig::default();
-    let parsed = match parser.parse_response_with_uninit_headers(&mut head, input, &mut lines) {
-        Ok(Complete(length)) => {
-            Some((version(head.version), head.code.unwrap_or(0), fields(input, head.headers), length))
-        }
-        Ok(Partial) => None,
-        Err(_) => parse_odd_response(input)?,
-    };
+    let usual = canonical::status_line(input).and_then(|(version, code, end)| {
+        canonical::fields(input, end).map(|(fields, length)| (version, code, fields, length))
+    });
+    let parsed = if usual.is_some() { usual } else { parse_odd_response(input)? };
     let Some((version, code, mut fields, length)) = parsed else {
         return if input.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
     };
@@ -160,7 +142,7 @@ pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Optio
         true => upgrade::remove_other_hop_by_hop(status, &mut fields),
         false => fields.remove_hop_by_hop(),
     }
-    let phrase = if status == Status::OK && head.reason == Some("OK") { None } else { phrase(status, input) };
+    let phrase = if input.starts_with(b"HTTP/1.1 200 OK\r\n") { None } else { phrase(status, input) };
     let declared = if let Framing::Length(length) = declared { Some(length) } else { None };
     let response = Response { status, fields, length: declared, phrase, is_close_delimited: framing == Framing::Close };
     Ok(Some(ResponseHead { response, framing, keeps_alive, idle_seconds, length }))
@@ -170,7 +152,7 @@ fn idle_seconds(fields: &Fields) -> Option<u64> {
     fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?))
 }
 
-/// Parses a head that httparse has refused. Returns the version, the status code, the fields and the length.
+/// Parses a head that `canonical` has passed up. Returns the version, the status code, the fields and the length.
 #[cold]
 fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usize)>, &'static str> {
     let mut rest = input;
@@ -179,7 +161,7 @@ fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usiz
     Ok(fields.map(|fields| (version, code, fields, input.len() - rest.len())))
 }
 
-/// Takes the phrase from the status line itself, because httparse drops one that is not ASCII.
+/// Takes the reason phrase from the status line.
 fn phrase(status: Status, head: &[u8]) -> Option<ReasonPhrase> {
     let line = head.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
     let from_code = line.get("HTTP/1.1".len()..)?.trim_ascii_start();
@@ -263,18 +245,6 @@ fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<
         fields.set(Name::Host, authority);
     }
     Uri::from_client(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).as_bytes())
-}
-
-/// Copies the lines that httparse has found in `input`.
-pub fn fields(input: &[u8], lines: &[httparse::Header<'_>]) -> Fields {
-    let parsed = || lines.iter().map(|line| (line.name.as_bytes(), line.value));
-    let start = parsed().next().and_then(|(name, _)| input.element_offset(name.first()?));
-    let verbatim = start.and_then(|start| Fields::from_block(&input[start..], parsed()));
-    verbatim.unwrap_or_else(|| parsed().map(|(name, value)| Field::new(name, value)).collect())
-}
-
-fn version(minor: Option<u8>) -> Version {
-    if minor == Some(0) { Version::Http10 } else { Version::Http11 }
 }
 
 /// Parses digits only, where `str::parse` would accept a sign.

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::Framing;
-use crate::message::{Fields, Method, Name, Response, Status, date::Date};
+use crate::message::{Fields, Method, Name, ReasonPhrase, Response, Status, date::Date};
 
 /// The bytes that every response starts with.
 pub const STATUS_LINE_START: &[u8] = b"HTTP/1.1 ";
@@ -21,6 +21,7 @@ pub fn write_request(out: &mut Vec<u8>, method: &Method, target: &str, fields: &
 
 /// Writes a response head. `connection` is the value for `Connection`, to which `upgrade` is added if the response has
 /// `Upgrade`.
+#[inline]
 pub fn write_response(
     out: &mut Vec<u8>,
     response: &Response,
@@ -28,17 +29,18 @@ pub fn write_response(
     connection: Option<&str>,
     framing: Option<Framing>,
 ) {
-    out.extend_from_slice(STATUS_LINE_START);
     match (response.status, &response.phrase) {
-        (Status::OK, None) => out.extend_from_slice(b"200 OK\r\n"),
-        (status, None) => write!(out, "{status}\r\n").expect("memory takes every write"),
-        (status, Some(phrase)) => {
+        (Status::OK, None) => out.extend_from_slice(b"HTTP/1.1 200 OK\r\n"),
+        (status, phrase) => {
+            out.extend_from_slice(STATUS_LINE_START);
             out.extend_from_slice(itoa::Buffer::new().format(status.0).as_bytes());
-            write_line(out, b" ", phrase.as_bytes());
+            write_line(out, b" ", phrase.as_ref().map_or_else(|| status.reason().as_bytes(), ReasonPhrase::as_bytes));
         }
     }
     if !response.fields.has(Name::Date) && !response.status.is_interim() {
-        write_line(out, b"Date: ", date);
+        let mut line = *b"Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
+        line["Date: ".len()..][..date.len()].copy_from_slice(date);
+        out.extend_from_slice(&line);
     }
     out.extend_from_slice(response.fields.as_lines());
     match (connection, response.fields.has(Name::Upgrade)) {
@@ -54,6 +56,7 @@ pub fn write_chunk_size(out: &mut Vec<u8>, size: u64) {
     write!(out, "{size:x}\r\n").expect("memory takes every write");
 }
 
+#[inline]
 fn end_head(out: &mut Vec<u8>, framing: Option<Framing>) {
     match framing {
         Some(Framing::Length(length)) => {

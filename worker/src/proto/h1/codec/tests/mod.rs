@@ -6,6 +6,7 @@ use fastrand::Rng;
 use properties::*;
 
 use super::lenient::{self, Sender};
+use crate::message::Field;
 
 /// The limit on a head. It is low, so that some heads exceed it.
 const LIMIT: usize = 160;
@@ -98,6 +99,15 @@ fn what_is_passed_back_parses_to_exactly_the_responses_that_were_understood() {
 }
 
 #[test]
+fn the_fast_parser_reads_what_the_general_one_does() {
+    let mut random = Rng::with_seed(9);
+    for first_lines in [REQUEST_LINES, STATUS_LINES] {
+        let compared: usize = (0..ROUNDS).map(|_| parsers_agree(&stream(&mut random, first_lines))).sum();
+        assert!(compared > ROUNDS / 2, "{compared}");
+    }
+}
+
+#[test]
 fn the_lenient_reading_of_a_sound_head_is_that_of_httparse() {
     let (mut random, mut compared) = (Rng::with_seed(8), 0);
     for _ in 0..ROUNDS {
@@ -110,7 +120,7 @@ fn the_lenient_reading_of_a_sound_head_is_that_of_httparse() {
             let mut rest = &wire[..];
             assert_eq!(
                 lenient::fields(&mut rest, sender),
-                Ok(Some(super::fields(&wire, lines))),
+                Ok(Some(lines.iter().map(|line| Field::new(line.name.as_bytes(), line.value)).collect())),
                 "{}",
                 wire.escape_ascii()
             );

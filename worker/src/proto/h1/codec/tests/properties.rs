@@ -6,10 +6,11 @@ use std::iter;
 use fastrand::Rng;
 
 use crate::{
-    message::{Fields, Name, RequestHead, Response, date},
+    message::{Fields, Method, Name, RequestHead, Response, date},
     proto::h1::{
-        Decoded, Decoder, Framing, HeadScanner, MAX_FIELDS, parse_request, parse_response, write_chunk_size,
-        write_request, write_response,
+        Decoded, Decoder, Framing, HeadScanner, MAX_FIELDS, canonical,
+        lenient::{self, Sender},
+        parse_request, parse_response, write_chunk_size, write_request, write_response,
     },
 };
 
@@ -29,6 +30,36 @@ pub fn responses_do_not_depend_on_splits(wire: &[u8], limit: usize, random: &mut
     let whole = Reader::at_once(wire, limit).responses();
     assert_eq!(Reader::split(wire, limit, random).responses(), whole, "{}", wire.escape_ascii());
     whole.len()
+}
+
+/// Whatever `canonical` accepts, `lenient` reads in the same way. Returns how many parts of a head were compared.
+pub fn parsers_agree(wire: &[u8]) -> usize {
+    let (story, mut compared) = (wire.escape_ascii(), 0);
+    if let Some(fast) = canonical::request_line(wire) {
+        let mut rest = wire;
+        let line = lenient::request_line(&mut rest).ok().flatten().unwrap_or_else(|| panic!("{story}"));
+        let general = (Method::of(line.method), line.target, line.version, wire.len() - rest.len());
+        assert_eq!((fast.method, fast.target.as_bytes(), fast.version, fast.end), general, "{story}");
+        compared += 1;
+    }
+    if let Some((version, code, end)) = canonical::status_line(wire) {
+        let mut rest = wire;
+        assert_eq!(lenient::status_line(&mut rest), Ok(Some((version, code))), "{story}");
+        assert_eq!(rest, &wire[end..], "{story}");
+        compared += 1;
+    }
+    let start = memchr::memchr(b'\n', wire).map_or(0, |end| end + 1);
+    if let Some((fast, end)) = canonical::fields(wire, start) {
+        for sender in [Sender::Client, Sender::App] {
+            let mut rest = &wire[start..];
+            let general = lenient::fields(&mut rest, sender).ok().flatten().unwrap_or_else(|| panic!("{story}"));
+            let parts = |fields: &Fields| format!("{:?}", fields.iter().collect::<Vec<_>>());
+            assert_eq!((parts(&fast), &fast, &wire[end..]), (parts(&general), &general, rest), "{story}");
+            assert!(general.iter().all(|field| fast.has(field.known)), "{story}");
+        }
+        compared += 1;
+    }
+    compared
 }
 
 /// All requests go out on one connection, so that a byte too many or too few would spoil the next.
