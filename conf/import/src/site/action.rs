@@ -41,9 +41,18 @@ pub(super) fn into_site(site: &mut Site) {
     if let Some((_, best)) = tried.min_by_key(|it| it.0).filter(|best| best.0 < lines(site)) {
         *site = best;
     }
-    for route in site.routes.iter_mut().filter(|route| route.keys == route.keys.only(&matchers::KEYS)) {
-        route.comments.push("These requests get the site's own action, whatever the routes below say.".into());
-    }
+    site.routes.iter_mut().for_each(explain_if_bare);
+}
+
+/// Adds a comment to a route that has so few keys left that it would look like a mistake.
+fn explain_if_bare(route: &mut Section) {
+    let own: Vec<_> = route.keys.0.keys().map(|key| key.0).filter(|name| !matchers::KEYS.contains(name)).collect();
+    let text = match own[..] {
+        [] => "These requests get the site's own action, whatever the routes below say.",
+        ["try_next"] | ["index", "try_next"] => "The site's file, if there is one. Other requests go on.",
+        _ => return,
+    };
+    route.comments.push(text.into());
 }
 
 fn action_of(keys: &Table) -> Table {

@@ -107,6 +107,7 @@ pub fn translate(main: &Directive, dir: &Path) -> Result<Document, Error> {
     document.sites = http::sites(&context, &servers, &mut document.general_problems)?;
     merge::listeners(&mut document.sites);
     merge::https_redirects(&mut document.sites, &notes);
+    tls::offer_once(&mut document.sites);
     document.sites.iter_mut().for_each(hoist::into_site);
     // A part of a config stays a list of sites, so that another config can include it.
     let is_whole = main.children_named("http").any(|http| !http.is_implied);

@@ -5,6 +5,14 @@ use crate::{findings::Problem, nginx::Scope, table::Item, trace::Server};
 
 /// Where certbot keeps its certificates.
 const CERTBOT_DIR: &str = "/letsencrypt/live/";
+const OFFER: &str = r#"With tls = "auto", Turnpike gets and renews the certificate in place of certbot."#;
+
+/// Leaves the offer of automatic certificates above the first site that has it.
+pub(super) fn offer_once(sites: &mut [Site]) {
+    let offering =
+        sites.iter_mut().map(|site| &mut site.own.comments).filter(|texts| texts.iter().any(|it| it == OFFER));
+    offering.skip(1).for_each(|texts| texts.retain(|text| text != OFFER));
+}
 
 /// Sets `tls`. The certificate is that of `owner`, since a server without one uses its address's default server's.
 pub(super) fn add(server: &Server, owner: &Scope, site: &mut Site) {
@@ -16,8 +24,7 @@ pub(super) fn add(server: &Server, owner: &Scope, site: &mut Site) {
             own.keys.set_field("tls", "cert", server.config_path(cert.arg(0)));
             own.keys.set_field("tls", "key", server.config_path(key.arg(0)));
             if cert.arg(0).contains(CERTBOT_DIR) && can_be_automatic {
-                own.comments
-                    .push(r#"With tls = "auto", Turnpike gets and renews the certificate in place of certbot."#.into());
+                own.comments.push(OFFER.into());
                 server.notes.add(
                     "Certbot's certificates are kept, but its nginx plugin cannot renew them without nginx. With \
                      `tls = \"auto\"`, Turnpike gets and renews its own.",

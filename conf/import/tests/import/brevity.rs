@@ -193,3 +193,14 @@ fn a_comment_at_the_top_of_a_location_is_kept() {
     let import = server("location /a {\n# Gone for good\nreturn 410; }");
     assert_lines(&import, &["# Gone for good", "[[site.route]]"]);
 }
+
+#[test]
+fn automatic_certificates_are_offered_once() {
+    let site = |name| {
+        format!(
+            "server {{ listen 443 ssl; server_name {name}.test; root /{name};
+            ssl_certificate /etc/letsencrypt/live/{name}/c.pem; ssl_certificate_key /k; }}"
+        )
+    };
+    assert_eq!(import(&["a", "b"].map(site).concat()).toml.matches(r#"tls = "auto""#).count(), 1);
+}
