@@ -33,8 +33,16 @@ pub enum Test {
     /// serves that file.
     RequestedFile {
         name: Value,
-        or_directory: bool,
+        kind: FileKind,
     },
+}
+
+/// What `-f`, `-d` and `-e` test for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FileKind {
+    File,
+    Directory,
+    Any,
 }
 
 #[derive(Debug, Clone, PartialEq)]

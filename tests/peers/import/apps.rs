@@ -29,6 +29,9 @@ pub fn start(port: u16, is_fastcgi: bool) -> App {
 /// A path's last segment can ask for a special answer, so that a config's requests can try what it does with one.
 fn answer(port: u16, request: &Message) -> Vec<u8> {
     let path = request.target.split('?').next().unwrap();
+    if let Some(file) = request.header("x-send") {
+        return reply(200, &[&format!("X-Accel-Redirect: {file}")], "");
+    }
     let location = format!("Location: http://127.0.0.1:{port}/elsewhere");
     let (status, header) = match path.rsplit('/').next().unwrap() {
         "auth" | "verify" if request.header("cookie").is_some_and(|cookie| cookie.contains("session=ok")) => {
@@ -38,6 +41,7 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
         "status-404" => (404, "X-App: 1"),
         "status-500" => (500, "X-App: 1"),
         "moved" => (302, &*location),
+        "login" => (200, "Set-Cookie: a=b; Path=/"),
         "download" => return reply(200, &["X-Accel-Redirect: /protected/a.txt"], ""),
         _ => (200, "X-App: 1"),
     };
@@ -45,7 +49,8 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
     let headers = request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
     let headers: String =
         headers.filter(|(name, _)| !is_framing(name)).map(|(name, value)| format!("{name}: {value}\n")).collect();
-    let body = format!("app\nmethod: {}\ntarget: {}\n{headers}", request.method, request.target);
+    let body =
+        format!("app\nmethod: {}\ntarget: {}\nbody: {}\n{headers}", request.method, request.target, request.text());
     reply(status, &[header, "X-Powered-By: app", "X-Frame-Options: DENY", &format!("X-Port: {port}")], body)
 }
 
@@ -56,6 +61,14 @@ fn run_script(mut conn: Conn) {
     let filename = param("SCRIPT_FILENAME").replace("//", "/");
     let script = Path::new(&filename).ancestors().find(|path| path.is_file()).and_then(Path::to_str);
     let output = match script.filter(|script| script.ends_with(".php")) {
+        // What names no PHP file goes to another kind of app, or to php-fpm's status page.
+        None if !filename.contains(".ph") && !param("SCRIPT_NAME").contains(".ph") => {
+            let names =
+                ["SCRIPT_FILENAME", "SCRIPT_NAME", "PATH_INFO", "QUERY_STRING", "REQUEST_METHOD", "REQUEST_URI"];
+            let params: String = names.iter().map(|name| format!("{name}: {}\n", param(name))).collect();
+            format!("Content-Type: text/plain\r\n\r\napp\n{params}")
+        }
+        Some(_) if !param("HTTP_X_SEND").is_empty() => format!("X-Accel-Redirect: {}\r\n\r\n", param("HTTP_X_SEND")),
         None => "Status: 404 Not Found\r\nContent-Type: text/plain\r\n\r\nFile not found.".into(),
         Some(script) => {
             let path_info = Some(param("PATH_INFO")).filter(|own| !own.is_empty()).unwrap_or(&filename[script.len()..]);

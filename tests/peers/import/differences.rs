@@ -20,12 +20,17 @@ const ADDED: [&str; 8] = [
     "x-user",
 ];
 
+/// The extensions for which Turnpike's table has another type than nginx's. It also knows more of them.
+const OWN_TYPES: [(&str, &str); 2] = [("js", "text/javascript"), ("xml", "application/xml")];
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Answer {
     /// Zero if the connection was closed with no response.
     pub status: u16,
     location: String,
     headers: BTreeMap<String, String>,
+    /// The media type, unless the body is the server's own page.
+    media_type: String,
     /// What an app has echoed, by name.
     app: BTreeMap<String, String>,
     /// The body, unless it is the server's own page.
@@ -64,13 +69,17 @@ impl Answer {
             answer.app = echo
                 .lines()
                 .filter_map(|line| line.split_once(": "))
-                .map(|(name, value)| (name.into(), decode(&value.replace("::ffff:", ""))))
+                .map(|(name, value)| (name.into(), comparable(name, value)))
                 .collect();
             answer.app.retain(|name, _| !name.to_ascii_lowercase().replace('_', "-").ends_with("x-request-id"));
         } else if body.contains("Index of") {
             answer.body = "a listing".into();
         } else if answer.status < 300 || body.starts_with("file ") || body.starts_with("text ") {
             answer.body = body.into();
+        }
+        if !answer.app.is_empty() || !answer.body.is_empty() && answer.body != "a listing" {
+            let media_type = response.header("content-type").unwrap_or_default().split(';').next().unwrap();
+            answer.media_type = media_type.to_ascii_lowercase();
         }
         answer
     }
@@ -86,6 +95,37 @@ impl Answer {
             && (is_script || self.body.starts_with("file ") && self.body.contains(path) && !self.body.ends_with(".php"))
     }
 
+    /// Takes each deliberate difference in a header out of this answer, if the report announces it, and returns the words
+    /// that do. Several can come together, and with any other difference.
+    pub fn excuse_headers(&mut self, nginx: &Self, report: &str) -> Vec<&'static str> {
+        let mut used = Vec::new();
+        let mut announces = |words| {
+            report.contains(words) && {
+                used.push(words);
+                true
+            }
+        };
+        if let Some(value) = nginx.headers.get("keep-alive").filter(|_| announces("no Keep-Alive")) {
+            self.headers.insert("keep-alive".into(), value.clone());
+        }
+        let has_own_coding = self.body.ends_with(".svgz") && !nginx.headers.contains_key("content-encoding");
+        if has_own_coding && announces("gzip coding for .svgz") {
+            self.headers.remove("content-encoding");
+        }
+        let extension =
+            self.body.strip_prefix("file ").and_then(|file| file.rsplit_once('.')).map_or("", |split| split.1);
+        let is_by_table = OWN_TYPES.contains(&(extension, &*self.media_type))
+            || nginx.media_type == "application/octet-stream" && !extension.is_empty();
+        if self.media_type != nginx.media_type
+            && is_by_table
+            && self.body == nginx.body
+            && announces("Turnpike's media types")
+        {
+            self.media_type = nginx.media_type.clone();
+        }
+        used
+    }
+
     /// Leaves out what may differ without being a difference in behaviour.
     pub fn align_with(&mut self, nginx: &mut Self, is_balanced: bool) {
         let is_added =
@@ -95,6 +135,18 @@ impl Answer {
         for answer in [self, nginx] {
             answer.headers.retain(|name, _| name != "x-port" || !is_balanced);
         }
+    }
+}
+
+/// Returns what an app has echoed, without what differs from one run to the next. Only a URL may be spelled in another way.
+fn comparable(name: &str, value: &str) -> String {
+    let value = value.replace("::ffff:", "");
+    match name {
+        "x-request-start" | "x-real-port" => {
+            value.replace(|each: char| each.is_ascii_digit(), "0")[..value.len().min(4)].into()
+        }
+        "path info" | "PATH_INFO" | "SCRIPT_NAME" | "SCRIPT_FILENAME" => value.replace("//", "/"),
+        _ => decode(&value),
     }
 }
 
@@ -150,6 +202,8 @@ impl Difference<'_> {
             sent.replace("/.well-known/", "/").contains("/.") || sent.contains(".ph") || sent.ends_with(".inc");
         let is_fallback = !sent.is_empty() && !sent.ends_with(path) && path.contains('.');
         let is_same_error = nginx.status >= 400 && Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours;
+        let has_more_headers = Answer { headers: ours.headers.clone(), ..nginx.clone() } == *ours
+            && nginx.headers.iter().all(|(name, value)| ours.headers.get(name) == Some(value));
         let refuses_method = request.method != "GET" && nginx.app.is_empty() && matches!(statuses, (405, _) | (_, 405));
         vec![
             ("has no index", index == Index::Missing),
@@ -162,6 +216,12 @@ impl Difference<'_> {
                 "leaves an empty path",
                 matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty() && path.ends_with('/'),
             ),
+            (
+                "a second time",
+                ours.status == 404
+                    && path.split(['/', '.']).filter(|name| name.ends_with(char::is_numeric)).count() > 1,
+            ),
+            ("and of its route too", request.headers.iter().any(|it| it.starts_with("X-Send")) && has_more_headers),
             ("not an image", statuses == (200, 204) && nginx.body.starts_with("GIF")),
             ("the route that failed", is_same_error && !sent.is_empty()),
             ("with errors too", is_same_error && nginx.headers.keys().all(|name| ours.headers.contains_key(name))),

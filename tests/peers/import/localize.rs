@@ -47,7 +47,7 @@ impl Config {
                 "ssl_certificate" => words[1] = setup.fill("$DIR/site.crt"),
                 "ssl_certificate_key" => words[1] = setup.fill("$DIR/site.key"),
                 "auth_basic_user_file" => words[1] = setup.fill("$DIR/htpasswd"),
-                "listen" => words.retain(|word| word != "http2"),
+                "listen" => words.retain(|word| word != "http2" && word != "spdy"),
                 "root" | "alias" if !words[1].starts_with('$') => words[1] = in_dir(setup, &words[1]),
                 "set" if ["/var/", "/srv/", "/home/"].iter().any(|dir| words[2].starts_with(dir)) => {
                     words[2] = in_dir(setup, &words[2])
@@ -77,13 +77,22 @@ impl Config {
         let temp =
             ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|name| format!("{name}_temp_path $DIR/temp;\n"));
         let own = setup.fill(&format!("http {{\naccess_log off;\n{}", temp.concat()));
+        // A part of a config counts on the usual main file for its types.
+        let types = if self.all("include").count() == 0 { "include /etc/nginx/mime.types;\n" } else { "" };
+        let default = if self.all("http").count() == 0 && self.all("default_type").count() == 0 {
+            "default_type application/octet-stream;\n"
+        } else {
+            ""
+        };
+        let own = own + types + default;
         let quote = |word: &String| format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""));
         let text = |line: &Line| match line.is("http") {
             true => own.clone(),
             false => format!("{} {}\n", line.words.iter().map(quote).collect::<Vec<_>>().join(" "), line.end),
         };
         let text: String = self.lines.iter().map(text).collect();
-        if self.all("http").count() > 0 { text } else { format!("events {{}}\n{own}{text}}}\n") }
+        let events = if self.all("events").count() == 0 { "events {}\n" } else { "" };
+        if self.all("http").count() > 0 { format!("{events}{text}") } else { format!("{events}{own}{text}}}\n") }
     }
 
     fn url(&mut self, url: &str, upstreams: &[String]) -> String {
@@ -118,7 +127,7 @@ impl Config {
 }
 
 impl Line {
-    fn is(&self, name: &str) -> bool {
+    pub fn is(&self, name: &str) -> bool {
         self.words.first().is_some_and(|first| first == name)
     }
 }

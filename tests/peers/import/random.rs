@@ -90,7 +90,10 @@ impl Generator {
 
     fn rewrite(&mut self) -> String {
         let (from, to) = (self.pick(&SEGMENTS), self.pick(&["a", "b", "ab", "a/b"]));
-        let (pattern, replacement) = match self.rng.u8(..4) {
+        let (pattern, replacement) = match self.rng.u8(..7) {
+            4 => (format!(r"^/{from}/\w+/(.*)$"), format!("/{to}/$1")),
+            5 => (r"^/(.+)\.\d+\.(css|txt)$".into(), "/$1.$2".into()),
+            6 => (format!(r"^(/[^/]+)?(/{from}/.*)"), "$2".into()),
             0 => (format!("^/{from}/d$"), format!("/{to}/a.txt")),
             1 => (format!(r"^/{from}/(\w+)$"), format!("/{to}/x?name=$1")),
             _ => (format!("^/{from}/(.*)$"), format!("/{to}/$1")),

@@ -8,7 +8,8 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 use super::localize::Config;
 use crate::harness::basic;
 
-const ENDINGS: [&str; 10] = ["", "/", "x", "/a.txt", "/a b.txt", "/a.php", "/d/", "/d", "/a.css", "/a.php/b"];
+const ENDINGS: [&str; 13] =
+    ["", "/", "x", "/a.txt", "/a b.txt", "/a.php", "/d/", "/d", "/e/", "/a.css", "/a.php/b", "/login", "/moved"];
 /// The most paths for one listener and host.
 const MAX_PATHS: usize = 160;
 
@@ -78,6 +79,12 @@ pub fn make(config: &Config, text: &str, rng: &mut Rng) -> Vec<Request> {
             let client = ["127.0.0.1", "127.0.0.2", "127.0.1.1"][rng.usize(..3)];
             add(method, format!("{path}?q=1&v=2"), client, &credentials[..2 * usize::from(rng.u8(..4) > 0)]);
         }
+        for (index, prefix) in internal_prefixes(config).enumerate() {
+            // Each path that may lead to an app asks it to send a file from there.
+            for path in paths.iter().skip(index).step_by(share * 4).filter(|path| !path.contains(' ')) {
+                add("GET", path.clone(), "127.0.0.1", &[format!("X-Send: {}/a.txt", prefix.trim_end_matches('/'))]);
+            }
+        }
         for line in text.lines().filter_map(|line| line.trim().strip_prefix("# try: ")) {
             let mut parts = line.split(" | ");
             let (method, target) = parts.next().unwrap().split_once(' ').unwrap();
@@ -85,6 +92,20 @@ pub fn make(config: &Config, text: &str, rng: &mut Rng) -> Vec<Request> {
         }
     }
     requests
+}
+
+/// Returns the prefix locations that are `internal` and serve a directory of their own.
+fn internal_prefixes(config: &Config) -> impl Iterator<Item = &str> {
+    config.lines.iter().enumerate().filter_map(|(index, line)| {
+        let inside = config.lines[index + 1..].iter().take_while(|line| line.end == ';');
+        let has = |names: &[&str]| inside.clone().any(|line| names.contains(&&*line.words[0]));
+        let has_own_dir = inside
+            .clone()
+            .any(|line| ["alias", "root"].contains(&&*line.words[0]) && !line.words[1].starts_with("$upstream"));
+        let is_prefix = line.is("location") && (line.words.len() == 2 || line.words[1] == "^~");
+        (is_prefix && has(&["internal"]) && has_own_dir && !has(&["deny", "proxy_pass"]))
+            .then(|| &**line.words.last().unwrap())
+    })
 }
 
 fn listener(args: &[String]) -> Option<(u16, bool)> {
@@ -99,7 +120,25 @@ fn paths(config: &Config, rng: &mut Rng) -> Vec<String> {
     };
     let regexes = config.all("location").filter_map(regex_of).chain(config.all("rewrite").map(|args| args[0].clone()));
     for syntax in regexes.filter_map(|regex| parse(&regex)) {
-        samples.extend((0..5).map(|_| format!("/{}", sample(&syntax, rng).trim_start_matches('/'))));
+        samples.extend((0..5).map(|_| format!("/{}", sample(&syntax, None, rng).trim_start_matches('/'))));
+    }
+    // A rewrite's groups decide which location comes next, so they also get texts that other locations look for.
+    let mut inner: Vec<_> = samples.iter().cloned().chain(ENDINGS.map(String::from)).collect();
+    inner.extend(
+        config
+            .all("location")
+            .filter(|args| regex_of(args).is_none())
+            .map(|args| format!("{}a.txt", args.last().unwrap())),
+    );
+    for syntax in config
+        .all("rewrite")
+        .filter_map(|args| parse(&args[0]))
+        .filter(|it| it.properties().explicit_captures_len() > 0)
+    {
+        for _ in 0..6 {
+            let filling = inner[rng.usize(..inner.len())].trim_start_matches('/');
+            samples.insert(format!("/{}", sample(&syntax, Some(filling), rng).trim_start_matches('/')));
+        }
     }
     literals.extend(
         config
@@ -131,8 +170,8 @@ fn parse(regex: &str) -> Option<Hir> {
     regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&regex).ok()
 }
 
-/// Returns a random text that a regex matches.
-fn sample(syntax: &Hir, rng: &mut Rng) -> String {
+/// Returns a random text that a regex matches. Each `.*` or `.+` stands for `filling`, if there is one.
+fn sample(syntax: &Hir, filling: Option<&str>, rng: &mut Rng) -> String {
     match syntax.kind() {
         HirKind::Literal(text) => String::from_utf8_lossy(&text.0).into(),
         HirKind::Class(class) => {
@@ -145,12 +184,18 @@ fn sample(syntax: &Hir, rng: &mut Rng) -> String {
             let likely: Vec<_> = b"aabb1/".iter().copied().filter(has).collect();
             rng.choice(likely).or_else(|| (b'!'..=b'~').rfind(has)).map(char::from).into_iter().collect()
         }
+        HirKind::Repetition(inner)
+            if let Some(filling) = filling
+                && parse(".").as_ref() == Some(&*inner.sub) =>
+        {
+            filling.into()
+        }
         HirKind::Repetition(inner) => {
             let count = rng.u32(inner.min..=inner.max.unwrap_or(u32::MAX).min(inner.min + 3));
-            (0..count).map(|_| sample(&inner.sub, rng)).collect()
+            (0..count).map(|_| sample(&inner.sub, filling, rng)).collect()
         }
-        HirKind::Alternation(choices) => sample(&choices[rng.usize(..choices.len())], rng),
-        other => other.subs().iter().map(|part| sample(part, rng)).collect(),
+        HirKind::Alternation(choices) => sample(&choices[rng.usize(..choices.len())], filling, rng),
+        other => other.subs().iter().map(|part| sample(part, filling, rng)).collect(),
     }
 }
 
@@ -177,12 +222,13 @@ fn create_files(config: &Config, paths: &[String], rng: &mut Rng) {
     files.extend(indexes.map(|args| format!("{}index.html", args[1])));
     files.extend(exact.map(|args| args[1].clone()));
     files.extend(["/index.php", "/a.txt", "/protected/a.txt"].map(String::from));
+    files.extend(internal_prefixes(config).map(|prefix| format!("{}/a.txt", prefix.trim_end_matches('/'))));
     let indexes: Vec<_> = config
         .all("index")
         .flatten()
         .map(String::as_str)
         .filter(|name| !name.contains('/'))
-        .chain(["index.html"])
+        .chain(["index.html", "index.php"])
         .collect();
     for path in paths.iter().filter(|path| !path.contains(".php/")) {
         let index = if path.ends_with('/') { rng.choice(&indexes).unwrap() } else { "" };

@@ -64,6 +64,9 @@ impl Comparison {
         for (request, (mut nginx, index)) in requests.iter().zip(expected) {
             let mut ours = send(request, &client);
             ours.align_with(&mut nginx, is_balanced);
+            for words in ours.excuse_headers(&nginx, &report) {
+                comparison.announced.entry(words).or_default().push(request.to_string());
+            }
             let is_guarded = || {
                 let url = format!("{}{}", request.origin(), request.target);
                 let lines = server.cli(&["explain", "-X", &request.method, "--client", request.client, &url]).stdout;
@@ -132,7 +135,8 @@ fn send(request: &Request, client: &TlsClient) -> Answer {
     fn exchange<S: Read + Write>(mut conn: Conn<S>, request: &Request) -> Answer {
         let host = format!("Host: {}", request.origin().split_once("://").unwrap().1);
         let headers: Vec<_> = request.headers.iter().chain([&host]).map(String::as_str).collect();
-        conn.send_request(&format!("{} {}", request.method, request.target), &headers, "");
+        let body = if request.method == "POST" { "a=1" } else { "" };
+        conn.send_request(&format!("{} {}", request.method, request.target), &headers, body);
         let start = Instant::now();
         if conn.has_more() {
             return Answer::of(request, &conn.read_response());

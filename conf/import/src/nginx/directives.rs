@@ -37,6 +37,7 @@ const TRANSLATED: &str = "
     proxy_pass proxy_set_header:2 proxy_hide_header proxy_redirect:1-2 proxy_cookie_path:1-2 proxy_cookie_domain:1-2
     proxy_connect_timeout proxy_read_timeout proxy_send_timeout proxy_buffering proxy_request_buffering
     proxy_intercept_errors proxy_next_upstream:1+ proxy_next_upstream_tries proxy_pass_request_body proxy_method
+    proxy_pass_request_headers proxy_cookie_flags:1+
     proxy_ssl proxy_ssl_verify proxy_ssl_name proxy_ssl_trusted_certificate proxy_ssl_certificate
     proxy_ssl_certificate_key proxy_timeout proxy_protocol proxy_responses
     proxy_cache proxy_cache_path:2+ proxy_cache_valid:1+ proxy_cache_use_stale:1+ proxy_cache_key proxy_cache_bypass:1+
@@ -73,7 +74,8 @@ const NEEDLESS: &str = "
     http2 http3 http3_hq http2_push http2_push_preload http2_max_field_size http2_max_header_size http2_max_requests
     http2_max_concurrent_streams http2_idle_timeout http2_recv_timeout http2_chunk_size http2_body_preread_size
     http2_recv_buffer_size http3_max_concurrent_streams http3_stream_buffer_size quic_retry quic_gso quic_bpf
-    quic_host_key
+    quic_host_key quic_active_connection_id_limit spdy_headers_comp spdy_keepalive_timeout ssl_certificate_cache:1-3
+    ssl_certificate_compression ssl_dyn_rec_enable gzip_window gzip_hash gzip_no_buffer postpone_gzipping
     ssl_ciphers ssl_prefer_server_ciphers ssl_ecdh_curve ssl_dhparam ssl_session_cache:1-2 ssl_session_timeout
     ssl_session_tickets ssl_session_ticket_key ssl_stapling ssl_stapling_verify ssl_stapling_file ssl_stapling_responder
     ssl_trusted_certificate ssl_buffer_size ssl_early_data ssl_conf_command:2 ssl_verify_depth ssl_handshake_timeout
@@ -90,11 +92,11 @@ const NEEDLESS: &str = "
 const NEEDLESS_ENDINGS: &str = "
     _hash_max_size _hash_bucket_size _buffers _buffer_size _busy_buffers_size _temp_path _temp_file_write_size
     _max_temp_file_size _next_upstream_timeout _cache_lock _cache_lock_age _cache_lock_timeout _cache_min_uses
-    _cache_revalidate _cache_background_update _cache_methods
+    _cache_revalidate _cache_background_update _cache_methods _cache_max_range_offset _send_lowat _ssl_conf_command
 ";
 
 /// The directives with no equivalent that only change a response, by the start of their names.
-const MISSING: [(&str, &str); 14] = [
+const MISSING: [(&str, &str); 13] = [
     (
         "sub_filter subs_filter add_before_body add_after_body ssi xslt",
         "Turnpike does not change bodies; have the app do it",
@@ -105,7 +107,6 @@ const MISSING: [(&str, &str); 14] = [
     ("mp4 flv", "Turnpike sends the whole file and ignores `?start=`; players seek with ranges"),
     ("mirror", "Turnpike does not copy requests"),
     ("slice proxy_store", "`cache` stores whole responses"),
-    ("proxy_cookie_flags", "have the app set the flags of its cookies"),
     ("proxy_bind proxy_limit_rate proxy_upload_rate proxy_download_rate", "Turnpike has no such setting"),
     ("dav_ create_full_put_path", "Turnpike does not write files; use `proxy` with a WebDAV server"),
     ("geoip userid split_clients", "have the app do this"),

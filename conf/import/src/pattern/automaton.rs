@@ -1,5 +1,7 @@
 //! A deterministic finite automaton that accepts exactly the texts in which a pattern is found.
 
+use std::hash::Hash;
+
 use foldhash::HashMap;
 use regex_automata::{MatchKind, hybrid::dfa::DFA, nfa::thompson, util::start, util::syntax};
 
@@ -77,6 +79,29 @@ impl Automaton {
         Some(automaton)
     }
 
+    /// Visits all states that follow from `start`. The closures return `None` to give up.
+    pub fn explore<S: Clone + Eq + Hash>(
+        classes: [u8; 256],
+        start: S,
+        next: impl Fn(&S, u8) -> Option<S>,
+        accepts: impl Fn(&S) -> Option<bool>,
+    ) -> Option<Self> {
+        let samples = samples(&classes);
+        let mut automaton = Self::with_sinks(classes, samples.len());
+        let (mut found, mut numbers) = (vec![start.clone()], HashMap::from_iter([(start, START)]));
+        while let Some(state) = found.get(automaton.accepts.len() - usize::from(START)).cloned() {
+            let mut row = Vec::with_capacity(samples.len());
+            for &byte in &samples {
+                row.push(*numbers.entry(next(&state, byte)?).or_insert_with_key(|new| {
+                    found.push(new.clone());
+                    found.len() as State + 1
+                }));
+            }
+            automaton.push(row.into_iter(), accepts(&state).filter(|_| found.len() <= MAX_STATES)?);
+        }
+        Some(automaton)
+    }
+
     pub fn next(&self, state: State, byte: u8) -> State {
         self.transitions[usize::from(state) * self.class_count + usize::from(self.classes[usize::from(byte)])]
     }
@@ -123,4 +148,23 @@ impl Automaton {
         self.transitions.extend(row);
         self.accepts.push(accepts);
     }
+}
+
+/// Returns the classes of bytes that all of these partitions treat alike.
+pub fn joint_classes(partitions: impl IntoIterator<Item = [u8; 256]>) -> [u8; 256] {
+    partitions.into_iter().fold([0; 256], |joint, classes| {
+        let mut splits = Vec::new();
+        std::array::from_fn(|byte| {
+            let split = (joint[byte], classes[byte]);
+            splits.iter().position(|&known| known == split).unwrap_or_else(|| {
+                splits.push(split);
+                splits.len() - 1
+            }) as u8
+        })
+    })
+}
+
+/// Returns one byte of each class, in the order of the classes.
+pub fn samples(classes: &[u8; 256]) -> Vec<u8> {
+    (0..=u8::MAX).map_while(|class| (0..=u8::MAX).find(|&byte| classes[usize::from(byte)] == class)).collect()
 }

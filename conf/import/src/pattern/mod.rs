@@ -1,9 +1,12 @@
 //! Sets of texts, such as the paths of a location, and what can be proved about them.
 
 mod automaton;
+mod compose;
+mod graph;
 mod look_around;
 mod pcre;
 mod search;
+mod substitution;
 
 use std::{cell::OnceCell, fmt, rc::Rc};
 
@@ -15,8 +18,10 @@ use regex_syntax::{
 
 use self::automaton::Automaton;
 pub use self::{
+    graph::Graph,
     pcre::Pcre,
     search::{Clause, Term, Witness, witness},
+    substitution::{Piece, Substitution},
 };
 
 /// A set of texts. Clones share their compiled forms.
@@ -62,6 +67,13 @@ impl Pattern {
     /// Takes a regex that is written in the importer's own code.
     pub fn builtin(text: &'static str) -> Self {
         Self::new(Form::Regex(text.into()))
+    }
+
+    /// Takes a set that has no regex yet. Such a pattern can stand in a [`Term`], and nowhere else.
+    pub fn unwritten(automaton: Automaton) -> Self {
+        let pattern = Self::new(Form::Regex("(?<unwritten".into()));
+        pattern.0.automaton.get_or_init(|| Some(automaton));
+        pattern
     }
 
     pub fn form(&self) -> &Form {
@@ -132,18 +144,6 @@ impl Pattern {
         let syntax = self.syntax()?;
         let (group, is_optional) = find(&syntax, number).filter(|found| found.0.properties().look_set().is_empty())?;
         Some(format!("(?:{group}){}", if is_optional { "?" } else { "" }))
-    }
-
-    /// Returns the literal text between `^` and the first group, if nothing else stands there.
-    pub fn text_before_group(&self) -> Option<String> {
-        let syntax = self.syntax()?;
-        let HirKind::Concat(parts) = syntax.kind() else { return None };
-        match parts.first_chunk::<3>()?.each_ref().map(Hir::kind) {
-            [HirKind::Look(Look::Start), HirKind::Literal(text), HirKind::Capture(_)] => {
-                String::from_utf8(text.0.to_vec()).ok()
-            }
-            _ => None,
-        }
     }
 
     /// If the pattern is one group with literal text around it, as `^/a/(.+)\.html$` is, returns that text. The path is

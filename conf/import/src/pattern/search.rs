@@ -5,7 +5,7 @@ use foldhash::HashSet;
 
 use super::{
     Pattern,
-    automaton::{ACCEPT, Automaton, REJECT, START, State},
+    automaton::{ACCEPT, Automaton, REJECT, START, State, joint_classes},
 };
 
 /// The most combinations of states that one search visits.
@@ -133,18 +133,8 @@ fn each_has<'a>(
 
 /// Returns one byte for each group of bytes that all the automata treat alike.
 fn alphabet(terms: &[&Running]) -> Vec<u8> {
-    let mut groups = [0_usize; 256];
-    for term in terms {
-        let mut splits = Vec::new();
-        for (group, &class) in groups.iter_mut().zip(&term.automaton.classes) {
-            let split = (*group, class);
-            *group = splits.iter().position(|&known| known == split).unwrap_or_else(|| {
-                splits.push(split);
-                splits.len() - 1
-            });
-        }
-    }
+    let groups = joint_classes(terms.iter().map(|term| term.automaton.classes));
     let mut is_taken = [false; 256];
     let bytes = (b'a'..=b'z').chain(b' '..=0xff);
-    bytes.filter(|&byte| !std::mem::replace(&mut is_taken[groups[usize::from(byte)]], true)).collect()
+    bytes.filter(|&byte| !std::mem::replace(&mut is_taken[usize::from(groups[usize::from(byte)])], true)).collect()
 }

@@ -1,14 +1,14 @@
 //! `internal` locations whose files an app names in X-Accel-Redirect.
 
-use super::{HANDLERS, Translator, unsupported};
+use super::{HANDLERS, Translator, headers, unsupported};
 use crate::{
     condition::Facts,
     findings::Problem,
     nginx::{Scope, Selector},
     syntax::Directive,
     table::{Item, Table},
-    trace::{Request, Trace, explore},
-    value::Value,
+    trace::{Request, Trace, explore, header_name},
+    value::{Part, Value},
 };
 
 const JUMPS: [&str; 4] = ["error_page", "auth_request", "rewrite", "try_files"];
@@ -17,14 +17,41 @@ const PROBE: &str = "/\u{1}";
 /// The headers that keep an uploaded page from running as a part of the site.
 const SANDBOX_HEADERS: [&str; 2] = ["Content-Disposition", "Content-Security-Policy"];
 
+/// One table of `accel_redirect`.
+pub(super) struct Mapping<'a> {
+    fields: Vec<(String, Item)>,
+    /// The headers of the location, each with the line that adds it. One with no value has no translation.
+    headers: Vec<(&'a Directive, &'a str, Option<Value>)>,
+}
+
+impl Mapping<'_> {
+    /// Returns the table for a route with this scope. The route's own headers are sent with the files anyway.
+    fn table(&self, scope: &Scope) -> Item {
+        let mut headers = Table::default();
+        for (line, name, value) in &self.headers {
+            if let Some(value) = value.clone().filter(|_| scope.all(&line.name).iter().all(|own| own.args != line.args))
+            {
+                let earlier = headers.0.get(&("", name.to_string())).map_or(&[][..], Item::items);
+                headers.set_field("", name, Item::list([earlier, &[value.into()]].concat()));
+            }
+        }
+        let headers: Vec<_> = headers.0.into_iter().map(|(key, item)| (key.1, item)).collect();
+        let headers = (!headers.is_empty()).then(|| ("headers".into(), Item::Inline(headers)));
+        Item::Inline(self.fields.iter().cloned().chain(headers).collect())
+    }
+}
+
 impl<'a> Translator<'a, '_> {
     pub(super) fn add_accel_redirect(&self, trace: &mut Trace<'a, '_>, keys: &mut Table) {
-        let (mapping, problems) = self.accel_redirect.get_or_init(|| self.find_accel_redirect());
-        mapping.iter().for_each(|mapping| keys.set("accel_redirect", mapping.clone()));
+        let (mappings, problems) = self.accel_redirect.get_or_init(|| self.find_accel_redirect());
+        if !mappings.is_empty() {
+            keys.set("accel_redirect", Item::list(mappings.iter().map(|it| it.table(&trace.request.scope))));
+            self.server.notes.add("A file that an app names is sent with all headers of the app and of its route too.");
+        }
         problems.iter().for_each(|problem| trace.report(problem.clone()));
     }
 
-    fn find_accel_redirect(&self) -> (Option<Item>, Vec<Problem>) {
+    fn find_accel_redirect(&self) -> (Vec<Mapping<'a>>, Vec<Problem>) {
         let locations = self.server.locations.ordered.iter().filter(|location| !location.adds_slash);
         let is_for_apps = |scope: &&Scope| {
             let is_hidden = !scope.own("internal").is_empty() && scope.own("deny").is_empty();
@@ -37,11 +64,10 @@ impl<'a> Translator<'a, '_> {
         let (mut mappings, mut problems) = (Vec::new(), Vec::new());
         for scope in scopes {
             match self.mapping(scope) {
-                Some(_) if let Some(problem) = lost_protection(scope) => problems.push(problem),
+                Some(mapping) if let Some(problem) = lost_protection(scope, &mapping) => problems.push(problem),
                 Some(mapping) if mappings.is_empty() || !is_bare(scope) => {
-                    for line in scope.own("add_header").iter().chain(scope.own("expires")) {
-                        self.server.notes.add_at(line, "a file that the app names is sent with the app's headers only");
-                    }
+                    let lost = mapping.headers.iter().filter(|header| header.2.is_none());
+                    problems.extend(lost.map(|header| Problem::new(header.0, "have the app set this header")));
                     mappings.push(mapping);
                 }
                 _ if is_bare(scope) || matches!(Selector::of(scope.block()), Selector::Exact(_)) => {}
@@ -49,17 +75,19 @@ impl<'a> Translator<'a, '_> {
                     .push(Problem::new(scope.block(), "`accel_redirect` sends the files under a prefix, and no more")),
             }
         }
-        ((!mappings.is_empty()).then(|| Item::list(mappings)), problems)
+        (mappings, problems)
     }
 
     /// Returns the prefix and root of a location. It finds the root by following a made-up name under the prefix.
-    fn mapping(&self, scope: &Scope<'a>) -> Option<Item> {
+    fn mapping(&self, scope: &Scope<'a>) -> Option<Mapping<'a>> {
         let (prefix, regex) = match Selector::of(scope.block()) {
             Selector::Prefix { text, .. } => (text.to_owned(), None),
             Selector::Regex { source, ignores_case } => {
+                // An app's path starts with the location's text, even if the regex would find that anywhere.
+                let source = &format!("^{}", source.trim_start_matches('^'));
                 let regex = self.server.regex(source, ignores_case);
                 let takes_all = ["/(.*)", "/(.+)"].iter().any(|end| source.trim_end_matches('$').ends_with(end));
-                let is_prefix = takes_all && source.starts_with('^') && regex.is_exact && regex.look_ahead.is_none();
+                let is_prefix = takes_all && source.starts_with("^/") && regex.is_exact && regex.look_ahead.is_none();
                 (regex.pattern.frame().filter(|_| is_prefix)?.0, Some(regex))
             }
             _ => return None,
@@ -74,12 +102,25 @@ impl<'a> Translator<'a, '_> {
             }
             let mut tried = self.try_files(trace).map_or_else(|| vec![uri.clone()], |(tried, _)| tried);
             tried.retain(|candidate| !candidate.ends_with("/"));
-            if let [only] = &tried[..] { trace.filename_of(only) } else { None }
+            let [only] = &tried[..] else { return None };
+            Some((trace.filename_of(only)?, own_headers(trace)))
         });
-        let file = branches.pop()?.result?;
+        let (file, headers) = branches.pop()?.result?;
         let trimmed =
-            |path: &str| Some(Item::from(Some(path.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("/")));
-        Some(Item::inline([("prefix", trimmed(&prefix)), ("root", trimmed(file.constant()?.strip_suffix(PROBE)?))]))
+            |path: &str| Item::from(Some(path.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or("/"));
+        let mut fields = vec![("prefix".into(), trimmed(&prefix))];
+        match file.parts() {
+            [Part::Text(file)] => fields.push(("root".into(), trimmed(file.strip_suffix(PROBE)?))),
+            [Part::Unknown(variable), Part::Text(name)] if PROBE.ends_with(name) => {
+                let header = header_name(variable.strip_prefix("upstream_http_")?);
+                fields.extend([("root".into(), "/".into()), ("root_header".into(), header.into())]);
+                let note =
+                    "the app may name any directory, as in nginx; narrow `accel_redirect.root` to that of its files";
+                self.server.notes.add_at(scope.block(), note);
+            }
+            _ => return None,
+        }
+        Some(Mapping { fields, headers })
     }
 
     /// Whether one of these directives sends requests to a location.
@@ -95,8 +136,30 @@ impl<'a> Translator<'a, '_> {
     }
 }
 
+fn own_headers<'a>(trace: &mut Trace<'a, '_>) -> Vec<(&'a Directive, &'a str, Option<Value>)> {
+    let (scope, mut found) = (trace.request.scope.clone(), Vec::new());
+    if let Some(line) = scope.unless_off("expires") {
+        found.push((line, "Cache-Control", headers::expires(trace, line, &line.args.join(" "))));
+    }
+    for &line in scope.all("add_header").iter().filter(|line| headers::is_settable(line.arg(0))) {
+        let (name, text) = (line.arg(0), line.arg(1));
+        let is_the_apps =
+            text.strip_prefix("$upstream_http_").is_some_and(|own| header_name(own).eq_ignore_ascii_case(name));
+        let value = trace.expand(&headers::one_line(text));
+        let names_file =
+            value.parts().iter().any(|part| matches!(part, Part::Text(text) if text.contains(&PROBE[1..])));
+        let is_known = value.unknown().is_none() && !names_file;
+        if !is_the_apps && !value.is_empty() {
+            found.push((line, name, is_known.then_some(value)));
+        }
+    }
+    // An inherited line with no translation is reported where it stands.
+    found.retain(|header| header.2.is_some() || !scope.own(&header.0.name).is_empty());
+    found
+}
+
 /// Returns the problem with a location whose files are safe to send only with one of its own directives.
-fn lost_protection(scope: &Scope) -> Option<Problem> {
+fn lost_protection(scope: &Scope, mapping: &Mapping) -> Option<Problem> {
     let login =
         ["auth_basic", "auth_request"].into_iter().flat_map(|name| scope.own(name)).find(|it| it.arg(0) != "off");
     let unknown = || scope.block().children().iter().find(|line| unsupported(line).is_some_and(|it| it.is_guard));
@@ -105,8 +168,9 @@ fn lost_protection(scope: &Scope) -> Option<Problem> {
             "`accel_redirect` has no guard of its own, so these files get 502; guard the app's route, and add it";
         return Some(Problem::new(line, advice));
     }
-    let is_sandbox = |line: &&&Directive| SANDBOX_HEADERS.iter().any(|name| line.arg(0).eq_ignore_ascii_case(name));
+    let lost = mapping.headers.iter().filter(|header| header.2.is_none());
+    let mut lost = lost.filter(|header| SANDBOX_HEADERS.iter().any(|name| header.1.eq_ignore_ascii_case(name)));
     let advice =
-        "`accel_redirect` sends only the app's headers, so these files get 502; have the app set this one, and add it";
-    scope.own("add_header").iter().find(is_sandbox).map(|line| Problem::new(line, advice))
+        "Turnpike has no placeholder for this, so these files get 502; have the app set it, and add `accel_redirect`";
+    lost.next().map(|header| Problem::new(header.0, advice))
 }

@@ -106,6 +106,11 @@ impl<'a> Translator<'a, '_> {
                         intercepted.push(u64::from(status));
                         self.server.notes.add("An error page is sent with the headers of the route that failed.");
                     }
+                    (Page::File(file), _) if status >= 500 && route.has_app() => {
+                        route.keys.set_field("error_pages", &status.to_string(), &**file);
+                        intercepted.push(u64::from(status));
+                        self.server.notes.add_at(line, "this page is sent with the error's own status");
+                    }
                     _ if status == 401 && route.keys.has("forward_auth") => {}
                     _ if intercepts && status == 404 && route.keys.has("php") => {
                         self.server.notes.add_at(line, "a 404 from a script that exists is sent as it is");

@@ -6,7 +6,7 @@ use crate::{
     findings::Problem,
     pattern::Pattern,
     table::Item,
-    trace::{Ending, Entry, Trace},
+    trace::{Ending, Entry, Trace, has_groups},
     value::{Part, Value},
 };
 
@@ -32,6 +32,7 @@ impl<'a> Translator<'a, '_> {
             candidates.filter(|uri| !uri.leading_text().contains('?')).map(|uri| uri.split_query().0).collect();
         let missing = match last.strip_prefix('=').and_then(|status| status.parse().ok()) {
             Some(status) => Missing::End(Ending::status(status)),
+            None if has_groups(last) && trace.goes_round(line) => Missing::End(Ending::status(404)),
             None => match trace.entry(last) {
                 // A URI without a leading slash names no file under the root.
                 Entry::Uri(path, _) if path.leading_text().starts_with(|first| first != '/') => {
@@ -243,6 +244,10 @@ fn file_settings(trace: &mut Trace, route: &mut Route) {
         }
         _ => {}
     }
+    trace
+        .server
+        .notes
+        .add("Files get Turnpike's media types, with `charset=utf-8` for text and a gzip coding for .svgz.");
     if scope.flag("gzip_static") == Some(false) {
         route.keys.set("precompressed", false);
     }

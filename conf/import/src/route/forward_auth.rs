@@ -76,6 +76,9 @@ impl<'a> Translator<'a, '_> {
         if let Some(problem) = trace.request.problems.iter().find(|problem| problem.is_guard) {
             return Err(Some(problem.clone()));
         }
+        if let Some(line) = scope.get("proxy_pass_request_headers").filter(|line| line.arg(0) == "off") {
+            return Err(Some(Problem::guard(line, "the service of `forward_auth` gets all of the client's headers")));
+        }
         for line in scope.all("proxy_set_header") {
             let name = line.arg(0).to_ascii_lowercase();
             let is_copy = line.arg(1).strip_prefix("$http_").is_some_and(|own| own.replace('_', "-") == name);

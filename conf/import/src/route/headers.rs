@@ -156,6 +156,8 @@ fn write(route: &mut Route, Header { name, values, replaces, on_errors }: Header
         _ if replaces && on_errors => Item::list(values),
         _ => {
             let errors = (!on_errors).then_some(false.into());
+            // A .svgz file has its coding already, and a second one would garble it.
+            let replaces = replaces || is("content-encoding") && is_file;
             Item::inline([(if replaces { "set" } else { "add" }, Some(Item::list(values))), ("errors", errors)])
         }
     };
@@ -163,7 +165,7 @@ fn write(route: &mut Route, Header { name, values, replaces, on_errors }: Header
 }
 
 /// Returns the Cache-Control that `expires` sends, or `None` for `off`.
-fn expires(trace: &mut Trace, line: &Directive, text: &str) -> Option<Value> {
+pub(super) fn expires(trace: &mut Trace, line: &Directive, text: &str) -> Option<Value> {
     let value = trace.expand(text);
     let seconds = match value.constant().unwrap_or("?") {
         "off" | "" => return None,

@@ -8,7 +8,7 @@ use super::{
     merge::{join, may_name_script, merge},
 };
 use crate::{
-    condition::{Condition, Facts, Subject, Test},
+    condition::{Condition, Facts, FileKind, Subject, Test},
     findings::Problem,
     pattern::{self, Pattern},
     syntax::Directive,
@@ -69,18 +69,22 @@ impl<'a> Translator<'a, '_> {
         let mut own = Rule { conditions, facts, route: outcome.route.clone(), location, is_internal };
         let requires_file = !tests.is_empty();
         for condition in tests {
-            let Test::RequestedFile { name, or_directory } = condition.test else { continue };
+            let Test::RequestedFile { name, kind } = condition.test else { continue };
             if outcome.file != Some(name) {
                 return self.without_file_test(own, &outcome).into_iter().collect();
             }
-            if !or_directory {
+            if kind == FileKind::Directory {
+                if outcome.index.is_empty() {
+                    return self.without_file_test(own, &outcome).into_iter().collect();
+                }
+                own.route.keys.set("try_files", Item::List(vec![Value::path().join("/").into()]));
+            } else if kind == FileKind::File {
                 own.route.keys.set("try_files", Item::List(vec![Value::path().into()]));
                 own.route.keys.set("index", false);
                 own.route.keys.remove("listing");
                 outcome.index.clear();
             }
         }
-        self.drop_unsafe_listing(&mut own, &outcome);
         let mut rules = self.index_rules(&mut own, &outcome);
         let next = outcome.if_missing.iter().filter(|_| !requires_file);
         let next: Vec<_> = next.flat_map(|missing| self.rules_from(&own.facts, &outcome.request, missing)).collect();
@@ -114,28 +118,6 @@ impl<'a> Translator<'a, '_> {
         // With `if (!-e …)`, a location that serves no such file is reached only by accident. A refusal is kept.
         self.server.notes.add_at(block, "where a location does not serve this file, the file counts as missing");
         own.route.refusal().map(|_| own)
-    }
-
-    /// Turns the listing off if nginx refuses some directory's index script. A script that may not run counts as missing
-    /// in Turnpike, which would then list that directory.
-    fn drop_unsafe_listing(&self, own: &mut Rule<'a>, outcome: &Outcome<'a>) {
-        let Some(line) = outcome.request.scope.get("autoindex").filter(|_| own.route.keys.has("listing")) else {
-            return;
-        };
-        let is_refused = |name: &String| {
-            let branches = explore(self.server, &own.facts, &outcome.request, |trace| {
-                let (uri, args) = (trace.request.uri.clone(), trace.request.args.clone());
-                trace.compare(&uri, &Pattern::builtin("/$").into(), true) == Some(true)
-                    && self.follow(trace, Missing::Jump(Entry::Uri(uri.join(&**name), args))).route.refusal().is_some()
-            });
-            branches.iter().any(|branch| branch.result)
-        };
-        if outcome.index.iter().filter(|name| name.ends_with(".php")).any(is_refused) {
-            let advice =
-                "`listing` would also show a directory whose index script is refused; set it where that is safe";
-            own.route.keys.remove("listing");
-            own.route.problems.push(Problem::new(line, advice));
-        }
     }
 
     /// Follows the jump from a directory to its index. If that runs a script, `own` becomes a `php` route. Returns the

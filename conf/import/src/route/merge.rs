@@ -19,7 +19,11 @@ pub(super) fn may_name_script(facts: &Facts) -> bool {
 /// Returns one route that serves the files of `own`, and does what `next` does for missing ones.
 pub(super) fn merge(own: &Rule, next: &Route) -> Option<Route> {
     let keys = &own.route.keys;
-    if next.keys.has("try_next") || next.keys.has("fallback") || next.keys.has("proxy") && next.keys.has("root") {
+    if next.keys.has("try_next")
+        || next.keys.has("fastcgi")
+        || next.keys.has("fallback")
+        || next.keys.has("proxy") && next.keys.has("root")
+    {
         return None;
     }
     let target = match next.keys.get("rewrite") {
@@ -32,9 +36,6 @@ pub(super) fn merge(own: &Rule, next: &Route) -> Option<Route> {
     }
     let target = target?;
     if next.keys.has("php") {
-        if would_add_index_script(&own.route) {
-            return None;
-        }
         route.keys.remove("front_controller");
         if target != "/index.php" {
             route.keys.set("front_controller", target.ends_with(".php").then_some(target)?);
@@ -67,14 +68,13 @@ pub(super) fn join(files: &Route, other: &Route) -> Option<Route> {
     let mut route = if other.has_app() { other.clone() } else { files.clone() };
     FILE_KEYS.iter().chain(&["rewrite", "entry_points"]).for_each(|name| route.keys.remove(name));
     route.keys.0.extend(files.keys.only(&[&FILE_KEYS[..], &["rewrite", "entry_points"]].concat()).0);
+    // By default, `php` also runs a directory's index.php where nginx's `index` does not list it.
+    let lacks_script = |names: &Item| *names != false.into() && !names.items().contains(&"index.php".into());
+    if route.keys.has("php") && route.keys.get("index").is_some_and(lacks_script) {
+        route.keys.set("php_index", false);
+    }
     route.problems = [&files.problems[..], &other.problems].concat();
     route.problems.sort();
     route.problems.dedup();
     Some(route)
-}
-
-/// Whether `php` would make a route run a directory's index.php, which nginx's `index` does not list.
-fn would_add_index_script(files: &Route) -> bool {
-    let is_page_list = |names: &Item| *names != false.into() && !names.items().contains(&"index.php".into());
-    !files.keys.has("php") && files.keys.get("index").is_some_and(is_page_list)
 }

@@ -4,6 +4,7 @@ mod accel_redirect;
 mod access;
 mod cache;
 mod error_pages;
+mod fastcgi;
 mod files;
 mod forward_auth;
 mod header_cases;
@@ -15,6 +16,7 @@ mod merge;
 mod networks;
 mod php;
 mod proxy;
+mod public_urls;
 mod settings;
 mod upstreams;
 
@@ -22,7 +24,7 @@ use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
-use self::error_pages::Page;
+use self::{accel_redirect::Mapping, error_pages::Page};
 pub use self::{
     files::MAX_CANDIDATES, headers::is_token, jumps::Rule, limits::add as add_limits, logs::add as add_logs,
     networks::AddressRules, settings::set_time, upstreams::Upstreams,
@@ -130,7 +132,7 @@ pub struct Translator<'a, 's> {
     /// What each `error_page` line leads to.
     pages: RefCell<HashMap<(Position, String), Page>>,
     /// The `accel_redirect` of all routes with an app, and the problems with it.
-    accel_redirect: OnceCell<(Option<Item>, Vec<Problem>)>,
+    accel_redirect: OnceCell<(Vec<Mapping<'a>>, Vec<Problem>)>,
 }
 
 impl<'a, 's> Translator<'a, 's> {
@@ -170,6 +172,7 @@ impl<'a, 's> Translator<'a, 's> {
         }
         self.add_guards(trace, &mut route);
         self.add_settings(trace, &mut route);
+        fastcgi::decode_paths(trace, &mut route.keys);
         route.problems = trace.request.problems.clone();
         if route.problems.iter().any(|problem| problem.is_guard) && route.refusal() != Some(403) {
             route.keys.set("allow", Item::List(Vec::new()));

@@ -1,45 +1,14 @@
 //! `fastcgi_pass`, which becomes a `php` route.
 
-use super::{Action, Missing, Route, Translator, files::split_root, give_up, headers::is_token};
+use super::{Action, Missing, Route, Translator, fastcgi::add_params, files::split_root, give_up};
 use crate::{
-    findings::Problem,
     nginx::Selector,
     pattern::Pattern,
     syntax::Directive,
-    table::{Item, Table},
+    table::Table,
     trace::{Entry, Trace},
     value::{Part, Value},
 };
-
-/// The variables that Turnpike sets by itself, with the values that nginx configs give them.
-const STANDARD: [(&str, &str); 24] = [
-    ("QUERY_STRING", "$query_string $args"),
-    ("REQUEST_METHOD", "$request_method"),
-    ("CONTENT_TYPE", "$content_type"),
-    ("CONTENT_LENGTH", "$content_length"),
-    ("SCRIPT_NAME", "$fastcgi_script_name"),
-    ("REQUEST_URI", "$request_uri"),
-    ("DOCUMENT_URI", "$document_uri $uri"),
-    ("DOCUMENT_ROOT", "$document_root $realpath_root"),
-    ("SERVER_PROTOCOL", "$server_protocol"),
-    ("REQUEST_SCHEME", "$scheme"),
-    ("HTTPS", "$https"),
-    ("GATEWAY_INTERFACE", "*"),
-    ("SERVER_SOFTWARE", "*"),
-    ("REMOTE_ADDR", "$remote_addr"),
-    ("REMOTE_PORT", "$remote_port"),
-    ("REMOTE_USER", "$remote_user"),
-    ("SERVER_ADDR", "$server_addr"),
-    ("SERVER_PORT", "$server_port"),
-    ("SERVER_NAME", "$server_name $host"),
-    ("REDIRECT_STATUS", "200"),
-    ("HTTP_HOST", "$host $http_host $host$is_request_port$request_port"),
-    ("HTTP_AUTHORIZATION", "$http_authorization"),
-    ("HTTP_PROXY", "*"),
-    ("SCRIPT_FILENAME", "*"),
-];
-
-const NOT_PHP: &str = "`php` runs only files that end in .php; have another kind of app serve HTTP, and use `proxy`";
 
 impl<'a> Translator<'a, '_> {
     pub(super) fn php(
@@ -56,6 +25,12 @@ impl<'a> Translator<'a, '_> {
         let filename = params.iter().rfind(|param| param.arg(0) == "SCRIPT_FILENAME").map(|param| param.arg(1));
         let takes_index = filename.is_some_and(|text| text.ends_with("$fastcgi_script_name"));
         if filename.is_none() {
+            if !scope
+                .location()
+                .is_some_and(|location| location.args.iter().any(|arg| arg.contains("php") || arg.contains(".ph")))
+            {
+                return self.fastcgi(trace, route, handler, candidates.is_some());
+            }
             self.server.notes.add_at(handler, "no SCRIPT_FILENAME is set here, so the script is the requested file");
         }
         let filename = trace.expand(filename.unwrap_or("$request_filename"));
@@ -81,7 +56,7 @@ impl<'a> Translator<'a, '_> {
         let index = match scope.get("fastcgi_index").map(|line| line.arg(0)) {
             _ if names_php || has(r"\.php(/|$)") => "",
             Some(index) if takes_index && index.ends_with(".php") && !index.contains('$') && has("/$") => index,
-            _ => return give_up(trace, handler, NOT_PHP),
+            _ => return self.fastcgi(trace, route, handler, candidates.is_some()),
         };
         let address = trace.expand(handler.arg(0));
         let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, "fastcgi", "", address))
@@ -107,7 +82,7 @@ impl<'a> Translator<'a, '_> {
         let is_checked = candidates.is_some() || scope.is_on("fastcgi_intercept_errors");
         let if_missing = if is_fixed || !is_checked { None } else { self.unless_plain_404(trace, missing) };
 
-        extra_params(trace, &mut route.keys, params, &script);
+        add_params(trace, &mut route.keys, "php_params", |trace, param| is_implied(trace, param, &script));
         // nginx cuts off what a rewrite has put after the script's name, and only a parameter would pass it on.
         let is_cut = takes_index && scope.get("fastcgi_split_path_info").is_some();
         if is_cut && has_fixed_path_info(&script) && params.iter().all(|it| it.arg(0) != "PATH_INFO") {
@@ -157,33 +132,15 @@ fn is_usual_path_info(value: &Value, script: &Value) -> bool {
     }
 }
 
-fn extra_params(trace: &mut Trace, keys: &mut Table, params: &[&Directive], script: &Value) {
-    let mut extra = Vec::<(String, Item)>::new();
-    for param in params.iter().filter(|param| is_token(param.arg(0))) {
-        let (name, text) = (param.arg(0), param.arg(1));
-        extra.retain(|earlier| earlier.0 != name);
-        let is_usual = |values: &str| values.split(' ').any(|usual| usual == "*" || usual == text);
-        let is_standard = STANDARD.iter().any(|standard| standard.0 == name && is_usual(standard.1));
-        if is_standard || name == "PATH_TRANSLATED" && text.contains("path_info") {
-            continue;
-        }
-        let value = trace.expand(text.trim());
-        if name == "PATH_INFO" && text.contains("path_info") && is_usual_path_info(&value, script) {
-            continue;
-        }
-        let mut lines = || Item::list(text.trim().lines().map(|line| trace.expand(line.trim())));
-        match value.unknown() {
-            Some(variable) => {
-                let advice = format!("Turnpike has no placeholder for {variable}; see `php_params`");
-                // PHP_ADMIN_VALUE may confine the script.
-                trace.report(Problem { is_guard: name.starts_with("PHP_"), ..Problem::new(param, advice) });
-                // A client's header must not take the variable's place.
-                extra.extend(name.starts_with("HTTP_").then(|| (name.into(), "".into())));
-            }
-            None if name == "SCRIPT_NAME" && value == *script || value.is_empty() && param.args.len() == 3 => {}
-            None if text.trim().contains('\n') => extra.push((name.into(), lines())),
-            None => extra.push((name.into(), value.into())),
-        }
+/// Whether Turnpike sets one of the variables that name a script as the config does.
+fn is_implied(trace: &mut Trace, param: &Directive, script: &Value) -> bool {
+    let text = param.arg(1);
+    match param.arg(0) {
+        "SCRIPT_FILENAME" => true,
+        "DOCUMENT_ROOT" => matches!(text, "$document_root" | "$realpath_root"),
+        "SCRIPT_NAME" => text == "$fastcgi_script_name" || trace.expand(text) == *script,
+        "PATH_TRANSLATED" => text.contains("path_info"),
+        "PATH_INFO" => text.contains("path_info") && is_usual_path_info(&trace.expand(text.trim()), script),
+        _ => false,
     }
-    extra.into_iter().for_each(|(name, value)| keys.set_field("php_params", &name, value));
 }

@@ -1,8 +1,9 @@
-//! `proxy_pass` and `grpc_pass`: the upstream, the path and headers that it gets, and the URLs in its responses.
+//! `proxy_pass` and `grpc_pass`: the upstream, and the method, path and headers that it gets.
 
 use super::{
     Action, Route, Translator, give_up,
-    headers::{is_settable, one_line},
+    headers::{is_settable, is_token, one_line},
+    public_urls,
 };
 use crate::{
     findings::Problem,
@@ -43,16 +44,11 @@ impl<'a> Translator<'a, '_> {
         };
         route.keys.set("proxy", upstream);
         route.set_target(&target.path, &target.query);
-        let scope = trace.request.scope.clone();
-        let drops_body = scope.get("proxy_pass_request_body").filter(|line| line.arg(0) == "off");
-        for line in drops_body.into_iter().chain(scope.get("proxy_method")) {
-            match scope.location().is_some_and(|location| self.is_jump_target(location, &["auth_request"])) {
-                true => self.server.notes.add_at(line, "a client that asks for this path itself may send a body"),
-                false => trace.report(Problem::guard(line, "the app would get the client's method and body")),
-            }
+        if module == "proxy" {
+            request_parts(trace, &mut route.keys);
         }
-        request_headers(trace, &mut route.keys, module, &target.authority);
-        public_urls(trace, &mut route.keys);
+        request_headers(trace, &mut route.keys, module, &target);
+        public_urls::add(trace, &mut route.keys);
         self.app_settings(trace, route, module);
         self.server.notes.add(
             "Apps always get X-Forwarded-For, X-Forwarded-Proto, X-Forwarded-Host and X-Real-IP from Turnpike, and never a \
@@ -118,11 +114,41 @@ pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, S
     }
 }
 
-fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, authority: &str) {
+/// Translates `proxy_method`, `proxy_pass_request_headers` and `proxy_pass_request_body`.
+fn request_parts(trace: &mut Trace, keys: &mut Table) {
     let scope = trace.request.scope.clone();
+    if let Some(line) = scope.get("proxy_method").filter(|line| line.arg(0) != "$request_method") {
+        let method = trace.expand(line.arg(0));
+        match method.constant().filter(|it| is_token(it) && !it.contains(char::is_lowercase)) {
+            Some("HEAD" | "CONNECT") | None => {
+                trace.report(Problem::guard(line, "`request_method` takes a fixed method other than HEAD and CONNECT"))
+            }
+            Some(method) => {
+                keys.set("request_method", method);
+                trace.server.notes.add_at(line, "HEAD stays HEAD");
+            }
+        }
+    }
+    for key in ["pass_request_headers", "pass_request_body"] {
+        if scope.flag(&format!("proxy_{key}")) == Some(false) {
+            keys.set(key, false);
+        }
+    }
+    // Such an upstream is a third party, which is not to learn the client's address either.
+    for name in
+        ["X-Forwarded-For", "X-Real-IP"].into_iter().filter(|_| scope.flag("proxy_pass_request_headers") == Some(false))
+    {
+        keys.set_field("request_headers", name, false);
+    }
+}
+
+fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, target: &Target) {
+    let (scope, authority) = (trace.request.scope.clone(), &*target.authority);
     let lines = scope.all(&format!("{module}_set_header"));
     // Unless told otherwise, nginx sends the upstream's name as Host.
     let own_host = if authority.starts_with("unix:") { "localhost" } else { authority.trim_end_matches(":80") };
+    let own_port = authority.rsplit_once(':').map(|split| split.1).filter(|port| port.parse::<u16>().is_ok());
+    let own_port = own_port.unwrap_or(if target.scheme == "https" { "443" } else { "80" });
     keys.set_field("request_headers", "Host", Value::from(own_host));
     for line in lines.iter().filter(|line| is_settable(line.arg(0))) {
         let (name, text) = (line.arg(0), line.arg(1));
@@ -133,7 +159,7 @@ fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, authority:
         if is_default(trace, name, text) {
             continue;
         }
-        let value = trace.expand(&one_line(text).replace("$proxy_host", own_host));
+        let value = trace.expand(&one_line(text).replace("$proxy_host", own_host).replace("$proxy_port", own_port));
         let item: Item = match (value.parts(), value.unknown()) {
             ([Part::AuthHeader(own)], _) if own.eq_ignore_ascii_case(name) => continue,
             ([], _) if name.eq_ignore_ascii_case("host") || name.eq_ignore_ascii_case("proxy") => continue,
@@ -164,36 +190,8 @@ fn is_default(trace: &mut Trace, name: &str, text: &str) -> bool {
     let is_host = is("Host") || is("X-Forwarded-Host");
     DEFAULTS.iter().any(|(own, usual)| is(own) && usual.split(' ').any(|usual| usual == text))
         || is_relayed && !is("X-Forwarded-Port") && !is("X-Forwarded-Ssl")
-        || names_header(text) && !is_forwarding
+        || names_header(text) && !is_forwarding && trace.request.scope.flag("proxy_pass_request_headers") != Some(false)
         // `$host` lacks the port, which clients send only if it is not the usual one.
         || is_host && text == "$host" && trace.server.has_usual_ports()
         || is("X-Forwarded-Proto") && text == "https" && trace.server.is_tls_only()
-}
-
-/// Translates `proxy_redirect`, `proxy_cookie_path` and `proxy_cookie_domain`.
-fn public_urls(trace: &mut Trace, keys: &mut Table) {
-    let scope = trace.request.scope.clone();
-    let mut rules = |name: &str, takes_placeholders: bool| {
-        let mut rules = Vec::new();
-        for line in scope.all(name).iter().filter(|line| line.args.len() == 2) {
-            let (from, to) = (trace.expand(line.arg(0)), trace.expand(line.arg(1)));
-            let is_plain =
-                to.unknown().is_none() && (takes_placeholders || to.constant().is_some_and(|to| !to.contains(';')));
-            match from.constant().filter(|from| !from.starts_with('~') && is_plain) {
-                Some(from) if rules.iter().all(|(known, _)| known != from) => rules.push((from.to_owned(), to.into())),
-                Some(_) => {}
-                None => trace.report(Problem::new(line, "`rewrite_location` and `rewrite_cookie` replace plain text")),
-            }
-        }
-        (!rules.is_empty()).then_some(Item::Inline(rules))
-    };
-    match rules("proxy_redirect", true) {
-        Some(rules) => keys.set("rewrite_location", rules),
-        None if scope.flag("proxy_redirect") == Some(false) => keys.set("rewrite_location", false),
-        None => {}
-    }
-    let (domain, path) = (rules("proxy_cookie_domain", true), rules("proxy_cookie_path", false));
-    if domain.is_some() || path.is_some() {
-        keys.set("rewrite_cookie", Item::inline([("domain", domain), ("path", path)]));
-    }
 }

@@ -33,6 +33,9 @@ impl<'a> Translator<'a, '_> {
                 module.is_some_and(|module| scope.is_on(&format!("{module}_intercept_errors"))),
             );
         }
+        if let Some(line) = scope.get("keepalive_timeout").filter(|line| line.args.len() == 2) {
+            self.server.notes.add_at(line, "responses have no Keep-Alive header");
+        }
         if !route.has_app() && !route.keys.has("root") {
             return;
         }

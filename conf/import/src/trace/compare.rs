@@ -2,11 +2,11 @@
 
 use super::{
     Trace, Verdict,
-    preimage::{MAX_LISTED, judge},
+    preimage::{MAX_LISTED, judge, pieces},
 };
 use crate::{
     condition::{Condition, Subject},
-    pattern::{self, Form, Pattern, Pcre},
+    pattern::{self, Form, Pattern, Pcre, Piece},
     value::{Part, Value},
 };
 
@@ -70,13 +70,18 @@ impl Trace<'_, '_> {
         let group = |number: usize| match (value.constant(), &frame) {
             _ if regex.lost_groups.is_some() => None,
             (Some(text), _) => Some(pattern.captures(text)?.get(number)?.as_str().into()),
-            (_, Some((before, _))) if number == 1 => value.strip_prefix(before),
+            (_, Some((before, _)))
+                if number == 1
+                    && let Some(rest) = value.strip_prefix(before) =>
+            {
+                Some(rest)
+            }
             _ => {
                 let own = match path.parts() {
                     [Part::Tail(start)] if start.is_empty() => pattern.clone(),
-                    [Part::Tail(start)] => pattern.with_start("", start)?,
-                    [Part::Text(new), Part::Tail(old)] => pattern.with_start(new, old)?,
-                    _ => return None,
+                    [Part::Tail(start)] if let Some(own) = pattern.with_start("", start) => own,
+                    [Part::Text(new), Part::Tail(old)] if let Some(own) = pattern.with_start(new, old) => own,
+                    _ => return composed_group(value, pattern, number),
                 };
                 // In `$request_uri`, a final `(.*)` takes the query too.
                 let takes_rest = number == count && pattern.to_string().trim_end_matches('$').ends_with("(.*)");
@@ -90,6 +95,25 @@ impl Trace<'_, '_> {
         for (name, number) in &regex.names {
             self.bind(name, self.request.groups.get(number - 1).cloned().unwrap_or_default());
         }
+    }
+
+    /// Makes a value constant if it depends only on the scheme and the host.
+    pub(super) fn settle_all(&mut self, mut value: Value) -> Value {
+        let is_host = |part: &Part| *part == Part::Placeholder("host");
+        let first_name = self.server.names().find(|name| name.contains('.') && !name.contains(['*', '~']));
+        if let Some(name) = first_name.filter(|_| value.parts().iter().any(is_host) && self.server.host().is_none()) {
+            self.server.notes.add("In the body of a `return`, $host is the first `server_name` for an unknown host.");
+            let named = |part: &Part| {
+                if is_host(part) { Part::Text(name.trim_start_matches('.').into()) } else { part.clone() }
+            };
+            value = value.parts().iter().map(named).fold(Value::default(), Value::join);
+        }
+        while !value.parts().contains(&Part::Placeholder("method"))
+            && let Some(settled) = self.settle(&value)
+        {
+            value = settled;
+        }
+        value
     }
 
     /// Replaces the first part of a value that has only a few possible texts, such as the method, by one of them.
@@ -193,6 +217,17 @@ impl Trace<'_, '_> {
         let in_query = !regex.pattern.starts_with_slash() && !is_match(regex, "");
         Some(in_query && self.compare_subject(Subject::Query, regex, true)?)
     }
+}
+
+/// Returns a group of a regex that has matched a value such as `/static/$1`, where `$1` is the end of the path.
+fn composed_group(value: &Value, pattern: &Pattern, number: usize) -> Option<Value> {
+    let (earlier, pieces) = pieces(value)?;
+    let ([Piece::Text(_), Piece::Group(last)] | [Piece::Group(last)]) = pieces[..] else { return None };
+    let rest = pattern.remainder(value.leading_text())?;
+    Some(match rest.captured.get(number - 1) {
+        Some(text) => Value::from(&**text),
+        None => Part::Group(earlier.continued_by(last, &rest)?, last - 1 + number - rest.captured.len()).into(),
+    })
 }
 
 pub(super) fn terms(regex: &Pcre) -> impl Iterator<Item = (&Pattern, bool)> {

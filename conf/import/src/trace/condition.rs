@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Trace;
 use crate::{
-    condition::{Condition, Subject, Test},
+    condition::{Condition, FileKind, Subject, Test},
     nginx::units,
     pattern::{self, Pattern, Pcre},
     syntax::Directive,
@@ -60,12 +60,18 @@ impl<'a> Trace<'a, '_> {
         let path = self.expand(path);
         let test = match (test, path.constant()) {
             ("-f" | "-e" | "-d", Some(path)) if path.starts_with('/') => Test::Exists(path.into()),
-            ("-f" | "-e", None) if self.request.is_index && Some(&path) == self.filename().as_ref() => {
-                return Some(holds);
+            ("-f" | "-e" | "-d", None) if self.request.is_index && Some(&path) == self.filename().as_ref() => {
+                return Some((test != "-d") == holds);
             }
-            ("-f" | "-e", None) if path.unknown().is_none() => {
+            ("-f" | "-e" | "-d", None) if path.unknown().is_none() => {
+                let is = |kind| Condition::new(Test::RequestedFile { name: path.clone(), kind });
+                let (kind, opposite) = match test {
+                    "-f" => (FileKind::File, Some(FileKind::Directory)),
+                    "-d" => (FileKind::Directory, Some(FileKind::File)),
+                    _ => (FileKind::Any, None),
+                };
                 // The branch in which the file exists comes first, since only that one can be a route.
-                let exists = self.meets(Condition::new(Test::RequestedFile { name: path, or_directory: test == "-e" }));
+                let exists = opposite.is_none_or(|other| !self.facts().implies(&[is(other)])) && self.meets(is(kind));
                 if exists {
                     self.request.file_test = Some((block, holds));
                 }

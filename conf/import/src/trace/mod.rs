@@ -18,6 +18,7 @@ use std::rc::Rc;
 use self::variables::Binding;
 pub use self::{
     phases::{Ending, Entry},
+    rewrite::has_groups,
     server::{Connection, Server},
     variables::header_name,
 };
@@ -62,6 +63,8 @@ pub struct Request<'a> {
     pub file_test: Option<(&'a Directive, bool)>,
     is_internal: bool,
     jumps: usize,
+    /// The lines that have given the request a new URI.
+    moved_by: Vec<&'a Directive>,
     /// `$1` and so on.
     groups: Vec<Value>,
     /// The newest variable from `set` or a named group. It leads to the older ones.
@@ -86,6 +89,7 @@ impl<'a> Request<'a> {
             file_test: None,
             is_internal: false,
             jumps: 0,
+            moved_by: Vec::new(),
             groups: Vec::new(),
             binding: None,
         }

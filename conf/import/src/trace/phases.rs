@@ -112,6 +112,18 @@ impl<'a> Trace<'a, '_> {
         self.run_script(&sets, &mut false);
     }
 
+    /// Whether a line is about to apply to its own result, as one does that strips a version from a path with two. Each
+    /// such round would repeat all later routes, for URLs that no app makes.
+    pub fn goes_round(&mut self, line: &'a Directive) -> bool {
+        let is_again = self.request.moved_by.iter().any(|earlier| std::ptr::eq(*earlier, line))
+            && self.request.uri.parts().iter().any(|part| matches!(part, Part::Group(..)));
+        if is_again {
+            self.server.notes.add_at(line, "a path that this would rewrite a second time gets 404");
+        }
+        self.request.moved_by.push(line);
+        is_again
+    }
+
     /// Ends a trace at a directive that decides where requests go, but has no equivalent.
     pub fn give_up(&mut self, directive: &Directive, advice: &str) -> Ending {
         self.report(Problem::guard(directive, advice));

@@ -3,7 +3,7 @@
 use super::Verdict;
 use crate::{
     condition::{Condition, Facts, Subject},
-    pattern::{self, Clause, Pattern, Term, Witness, witness},
+    pattern::{self, Clause, Graph, Pattern, Piece, Substitution, Term, Witness, witness},
     value::{Part, Value},
 };
 
@@ -32,7 +32,9 @@ fn preimage(facts: &Facts, value: &Value, pattern: &Pattern) -> Verdict {
     if *value == Value::path() {
         return Verdict::When(vec![Condition::path(pattern.clone())]);
     }
-    let Some(moved) = MovedPath::of(value) else { return judge_by_shape(value, pattern) };
+    let Some(moved) = MovedPath::of(value) else {
+        return judge_by_shape(value, pattern).or_else(|| by_groups(facts, value, pattern)).unwrap_or(Verdict::Unknown);
+    };
     let known = facts.clauses(&Subject::Path);
     let known: Vec<Clause> = known.iter().map(|any| any.iter().map(|&term| moved.in_path(term)).collect()).collect();
     let in_value = |holds| vec![Term::new(pattern, holds).around(moved.new.0, moved.new.1)];
@@ -63,7 +65,11 @@ fn preimage(facts: &Facts, value: &Value, pattern: &Pattern) -> Verdict {
     let candidates = [pattern.with_start(moved.new.0, &moved.old.0), Some(pattern.clone())];
     let found =
         candidates.into_iter().flatten().find(is_equivalent).or_else(|| listed(None).or_else(|| listed(Some(pattern))));
-    found.map_or(Verdict::Unknown, |pattern| Verdict::When(vec![Condition::path(pattern)]))
+    found.map(when).or_else(|| by_groups(facts, value, pattern)).unwrap_or(Verdict::Unknown)
+}
+
+fn when(path: Pattern) -> Verdict {
+    Verdict::When(vec![Condition::path(path)])
 }
 
 /// A value that is the path with other text at its two ends.
@@ -95,37 +101,63 @@ impl<'a> MovedPath<'a> {
 }
 
 /// Judges by all texts that the value's groups could make, whatever the path is.
-fn judge_by_shape(value: &Value, pattern: &Pattern) -> Verdict {
+fn judge_by_shape(value: &Value, pattern: &Pattern) -> Option<Verdict> {
     let regex = |part: &Part| match part {
         Part::Text(text) => pattern::escape(text),
         Part::Group(pattern, number) => pattern.group_regex(*number).unwrap_or(".*".into()),
         _ => ".*".into(),
     };
-    let Some(shape) = Pattern::regex(&format!("^{}$", value.parts().iter().map(regex).collect::<String>())) else {
-        return Verdict::Unknown;
-    };
+    let shape = Pattern::regex(&format!("^{}$", value.parts().iter().map(regex).collect::<String>()))?;
     let never = |holds| witness(&[vec![Term::new(&shape, true)], vec![Term::new(pattern, holds)]]) == Witness::None;
-    match (never(true), never(false)) {
-        (true, _) => Verdict::Never,
-        (_, true) => Verdict::Always,
-        _ => by_leading_dot(value, pattern).map_or(Verdict::Unknown, |path| Verdict::When(vec![Condition::path(path)])),
-    }
+    never(true).then_some(Verdict::Never).or_else(|| never(false).then_some(Verdict::Always))
 }
 
-/// Returns the paths whose first group starts with a dot, if that alone decides whether `pattern` is found in the value.
-/// It does for the usual guard on dot files, after a rewrite such as `^/c/([\w.]+)/` to `/img/$1.jpg`.
-fn by_leading_dot(value: &Value, pattern: &Pattern) -> Option<Pattern> {
-    let (before, regex, after) = match value.parts() {
-        [Part::Text(before), Part::Group(regex, 1)] => (before, regex, ""),
-        [Part::Text(before), Part::Group(regex, 1), Part::Text(after)] => (before, regex, &**after),
-        _ => return None,
+/// Works out the exact set of paths, for a value that is made from the groups of one regex. It then looks for the
+/// plainest regex that agrees with that set on the paths that get here.
+fn by_groups(facts: &Facts, value: &Value, pattern: &Pattern) -> Option<Verdict> {
+    let (regex, pieces) = pieces(value)?;
+    let substitution = Substitution::new(&regex, &pieces)?;
+    let exact = substitution.preimage(pattern)?;
+    let (graph, exact) = (Graph::of(&exact), Pattern::unwritten(exact));
+    let known = facts.clauses(&Subject::Path);
+    let never = |terms: &[Term]| {
+        witness(&terms.iter().map(|&term| vec![term]).chain(known.iter().cloned()).collect::<Vec<_>>()) == Witness::None
     };
-    let group = Pattern::regex(&format!("^{}$", regex.group_regex(1)?)).filter(|group| !group.is_match(""))?;
-    let dot = Pattern::prefix(".");
-    let agree = |holds: bool| {
-        let terms = [Term::new(&group, true), Term::new(&dot, holds), Term::new(pattern, !holds).around(before, after)];
-        witness(&terms.map(|term| vec![term])) == Witness::None
+    if never(&[Term::new(&exact, true)]) {
+        return Some(Verdict::Never);
+    }
+    if never(&[Term::new(&exact, false)]) {
+        return Some(Verdict::Always);
+    }
+    let agrees = |candidate: &Pattern| {
+        [true, false].iter().all(|&holds| never(&[Term::new(&exact, holds), Term::new(candidate, !holds)]))
     };
-    let start = regex.text_before_group()?;
-    (agree(true) && agree(false)).then(|| Pattern::prefix(start + "."))
+    let composed = || match pieces[..] {
+        [Piece::Text(text), Piece::Group(number)] => regex.continued_by(number, &pattern.remainder(text)?),
+        _ => None,
+    };
+    let found = Some(pattern.clone()).filter(agrees).or_else(|| composed().filter(agrees));
+    let found = found.or_else(|| substitution.loose_preimage(pattern)?.regex().filter(agrees));
+    found.or_else(|| graph?.regex().filter(agrees)).map(when)
+}
+
+/// Returns the one regex on the path whose groups a value is made from, and the value in terms of those groups.
+pub(super) fn pieces(value: &Value) -> Option<(Pattern, Vec<Piece<'_>>)> {
+    let (mut regexes, mut pieces) = (Vec::new(), Vec::new());
+    for part in value.parts() {
+        let (regex, number) = match part {
+            Part::Text(text) => {
+                pieces.push(Piece::Text(text));
+                continue;
+            }
+            Part::Tail(start) => (Pattern::regex(&format!("^{}(.*)", pattern::escape(start)))?, 1),
+            Part::Group(regex, number) => (regex.clone(), *number),
+            _ => return None,
+        };
+        regexes.push(regex);
+        pieces.push(Piece::Group(number));
+    }
+    regexes.dedup();
+    let [regex] = regexes.try_into().ok()?;
+    Some((regex, pieces))
 }

@@ -49,6 +49,7 @@ impl<'a> Trace<'a, '_> {
                     directive.children().iter().for_each(|set| self.bind_if(directive, name(set), set.arg(1)));
                     None
                 }
+                _ if self.is_idle_directory_test(directive, scope.block()) => None,
                 _ => match self.holds(directive) {
                     Some(true) => {
                         // An `if` in a location is a location of its own, and the last one that holds wins.
@@ -71,6 +72,18 @@ impl<'a> Trace<'a, '_> {
         None
     }
 
+    /// Whether an `if` on a directory holds just one `rewrite`, which does not match. Asking that first keeps the test out
+    /// of all other routes.
+    fn is_idle_directory_test(&mut self, block: &Directive, parent: &Directive) -> bool {
+        let [line] = block.children() else { return false };
+        let is_test = block.args.iter().take(2).any(|word| word.ends_with("-d"));
+        is_test
+            && line.name == "rewrite"
+            && parent.children_named("try_files").count() == 0
+            && (parent.name == "server" || parent.children_named("if").count() == 1)
+            && self.compare(&self.request.uri.clone(), &self.server.regex(line.arg(0), false), true) == Some(false)
+    }
+
     fn skip_if(&mut self, block: &Directive) {
         for name in block.children_named("set").map(|set| set.arg(0).trim_start_matches('$')) {
             self.bind(name, Part::Unknown(name.into()).into());
@@ -89,7 +102,7 @@ impl<'a> Trace<'a, '_> {
         match (status, text.as_ref().and_then(Value::unknown)) {
             (_, Some(name)) => self.give_up(directive, &format!("Turnpike has no placeholder for {name}")),
             (301..=303 | 307 | 308, _) if let Some(to) = text => Ending::Redirect { status, to },
-            (200..=599, _) => match text.as_ref().map(Value::constant) {
+            (200..=599, _) => match text.map(|text| self.settle_all(text)).as_ref().map(Value::constant) {
                 Some(None) => self.give_up(directive, "a `respond` body has no placeholders"),
                 body => Ending::Respond { status, body: body.flatten().map(str::to_owned) },
             },
@@ -97,13 +110,16 @@ impl<'a> Trace<'a, '_> {
         }
     }
 
-    fn rewrite(&mut self, directive: &Directive, is_changed: &mut bool) -> Option<Flow> {
+    fn rewrite(&mut self, directive: &'a Directive, is_changed: &mut bool) -> Option<Flow> {
         let (regex, replacement) = (self.server.regex(directive.arg(0), false), directive.arg(1));
         match self.matches(&self.request.uri.clone(), &regex, true) {
             Some(false) => return None,
             Some(true) if regex.is_exact => {}
             Some(true) => return Some(Flow::Respond(self.give_up(directive, super::phases::INEXACT))),
             None => return Some(Flow::Respond(self.give_up(directive, super::phases::CHAINED))),
+        }
+        if has_groups(replacement) && self.goes_round(directive) {
+            return Some(Flow::Respond(Ending::status(404)));
         }
         // A final `?` drops the client's query.
         let kept = if replacement.ends_with('?') { Value::default() } else { self.request.args.clone() };
@@ -132,6 +148,11 @@ impl<'a> Trace<'a, '_> {
         self.request.left_location |= !*is_changed;
         (directive.args.len() == 3).then_some(Flow::Done)
     }
+}
+
+/// Whether a text uses `$1` or another numbered group.
+pub fn has_groups(text: &str) -> bool {
+    text.split('$').skip(1).any(|name| name.starts_with(|first: char| first.is_ascii_digit()))
 }
 
 /// Whether an `if` only sets variables, so that its condition matters only to the routes that use them. In a location,

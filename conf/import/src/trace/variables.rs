@@ -5,6 +5,7 @@ use std::{iter, mem, path::Path, rc::Rc};
 use super::{Request, Trace};
 use crate::{
     nginx::Selector,
+    pattern::Pattern,
     syntax::Directive,
     value::{Part, Value},
 };
@@ -62,6 +63,28 @@ impl<'a> Trace<'a, '_> {
     /// Notes that a variable gets the value of `text` if the condition of `block` holds.
     pub(super) fn bind_if(&mut self, block: &'a Directive, name: &str, text: &'a str) {
         self.push_binding(name, Source::Deferred { block, text, request: self.request.clone() });
+    }
+
+    /// Applies `fastcgi_split_path_info` and `fastcgi_index` to `$fastcgi_script_name` and `$fastcgi_path_info`.
+    pub fn split_script_name(&mut self) {
+        let (scope, groups) = (self.request.scope.clone(), self.request.groups.clone());
+        let (mut name, mut path_info) = (self.request.uri.clone(), Value::default());
+        if let Some(line) = scope.get("fastcgi_split_path_info") {
+            let regex = self.server.regex(line.arg(0), false);
+            match self.matches(&name.clone(), &regex, true).filter(|_| regex.is_exact) {
+                Some(true) => (name, path_info) = (self.expand("$1"), self.expand("$2")),
+                Some(false) => {}
+                None => name = Part::Unknown("fastcgi_script_name".into()).into(),
+            }
+        }
+        if let Some(line) = scope.get("fastcgi_index")
+            && self.compare(&name, &Pattern::builtin("/$").into(), true) == Some(true)
+        {
+            name = name.join(line.arg(0));
+        }
+        self.request.groups = groups;
+        self.bind("fastcgi_script_name", name);
+        self.bind("fastcgi_path_info", path_info);
     }
 
     /// Returns the directory of `root`, or the value of `alias`.
@@ -187,6 +210,12 @@ impl<'a> Trace<'a, '_> {
             "remote_addr" | "binary_remote_addr" | "proxy_protocol_addr" | "proxy_add_x_forwarded_for" => {
                 Part::Placeholder("client_ip")
             }
+            "remote_port" => Part::Placeholder("client_port"),
+            "msec" => Part::Placeholder("unix_time"),
+            // Turnpike accepts no early data.
+            "ssl_early_data" => Part::Text(String::new()),
+            "ssl_protocol" if self.server.is_tls() => return Some(Value::from("TLS").join(Part::Unknown(lower))),
+            "ssl_protocol" | "ssl_cipher" if !self.server.is_tls() => Part::Text(String::new()),
             "request_id" => Part::Placeholder("request_id"),
             "remote_user" => Part::Placeholder("user"),
             "ssl_client_s_dn" => Part::Placeholder("client_subject"),

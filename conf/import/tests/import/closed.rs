@@ -13,7 +13,7 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         "limit_req zone=undefined;",
         "auth_basic $realm; auth_basic_user_file a;",
         "allow office.test; deny all;",
-        "proxy_pass_request_headers off;",
+        "proxy_method $http_x_method;",
         "if ($request_uri ~* %0a) { return 403; }",
         "if ($request_uri ~ ^/a.*action=drop) { return 403; }",
     ] {
@@ -34,7 +34,7 @@ fn an_unknown_directive_in_http_closes_every_site() {
 
 #[test]
 fn a_directive_that_only_changes_responses_leaves_its_route_open() {
-    let import = server(&format!("location / {{ sub_filter a b; add_header X-Time $msec; {APP} }}"));
+    let import = server(&format!("location / {{ sub_filter a b; add_header X-Serial $connection; {APP} }}"));
     assert!(!import.is_complete && !import.toml.contains("allow = []"), "{}", import.toml);
     assert!(import.report.ends_with("3 translated, 0 needless, 2 not translated.\n"), "{}", import.report);
 }
@@ -152,8 +152,8 @@ fn a_client_cannot_send_what_nginx_would_have_set() {
 }
 
 #[test]
-fn a_fastcgi_app_that_is_not_php_is_closed() {
-    let import = server("root /srv; location / { fastcgi_pass 127.0.0.1:1; }");
+fn a_fastcgi_app_that_gets_only_the_paths_of_files_is_closed() {
+    let import = server("root /srv; location / { try_files $uri =404; fastcgi_pass 127.0.0.1:1; }");
     assert!(!import.is_complete && import.toml.ends_with("[[site.route]]\nrespond = 403\n"), "{}", import.toml);
 }
 
@@ -170,7 +170,7 @@ fn guards_on_both_sides_of_a_test_for_a_file_are_written_once() {
 fn an_app_cannot_send_files_without_what_protected_them() {
     let with = |line| server(&format!("location / {{ {APP} }} location /f/ {{ internal; alias /srv/f/; {line} }}"));
     assert_lines(&with(""), &[r#"accel_redirect = { prefix = "/f", root = "/srv/f" }"#]);
-    for line in ["add_header Content-disposition attachment;", "auth_basic a; auth_basic_user_file /a;"] {
+    for line in ["add_header Content-disposition $upstream_http_x_name;", "auth_basic a; auth_basic_user_file /a;"] {
         let import = with(line);
         assert!(!import.is_complete && !import.toml.contains("accel_redirect = "), "{}", import.toml);
     }
