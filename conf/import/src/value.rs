@@ -61,6 +61,16 @@ impl Value {
         if let Some(Part::Text(text)) = self.0.first() { text } else { "" }
     }
 
+    /// Whether the value starts with a slash, unless a group at its start is empty.
+    pub fn is_absolute(&self) -> bool {
+        match self.0.first() {
+            Some(Part::Text(text)) => text.starts_with('/'),
+            Some(Part::Tail(start)) => start.is_empty(),
+            Some(Part::Group(regex, number)) => regex.group_is_path(*number),
+            _ => false,
+        }
+    }
+
     pub fn ends_with(&self, end: &str) -> bool {
         matches!(self.0.last(), Some(Part::Text(text)) if text.ends_with(end))
     }
@@ -108,6 +118,12 @@ impl Value {
             _ => return None,
         };
         Some(Self::from(first).join(Self(rest.into())))
+    }
+
+    /// Removes a text from the end, if the value spells it out.
+    pub fn strip_suffix(&self, suffix: &str) -> Option<Self> {
+        let (Part::Text(last), rest) = self.0.split_last()? else { return None };
+        Some(Self(rest.into()).join(last.strip_suffix(suffix)?))
     }
 
     /// Removes another value from the start, if this one spells it out.

@@ -62,7 +62,7 @@ fn run_script(mut conn: Conn) {
     let script = Path::new(&filename).ancestors().find(|path| path.is_file()).and_then(Path::to_str);
     let output = match script.filter(|script| script.ends_with(".php")) {
         // What names no PHP file goes to another kind of app, or to php-fpm's status page.
-        None if !filename.contains(".ph") && !param("SCRIPT_NAME").contains(".ph") => {
+        None if ![&filename, param("SCRIPT_NAME")].iter().any(|name| name.contains(".ph") || name.contains("php")) => {
             let names =
                 ["SCRIPT_FILENAME", "SCRIPT_NAME", "PATH_INFO", "QUERY_STRING", "REQUEST_METHOD", "REQUEST_URI"];
             let params: String = names.iter().map(|name| format!("{name}: {}\n", param(name))).collect();

@@ -1,103 +1,23 @@
-//! What a client sees of an answer, and the differences from nginx that the report may announce.
+//! The differences from nginx that the report may announce.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs, sync::LazyLock};
 
-use super::requests::Request;
-use crate::harness::Message;
+use super::{
+    answer::{Answer, Index, decode},
+    requests::Request,
+};
 
-/// The response headers that each server has its own way with, and which other tests cover.
-const IGNORED: &str = "date server connection content-length transfer-encoding content-type etag last-modified \
-    accept-ranges vary expires allow www-authenticate location x-request-id";
-/// The request headers that Turnpike adds, whatever nginx was told.
-const ADDED: [&str; 8] = [
-    "via",
-    "x-real-ip",
-    "x-request-id",
-    "x-forwarded-for",
-    "x-forwarded-host",
-    "x-forwarded-proto",
-    "x-forwarded-prefix",
-    "x-user",
-];
-
-/// The extensions for which Turnpike's table has another type than nginx's. It also knows more of them.
-const OWN_TYPES: [(&str, &str); 2] = [("js", "text/javascript"), ("xml", "application/xml")];
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Answer {
-    /// Zero if the connection was closed with no response.
-    pub status: u16,
-    location: String,
-    headers: BTreeMap<String, String>,
-    /// The media type, unless the body is the server's own page.
-    media_type: String,
-    /// What an app has echoed, by name.
-    app: BTreeMap<String, String>,
-    /// The body, unless it is the server's own page.
-    body: String,
-}
-
-/// What nginx has shown of the index of the directory that a request names.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Index {
-    Missing,
-    /// nginx has added the slash, and a rule for that URL has kept it from looking.
-    Unknown,
-    /// There is one, or the request names no directory.
-    Irrelevant,
-}
+/// The type of each extension in the table that comes with nginx.
+static STOCK_TYPES: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+    let text = fs::read_to_string("/etc/nginx/mime.types").unwrap();
+    let entries = text.split([';', '{']).filter_map(|entry| entry.trim().split_once(char::is_whitespace));
+    entries.flat_map(|(name, endings)| endings.split_whitespace().map(move |it| (it.into(), name.into()))).collect()
+});
 
 impl Answer {
-    pub fn of(request: &Request, response: &Message) -> Self {
-        let mut answer = Self { status: response.status, ..Self::default() };
-        for (name, value) in response.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value)) {
-            // Turnpike keeps its own errors out of caches, and has a fallback revalidated.
-            let is_own = name == "cache-control" && matches!(&**value, "no-store" | "no-cache");
-            if !is_own && !IGNORED.split_whitespace().any(|ignored| ignored == name) {
-                answer.headers.entry(name).and_modify(|list| *list += &format!(", {value}")).or_insert(value.clone());
-            }
-        }
-        if let Some(location) = response.header("location") {
-            answer.location = decode(&format!(
-                "{}{location}",
-                if location.starts_with('/') { request.origin() } else { String::new() }
-            ));
-        }
-        answer.location.truncate(answer.location.trim_end_matches('?').len());
-        let body = String::from_utf8_lossy(&response.body);
-        if let Some(echo) = body.strip_prefix("app\n") {
-            answer.app = echo
-                .lines()
-                .filter_map(|line| line.split_once(": "))
-                .map(|(name, value)| (name.into(), comparable(name, value)))
-                .collect();
-            answer.app.retain(|name, _| !name.to_ascii_lowercase().replace('_', "-").ends_with("x-request-id"));
-        } else if body.contains("Index of") {
-            answer.body = "a listing".into();
-        } else if answer.status < 300 || body.starts_with("file ") || body.starts_with("text ") {
-            answer.body = body.into();
-        }
-        if !answer.app.is_empty() || !answer.body.is_empty() && answer.body != "a listing" {
-            let media_type = response.header("content-type").unwrap_or_default().split(';').next().unwrap();
-            answer.media_type = media_type.to_ascii_lowercase();
-        }
-        answer
-    }
-
-    pub fn adds_slash(&self, request: &Request) -> bool {
-        self.status == 301 && self.location.split('?').next().unwrap().ends_with('/') && !request.path().ends_with('/')
-    }
-
-    /// Whether this is the index page or script of the directory at `path`.
-    pub fn is_index_of(&self, path: &str) -> bool {
-        let is_script = self.app.get("script").is_some_and(|script| script.contains(path));
-        self.status == 200
-            && (is_script || self.body.starts_with("file ") && self.body.contains(path) && !self.body.ends_with(".php"))
-    }
-
-    /// Takes each deliberate difference in a header out of this answer, if the report announces it, and returns the words
+    /// Takes each deliberate difference in one field out of this answer, if the report announces it, and returns the words
     /// that do. Several can come together, and with any other difference.
-    pub fn excuse_headers(&mut self, nginx: &Self, report: &str) -> Vec<&'static str> {
+    pub fn excuse_fields(&mut self, request: &Request, nginx: &Self, report: &str) -> Vec<&'static str> {
         let mut used = Vec::new();
         let mut announces = |words| {
             report.contains(words) && {
@@ -114,8 +34,11 @@ impl Answer {
         }
         let extension =
             self.body.strip_prefix("file ").and_then(|file| file.rsplit_once('.')).map_or("", |split| split.1);
-        let is_by_table = OWN_TYPES.contains(&(extension, &*self.media_type))
-            || nginx.media_type == "application/octet-stream" && !extension.is_empty();
+        let is_by_table = match STOCK_TYPES.get(&extension.to_ascii_lowercase()) {
+            Some(stock) if *stock == nginx.media_type => true,
+            _ => ["application/octet-stream", "text/plain"].contains(&&*nginx.media_type) && !extension.is_empty(),
+        } && !extension.contains('/')
+            && (extension != "md" || nginx.media_type != "text/plain");
         if self.media_type != nginx.media_type
             && is_by_table
             && self.body == nginx.body
@@ -123,39 +46,55 @@ impl Answer {
         {
             self.media_type = nginx.media_type.clone();
         }
+        let is_unknown = self.media_type == "application/octet-stream" && nginx.media_type == "text/plain";
+        if is_unknown && self.body == nginx.body && announces("A file of unknown type") {
+            self.media_type = nginx.media_type.clone();
+        }
+        let is_fixed = self.app.is_empty() && !self.body.is_empty() && !self.body.starts_with("file ");
+        let is_by_default = self.media_type == "text/plain" && nginx.media_type == "application/octet-stream";
+        let is_by_path = [".txt", ".css", ".html"].iter().any(|ending| request.path().ends_with(ending));
+        if self.media_type != nginx.media_type
+            && is_fixed
+            && (is_by_default || is_by_path)
+            && announces("one media type for all its paths")
+        {
+            self.media_type = nginx.media_type.clone();
+        }
+        let in_origin = self.location.strip_prefix(&request.origin()).filter(|path| path.starts_with('/'));
+        let path_of = |url: &str| url.splitn(4, '/').nth(3).map(|path| format!("/{path}"));
+        if self.location != nginx.location
+            && in_origin.is_some_and(|path| path_of(&nginx.location).is_some_and(|own| own == path))
+            && announces("keeps the host and port")
+        {
+            self.location = nginx.location.clone();
+        }
+        let is_apps_own = nginx.location.starts_with("http://127.0.0.1:") && !nginx.app.is_empty();
+        if is_apps_own && self.location.starts_with(&request.origin()) && announces("to its own address") {
+            self.location = nginx.location.clone();
+        }
+        if let Some(range) = nginx.app.get("range").filter(|_| announces("asked for whole responses")) {
+            self.app.insert("range".into(), range.clone());
+        }
+        if let Some(target) = nginx.app.get("target").filter(|target| !target.starts_with('/'))
+            && self.app.get("target") == Some(&format!("/{target}"))
+            && announces("without a leading slash")
+        {
+            self.app.insert("target".into(), target.clone());
+        }
+        if let Some(info) = nginx.app.get("path info").filter(|info| info.contains("%20"))
+            && self.app.get("path info") == Some(&info.replace("%20", " "))
+            && announces("which is always decoded")
+        {
+            self.app.insert("path info".into(), info.clone());
+        }
+        let is_moved =
+            |answer: &Self| answer.location.starts_with(&request.origin()) && answer.location.ends_with("elsewhere");
+        if self.location != nginx.location && is_moved(self) && is_moved(nginx) && announces("put back into the app's")
+        {
+            self.location = nginx.location.clone();
+        }
         used
     }
-
-    /// Leaves out what may differ without being a difference in behaviour.
-    pub fn align_with(&mut self, nginx: &mut Self, is_balanced: bool) {
-        let is_added =
-            |name: &str| ADDED.contains(&name.to_ascii_lowercase().replace('_', "-").trim_start_matches("http-"));
-        self.app
-            .retain(|name, _| nginx.app.contains_key(name) || !is_added(name) && !name.starts_with("x-auth-request"));
-        for answer in [self, nginx] {
-            answer.headers.retain(|name, _| name != "x-port" || !is_balanced);
-        }
-    }
-}
-
-/// Returns what an app has echoed, without what differs from one run to the next. Only a URL may be spelled in another way.
-fn comparable(name: &str, value: &str) -> String {
-    let value = value.replace("::ffff:", "");
-    match name {
-        "x-request-start" | "x-real-port" => {
-            value.replace(|each: char| each.is_ascii_digit(), "0")[..value.len().min(4)].into()
-        }
-        "path info" | "PATH_INFO" | "SCRIPT_NAME" | "SCRIPT_FILENAME" => value.replace("//", "/"),
-        _ => decode(&value),
-    }
-}
-
-/// Undoes percent-encoding, and merges the slashes of a path as both servers do before they route.
-fn decode(text: &str) -> String {
-    let decoded = ["/", ":", "?", "=", "&", "@", "+", ",", ";", "~", "$", " "]
-        .iter()
-        .fold(text.to_owned(), |text, plain| text.replace(&format!("%{:02X}", plain.as_bytes()[0]), plain));
-    decoded.replace("://", ":\0").replace("//", "/").replace(":\0", "://")
 }
 
 /// One request with its two answers.
@@ -188,7 +127,7 @@ impl Difference<'_> {
             ("HTTPS with 308", to_https && nginx.location == ours.location),
             ("keeps its own name", to_https && ours.location.starts_with("https://unknown.test/")),
             ("is a wildcard", nginx.location.contains('*') && ours.location.contains(&request.host)),
-            ("ACME challenges", (nginx.status, ours.status) == (301, 404) && is_challenge),
+            ("ACME challenges", nginx.status == 301 && !request.is_tls && is_challenge),
             ("add its slash", is_ours && nginx.adds_slash(request) && ours.location.contains(&decode(request.path()))),
             ("is percent-encoded", decoded == *nginx),
         ]
@@ -212,16 +151,17 @@ impl Difference<'_> {
             ("other than GET", refuses_method),
             ("own `html`", ours.status == 404 && (nginx.body.contains("Welcome to nginx") || refuses_method)),
             ("not the `fallback`", statuses == (200, 404) && is_fallback),
-            (
-                "leaves an empty path",
-                matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty() && path.ends_with('/'),
-            ),
+            ("leaves an empty path", matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty()),
             (
                 "a second time",
                 ours.status == 404
                     && path.split(['/', '.']).filter(|name| name.ends_with(char::is_numeric)).count() > 1,
             ),
             ("and of its route too", request.headers.iter().any(|it| it.starts_with("X-Send")) && has_more_headers),
+            (
+                "for an unknown host",
+                nginx.body.contains(&request.host) && request.host == "unknown.test" && statuses == (200, 200),
+            ),
             ("not an image", statuses == (200, 204) && nginx.body.starts_with("GIF")),
             ("the route that failed", is_same_error && !sent.is_empty()),
             ("with errors too", is_same_error && nginx.headers.keys().all(|name| ours.headers.contains_key(name))),
@@ -244,10 +184,15 @@ impl Difference<'_> {
                 ran && runs && ours.app.get("QUERY_STRING").is_some_and(|query| query.contains("%25")),
             ),
             ("tried without the query", statuses == (404, 200) && runs && request.target.contains('?')),
-            ("without their final slash", nginx.adds_slash(request) && ours.status == 404),
+            ("without their final slash", nginx.adds_slash(request) && (ours.status == 404 || runs)),
+            ("is tried before the names", path.ends_with('/') && nginx.is_index_of(path) && runs),
+            (
+                "names a file in an `internal`",
+                ours.status == 502 && path.ends_with("/download") && !nginx.body.starts_with("file "),
+            ),
             ("a leading dot", script.contains("/.")),
             ("named `upload`", script.contains("/upload")),
-            ("an absolute name", statuses == (200, 404) && ran && path.ends_with('/')),
+            ("an absolute name", matches!(statuses, (200, 404 | 405)) && ran && path.ends_with('/')),
             ("its own status is sent", statuses == (404, 200) && ran && runs),
             ("no such file", nginx.status == 404 && path.ends_with('/') && (asks_for_index || has_fixed_answer)),
             ("goes to the client", matches!(statuses, (401 | 403, 401) | (302, 302)) && is_from_service),

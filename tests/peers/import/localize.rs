@@ -79,7 +79,12 @@ impl Config {
         let own = setup.fill(&format!("http {{\naccess_log off;\n{}", temp.concat()));
         // A part of a config counts on the usual main file for its types.
         let types = if self.all("include").count() == 0 { "include /etc/nginx/mime.types;\n" } else { "" };
-        let default = if self.all("http").count() == 0 && self.all("default_type").count() == 0 {
+        let mut depth = 0;
+        let mut top = self.lines.iter().filter(|line| {
+            depth += i32::from(line.end == '{') - i32::from(line.end == '}');
+            depth == 0
+        });
+        let default = if self.all("http").count() == 0 && !top.any(|line| line.is("default_type")) {
             "default_type application/octet-stream;\n"
         } else {
             ""

@@ -1,6 +1,7 @@
 //! `turnpike import`, proved by behaviour: nginx and the imported config stand before the same files and apps, and must
 //! answer the same requests alike. They may differ only in ways that the import's report names.
 
+mod answer;
 mod apps;
 mod differences;
 mod localize;

@@ -12,8 +12,9 @@ use std::{
 use fastrand::Rng;
 
 use super::{
+    answer::{Answer, Index},
     apps,
-    differences::{Answer, Difference, Index},
+    differences::Difference,
     localize::Config,
     requests::{self, Request},
 };
@@ -64,7 +65,7 @@ impl Comparison {
         for (request, (mut nginx, index)) in requests.iter().zip(expected) {
             let mut ours = send(request, &client);
             ours.align_with(&mut nginx, is_balanced);
-            for words in ours.excuse_headers(&nginx, &report) {
+            for words in ours.excuse_fields(request, &nginx, &report) {
                 comparison.announced.entry(words).or_default().push(request.to_string());
             }
             let is_guarded = || {

@@ -28,7 +28,8 @@ const TRANSLATED: &str = "
     ssl_protocols:1+ ssl_preread ssl_reject_handshake
     root alias index:1+ autoindex try_files:2+ internal:0 error_page:2+ default_type disable_symlinks:1-2 charset
     return:1-2 rewrite:2-3 set:2 break:0 valid_referers:1+ stub_status:0-1 empty_gif:0
-    add_header:2-3 expires:1-2 more_set_headers:1+ more_clear_headers:1+ gzip brotli zstd gzip_static
+    add_header:2-3 expires:1-2 more_set_headers:1+ more_clear_headers:1+ more_set_input_headers:1+
+    more_clear_input_headers:1+ slice gzip brotli zstd gzip_static
     client_max_body_size client_body_timeout client_header_timeout send_timeout keepalive_timeout:1-2
     large_client_header_buffers:2 limit_rate limit_rate_after
     allow deny satisfy auth_basic auth_basic_user_file auth_request auth_request_set:2
@@ -37,7 +38,7 @@ const TRANSLATED: &str = "
     proxy_pass proxy_set_header:2 proxy_hide_header proxy_redirect:1-2 proxy_cookie_path:1-2 proxy_cookie_domain:1-2
     proxy_connect_timeout proxy_read_timeout proxy_send_timeout proxy_buffering proxy_request_buffering
     proxy_intercept_errors proxy_next_upstream:1+ proxy_next_upstream_tries proxy_pass_request_body proxy_method
-    proxy_pass_request_headers proxy_cookie_flags:1+
+    proxy_pass_request_headers proxy_cookie_flags:1+ proxy_limit_rate
     proxy_ssl proxy_ssl_verify proxy_ssl_name proxy_ssl_trusted_certificate proxy_ssl_certificate
     proxy_ssl_certificate_key proxy_timeout proxy_protocol proxy_responses
     proxy_cache proxy_cache_path:2+ proxy_cache_valid:1+ proxy_cache_use_stale:1+ proxy_cache_key proxy_cache_bypass:1+
@@ -83,7 +84,10 @@ const NEEDLESS: &str = "
     proxy_http_version proxy_pass_header proxy_force_ranges proxy_ignore_client_abort proxy_socket_keepalive
     proxy_ssl_server_name proxy_ssl_session_reuse proxy_ssl_protocols:1+ proxy_ssl_ciphers proxy_ssl_verify_depth
     proxy_cache_convert_head proxy_half_close proxy_protocol_timeout preread_buffer_size preread_timeout
-    grpc_buffer_size grpc_socket_keepalive grpc_pass_header grpc_ssl_server_name
+    grpc_buffer_size grpc_socket_keepalive grpc_pass_header grpc_ssl_server_name grpc_ssl_protocols:1+ grpc_ssl_ciphers
+    grpc_ssl_session_reuse grpc_ssl_verify_depth grpc_ignore_headers:1+ proxy_pass_trailers early_hints:1+
+    http2_max_concurrent_pushes http3_push http3_push_preload http3_max_concurrent_pushes ssl_object_cache_inheritable
+    ssl_engine ssl_ocsp_cache status_zone ssi_silent_errors ssi_types:1+ ssi_last_modified
     fastcgi_keep_conn fastcgi_pass_header fastcgi_force_ranges fastcgi_ignore_client_abort fastcgi_socket_keepalive
     mp4_buffer_size mp4_max_buffer_size sub_filter_once sub_filter_types:1+ sub_filter_last_modified
 ";
@@ -106,8 +110,11 @@ const MISSING: [(&str, &str); 13] = [
     ("image_filter", "serve images from an app that resizes them"),
     ("mp4 flv", "Turnpike sends the whole file and ignores `?start=`; players seek with ranges"),
     ("mirror", "Turnpike does not copy requests"),
-    ("slice proxy_store", "`cache` stores whole responses"),
-    ("proxy_bind proxy_limit_rate proxy_upload_rate proxy_download_rate", "Turnpike has no such setting"),
+    ("proxy_store fastcgi_store", "use `cache`, which keeps responses in files of its own"),
+    (
+        "proxy_bind grpc_bind fastcgi_bind fastcgi_limit_rate fastcgi_catch_stderr proxy_upload_rate proxy_download_rate",
+        "Turnpike has no such setting",
+    ),
     ("dav_ create_full_put_path", "Turnpike does not write files; use `proxy` with a WebDAV server"),
     ("geoip userid split_clients", "have the app do this"),
     ("lua_ init_by_lua init_worker_by_lua log_by_lua js_import js_path perl_modules", "Turnpike runs no scripts"),
@@ -142,7 +149,11 @@ pub fn support(directive: &Directive) -> Support {
     }
     // The `_pass` directive of such a module is reported, which is enough.
     let is_of_missing_protocol = ["uwsgi_", "scgi_"].iter().any(|start| name.starts_with(start));
-    let is_off = directive.args == ["off"] && !name.contains("_pass_");
+    let is_off = match directive.arg(0) {
+        "off" => directive.args.len() == 1 && !name.contains("_pass_"),
+        "on" => name.contains("_pass_request_"),
+        value => value == "0" && name.ends_with("load_rate") || value == "0" && name.ends_with("_limit_rate"),
+    };
     if is_of_missing_protocol || is_off || NEEDLESS_ENDINGS.split_whitespace().any(|ending| name.ends_with(ending)) {
         return Support::Needless;
     }

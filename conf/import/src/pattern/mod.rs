@@ -1,9 +1,12 @@
 //! Sets of texts, such as the paths of a location, and what can be proved about them.
 
+mod assertions;
 mod automaton;
 mod compose;
 mod graph;
+mod groups;
 mod look_around;
+mod nfa;
 mod pcre;
 mod search;
 mod substitution;
@@ -115,58 +118,6 @@ impl Pattern {
             (Form::Prefix(a), Form::Prefix(b)) => !a.starts_with(b) && !b.starts_with(a),
             _ => false,
         }
-    }
-
-    /// Returns the groups of the first match, starting with the whole match.
-    pub fn captures(&self, text: &str) -> Option<Vec<String>> {
-        let groups = compile(&self.to_string())?.captures(text.as_bytes())?;
-        let text = |group: Option<regex::bytes::Match>| group.map_or(&[][..], |group| group.as_bytes()).to_vec();
-        Some(groups.iter().map(|group| String::from_utf8_lossy(&text(group)).into_owned()).collect())
-    }
-
-    /// Returns the number of groups, without the whole match.
-    pub fn group_count(&self) -> usize {
-        self.syntax().map_or(0, |syntax| syntax.properties().explicit_captures_len())
-    }
-
-    /// Returns a regex for all that a group can capture.
-    pub fn group_regex(&self, number: usize) -> Option<String> {
-        /// Returns the group, and whether a match can leave it out.
-        fn find(syntax: &Hir, number: usize) -> Option<(&Hir, bool)> {
-            let may_skip = match syntax.kind() {
-                HirKind::Capture(group) if group.index as usize == number => return Some((&group.sub, false)),
-                HirKind::Repetition(repetition) => repetition.min == 0,
-                kind => matches!(kind, HirKind::Alternation(_)),
-            };
-            let (group, is_optional) = syntax.kind().subs().iter().find_map(|sub| find(sub, number))?;
-            Some((group, is_optional || may_skip))
-        }
-        let syntax = self.syntax()?;
-        let (group, is_optional) = find(&syntax, number).filter(|found| found.0.properties().look_set().is_empty())?;
-        Some(format!("(?:{group}){}", if is_optional { "?" } else { "" }))
-    }
-
-    /// If the pattern is one group with literal text around it, as `^/a/(.+)\.html$` is, returns that text. The path is
-    /// then always the first text, the group and the second text.
-    pub fn frame(&self) -> Option<(String, String)> {
-        let syntax = self.syntax()?;
-        let mut parts = match syntax.kind() {
-            HirKind::Concat(parts) => &parts[..],
-            _ => std::slice::from_ref(&syntax),
-        };
-        let is = |part: Option<&Hir>, look| part.is_some_and(|part| *part.kind() == HirKind::Look(look));
-        let (has_start, has_end) = (is(parts.first(), Look::Start), is(parts.last(), Look::End));
-        parts = parts.get(usize::from(has_start)..parts.len() - usize::from(has_end))?;
-        let at = parts.iter().position(|part| matches!(part.kind(), HirKind::Capture(_)))?;
-        let literal = |parts: &[Hir]| match parts {
-            [] => Some(String::new()),
-            [one] if let HirKind::Literal(text) = one.kind() => String::from_utf8(text.0.to_vec()).ok(),
-            _ => None,
-        };
-        let (before, after) = (literal(&parts[..at])?, literal(&parts[at + 1..])?);
-        let takes_all = ["(.*)", "(.+)"].iter().any(|any| parse(any).as_ref() == Some(&parts[at]));
-        let starts = has_start || takes_all && matches!(&*before, "" | "/");
-        (starts && (has_end || takes_all && after.is_empty())).then_some((before, after))
     }
 
     /// Returns all texts of the set, if there are at most `limit`.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Pattern, escape,
+    Pattern, assertions, escape,
     look_around::{negate, other_extensions, without_look_behind},
     split_literal_start,
 };
@@ -64,7 +64,8 @@ impl Pcre {
             Some((found, missing)) => Some((regex(&found)?, Some((regex(&missing)?, false)))),
             None => {
                 let text = scan.with_final_look_aheads_negated();
-                Some((regex(&without_look_behind(&text).unwrap_or(text))?, None))
+                let plain = regex(&without_look_behind(&text).unwrap_or(text));
+                Some((plain.or_else(|| assertions::eliminate(&scan.text, &scan.look_arounds, flags))?, None))
             }
         };
         let names = scan.names.clone();
@@ -174,6 +175,22 @@ impl Scanner {
     }
 
     fn open_group(&mut self, rest: &mut &str) {
+        // `(?!a)(?!b)` is `(?!a|b)`, unless a repetition follows.
+        let is_after_negation = |last: &mut Range<usize>| {
+            let is_plain = rest.split_once(')').is_some_and(|(inside, after)| {
+                !inside.contains(['(', '[']) && !inside.ends_with('\\') && !after.starts_with(['*', '+', '?', '{'])
+            });
+            rest.starts_with("?!")
+                && is_plain
+                && last.end == self.text.len()
+                && self.text[last.start..].starts_with("(?!")
+        };
+        if let Some(last) = self.look_arounds.pop_if(is_after_negation) {
+            self.text.replace_range(last.end - 1.., "|");
+            self.open.push(Some(last.start));
+            *rest = &rest["?!".len()..];
+            return;
+        }
         let is_look_around = ["?=", "?!", "?<=", "?<!"].iter().any(|start| rest.starts_with(start));
         self.open.push(is_look_around.then_some(self.text.len()));
         self.text.push('(');

@@ -44,6 +44,7 @@ impl Mapping<'_> {
 impl<'a> Translator<'a, '_> {
     pub(super) fn add_accel_redirect(&self, trace: &mut Trace<'a, '_>, keys: &mut Table) {
         let (mappings, problems) = self.accel_redirect.get_or_init(|| self.find_accel_redirect());
+        self.server.notes.add("An app's X-Accel-Redirect gets 502, unless it names a file in an `internal` location.");
         if !mappings.is_empty() {
             keys.set("accel_redirect", Item::list(mappings.iter().map(|it| it.table(&trace.request.scope))));
             self.server.notes.add("A file that an app names is sent with all headers of the app and of its route too.");

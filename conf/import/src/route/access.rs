@@ -1,10 +1,15 @@
 //! nginx's access phase: `allow`, `deny`, `auth_basic`, `auth_request` and `satisfy`.
 
-use super::{AddressRules, Route, Translator, limits};
+use super::{
+    AddressRules, Route, Translator,
+    error_pages::{line_for, new_status},
+    limits,
+};
 use crate::{
     condition::{Condition, Test},
     findings::Problem,
     nginx::Scope,
+    syntax::Directive,
     table::{Item, Table},
     trace::{Ending, Trace},
 };
@@ -13,12 +18,28 @@ use crate::{
 pub(super) fn admit(trace: &mut Trace) -> Ending {
     let scope = trace.request.scope.clone();
     let rules = AddressRules::of(&scope).unwrap_or_default();
-    if rules.refuses_all() && !needs_any(&scope) {
+    if !needs_any(&scope) && (rules.refuses_all() || jumps_on_refusal(trace, &scope) && is_refused(trace, &rules)) {
         return Ending::status(403);
     }
     trace.request.passed.push(scope);
     trace.request.is_admitted = true;
     Ending::Content
+}
+
+/// Whether the clients that `allow` and `deny` refuse have a branch of their own, and so never come to this route.
+pub(super) fn has_forked(trace: &Trace) -> bool {
+    let guarded = |scope: &&Scope| scope.nearest(&["allow", "deny"]).is_some() && !needs_any(scope);
+    trace.request.passed.iter().filter(guarded).all(|scope| jumps_on_refusal(trace, scope))
+}
+
+/// Whether `error_page` turns 403 into another response, which a guard cannot send.
+fn jumps_on_refusal(trace: &Trace, scope: &Scope) -> bool {
+    let is_jump = |line: &Directive| new_status(line).is_some() || line.arg(line.args.len() - 1).contains("://");
+    !trace.request.has_failed && line_for(scope, 403).is_some_and(is_jump)
+}
+
+fn is_refused(trace: &mut Trace, rules: &AddressRules) -> bool {
+    rules.refused().is_some_and(|condition| trace.meets(condition))
 }
 
 /// Whether a login is an alternative to the address rules.

@@ -17,6 +17,9 @@ const INACTIVE: u64 = 600 * units::SECOND;
 pub(super) fn add(trace: &mut Trace, keys: &mut Table, module: &str) {
     let scope = trace.request.scope.clone();
     let all = |name: &str| scope.all(&format!("{module}_{name}"));
+    if let Some(line) = scope.get("slice") {
+        trace.server.notes.add_at(line, "the app is asked for whole responses, which `cache.max_object` limits");
+    }
     let Some(zone) = scope.unless_off(&format!("{module}_cache")) else { return };
     let mut cookies = Vec::new();
     for line in all("cache_bypass").iter().chain(all("no_cache")) {
@@ -69,7 +72,7 @@ fn extra_key(trace: &mut Trace, line: &Directive) -> Option<Item> {
     let mut extra = Value::default();
     for part in key.parts() {
         match part {
-            Part::Header(name) if name == "Host" => {}
+            Part::Header(name) if name == "Host" || name == "Range" => {}
             Part::Header(_) | Part::Cookie(_) | Part::AuthHeader(_) | Part::Placeholder("client_ip" | "user") => {
                 extra = extra.clone().join(if extra.is_empty() { "" } else { " " }).join(part.clone());
             }

@@ -1,6 +1,6 @@
 //! `error_page`, which either names a file or is a jump.
 
-use super::{Missing, Route, Translator};
+use super::{Missing, Route, Translator, access};
 use crate::{
     condition::Facts,
     findings::Problem,
@@ -16,9 +16,16 @@ use crate::{
 pub(super) enum Page {
     File(String),
     Redirect(Value),
-    /// An app or a script, at this path.
-    App(Value),
+    /// An app or a script at this path, with the argument of its `…_pass`.
+    App(Value, Option<String>),
     Other,
+}
+
+impl Page {
+    /// Whether an HTTP app is asked for the page by its path. It would answer with 200, unlike a front controller.
+    fn is_proxied(&self, line: &Directive) -> bool {
+        matches!(self, Self::App(_, Some(app)) if app.contains("://")) && !target(line).starts_with('@')
+    }
 }
 
 pub(super) fn line_for<'a>(scope: &Scope<'a>, status: u16) -> Option<&'a Directive> {
@@ -30,12 +37,16 @@ fn statuses(line: &Directive) -> impl Iterator<Item = u16> {
 }
 
 /// Returns the status after `=`, which is `Some(None)` if the target decides it.
-fn new_status(line: &Directive) -> Option<Option<u16>> {
+pub(super) fn new_status(line: &Directive) -> Option<Option<u16>> {
     line.args.iter().find_map(|arg| arg.strip_prefix('=')).map(|status| status.parse().ok())
 }
 
 fn target(line: &Directive) -> &str {
     line.arg(line.args.len() - 1)
+}
+
+fn upstream(scope: &Scope) -> Option<String> {
+    scope.handler(&super::HANDLERS).map(|handler| handler.arg(0).into())
 }
 
 /// Whether nginx redirects the client to an expanded target.
@@ -71,8 +82,8 @@ impl<'a> Translator<'a, '_> {
             (Page::File(_), None) => return None,
             (_, Some(Some(new @ 400..))) if new == status => return None,
             (_, Some(Some(new @ 400..=599))) => return Some(Missing::End(Ending::status(new))),
-            (Page::App(_), None) if status != 404 => return None,
-            (Page::App(_), None) => {
+            (page @ Page::App(..), None) if status != 404 || page.is_proxied(line) => return None,
+            (Page::App(..), None) => {
                 self.server.notes.add_at(line, "the app gets the client's query, and its own status is sent");
                 // With the query, the page is what a front controller does.
                 if let (path, None) = to.split_query()
@@ -93,12 +104,17 @@ impl<'a> Translator<'a, '_> {
             let page = self.page(trace, line);
             for status in statuses(line).filter(|status| (400..600).contains(status)) {
                 let can_occur = match status {
-                    403 => route.refusal() == Some(403) || route.keys.has("allow") || route.keys.has("deny"),
+                    403 if route.refusal() == Some(403) => true,
+                    403 => (route.keys.has("allow") || route.keys.has("deny")) && !access::has_forked(trace),
                     405 => route.keys.has("root") && !route.has_app(),
                     413 | 502 | 504 => route.has_app(),
                     // Turnpike redirects or refuses such a request before it looks at routes.
                     494..=497 => continue,
-                    _ => route.refusal() == Some(status.into()) && status != 404,
+                    404 => {
+                        let may_miss = route.keys.has("root") || route.refusal() == Some(404);
+                        may_miss && !route.has_app() && page.is_proxied(line) && new_status(line).is_none()
+                    }
+                    _ => route.refusal() == Some(status.into()),
                 };
                 match (&page, new_status(line)) {
                     (Page::File(file), new) if new.is_none_or(|new| new.is_some_and(|new| new >= 400)) => {
@@ -111,6 +127,9 @@ impl<'a> Translator<'a, '_> {
                         intercepted.push(u64::from(status));
                         self.server.notes.add_at(line, "this page is sent with the error's own status");
                     }
+                    // The app that has failed cannot render the page either, so nginx sends its own.
+                    (Page::App(_, Some(app)), _)
+                        if matches!(status, 502 | 504) && !intercepts && upstream(&scope).as_ref() == Some(app) => {}
                     _ if status == 401 && route.keys.has("forward_auth") => {}
                     _ if intercepts && status == 404 && route.keys.has("php") => {
                         self.server.notes.add_at(line, "a 404 from a script that exists is sent as it is");
@@ -158,12 +177,16 @@ impl<'a> Translator<'a, '_> {
 
     fn content_page(&self, trace: &mut Trace<'a, '_>) -> Page {
         let uri = trace.request.uri.clone();
-        if trace.request.scope.handler(&super::HANDLERS).is_some() {
-            return Page::App(uri);
+        if let Some(upstream) = upstream(&trace.request.scope) {
+            return Page::App(uri, Some(upstream));
         }
-        let candidates = self.try_files(trace).map_or(vec![uri.clone()], |(candidates, _)| candidates);
+        let mut candidates = self.try_files(trace).map_or(vec![uri.clone()], |(candidates, _)| candidates);
+        // Of `$uri/index.html $uri.html $uri`, only the last is likely to exist for `/500.html`.
+        if uri.leading_text().contains('.') {
+            candidates.sort_by_key(|candidate| *candidate != uri);
+        }
         let files = candidates.iter().filter_map(|candidate| trace.filename_of(candidate));
         let mut files = files.filter_map(|file| file.constant().filter(|file| !file.ends_with('/')).map(str::to_owned));
-        files.next().map_or(Page::App(uri), Page::File)
+        files.next().map_or(Page::App(uri, None), Page::File)
     }
 }

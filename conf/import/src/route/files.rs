@@ -4,6 +4,7 @@ use super::{Action, Missing, Route, Translator, give_up};
 use crate::{
     condition::Condition,
     findings::Problem,
+    nginx::{Scope, Selector},
     pattern::Pattern,
     table::Item,
     trace::{Ending, Entry, Trace, has_groups},
@@ -63,6 +64,7 @@ impl<'a> Translator<'a, '_> {
             self.server.notes.add("A relative `root` starts at nginx's prefix, which is guessed. `nginx -V` shows it.");
         }
         let source = source.unwrap_or(scope.block());
+        let candidates = candidates.map(|candidates| under_alias(trace, candidates));
         let candidates = candidates.unwrap_or_else(|| vec![uri.clone(), uri.clone().join("/")]);
         // After a rewrite, `{path}` cannot name the client's own path. A lone candidate can be the rewrite instead.
         let uri = match &candidates[..] {
@@ -106,11 +108,15 @@ impl<'a> Translator<'a, '_> {
                 _ => {
                     let file =
                         trace.filename_of(candidate).unwrap_or_else(|| trace.document_root().join(candidate.clone()));
+                    // The root's last name may have merged with a group that starts after the same name.
+                    let is_plain = source.name == "root" && root == trace.document_root();
                     file.strip_value(&root)
+                        .or_else(|| is_plain.then(|| candidate.clone()))
                         .filter(|own| path == Value::path() || !own.parts().contains(&Part::Tail(String::new())))
                 }
             };
             match relative.filter(|own| own.unknown().is_none() && !own.leading_text().contains("..")) {
+                Some(own) if own.is_empty() => {}
                 Some(own) if own.leading_text().starts_with("//") => tried.extend(own.strip_prefix("/")),
                 Some(own) => tried.push(own),
                 None => trace.report(Problem::new(scope.own("try_files")[0], "one of these files cannot be named")),
@@ -164,6 +170,26 @@ impl<'a> Translator<'a, '_> {
     }
 }
 
+/// Adapts the candidates to an `alias` that stands for the whole path. An empty one names the alias itself.
+fn under_alias(trace: &mut Trace, mut candidates: Vec<Value>) -> Vec<Value> {
+    let level = trace.request.scope.nearest(&["root", "alias"]).filter(|level| !level.own("alias").is_empty());
+    let selector = level.and_then(Scope::location).map(Selector::of);
+    let names_alias = |candidate: &Value| matches!(candidate.constant(), Some("" | "/"));
+    match selector {
+        Some(Selector::Regex { .. } | Selector::Exact(_)) if candidates.iter().all(names_alias) => {
+            return candidates.into_iter().map(|end| trace.request.uri.clone().join(end)).collect();
+        }
+        Some(Selector::Regex { .. }) => {
+            trace.request.is_under_alias = true;
+            // With no slash between them, nginx would look for a name beside the directory, and not in it.
+            let (has_slash, inside) = (trace.document_root().ends_with("/"), Pattern::builtin("^(/|$)").into());
+            candidates.retain(|candidate| has_slash || trace.compare(candidate, &inside, true) != Some(false));
+        }
+        _ => candidates.retain(|candidate| !candidate.is_empty()),
+    }
+    candidates
+}
+
 /// Writes a candidate such as `/public$uri` with `{path}` for `$uri`, which a rewrite may have changed.
 fn in_other_dir(candidate: &Value, uri: &Value) -> Option<Value> {
     let dir = candidate.leading_text().strip_suffix(uri.leading_text()).filter(|_| uri.constant().is_none())?;
@@ -179,22 +205,22 @@ pub(super) fn split_root(trace: &mut Trace, file: &Value) -> Option<(Value, Valu
             | [Part::Text(_), Part::Placeholder("host")]
             | [Part::Text(_), Part::Placeholder("host"), Part::Text(_)]
     );
-    let is_absolute =
-        |path: &Value| path.leading_text().starts_with('/') || path.parts().first() == Some(&Part::Tail(String::new()));
     let under_root =
-        file.strip_value(&document_root).filter(|path| is_dir && is_absolute(path) && !document_root.ends_with("/"));
+        file.strip_value(&document_root).filter(|path| is_dir && path.is_absolute() && !document_root.ends_with("/"));
     let (root, path) = match under_root {
         Some(path) => (document_root, path),
         None => {
             // The root is the last directory that the name spells out.
             let (text, rest) = (file.leading_text(), file.strip_prefix(file.leading_text())?);
-            let root = if is_absolute(&rest) { text.trim_end_matches('/') } else { &text[..text.rfind('/')?] };
+            let root = if rest.is_absolute() { text.trim_end_matches('/') } else { &text[..text.rfind('/')?] };
             (Value::from(root), file.strip_prefix(root)?)
         }
     };
     // `$document_root/$fastcgi_script_name` has a slash too many.
-    let path =
-        path.strip_prefix("/").filter(|rest| path.leading_text().starts_with('/') && is_absolute(rest)).unwrap_or(path);
+    let path = path
+        .strip_prefix("/")
+        .filter(|rest| path.leading_text().starts_with('/') && rest.is_absolute())
+        .unwrap_or(path);
     let is_clear = path.unknown().is_none() && !path.leading_text().split('/').any(|name| name == "." || name == "..");
     is_clear.then(|| (if root.is_empty() { "/".into() } else { root }, path))
 }
@@ -204,6 +230,7 @@ fn index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
     let scope = trace.request.scope.clone();
     let mut names = Vec::new();
     for (line, name) in scope.all("index").iter().flat_map(|line| line.args.iter().map(move |name| (line, name))) {
+        let name = &trace.expand(name).constant().map_or(name.clone(), str::to_owned);
         match name {
             // An absolute name is a fallback for directories, and the route's own fallback takes its place.
             _ if name.starts_with('/') && (scope.get("try_files").is_some() || scope.own("index").is_empty()) => {
@@ -236,10 +263,19 @@ fn file_settings(trace: &mut Trace, route: &mut Route) {
     }
     let has_no_types =
         scope.get("types").is_some() && scope.all("types").iter().all(|table| table.children().is_empty());
+    // A part of a config counts on the usual main file, which overrides nginx's own default.
+    let is_whole = scope.levels().any(|level| level.block().name == "http" && !level.block().is_implied);
+    if is_whole && scope.get("default_type").is_none() {
+        trace.server.notes.add("A file of unknown type is application/octet-stream (nginx: text/plain).");
+    }
     match scope.get("default_type").map(|line| Value::from(line.arg(0))) {
         Some(media_type) if has_no_types => route.keys.set_field("response_headers", "Content-Type", media_type),
         Some(media_type) if media_type != "application/octet-stream".into() => {
-            let fields = [("set", Some(media_type.into())), ("types", Some("application/octet-stream".into()))];
+            // nginx has no type for Markdown, so configs show it as text in this way.
+            let may_be_markdown =
+                scope.location().is_some_and(|location| location.args.iter().any(|arg| arg.contains("md")));
+            let types = ["application/octet-stream"].into_iter().chain(may_be_markdown.then_some("text/markdown"));
+            let fields = [("set", Some(media_type.into())), ("types", Some(Item::list(types)))];
             route.keys.set_field("response_headers", "Content-Type", Item::inline(fields));
         }
         _ => {}

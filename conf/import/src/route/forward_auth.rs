@@ -104,9 +104,9 @@ impl<'a> Translator<'a, '_> {
     fn sign_in(&self, trace: &mut Trace<'a, '_>, scope: &Scope<'a>) -> Option<Item> {
         let line = super::error_pages::line_for(scope, 401)?;
         match self.page(trace, line) {
-            Page::Redirect(to) => return Some(super::location(trace, to).into()),
+            Page::Redirect(to) => return Some(super::returns::location(trace, to).into()),
             // nginx's way with oauth2-proxy is to show its sign-in page in place, and a redirect to it does the same.
-            Page::App(path) if path.constant().is_some() => {
+            Page::App(path, _) if path.constant().is_some() => {
                 self.server.notes.add_at(line, "the client is redirected to this page, with its own URL in `rd`");
                 return Some(path.join("?rd=").join(Value::path().with_query("?", &Value::query())).into());
             }

@@ -5,7 +5,7 @@ use crate::{
     findings::Problem,
     nginx::units,
     syntax::Directive,
-    table::Item,
+    table::{Item, Table},
     trace::{Trace, header_name},
     value::{Part, Value},
 };
@@ -83,6 +83,12 @@ fn add_some(trace: &mut Trace, route: &mut Route, module: Option<&str>, is_wante
         match by_response(trace, line.arg(1)) {
             _ if !is_wanted(name) => {}
             Some(map) => by_map(trace, route, line, name, map),
+            // nginx replaces these two. With the present date, no copy is ever current, as with no header at all.
+            None if is_listed("etag last-modified", name) => {
+                let values = (line.arg(1) != "$date_gmt").then(|| value(trace, line, name, line.arg(1))).flatten();
+                let (values, on_errors) = (values.into_iter().collect(), line.has_arg("always"));
+                *header(&mut headers, name) = Header { name: name.into(), values, replaces: true, on_errors };
+            }
             None if let Some(value) = value(trace, line, name, line.arg(1)) => {
                 let header = header(&mut headers, name);
                 header.values.push(value);
@@ -115,6 +121,28 @@ fn add_some(trace: &mut Trace, route: &mut Route, module: Option<&str>, is_wante
     }
     headers.retain(|header| is_settable(&header.name) && is_wanted(&header.name));
     headers.into_iter().for_each(|header| write(route, header));
+}
+
+/// Translates the lines of headers-more for the request. `proxy_set_header` runs later, and so overrides them.
+pub(super) fn add_for_app(trace: &mut Trace, keys: &mut Table) {
+    let scope = trace.request.scope.clone();
+    let lines = scope.levels().flat_map(|level| level.block().children().iter().rev());
+    for line in lines.filter(|line| matches!(&*line.name, "more_set_input_headers" | "more_clear_input_headers")) {
+        for (name, text) in line.args.iter().map(|arg| arg.split_once(':').unwrap_or((arg, ""))) {
+            let value = trace.expand(text.trim());
+            let is_plain = is_settable(name) && !name.starts_with('-') && !name.ends_with('*');
+            if !is_plain || value.unknown().is_some() || name.eq_ignore_ascii_case("host") {
+                // The line may keep a client from sending a header that the app trusts.
+                trace.report(Problem::guard(line, "set this in `request_headers`, which has no wildcards or options"));
+            } else if !keys.0.keys().any(|key| key.0 == "request_headers" && key.1.eq_ignore_ascii_case(name)) {
+                keys.set_field(
+                    "request_headers",
+                    name,
+                    if value.is_empty() { false.into() } else { Item::from(value) },
+                );
+            }
+        }
+    }
 }
 
 fn header<'h>(headers: &'h mut Vec<Header>, name: &str) -> &'h mut Header {

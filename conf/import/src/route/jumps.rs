@@ -139,7 +139,8 @@ impl<'a> Translator<'a, '_> {
             branches.into_iter().filter_map(rule).collect::<Vec<_>>()
         };
         let script = outcome.index.iter().find(|name| name.ends_with(".php")).map(|name| (name, probe(name)));
-        let script = script.filter(|(_, rules)| rules.iter().any(|rule| rule.route.has_app()));
+        let may_run = |rule: &Rule| rule.route.has_app() || rule.route.problems != outcome.route.problems;
+        let script = script.filter(|(_, rules)| rules.iter().any(may_run));
         let page = || outcome.index.iter().find(|name| !name.ends_with(".php")).map(|name| (name, probe(name)));
         let Some((name, mut rules)) = script.or_else(page) else { return Vec::new() };
 
@@ -151,6 +152,8 @@ impl<'a> Translator<'a, '_> {
         let listed = |rule: &&Rule| pattern::texts(&rule.facts.clauses(&Subject::Path), MAX_ENTRY_POINTS);
         let listed: Option<Vec<_>> = if is_general { None } else { scripts.iter().map(listed).collect() };
         if let Some(script) = scripts.last().map(|rule| rule.route.clone())
+            // A route for files has no place for a query that a rewrite has changed.
+            && outcome.request.args == Value::query()
             && (is_general || listed.is_some() && !own.route.keys.has("rewrite"))
             && let Some(mut route) = join(&own.route, &script)
         {

@@ -11,8 +11,9 @@ use crate::{
 const COMBINED: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#;
 
 /// Each variable, or several with one meaning, and the placeholders for it.
-const VARIABLES: [(&str, &str); 21] = [
+const VARIABLES: [(&str, &str); 22] = [
     ("remote_addr realip_remote_addr proxy_protocol_addr proxy_add_x_forwarded_for", "{client_ip}"),
+    ("remote_port", "{client_port}"),
     ("remote_user", "{user}"),
     ("time_local time_iso8601 msec", "{time}"),
     ("request", "{method} {uri} {protocol}"),
@@ -106,8 +107,7 @@ fn template(trace: &mut Trace, format: &Directive, text: &str) -> Option<String>
         let cookie = || Some(format!("{{cookie.{}}}", name.strip_prefix("cookie_")?));
         template +=
             &known.or_else(|| named("http_", "header")).or_else(response).or_else(cookie).unwrap_or_else(|| {
-                trace
-                    .report(Problem::new(format, format!("Turnpike has no placeholder for ${name}, so `-` is logged")));
+                trace.server.notes.add_at(format, &format!("`-` is logged for ${name}, which has no placeholder"));
                 "-".into()
             });
         template += rest;

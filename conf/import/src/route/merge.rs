@@ -36,6 +36,10 @@ pub(super) fn merge(own: &Rule, next: &Route) -> Option<Route> {
     }
     let target = target?;
     if next.keys.has("php") {
+        // An index script may get other variables than the front controller does.
+        if keys.has("php") && keys.only(&["php_params"]) != next.keys.only(&["php_params"]) {
+            return None;
+        }
         route.keys.remove("front_controller");
         if target != "/index.php" {
             route.keys.set("front_controller", target.ends_with(".php").then_some(target)?);

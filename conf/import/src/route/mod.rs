@@ -17,6 +17,7 @@ mod networks;
 mod php;
 mod proxy;
 mod public_urls;
+mod returns;
 mod settings;
 mod upstreams;
 
@@ -35,7 +36,7 @@ use crate::{
     syntax::{Directive, Position},
     table::{Item, Table},
     trace::{Ending, Entry, Request, Server, Trace},
-    value::{Part, Value},
+    value::Value,
 };
 
 /// The keys that keep clients out.
@@ -164,8 +165,8 @@ impl<'a, 's> Translator<'a, 's> {
                     next = jump;
                     continue;
                 }
-                Ending::Respond { status, body } => respond(trace, &mut route, status, body),
-                Ending::Redirect { status, to } => redirect(trace, &mut route, status, to),
+                Ending::Respond { status, body } => returns::respond(trace, &mut route, status, body),
+                Ending::Redirect { status, to } => returns::redirect(trace, &mut route, status, to),
                 Ending::Untranslated => route = Route::untranslated(Vec::new()),
             }
             break;
@@ -234,39 +235,4 @@ pub fn unsupported(directive: &Directive) -> Option<Problem> {
 fn report_unsupported(trace: &mut Trace) {
     let scope = trace.request.scope.clone();
     scope.unsupported().filter_map(unsupported).for_each(|problem| trace.report(problem));
-}
-
-fn respond(trace: &mut Trace, route: &mut Route, status: u16, body: Option<String>) {
-    let body = body.filter(|body| !body.is_empty() && !matches!(status, 204 | 205 | 304));
-    let Some(body) = body else {
-        return route.keys.set("respond", if status == 444 { "close".into() } else { Item::from(u64::from(status)) });
-    };
-    let status = (status != 200).then(|| u64::from(status).into());
-    route.keys.set("respond", Item::inline([("status", status), ("body", Some(body.into()))]));
-    let media_type = trace.request.scope.get("default_type").map(|line| line.arg(0));
-    if let Some(media_type) = media_type.filter(|own| !["text/plain", "application/octet-stream"].contains(own)) {
-        route.keys.set_field("response_headers", "Content-Type", Value::from(media_type));
-    }
-}
-
-fn redirect(trace: &mut Trace, route: &mut Route, status: u16, to: Value) {
-    let to = location(trace, to);
-    let with_status = || Item::inline([("to", Some(to.clone().into())), ("status", Some(u64::from(status).into()))]);
-    route.keys.set("redirect", if status == 308 { to.clone().into() } else { with_status() });
-}
-
-/// Returns the URL of a redirect as Turnpike wants it.
-fn location(trace: &Trace, to: Value) -> Value {
-    let is_of_path = |part: &Part| matches!(part, Part::Tail(_) | Part::Group(..));
-    if to.split_query().1.is_some_and(|query| query.parts().iter().any(is_of_path)) {
-        trace.server.notes.add("A path or query that a redirect puts into a parameter is percent-encoded.");
-    }
-    // A relative URL must be marked as one.
-    match to.parts() {
-        [Part::Text(text), ..] if !text.starts_with(['/', '.', '?']) && !text.contains("://") && text != "http" => {
-            Value::from("./").join(to)
-        }
-        [] => "./".into(),
-        _ => to,
-    }
 }

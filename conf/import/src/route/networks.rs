@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use crate::{
+    condition::{Condition, Test},
     findings::Problem,
     nginx::{Scope, units},
     table::{Item, Table},
@@ -49,6 +50,14 @@ impl AddressRules {
         let everyone =
             ["0.0.0.0/0", "::/0"].iter().filter_map(|all| all.parse().ok()).filter(|_| self.others == Some(true));
         self.allowed.iter().copied().chain(everyone).flat_map(|network| subtract(network, &self.denied)).collect()
+    }
+
+    /// Returns the condition for the clients that the rules refuse, if there are any.
+    pub fn refused(&self) -> Option<Condition> {
+        match self.others {
+            Some(false) => Some(Condition::new(Test::Client(self.admitted())).is(false)),
+            _ => (!self.denied.is_empty()).then(|| Condition::new(Test::Client(self.denied.clone()))),
+        }
     }
 
     /// Adds the rules of a later location, which a request must pass too.

@@ -90,8 +90,9 @@ impl<'a> Translator<'a, '_> {
         }
         self.app_settings(trace, route, "fastcgi");
         self.server.notes.add(
-            "A path such as /a.php/b runs /a.php with PATH_INFO. Scripts in a directory named `upload` or `uploads` run \
-             only if `entry_points` names it, and those with a leading dot only with `dotfiles`.",
+            "A path such as /a.php/b runs /a.php with PATH_INFO, which is always decoded. Scripts in a directory named \
+             `upload` or `uploads` run only if `entry_points` names it, and those with a leading dot only with \
+             `dotfiles`.",
         );
         Action::Files { if_missing, index: Vec::new() }
     }

@@ -15,13 +15,14 @@ use crate::{
 };
 
 /// The headers that Turnpike sets by itself, with the values that nginx configs give them.
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("Host", "$http_host"),
     ("X-Real-IP", "$remote_addr $proxy_protocol_addr"),
     ("X-Forwarded-For", "$remote_addr $proxy_add_x_forwarded_for $proxy_protocol_addr $http_x_forwarded_for"),
     ("X-Forwarded-Proto", "$scheme $http_x_forwarded_proto"),
     ("X-Forwarded-Host", "$http_host"),
     ("X-Request-Id", "$request_id"),
+    ("Range", "$slice_range"),
 ];
 
 /// A URL from `proxy_pass`.
@@ -48,7 +49,7 @@ impl<'a> Translator<'a, '_> {
             request_parts(trace, &mut route.keys);
         }
         request_headers(trace, &mut route.keys, module, &target);
-        public_urls::add(trace, &mut route.keys);
+        public_urls::add(trace, &mut route.keys, &target);
         self.app_settings(trace, route, module);
         self.server.notes.add(
             "Apps always get X-Forwarded-For, X-Forwarded-Proto, X-Forwarded-Host and X-Real-IP from Turnpike, and never a \
@@ -68,7 +69,11 @@ impl<'a> Translator<'a, '_> {
 
 /// Works out the URL that nginx requests.
 pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, String> {
-    let url = trace.expand(handler.arg(0));
+    let own_scheme = handler.arg(0).strip_prefix("$scheme://");
+    let url = match own_scheme {
+        Some(rest) => Value::from(if trace.server.is_tls() { "https://" } else { "http://" }).join(trace.expand(rest)),
+        None => trace.expand(handler.arg(0)),
+    };
     let (scheme, rest) = match url.leading_text().split_once("://") {
         Some(split) => split,
         None if handler.name == "grpc_pass" => ("grpc", url.leading_text()),
@@ -82,10 +87,8 @@ pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, S
     let uri = url.strip_prefix(&url.leading_text()[..start]).unwrap_or_default();
     let starts_path = match uri.parts().first() {
         Some(Part::Tail(_) | Part::Text(_)) | None => true,
-        Some(Part::Group(pattern, number)) => {
-            pattern.group_regex(*number).is_some_and(|regex| regex.trim_start_matches("(?:").starts_with('/'))
-        }
-        Some(_) => false,
+        Some(Part::Query("?")) => true,
+        Some(_) => uri.is_absolute(),
     };
     if !starts_path || authority.is_empty() || authority.ends_with(':') {
         return Err("the upstream depends on the request; write one route for each upstream".into());
@@ -159,6 +162,9 @@ fn request_headers(trace: &mut Trace, keys: &mut Table, module: &str, target: &T
         if is_default(trace, name, text) {
             continue;
         }
+        // The usual `map` for Forwarded appends to a client's own, which only a trusted proxy may send.
+        let relay = trace.table(text.trim_start_matches('$')).filter(|map| map.arg(0) == "$http_forwarded");
+        let text = relay.and_then(|map| map.children_named("default").next()).map_or(text, |entry| entry.arg(0));
         let value = trace.expand(&one_line(text).replace("$proxy_host", own_host).replace("$proxy_port", own_port));
         let item: Item = match (value.parts(), value.unknown()) {
             ([Part::AuthHeader(own)], _) if own.eq_ignore_ascii_case(name) => continue,

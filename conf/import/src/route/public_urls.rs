@@ -1,7 +1,9 @@
 //! `proxy_redirect` and the `proxy_cookie_…` directives, which change the URLs and cookies in an app's responses.
 
+use super::proxy::Target;
 use crate::{
     findings::Problem,
+    nginx::is_host_name,
     syntax::Directive,
     table::{Item, Table},
     trace::Trace,
@@ -11,15 +13,21 @@ use crate::{
 const ATTRIBUTES: [&str; 6] = ["Secure", "HttpOnly", "Partitioned", "SameSite=Strict", "SameSite=Lax", "SameSite=None"];
 const NOT_PLAIN: &str = "`rewrite_location` and `rewrite_cookie` replace plain text";
 
-pub(super) fn add(trace: &mut Trace, keys: &mut Table) {
+pub(super) fn add(trace: &mut Trace, keys: &mut Table, target: &Target) {
     let scope = trace.request.scope.clone();
-    match rules(trace, "proxy_redirect", redirect) {
+    if scope.flag("proxy_redirect") != Some(false) {
+        trace.server.notes.add("An app's redirect to its own address always gets the public address.");
+    }
+    match rules(trace, "proxy_redirect", |trace, line| redirect(trace, line, target)) {
         Some(rules) => keys.set("rewrite_location", rules),
         None if scope.flag("proxy_redirect") == Some(false) => keys.set("rewrite_location", false),
         None => {}
     }
     let mut attributes = Vec::new();
-    let domain = rules(trace, "proxy_cookie_domain", |trace, line| plain(trace, line.arg(0), line.arg(1)));
+    let domain = rules(trace, "proxy_cookie_domain", |trace, line| {
+        let is_domain = |rule: &(String, Value)| !rule.1.is_empty() && !rule.1.parts().iter().any(has_port_or_path);
+        plain(trace, line.arg(0), line.arg(1)).filter(|rules| rules.iter().all(is_domain))
+    });
     // Before `proxy_cookie_flags`, configs gave cookies their attributes by `proxy_cookie_path / "/; Secure"`.
     let path = rules(trace, "proxy_cookie_path", |trace, line| {
         let mut parts = line.arg(1).split(';');
@@ -31,7 +39,11 @@ pub(super) fn add(trace: &mut Trace, keys: &mut Table) {
         attributes.extend(added);
         let is_path =
             |rule: &(String, Value)| rule.0.starts_with('/') && rule.1.constant().is_some_and(|to| to.starts_with('/'));
-        if is_idle { Some(Vec::new()) } else { plain(trace, line.arg(0), to).filter(|rules| rules.iter().all(is_path)) }
+        if is_idle {
+            Some(Vec::new())
+        } else {
+            by_start(trace, line.arg(0), to).filter(|rules| rules.iter().all(is_path))
+        }
     });
     for line in scope.all("proxy_cookie_flags").iter().filter(|line| line.arg(0) != "off") {
         let is_for_all = matches!(line.arg(0), "~" | "~." | "~.*" | "~.+" | "~^.*$");
@@ -76,17 +88,57 @@ fn rules(
     (!rules.is_empty()).then_some(Item::Inline(rules))
 }
 
-/// A regex such as `~^http://(.+)$` with `https://$1` replaces a plain start too.
-fn redirect(trace: &mut Trace, line: &Directive) -> Option<Vec<(String, Value)>> {
-    let Some(source) = line.arg(0).strip_prefix('~') else { return plain(trace, line.arg(0), line.arg(1)) };
+fn has_port_or_path(part: &Part) -> bool {
+    matches!(part, Part::Text(text) if text.contains([':', '/', ';', ' ']))
+}
+
+fn redirect(trace: &mut Trace, line: &Directive, target: &Target) -> Option<Vec<(String, Value)>> {
+    let [from, to] = [0, 1].map(|index| line.arg(index).replace("$proxy_host", &target.authority));
+    let is_url = |text: &str| text.starts_with('/') || text.contains("://");
+    let is_valid = |(from, to): &(String, Value)| {
+        let is_clear = is_url(to.leading_text()) || to.leading_text().is_empty() && !to.is_empty();
+        is_url(from) && is_clear && from.ends_with("://") == to.ends_with("://")
+    };
+    let exact = by_start(trace, &from, &to).filter(|rules| rules.iter().all(is_valid));
+    exact.or_else(|| by_trial(trace, line, target).filter(|rules| rules.iter().all(is_valid)))
+}
+
+/// Translates a plain text, or a regex that replaces a plain start, as `~^http://(.+)$` does with `https://$1`.
+fn by_start(trace: &mut Trace, from: &str, to: &str) -> Option<Vec<(String, Value)>> {
+    let Some(source) = from.strip_prefix('~') else { return plain(trace, from, to) };
     let source = source.trim_start_matches('*');
     let regex = trace.server.regex(source, false);
     let takes_rest =
         source.starts_with('^') && ["(.*)", "(.+)"].iter().any(|any| source.trim_end_matches('$').ends_with(any));
     let (start, _) = regex.pattern.frame().filter(|_| takes_rest && regex.is_exact && regex.look_ahead.is_none())?;
-    let to = line.arg(1).strip_suffix("$1").filter(|to| !to.contains("$1"))?;
-    let is_alike = start.ends_with("://") == to.ends_with("://") && (start.starts_with('/') || start.contains("://"));
-    plain(trace, &start, to).filter(|_| is_alike)
+    plain(trace, &start, to.strip_suffix("$1").filter(|to| !to.contains("$1"))?)
+}
+
+/// Translates any other regex by what it makes of the URLs of the app and of the site, if it keeps their paths.
+fn by_trial(trace: &mut Trace, line: &Directive, target: &Target) -> Option<Vec<(String, Value)>> {
+    let source = line.arg(0).strip_prefix('~')?;
+    let regex =
+        Some(trace.server.regex(source.trim_start_matches('*'), source.starts_with('*'))).filter(|it| it.is_exact)?;
+    let port = target.authority.rsplit_once(':').map(|split| split.1).filter(|port| port.parse::<u16>().is_ok());
+    let names = trace.server.names().filter(|name| is_host_name(name) && name.contains('.')).take(8);
+    let hosts = names.flat_map(|name| [Some(name.to_owned()), port.map(|port| format!("{name}:{port}"))]).flatten();
+    let hosts = hosts.chain(Some(target.authority.clone()).filter(|own| !own.starts_with("unix:")));
+    let starts = hosts.flat_map(|host| ["http", "https"].map(|scheme| format!("{scheme}://{host}/")));
+    let (request, mut rules) = (trace.request.clone(), Vec::new());
+    for start in starts.chain(["/".into()]).collect::<Vec<_>>() {
+        let [first, second] = ["a", "b/c.html?d=e"].map(|rest| {
+            let is_found = trace.matches(&Value::from(&*start).join(rest), &regex, true) == Some(true);
+            is_found.then(|| trace.expand(line.arg(1)).strip_suffix(rest).filter(|to| to.unknown().is_none()))
+        });
+        trace.request = request.clone();
+        if let Some(to) = (first == second).then_some(first)? {
+            rules.push((start, to?));
+        }
+    }
+    (!rules.is_empty()).then(|| {
+        trace.server.notes.add_at(line, "this applies only to the URLs of the app and of the site");
+        rules
+    })
 }
 
 /// An old text with the request's scheme or host stands for one text for each scheme and name of the server.

@@ -36,6 +36,10 @@ impl<'a> Translator<'a, '_> {
         if let Some(line) = scope.get("keepalive_timeout").filter(|line| line.args.len() == 2) {
             self.server.notes.add_at(line, "responses have no Keep-Alive header");
         }
+        let naming = [("port_in_redirect", false), ("server_name_in_redirect", true)].into_iter();
+        for line in naming.filter(|&(name, flag)| scope.flag(name) == Some(flag)).filter_map(|it| scope.get(it.0)) {
+            self.server.notes.add_at(line, "a redirect to a path keeps the host and port that the client has used");
+        }
         if !route.has_app() && !route.keys.has("root") {
             return;
         }
@@ -51,7 +55,7 @@ impl<'a> Translator<'a, '_> {
             set_time(keys, "timeouts", field, scope.get(directive), DEFAULT_TIMEOUT)
                 .unwrap_or_else(|it| trace.report(it));
         }
-        max_rate(trace, keys);
+        max_rate(trace, keys, module == Some("proxy") && scope.flag("proxy_buffering") != Some(false));
     }
 
     /// Adds the settings of a route with an upstream. `module` is the prefix of the handler's directives.
@@ -76,12 +80,14 @@ impl<'a> Translator<'a, '_> {
         {
             keys.set("buffer_response", buffers);
         }
+        headers::add_for_app(trace, keys);
         cache::add(trace, keys, module);
         self.add_accel_redirect(trace, keys);
     }
 }
 
-fn max_rate(trace: &mut Trace, keys: &mut Table) {
+/// `proxy_limit_rate` holds only for a response that nginx buffers.
+fn max_rate(trace: &mut Trace, keys: &mut Table, is_buffered: bool) {
     let scope = trace.request.scope.clone();
     // `set $limit_rate` overrides the directive.
     let assigned = trace.expand("$limit_rate");
@@ -90,6 +96,12 @@ fn max_rate(trace: &mut Trace, keys: &mut Table) {
         let (line, value) = match scope.get(directive) {
             _ if key == "max_rate" && is_assigned => (scope.block(), assigned.clone()),
             Some(line) if key == "max_rate" || keys.has("max_rate") => (line, trace.expand(line.arg(0))),
+            None if key == "max_rate"
+                && is_buffered
+                && let Some(line) = scope.get("proxy_limit_rate") =>
+            {
+                (line, trace.expand(line.arg(0)))
+            }
             _ => return,
         };
         match value.constant().and_then(|text| if text.is_empty() { Some(0) } else { units::size(text) }) {

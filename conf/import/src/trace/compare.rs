@@ -1,12 +1,12 @@
 //! Turns a regex on a variable's value into conditions on the request as the client sent it.
 
 use super::{
-    Trace, Verdict,
-    preimage::{MAX_LISTED, judge, pieces},
+    Trace, Verdict, clients,
+    preimage::{MAX_LISTED, judge},
 };
 use crate::{
-    condition::{Condition, Subject},
-    pattern::{self, Form, Pattern, Pcre, Piece},
+    condition::{Condition, Subject, Test},
+    pattern::{self, Form, Pattern, Pcre, Term, Witness, witness},
     value::{Part, Value},
 };
 
@@ -43,6 +43,19 @@ impl Trace<'_, '_> {
                 }
                 return self.compare_subject(Subject::Method, regex, holds);
             }
+            [Part::Placeholder("client_ip")] if terms.len() == 1 => {
+                return self.ask(|_| match clients::networks(&regex.pattern) {
+                    Some(networks) if networks.is_empty() => {
+                        if holds {
+                            Verdict::Never
+                        } else {
+                            Verdict::Always
+                        }
+                    }
+                    Some(networks) => Verdict::When(vec![Condition::new(Test::Client(networks)).is(holds)]),
+                    None => Verdict::Unknown,
+                });
+            }
             [Part::Query("")] => return self.compare_subject(Subject::Query, regex, holds),
             [_, _, ..] if let Some(settled) = self.settle(value) => return self.compare(&settled, regex, holds),
             [Part::Text(start), rest @ (Part::Header(_) | Part::Parameter(_) | Part::Query(""))] => {
@@ -60,41 +73,6 @@ impl Trace<'_, '_> {
             _ => self.ask(|trace| judge(trace.facts(), value, terms.into_iter())),
         };
         is_found.map(|is_found| is_found == holds)
-    }
-
-    /// Sets the groups of a regex that has matched. As in nginx, one without groups clears them.
-    pub(super) fn capture(&mut self, value: &Value, regex: &Pcre) {
-        let pattern = &regex.pattern;
-        let (count, frame) = (regex.group_count(), pattern.frame().filter(|(_, after)| after.is_empty()));
-        let (path, query) = value.split_query();
-        let group = |number: usize| match (value.constant(), &frame) {
-            _ if regex.lost_groups.is_some() => None,
-            (Some(text), _) => Some(pattern.captures(text)?.get(number)?.as_str().into()),
-            (_, Some((before, _)))
-                if number == 1
-                    && let Some(rest) = value.strip_prefix(before) =>
-            {
-                Some(rest)
-            }
-            _ => {
-                let own = match path.parts() {
-                    [Part::Tail(start)] if start.is_empty() => pattern.clone(),
-                    [Part::Tail(start)] if let Some(own) = pattern.with_start("", start) => own,
-                    [Part::Text(new), Part::Tail(old)] if let Some(own) = pattern.with_start(new, old) => own,
-                    _ => return composed_group(value, pattern, number),
-                };
-                // In `$request_uri`, a final `(.*)` takes the query too.
-                let takes_rest = number == count && pattern.to_string().trim_end_matches('$').ends_with("(.*)");
-                let rest = query.clone().filter(|_| takes_rest).unwrap_or_default();
-                Some(Value::from(Part::Group(own, number)).with_query("?", &rest))
-            }
-        };
-        let groups =
-            (1..=count).map(|number| group(number).unwrap_or_else(|| Part::Unknown(number.to_string()).into()));
-        self.request.groups = groups.collect();
-        for (name, number) in &regex.names {
-            self.bind(name, self.request.groups.get(number - 1).cloned().unwrap_or_default());
-        }
     }
 
     /// Makes a value constant if it depends only on the scheme and the host.
@@ -163,7 +141,7 @@ impl Trace<'_, '_> {
             Form::Exact(text) => (format!("{}(;|$)", pattern::escape(text)), holds),
             Form::Prefix(text) if !text.is_empty() => (pattern::escape(text), holds),
             _ if *regex.pattern.to_string() == *super::condition::TRUTHY => ("([^0;]|0[^;])".into(), holds),
-            _ => return None,
+            _ => (in_cookie(&regex.pattern)?, holds),
         };
         let regex = self.server.regex(&format!("(^|; *){}={value}", pattern::escape(name)), false);
         self.compare_subject(Subject::Header("Cookie".into()), &regex, holds)
@@ -219,15 +197,19 @@ impl Trace<'_, '_> {
     }
 }
 
-/// Returns a group of a regex that has matched a value such as `/static/$1`, where `$1` is the end of the path.
-fn composed_group(value: &Value, pattern: &Pattern, number: usize) -> Option<Value> {
-    let (earlier, pieces) = pieces(value)?;
-    let ([Piece::Text(_), Piece::Group(last)] | [Piece::Group(last)]) = pieces[..] else { return None };
-    let rest = pattern.remainder(value.leading_text())?;
-    Some(match rest.captured.get(number - 1) {
-        Some(text) => Value::from(&**text),
-        None => Part::Group(earlier.continued_by(last, &rest)?, last - 1 + number - rest.captured.len()).into(),
-    })
+/// Rewrites a regex on a cookie's value for the whole header, if no match of it can reach into the next cookie.
+fn in_cookie(regex: &Pattern) -> Option<String> {
+    let source = regex.to_string();
+    let (flags, body) = source.strip_prefix("(?i)").map_or(("", &*source), |body| ("i", body));
+    let (start, body) = body.strip_prefix('^').map_or(("[^;]*", body), |body| ("", body));
+    let (end, body) = body.strip_suffix('$').map_or(("", body), |body| ("(;|$)", body));
+    let whole = Pattern::regex(&format!("^(?{flags}:{body})$")).filter(|whole| !whole.is_match(""))?;
+    let semicolon = Pattern::builtin(";");
+    let stays_inside = witness(&[vec![Term::new(&whole, true)], vec![Term::new(&semicolon, true)]]) == Witness::None;
+    // An anchor before or after `a|b` holds for one branch alone.
+    let is_sequence = !body.contains('|') || body.starts_with('(') && body.find(')') == Some(body.len() - 1);
+    (stays_inside && !body.contains(['^', '$']) && (is_sequence || !start.is_empty() && end.is_empty()))
+        .then(|| format!("{start}(?{flags}:{body}){end}"))
 }
 
 pub(super) fn terms(regex: &Pcre) -> impl Iterator<Item = (&Pattern, bool)> {

@@ -4,6 +4,8 @@
 //! the branch in which the condition holds first. So the branches come out in an order in which the first match wins,
 //! and each needs only the conditions that held on its way.
 
+mod captures;
+mod clients;
 mod compare;
 mod condition;
 mod maps;
@@ -45,6 +47,8 @@ pub struct Request<'a> {
     pub location: Option<&'a Directive>,
     /// Whether `rewrite … break` has changed the URI, so that the location no longer matches it.
     pub left_location: bool,
+    /// Whether `try_files` has made the `alias` of a regex location a directory, to which it appends each candidate.
+    pub is_under_alias: bool,
     /// The smallest `client_max_body_size` of the locations on the way.
     pub max_body: Option<u64>,
     /// The earlier locations whose access rules the request has had to pass.
@@ -79,6 +83,7 @@ impl<'a> Request<'a> {
             scope: server.scope.clone(),
             location: None,
             left_location: false,
+            is_under_alias: false,
             max_body: None,
             passed: Vec::new(),
             is_admitted: false,

@@ -20,7 +20,7 @@ const MAX_JUMPS: usize = 10;
 const DEFAULT_MAX_BODY: u64 = 1 << 20;
 
 pub(super) const INEXACT: &str =
-    "Turnpike's regexes have no look-around or back-references; say it with `not`, or with a route for the exceptions";
+    "this has no equivalent without backtracking; say it with `not`, or with a route for the exceptions";
 pub(super) const CHAINED: &str =
     "whether this matches depends on an earlier rewrite; write a route that matches the path as the client sends it";
 
@@ -71,7 +71,7 @@ impl<'a> Trace<'a, '_> {
     pub fn run(&mut self, entry: &Entry) -> Ending {
         let server = self.server;
         self.request.is_internal |= *entry != Entry::Start;
-        self.request.is_admitted = false;
+        (self.request.is_admitted, self.request.is_under_alias) = (false, false);
         let mut named = None;
         if let Entry::Named(name) = entry {
             named = server.locations.named.iter().find(|named| named.0 == name).map(|named| named.1.clone());

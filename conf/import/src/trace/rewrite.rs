@@ -139,8 +139,9 @@ impl<'a> Trace<'a, '_> {
             let to = if is_repeated { path } else { path.with_query("?", &query) };
             return Some(Flow::Respond(Ending::Redirect { status, to }));
         }
-        if matches!(path.parts(), [Part::Tail(start)] if !start.is_empty() && start.ends_with('/')) {
-            self.server.notes.add_at(directive, "where this leaves an empty path, that counts as `/` (nginx: 500)");
+        if !path.is_absolute() && path.leading_text().is_empty() {
+            let note = "where this leaves an empty path (nginx: 500), or one without a leading slash, that gets one";
+            self.server.notes.add_at(directive, note);
         }
         (self.request.uri, self.request.args) = (path.split_query().0, query);
         self.request.is_internal = true;

@@ -1,6 +1,6 @@
 //! Expands nginx's variables.
 
-use std::{iter, mem, path::Path, rc::Rc};
+use std::{fs, iter, mem, path::Path, rc::Rc};
 
 use super::{Request, Trace};
 use crate::{
@@ -114,6 +114,7 @@ impl<'a> Trace<'a, '_> {
         Some(match level.and_then(|level| level.location()).map(Selector::of) {
             None => root.join(uri.clone()),
             Some(Selector::Prefix { text, .. }) => root.join(uri.strip_prefix(text)?),
+            Some(_) if self.request.is_under_alias => root.join(uri.clone()),
             Some(_) => root,
         })
     }
@@ -210,6 +211,15 @@ impl<'a> Trace<'a, '_> {
             "remote_addr" | "binary_remote_addr" | "proxy_protocol_addr" | "proxy_add_x_forwarded_for" => {
                 Part::Placeholder("client_ip")
             }
+            "realip_remote_addr" if self.request.scope.get("set_real_ip_from").is_none() => {
+                Part::Placeholder("client_ip")
+            }
+            "hostname" => {
+                self.server.notes.add("$hostname is written out, as the name of the machine that ran the import.");
+                Part::Text(fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim().to_ascii_lowercase())
+            }
+            // The cache stores whole responses.
+            "slice_range" => Part::Header("Range".into()),
             "remote_port" => Part::Placeholder("client_port"),
             "msec" => Part::Placeholder("unix_time"),
             // Turnpike accepts no early data.
@@ -218,6 +228,9 @@ impl<'a> Trace<'a, '_> {
             "ssl_protocol" | "ssl_cipher" if !self.server.is_tls() => Part::Text(String::new()),
             "request_id" => Part::Placeholder("request_id"),
             "remote_user" => Part::Placeholder("user"),
+            _ if lower.starts_with("ssl_client_") && self.server.scope.unless_off("ssl_verify_client").is_none() => {
+                Part::Text(if lower == "ssl_client_verify" && self.server.is_tls() { "NONE" } else { "" }.into())
+            }
             "ssl_client_s_dn" => Part::Placeholder("client_subject"),
             // With `tls.client_ca`, only verified clients get as far as a route.
             "ssl_client_verify" if self.server.scope.get("ssl_verify_client")?.arg(0) == "on" => {

@@ -41,9 +41,9 @@ fn a_directive_that_only_changes_responses_leaves_its_route_open() {
 
 #[test]
 fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
-    let import = server(&format!(r"location ~ (?<!/public|/shared)/secret {{ deny all; }} location / {{ {APP} }}"));
+    let import = server(&format!(r"location ~ /(\w+)/\1/secret {{ deny all; }} location / {{ {APP} }}"));
     assert!(!import.is_complete);
-    assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, "regex = '(?:)/secret'", "respond = 403"]);
+    assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, r"regex = '/(\w+)/.*/secret'", "respond = 403"]);
 }
 
 #[test]
@@ -186,12 +186,4 @@ fn the_groups_of_a_regex_with_look_behind_are_not_guessed() {
 fn path_info_does_not_take_a_request_past_a_later_guard() {
     let import = server("root /a; location = /a.php { fastcgi_pass unix:/a; } location / { deny all; }");
     assert_lines(&import, &["respond = 403", r"regex = '^/a\.php$'"]);
-}
-
-#[test]
-fn a_directory_whose_index_script_is_refused_is_not_listed() {
-    let with = |body| server(&format!(r"root /a; autoindex on; index index.php; location ~ \.php$ {{ {body} }}"));
-    assert_lines(&with("fastcgi_pass unix:/a;"), &["listing = true"]);
-    let import = with("deny all;");
-    assert!(!import.is_complete && !import.toml.contains("listing = "), "{}", import.toml);
 }

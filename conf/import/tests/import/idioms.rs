@@ -225,6 +225,36 @@ fn a_directory_runs_no_index_script_that_nginx_does_not_list() {
     let import = server(
         r"root /a; location / { try_files $uri $uri/ /loader.php?$args; } location ~ \.php$ { fastcgi_pass unix:/a; }",
     );
-    assert_lines(&import, &["try_next = true", r#"rewrite = "/loader.php""#]);
+    assert_lines(&import, &[r#"front_controller = "/loader.php""#, "php_index = false"]);
     assert!(import.report.contains("no SCRIPT_FILENAME"), "{}", import.report);
+}
+
+#[test]
+fn a_validator_that_add_header_replaces_is_replaced() {
+    let import = server(r#"root /a; add_header ETag ""; add_header Last-Modified $date_gmt;"#);
+    assert_lines(&import, &["response_headers = { ETag = false, Last-Modified = false }"]);
+}
+
+#[test]
+fn the_settings_for_an_app_s_requests_carry_over() {
+    let import = server(
+        r#"more_set_input_headers "X-A: outer" "X-B: outer"; more_clear_input_headers X-C;
+        location / { proxy_pass $scheme://a.test; more_set_input_headers "X-A: inner"; proxy_limit_rate 1m; }"#,
+    );
+    let headers = r#"request_headers = { Host = "a.test", X-A = "inner", X-B = "outer", X-C = false }"#;
+    [headers, r#"max_rate = "1MiB""#, r#"proxy = "a.test:80""#].iter().for_each(|line| assert_lines(&import, &[line]));
+}
+
+#[test]
+fn an_error_page_is_needless_only_if_the_app_that_has_failed_would_render_it() {
+    let with = |line| server(&format!("{line} location / {{ proxy_pass http://a.test; }} location /f {{ root /f; }}"));
+    assert!(with("error_page 502 504 /down.html;").is_complete);
+    assert!(!with("error_page 502 @b; location @b { proxy_pass http://b.test; }").is_complete);
+    assert!(!with("error_page 404 /missing.html;").is_complete);
+}
+
+#[test]
+fn a_log_field_with_no_placeholder_is_a_dash() {
+    let import = import("log_format a '$status $pipe'; server { access_log /tmp/a.log a; return 204; }");
+    assert!(import.toml.contains(r#""{status} -""#) && import.report.contains("logged for $pipe"), "{}", import.report);
 }

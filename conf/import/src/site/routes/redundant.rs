@@ -57,10 +57,18 @@ pub(super) fn drop_unreachable(rules: &mut Vec<Rule>) {
         };
         // Any other guard that an open route has made unreachable stays, so that `check` reports it.
         let reach = if is_guarded(&rule.route.keys) { &unrefused } else { &remaining };
-        if rule.route.problems.is_empty()
-            && (kept.iter().any(|it| takes_all(it) || has_failed(it)) || !reach.allows(&rule.conditions))
-        {
-            continue;
+        if kept.iter().any(|it| takes_all(it) || has_failed(it)) || !reach.allows(&rule.conditions) {
+            // Its problems move to the route that refuses its requests.
+            let refuses =
+                |earlier: &&mut Rule| earlier.route.refusal().is_some() && earlier.facts.allows(&rule.conditions);
+            if rule.route.problems.is_empty() {
+                continue;
+            } else if let Some(Rule { route, .. }) = kept.iter_mut().rfind(refuses) {
+                route.problems.extend(rule.route.problems);
+                route.problems.sort();
+                route.problems.dedup();
+                continue;
+            }
         }
         remaining = remainder(remaining, &rule);
         if rule.route.refusal().is_some() {
