@@ -48,12 +48,12 @@ impl Answer {
     pub fn of(request: &Request, response: &Message) -> Self {
         let mut answer = Self { status: response.status, ..Self::default() };
         for (name, value) in response.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value)) {
-            // Turnpike keeps its own errors out of caches, and has a fallback revalidated.
-            let is_own = name == "cache-control" && matches!(&**value, "no-store" | "no-cache");
-            if !is_own && !IGNORED.split_whitespace().any(|ignored| ignored == name) {
+            if !IGNORED.split_whitespace().any(|ignored| ignored == name) {
                 answer.headers.entry(name).and_modify(|list| *list += &format!(", {value}")).or_insert(value.clone());
             }
         }
+        // Turnpike keeps its own errors out of caches, and has a fallback revalidated.
+        answer.headers.retain(|name, value| name != "cache-control" || !matches!(&**value, "no-store" | "no-cache"));
         if let Some(location) = response.header("location") {
             answer.location = decode(&format!(
                 "{}{location}",

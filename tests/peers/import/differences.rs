@@ -93,6 +93,13 @@ impl Answer {
         {
             self.location = nginx.location.clone();
         }
+        if let Some((own, theirs)) = self.headers.get_mut("set-cookie").zip(nginx.headers.get("set-cookie"))
+            && own != theirs
+            && own.starts_with(theirs)
+            && announces("cookies get these attributes")
+        {
+            own.clone_from(theirs);
+        }
         used
     }
 }
@@ -152,16 +159,14 @@ impl Difference<'_> {
             ("own `html`", ours.status == 404 && (nginx.body.contains("Welcome to nginx") || refuses_method)),
             ("not the `fallback`", statuses == (200, 404) && is_fallback),
             ("leaves an empty path", matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty()),
-            (
-                "a second time",
-                ours.status == 404
-                    && path.split(['/', '.']).filter(|name| name.ends_with(char::is_numeric)).count() > 1,
-            ),
+            ("a second time", ours.status == 404 && repeats_itself(path)),
             ("and of its route too", request.headers.iter().any(|it| it.starts_with("X-Send")) && has_more_headers),
             (
                 "for an unknown host",
                 nginx.body.contains(&request.host) && request.host == "unknown.test" && statuses == (200, 200),
             ),
+            ("Turnpike's status page", statuses == (200, 200) && nginx.body.starts_with("Active connections")),
+            ("goes round in a circle", nginx.status == 500 && (ours.status == 404 || !ours.app.is_empty())),
             ("not an image", statuses == (200, 204) && nginx.body.starts_with("GIF")),
             ("the route that failed", is_same_error && !sent.is_empty()),
             ("with errors too", is_same_error && nginx.headers.keys().all(|name| ours.headers.contains_key(name))),
@@ -198,4 +203,11 @@ impl Difference<'_> {
             ("goes to the client", matches!(statuses, (401 | 403, 401) | (302, 302)) && is_from_service),
         ]
     }
+}
+
+/// Whether a path has two versions in it, or one directory's name twice.
+fn repeats_itself(path: &str) -> bool {
+    let dirs: Vec<_> = path.split('/').filter(|name| name.len() > 2).collect();
+    path.split(['/', '.']).filter(|name| name.ends_with(char::is_numeric)).count() > 1
+        || dirs.iter().enumerate().any(|(index, name)| dirs[..index].contains(name))
 }

@@ -131,8 +131,12 @@ impl<'a> Translator<'a, '_> {
                     (Page::App(_, Some(app)), _)
                         if matches!(status, 502 | 504) && !intercepts && upstream(&scope).as_ref() == Some(app) => {}
                     _ if status == 401 && route.keys.has("forward_auth") => {}
-                    _ if intercepts && status == 404 && route.keys.has("php") => {
-                        self.server.notes.add_at(line, "a 404 from a script that exists is sent as it is");
+                    (page, _)
+                        if intercepts
+                            && route.keys.has("php")
+                            && (status == 404 || !can_occur && matches!(page, Page::App(..))) =>
+                    {
+                        self.server.notes.add_at(line, "an error from a script that exists is sent as it is");
                     }
                     _ if can_occur || intercepts && status != 418 => {
                         trace.report(Problem::new(

@@ -1,8 +1,8 @@
-//! `root`, `alias`, `try_files` and `index`.
+//! `root`, `alias` and `try_files`.
 
-use super::{Action, Missing, Route, Translator, give_up};
+use super::{Action, Missing, Route, Translator, file_settings, give_up};
 use crate::{
-    condition::Condition,
+    condition::{Condition, Test},
     findings::Problem,
     nginx::{Scope, Selector},
     pattern::Pattern,
@@ -13,6 +13,7 @@ use crate::{
 
 /// Turnpike's limit on the length of `try_files`.
 pub const MAX_CANDIDATES: usize = 16;
+pub(super) const CIRCLE: &str = "Where `try_files` goes round in a circle, the response is 404 (nginx: 500).";
 /// What people write in `try_files` to get an unconditional jump.
 const NEVER_THERE: [&str; 6] = ["/dev/null", "nonexist", "non-exist", "non_exist", "not_exist", "notexist"];
 
@@ -92,6 +93,9 @@ impl<'a> Translator<'a, '_> {
             let to = Value::from(&**start).join("/").with_query("?", &trace.request.args);
             return Action::Skipped(Missing::End(Ending::Redirect { status: 301, to }));
         }
+        if let Some(to) = moved_directory(trace, &candidates) {
+            return Action::Skipped(Missing::End(Ending::Redirect { status: 301, to }));
+        }
         let mut tried = Vec::new();
         for candidate in &candidates {
             // After `rewrite` or `strip_prefix`, `{path}` in `try_files` is the new path.
@@ -142,8 +146,8 @@ impl<'a> Translator<'a, '_> {
         if tried != [Value::path(), Value::path().join("/")] {
             route.keys.set("try_files", Item::List(tried.into_iter().map(Item::from).collect()));
         }
-        let index = if tries_directories { index(trace, route) } else { Vec::new() };
-        file_settings(trace, route);
+        let index = if tries_directories { file_settings::add_index(trace, route) } else { Vec::new() };
+        file_settings::add(trace, route);
         self.server.notes.add("Dot files and PHP source are never sent as files. `dotfiles` and `hide` change that.");
         self.server
             .notes
@@ -154,6 +158,7 @@ impl<'a> Translator<'a, '_> {
         // If the fallback page itself is missing, nginx goes round in a circle until it gives up with 500.
         let missing = match missing {
             Missing::Jump(Entry::Uri(path, _)) if path == uri && uri.constant().is_some() => {
+                self.server.notes.add(CIRCLE);
                 Missing::End(Ending::status(404))
             }
             other => other,
@@ -168,6 +173,18 @@ impl<'a> Translator<'a, '_> {
             other => Some(other),
         }
     }
+}
+
+/// Returns the URL to which nginx redirects if a rewrite has led to a directory's name. Turnpike would add the slash to
+/// the client's own path.
+fn moved_directory(trace: &mut Trace, candidates: &[Value]) -> Option<Value> {
+    let with_slash = trace.request.uri.clone().join("/");
+    let name = trace.request.uri.constant()?.rsplit('/').next()?;
+    let may_be_directory = !name.is_empty() && !name.contains('.') && candidates.contains(&with_slash);
+    let dir = trace.filename().filter(|_| may_be_directory)?.constant()?.to_owned();
+    let names = file_settings::add_index(trace, &mut Route::default());
+    let has_index = names.iter().any(|name| trace.meets(Condition::new(Test::Exists(format!("{dir}/{name}")))));
+    has_index.then(|| with_slash.with_query("?", &trace.request.args))
 }
 
 /// Adapts the candidates to an `alias` that stands for the whole path. An empty one names the alias itself.
@@ -223,79 +240,4 @@ pub(super) fn split_root(trace: &mut Trace, file: &Value) -> Option<(Value, Valu
         .unwrap_or(path);
     let is_clear = path.unknown().is_none() && !path.leading_text().split('/').any(|name| name == "." || name == "..");
     is_clear.then(|| (if root.is_empty() { "/".into() } else { root }, path))
-}
-
-/// Sets `index` and `listing`, and returns the index names.
-fn index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
-    let scope = trace.request.scope.clone();
-    let mut names = Vec::new();
-    for (line, name) in scope.all("index").iter().flat_map(|line| line.args.iter().map(move |name| (line, name))) {
-        let name = &trace.expand(name).constant().map_or(name.clone(), str::to_owned);
-        match name {
-            // An absolute name is a fallback for directories, and the route's own fallback takes its place.
-            _ if name.starts_with('/') && (scope.get("try_files").is_some() || scope.own("index").is_empty()) => {
-                trace.server.notes.add_at(line, "for an absolute name here, a directory gets what a missing file gets");
-            }
-            _ if name.contains(['$', '/']) || name.trim_matches('.').is_empty() => {
-                trace.report(Problem::new(line, "`index` takes plain names; see `try_files`"))
-            }
-            _ if !names.contains(name) => names.push(name.clone()),
-            _ => {}
-        }
-    }
-    if scope.get("index").is_none() {
-        names.push("index.html".into());
-    }
-    route.keys.set("index", Item::list(names.clone()));
-    if scope.is_on("autoindex") {
-        route.keys.set("listing", true);
-    }
-    names
-}
-
-fn file_settings(trace: &mut Trace, route: &mut Route) {
-    let scope = trace.request.scope.clone();
-    // Turnpike's own table takes the place of the one that comes with nginx.
-    let own_tables = scope.all("types").iter().filter(|table| !table.position.file.ends_with("mime.types"));
-    for entry in own_tables.flat_map(|table| table.children()).filter(|entry| entry.name.contains('/')) {
-        let extensions = entry.args.iter().filter(|ext| !ext.is_empty() && !ext.contains(['/', '*', '|', ',', ' ']));
-        extensions.for_each(|ext| route.keys.set_field("mime_types", ext, &*entry.name));
-    }
-    let has_no_types =
-        scope.get("types").is_some() && scope.all("types").iter().all(|table| table.children().is_empty());
-    // A part of a config counts on the usual main file, which overrides nginx's own default.
-    let is_whole = scope.levels().any(|level| level.block().name == "http" && !level.block().is_implied);
-    if is_whole && scope.get("default_type").is_none() {
-        trace.server.notes.add("A file of unknown type is application/octet-stream (nginx: text/plain).");
-    }
-    match scope.get("default_type").map(|line| Value::from(line.arg(0))) {
-        Some(media_type) if has_no_types => route.keys.set_field("response_headers", "Content-Type", media_type),
-        Some(media_type) if media_type != "application/octet-stream".into() => {
-            // nginx has no type for Markdown, so configs show it as text in this way.
-            let may_be_markdown =
-                scope.location().is_some_and(|location| location.args.iter().any(|arg| arg.contains("md")));
-            let types = ["application/octet-stream"].into_iter().chain(may_be_markdown.then_some("text/markdown"));
-            let fields = [("set", Some(media_type.into())), ("types", Some(Item::list(types)))];
-            route.keys.set_field("response_headers", "Content-Type", Item::inline(fields));
-        }
-        _ => {}
-    }
-    trace
-        .server
-        .notes
-        .add("Files get Turnpike's media types, with `charset=utf-8` for text and a gzip coding for .svgz.");
-    if scope.flag("gzip_static") == Some(false) {
-        route.keys.set("precompressed", false);
-    }
-    if let Some(line) = scope.unless_off("disable_symlinks") {
-        route.keys.set("symlinks", "inside");
-        trace.server.notes.add_at(line, "links that stay inside the root are followed");
-    }
-    if let Some(line) =
-        scope.unless_off("charset").filter(|line| !line.arg(0).replace('-', "").eq_ignore_ascii_case("utf8"))
-    {
-        for (ext, media_type) in [("html", "text/html"), ("htm", "text/html"), ("txt", "text/plain")] {
-            route.keys.set_field("mime_types", ext, format!("{media_type}; charset={}", line.arg(0)));
-        }
-    }
 }

@@ -176,16 +176,21 @@ fn write(route: &mut Route, Header { name, values, replaces, on_errors }: Header
     let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
     let constants: Option<Vec<_>> = values.iter().map(Value::constant).collect();
     let is_file = route.keys.has("root") && !route.has_app();
+    // A fixed candidate gets `no-cache`, whatever `cache_control` says.
+    let is_fixed = |tried: &Item| matches!(tried, Item::Template(path) if path.constant().is_some());
+    let has_fixed = route.keys.get("try_files").is_some_and(|tried| tried.items().iter().any(is_fixed));
     let item = match constants {
         _ if is("date") || values.is_empty() && !replaces => return,
         _ if values.is_empty() => false.into(),
-        Some(values) if is("cache-control") && is_file => return route.keys.set("cache_control", values.join(", ")),
+        Some(values) if is("cache-control") && is_file && !has_fixed => {
+            return route.keys.set("cache_control", values.join(", "));
+        }
         _ if is("content-type") && !route.has_app() => Item::list(values.last().cloned()),
         _ if replaces && on_errors => Item::list(values),
         _ => {
             let errors = (!on_errors).then_some(false.into());
             // A .svgz file has its coding already, and a second one would garble it.
-            let replaces = replaces || is("content-encoding") && is_file;
+            let replaces = replaces || (is("content-encoding") || is("cache-control")) && is_file;
             Item::inline([(if replaces { "set" } else { "add" }, Some(Item::list(values))), ("errors", errors)])
         }
     };

@@ -38,6 +38,8 @@ struct BranchRules<'a> {
     /// The branch's conditions, without its tests for a file.
     conditions: Vec<Condition>,
     requires_file: bool,
+    /// Whether the branch is for directories too, though its route takes only files.
+    misses_directories: bool,
     rules: Vec<Rule<'a>>,
 }
 
@@ -51,12 +53,24 @@ impl<'a> Translator<'a, '_> {
         let branches = explore(self.server, facts, request, |trace| self.follow(trace, start.clone()));
         let translate = |branch: Branch<Outcome<'a>>| {
             let (tests, conditions): (Vec<_>, _) = branch.conditions.iter().cloned().partition(is_file_test);
-            BranchRules { conditions, requires_file: !tests.is_empty(), rules: self.rules_of(branch) }
+            let takes_any = |it: &Condition| matches!(it.test, Test::RequestedFile { kind: FileKind::Any, .. });
+            let misses_directories = matches!(&tests[..], [only] if takes_any(only))
+                && branch.result.index.is_empty()
+                && branch.result.route.keys.has("root")
+                && !branch.result.route.has_app()
+                && branch.facts.allows(&[Condition::path(Pattern::builtin("/[^./]*$"))]);
+            BranchRules {
+                conditions,
+                requires_file: !tests.is_empty(),
+                misses_directories,
+                rules: self.rules_of(branch),
+            }
         };
         let mut branches: Vec<_> = branches.into_iter().map(translate).collect();
         for index in 0..branches.len() {
-            if branches[index].rules.is_empty() {
-                branches[index].rules = as_if_missing(&branches[index].conditions, &branches[index + 1..]);
+            if branches[index].rules.is_empty() || branches[index].misses_directories {
+                let rest = as_if_missing(&branches[index].conditions, &branches[index + 1..]);
+                branches[index].rules.extend(rest);
             }
         }
         branches.into_iter().flat_map(|branch| branch.rules).collect()
@@ -212,7 +226,7 @@ fn is_file_test(condition: &Condition) -> bool {
     matches!(condition.test, Test::RequestedFile { .. })
 }
 
-/// Returns the rules for the requests of a branch that was dropped because its location does not serve the tested file.
+/// Returns the rules for the requests of a branch whose location does not serve the tested file or directory.
 /// They must get what a missing file gets, before a later rule sends the file past that location and its guards.
 fn as_if_missing<'a>(conditions: &[Condition], later: &[BranchRules<'a>]) -> Vec<Rule<'a>> {
     let known = Facts::new().with(conditions);

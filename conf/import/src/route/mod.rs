@@ -5,6 +5,7 @@ mod access;
 mod cache;
 mod error_pages;
 mod fastcgi;
+mod file_settings;
 mod files;
 mod forward_auth;
 mod header_cases;
@@ -174,6 +175,7 @@ impl<'a, 's> Translator<'a, 's> {
         self.add_guards(trace, &mut route);
         self.add_settings(trace, &mut route);
         fastcgi::decode_paths(trace, &mut route.keys);
+        report_unknown_target(trace, &route);
         route.problems = trace.request.problems.clone();
         if route.problems.iter().any(|problem| problem.is_guard) && route.refusal() != Some(403) {
             route.keys.set("allow", Item::List(Vec::new()));
@@ -229,6 +231,15 @@ pub fn unsupported(directive: &Directive) -> Option<Problem> {
         Support::Missing(advice) => Some(Problem::new(directive, advice)),
         Support::MissingGuard(advice) => Some(Problem::guard(directive, advice)),
         Support::Translated | Support::Needless => None,
+    }
+}
+
+/// Reports a variable with no placeholder that a jump or `set $args` has put into the path or query of the action.
+fn report_unknown_target(trace: &mut Trace, route: &Route) {
+    let Some(Item::Template(target)) = route.keys.get("rewrite") else { return };
+    if let Some(variable) = target.unknown() {
+        let block = trace.request.location.unwrap_or(trace.server.scope.block());
+        trace.report(Problem::guard(block, format!("Turnpike has no placeholder for {variable}; set `rewrite`")));
     }
 }
 

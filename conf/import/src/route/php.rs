@@ -1,12 +1,17 @@
 //! `fastcgi_pass`, which becomes a `php` route.
 
-use super::{Action, Missing, Route, Translator, fastcgi::add_params, files::split_root, give_up};
+use super::{
+    Action, Missing, Route, Translator,
+    fastcgi::add_params,
+    files::{CIRCLE, split_root},
+    give_up,
+};
 use crate::{
     nginx::Selector,
     pattern::Pattern,
     syntax::Directive,
     table::Table,
-    trace::{Entry, Trace},
+    trace::{Ending, Entry, Trace},
     value::{Part, Value},
 };
 
@@ -73,6 +78,10 @@ impl<'a> Translator<'a, '_> {
         let mut others = candidates.iter().flatten().filter(|&other| *other != uri && *other != uri.clone().join("/"));
         if let Some(other) = others.next().filter(|other| other.ends_with(".php")) {
             missing = Missing::Jump(Entry::Uri(other.clone(), trace.request.args.clone()));
+        }
+        if matches!(&missing, Missing::Jump(Entry::Uri(path, _)) if *path == uri.clone().join("/")) {
+            self.server.notes.add(CIRCLE);
+            missing = Missing::End(Ending::status(404));
         }
         let is_fixed = script.leading_text().split('/').any(|name| name.ends_with(".php"));
         if !is_fixed || !script.leading_text().starts_with("/index.php") {

@@ -96,6 +96,7 @@ pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, S
     let (request, has_variables) = (&trace.request, handler.arg(0).contains('$'));
     let (path, query) = match uri.split_query() {
         _ if uri.is_empty() || !has_variables && request.left_location => (request.uri.clone(), request.args.clone()),
+        (path, None) if request.uri_has_query && handler.arg(0).ends_with("$uri") => (path, Value::query()),
         // With a variable, the URL is sent as it is, even without the client's query.
         (path, query) if has_variables => (if path.is_empty() { "/".into() } else { path }, query.unwrap_or_default()),
         (path, query) => {

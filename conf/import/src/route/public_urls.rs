@@ -47,11 +47,15 @@ pub(super) fn add(trace: &mut Trace, keys: &mut Table, target: &Target) {
     });
     for line in scope.all("proxy_cookie_flags").iter().filter(|line| line.arg(0) != "off") {
         let is_for_all = matches!(line.arg(0), "~" | "~." | "~.*" | "~.+" | "~^.*$");
-        match known_attributes(line.args[1..].iter().map(String::as_str)).filter(|_| is_for_all) {
-            Some(added) => attributes.extend(added),
-            None => {
-                trace.report(Problem::new(line, "`rewrite_cookie.attributes` only adds, and holds for all cookies"))
+        // Any other attribute would hide the rest of the app's cookies from its scripts, or from links to it.
+        let is_mild = |name: &&str| *name == "SameSite=Lax" || *name == "Secure" && trace.server.is_tls_only();
+        match known_attributes(line.args[1..].iter().map(String::as_str)) {
+            Some(added) if is_for_all => attributes.extend(added),
+            Some(added) if added.iter().all(is_mild) => {
+                trace.server.notes.add_at(line, "all of the app's cookies get these attributes, whatever their name");
+                attributes.extend(added);
             }
+            _ => trace.report(Problem::new(line, "`rewrite_cookie.attributes` only adds, and holds for all cookies")),
         }
     }
     attributes.sort_by_key(|own| ATTRIBUTES.iter().position(|known| known == own));

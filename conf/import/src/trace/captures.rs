@@ -7,6 +7,9 @@ use crate::{
     value::{Part, Value},
 };
 
+/// How a regex ends whose last group takes the rest of the text.
+const OPEN_ENDS: [&str; 4] = [".*)", ".+)", ".*)?", ".+)?"];
+
 impl Trace<'_, '_> {
     /// Sets the groups of a regex that has matched. As in nginx, one without groups clears them.
     pub(super) fn capture(&mut self, value: &Value, regex: &Pcre) {
@@ -18,9 +21,10 @@ impl Trace<'_, '_> {
             }
             _ => ("", None),
         };
+        let takes_rest = ends_with_any(pattern, &["/(.+)", "(/.+)"])
+            || pattern.group_count() == 1 && ends_with_any(pattern, &OPEN_ENDS);
         let is_found = |dir: &Value| *dir == Value::path() && self.facts().implies(&[Condition::path(pattern.clone())]);
-        let dir =
-            dir.filter(|dir| ends_with_any(pattern, &["/(.*)"]) || ends_with_any(pattern, &["/(.+)"]) && is_found(dir));
+        let dir = dir.filter(|dir| ends_with_any(pattern, &["/(.*)", "(/.*)"]) || takes_rest && is_found(dir));
         let (value, name) = dir.as_ref().map_or((value, ""), |dir| (dir, name));
         let (count, frame) = (regex.group_count(), pattern.frame().filter(|(_, after)| after.is_empty()));
         let (path, query) = value.split_query();
@@ -44,7 +48,7 @@ impl Trace<'_, '_> {
                     }
                 };
                 // In `$request_uri`, a final `(.*)` takes the query too.
-                let takes_rest = number == count && ends_with_any(pattern, &[".*)", ".+)", ".*)?", ".+)?"]);
+                let takes_rest = number == count && ends_with_any(pattern, &OPEN_ENDS);
                 let rest = query.clone().filter(|_| takes_rest).unwrap_or_default();
                 Some(Value::from(Part::Group(own, number)).with_query("?", &rest))
             }

@@ -71,6 +71,12 @@ impl<'a> Trace<'a, '_> {
                     _ => (FileKind::Any, None),
                 };
                 // The branch in which the file exists comes first, since only that one can be a route.
+                // No directory is named like a script.
+                let is_script =
+                    self.facts().implies(&[is(FileKind::Any), Condition::path(Pattern::builtin(r"\.php(/|$)"))]);
+                if is_script && kind == FileKind::File {
+                    return Some(holds);
+                }
                 let exists = opposite.is_none_or(|other| !self.facts().implies(&[is(other)])) && self.meets(is(kind));
                 if exists {
                     self.request.file_test = Some((block, holds));

@@ -49,6 +49,8 @@ pub struct Request<'a> {
     pub left_location: bool,
     /// Whether `try_files` has made the `alias` of a regex location a directory, to which it appends each candidate.
     pub is_under_alias: bool,
+    /// Whether a rewrite to `$request_uri` has made the client's query a part of `$uri`.
+    pub uri_has_query: bool,
     /// The smallest `client_max_body_size` of the locations on the way.
     pub max_body: Option<u64>,
     /// The earlier locations whose access rules the request has had to pass.
@@ -84,6 +86,7 @@ impl<'a> Request<'a> {
             location: None,
             left_location: false,
             is_under_alias: false,
+            uri_has_query: false,
             max_body: None,
             passed: Vec::new(),
             is_admitted: false,

@@ -143,6 +143,8 @@ impl<'a> Trace<'a, '_> {
             let note = "where this leaves an empty path (nginx: 500), or one without a leading slash, that gets one";
             self.server.notes.add_at(directive, note);
         }
+        self.request.uri_has_query =
+            path.split_query().1.is_some() || self.request.uri_has_query && has_groups(replacement);
         (self.request.uri, self.request.args) = (path.split_query().0, query);
         self.request.is_internal = true;
         *is_changed = directive.arg(2) != "break";

@@ -187,3 +187,12 @@ fn path_info_does_not_take_a_request_past_a_later_guard() {
     let import = server("root /a; location = /a.php { fastcgi_pass unix:/a; } location / { deny all; }");
     assert_lines(&import, &["respond = 403", r"regex = '^/a\.php$'"]);
 }
+
+#[test]
+fn a_query_with_a_part_that_has_no_placeholder_is_not_sent_without_it() {
+    let import = server(
+        r"root /a; location / { try_files $uri /a.php?at=$time_iso8601; } location ~ \.php$ { fastcgi_pass a:1; }",
+    );
+    assert!(import.report.contains("no placeholder for $time_iso8601"), "{}", import.report);
+    assert_lines(&import, &["allow = []"]);
+}
