@@ -1,6 +1,6 @@
 //! What a client sees of an answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::Request;
 use crate::harness::Message;
@@ -51,6 +51,10 @@ impl Answer {
             if !IGNORED.split_whitespace().any(|ignored| ignored == name) {
                 answer.headers.entry(name).and_modify(|list| *list += &format!(", {value}")).or_insert(value.clone());
             }
+        }
+        if let Some(cookie) = answer.headers.get_mut("set-cookie") {
+            let parts: BTreeSet<_> = cookie.split(';').map(|part| part.trim().to_ascii_lowercase()).collect();
+            *cookie = Vec::from_iter(parts).join("; ");
         }
         // Turnpike keeps its own errors out of caches, and has a fallback revalidated.
         answer.headers.retain(|name, value| name != "cache-control" || !matches!(&**value, "no-store" | "no-cache"));

@@ -95,7 +95,7 @@ impl Answer {
         }
         if let Some((own, theirs)) = self.headers.get_mut("set-cookie").zip(nginx.headers.get("set-cookie"))
             && own != theirs
-            && own.starts_with(theirs)
+            && theirs.split("; ").all(|part| own.split("; ").any(|it| it.eq_ignore_ascii_case(part)))
             && announces("cookies get these attributes")
         {
             own.clone_from(theirs);
@@ -160,13 +160,19 @@ impl Difference<'_> {
             ("not the `fallback`", statuses == (200, 404) && is_fallback),
             ("leaves an empty path", matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty()),
             ("a second time", ours.status == 404 && repeats_itself(path)),
-            ("and of its route too", request.headers.iter().any(|it| it.starts_with("X-Send")) && has_more_headers),
+            ("and of its route too", request.names_file() && has_more_headers),
             (
                 "for an unknown host",
                 nginx.body.contains(&request.host) && request.host == "unknown.test" && statuses == (200, 200),
             ),
             ("Turnpike's status page", statuses == (200, 200) && nginx.body.starts_with("Active connections")),
             ("goes round in a circle", nginx.status == 500 && (ours.status == 404 || !ours.app.is_empty())),
+            (
+                "refuses it if it is missing",
+                matches!(statuses, (200..400, 0 | 403 | 404))
+                    && !sent.ends_with(path)
+                    && nginx.app.get("script").is_none_or(|script| !script.ends_with(path)),
+            ),
             ("not an image", statuses == (200, 204) && nginx.body.starts_with("GIF")),
             ("the route that failed", is_same_error && !sent.is_empty()),
             ("with errors too", is_same_error && nginx.headers.keys().all(|name| ours.headers.contains_key(name))),
@@ -198,6 +204,7 @@ impl Difference<'_> {
             ("a leading dot", script.contains("/.")),
             ("named `upload`", script.contains("/upload")),
             ("an absolute name", matches!(statuses, (200, 404 | 405)) && ran && path.ends_with('/')),
+            ("its own status is sent", matches!(statuses, (404 | 500, 200)) && request.names_file()),
             ("its own status is sent", statuses == (404, 200) && ran && runs),
             ("no such file", nginx.status == 404 && path.ends_with('/') && (asks_for_index || has_fixed_answer)),
             ("goes to the client", matches!(statuses, (401 | 403, 401) | (302, 302)) && is_from_service),

@@ -34,6 +34,11 @@ impl Request {
         format!("http{}://{}{port}", if self.is_tls { "s" } else { "" }, self.host)
     }
 
+    /// Whether the request has the app respond with X-Accel-Redirect.
+    pub fn names_file(&self) -> bool {
+        self.headers.iter().any(|header| header.starts_with("X-Send"))
+    }
+
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap()
     }

@@ -144,7 +144,9 @@ static KNOWN: LazyLock<HashMap<&str, Known>> = LazyLock::new(|| {
 
 pub fn support(directive: &Directive) -> Support {
     let name = &*directive.name;
-    if let Some(known) = KNOWN.get(name) {
+    // The directives for uWSGI mean what those for FastCGI do.
+    let twin = name.strip_prefix("uwsgi_").and_then(|rest| KNOWN.get(&*format!("fastcgi_{rest}")));
+    if let Some(known) = KNOWN.get(name).or(twin) {
         return known.support;
     }
     // The `_pass` directive of such a module is reported, which is enough.
@@ -152,7 +154,7 @@ pub fn support(directive: &Directive) -> Support {
     let is_off = match directive.arg(0) {
         "off" => directive.args.len() == 1 && !name.contains("_pass_"),
         "on" => name.contains("_pass_request_"),
-        value => value == "0" && name.ends_with("load_rate") || value == "0" && name.ends_with("_limit_rate"),
+        value => value == "0" && name.ends_with("_rate"),
     };
     if is_of_missing_protocol || is_off || NEEDLESS_ENDINGS.split_whitespace().any(|ending| name.ends_with(ending)) {
         return Support::Needless;

@@ -1,4 +1,4 @@
-//! `fastcgi_param`, and `fastcgi_pass` for what is no PHP script, which becomes a `fastcgi` route.
+//! `fastcgi_param`, and the `fastcgi` route for `uwsgi_pass` and for a `fastcgi_pass` that runs no PHP script.
 
 use super::{Action, Route, Translator, give_up, headers::is_token};
 use crate::{
@@ -47,8 +47,9 @@ impl<'a> Translator<'a, '_> {
         if has_try_files {
             return give_up(trace, handler, "`fastcgi` cannot be limited to paths whose file exists");
         }
-        let address = trace.expand(handler.arg(0));
-        let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, "fastcgi", "", address))
+        let module = handler.name.trim_end_matches("_pass");
+        let address = trace.expand(handler.arg(0).trim_start_matches("uwsgi://"));
+        let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, module, "", address))
         else {
             return give_up(trace, handler, "`fastcgi` takes one fixed address, or the name of an upstream");
         };
@@ -61,8 +62,14 @@ impl<'a> Translator<'a, '_> {
             "PATH_INFO" => trace.expand(param.arg(1)).is_empty(),
             _ => false,
         };
+        if module == "uwsgi" {
+            // A WSGI app takes SCRIPT_NAME for its mount point.
+            route.keys.set_field("fastcgi_params", "SCRIPT_NAME", "");
+            let advice = "have uWSGI speak FastCGI here, with `fastcgi-socket` in place of `socket`; the route is ready for that";
+            trace.report(Problem::guard(handler, advice));
+        }
         add_params(trace, &mut route.keys, "fastcgi_params", is_implied);
-        self.app_settings(trace, route, "fastcgi");
+        self.app_settings(trace, route, module);
         Action::Done
     }
 }
@@ -75,7 +82,8 @@ pub(super) fn add_params(
     is_implied: impl Fn(&mut Trace, &Directive) -> bool,
 ) {
     let (scope, mut extra) = (trace.request.scope.clone(), Vec::<(String, Item)>::new());
-    for param in scope.all("fastcgi_param").iter().filter(|param| is_token(param.arg(0))) {
+    let lines = scope.all(if scope.handler(&["uwsgi_pass"]).is_some() { "uwsgi_param" } else { "fastcgi_param" });
+    for param in lines.iter().filter(|param| is_token(param.arg(0))) {
         let (name, text) = (param.arg(0), param.arg(1));
         extra.retain(|earlier| earlier.0 != name);
         let is_usual = |values: &str| values.split(' ').any(|usual| usual == "*" || usual == text);

@@ -1,24 +1,21 @@
-//! Inlines the jumps that depend on a file: to a directory's index, and to the last argument of `try_files`.
+//! Inlines the jumps that depend on a file, such as the one to the last argument of `try_files`.
 //!
 //! Turnpike never routes twice. Where it can, a jump becomes part of the route's action, as a `fallback`, a `proxy` or a
 //! front controller. Otherwise the route gets `try_next`, and the routes for the jump's target follow it.
 
-use super::{
-    GUARDS, Missing, Outcome, Route, Translator,
-    merge::{join, may_name_script, merge},
-};
+use super::{Missing, Outcome, Route, Translator, merge::merge};
 use crate::{
-    condition::{Condition, Facts, FileKind, Subject, Test},
+    condition::{Condition, Facts, FileKind, Test},
     findings::Problem,
-    pattern::{self, Pattern},
+    pattern::Pattern,
     syntax::Directive,
     table::Item,
     trace::{Branch, Entry, Request, explore},
     value::Value,
 };
 
-/// The most directories whose index script is listed in `entry_points`.
-const MAX_ENTRY_POINTS: usize = 8;
+/// The paths that may name a directory. A name with an extension is taken to be a file's.
+const DIRECTORY: &str = "/[^./]*$";
 
 /// A route with the conditions under which it applies. The first rule that matches wins.
 #[derive(Clone)]
@@ -37,7 +34,8 @@ pub struct Rule<'a> {
 struct BranchRules<'a> {
     /// The branch's conditions, without its tests for a file.
     conditions: Vec<Condition>,
-    requires_file: bool,
+    /// The names of the files that must exist.
+    files: Vec<Value>,
     /// Whether the branch is for directories too, though its route takes only files.
     misses_directories: bool,
     rules: Vec<Rule<'a>>,
@@ -58,18 +56,16 @@ impl<'a> Translator<'a, '_> {
                 && branch.result.index.is_empty()
                 && branch.result.route.keys.has("root")
                 && !branch.result.route.has_app()
-                && branch.facts.allows(&[Condition::path(Pattern::builtin("/[^./]*$"))]);
-            BranchRules {
-                conditions,
-                requires_file: !tests.is_empty(),
-                misses_directories,
-                rules: self.rules_of(branch),
-            }
+                && branch.facts.allows(&[Condition::path(Pattern::builtin(DIRECTORY))]);
+            let name =
+                |test: Condition| if let Test::RequestedFile { name, .. } = test.test { Some(name) } else { None };
+            let files = tests.into_iter().filter_map(name).collect();
+            BranchRules { conditions, files, misses_directories, rules: self.rules_of(branch) }
         };
         let mut branches: Vec<_> = branches.into_iter().map(translate).collect();
         for index in 0..branches.len() {
             if branches[index].rules.is_empty() || branches[index].misses_directories {
-                let rest = as_if_missing(&branches[index].conditions, &branches[index + 1..]);
+                let rest = as_if_missing(&branches[index], &branches[index + 1..]);
                 branches[index].rules.extend(rest);
             }
         }
@@ -130,91 +126,24 @@ impl<'a> Translator<'a, '_> {
             return Some(own);
         }
         // With `if (!-e …)`, a location that serves no such file is reached only by accident. A refusal is kept.
-        self.server.notes.add_at(block, "where a location does not serve this file, the file counts as missing");
-        own.route.refusal().map(|_| own)
-    }
-
-    /// Follows the jump from a directory to its index. If that runs a script, `own` becomes a `php` route. Returns the
-    /// rules for the directories whose index nginx treats in another way.
-    fn index_rules(&self, own: &mut Rule<'a>, outcome: &Outcome<'a>) -> Vec<Rule<'a>> {
-        let probe = |name: &String| {
-            let branches = explore(self.server, &own.facts, &outcome.request, |trace| {
-                let (uri, args) = (trace.request.uri.clone(), trace.request.args.clone());
-                let is_directory = trace.compare(&uri, &Pattern::builtin("/$").into(), true) == Some(true);
-                trace.request.is_index = true;
-                let index = uri.join(&**name);
-                let route =
-                    is_directory.then(|| self.follow(trace, Missing::Jump(Entry::Uri(index.clone(), args))).route);
-                // nginx jumps only if the index exists. A route for another file would not check that.
-                route.filter(|_| trace.request.uri == index)
-            });
-            let rule =
-                |Branch { conditions, facts, result }| Some(Rule { conditions, facts, route: result?, ..own.clone() });
-            branches.into_iter().filter_map(rule).collect::<Vec<_>>()
+        let note = match own.route.refusal() {
+            Some(_) => "a location that refuses this file also refuses it if it is missing",
+            None => "where a location does not serve this file, the file counts as missing",
         };
-        let script = outcome.index.iter().find(|name| name.ends_with(".php")).map(|name| (name, probe(name)));
-        let may_run = |rule: &Rule| rule.route.has_app() || rule.route.problems != outcome.route.problems;
-        let script = script.filter(|(_, rules)| rules.iter().any(may_run));
-        let page = || outcome.index.iter().find(|name| !name.ends_with(".php")).map(|name| (name, probe(name)));
-        let Some((name, mut rules)) = script.or_else(page) else { return Vec::new() };
-
-        let unclear = rules.iter().flat_map(|rule| &rule.route.problems).filter(|it| !own.route.problems.contains(it));
-        let unclear: Vec<_> = unclear.map(|problem| Problem { is_guard: false, ..problem.clone() }).collect();
-        own.route.problems.extend(unclear);
-        let scripts: Vec<_> = rules.iter().filter(|rule| rule.route.keys.has("php")).collect();
-        let is_general = scripts.len() == rules.len() && !may_name_script(&own.facts);
-        let listed = |rule: &&Rule| pattern::texts(&rule.facts.clauses(&Subject::Path), MAX_ENTRY_POINTS);
-        let listed: Option<Vec<_>> = if is_general { None } else { scripts.iter().map(listed).collect() };
-        if let Some(script) = scripts.last().map(|rule| rule.route.clone())
-            // A route for files has no place for a query that a rewrite has changed.
-            && outcome.request.args == Value::query()
-            && (is_general || listed.is_some() && !own.route.keys.has("rewrite"))
-            && let Some(mut route) = join(&own.route, &script)
-        {
-            route.keys.set("front_controller", false);
-            if let Some(dirs) = listed {
-                route.keys.set("entry_points", Item::list(dirs.concat().into_iter().map(|dir| dir + name)));
-            }
-            own.route = route;
-            rules.retain(|rule| rule.route != script);
-        }
-        let looks =
-            |route: &Route| route.keys.only(&[&GUARDS[..], &["root", "response_headers", "cache_control"]].concat());
-        let is_alike = |route: &Route| !route.has_app() && looks(route) == looks(&outcome.route);
-        rules.retain(|Rule { route, .. }| !(route.keys.has("root") && is_alike(route)));
-        if !rules.is_empty() && outcome.index.first() != Some(name) {
-            self.server
-                .notes
-                .add(format!("In some directories, {name} is tried before the names that `index` lists first."));
-        }
-        for rule in &mut rules {
-            rule.conditions.retain(|condition| !is_file_test(condition));
-            if rule.route.keys.has("php") {
-                self.server
-                    .notes
-                    .add(format!("Some directories with only {name} are not found without their final slash."));
-            }
-            if rule.route.keys.has("root") {
-                rule.route.try_next();
-            } else {
-                self.server
-                    .notes
-                    .add(format!("A directory's {name} is routed as a path of its own even if there is no such file."));
-            }
-        }
-        rules.into_iter().map(|rule| own.narrowed(rule)).collect()
+        self.server.notes.add_at(block, note);
+        own.route.refusal().map(|_| own)
     }
 }
 
 impl<'a> Rule<'a> {
     /// Returns a rule for a part of this one's requests, with this one's conditions added.
-    fn narrowed(&self, part: Self) -> Self {
+    pub(super) fn narrowed(&self, part: Self) -> Self {
         Self { conditions: [&self.conditions[..], &part.conditions].concat(), location: self.location, ..part }
     }
 }
 
 impl Route {
-    fn try_next(&mut self) {
+    pub(super) fn try_next(&mut self) {
         self.keys.set("try_next", true);
         if self.keys.has("php") {
             self.keys.set("front_controller", false);
@@ -222,19 +151,21 @@ impl Route {
     }
 }
 
-fn is_file_test(condition: &Condition) -> bool {
+pub(super) fn is_file_test(condition: &Condition) -> bool {
     matches!(condition.test, Test::RequestedFile { .. })
 }
 
 /// Returns the rules for the requests of a branch whose location does not serve the tested file or directory.
 /// They must get what a missing file gets, before a later rule sends the file past that location and its guards.
-fn as_if_missing<'a>(conditions: &[Condition], later: &[BranchRules<'a>]) -> Vec<Rule<'a>> {
+fn as_if_missing<'a>(own: &BranchRules<'a>, later: &[BranchRules<'a>]) -> Vec<Rule<'a>> {
+    let directory = (!own.rules.is_empty()).then(|| Condition::path(Pattern::builtin(DIRECTORY)));
+    let conditions = &own.conditions.iter().cloned().chain(directory).collect::<Vec<_>>()[..];
     let known = Facts::new().with(conditions);
-    if !later.iter().any(|branch| branch.requires_file && !branch.rules.is_empty() && known.allows(&branch.conditions))
-    {
+    let has_file = |branch: &&BranchRules| branch.files.iter().any(|name| own.files.contains(name));
+    if !later.iter().filter(has_file).any(|branch| !branch.rules.is_empty() && known.allows(&branch.conditions)) {
         return Vec::new();
     }
-    let rules = later.iter().filter(|branch| !branch.requires_file).flat_map(|branch| &branch.rules);
+    let rules = later.iter().filter(|branch| !has_file(branch)).flat_map(|branch| &branch.rules);
     let narrowed = |rule: &Rule<'a>| Rule {
         conditions: [conditions, &rule.conditions].concat(),
         facts: rule.facts.with(conditions),

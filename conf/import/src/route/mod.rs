@@ -10,6 +10,7 @@ mod files;
 mod forward_auth;
 mod header_cases;
 mod headers;
+mod index;
 mod jumps;
 mod limits;
 mod logs;
@@ -196,6 +197,7 @@ impl<'a, 's> Translator<'a, 's> {
         };
         match &*handler.name {
             "fastcgi_pass" => return self.php(trace, route, handler, candidates, missing),
+            "uwsgi_pass" => return self.fastcgi(trace, route, handler, candidates.is_some()),
             _ if candidates.is_some() => {
                 return give_up(trace, handler, "`proxy` cannot be limited to paths whose file exists");
             }

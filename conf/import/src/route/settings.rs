@@ -22,7 +22,8 @@ impl<'a> Translator<'a, '_> {
     /// Adds the settings that any route may have.
     pub(super) fn add_settings(&self, trace: &mut Trace<'a, '_>, route: &mut Route) {
         let scope = trace.request.scope.clone();
-        let module = scope.handler(&["proxy_pass", "grpc_pass", "fastcgi_pass"]).filter(|_| route.has_app());
+        let module =
+            scope.handler(&["proxy_pass", "grpc_pass", "fastcgi_pass", "uwsgi_pass"]).filter(|_| route.has_app());
         let module = module.map(|handler| handler.name.trim_end_matches("_pass"));
         headers::add(trace, route, module);
         logs::add(trace, &mut route.keys);
@@ -75,8 +76,9 @@ impl<'a> Translator<'a, '_> {
         if scope.flag(&format!("{module}_request_buffering")) == Some(false) {
             keys.set("buffer_request", false);
         }
-        if let Some(buffers) =
-            scope.flag(&format!("{module}_buffering")).filter(|&buffers| buffers != (module == "fastcgi"))
+        if let Some(buffers) = scope
+            .flag(&format!("{module}_buffering"))
+            .filter(|&buffers| buffers != matches!(module, "fastcgi" | "uwsgi"))
         {
             keys.set("buffer_response", buffers);
         }

@@ -119,7 +119,8 @@ impl<'a> Trace<'a, '_> {
             None => return Some(Flow::Respond(self.give_up(directive, super::phases::CHAINED))),
         }
         if has_groups(replacement) && self.goes_round(directive) {
-            return Some(Flow::Respond(Ending::status(404)));
+            // A directory that this line has led to keeps its index.
+            return (!self.request.is_index).then(|| Flow::Respond(Ending::status(404)));
         }
         // A final `?` drops the client's query.
         let kept = if replacement.ends_with('?') { Value::default() } else { self.request.args.clone() };

@@ -28,7 +28,7 @@ enum Source<'a> {
     Deferred {
         block: &'a Directive,
         text: &'a str,
-        request: Request<'a>,
+        request: Box<Request<'a>>,
     },
 }
 
@@ -62,7 +62,7 @@ impl<'a> Trace<'a, '_> {
 
     /// Notes that a variable gets the value of `text` if the condition of `block` holds.
     pub(super) fn bind_if(&mut self, block: &'a Directive, name: &str, text: &'a str) {
-        self.push_binding(name, Source::Deferred { block, text, request: self.request.clone() });
+        self.push_binding(name, Source::Deferred { block, text, request: Box::new(self.request.clone()) });
     }
 
     /// Applies `fastcgi_split_path_info` and `fastcgi_index` to `$fastcgi_script_name` and `$fastcgi_path_info`.
@@ -156,7 +156,7 @@ impl<'a> Trace<'a, '_> {
                 Source::Value(value) => return Some(Some(value.clone())),
                 Source::Deferred { block, text, request } => (block, text, request),
             };
-            let present = mem::replace(&mut self.request, request.clone());
+            let present = mem::replace(&mut self.request, Request::clone(request));
             let outcome = self.holds(block).map(|holds| holds.then(|| self.expand(text)));
             self.request = Request { file_test: self.request.file_test.or(present.file_test), ..present };
             if outcome != Some(None) {

@@ -48,7 +48,7 @@ fn a_regex_with_no_equivalent_refuses_at_least_all_that_it_matched() {
 
 #[test]
 fn another_protocol_never_falls_back_to_serving_the_root() {
-    for handler in ["uwsgi_pass 127.0.0.1:1;", "scgi_pass 127.0.0.1:1;", "proxy_pass http://$http_x_backend;"] {
+    for handler in ["scgi_pass 127.0.0.1:1;", "proxy_pass http://$http_x_backend;"] {
         let import = server(&format!("root /srv; location / {{ {handler} }}"));
         assert!(!import.is_complete && !import.toml.contains("root ="), "{}", import.toml);
         assert_lines(&import, &["respond = 403"]);
@@ -195,4 +195,13 @@ fn a_query_with_a_part_that_has_no_placeholder_is_not_sent_without_it() {
     );
     assert!(import.report.contains("no placeholder for $time_iso8601"), "{}", import.report);
     assert_lines(&import, &["allow = []"]);
+}
+
+#[test]
+fn a_route_for_uwsgi_waits_until_the_app_speaks_fastcgi() {
+    let import =
+        server("location / { uwsgi_param PATH_INFO $document_uri; uwsgi_read_timeout 5m; uwsgi_pass unix:/a; }");
+    let params = r#"fastcgi_params = { PATH_INFO = "{1}", SCRIPT_NAME = "" }"#;
+    assert_lines(&import, &[r#"fastcgi = "unix:/a""#, "allow = []", params]);
+    assert!(import.report.contains("fastcgi-socket") && import.toml.contains(r#"upstream = "5m""#), "{}", import.toml);
 }
