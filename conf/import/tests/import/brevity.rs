@@ -204,3 +204,12 @@ fn automatic_certificates_are_offered_once() {
     };
     assert_eq!(import(&["a", "b"].map(site).concat()).toml.matches(r#"tls = "auto""#).count(), 1);
 }
+
+#[test]
+fn a_long_list_of_extensions_is_written_once() {
+    let names: Vec<_> = (0..30).map(|number| format!("e{number}")).collect();
+    let location = |dir| format!(r"location /{dir}/ {{ location ~* \.({})$ {{ root /{dir}; }} }}", names.join("|"));
+    let import = server(&["a", "b", "c"].map(location).concat());
+    assert_lines(&import, &["[snippet.file-types]", r#"use = "file-types""#]);
+    assert_eq!(import.toml.matches("e29").count(), 1, "{}", import.toml);
+}

@@ -16,7 +16,8 @@ const MIN_SAVING: usize = 2;
 const OF_ROUTES: [&str; 5] = ["root", "php", "proxy", "front_controller", "php_params"];
 const OF_SITES: [&str; 4] = ["listen", "listen_tls", "tls", "https_redirect"];
 /// A snippet for routes is named after the first of these keys that it has.
-const KINDS: [(&str, &str); 6] = [
+const KINDS: [(&str, &str); 7] = [
+    ("ext", "file-types"),
     ("php", "php"),
     ("proxy", "app"),
     ("front_controller", "scripts"),
@@ -36,7 +37,8 @@ pub(super) fn extract(document: &mut Document) {
     let of_sites = extract_keys(&mut sites, |a, b| vec![shared(a, b, &[&OF_SITES[..], &OF_ROUTES].concat())]);
     let of_routes = extract_keys(&mut routes, |a, b| {
         let all = shared(a, b, &OF_ROUTES);
-        vec![all.only(&["response_headers"]), all]
+        // Of the matchers, only a long list of extensions moves, and into a snippet of its own.
+        vec![shared(a, b, &["ext"]).only(&["ext"]), all.only(&["response_headers"]), all]
     });
     document.snippets = name(of_sites, &mut sites, |_| "site".into());
     document.snippets.extend(name(of_routes, &mut routes, kind));
