@@ -110,6 +110,8 @@ pub struct Difference<'a> {
     pub nginx: &'a Answer,
     pub ours: &'a Answer,
     pub index: Index,
+    /// How often nginx has rewritten the path.
+    pub rewrites: usize,
 }
 
 impl Difference<'_> {
@@ -136,12 +138,13 @@ impl Difference<'_> {
             ("is a wildcard", nginx.location.contains('*') && ours.location.contains(&request.host)),
             ("ACME challenges", nginx.status == 301 && !request.is_tls && is_challenge),
             ("add its slash", is_ours && nginx.adds_slash(request) && ours.location.contains(&decode(request.path()))),
+            ("unknown hosts get 421", ours.status == 421 && request.host == "unknown.test"),
             ("is percent-encoded", decoded == *nginx),
         ]
     }
 
     fn in_files(&self) -> Vec<(&'static str, bool)> {
-        let Self { request, nginx, ours, index } = *self;
+        let Self { request, nginx, ours, index, .. } = *self;
         let (path, statuses) = (request.path(), (nginx.status, ours.status));
         let sent = nginx.body.split_once("/files").map_or("", |(_, name)| name);
         let is_hidden =
@@ -159,7 +162,7 @@ impl Difference<'_> {
             ("own `html`", ours.status == 404 && (nginx.body.contains("Welcome to nginx") || refuses_method)),
             ("not the `fallback`", statuses == (200, 404) && is_fallback),
             ("leaves an empty path", matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty()),
-            ("a second time", ours.status == 404 && repeats_itself(path)),
+            ("a second time", ours.status == 404 && (self.rewrites > 1 || repeats_itself(path))),
             ("and of its route too", request.names_file() && has_more_headers),
             (
                 "for an unknown host",
@@ -194,6 +197,18 @@ impl Difference<'_> {
                 "encoded once more",
                 ran && runs && ours.app.get("QUERY_STRING").is_some_and(|query| query.contains("%25")),
             ),
+            (
+                "where the group is empty",
+                ours.app.get("target").is_some_and(|own| own == "/")
+                    && nginx.app.get("target") == Some(&request.target),
+            ),
+            (
+                "though no `?`",
+                (nginx.status >= 400 || nginx.app.values().any(|it| it.contains(".phpq=")))
+                    && runs
+                    && request.target.contains('?'),
+            ),
+            ("a rewrite leads away from", self.rewrites > 0 && path.ends_with('/') && !runs),
             ("tried without the query", statuses == (404, 200) && runs && request.target.contains('?')),
             ("without their final slash", nginx.adds_slash(request) && (ours.status == 404 || runs)),
             ("is tried before the names", path.ends_with('/') && nginx.is_index_of(path) && runs),

@@ -76,7 +76,7 @@ impl Config {
     pub fn text(&self, setup: &Setup) -> String {
         let temp =
             ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|name| format!("{name}_temp_path $DIR/temp;\n"));
-        let own = setup.fill(&format!("http {{\naccess_log off;\n{}", temp.concat()));
+        let own = setup.fill(&format!("http {{\naccess_log off;\nrewrite_log on;\n{}", temp.concat()));
         // A part of a config counts on the usual main file for its types.
         let types = if self.all("include").count() == 0 { "include /etc/nginx/mime.types;\n" } else { "" };
         let mut depth = 0;

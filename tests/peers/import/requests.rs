@@ -164,6 +164,10 @@ fn paths(config: &Config, rng: &mut Rng) -> Vec<String> {
     };
     let mut paths: Vec<_> =
         paths.into_iter().filter(|path| is_plain(path) && !path.contains(['#', '?', '%', '\\'])).collect();
+    // From a variable, nginx puts a space into the request line as it is, which no app can read.
+    if config.all("proxy_pass").any(|args| args[0].replace("$request_uri", "").contains('$')) {
+        paths.retain(|path| !path.contains(' '));
+    }
     rng.shuffle(&mut paths);
     paths.truncate(MAX_PATHS);
     paths

@@ -62,7 +62,7 @@ impl Comparison {
         }
         let server = setup.start(&import.stdout);
         let is_balanced = config.all("server").filter(|args| !args.is_empty()).count() > config.all("upstream").count();
-        for (request, (mut nginx, index)) in requests.iter().zip(expected) {
+        for (request, (mut nginx, index, rewrites)) in requests.iter().zip(expected) {
             let mut ours = send(request, &client);
             ours.align_with(&mut nginx, is_balanced);
             for words in ours.excuse_fields(request, &nginx, &report) {
@@ -78,7 +78,9 @@ impl Comparison {
             }
             let shown =
                 format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "");
-            match (Difference { request, nginx: &nginx, ours: &ours, index }).announcement(&report, is_guarded) {
+            match (Difference { request, nginx: &nginx, ours: &ours, index, rewrites })
+                .announcement(&report, is_guarded)
+            {
                 Some(words) => comparison.announced.entry(words).or_default().push(shown),
                 None if !is_complete && ours.status == 403 => {
                     comparison.announced.entry("refused").or_default().push(shown)
@@ -106,9 +108,9 @@ impl fmt::Display for Comparison {
     }
 }
 
-/// Returns nginx's answer to each request, and whether it came to a directory with no index.
-fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, Index)> {
-    let own = setup.fill("daemon off; master_process off; pid $DIR/nginx.pid; error_log $DIR/nginx.log;");
+/// Returns nginx's answer to each request, whether it came to a directory with no index, and its count of rewrites.
+fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(Answer, Index, usize)> {
+    let own = setup.fill("daemon off; master_process off; pid $DIR/nginx.pid; error_log $DIR/nginx.log notice;");
     let mut nginx = Group::spawn(
         Command::new("/usr/sbin/nginx").args(["-e", "/dev/null", "-g", &own, "-c"]).arg(setup.path("nginx.conf")),
     );
@@ -119,6 +121,7 @@ fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(An
     let ask = |request: &Request| {
         setup.write("nginx.log", "");
         let answer = send(request, client);
+        let rewrites = setup.read("nginx.log").matches("rewritten data").count();
         // nginx adds the slash before it looks for an index.
         let with_slash = Request { target: format!("{}/", request.path()), ..request.clone() };
         let next = answer.adds_slash(request).then(|| send(&with_slash, client));
@@ -127,7 +130,7 @@ fn ask_nginx(setup: &Setup, requests: &[Request], client: &TlsClient) -> Vec<(An
             Some(next) if !next.is_index_of(&with_slash.target) => Index::Unknown,
             _ => Index::Irrelevant,
         };
-        (answer, index)
+        (answer, index, rewrites)
     };
     requests.iter().map(ask).collect()
 }

@@ -1,10 +1,9 @@
 //! `root`, `alias` and `try_files`.
 
-use super::{Action, Missing, Route, Translator, file_settings, give_up};
+use super::{Action, Missing, Route, Translator, alias, file_settings, give_up};
 use crate::{
     condition::{Condition, Test},
     findings::Problem,
-    nginx::{Scope, Selector},
     pattern::Pattern,
     table::Item,
     trace::{Ending, Entry, Trace, has_groups},
@@ -35,7 +34,7 @@ impl<'a> Translator<'a, '_> {
         let missing = match last.strip_prefix('=').and_then(|status| status.parse().ok()) {
             Some(status) => Missing::End(Ending::status(status)),
             None if has_groups(last) && trace.goes_round(line) => Missing::End(Ending::status(404)),
-            None => match trace.entry(last) {
+            None => match alias::fallback(trace, last) {
                 // A URI without a leading slash names no file under the root.
                 Entry::Uri(path, _) if path.leading_text().starts_with(|first| first != '/') => {
                     Missing::End(Ending::status(404))
@@ -65,7 +64,7 @@ impl<'a> Translator<'a, '_> {
             self.server.notes.add("A relative `root` starts at nginx's prefix, which is guessed. `nginx -V` shows it.");
         }
         let source = source.unwrap_or(scope.block());
-        let candidates = candidates.map(|candidates| under_alias(trace, candidates));
+        let candidates = candidates.map(|candidates| alias::candidates(trace, candidates));
         let candidates = candidates.unwrap_or_else(|| vec![uri.clone(), uri.clone().join("/")]);
         // After a rewrite, `{path}` cannot name the client's own path. A lone candidate can be the rewrite instead.
         let uri = match &candidates[..] {
@@ -185,26 +184,6 @@ fn moved_directory(trace: &mut Trace, candidates: &[Value]) -> Option<Value> {
     let names = file_settings::add_index(trace, &mut Route::default());
     let has_index = names.iter().any(|name| trace.meets(Condition::new(Test::Exists(format!("{dir}/{name}")))));
     has_index.then(|| with_slash.with_query("?", &trace.request.args))
-}
-
-/// Adapts the candidates to an `alias` that stands for the whole path. An empty one names the alias itself.
-fn under_alias(trace: &mut Trace, mut candidates: Vec<Value>) -> Vec<Value> {
-    let level = trace.request.scope.nearest(&["root", "alias"]).filter(|level| !level.own("alias").is_empty());
-    let selector = level.and_then(Scope::location).map(Selector::of);
-    let names_alias = |candidate: &Value| matches!(candidate.constant(), Some("" | "/"));
-    match selector {
-        Some(Selector::Regex { .. } | Selector::Exact(_)) if candidates.iter().all(names_alias) => {
-            return candidates.into_iter().map(|end| trace.request.uri.clone().join(end)).collect();
-        }
-        Some(Selector::Regex { .. }) => {
-            trace.request.is_under_alias = true;
-            // With no slash between them, nginx would look for a name beside the directory, and not in it.
-            let (has_slash, inside) = (trace.document_root().ends_with("/"), Pattern::builtin("^(/|$)").into());
-            candidates.retain(|candidate| has_slash || trace.compare(candidate, &inside, true) != Some(false));
-        }
-        _ => candidates.retain(|candidate| !candidate.is_empty()),
-    }
-    candidates
 }
 
 /// Writes a candidate such as `/public$uri` with `{path}` for `$uri`, which a rewrite may have changed.

@@ -73,7 +73,8 @@ pub(super) fn join(files: &Route, other: &Route) -> Option<Route> {
     FILE_KEYS.iter().chain(&["rewrite", "entry_points"]).for_each(|name| route.keys.remove(name));
     route.keys.0.extend(files.keys.only(&[&FILE_KEYS[..], &["rewrite", "entry_points"]].concat()).0);
     // By default, `php` also runs a directory's index.php where nginx's `index` does not list it.
-    let lacks_script = |names: &Item| *names != false.into() && !names.items().contains(&"index.php".into());
+    let takes_directories = |names: &Item| *names != false.into() || !route.keys.has("try_files");
+    let lacks_script = |names: &Item| takes_directories(names) && !names.items().contains(&"index.php".into());
     if route.keys.has("php") && route.keys.get("index").is_some_and(lacks_script) {
         route.keys.set("php_index", false);
     }

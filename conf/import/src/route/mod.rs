@@ -2,6 +2,7 @@
 
 mod accel_redirect;
 mod access;
+mod alias;
 mod cache;
 mod error_pages;
 mod fastcgi;

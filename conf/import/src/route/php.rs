@@ -116,7 +116,7 @@ fn has_fixed_path_info(script: &Value) -> bool {
 /// Whether `try_files` looks only for a URI such as `/index.php/a`, with its PATH_INFO, and so finds nothing.
 fn tries_path_info(trace: &Trace, candidates: &[Value]) -> bool {
     let (uri, line) = (&trace.request.uri, trace.request.scope.own("try_files")[0]);
-    uri.leading_text().contains(".php/") && line.args[..candidates.len()].iter().all(|arg| arg.starts_with("$uri"))
+    has_fixed_path_info(uri) && line.args[..candidates.len()].iter().all(|arg| arg.starts_with("$uri"))
 }
 
 /// Sets `root`, and `php_root` if SCRIPT_FILENAME names the same scripts as php-fpm sees them in a container.

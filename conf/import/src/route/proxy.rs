@@ -93,6 +93,9 @@ pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, S
     if !starts_path || authority.is_empty() || authority.ends_with(':') {
         return Err("the upstream depends on the request; write one route for each upstream".into());
     }
+    if matches!(uri.parts(), [Part::Group(..)] | [Part::Group(..), Part::Query("?")]) {
+        trace.server.notes.add_at(handler, "where the group is empty, the app gets `/` (nginx: the client's path)");
+    }
     let (request, has_variables) = (&trace.request, handler.arg(0).contains('$'));
     let (path, query) = match uri.split_query() {
         _ if uri.is_empty() || !has_variables && request.left_location => (request.uri.clone(), request.args.clone()),

@@ -71,7 +71,15 @@ fn ends_with_any(pattern: &Pattern, endings: &[&str]) -> bool {
 /// Returns a group of a regex such as `^(.+\.php)(.*)$` that has matched `/index.php$uri` or `${uri}index.php`, if one
 /// of its groups is the same text for all paths.
 fn split_group(facts: &Facts, value: &Value, pattern: &Pattern, number: usize) -> Option<Value> {
-    let known = facts.clauses(&Subject::Path);
+    let any_path = Pattern::builtin("^(/|$)");
+    let known = match value.parts() {
+        [_, Part::Group(regex, number)] if regex.group_is_path(*number) => vec![vec![Term::new(&any_path, true)]],
+        [Part::Text(_), Part::Tail(start)] | [Part::Tail(start), Part::Text(_)] => {
+            let clauses = facts.clauses(&Subject::Path).into_iter();
+            clauses.map(|clause| clause.into_iter().map(|term| term.around(start, "")).collect()).collect()
+        }
+        _ => return None,
+    };
     let always_is = |group, text: &str, (before, after)| {
         let same = Substitution::new(pattern, &[Piece::Group(group)])?.preimage(&Pattern::exact(text))?;
         let same = Pattern::unwritten(same);
@@ -79,7 +87,7 @@ fn split_group(facts: &Facts, value: &Value, pattern: &Pattern, number: usize) -
         (witness(&[&[other], &known[..]].concat()) == Witness::None).then_some(())
     };
     let text = match value.parts() {
-        [Part::Text(text), Part::Tail(start)] if start.is_empty() => text,
+        [Part::Text(text), _] => text,
         [Part::Tail(start), Part::Text(end)] if start.is_empty() && pattern.is_split() && number <= 2 => {
             return always_is(2, "", ("", &**end)).map(|()| if number == 1 { value.clone() } else { Value::default() });
         }

@@ -63,6 +63,11 @@ impl<'a> Trace<'a, '_> {
         if target.starts_with('@') {
             return Entry::Named(target.into());
         }
+        let bare = ["$args", "$query_string"].iter().find_map(|query| target.strip_suffix(query));
+        if let Some(script) = bare.filter(|script| script.ends_with(".php") && !script.contains('?')) {
+            self.server.notes.add(format!("{script} gets the query after it, though no `?` stands between them."));
+            return Entry::Uri(self.expand(script), self.request.args.clone());
+        }
         let (path, query) = self.expand(target).split_query();
         Entry::Uri(path, query.unwrap_or_default())
     }
