@@ -16,7 +16,7 @@ pub fn apply(rules: &[HeaderRule], request: &Request, fields: &mut Fields) {
 }
 
 /// Applies the rules that hold for a response's status. A 304 needs care, since it overwrites the client's stored fields.
-#[inline]
+#[inline(always)]
 pub fn apply_to_response(rules: &[HeaderRule], request: &Request, response: &mut Response) {
     let Response { status, fields, .. } = response;
     match *status {

@@ -99,7 +99,7 @@ impl Root {
 }
 
 impl PartialEq for Root {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.settings, other.settings);
         let is_same_dir = std::ptr::eq(self.dir, other.dir) || self.dir.as_os_str() == other.dir.as_os_str();

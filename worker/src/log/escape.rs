@@ -44,7 +44,7 @@ impl Escape {
     #[inline]
     pub fn write(self, line: &mut Vec<u8>, value: &[u8]) {
         let is_special = |lanes| !scan::is_between(lanes, b' ', b'~') | scan::is(lanes, b'"') | scan::is(lanes, b'\\');
-        if self != Self::Word && scan::find(value, 0, is_special) == value.len() {
+        if self != Self::Word && !scan::any(value, is_special) {
             line.extend_from_slice(value);
         } else if self == Self::Json {
             json(line, &String::from_utf8_lossy(value));

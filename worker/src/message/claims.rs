@@ -74,6 +74,7 @@ const REPLACED: [Name; 7] = [
 impl Request {
     /// Copies the fields that may go on to an upstream: all but the hop-by-hop ones and the client's claims.
     /// `keep_trusted` keeps the claims that `server.trusted_headers` lists.
+    #[inline(always)]
     pub fn forwardable_fields(&self, keep_trusted: bool) -> Fields {
         let mut fields = Fields::default();
         fields.append(&self.fields);

@@ -32,6 +32,8 @@ pub struct Fields {
 struct Store {
     lines: Vec<u8>,
     spans: Vec<Span>,
+    /// How many of the first fields are known to have only letters, digits and dashes in their names.
+    plain_names: usize,
 }
 
 /// Where a field's line starts, where its name ends, and where its value ends.
@@ -85,24 +87,25 @@ impl<'a> Field<'a> {
 /// Fills empty `Fields` from lines that are spelled as `Fields` spells them, with one copy for all.
 pub struct FieldsBlock<'a> {
     store: &'a mut Store,
+    /// The set of the `Name`s so far, and where it goes in the end.
+    names: u64,
     present: &'a mut u64,
-    /// Where the first line starts in the input.
-    start: usize,
     /// The length of the lines so far.
     length: usize,
+    /// Set by the caller if a name has other marks than dashes.
+    pub has_odd_name: bool,
 }
 
 impl<'a> FieldsBlock<'a> {
     #[inline(always)]
-    pub fn new(fields: &'a mut Fields, start: usize) -> Self {
+    pub fn new(fields: &'a mut Fields) -> Self {
         let Fields { store, present } = fields;
-        Self { store: Store::unshared(store), present, start, length: 0 }
+        Self { store: Store::unshared(store), names: 0, present, length: 0, has_odd_name: false }
     }
 
-    /// Returns where the next line starts in the input.
     #[inline(always)]
-    pub fn end(&self) -> usize {
-        self.start + self.length
+    pub fn count(&self) -> usize {
+        self.store.spans.len()
     }
 
     #[inline(always)]
@@ -110,14 +113,16 @@ impl<'a> FieldsBlock<'a> {
         let (known, colon) = (Name::of(name), self.length + name.len());
         let end = colon + SEPARATOR.len() + value_length;
         self.store.spans.push(Span { known, start: self.length as u32, colon: colon as u32, end: end as u32 });
-        *self.present |= known.bit();
+        self.names |= known.bit();
         self.length = end + LINE_END.len();
     }
 
-    /// Copies the lines that have been added. Until then, the `Fields` must not be used.
+    /// Copies the lines that have been added from the start of `input`. Until then, the `Fields` must not be used.
     #[inline(always)]
     pub fn copy_from(self, input: &[u8]) {
-        self.store.lines.extend_from_slice(&input[self.start..self.start + self.length]);
+        self.store.lines.extend_from_slice(&input[..self.length]);
+        self.store.plain_names = if self.has_odd_name { 0 } else { self.count() };
+        *self.present = self.names;
     }
 }
 
@@ -140,6 +145,14 @@ impl Fields {
     /// Returns the value of the first line with this name.
     pub fn get(&self, name: Name) -> Option<&[u8]> {
         self.all(name).next()
+    }
+
+    /// Returns the value of the line with this name, if there is exactly one.
+    #[inline(always)]
+    pub fn only(&self, name: Name) -> Option<&[u8]> {
+        let Store { lines, spans, .. } = self.store.as_deref()?;
+        let mut named = spans.iter().filter(|span| span.known == name);
+        named.next().filter(|_| named.next().is_none()).map(|span| span.value(lines))
     }
 
     /// Returns the value of each line with this name.
@@ -176,8 +189,10 @@ impl Fields {
 
     /// Whether some name has a byte that is not a letter, a digit or a dash.
     pub fn has_odd_name(&self) -> bool {
-        let plain_end = |span: &Span| scan::find(self.as_lines(), span.start as usize, scan::ends_plain_name);
-        self.spans().iter().any(|span| span.known == Name::Other && plain_end(span) != span.colon as usize)
+        let unchecked = self.store.as_ref().map_or(&[][..], |store| &store.spans[store.plain_names..]);
+        let from_name = |span: &Span| &self.as_lines()[span.start as usize..];
+        let is_odd = |span: &Span| !scan::split(from_name(span), scan::ends_plain_name).1.starts_with(SEPARATOR);
+        unchecked.iter().any(|span| span.known == Name::Other && is_odd(span))
     }
 
     /// Returns all lines, each with its CRLF.
@@ -190,7 +205,7 @@ impl Fields {
         self.push_with(name, |line| line.extend_from_slice(value.as_ref()));
     }
 
-    /// Adds a field whose value `write` appends.
+    /// Adds a field whose value `write` appends to the lines so far.
     #[inline(always)]
     pub fn push_with(&mut self, name: Name, write: impl FnOnce(&mut Vec<u8>)) {
         self.push_line(name, name.as_str().len(), |line| {
@@ -224,7 +239,7 @@ impl Fields {
     }
 
     pub fn append(&mut self, other: &Self) {
-        let Store { lines, spans } = self.store();
+        let Store { lines, spans, .. } = self.store();
         let offset = lines.len() as u32;
         lines.extend_from_slice(other.as_lines());
         match offset {
@@ -261,7 +276,8 @@ impl Fields {
         if self.store.is_none() {
             return;
         }
-        let Store { lines, spans } = self.store();
+        let Store { lines, spans, plain_names } = self.store();
+        *plain_names = 0;
         let (mut run_start, mut removed, mut present) = (0, 0, 0);
         spans.retain_mut(|span| {
             if keep(*span, lines) {
@@ -285,6 +301,7 @@ impl Fields {
 
     /// Removes the hop-by-hop fields, and those that `Connection` names. `Host` always stays, since the request was
     /// routed by it.
+    #[inline(always)]
     pub fn remove_hop_by_hop(&mut self) {
         if !self.only_keeps_alive() {
             self.remove_connection_options();
@@ -293,9 +310,9 @@ impl Fields {
     }
 
     /// Whether `Connection` is absent or just `keep-alive`, as in nearly every head. Its list then needs no parsing.
-    #[inline]
+    #[inline(always)]
     pub fn only_keeps_alive(&self) -> bool {
-        self.all(Name::Connection).all(|value| value == b"keep-alive")
+        !self.has(Name::Connection) || self.only(Name::Connection) == Some(b"keep-alive")
     }
 
     #[cold]
@@ -313,7 +330,7 @@ impl Fields {
     /// Adds a line, all of which but its CRLF `write` appends.
     #[inline(always)]
     fn push_line(&mut self, known: Name, name_length: usize, write: impl FnOnce(&mut Vec<u8>)) {
-        let Store { lines, spans } = self.store();
+        let Store { lines, spans, .. } = self.store();
         let start = lines.len() as u32;
         write(lines);
         spans.push(Span { known, start, colon: start + name_length as u32, end: lines.len() as u32 });
@@ -344,23 +361,35 @@ impl Store {
     /// Returns a store of its own, with the contents of `shared`.
     #[inline(never)]
     fn take(shared: Option<Rc<Self>>) -> Rc<Self> {
-        let new = || Rc::new(Self { lines: Vec::with_capacity(USUAL_BYTES), spans: Vec::with_capacity(USUAL_FIELDS) });
-        let mut store = SPARE.with(Spares::take).unwrap_or_else(new);
-        if let Some(shared) = shared {
-            let Self { lines, spans } = Rc::make_mut(&mut store);
-            lines.extend_from_slice(&shared.lines);
-            spans.extend_from_slice(&shared.spans);
+        let store = SPARE.with(Spares::take).unwrap_or_else(Self::allocate);
+        match shared {
+            Some(shared) => store.filled_from(shared),
+            None => store,
         }
-        store
+    }
+
+    #[cold]
+    fn allocate() -> Rc<Self> {
+        let (lines, spans) = (Vec::with_capacity(USUAL_BYTES), Vec::with_capacity(USUAL_FIELDS));
+        Rc::new(Self { lines, spans, plain_names: 0 })
+    }
+
+    #[inline(never)]
+    fn filled_from(mut self: Rc<Self>, shared: Rc<Self>) -> Rc<Self> {
+        let Self { lines, spans, .. } = Rc::make_mut(&mut self);
+        lines.extend_from_slice(&shared.lines);
+        spans.extend_from_slice(&shared.spans);
+        self
     }
 
     #[inline(never)]
     fn recycle(mut self: Rc<Self>) {
-        if let Some(Self { lines, spans }) = Rc::get_mut(&mut self)
+        if let Some(Self { lines, spans, plain_names }) = Rc::get_mut(&mut self)
             && (USUAL_BYTES..=MAX_RECYCLED).contains(&lines.capacity())
         {
             lines.clear();
             spans.clear();
+            *plain_names = 0;
             SPARE.with(|spare| spare.keep(self));
         }
     }

@@ -2,7 +2,11 @@
 
 use std::{borrow::Cow, net::Ipv6Addr};
 
-use super::{Fields, Name, Refusal, Status, Uri, upgrade};
+use super::{
+    Fields, Name, Refusal, Status, Uri,
+    scan::{self, is},
+    upgrade,
+};
 
 /// A request method. `Other` holds any method that has no variant of its own.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -95,15 +99,14 @@ impl RequestHead {
     }
 
     /// Validates the head by the rules that hold in every version of HTTP.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<(), Refusal> {
-        let mut hosts = self.fields.all(Name::Host);
-        match (hosts.next(), hosts.next()) {
-            (None, _) if self.version == Version::Http10 => {}
-            (None, _) => return Err(Refusal::bad_request("the request has no Host")),
-            (Some(_), Some(_)) => return Err(Refusal::bad_request("the request has two Host fields")),
-            (Some(host), None) if !is_authority(host) => return Err(Refusal::bad_request("the Host is not valid")),
-            (Some(_), None) => {}
+        match self.fields.only(Name::Host) {
+            Some(host) if is_authority(host) => {}
+            Some(_) => return Err(Refusal::bad_request("the Host is not valid")),
+            None if self.fields.has(Name::Host) => return Err(Refusal::bad_request("the request has two Host fields")),
+            None if self.version == Version::Http10 => {}
+            None => return Err(Refusal::bad_request("the request has no Host")),
         }
         if self.uri.is_asterisk() && self.method != Method::Options {
             return Err(Refusal::bad_request("only OPTIONS may ask for *"));
@@ -144,11 +147,13 @@ impl RequestHead {
     }
 
     /// Returns the protocols that the client would like to switch to and a tunnel may carry, as one field value.
-    #[inline]
+    #[inline(always)]
     pub fn upgrade(&self) -> Option<Vec<u8>> {
-        let asked = self.fields.has(Name::Upgrade)
-            && self.version == Version::Http11
-            && self.fields.lists(Name::Connection, "upgrade");
+        if self.fields.has(Name::Upgrade) { self.offered_protocols() } else { None }
+    }
+
+    fn offered_protocols(&self) -> Option<Vec<u8>> {
+        let asked = self.version == Version::Http11 && self.fields.lists(Name::Connection, "upgrade");
         asked.then(|| upgrade::protocols(&self.fields).collect::<Vec<_>>().join(&b", "[..])).filter(|it| !it.is_empty())
     }
 
@@ -166,23 +171,20 @@ fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-static IN_HOST: [bool; 256] =
-    byte_set!(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~'));
-
 /// Whether a `Host` value is valid. This is stricter than RFC 3986, which allows escapes and punctuation that no DNS
 /// name has, and that would give a host a second spelling.
 fn is_authority(authority: &[u8]) -> bool {
-    let name_length = authority.iter().take_while(|&&byte| IN_HOST[usize::from(byte)]).count();
-    let rest = match authority.split_at(name_length) {
+    let ends_name = |lanes| scan::ends_plain_name(lanes) & !(is(lanes, b'.') | is(lanes, b'_') | is(lanes, b'~'));
+    let rest = match scan::split(authority, ends_name) {
         ([], [b'[', ..]) => after_ipv6(authority),
         ([] | [b'.', ..] | [.., b'.', b'.'], _) => None,
         (name, rest) => (name.len() <= 255).then_some(rest),
     };
     match rest {
         Some([]) => true,
-        Some([b':', port @ ..]) => {
-            port.iter().all(u8::is_ascii_digit)
-                && port.try_into().map_or(port.len() < 5, |digits: [u8; 5]| digits <= *b"65535")
+        Some([b':', port @ ..]) if port.len() <= 5 => {
+            let add = |sum: u32, digit: &u8| Some(sum * 10 + char::from(*digit).to_digit(10)?);
+            port.iter().try_fold(0, add).is_some_and(|port| port <= u16::MAX.into())
         }
         _ => false,
     }

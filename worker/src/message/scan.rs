@@ -8,31 +8,40 @@ pub const STEP: usize = 16;
 /// Sixteen bytes. A test on them returns a mask: all ones in each lane for which it holds.
 pub type Lanes = u8x16;
 
-/// Returns the position of the first byte from `start` on for which `stops` holds, or else the length of `bytes`.
+/// Splits `bytes` before the first byte for which `stops` holds, or else at its end.
 #[inline(always)]
-pub fn find(bytes: &[u8], start: usize, stops: impl Fn(Lanes) -> Lanes) -> usize {
-    let mask = |step: &[u8; STEP]| stops(Lanes::from(*step)).to_bitmask();
-    let mut position = start;
-    while let Some(step) = bytes.get(position..).and_then(<[u8]>::first_chunk) {
-        match mask(step) {
-            0 => position += STEP,
-            found => return position + found.trailing_zeros() as usize,
+pub fn split(bytes: &[u8], stops: impl Fn(Lanes) -> Lanes) -> (&[u8], &[u8]) {
+    let mut rest = bytes;
+    let rest = loop {
+        let Some((step, after)) = rest.split_first_chunk::<STEP>() else {
+            let found = stops(Lanes::from(padded(rest))).to_bitmask().trailing_zeros() as usize;
+            break &rest[found.min(rest.len())..];
+        };
+        match stops(Lanes::from(*step)).to_bitmask() as u16 {
+            0 => rest = after,
+            found => break &rest[found.trailing_zeros() as usize..],
         }
-    }
-    // The last step overlaps the bytes before it, so their lanes are shifted out.
-    let left = bytes.len().saturating_sub(position);
-    let found = match bytes.last_chunk() {
-        Some(last) => mask(last) >> (STEP - left),
-        None => mask(&padded(&bytes[bytes.len() - left..])),
     };
-    bytes.len() - left + (found | 1 << left).trailing_zeros() as usize
+    (&bytes[..bytes.len() - rest.len()], rest)
 }
 
-#[inline(never)]
+/// Whether `stops` holds for any byte.
+#[inline(always)]
+pub fn any(bytes: &[u8], stops: impl Fn(Lanes) -> Lanes) -> bool {
+    !split(bytes, stops).1.is_empty()
+}
+
+/// Pads less than a step with zeros. Two loads that overlap cover all of it, which is cheaper than a call of `memcpy`.
+#[inline(always)]
 fn padded(short: &[u8]) -> [u8; STEP] {
-    let mut step = [0; STEP];
-    step[..short.len()].copy_from_slice(short);
-    step
+    let halves = if let (Some(first), Some(last)) = (short.first_chunk(), short.last_chunk()) {
+        [u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 >> (8 * (15 - short.len()))]
+    } else if let (Some(first), Some(last)) = (short.first_chunk(), short.last_chunk()) {
+        [u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << (8 * (short.len() - 4)), 0]
+    } else {
+        [short.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), 0]
+    };
+    (u128::from(halves[1]) << 64 | u128::from(halves[0])).to_le_bytes()
 }
 
 #[inline(always)]
@@ -70,12 +79,9 @@ mod tests {
             let mut byte = || if random.u8(..24) == 0 { random.u8(..) } else { random.alphanumeric() as u8 };
             let bytes: Vec<_> = (0..70).map(|_| byte()).collect();
             let bytes = &bytes[..random.usize(..70)];
-            let start = random.usize(..=bytes.len());
-            let by_loop = |stops: &dyn Fn(u8) -> bool| (start..bytes.len()).find(|&index| stops(bytes[index]));
-            let control = by_loop(&|byte| byte.is_ascii_control());
-            assert_eq!(find(bytes, start, is_control), control.unwrap_or(bytes.len()));
-            let odd = by_loop(&|byte| !byte.is_ascii_alphanumeric() && byte != b'-');
-            assert_eq!(find(bytes, start, ends_plain_name), odd.unwrap_or(bytes.len()));
+            let by_loop = |stops: fn(&u8) -> bool| bytes.split_at(bytes.iter().position(stops).unwrap_or(bytes.len()));
+            assert_eq!(split(bytes, is_control), by_loop(u8::is_ascii_control));
+            assert_eq!(split(bytes, ends_plain_name), by_loop(|&byte| !byte.is_ascii_alphanumeric() && byte != b'-'));
         }
     }
 }

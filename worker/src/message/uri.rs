@@ -37,26 +37,49 @@ struct Spellings {
 impl Uri {
     /// Parses a target in origin form, or `*`.
     pub fn parse(target: &str) -> Result<Self, Refusal> {
-        if !target.starts_with('/') && target != "*" {
-            return Err(Refusal::bad_request("the path does not start with a slash"));
-        }
-        let mut text = SPARE.with(Spares::take).unwrap_or_else(|| String::with_capacity(USUAL_BYTES));
-        text.push_str(target);
-        // Fast path: one pass shows that most paths need no normalization.
-        let path_end = plain_length(&mut text);
-        let uri = Self { text, path_end, other_spellings: None };
-        if path_end == target.len() {
-            return Ok(uri);
-        }
-        if scan::find(target.as_bytes(), path_end, is_forbidden) < target.len() {
-            return Err(Refusal::bad_request("the URL holds a space, a control character or a #"));
-        }
-        if target.as_bytes()[path_end] == b'?' { Ok(uri) } else { Self::normalize(target) }
+        Self::plain(target.as_bytes()).map_or_else(|| Self::parse_with_care(target), Ok)
     }
 
     /// Like `parse`, but tolerates careless clients. A fragment is dropped, so that no app can read it as a part of the
     /// path, and bytes that are not UTF-8 are escaped.
+    #[inline(always)]
     pub fn from_client(target: &[u8]) -> Result<Self, Refusal> {
+        Self::plain(target).map_or_else(|| Self::from_careless_client(target), Ok)
+    }
+
+    /// The fast path: one pass shows that most targets are valid, and that their paths need no normalization.
+    #[inline(always)]
+    fn plain(target: &[u8]) -> Option<Self> {
+        let mut text = SPARE.with(Spares::take).map_or_else(|| Vec::with_capacity(USUAL_BYTES), String::into_bytes);
+        text.extend_from_slice(target);
+        text.extend_from_slice(&[0; STEP + 1]);
+        let path_end = plain_length(&text);
+        // Text is validated a step at a time, and only its remainder byte by byte, so some of the padding stays for that.
+        text.truncate(target.len().next_multiple_of(STEP));
+        let mut text = String::from_utf8(text).ok()?;
+        text.truncate(target.len());
+        let is_plain = match target.split_at_checked(path_end)? {
+            ([b'/', ..], []) => true,
+            ([b'/', ..], [b'?', query @ ..]) => !scan::any(query, is_forbidden),
+            _ => false,
+        };
+        is_plain.then_some(Self { text, path_end, other_spellings: None })
+    }
+
+    #[cold]
+    fn parse_with_care(target: &str) -> Result<Self, Refusal> {
+        match target {
+            "*" => Ok(Self { text: target.into(), path_end: 1, other_spellings: None }),
+            _ if !target.starts_with('/') => Err(Refusal::bad_request("the path does not start with a slash")),
+            _ if scan::any(target.as_bytes(), is_forbidden) => {
+                Err(Refusal::bad_request("the URL holds a space, a control character or a #"))
+            }
+            _ => Self::normalize(target),
+        }
+    }
+
+    #[cold]
+    fn from_careless_client(target: &[u8]) -> Result<Self, Refusal> {
         let target = Self::escape_non_utf8(target);
         Self::parse(&target).or_else(|refusal| match target.split_once('#') {
             Some((before, fragment)) if fragment.bytes().all(|byte| byte > b' ' && byte != 0x7f) => Self::parse(before),
@@ -74,7 +97,6 @@ impl Uri {
         chunks.flat_map(|it| once(it.valid()).chain(percent_encode(it.invalid(), CONTROLS))).collect::<String>().into()
     }
 
-    #[cold]
     fn normalize(target: &str) -> Result<Self, Refusal> {
         let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
         if path.contains("%00") {
@@ -193,12 +215,11 @@ fn is_forbidden(lanes: Lanes) -> Lanes {
 }
 
 /// Returns the length of the start of `target` that needs no care. It ends at a query, an escape or a forbidden byte, or
-/// at a slash that a dot or another slash follows. `target` is padded meanwhile, so that each step has the next byte too.
+/// at a slash that a dot or another slash follows. `target` must be padded with a step of zeros and one more, since
+/// each step looks at the next byte too.
 #[inline(always)]
-fn plain_length(target: &mut String) -> usize {
-    let length = target.len();
-    target.push_str("\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0");
-    let step = |position: usize| target.as_bytes().get(position..)?.first_chunk::<STEP>().copied().map(Lanes::from);
+fn plain_length(target: &[u8]) -> usize {
+    let step = |position: usize| target.get(position..)?.first_chunk::<STEP>().copied().map(Lanes::from);
     let mut position = 0;
     while let Some((these, next)) = step(position).zip(step(position + 1)) {
         let needs_resolving = scan::is(these, b'/') & scan::is_between(next, b'.', b'/');
@@ -208,7 +229,6 @@ fn plain_length(target: &mut String) -> usize {
             break;
         }
     }
-    target.truncate(length);
     position
 }
 

@@ -20,11 +20,12 @@ pub fn entry(version: Version) -> &'static str {
 }
 
 /// Appends our entry. All entries are joined on one line, since many apps read only one.
-#[inline]
+#[inline(always)]
 pub fn add(fields: &mut Fields, version: Version) {
-    if !fields.has(Name::Via) {
-        return fields.push(Name::Via, entry(version));
-    }
+    if fields.has(Name::Via) { join(fields, version) } else { fields.push(Name::Via, entry(version)) }
+}
+
+fn join(fields: &mut Fields, version: Version) {
     let earlier = fields.all(Name::Via).filter(|line| !line.is_empty());
     let entries = earlier.chain([entry(version).as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
     fields.set(Name::Via, entries);

@@ -8,9 +8,16 @@ use smallvec::SmallVec;
 use crate::message::{Field, Fields, Name, Request, RequestHead, forwarded};
 
 /// Takes the client's address and scheme from a trusted peer.
+#[inline(always)]
 pub fn identify(request: &mut Request, server: &'static Server) {
+    request.client.trusted = server.trusted_proxies.contains(request.client.peer);
+    if request.client.trusted || server.client_ip_header.is_some() {
+        follow_claims(request, server);
+    }
+}
+
+fn follow_claims(request: &mut Request, server: &'static Server) {
     let Request { client, head: RequestHead { fields, .. }, .. } = request;
-    client.trusted = server.trusted_proxies.contains(client.peer);
     let stated =
         server.client_ip_header.as_deref().and_then(|name| from_ip_header(name, fields, client.trusted, server));
     if !client.trusted {

@@ -12,7 +12,7 @@ use crate::{
 
 impl RequestContext {
     /// `received` is how many bytes of the request body have been read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&self, request: &Request, received: u64, reply: &FilteredReply<'_, impl Reply>) {
         let RouteMatch { site, settings, .. } = self.route_match;
         let status = reply.status.unwrap_or(Status::CLIENT_GONE);

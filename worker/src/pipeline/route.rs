@@ -43,6 +43,7 @@ pub fn mismatch<'a>(route: &'a Route, request: &Request) -> Option<&'a Matcher> 
 }
 
 /// Stores the capture groups of the route's `regex` in the request.
+#[inline(always)]
 pub fn capture(route: &Route, request: &mut Request) {
     for matcher in &route.matchers {
         if let Matcher::Regex(patterns) = matcher

@@ -137,7 +137,7 @@ impl RouteMatch<'static> {
     }
 
     /// Prepares an admitted request for its route's action: checks the method and `max_body`, and rewrites the target.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self, request: &mut Request) -> Result<&'static Route, RequestError> {
         let route = self.route.ok_or(Status::NOT_FOUND)?;
         if matches!(route.action, Action::Close) {

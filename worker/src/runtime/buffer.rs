@@ -7,7 +7,7 @@ use std::{
     ops::Deref,
 };
 
-use super::Charge;
+use super::{Charge, memory};
 
 /// The capacity of pooled memory. A buffer may grow past it, and is then not pooled.
 const CAPACITY: usize = 64 << 10;
@@ -97,9 +97,11 @@ impl Buffer {
     fn make_room(&mut self, room: usize) {
         if self.bytes.capacity() == 0
             && room <= CAPACITY
-            && let Some(charge) = Charge::unless_short(CAPACITY)
+            && !memory::is_short()
+            && let Some(bytes) = POOL.with(|pool| pool.borrow_mut().pop())
         {
-            (self.bytes, self.charge) = (take_pooled(), charge);
+            self.bytes = bytes;
+            self.charge = Charge::new(CAPACITY);
         } else {
             self.grow(room);
         }
@@ -108,7 +110,7 @@ impl Buffer {
     /// While memory is short, the buffer stays as small as its bytes and `room` allow.
     #[inline(never)]
     fn grow(&mut self, room: usize) {
-        if self.bytes.capacity() < CAPACITY && Charge::unless_short(0).is_some() {
+        if self.bytes.capacity() < CAPACITY && !memory::is_short() {
             self.move_into(take_pooled());
         }
         if self.is_empty() || self.bytes.capacity() - self.bytes.len() < room {

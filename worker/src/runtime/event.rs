@@ -14,12 +14,16 @@ pub struct Event {
 
 impl Event {
     /// Wakes all waiting tasks, which then check their conditions again.
-    #[inline]
+    #[inline(always)]
     pub fn notify(&self) {
-        let waiters = self.waiters.borrow();
-        if !waiters.is_empty() {
-            waiters.iter().for_each(|(_, task)| task.wake());
+        if !self.waiters.borrow().is_empty() {
+            self.wake_all();
         }
+    }
+
+    #[inline(never)]
+    fn wake_all(&self) {
+        self.waiters.borrow().iter().for_each(|(_, task)| task.wake());
     }
 
     /// Waits until `look` returns a value. Calls it at once, and again whenever the task is woken.

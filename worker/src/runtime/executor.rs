@@ -95,7 +95,7 @@ impl Tasks {
     }
 
     /// Claims a slot for a task of this type. Returns a finished one with it, if there is any.
-    #[inline]
+    #[inline(always)]
     fn claim_with_spare(&mut self, type_id: TypeId) -> (TaskId, Option<Box<dyn Task>>) {
         let kind = self.spare.iter().position(|(other, _)| *other == type_id).unwrap_or_else(|| {
             self.spare.push((type_id, Vec::new()));

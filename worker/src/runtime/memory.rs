@@ -213,6 +213,13 @@ impl Account {
     }
 }
 
+/// Whether optional memory, which only improves speed, should be done without: the worker is over half its limit, or
+/// the connection of the running task is over its fair share.
+#[inline]
+pub(super) fn is_short() -> bool {
+    TOTAL.get() > LIMIT.get() / 2 || held() > FAIR_SHARE
+}
+
 /// The connection was cut off to free memory.
 pub struct Aborted;
 
@@ -236,13 +243,6 @@ impl Charge {
         let mut charge = Self::default();
         charge.set(bytes);
         charge
-    }
-
-    /// Creates a charge for optional memory, which only improves speed. Returns `None` if the worker is over half its
-    /// limit, or the connection of the running task is over its fair share.
-    #[inline]
-    pub(super) fn unless_short(bytes: usize) -> Option<Self> {
-        (TOTAL.get() <= LIMIT.get() / 2 && held() <= FAIR_SHARE).then(|| Self::new(bytes))
     }
 
     pub fn bytes(&self) -> usize {

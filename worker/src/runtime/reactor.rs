@@ -267,7 +267,7 @@ impl Io {
     }
 
     /// Parks the descriptor: `next_readable` returns it once it is readable, so no task needs to wait for it.
-    #[inline]
+    #[inline(always)]
     pub fn park(&self) -> io::Result<()> {
         self.register()?;
         self.entry.parked.set(!self.is(Interest::Read));

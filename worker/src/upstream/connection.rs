@@ -127,7 +127,12 @@ impl UpstreamConnection {
     ) -> Result<(), AttemptError<C::Error>> {
         attempt.is_grpc.set(matches!(self, Self::H2(_)) && grpc::is_call(head.method, head.fields));
         match self {
-            Self::H1(stream) => h1::send_request(stream, head, attempt, exchange).await,
+            Self::H1(stream) => {
+                if let h1::Reuse::Keep(idle_timeout) = h1::send_request(&stream, head, attempt, exchange).await? {
+                    attempt.pool().put(stream, idle_timeout);
+                }
+                Ok(())
+            }
             Self::H2(permit) => Box::pin(h2::send_request(permit, head, attempt, exchange)).await,
             Self::FastCgi(stream) => Box::pin(fastcgi::send_request(stream, head, attempt, exchange)).await,
         }

@@ -10,19 +10,27 @@ use crate::{
     runtime::Buffer,
 };
 
+/// What becomes of a connection after its exchange.
+pub enum Reuse {
+    Close,
+    /// It can carry another request, within the server's idle timeout if that is known.
+    Keep(Option<Duration>),
+}
+
+/// `stream` is borrowed because, with it by value, the compiler builds this large future on the stack and copies it.
 pub async fn send_request<C: Exchange>(
-    stream: Stream,
+    stream: &Stream,
     head: &UpstreamRequest<'_>,
     attempt: &Attempt<'_>,
     exchange: &mut C,
-) -> Result<(), AttemptError<C::Error>> {
-    let mut sink = H1Sink::new(&stream, attempt.timeouts.upstream);
+) -> Result<Reuse, AttemptError<C::Error>> {
+    let mut sink = H1Sink::new(stream, attempt.timeouts.upstream);
     sink.framing = head.declares_body().then_some(Framing::of_request(head.length));
     write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
 
     let mut input = Buffer::default();
     let mut response = H1Response {
-        source: H1Source::new(&stream, &mut input, Framing::Close),
+        source: H1Source::new(stream, &mut input, Framing::Close),
         scanner: HeadScanner::default(),
         max_head: attempt.upstream.prepared.config.server.max_header_size,
         to_head: *head.method == Method::Head,
@@ -33,12 +41,7 @@ pub async fn send_request<C: Exchange>(
 
     let is_clean =
         response.keeps_alive && sink.is_finished() && response.source.has_ended() && response.source.input.is_empty();
-    let idle_timeout = response.idle_timeout;
-    drop(sink);
-    if is_clean {
-        attempt.pool().put(stream, idle_timeout);
-    }
-    Ok(())
+    Ok(if is_clean { Reuse::Keep(response.idle_timeout) } else { Reuse::Close })
 }
 
 /// The `UpstreamResponse` of an HTTP/1 connection.

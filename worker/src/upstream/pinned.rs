@@ -51,6 +51,7 @@ impl Drop for Pin {
 
 impl Upstream {
     /// Returns a server to which the request's client has an idle pinned connection.
+    #[inline(always)]
     pub(super) fn pinned_server(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
         // With a PROXY header every connection is pinned, and the balancer still decides.
         let pins = request.client.affinity.get::<Pins>().filter(|_| self.config.proxy_protocol.is_none())?.all.borrow();
@@ -61,6 +62,7 @@ impl Upstream {
     }
 
     /// Returns the client's private pool for `server`, if the request logs in or the pool has an idle connection.
+    #[inline(always)]
     pub(super) fn private_pool(
         &self,
         request: &Request,
@@ -72,6 +74,11 @@ impl Upstream {
             head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(is_connection_auth);
         let is_private = logs_in || self.config.proxy_protocol.is_some();
         let pins: &Pins = if is_private { affinity.get_or_default() } else { affinity.get() }?;
+        self.pinned_pool(pins, server, client, logs_in)
+    }
+
+    fn pinned_pool(&self, pins: &Pins, server: &Rc<Server>, client: IpAddr, logs_in: bool) -> Option<Rc<Pool>> {
+        let is_private = logs_in || self.config.proxy_protocol.is_some();
         pins.has_login.set(pins.has_login.get() || logs_in);
         let mut pins = pins.all.borrow_mut();
         match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {

@@ -12,7 +12,7 @@ impl Attempt<'_> {
     /// Whether a response with this status is to be dropped for another server's. An `Exchange` that is sure to be able to
     /// repeat the request asks this at the final head, and then fails with `AttemptError::RetryOn`. The last server's
     /// response is always passed on.
-    #[inline]
+    #[inline(always)]
     pub fn retries_on(&self, status: Status) -> bool {
         self.upstream.config.retry_on.iter().any(|statuses| statuses.contains(&status.0))
             && self.is_idempotent

@@ -10,14 +10,15 @@ use crate::message::{Name, Request, Response, template};
 
 impl Upstream {
     /// Picks the server for a request's next try.
+    #[inline(always)]
     pub(super) fn pick(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
-        match (&self.config.balance, self.sticks_to(request)) {
-            (Balance::Hash(key), _) => self.cluster.pick(tries, || Some(xxh3_64(&template::text(key, request)))),
-            (_, None) => self.cluster.pick(tries, || None),
-            (_, Some(cookie)) => self
+        match &self.config.balance {
+            Balance::Hash(key) => self.cluster.pick(tries, || Some(xxh3_64(&template::text(key, request)))),
+            Balance::Sticky if let Some(cookie) = self.sticks_to(request) => self
                 .cluster
                 .pick_by_cookie(tries, cookie)
                 .or_else(|| self.cluster.pick(tries, || Some(session_key(request)))),
+            _ => self.cluster.pick(tries, || None),
         }
     }
 
@@ -41,11 +42,7 @@ impl Upstream {
     }
 
     /// Returns the value of the request's sticky cookie.
-    #[inline]
     fn sticks_to(&self, request: &Request) -> Option<u64> {
-        if !matches!(self.config.balance, Balance::Sticky) {
-            return None;
-        }
         u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
     }
 

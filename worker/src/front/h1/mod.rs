@@ -36,8 +36,8 @@ enum NoRequest {
 
 pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut input: Buffer) -> Next {
     loop {
-        let mut request = match read_head(worker, connection, &mut input).await {
-            Ok(head) => Request::new(head, connection.client()),
+        let head = match read_head(worker, connection, &mut input).await {
+            Ok(head) => head,
             Err(NoRequest::Idle) => return Next::Idle,
             Err(NoRequest::Closed) => return Next::Close,
             Err(NoRequest::Retired) => return Next::HandOver(input),
@@ -49,6 +49,7 @@ pub async fn serve(worker: &'static Worker, connection: &mut Connection, mut inp
             Err(NoRequest::Refused(refusal)) => return Box::pin(refuse(worker, connection, refusal, input)).await,
         };
 
+        let mut request = Request::new(head, connection.client());
         connection.stage = Stage::Served;
         input.shrink();
 

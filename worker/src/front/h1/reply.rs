@@ -82,7 +82,7 @@ impl<'a> H1Reply<'a> {
         self.sink.is_last = !stays_open;
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_head(&mut self, response: &Response, connection: Option<&str>, framing: Option<Framing>) {
         let output = self.sink.output.back(0);
         let start = output.len();
@@ -95,7 +95,6 @@ impl<'a> H1Reply<'a> {
     /// Tests whether a client that has sent FIN is still there. A close and a half-close look alike until a byte is
     /// sent, to which a closed socket responds with RST. So this sends the next bytes early, where they are certain.
     async fn probe(&mut self) -> TransferResult {
-        self.sink.stream.io().until(Interest::ReadClosed).await?;
         runtime::sleep(PROBE_AFTER).await;
         let certain = match (self.status, self.sink.framing) {
             (None, _) => STATUS_LINE_START,
@@ -157,8 +156,10 @@ impl Reply for H1Reply<'_> {
 
     async fn abandoned(&mut self) {
         let io = self.sink.stream.io();
-        let broken = async { Ok(io.until(Interest::Broken).await?) };
-        // An error in waiting or probing also means that the client is gone.
-        let _ = futures_lite::future::or(broken, self.probe()).await;
+        // An error in waiting or probing also means that the client is gone. A broken socket counts as closed too.
+        if io.until(Interest::ReadClosed).await.is_ok() {
+            let broken = async { Ok(io.until(Interest::Broken).await?) };
+            let _ = Box::pin(futures_lite::future::or(broken, self.probe())).await;
+        }
     }
 }

@@ -71,7 +71,15 @@ pub async fn run(
 ) -> Result<Outcome, RequestError> {
     let path = path(route, request);
     let outcome = match root.single() {
-        Some(dir) => serve(worker, dir, path, request, &route.settings, None, reply).await?,
+        Some(_) if !is_get_or_head(request) || is_dotfile(path, &route.settings) => Outcome::Missing,
+        Some(dir) => {
+            let root = Root { dir, settings: &route.settings };
+            let file_request = FileRequest { worker, root, path, request, role: FileRole::Named, recall: None };
+            match worker.files.fresh(root, path) {
+                Some(entry) => return file_request.send(entry, reply).await.map(|()| Outcome::Served),
+                None => Box::pin(file_request.answer(reply)).await?,
+            }
+        }
         None => Box::pin(async { Search::new(worker, route, root, request).await?.serve_first(reply).await }).await?,
     };
     if outcome == Outcome::Served {
@@ -92,6 +100,7 @@ pub async fn run(
 }
 
 /// Returns the path under the root that a request names.
+#[inline(always)]
 pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
     match (request.target().decoded(), &route.rewrite) {
         // The prefix by itself names the root as a directory, with no slash yet.
@@ -100,31 +109,23 @@ pub fn path<'a>(route: &Route, request: &'a Request) -> &'a [u8] {
     }
 }
 
-/// Responds to a GET or HEAD with the file, index or listing at `path`, which is decoded as by `Uri::decoded`.
-///
-/// With `from_app`, the fields of an `X-Accel-Redirect` response, it serves any method but only a file, and adds those
-/// fields.
-pub async fn serve(
+/// Responds to any method with the file that an app has named in `X-Accel-Redirect`, and adds the fields `from_app`.
+/// `path` is decoded as by `Uri::decoded`.
+pub async fn serve_for_app(
     worker: &'static Worker,
-    root: &'static Path,
+    root: Root,
     path: &[u8],
     request: &Request,
-    settings: &'static Settings,
-    from_app: Option<&Fields>,
+    from_app: &Fields,
     reply: &mut impl Reply,
 ) -> Result<Outcome, RequestError> {
-    if from_app.is_none() && !is_get_or_head(request) || is_dotfile(path, settings) {
+    if is_dotfile(path, root.settings) {
         return Ok(Outcome::Missing);
     }
-    let role = from_app.map_or(FileRole::Named, FileRole::Delegated);
-    let file_request = FileRequest { worker, root: Root { dir: root, settings }, path, request, role, recall: None };
-    match worker.files.fresh(file_request.root, path) {
-        Some(entry) => file_request.send(entry, reply).await.map(|()| Outcome::Served),
-        None => Box::pin(file_request.answer(reply)).await,
-    }
+    FileRequest { worker, root, path, request, role: FileRole::Delegated(from_app), recall: None }.answer(reply).await
 }
 
-/// Returns what kind of thing is at `path`, by the rules of `serve` for dotfiles, hidden directories and symbolic
+/// Returns what kind of thing is at `path`, by the rules of `run` for dotfiles, hidden directories and symbolic
 /// links. The last name is not matched against `hide`, since a script that may not be sent may still run. Nothing is
 /// opened or cached.
 pub async fn kind(

@@ -71,7 +71,7 @@ impl FileRequest<'_> {
         compress::is_worthwhile(&fields, Some(plain.version.content.len()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn fields(&self, entry: &Entry) -> Fields {
         let mut fields = entry.head(self.path, self.root.settings).share();
         match self.role {

@@ -11,6 +11,7 @@ use conf::AccelRedirect;
 use super::ProxyRequest;
 use crate::{
     filter::headers,
+    fs::Root,
     handler::files,
     log::log,
     message::{Fields, Name, Reply, RequestError, Response, Status, Uri},
@@ -77,7 +78,8 @@ pub async fn send_file(
     path.extend_from_slice(&uri.decoded()[accel.prefix.len()..]);
     fields.remove(Name::XAccelRedirect);
     headers::apply(&accel.headers, request, &mut fields);
-    match files::serve(worker, &accel.root, &path, request, &route.settings, Some(&fields), reply).await? {
+    let root = Root { dir: &accel.root, settings: &route.settings };
+    match files::serve_for_app(worker, root, &path, request, &fields, reply).await? {
         files::Outcome::Served => Ok(()),
         files::Outcome::Missing => Err(Status::NOT_FOUND.into()),
     }

@@ -58,7 +58,7 @@ impl Source for NoBody {
 }
 
 /// Whether this response shows that the request may have changed something that is cached.
-#[inline]
+#[inline(always)]
 pub fn invalidates(request: &Request, response: &Response) -> bool {
     !request.method.is_safe()
         && request.site.is_some_and(|site| site.has_cache)

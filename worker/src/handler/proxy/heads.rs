@@ -54,21 +54,26 @@ pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyReques
 /// Adds `X-Forwarded-*`, `X-Real-IP` and `X-Request-Id`. A trusted peer's values are kept for `server.trusted_headers`.
 fn add_forwarding(request: &Request, fields: &mut Fields) {
     let client = &request.client;
-    let claimed = |name: Name| {
-        request.fields.all(name).filter(move |value| !value.is_empty() && client.trusts_header(name.as_str()))
-    };
-    fields.push_with(Name::XForwardedFor, |chain| {
-        for hops in claimed(Name::XForwardedFor) {
-            chain.extend_from_slice(hops);
-            chain.extend_from_slice(b", ");
+    let is_claimed = |name: Name| request.fields.has(name) && client.trusts_header(name.as_str());
+    let claims = |name: Name| request.fields.all(name).filter(|value| !value.is_empty());
+    let claim = |name: Name| if is_claimed(name) { claims(name).next() } else { None };
+    let mut peer = 0..0;
+    fields.push_with(Name::XForwardedFor, |lines| {
+        if is_claimed(Name::XForwardedFor) {
+            claims(Name::XForwardedFor).for_each(|hops| lines.extend(hops.iter().chain(b", ")));
         }
-        address::write(chain, client.peer);
+        peer.start = lines.len();
+        address::write(lines, client.peer);
+        peer.end = lines.len();
     });
-    fields.push(Name::XForwardedProto, claimed(Name::XForwardedProto).next().unwrap_or(client.scheme().as_bytes()));
-    if let Some(host) = claimed(Name::XForwardedHost).next().or(request.fields.get(Name::Host)) {
+    fields.push(Name::XForwardedProto, claim(Name::XForwardedProto).unwrap_or(client.scheme().as_bytes()));
+    if let Some(host) = claim(Name::XForwardedHost).or_else(|| request.fields.get(Name::Host)) {
         fields.push(Name::XForwardedHost, host);
     }
-    fields.push_with(Name::XRealIp, |value| address::write(value, client.ip));
+    fields.push_with(Name::XRealIp, |lines| match client.ip == client.peer {
+        true => lines.extend_from_within(peer),
+        false => address::write(lines, client.ip),
+    });
     fields.push(Name::XRequestId, request.id());
 }
 

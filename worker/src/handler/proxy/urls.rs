@@ -43,6 +43,7 @@ pub fn make_public(proxied: ProxyRequest<'_>, server: &Server, sent: &Fields, fi
     }
 }
 
+#[inline(always)]
 fn is_other_url(field: Field<'_>) -> bool {
     field.value.starts_with(b"http") && OTHERS_WITH_URL.iter().any(|name| field.is(name))
 }

@@ -11,7 +11,7 @@ use crate::{
 /// Parses the head at the start of `output`. Returns it with its length, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
     let output = &output[..output.len().min(limit)];
-    let usual = canonical::fields(output, 0);
+    let usual = canonical::fields(output).map(|(fields, body)| (fields, output.len() - body.len()));
     let Some((mut fields, length)) = (if usual.is_some() { usual } else { parse_odd_head(output)? }) else {
         return if output.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
     };

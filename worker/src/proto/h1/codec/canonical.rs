@@ -10,87 +10,93 @@ use crate::message::{
     scan::{self, Lanes},
 };
 
-/// A request line, and where the next line starts.
+/// A request line, whose target is ASCII.
 pub struct RequestLine<'a> {
     pub method: Method,
-    pub target: &'a str,
+    pub target: &'a [u8],
     pub version: Version,
-    pub end: usize,
 }
 
+/// Returns the request line, and what follows it.
 #[inline(always)]
-pub fn request_line(input: &[u8]) -> Option<RequestLine<'_>> {
-    let (method, start) = match input.starts_with(b"GET ") {
-        true => (Method::Get, 4),
-        false => other_method(input)?,
+pub fn request_line(input: &[u8]) -> Option<(RequestLine<'_>, &[u8])> {
+    let (method, rest) = match input.strip_prefix(b"GET ") {
+        Some(rest) => (Method::Get, rest),
+        None => other_method(input)?,
     };
-    let end = scan::find(input, start, |lanes: Lanes| !scan::is_between(lanes, b'!', b'~'));
-    let version = match input.get(end..)?.first_chunk()? {
-        b" HTTP/1.1\r\n" => Version::Http11,
-        b" HTTP/1.0\r\n" => Version::Http10,
+    let (target, rest) = scan::split(rest, |lanes: Lanes| !scan::is_between(lanes, b'!', b'~'));
+    let (version, rest) = match rest.split_first_chunk()? {
+        _ if target.is_empty() => return None,
+        (end, rest) if end == b" HTTP/1.1\r\n" => (Version::Http11, rest),
+        (end, rest) if end == b" HTTP/1.0\r\n" => (Version::Http10, rest),
         _ => return None,
     };
-    let target = str::from_utf8(input.get(start..end)?).ok().filter(|target| !target.is_empty())?;
-    Some(RequestLine { method, target, version, end: end + " HTTP/1.1\r\n".len() })
+    Some((RequestLine { method, target, version }, rest))
 }
 
-/// Returns the method, and where the target starts.
-fn other_method(input: &[u8]) -> Option<(Method, usize)> {
-    let length = scan::find(input, 0, scan::ends_plain_name);
-    let token = input.get(..length).filter(|token| !token.is_empty() && input.get(length) == Some(&b' '))?;
-    Some((Method::of(str::from_utf8(token).ok()?), length + 1))
+/// Returns the method, and what follows its space.
+fn other_method(input: &[u8]) -> Option<(Method, &[u8])> {
+    let (token @ [_, ..], [b' ', rest @ ..]) = scan::split(input, scan::ends_plain_name) else { return None };
+    Some((Method::of(str::from_utf8(token).ok()?), rest))
 }
 
-/// Returns the version and the code of a status line, and where the next line starts.
+/// Returns the version and the code of a status line, and what follows the line.
 #[inline(always)]
-pub fn status_line(input: &[u8]) -> Option<(Version, u16, usize)> {
+pub fn status_line(input: &[u8]) -> Option<(Version, u16, &[u8])> {
+    if let Some(rest) = input.strip_prefix(b"HTTP/1.1 200 OK\r\n") {
+        return Some((Version::Http11, 200, rest));
+    }
     let (version, rest) = match input.split_first_chunk()? {
         (b"HTTP/1.1 ", rest) => (Version::Http11, rest),
         (b"HTTP/1.0 ", rest) => (Version::Http10, rest),
         _ => return None,
     };
-    let (digits @ [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'], [b' ' | b'\r', ..]) = rest.split_first_chunk()? else {
+    let (digits @ [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'], rest @ [b' ' | b'\r', ..]) = rest.split_first_chunk()?
+    else {
         return None;
     };
     let code = digits.iter().fold(0, |code, digit| code * 10 + u16::from(digit - b'0'));
-    Some((version, code, line_end(input, "HTTP/1.1 200".len())? + 2))
+    Some((version, code, line(rest)?.1))
 }
 
-/// Parses the field lines from `start` on. Returns them, and the position after the empty line that ends them.
+/// Parses field lines. Returns them, and what follows the empty line that ends them.
 #[inline(always)]
-pub fn fields(input: &[u8], start: usize) -> Option<(Fields, usize)> {
+pub fn fields(input: &[u8]) -> Option<(Fields, &[u8])> {
     let mut fields = Fields::default();
-    let mut block = FieldsBlock::new(&mut fields, start);
-    for _ in 0..=MAX_FIELDS {
-        let start = block.end();
-        if input.get(start..)?.starts_with(b"\r\n") {
+    let (mut block, mut rest) = (FieldsBlock::new(&mut fields), input);
+    while block.count() <= MAX_FIELDS {
+        if let Some(body) = rest.strip_prefix(b"\r\n") {
             block.copy_from(input);
-            return Some((fields, start + 2));
+            return Some((fields, body));
         }
-        let mut colon = scan::find(input, start, scan::ends_plain_name);
-        if !input.get(colon..)?.starts_with(b": ") {
-            colon = odd_name_end(input, start)?;
-        }
-        let end = line_end(input, colon + 2)?;
-        let value = input.get(colon + 2..end)?;
-        if colon == start || value.first() == Some(&b' ') || value.last() == Some(&b' ') {
+        let (name, after_name) = scan::split(rest, scan::ends_plain_name);
+        let (name, from_value) = match after_name.strip_prefix(b": ") {
+            Some(from_value) => (name, from_value),
+            None => {
+                block.has_odd_name = true;
+                odd_name(rest)?
+            }
+        };
+        let (value, next_line) = line(from_value)?;
+        if name.is_empty() || matches!(value, [b' ', ..] | [.., b' ']) {
             return None;
         }
-        block.add(input.get(start..colon)?, value.len());
+        block.add(name, value.len());
+        rest = next_line;
     }
     None
 }
 
-/// Returns the position of the colon after a name that has other marks than dashes.
+/// Returns a name that has other marks than dashes, and what follows its colon and space.
 #[cold]
-fn odd_name_end(input: &[u8], start: usize) -> Option<usize> {
-    let colon = start + memchr::memchr(b':', &input[start..])?;
-    (is_token(&input[start..colon]) && input[colon..].starts_with(b": ")).then_some(colon)
+fn odd_name(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (name, rest) = input.split_at(memchr::memchr(b':', input)?);
+    is_token(name).then_some(name).zip(rest.strip_prefix(b": "))
 }
 
-/// Returns the position of the CRLF that ends a line, if no other control character comes first.
+/// Returns what precedes the next CRLF and what follows it, if no other control character comes first.
 #[inline(always)]
-fn line_end(input: &[u8], start: usize) -> Option<usize> {
-    let end = scan::find(input, start, scan::is_control);
-    input.get(end..)?.starts_with(b"\r\n").then_some(end)
+fn line(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (line, rest) = scan::split(input, scan::is_control);
+    Some((line, rest.strip_prefix(b"\r\n")?))
 }

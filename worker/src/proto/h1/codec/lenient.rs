@@ -121,7 +121,7 @@ pub fn check_field(name: &[u8], value: &[u8]) -> Result<bool, Refusal> {
     let is_opaque =
         matches!(Name::of(name), Name::Other | Name::Cookie | Name::SetCookie | Name::UserAgent | Name::Referer);
     let is_refused = |&byte: &u8| b"\r\n\0".contains(&byte) || !is_opaque && byte != b'\t' && byte.is_ascii_control();
-    if value[scan::find(value, 0, scan::is_control)..].iter().any(is_refused) {
+    if scan::split(value, scan::is_control).1.iter().any(is_refused) {
         return Err(BAD_VALUE);
     }
     if !is_token(name) && resembles_framing(name) {

@@ -37,9 +37,9 @@ fn has_empty_line(bytes: &[u8]) -> bool {
 #[inline]
 pub fn parse_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, usize)>, Refusal> {
     let input = &input[..input.len().min(limit)];
-    let Some(line) = canonical::request_line(input) else { return parse_odd_request(input, limit) };
-    let Some((fields, length)) = canonical::fields(input, line.end) else { return parse_odd_request(input, limit) };
-    request(line.method, line.target, line.version, fields, length)
+    let Some((line, rest)) = canonical::request_line(input) else { return parse_odd_request(input, limit) };
+    let Some((fields, rest)) = canonical::fields(rest) else { return parse_odd_request(input, limit) };
+    request(line.method, line.target, line.version, fields, input.len() - rest.len())
 }
 
 #[cold]
@@ -51,14 +51,13 @@ fn parse_odd_request(input: &[u8], limit: usize) -> Result<Option<(RequestHead, 
     let incomplete = |refusal| if input.len() < limit { Ok(None) } else { Err(refusal) };
     let Some(line) = lenient::request_line(&mut rest)? else { return incomplete(Refusal::URL_TOO_LONG) };
     let Some(fields) = lenient::fields(&mut rest, Sender::Client)? else { return incomplete(Refusal::HEAD_TOO_LONG) };
-    let target = Uri::escape_non_utf8(line.target);
-    request(Method::of(line.method), &target, line.version, fields, input.len() - rest.len())
+    request(Method::of(line.method), line.target, line.version, fields, input.len() - rest.len())
 }
 
 #[inline(always)]
 fn request(
     method: Method,
-    target: &str,
+    target: &[u8],
     version: Version,
     mut fields: Fields,
     length: usize,
@@ -66,9 +65,9 @@ fn request(
     if matches!(&method, Method::Other(token) if &**token == "CONNECT") {
         return Err(Refusal::NO_FORWARD_PROXY);
     }
-    let uri = match target.starts_with(['/', '*']) {
-        true => Uri::parse(target).or_else(|_| Uri::from_client(target.as_bytes()))?,
-        false => absolute_form(target, version, &mut fields)?,
+    let uri = match target {
+        [b'/' | b'*', ..] => Uri::from_client(target)?,
+        _ => absolute_form(&Uri::escape_non_utf8(target), version, &mut fields)?,
     };
     let mut request = RequestHead::new(method, version, uri, fields);
     request.length = match framing(version, &request.fields)? {
@@ -118,8 +117,8 @@ pub struct ResponseHead {
 /// Parses the response head at the start of `input`. Returns `None` if more must be read.
 pub fn parse_response(input: &[u8], limit: usize, to_head: bool) -> Result<Option<ResponseHead>, &'static str> {
     let input = &input[..input.len().min(limit)];
-    let usual = canonical::status_line(input).and_then(|(version, code, end)| {
-        canonical::fields(input, end).map(|(fields, length)| (version, code, fields, length))
+    let usual = canonical::status_line(input).and_then(|(version, code, rest)| {
+        canonical::fields(rest).map(|(fields, rest)| (version, code, fields, input.len() - rest.len()))
     });
     let parsed = if usual.is_some() { usual } else { parse_odd_response(input)? };
     let Some((version, code, mut fields, length)) = parsed else {
@@ -169,16 +168,15 @@ fn phrase(status: Status, head: &[u8]) -> Option<ReasonPhrase> {
 }
 
 /// Returns the one length that all Content-Length fields agree on (RFC 9110 section 8.6).
-#[inline]
+#[inline(always)]
 pub fn content_length(fields: &Fields) -> Result<Option<u64>, Refusal> {
     if !fields.has(Name::ContentLength) {
         return Ok(None);
     }
-    let mut lines = fields.all(Name::ContentLength);
-    if let (Some(length), None) = (lines.next().and_then(number), lines.next()) {
-        return Ok(Some(length));
+    match fields.only(Name::ContentLength).and_then(number) {
+        None => repeated_length(fields),
+        length => Ok(length),
     }
-    repeated_length(fields)
 }
 
 #[cold]
@@ -249,9 +247,9 @@ fn absolute_form(target: &str, version: Version, fields: &mut Fields) -> Result<
 
 /// Parses digits only, where `str::parse` would accept a sign.
 fn number(digits: &[u8]) -> Option<u64> {
-    let add = |sum: i64, &byte: &u8| match byte.wrapping_sub(b'0') {
-        digit @ 0..10 => sum.checked_mul(10)?.checked_add(digit.into()),
+    let add = |sum: u64, &byte: &u8| match byte.wrapping_sub(b'0') {
+        digit @ 0..10 if sum <= i64::MAX as u64 / 10 => Some(sum * 10 + u64::from(digit)),
         _ => None,
     };
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty()).map(i64::unsigned_abs)
+    digits.iter().try_fold(0, add).filter(|&sum| sum <= i64::MAX as u64 && !digits.is_empty())
 }

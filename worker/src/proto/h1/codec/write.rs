@@ -56,7 +56,7 @@ pub fn write_chunk_size(out: &mut Vec<u8>, size: u64) {
     write!(out, "{size:x}\r\n").expect("memory takes every write");
 }
 
-#[inline]
+#[inline(always)]
 fn end_head(out: &mut Vec<u8>, framing: Option<Framing>) {
     match framing {
         Some(Framing::Length(length)) => {

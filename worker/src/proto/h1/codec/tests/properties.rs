@@ -35,27 +35,28 @@ pub fn responses_do_not_depend_on_splits(wire: &[u8], limit: usize, random: &mut
 /// Whatever `canonical` accepts, `lenient` reads in the same way. Returns how many parts of a head were compared.
 pub fn parsers_agree(wire: &[u8]) -> usize {
     let (story, mut compared) = (wire.escape_ascii(), 0);
-    if let Some(fast) = canonical::request_line(wire) {
+    if let Some((fast, after)) = canonical::request_line(wire) {
         let mut rest = wire;
         let line = lenient::request_line(&mut rest).ok().flatten().unwrap_or_else(|| panic!("{story}"));
-        let general = (Method::of(line.method), line.target, line.version, wire.len() - rest.len());
-        assert_eq!((fast.method, fast.target.as_bytes(), fast.version, fast.end), general, "{story}");
+        let general = (Method::of(line.method), line.target, line.version, rest);
+        assert_eq!((fast.method, fast.target, fast.version, after), general, "{story}");
         compared += 1;
     }
-    if let Some((version, code, end)) = canonical::status_line(wire) {
+    if let Some((version, code, after)) = canonical::status_line(wire) {
         let mut rest = wire;
         assert_eq!(lenient::status_line(&mut rest), Ok(Some((version, code))), "{story}");
-        assert_eq!(rest, &wire[end..], "{story}");
+        assert_eq!(rest, after, "{story}");
         compared += 1;
     }
     let start = memchr::memchr(b'\n', wire).map_or(0, |end| end + 1);
-    if let Some((fast, end)) = canonical::fields(wire, start) {
+    if let Some((fast, after)) = canonical::fields(&wire[start..]) {
         for sender in [Sender::Client, Sender::App] {
             let mut rest = &wire[start..];
             let general = lenient::fields(&mut rest, sender).ok().flatten().unwrap_or_else(|| panic!("{story}"));
             let parts = |fields: &Fields| format!("{:?}", fields.iter().collect::<Vec<_>>());
-            assert_eq!((parts(&fast), &fast, &wire[end..]), (parts(&general), &general, rest), "{story}");
+            assert_eq!((parts(&fast), &fast, after), (parts(&general), &general, rest), "{story}");
             assert!(general.iter().all(|field| fast.has(field.known)), "{story}");
+            assert_eq!(fast.has_odd_name(), general.has_odd_name(), "{story}");
         }
         compared += 1;
     }
