@@ -86,7 +86,7 @@ impl Request {
         };
         fields.remove_all(&REPLACED);
         // No other known name is a claim.
-        let has_other_claim = || fields.others().any(|field| field.is_claim()) || fields.has_odd_name();
+        let has_other_claim = || fields.others().any(|field| field.is_claim()) || self.fields.has_odd_name();
         if fields.has(Name::Forwarded) || fields.has(Name::Other) && has_other_claim() {
             fields.retain(|field| !field.is_withheld(is_believed(field)));
         }
