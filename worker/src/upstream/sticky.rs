@@ -41,8 +41,12 @@ impl Upstream {
         }
     }
 
-    /// Returns the value of the request's sticky cookie.
+    /// Returns the value of the request's sticky cookie. A browser may still send one after `balance` has changed, and
+    /// it then counts for nothing.
     fn sticks_to(&self, request: &Request) -> Option<u64> {
+        if !matches!(self.config.balance, Balance::Sticky) {
+            return None;
+        }
         u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
     }
 
@@ -56,4 +60,35 @@ impl Upstream {
 fn session_key(request: &Request) -> u64 {
     let address = xxh3_64(request.client.ip.to_string().as_bytes());
     request.fields.all(Name::Cookie).fold(address, |seed, cookies| xxh3_64_with_seed(cookies, seed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cluster::tests::{leak, load},
+        master::MasterLink,
+        message::{Client, Fields, Method, RequestHead, Uri, Version},
+        prepare::Prepared,
+        runtime::testing::run,
+        upstream::Upstreams,
+    };
+
+    #[test]
+    fn a_cookie_chooses_which_server_to_wait_for_only_under_sticky() {
+        for (balance, wanted) in [("sticky", [false, true]), ("round-robin", [true, false])] {
+            let servers = "['127.0.0.1:1', { address = '127.0.0.1:2', backup = true }]";
+            let (config, mut report) = load(&format!("servers = {servers}\nbalance = '{balance}'"));
+            let prepared: &Prepared = Box::leak(Box::new(Prepared::new(config, &mut report, || Ok(())).unwrap()));
+            run(async move {
+                let upstreams = Upstreams::new(prepared, leak(), MasterLink::detached().unwrap(), leak());
+                let upstream = &upstreams.all[0];
+                let (servers, mut fields) = (upstream.cluster.servers(), Fields::default());
+                fields.push(Name::Cookie, format!("{}={:016x}", upstream.cookie_name(), servers[1].cookie));
+                let head = RequestHead::new(Method::Get, Version::Http11, Uri::parse("/").unwrap(), fields);
+                let request = Request::new(head, Client::new([127, 0, 0, 1].into(), false));
+                assert_eq!([0, 1].map(|index| upstream.settles_for(&request, &servers[index])), wanted, "{balance}");
+            });
+        }
+    }
 }
