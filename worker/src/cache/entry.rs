@@ -57,13 +57,13 @@ impl Head {
 
     fn with_selection(mut response: Response, timing: Timing, selection: Vec<u8>, settings: &CacheSettings) -> Self {
         let freshness = Freshness::of(&response, timing, settings);
-        let stated_age = response.fields.iter().filter(|field| field.is("Age")).collect();
+        let stated_age: Fields = response.fields.iter().filter(|field| field.is("Age")).collect();
         response.fields.retain(|field| !field.is("Age"));
-        // The clone has no spare capacity.
+        // The clones have no spare capacity, which the limit on the entries in memory would not count.
         Self {
             vary: vary::names(&response.fields),
             response: response.clone(),
-            stated_age,
+            stated_age: stated_age.clone(),
             timing,
             freshness,
             selection,
@@ -157,5 +157,30 @@ impl Entry {
             self.checked_at.set(runtime::now());
         }
         is_intact
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_holds_on_to_no_recycled_store() {
+        let fields = || Fields::from_iter([Field::new(b"Age", b"5"), Field::new(b"A", b"1")]);
+        let recycled = [fields(), fields()].map(|fields| fields.as_lines().as_ptr());
+        let settings = CacheSettings {
+            lifetime: None,
+            stale: Default::default(),
+            bypass_cookies: None,
+            ignore_query: Default::default(),
+            key: None,
+            max_object: 0,
+        };
+        let (response, timing) = (Response::of(Status::OK, fields(), None), Timing { requested_at: 0, received_at: 0 });
+        let head = Head::with_selection(response, timing, Vec::new(), &settings);
+        for (kept, lines) in [(&head.stated_age, "Age: 5\r\n"), (&head.response.fields, "A: 1\r\n")] {
+            assert_eq!(kept.as_lines(), lines.as_bytes());
+            assert!(!recycled.contains(&kept.as_lines().as_ptr()), "{lines}");
+        }
     }
 }
