@@ -167,7 +167,7 @@ const GLOBAL_STATE: [&str; 11] = [
     "worker/ipc/src/log.rs",
     "worker/src/metrics.rs",
     "worker/src/message/date.rs",
-    "worker/src/message/fields.rs",
+    "worker/src/message/fields/store.rs",
     "worker/src/message/uri.rs",
     "worker/src/fs/file.rs",
     "worker/src/net/pipe.rs",

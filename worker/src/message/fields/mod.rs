@@ -1,20 +1,17 @@
 //! Header and trailer fields.
 
+mod block;
+mod hop_by_hop;
+mod store;
+#[cfg(test)]
+mod tests;
+
 use std::rc::Rc;
 
-use super::{Name, scan, spares::Spares};
+pub use block::FieldsBlock;
+use store::{LINE_END, SEPARATOR, Span, Store};
 
-const SEPARATOR: &[u8] = b": ";
-const LINE_END: &[u8] = b"\r\n";
-/// The initial capacity in bytes and in fields, which most heads fit.
-const USUAL_BYTES: usize = 1000;
-const USUAL_FIELDS: usize = 24;
-/// A store that has grown past this many bytes is not recycled.
-const MAX_RECYCLED: usize = 4 * USUAL_BYTES;
-
-thread_local! {
-    static SPARE: Spares<Rc<Store>> = const { Spares::new() };
-}
+use super::{Name, scan};
 
 /// Fields in order, kept as the lines that HTTP/1 sends, so that writing them is one copy.
 ///
@@ -25,38 +22,6 @@ pub struct Fields {
     store: Option<Rc<Store>>,
     /// A bit set of the `Name`s that occur.
     present: u64,
-}
-
-/// The storage of `Fields`: the lines, and the position of each.
-#[derive(Debug, Clone)]
-struct Store {
-    lines: Vec<u8>,
-    spans: Vec<Span>,
-    /// How many of the first fields are known to have only letters, digits and dashes in their names.
-    plain_names: usize,
-}
-
-/// Where a field's line starts, where its name ends, and where its value ends.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Span {
-    known: Name,
-    start: u32,
-    colon: u32,
-    end: u32,
-}
-
-impl Span {
-    fn field(self, lines: &[u8]) -> Field<'_> {
-        Field { known: self.known, name: &lines[self.start as usize..self.colon as usize], value: self.value(lines) }
-    }
-
-    fn value(self, lines: &[u8]) -> &[u8] {
-        &lines[self.colon as usize + SEPARATOR.len()..self.end as usize]
-    }
-
-    fn moved_to(self, start: u32) -> Self {
-        Self { start, colon: self.colon - self.start + start, end: self.end - self.start + start, ..self }
-    }
 }
 
 /// One field line.
@@ -81,48 +46,6 @@ impl<'a> Field<'a> {
     pub fn is_like(&self, name: &str) -> bool {
         let fold = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
         self.name.len() == name.len() && self.name.iter().map(fold).eq(name.as_bytes().iter().map(fold))
-    }
-}
-
-/// Fills empty `Fields` from lines that are spelled as `Fields` spells them, with one copy for all.
-pub struct FieldsBlock<'a> {
-    store: &'a mut Store,
-    /// The set of the `Name`s so far, and where it goes in the end.
-    names: u64,
-    present: &'a mut u64,
-    /// The length of the lines so far.
-    length: usize,
-    /// Set by the caller if a name has other marks than dashes.
-    pub has_odd_name: bool,
-}
-
-impl<'a> FieldsBlock<'a> {
-    #[inline(always)]
-    pub fn new(fields: &'a mut Fields) -> Self {
-        let Fields { store, present } = fields;
-        Self { store: Store::unshared(store), names: 0, present, length: 0, has_odd_name: false }
-    }
-
-    #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.store.spans.len()
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, name: &[u8], value_length: usize) {
-        let (known, colon) = (Name::of(name), self.length + name.len());
-        let end = colon + SEPARATOR.len() + value_length;
-        self.store.spans.push(Span { known, start: self.length as u32, colon: colon as u32, end: end as u32 });
-        self.names |= known.bit();
-        self.length = end + LINE_END.len();
-    }
-
-    /// Copies the lines that have been added from the start of `input`. Until then, the `Fields` must not be used.
-    #[inline(always)]
-    pub fn copy_from(self, input: &[u8]) {
-        self.store.lines.extend_from_slice(&input[..self.length]);
-        self.store.plain_names = if self.has_odd_name { 0 } else { self.count() };
-        *self.present = self.names;
     }
 }
 
@@ -299,34 +222,6 @@ impl Fields {
         self.present = present;
     }
 
-    /// Removes the hop-by-hop fields, and those that `Connection` names. `Host` always stays, since the request was
-    /// routed by it.
-    #[inline(always)]
-    pub fn remove_hop_by_hop(&mut self) {
-        if !self.only_keeps_alive() {
-            self.remove_connection_options();
-        }
-        self.remove_all(&Name::HOP_BY_HOP);
-    }
-
-    /// Whether `Connection` is absent or just `keep-alive`, as in nearly every head. Its list then needs no parsing.
-    #[inline(always)]
-    pub fn only_keeps_alive(&self) -> bool {
-        !self.has(Name::Connection) || self.only(Name::Connection) == Some(b"keep-alive")
-    }
-
-    #[cold]
-    fn remove_connection_options(&mut self) {
-        let stays = |name: Name| name == Name::Host || name == Name::KeepAlive;
-        let options =
-            self.list(Name::Connection).filter(|it| !stays(Name::of(it)) && !it.eq_ignore_ascii_case(b"close"));
-        let mut named: Vec<_> = options.map(<[u8]>::to_ascii_lowercase).collect();
-        if !named.is_empty() {
-            named.sort_unstable();
-            self.retain(|field| named.binary_search(&field.name.to_ascii_lowercase()).is_err());
-        }
-    }
-
     /// Adds a line, all of which but its CRLF `write` appends.
     #[inline(always)]
     fn push_line(&mut self, known: Name, name_length: usize, write: impl FnOnce(&mut Vec<u8>)) {
@@ -345,53 +240,6 @@ impl Fields {
     #[inline(always)]
     fn store(&mut self) -> &mut Store {
         Store::unshared(&mut self.store)
-    }
-}
-
-impl Store {
-    /// Returns the store in `slot`, after replacing one that is absent or shared.
-    #[inline(always)]
-    fn unshared(slot: &mut Option<Rc<Self>>) -> &mut Self {
-        if slot.as_mut().and_then(Rc::get_mut).is_none() {
-            *slot = Some(Self::take(slot.take()));
-        }
-        slot.as_mut().and_then(Rc::get_mut).expect("a store from `take` is not shared")
-    }
-
-    /// Returns a store of its own, with the contents of `shared`.
-    #[inline(never)]
-    fn take(shared: Option<Rc<Self>>) -> Rc<Self> {
-        let store = SPARE.with(Spares::take).unwrap_or_else(Self::allocate);
-        match shared {
-            Some(shared) => store.filled_from(shared),
-            None => store,
-        }
-    }
-
-    #[cold]
-    fn allocate() -> Rc<Self> {
-        let (lines, spans) = (Vec::with_capacity(USUAL_BYTES), Vec::with_capacity(USUAL_FIELDS));
-        Rc::new(Self { lines, spans, plain_names: 0 })
-    }
-
-    #[inline(never)]
-    fn filled_from(mut self: Rc<Self>, shared: Rc<Self>) -> Rc<Self> {
-        let Self { lines, spans, .. } = Rc::make_mut(&mut self);
-        lines.extend_from_slice(&shared.lines);
-        spans.extend_from_slice(&shared.spans);
-        self
-    }
-
-    #[inline(never)]
-    fn recycle(mut self: Rc<Self>) {
-        if let Some(Self { lines, spans, plain_names }) = Rc::get_mut(&mut self)
-            && (USUAL_BYTES..=MAX_RECYCLED).contains(&lines.capacity())
-        {
-            lines.clear();
-            spans.clear();
-            *plain_names = 0;
-            SPARE.with(|spare| spare.keep(self));
-        }
     }
 }
 
@@ -424,37 +272,5 @@ impl<'a> FromIterator<Field<'a>> for Fields {
         let mut all = Self::default();
         fields.into_iter().for_each(|field| all.push_field(field));
         all
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn removing_hop_by_hop_fields_keeps_the_rest_in_order() {
-        let lines = [("connection", "X-Hop, host"), ("Host", "a"), ("x-hop", "1"), ("B", "2"), ("TE", "x"), ("B", "3")];
-        let mut fields: Fields =
-            lines.iter().map(|(name, value)| Field::new(name.as_bytes(), value.as_bytes())).collect();
-        fields.remove_hop_by_hop();
-        assert_eq!(fields.as_lines(), b"Host: a\r\nB: 2\r\nB: 3\r\n");
-        assert_eq!(fields.named("b").collect::<Vec<_>>(), [b"2", b"3"]);
-        assert!(fields.has(Name::Host) && !fields.has(Name::Connection));
-    }
-
-    #[test]
-    fn removing_any_choice_of_lines_leaves_what_the_others_alone_would_make() {
-        let lines = [("Host", "a"), ("X", ""), ("Vary", "bcd"), ("Long-Name", "e"), ("Host", "fg"), ("Y", "h")];
-        let all = || lines.iter().map(|(name, value)| Field::new(name.as_bytes(), value.as_bytes()));
-        for choice in 0..1 << lines.len() {
-            let chooser = || {
-                let mut bits = (0..).map(move |index| choice >> index & 1 == 1);
-                move || bits.next().unwrap()
-            };
-            let (mut fields, mut keep, mut pick) = (all().collect::<Fields>(), chooser(), chooser());
-            fields.retain(|_| keep());
-            let wanted: Fields = all().filter(|_| pick()).collect();
-            assert_eq!((&fields, fields.spans(), fields.present), (&wanted, wanted.spans(), wanted.present));
-        }
     }
 }
