@@ -1,4 +1,4 @@
-//! The validators and response fields of a cached file. They are formatted once, so that a hit only copies them.
+//! The validators and response fields of a cached file. They are formatted once, and hits share them.
 
 use std::{
     borrow::Cow,

@@ -54,7 +54,7 @@ impl Uri {
         text.extend_from_slice(target);
         text.extend_from_slice(&[0; STEP + 1]);
         let path_end = plain_length(&text);
-        // Text is validated a step at a time, and only its remainder byte by byte, so some of the padding stays for that.
+        // `from_utf8` checks whole blocks faster than a remainder, so the text stays padded to a multiple of `STEP`.
         text.truncate(target.len().next_multiple_of(STEP));
         let mut text = String::from_utf8(text).ok()?;
         text.truncate(target.len());

@@ -17,7 +17,8 @@ pub enum Reuse {
     Keep(Option<Duration>),
 }
 
-/// `stream` is borrowed because, with it by value, the compiler builds this large future on the stack and copies it.
+/// Sends the head and runs the exchange. The caller keeps `stream` and returns it to the pool: if this large future
+/// owned it, the compiler would build the future on the stack and then copy it.
 pub async fn send_request<C: Exchange>(
     stream: &Stream,
     head: &UpstreamRequest<'_>,

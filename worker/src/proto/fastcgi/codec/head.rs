@@ -26,7 +26,7 @@ pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize
     Ok(Some((Response { phrase, ..Response::of(status, fields, declared) }, length)))
 }
 
-/// Parses a head that `canonical` has passed up. Some scripts start with a status line, which then stands for a missing
+/// Parses a head that `canonical` does not take. Some scripts start with a status line, which then stands for a missing
 /// `Status`.
 #[cold]
 fn parse_odd_head(output: &[u8]) -> Result<Option<(Fields, usize)>, &'static str> {

@@ -87,7 +87,7 @@ pub fn fields(input: &[u8]) -> Option<(Fields, &[u8])> {
     None
 }
 
-/// Returns a name that has other marks than dashes, and what follows its colon and space.
+/// Returns a name with punctuation other than dashes, and what follows its colon and space.
 #[cold]
 fn odd_name(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let (name, rest) = input.split_at(memchr::memchr(b':', input)?);

@@ -1,5 +1,5 @@
-//! The general parser, for a head that `canonical` has passed up. It tolerates the unambiguous mistakes of real clients
-//! and apps, but never one in a field that frames the message.
+//! The general parser, for trailers and for any head that `canonical` does not take. It tolerates the unambiguous
+//! mistakes of real clients and apps, but never one in a field that frames the message.
 //!
 //! Each function parses whole lines only, and returns `None` if more must be read.
 
@@ -33,7 +33,7 @@ pub struct RequestLine<'a> {
 /// Takes the request line off `input`. Its words may have several spaces between and after them.
 pub fn request_line<'a>(input: &mut &'a [u8]) -> Result<Option<RequestLine<'a>>, Refusal> {
     let Some(line) = first_line(input) else {
-        // The client of another protocol may never send a line's end.
+        // A client of another protocol may never end its line, so a first word that is no method is refused at once.
         let may_be_method = |word: &[u8]| matches!(word, b"" | b"\r") || is_token(word);
         let first_word = input.split(|&byte| byte == b' ').next().unwrap_or_default();
         return if may_be_method(first_word) && !input.starts_with(b" ") { Ok(None) } else { Err(BAD_FIRST_LINE) };

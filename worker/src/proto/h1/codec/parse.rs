@@ -151,7 +151,7 @@ fn idle_seconds(fields: &Fields) -> Option<u64> {
     fields.list(Name::KeepAlive).find_map(|option| number(option.strip_prefix(b"timeout=")?))
 }
 
-/// Parses a head that `canonical` has passed up. Returns the version, the status code, the fields and the length.
+/// Parses a head that `canonical` does not take. Returns the version, the status code, the fields and the length.
 #[cold]
 fn parse_odd_response(input: &[u8]) -> Result<Option<(Version, u16, Fields, usize)>, &'static str> {
     let mut rest = input;
