@@ -25,6 +25,7 @@ pub fn request_line(input: &[u8]) -> Option<(RequestLine<'_>, &[u8])> {
         None => other_method(input)?,
     };
     let (target, rest) = scan::split(rest, |lanes: Lanes| !scan::is_between(lanes, b'!', b'~'));
+    #[expect(clippy::redundant_guards, reason = "`==` compares whole words, and a pattern one byte at a time")]
     let (version, rest) = match rest.split_first_chunk()? {
         _ if target.is_empty() => return None,
         (end, rest) if end == b" HTTP/1.1\r\n" => (Version::Http11, rest),
