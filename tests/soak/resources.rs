@@ -19,10 +19,7 @@ use crate::{
 const MAX_GENERATIONS: usize = 12;
 /// The growth in memory that is allowed for a worker, whose buffer pool and allocator keep their peak size.
 const WORKER_SLACK: usize = 3 << 20;
-/// The same for the certificate helper. The first time that the two names renew at once, its second thread gets a malloc
-/// arena of about 600 KiB.
-const CERTIFICATE_HELPER_SLACK: usize = 1 << 20;
-/// The same for the master and the cache helper.
+/// The same for the master and each helper.
 const SLACK: usize = 512 << 10;
 /// The growth that is allowed on disk, where a name's record of renewals varies in length.
 const DISK_SLACK: u64 = 1 << 10;
@@ -76,12 +73,7 @@ pub fn assert_flat(first: &Usage, warm: &Usage, last: &Usage) {
         if descriptors != first.descriptors {
             grown.push(format!("the descriptors of the {role}: {:?}", process.descriptors()));
         }
-        let slack = match role {
-            "worker" => WORKER_SLACK,
-            "certificate helper" => CERTIFICATE_HELPER_SLACK,
-            _ => SLACK,
-        };
-        if heap > before + slack {
+        if heap > before + if role == "worker" { WORKER_SLACK } else { SLACK } {
             grown.push(format!("the memory of the {role}"));
         }
     }

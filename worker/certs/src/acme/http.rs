@@ -22,6 +22,8 @@ use crate::message::AcmeSettings;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The limit for a whole request. Some authorities issue the certificate before they answer `finalize`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// A connection over TLS has four buffers, and keeps them while it is pooled. One must hold a whole response head.
+const BUFFER_SIZE: usize = 32 << 10;
 const MAX_BODY: u64 = 1 << 20;
 
 /// A pool of connections to the authority.
@@ -51,6 +53,8 @@ impl Client {
             .https_only(settings.directory.starts_with("https://"))
             .http_status_as_error(false)
             .max_idle_connections_per_host(8)
+            .input_buffer_size(BUFFER_SIZE)
+            .output_buffer_size(BUFFER_SIZE)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_global(Some(REQUEST_TIMEOUT));
         Box::new(Self(config.build().new_agent()))
