@@ -25,6 +25,7 @@ pub mod stored;
 
 #[path = "../../worker/src/proto"]
 pub mod proto {
+    pub mod cgi;
     pub mod fastcgi {
         pub mod codec;
         pub use codec::*;
@@ -34,6 +35,10 @@ pub mod proto {
         pub use codec::*;
     }
     pub mod mux;
+    pub mod uwsgi {
+        pub mod codec;
+        pub use codec::*;
+    }
     pub mod h3 {
         pub mod codec;
         pub use codec::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{App, Conn, Message};
 
-/// A FastCGI request, as a script receives it.
+/// A FastCGI or uwsgi request, as a script receives it.
 #[derive(Debug)]
 pub struct Cgi {
     /// The CGI variables.

@@ -28,6 +28,7 @@ mod recipe;
 mod server;
 mod timeout;
 mod tls;
+mod uwsgi;
 mod wordpress;
 
 use std::{

@@ -20,6 +20,8 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
         "use `php` in [[site.route]], or `fastcgi` for another app",
     ),
     (&["fastcgi_param"], "use `php_params` in [[site.route]]"),
+    (&["uwsgi_pass"], "use `uwsgi` in [[site.route]]"),
+    (&["uwsgi_param"], "use `uwsgi_params` in [[site.route]]"),
     (&["alias"], "use `root` with `strip_prefix = true` in [[site.route]]"),
     (&["return"], "use `redirect` or `respond` in [[site.route]]"),
     (&["stub_status"], "use `status` or `metrics` in [[site.route]]"),
@@ -81,7 +83,7 @@ const DIRECTIVES: &[(&[&str], &str)] = &[
     (&["proxy_http_version", "resolver"], NOT_NEEDED),
     (&["proxy_redirect"], "use `rewrite_location`, whose default handles the app's own address"),
     (&["proxy_cookie_path", "proxy_cookie_domain", "proxy_cookie_flags"], "use `rewrite_cookie`"),
-    (&["sub_filter", "uwsgi_pass", "mail"], "Turnpike has nothing"),
+    (&["sub_filter", "scgi_pass", "mail"], "Turnpike has nothing"),
 ];
 
 const VARIABLES: &[(&str, &str)] = &[

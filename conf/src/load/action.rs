@@ -3,11 +3,12 @@
 use super::{Loader, headers};
 use crate::{
     keys,
-    model::{Action, FastCgi, IfMissing, Php, Rewrite, Template, TemplatePart},
+    model::{Action, CgiApp, CgiProtocol, IfMissing, Php, Rewrite, Template, TemplatePart},
     read::{Node, TableReader, TemplateUse, is_token},
 };
 
-const ACTIONS: [&str; 9] = ["root", "proxy", "php", "fastcgi", "redirect", "respond", "metrics", "status", "purge"];
+const ACTIONS: [&str; 10] =
+    ["root", "proxy", "php", "fastcgi", "uwsgi", "redirect", "respond", "metrics", "status", "purge"];
 /// The keys that say what becomes of a request that finds no file. `try_next` takes their place.
 pub(super) const IF_MISSING: [&str; 3] = ["fallback", "proxy", "front_controller"];
 
@@ -20,6 +21,9 @@ impl Loader {
         }
         if !has("fastcgi") {
             route.forbid(&["fastcgi_params"], "`fastcgi`");
+        }
+        if !has("uwsgi") {
+            route.forbid(&["uwsgi_params"], "`uwsgi`");
         }
         if !has("root") {
             route.forbid(&["try_files", "try_next"], "`root`");
@@ -50,10 +54,8 @@ impl Loader {
             "root" => self.files(route, groups),
             "proxy" => self.proxy(route, first, groups),
             "php" => self.php(route, first, groups).map(Action::Php),
-            "fastcgi" => {
-                let params = fastcgi_params(route.get("fastcgi_params"), groups);
-                Some(Action::FastCgi(FastCgi { upstream: self.upstreams.for_fastcgi(first, groups)?, params }))
-            }
+            "fastcgi" => self.cgi(CgiProtocol::FastCgi, first, route.get("fastcgi_params"), groups),
+            "uwsgi" => self.cgi(CgiProtocol::Uwsgi, first, route.get("uwsgi_params"), groups),
             "redirect" => redirect(first, groups),
             "respond" => respond(first),
             "status" if first.scalar().is_some_and(|text| text.parse::<u16>().is_ok()) => {
@@ -86,19 +88,24 @@ impl Loader {
         })
     }
 
+    fn cgi(&mut self, protocol: CgiProtocol, node: Node, params: Option<Node>, groups: usize) -> Option<Action> {
+        let params = cgi_params(params, groups);
+        Some(Action::Cgi(CgiApp { protocol, upstream: self.upstreams.for_cgi(node, protocol, groups)?, params }))
+    }
+
     fn php(&mut self, route: TableReader, node: Node, groups: usize) -> Option<Php> {
         if route.get("root").is_none() {
             route.forbid(&["php"], "`root`, the directory of the scripts");
         }
         let root = self.document_root(route, groups);
-        let upstream = self.upstreams.for_fastcgi(node, groups);
+        let upstream = self.upstreams.for_cgi(node, CgiProtocol::FastCgi, groups);
         let script = |node: Node| node.unless_false().map_or(Some(None), |node| file_under_root(node).map(Some));
         let front_controller = route.read("front_controller", script);
         let has_next = route.get("try_next").is_some_and(|node| !node.is_false());
         let front_controller = front_controller.filter(|_| !has_next);
         let entry_point = |node: Node| node.path_under_root().map(|path| path.trim_end_matches('/').to_owned());
         let entry_points = route.get("entry_points").and_then(|node| node.non_empty_list(entry_point));
-        let params = fastcgi_params(route.get("php_params"), groups);
+        let params = cgi_params(route.get("php_params"), groups);
         Some(Php {
             root: root?,
             upstream: upstream?,
@@ -138,16 +145,16 @@ fn file_under_root(node: Node) -> Option<String> {
     Some(path)
 }
 
-fn fastcgi_params(table: Option<Node>, groups: usize) -> Vec<(String, Template)> {
-    table.and_then(Node::entries).into_iter().flatten().filter_map(|entry| fastcgi_param(entry, groups)).collect()
+fn cgi_params(table: Option<Node>, groups: usize) -> Vec<(String, Template)> {
+    table.and_then(Node::entries).into_iter().flatten().filter_map(|entry| cgi_param(entry, groups)).collect()
 }
 
-fn fastcgi_param(entry: Node, groups: usize) -> Option<(String, Template)> {
+fn cgi_param(entry: Node, groups: usize) -> Option<(String, Template)> {
     // PHP_VALUE takes one setting a line.
     let lines = entry.non_empty_list(|line| Some(headers::value(line, groups)?.parts));
     let value = lines.map(|lines| Template { parts: lines.join(&TemplatePart::Text("\n".into())) });
     if !is_token(entry.key) {
-        return entry.at_key().reject(format!("`{}` is not a name for a FastCGI variable", entry.key), "");
+        return entry.at_key().reject(format!("`{}` is not a name for a CGI variable", entry.key), "");
     }
     Some((entry.key.into(), value?))
 }

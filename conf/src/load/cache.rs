@@ -150,7 +150,7 @@ fn keyed(route: &Route, cache: &CacheSettings, identities: &[String]) -> Vec<Pla
         // A script gets the user in REMOTE_USER.
         told.push(Placeholder::User);
     }
-    if let Action::FastCgi(app) = &route.action {
+    if let Action::Cgi(app) = &route.action {
         told.extend(app.params.iter().flat_map(|(_, value)| &value.parts).filter_map(placeholder));
         told.push(Placeholder::User);
     }

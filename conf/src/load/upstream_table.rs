@@ -6,7 +6,7 @@ use super::upstream;
 use crate::{
     document::Data,
     keys,
-    model::{Address, Balance, Protocol, Upstream},
+    model::{Address, Balance, CgiProtocol, Protocol, Upstream},
     read::{Endpoint, Node, Scheme, TableReader},
     report::MAX_SHOWN,
     source::Origin,
@@ -17,7 +17,7 @@ struct UpstreamEntry {
     upstream: Upstream,
     origin: Origin,
     scheme: Option<Scheme>,
-    /// The first reference to the upstream, which decides whether it speaks HTTP or FastCGI.
+    /// The first reference to the upstream, which decides whether it speaks HTTP, FastCGI or uwsgi.
     first_use: Option<Origin>,
 }
 
@@ -59,18 +59,18 @@ impl UpstreamTable {
 
     pub fn for_proxy(&mut self, node: Node, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
-        self.record_use(node, index, false, groups)
+        self.record_use(node, index, None, groups)
     }
 
-    pub fn for_fastcgi(&mut self, node: Node, groups: usize) -> Option<usize> {
+    pub fn for_cgi(&mut self, node: Node, protocol: CgiProtocol, groups: usize) -> Option<usize> {
         let index = self.find(node)?;
         if let Some(scheme) = self.list[index].scheme {
             return node.reject(
-                format!("`{}` speaks FastCGI, not {scheme}", node.key),
+                format!("`{}` speaks {}, not {scheme}", node.key, protocol.name()),
                 "write the address with no scheme and no `tls`",
             );
         }
-        self.record_use(node, index, true, groups)
+        self.record_use(node, index, Some(protocol), groups)
     }
 
     /// A stream only carries bytes, so it may share an upstream with routes of any protocol.
@@ -84,7 +84,7 @@ impl UpstreamTable {
 
     pub fn for_url(&mut self, node: Node, url: &Endpoint) -> Option<usize> {
         let index = self.at_endpoint(node, url)?;
-        self.record_use(node, index, false, 9)
+        self.record_use(node, index, None, 9)
     }
 
     pub fn finish(self) -> Vec<Upstream> {
@@ -141,7 +141,7 @@ impl UpstreamTable {
     }
 
     /// Records a reference to an upstream, and checks it against the upstream's hash key and earlier references.
-    fn record_use(&mut self, node: Node, index: usize, fastcgi: bool, groups: usize) -> Option<usize> {
+    fn record_use(&mut self, node: Node, index: usize, cgi: Option<CgiProtocol>, groups: usize) -> Option<usize> {
         let UpstreamEntry { upstream, first_use, .. } = &mut self.list[index];
         if let Balance::Hash(key) = &upstream.balance
             && key.groups_needed() > groups
@@ -153,16 +153,18 @@ impl UpstreamTable {
             );
             return node.reject(message, "groups are the parts in parentheses of the route's `regex`");
         }
+        let spoken = if let Protocol::Cgi(protocol) = upstream.protocol { Some(protocol) } else { None };
         match *first_use {
-            Some(other) if fastcgi != matches!(upstream.protocol, Protocol::FastCgi) => {
+            Some(other) if cgi != spoken => {
+                let [first, second] = [spoken, cgi].map(|protocol| protocol.map_or("HTTP", CgiProtocol::name));
                 let hint = format!("the other use is at {}", node.context.sources.locate(other));
-                return node.reject(format!("`{}` cannot speak both HTTP and FastCGI", upstream.name), hint);
+                return node.reject(format!("`{}` cannot speak both {first} and {second}", upstream.name), hint);
             }
             Some(_) => {}
             None => *first_use = Some(node.origin),
         }
-        if fastcgi {
-            upstream.protocol = Protocol::FastCgi;
+        if let Some(protocol) = cgi {
+            upstream.protocol = Protocol::Cgi(protocol);
         }
         Some(index)
     }

@@ -1,6 +1,6 @@
 //! A route's action: the handler that produces the response, with its options.
 
-use super::{DocumentRoot, Template};
+use super::{CgiProtocol, DocumentRoot, Template};
 
 /// What a route does with a request.
 #[derive(Debug)]
@@ -16,8 +16,8 @@ pub enum Action {
     Proxy(usize),
     /// `php`: runs scripts over FastCGI, and serves other files.
     Php(Php),
-    /// `fastcgi`: passes every request to a FastCGI app.
-    FastCgi(FastCgi),
+    /// `fastcgi` or `uwsgi`: passes every request to an app as CGI variables.
+    Cgi(CgiApp),
     /// `redirect`: answers with a redirect.
     Redirect {
         /// The value of the `Location` header.
@@ -49,7 +49,7 @@ impl Action {
         match self {
             Self::Files { root, .. } | Self::Php(Php { root, .. }) => Some(root),
             Self::Proxy(_)
-            | Self::FastCgi(_)
+            | Self::Cgi(_)
             | Self::Redirect { .. }
             | Self::Respond { .. }
             | Self::Close
@@ -68,7 +68,7 @@ impl Action {
         match self {
             Self::Proxy(index) | Self::Files { if_missing: IfMissing::Proxy(index), .. } => Some(*index),
             Self::Php(php) => Some(php.upstream),
-            Self::FastCgi(app) => Some(app.upstream),
+            Self::Cgi(app) => Some(app.upstream),
             Self::Files { if_missing: IfMissing::NotFound | IfMissing::File(_), .. } => None,
             Self::Redirect { .. } | Self::Respond { .. } | Self::Close | Self::Purge | Self::Metrics | Self::Status => {
                 None
@@ -107,11 +107,13 @@ pub struct Php {
     pub params: Vec<(String, Template)>,
 }
 
-/// A FastCGI application that finds its own way from the request's variables.
+/// An application that finds its own way from the request's variables.
 #[derive(Debug)]
-pub struct FastCgi {
+pub struct CgiApp {
+    /// The protocol, which is also that of the upstream.
+    pub protocol: CgiProtocol,
     /// The upstream, as an index into `Config::upstreams`.
     pub upstream: usize,
-    /// The extra variables of `fastcgi_params`.
+    /// The extra variables of `fastcgi_params` or `uwsgi_params`.
     pub params: Vec<(String, Template)>,
 }

@@ -27,10 +27,10 @@ pub struct Route {
 }
 
 impl Route {
-    /// Returns the effective `buffer_response`. It defaults to on for FastCGI, where a slow client would occupy a
+    /// Returns the effective `buffer_response`. It defaults to on for CGI apps, where a slow client would occupy a
     /// process.
     pub fn buffers_response(&self) -> bool {
-        self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_) | Action::FastCgi(_)))
+        self.settings.buffer_response.unwrap_or(matches!(self.action, Action::Php(_) | Action::Cgi(_)))
     }
 }
 

@@ -55,8 +55,27 @@ pub enum Protocol {
     Https(Box<UpstreamTls>),
     /// HTTP/2 with prior knowledge.
     H2c,
-    /// FastCGI, for an upstream that a `php` or `fastcgi` route names.
+    /// FastCGI or uwsgi, for an upstream that a `php`, `fastcgi` or `uwsgi` route names.
+    Cgi(CgiProtocol),
+}
+
+/// A protocol that sends a request as CGI variables, and then a body whose length they give.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CgiProtocol {
+    /// FastCGI 1.0.
     FastCgi,
+    /// The native protocol of uWSGI.
+    Uwsgi,
+}
+
+impl CgiProtocol {
+    /// Returns the protocol's name, for messages.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FastCgi => "FastCGI",
+            Self::Uwsgi => "uwsgi",
+        }
+    }
 }
 
 /// One entry of `servers`.

@@ -215,6 +215,7 @@ fn parse_scheme(text: &str) -> Result<(Option<Scheme>, &str), ValueError> {
                 "grpc" | "grpcs" => "for gRPC write h2c://, or https:// with TLS",
                 "tcp" | "udp" => "write the address with no scheme; a [[stream]] relays TCP, or UDP with `udp = true`",
                 "fcgi" | "fastcgi" => "give the address, with no scheme, to `php`",
+                "uwsgi" => "give the address, with no scheme, to `uwsgi`",
                 _ => "the schemes are http://, https:// and h2c://",
             };
             Err(ValueError::new(format!("unknown scheme `{name}://`"), hint))

@@ -105,6 +105,7 @@ fn the_loader_reads_every_key_of_the_schema() {
         let beside = match path.as_str() {
             "site.route.fallback" | "site.route.try_files" | "site.route.try_next" => "site.route.root = 'public'",
             "site.route.fastcgi_params" => "site.route.fastcgi = ':1'",
+            "site.route.uwsgi_params" => "site.route.uwsgi = ':1'",
             _ if of_php => "site.route.php = ':1'\nsite.route.root = 'public'",
             _ => "",
         };

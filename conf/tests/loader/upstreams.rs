@@ -1,6 +1,6 @@
 //! Named upstreams, and addresses that stand in routes.
 
-use turnpike_conf::{Action, Balance, Protocol};
+use turnpike_conf::{Action, Balance, CgiProtocol, Protocol};
 
 use crate::{load, refuses, route, warns, with_site};
 
@@ -46,7 +46,7 @@ fn a_url_may_name_an_upstream() {
 #[test]
 fn an_upstream_that_php_names_speaks_fastcgi() {
     let config = load(&app("servers = [':9000', ':9001']", "root = 'public'\nphp = 'app'"));
-    assert!(matches!(config.upstreams[0].protocol, Protocol::FastCgi));
+    assert!(matches!(config.upstreams[0].protocol, Protocol::Cgi(CgiProtocol::FastCgi)));
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod slow_peers;
 mod streams;
 mod upgrades;
 mod uploads;
+mod uwsgi;
 
 use crate::harness::{App, Conn, Server, Setup};
 

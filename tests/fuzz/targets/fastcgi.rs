@@ -1,4 +1,5 @@
-//! FastCGI: an input is read as a responder's records, as a script's output, and as the fields of a request.
+//! FastCGI: an input is read as a responder's records, as a script's output, and as the fields of a request. uwsgi
+//! shares the last two, so its heads are checked here too.
 
 #![no_main]
 
@@ -8,8 +9,10 @@ use turnpike_fuzz::{
     input,
     message::{Fields, Name, Response, Status, date},
     proto::{
-        fastcgi::{Params, parse_head, write_request},
+        cgi::{Params, parse_head},
+        fastcgi::{fits, write_request},
         h1::{self, Framing, HeadScanner},
+        uwsgi,
     },
 };
 
@@ -26,6 +29,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             assert!(length <= limit);
             check_params(&response.fields);
             check_passed_on(response);
+        }
+        if let Ok(Some(head)) = uwsgi::parse_head(&output, limit, false) {
+            assert!(head.length <= limit && !head.response.fields.has(Name::TransferEncoding));
+            assert!(matches!(uwsgi::parse_head(&output[..head.length - 1], limit, false), Ok(None) | Err(_)));
         }
     }
 });
@@ -77,7 +84,7 @@ fn check_passed_on(mut response: Response) {
 fn check_params(fields: &Fields) {
     let params = Params::of_fields(fields);
     assert!(params.iter().all(|(name, _)| name.starts_with(b"HTTP_") || name == b"CONTENT_TYPE"));
-    if params.fit_records() {
+    if fits(&params) {
         let mut wire = Vec::new();
         write_request(&mut wire, &params);
         assert!(read_request(&wire).into_iter().eq(params.iter()));

@@ -1,4 +1,4 @@
-//! An HTTP app and a stand-in for php-fpm, which answer with what they were asked.
+//! An HTTP app and stand-ins for php-fpm and uWSGI, which answer with what they were asked.
 
 use std::path::Path;
 
@@ -21,9 +21,20 @@ const IGNORED: [&str; 13] = [
     "REDIRECT_",
 ];
 
-pub fn start(port: u16, is_fastcgi: bool) -> App {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protocol {
+    Http,
+    FastCgi,
+    Uwsgi,
+}
+
+pub fn start(port: u16, protocol: Protocol) -> App {
     let app = App::listen_on(&format!("127.0.0.1:{port}"));
-    if is_fastcgi { app.script(run_script) } else { app.answer(move |request| answer(port, request)) }
+    match protocol {
+        Protocol::Http => app.answer(move |request| answer(port, request)),
+        Protocol::FastCgi => app.script(run_script),
+        Protocol::Uwsgi => app.script(move |conn| run_wsgi(port, conn)),
+    }
 }
 
 /// A path's last segment can ask for a special answer, so that a config's requests can try what it does with one.
@@ -52,6 +63,22 @@ fn answer(port: u16, request: &Message) -> Vec<u8> {
     let body =
         format!("app\nmethod: {}\ntarget: {}\nbody: {}\n{headers}", request.method, request.target, request.text());
     reply(status, &[header, "X-Powered-By: app", "X-Frame-Options: DENY", &format!("X-Port: {port}")], body)
+}
+
+fn run_wsgi(port: u16, mut conn: Conn) {
+    let Cgi { params, stdin } = Cgi::read_uwsgi(&mut conn);
+    let is_shown = |name: &str| {
+        ["SCRIPT_NAME", "PATH_INFO"].contains(&name) || !IGNORED.iter().any(|start| name.starts_with(start))
+    };
+    let shown = params.iter().filter(|(name, value)| !value.is_empty() && is_shown(name));
+    let shown: String = shown.map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let status = if params["PATH_INFO"].ends_with("/status-404") { 404 } else { 200 };
+    let body = format!("app\nbody: {}\n{shown}", String::from_utf8_lossy(&stdin));
+    _ = conn.try_send(reply(
+        status,
+        &["Content-Type: text/plain", "X-Powered-By: app", &format!("X-Port: {port}")],
+        body,
+    ));
 }
 
 fn run_script(mut conn: Conn) {

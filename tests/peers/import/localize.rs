@@ -4,13 +4,14 @@ use std::{fs, path::Path};
 
 use ::import::{Lexer, Token};
 
+use super::apps::Protocol;
 use crate::harness::Setup;
 
 /// What the rig sets itself, and what would make the answers depend on time or on another nginx release.
 const DROPPED: &str = "user pid daemon worker_processes load_module error_log access_log resolver ssl_dhparam \
     ssl_trusted_certificate ssl_stapling ssl_ciphers ssl_protocols ssl http2 http3 zone aio limit_req proxy_cache_path \
     fastcgi_cache_path proxy_cache fastcgi_cache fastcgi_keep_conn client_body_temp_path proxy_temp_path \
-    fastcgi_temp_path scgi_temp_path uwsgi_temp_path";
+    fastcgi_temp_path scgi_temp_path uwsgi_temp_path uwsgi_cache_path uwsgi_cache";
 
 /// One directive, or the `}` of a block. `end` is `;`, `{` or `}`.
 pub struct Line {
@@ -20,8 +21,8 @@ pub struct Line {
 
 pub struct Config {
     pub lines: Vec<Line>,
-    /// The port of each upstream, and whether it speaks FastCGI.
-    pub apps: Vec<(u16, bool)>,
+    /// The port of each upstream, and what it speaks.
+    pub apps: Vec<(u16, Protocol)>,
     /// The addresses that `apps` stand for.
     originals: Vec<String>,
 }
@@ -33,17 +34,20 @@ impl Config {
         let mut config = Self { lines: Vec::new(), apps: Vec::new(), originals: Vec::new() };
         let args =
             |name| lines.iter().filter(|line| line.is(name)).map(|line| line.words[1].clone()).collect::<Vec<_>>();
-        let (upstreams, scripted) = (args("upstream"), args("fastcgi_pass"));
-        let mut in_fastcgi_upstream = false;
+        let (upstreams, scripted, wsgi) = (args("upstream"), args("fastcgi_pass"), args("uwsgi_pass"));
+        let mut protocol = Protocol::Http;
         for mut line in lines {
             let (name, words) = (line.words.first().cloned().unwrap_or_default(), &mut line.words);
             match &*name {
-                "upstream" => in_fastcgi_upstream = scripted.contains(&words[1]),
+                "upstream" if scripted.contains(&words[1]) => protocol = Protocol::FastCgi,
+                "upstream" if wsgi.contains(&words[1]) => protocol = Protocol::Uwsgi,
+                "upstream" => protocol = Protocol::Http,
                 "server" if line.end == ';' => {
-                    words[1] = config.app(&words[1], in_fastcgi_upstream);
+                    words[1] = config.app(&words[1], protocol);
                     words.retain(|word| word != "resolve");
                 }
-                "fastcgi_pass" if !upstreams.contains(&words[1]) => words[1] = config.app(&words[1], true),
+                "fastcgi_pass" if !upstreams.contains(&words[1]) => words[1] = config.app(&words[1], Protocol::FastCgi),
+                "uwsgi_pass" if !upstreams.contains(&words[1]) => words[1] = config.app(&words[1], Protocol::Uwsgi),
                 "ssl_certificate" => words[1] = setup.fill("$DIR/site.crt"),
                 "ssl_certificate_key" => words[1] = setup.fill("$DIR/site.key"),
                 "auth_basic_user_file" => words[1] = setup.fill("$DIR/htpasswd"),
@@ -110,23 +114,23 @@ impl Config {
         let (authority, path) = rest.split_at(end);
         let port = authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
         if authority.starts_with('$') {
-            self.add(authority, port, false);
+            self.add(authority, port, Protocol::Http);
         } else if (port.is_some() || !scheme.is_empty()) && !upstreams.iter().any(|name| name == authority) {
-            return format!("{scheme}{}{path}", self.app(authority, false));
+            return format!("{scheme}{}{path}", self.app(authority, Protocol::Http));
         }
         url.into()
     }
 
     /// Returns the address of the app that stands for an upstream.
-    fn app(&mut self, original: &str, is_fastcgi: bool) -> String {
-        self.add(original, Some(20_000 + self.apps.len() as u16), is_fastcgi);
+    fn app(&mut self, original: &str, protocol: Protocol) -> String {
+        self.add(original, Some(20_000 + self.apps.len() as u16), protocol);
         format!("127.0.0.1:{}", self.apps[self.originals.iter().position(|known| known == original).unwrap()].0)
     }
 
-    fn add(&mut self, original: &str, port: Option<u16>, is_fastcgi: bool) {
+    fn add(&mut self, original: &str, port: Option<u16>, protocol: Protocol) {
         if let Some(port) = port.filter(|_| self.originals.iter().all(|known| known != original)) {
             self.originals.push(original.into());
-            self.apps.push((port, is_fastcgi));
+            self.apps.push((port, protocol));
         }
     }
 }

@@ -42,7 +42,7 @@ impl Comparison {
         let mut ports = config.apps.clone();
         ports.sort_unstable();
         ports.dedup();
-        let _apps: Vec<_> = ports.into_iter().map(|(port, is_fastcgi)| apps::start(port, is_fastcgi)).collect();
+        let _apps: Vec<_> = ports.into_iter().map(|(port, protocol)| apps::start(port, protocol)).collect();
         setup.write("nginx.conf", config.text(&setup));
         let client = authority.client();
         let expected = ask_nginx(&setup, &requests, &client);

@@ -4,6 +4,7 @@ mod gunicorn;
 mod node;
 mod rolling_restart;
 mod system;
+mod uwsgi;
 
 use std::process::Command;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use conf::{DocumentRoot, FastCgi, IfMissing, Php, Route};
+use conf::{CgiApp, DocumentRoot, IfMissing, Php, Route};
 
 use super::Explanation;
 use crate::{
@@ -10,11 +10,11 @@ use crate::{
     context::Worker,
     fs::HideReason,
     handler::{
-        self, Actions, fastcgi, files, php,
+        self, Actions, cgi, files, php,
         proxy::{ProxyRequest, request_fields, request_method},
     },
     message::{Fields, Reply, Request, RequestError},
-    proto::fastcgi::Params,
+    proto::cgi::Params,
 };
 
 pub async fn describe(
@@ -79,9 +79,9 @@ impl Actions for DryRun<'_> {
         Ok(())
     }
 
-    async fn fastcgi(&mut self, app: &'static FastCgi, _: &mut impl Reply) -> Result<(), RequestError> {
+    async fn cgi(&mut self, app: &'static CgiApp, _: &mut impl Reply) -> Result<(), RequestError> {
         let fields = self.describe_upstream(app.upstream);
-        self.describe_params(&fastcgi::params(self.route, app, self.request, &fields, self.body_length())?);
+        self.describe_params(&cgi::params(self.route, app, self.request, &fields, self.body_length())?);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 pub mod error_page;
 
-pub mod fastcgi;
+pub mod cgi;
 pub mod files;
 mod fixed;
 pub mod php;
@@ -10,7 +10,7 @@ pub mod proxy;
 mod purge;
 mod status;
 
-use conf::{Action, DocumentRoot, FastCgi, IfMissing, Php, Route};
+use conf::{Action, CgiApp, DocumentRoot, IfMissing, Php, Route};
 use proxy::ProxyRequest;
 
 use crate::{
@@ -29,7 +29,7 @@ pub trait Actions {
     /// `upstream` is an index into `Config::upstreams`.
     async fn proxy(&mut self, upstream: usize, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn php(&mut self, php: &'static Php, reply: &mut impl Reply) -> Result<(), RequestError>;
-    async fn fastcgi(&mut self, app: &'static FastCgi, reply: &mut impl Reply) -> Result<(), RequestError>;
+    async fn cgi(&mut self, app: &'static CgiApp, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn purge(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn metrics(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
     async fn status_page(&mut self, reply: &mut impl Reply) -> Result<(), RequestError>;
@@ -49,7 +49,7 @@ pub async fn run(
         },
         Action::Proxy(upstream) => upstream,
         Action::Php(php) => return actions.php(php, reply).await,
-        Action::FastCgi(app) => return actions.fastcgi(app, reply).await,
+        Action::Cgi(app) => return actions.cgi(app, reply).await,
         Action::Redirect { to, status } => return fixed::redirect(to, Status(*status), request, reply).await,
         Action::Respond { status, body } => return fixed::respond(Status(*status), body.as_deref(), reply).await,
         Action::Close => return Err(RequestError::Close),
@@ -88,8 +88,8 @@ impl<S: Source> Actions for Handlers<'_, S> {
         Box::pin(php::run(self.worker, self.route, php, self.request, self.body, reply)).await
     }
 
-    async fn fastcgi(&mut self, app: &'static FastCgi, reply: &mut impl Reply) -> Result<(), RequestError> {
-        Box::pin(fastcgi::run(self.worker, self.route, app, self.request, self.body, reply)).await
+    async fn cgi(&mut self, app: &'static CgiApp, reply: &mut impl Reply) -> Result<(), RequestError> {
+        Box::pin(cgi::run(self.worker, self.route, app, self.request, self.body, reply)).await
     }
 
     async fn purge(&mut self, reply: &mut impl Reply) -> Result<(), RequestError> {

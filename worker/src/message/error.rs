@@ -23,7 +23,7 @@ pub enum Fault {
     Reset,
     /// The bytes break their protocol.
     Malformed,
-    /// The request body is longer than `max_body`.
+    /// The request body is longer than `max_body`, or the head seems to be longer than the server takes.
     TooLarge,
     /// The server has said that it did not act on the request (RFC 9113 section 8.7).
     Unprocessed,

@@ -54,7 +54,7 @@ pub fn is_answered_by(route: &Route, request: &Request) -> bool {
                 false
             }
             Action::Php(php) => php.front_controller.is_none() && is_for_challenges(),
-            Action::Files { if_missing: IfMissing::Proxy(_), .. } | Action::Proxy(_) | Action::FastCgi(_) => {
+            Action::Files { if_missing: IfMissing::Proxy(_), .. } | Action::Proxy(_) | Action::Cgi(_) => {
                 is_for_challenges()
             }
             Action::Redirect { .. } | Action::Respond { .. } | Action::Close => is_for_challenges(),

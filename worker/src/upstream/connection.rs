@@ -3,16 +3,17 @@
 
 use std::{io, time::Duration};
 
-use conf::Protocol;
+use conf::{CgiProtocol, Protocol};
 
 use super::{
     Attempt, AttemptError, Exchange, fastcgi, h1,
     h2::{self, Negotiated, StreamPermit},
+    uwsgi,
 };
 use crate::{
     message::{Fields, Method, Name, Response, Source, TransferResult, grpc},
     net::{Stream, proxy_protocol::Addresses},
-    proto::fastcgi::Params,
+    proto::cgi::Params,
     runtime,
     tls::{H2, HTTP_1_1},
     upstream::{Server, Upstream},
@@ -27,7 +28,7 @@ pub struct UpstreamRequest<'a> {
     pub fields: &'a Fields,
     /// The length of the body, if it is known.
     pub length: Option<u64>,
-    /// The variables that a FastCGI server gets in place of all the above.
+    /// The variables that a FastCGI or uwsgi server gets in place of all the above.
     pub params: Option<&'a Params>,
 }
 
@@ -67,6 +68,7 @@ pub(super) enum UpstreamConnection {
     H1(Stream),
     H2(StreamPermit),
     FastCgi(Stream),
+    Uwsgi(Stream),
 }
 
 impl UpstreamConnection {
@@ -113,8 +115,11 @@ impl UpstreamConnection {
         let stream = upstream.dial(server, client, if offer_h2 { &[H2, HTTP_1_1] } else { &[HTTP_1_1] }).await?;
         match matches!(upstream.config.protocol, Protocol::H2c) || stream.alpn() == Some(H2) {
             true => StreamPermit::open(stream, upstream.prepared.config.server.max_header_size).await.map(Self::H2),
-            false if matches!(upstream.config.protocol, Protocol::FastCgi) => Ok(Self::FastCgi(stream)),
-            false => Ok(Self::H1(stream)),
+            false => Ok(match upstream.config.protocol {
+                Protocol::Cgi(CgiProtocol::FastCgi) => Self::FastCgi(stream),
+                Protocol::Cgi(CgiProtocol::Uwsgi) => Self::Uwsgi(stream),
+                _ => Self::H1(stream),
+            }),
         }
     }
 
@@ -135,6 +140,7 @@ impl UpstreamConnection {
             }
             Self::H2(permit) => Box::pin(h2::send_request(permit, head, attempt, exchange)).await,
             Self::FastCgi(stream) => Box::pin(fastcgi::send_request(stream, head, attempt, exchange)).await,
+            Self::Uwsgi(stream) => Box::pin(uwsgi::send_request(stream, head, attempt, exchange)).await,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{UpstreamRequest, UpstreamResponse, connection::UpstreamConnection, h
 use crate::{
     cluster::ServerPools,
     log::{Subject, log},
-    message::{Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
+    message::{Fault, Request, Response, Sink, Status, TransferError, UpstreamLogInfo},
     metrics::Cause,
     net::proxy_protocol::Addresses,
     runtime::{self, Time},
@@ -154,7 +154,9 @@ impl<'a> Attempt<'a> {
         if error.is_local() {
             return Status::SERVICE_UNAVAILABLE;
         }
-        if self.final_head.get().is_none() && self.server.health.record_failure(format!("{what}: {error}{hint}")) {
+        // A head that is too large says nothing about the server, and would let any client eject it.
+        let is_servers_fault = self.final_head.get().is_none() && error.fault() != Fault::TooLarge;
+        if is_servers_fault && self.server.health.record_failure(format!("{what}: {error}{hint}")) {
             let config = self.upstream.config;
             log!(Warn, "{self} has reached max_fails, and rests for {:?} if others can serve", config.fail_timeout);
         }

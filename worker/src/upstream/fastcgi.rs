@@ -13,7 +13,8 @@ use crate::{
     message::{Method, Response, TransferResult},
     net::Stream,
     proto::{
-        fastcgi::{Params, Stdin, Stdout, write_request},
+        cgi::Params,
+        fastcgi::{Stdin, Stdout, write_request},
         h1::{Framing, H1Sink},
     },
 };

@@ -6,7 +6,7 @@ use super::{Attempt, AttemptError, Exchange, UpstreamRequest, UpstreamResponse};
 use crate::{
     message::{Fault, Fields, Method, Piece, Response, Source, TransferError, TransferResult},
     net::Stream,
-    proto::h1::{Framing, H1Sink, H1Source, HeadScanner, parse_response, write_request},
+    proto::h1::{Framing, H1Sink, H1Source, HeadScanner, ResponseHead, parse_response, write_request},
     runtime::Buffer,
 };
 
@@ -30,14 +30,7 @@ pub async fn send_request<C: Exchange>(
     write_request(sink.output.back(0), head.method, head.target, head.fields, sink.framing);
 
     let mut input = Buffer::default();
-    let mut response = H1Response {
-        source: H1Source::new(stream, &mut input, Framing::Close),
-        scanner: HeadScanner::default(),
-        max_head: attempt.upstream.prepared.config.server.max_header_size,
-        to_head: *head.method == Method::Head,
-        keeps_alive: false,
-        idle_timeout: None,
-    };
+    let mut response = H1Response::new(stream, &mut input, head, attempt, parse_response);
     exchange.run(attempt, &mut sink, &mut response).await?;
 
     let is_clean =
@@ -45,8 +38,10 @@ pub async fn send_request<C: Exchange>(
     Ok(if is_clean { Reuse::Keep(response.idle_timeout) } else { Reuse::Close })
 }
 
-/// The `UpstreamResponse` of an HTTP/1 connection.
-struct H1Response<'a> {
+/// The `UpstreamResponse` of a connection whose bodies are framed as in HTTP/1.
+pub struct H1Response<'a, P> {
+    /// A function with the contract of `parse_response`.
+    parse: P,
     source: H1Source<'a>,
     scanner: HeadScanner,
     max_head: usize,
@@ -55,13 +50,34 @@ struct H1Response<'a> {
     idle_timeout: Option<Duration>,
 }
 
-impl UpstreamResponse for H1Response<'_> {
+impl<'a, P> H1Response<'a, P> {
+    #[inline(always)]
+    pub fn new(
+        stream: &'a Stream,
+        input: &'a mut Buffer,
+        head: &UpstreamRequest<'_>,
+        attempt: &Attempt<'_>,
+        parse: P,
+    ) -> Self {
+        Self {
+            parse,
+            source: H1Source::new(stream, input, Framing::Close),
+            scanner: HeadScanner::default(),
+            max_head: attempt.upstream.prepared.config.server.max_header_size,
+            to_head: *head.method == Method::Head,
+            keeps_alive: false,
+            idle_timeout: None,
+        }
+    }
+}
+
+impl<P: Fn(&[u8], usize, bool) -> Result<Option<ResponseHead>, &'static str>> UpstreamResponse for H1Response<'_, P> {
     async fn head(&mut self) -> TransferResult<Response> {
         loop {
             let input = &mut *self.source.input;
             if self.scanner.should_parse(input, self.max_head)
                 && let Some(head) =
-                    parse_response(input, self.max_head, self.to_head).map_err(TransferError::malformed)?
+                    (self.parse)(input, self.max_head, self.to_head).map_err(TransferError::malformed)?
             {
                 input.consume(head.length);
                 self.scanner = HeadScanner::default();
@@ -85,7 +101,7 @@ impl UpstreamResponse for H1Response<'_> {
     }
 }
 
-impl Source for H1Response<'_> {
+impl<P> Source for H1Response<'_, P> {
     fn next_bytes(&mut self) -> impl Future<Output = TransferResult<Option<&[u8]>>> {
         self.source.next_bytes()
     }

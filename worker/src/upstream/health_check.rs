@@ -1,4 +1,4 @@
-//! One active health check over HTTP or FastCGI, or by connecting. `cluster` schedules the checks and counts their results.
+//! One active health check by a request or by connecting. `cluster` schedules the checks and counts their results.
 
 use conf::{HealthCheck, Timeouts};
 

@@ -16,6 +16,7 @@ mod sticky;
 mod subrequest;
 #[cfg(test)]
 mod tests;
+mod uwsgi;
 
 use std::{cell::Cell, rc::Rc};
 
@@ -67,7 +68,7 @@ pub struct Upstreams {
     is_probing: Cell<bool>,
 }
 
-/// A cluster whose servers speak HTTP or FastCGI, or carry streams.
+/// A cluster whose servers speak HTTP, FastCGI or uwsgi, or carry streams.
 pub struct Upstream {
     pub config: &'static conf::Upstream,
     pub cluster: &'static Cluster<Pools>,

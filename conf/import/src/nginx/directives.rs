@@ -2,7 +2,7 @@
 //!
 //! A name takes one argument, unless a count follows it: `:0`, `:1-3` or `:1+`. A final `{` marks a block.
 
-use std::{ops::RangeInclusive, sync::LazyLock};
+use std::{borrow::Cow, ops::RangeInclusive, sync::LazyLock};
 
 use foldhash::HashMap;
 
@@ -51,7 +51,7 @@ const TRANSLATED: &str = "
     fastcgi_next_upstream:1+ fastcgi_next_upstream_tries
     fastcgi_cache fastcgi_cache_path:2+ fastcgi_cache_valid:1+ fastcgi_cache_use_stale:1+ fastcgi_cache_key
     fastcgi_cache_bypass:1+ fastcgi_no_cache:1+ fastcgi_ignore_headers:1+
-    uwsgi_pass scgi_pass memcached_pass least_conn:0 ip_hash:0 hash:1-2 random:0-2
+    scgi_pass memcached_pass least_conn:0 ip_hash:0 hash:1-2 random:0-2
 ";
 
 const NEEDLESS: &str = "
@@ -125,6 +125,8 @@ const MISSING: [(&str, &str); 13] = [
 const UNKNOWN: &str =
     "Turnpike has no equivalent; if it keeps clients out, do that with `forward_auth` or another guard";
 
+const MODIFIER: &str = "`uwsgi` sends WSGI requests only; in place of 30 use `strip_prefix`, and for another plugin `proxy` to an `http-socket`";
+
 struct Known {
     support: Support,
     args: RangeInclusive<usize>,
@@ -143,14 +145,15 @@ static KNOWN: LazyLock<HashMap<&str, Known>> = LazyLock::new(|| {
 });
 
 pub fn support(directive: &Directive) -> Support {
-    let name = &*directive.name;
-    // The directives for uWSGI mean what those for FastCGI do.
-    let twin = name.strip_prefix("uwsgi_").and_then(|rest| KNOWN.get(&*format!("fastcgi_{rest}")));
-    if let Some(known) = KNOWN.get(name).or(twin) {
+    let name = &*twin(&directive.name);
+    if let Some(known) = KNOWN.get(name) {
         return known.support;
     }
+    if directive.name.starts_with("uwsgi_modifier") {
+        return if directive.arg(0) == "0" { Support::Needless } else { Support::MissingGuard(MODIFIER) };
+    }
     // The `_pass` directive of such a module is reported, which is enough.
-    let is_of_missing_protocol = ["uwsgi_", "scgi_"].iter().any(|start| name.starts_with(start));
+    let is_of_missing_protocol = ["uwsgi_ssl_", "scgi_"].iter().any(|start| directive.name.starts_with(start));
     let is_off = match directive.arg(0) {
         "off" => directive.args.len() == 1 && !name.contains("_pass_"),
         "on" => name.contains("_pass_request_"),
@@ -163,7 +166,12 @@ pub fn support(directive: &Directive) -> Support {
     missing.map_or(Support::MissingGuard(UNKNOWN), |&(_, advice)| Support::Missing(advice))
 }
 
+/// Returns the name to look a directive up by. Those for uWSGI mean what those for FastCGI do.
+fn twin(name: &str) -> Cow<'_, str> {
+    name.strip_prefix("uwsgi_").map_or(name.into(), |rest| format!("fastcgi_{rest}").into())
+}
+
 /// Returns how many arguments a known directive takes, and whether it has a block.
 pub(super) fn shape(name: &str) -> Option<(RangeInclusive<usize>, bool)> {
-    KNOWN.get(name).map(|known| (known.args.clone(), known.has_block))
+    KNOWN.get(&*twin(name)).map(|known| (known.args.clone(), known.has_block))
 }

@@ -6,7 +6,8 @@ use crate::syntax::{Directive, Error};
 /// The directives of the main context. Any other at the top level shows that the input is a part of a config.
 const MAIN: &str = "http stream mail rtmp events user pid load_module daemon master_process env pcre_jit";
 /// The directives that need a `server` around them.
-const IN_SERVER: &str = "location listen server_name if return rewrite try_files alias proxy_pass fastcgi_pass";
+const IN_SERVER: &str =
+    "location listen server_name if return rewrite try_files alias proxy_pass fastcgi_pass uwsgi_pass";
 
 /// Returns the main context as one block. A file of `server` or `location` blocks gets the blocks that it lacks.
 pub fn normalize(top: Vec<Directive>) -> Result<Directive, Error> {

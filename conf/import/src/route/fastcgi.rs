@@ -1,4 +1,4 @@
-//! `fastcgi_param`, and the `fastcgi` route for `uwsgi_pass` and for a `fastcgi_pass` that runs no PHP script.
+//! The CGI variables, the route for `uwsgi_pass`, and that for a `fastcgi_pass` that runs no PHP script.
 
 use super::{Action, Route, Translator, give_up, headers::is_token};
 use crate::{
@@ -36,6 +36,9 @@ const STANDARD: [(&str, &str); 21] = [
     ("HTTP_PROXY", "*"),
 ];
 
+const UWSGI_NOTE: &str = "uWSGI gets no DOCUMENT_ROOT, and a few more variables, such as HTTP_X_FORWARDED_FOR. \
+    If cookies are large, raise its `buffer-size`.";
+
 impl<'a> Translator<'a, '_> {
     pub(super) fn fastcgi(
         &self,
@@ -44,31 +47,39 @@ impl<'a> Translator<'a, '_> {
         handler: &Directive,
         has_try_files: bool,
     ) -> Action {
+        let (module, key) =
+            if handler.name == "uwsgi_pass" { ("uwsgi", "uwsgi_params") } else { ("fastcgi", "fastcgi_params") };
         if has_try_files {
-            return give_up(trace, handler, "`fastcgi` cannot be limited to paths whose file exists");
+            return give_up(trace, handler, &format!("`{module}` cannot be limited to paths whose file exists"));
         }
-        let module = handler.name.trim_end_matches("_pass");
+        if handler.arg(0).starts_with("suwsgi://") {
+            return give_up(trace, handler, "`uwsgi` has no TLS; have uWSGI serve HTTPS, and use `proxy`");
+        }
         let address = trace.expand(handler.arg(0).trim_start_matches("uwsgi://"));
         let Some(upstream) = address.constant().and_then(|address| self.upstreams.refer(trace, module, "", address))
         else {
-            return give_up(trace, handler, "`fastcgi` takes one fixed address, or the name of an upstream");
+            return give_up(trace, handler, &format!("`{module}` takes one fixed address, or the name of an upstream"));
         };
-        route.keys.set("fastcgi", upstream);
+        route.keys.set(module, upstream);
         let uri = trace.request.uri.clone();
         route.set_target(&uri, &trace.request.args.clone());
         trace.split_script_name();
-        let is_implied = |trace: &mut Trace, param: &Directive| match param.arg(0) {
-            "SCRIPT_NAME" => trace.expand(param.arg(1)) == uri,
-            "PATH_INFO" => trace.expand(param.arg(1)).is_empty(),
+        let is_implied = |trace: &mut Trace, param: &Directive| match (module, param.arg(0)) {
+            ("fastcgi", "SCRIPT_NAME") | ("uwsgi", "PATH_INFO") => trace.expand(param.arg(1)) == uri,
+            ("fastcgi", "PATH_INFO") | ("uwsgi", "SCRIPT_NAME") => trace.expand(param.arg(1)).is_empty(),
+            ("uwsgi", "UWSGI_SCHEME") => param.arg(1) == "$scheme",
+            // The stock parameters have this one, but a WSGI app has no document root.
+            ("uwsgi", "DOCUMENT_ROOT") => param.arg(1) == "$document_root",
             _ => false,
         };
-        if module == "uwsgi" {
-            // A WSGI app takes SCRIPT_NAME for its mount point.
-            route.keys.set_field("fastcgi_params", "SCRIPT_NAME", "");
-            let advice = "have uWSGI speak FastCGI here, with `fastcgi-socket` in place of `socket`; the route is ready for that";
-            trace.report(Problem::guard(handler, advice));
+        if module == "uwsgi" && uri != Value::path() {
+            // The rewrite may become `strip_prefix`, which would tell the app of a mount point.
+            route.keys.set_field(key, "SCRIPT_NAME", "");
         }
-        add_params(trace, &mut route.keys, "fastcgi_params", is_implied);
+        if module == "uwsgi" {
+            self.server.notes.add(UWSGI_NOTE);
+        }
+        add_params(trace, &mut route.keys, key, is_implied);
         self.app_settings(trace, route, module);
         Action::Done
     }
@@ -82,7 +93,7 @@ pub(super) fn add_params(
     is_implied: impl Fn(&mut Trace, &Directive) -> bool,
 ) {
     let (scope, mut extra) = (trace.request.scope.clone(), Vec::<(String, Item)>::new());
-    let lines = scope.all(if scope.handler(&["uwsgi_pass"]).is_some() { "uwsgi_param" } else { "fastcgi_param" });
+    let lines = scope.all(if key == "uwsgi_params" { "uwsgi_param" } else { "fastcgi_param" });
     for param in lines.iter().filter(|param| is_token(param.arg(0))) {
         let (name, text) = (param.arg(0), param.arg(1));
         extra.retain(|earlier| earlier.0 != name);
@@ -96,7 +107,9 @@ pub(super) fn add_params(
             Some(variable) => {
                 let advice = format!("Turnpike has no placeholder for {variable}; see `{key}`");
                 // PHP_ADMIN_VALUE may confine the script, and without the others the app may run another one.
-                let is_guard = name.starts_with("PHP_") || key == "fastcgi_params" && name.starts_with("SCRIPT_");
+                let is_guard = name.starts_with("PHP_")
+                    || key != "php_params" && name.starts_with("SCRIPT_")
+                    || key == "uwsgi_params" && (name.starts_with("UWSGI_") || name == "PATH_INFO");
                 trace.report(Problem { is_guard, ..Problem::new(param, advice) });
                 // A client's header must not take the variable's place.
                 extra.extend(name.starts_with("HTTP_").then(|| (name.into(), "".into())));
@@ -111,7 +124,7 @@ pub(super) fn add_params(
 
 /// Takes the path in a route's variables from a group, which is decoded as `$uri` is, while `{path}` is not.
 pub(super) fn decode_paths(trace: &Trace, keys: &mut Table) {
-    let is_params = |name: &str| matches!(name, "php_params" | "fastcgi_params");
+    let is_params = |name: &str| matches!(name, "php_params" | "fastcgi_params" | "uwsgi_params");
     let is_path = |parts: &[Part], index: usize| {
         parts[index] == Part::Tail(String::new()) && parts.get(index + 1) != Some(&Part::Query("?"))
     };
@@ -129,10 +142,7 @@ pub(super) fn decode_paths(trace: &Trace, keys: &mut Table) {
         return;
     }
     if has_group {
-        return trace
-            .server
-            .notes
-            .add("Where a route has groups, `{path}` in a FastCGI variable stays percent-encoded.");
+        return trace.server.notes.add("Where a route has groups, `{path}` in a CGI variable stays percent-encoded.");
     }
     for (_, item) in keys.0.iter_mut().filter(|(key, _)| is_params(key.0)) {
         item.visit(&mut |item| {

@@ -22,7 +22,7 @@ pub(super) fn rules<'a>(
     line: &Directive,
     add: impl Fn(&mut Trace<'a, '_>, &mut Route),
 ) -> Option<Item> {
-    let action = route.keys.only(&["root", "proxy", "php", "fastcgi"]);
+    let action = route.keys.only(&["root", "proxy", "php", "fastcgi", "uwsgi"]);
     let branches = trace.cases(|inner| {
         let mut route = Route { keys: action.clone(), problems: Vec::new() };
         add(inner, &mut route);

@@ -21,6 +21,7 @@ pub(super) fn merge(own: &Rule, next: &Route) -> Option<Route> {
     let keys = &own.route.keys;
     if next.keys.has("try_next")
         || next.keys.has("fastcgi")
+        || next.keys.has("uwsgi")
         || next.keys.has("fallback")
         || next.keys.has("proxy") && next.keys.has("root")
     {

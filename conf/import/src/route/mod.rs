@@ -215,7 +215,7 @@ impl<'a, 's> Translator<'a, 's> {
                 return give_up(
                     trace,
                     handler,
-                    "Turnpike speaks HTTP and FastCGI; have the app serve HTTP, and use `proxy`",
+                    "Turnpike speaks HTTP, FastCGI and uwsgi; have the app serve HTTP, and use `proxy`",
                 );
             }
         }

@@ -8,9 +8,17 @@ use crate::{
 };
 
 /// The keys that name an action, and the options that go with them.
-const NAMES: [&str; 7] = ["root", "proxy", "php", "fastcgi", "redirect", "respond", "status"];
-const OPTIONS: [&str; 7] =
-    ["try_files", "fallback", "front_controller", "entry_points", "php_index", "php_params", "fastcgi_params"];
+const NAMES: [&str; 8] = ["root", "proxy", "php", "fastcgi", "uwsgi", "redirect", "respond", "status"];
+const OPTIONS: [&str; 8] = [
+    "try_files",
+    "fallback",
+    "front_controller",
+    "entry_points",
+    "php_index",
+    "php_params",
+    "fastcgi_params",
+    "uwsgi_params",
+];
 /// The keys that a route with `try_next` does not inherit.
 const IF_MISSING: [&str; 3] = ["fallback", "proxy", "front_controller"];
 /// How many different actions of one site are tried.

@@ -56,7 +56,7 @@ pub(super) fn add(context: &Context, servers: &[Scope], document: &mut Document)
     if servers.iter().flat_map(|server| server.own("listen")).any(|line| line.has_arg("quic")) {
         keys.set("http3", true);
     }
-    let caches = ["proxy_cache_path", "fastcgi_cache_path"]
+    let caches = ["proxy_cache_path", "fastcgi_cache_path", "uwsgi_cache_path"]
         .iter()
         .flat_map(|name| servers.first().map(|server| server.all(name)));
     let cache_size =

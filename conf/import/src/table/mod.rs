@@ -113,7 +113,7 @@ impl Table {
 
     /// Whether these are the keys of a route that may pass requests to an upstream.
     pub fn has_app(&self) -> bool {
-        self.has("proxy") || self.has("php") || self.has("fastcgi")
+        self.has("proxy") || self.has("php") || self.has("fastcgi") || self.has("uwsgi")
     }
 
     /// Returns the status, if these are the keys of a route that responds with an error.

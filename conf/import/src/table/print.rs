@@ -9,8 +9,8 @@ pub const WIDTH: usize = 118;
 /// The keys that come first, in this order. The others follow by name.
 const ORDER: &str = "hosts default listen listen_tls udp tls https_redirect servers balance hash \
     path prefix ext regex methods client not_client header query exists not strip_prefix rewrite use \
-    root try_files fallback proxy php fastcgi front_controller entry_points php_index try_next redirect respond status \
-    allow deny basic_auth forward_auth rate_limit concurrency_limit";
+    root try_files fallback proxy php fastcgi uwsgi front_controller entry_points php_index try_next redirect respond \
+    status allow deny basic_auth forward_auth rate_limit concurrency_limit";
 
 /// Formats the keys as TOML, each on a line of its own.
 impl fmt::Display for Table {

@@ -198,10 +198,15 @@ fn a_query_with_a_part_that_has_no_placeholder_is_not_sent_without_it() {
 }
 
 #[test]
-fn a_route_for_uwsgi_waits_until_the_app_speaks_fastcgi() {
-    let import =
-        server("location / { uwsgi_param PATH_INFO $document_uri; uwsgi_read_timeout 5m; uwsgi_pass unix:/a; }");
-    let params = r#"fastcgi_params = { PATH_INFO = "{1}", SCRIPT_NAME = "" }"#;
-    assert_lines(&import, &[r#"fastcgi = "unix:/a""#, "allow = []", params]);
-    assert!(import.report.contains("fastcgi-socket") && import.toml.contains(r#"upstream = "5m""#), "{}", import.toml);
+fn uwsgi_is_closed_only_for_what_is_not_a_plain_wsgi_request() {
+    let stock = "uwsgi_param PATH_INFO $document_uri; uwsgi_param DOCUMENT_ROOT $document_root; uwsgi_modifier1 0;";
+    let import = server(&format!("location / {{ {stock} uwsgi_read_timeout 5m; uwsgi_pass unix:/a; }}"));
+    assert_lines(&import, &[r#"uwsgi = "unix:/a""#]);
+    assert!(import.toml.contains(r#"upstream = "5m""#), "{}", import.toml);
+    assert!(!import.toml.contains("uwsgi_params") && !import.toml.contains("allow"), "{}", import.toml);
+    assert!(import.report.contains("buffer-size"), "{}", import.report);
+    for line in ["uwsgi_modifier1 9;", "uwsgi_pass_request_headers off;", "uwsgi_param UWSGI_SCRIPT $unknown;"] {
+        assert_lines(&server(&format!("location / {{ {line} uwsgi_pass unix:/a; }}")), &["allow = []"]);
+    }
+    assert!(server("location / { uwsgi_pass suwsgi://a:1; }").report.contains("no TLS"));
 }

@@ -108,7 +108,7 @@ fn warn_if_fallback_blocked(context: &Context, site: &Site, route: &Route) {
         _ if route.rewrite.is_some() => return,
         Action::Files { if_missing: IfMissing::File(path), .. } => ("fallback", path),
         Action::Php(php) if let Some(path) = &php.front_controller => ("front_controller", path),
-        Action::Files { .. } | Action::Php(_) | Action::FastCgi(_) | Action::Proxy(_) => return,
+        Action::Files { .. } | Action::Php(_) | Action::Cgi(_) | Action::Proxy(_) => return,
         Action::Redirect { .. }
         | Action::Respond { .. }
         | Action::Close

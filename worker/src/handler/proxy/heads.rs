@@ -27,7 +27,7 @@ pub fn request_fields(ProxyRequest { upstream, route, request, .. }: ProxyReques
         let identities = request.site.map_or(&[][..], |site| &site.identity_headers);
         fields.retain(|field| field.known == Name::Host || identities.iter().any(|name| field.is(name)));
     }
-    if matches!(upstream.config.protocol, Protocol::FastCgi) {
+    if matches!(upstream.config.protocol, Protocol::Cgi(_)) {
         // A name with `_` or `.` would become the same CGI variable as one with dashes.
         fields.retain(|field| field.name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-'));
     } else {

@@ -12,7 +12,7 @@ mod response_buffer;
 mod upload;
 mod urls;
 
-use conf::{Protocol, Route};
+use conf::{CgiProtocol, Protocol, Route};
 use exchange::{ProxyExchange, Substitute};
 use response_buffer::ResponseBuffer;
 use upload::Upload;
@@ -21,13 +21,13 @@ use crate::{
     cache::{CacheRequest, Outcome},
     context::Worker,
     message::{Fields, Reply, Request, RequestError, Response, Source, Status},
-    proto::fastcgi::Params,
+    proto::cgi::Params,
     upstream::{Upstream, UpstreamError, UpstreamRequest},
 };
 pub use heads::{request_fields, request_method};
 pub use mount::page_redirect;
 
-/// Builds the FastCGI variables from a request, the fields that the app gets, and the body's length. It returns `None`
+/// Builds the CGI variables from a request, the fields that the app gets, and the body's length. It returns `None`
 /// for other protocols. A fill of the cache takes a clone, which may outlive the request.
 pub trait BuildParams:
     Fn(&Request, &Fields, Option<u64>) -> Result<Option<Params>, RequestError> + Clone + 'static
@@ -94,7 +94,9 @@ impl<'a> ProxyRequest<'a> {
             params: params.as_ref(),
         };
         // FastCGI cannot switch protocols, whatever the client asks for.
-        let may_upgrade = || request.upgrade().is_some() && params.is_none();
+        let may_upgrade = || {
+            request.upgrade().is_some() && !matches!(self.upstream.config.protocol, Protocol::Cgi(CgiProtocol::FastCgi))
+        };
         let substitute = match self.route.buffers_response() && !may_upgrade() {
             false => self.exchange(&head, &mut upload, body, reply).await?,
             true => {
@@ -114,10 +116,10 @@ impl<'a> ProxyRequest<'a> {
     }
 
     /// Decides whether to buffer or stream the request body. An HTTP/2 body may be a two-way stream, so it is never
-    /// buffered. FastCGI must be told the length.
+    /// buffered. FastCGI and uwsgi must be told the length.
     async fn upload(self, body: &mut impl Source) -> Result<Upload, RequestError> {
         let settings = &*self.route.settings;
-        if matches!(self.upstream.config.protocol, Protocol::FastCgi) && self.request.length.is_none() {
+        if matches!(self.upstream.config.protocol, Protocol::Cgi(_)) && self.request.length.is_none() {
             Upload::take_whole(body, self.request, self.worker, settings).await
         } else if self.upstream.may_speak_h2(&settings.timeouts).await {
             Ok(Upload::Streamed { begun: false, recording: Some(Box::default()) })

@@ -74,7 +74,7 @@ impl Upload {
         Ok(Self::Whole(buffered))
     }
 
-    /// Buffers a body of unknown length for FastCGI, which must be told the length. Fails with 503 if there is no room.
+    /// Buffers a body of unknown length for a CGI app, which must be told the length. Fails with 503 if there is no room.
     pub async fn take_whole(
         body: &mut impl Source,
         request: &Request,
@@ -83,17 +83,21 @@ impl Upload {
     ) -> Result<Self, RequestError> {
         let upload = Self::buffer(body, request, worker, settings).await?;
         if !matches!(upload, Self::Whole(_)) {
-            log!(Error, request = request, "{NO_ROOM}, and FastCGI cannot stream one that has no Content-Length");
+            log!(
+                Error,
+                request = request,
+                "{NO_ROOM}, and FastCGI and uwsgi cannot stream one that has no Content-Length"
+            );
             return Err(Status::SERVICE_UNAVAILABLE.into());
         }
         Ok(upload)
     }
 
-    /// Returns the length to declare. A body with trailers declares none, except over FastCGI, which drops them.
+    /// Returns the length to declare. A body with trailers declares none, except to a CGI app, which gets none.
     pub fn length(&self, request: &Request, protocol: &Protocol) -> Option<u64> {
         match self {
             Self::None | Self::Streamed { .. } | Self::Partial { .. } => request.length,
-            Self::Whole(whole) if whole.trailers.is_some() && !matches!(protocol, Protocol::FastCgi) => None,
+            Self::Whole(whole) if whole.trailers.is_some() && !matches!(protocol, Protocol::Cgi(_)) => None,
             Self::Whole(whole) => Some(whole.len()),
         }
     }

@@ -70,7 +70,7 @@ impl<'a> UrlRewriter<'a> {
     ) -> Self {
         let text = |value: Option<&'a [u8]>| str::from_utf8(value?).ok();
         // A script is told its public path, in REQUEST_URI and SCRIPT_NAME.
-        let mount = Mount::of(route, request).filter(|_| !matches!(upstream.config.protocol, Protocol::FastCgi));
+        let mount = Mount::of(route, request).filter(|_| !matches!(upstream.config.protocol, Protocol::Cgi(_)));
         let prefix = mount.as_ref().and_then(|_| text(sent.named("X-Forwarded-Prefix").next()));
         let prefix = prefix.map(|prefix| prefix.trim_end_matches('/')).filter(|prefix| !prefix.is_empty());
         let (locations, cookies) = (route.settings.rewrite_location.as_deref(), &route.settings.rewrite_cookie);

@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use super::{Decoded, Decoder, parse_head};
+use super::{Decoded, Decoder};
 use crate::{
     message::{Fault, Response, Source, TransferError, TransferResult},
     net::Stream,
-    proto::h1::HeadScanner,
+    proto::{cgi::parse_head, h1::HeadScanner},
     runtime::Buffer,
 };
 

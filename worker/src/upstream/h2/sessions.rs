@@ -43,7 +43,7 @@ impl Sessions {
         let negotiated = match upstream.protocol {
             Protocol::Https(_) => Negotiated::Unknown,
             Protocol::H2c => Negotiated::H2 { streams: MAX_STREAMS },
-            Protocol::Http | Protocol::FastCgi => Negotiated::H1,
+            Protocol::Http | Protocol::Cgi(_) => Negotiated::H1,
         };
         Self {
             config: upstream.keepalive,

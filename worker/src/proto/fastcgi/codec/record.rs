@@ -1,10 +1,12 @@
 //! FastCGI records, which multiplex the streams of a request (FastCGI 1.0 sections 3.3, 3.4 and 5).
 
-use super::Params;
+use crate::proto::cgi::Params;
 
 pub const MAX_CONTENT: usize = u16::MAX as usize;
 
 const HEADER: usize = 8;
+/// The most bytes that the two length prefixes of a name-value pair take.
+const LENGTHS: usize = 8;
 const VERSION: u8 = 1;
 const REQUEST_ID: u8 = 1;
 
@@ -17,6 +19,11 @@ const STDERR: u8 = 7;
 
 /// The body of BEGIN_REQUEST: the role FCGI_RESPONDER, without FCGI_KEEP_CONN.
 const AS_RESPONDER: [u8; 8] = [0, 1, 0, 0, 0, 0, 0, 0];
+
+/// Whether each pair fits one record. php-fpm cannot read a pair that spans two.
+pub fn fits(params: &Params) -> bool {
+    params.iter().all(|(name, value)| LENGTHS + name.len() + value.len() <= MAX_CONTENT)
+}
 
 /// Writes the BEGIN_REQUEST and PARAMS records. A pair is split only if it is longer than a record.
 pub fn write_request(out: &mut Vec<u8>, params: &Params) {

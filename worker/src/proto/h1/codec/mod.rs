@@ -11,7 +11,9 @@ mod write;
 
 pub use decoder::{Decoded, Decoder};
 pub(crate) use lenient::{check_field, is_token};
-pub use parse::{HeadScanner, MAX_FIELDS, content_length, parse_request, parse_response, salvage_request};
+pub use parse::{
+    HeadScanner, MAX_FIELDS, ResponseHead, content_length, parse_request, parse_response, salvage_request,
+};
 pub use write::{STATUS_LINE_START, write_chunk_size, write_request, write_response};
 
 /// How the end of a body is found.

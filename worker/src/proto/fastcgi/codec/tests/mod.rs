@@ -7,6 +7,7 @@ use fastrand::Rng;
 use peer::*;
 
 use super::*;
+use crate::proto::cgi::Params;
 
 const STDOUT: u8 = 6;
 const STDERR: u8 = 7;

@@ -10,20 +10,39 @@ use crate::{
 
 /// Parses the head at the start of `output`. Returns it with its length, or `None` if more must be read.
 pub fn parse_head(output: &[u8], limit: usize) -> Result<Option<(Response, usize)>, &'static str> {
+    let Some((fields, length)) = parse_fields(output, limit)? else { return Ok(None) };
+    let status = status(&fields, None).filter(|status| status.0 >= Status::OK);
+    Ok(Some((response(status.ok_or("the Status is not from 200 to 999")?, fields)?, length)))
+}
+
+/// Parses the fields of a head. Returns them with the head's length, or `None` if more must be read.
+pub fn parse_fields(output: &[u8], limit: usize) -> Result<Option<(Fields, usize)>, &'static str> {
     let output = &output[..output.len().min(limit)];
     let usual = canonical::fields(output).map(|(fields, body)| (fields, output.len() - body.len()));
-    let Some((mut fields, length)) = (if usual.is_some() { usual } else { parse_odd_head(output)? }) else {
-        return if output.len() < limit { Ok(None) } else { Err(Refusal::HEAD_TOO_LONG.reason) };
+    match if usual.is_some() { usual } else { parse_odd_head(output)? } {
+        None if output.len() >= limit => Err(Refusal::HEAD_TOO_LONG.reason),
+        parsed => Ok(parsed),
+    }
+}
+
+/// Returns the status that `line` gives, as in `404 Not Found`, or else the fields. Returns `None` if it is malformed.
+pub fn status(fields: &Fields, line: Option<&[u8]>) -> Option<(Status, Option<ReasonPhrase>)> {
+    let Some(line) = line.or_else(|| fields.named("Status").next()) else {
+        return Some((if fields.has(Name::Location) { Status::FOUND } else { Status::OK }, None));
     };
-    let (status, phrase) = match fields.named("Status").next() {
-        Some(line) => final_status(line).ok_or("the Status is not from 200 to 999")?,
-        None if fields.has(Name::Location) => (Status::FOUND, None),
-        None => (Status::OK, None),
-    };
+    let status = Status(lenient::status_code(line)?);
+    Some((status, ReasonPhrase::custom(status, &line["200".len()..])))
+}
+
+/// Makes a response of a head, without the fields that are not for the client.
+pub fn response(
+    (status, phrase): (Status, Option<ReasonPhrase>),
+    mut fields: Fields,
+) -> Result<Response, &'static str> {
     let declared = h1::content_length(&fields).map_err(|refusal| refusal.reason)?;
     upgrade::remove_other_hop_by_hop(status, &mut fields);
     fields.retain(|field| !field.is("Status"));
-    Ok(Some((Response { phrase, ..Response::of(status, fields, declared) }, length)))
+    Ok(Response { phrase, ..Response::of(status, fields, declared) })
 }
 
 /// Parses a head that `canonical` does not take. Some scripts start with a status line, which then stands for a missing
@@ -41,11 +60,6 @@ fn parse_odd_head(output: &[u8]) -> Result<Option<(Fields, usize)>, &'static str
         fields.push_field(Field::new(b"Status", code.to_string().as_bytes()));
     }
     Ok(Some((fields, output.len() - rest.len())))
-}
-
-fn final_status(line: &[u8]) -> Option<(Status, Option<ReasonPhrase>)> {
-    let status = Status(lenient::status_code(line)?);
-    (status >= Status::OK).then(|| (status, ReasonPhrase::custom(status, &line["200".len()..])))
 }
 
 #[cfg(test)]

@@ -1,20 +1,23 @@
-//! The `fastcgi` handler, and the variables of RFC 3875 that every FastCGI request has.
+//! The handler of `fastcgi` and `uwsgi`, and the variables of RFC 3875 that it shares with `php`.
 
-use conf::{FastCgi, Rewrite, Route, Template};
+use conf::{CgiApp, CgiProtocol, Rewrite, Route, Template};
 
 use super::proxy::{ProxyRequest, request_method};
 use crate::{
     context::Worker,
     message::{Fields, Refusal, Reply, Request, RequestError, Source, Status, template},
-    proto::fastcgi::Params,
+    proto::{cgi::Params, fastcgi, uwsgi},
 };
 
-const TOO_LONG: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");
+const PAIR_TOO_LONG: Refusal =
+    Refusal::new(Status::FIELDS_TOO_LARGE, "FastCGI takes no header or URL of 64 KiB or more");
+const BLOCK_TOO_LONG: Refusal =
+    Refusal::new(Status::FIELDS_TOO_LARGE, "uwsgi takes less than 64 KiB for the headers and the URL together");
 
 pub async fn run(
     worker: &'static Worker,
     route: &'static Route,
-    app: &'static FastCgi,
+    app: &'static CgiApp,
     request: &Request,
     body: &mut impl Source,
     reply: &mut impl Reply,
@@ -23,11 +26,11 @@ pub async fn run(
     ProxyRequest::new(worker, app.upstream, route, request).run_with(params, body, reply).await
 }
 
-/// Builds the variables of a `fastcgi` route. The whole path is the script's name, unless `strip_prefix` splits it into
-/// the app's mount point and PATH_INFO.
+/// Builds the variables of a route. `strip_prefix` splits the path into the app's mount point and PATH_INFO. Otherwise
+/// the whole path is SCRIPT_NAME for FastCGI and PATH_INFO for uwsgi, as with nginx's stock parameters.
 pub fn params(
     route: &Route,
-    app: &FastCgi,
+    app: &CgiApp,
     request: &Request,
     fields: &Fields,
     length: Option<u64>,
@@ -35,9 +38,14 @@ pub fn params(
     let (mut params, path) = (common_params(route, request, fields, length), request.target().decoded());
     match stripped_prefix(route, request) {
         Some(prefix) => set_script(&mut params, prefix, &request.uri.decoded()[prefix.len()..]),
+        None if app.protocol == CgiProtocol::Uwsgi => set_script(&mut params, b"", path),
         None => set_script(&mut params, path, b""),
     }
-    with_own(params, &app.params, request)
+    // A request for the mount point itself has an empty PATH_INFO, which many WSGI apps read without a default.
+    if app.protocol == CgiProtocol::Uwsgi && params.iter().all(|(name, _)| name != b"PATH_INFO") {
+        params.set("PATH_INFO", "");
+    }
+    with_own(app.protocol, params, &app.params, request)
 }
 
 /// Builds the variables that do not depend on a script. `fields` are those that an upstream gets, and `length` is that
@@ -86,10 +94,19 @@ pub fn set_script(params: &mut Params, name: &[u8], path_info: &[u8]) {
     }
 }
 
-/// Adds the route's own variables, which override the others.
-pub fn with_own(mut params: Params, own: &[(String, Template)], request: &Request) -> Result<Params, RequestError> {
+/// Adds the route's own variables, which override the others. Fails with 431 if the protocol cannot carry them all.
+pub fn with_own(
+    protocol: CgiProtocol,
+    mut params: Params,
+    own: &[(String, Template)],
+    request: &Request,
+) -> Result<Params, RequestError> {
     own.iter().for_each(|(name, value)| params.set(name, template::text(value, request)));
-    if params.fit_records() { Ok(params) } else { Err(TOO_LONG.into()) }
+    match protocol {
+        CgiProtocol::FastCgi if !fastcgi::fits(&params) => Err(PAIR_TOO_LONG.into()),
+        CgiProtocol::Uwsgi if uwsgi::block_size(&params).is_none() => Err(BLOCK_TOO_LONG.into()),
+        _ => Ok(params),
+    }
 }
 
 /// Returns the prefix that `strip_prefix` has dropped. SCRIPT_NAME keeps it, since apps learn from it where they are

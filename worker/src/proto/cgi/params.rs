@@ -1,12 +1,8 @@
 //! The variables of a request (RFC 3875 section 4.1).
 
-use super::MAX_CONTENT;
 use crate::message::{Fields, Name};
 
-/// The most bytes that the two length prefixes of a name-value pair take.
-const LENGTHS: usize = 8;
-
-/// FastCGI name-value pairs, in which each name occurs once.
+/// Name-value pairs, in which each name occurs once.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Params(Vec<(Vec<u8>, Vec<u8>)>);
 
@@ -28,11 +24,6 @@ impl Params {
 
     pub fn set(&mut self, name: &str, value: impl Into<Vec<u8>>) {
         *self.value_of(name.into()) = value.into();
-    }
-
-    /// Whether each pair fits one record. php-fpm cannot read a pair that spans two.
-    pub fn fit_records(&self) -> bool {
-        self.iter().all(|(name, value)| LENGTHS + name.len() + value.len() <= MAX_CONTENT)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
