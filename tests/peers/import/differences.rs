@@ -36,6 +36,8 @@ impl Answer {
             self.body.strip_prefix("file ").and_then(|file| file.rsplit_once('.')).map_or("", |split| split.1);
         let is_by_table = match STOCK_TYPES.get(&extension.to_ascii_lowercase()) {
             Some(stock) if *stock == nginx.media_type => true,
+            // The config has taken the type away, so that a browser runs no script from such a file.
+            Some(_) if ["html", "xml", "javascript"].iter().any(|kind| self.media_type.ends_with(kind)) => false,
             _ => ["application/octet-stream", "text/plain"].contains(&&*nginx.media_type) && !extension.is_empty(),
         } && !extension.contains('/')
             && (extension != "md" || nginx.media_type != "text/plain");
@@ -112,11 +114,16 @@ pub struct Difference<'a> {
     pub index: Index,
     /// How often nginx has rewritten the path.
     pub rewrites: usize,
+    /// Whether a 405 may come from a `return`, and not only from nginx's handler for files.
+    pub config_says_405: bool,
 }
 
 impl Difference<'_> {
     /// Returns the words by which the report announces this difference, if it is a deliberate one.
     pub fn announcement(&self, report: &str, is_guarded: impl Fn() -> bool) -> Option<&'static str> {
+        if self.opens_refusal() {
+            return None;
+        }
         let kinds = self.in_redirects().into_iter().chain(self.in_files()).chain(self.in_apps());
         let by_guard = || {
             let is_covered = || self.request.path().contains(".php/") || is_guarded();
@@ -124,6 +131,17 @@ impl Difference<'_> {
         };
         let announced = |words: &&str| report.contains(words);
         kinds.filter_map(|(words, fits)| fits.then_some(words)).find(announced).or_else(|| by_guard().filter(announced))
+    }
+
+    /// Whether nginx has kept the client out, and Turnpike gives it a file or an app. No note can make up for that.
+    fn opens_refusal(&self) -> bool {
+        let is_refused = match self.nginx.status {
+            0 | 401 | 410 => true,
+            403 => self.index != Index::Missing,
+            405 => self.config_says_405,
+            _ => false,
+        };
+        is_refused && self.nginx.app.is_empty() && (matches!(self.ours.status, 200..300) || !self.ours.app.is_empty())
     }
 
     fn in_redirects(&self) -> Vec<(&'static str, bool)> {
@@ -169,7 +187,7 @@ impl Difference<'_> {
                 nginx.body.contains(&request.host) && request.host == "unknown.test" && statuses == (200, 200),
             ),
             ("Turnpike's status page", statuses == (200, 200) && nginx.body.starts_with("Active connections")),
-            ("goes round in a circle", nginx.status == 500 && (ours.status == 404 || !ours.app.is_empty())),
+            ("goes round in a circle", statuses == (500, 404)),
             (
                 "refuses it if it is missing",
                 matches!(statuses, (200..400, 0 | 403 | 404))

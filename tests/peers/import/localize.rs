@@ -118,7 +118,8 @@ impl Config {
         } else if (port.is_some() || !scheme.is_empty()) && !upstreams.iter().any(|name| name == authority) {
             return format!("{scheme}{}{path}", self.app(authority, Protocol::Http));
         }
-        url.into()
+        // The test's apps do not speak TLS.
+        if authority.starts_with('$') { url.into() } else { format!("{scheme}{rest}") }
     }
 
     /// Returns the address of the app that stands for an upstream.

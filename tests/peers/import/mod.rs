@@ -79,10 +79,11 @@ fn imported_configs_behave_as_nginx_does() {
     let (mut failures, mut complete, mut requests, mut sizes) = (String::new(), 0, 0, [0; 2]);
     for path in &paths {
         let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
-        let comparison = Comparison::of(&text, &dir);
-        // The sizes are those of the config as it is, since the comparison changes its paths and drops its comments.
-        let toml = Setup::new().cli_exactly(&["import", path.to_str().unwrap()]).stdout;
-        let own_sizes = [lines_with_includes(&text, &dir), lines(&toml)];
+        let mut comparison = Comparison::of(&text, &dir);
+        // The comparison changes paths and drops some directives, so the config as it is must be complete too.
+        let import = Setup::new().cli_exactly(&["import", path.to_str().unwrap()]);
+        comparison.is_complete &= import.code == Some(0);
+        let own_sizes = [lines_with_includes(&text, &dir), lines(&import.stdout)];
         println!("{name}: {} lines to {}, {comparison}", own_sizes[0], own_sizes[1]);
         print_details(&comparison);
         (0..2).for_each(|index| sizes[index] += own_sizes[index]);

@@ -62,6 +62,7 @@ impl Comparison {
         }
         let server = setup.start(&import.stdout);
         let is_balanced = config.all("server").filter(|args| !args.is_empty()).count() > config.all("upstream").count();
+        let config_says_405 = config.all("return").any(|args| args[0] == "405");
         for (request, (mut nginx, index, rewrites)) in requests.iter().zip(expected) {
             let mut ours = send(request, &client);
             ours.align_with(&mut nginx, is_balanced);
@@ -78,7 +79,7 @@ impl Comparison {
             }
             let shown =
                 format!("{request}\n  nginx    {nginx:?}\n  turnpike {ours:?}").replace(&server.fill("$DIR"), "");
-            match (Difference { request, nginx: &nginx, ours: &ours, index, rewrites })
+            match (Difference { request, nginx: &nginx, ours: &ours, index, rewrites, config_says_405 })
                 .announcement(&report, is_guarded)
             {
                 Some(words) => comparison.announced.entry(words).or_default().push(shown),

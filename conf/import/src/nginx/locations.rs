@@ -8,7 +8,7 @@ use std::{cmp::Reverse, rc::Rc};
 
 use super::Scope;
 use crate::{
-    pattern::{Pattern, Pcre},
+    pattern::{Pattern, Pcre, StartIndex},
     syntax::Directive,
 };
 
@@ -58,7 +58,8 @@ pub struct Location<'a> {
 
 pub struct Locations<'a> {
     /// The locations in the order in which they are tried. A path that matches none gets the server's own settings.
-    pub ordered: Vec<Location<'a>>,
+    ordered: Vec<Location<'a>>,
+    by_start: StartIndex,
     pub named: Vec<(&'a str, Scope<'a>)>,
 }
 
@@ -79,11 +80,27 @@ impl<'a> Locations<'a> {
         });
         let outer = Location { scope: server.clone(), patterns: Vec::new(), unless: Vec::new(), adds_slash: false };
         let Found { decisive, tentative } = outer.inner();
-        Self { ordered: [decisive, tentative].concat(), named: named.collect() }
+        let ordered = [decisive, tentative].concat();
+        Self { by_start: ordered.iter().map(Location::start).collect(), ordered, named: named.collect() }
+    }
+
+    /// Returns the locations that a path with this start may match, in the order in which they are tried.
+    pub fn for_start(&self, start: &[u8]) -> impl Iterator<Item = &Location<'a>> {
+        // Every path starts with a slash, so that much rules out nothing.
+        let (all, some) = match start.len() {
+            0 | 1 => (&self.ordered[..], Vec::new()),
+            _ => (&[][..], self.by_start.overlapping(start)),
+        };
+        all.iter().chain(some.into_iter().map(|index| &self.ordered[index]))
     }
 }
 
 impl<'a> Location<'a> {
+    /// Returns a text with which all paths of this location start.
+    fn start(&self) -> &[u8] {
+        self.patterns.iter().map(|regex| regex.pattern.start()).max_by_key(|start| start.len()).unwrap_or_default()
+    }
+
     fn inner(&self) -> Found<'a> {
         let blocks: Vec<_> = self.scope.own("location").iter().map(|&block| (block, Selector::of(block))).collect();
         let mut found = Found::default();

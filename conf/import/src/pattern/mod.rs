@@ -9,10 +9,16 @@ mod look_around;
 mod nfa;
 mod pcre;
 mod search;
+mod starts;
 mod substitution;
 
-use std::{cell::OnceCell, fmt, rc::Rc};
+use std::{
+    cell::{OnceCell, RefCell},
+    fmt,
+    rc::Rc,
+};
 
+use foldhash::HashMap;
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::{
     ParserBuilder,
@@ -23,7 +29,8 @@ use self::automaton::Automaton;
 pub use self::{
     graph::Graph,
     pcre::Pcre,
-    search::{Clause, Term, Witness, witness},
+    search::{Clause, Term, Witness, witness, witness_lazily},
+    starts::StartIndex,
     substitution::{Piece, Substitution},
 };
 
@@ -43,6 +50,7 @@ pub enum Form {
 struct Compiled {
     form: Form,
     automaton: OnceCell<Option<Automaton>>,
+    start: OnceCell<Vec<u8>>,
     needs_end: OnceCell<bool>,
     starts_with_slash: OnceCell<bool>,
 }
@@ -67,9 +75,10 @@ impl Pattern {
         })
     }
 
-    /// Takes a regex that is written in the importer's own code.
+    /// Takes a regex that is written in the importer's own code. Each is compiled once.
     pub fn builtin(text: &'static str) -> Self {
-        Self::new(Form::Regex(text.into()))
+        thread_local!(static KNOWN: RefCell<HashMap<&'static str, Pattern>> = RefCell::default());
+        KNOWN.with_borrow_mut(|known| known.entry(text).or_insert_with(|| Self::new(Form::Regex(text.into()))).clone())
     }
 
     /// Takes a set that has no regex yet. Such a pattern can stand in a [`Term`], and nowhere else.
@@ -110,14 +119,35 @@ impl Pattern {
         *self.0.starts_with_slash.get_or_init(|| self.syntax().is_some_and(|syntax| is_for_path(&syntax)))
     }
 
+    /// Returns a text with which every text of the set starts.
+    pub fn start(&self) -> &[u8] {
+        let anchored_literal = |syntax: Hir| match (syntax.kind(), syntax.kind().subs()) {
+            (HirKind::Concat(_), [first, second, ..]) => match (first.kind(), second.kind()) {
+                (HirKind::Look(Look::Start), HirKind::Literal(text)) => Some(text.0.to_vec()),
+                _ => None,
+            },
+            _ => None,
+        };
+        match &self.0.form {
+            Form::Exact(text) | Form::Prefix(text) => text.as_bytes(),
+            Form::Regex(_) => self.0.start.get_or_init(|| self.syntax().and_then(anchored_literal).unwrap_or_default()),
+        }
+    }
+
+    /// Whether a text of the set may start with these bytes. Returns true if in doubt.
+    pub fn may_start_with(&self, start: &[u8]) -> bool {
+        let own = self.start();
+        if own.len() < start.len() { start.starts_with(own) } else { own.starts_with(start) }
+    }
+
     /// Whether the literal forms alone show that no text is in both sets.
     pub fn plainly_excludes(&self, other: &Self) -> bool {
-        match (self.form(), other.form()) {
-            (Form::Exact(text), _) => !other.is_match(text),
-            (_, Form::Exact(text)) => !self.is_match(text),
-            (Form::Prefix(a), Form::Prefix(b)) => !a.starts_with(b) && !b.starts_with(a),
-            _ => false,
-        }
+        !self.may_start_with(other.start())
+            || match (self.form(), other.form()) {
+                (Form::Exact(text), _) => !other.is_match(text),
+                (_, Form::Exact(text)) => !self.is_match(text),
+                _ => false,
+            }
     }
 
     /// Returns all texts of the set, if there are at most `limit`.
@@ -157,6 +187,7 @@ impl Pattern {
         Self(Rc::new(Compiled {
             form,
             automaton: OnceCell::new(),
+            start: OnceCell::new(),
             needs_end: OnceCell::new(),
             starts_with_slash: OnceCell::new(),
         }))

@@ -48,13 +48,18 @@ pub enum Witness {
 /// The product of all automata would be too large, so a clause joins the product only once a candidate has violated it
 /// (counterexample-guided refinement).
 pub fn witness(clauses: &[Clause]) -> Witness {
+    witness_lazily(|_| clauses.iter().cloned())
+}
+
+/// The same as [`witness`], for clauses that are too many to list. `at_stake` returns those that a candidate may violate.
+pub fn witness_lazily<'a, I: Iterator<Item = Clause<'a>>>(at_stake: impl Fn(&[u8]) -> I) -> Witness {
     let (mut active, mut is_exact) = (Vec::new(), true);
     loop {
         let text = match shortest(&active) {
             Witness::Found(text) => text,
             other => return other,
         };
-        let mut is_violated = |clause: &&Clause| {
+        let mut is_violated = |clause: &Clause<'a>| {
             clause.iter().all(|term| match Running::new(term) {
                 Some(term) => !term.is_true_at(term.automaton.run(term.start, &text)),
                 None => {
@@ -63,7 +68,7 @@ pub fn witness(clauses: &[Clause]) -> Witness {
                 }
             })
         };
-        match clauses.iter().find(&mut is_violated) {
+        match at_stake(&text).find(&mut is_violated) {
             Some(clause) => active.push(clause.iter().filter_map(Running::new).collect()),
             None if is_exact => return Witness::Found(text),
             None => return Witness::Unknown,

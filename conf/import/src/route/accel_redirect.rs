@@ -53,7 +53,7 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn find_accel_redirect(&self) -> (Vec<Mapping<'a>>, Vec<Problem>) {
-        let locations = self.server.locations.ordered.iter().filter(|location| !location.adds_slash);
+        let locations = self.server.locations.for_start(b"/").filter(|location| !location.adds_slash);
         let is_for_apps = |scope: &&Scope| {
             let is_hidden = !scope.own("internal").is_empty() && scope.own("deny").is_empty();
             is_hidden && scope.handler(&["fastcgi_pass"]).is_none() && !self.is_jump_target(scope.block(), &JUMPS)

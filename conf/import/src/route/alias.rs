@@ -1,4 +1,4 @@
-//! What `try_files` does differently under an `alias`.
+//! What `try_files` and directories do differently under an `alias`.
 
 use crate::{
     nginx::{Scope, Selector},
@@ -35,6 +35,18 @@ pub(super) fn fallback(trace: &mut Trace, target: &str) -> Entry {
         }
         (entry, _) => entry,
     }
+}
+
+/// Returns the URL to which nginx redirects if a URI with no final slash stands for a `path` with one, as `/a` does in
+/// `location /a { alias /b/; }`. Turnpike would send the index, whose relative links would then be wrong.
+pub(super) fn bare_directory(trace: &mut Trace, path: &Value, candidates: &[Value]) -> Option<Value> {
+    let (uri, slash) = (trace.request.uri.clone(), Pattern::builtin("/$"));
+    let takes_directories = alias_location(trace).is_some() && candidates.iter().any(|it| it.ends_with("/"));
+    let dir = Pattern::exact(path.leading_text());
+    let is_bare = takes_directories
+        && (path.leading_text().is_empty() || path.leading_text().ends_with('/'))
+        && trace.compare_all(&[(&uri, &slash, false), (path, &dir, true)]) == Some(true);
+    is_bare.then(|| uri.join("/").with_query("?", &trace.request.args))
 }
 
 /// Returns the selector of the location whose `alias` is in force.

@@ -54,6 +54,16 @@ fn is_url(target: &Value) -> bool {
     !target.leading_text().starts_with(['/', '@']) && !matches!(target.parts().first(), Some(Part::Tail(_)))
 }
 
+/// Reports an `error_page` for the redirects that an app sends, or that add a directory's slash.
+fn report_redirects(trace: &mut Trace, route: &Route, line: &Directive, intercepts: bool) {
+    let is_replaced = new_status(line).is_some() || target(line).contains("://");
+    if intercepts && statuses(line).any(|status| status < 400) {
+        trace.report(Problem::new(line, "an app's redirect goes to the client as it is; have the app follow it"));
+    } else if is_replaced && route.keys.has("root") && statuses(line).any(|status| status == 301) {
+        trace.server.notes.add_at(line, "the redirect that adds a directory's slash is not replaced");
+    }
+}
+
 /// Writes one page for the usual list of 500, 502, 503 and 504 as `5xx`.
 fn join_server_errors(keys: &mut Table) {
     let page = |status: &str| keys.0.get(&("error_pages", status.into()));
@@ -69,7 +79,8 @@ fn join_server_errors(keys: &mut Table) {
 impl<'a> Translator<'a, '_> {
     /// Returns where nginx goes instead of responding with `status`, unless `error_pages` can do the same.
     pub(super) fn on_error(&self, trace: &mut Trace<'a, '_>, status: u16) -> Option<Missing> {
-        let line = line_for(&trace.request.scope, status).filter(|_| !trace.request.has_failed)?;
+        let is_first = !trace.request.has_failed && trace.request.error_page.is_none();
+        let line = line_for(&trace.request.scope, status).filter(|_| is_first)?;
         let (to, new_status) = (trace.expand(target(line)), new_status(line));
         if to.unknown().is_some() {
             return None;
@@ -81,7 +92,7 @@ impl<'a> Translator<'a, '_> {
         match (self.page(trace, line), new_status) {
             (Page::File(_), None) => return None,
             (_, Some(Some(new @ 400..))) if new == status => return None,
-            (_, Some(Some(new @ 400..=599))) => return Some(Missing::End(Ending::status(new))),
+            (_, Some(Some(new @ 400..=599))) => return Some(Missing::OtherStatus { old: status, new }),
             (page @ Page::App(..), None) if status != 404 || page.is_proxied(line) => return None,
             (Page::App(..), None) => {
                 self.server.notes.add_at(line, "the app gets the client's query, and its own status is sent");
@@ -97,11 +108,29 @@ impl<'a> Translator<'a, '_> {
         Some(Missing::Fail(trace.entry(target(line))))
     }
 
+    /// Returns where nginx goes instead of sending a redirect with `status`. It keeps the Location header unless it
+    /// redirects to another URL, so only that case is a jump here.
+    pub(super) fn on_redirect(&self, trace: &mut Trace<'a, '_>, status: u16) -> Option<Missing> {
+        let line = line_for(&trace.request.scope, status).filter(|_| !trace.request.has_failed)?;
+        match (self.page(trace, line), new_status(line)) {
+            (Page::Redirect(_), _) if is_url(&trace.expand(target(line))) => {
+                let jump = self.on_error(trace, status);
+                trace.request.has_failed = true;
+                return jump;
+            }
+            (Page::File(_), None) => self.server.notes.add_at(line, "a redirect is sent without this page as its body"),
+            // The location that it leads to may ask for a login, or refuse.
+            _ => trace.report(Problem::guard(line, "a redirect cannot be replaced; write the route for its outcome")),
+        }
+        None
+    }
+
     /// Sets `error_pages`, and reports the pages that this route could need but cannot have.
     pub(super) fn add_error_pages(&self, trace: &mut Trace<'a, '_>, route: &mut Route, intercepts: bool) {
         let (scope, mut intercepted) = (trace.request.scope.clone(), Vec::new());
         for &line in scope.all("error_page").iter().rev() {
             let page = self.page(trace, line);
+            report_redirects(trace, route, line, intercepts);
             for status in statuses(line).filter(|status| (400..600).contains(status)) {
                 let can_occur = match status {
                     403 if route.refusal() == Some(403) => true,
@@ -146,6 +175,12 @@ impl<'a> Translator<'a, '_> {
                     }
                     _ => {}
                 }
+            }
+        }
+        if let Some((line, status)) = trace.request.error_page.zip(route.refusal()) {
+            match self.page(trace, line) {
+                Page::File(file) => route.keys.set_field("error_pages", &status.to_string(), &*file),
+                _ => trace.report(Problem::new(line, "`error_pages` are files; save this page as a file")),
             }
         }
         join_server_errors(&mut route.keys);

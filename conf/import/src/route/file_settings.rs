@@ -1,7 +1,10 @@
 //! The settings of a route that sends files: `index`, `autoindex`, `types` and the like.
 
 use super::Route;
-use crate::{findings::Problem, table::Item, trace::Trace, value::Value};
+use crate::{findings::Problem, nginx::Scope, table::Item, trace::Trace, value::Value};
+
+/// The extensions for whose built-in types a browser runs scripts.
+const ACTIVE: [&str; 7] = ["html", "htm", "xhtml", "svg", "svgz", "xml", "js"];
 
 /// Sets `index` and `listing`, and returns the index names.
 pub(super) fn add_index(trace: &mut Trace, route: &mut Route) -> Vec<String> {
@@ -39,6 +42,7 @@ pub(super) fn add(trace: &mut Trace, route: &mut Route) {
         let extensions = entry.args.iter().filter(|ext| !ext.is_empty() && !ext.contains(['/', '*', '|', ',', ' ']));
         extensions.for_each(|ext| route.keys.set_field("mime_types", ext, &*entry.name));
     }
+    keep_inert(&scope, route);
     let has_no_types =
         scope.get("types").is_some() && scope.all("types").iter().all(|table| table.children().is_empty());
     // A part of a config counts on the usual main file, which overrides nginx's own default.
@@ -75,5 +79,21 @@ pub(super) fn add(trace: &mut Trace, route: &mut Route) {
         for (ext, media_type) in [("html", "text/html"), ("htm", "text/html"), ("txt", "text/plain")] {
             route.keys.set_field("mime_types", ext, format!("{media_type}; charset={}", line.arg(0)));
         }
+    }
+}
+
+/// A `types` block in a server or location replaces nginx's whole table, which is how configs keep an uploaded page from
+/// running. `mime_types` only adds to Turnpike's table, so it must name those extensions too.
+fn keep_inert(scope: &Scope, route: &mut Route) {
+    let Some(level) = scope.nearest(&["types"]).filter(|level| level.block().name != "http") else { return };
+    let tables = level.own("types");
+    if tables.iter().any(|table| table.position.file.ends_with("mime.types")) || !route.keys.has("mime_types") {
+        return;
+    }
+    let default = scope.get("default_type").map(|line| line.arg(0)).filter(|media_type| media_type.contains('/'));
+    let default = default.unwrap_or("application/octet-stream");
+    let is_listed = |ext: &str| tables.iter().flat_map(|table| table.children()).any(|entry| entry.has_arg(ext));
+    for ext in ACTIVE.into_iter().filter(|ext| !is_listed(ext)) {
+        route.keys.set_field("mime_types", ext, default);
     }
 }

@@ -4,7 +4,6 @@ use super::{Action, Missing, Route, Translator, alias, file_settings, give_up};
 use crate::{
     condition::{Condition, Test},
     findings::Problem,
-    pattern::Pattern,
     table::Item,
     trace::{Ending, Entry, Trace, has_groups},
     value::{Part, Value},
@@ -80,19 +79,9 @@ impl<'a> Translator<'a, '_> {
         let Some((root, path)) = trace.filename_of(&uri).and_then(|file| split_root(trace, &file)) else {
             return give_up(trace, source, "the file's path has a part that Turnpike has no placeholder for");
         };
-        // With `location /a { alias /b/; }`, the path `/a` names the directory, and nginx adds its slash.
-        if let [Part::Text(dir), Part::Tail(start)] = path.parts()
-            && dir.ends_with('/')
-            && !start.is_empty()
-            && !start.ends_with('/')
-            && uri == Value::path()
-            && candidates.iter().any(|candidate| candidate.ends_with("/"))
-            && trace.meets(Condition::path(Pattern::exact(start)))
+        if let Some(to) =
+            alias::bare_directory(trace, &path, &candidates).or_else(|| moved_directory(trace, &candidates))
         {
-            let to = Value::from(&**start).join("/").with_query("?", &trace.request.args);
-            return Action::Skipped(Missing::End(Ending::Redirect { status: 301, to }));
-        }
-        if let Some(to) = moved_directory(trace, &candidates) {
             return Action::Skipped(Missing::End(Ending::Redirect { status: 301, to }));
         }
         let mut tried = Vec::new();

@@ -3,9 +3,9 @@
 //! Turnpike never routes twice. Where it can, a jump becomes part of the route's action, as a `fallback`, a `proxy` or a
 //! front controller. Otherwise the route gets `try_next`, and the routes for the jump's target follow it.
 
-use super::{Missing, Outcome, Route, Translator, merge::merge};
+use super::{Missing, Outcome, Route, Translator, index::IndexRule, merge::merge};
 use crate::{
-    condition::{Condition, Facts, FileKind, Test},
+    condition::{Condition, Facts, FileKind, Subject, Test},
     findings::Problem,
     pattern::Pattern,
     syntax::Directive,
@@ -95,26 +95,35 @@ impl<'a> Translator<'a, '_> {
                 outcome.index.clear();
             }
         }
-        let mut rules = self.index_rules(&mut own, &outcome);
-        let next = outcome.if_missing.iter().filter(|_| !requires_file);
-        let next: Vec<_> = next.flat_map(|missing| self.rules_from(&own.facts, &outcome.request, missing)).collect();
-        let merged: Option<Vec<_>> = next.iter().map(|next| merge(&own, &next.route)).collect();
-        match merged {
-            _ if !requires_file
-                && next.iter().all(|next| next.route.refusal() == Some(404) && next.route.problems.is_empty()) =>
-            {
-                rules.push(own);
-            }
-            Some(merged) if !requires_file => {
-                rules.extend(next.into_iter().zip(merged).map(|(next, route)| Rule { route, ..own.narrowed(next) }));
-            }
-            _ => {
-                let next: Vec<_> = next.into_iter().map(|next| own.narrowed(next)).collect();
-                own.route.try_next();
-                rules.extend([own].into_iter().chain(next));
+        let mut rules = Vec::new();
+        for rule in self.index_rules(&mut own, &outcome) {
+            match rule {
+                IndexRule::Index(rule) => rules.push(rule),
+                IndexRule::Without(rule) => rules.extend(self.with_misses(rule, &outcome, requires_file)),
             }
         }
+        rules.extend(self.with_misses(own, &outcome, requires_file));
         rules
+    }
+
+    /// Returns a rule, together with those for its requests that find no file. With `requires_file`, those go on to
+    /// whatever rules come next.
+    fn with_misses(&self, mut own: Rule<'a>, outcome: &Outcome<'a>, requires_file: bool) -> Vec<Rule<'a>> {
+        if requires_file {
+            own.route.try_next();
+            return vec![own];
+        }
+        let follow = |missing| self.rules_from(&own.facts, &outcome.request, missing);
+        let next: Vec<_> = outcome.if_missing.iter().flat_map(follow).collect();
+        if next.iter().all(|next| next.route.refusal() == Some(404) && next.route.problems.is_empty()) {
+            return vec![own];
+        }
+        if let Some(merged) = next.iter().map(|next| merge(&own, &next.route)).collect::<Option<Vec<_>>>() {
+            return next.into_iter().zip(merged).map(|(next, route)| Rule { route, ..own.narrowed(next) }).collect();
+        }
+        let next: Vec<_> = next.into_iter().map(|next| own.narrowed(next)).collect();
+        own.route.try_next();
+        [own].into_iter().chain(next).collect()
     }
 
     /// Returns what is left of a rule that applies only if a file exists, but does not serve that file.
@@ -136,6 +145,12 @@ impl<'a> Translator<'a, '_> {
 }
 
 impl<'a> Rule<'a> {
+    /// Returns a text with which the paths of all requests that meet the conditions start.
+    pub fn start(&self) -> &[u8] {
+        let patterns = self.conditions.iter().filter(|it| it.holds).filter_map(|it| it.pattern_for(&Subject::Path));
+        patterns.map(Pattern::start).max_by_key(|start| start.len()).unwrap_or_default()
+    }
+
     /// Returns a rule for a part of this one's requests, with this one's conditions added.
     pub(super) fn narrowed(&self, part: Self) -> Self {
         Self { conditions: [&self.conditions[..], &part.conditions].concat(), location: self.location, ..part }

@@ -115,6 +115,11 @@ enum Missing {
     Jump(Entry),
     /// The same by way of `error_page`.
     Fail(Entry),
+    /// The response has another status, and the `error_page` for the old one.
+    OtherStatus {
+        old: u16,
+        new: u16,
+    },
     End(Ending),
 }
 
@@ -151,6 +156,10 @@ impl<'a, 's> Translator<'a, 's> {
             trace.request.has_failed |= matches!(next, Missing::Fail(_));
             let ending = match &next {
                 Missing::Jump(entry) | Missing::Fail(entry) => trace.run(entry),
+                &Missing::OtherStatus { old, new } => {
+                    trace.request.error_page = error_pages::line_for(&trace.request.scope, old);
+                    Ending::status(new)
+                }
                 Missing::End(ending) => ending.clone(),
             };
             report_unsupported(trace);
@@ -169,6 +178,10 @@ impl<'a, 's> Translator<'a, 's> {
                     continue;
                 }
                 Ending::Respond { status, body } => returns::respond(trace, &mut route, status, body),
+                Ending::Redirect { status, .. } if let Some(jump) = self.on_redirect(trace, status) => {
+                    next = jump;
+                    continue;
+                }
                 Ending::Redirect { status, to } => returns::redirect(trace, &mut route, status, to),
                 Ending::Untranslated => route = Route::untranslated(Vec::new()),
             }

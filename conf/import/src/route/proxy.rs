@@ -8,6 +8,7 @@ use super::{
 use crate::{
     findings::Problem,
     nginx::Selector,
+    pattern::Pattern,
     syntax::Directive,
     table::{Item, Table},
     trace::{Trace, header_name},
@@ -110,7 +111,12 @@ pub(super) fn target(trace: &mut Trace, handler: &Directive) -> Result<Target, S
                 if is_exact { Some(Value::default()) } else { matched.and_then(|text| request.uri.strip_prefix(text)) };
             let rest = rest.ok_or("nginx allows a URI here only in an exact or prefix location")?;
             match query {
-                Some(query) => (path, query.join(rest).with_query("&", &request.args)),
+                // nginx puts a second `?` before the client's query, so the app sees it in the last parameter.
+                Some(query) => {
+                    let args = request.args.clone();
+                    let has_args = trace.compare(&args, &Pattern::builtin(".").into(), true) != Some(false);
+                    (path, if has_args { query.join(rest).join("?").join(args) } else { query.join(rest) })
+                }
                 None => (path.join(rest), request.args.clone()),
             }
         }

@@ -11,7 +11,7 @@ use crate::{
     trace::{Connection, Server},
 };
 
-/// The most locations in one server. The work grows with the square of their number.
+/// The most locations in one server. For regexes with no literal start, the work grows with the square of their number.
 const MAX_LOCATIONS: usize = 5000;
 
 /// Requests that reach a server on one listener, for one of its hosts or else because it is the default.

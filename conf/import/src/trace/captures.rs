@@ -2,7 +2,7 @@
 
 use super::{Trace, preimage::pieces};
 use crate::{
-    condition::{Condition, Facts, Subject},
+    condition::{Condition, Facts},
     pattern::{Pattern, Pcre, Piece, Substitution, Term, Witness, witness},
     value::{Part, Value},
 };
@@ -75,7 +75,7 @@ fn split_group(facts: &Facts, value: &Value, pattern: &Pattern, number: usize) -
     let known = match value.parts() {
         [_, Part::Group(regex, number)] if regex.group_is_path(*number) => vec![vec![Term::new(&any_path, true)]],
         [Part::Text(_), Part::Tail(start)] | [Part::Tail(start), Part::Text(_)] => {
-            let clauses = facts.clauses(&Subject::Path).into_iter();
+            let clauses = facts.path_clauses().into_iter();
             clauses.map(|clause| clause.into_iter().map(|term| term.around(start, "")).collect()).collect()
         }
         _ => return None,

@@ -35,7 +35,7 @@ impl Trace<'_, '_> {
             [Part::Placeholder("host")] => return self.compare_host(regex, holds),
             [Part::Header(name)] if name == "Host" => return self.compare_host(regex, holds),
             [Part::Header(name)] => return self.compare_optional(Subject::Header(name.clone()), regex, holds),
-            [Part::Parameter(name)] => return self.compare_optional(Subject::Parameter(name.clone()), regex, holds),
+            [Part::Parameter(name)] => return self.compare_parameter(name, regex, holds),
             [Part::Cookie(name)] => return self.compare_cookie(name, regex, holds),
             [Part::Placeholder("method")] => {
                 if is_match(regex, "GET") && !is_match(regex, "HEAD") {
@@ -73,6 +73,22 @@ impl Trace<'_, '_> {
             _ => self.ask(|trace| judge(trace.facts(), value, terms.into_iter())),
         };
         is_found.map(|is_found| is_found == holds)
+    }
+
+    /// Whether each pattern is found, or is not, in its value. The values are made from the path. Forks once at most.
+    pub fn compare_all(&mut self, tests: &[(&Value, &Pattern, bool)]) -> Option<bool> {
+        self.ask(|trace| {
+            let (mut all, mut is_known) = (Vec::new(), true);
+            for &(value, pattern, holds) in tests {
+                match judge(&trace.facts().with(&all), value, [(pattern, holds)].into_iter()) {
+                    Verdict::When(conditions) => all.extend(conditions),
+                    Verdict::Always => {}
+                    Verdict::Never => return Verdict::Never,
+                    Verdict::Unknown => is_known = false,
+                }
+            }
+            if is_known { Verdict::When(all) } else { Verdict::Unknown }
+        })
     }
 
     /// Makes a value constant if it depends only on the scheme and the host.
@@ -134,6 +150,22 @@ impl Trace<'_, '_> {
         }
     }
 
+    /// nginx looks at a parameter's first value, and a matcher at all. So that a second value cannot get a request past
+    /// `if ($arg_a != …)`, that holds for a repeated parameter.
+    fn compare_parameter(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
+        self.server.notes.add(
+            "A test of $arg_… heeds the name's letter case, and sees every value of a repeated parameter, decoded. A \
+             negated test holds if the parameter is repeated.",
+        );
+        // A matcher decodes the name too.
+        let spellings = |each: char| format!("({}|%{:02x})", pattern::escape(&each.to_string()), u32::from(each));
+        let again: String = name.chars().map(spellings).collect();
+        let repeated = self.server.regex(&format!("(^|&){}=.*&{again}=", pattern::escape(name)), true);
+        let answer = self.compare_optional(Subject::Parameter(name.into()), regex, holds)?;
+        let is_allow_list = !holds && !is_match(regex, "");
+        Some(answer || is_allow_list && self.meets(Condition::text(Subject::Query, repeated.pattern.clone())))
+    }
+
     fn compare_cookie(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
         let (value, holds) = match regex.pattern.form() {
             _ if regex.look_ahead.is_some() => return None,
@@ -191,6 +223,15 @@ impl Trace<'_, '_> {
         let conditions = in_path.chain(regex.pattern.needs_end().then(|| has_query.is(false)));
         if self.ask(|_| Verdict::When(conditions.collect()))? {
             return Some(true);
+        }
+        // Some branches of the pattern may not need the end, as in `^/(a$|b/)`. A query does not get past those.
+        if regex.pattern.needs_end() {
+            let (path, with_query) = (Value::path(), Value::path().join("?a=b"));
+            let in_path = terms(regex).map(|(pattern, holds)| (&path, pattern, holds));
+            let tests: Vec<_> = [(&with_query, &regex.pattern, true)].into_iter().chain(in_path).collect();
+            if self.compare_all(&tests)? {
+                return Some(true);
+            }
         }
         let in_query = !regex.pattern.starts_with_slash() && !is_match(regex, "");
         Some(in_query && self.compare_subject(Subject::Query, regex, true)?)

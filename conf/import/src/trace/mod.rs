@@ -59,6 +59,8 @@ pub struct Request<'a> {
     pub is_admitted: bool,
     /// Whether the request is already on its way to an error page.
     pub has_failed: bool,
+    /// The `error_page` that has changed the response's status, and whose page is its body.
+    pub error_page: Option<&'a Directive>,
     pub problems: Vec<Problem>,
     /// Whether the request was turned away from an `internal` location.
     pub hit_internal: bool,
@@ -91,6 +93,7 @@ impl<'a> Request<'a> {
             passed: Vec::new(),
             is_admitted: false,
             has_failed: false,
+            error_page: None,
             problems: Vec::new(),
             hit_internal: false,
             is_index: false,

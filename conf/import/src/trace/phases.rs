@@ -3,7 +3,7 @@
 use super::{
     Trace, Verdict,
     compare::terms,
-    preimage::judge,
+    preimage::{judge, known_start},
     rewrite::{self, Flow},
 };
 use crate::{
@@ -140,7 +140,8 @@ impl<'a> Trace<'a, '_> {
         let (server, uri) = (self.server, self.request.uri.clone());
         self.request.scope = server.scope.clone();
         let mut adds_slash = false;
-        for location in &server.locations.ordered {
+        let start = known_start(self.facts(), &uri);
+        for location in server.locations.for_start(&start) {
             let answer = self.ask(|trace| {
                 match trace.request.is_index && uri.ends_with(".php") && only_refuses(location.scope.block()) {
                     true => Verdict::Never,

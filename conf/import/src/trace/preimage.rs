@@ -24,6 +24,16 @@ pub(super) fn judge<'a>(facts: &Facts, value: &Value, terms: impl Iterator<Item 
     if is_known { Verdict::When(conditions) } else { Verdict::Unknown }
 }
 
+/// Returns a text with which a value starts for all requests with these facts.
+pub(super) fn known_start(facts: &Facts, value: &Value) -> Vec<u8> {
+    let text = value.leading_text().as_bytes();
+    let rest = match value.parts().get(usize::from(!text.is_empty())) {
+        Some(Part::Tail(start)) => facts.path_start().strip_prefix(start.as_bytes()).unwrap_or_default(),
+        _ => &[],
+    };
+    [text, rest].concat()
+}
+
 /// Returns one condition on the path that holds exactly if `pattern` is found in the value.
 fn preimage(facts: &Facts, value: &Value, pattern: &Pattern) -> Verdict {
     if let Some(text) = value.constant() {
@@ -35,10 +45,9 @@ fn preimage(facts: &Facts, value: &Value, pattern: &Pattern) -> Verdict {
     let Some(moved) = MovedPath::of(value) else {
         return judge_by_shape(value, pattern).or_else(|| by_groups(facts, value, pattern)).unwrap_or(Verdict::Unknown);
     };
-    let known = facts.clauses(&Subject::Path);
-    let known: Vec<Clause> = known.iter().map(|any| any.iter().map(|&term| moved.in_path(term)).collect()).collect();
     let in_value = |holds| vec![Term::new(pattern, holds).around(moved.new.0, moved.new.1)];
-    let is_possible = |clauses: &[Clause]| witness(&[clauses, &known].concat()) != Witness::None;
+    let is_possible =
+        |clauses: &[Clause]| facts.witness(&Subject::Path, clauses, (&moved.old.0, &moved.old.1)) != Witness::None;
     if !is_possible(&[in_value(true)]) {
         return Verdict::Never;
     }
@@ -55,7 +64,8 @@ fn preimage(facts: &Facts, value: &Value, pattern: &Pattern) -> Verdict {
         if in_path(true).is_some_and(|taken| is_possible(&[taken, in_value(false)])) {
             return None;
         }
-        let missed: Vec<_> = [in_value(true)].into_iter().chain(in_path(false)).chain(known.clone()).collect();
+        let known = facts.path_clauses().into_iter().map(|any| any.into_iter().map(|it| moved.in_path(it)).collect());
+        let missed: Vec<_> = [in_value(true)].into_iter().chain(in_path(false)).chain(known).collect();
         let middles = pattern::texts(&missed, MAX_LISTED)?;
         let path = |middle: &String| pattern::escape(&format!("{}{middle}{}", moved.old.0, moved.old.1));
         let paths: Vec<_> = middles.iter().map(path).collect();
@@ -119,9 +129,9 @@ fn by_groups(facts: &Facts, value: &Value, pattern: &Pattern) -> Option<Verdict>
     let substitution = Substitution::new(&regex, &pieces)?;
     let exact = substitution.preimage(pattern)?;
     let (graph, exact) = (Graph::of(&exact), Pattern::unwritten(exact));
-    let known = facts.clauses(&Subject::Path);
     let never = |terms: &[Term]| {
-        witness(&terms.iter().map(|&term| vec![term]).chain(known.iter().cloned()).collect::<Vec<_>>()) == Witness::None
+        let clauses: Vec<_> = terms.iter().map(|&term| vec![term]).collect();
+        facts.witness(&Subject::Path, &clauses, ("", "")) == Witness::None
     };
     if never(&[Term::new(&exact, true)]) {
         return Some(Verdict::Never);

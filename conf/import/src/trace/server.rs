@@ -97,7 +97,7 @@ impl<'a> Server<'a> {
 
     /// Whether the server listens only on ports that clients leave out of `Host`.
     pub fn has_usual_ports(&self) -> bool {
-        self.listens.iter().all(|listen| matches!(listen.port, None | Some(80 | 443)))
+        self.listens.iter().all(|listen| listen.port.is_none_or(|port| port == if listen.is_tls { 443 } else { 80 }))
     }
 
     pub fn is_tls_only(&self) -> bool {

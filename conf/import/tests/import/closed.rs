@@ -210,3 +210,13 @@ fn uwsgi_is_closed_only_for_what_is_not_a_plain_wsgi_request() {
     }
     assert!(server("location / { uwsgi_pass suwsgi://a:1; }").report.contains("no TLS"));
 }
+
+#[test]
+fn an_error_page_that_replaces_a_redirect_is_reported() {
+    let named = format!("location @next {{ {APP} }}");
+    let import = server(&format!("location / {{ error_page 301 = @next; return 301 /a; }} {named}"));
+    assert!(import.report.contains("not translated: error_page 301"), "{}", import.report);
+    assert_lines(&import, &["allow = []"]);
+    let import = server(&format!("location / {{ proxy_intercept_errors on; error_page 302 = @next; {APP} }} {named}"));
+    assert!(import.report.contains("not translated: error_page 302"), "{}", import.report);
+}

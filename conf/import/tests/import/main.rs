@@ -4,6 +4,7 @@ mod brevity;
 mod closed;
 mod idioms;
 mod lexer;
+mod scale;
 mod syntax;
 
 use std::{fs, path::Path};

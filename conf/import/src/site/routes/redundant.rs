@@ -3,6 +3,7 @@
 use super::{guards::is_guarded, idle::runs_only_scripts, remainder};
 use crate::{
     condition::{Condition, Facts},
+    pattern::StartIndex,
     route::{Route, Rule},
 };
 
@@ -48,6 +49,7 @@ pub(super) fn drop_shadowed(rules: &mut Vec<Rule>) {
 /// rule, with others between them.
 pub(super) fn drop_unreachable(rules: &mut Vec<Rule>) {
     let (mut kept, mut remaining, mut unrefused) = (Vec::<Rule>::new(), Facts::new(), Facts::new());
+    let mut by_start = StartIndex::default();
     for rule in std::mem::take(rules) {
         let takes_all = |earlier: &Rule| is_within(&rule, earlier) && !earlier.route.keys.has("try_next");
         let has_failed = |earlier: &Rule| {
@@ -57,7 +59,8 @@ pub(super) fn drop_unreachable(rules: &mut Vec<Rule>) {
         };
         // Any other guard that an open route has made unreachable stays, so that `check` reports it.
         let reach = if is_guarded(&rule.route.keys) { &unrefused } else { &remaining };
-        if kept.iter().any(|it| takes_all(it) || has_failed(it)) || !reach.allows(&rule.conditions) {
+        let mut earlier = by_start.overlapping(rule.start()).into_iter().map(|index| &kept[index]);
+        if earlier.any(|it| takes_all(it) || has_failed(it)) || !reach.allows(&rule.conditions) {
             // Its problems move to the route that refuses its requests.
             let refuses =
                 |earlier: &&mut Rule| earlier.route.refusal().is_some() && earlier.facts.allows(&rule.conditions);
@@ -74,6 +77,7 @@ pub(super) fn drop_unreachable(rules: &mut Vec<Rule>) {
         if rule.route.refusal().is_some() {
             unrefused = unrefused.without(&rule.conditions);
         }
+        by_start.insert(rule.start(), kept.len());
         kept.push(rule);
     }
     *rules = kept;
@@ -87,7 +91,8 @@ fn is_within(rule: &Rule, other: &Rule) -> bool {
 /// Drops each rule whose requests would get the same route from later rules, or 404 from none.
 pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
     // Going backwards keeps the facts of each rule true until its turn: only a dropped earlier rule adds requests.
-    let mut has_gained = vec![false; rules.len()];
+    let (mut has_gained, mut is_kept) = (vec![false; rules.len()], vec![true; rules.len()]);
+    let (by_start, mut count) = (rules.iter().map(Rule::start).collect::<StartIndex>(), rules.len());
     for index in (0..rules.len()).rev() {
         let rule = &rules[index];
         let ignored: &[_] = match rule.route.keys.has("index") {
@@ -96,20 +101,22 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
             false => &["index"],
             true => &[],
         };
-        let may_be_unmatched = is_plain_404(&rule.route) && rules.len() > 1;
+        let may_be_unmatched = is_plain_404(&rule.route) && count > 1;
         let requests = Requests { rule, facts: rule.facts.clone(), ignored, may_be_unmatched };
-        if let Some(heirs) = requests.heirs(rules, index) {
+        let mut near = by_start.overlapping(rule.start());
+        near.retain(|&other| is_kept[other]);
+        if let Some(heirs) = requests.heirs(rules, &near, index) {
             heirs.into_iter().for_each(|heir| has_gained[heir] = true);
-            rules.remove(index);
-            has_gained.remove(index);
+            (is_kept[index], count) = (false, count - 1);
         }
     }
     let mut remaining = Facts::new();
-    for (rule, has_gained) in rules.iter_mut().zip(has_gained) {
-        if has_gained {
+    for (index, mut rule) in std::mem::take(rules).into_iter().enumerate().filter(|(index, _)| is_kept[*index]) {
+        if has_gained[index] {
             rule.facts = remaining.with(&rule.conditions);
         }
-        remaining = remainder(remaining, rule);
+        remaining = remainder(remaining, &rule);
+        rules.push(rule);
     }
 }
 
@@ -117,7 +124,7 @@ pub(super) fn drop_redundant(rules: &mut Vec<Rule>) {
 /// undoes the product of an `if` with the branches that do not depend on it, as the "expand" step of a logic minimizer
 /// does, and leaves those later rules unreachable.
 pub(super) fn widen(rules: &mut [Rule]) {
-    let mut remaining = Facts::new();
+    let (mut remaining, by_start) = (Facts::new(), rules.iter().map(Rule::start).collect::<StartIndex>());
     for index in 0..rules.len() {
         for at in (0..rules[index].conditions.len()).rev() {
             let mut wider = rules[index].clone();
@@ -125,13 +132,14 @@ pub(super) fn widen(rules: &mut [Rule]) {
             // Without a later rule to replace, the condition may as well stay and say what the route is for.
             let replaces =
                 |later: &Rule| later.route == wider.route && (is_within(later, &wider) || is_within(&wider, later));
-            if wider.conditions.is_empty() || !rules[index + 1..].iter().any(replaces) {
+            let near = if wider.conditions.is_empty() { Vec::new() } else { by_start.overlapping(wider.start()) };
+            if !near.iter().any(|&other| other > index && replaces(&rules[other])) {
                 continue;
             }
             wider.facts = remaining.with(&wider.conditions);
             let gain =
                 Requests { rule: &wider, facts: wider.facts.with(&dropped), ignored: &[], may_be_unmatched: false };
-            if wider.facts.allows(&dropped) && gain.heirs(rules, index).is_some() {
+            if wider.facts.allows(&dropped) && gain.heirs(rules, &near, index).is_some() {
                 rules[index] = wider;
             }
         }
@@ -151,10 +159,12 @@ struct Requests<'r, 'a> {
 
 impl Requests<'_, '_> {
     /// Returns the indices of the rules that these requests meet if they pass the one at `index`, provided that those
-    /// treat all of them the same.
-    fn heirs(&self, rules: &[Rule], index: usize) -> Option<Vec<usize>> {
+    /// treat all of them the same. `near` has the indices of all rules that may match one of them.
+    fn heirs(&self, rules: &[Rule], near: &[usize], index: usize) -> Option<Vec<usize>> {
+        let earlier = near.iter().filter(|&&at| at < index).map(|&at| &rules[at]);
+        let later = near.iter().filter(|&&at| at > index).map(|&at| (at, &rules[at]));
         let is_same = |other: &Rule| other.route.equals_but_for(&self.rule.route, self.ignored);
-        if !self.may_be_unmatched && !rules[index + 1..].iter().any(is_same) {
+        if !self.may_be_unmatched && !later.clone().any(|(_, other)| is_same(other)) {
             return None;
         }
         // A search for a file that an earlier rule has already made in vain passes the request on again.
@@ -162,11 +172,11 @@ impl Requests<'_, '_> {
             let has_failed = |earlier: &Rule| {
                 is_within(self.rule, earlier) && earlier.route.equals_but_for(&other.route, &FOR_RESPONSES)
             };
-            other.route.keys.has("try_next") && rules[..index].iter().any(has_failed)
+            other.route.keys.has("try_next") && earlier.clone().any(has_failed)
         };
         // The requests that no later rule has taken yet, as a disjunction.
         let (mut cases, mut heirs) = (vec![self.facts.clone()], Vec::new());
-        for (at, other) in rules.iter().enumerate().skip(index + 1) {
+        for (at, other) in later {
             if !cases.iter().any(|case| case.allows(&other.conditions)) {
                 continue;
             }
