@@ -8,6 +8,7 @@ mod captures;
 mod clients;
 mod compare;
 mod condition;
+mod fields;
 mod maps;
 mod phases;
 mod preimage;
