@@ -161,7 +161,8 @@ const WORKER_API: [&str; 6] = ["Prepared", "CertificateFiles", "run", "Boot", "e
 
 /// The code that may keep thread-local or global state: the runtime, logs, counters, and pools and caches that do not
 /// affect behaviour. All other state belongs to `Worker`, or to the master's `Daemon`.
-const GLOBAL_STATE: [&str; 11] = [
+const GLOBAL_STATE: [&str; 12] = [
+    "conf/import/src/pattern/mod.rs",
     "worker/src/runtime",
     "worker/src/log",
     "worker/ipc/src/log.rs",
