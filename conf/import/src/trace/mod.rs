@@ -178,11 +178,10 @@ impl<'a> Trace<'a, '_> {
     /// Explores `run` from this point for all requests, without forking this trace. Returns `None` if that gives more
     /// than [`MAX_CASES`] branches.
     pub fn cases<T>(&self, run: impl FnMut(&mut Trace<'a, '_>) -> T) -> Option<Vec<Branch<T>>> {
-        let outer = self.server.replace_budget(MAX_CASES + 1);
         self.server.tests_host_header.set(self.server.names().count() > 1);
-        let branches = explore(self.server, &Facts::new(), &self.request, run);
+        let branches =
+            self.server.with_budget(MAX_CASES + 1, || explore(self.server, &Facts::new(), &self.request, run));
         self.server.tests_host_header.set(false);
-        self.server.replace_budget(outer);
         (branches.len() <= MAX_CASES).then_some(branches)
     }
 

@@ -132,9 +132,12 @@ impl<'a> Server<'a> {
         self.branches_left.replace(self.branches_left.get().saturating_sub(1)) > 0
     }
 
-    /// Sets how many more branches may be traced, and returns the number before.
-    pub(super) fn replace_budget(&self, branches: usize) -> usize {
-        self.branches_left.replace(branches)
+    /// Calls `run` with a budget of branches of its own.
+    pub fn with_budget<T>(&self, branches: usize, run: impl FnOnce() -> T) -> T {
+        let outer = self.branches_left.replace(branches);
+        let result = run();
+        self.branches_left.set(outer);
+        result
     }
 
     fn consult(&self, index: usize) -> Connection {

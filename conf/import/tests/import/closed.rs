@@ -220,3 +220,13 @@ fn an_error_page_that_replaces_a_redirect_is_reported() {
     let import = server(&format!("location / {{ proxy_intercept_errors on; error_page 302 = @next; {APP} }} {named}"));
     assert!(import.report.contains("not translated: error_page 302"), "{}", import.report);
 }
+
+#[test]
+fn a_later_index_is_not_sent_from_a_directory_that_nginx_would_leave() {
+    let import = server(
+        r"root /a; index index.php index.html index.htm; location ~ \.html$ { root /b; }
+        location ~ \.php$ { fastcgi_pass a:1; }",
+    );
+    assert_lines(&import, &["regex = '/$'", r#"index = ["index.php", "index.htm"]"#]);
+    assert!(import.report.contains("index.html from elsewhere"), "{}", import.report);
+}

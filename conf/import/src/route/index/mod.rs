@@ -18,6 +18,8 @@ use crate::{
 
 /// The most directories whose index script is listed in `entry_points`.
 const MAX_ENTRY_POINTS: usize = 8;
+/// The most branches for each further name of `index`. They do not count towards the server's own.
+const MAX_BRANCHES: usize = 500;
 
 /// A rule for some directories whose index nginx treats in another way than the directory itself.
 pub(super) enum IndexRule<'a> {
@@ -60,13 +62,40 @@ impl<'a> Translator<'a, '_> {
             let note = format!("In some directories, {name} is tried before the names that `index` lists first.");
             self.server.notes.add(note);
         }
+        let (lost_names, lost) = self.lost_pages(own, outcome, name);
         let finish = |mut rule: Rule<'a>| {
             rule.conditions.retain(|condition| !is_file_test(condition));
-            let without = elsewhere.contains(&rule.route).then(|| self.without_index(own, &rule, name));
+            let names = [&lost_names[..], &[name]].concat();
+            let without = elsewhere.contains(&rule.route).then(|| self.without_index(own, &rule, &names));
             let index = (rule.route != Route::default()).then(|| own.narrowed(self.as_search(rule, name)));
             index.map(IndexRule::Index).into_iter().chain(without.map(IndexRule::Without))
         };
-        rules.into_iter().flat_map(finish).collect()
+        let lost = lost.iter().map(|rule| IndexRule::Without(self.without_index(own, rule, &lost_names)));
+        rules.into_iter().flat_map(finish).chain(lost).collect()
+    }
+
+    /// Returns the pages of `index`, other than `followed`, that nginx would not send from some directories, and a rule
+    /// for each set of those. No order of routes could try such a page in its turn, so it counts as missing there.
+    fn lost_pages<'o>(
+        &self,
+        own: &Rule<'a>,
+        outcome: &'o Outcome<'a>,
+        followed: &str,
+    ) -> (Vec<&'o str>, Vec<Rule<'a>>) {
+        let (mut names, mut lost) = (Vec::new(), Vec::new());
+        for name in outcome.index.iter().filter(|name| *name != followed && !name.ends_with(".php")) {
+            let jump = self.server.with_budget(MAX_BRANCHES, || self.jump_to_index(own, outcome, name));
+            let count = lost.len();
+            lost.extend(jump.rules.into_iter().filter(|rule| jump.elsewhere.contains(&rule.route)));
+            if lost.len() > count {
+                names.push(jump.name);
+                self.server
+                    .notes
+                    .add(format!("Where nginx takes a directory's {name} from elsewhere, it counts as missing."));
+            }
+        }
+        lost.iter_mut().for_each(|rule| rule.conditions.retain(|condition| !is_file_test(condition)));
+        (names, lost)
     }
 
     /// Makes the rule for an index pass on the directories that have none, if it can.
@@ -83,16 +112,16 @@ impl<'a> Translator<'a, '_> {
         rule
     }
 
-    /// Returns `own` for the directories of `part`, without `name` in its `index`.
-    fn without_index(&self, own: &Rule<'a>, part: &Rule<'a>, name: &str) -> Rule<'a> {
+    /// Returns `own` for the directories of `part`, without these names in its `index`.
+    fn without_index(&self, own: &Rule<'a>, part: &Rule<'a>, lost: &[&str]) -> Rule<'a> {
         let mut rest = own.narrowed(Rule { route: own.route.clone(), ..part.clone() });
         let names = own.route.keys.get("index").into_iter().flat_map(Item::items).filter_map(Item::text);
-        let others: Vec<_> = names.filter(|other| *other != name).map(str::to_owned).collect();
+        let others: Vec<_> = names.filter(|name| !lost.contains(name)).map(str::to_owned).collect();
         set_index(&mut rest.route.keys, others.iter());
         if rest.route.keys.has("listing") {
             // The listing would show a directory that its index has been hiding.
             rest.route.keys.remove("listing");
-            self.server.notes.add(format!("A directory whose {name} would come from elsewhere is not listed."));
+            self.server.notes.add("A directory whose index would come from elsewhere is not listed.");
         }
         rest
     }
