@@ -75,6 +75,8 @@ fn check_passed_on(mut response: Response) {
         let mut wire = Vec::new();
         h1::write_response(&mut wire, &response, &date::at(0), None, response.length.map(Framing::Length));
         let again = h1::parse_response(&wire, usize::MAX, false).unwrap().unwrap();
+        // FastCGI ends a body with a record, so only HTTP/1 needs the close for that.
+        response.is_close_delimited = again.framing == Framing::Close;
         assert_eq!((again.response, again.length), (response, wire.len()));
     }
 }
