@@ -86,6 +86,21 @@ fn a_request_can_force_a_reload_or_forbid_one() {
 }
 
 #[test]
+fn a_reloaded_response_is_never_followed_by_the_one_that_it_replaced() {
+    let app = counting(&[FRESH]);
+    let server = start(&app, "cache = true", "");
+    let mut client = server.connect();
+    let mut get = |url: &str, headers: &[&str]| client.ask(&format!("GET {url}"), headers, "").text().to_owned();
+    // Each request comes while the response before it is still being stored, or just after that.
+    for page in 0..150 {
+        let url = format!("/{page}");
+        let (first, reloaded) = (get(&url, &[]), get(&url, &["Cache-Control: no-cache"]));
+        assert_ne!(first, reloaded);
+        (0..4).for_each(|_| assert_eq!(get(&url, &[]), reloaded, "{url}"));
+    }
+}
+
+#[test]
 fn a_hit_is_compressed_once_and_so_has_a_length() {
     let page = "All work and no play. ".repeat(5000);
     let body = page.clone();

@@ -80,13 +80,7 @@ impl Miss<'_> {
             return bypass(Uncached::Unavailable);
         }
         let is_personal = self.demands.sender != Sender::Anonymous;
-        // A complete fill may end while `find` reads the disk. Its response is then neither found nor joinable.
-        let earlier = cache.fills.joinable(self.primary, is_personal).filter(|fill| fill.is_complete());
         let Some(found) = self.find().await else { return bypass(Uncached::Unavailable) };
-        if earlier.is_some_and(|fill| fill.has_ended.get()) && found.entry.is_none() && self.waits_left > 0 {
-            self.waits_left -= 1;
-            return Ok(None);
-        }
         let claim = Claim { is_personal, looked_at: found.looked_at };
         let running = cache.fills.joinable(found.name, is_personal);
         let can_fill = policy::can_fill(&request.fields);
@@ -141,16 +135,15 @@ impl Miss<'_> {
 
     /// Looks for the request's variant in memory and on the disk. Returns `None` if the store cannot be read.
     async fn find(&self) -> Option<Found> {
-        let CacheRequest { cache, rules, request, .. } = self.cached;
         let (mut name, mut forward) = (self.primary, Forward::UriMiss);
-        let mut loaded = cache.load(name, &self.key, &rules.settings).await;
+        let mut loaded = self.load(name, &self.key).await;
         let primary = if let Loaded::Entry(entry) = &loaded { Some(&entry.head) } else { self.other_variant.as_ref() };
         if let Some(primary) = primary
-            && let selection = primary.selection_of(request)
+            && let selection = primary.selection_of(self.cached.request)
             && selection != primary.selection
         {
             (name, forward) = (store::name::variant(name, &selection), Forward::VaryMiss);
-            loaded = cache.load(name, &[&self.key[..], &selection].join(&BEFORE_SELECTION), &rules.settings).await;
+            loaded = self.load(name, &[&self.key[..], &selection].join(&BEFORE_SELECTION)).await;
         }
         let (entry, looked_at) = match loaded {
             Loaded::Unavailable => return None,
@@ -161,6 +154,19 @@ impl Miss<'_> {
         let forward =
             if may_share && entry.head.freshness.ttl(entry::now()) < 0 { Forward::Stale } else { Forward::Request };
         Some(Found { name, entry: may_share.then_some(entry), looked_at, forward })
+    }
+
+    /// Loads one file. A complete fill may be stored and end while the disk is read. It cannot be joined then, and the
+    /// read may have found the file that it replaced, or none, so the read is repeated.
+    async fn load(&self, name: FileName, key: &[u8]) -> Loaded {
+        let CacheRequest { cache, rules, .. } = self.cached;
+        let is_personal = self.demands.sender != Sender::Anonymous;
+        let complete = cache.fills.joinable(name, is_personal).filter(|fill| fill.is_complete());
+        let loaded = cache.load(name, key, &rules.settings).await;
+        match complete.is_some_and(|fill| fill.has_ended.get()) {
+            true => cache.load(name, key, &rules.settings).await,
+            false => loaded,
+        }
     }
 
     fn target(&self, found: &Found) -> Target {

@@ -72,13 +72,14 @@ impl Miss<'_> {
         // A response that has been waited for is as new as one of the request's own would be.
         let is_new = has_waited && head.freshness.lifetime > 0 && !fill.was_complete.get();
         let is_usable = is_new || self.demands.judge(&head.freshness, entry::now()) != Use::Validate;
+        let was_complete = fill.was_complete.get() || !has_waited && fill.is_complete();
         match self.demands.sender.may_share(&head.freshness) {
             true if is_usable => {}
-            true if fill.was_complete.get() => return Ok(self.go_alone_once_stored(fill).await),
+            true if was_complete => return Ok(self.go_alone_once_stored(fill).await),
             _ => return Ok(self.go_alone()),
         }
         fill.has_hit.set(true);
-        let status = match fill.was_complete.get() || !has_waited && fill.is_complete() {
+        let status = match was_complete {
             true => CacheStatus::new(CacheOutcome::Hit, None),
             false => CacheStatus { outcome: CacheOutcome::Hit, is_collapsed: true, ..status },
         };
@@ -95,7 +96,8 @@ impl Miss<'_> {
         None
     }
 
-    /// Like `go_alone`, but first gives a complete response a moment to be stored, so that a 304 can confirm it.
+    /// Like `go_alone`, but first gives a complete response a moment to be stored. A 304 can then confirm it, and it
+    /// cannot be stored after its own replacement.
     pub(super) async fn go_alone_once_stored(&mut self, fill: &Fill) -> Option<Outcome> {
         future::or(fill.ended(), runtime::sleep(DISK_TIMEOUT)).await;
         self.go_alone()
