@@ -28,13 +28,14 @@ const VERBOSE: &str = "TURNPIKE_NGINX_VERBOSE";
 const IN_NAMESPACE: &str = "TURNPIKE_IN_NAMESPACE";
 
 /// Runs the current test again in a network namespace of its own, and returns true only there. Configs can then keep
-/// their ports, and nothing in them can reach another host.
+/// their ports, and nothing in them can reach another host, or the machine's own response cache.
 fn enter_namespace() -> bool {
     if env::var_os(IN_NAMESPACE).is_some() {
         return true;
     }
     let mut command = Command::new("unshare");
-    command.args(["--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]).arg(env::current_exe().unwrap());
+    let setup = r#"ip link set lo up && mount -t tmpfs tmpfs /var/cache && exec "$@""#;
+    command.args(["--net", "--mount", "sh", "-c", setup, "sh"]).arg(env::current_exe().unwrap());
     let output = command
         .args(["--exact", "--nocapture", thread::current().name().unwrap()])
         .env(IN_NAMESPACE, "1")
