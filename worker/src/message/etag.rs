@@ -20,8 +20,9 @@ pub fn weaken(tag: &[u8]) -> Option<Vec<u8>> {
 pub fn original(tag: &[u8]) -> Cow<'_, [u8]> {
     let (opaque, quote) = split_final_quote(tag);
     match opaque.strip_prefix(b"W/").and_then(|opaque| opaque.strip_suffix(SUFFIX)) {
-        Some(opaque) => [opaque, quote].concat().into(),
-        None => tag.into(),
+        // `weaken` never puts the suffix after the closing quote.
+        Some(opaque) if !quote.is_empty() || !opaque.ends_with(b"\"") => [opaque, quote].concat().into(),
+        _ => tag.into(),
     }
 }
 
@@ -51,4 +52,19 @@ pub fn restore(fields: &mut Fields) {
 /// Splits off the closing quote, if there is one. Some apps leave out the quotes.
 fn split_final_quote(tag: &[u8]) -> (&[u8], &[u8]) {
     tag.split_at(tag.len() - usize::from(tag.ends_with(b"\"")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_tag_that_was_weakened_here_is_restored() {
+        for tag in [&br#""a""#[..], b"a"] {
+            assert_eq!(original(&weaken(tag).unwrap()), tag);
+        }
+        for tag in [&br#"W/"a"+z"#[..], br#"W/"a""#, br#""a+z""#] {
+            assert_eq!(original(tag), tag);
+        }
+    }
 }
