@@ -72,13 +72,18 @@ impl Upstream {
         let (affinity, client) = (&request.client.affinity, request.client.ip);
         let logs_in =
             head.fields.has(Name::Authorization) && head.fields.all(Name::Authorization).any(is_connection_auth);
-        let is_private = logs_in || self.config.proxy_protocol.is_some();
-        let pins: &Pins = if is_private { affinity.get_or_default() } else { affinity.get() }?;
+        let pins: &Pins = if self.needs_pin(logs_in) { affinity.get_or_default() } else { affinity.get() }?;
         self.pinned_pool(pins, server, client, logs_in)
     }
 
+    /// Whether a request makes its connection unfit for other clients.
+    #[inline(always)]
+    fn needs_pin(&self, logs_in: bool) -> bool {
+        logs_in || self.config.proxy_protocol.is_some()
+    }
+
     fn pinned_pool(&self, pins: &Pins, server: &Rc<Server>, client: IpAddr, logs_in: bool) -> Option<Rc<Pool>> {
-        let is_private = logs_in || self.config.proxy_protocol.is_some();
+        let is_private = self.needs_pin(logs_in);
         pins.has_login.set(pins.has_login.get() || logs_in);
         let mut pins = pins.all.borrow_mut();
         match pins.iter().find(|pin| Rc::ptr_eq(&pin.server, server) && pin.client == client) {

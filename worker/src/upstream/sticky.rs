@@ -12,12 +12,12 @@ impl Upstream {
     /// Picks the server for a request's next try.
     #[inline(always)]
     pub(super) fn pick(&self, request: &Request, tries: &Tries) -> Option<Rc<Server>> {
+        if let Some(cookie) = self.sticks_to(request) {
+            let own = self.cluster.pick_by_cookie(tries, cookie);
+            return own.or_else(|| self.cluster.pick(tries, || Some(session_key(request))));
+        }
         match &self.config.balance {
             Balance::Hash(key) => self.cluster.pick(tries, || Some(xxh3_64(&template::text(key, request)))),
-            Balance::Sticky if let Some(cookie) = self.sticks_to(request) => self
-                .cluster
-                .pick_by_cookie(tries, cookie)
-                .or_else(|| self.cluster.pick(tries, || Some(session_key(request)))),
             _ => self.cluster.pick(tries, || None),
         }
     }
@@ -43,10 +43,12 @@ impl Upstream {
 
     /// Returns the value of the request's sticky cookie. A browser may still send one after `balance` has changed, and
     /// it then counts for nothing.
+    #[inline(always)]
     fn sticks_to(&self, request: &Request) -> Option<u64> {
-        if !matches!(self.config.balance, Balance::Sticky) {
-            return None;
-        }
+        matches!(self.config.balance, Balance::Sticky).then(|| self.cookie_of(request))?
+    }
+
+    fn cookie_of(&self, request: &Request) -> Option<u64> {
         u64::from_str_radix(str::from_utf8(request.cookie(&self.cookie_name())?).ok()?, 16).ok()
     }
 

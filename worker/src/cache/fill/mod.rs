@@ -235,6 +235,6 @@ impl Fill {
     }
 
     fn is_personal(&self) -> bool {
-        self.target.sender != Sender::Anonymous
+        self.target.sender.is_personal()
     }
 }

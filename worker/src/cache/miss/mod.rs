@@ -13,7 +13,7 @@ use super::{
     key,
     load::Loaded,
     memory::BEFORE_SELECTION,
-    policy::{self, Demands, Sender, Use, conditions::EVALUATED},
+    policy::{self, Demands, Use, conditions::EVALUATED},
 };
 use crate::{
     message::{CacheOutcome, CacheStatus, Forward, Method, Reply, RequestError, Status, Uncached},
@@ -79,7 +79,7 @@ impl Miss<'_> {
         if cache.invalidations.is_overdue(self.primary) {
             return bypass(Uncached::Unavailable);
         }
-        let is_personal = self.demands.sender != Sender::Anonymous;
+        let is_personal = self.demands.sender.is_personal();
         let Some(found) = self.find().await else { return bypass(Uncached::Unavailable) };
         let claim = Claim { is_personal, looked_at: found.looked_at };
         let running = cache.fills.joinable(found.name, is_personal);
@@ -160,7 +160,7 @@ impl Miss<'_> {
     /// read may have found the file that it replaced, or none, so the read is repeated.
     async fn load(&self, name: FileName, key: &[u8]) -> Loaded {
         let CacheRequest { cache, rules, .. } = self.cached;
-        let is_personal = self.demands.sender != Sender::Anonymous;
+        let is_personal = self.demands.sender.is_personal();
         let complete = cache.fills.joinable(name, is_personal).filter(|fill| fill.is_complete());
         let loaded = cache.load(name, key, &rules.settings).await;
         match complete.is_some_and(|fill| fill.has_ended.get()) {

@@ -45,6 +45,11 @@ pub enum Sender {
 }
 
 impl Sender {
+    /// Whether the app may answer this sender with a page of its own.
+    pub fn is_personal(self) -> bool {
+        self != Self::Anonymous
+    }
+
     /// Whether this sender may get a stored response, and have its own stored. The less anonymous it is, the more
     /// clearly the app must have said that the response is for everyone.
     #[inline]
