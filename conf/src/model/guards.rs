@@ -94,8 +94,10 @@ pub struct GuardMap {
     pub has_methods: bool,
     /// The distinct candidates of `try_files` that give a file a second URL, such as `{path}.html`.
     pub clean_urls: Vec<CleanUrl>,
-    /// Whether any route with a guard has `header` or `query`.
-    pub has_field_guards: bool,
+    /// Whether a route with a guard has `header`, or any route has it in `not`.
+    pub has_header_guards: bool,
+    /// The distinct names in the routes' `query` matchers.
+    pub parameters: Vec<String>,
 }
 
 /// Which URLs a route covers, and what it serves them from.

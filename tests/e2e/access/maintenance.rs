@@ -1,7 +1,7 @@
 //! The matchers `exists` and `not_client`, and `respond = "close"`.
 
 use crate::harness::{
-    App, Conn, Recipe, Server, Setup,
+    App, Conn, Recipe, Setup,
     h2::{Event, H2Conn},
     wait_until,
 };
@@ -68,20 +68,4 @@ fn close_sends_nothing_and_spares_the_other_streams() {
     assert!(matches!(client.event(stream), Event::Reset(_)));
     assert_eq!(client.get("/other").status, 404);
     assert!(server.cli(&["explain", "http://$ADDR/trap/"]).stdout.contains("the connection or stream is closed"));
-}
-
-#[test]
-fn a_guard_on_a_header_or_query_covers_the_spellings_that_apps_accept() {
-    let app = App::listen().saying("app");
-    let server: Server = Setup::new().var("APP", app.address()).start(
-        "[[site.route]]\nheader = { X-Internal = '1' }\nproxy = '$APP'\n\
-         [[site.route]]\nheader = { X-Debug = '.' }\nrespond = 403\n\
-         [[site.route]]\nprefix = '/admin'\nquery = { action = '^drop$' }\nrespond = 403\n\
-         [[site.route]]\nproxy = '$APP'",
-    );
-    let headers =
-        [&["X_Debug: 1"][..], &["x.debug: 1", "X_Internal: 1"], &["X_Other: 1"], &["X_Debug: 1", "X-Internal: 1"]];
-    assert_eq!(headers.map(|headers| server.ask("GET /", headers, "").status), [403, 403, 200, 200]);
-    let targets = ["/admin?a=1;action=drop", "/ADMIN?action=drop;a", "/admin?a=1;action=keep", "/?a;action=drop"];
-    assert_eq!(targets.map(|target| server.get(target).status), [403, 403, 200, 200]);
 }

@@ -5,6 +5,7 @@ mod basic_auth;
 mod cdn;
 mod client_limits;
 mod defaults;
+mod fields;
 mod forward_auth;
 mod lists;
 mod maintenance;

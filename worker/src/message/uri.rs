@@ -148,20 +148,20 @@ impl Uri {
 
     /// Returns the decoded value of each query parameter with this name.
     pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        self.parameter_between(name, b"&")
+        self.values_between(b"&", move |own| decode_form(own).eq(name.bytes()))
     }
 
-    /// Like `parameter`, for an app that takes `;` for a separator too.
+    /// Like `parameter`, for an app that takes `;` for a separator too, and ignores the letter case of names.
     pub fn loose_parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        self.parameter_between(name, b"&;")
+        let fold = |byte: u8| byte.to_ascii_lowercase();
+        self.values_between(b"&;", move |own| decode_form(own).map(fold).eq(name.bytes().map(fold)))
     }
 
-    fn parameter_between(&self, name: &str, separators: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    fn values_between(&self, separators: &[u8], is_named: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
         let pairs = self.query().unwrap_or_default().as_bytes().split(move |byte| separators.contains(byte));
         pairs.filter_map(move |pair| {
             let mut halves = pair.splitn(2, |&byte| byte == b'=');
-            let is_named = decode_form(halves.next()?).eq(name.bytes());
-            is_named.then(|| decode_form(halves.next().unwrap_or_default()).collect())
+            is_named(halves.next()?).then(|| decode_form(halves.next().unwrap_or_default()).collect())
         })
     }
 

@@ -31,20 +31,19 @@ impl Trace<'_, '_> {
         }
     }
 
-    /// nginx looks at a parameter's first value, and a matcher at all. So that a second value cannot get a request past
-    /// `if ($arg_a != …)`, that holds for a repeated parameter.
+    /// nginx looks at a parameter's first value, and a matcher at all. That opens no guard, since a guard on an app
+    /// covers every value that the app may take.
     pub(super) fn compare_parameter(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
+        // A matcher sees the value decoded, so it would never find an escape, or a `+` that stands for a space.
+        let names_escape = Pattern::builtin(r"%|\\\+|\[[^\]]*\+");
+        if terms(regex).any(|(pattern, _)| names_escape.is_match(&pattern.to_string())) {
+            return None;
+        }
         self.server.notes.add(
             "A test of $arg_… heeds the name's letter case, and sees every value of a repeated parameter, decoded. A \
-             negated test holds if the parameter is repeated.",
+             guard on an app applies if it would for any one of the values, or for the name in another case.",
         );
-        // A matcher decodes the name too.
-        let spellings = |each: char| format!("({}|%{:02x})", pattern::escape(&each.to_string()), u32::from(each));
-        let again: String = name.chars().map(spellings).collect();
-        let repeated = self.server.regex(&format!("(^|&){}=.*&{again}=", pattern::escape(name)), true);
-        let answer = self.compare_optional(Subject::Parameter(name.into()), regex, holds)?;
-        let is_allow_list = !holds && !is_match(regex, "");
-        Some(answer || is_allow_list && self.meets(Condition::text(Subject::Query, repeated.pattern.clone())))
+        self.compare_optional(Subject::Parameter(name.into()), regex, holds)
     }
 
     pub(super) fn compare_cookie(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {

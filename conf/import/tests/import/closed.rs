@@ -15,6 +15,9 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         "allow office.test; deny all;",
         "proxy_method $http_x_method;",
         "if ($request_uri ~* %0a) { return 403; }",
+        "if ($arg_q ~* %3c) { return 403; }",
+        "if ($arg_title = Admin+Notes) { return 403; }",
+        "if ($arg_q !~ ^[a-z+]*$) { return 403; }",
         "if ($request_uri ~ ^/a.*action=drop) { return 403; }",
     ] {
         let import = server(&format!("location /a {{\n{guard} {APP} }}\nlocation / {{ {APP} }}"));

@@ -3,6 +3,8 @@
 mod apps;
 mod resources;
 
+use std::collections::BTreeSet;
+
 use crate::{
     model::{AccessRules, Action, CleanUrl, GuardMap, IfMissing, Matcher, Route, RouteScope, Site, Upstream},
     read::{Context, TableReader},
@@ -50,13 +52,17 @@ fn map(routes: &[Route], apps: &[usize]) -> GuardMap {
             .flatten()
             .any(u8::is_ascii_uppercase),
         has_methods: matchers().flat_map(Matcher::parts).any(|it| matches!(it, Matcher::Methods(_))),
-        has_field_guards: guard_matchers
-            .chain(left_out())
-            .any(|it| matches!(it, Matcher::Header(..) | Matcher::Query(..))),
+        has_header_guards: guard_matchers.chain(left_out()).any(|it| matches!(it, Matcher::Header(..))),
+        parameters: parameters(matchers().flat_map(Matcher::parts)),
         clean_urls: clean_urls(routes),
         routes: scopes,
         guarded,
     }
+}
+
+fn parameters<'a>(matchers: impl Iterator<Item = &'a Matcher>) -> Vec<String> {
+    let names = matchers.filter_map(|it| if let Matcher::Query(name, _) = it { Some(name) } else { None });
+    names.collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
 /// Builds a route's scope, with `dirs` and `app` still unset.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use conf::{AccessRules, Action, Matcher, Pattern, Route};
+use conf::{AccessRules, Action, Matcher, Route};
 
 use crate::message::{
     Refusal, Request, Status,
@@ -71,28 +71,4 @@ pub fn holds_in_any_case(route: &Route, matcher: &Matcher, request: &Request, me
         _ => false,
     };
     is_alike || holds(route, matcher, request, method, path)
-}
-
-/// Whether a `header` or `query` matcher holds for an app that takes `X_Debug` for `X-Debug`, or splits a query at `;`.
-pub fn holds_loosely(matcher: &Matcher, request: &Request) -> bool {
-    let is_match = |patterns: &[Pattern], value: &[u8]| patterns.iter().any(|pattern| pattern.is_match(value));
-    match matcher {
-        Matcher::Header(name, patterns) => {
-            request.fields.iter().any(|field| field.is_like(name) && is_match(patterns, field.value))
-        }
-        Matcher::Query(name, patterns) => request.uri.loose_parameter(name).any(|value| is_match(patterns, &value)),
-        _ => false,
-    }
-}
-
-/// Whether a `not` leaves the request out for an app that reads headers and queries as in `holds_loosely`.
-pub fn leaves_out_loosely(matcher: &Matcher, request: &Request, method: &str, path: &[u8]) -> bool {
-    let holds = |part: &Matcher| matcher::holds(part, request, method, path) || holds_loosely(part, request);
-    matches!(matcher, Matcher::Not(parts) if parts.iter().all(holds))
-}
-
-/// Whether `holds_loosely` can find anything that `holds` does not.
-pub fn has_loose_fields(request: &Request) -> bool {
-    let is_plain = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    request.uri.query().is_some_and(|query| query.contains(';')) || !request.fields.iter().all(|it| is_plain(it.name))
 }

@@ -6,6 +6,7 @@
 //! return that route. The pipeline then applies its guards and runs the handler again, so a handler must ask before it
 //! reads the body or starts a response.
 
+mod fields;
 mod matching;
 mod search;
 mod spelling;
@@ -103,7 +104,7 @@ fn check_target(search: &AliasSearch<'_>) -> GuardResult {
     search.enclosing_directory()?;
     check_paths(search)?;
     check_method_overrides(search)?;
-    if search.map.has_field_guards && search.runs_app() && matching::has_loose_fields(search.request) {
+    if search.runs_app() && fields::are_ambiguous(search.map, search.request) {
         let search = search.with_loose_fields();
         search.own_path()?;
         check_paths(&search)?;

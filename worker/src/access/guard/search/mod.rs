@@ -38,7 +38,7 @@ pub struct AliasSearch<'a> {
     method: &'a str,
     /// Whether aliases are matched in any letter case.
     any_case: bool,
-    /// Whether guards also match the other spellings of headers and queries.
+    /// Whether routes are matched for every reading of the headers and the query.
     loose_fields: bool,
     /// Whether the search is for a listing, which shows an entry whose only guard is a limit.
     is_listing: bool,

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use conf::{CleanUrl, Resource, Rewrite, Route, RouteScope, UrlMapping};
 
 use super::AliasSearch;
-use crate::access::guard::matching::{holds, holds_in_any_case, holds_loosely, leaves_out_loosely};
+use crate::access::guard::{
+    fields::Readings,
+    matching::{holds, holds_in_any_case},
+};
 
 impl AliasSearch<'_> {
     /// Returns the routes that a request for `url` may get to.
@@ -23,15 +26,15 @@ impl AliasSearch<'_> {
 
     pub(super) fn takes(&self, route: &Route, url: &[u8]) -> bool {
         let holds = if self.any_case { holds_in_any_case } else { holds };
-        // A loose spelling can lead into a guard, but never into an exception.
-        let is_loose = self.loose_fields && route.guards_more_than(&self.route.settings);
+        let is_guard = self.loose_fields && route.guards_more_than(&self.route.settings);
         let takes = |url: &[u8]| {
+            let readings = Readings { request: self.request, method: self.method, path: url };
             route.matchers.iter().all(|matcher| {
-                if self.loose_fields && !is_loose && leaves_out_loosely(matcher, self.request, self.method, url) {
-                    return false;
+                // Another reading can lead into a guard and out of an exception, but never the other way.
+                match holds(route, matcher, self.request, self.method, url) {
+                    true => is_guard || !self.loose_fields || !readings.may_undo(matcher),
+                    false => is_guard && readings.may_add(matcher),
                 }
-                holds(route, matcher, self.request, self.method, url)
-                    || is_loose && holds_loosely(matcher, self.request)
             })
         };
         takes(url) || self.any_case && self.in_case_of(route, url).any(|url| takes(&url))
