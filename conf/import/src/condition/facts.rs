@@ -52,7 +52,7 @@ impl Facts {
             Test::Text(subject, _) if conditions[..index].iter().any(|it| it.pattern_for(subject).is_some()) => true,
             Test::Text(subject, _) => {
                 let own: Vec<_> = conditions.iter().filter_map(|it| Some(vec![it.term(subject)?])).collect();
-                self.witness(subject, &own, ("", "")) != Witness::None
+                self.allows_absence(subject, conditions) || self.witness(subject, &own, ("", "")) != Witness::None
             }
             _ => {
                 let opposite = [condition.is(false)];
@@ -85,6 +85,15 @@ impl Facts {
         let all = self.others.iter().chain(self.excluded.for_start(self.path_start()));
         all.filter_map(|any_of| any_of.iter().map(|it| it.term(&Subject::Path)).collect::<Option<Vec<Term>>>())
             .collect()
+    }
+
+    /// Whether a request without this header or parameter may meet the conditions. It matches no pattern then, not even
+    /// one that an empty value matches.
+    fn allows_absence(&self, subject: &Subject, conditions: &[Condition]) -> bool {
+        let needs_it = |condition: &Condition| condition.holds && condition.pattern_for(subject).is_some();
+        matches!(subject, Subject::Header(_) | Subject::Parameter(_))
+            && !conditions.iter().any(needs_it)
+            && !self.others.iter().any(|any_of| any_of.iter().all(needs_it))
     }
 
     fn plainly_excludes(&self, condition: &Condition) -> bool {

@@ -31,19 +31,37 @@ impl Trace<'_, '_> {
         }
     }
 
-    /// nginx looks at a parameter's first value, and a matcher at all. That opens no guard, since a guard on an app
-    /// covers every value that the app may take.
+    /// nginx looks at a parameter's first value, and a matcher at each. So that a second value cannot get a request past
+    /// `if ($arg_a != …)`, that holds for a repeated parameter. Turnpike's guards do the same for an app, but a
+    /// redirect to a login page is no guard.
     pub(super) fn compare_parameter(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
-        // A matcher sees the value decoded, so it would never find an escape, or a `+` that stands for a space.
-        let names_escape = Pattern::builtin(r"%|\\\+|\[[^\]]*\+");
-        if terms(regex).any(|(pattern, _)| names_escape.is_match(&pattern.to_string())) {
-            return None;
-        }
         self.server.notes.add(
-            "A test of $arg_… heeds the name's letter case, and sees every value of a repeated parameter, decoded. A \
-             guard on an app applies if it would for any one of the values, or for the name in another case.",
+            "A test of $arg_… sees every value of a repeated parameter, decoded, and a negated test holds if the \
+             parameter is repeated. Only a guard on an app also sees the name in another letter case.",
         );
-        self.compare_optional(Subject::Parameter(name.into()), regex, holds)
+        // A matcher decodes the name too.
+        let spellings = |each: char| format!("({}|%{:02x})", pattern::escape(&each.to_string()), u32::from(each));
+        let again: String = name.chars().map(spellings).collect();
+        let repeated = self.server.regex(&format!("(^|&){}=.*&{again}=", pattern::escape(name)), true);
+        let answer = match names_escape(regex) {
+            true => self.compare_encoded_parameter(name, regex, holds),
+            false => self.compare_optional(Subject::Parameter(name.into()), regex, holds),
+        }?;
+        let is_allow_list = !holds && regex.pattern != Pattern::exact("");
+        Some(answer || is_allow_list && self.meets(Condition::text(Subject::Query, repeated.pattern.clone())))
+    }
+
+    /// Compares a parameter as the client has encoded it, which only a matcher on the whole query sees.
+    fn compare_encoded_parameter(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
+        let start = format!("(^|&)(?i:{})=", pattern::escape(name));
+        let is_set = self.server.regex(&format!("{start}[^&]"), false).pattern.clone();
+        if is_match(regex, "") && self.meets(Condition::text(Subject::Query, is_set).is(false)) {
+            return Some(holds);
+        }
+        let value = ListedValue::new(regex, '&')?;
+        let answer = self.compare_subject(Subject::Query, &self.server.regex(&(start + &value.regex), false), holds)?;
+        // A regex that may reach into the next parameter can still show that there is no match.
+        (value.stays_inside || answer != holds).then_some(answer)
     }
 
     pub(super) fn compare_cookie(&mut self, name: &str, regex: &Pcre, holds: bool) -> Option<bool> {
@@ -53,7 +71,8 @@ impl Trace<'_, '_> {
             Form::Exact(text) => (format!("{}(;|$)", pattern::escape(text)), holds),
             Form::Prefix(text) if !text.is_empty() => (pattern::escape(text), holds),
             _ if *regex.pattern.to_string() == *super::condition::TRUTHY => ("([^0;]|0[^;])".into(), holds),
-            _ => (in_cookie(&regex.pattern)?, holds),
+            _ if is_match(regex, "") => return None,
+            _ => (ListedValue::new(regex, ';').filter(|value| value.stays_inside)?.regex, holds),
         };
         let regex = self.server.regex(&format!("(^|; *){}={value}", pattern::escape(name)), false);
         self.compare_subject(Subject::Header("Cookie".into()), &regex, holds)
@@ -118,19 +137,33 @@ impl Trace<'_, '_> {
     }
 }
 
-/// Rewrites a regex on a cookie's value for the whole header, if no match of it can reach into the next cookie.
-fn in_cookie(regex: &Pattern) -> Option<String> {
-    let source = regex.to_string();
-    let (flags, body) = source.strip_prefix("(?i)").map_or(("", &*source), |body| ("i", body));
-    let (start, body) = body.strip_prefix('^').map_or(("[^;]*", body), |body| ("", body));
-    let (end, body) = body.strip_suffix('$').map_or(("", body), |body| ("(;|$)", body));
-    let whole = Pattern::regex(&format!("^(?{flags}:{body})$")).filter(|whole| !whole.is_match(""))?;
-    let semicolon = Pattern::builtin(";");
-    let stays_inside = witness(&[vec![Term::new(&whole, true)], vec![Term::new(&semicolon, true)]]) == Witness::None;
-    // An anchor before or after `a|b` holds for one branch alone.
-    let is_sequence = !body.contains('|') || body.starts_with('(') && body.find(')') == Some(body.len() - 1);
-    (stays_inside && !body.contains(['^', '$']) && (is_sequence || !start.is_empty() && end.is_empty()))
-        .then(|| format!("{start}(?{flags}:{body}){end}"))
+/// Whether a regex names `%` or `+`, and so is meant for a value that has not been decoded.
+fn names_escape(regex: &Pcre) -> bool {
+    let escape = Pattern::builtin(r"%|\\\+|\[[^\]]*\+");
+    terms(regex).any(|(pattern, _)| escape.is_match(&pattern.to_string()))
+}
+
+/// A regex on the value of a cookie or parameter, rewritten to follow its name in the whole list.
+struct ListedValue {
+    regex: String,
+    /// Whether no match can reach past the value's end.
+    stays_inside: bool,
+}
+
+impl ListedValue {
+    fn new(regex: &Pcre, separator: char) -> Option<Self> {
+        let source = regex.look_ahead.is_none().then(|| regex.pattern.to_string())?;
+        let (flags, body) = source.strip_prefix("(?i)").map_or(("", &*source), |body| ("i", body));
+        let (start, body) = body.strip_prefix('^').map_or((format!("[^{separator}]*"), body), |body| ("".into(), body));
+        let (end, body) = body.strip_suffix('$').map_or(("".into(), body), |body| (format!("({separator}|$)"), body));
+        let (whole, next) = (Pattern::regex(&format!("^(?{flags}:{body})$"))?, Pattern::regex(&separator.to_string())?);
+        let stays_inside = witness(&[vec![Term::new(&whole, true)], vec![Term::new(&next, true)]]) == Witness::None;
+        // An anchor before or after `a|b` holds for one branch alone.
+        let is_sequence = !body.contains('|') || body.starts_with('(') && body.find(')') == Some(body.len() - 1);
+        let has_anchor = body.replace("[^", "[").contains(['^', '$']);
+        (!has_anchor && (is_sequence || !start.is_empty() && end.is_empty()))
+            .then(|| Self { regex: format!("{start}(?{flags}:{body}){end}"), stays_inside })
+    }
 }
 
 /// Whether a regex has no wildcard, by which a match could reach from the path into the query.

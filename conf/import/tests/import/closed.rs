@@ -15,9 +15,7 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         "allow office.test; deny all;",
         "proxy_method $http_x_method;",
         "if ($request_uri ~* %0a) { return 403; }",
-        "if ($arg_q ~* %3c) { return 403; }",
-        "if ($arg_title = Admin+Notes) { return 403; }",
-        "if ($arg_q !~ ^[a-z+]*$) { return 403; }",
+        "if ($arg_q ~* ^%3c|%3e) { return 403; }",
         "if ($request_uri ~ ^/a.*action=drop) { return 403; }",
     ] {
         let import = server(&format!("location /a {{\n{guard} {APP} }}\nlocation / {{ {APP} }}"));
@@ -27,6 +25,14 @@ fn a_possible_guard_closes_its_own_routes_and_no_others() {
         let closed: Vec<_> = routes.iter().map(|route| route.contains("\nallow = []")).collect();
         assert_eq!(closed, [false, true], "{}", import.toml);
     }
+}
+
+#[test]
+fn a_wildcard_after_an_escape_closes_only_the_queries_that_it_may_match() {
+    let import = server(&format!("if ($arg_q ~ %3C.*script) {{ return 403; }} location / {{ {APP} }}"));
+    assert!(!import.is_complete);
+    assert_eq!(import.toml.matches("[[site.route]]").count(), 1, "{}", import.toml);
+    assert_lines(&import, &[r#"proxy = "127.0.0.1:1""#, r"query = '(^|&)(?i:q)=[^\&]*(?:%3C.*script)'", "allow = []"]);
 }
 
 #[test]
