@@ -35,7 +35,9 @@ fn an_exception_by_a_parameter_needs_all_its_values_to_match() {
     let open_first = format!("[[site.route]]\n{listed}\nproxy = '$APP'\n[[site.route]]\nrespond = 403");
     let guard_first = format!("[[site.route]]\nnot = {{ {listed} }}\nrespond = 403\n[[site.route]]\nproxy = '$APP'");
     let by_address = format!("[[site.route]]\n{listed}\nproxy = '$APP'\n[[site.route]]\nallow = []\nproxy = '$APP'");
-    for routes in [open_first, guard_first, by_address] {
+    let lifted =
+        format!("[[site]]\nlisten = '$ADDR'\nallow = []\n[[site.route]]\n{listed}\nallow = false\nproxy = '$APP'");
+    for routes in [open_first, guard_first, by_address, lifted] {
         let server: Server = Setup::new().var("APP", app.address()).start(&routes);
         for (status, queries) in [
             (200, ["do=view", "do=view&do=list", "do=view&a=1&a=2", "do=view&undo=drop", "do=view&DO=list"]),
@@ -43,7 +45,29 @@ fn an_exception_by_a_parameter_needs_all_its_values_to_match() {
         ] {
             assert_eq!(queries.map(|query| server.get(&format!("/?{query}")).status), [status; 5], "{routes}");
         }
+        assert_eq!(["/?do=view&do=view;drop", "/?do=view&+do[]=drop"].map(|it| server.get(it).status), [403; 2]);
     }
+}
+
+#[test]
+fn a_limit_that_matches_only_for_some_apps_hides_no_guard_below_it() {
+    let app = App::listen().saying("app");
+    let server: Server = Setup::new().var("APP", app.address()).start(
+        "[[site.route]]\nquery = { s = '.' }\nrate_limit = { rate = '1000/s' }\nproxy = '$APP'\n\
+         [[site.route]]\nquery = { do = '^drop$' }\nrespond = 403\n\
+         [[site.route]]\nproxy = '$APP'",
+    );
+    assert_eq!(["/?S=1&DO=drop", "/?S=1"].map(|target| server.get(target).status), [403, 200]);
+}
+
+#[test]
+fn a_method_override_that_no_route_takes_gets_the_rules_of_the_site() {
+    let app = App::listen().saying("app");
+    let server: Server = Setup::new().var("APP", app.address()).start(
+        "[[site]]\nlisten = '$ADDR'\nallow = []\n[[site.route]]\nmethods = 'POST'\nallow = false\nproxy = '$APP'",
+    );
+    let lines = ["POST /", "POST /?_method=POST", "POST /?_method=DELETE"];
+    assert_eq!(lines.map(|line| server.ask(line, &[], "").status), [200, 200, 403]);
 }
 
 #[test]

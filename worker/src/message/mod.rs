@@ -33,6 +33,7 @@ pub mod grpc;
 pub mod html;
 pub mod matcher;
 mod name;
+mod query;
 pub mod range;
 mod request;
 #[cfg(not(feature = "codecs-only"))]

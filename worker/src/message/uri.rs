@@ -146,25 +146,6 @@ impl Uri {
         self.text.get(self.path_end + 1..)
     }
 
-    /// Returns the decoded value of each query parameter with this name.
-    pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        self.values_between(b"&", move |own| decode_form(own).eq(name.bytes()))
-    }
-
-    /// Like `parameter`, for an app that takes `;` for a separator too, and ignores the letter case of names.
-    pub fn loose_parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        let fold = |byte: u8| byte.to_ascii_lowercase();
-        self.values_between(b"&;", move |own| decode_form(own).map(fold).eq(name.bytes().map(fold)))
-    }
-
-    fn values_between(&self, separators: &[u8], is_named: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
-        let pairs = self.query().unwrap_or_default().as_bytes().split(move |byte| separators.contains(byte));
-        pairs.filter_map(move |pair| {
-            let mut halves = pair.splitn(2, |&byte| byte == b'=');
-            is_named(halves.next()?).then(|| decode_form(halves.next().unwrap_or_default()).collect())
-        })
-    }
-
     /// Drops the whole segments that make up the first `length` bytes of the decoded path. The rest keeps its spelling.
     pub fn strip_prefix(&self, length: usize) -> Result<Self, Refusal> {
         let rest = self.text.get(self.offset_of(length)..).unwrap_or_default();
@@ -271,19 +252,6 @@ fn decode_bytes(path: &[u8]) -> Vec<u8> {
     decoded
 }
 
-/// Decodes a name or value of a query, in which `+` is a space.
-fn decode_form(mut text: &[u8]) -> impl Iterator<Item = u8> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    std::iter::from_fn(move || match (*text.split_off_first()?, text) {
-        (b'+', _) => Some(b' '),
-        (b'%', &[high, low, ref rest @ ..]) if let Some((high, low)) = digit(high).zip(digit(low)) => {
-            text = rest;
-            Some((high << 4 | low) as u8)
-        }
-        (byte, _) => Some(byte),
-    })
-}
-
 fn is_dots(segment: &[u8]) -> bool {
     matches!(segment, b"." | b"..")
 }
@@ -310,12 +278,6 @@ mod tests {
         for target in ["/..", "/a/../../b", "/a%2F..%2Fb", "/a/.%2f", "/%00", "/%", "/%4", "/%zz", "/a#b", "a", ""] {
             assert!(Uri::parse(target).is_err(), "{target}");
         }
-    }
-
-    #[test]
-    fn a_parameter_is_found_in_any_spelling() {
-        let uri = Uri::parse("/?a+b=1+2&a%20%62=%2B%3d=&a+b&a%2Bb=no&a+bc=no&a=no&&a+b=%4%zz%").unwrap();
-        assert_eq!(uri.parameter("a b").collect::<Vec<_>>(), [&b"1 2"[..], b"+==", b"", b"%4%zz%"]);
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub enum Sender {
 }
 
 impl Sender {
-    /// Whether the app may answer this sender with a page of its own.
+    /// Whether the app may tailor its response to this sender.
     pub fn is_personal(self) -> bool {
         self != Self::Anonymous
     }

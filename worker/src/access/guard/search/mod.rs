@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use conf::{AccessRules, Action, CleanUrl, GuardMap, HostDir, Resource, Rewrite, Route, RouteScope, Site, UrlMapping};
 
+use self::routing::Apps;
 use super::GuardResult;
 use crate::message::{Alias, Request};
 
@@ -38,7 +39,7 @@ pub struct AliasSearch<'a> {
     method: &'a str,
     /// Whether aliases are matched in any letter case.
     any_case: bool,
-    /// Whether routes are matched for every reading of the headers and the query.
+    /// Whether routes are matched with `LooseFields`.
     loose_fields: bool,
     /// Whether the search is for a listing, which shows an entry whose only guard is a limit.
     is_listing: bool,
@@ -121,7 +122,13 @@ impl<'a> AliasSearch<'a> {
     /// Checks the request's own path, which another method or loose fields may lead to another route.
     pub fn own_path(&self) -> GuardResult {
         let path = self.request.uri.decoded();
-        self.reached(path).try_for_each(|route| self.require(route, path))
+        self.reached(path).try_for_each(|route| self.require(route, path))?;
+        // The site's own rules apply to a request that no route takes.
+        let skips_site_rules = !self.unpassed(AccessRules::of(&self.site.settings)).is_empty();
+        match skips_site_rules && !self.reached(path).any(|route| self.takes_for(Apps::All, route, path)) {
+            true => Err(self.no_route(path)),
+            false => Ok(()),
+        }
     }
 
     /// Checks the guarded directory that the request lies in, if its route only picks files by type.

@@ -6,14 +6,22 @@ use conf::{CleanUrl, Resource, Rewrite, Route, RouteScope, UrlMapping};
 
 use super::AliasSearch;
 use crate::access::guard::{
-    fields::Readings,
+    fields::LooseFields,
     matching::{holds, holds_in_any_case},
 };
+
+/// For which apps a route must match, where they differ on the request's fields.
+#[derive(Clone, Copy)]
+pub(super) enum Apps {
+    Any,
+    All,
+}
 
 impl AliasSearch<'_> {
     /// Returns the routes that a request for `url` may get to.
     pub(super) fn reached(&self, url: &[u8]) -> impl Iterator<Item = &'static Route> {
-        until_answered(self.matching(url))
+        // A guard that matches only for some apps must not hide a stricter one below it.
+        until_answered_if(self.matching(url), move |route| !self.loose_fields || self.takes_for(Apps::All, route, url))
     }
 
     /// Returns the routes that match `url`, in the config's order.
@@ -24,16 +32,23 @@ impl AliasSearch<'_> {
         indexed.chain(all).filter(move |route| self.takes(route, url))
     }
 
+    /// Whether a route matches `url`. Loose fields can lead into a guard and out of an exception, but never the other
+    /// way.
     pub(super) fn takes(&self, route: &Route, url: &[u8]) -> bool {
-        let holds = if self.any_case { holds_in_any_case } else { holds };
         let is_guard = self.loose_fields && route.guards_more_than(&self.route.settings);
+        self.takes_for(if is_guard { Apps::Any } else { Apps::All }, route, url)
+    }
+
+    pub(super) fn takes_for(&self, apps: Apps, route: &Route, url: &[u8]) -> bool {
+        let holds = if self.any_case { holds_in_any_case } else { holds };
         let takes = |url: &[u8]| {
-            let readings = Readings { request: self.request, method: self.method, path: url };
+            let fields = LooseFields { request: self.request, method: self.method, path: url };
             route.matchers.iter().all(|matcher| {
-                // Another reading can lead into a guard and out of an exception, but never the other way.
-                match holds(route, matcher, self.request, self.method, url) {
-                    true => is_guard || !self.loose_fields || !readings.may_undo(matcher),
-                    false => is_guard && readings.may_add(matcher),
+                let holds = holds(route, matcher, self.request, self.method, url);
+                match apps {
+                    _ if !self.loose_fields => holds,
+                    Apps::Any => holds || fields.may_match(matcher),
+                    Apps::All => holds && !fields.may_fail(matcher),
                 }
             })
         };
@@ -82,7 +97,17 @@ impl AliasSearch<'_> {
 }
 
 /// Ends `routes` after the first that has no `try_next`, without looking for a further one.
-fn until_answered(mut routes: impl Iterator<Item = &'static Route>) -> impl Iterator<Item = &'static Route> {
+fn until_answered(routes: impl Iterator<Item = &'static Route>) -> impl Iterator<Item = &'static Route> {
+    until_answered_if(routes, |_| true)
+}
+
+/// Like `until_answered`, but also goes on after a route for which `is_certain` is false.
+fn until_answered_if(
+    mut routes: impl Iterator<Item = &'static Route>,
+    is_certain: impl Fn(&Route) -> bool,
+) -> impl Iterator<Item = &'static Route> {
     let mut goes_on = true;
-    std::iter::from_fn(move || goes_on.then(|| routes.next())?.inspect(|route| goes_on = route.tries_next))
+    std::iter::from_fn(move || {
+        goes_on.then(|| routes.next())?.inspect(|route| goes_on = route.tries_next || !is_certain(route))
+    })
 }
