@@ -181,6 +181,10 @@ impl Difference<'_> {
             ("not the `fallback`", statuses == (200, 404) && is_fallback),
             ("leaves an empty path", matches!(statuses, (500, 200 | 404)) && nginx.app.is_empty()),
             ("a second time", ours.status == 404 && (self.rewrites > 1 || repeats_itself(path))),
+            (
+                "keeps its own index",
+                self.rewrites > 1 && [nginx, ours].iter().all(|it| it.body.ends_with("/index.html")),
+            ),
             ("and of its route too", request.names_file() && has_more_headers),
             (
                 "for an unknown host",

@@ -123,7 +123,10 @@ impl<'a> Trace<'a, '_> {
         let is_again = self.request.moved_by.iter().any(|earlier| std::ptr::eq(*earlier, line))
             && self.request.uri.parts().iter().any(|part| matches!(part, Part::Group(..)));
         if is_again {
-            self.server.notes.add_at(line, "a path that this would rewrite a second time gets 404");
+            self.server.notes.add_at(
+                line,
+                "a path that this would rewrite a second time gets 404, and a directory keeps its own index",
+            );
         }
         self.request.moved_by.push(line);
         is_again
