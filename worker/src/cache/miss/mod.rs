@@ -156,14 +156,14 @@ impl Miss<'_> {
         Some(Found { name, entry: may_share.then_some(entry), looked_at, forward })
     }
 
-    /// Loads one file. A complete fill may be stored and end while the disk is read. It cannot be joined then, and the
-    /// read may have found the file that it replaced, or none, so the read is repeated.
+    /// Loads one file. A complete fill may be stored while the disk is read, which first detaches and then ends it. It
+    /// cannot be joined then, and the read may have found the file that it replaced, or none, so the read is repeated.
     async fn load(&self, name: FileName, key: &[u8]) -> Loaded {
         let CacheRequest { cache, rules, .. } = self.cached;
         let is_personal = self.demands.sender.is_personal();
         let complete = cache.fills.joinable(name, is_personal).filter(|fill| fill.is_complete());
         let loaded = cache.load(name, key, &rules.settings).await;
-        match complete.is_some_and(|fill| fill.has_ended.get()) {
+        match complete.is_some_and(|fill| fill.is_detached() || fill.has_ended.get()) {
             true => cache.load(name, key, &rules.settings).await,
             false => loaded,
         }
