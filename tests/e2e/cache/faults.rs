@@ -136,6 +136,32 @@ fn hits_and_misses_go_on_while_the_helper_is_stopped_and_after_it_is_killed() {
 }
 
 #[test]
+fn a_long_response_replaces_the_one_in_memory_before_any_of_it_is_stored() {
+    let app = App::listen();
+    let server = start(&app, "cache = true", "");
+    let mut client = server.connect();
+    client.send_request("GET /", &[], "");
+    let (mut upstream, _) = next_request(&app);
+    upstream.send(reply(200, &[FRESH], "old"));
+    assert_eq!([client.read_response().text(), &hot(&server, "/", &[])], ["old"; 2]);
+
+    client.send_request("GET /", &["Cache-Control: no-cache"], "");
+    upstream.read_request();
+    let helper = helper(&server);
+    helper.pause();
+    // Only the second part takes the body past what may wait in memory for the disk.
+    let body = noise(270_000);
+    upstream.send(format!("HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: {}\r\n\r\n", body.len()));
+    client.read_head();
+    for part in body.chunks(255_000) {
+        upstream.send(part);
+        assert!(client.read_bytes(part.len()) == part);
+    }
+    assert!(server.get("/").body == body, "the old response has come back");
+    helper.resume();
+}
+
+#[test]
 fn a_second_server_stays_out_of_a_directory_that_is_in_use() {
     let app = counting(&[FRESH]);
     let first = start(&app, "cache = true", "");

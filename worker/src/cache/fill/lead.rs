@@ -72,6 +72,17 @@ impl Fill {
         }
     }
 
+    /// Returns the `Content-Length` of a shared response that has a body.
+    fn stated_length(&self) -> Option<u64> {
+        let Some(Answer::Streaming(head)) = self.answer() else { return None };
+        head.response.length.filter(|_| head.response.status.allows_body())
+    }
+
+    /// Sends further requests to this complete fill, and no longer to the response that it is about to replace.
+    fn supersede(&self) {
+        self.cache.memory.borrow_mut().remove(self.target.name);
+    }
+
     /// Whether neither a reader nor the store has any use for the rest of the body.
     fn is_orphaned(&self) -> bool {
         let is_wanted = match self.answer() {
@@ -134,7 +145,12 @@ impl FillReply<'_> {
         }
         let (head, own, storable) = self.judge(response);
         let entry = Rc::new(stored.with_head(head));
-        let answer = if storable.is_ok() { Answer::Revalidated(Rc::clone(&entry)) } else { Answer::Private };
+        let answer = if storable.is_ok() {
+            self.fill.supersede();
+            Answer::Revalidated(Rc::clone(&entry))
+        } else {
+            Answer::Private
+        };
         self.fill.set_answer(answer, Some(OwnAnswer::Revalidated(entry, own)));
     }
 
@@ -145,7 +161,9 @@ impl FillReply<'_> {
             fill.note_unstorable(Status::OK);
             fill.close();
         }
-        while !body.wait_for_room(DISK_TIMEOUT).await {
+        // A client may ask again as soon as it has the last byte, so the fill must be complete by then.
+        let is_last = fill.stated_length() == Some(body.arrived());
+        while !is_last && !body.wait_for_room(DISK_TIMEOUT).await {
             log!(Warn, "server.cache_dir is too slow, so a response is passed on and not stored");
             fill.close();
         }
@@ -165,15 +183,18 @@ impl Sink for FillReply<'_> {
     }
 
     async fn finish(&mut self, trailers: Option<Fields>) -> TransferResult {
-        let Some(answer) = self.fill.answer() else { return Ok(()) };
+        let (fill, body) = (self.fill, &self.fill.body);
+        if fill.answer().is_none() {
+            return Ok(());
+        }
         // FastCGI frames a body apart from its `Content-Length`, so a script that dies early ends it in good order.
-        if let Answer::Streaming(head) = answer
-            && head.response.status.allows_body()
-            && head.response.length.is_some_and(|length| length != self.fill.body.arrived())
-        {
+        if fill.stated_length().is_some_and(|length| length != body.arrived()) {
             return Err(TransferError::malformed("the body does not have its stated length"));
         }
-        self.fill.body.finish(trailers);
+        body.finish(trailers);
+        if body.is_retained() {
+            fill.supersede();
+        }
         Ok(())
     }
 }

@@ -30,9 +30,6 @@ impl Fill {
     pub(super) async fn store(&self) {
         let answer = self.changed.wait_for(|| self.answer()).await;
         let helper = self.helper.borrow().clone();
-        if let Answer::Revalidated(_) = answer {
-            self.supersede();
-        }
         let commit = match (answer, &helper) {
             (Answer::Streaming(head), Some(helper)) => self.write(&head, helper).await,
             (Answer::Revalidated(entry), _) => {
@@ -56,11 +53,6 @@ impl Fill {
         self.close();
     }
 
-    /// Sends further requests to this complete fill, and no longer to the response that it is about to replace.
-    fn supersede(&self) {
-        self.cache.memory.borrow_mut().remove(self.target.name);
-    }
-
     fn has_work_for_disk(&self) -> bool {
         self.body.has_batch() || !self.body.is_arriving() || !self.body.is_retained()
     }
@@ -75,9 +67,6 @@ impl Fill {
             let (chunks, end, is_last) = (body.unwritten(), body.arrived(), body.is_complete());
             if !body.is_retained() || !is_last && !body.is_arriving() {
                 return None;
-            }
-            if is_last {
-                self.supersede();
             }
             if end + tail_length > reserved {
                 // Space is taken as the body grows, so one that breaks off has evicted little.
