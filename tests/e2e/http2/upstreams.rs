@@ -316,7 +316,8 @@ fn a_post_is_not_sent_on_a_connection_whose_close_the_worker_has_yet_to_read() {
     let server = proxying_h2c(&app, "");
     let mut client = server.connect();
     client.send_request("GET /", &[], "");
-    let mut first = accept(&app);
+    let socket = app.accept();
+    let mut first = H2Conn::app(socket.writer(), &[]);
     let (stream, _) = first.read_request();
     first.reply(stream, "first");
     assert_eq!(client.read_response().text(), "first");
@@ -325,7 +326,8 @@ fn a_post_is_not_sent_on_a_connection_whose_close_the_worker_has_yet_to_read() {
     // The worker finds the request and the close in one turn, and the request first.
     server.worker().pause();
     client.send_request("POST /", &[], "once");
-    drop(first);
+    // A drop would send no FIN while a child that another test is starting holds a copy of the descriptor.
+    socket.half_close();
     server.worker().resume();
     let mut second = accept(&app);
     let (stream, request) = second.read_request();
