@@ -71,6 +71,7 @@ fn which_part_of_a_url_a_placeholder_lands_in_does_not_depend_on_its_value() {
         ("/{header.X-None}/{1}", "a/b", "/a/b"),
         ("/v2{uri}/end", "a?b", "/v2/8a%3Fb/end"),
         ("/new?{query}", "", "/new"),
+        ("/new#why?", "", "/new#why?"),
         ("https://example.com{header.X-None}{1}", ".other.test", "https://example.com/.other.test"),
         ("https://example.com{query}", "?/.other.test", "https://example.com/%2F.other.test"),
         ("https://{header.X-None}/{1}", "other.test", "https://localhost/other.test"),

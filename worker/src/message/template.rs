@@ -106,8 +106,8 @@ pub fn url(template: &Template, request: &Request, uri: &Uri) -> Result<String, 
         url.insert(start, '/');
     }
     keep_host_in_place(&mut url, &skeleton);
-    // An empty `{query}` leaves no `?` behind.
-    if url.len() > 1 && url.find('?') == Some(url.len() - 1) {
+    // An empty `{query}` leaves no `?` behind. In a fragment, a `?` is only text.
+    if url.len() > 1 && url.ends_with('?') && url.find(['?', '#']) == Some(url.len() - 1) {
         url.pop();
     }
     // Escaping cannot stop a value from climbing out of its directory, since `%2E` is a dot too. So refuse it.
