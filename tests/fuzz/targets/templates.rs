@@ -115,7 +115,7 @@ fn check_url(to: &Template, request: &Request) {
     let Ok(url) = template::url(to, request, &request.uri) else { return };
     assert!(url.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\'), "{url}");
 
-    let query = if request.uri.query().is_some() { "?zq" } else { "" };
+    let query = request.uri.query().map_or("", |query| if query.is_empty() { "?" } else { "?zq" });
     let mut harmless = self::request(format!("/zq{query}\nzq\nzq\nzq").as_bytes(), &mut Rng::with_seed(0)).unwrap();
     harmless.captures = vec![1..3, 1..3];
     for part in &to.parts {
