@@ -9,9 +9,8 @@ use crate::message::{Request, matcher};
 
 /// Whether apps may differ on a header or parameter that the site's guards depend on.
 pub fn are_ambiguous(map: &GuardMap, request: &Request) -> bool {
-    let is_plain = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
     let is_unambiguous = |name: &String| request.uri.loose_parameter(name).eq(request.uri.parameter(name).take(1));
-    map.has_header_guards && !request.fields.iter().all(|field| is_plain(field.name))
+    map.has_header_guards && request.fields.has_odd_name()
         || request.uri.query().is_some() && !map.parameters.iter().all(is_unambiguous)
 }
 
