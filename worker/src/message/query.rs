@@ -1,29 +1,39 @@
 //! The parameters of a query.
 
+use std::iter::once;
+
 use super::Uri;
 
 impl Uri {
     /// Returns the decoded values of a query parameter.
     pub fn parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        self.values_between(b"&", move |own| decode_form(own).eq(name.bytes()))
+        values(self.pairs(), move |own| decode_form(own).eq(name.bytes()))
     }
 
     /// Returns each value that some app may take for the parameter's. Apps differ on whether `;` is a separator, and on
     /// which names are the same.
     pub fn loose_parameter(&self, name: &str) -> impl Iterator<Item = Vec<u8>> {
-        let is_named = move |own: &[u8]| is_like(own, name);
-        let has_semicolon = self.query().is_some_and(|query| query.contains(';'));
-        let at_semicolons = has_semicolon.then(|| self.values_between(b"&;", is_named));
-        self.values_between(b"&", is_named).chain(at_semicolons.into_iter().flatten())
+        let with_parts = self.pairs().flat_map(|pair| {
+            let parts = pair.contains(&b';').then(|| pair.split(|&byte| byte == b';'));
+            once(pair).chain(parts.into_iter().flatten())
+        });
+        values(with_parts, move |own| is_like(own, name))
     }
 
-    fn values_between(&self, separators: &[u8], is_named: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Vec<u8>> {
-        let pairs = self.query().unwrap_or_default().as_bytes().split(move |byte| separators.contains(byte));
-        pairs.filter_map(move |pair| {
-            let mut halves = pair.splitn(2, |&byte| byte == b'=');
-            is_named(halves.next()?).then(|| decode_form(halves.next().unwrap_or_default()).collect())
-        })
+    fn pairs(&self) -> impl Iterator<Item = &[u8]> {
+        self.query().unwrap_or_default().as_bytes().split(|&byte| byte == b'&')
     }
+}
+
+/// Returns the decoded value of each pair whose encoded name passes `is_named`.
+fn values<'a>(
+    pairs: impl Iterator<Item = &'a [u8]>,
+    is_named: impl Fn(&[u8]) -> bool,
+) -> impl Iterator<Item = Vec<u8>> {
+    pairs.filter_map(move |pair| {
+        let mut halves = pair.splitn(2, |&byte| byte == b'=');
+        is_named(halves.next()?).then(|| decode_form(halves.next().unwrap_or_default()).collect())
+    })
 }
 
 /// Whether an app may take an encoded name for `name`. ASP.NET ignores letter case. PHP drops leading spaces, ends a
@@ -67,5 +77,6 @@ mod tests {
         assert_eq!(values("a-b=1&a_bc=2&a_=3&a[b]=4&ca_b=5", "a_b"), b"");
         assert_eq!(values("f[name]=1&f[age]=2&f=3", "f[name]"), b"1");
         assert_eq!(values("a=1;2&b;a=3", "a"), b"1;2 1 3");
+        assert_eq!(values("a=1&b=2;3", "a"), b"1");
     }
 }
